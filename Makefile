@@ -73,7 +73,7 @@ $(BUILD)/obj/%.o: %.cc $(BUILD)/obj/options
 	@echo "CXX $<"
 	@$(COMPILE) $(SOUND) $(WARNINGS) -c $< -o $@
 
-$(BUILD)/obj/tests/%.o: tests/%.cc
+$(BUILD)/obj/tests/%.o: tests/%.cc $(BUILD)/obj/options
 	@mkdir -p $(@D)
 	@echo "CXX $<"
 	@$(COMPILE) -U_FORTIFY_SOURCE -O0 -Itests -c $< -o $@
@@ -85,7 +85,7 @@ define remember
 endef
 
 $(BUILD)/obj/options: FORCE
-	$(call remember,$(HARDENING) $(SOUND_GCC))
+	$(call remember,$(CXX) $(CPPFLAGS) $(CXXFLAGS) $(HARDENING) $(SOUND))
 
 CORE ?= */*
 CORE_OBJECTS := $(call objects_of,$(CORE:%=libaenv-core/%.cc))

@@ -1,8 +1,8 @@
 #include "api/metrics.h"
 
-#include <fmt/core.h>
-
 #include <exception>
+
+#include "base/format.h"
 
 namespace aenv::api {
 

@@ -1,7 +1,6 @@
 #include "api/uuid.h"
 
-#include <fmt/core.h>
-
+#include "base/format.h"
 #include "base/text.h"
 
 namespace aenv::api {

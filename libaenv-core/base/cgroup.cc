@@ -1,9 +1,9 @@
 #include "base/cgroup.h"
 
-#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/format.h"
 #include "base/text.h"
 
 namespace aenv {

@@ -1,9 +1,9 @@
 #include "base/text.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <charconv>
+
+#include "base/format.h"
 
 namespace aenv {
 namespace {

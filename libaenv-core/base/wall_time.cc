@@ -1,8 +1,8 @@
 #include "base/wall_time.h"
 
-#include <fmt/core.h>
-
 #include <ctime>
+
+#include "base/format.h"
 
 namespace aenv {
 

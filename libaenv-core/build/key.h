@@ -1,10 +1,9 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <string>
 #include <vector>
 
+#include "base/format.h"
 #include "base/sha256.h"
 
 namespace aenv::build {

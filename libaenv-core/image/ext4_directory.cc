@@ -1,11 +1,10 @@
 #include "image/ext4_directory.h"
 
-#include <ext2fs/ext2fs.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "image/ext4_format.h"
+#include "image/libext2fs.h"
 
 namespace aenv::image {
 namespace {

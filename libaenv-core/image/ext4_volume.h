@@ -1,11 +1,10 @@
 #pragma once
 
-#include <ext2fs/ext2fs.h>
-
 #include <exception>
 #include <string_view>
 
 #include "base/bytes.h"
+#include "image/libext2fs.h"
 
 namespace aenv::image {
 

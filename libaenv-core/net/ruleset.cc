@@ -1,9 +1,9 @@
 #include "net/ruleset.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
+#include "base/format.h"
+#include "base/text.h"
 #include "net/layout.h"
 
 namespace aenv::net {
@@ -63,7 +63,7 @@ std::string accept_rule(std::string_view condition, const std::vector<Span>& spa
     const std::string first = Address::v4(span.first).text();
     texts.push_back(span.first == span.last ? first : first + "-" + Address::v4(span.last).text());
   }
-  return fmt::format("{} ip daddr {{ {} }} accept\n", condition, fmt::join(texts, ", "));
+  return fmt::format("{} ip daddr {{ {} }} accept\n", condition, join(texts, ", "));
 }
 
 std::string judge_rules(const Judge& judge, const std::vector<Cidr>& host) {
@@ -88,7 +88,10 @@ std::string divert_rules(const Judge& judge) {
   rules += to_host(0);
   if (const std::set<uint16_t> ports = judge.ports_with_names(); !ports.empty()) {
     if (!judge.denies_some_name()) rules += "jump judge\n";
-    rules += fmt::format("meta nfproto ipv4 tcp dport {{ {} }} {}", fmt::join(ports, ", "), redirect);
+    std::vector<std::string> numbers;
+    numbers.reserve(ports.size());
+    for (const uint16_t port : ports) numbers.push_back(std::to_string(port));
+    rules += fmt::format("meta nfproto ipv4 tcp dport {{ {} }} {}", join(numbers, ", "), redirect);
   }
   return rules;
 }

@@ -43,6 +43,10 @@ void to_json(Json& json, const Machine& machine) {
   json["memory_bytes"] = machine.memory_bytes;
   json["kernel_version"] = machine.kernel_version;
   json["agent_protocol"] = machine.agent_protocol;
+  // A record that lacks these must encode as it was stored, or its ID would change.
+  if (!machine.architecture.empty()) json["architecture"] = machine.architecture;
+  if (!machine.host_cpu.empty()) json["host_cpu"] = machine.host_cpu;
+  if (!machine.host_kernel.empty()) json["host_kernel"] = machine.host_kernel;
 }
 
 void from_json(const Json& json, Machine& machine) {
@@ -57,6 +61,9 @@ void from_json(const Json& json, Machine& machine) {
   json.at("memory_bytes").get_to(machine.memory_bytes);
   json.at("kernel_version").get_to(machine.kernel_version);
   json.at("agent_protocol").get_to(machine.agent_protocol);
+  machine.architecture = json.value("architecture", "");
+  machine.host_cpu = json.value("host_cpu", "");
+  machine.host_kernel = json.value("host_kernel", "");
 }
 
 void to_json(Json& json, const NetworkLimit& limit) { json = {{"allow", limit.allow}, {"deny", limit.deny}}; }

@@ -34,7 +34,8 @@ struct CommandDefaults {
 
 // The virtual hardware that a guest's memory belongs to. A restore is built from this alone.
 struct Machine {
-  std::string vmm;  // "qemu" or "firecracker"
+  std::string architecture;  // as uname gives it; empty means x86_64
+  std::string vmm;           // "qemu" or "firecracker"
   std::string vmm_version;
   std::string accel;  // "kvm", "pvm" or "tcg"
   std::string type;   // the VMM's name for the board
@@ -45,6 +46,9 @@ struct Machine {
   uint64_t memory_bytes = 0;
   std::string kernel_version;
   uint32_t agent_protocol = 0;
+  // Where a guest last ran on the processor directly. Empty for an emulated one, or if it was not recorded.
+  std::string host_cpu;     // "VENDOR-FAMILY-MODEL"
+  std::string host_kernel;  // the release
 };
 
 // A further disk, mounted in the guest.

@@ -1,8 +1,8 @@
 #include "vmm/boot.h"
 
-#include <fmt/core.h>
 #include <sys/stat.h>
 
+#include "base/format.h"
 #include "vmm/cpu.h"
 
 namespace aenv::vmm {

@@ -1,6 +1,5 @@
 #include "vmm/cpu.h"
 
-#include <fmt/core.h>
 #include <x86intrin.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include <ctime>
 
 #include "base/file.h"
+#include "base/format.h"
 #include "base/text.h"
 
 namespace aenv::vmm {

@@ -1,6 +1,7 @@
-#include <fmt/core.h>
 
 #include "vmm/qemu.h"
+
+#include "base/format.h"
 
 namespace aenv::vmm {
 namespace {

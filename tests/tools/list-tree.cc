@@ -3,7 +3,6 @@
 // Prints every file with all its attributes, in the same form for both, so that diff can compare them. It
 // shares no code with the converter.
 
-#include <ext2fs/ext2fs.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
@@ -13,6 +12,7 @@
 #include "base/error.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "image/libext2fs.h"
 
 namespace aenv {
 namespace {
