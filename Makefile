@@ -5,15 +5,22 @@
 # make bench      measure beside the peers
 # make stress     kills, full disks, I/O errors, power cuts, a soak and ThreadSanitizer; needs root
 # make fuzz       every parser under libFuzzer, ASan and UBSan
+# make hosts      clean Debian roots, the archive and a nested host with systemd; needs root
+# make dist       an archive that runs on any host, in build/
 # make deb        a Debian package, in build/
 # make install    honours PREFIX and DESTDIR, as does uninstall
 #
-# KERNEL=FILE.deb bundles that guest kernel instead of fetching Debian's; KERNEL=none bundles none.
-# TESTS, BENCH, STRESS and FUZZ each take names to choose among those. WERROR=1 makes warnings errors.
+# KERNEL='FILE...' bundles the guest kernel in those packages or folders instead of fetching the distribution's.
+# KERNEL=host takes the running one, and KERNEL=none bundles none.
+# TESTS, BENCH, STRESS, HOSTS and FUZZ each take names to choose among those. WERROR=1 makes warnings errors.
 
 PREFIX ?= /usr/local
 BUILD ?= build
 CXXFLAGS ?= -O2
+# Ubuntu 22.04's own compiler is too old, and set-up installs this one beside it.
+ifeq ($(origin CXX) $(shell g++ -dumpversion 2>/dev/null),default 11)
+CXX := g++-12
+endif
 JOBS ?= $(shell nproc)
 # Results are cached by content wherever ccache is installed.
 CCACHE ?= $(shell command -v ccache)
@@ -26,9 +33,13 @@ MAKEFLAGS += -j$(JOBS)
 endif
 
 LANGUAGE := -std=c++20 -pthread -Ilibaenv-core -isystem /usr/include/fuse3 -D_FILE_OFFSET_BITS=64
+# Ubuntu 22.04's kernel headers and liburing are too old for ublk.
+UBLK_PROBE := -include linux/ublk_cmd.h -include liburing.h -E -dM -x c++ /dev/null
+WITHOUT_UBLK := $(shell [ "$$($(CXX) $(CPPFLAGS) $(UBLK_PROBE) 2>/dev/null | grep -cwE 'UBLK_F_USER_RECOVERY|IORING_SETUP_SQE128')" = 2 ] || echo 1)
+LANGUAGE += $(if $(WITHOUT_UBLK),-DAENV_WITHOUT_UBLK)
 # Designated initializers leave fields at their defaults on purpose.
 WARNINGS := -Wall -Wextra -Wconversion -Wno-missing-field-initializers $(if $(WERROR),-Werror)
-HARDENING := -fstack-protector-strong -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS
+HARDENING := -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS
 # With -fipa-modref, GCC 12 drops the first value of a variable that a callee assigns from a call that may throw, even
 # if the callee catches the exception. Clang has no such pass, and refuses the option.
 SOUND_GCC := -fno-ipa-modref
@@ -40,12 +51,15 @@ COMPILE = $(CCACHE) $(CXX) $(LANGUAGE) $(HARDENING) $(CPPFLAGS) $(CXXFLAGS) -ffu
 LINK = $(CXX) -pthread $(LDFLAGS) -Wl,--as-needed,--gc-sections,-z,relro,-z,now -static-libstdc++ -static-libgcc
 LIBRARIES := -lcurl -lexpat -larchive -lext2fs -lcom_err -lisal -lzstd -llz4 -luring -lfuse3 -lssl -lcrypto -l:libyaml-cpp.a \
   -lnftables -lmnl -lresolv -lz
-# The guest agent runs in images that have no C library.
-GUEST_LIBRARIES := -larchive -lacl -lnettle -lzstd -llz4 -llzma -lbz2 -lz -lcrypto
+has_static = $(filter /%,$(shell $(CXX) -print-file-name=lib$(1).a))
+# The guest agent runs in images that have no C library. Where a distribution ships these only as shared libraries,
+# as Fedora does, it takes copies of them along in its initramfs.
+GUEST_LIBRARIES := archive acl nettle zstd lz4 lzma bz2 z crypto
+SHARED_GUEST ?= $(strip $(foreach name,$(GUEST_LIBRARIES),$(if $(call has_static,$(name)),,1)))
 
 # Helpers that only our own programs run.
-HELPERS := aenv-supervisor aenv-net-helper aenv-kernel-import aenv-remote
-PROGRAMS := $(filter-out aenv-guest aenv-qemu-preload,$(notdir $(wildcard cmd/*)))
+HELPERS := aenv-supervisor aenv-net-helper aenv-kernel-import aenv-doctor aenv-remote
+PROGRAMS := $(filter-out aenv-guest aenv-launcher aenv-qemu-preload,$(notdir $(wildcard cmd/*)))
 objects_of = $(patsubst %.cc,$(BUILD)/obj/%.o,$(wildcard $(1)))
 
 ARCHIVE := $(BUILD)/libaenv-core.a
@@ -53,20 +67,22 @@ COMMANDS := $(addprefix $(BUILD)/bin/,$(filter-out $(HELPERS),$(PROGRAMS)))
 LIBEXEC := $(addprefix $(BUILD)/libexec/aenv/,$(filter $(HELPERS),$(PROGRAMS)))
 GUEST := $(if $(wildcard cmd/aenv-guest),$(BUILD)/bin/aenv-guest)
 PRELOAD := $(if $(wildcard cmd/aenv-qemu-preload),$(BUILD)/libexec/aenv/aenv-qemu-preload.so)
+PROFILE := $(BUILD)/share/aenv/apparmor/aenv
+LAUNCHER := $(BUILD)/launcher
 KERNEL_FOLDER := $(BUILD)/libexec/aenv/kernel
 UNIT_TESTS := $(patsubst tests/unit/%/,$(BUILD)/tests/%,$(wildcard tests/unit/*/))
 TEST_TOOLS := $(patsubst tests/tools/%.cc,$(BUILD)/tests/tools/%,$(wildcard tests/tools/*.cc))
 FAULTS := $(BUILD)/tests/tools/faults.so
 FUZZ_TARGETS := $(filter-out %/entry.o,$(call objects_of,tests/fuzz/*.cc))
 
-.PHONY: all programs test-programs kernel demo test lint bench stress tsan fuzz deb install uninstall clean FORCE
+.PHONY: all programs test-programs kernel demo test lint bench stress tsan fuzz second-compiler hosts dist deb install uninstall clean FORCE
 .SECONDEXPANSION:
 .SECONDARY:
 .DELETE_ON_ERROR:
 
 all: programs kernel
-programs: $(COMMANDS) $(LIBEXEC) $(GUEST) $(PRELOAD)
-test-programs: $(UNIT_TESTS) $(TEST_TOOLS) $(FAULTS)
+programs: $(COMMANDS) $(LIBEXEC) $(GUEST) $(PRELOAD) $(PROFILE)
+test-programs: $(LAUNCHER) $(UNIT_TESTS) $(TEST_TOOLS) $(FAULTS)
 
 $(BUILD)/obj/%.o: %.cc $(BUILD)/obj/options
 	@mkdir -p $(@D)
@@ -85,10 +101,11 @@ define remember
 endef
 
 $(BUILD)/obj/options: FORCE
-	$(call remember,$(CXX) $(CPPFLAGS) $(CXXFLAGS) $(HARDENING) $(SOUND))
+	$(call remember,$(CXX) $(CPPFLAGS) $(CXXFLAGS) $(HARDENING) $(SOUND) $(WITHOUT_UBLK))
 
 CORE ?= */*
 CORE_OBJECTS := $(call objects_of,$(CORE:%=libaenv-core/%.cc))
+CORE_OBJECTS := $(filter-out $(if $(WITHOUT_UBLK),$(BUILD)/obj/libaenv-core/block/ublk%),$(CORE_OBJECTS))
 
 $(BUILD)/obj/members: FORCE
 	$(call remember,$(CORE_OBJECTS))
@@ -108,11 +125,26 @@ $(COMMANDS) $(LIBEXEC): $$(call objects_of,cmd/$$(@F)/*.cc) $(ARCHIVE)
 
 # These start often, and want only SHA-256 of libcrypto, which takes a millisecond to load.
 QUICK := $(addprefix $(BUILD)/,bin/aenv bin/aenv-vm bin/aenv-snap bin/aenv-fork libexec/aenv/aenv-supervisor)
-$(QUICK): LIBRARIES := $(LIBRARIES:-lcrypto=-l:libcrypto.a)
+$(QUICK): LIBRARIES := $(if $(call has_static,crypto),$(LIBRARIES:-lcrypto=-l:libcrypto.a),$(LIBRARIES))
 
-$(GUEST): LIBRARIES := $(GUEST_LIBRARIES)
-$(GUEST): $(call objects_of,cmd/aenv-guest/*.cc) $(ARCHIVE)
-	$(call link,-static -s)
+GUEST_FOLDER := $(BUILD)/libexec/aenv/guest-libraries
+$(BUILD)/obj/guest-choice: FORCE
+	$(call remember,$(SHARED_GUEST))
+
+$(GUEST): LIBRARIES := $(addprefix -l,$(if $(SHARED_GUEST),archive crypto,$(GUEST_LIBRARIES)))
+$(GUEST): $(call objects_of,cmd/aenv-guest/*.cc) $(ARCHIVE) $(BUILD)/obj/guest-choice
+	$(call link,$(if $(SHARED_GUEST),,-static) -s)
+	@rm -rf $(GUEST_FOLDER)
+ifneq ($(SHARED_GUEST),)
+	@ldd $@ | grep -o '/[^ ]*' | while read -r file; do install -D "$$file" "$(GUEST_FOLDER)$$file" || exit; done
+endif
+
+$(PROFILE): scripts/deploy/apparmor/aenv
+	@install -D -m 644 $< $@
+
+$(LAUNCHER): $(call objects_of,cmd/aenv-launcher/*.cc)
+	@echo "LINK $@"
+	@$(CXX) -static -s -Wl,--gc-sections $^ -o $@
 
 # This is loaded into QEMU, so it brings nothing along but the C library.
 $(BUILD)/obj/cmd/aenv-qemu-preload/%.o: COMPILE += -fPIC -fno-exceptions -fno-rtti -U_GLIBCXX_ASSERTIONS
@@ -144,12 +176,8 @@ $(BUILD)/obj/kernel-choice: FORCE
 IMPORT_KERNEL := $(BUILD)/libexec/aenv/aenv-kernel-import
 $(KERNEL_FOLDER): $(BUILD)/obj/kernel-choice $(call objects_of,libaenv-core/kernel/*.cc) | $(IMPORT_KERNEL)
 	@rm -rf $@
-ifeq ($(KERNEL),)
-	@if package=$$(scripts/fetch-kernel); then echo "KERNEL $${package##*/}"; $(IMPORT_KERNEL) --output $@ "$$package" >/dev/null; \
-	else echo 'No guest kernel is bundled. Run `make KERNEL=FILE.deb`, or `aenv-vm kernel import FILE` later.' >&2; fi
-else ifneq ($(KERNEL),none)
-	@echo "KERNEL $(KERNEL)"
-	@$(IMPORT_KERNEL) --output $@ '$(KERNEL)' >/dev/null
+ifneq ($(KERNEL),none)
+	@scripts/bundle-kernel $(IMPORT_KERNEL) $@ '$(KERNEL)'
 endif
 
 # Set-up may install the compiler or ccache, so these build in a second make, which starts after it.
@@ -164,6 +192,7 @@ test:
 	@scripts/make-postgres-image >/dev/null || { echo 'The tests that need PostgreSQL cannot run.' >&2; [ -z "$$CI" ]; }
 	@scripts/make-interpreter-image >/dev/null || { echo 'The tests of the code interpreter cannot run.' >&2; [ -z "$$CI" ]; }
 	@scripts/e2b-sdk --install >/dev/null || { echo 'The tests of aenv-api cannot run.' >&2; [ -z "$$CI" ]; }
+	@for major in 7 10 11; do scripts/fetch-qemu $$major >/dev/null || { echo "The tests on QEMU $$major cannot run." >&2; [ -z "$$CI" ]; } || exit; done
 	@scripts/seaweedfs --install >/dev/null || echo 'The tests of S3 will be skipped.' >&2
 	@scripts/make-container-runtime >/dev/null || { echo 'The test of the container image cannot run.' >&2; [ -z "$$CI" ]; }
 	@scripts/orchestrators --install >/dev/null || echo 'The tests of Nomad, Kubernetes and Compose will be skipped.' >&2
@@ -185,7 +214,7 @@ stress:
 # What runs in guests and in QEMU cannot have a sanitizer, and comes from the ordinary build.
 tsan: all
 	@$(MAKE) BUILD=$(BUILD)/tsan CXX=clang++-22 CXXFLAGS='-O1 -g1 -w -fsanitize=thread' LDFLAGS=-fsanitize=thread \
-	  GUEST= PRELOAD= FAULTS= programs test-programs
+	  GUEST= PRELOAD= FAULTS= LAUNCHER= programs test-programs
 	@cd $(BUILD) && cp -a --parents $(patsubst $(BUILD)/%,%,$(GUEST) $(PRELOAD) $(KERNEL_FOLDER)) tsan
 
 # The part of the library that the parsers need.
@@ -200,6 +229,20 @@ fuzz:
 	@$(MAKE) BUILD=$(BUILD)/fuzz CXX=clang++-22 CORE='$(FUZZED)' LDFLAGS=-fsanitize=fuzzer,$(SANITIZERS) \
 	  CXXFLAGS='-O1 -g1 -w -fsanitize=fuzzer-no-link,$(SANITIZERS) -fno-sanitize=vptr -fno-sanitize-recover=all' $(BUILD)/fuzz/fuzzer
 	@scripts/fuzz $(BUILD)/fuzz/fuzzer $(FUZZ)
+
+dist:
+	@scripts/setup run package
+	@$(MAKE) all $(LAUNCHER)
+	@scripts/make-dist
+
+# CI's second compiler, with its newer libraries. Without optimisation this takes less than half as long.
+second-compiler:
+	@CXX=clang++ CXXFLAGS=-O0 WERROR=1 scripts/clean-root --debian 13 compile
+
+hosts:
+	@scripts/setup run test package
+	@$(MAKE) all $(LAUNCHER)
+	@scripts/hosts/run $(HOSTS)
 
 deb:
 	@scripts/setup run package

@@ -6,6 +6,20 @@ apt_download() {
   apt-get --quiet=2 --option APT::Sandbox::User=root download "$@"
 }
 
+# apt_download_kernel METAPACKAGE [APT-OPTION...]: the packages that hold its kernel and its modules, which are one,
+# two or three.
+apt_download_kernel() {
+  local packages=("$1") next
+  for ((next = 0; next < ${#packages[@]}; next++)); do
+    # Of alternatives, which apt marks with a bar before all but the last, this takes the first.
+    mapfile -t -O ${#packages[@]} packages < <(apt-cache "${@:2}" depends "${packages[next]}" 2>/dev/null |
+      awk '!alternative && $1 ~ /^\|?(Pre)?Depends:$/ && $2 ~ /^linux-(image|binary|modules)-(unsigned-)?[0-9]/ { print $2 }
+        $1 ~ /:$/ { alternative = $1 ~ /^\|/ }')
+  done
+  ((${#packages[@]} > 1)) || { echo "apt knows no kernel behind $1" >&2 && return 1; }
+  apt_download "${@:2}" "${packages[@]:1}"
+}
+
 # with_own_lists DIR COMMAND...: fetches package lists into DIR, and adds the options for them to COMMAND. The
 # host's may be absent or out of date, and only root can update them. If DIR/sources.list exists, it replaces the
 # host's sources, and no package counts as installed.

@@ -93,14 +93,15 @@ stop_state() {
   return "$status"
 }
 
-# From here on every program that we start, and all that it starts, carries a mark that no other process has.
+# From here on every program that we start, and all that it starts, carries a mark that no other process has. Shared
+# processes keep it too, since it is named like a setting.
 mark_processes() {
-  export SCRATCH_MARK=$SCRATCH
+  export AENV_SCRATCH_MARK=$SCRATCH
 }
 
 marked_processes() {
-  env -u SCRATCH_MARK grep -lszxF "SCRATCH_MARK=$SCRATCH" /proc/[0-9]*/environ |
-    env -u SCRATCH_MARK cut -d/ -f3
+  env -u AENV_SCRATCH_MARK grep -lszxF "AENV_SCRATCH_MARK=$SCRATCH" /proc/[0-9]*/environ |
+    env -u AENV_SCRATCH_MARK cut -d/ -f3
 }
 
 no_marked_processes() {

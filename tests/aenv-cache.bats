@@ -324,6 +324,28 @@ spoil() {
   refute grep -rqaE "sesame|$login|PRIVATE KEY" "$AENV_STATE_DIR"
 }
 
+@test "one job's login and proxy, or its lack of them, fail no other job's reads" {
+  needs docker-registry htpasswd openssl qemu-img
+  needs_private_network
+  start_private_registry
+  docker_config '{"auths":{"'"$PRIVATE_REGISTRY"'":{"username":"user","password":"pass:word"}}}'
+  cp -a "$MADE/publisher" publisher
+  in_network aenv-push app "docker://$PRIVATE_REGISTRY/app" --state-dir publisher --ca-file cert.pem
+  in_network aenv-pull "$PRIVATE_REGISTRY/app" --name app --ca-file cert.pem
+  aenv-cache stop
+  export AENV_DOWNLOAD_RATE=0 AENV_NETWORK_RETRIES=0
+  # The first job starts the daemon and the fetcher. It has no login, and a proxy that is gone.
+  in_network env DOCKER_CONFIG=/nowhere https_proxy=http://127.0.0.1:1 aenv-ublkd add app --transport nbd
+  disk=$(in_network aenv-ublkd add app --rw --transport nbd)
+  qemu-img compare -f raw -F raw "$disk" "$MADE/disk.raw"
+  # The daemon tells the next fetcher what it needs.
+  aenv-cache clear
+  aenv-cache stop
+  qemu-img compare -f raw -F raw "$disk" "$MADE/disk.raw"
+  (($(aenv-cache status --json | jq .fetcher.fetched_bytes) > 8000000))
+  refute grep -rqaF pass:word "$AENV_STATE_DIR"
+}
+
 @test "a trace is recorded, travels with the image and fetches what the reader will need" {
   pull_app
   fails 3 "has no trace" aenv-cache trace app

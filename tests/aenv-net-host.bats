@@ -145,13 +145,38 @@ as_ordinary_user() {
     assert_contains "$(field "$(start curl --cold)" .runtime.network)" 'none: its machine has no network card'
     return
   fi
-  vm=$(start curl)
+  vm=$(start curl 2>warning)
   assert_contains "$(field "$vm" .runtime.network)" 'none: this user cannot open /dev/net/tun'
+  assert_contains "$(<warning)" 'warning: the guest has no network, because this user cannot open /dev/net/tun; run `sudo modprobe tun`'
   refused "$vm" 7 "http://$GOOD"
   fails 1 '/dev/net/tun' start curl --net nat
   fails 1 'cannot have a network' start curl --allow good.test
   assert_equal "$(aenv-vm ls -q)" "$vm"
   on_host aenv doctor | grep 'network .* none'
+}
+
+@test "a VM that has lost its network says so when it is resumed, and does not wake unasked" {
+  needs_qemu
+  start curl --name a --idle 1s
+  wait_for 60 state_is a paused
+  in_network rm /dev/net/tun
+  fails 125 'cannot have its network back' on_host aenv-vm exec a -- true
+  run -0 --separate-stderr on_host aenv-vm resume a
+  assert_contains "$stderr" 'warning: the guest has no network'
+  run -0 --separate-stderr on_host aenv-fork -n 2 a
+  assert_equal "${#stderr_lines[@]}" 1
+}
+
+@test "an uplink ends with a supervisor that is killed, even if it has lost the signal for its parent's death" {
+  needs pasta
+  # An AppArmor profile clears that signal, as setpriv does here.
+  mkdir bin
+  printf '#!/bin/sh\nexec setpriv --pdeathsig clear %s "$@"\n' "$(command -v pasta)" | install /dev/stdin bin/pasta
+  vm=$(on_host env "PATH=$PWD/bin:$PATH" AENV_NET_UPLINK=pasta aenv-vm start curl --net nat)
+  reaches "$vm" good http://good.test
+  uplink=$(pgrep --parent "$(field "$vm" .supervisor_pid)" 'pas(ta|st)')
+  kill -KILL "$(field "$vm" .supervisor_pid)"
+  wait_for 10 process_gone "$uplink"
 }
 
 @test "doctor names the uplink, and changes nothing" {

@@ -25,11 +25,6 @@ change() {
   for target in "$1" disk.raw; do qemu-io -f raw -d unmap -t writeback "${commands[@]}" "$target" >/dev/null; done
 }
 
-needs_fuse_resend() {
-  needs_fuse
-  printf '6.9\n%s\n' "$(uname -r)" | sort -CV || skip "FUSE outlives a killed server only from Linux 6.9"
-}
-
 @test "an NBD export reads as its stack and refuses writes" {
   succeeds add_nbd base.lsmt top.lsmt
   assert_contains "$output" nbd+unix://
@@ -182,7 +177,7 @@ needs_fuse_resend() {
 
 @test "fio verifies a FUSE export across restacks, kills and an upgrade" {
   needs fio
-  needs_fuse_resend
+  needs_fuse
   survives_under_fio "$(aenv-ublkd add base.lsmt top.lsmt --rw --transport fuse)" --ioengine=psync --fallocate=none
 }
 

@@ -61,7 +61,7 @@ with_storage() {
 
 # run_image PODMAN-OPTION... IMAGE ARGUMENT...: in the private network, and with limits that any host can grant.
 run_image() {
-  with_storage podman run --pull never --network host --log-driver k8s-file --env SCRATCH_MARK \
+  with_storage podman run --pull never --network host --log-driver k8s-file --env AENV_SCRATCH_MARK \
     --ulimit "nofile=$(ulimit -Hn):$(ulimit -Hn)" --ulimit nproc=4096:4096 "$@"
 }
 

@@ -2,12 +2,8 @@
 # Running examples. What one takes for granted is made for it, and places beyond this host are swapped for local
 # ones. Load it after helpers, vm and images.
 
-kernel_package() {
-  compgen -G "${XDG_CACHE_HOME:-$HOME/.cache}/aenv/linux-image-*.deb" | tail -n 1
-}
-
 make_what_examples_assume() {
-  local program package
+  local program
   choose_machine
   mkdir -p root/{bin,usr/local/bin,var/log,work/out} root/etc
   cp "$(command -v busybox)" root/bin
@@ -46,16 +42,16 @@ make_what_examples_assume() {
   aenv-lsmt import changed.raw --base base.lsmt -o top.lsmt
   aenv-lsmt compress base.lsmt -o base.zfile
   # Debian's kernel, as a package and as a host has it installed.
-  package=$(kernel_package)
-  ln -s "$package" .
-  ln -s "$package" linux-image-cloud-amd64.deb
-  dpkg-deb --extract "$package" ../host
+  unpack_kernel ../host
+  [[ -e ../host/lib ]] || ln -s usr/lib ../host/lib
+  ln -s "${KERNEL_PACKAGES[@]}" .
+  ln -s "${KERNEL_PACKAGES[0]}" linux-image-cloud-amd64.deb
 }
 
 setup_file() {
   needs_kernel
   needs qemu-system-x86_64 busybox jq mke2fs curl dpkg-deb etcd
-  [[ $(kernel_package) ]] || skip "run scripts/fetch-kernel"
+  [[ $("$ROOT/scripts/fetch-kernel" --if-cached) == *.deb ]] || skip "run scripts/fetch-kernel"
   seed_state make_what_examples_assume
 }
 

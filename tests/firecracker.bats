@@ -225,6 +225,8 @@ nothing_is_left() {
   succeeds start saved --cold
   use_version 1.16.1
   fails 2 'has the VMM firecracker, not qemu; add --cold' start saved --vmm qemu
+  printf 'vendor_id : TestVendor\nmodel : 7\nflags : svm sse2 avx\n' >cpuinfo
+  fails 1 'it needs the processor model' start saved
   printf 'vendor_id : TestVendor\nflags : svm sse2\n' >cpuinfo
   fails 1 'it needs a processor with avx' start saved
 }

@@ -1,5 +1,7 @@
 #!/usr/bin/env bats
 # shellcheck disable=SC2016
+# shellcheck disable=SC2034
+BATS_TEST_TIMEOUT=${BATS_TEST_TIMEOUT:-600}
 load helpers
 load vm
 
@@ -30,7 +32,7 @@ files() {
   guest "$1" 'sync; echo 3 >/proc/sys/vm/drop_caches; cd /work; sha256sum *'
 }
 
-@test "a Python process lives on through three generations of snapshots and forks" {
+three_generations() {
   local image parent=g0 generation child data written before
   image=$("$ROOT/scripts/make-real-image" --if-cached) || skip "the real image is not made; run scripts/make-real-image"
   aenv-vm start "$(aenv-pull "oci:$image")" --name g0 --memory 512M --cold
@@ -62,4 +64,21 @@ files() {
   assert_equal "$(sort -u drawn | wc -l)" 6
   assert_equal "$(guest g3 'ls /work' | xargs)" "g0 g1 g2 g3"
   assert_disk_is_sound s3
+}
+
+@test "a Python process lives on through three generations of snapshots and forks" {
+  three_generations
+}
+
+@test "it does so on each of QEMU 7.2, 10 and 11 that is not this host's own" {
+  local major
+  for major in 7 10 11; do
+    use_qemu "$major"
+    [[ $AENV_QEMU != "$(command -v qemu-system-x86_64)" ]] || continue
+    AENV_STATE_DIR=$(other_state "$major")
+    mkdir "$major"
+    (cd "$major" && three_generations)
+    assert_contains "$(aenv-store inspect s3 | jq -r .guest.machine.vmm_version)" "$major."
+    stop_state "$AENV_STATE_DIR"
+  done
 }

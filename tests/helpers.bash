@@ -173,6 +173,15 @@ needs_kernel() {
   [[ -d $BUILD/libexec/aenv/kernel ]] || skip "the build has no guest kernel"
 }
 
+# unpack_kernel TREE: the packages that scripts/fetch-kernel has fetched, which it leaves in KERNEL_PACKAGES. Fails if
+# there are none that dpkg can read.
+unpack_kernel() {
+  local package
+  mapfile -t KERNEL_PACKAGES < <("$ROOT/scripts/fetch-kernel" --if-cached)
+  [[ ${KERNEL_PACKAGES[0]-} == *.deb ]] || return
+  for package in "${KERNEL_PACKAGES[@]}"; do dpkg-deb --extract "$package" "$1"; done
+}
+
 # needs_shared PATH: sets $SHARED to the folder of reference material beside the checkout.
 needs_shared() {
   SHARED=$(dirname "$ROOT")/shared

@@ -1,10 +1,27 @@
 #!/usr/bin/env bats
 load helpers
 
+# pack_deb TREE FILE
+pack_deb() {
+  mkdir -p "$1/DEBIAN"
+  printf 'Package: part\nVersion: 1\nArchitecture: amd64\nMaintainer: aenv\nDescription: part\n' >"$1/DEBIAN/control"
+  dpkg-deb --root-owner-group -Zzstd -z1 --build "$1" "$2" >/dev/null
+}
+
+# pack_rpm TREE NAME: makes NAME.rpm.
+pack_rpm() {
+  printf '%s\n' "Name: $2" 'Version: 1' 'Release: 1' 'Summary: part' 'License: GPL-2.0-only' 'AutoReqProv: no' %description %install \
+    "cp -a $PWD/$1/. %{buildroot}" %files /lib >spec
+  rpmbuild --quiet -bb spec --define "_topdir $PWD/rpm" --define "_rpmdir $PWD" --define "_rpmfilename $2.rpm" \
+    --define '_binary_payload w1.zstdio' --define '__os_install_post %{nil}' --define '_build_id_links none'
+}
+
 setup_file() {
-  PACKAGE=$(compgen -G "${XDG_CACHE_HOME:-$HOME/.cache}/aenv/linux-image-*.deb" | tail -n 1) || return 0
-  export PACKAGE TREE=$BATS_FILE_TMPDIR/tree
-  dpkg-deb --extract "$PACKAGE" "$TREE"
+  export TREE=$BATS_FILE_TMPDIR/tree PACKAGE=
+  unpack_kernel "$TREE" || return 0
+  # Where the kernel came in several packages, the tests begin from one that has it all.
+  PACKAGE=${KERNEL_PACKAGES[0]}
+  if ((${#KERNEL_PACKAGES[@]} > 1)); then PACKAGE=$BATS_FILE_TMPDIR/whole.deb && pack_deb "$TREE" "$PACKAGE"; fi
 }
 
 setup() {
@@ -31,6 +48,52 @@ setup() {
   assert_equal "$("$IMPORT" kernel/vmlinux --modules kernel/modules)" "$id"
   zstd -q -1 kernel/vmlinux -o compressed
   assert_equal "$("$IMPORT" compressed --modules "$PACKAGE")" "$id"
+}
+
+@test "a kernel that is split as Ubuntu, Fedora or a host has it gets that ID too" {
+  needs rpmbuild
+  local id version=${VMLINUZ##*vmlinuz-} modules
+  id=$("$IMPORT" "$TREE" --output kernel)
+  mkdir -p {image/boot,{ubuntu,core,fedora}/lib/modules/"$version"/kernel}
+  cp "$VMLINUZ" image/boot
+  cp "$VMLINUZ" "core/lib/modules/$version/vmlinuz"
+  echo unified >"core/lib/modules/$version/vmlinuz-virt.efi"
+  zstd --quiet kernel/modules/* --output-dir-flat "ubuntu/lib/modules/$version/kernel"
+  cp kernel/modules/* "fedora/lib/modules/$version/kernel"
+  xz -0 "fedora/lib/modules/$version/kernel"/*
+
+  pack_deb image linux-image.deb
+  pack_deb ubuntu linux-modules.deb
+  assert_equal "$("$IMPORT" linux-modules.deb linux-image.deb)" "$id"
+  fails 4 "add the package that does" "$IMPORT" linux-modules.deb
+  pack_rpm core kernel-core
+  pack_rpm fedora kernel-modules-core
+  assert_equal "$("$IMPORT" kernel-core.rpm kernel-modules-core.rpm)" "$id"
+  head -c 1000000 kernel-core.rpm >cut.rpm
+  fails 4 "cut.rpm: it cannot be unpacked" "$IMPORT" cut.rpm kernel-modules-core.rpm
+  # Installed, Fedora's is both in /boot and beside its modules.
+  modules=fedora/lib/modules/$version
+  cp "$VMLINUZ" "$modules/vmlinuz"
+  assert_equal "$("$IMPORT" "$VMLINUZ" "$modules")" "$id"
+}
+
+@test "the build takes the running kernel if it can fetch none, and fails with the remedy if it has none" {
+  ((EUID == 0)) && unshare --mount true || skip "this needs root, with mount namespaces"
+  local version=${VMLINUZ##*vmlinuz-}
+  mkdir -p tools usr/lib/modules
+  printf '#!/bin/sh\necho %s\n' "$version" >tools/uname
+  printf '#!/bin/sh\nexit 100\n' | tee tools/apt-get tools/apt-cache >tools/dnf
+  chmod +x tools/*
+  bundle() { XDG_CACHE_HOME=$PWD/cache PATH=$PWD/tools:$PATH "$@" "$ROOT/scripts/bundle-kernel" "$IMPORT" kernel ''; }
+  run -1 bundle env
+  assert_contains "$output" "make KERNEL="
+  [[ ! -e kernel ]]
+
+  cp -al "$(find "$TREE" -type d -path "*/modules/$version")" usr/lib/modules
+  # shellcheck disable=SC2016
+  run -0 bundle unshare --mount sh -ec 'mount --bind "$0/boot" /boot
+    mount -t overlay overlay -o "lowerdir=$PWD/usr/lib:/usr/lib" /usr/lib; exec "$@"' "$TREE"
+  assert_equal "$(jq -r .id kernel/kernel.json)" "sha256:$("$IMPORT" "$TREE")"
 }
 
 @test "importing again mends a kernel, and names it" {
@@ -75,7 +138,7 @@ setup() {
   cp -al "$TREE" partial
   find partial -name 'failover.ko*' -delete
   fails 4 "net_failover needs failover, which is missing" "$IMPORT" partial
-  cp "$VMLINUZ" partial/boot/vmlinuz-other
+  cp /bin/true partial/boot/vmlinuz-other
   fails 2 "several kernels" "$IMPORT" partial
   refute compgen -G "$AENV_STATE_DIR/kernels/*"
 }

@@ -11,7 +11,7 @@ load helpers
   # On a busy host, a guest that runs KVM under emulation can freeze whole. Only that earns a second try.
   for _ in 1 2; do
     # The inner Bats must not take itself for a part of this one.
-    run env -i "HOME=$HOME" "PATH=${PATH#"$BATS_LIBEXEC:"}" "BUILD=$BUILD" "SCRATCH_MARK=$SCRATCH_MARK" \
+    run env -i "HOME=$HOME" "PATH=${PATH#"$BATS_LIBEXEC:"}" "BUILD=$BUILD" "AENV_SCRATCH_MARK=$AENV_SCRATCH_MARK" \
       ${XDG_CACHE_HOME:+"XDG_CACHE_HOME=$XDG_CACHE_HOME"} \
       "$ROOT/scripts/nested" --timeout 20m -- bats --tap --timing tests/nested
     printf '# %s\n' "${lines[@]}" >&3

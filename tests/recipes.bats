@@ -27,19 +27,26 @@ copy_out() {
 }
 
 check_out_project() {
-  copy_out ci/{Dockerfile,data.sql,matrix.yaml,test.sh,run.sh} .github/workflows/test.yml .gitlab-ci.yml
+  copy_out ci/{Dockerfile,data.sql,matrix.yaml,test.sh,run.sh,get-aenv.sh} .github/workflows/test.yml .gitlab-ci.yml
 }
+
+# A runner has no aenv of its own.
+HOST_PATH=/usr/sbin:/usr/bin:/sbin:/bin
 
 # The first job of all, whose cache the tests start from.
 run_github_job() {
-  local workflow=.github/workflows/test.yml temp=$SCRATCH/runner variables cache
+  local workflow=.github/workflows/test.yml temp=$SCRATCH/runner variables cache step
   choose_machine
   check_out_project
-  expand() { sed "s|\${{ runner.temp }}|$temp|; s|\${{ matrix.shard }}|$(yq -r '.jobs.test.strategy.matrix.shard[0]' $workflow)|"; }
+  expand() { sed "s|\${{ vars.ARCHIVE_URL }}|$ARCHIVE_URL|; s|\${{ runner.temp }}|$temp|; s|\${{ matrix.shard }}|$(yq -r '.jobs.test.strategy.matrix.shard[0]' $workflow)|"; }
   mapfile -t variables < <(yq -r '.jobs.test.steps[].env // {} | to_entries[] | "\(.key)=\(.value)"' $workflow | expand)
   cache=$(yq -r '.jobs.test.steps[] | select(.uses // "" | startswith("actions/cache")).with.path' $workflow | expand)
   aenv-pull --state-dir "$cache" "oci:$POSTGRES_IMAGE" --name postgres:15 >/dev/null
-  env "${variables[@]}" bash -ec "$(yq -r '.jobs.test.steps[].run // empty' $workflow)" >job.tap 2>job.errors
+  : >added-path
+  while read -r step; do
+    env "${variables[@]}" "RUNNER_TEMP=$temp" "GITHUB_PATH=$PWD/added-path" "PATH=$(tr '\n' : <added-path)$HOST_PATH" \
+      bash -ec "$(jq -r . <<<"$step")" </dev/null
+  done < <(yq -c '.jobs.test.steps[].run // empty | select(contains("sudo") | not)' $workflow) >job.tap 2>job.errors
   mounts_under "$cache" >job.mounts
   tar --create --file cache.tar --directory "$cache" . 2>>job.errors
 }
@@ -48,7 +55,10 @@ setup_file() {
   needs_kernel
   needs qemu-system-x86_64 busybox jq yq mandoc prove xmllint
   POSTGRES_IMAGE=$("$ROOT/scripts/make-postgres-image" --if-cached 2>/dev/null) || return 0
-  export FIRST_JOB=$BATS_FILE_TMPDIR/work
+  needs dpkg-query zstd curl
+  [[ -z ${FILE_SKIPPED-} ]] || return 0
+  ARCHIVE_URL=file://$(ZSTD_CLEVEL=1 "$ROOT/scripts/make-dist" "$BATS_FILE_TMPDIR")
+  export FIRST_JOB=$BATS_FILE_TMPDIR/work ARCHIVE_URL
   seed_state run_github_job
 }
 
@@ -76,7 +86,7 @@ restore_cache() {
   restore_cache "$cache"
   template=$(aenv-snap ls -q --state-dir "$cache")
   job() {
-    CI_PROJECT_DIR=$PWD CI_NODE_INDEX=2 CI_NODE_TOTAL=$(yq .test.parallel .gitlab-ci.yml) \
+    env "HOME=$PWD" "PATH=$HOST_PATH" "CI_PROJECT_DIR=$PWD" CI_NODE_INDEX=2 "CI_NODE_TOTAL=$(yq .test.parallel .gitlab-ci.yml)" \
       bash -ec "$(yq -r '.test.script[]' .gitlab-ci.yml)"
   }
   succeeds job
@@ -129,7 +139,7 @@ SCRIPT
   sed -i -E "s#/(usr/local|srv)/#$here&#g" etc/cron.d/* etc/systemd/system/*
   ln -s "$BUILD"/bin/* usr/local/bin
   assert_equal "$(systemd-analyze verify etc/systemd/system/* 2>&1 | grep templates)" ""
-  for name in "${!AENV_@}" SCRATCH_MARK; do variables+=("$name=${!name}"); done
+  for name in "${!AENV_@}"; do variables+=("$name=${!name}"); done
   bare() { env -i "${variables[@]}" "$(grep ^PATH= etc/cron.d/templates)" /bin/sh -c "$1"; }
   cron() { bare "$(tail -n 1 etc/cron.d/templates | cut -d' ' -f7-)"; }
   timer() { bare "$(sed -n 's/^ExecStart=//p' etc/systemd/system/*.service)"; }

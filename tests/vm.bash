@@ -42,6 +42,13 @@ needs_qemu() {
   [[ -z $TEST_FIRECRACKER ]] || skip "only QEMU does this"
 }
 
+# use_qemu 7|10|11: from here on, guests run on that major version.
+use_qemu() {
+  needs_qemu
+  AENV_QEMU=$("$ROOT/scripts/fetch-qemu" --if-cached "$1") || skip "QEMU $1 is not at hand; run scripts/fetch-qemu $1"
+  export AENV_QEMU
+}
+
 # guest VM SCRIPT: runs shell text there.
 guest() {
   aenv-vm exec "$1" -- sh -ec "$2"

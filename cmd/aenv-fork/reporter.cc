@@ -45,9 +45,7 @@ void Reporter::on_finished(size_t position, const matrix::CellResult& result) {
   if (began_tap_) print_what_is_due();
 }
 
-void Reporter::on_warning(std::string_view message) {
-  cli::print_message(fmt::format("warning: {}", message));
-}
+void Reporter::on_warning(std::string_view message) { cli::print_warning(message); }
 
 void Reporter::print_what_is_due() {
   if (live_) cli::show_status_line({});

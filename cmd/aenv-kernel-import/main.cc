@@ -14,7 +14,8 @@ int import_kernel(const cli::Args& args) {
   if (name && output)
     fail(ErrorKind::kUsage, "--name is for the state directory, so it cannot go with --output");
   if (name) store::check_name(*name);
-  const kernel::Parts parts = kernel::gather(args.operand("SOURCE"), args.value("modules"));
+  const std::vector<std::string> sources = args.values("SOURCE");
+  const kernel::Parts parts = kernel::gather({sources.begin(), sources.end()}, args.value("modules"));
   const Digest id = output ? kernel::write_folder(parts, *output) : kernel::import(args.store(), parts, name);
   cli::print_line(id.hex());
   return 0;
@@ -31,8 +32,8 @@ int main(int argc, char** argv) {
       .example =
           "aenv-vm kernel import linux-image-*-cloud-amd64_*.deb\n"
           "aenv-vm kernel import /boot/vmlinuz-$(uname -r) --modules /lib/modules/$(uname -r) --name host",
-      .operands = {{"SOURCE", "a Debian package, an unpacked one, a vmlinuz or a vmlinux", Arity::kOne,
-                    kFiles}},
+      .operands = {{"SOURCE", "a .deb, an RPM, an unpacked package, a vmlinuz or a vmlinux",
+                    Arity::kOneOrMore, kFiles}},
       .options = {{"--modules", "DIR", "a folder or package that holds the kernel's modules", kFiles},
                   {"--name", "NAME", "name the kernel"},
                   {"--output", "DIR", "write the kernel to this new folder, not to the state directory",

@@ -1,4 +1,5 @@
-// Preloaded into QEMU, for two things that only code inside it can do. It uses nothing but the C library.
+// Preloaded into QEMU, for what only code inside it can do. It uses nothing but the C library. See also
+// tsc.cc.
 //
 // It opens a userfaultfd, which belongs to the process that opens it, and hands that to the supervisor.
 //
@@ -24,8 +25,7 @@ constexpr int kUserModeOnly = 1;  // UFFD_USER_MODE_ONLY, which needs no privile
 int memory_fd = -1;
 
 __attribute__((constructor)) void announce() {
-  // A wrapper script that starts QEMU loads us too.
-  if (std::strstr(program_invocation_short_name, "qemu") == nullptr) return;
+  if (!aenv::vmm::is_in_qemu()) return;
   const auto tracker = static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | kUserModeOnly));
   char byte = 0;
   iovec data{&byte, 1};

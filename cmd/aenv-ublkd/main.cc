@@ -1,3 +1,4 @@
+#include "block/succession.h"
 #include "cli/output.h"
 #include "commands.h"
 
@@ -5,6 +6,10 @@ int main(int argc, char** argv) {
   using namespace aenv;
   cli::set_program_name("aenv-ublkd");
   try {
+    if (argc == 4 && argv[1] == block::kSuccessorWord) {
+      block::run_successor(block::DaemonFiles(Path(argv[2])), argv[3]);
+      return 0;
+    }
     if (auto inheritance = block::Inheritance::receive({argv + 1, argv + argc})) {
       return ublkd::run_inherited(std::move(*inheritance));
     }

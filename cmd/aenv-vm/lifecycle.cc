@@ -23,23 +23,26 @@ int start(const cli::Args& args) {
 }
 
 int for_each_vm(const cli::Args& args, std::string_view doing,
-                const std::function<void(const sandbox::VmId&)>& act) {
+                const std::function<void(const sandbox::VmId&, Progress&)>& act) {
   const std::vector<sandbox::VmId> ids = named_vms(args);
   cli::TerminalProgress progress;
   progress.begin(doing, ids.size() > 1 ? ids.size() : 0, Progress::Unit::kItems);
   for (const sandbox::VmId& id : ids) {
-    act(id);
+    act(id, progress);
     progress.advance(1);
   }
   return 0;
 }
 
 int pause(const cli::Args& args) {
-  return for_each_vm(args, "pausing", [&](const sandbox::VmId& id) { args.backend().pause_vm(id); });
+  return for_each_vm(args, "pausing",
+                     [&](const sandbox::VmId& id, Progress&) { args.backend().pause_vm(id); });
 }
 
 int resume(const cli::Args& args) {
-  return for_each_vm(args, "resuming", [&](const sandbox::VmId& id) { args.backend().resume_vm(id); });
+  return for_each_vm(args, "resuming", [&](const sandbox::VmId& id, Progress& progress) {
+    args.backend().resume_vm(id, progress);
+  });
 }
 
 int ttl(const cli::Args& args) {

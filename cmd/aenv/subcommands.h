@@ -6,6 +6,5 @@ namespace aenv::top {
 
 cli::Command run_command();
 cli::Command auth_command();
-cli::Command doctor_command();
 
 }  // namespace aenv::top

@@ -11,6 +11,7 @@
 #include "client/wire.h"
 #include "sandbox/disk_copy.h"
 #include "sandbox/lifecycle.h"
+#include "sandbox/vm_network.h"
 
 namespace aenv::api {
 namespace {
@@ -51,8 +52,10 @@ Json pause(Call& call) {
 }
 
 Json resume(Call& call) {
-  resume_sandbox(call.node, call.load_vm().id);
-  return {};
+  const sandbox::VmId id = call.load_vm().id;
+  resume_sandbox(call.node, id);
+  sandbox::warn_if_offline(call.node.store, {id}, call);
+  return Json::object();
 }
 
 Json change_lifetime(Call& call) {

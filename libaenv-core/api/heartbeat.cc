@@ -19,7 +19,8 @@ std::vector<cluster::Platform> find_platforms(const Node& node) {
     try {
       const store::Machine machine =
           host.choose(preference, sandbox::kDefaultCpus, sandbox::kDefaultMemoryBytes).machine;
-      platforms.push_back({machine.vmm, machine.vmm_version, machine.accel, machine.cpu_features});
+      platforms.push_back({machine.vmm, machine.vmm_version, machine.accel, machine.cpu_features,
+                           machine.architecture, machine.host_cpu, machine.host_kernel});
     } catch (const Error&) {
       // `aenv doctor` says why.
     }

@@ -224,7 +224,7 @@ void resume_sandbox(Node& node, const sandbox::VmId& id, std::optional<Milliseco
   const auto ticket = admit(node, 1, vm.checkpoint.machine.memory_bytes);
   if (turn) claim_sandbox(node, *turn);
   if (ttl) sandbox::change_lifetime(node.store, id, {.ttl = ttl});
-  node.metrics.stage("resume", [&] { sandbox::resume_vm(node.store, node.settings, id); });
+  node.metrics.stage("resume", [&] { sandbox::resume_vm(node.store, node.settings, id, node.log); });
 }
 
 void wake_if_stored(Node& node, const sandbox::VmRecord& vm) {

@@ -53,7 +53,8 @@ Fate send_away(Node& node, const sandbox::VmId& id, Deadline deadline) {
   for (int tries = 1;; ++tries) {
     sandbox::put_to_sleep(node.store, id);
     ScopeExit wake([&] {
-      if (before->state == sandbox::VmState::kRunning) sandbox::resume_vm(node.store, node.settings, id);
+      if (before->state == sandbox::VmState::kRunning)
+        sandbox::resume_vm(node.store, node.settings, id, node.log);
     });
     if (store_sandbox(node, turn)) {
       wake.dismiss();

@@ -30,6 +30,8 @@ std::optional<FileLock> FileLock::take(const Path& path, int operation, bool cre
       if (still_named(fd.get(), path)) return FileLock(std::move(fd));
     } else if (errno == EWOULDBLOCK) {
       return std::nullopt;
+    } else if (errno == EBADF) {
+      fail(ErrorKind::kFailed, "{} cannot be locked on a network filesystem; use a local one", path.native());
     } else if (errno != EINTR) {
       fail_errno("locking {}", path.native());
     }

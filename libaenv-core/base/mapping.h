@@ -27,14 +27,23 @@ class Mapping {
   // The same, and shared with children until they exec.
   static Mapping shared(size_t size_bytes) { return make(size_bytes, MAP_SHARED); }
 
+  // A part of a file, shared with all who map it. Its pages are read when they are touched.
+  static Mapping of_file(int fd, uint64_t offset_bytes, size_t size_bytes, int protection) {
+    return adopt(::mmap(nullptr, size_bytes, protection, MAP_SHARED, fd, static_cast<off_t>(offset_bytes)),
+                 size_bytes);
+  }
+
   [[nodiscard]] MutableBytes bytes() const { return bytes_; }
 
  private:
   static Mapping make(size_t size_bytes, int sharing) {
+    if (size_bytes == 0) return {};
+    return adopt(
+        ::mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_POPULATE, -1, 0),
+        size_bytes);
+  }
+  static Mapping adopt(void* start, size_t size_bytes) {
     Mapping mapping;
-    if (size_bytes == 0) return mapping;
-    void* start =
-        ::mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     if (start == MAP_FAILED) fail_errno("allocating {} bytes", size_bytes);
     mapping.bytes_ = {static_cast<std::byte*>(start), size_bytes};
     return mapping;

@@ -7,11 +7,13 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdlib>
 
 #include "base/cgroup.h"
 #include "base/error.h"
+#include "base/socket.h"
 #include "base/text.h"
 
 namespace aenv {
@@ -59,8 +61,9 @@ void close_from(int first) {
 // Everything that the child needs, laid out before the fork, after which it may not allocate.
 class Launch {
  public:
-  explicit Launch(const SpawnOptions& options)
+  explicit Launch(const SpawnOptions& options, std::array<int, 2> lifeline = {-1, -1})
       : options_(options),
+        lifeline_(lifeline),
         words_(command_line(options.program, options.arguments)),
         environment_(options.inherit_environment ? merged_environment(options.environment)
                                                  : options.environment),
@@ -84,6 +87,14 @@ class Launch {
     if (const int error = options_.prepare ? options_.prepare() : 0) give_up(error);
     if (options_.die_with_parent) {
       ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      // An exec that enters an AppArmor profile or an SELinux domain clears that signal, and the profile may
+      // refuse ours. So each end of the lifeline, which only the parent keeps, also has the kernel send
+      // SIGKILL when the other end closes.
+      for (const int end : lifeline_) {
+        ::fcntl(end, F_SETOWN, static_cast<pid_t>(::syscall(SYS_getpid)));
+        ::fcntl(end, F_SETSIG, SIGKILL);
+        ::fcntl(end, F_SETFL, O_ASYNC);
+      }
       // It may have ended already. In a PID namespace of our own, getppid could not tell.
       report_.read_end.reset();
       pollfd report{fds_.back(), 0, 0};
@@ -121,6 +132,7 @@ class Launch {
 
  private:
   const SpawnOptions& options_;
+  std::array<int, 2> lifeline_;
   std::vector<std::string> words_;
   std::vector<std::string> environment_;
   std::vector<char*> argv_;
@@ -141,6 +153,9 @@ bool is_executable(const Path& path) {
   struct stat status {};
   return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && ::access(path.c_str(), X_OK) == 0;
 }
+
+// In the relocatable archive this is lib/, since every program there is run by the loader in that folder.
+Path own_folder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
 
 }  // namespace
 
@@ -199,7 +214,8 @@ void ProcessId::kill_and_wait(Deadline deadline) const {
 }
 
 Child::Child(const SpawnOptions& options) {
-  Launch launch(options);
+  if (options.die_with_parent) lifeline_ = make_socket_pair();
+  Launch launch(options, {lifeline_.first.get(), lifeline_.second.get()});
   pid_ = options.fork ? options.fork() : ::fork();
   if (pid_ < 0) fail_errno("starting {}", options.program.native());
   if (pid_ == 0) launch.exec();
@@ -215,6 +231,7 @@ Child::Child(const SpawnOptions& options) {
 Child::~Child() {
   if (!pidfd_ || status_) return;
   signal(SIGKILL);
+  lifeline_ = {};
   reap(pid_);
 }
 
@@ -260,26 +277,34 @@ void replace_process(const Path& program, const std::vector<std::string>& argume
   fail_errno("running {}", program.native());
 }
 
-std::optional<Path> find_program(std::string_view word) {
+std::optional<Path> find_program(std::string_view word, const Environment& environment) {
   std::vector<Path> candidates;
   if (word.find('/') != std::string_view::npos) {
     candidates.emplace_back(word);
   } else {
-    const char* search = std::getenv("PATH");
-    for (const auto folder : split(search != nullptr ? search : "/usr/local/bin:/usr/bin:/bin", ':')) {
-      candidates.push_back(Path(folder) / word);
-    }
+    std::string search = environment.value("PATH");
+    if (search.empty()) search = "/usr/local/bin:/usr/bin:/bin";
+    for (const auto folder : split(search, ':')) candidates.push_back(Path(folder) / word);
   }
   const auto found = std::find_if(candidates.begin(), candidates.end(), is_executable);
   if (found == candidates.end()) return std::nullopt;
   return std::filesystem::absolute(*found);
 }
 
-std::optional<Path> find_companion(std::string_view name) {
-  const Path folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+std::optional<Path> find_bundled_or_in_path(std::string_view name) {
+  const Path bundled = installation_prefix() / "libexec/aenv/bundled" / name;
+  return is_executable(bundled) ? bundled : find_program(name);
+}
+
+Path installation_prefix() {
+  const Path folder = own_folder();
   const bool in_libexec = folder.filename() == "aenv" && folder.parent_path().filename() == "libexec";
-  const Path prefix = in_libexec ? folder.parent_path().parent_path() : folder.parent_path();
-  for (const Path& place : {folder, prefix / "libexec/aenv", prefix / "bin"}) {
+  return in_libexec ? folder.parent_path().parent_path() : folder.parent_path();
+}
+
+std::optional<Path> find_companion(std::string_view name) {
+  const Path prefix = installation_prefix();
+  for (const Path& place : {own_folder(), prefix / "libexec/aenv", prefix / "bin"}) {
     if (path_exists(place / name)) return place / name;
   }
   return std::nullopt;
@@ -287,7 +312,7 @@ std::optional<Path> find_companion(std::string_view name) {
 
 Path companion(std::string_view name) {
   const auto path = find_companion(name);
-  if (!path) fail(ErrorKind::kFailed, "{} is missing from this installation; run `make install` again", name);
+  if (!path) fail(ErrorKind::kFailed, "{} is missing from this installation; install aenv again", name);
   return *path;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/file.h"
 
 namespace aenv {
@@ -41,7 +42,7 @@ struct SpawnOptions {
   // The child's descriptor N is fds[N], or /dev/null for -1. It gets 0, 1 and 2 in any case, and no others.
   std::vector<int> fds;
   Path directory;  // empty: ours
-  // SIGKILL when the calling thread ends.
+  // For a Child: SIGKILL when the calling thread ends.
   bool die_with_parent = false;
   // Runs in the child after fork, so only async-signal-safe calls. Returns an errno, or 0.
   std::function<int()> prepare;
@@ -71,6 +72,8 @@ class Child {
   pid_t pid_;
   UniqueFd pidfd_;
   std::optional<int> status_;
+  // With die_with_parent, a pair of sockets whose closing has the kernel kill the child.
+  std::pair<UniqueFd, UniqueFd> lifeline_;
 };
 
 // Starts a background process that outlives the caller: not its child, in a session of its own, in "/" unless
@@ -88,7 +91,11 @@ ProgramResult run_program(const Path& program, const std::vector<std::string>& a
 [[noreturn]] void replace_process(const Path& program, const std::vector<std::string>& arguments);
 
 // Looks a word up in PATH as a shell would; a word with a slash stands for itself. The result is absolute.
-std::optional<Path> find_program(std::string_view word);
+std::optional<Path> find_program(std::string_view word, const Environment& environment = {});
+// Another project's program: the copy that came with this installation, else the one in PATH.
+std::optional<Path> find_bundled_or_in_path(std::string_view name);
+// The folder that holds this installation's bin/ and libexec/.
+Path installation_prefix();
 // A file installed with the running program: in its bin/, or in libexec/aenv/ beside that.
 std::optional<Path> find_companion(std::string_view name);
 // The same, but a missing one is an error.

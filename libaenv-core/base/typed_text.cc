@@ -1,8 +1,7 @@
 #include "base/typed_text.h"
 
-#include <iconv.h>
-
 #include <algorithm>
+#include <boost/locale/utf.hpp>
 #include <cstdint>
 #include <numeric>
 #include <vector>
@@ -13,19 +12,23 @@
 namespace aenv {
 namespace {
 
-std::string from_utf16(std::string bytes, std::string_view what) {
-  iconv_t converter = ::iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) == -1) fail_errno("{}: reading UTF-16", what);
-  const ScopeExit close([&] { ::iconv_close(converter); });
-  std::string text(bytes.size() * 2, '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  size_t in_left = bytes.size();
-  size_t out_left = text.size();
-  if (::iconv(converter, &in, &in_left, &out, &out_left) == SIZE_MAX) {
-    fail(ErrorKind::kDamaged, "{}: broken UTF-16 at byte {}; save it as UTF-8", what, in - bytes.data());
+// Not with iconv, whose converter is a module that a host with only our archive does not have.
+std::string from_utf16(std::string_view bytes, std::string_view what) {
+  namespace utf = boost::locale::utf;
+  std::u16string units;
+  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
+    const std::byte* unit = &as_bytes(bytes)[at];
+    units += bytes[0] == '\xff' ? load_le<uint16_t>(unit) : load_be<uint16_t>(unit);
   }
-  text.resize(text.size() - out_left);
+  std::string text;
+  size_t decoded_bytes = 2;
+  for (auto next = units.begin(); decoded_bytes < bytes.size();
+       decoded_bytes = 2 + 2 * static_cast<size_t>(next - units.begin())) {
+    const utf::code_point point = utf::utf_traits<char16_t>::decode(next, units.end());
+    if (!utf::is_valid_codepoint(point))
+      fail(ErrorKind::kDamaged, "{}: broken UTF-16 at byte {}; save it as UTF-8", what, decoded_bytes);
+    utf::utf_traits<char>::encode(point, std::back_inserter(text));
+  }
   return text;
 }
 
@@ -51,7 +54,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 std::string decode_typed_text(std::string_view bytes, std::string_view what) {
   std::string converted;
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
-    converted = from_utf16(std::string(bytes), what);
+    converted = from_utf16(bytes, what);
     bytes = converted;
   }
   if (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);

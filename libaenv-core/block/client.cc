@@ -5,10 +5,13 @@
 #include "base/json.h"
 #include "base/lock.h"
 #include "base/rpc.h"
+#include "base/shared_process.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "block/record.h"
+#include "block/succession.h"
 #include "block/wire.h"
+#include "cache/source_access.h"
 
 namespace aenv::block {
 namespace {
@@ -30,7 +33,7 @@ UniqueFd connect_to_daemon(const DaemonFiles& files, Start start) {
     if (connection || start == Start::kNever) return connection;
     if (const std::optional<Inheritance> inheritance = Inheritance::claim(files)) {
       connection = try_connect_unix(files.socket());
-      spawn_detached(inheritance->spawn_options(Inheritance::Role::kDaemon, files.open_log().get()));
+      spawn_shared(inheritance->spawn_options(Inheritance::Role::kDaemon, files.open_log().get()));
       if (connection) return connection;
     }
     if (deadline.passed()) {
@@ -46,7 +49,12 @@ struct Answer {
 };
 
 // Every request may be sent twice, as when the daemon dies or leaves just then.
-Answer ask(const DaemonFiles& files, const Json& request, Start start) {
+Answer ask(const DaemonFiles& files, Json request, Start start) {
+  // These are the requests that make the daemon work for us.
+  if (start == Start::kIfAbsent && request["op"] != "stop") {
+    replace_daemon_if_hampered(files);
+    request["access"] = cache::own_access();
+  }
   for (int attempt = 1;; ++attempt) {
     UniqueFd connection = connect_to_daemon(files, start);
     if (!connection) return {};
@@ -90,7 +98,7 @@ Answer ask_about(const store::Store& store, const std::string& id, Json request)
   Answer answer = ask(files, request, Start::kNever);
   if (answer.connection) return answer;
   request["id"] = find_in(list_unserved(files), id).id;
-  return ask(files, request, Start::kIfAbsent);
+  return ask(files, std::move(request), Start::kIfAbsent);
 }
 
 template <typename T>

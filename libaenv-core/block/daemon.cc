@@ -9,7 +9,9 @@
 #include "base/rpc.h"
 #include "base/socket.h"
 #include "block/registry.h"
+#include "block/succession.h"
 #include "block/wire.h"
+#include "cache/source_access.h"
 
 namespace aenv::block {
 namespace {
@@ -41,6 +43,12 @@ class Daemon {
 
   void run() {
     set_nonblocking(listener_);
+    if (stays_) cache::add_caller_access(cache::own_access());
+    try {
+      record_identity(transports_.files(), !stays_);
+    } catch (const Error& error) {
+      log_.warn(error.what());  // a full disk is no reason not to serve
+    }
     if (!list_directory(transports_.files().exports()).empty()) keep();
     registry_.recover();
     transports_.start();
@@ -52,13 +60,14 @@ class Daemon {
     const bool needed =
         wish == Wish::kStop && !forced_ && transports_.at_home() && !registry_.live_holders().empty();
     if (wish == Wish::kRestart || needed) transports_.restart();
+    if (wish == Wish::kGiveWay) transports_.give_way_to(successor_.get());
     if (wish == Wish::kHandOver) transports_.hand_over();
     registry_.close_all();
     transports_.shut_down();
   }
 
  private:
-  enum class Wish { kNone, kStop, kRestart, kHandOver };
+  enum class Wish { kNone, kStop, kRestart, kHandOver, kGiveWay };
 
   Wish accept_until_wish() {
     for (Clock::time_point busy_at = Clock::now(); wish_ == Wish::kNone;) {
@@ -122,6 +131,7 @@ class Daemon {
     const std::string op = request.at("op");
     const auto id = [&] { return request.at("id").get<std::string>(); };
     const auto holder = [&] { return ProcessId::parse(request.at("holder").get<std::string>()); };
+    if (request.contains("access")) cache::add_caller_access(request["access"]);
     if (op == "add") return registry_.add(request.at("request"));
     if (op == "list") return registry_.list();
     if (op == "stat") return registry_.stat(id());
@@ -132,6 +142,7 @@ class Daemon {
           {"pid", ::getpid()}, {"keeper_pid", keep()}, {"io_uring", io_uring_usable()}, {"stays", stays_}};
     if (op == "stop") return stop(request.at("force"), connection);
     if (op == "restart") return wish(Wish::kRestart, connection);
+    if (op == "give-way") return give_way(request.at("daemon"), connection);
     if (op == "release") {
       registry_.release(holder());
     } else if (op == "remove") {
@@ -166,6 +177,16 @@ class Daemon {
     return wish(Wish::kStop, connection);
   }
 
+  // Null unless this is the daemon that is meant, and it has no successor yet.
+  Json give_way(const std::string& daemon, int connection) {
+    {
+      const std::scoped_lock lock(mutex_);
+      if (successor_ || daemon != ProcessId::self().to_string()) return nullptr;
+      successor_ = duplicate(connection);
+    }
+    return wish(Wish::kGiveWay, connection);
+  }
+
   // The client's connection stays open until the wish has been carried out.
   Json wish(Wish wish, int connection) {
     const std::scoped_lock lock(mutex_);
@@ -190,7 +211,7 @@ class Daemon {
   }
 
   void tend_until(const std::stop_token& stop) {
-    for (;;) {
+    for (bool uninstalled = false;;) {
       {
         std::unique_lock lock(mutex_);
         if (changed_.wait_for(lock, stop, kTick, [&] { return stop.stop_requested(); })) return;
@@ -198,6 +219,11 @@ class Daemon {
       try {
         registry_.tend();
         transports_.tend();
+        // Each supervisor asks again, and one whose own installation is whole then starts a successor.
+        if (!uninstalled && daemon_is_uninstalled(transports_.files())) {
+          uninstalled = true;
+          registry_.alert_all_watchers();
+        }
       } catch (const std::exception& error) {
         log_.warn(error.what());
       }
@@ -217,6 +243,7 @@ class Daemon {
   std::atomic<Wish> wish_ = Wish::kNone;
   std::atomic<bool> forced_ = false;
   std::vector<UniqueFd> wishers_;
+  UniqueFd successor_;
 
   Transports transports_;
   Registry registry_;

@@ -4,23 +4,36 @@
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/mapping.h"
 
 namespace aenv::block {
 namespace {
 
 constexpr unsigned kRingEntries = 128;
 
+// For a filesystem that refuses RWF_NOWAIT, as overlayfs does. cachestat(2) would look at the overlay's own
+// file, which never has pages, whereas a mapping is of the file beneath.
+bool is_resident(const Disk::Segment& segment) {
+  const uint64_t start = segment.offset_bytes / layer::kPageBytes * layer::kPageBytes;
+  const size_t length = segment.offset_bytes + segment.into.size() - start;
+  const Mapping mapping = Mapping::of_file(segment.fd, start, length, PROT_READ);
+  std::vector<unsigned char> pages(round_up(length, layer::kPageBytes) / layer::kPageBytes);
+  return ::mincore(mapping.bytes().data(), length, pages.data()) == 0 &&
+         std::ranges::all_of(pages, [](unsigned char page) { return (page & 1) != 0; });
+}
+
 bool read_without_waiting(const Disk::Segment& segment) {
   if (segment.fd < 0) return false;
   const iovec vector{segment.into.data(), segment.into.size()};
   const auto offset = static_cast<off_t>(segment.offset_bytes);
   ssize_t count = ::preadv2(segment.fd, &vector, 1, offset, RWF_NOWAIT);
-  // As on tmpfs, which cannot promise not to wait, and seldom does.
-  if (count < 0 && errno == EOPNOTSUPP) count = ::preadv(segment.fd, &vector, 1, offset);
+  if (count < 0 && errno == EOPNOTSUPP && is_resident(segment))
+    count = ::preadv(segment.fd, &vector, 1, offset);
   return count == static_cast<ssize_t>(segment.into.size());
 }
 

@@ -70,8 +70,9 @@ struct ExportInfo {
   std::string id;
   // A device, a file, or an nbd+unix:// URI. It stays the same across restarts of the daemon.
   std::string location;
-  // NBD only. The path is short, and the socket is alone in a folder that lasts as long as the export. A
-  // restarted daemon binds it anew, so a client that is to reconnect must be able to see that folder.
+  // NBD only. The path is short. It leads through a link to a folder in the state directory that holds only
+  // the socket, and lasts as long as the export. A restarted daemon binds the socket anew, so a client that
+  // is to reconnect must be able to see that folder.
   Path nbd_socket;
   std::string nbd_name;
   Transport transport = Transport::kNbd;

@@ -1,6 +1,6 @@
 #include "block/fuse.h"
 
-#define FUSE_USE_VERSION 312
+#define FUSE_USE_VERSION 35
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
 #include <sys/epoll.h>
@@ -12,6 +12,7 @@
 namespace aenv::block {
 namespace {
 
+// Also the size of the journal's slots, which a newer daemon must share with the one that it succeeds.
 constexpr size_t kMessageBytes = fuse::kMostTransferBytes + 2 * layer::kPageBytes;
 constexpr std::chrono::seconds kMountTimeout{10};
 // A younger export may yet be followed by others of the same layers, which should find them cached.
@@ -62,8 +63,9 @@ class FuseServer::FileEndpoint final : public Endpoint {
   std::string id_;
 };
 
-FuseServer::FuseServer(Path folder, int inherited)
+FuseServer::FuseServer(Path folder, int journal, int inherited)
     : folder_(std::move(folder)),
+      journal_(journal, kMessageBytes),
       session_(make_session(directory_), fuse_session_destroy),
       stop_event_(checked_fd(::eventfd(0, EFD_CLOEXEC), "making an eventfd")) {
   if (inherited >= 0) {
@@ -127,7 +129,10 @@ std::unique_ptr<Endpoint> FuseServer::serve(const std::string& id, std::shared_p
 
 void FuseServer::start() {
   const unsigned count = std::clamp(std::thread::hardware_concurrency(), 2U, 16U);
-  while (threads_.size() < count) threads_.emplace_back([this] { serve_requests(); });
+  if (threads_.empty())
+    threads_.emplace_back(
+        [this, left = journal_.take_unanswered(connection())]() mutable { serve_requests(std::move(left)); });
+  while (threads_.size() < count) threads_.emplace_back([this] { serve_requests({}); });
 }
 
 void FuseServer::stop() {
@@ -142,9 +147,13 @@ void FuseServer::process(MutableBytes message) {
 }
 
 // An exception here ends the process, and the keeper takes over.
-void FuseServer::serve_requests() {
-  const Buffer message(kMessageBytes);
+void FuseServer::serve_requests(std::vector<fuse::Journal::Slot> unanswered) {
   fuse::ServingThread self;
+  for (; !unanswered.empty(); unanswered.pop_back()) {
+    self.request = unanswered.back();
+    process(*self.request);
+  }
+  self.request.reset();
   const UniqueFd poller = checked_fd(::epoll_create1(EPOLL_CLOEXEC), "making an epoll set");
   watch(poller.get(), connection(), EPOLLIN | EPOLLEXCLUSIVE);
   watch(poller.get(), self.engine.fd(), EPOLLIN);
@@ -155,9 +164,16 @@ void FuseServer::serve_requests() {
     for (const epoll_event& event : std::span(events).first(static_cast<size_t>(std::max(count, 0)))) {
       if (event.data.fd == self.engine.fd()) self.engine.finish_ready();
       if (event.data.fd != connection()) continue;
-      const ssize_t size = ::read(connection(), message.bytes().data(), message.bytes().size());
-      if (size > 0) process(message.bytes().first(static_cast<size_t>(size)));
+      self.request = journal_.take_slot();
+      if (!self.request) {
+        // The request stays with the kernel until an earlier one has been answered.
+        std::this_thread::sleep_for(Milliseconds(1));
+        continue;
+      }
+      const ssize_t size = ::read(connection(), self.request->data(), self.request->size());
       if (size < 0 && errno == ENODEV) lost_ = true;
+      if (size > 0) process(self.request->first(static_cast<size_t>(size)));
+      self.request.reset();
     }
   }
 }

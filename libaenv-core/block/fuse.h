@@ -17,8 +17,9 @@ namespace aenv::block {
 // `start`.
 class FuseServer : public std::enable_shared_from_this<FuseServer> {
  public:
-  // Mounts on an empty folder; or, given the connection of an earlier server, takes over its mount.
-  explicit FuseServer(Path folder, int inherited = -1);
+  // Mounts on an empty folder; or, given the connection of an earlier server, takes over its mount, and
+  // answers what that left unanswered in the journal.
+  FuseServer(Path folder, int journal, int inherited = -1);
   ~FuseServer();
 
   // Lazily, and quietly if nothing is there.
@@ -42,9 +43,10 @@ class FuseServer : public std::enable_shared_from_this<FuseServer> {
 
   void mount(const Path& point);
   void process(MutableBytes message);
-  void serve_requests();
+  void serve_requests(std::vector<fuse::Journal::Slot> unanswered);
 
   const Path folder_;
+  fuse::Journal journal_;
   fuse::Directory directory_;
   std::unique_ptr<fuse_session, void (*)(fuse_session*)> session_;
   UniqueFd stop_event_;

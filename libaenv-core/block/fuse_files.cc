@@ -1,6 +1,6 @@
 #include "block/fuse_files.h"
 
-#define FUSE_USE_VERSION 312
+#define FUSE_USE_VERSION 35
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
 #include <sys/syscall.h>
@@ -28,7 +28,7 @@ std::shared_ptr<File> file_of(fuse_req_t request, fuse_ino_t inode) {
 }
 
 Engine::Done reply_status(fuse_req_t request) {
-  return [request](int error) { fuse_reply_err(request, error); };
+  return [request, slot = this_thread->request](int error) { fuse_reply_err(request, error); };
 }
 
 struct stat attributes_of(fuse_ino_t inode, const File* file) {
@@ -102,7 +102,9 @@ void on_open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* open) {
   // A disk's data is cached in its layers' files alone.
   open->direct_io = file->use == Use::kDisk;
   open->keep_cache = file->use == Use::kMemory;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
   open->noflush = true;
+#endif
   fuse_reply_open(request, open);
 }
 
@@ -123,13 +125,14 @@ void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t at, fuse_f
     return;
   }
   const std::shared_ptr<std::byte[]> data(new std::byte[length]);
-  this_thread->engine.read(file->disk, offset, {data.get(), length}, [request, data, length](int error) {
-    if (error != 0) {
-      fuse_reply_err(request, error);
-    } else {
-      fuse_reply_buf(request, as_text({data.get(), length}).data(), length);
-    }
-  });
+  this_thread->engine.read(file->disk, offset, {data.get(), length},
+                           [request, data, length, slot = this_thread->request](int error) {
+                             if (error != 0) {
+                               fuse_reply_err(request, error);
+                             } else {
+                               fuse_reply_buf(request, as_text({data.get(), length}).data(), length);
+                             }
+                           });
 }
 
 void on_write(fuse_req_t request, fuse_ino_t inode, const char* bytes, size_t size, off_t at,
@@ -154,8 +157,8 @@ void on_write(fuse_req_t request, fuse_ino_t inode, const char* bytes, size_t si
   const size_t length = std::min(size, end - offset);
   this_thread->engine.offload(
       file->disk,
-      [offset, data = std::string(bytes, length)](Disk& disk) { disk.write(offset, as_bytes(data)); },
-      [request, length](int error) {
+      [offset, data = std::string_view(bytes, length)](Disk& disk) { disk.write(offset, as_bytes(data)); },
+      [request, length, slot = this_thread->request](int error) {
         error != 0 ? fuse_reply_err(request, error) : fuse_reply_write(request, length);
       });
 }

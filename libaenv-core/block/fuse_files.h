@@ -7,6 +7,7 @@
 
 #include "block/buffer.h"
 #include "block/engine.h"
+#include "block/fuse_journal.h"
 
 struct fuse_lowlevel_ops;
 
@@ -55,6 +56,7 @@ struct ServingThread {
   ServingThread();
   ~ServingThread();
 
+  Journal::Slot request;  // the one being processed; whatever answers it later keeps a copy until then
   Buffer reply{kMostTransferBytes};
   Engine engine;
 };

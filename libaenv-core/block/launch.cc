@@ -21,13 +21,14 @@ enum Word : size_t {
   kStays,
   kQuickDeaths,
   kParent,
-  kWords
+  kRequiredWords,
+  kFuseJournal = kRequiredWords,
 };
 
 constexpr uint64_t kMostLogBytes = kMiB;
 
 std::vector<std::string> to_words(const Inheritance& from, Inheritance::Role role, int lock, int listener,
-                                  int fuse) {
+                                  int fuse, int fuse_journal) {
   return {std::string(role == Inheritance::Role::kDaemon ? kDaemonWord : kKeeperWord),
           from.files.folder.native(),
           std::to_string(lock),
@@ -36,7 +37,8 @@ std::vector<std::string> to_words(const Inheritance& from, Inheritance::Role rol
           from.fuse_quiet ? "1" : "0",
           from.stays ? "1" : "0",
           std::to_string(from.quick_deaths),
-          std::to_string(::getpid())};
+          std::to_string(::getpid()),
+          from.fuse_journal ? std::to_string(fuse_journal) : "-"};
 }
 
 int to_number(const std::string& word) { return static_cast<int>(parse_unsigned(word).value_or(UINT64_MAX)); }
@@ -75,35 +77,58 @@ std::optional<Inheritance> Inheritance::claim(const DaemonFiles& files) {
 }
 
 std::optional<Inheritance> Inheritance::receive(const std::vector<std::string>& arguments) {
-  if (arguments.size() < kWords || (arguments[kRole] != kDaemonWord && arguments[kRole] != kKeeperWord)) {
+  if (arguments.size() < kRequiredWords ||
+      (arguments[kRole] != kDaemonWord && arguments[kRole] != kKeeperWord)) {
     return std::nullopt;
   }
-  return Inheritance{.files = DaemonFiles(Path(arguments[kFolder])),
-                     .role = arguments[kRole] == kDaemonWord ? Role::kDaemon : Role::kKeeper,
-                     .lock = adopt(arguments[kLock]),
-                     .listener = adopt(arguments[kListener]),
-                     .fuse = adopt(arguments[kFuse]),
-                     .fuse_quiet = arguments[kFuseQuiet] == "1",
-                     .stays = arguments[kStays] == "1",
-                     .quick_deaths = static_cast<unsigned>(to_number(arguments[kQuickDeaths])),
-                     .daemon_pid = to_number(arguments[kParent])};
+  return Inheritance{
+      .files = DaemonFiles(Path(arguments[kFolder])),
+      .role = arguments[kRole] == kDaemonWord ? Role::kDaemon : Role::kKeeper,
+      .lock = adopt(arguments[kLock]),
+      .listener = adopt(arguments[kListener]),
+      .fuse = adopt(arguments[kFuse]),
+      .fuse_journal = arguments.size() > kFuseJournal ? adopt(arguments[kFuseJournal]) : UniqueFd(),
+      .fuse_quiet = arguments[kFuseQuiet] == "1",
+      .stays = arguments[kStays] == "1",
+      .quick_deaths = static_cast<unsigned>(to_number(arguments[kQuickDeaths])),
+      .daemon_pid = to_number(arguments[kParent])};
+}
+
+void Inheritance::send(int socket) const {
+  std::vector<int> fds{lock.get(), listener.get()};
+  if (fuse) fds.insert(fds.end(), {fuse.get(), fuse_journal.get()});
+  send_all(socket, as_bytes(std::string_view("i")), "the daemon's successor", Deadline::never(), fds);
+}
+
+std::optional<Inheritance> Inheritance::receive(const DaemonFiles& files, int socket) {
+  std::byte byte{};
+  std::vector<UniqueFd> fds;
+  receive_some(socket, {&byte, 1}, "the block daemon", Deadline::never(), fds);
+  if (fds.empty()) return std::nullopt;
+  fds.resize(4);
+  return Inheritance{.files = files,
+                     .lock = std::move(fds[0]),
+                     .listener = std::move(fds[1]),
+                     .fuse = std::move(fds[2]),
+                     .fuse_journal = std::move(fds[3]),
+                     .fuse_quiet = true};
 }
 
 SpawnOptions Inheritance::spawn_options(Role new_role, int log) const {
   SpawnOptions options{.program = new_role == Role::kDaemon ? companion(kDaemonProgram) : daemon_program(),
-                       .arguments = to_words(*this, new_role, 3, 4, 5),
+                       .arguments = to_words(*this, new_role, 3, 4, 5, 6),
                        .fds = {-1, -1, log, lock.get(), listener.get()},
                        .directory = "/"};
-  if (fuse) options.fds.push_back(fuse.get());
+  if (fuse) options.fds.insert(options.fds.end(), {fuse.get(), fuse_journal.get()});
   return options;
 }
 
 void Inheritance::become_daemon() const {
-  for (const int fd : {lock.get(), listener.get(), fuse.get()}) {
+  for (const int fd : {lock.get(), listener.get(), fuse.get(), fuse_journal.get()}) {
     if (fd >= 0) ::fcntl(fd, F_SETFD, 0);
   }
   const std::vector<std::string> words =
-      to_words(*this, Role::kDaemon, lock.get(), listener.get(), fuse.get());
+      to_words(*this, Role::kDaemon, lock.get(), listener.get(), fuse.get(), fuse_journal.get());
   try {
     replace_process(daemon_program(), words);
   } catch (const Error&) {

@@ -23,6 +23,8 @@ struct DaemonFiles {
   // Removed by a daemon that ends in order.
   [[nodiscard]] Path socket() const { return folder / "socket"; }
   [[nodiscard]] Path log() const { return folder / "log"; }
+  // The PID and the program of a daemon that was started on demand.
+  [[nodiscard]] Path identity() const { return folder / "identity"; }
   [[nodiscard]] Path exports() const { return folder / "exports"; }
 
   // For appending. A log that has grown large starts again.
@@ -41,6 +43,10 @@ struct Inheritance {
   // Empty unless `arguments`, without the program's name, came from this class.
   static std::optional<Inheritance> receive(const std::vector<std::string>& arguments);
 
+  // Sends the descriptors to a successor, and receives them there.
+  void send(int socket) const;
+  static std::optional<Inheritance> receive(const DaemonFiles& files, int socket);
+
   // How to start a process that inherits all this in `new_role`.
   [[nodiscard]] SpawnOptions spawn_options(Role new_role, int log) const;
   // Becomes the daemon, running the program as it is now installed.
@@ -51,6 +57,7 @@ struct Inheritance {
   UniqueFd lock;
   UniqueFd listener;
   UniqueFd fuse;            // the kernel's connection, once there is a mount
+  UniqueFd fuse_journal;    // the requests that have been read from it
   bool fuse_quiet = false;  // every request that was read from it has been answered
   bool stays = false;       // does not leave when idle
   unsigned quick_deaths = 0;

@@ -20,7 +20,6 @@ class NbdEndpoint final : public Endpoint {
  public:
   NbdEndpoint(Path socket, std::string name, std::shared_ptr<Disk> disk)
       : path_(std::move(socket)), name_(std::move(name)), disk_(std::move(disk)) {
-    make_directories(path_.parent_path());
     listener_ = listen_unix(path_);
     if (::chmod(path_.parent_path().c_str(), 0755) != 0 || ::chmod(path_.c_str(), 0666) != 0) {
       fail_errno("{}", path_.native());
@@ -35,7 +34,7 @@ class NbdEndpoint final : public Endpoint {
     for (const Connection& connection : connections_) ::shutdown(connection.socket.get(), SHUT_RDWR);
     connections_.clear();
     ::unlink(path_.c_str());
-    ::rmdir(path_.parent_path().c_str());
+    std::remove(path_.parent_path().c_str());
   }
 
   [[nodiscard]] std::string location() const override {

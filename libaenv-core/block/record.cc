@@ -57,8 +57,9 @@ void ExportRecord::save(const DaemonFiles& files) const {
 }
 
 void ExportRecord::hide(const DaemonFiles& files) const {
-  // It fails if the folder is hidden already, or gone.
-  ::rename(folder(files).c_str(), (files.exports() / ("." + info.id)).c_str());
+  // It fails if the folder is hidden already, or gone; and overlayfs renames no folder of a lower layer.
+  if (::rename(folder(files).c_str(), (files.exports() / ("." + info.id)).c_str()) != 0 && errno == EXDEV)
+    ::unlink((folder(files) / kRecordName).c_str());
 }
 
 void ExportRecord::erase(const DaemonFiles& files) const {

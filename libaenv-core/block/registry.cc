@@ -285,6 +285,11 @@ void Registry::alert_watchers(const Export& item) {
   }
 }
 
+void Registry::alert_all_watchers() {
+  const std::scoped_lock lock(mutex_);
+  for (auto& entry : holders_) entry.second.watcher.reset();
+}
+
 void Registry::retire(const std::shared_ptr<Export>& item, Lock& lock, Ending ending) {
   if (exports_.erase(item->record.info.id) == 0) return;
   alert_watchers(*item);

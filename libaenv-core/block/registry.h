@@ -31,6 +31,9 @@ class Registry {
   // The holder's exports. `connection` is kept open until one of them dies or goes.
   std::vector<ExportInfo> watch(const ProcessId& holder, UniqueFd connection);
 
+  // Has every holder ask again.
+  void alert_all_watchers();
+
   // Drops the references of dead holders, and exports that nobody has come back for. A few times a second.
   void tend();
 

@@ -28,14 +28,31 @@ RuntimeFolder RuntimeFolder::of(const Inheritance& inheritance) {
   struct stat lock {};
   if (::fstat(inheritance.lock.get(), &lock) != 0) fail_errno("the daemon's lock");
   for (const char* base : {"/run", "/tmp", "/dev/shm"}) {
-    const Path path = Path(base) / name_for(lock);
-    ::mkdir(path.c_str(), 0700);
-    if (!is_private_folder(path)) continue;
-    RuntimeFolder folder(path, FileLock::try_acquire_existing(path, LockMode::kShared));
-    ::unlink((path / kHomeName).c_str());
-    if (::symlink(inheritance.files.lock().c_str(), (path / kHomeName).c_str()) == 0) return folder;
+    RuntimeFolder folder(Path(base) / name_for(lock), std::nullopt);
+    folder.home_ = inheritance.files.lock();
+    if (folder.make()) return folder;
   }
   fail(ErrorKind::kFailed, "cannot make a private folder {} in /run, /tmp or /dev/shm", name_for(lock));
+}
+
+bool RuntimeFolder::make() {
+  ::mkdir(path_.c_str(), 0700);
+  if (!is_private_folder(path_)) return false;
+  // systemd-tmpfiles also leaves a locked folder alone.
+  lock_ = FileLock::try_acquire_existing(path_, LockMode::kShared);
+  ::unlink((path_ / kHomeName).c_str());
+  return ::symlink(home_.c_str(), (path_ / kHomeName).c_str()) == 0;
+}
+
+bool RuntimeFolder::renew() {
+  if (is_private_folder(path_) && path_exists(path_ / kHomeName)) return false;
+  if (!make()) fail(ErrorKind::kFailed, "{} was removed, and cannot be made again", path_.native());
+  return true;
+}
+
+void RuntimeFolder::link(const std::string& id, const Path& folder) const {
+  if (::symlink(folder.c_str(), (path_ / id).c_str()) != 0 && errno != EEXIST)
+    fail_errno("{}", (path_ / id).native());
 }
 
 std::vector<RuntimeFolder> RuntimeFolder::abandoned_siblings() const {
@@ -75,8 +92,9 @@ void RuntimeFolder::unmount() const {
 void RuntimeFolder::remove() const {
   unmount();
   for (const std::string& name : list_directory(path_)) {
-    if (path_ / name != mount_point() && name != kHomeName) ::unlink(nbd_socket(name).c_str());
-    ::rmdir((path_ / name).c_str());
+    if (name == kHomeName) continue;
+    if (path_ / name != mount_point()) ::unlink(nbd_socket(name).c_str());
+    std::remove((path_ / name).c_str());
   }
   ::unlink((path_ / kHomeName).c_str());
   ::rmdir(path_.c_str());

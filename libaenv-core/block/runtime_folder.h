@@ -8,9 +8,9 @@
 
 namespace aenv::block {
 
-// Where a daemon has its NBD sockets and its FUSE mount. It is outside the state directory, whose path may be
-// too long for a socket's address, and which users remove, copy and archive with tools that a mount would
-// stop.
+// Where a daemon has its FUSE mount, and links to the folders of its NBD sockets. It is outside the state
+// directory, whose path may be too long for a socket's address, and which users remove, copy and archive with
+// tools that a mount would stop.
 //
 // It is named for the inode of the daemon's lock, so that the next daemon finds it, and that of a copied
 // state directory does not.
@@ -27,6 +27,11 @@ class RuntimeFolder {
   // The mark on its ublk devices. A newer version must find those of an older.
   [[nodiscard]] uint64_t owner() const;
 
+  // Makes the folder again if a cleaner of /tmp has been at it, and then returns true. Not thread-safe.
+  bool renew();
+  // Has `nbd_socket(id)` lead into `folder`, unless it leads somewhere already.
+  void link(const std::string& id, const Path& folder) const;
+
   // Undoes the mount, if there is one.
   void unmount() const;
   void remove() const;
@@ -34,8 +39,10 @@ class RuntimeFolder {
  private:
   RuntimeFolder(Path path, std::optional<FileLock> lock) : path_(std::move(path)), lock_(std::move(lock)) {}
   [[nodiscard]] bool at_home() const;
+  [[nodiscard]] bool make();
 
   Path path_;
+  Path home_;  // the daemon's lock
   std::optional<FileLock> lock_;
 };
 

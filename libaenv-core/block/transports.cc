@@ -6,19 +6,28 @@
 #include "block/nbd.h"
 
 namespace aenv::block {
+namespace {
+
+constexpr const char* kNbdFolder = "socket";
+constexpr const char* kJournalLabel = "FUSE journal";
+
+}  // namespace
 
 Transports::Transports(Inheritance inheritance)
     : inheritance_(std::move(inheritance)),
       runtime_(RuntimeFolder::of(inheritance_)),
       origin_(fmt::format("{} {}", runtime_.path().native(), ProcessId::self().boot_id)) {
-  // Closing a connection that cannot be taken over fails its requests, which would otherwise wait for ever.
-  if (inheritance_.fuse && !inheritance_.fuse_quiet &&
+  // A daemon that kept no journal leaves it to the kernel to repeat its requests. Closing a connection that
+  // cannot be taken over fails them, where they would otherwise wait for ever.
+  if (inheritance_.fuse && !inheritance_.fuse_quiet && !inheritance_.fuse_journal &&
       !FuseServer::resend_requests(inheritance_.fuse.get())) {
     inheritance_.fuse.reset();
   }
   fuse_inherited_ = static_cast<bool>(inheritance_.fuse);
   if (fuse_inherited_) {
-    fuse_ = std::make_shared<FuseServer>(runtime_.mount_point(), inheritance_.fuse.get());
+    if (!inheritance_.fuse_journal) inheritance_.fuse_journal = make_memory_file(kJournalLabel);
+    fuse_ = std::make_shared<FuseServer>(runtime_.mount_point(), inheritance_.fuse_journal.get(),
+                                         inheritance_.fuse.get());
   } else {
     runtime_.unmount();
   }
@@ -37,7 +46,10 @@ std::shared_ptr<FuseServer> Transports::fuse_server() {
   if (fuse_ && !fuse_->lost()) return fuse_;
   runtime_.unmount();
   if (const auto obstacle = obstacle_to(Transport::kFuse)) fail(ErrorKind::kFailed, "{}", *obstacle);
-  fuse_ = std::make_shared<FuseServer>(runtime_.mount_point());
+  renew_runtime_folder();
+  UniqueFd journal = make_memory_file(kJournalLabel);
+  fuse_ = std::make_shared<FuseServer>(runtime_.mount_point(), journal.get());
+  inheritance_.fuse_journal = std::move(journal);
   inheritance_.fuse =
       checked_fd(::fcntl(fuse_->connection(), F_DUPFD_CLOEXEC, 0), "keeping the FUSE connection");
   keeper_is_current_ = false;
@@ -53,11 +65,30 @@ std::shared_ptr<UblkServer> Transports::ublk_server() {
   return ublk_;
 }
 
+// The socket's folder is in the state directory, so that a VMM keeps its way to it whatever becomes of /tmp.
+void Transports::link_nbd_folder(const std::string& id) {
+  const Path folder = files().exports() / id / kNbdFolder;
+  make_directories(folder);
+  const std::scoped_lock lock(mutex_);
+  renew_runtime_folder();
+  runtime_.link(id, folder);
+}
+
+// Needs the mutex.
+void Transports::renew_runtime_folder() {
+  if (ending_ || !at_home() || !runtime_.renew()) return;
+  for (const std::string& id : list_directory(files().exports())) {
+    if (const Path folder = files().exports() / id / kNbdFolder; path_exists(folder))
+      runtime_.link(id, folder);
+  }
+}
+
 std::unique_ptr<Endpoint> Transports::serve(ExportInfo& info, const std::shared_ptr<Disk>& disk) {
   std::unique_ptr<Endpoint> endpoint;
   if (info.transport == Transport::kFuse) {
     endpoint = fuse_server()->serve(info.id, disk, info.use);
   } else if (info.transport == Transport::kNbd) {
+    link_nbd_folder(info.id);
     info.nbd_socket = runtime_.nbd_socket(info.id);
     info.nbd_name = info.id;
     endpoint = serve_nbd(info.nbd_socket, info.nbd_name, disk);
@@ -106,6 +137,7 @@ void Transports::clear_leftovers() {
 void Transports::tend() {
   clear_leftovers();
   std::unique_lock lock(mutex_);
+  renew_runtime_folder();
   const std::shared_ptr<FuseServer> fuse = fuse_;
   const std::shared_ptr<UblkServer> ublk = ublk_;
   lock.unlock();
@@ -120,6 +152,18 @@ void Transports::restart() {
   inheritance_.quick_deaths = 0;
   keeper_.reset();
   inheritance_.become_daemon();
+}
+
+void Transports::give_way_to(int successor) {
+  try {
+    const std::scoped_lock lock(mutex_);
+    if (fuse_) fuse_->stop();
+    keeper_.reset();  // two at once would both take over
+    inheritance_.send(successor);
+    ::_exit(0);
+  } catch (const Error&) {
+    restart();
+  }
 }
 
 void Transports::hand_over() {

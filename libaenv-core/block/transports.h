@@ -6,7 +6,12 @@
 #include "block/fuse.h"
 #include "block/keeper.h"
 #include "block/runtime_folder.h"
+
+#ifdef AENV_WITHOUT_UBLK
+#include "block/ublk_absent.h"
+#else
 #include "block/ublk.h"
+#endif
 
 namespace aenv::block {
 
@@ -39,6 +44,8 @@ class Transports {
   [[noreturn]] void restart();
   // Leaves the same to the keeper.
   [[noreturn]] void hand_over();
+  // Leaves it to the successor at the other end of a socket, or restarts if that has gone.
+  [[noreturn]] void give_way_to(int successor);
   // After the last endpoint has gone: leaves nothing behind.
   void shut_down();
 
@@ -46,10 +53,12 @@ class Transports {
   std::shared_ptr<FuseServer> fuse_server();
   std::shared_ptr<UblkServer> ublk_server();
   void clear_leftovers();
+  void link_nbd_folder(const std::string& id);
+  void renew_runtime_folder();
 
   std::mutex mutex_;
   Inheritance inheritance_;
-  const RuntimeFolder runtime_;
+  RuntimeFolder runtime_;
   std::string origin_;
   bool started_ = false;
   bool fuse_inherited_ = false;

@@ -58,8 +58,7 @@ void BlobReader::watch(bool may_launch) {
     UniqueFd socket = may_launch ? connect_to_fetcher(state_directory_)
                                  : try_connect_unix(fetcher_socket(state_directory_));
     if (!socket) return;
-    send_message(socket.get(), {{"op", "watch"}, {"stub", stub_text_}}, kFetcherPeer,
-                 Deadline::after(kFetcherPatience));
+    send_to_fetcher(socket.get(), {{"op", "watch"}, {"stub", stub_text_}});
     watch_ = std::move(socket);
     reporting_ = true;
   } catch (const Error&) {

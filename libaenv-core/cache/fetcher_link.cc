@@ -4,9 +4,10 @@
 
 #include "base/json.h"
 #include "base/lock.h"
-#include "base/process.h"
 #include "base/rpc.h"
+#include "base/shared_process.h"
 #include "base/socket.h"
+#include "cache/source_access.h"
 
 namespace aenv::cache {
 namespace {
@@ -23,9 +24,9 @@ UniqueFd open_log(const Path& state_directory) {
 void launch(const Path& state_directory, const FileLock& lock) {
   const UniqueFd listener = listen_unix(fetcher_socket(state_directory));
   const UniqueFd log = open_log(state_directory);
-  spawn_detached({.program = companion(kFetcherProgram),
-                  .arguments = {std::string(kFetcherWord), state_directory.native()},
-                  .fds = {-1, -1, log.get(), lock.fd(), listener.get()}});
+  spawn_shared({.program = companion(kFetcherProgram),
+                .arguments = {std::string(kFetcherWord), state_directory.native()},
+                .fds = {-1, -1, log.get(), lock.fd(), listener.get()}});
 }
 
 }  // namespace
@@ -47,11 +48,16 @@ UniqueFd connect_to_fetcher(const Path& state_directory) {
   fail(ErrorKind::kRetry, "the fetcher holds {} and does not answer", fetcher_lock(state_directory).native());
 }
 
+void send_to_fetcher(int socket, Json request) {
+  request["access"] = known_access();
+  send_message(socket, request, kFetcherPeer, Deadline::after(kFetcherPatience));
+}
+
 void ask_fetcher(const Path& state_directory, const Json& request, const std::function<void(int)>& receive) {
   for (int attempt = 1;; ++attempt) {
     try {
       const UniqueFd socket = connect_to_fetcher(state_directory);
-      send_message(socket.get(), request, kFetcherPeer, Deadline::after(kFetcherPatience));
+      send_to_fetcher(socket.get(), request);
       return receive(socket.get());
     } catch (const Error& error) {
       if (error.error_number() != ECONNRESET) throw;

@@ -9,6 +9,7 @@
 //   watch   Lasts while a layer is open, and has no reply. The fetcher sends a Reporting byte whenever that
 //           changes, and until told not to, the reader sends each read's offset and length as two u64.
 //   start, finish, status, trim, stop: see lazy/control.h.
+// Its "access" lists the environments of cache/source_access.h.
 
 #include <functional>
 
@@ -34,6 +35,8 @@ inline Path fetcher_log(const Path& state_directory) { return fetcher_folder(sta
 
 // Starts the fetcher if there is none, and does not wait for it to be ready.
 UniqueFd connect_to_fetcher(const Path& state_directory);
+
+void send_to_fetcher(int socket, Json request);
 
 // Sends the request, then lets `receive` read the answer. If the fetcher goes away, a new one is asked.
 void ask_fetcher(const Path& state_directory, const Json& request, const std::function<void(int)>& receive);

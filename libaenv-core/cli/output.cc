@@ -64,6 +64,13 @@ void print_message(std::string_view message) {
   write_stderr(fmt::format("{}: {}\n", program_name, printable(message)), false);
 }
 
+void print_warning(std::string_view message) {
+  static std::mutex mutex;  // the cells of a matrix warn from their own threads
+  static std::string last;
+  const std::scoped_lock lock(mutex);
+  if (std::exchange(last, message) != message) print_message(fmt::format("warning: {}", message));
+}
+
 void show_status_line(std::string_view line) { write_stderr(line, !line.empty()); }
 
 bool wants_colour(int fd) {

@@ -37,7 +37,7 @@ void TerminalProgress::begin(std::string_view step, uint64_t total, Unit unit) {
   done_ = 0;
 }
 
-void TerminalProgress::warn(std::string_view message) { print_message(fmt::format("warning: {}", message)); }
+void TerminalProgress::warn(std::string_view message) { print_warning(message); }
 
 void TerminalProgress::draw_until_stopped(const std::stop_token& stop) {
   std::condition_variable_any wake;

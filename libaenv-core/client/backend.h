@@ -66,7 +66,7 @@ class Backend {
   sandbox::Guest reach(const sandbox::VmId& id) { return {load_vm(id), connector_for(id)}; }
 
   virtual void pause_vm(const sandbox::VmId& id) = 0;
-  virtual void resume_vm(const sandbox::VmId& id) = 0;
+  virtual void resume_vm(const sandbox::VmId& id, Progress& progress) = 0;
   virtual void change_lifetime(const sandbox::VmId& id, const sandbox::LifetimeChange& change) = 0;
   virtual void remove_vms(const std::vector<sandbox::VmId>& ids, Progress& progress) = 0;
 

@@ -87,7 +87,9 @@ class LocalBackend final : public Backend {
   agent::Connector connector_for(const VmId& id) override { return sandbox::connector_for(store_, id); }
 
   void pause_vm(const VmId& id) override { sandbox::pause_vm(store_, id); }
-  void resume_vm(const VmId& id) override { sandbox::resume_vm(store_, settings_(), id); }
+  void resume_vm(const VmId& id, Progress& progress) override {
+    sandbox::resume_vm(store_, settings_(), id, progress);
+  }
   void change_lifetime(const VmId& id, const sandbox::LifetimeChange& change) override {
     sandbox::change_lifetime(store_, id, change);
   }

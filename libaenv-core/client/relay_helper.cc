@@ -1,7 +1,5 @@
 // The process behind a Relay.
 
-#include <openssl/ssl.h>
-
 #include <condition_variable>
 #include <thread>
 
@@ -28,7 +26,7 @@ std::optional<http::Tls> tls_for(const Login& login) {
   const UniqueFd file = make_memory_file("authorities", as_bytes(login.authorities));
   try {
     const http::Tls tls = http::Tls::client({.authorities = fd_path(file.get())});
-    ::SSL_CTX_set_default_verify_paths(tls.context());
+    tls.trust_system_authorities();
     return tls;
   } catch (const Error&) {
     fail(ErrorKind::kDamaged, "a certificate in the file of authorities is damaged");

@@ -121,7 +121,9 @@ class RemoteBackend final : public Backend {
   agent::Connector connector_for(const VmId& id) override { return Reconnector(relay_, id); }
 
   void pause_vm(const VmId& id) override { relay_.send("POST", path_of(id) + "/pause"); }
-  void resume_vm(const VmId& id) override { relay_.send("POST", path_of(id) + "/resume"); }
+  void resume_vm(const VmId& id, Progress& progress) override {
+    relay_.send("POST", path_of(id) + "/resume", Json::object(), progress);
+  }
   void change_lifetime(const VmId& id, const sandbox::LifetimeChange& change) override {
     relay_.send("POST", path_of(id) + "/lifetime", change);
   }

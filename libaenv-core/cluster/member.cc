@@ -10,7 +10,26 @@
 
 namespace aenv::cluster {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Platform, vmm, version, accel, cpu_features)
+void to_json(Json& json, const Platform& platform) {
+  json = {{"vmm", platform.vmm},
+          {"version", platform.version},
+          {"accel", platform.accel},
+          {"cpu_features", platform.cpu_features},
+          {"architecture", platform.architecture},
+          {"host_cpu", platform.host_cpu},
+          {"host_kernel", platform.host_kernel}};
+}
+
+void from_json(const Json& json, Platform& platform) {
+  platform = {json.at("vmm"),
+              json.at("version"),
+              json.at("accel"),
+              json.at("cpu_features").get<std::vector<std::string>>(),
+              json.value("architecture", ""),
+              json.value("host_cpu", ""),
+              json.value("host_kernel", "")};
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Load, sandboxes, promised_bytes, short_of_memory, draining)
 
 namespace {
@@ -66,8 +85,11 @@ LayerMark mark_of(const Digest& layer) {
 bool Member::can_run(const store::Machine& machine) const {
   return std::ranges::any_of(about.platforms, [&](const Platform& own) {
     return own.vmm == machine.vmm && own.accel == machine.accel &&
-           !vmm::obstacle_to_restore(machine, own.version) &&
-           vmm::missing_features(machine.cpu_features, own.cpu_features).empty();
+           !vmm::why_not_restorable(machine, {.architecture = own.architecture,
+                                              .vmm_version = own.version,
+                                              .cpu_features = own.cpu_features,
+                                              .host_cpu = own.host_cpu,
+                                              .host_kernel = own.host_kernel});
   });
 }
 

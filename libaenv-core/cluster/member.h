@@ -34,6 +34,10 @@ struct Platform {
   std::string version;
   std::string accel;
   std::vector<std::string> cpu_features;
+  // As in store::Machine. A node of an earlier release gives none.
+  std::string architecture;
+  std::string host_cpu;
+  std::string host_kernel;
 };
 
 // The part that seldom changes.

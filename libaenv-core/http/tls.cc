@@ -3,6 +3,7 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "base/distribution.h"
 #include "base/error.h"
 
 namespace aenv::http {
@@ -58,13 +59,22 @@ Tls Tls::client(const ClientFiles& files) {
   Tls tls;
   ::SSL_CTX_set_verify(tls.context(), SSL_VERIFY_PEER, nullptr);
   if (files.authorities.empty()) {
-    ::SSL_CTX_set_default_verify_paths(tls.context());
+    tls.trust_system_authorities();
   } else {
     check_file(::SSL_CTX_load_verify_file(tls.context(), files.authorities.c_str()), files.authorities,
                "a list of certificates in PEM form");
   }
   if (!files.certificate.empty()) tls.identify(files.certificate, files.key);
   return tls;
+}
+
+void Tls::trust_system_authorities() const {
+  ::SSL_CTX_set_default_verify_paths(context());
+  // The OpenSSL of the relocatable archive looks where the host that built it keeps them.
+  if (path_exists(::X509_get_default_cert_file()) ||
+      std::getenv(::X509_get_default_cert_file_env()) != nullptr)
+    return;
+  if (const auto file = find_system_authorities()) ::SSL_CTX_load_verify_file(context(), file->c_str());
 }
 
 Tls Tls::mutual(const Digest& secret) {

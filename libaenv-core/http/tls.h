@@ -23,6 +23,9 @@ class Tls {
   // For either end. Both make the same certificate from the secret, and accept no other.
   static Tls mutual(const Digest& secret);
 
+  // For a client: trusts these as well as any others.
+  void trust_system_authorities() const;
+
   [[nodiscard]] ssl_ctx_st* context() const { return context_.get(); }
   [[nodiscard]] bool is_mutual() const { return is_mutual_; }
 

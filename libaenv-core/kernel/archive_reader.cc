@@ -19,7 +19,9 @@ ArchiveReader::ArchiveReader(std::string_view bytes, Format format)
   if (format == Format::kStream) {
     archive_read_support_format_raw(archive_.get());
   } else {
+    archive_read_support_filter_rpm(archive_.get());
     archive_read_support_format_ar(archive_.get());
+    archive_read_support_format_cpio(archive_.get());
     archive_read_support_format_tar(archive_.get());
   }
   archive_read_support_format_empty(archive_.get());
@@ -49,7 +51,9 @@ std::string ArchiveReader::read() {
     const la_ssize_t count = archive_read_data(archive_.get(), content.data() + size, kStepBytes);
     if (count < 0) fail_with_cause();
     content.resize(size + static_cast<size_t>(count));
-    if (count == 0) return content;
+    if (count > 0) continue;
+    content.shrink_to_fit();  // a package has thousands of small modules
+    return content;
   }
 }
 

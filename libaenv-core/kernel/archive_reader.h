@@ -9,7 +9,8 @@ struct archive;
 
 namespace aenv::kernel {
 
-// The regular files of an ar or tar archive in memory, or one compressed stream. Faults are kDamaged.
+// The regular files of an ar, tar or cpio archive or an RPM in memory, or one compressed stream. Faults are
+// kDamaged.
 class ArchiveReader {
  public:
   enum class Format { kArchive, kStream };

@@ -58,6 +58,8 @@ std::optional<std::string> module_name(const Path& path) {
 
 bool is_image_name(const Path& path) {
   const std::string name = path.filename();
+  // Fedora keeps a unified kernel image and checksums under such names.
+  if (name.ends_with(".efi") || name.ends_with(".hmac")) return false;
   return name == "vmlinuz" || name == "vmlinux" || name == "bzImage" || name.starts_with("vmlinuz-") ||
          name.starts_with("vmlinux-");
 }
@@ -79,43 +81,48 @@ void search_tree(const Path& tree, Candidates& found) {
   if (error) throw system_error(error.value(), "searching " + tree.native());
 }
 
-void search_package(std::string_view package, Candidates& found) {
-  ArchiveReader members(package, ArchiveReader::Format::kArchive);
-  while (const auto member = members.next()) {
-    if (!member->starts_with("data.tar")) continue;
-    const std::string data = members.read();
-    ArchiveReader files(data, ArchiveReader::Format::kArchive);
-    uint64_t held_bytes = 0;
-    while (const auto path = files.next()) {
-      if (!module_name(*path) && !is_image_name(*path)) continue;
-      std::string content = files.read();
-      held_bytes += content.capacity();
-      if (held_bytes > 2 * kLargestFileBytes)
-        fail(ErrorKind::kDamaged, "it is too large for a kernel package");
-      add(found, {.path = *path, .content = std::move(content)});
-    }
+void search_archive(std::string_view archive, Candidates& found) {
+  ArchiveReader files(archive, ArchiveReader::Format::kArchive);
+  uint64_t held_bytes = 0;
+  while (const auto path = files.next()) {
+    if (!module_name(*path) && !is_image_name(*path)) continue;
+    std::string content = files.read();
+    held_bytes += content.capacity();
+    if (held_bytes > 2 * kLargestFileBytes) fail(ErrorKind::kDamaged, "it is too large for a kernel package");
+    add(found, {.path = *path, .content = std::move(content)});
   }
 }
 
-Candidates search(const Path& source) {
-  Candidates found;
+void search_debian_package(std::string_view package, Candidates& found) {
+  ArchiveReader members(package, ArchiveReader::Format::kArchive);
+  while (const auto member = members.next()) {
+    if (member->starts_with("data.tar")) search_archive(members.read(), found);
+  }
+}
+
+void search(const Path& source, Candidates& found) {
   std::error_code ignored;  // reading it reports the same
-  if (std::filesystem::is_directory(source, ignored)) {
-    search_tree(source, found);
-  } else if (std::string file = read_file(source, kLargestFileBytes); file.starts_with("!<arch>\n")) {
-    with_context(source.native(), [&] { search_package(file, found); });
+  if (std::filesystem::is_directory(source, ignored)) return search_tree(source, found);
+  std::string file = read_file(source, kLargestFileBytes);
+  if (file.starts_with("!<arch>\n")) {
+    with_context(source.native(), [&] { search_debian_package(file, found); });
+  } else if (file.starts_with("\xed\xab\xee\xdb")) {
+    with_context(source.native(), [&] { search_archive(file, found); });
   } else {
     found.images.push_back({.path = source, .content = std::move(file)});
   }
-  return found;
 }
 
 const Candidate& only_image(const Candidates& found) {
   if (found.images.empty()) {
     fail(ErrorKind::kDamaged,
-         "it holds no vmlinuz or vmlinux; a metapackage only names the package that does");
+         "it holds no vmlinuz or vmlinux; add the package that does, which is linux-image-VERSION, "
+         "linux-binary-VERSION or kernel-core");
   }
-  if (found.images.size() == 1) return found.images.front();
+  // Fedora has the same file in /boot and beside the modules.
+  const Candidate& first = found.images.front();
+  const auto is_same = [&](const Candidate& other) { return other.read() == first.read(); };
+  if (std::all_of(found.images.begin() + 1, found.images.end(), is_same)) return first;
   std::vector<std::string> paths;
   paths.reserve(found.images.size());
   for (const Candidate& image : found.images) paths.push_back(image.path);
@@ -168,10 +175,15 @@ Parts assemble(const Candidates& found) {
 
 }  // namespace
 
-Parts gather(const Path& source, const std::optional<Path>& modules) {
-  Candidates found = search(source);
-  if (modules) found.modules.merge(search(*modules).modules);
-  return with_context(source.native(), [&] { return assemble(found); });
+Parts gather(const std::vector<Path>& sources, const std::optional<Path>& modules) {
+  Candidates found;
+  for (const Path& source : sources) search(source, found);
+  if (modules) {
+    Candidates more;
+    search(*modules, more);
+    found.modules.merge(more.modules);
+  }
+  return with_context(join({sources.begin(), sources.end()}, ", "), [&] { return assemble(found); });
 }
 
 }  // namespace aenv::kernel

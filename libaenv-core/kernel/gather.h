@@ -20,8 +20,9 @@ struct Parts {
   std::vector<Module> modules;  // each after those that it depends on
 };
 
-// `source` is a Debian package, a tree like an unpacked one, a bzImage or a vmlinux. `modules` is a folder or
-// a package to look for modules in as well. A kernel that could not find its disk is kDamaged.
-Parts gather(const Path& source, const std::optional<Path>& modules);
+// Each source is a Debian package, an RPM, a tree like an unpacked package, a bzImage or a vmlinux. Between
+// them they hold one kernel. `modules` is a folder or a package to look for modules in as well. A kernel that
+// could not find its disk is kDamaged.
+Parts gather(const std::vector<Path>& sources, const std::optional<Path>& modules);
 
 }  // namespace aenv::kernel

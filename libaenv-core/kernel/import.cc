@@ -19,17 +19,17 @@ Digest id_of(const Parts& parts) {
   return sha256(listing);
 }
 
-void write_draft(const Parts& parts, const Digest& id, const Path& draft) {
-  make_directories(draft / layout::kModules);
+void write_files(const Parts& parts, const Digest& id, const Path& folder) {
+  make_directories(folder / layout::kModules);
   Json names = Json::array();
   for (const Module& module : parts.modules) {
-    write_file_atomically(layout::module(draft, module.name), module.elf);
+    write_file_atomically(layout::module(folder, module.name), module.elf);
     names.push_back(module.name);
   }
-  write_file_atomically(draft / layout::kImage, parts.vmlinux);
+  write_file_atomically(folder / layout::kImage, parts.vmlinux);
   const Json record{
       {"format", layout::kRecordFormat}, {"id", id}, {"version", parts.version}, {"modules", names}};
-  write_file_atomically(draft / layout::kRecord, dump_json(record, 2) + "\n");
+  write_file_atomically(folder / layout::kRecord, dump_json(record, 2) + "\n");
 }
 
 }  // namespace
@@ -39,13 +39,11 @@ Digest import(const store::Store& store, const Parts& parts, const std::optional
   const Path folder = layout::kernels(store) / id.hex();
   const store::Workspace workspace(store);
   const Path draft = workspace.folder() / "kernel";
-  write_draft(parts, id, draft);
-  // Exchanging with a copy that is already there mends it, should it be damaged.
+  write_files(parts, id, draft);
   if (::rename(draft.c_str(), folder.c_str()) != 0) {
     if (errno != ENOTEMPTY && errno != EEXIST) fail_errno("creating {}", folder.native());
-    if (::renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) != 0 &&
-        errno != EINVAL)
-      fail_errno("replacing {}", folder.native());
+    // This mends the copy that is there, should it be damaged. Not every filesystem can exchange two folders.
+    write_files(parts, id, folder);
   }
   make_directories(layout::names(store));
   sync_path(layout::kernels(store));
@@ -62,7 +60,7 @@ Digest write_folder(const Parts& parts, const Path& folder) {
   const Path draft =
       (folder.has_filename() ? folder : folder.parent_path()).parent_path() / (".tmp-" + random_hex(16));
   const ScopeExit clean_up([&] { remove_tree(draft); });
-  write_draft(parts, id, draft);
+  write_files(parts, id, draft);
   rename_path(draft, folder);
   return id;
 }

@@ -17,7 +17,8 @@ Kernel find_default(const store::Store& store) {
   }
   if (const auto bundled = find_companion("kernel")) return load(*bundled);
   fail(ErrorKind::kNotFound,
-       "there is no guest kernel; run `aenv-vm kernel import FILE` on a linux-image package for amd64");
+       "there is no guest kernel; run `aenv-vm kernel import /boot/vmlinuz-$(uname -r) /lib/modules/$(uname "
+       "-r)`, or give that a kernel's packages");
 }
 
 bool answers_to(const Listed& listed, std::string_view ref) {

@@ -36,11 +36,12 @@ bool still_named(int file) {
 
 class Fetcher {
  public:
-  Fetcher(const store::Store& store, Options options, Progress& log)
+  Fetcher(const store::Store& store, Options options, Lifetime lifetime, Progress& log)
       : store_(store),
+        lifetime_(lifetime),
         options_(std::move(options)),
         log_(log),
-        sources_(options_.network),
+        sources_(store),
         peers_(store.root(), sources_),
         cache_(
             cache::blocks_folder(store.root()), options_.cache_size_bytes,
@@ -57,9 +58,9 @@ class Fetcher {
     recorder_.finish_all();
   }
 
-  void run(int listener, int socket_file, int stop_fd, Lifetime lifetime) {
+  void run(int listener, int socket_file, int stop_fd) {
     Deadline idle = Deadline::after(kIdleFor);
-    while (!stopping_ && (lifetime == Lifetime::kUntilStopped || !idle.passed()) &&
+    while (!stopping_ && (lifetime_ == Lifetime::kUntilStopped || !idle.passed()) &&
            still_named(socket_file)) {
       std::array<pollfd, 3> fds{{{listener, POLLIN, 0}, {stop_fd, POLLIN, 0}, {wakeup_.get(), POLLIN, 0}}};
       poll_until(fds, Deadline::after(kTick));
@@ -77,6 +78,10 @@ class Fetcher {
   void serve(int socket) {
     Json request;
     if (!receive_message(socket, request, kReader, soon())) return;
+    // One that was started by hand keeps to the environment that it was given.
+    if (lifetime_ == Lifetime::kUntilIdle) {
+      for (const Json& access : request.value("access", Json::array())) sources_.offer(access);
+    }
     const std::string op = request.value("op", "");
     if (op == "read") return read(socket, request);
     if (op == "watch") return watch(socket, request);
@@ -201,6 +206,7 @@ class Fetcher {
   static constexpr std::chrono::hours kLongestRecording{1};
 
   const store::Store store_;
+  const Lifetime lifetime_;
   const Options options_;
   Progress& log_;
   Repositories sources_;
@@ -238,12 +244,12 @@ void run_fetcher(const store::Store& store, UniqueFd listener, int stop_fd, Life
     listener.reset();
   });
   try {
-    fetcher.emplace(store, Options::load(store::Settings::load(store)), log);
+    fetcher.emplace(store, Options::load(store::Settings::load(store)), lifetime, log);
   } catch (const Error& error) {
     refuse_waiting_clients(listener.get(), error);
     throw;
   }
-  fetcher->run(listener.get(), socket_file.get(), stop_fd, lifetime);
+  fetcher->run(listener.get(), socket_file.get(), stop_fd);
 }
 
 }  // namespace aenv::lazy

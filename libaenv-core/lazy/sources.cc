@@ -1,7 +1,9 @@
 #include "lazy/sources.h"
 
-#include "base/error.h"
+#include <algorithm>
+
 #include "base/sha256.h"
+#include "store/settings.h"
 
 namespace aenv::lazy {
 namespace {
@@ -32,23 +34,77 @@ cache::BlobSource source_of(const remote::Location& location, const remote::Netw
   return {location.encode(), certificates_in(network.ca_file)};
 }
 
-std::shared_ptr<const Repositories::Opened> Repositories::open(const cache::BlobSource& source) {
+void Repositories::offer(const std::string& access) {
   const std::scoped_lock lock(mutex_);
-  if (const auto found = opened_.find(source); found != opened_.end()) return found->second;
+  offers_.add(access);
+}
+
+std::vector<std::string> Repositories::access_to_try(const cache::BlobSource& source) {
+  const std::scoped_lock lock(mutex_);
+  const std::vector<std::string> offered =
+      offers_.items().empty() ? std::vector<std::string>(1) : offers_.items();
+  std::vector<Route>& routes = routes_[source];
+  std::erase_if(routes, [&](const Route& route) {
+    return !route.works && std::ranges::count(offered, route.access) == 0;
+  });
+  // A new offer goes before all but what works.
+  for (const std::string& access : offered) {
+    if (std::ranges::count(routes, access, &Route::access) == 0)
+      routes.insert(std::ranges::find(routes, false, &Route::works), {.access = access});
+  }
+  std::vector<std::string> order;
+  for (const Route& route : routes) order.push_back(route.access);
+  return order;
+}
+
+std::shared_ptr<const Repositories::Opened> Repositories::open(const cache::BlobSource& source,
+                                                               const std::string& access) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Route>& routes = routes_[source];
+  const auto route = std::ranges::find(routes, access, &Route::access);
+  if (route != routes.end() && route->opened) return route->opened;
   auto opened = std::make_shared<Opened>();
-  remote::NetworkOptions options = options_;
+  remote::NetworkOptions options = remote::NetworkOptions::load(
+      store::Settings::load(store_, access.empty() ? Environment() : Environment::decode(access)));
   if (!source.authorities.empty()) {
     const std::string ours = options.ca_file.empty() ? "" : read_file(options.ca_file);
     opened->authorities = make_memory_file("authorities", as_bytes(source.authorities + ours));
     options.ca_file = fd_path(opened->authorities.get());
   }
   opened->repository = remote::open_repository(remote::Location::decode(source.location), options);
-  return opened_[source] = opened;
+  if (route != routes.end()) route->opened = opened;
+  return opened;
 }
 
-void Repositories::close(const cache::BlobSource& source) {
+void Repositories::note_result(const cache::BlobSource& source, const std::string& access,
+                               std::optional<ErrorKind> failure) {
   const std::scoped_lock lock(mutex_);
-  opened_.erase(source);
+  std::vector<Route>& routes = routes_[source];
+  const auto route = std::ranges::find(routes, access, &Route::access);
+  if (route == routes.end()) return;
+  route->works = !failure;
+  // The next attempt looks for credentials anew, so that logging in again needs no restart.
+  if (failure == ErrorKind::kFailed) route->opened.reset();
+  failure ? std::rotate(route, route + 1, routes.end()) : std::rotate(routes.begin(), route, route + 1);
+}
+
+void Repositories::read_from(const cache::BlobSource& source,
+                             const std::function<void(remote::SharedRepository&)>& read,
+                             const remote::Patience& patience) {
+  std::optional<Error> failure;
+  for (const std::string& access : access_to_try(source)) {
+    try {
+      read(*open(source, access)->repository);
+      return note_result(source, access, std::nullopt);
+    } catch (const Error& error) {
+      note_result(source, access, error.kind());
+      // While any of them may work later, the read is worth trying again.
+      if (!failure || error.kind() == ErrorKind::kRetry) failure = error;
+      if (error.kind() == ErrorKind::kRetry && (patience.deadline.passed() || patience.stop.stop_requested()))
+        break;
+    }
+  }
+  throw Error(failure.value());
 }
 
 void Repositories::read(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
@@ -63,7 +119,12 @@ void Repositories::read(const cache::Stub& stub, remote::ByteRange range, const 
   for (const cache::BlobSource& source : stub.sources) {
     const remote::Location location = remote::Location::decode(source.location);
     try {
-      return open(source)->repository->read_blob(stub.blob, range, counting, patience);
+      return read_from(
+          source,
+          [&](remote::SharedRepository& repository) {
+            repository.read_blob(stub.blob, range, counting, patience);
+          },
+          patience);
     } catch (Error& error) {
       // A shared folder that is not mounted is down, not empty.
       if (location.kind == remote::Location::Kind::kFolder && error.kind() == ErrorKind::kNotFound &&
@@ -72,8 +133,6 @@ void Repositories::read(const cache::Stub& stub, remote::ByteRange range, const 
       }
       error.add_context(location.to_string());
       if (error.kind() == ErrorKind::kRetry) throw;
-      // The next attempt looks for credentials anew, so that logging in again needs no restart.
-      if (error.kind() == ErrorKind::kFailed) close(source);
       if (!first_failure) first_failure = error;
     }
   }

@@ -3,8 +3,11 @@
 #include <map>
 #include <mutex>
 
+#include "base/error.h"
+#include "cache/source_access.h"
 #include "cache/stub.h"
 #include "remote/repository.h"
+#include "store/store.h"
 
 namespace aenv::lazy {
 
@@ -29,11 +32,17 @@ class BlobSources {
 std::string server_of(remote::Location location);
 cache::BlobSource source_of(const remote::Location& location, const remote::NetworkOptions& network);
 
-// The repositories that stubs name, each opened once, so that all layers share its connections and tokens.
+// The repositories that stubs name. Each is opened once for an environment, so that all layers share its
+// connections and tokens.
+//
+// A source is reached with the environment that last worked for it, and when that fails, with each other one
+// that callers have offered. So one job's login or proxy, or its lack of one, never fails another's reads.
 class Repositories final : public BlobSources {
  public:
-  explicit Repositories(remote::NetworkOptions options) : options_(std::move(options)) {}
+  explicit Repositories(store::Store store) : store_(std::move(store)) {}
 
+  // Takes an encoded environment. Until one is offered, this process's own is used.
+  void offer(const std::string& access);
   void read(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
             const remote::Patience& patience) override;
 
@@ -42,12 +51,24 @@ class Repositories final : public BlobSources {
     UniqueFd authorities;
     std::unique_ptr<remote::SharedRepository> repository;
   };
-  std::shared_ptr<const Opened> open(const cache::BlobSource& source);
-  void close(const cache::BlobSource& source);
+  // One environment's way to a source.
+  struct Route {
+    std::string access;  // empty for our own environment
+    std::shared_ptr<const Opened> opened;
+    bool works = false;
+  };
 
-  const remote::NetworkOptions options_;
+  void read_from(const cache::BlobSource& source, const std::function<void(remote::SharedRepository&)>& read,
+                 const remote::Patience& patience);
+  std::vector<std::string> access_to_try(const cache::BlobSource& source);
+  std::shared_ptr<const Opened> open(const cache::BlobSource& source, const std::string& access);
+  void note_result(const cache::BlobSource& source, const std::string& access,
+                   std::optional<ErrorKind> failure);
+
+  const store::Store store_;
   std::mutex mutex_;
-  std::map<cache::BlobSource, std::shared_ptr<const Opened>> opened_;
+  cache::AccessList offers_;
+  std::map<cache::BlobSource, std::vector<Route>> routes_;  // the next to try comes first
 };
 
 }  // namespace aenv::lazy

@@ -45,11 +45,11 @@ void run_helper(const Json& job, int network_namespace) {
   helper.dismiss();
 }
 
-void try_namespace(Uplink uplink) {
+void try_namespace() {
   Helper helper(Json{{"do", "open"},
                      {"rules", namespace_ruleset(Judge(Policy::parse({"example.com", "host"}, {})), {})},
                      {"uplink", "none"},
-                     {"in_user_namespace", uplink != Uplink::kVeth}});
+                     {"in_user_namespace", false}});
   const std::vector<UniqueFd> namespace_and_tap = helper.await();
   helper.await();
 }

@@ -41,8 +41,8 @@ class Helper {
 // For a job with one reply.
 void run_helper(const Json& job, int network_namespace = -1);
 
-// Throws unless a namespace for this uplink can be made and filtered. It changes nothing on the host.
-void try_namespace(Uplink uplink);
+// Throws unless a namespace for a veth can be made and filtered. It changes nothing on the host.
+void try_namespace();
 
 // The host's end of a VM's veth.
 std::string veth_name(std::string_view vm_id);

@@ -10,6 +10,7 @@
 
 #include <thread>
 
+#include "base/distribution.h"
 #include "net/sysctl.h"
 
 namespace aenv::net {
@@ -23,6 +24,21 @@ constexpr Address kNextHop = layout::kVeths.first;
 
 void write_text(const char* path, std::string_view text) {
   write_all(open_file(path, O_WRONLY).get(), as_bytes(text), path);
+}
+
+// With a network namespace. Ubuntu's AppArmor allows the first step, and then refuses the others.
+void enter_new_user_namespace() try {
+  const std::string user = fmt::format("0 {} 1", ::geteuid());
+  const std::string group = fmt::format("0 {} 1", ::getegid());
+  if (::unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) fail_errno("unshare");
+  write_text("/proc/self/setgroups", "deny");
+  write_text("/proc/self/uid_map", user);
+  write_text("/proc/self/gid_map", group);
+} catch (const Error& error) {
+  // From unshare, ENOSPC is no word on the host's disk.
+  fail(ErrorKind::kFailed, "this user may not make a user namespace ({}); {}",
+       error.error_number() == ENOSPC ? "the host allows no more" : error.what(),
+       how_to_allow_user_namespaces());
 }
 
 // The host's routing table is the record of which addresses are taken, and forgets one with its veth.
@@ -42,14 +58,10 @@ Address claim_address(Links& host, int link, const std::string& name) {
 UniqueFd own_namespace() { return open_file("/proc/self/ns/net", O_RDONLY); }
 
 UniqueFd make_namespace(bool in_user_namespace) {
-  const std::string user = fmt::format("0 {} 1", ::geteuid());
-  const std::string group = fmt::format("0 {} 1", ::getegid());
-  if (::unshare(CLONE_NEWNET | (in_user_namespace ? CLONE_NEWUSER : 0)) != 0)
-    fail_errno("making a {} namespace", in_user_namespace ? "user" : "network");
   if (in_user_namespace) {
-    write_text("/proc/self/setgroups", "deny");
-    write_text("/proc/self/uid_map", user);
-    write_text("/proc/self/gid_map", group);
+    enter_new_user_namespace();
+  } else if (::unshare(CLONE_NEWNET) != 0) {
+    fail_errno("making a network namespace");
   }
   return own_namespace();
 }

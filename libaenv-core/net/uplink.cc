@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/capability.h"
+#include "base/distribution.h"
 #include "base/text.h"
 #include "net/layout.h"
 #include "net/sysctl.h"
@@ -30,9 +31,13 @@ std::vector<std::string> pasta_arguments(pid_t inside) {
   // As root it would become nobody, who cannot enter the namespace.
   if (::geteuid() == 0) add("--runas", "0:0");
   std::error_code unused;
-  if (std::filesystem::equivalent("/proc/self/ns/user", fmt::format("/proc/{}/ns/user", inside), unused))
+  if (std::filesystem::equivalent("/proc/self/ns/user", fmt::format("/proc/{}/ns/user", inside), unused)) {
+    // Given a PID, pasta would try to join its user namespace although it is in that already.
+    add("--netns", fmt::format("/proc/{}/ns/net", inside));
     words.emplace_back("--netns-only");
-  words.push_back(std::to_string(inside));
+  } else {
+    words.push_back(std::to_string(inside));
+  }
   return words;
 }
 
@@ -64,8 +69,12 @@ bool may_use_veth() {
 
 std::vector<Uplink> usable_uplinks(Uplink wanted) {
   if (wanted == Uplink::kNone) fail(ErrorKind::kFailed, "the setting net-uplink is none");
-  if (::access("/dev/net/tun", R_OK | W_OK) != 0)
-    fail(ErrorKind::kFailed, "this user cannot open /dev/net/tun");
+  if (::access("/dev/net/tun", R_OK | W_OK) != 0) {
+    fail(ErrorKind::kFailed, "this user cannot open /dev/net/tun; {}",
+         path_exists("/dev/net/tun")
+             ? "run `sudo chmod 666 /dev/net/tun`"
+             : "run `sudo modprobe tun`, or give the container `--device /dev/net/tun`");
+  }
   if (wanted == Uplink::kAuto || wanted == Uplink::kVeth) {
     if (may_use_veth()) return {Uplink::kVeth};
     if (wanted == Uplink::kVeth)
@@ -73,16 +82,18 @@ std::vector<Uplink> usable_uplinks(Uplink wanted) {
   }
   std::vector<Uplink> uplinks;
   for (const Uplink uplink : {Uplink::kPasta, Uplink::kSlirp}) {
-    if ((wanted == Uplink::kAuto || wanted == uplink) && find_program(to_string(uplink)))
+    if ((wanted == Uplink::kAuto || wanted == uplink) && find_bundled_or_in_path(to_string(uplink)))
       uplinks.push_back(uplink);
   }
   if (!uplinks.empty()) return uplinks;
-  if (wanted != Uplink::kAuto) fail(ErrorKind::kFailed, "{} is not installed", to_string(wanted));
-  fail(ErrorKind::kFailed, "there is no uplink for this user; install passt or slirp4netns");
+  const char* package = wanted == Uplink::kSlirp ? "slirp4netns" : "passt";
+  fail(ErrorKind::kFailed, "{} is not installed; {}",
+       wanted == Uplink::kAuto ? "an uplink for this user" : to_string(wanted),
+       how_to_install(package, package));
 }
 
 Child start_uplink(Uplink uplink, pid_t inside, int log_fd) {
-  return Child({.program = find_program(to_string(uplink)).value_or(to_string(uplink)),
+  return Child({.program = find_bundled_or_in_path(to_string(uplink)).value_or(to_string(uplink)),
                 .arguments = uplink == Uplink::kPasta ? pasta_arguments(inside) : slirp_arguments(inside),
                 .fds = {-1, -1, log_fd},
                 .die_with_parent = true});

@@ -1,7 +1,6 @@
 #include "remote/aws_profile.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 
 #include "base/error.h"
@@ -11,11 +10,6 @@
 
 namespace aenv::remote {
 namespace {
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : std::string(trim(value));
-}
 
 std::string first_of(std::initializer_list<std::string> values) {
   for (const std::string& value : values) {
@@ -83,7 +77,8 @@ void add_file(const Path& file, Sections& sections) {
 
 }  // namespace
 
-AwsProfile AwsProfile::load() {
+AwsProfile AwsProfile::load(const Environment& environment) {
+  const auto variable = [&](const char* name) { return std::string(trim(environment.value(name))); };
   const std::string name = first_of({variable("AWS_PROFILE"), "default"});
   const std::string folder = variable("HOME") + "/.aws/";
   const Path credentials = first_of({variable("AWS_SHARED_CREDENTIALS_FILE"), folder + "credentials"});

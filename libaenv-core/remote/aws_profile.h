@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "base/environment.h"
+
 namespace aenv::remote {
 
 // What the AWS tools would use: the environment, then the chosen profile in ~/.aws/credentials and
@@ -15,7 +17,7 @@ struct AwsProfile {
   std::string endpoint;   // empty for AWS itself
   std::string ca_bundle;  // a file of further authorities, or empty
 
-  static AwsProfile load();
+  static AwsProfile load(const Environment& environment = {});
 };
 
 }  // namespace aenv::remote

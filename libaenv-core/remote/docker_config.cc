@@ -15,14 +15,9 @@ constexpr auto kHelperTimeout = std::chrono::seconds(60);
 // The key under which `docker login` files Docker Hub.
 constexpr std::string_view kDockerHubKey = "https://index.docker.io/v1/";
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-Path config_folder() {
-  const std::string chosen = variable("DOCKER_CONFIG");
-  return chosen.empty() ? variable("HOME") + "/.docker" : chosen;
+Path config_folder(const Environment& environment) {
+  const std::string chosen = environment.value("DOCKER_CONFIG");
+  return chosen.empty() ? environment.value("HOME") + "/.docker" : chosen;
 }
 
 // The parser's own message would quote the text.
@@ -61,14 +56,19 @@ std::vector<Json> entries_for(const Json& config, const char* table, const std::
 }
 
 // Empty, with the reason as its origin, if the helper has nothing or fails.
-RegistryLogin ask_helper(const std::string& name, const std::string& registry) {
+RegistryLogin ask_helper(const std::string& name, const std::string& registry,
+                         const Environment& environment) {
   const std::string program = "docker-credential-" + name;
-  const auto path = name.find('/') == std::string::npos ? find_program(program) : std::nullopt;
+  const auto path = name.find('/') == std::string::npos ? find_program(program, environment) : std::nullopt;
   if (!path) return {.origin = printable(program) + " is not installed"};
   const UniqueFd input =
       make_memory_file("registry", as_bytes(registry == kDockerHub ? kDockerHubKey : registry));
   const UniqueFd output = make_memory_file("login");
-  Child helper({.program = *path, .arguments = {"get"}, .fds = {input.get(), output.get(), -1}});
+  Child helper({.program = *path,
+                .arguments = {"get"},
+                .environment = environment.entries(),
+                .fds = {input.get(), output.get(), -1},
+                .inherit_environment = false});
   const auto status = helper.wait(Deadline::after(kHelperTimeout));
   if (!status) return {.origin = program + " did not answer"};
   if (*status != 0) return {.origin = program + " has none"};
@@ -101,9 +101,9 @@ RegistryLogin inline_login(const Json& entry, const Path& file) {
 
 std::string RegistryLogin::basic_authorization() const { return "Basic " + to_base64(user + ":" + password); }
 
-RegistryLogin find_login(const std::string& registry) {
-  const std::string chosen = variable("REGISTRY_AUTH_FILE");
-  const Path file = chosen.empty() ? config_folder() / "config.json" : Path(chosen);
+RegistryLogin find_login(const std::string& registry, const Environment& environment) {
+  const std::string chosen = environment.value("REGISTRY_AUTH_FILE");
+  const Path file = chosen.empty() ? config_folder(environment) / "config.json" : Path(chosen);
   if (::access(file.c_str(), R_OK) != 0) return {.origin = "cannot read " + file.native()};
   const std::string text = decode_typed_text(read_file(file, 4 * kMiB), file.native());
   const Json config = trim(text).empty() ? Json::object() : parse_secret_json(text, file);
@@ -115,7 +115,7 @@ RegistryLogin find_login(const std::string& registry) {
     helpers.emplace_back(text_field(config, "credsStore"));
     for (const Json& helper : helpers) {
       if (helper.get<std::string>().empty()) continue;
-      RegistryLogin login = ask_helper(helper.get<std::string>(), registry);
+      RegistryLogin login = ask_helper(helper.get<std::string>(), registry, environment);
       if (!login.empty()) return login;
       looked.push_back(login.origin);
     }
@@ -128,10 +128,11 @@ RegistryLogin find_login(const std::string& registry) {
   });
 }
 
-TlsFiles find_tls_files(const std::string& registry) {
+TlsFiles find_tls_files(const std::string& registry, const Environment& environment) {
   TlsFiles files;
-  for (const Path& root : {config_folder(), Path(variable("HOME") + "/.config/containers"),
-                           Path("/etc/docker"), Path("/etc/containers")}) {
+  for (const Path& root :
+       {config_folder(environment), Path(environment.value("HOME") + "/.config/containers"),
+        Path("/etc/docker"), Path("/etc/containers")}) {
     const Path folder = root / "certs.d" / registry;
     if (::access(folder.c_str(), R_OK | X_OK) != 0) continue;
     for (const std::string& name : list_directory(folder)) {

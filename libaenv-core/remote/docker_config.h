@@ -23,9 +23,9 @@ struct RegistryLogin {
 
 // Asks the registry's entry in `credHelpers`, then `credsStore`, then `auths`. A helper that cannot be run is
 // passed over, so that public images stay within reach.
-RegistryLogin find_login(const std::string& registry);
+RegistryLogin find_login(const std::string& registry, const Environment& environment);
 
 // From the certs.d folders of Docker and of the containers tools.
-TlsFiles find_tls_files(const std::string& registry);
+TlsFiles find_tls_files(const std::string& registry, const Environment& environment);
 
 }  // namespace aenv::remote

@@ -6,6 +6,7 @@
 #include <array>
 #include <condition_variable>
 
+#include "base/distribution.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "remote/url.h"
@@ -170,6 +171,13 @@ class HttpClient::Exchange {
     const HttpCredentials& credentials = request_.credentials;
     for (const std::string& line : credentials.headers) add_header(line);
     if (credentials.signature_scope.empty()) return;
+    // Before that, libcurl ignores the hash that we give for the body, and the server refuses the signature.
+    if (const auto* curl = curl_version_info(CURLVERSION_NOW);
+        curl->version_num < CURL_VERSION_BITS(7, 87, 0)) {
+      fail(ErrorKind::kFailed,
+           "signing for S3 needs libcurl 7.87, and this is {}; use the archive that aenv-hosts(7) describes",
+           curl->version);
+    }
     curl_easy_setopt(handle_, CURLOPT_AWS_SIGV4, credentials.signature_scope.c_str());
     curl_easy_setopt(handle_, CURLOPT_USERNAME, credentials.key_id.c_str());
     curl_easy_setopt(handle_, CURLOPT_PASSWORD, credentials.secret_key.c_str());
@@ -274,17 +282,18 @@ std::string HttpResponse::header(std::string_view name) const {
 }
 
 HttpClient::HttpClient(const NetworkOptions& options, TlsFiles tls)
-    : timeout_(options.timeout), retries_(options.retries), tls_(std::move(tls)) {
+    : timeout_(options.timeout),
+      retries_(options.retries),
+      environment_(options.environment),
+      tls_(std::move(tls)),
+      system_authorities_(find_system_authorities()) {
   static std::once_flag initialized;
   std::call_once(initialized, curl_global_init, CURL_GLOBAL_DEFAULT);
   if (!options.ca_file.empty()) tls_.authorities.push_back(options.ca_file);
-  if (const char* file = std::getenv("SSL_CERT_FILE"); file != nullptr && path_exists(file)) {
-    tls_.authorities.emplace_back(file);
-  }
+  if (const Path file = environment_.value("SSL_CERT_FILE"); path_exists(file))
+    tls_.authorities.push_back(file);
   if (tls_.authorities.empty()) return;
-  if (const char* system = curl_version_info(CURLVERSION_NOW)->cainfo) {
-    authorities_ = read_file_if_exists(system).value_or("");
-  }
+  if (system_authorities_) authorities_ = read_file(*system_authorities_);
   for (const Path& file : tls_.authorities) {
     const std::string text = read_file(file);
     const size_t start = text.find("-----BEGIN ");
@@ -304,9 +313,26 @@ HttpClient::Handle HttpClient::take_handle() {
   return handle;
 }
 
-void HttpClient::configure(void* handle, const HttpRequest& request) const {
+void HttpClient::configure(void* handle, const HttpRequest& request, std::string_view url) const {
   curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+#if CURL_AT_LEAST_VERSION(7, 85, 0)
   curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
+#else
+  curl_easy_setopt(handle, CURLOPT_PROTOCOLS, long{CURLPROTO_HTTP | CURLPROTO_HTTPS});
+#endif
+  // The variables that libcurl would read from this process's own environment, in its order.
+  const auto first_set = [&](std::initializer_list<const char*> names) {
+    std::string value;
+    for (const char* name : names) {
+      if (value.empty()) value = environment_.value(name);
+    }
+    return value;
+  };
+  const std::string proxy = to_lower(url).starts_with("https:")
+                                ? first_set({"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"})
+                                : first_set({"http_proxy", "all_proxy", "ALL_PROXY"});
+  curl_easy_setopt(handle, CURLOPT_PROXY, proxy.c_str());
+  curl_easy_setopt(handle, CURLOPT_NOPROXY, first_set({"no_proxy", "NO_PROXY"}).c_str());
   curl_easy_setopt(handle, CURLOPT_USERAGENT, "aenv");
   curl_easy_setopt(handle, CURLOPT_PATH_AS_IS, 1L);
   curl_easy_setopt(handle, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
@@ -323,6 +349,8 @@ void HttpClient::configure(void* handle, const HttpRequest& request) const {
   if (!authorities_.empty()) {
     curl_blob blob{const_cast<char*>(authorities_.data()), authorities_.size(), CURL_BLOB_NOCOPY};
     curl_easy_setopt(handle, CURLOPT_CAINFO_BLOB, &blob);
+  } else if (system_authorities_) {
+    curl_easy_setopt(handle, CURLOPT_CAINFO, system_authorities_->c_str());
   }
   if (!tls_.client_certificate.empty()) {
     curl_easy_setopt(handle, CURLOPT_SSLCERT, tls_.client_certificate.c_str());
@@ -338,7 +366,7 @@ HttpResponse HttpClient::follow_redirects(const HttpRequest& request, uint64_t& 
   });
   std::string url = request.url;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
-    configure(handle.get(), request);
+    configure(handle.get(), request, url);
     const bool same_origin = redirects == 0 || origin_of(url) == origin_of(request.url);
     if (!same_origin && request.body_is_secret) {
       fail(ErrorKind::kFailed, "{} redirects our login to {}", host_of(request.url), host_of(url));

@@ -56,7 +56,7 @@ struct TlsFiles {
 };
 
 // Thread-safe. Connections are kept, one for each request that was ever in flight at once. Proxies come from
-// the environment.
+// the options' environment.
 class HttpClient {
  public:
   explicit HttpClient(const NetworkOptions& options, TlsFiles tls = {});
@@ -71,12 +71,14 @@ class HttpClient {
   using Handle = std::unique_ptr<void, void (*)(void*)>;
 
   Handle take_handle();
-  void configure(void* handle, const HttpRequest& request) const;
+  void configure(void* handle, const HttpRequest& request, std::string_view url) const;
   HttpResponse follow_redirects(const HttpRequest& request, uint64_t& delivered_bytes);
 
   Milliseconds timeout_;
   unsigned retries_;
+  Environment environment_;
   TlsFiles tls_;
+  const std::optional<Path> system_authorities_;
   std::string authorities_;  // PEM; empty for the system's alone
   std::mutex mutex_;
   std::vector<Handle> idle_;

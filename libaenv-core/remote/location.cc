@@ -84,7 +84,7 @@ Location bucket_location(std::string_view text, const NetworkOptions& options) {
     if (part == "." || part == "..") fail(ErrorKind::kUsage, "a prefix cannot hold '{}'", part);
     if (!part.empty()) parts.emplace_back(part);
   }
-  const AwsProfile profile = AwsProfile::load();
+  const AwsProfile profile = AwsProfile::load(options.environment);
   std::string endpoint = options.s3_endpoint.empty() ? profile.endpoint : options.s3_endpoint;
   while (endpoint.ends_with('/')) endpoint.pop_back();
   if (!endpoint.empty() && endpoint.find("://") == std::string::npos) endpoint.insert(0, "https://");

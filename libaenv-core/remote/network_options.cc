@@ -12,7 +12,8 @@ NetworkOptions NetworkOptions::load(const store::Settings& settings) {
   };
   NetworkOptions options{.allowed_registries = list("allowed-registries"),
                          .registry_mirrors = list("registry-mirrors"),
-                         .plain_http_registries = list("plain-http-registries")};
+                         .plain_http_registries = list("plain-http-registries"),
+                         .environment = settings.environment()};
   if (const auto timeout = settings.find("network-timeout")) options.timeout = timeout->as(parse_duration);
   if (const auto retries = settings.find("network-retries")) {
     options.retries =

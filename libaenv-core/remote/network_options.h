@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/deadline.h"
+#include "base/environment.h"
 #include "base/file.h"
 
 namespace aenv::store {
@@ -21,6 +22,7 @@ struct NetworkOptions {
   std::vector<std::string> registry_mirrors;
   std::vector<std::string> plain_http_registries;
   std::string s3_endpoint;
+  Environment environment;  // for credentials and proxies
 
   static NetworkOptions load(const store::Settings& settings);
 };

@@ -61,7 +61,8 @@ RegistrySession::RegistrySession(std::string endpoint, std::string registry, std
     : endpoint_(std::move(endpoint)),
       registry_(std::move(registry)),
       repository_(std::move(repository)),
-      client_(options, find_tls_files(registry_)) {}
+      environment_(options.environment),
+      client_(options, find_tls_files(registry_, environment_)) {}
 
 std::string RegistrySession::url(std::string_view tail) const {
   return fmt::format("{}/v2/{}/{}", endpoint_, repository_, tail);
@@ -124,7 +125,7 @@ void RegistrySession::answer(const HttpResponse& refusal, const std::string& ref
                              const Patience& patience) {
   if (authorization_ != refused_authorization) return;  // another thread has answered meanwhile
   // Afresh each time: helpers give passwords that expire, and the user may have logged in since.
-  login_ = find_login(registry_);
+  login_ = find_login(registry_, environment_);
   challenge_ = best_challenge(refusal);
   renewal_ = Deadline::never();
   if (!login_->bearer_token.empty()) {

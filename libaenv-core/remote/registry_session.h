@@ -44,6 +44,7 @@ class RegistrySession {
   const std::string endpoint_;
   const std::string registry_;
   const std::string repository_;
+  const Environment environment_;
   HttpClient client_;
 
   // Held while a token is fetched, so that one request serves every thread.

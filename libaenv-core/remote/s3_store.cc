@@ -57,7 +57,7 @@ class S3Store final : public ObjectStore {
       : url_(bucket_url(location)),
         prefix_(location.path.empty() ? "" : location.path + "/"),
         region_(location.region),
-        profile_(AwsProfile::load()),
+        profile_(AwsProfile::load(options.environment)),
         client_(options, tls_files_of(profile_)) {}
 
   std::optional<uint64_t> size_of(const std::string& key) override {

@@ -20,20 +20,10 @@ Digest key_of(store::Machine machine, const kernel::Kernel& kernel) {
                 sha256_file(companion("aenv-guest")).hex());
 }
 
-std::optional<Checkpoint> find_boot(store::Workspace& workspace, const Path& file, const Checkpoint& image) {
-  const auto text = read_file_if_exists(file);
-  if (!text) return std::nullopt;
-  try {
-    Checkpoint booted = Checkpoint::of({image.parent, store::decode_record(*text)});
-    lease(workspace, booted);
-    if (!booted.needs_boot() &&
-        vmm::missing_features(booted.machine.cpu_features, image.machine.cpu_features).empty()) {
-      return booted;
-    }
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kDamaged) throw;
-  }
-  return std::nullopt;
+// A guest can run with an imitated counter, but one that boots here is faster.
+bool suits(const store::Machine& booted, const store::Machine& here) {
+  return vmm::missing_features(booted.cpu_features, here.cpu_features).empty() &&
+         !vmm::foreign_tsc_mhz(booted.cpu_features, here.cpu_features);
 }
 
 Checkpoint boot(store::Workspace& workspace, const Checkpoint& image, const LaunchPlan& plan,
@@ -57,22 +47,46 @@ void warm_up(const store::Store& store, const VmId& id) {
   }
 }
 
-Checkpoint cached_boot(store::Workspace& workspace, const Checkpoint& image, const kernel::Kernel& kernel,
-                       const LaunchPlan& plan, Progress& progress) {
-  const Path folder = workspace.store().derived_from(image.parent);
-  const std::string name = "boot-" + key_of(image.machine, kernel).short_hex();
-  const Path file = folder / (name + ".json");
-  if (auto found = find_boot(workspace, file, image)) return std::move(*found);
+CachedBoot::CachedBoot(store::Workspace& workspace, Checkpoint image, const kernel::Kernel& kernel)
+    : workspace_(workspace),
+      image_(std::move(image)),
+      file_(workspace.store().derived_from(image_.parent) /
+            ("boot-" + key_of(image_.machine, kernel).short_hex() + ".json")) {}
 
-  make_directories(folder);
+FileLock CachedBoot::lock() const {
+  make_directories(file_.parent_path());
+  return FileLock::acquire(Path(file_).replace_extension(".lock"), LockMode::kExclusive);
+}
+
+std::optional<Checkpoint> CachedBoot::find() const {
+  const auto text = read_file_if_exists(file_);
+  if (!text) return std::nullopt;
+  try {
+    Checkpoint booted = Checkpoint::of({image_.parent, store::decode_record(*text)});
+    lease(workspace_, booted);
+    if (!booted.needs_boot() && !booted.memory.empty() && suits(booted.machine, image_.machine))
+      return booted;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kDamaged) throw;
+  }
+  return std::nullopt;
+}
+
+Checkpoint CachedBoot::find_or_make(const LaunchPlan& plan, Progress& progress) const {
   progress.begin("booting", 0, Progress::Unit::kItems);
-  const FileLock lock = FileLock::acquire(folder / (name + ".lock"), LockMode::kExclusive);
-  if (auto found = find_boot(workspace, file, image)) return std::move(*found);
-  Checkpoint booted = boot(workspace, image, plan, progress);
-  publish_layers(workspace, booted, progress);
+  const FileLock booting = lock();
+  if (auto found = find()) return std::move(*found);
+  Checkpoint booted = boot(workspace_, image_, plan, progress);
+  publish_layers(workspace_, booted, progress);
   const store::Record record = to_record(booted, {});
-  write_file_atomically(file, store::encode_record(record));
-  return Checkpoint::of({image.parent, record});
+  write_file_atomically(file_, store::encode_record(record));
+  return Checkpoint::of({image_.parent, record});
+}
+
+void CachedBoot::discard(const Checkpoint& failed) const {
+  const FileLock discarding = lock();
+  const auto present = find();
+  if (present && present->memory.back().digest == failed.memory.back().digest) remove_tree(file_);
 }
 
 }  // namespace aenv::sandbox

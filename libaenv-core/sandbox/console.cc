@@ -1,5 +1,6 @@
 #include "sandbox/console.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -10,8 +11,31 @@ namespace {
 
 constexpr uint64_t kMostLogBytes = 2 * kMiB;
 constexpr size_t kTailBytes = 8 * kKiB;
-// QEMU says this of every guest that has no network.
-constexpr std::string_view kNoise = "has no peer";
+// QEMU says the first of every guest that has no network, and the second of every restored one that frees
+// memory.
+constexpr auto kNoise =
+    std::to_array<std::string_view>({"has no peer", "Discarding RAM in private file mappings"});
+// QEMU begins a message with its name, and writes it in several pieces.
+constexpr std::string_view kMessageStart = "qemu";
+
+// Takes from `unread` all that can be passed on, which at the end is all of it, and drops the noise.
+std::string take_without_noise(std::string& unread, bool at_end) {
+  std::string text;
+  size_t taken = 0;
+  while (taken < unread.size()) {
+    const size_t end = std::min(unread.find('\n', taken), unread.size() - 1) + 1;
+    const std::string_view line = std::string_view(unread).substr(taken, end - taken);
+    const bool from_qemu = line.starts_with(kMessageStart);
+    if (from_qemu && !line.ends_with('\n') && !at_end && line.size() < kTailBytes) break;
+    const auto is_in_line = [&](std::string_view noise) {
+      return line.find(noise) != std::string_view::npos;
+    };
+    if (!from_qemu || std::ranges::none_of(kNoise, is_in_line)) text += line;
+    taken = end;
+  }
+  unread.erase(0, taken);
+  return text;
+}
 
 }  // namespace
 
@@ -22,9 +46,12 @@ ConsoleLog::~ConsoleLog() { last_words(); }
 void ConsoleLog::copy() {
   std::array<std::byte, 4 * kKiB> buffer;
   UniqueFd log;
-  while (const size_t count = read_some(pipe_.read_end.get(), buffer, "the console")) {
-    std::string text(as_text({buffer.data(), count}));
-    if (!log && text.find(kNoise) < text.find('\n')) text.erase(0, text.find('\n') + 1);
+  std::string unread;
+  for (size_t count = 1; count > 0;) {
+    count = read_some(pipe_.read_end.get(), buffer, "the console");
+    unread += as_text({buffer.data(), count});
+    std::string text = take_without_noise(unread, count == 0);
+    if (text.empty()) continue;
     std::erase(text, '\r');
     tail_ += text;
     tail_.erase(0, tail_.size() - std::min(tail_.size(), kTailBytes));

@@ -2,14 +2,15 @@
 
 #include <sys/statvfs.h>
 
+#include "base/distribution.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "block/host.h"
 #include "kernel/kernel.h"
 #include "sandbox/exports.h"
+#include "sandbox/launcher.h"
 #include "sandbox/network_doctor.h"
-#include "store/workspace.h"
-#include "vmm/enclosure.h"
+#include "sandbox/trial_guest.h"
 #include "vmm/host.h"
 #include "vmm/process_memory.h"
 
@@ -67,18 +68,30 @@ Finding examine_tracking(const store::Machine& machine, const LaunchPlan& plan) 
   } else if (machine.accel == "pvm") {
     obstacle = "PVM's record of changed pages is not relied on";
   } else if (machine.vmm != "firecracker" && !vmm::host_tracks_writes()) {
-    obstacle = "write tracking needs Linux 6.7, and a container must allow userfaultfd";
+    obstacle =
+        "write tracking needs Linux 6.7, so upgrade the host's kernel; a container also needs "
+        "`--security-opt seccomp=unconfined`";
   }
   return graded("changed pages", obstacle ? "comparison (a longer pause for each snapshot)" : "tracking",
                 obstacle);
 }
 
-Finding examine_confinement(const store::Store& store, vmm::Strictness strictness) {
-  const store::Workspace workspace(store);
-  const vmm::Confinement found = vmm::try_confinement(workspace.folder() / "vmm", strictness);
-  if (found.shortfalls.empty()) return graded("confinement", "full", std::nullopt);
-  return graded("confinement", strictness == vmm::Strictness::kOff ? "off" : "partial",
-                join(found.shortfalls, "; ") + "; see aenv-security(7)");
+Finding examine_confinement(const VmRecord& guest) {
+  constexpr std::string_view kPartial = "partial: ";
+  const std::string& found = guest.runtime.at("confinement");
+  if (found.starts_with(kPartial))
+    return graded("confinement", "partial", found.substr(kPartial.size()) + "; see aenv-security(7)");
+  return graded("confinement", found,
+                found == "off" ? std::optional("the setting confinement is off") : std::nullopt);
+}
+
+// For a guest that failed although the host seems to have all that it needs.
+std::string remedy_for(const Error& error, const store::Machine& machine) {
+  if (error.error_number() == ETIMEDOUT) return "on a slow host, run `export AENV_BOOT_TIMEOUT=5m`";
+  if (!machine.accel.empty() && machine.accel != "tcg")
+    return "to emulate guests instead, run `export AENV_ACCEL=tcg`";
+  return "mend or replace QEMU: " + how_to_install("qemu-system-x86", "qemu-system-x86-core") +
+         ", or use the archive that aenv-hosts(7) describes";
 }
 
 }  // namespace
@@ -87,7 +100,16 @@ std::string_view to_string(Grade grade) {
   return grade == Grade::kBest ? "best" : grade == Grade::kWorks ? "works" : "MISSING";
 }
 
-std::vector<Finding> examine_host(const store::Store& store, const store::Settings& settings) {
+std::vector<Finding> examine_host(const store::Store& store, const store::Settings& settings,
+                                  Progress& progress) {
+  // First, since it may find that KVM or Firecracker does not work here.
+  std::optional<VmRecord> guest;
+  std::optional<Error> failure;
+  try {
+    guest = run_trial_guest(store, progress);
+  } catch (const Error& error) {
+    failure = error;
+  }
   const vmm::Host host(store, settings);
   const LaunchPlan plan = LaunchPlan::from(settings);
   vmm::Preference preference = vmm::Preference::from(settings);
@@ -101,7 +123,7 @@ std::vector<Finding> examine_host(const store::Store& store, const store::Settin
     machine = platform.machine;
     own_kernel = platform.kernel;
     return graded("vmm",
-                  fmt::format("{} {}, {}", machine.vmm, machine.vmm_version, platform.program.native()),
+                  fmt::format("{} {}, {}", machine.vmm, machine.vmm_version, platform.program.path.native()),
                   why_not_firecracker(host, preference, machine));
   }));
   const auto no_kvm = host.obstacle_to_kvm();
@@ -123,8 +145,15 @@ std::vector<Finding> examine_host(const store::Store& store, const store::Settin
                             block::obstacle_to(block::Transport::kUblk)));
   findings.push_back(examine_memory_export(machine, plan));
   findings.push_back(examine_tracking(machine, plan));
-  findings.push_back(essential("confinement", [&] { return examine_confinement(store, plan.strictness); }));
-  findings.push_back(examine_network(settings));
+  findings.push_back(guest ? examine_confinement(*guest)
+                           : graded("confinement", "unknown", "it is known once a guest starts"));
+  findings.push_back(examine_network(store, settings));
+  findings.push_back(
+      failure ? Finding{"guest", Grade::kMissing, "none",
+                        (is_guest_failure(*failure) ? with_remedy(*failure, remedy_for(*failure, machine))
+                                                    : *failure)
+                            .what()}
+              : graded("guest", "booted, snapshotted and restored", std::nullopt));
   return findings;
 }
 

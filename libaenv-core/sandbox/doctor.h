@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/progress.h"
 #include "store/settings.h"
 
 namespace aenv::sandbox {
@@ -17,7 +18,8 @@ struct Finding {
   std::string advice;  // why it is not the best, and what to do
 };
 
-// Starts no VM and no daemon.
-std::vector<Finding> examine_host(const store::Store& store, const store::Settings& settings);
+// Runs a trial guest, which takes some seconds under emulation.
+std::vector<Finding> examine_host(const store::Store& store, const store::Settings& settings,
+                                  Progress& progress);
 
 }  // namespace aenv::sandbox

@@ -96,8 +96,9 @@ std::vector<vmm::Disk> Exports::add_disks(Checkpoint& checkpoint,
     transport = info.transport;
     disk.size_bytes = info.size_bytes;
     disks_.push_back({.export_id = info.id});
-    disks.push_back(transport == block::Transport::kNbd ? vmm::Disk{info.nbd_socket, info.nbd_name}
-                                                        : vmm::Disk{info.location});
+    disks.push_back(transport == block::Transport::kNbd
+                        ? vmm::Disk{std::filesystem::canonical(info.nbd_socket), info.nbd_name}
+                        : vmm::Disk{info.location});
   }
   runtime["disk_export"] = to_string(transport);
   return disks;

@@ -40,7 +40,7 @@ std::optional<std::string> obstacle_to_disk_files() {
 }
 
 void to_json(Json& json, const LaunchPlan& plan) {
-  json["program"] = encode_bytes(plan.program.native());
+  json["program"] = plan.program;
   json["kernel"] = encode_bytes(plan.kernel.native());
   Json& modules = json["modules"] = Json::array();
   for (const Path& module : plan.modules) modules.push_back(encode_bytes(module.native()));
@@ -51,13 +51,14 @@ void to_json(Json& json, const LaunchPlan& plan) {
   json["new_drives"] = plan.new_drives;
   json["grow_root"] = plan.grow_root;
   json["resuming"] = plan.resuming;
+  json["waking"] = plan.waking;
   json["write_tracking"] = plan.write_tracking;
   json["timeout_ms"] = plan.timeout.count();
   json["strictness"] = plan.strictness;
 }
 
 void from_json(const Json& json, LaunchPlan& plan) {
-  plan.program = path_from(json.at("program"));
+  json.at("program").get_to(plan.program);
   plan.kernel = path_from(json.at("kernel"));
   for (const Json& module : json.at("modules")) plan.modules.push_back(path_from(module));
   plan.flat_memory = path_from(json.at("flat_memory"));
@@ -67,6 +68,7 @@ void from_json(const Json& json, LaunchPlan& plan) {
   json.at("new_drives").get_to(plan.new_drives);
   json.at("grow_root").get_to(plan.grow_root);
   json.at("resuming").get_to(plan.resuming);
+  json.at("waking").get_to(plan.waking);
   json.at("write_tracking").get_to(plan.write_tracking);
   plan.timeout = Milliseconds(json.at("timeout_ms").get<int64_t>());
   json.at("strictness").get_to(plan.strictness);

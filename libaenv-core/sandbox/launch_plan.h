@@ -10,12 +10,13 @@
 #include "block/export.h"
 #include "store/settings.h"
 #include "vmm/confinement.h"
+#include "vmm/program.h"
 
 namespace aenv::sandbox {
 
 // What a supervisor needs to know beyond the VM's record: things of this host and this start.
 struct LaunchPlan {
-  Path program;
+  vmm::Program program;
   // For a boot.
   Path kernel;
   std::vector<Path> modules;
@@ -30,6 +31,8 @@ struct LaunchPlan {
   bool grow_root = false;
 
   bool resuming = false;
+  // It wakes because something wants it, so nobody would hear that it has lost its network.
+  bool waking = false;
   bool write_tracking = true;
   Milliseconds timeout{0};
   vmm::Strictness strictness = vmm::Strictness::kAuto;

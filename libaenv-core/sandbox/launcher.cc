@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/rpc.h"
+#include "base/shared_process.h"
 #include "base/socket.h"
 #include "base/timeline.h"
 #include "sandbox/removal.h"
@@ -19,19 +20,35 @@ constexpr std::string_view kPeer = "the VM's supervisor";
 
 }  // namespace
 
-UniqueFd spawn_supervisor(const store::Store& store, const VmId& id, FileLock lock, const LaunchPlan& plan) {
+UniqueFd spawn_supervisor(const store::Store& store, const VmRecord& record, FileLock lock,
+                          const LaunchPlan& plan) {
   auto [ours, theirs] = make_socket_pair();
   send_message(ours.get(), plan, kPeer, Deadline::never());
-  const UniqueFd log = open_file(VmFolder(store, id).console_log(), O_WRONLY | O_CREAT | O_APPEND);
+  const UniqueFd log = open_file(VmFolder(store, record.id).console_log(), O_WRONLY | O_CREAT | O_APPEND);
   static_assert(kStarterFd == 3 && kVmLockFd == 4);
-  spawn_detached({.program = companion("aenv-supervisor"),
-                  .arguments = {"--state-dir", store.root(), id.text()},
-                  .fds = {-1, -1, log.get(), theirs.get(), lock.fd()}});
+  SpawnOptions options{.program = companion("aenv-supervisor"),
+                       .arguments = {"--state-dir", store.root(), record.id.text()},
+                       .fds = {-1, -1, log.get(), theirs.get(), lock.fd()}};
+  // A pool's member and a VM that wakes may be another job's, and must not end with this one.
+  if (record.pool.empty() && !plan.waking) {
+    spawn_detached(options);
+  } else {
+    spawn_shared(with_own_path(std::move(options)));
+  }
   return std::move(ours);
 }
 
 // The supervisor bounds every wait of its own.
 Json await_supervisor(int socket) { return receive_reply(socket, kPeer, Deadline::never()); }
+
+bool is_guest_failure(const Error& error) {
+  const int number = error.error_number();
+  return number == ETIMEDOUT || number == ECONNRESET || number == EPROTO;
+}
+
+Error with_remedy(const Error& error, std::string_view remedy) {
+  return {error.kind(), fmt::format("{}; {}", error.what(), remedy), error.error_number()};
+}
 
 NewVms::~NewVms() {
   try {
@@ -55,7 +72,7 @@ void NewVms::begin(const store::Workspace& workspace, const VmRecord& record, co
   FileLock tie = tie_to_this_process(draft);
   register_vm(store_, draft, record);
   vms_.push_back({record.id, {}, std::move(tie)});
-  vms_.back().socket = spawn_supervisor(store_, record.id, std::move(lock), plan);
+  vms_.back().socket = spawn_supervisor(store_, record, std::move(lock), plan);
 }
 
 void NewVms::start(const store::Workspace& workspace, const std::vector<VmRecord>& records,

@@ -8,9 +8,16 @@ namespace aenv::sandbox {
 
 // Starts a supervisor for a VM whose lock the caller holds, and hands the lock on. Returns the socket on
 // which it will reply.
-UniqueFd spawn_supervisor(const store::Store& store, const VmId& id, FileLock lock, const LaunchPlan& plan);
+UniqueFd spawn_supervisor(const store::Store& store, const VmRecord& record, FileLock lock,
+                          const LaunchPlan& plan);
 // Returns the steps that it took, for a Timeline.
 Json await_supervisor(int socket);
+
+// Whether a supervisor's error is that the VMM refused the machine or ended, or that the guest did not
+// answer.
+bool is_guest_failure(const Error& error);
+// The same error, with "; REMEDY" at its end.
+Error with_remedy(const Error& error, std::string_view remedy);
 
 // VMs that were started together. Unless they are kept, they are removed when this object or this process
 // ends.

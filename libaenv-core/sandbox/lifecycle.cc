@@ -8,6 +8,7 @@
 #include "lazy/start.h"
 #include "sandbox/hooks.h"
 #include "sandbox/launcher.h"
+#include "sandbox/vm_network.h"
 #include "vmm/host.h"
 
 namespace aenv::sandbox {
@@ -60,6 +61,7 @@ void resume(const store::Store& store, const store::Settings& settings, const Vm
   }
   LaunchPlan plan = LaunchPlan::from(settings);
   plan.resuming = true;
+  plan.waking = only_from_sleep;
   plan.flat_memory = VmFolder(store, id).live() / "memory";
   try {
     plan.program = vmm::Host(store, settings).match(held->record.checkpoint.machine).program;
@@ -70,8 +72,14 @@ void resume(const store::Store& store, const store::Settings& settings, const Vm
   lazy::announce_resume(store, held->record.source);
   with_context("resuming VM " + held->record.label(), [&] {
     // While this is open, the VM does not fall asleep.
-    const UniqueFd supervisor = spawn_supervisor(store, id, std::move(held->lock), plan);
-    await_supervisor(supervisor.get());
+    const UniqueFd supervisor = spawn_supervisor(store, held->record, std::move(held->lock), plan);
+    try {
+      await_supervisor(supervisor.get());
+    } catch (const Error& error) {
+      if (!is_guest_failure(error)) throw;
+      throw with_remedy(error,
+                        fmt::format("`aenv-fork --cold {}` boots a copy of its disk", held->record.label()));
+    }
     ScopeExit pause_again([&] { pause_or_hold(store, id, asleep); });
     run_hooks(store, settings, id, HookEvent::kResume);
     pause_again.dismiss();
@@ -116,8 +124,10 @@ void pause_vm(const store::Store& store, const VmId& id) {
 
 void put_to_sleep(const store::Store& store, const VmId& id) { pause_or_hold(store, id, true); }
 
-void resume_vm(const store::Store& store, const store::Settings& settings, const VmId& id) {
+void resume_vm(const store::Store& store, const store::Settings& settings, const VmId& id,
+               Progress& progress) {
   resume(store, settings, id, false);
+  warn_if_offline(store, {id}, progress);
 }
 
 void change_lifetime(const store::Store& store, const VmId& id, const LifetimeChange& change) {

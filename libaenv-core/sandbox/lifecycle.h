@@ -1,6 +1,7 @@
 #pragma once
 
 #include "agent/session.h"
+#include "base/progress.h"
 #include "sandbox/removal.h"
 #include "sandbox/vm_record.h"
 #include "store/settings.h"
@@ -13,7 +14,8 @@ void pause_vm(const store::Store& store, const VmId& id);
 // The same as if it were idle. One that is paused stays as it is.
 void put_to_sleep(const store::Store& store, const VmId& id);
 // Resuming a running VM does nothing. After a failure the VM is still paused.
-void resume_vm(const store::Store& store, const store::Settings& settings, const VmId& id);
+void resume_vm(const store::Store& store, const store::Settings& settings, const VmId& id,
+               Progress& progress);
 // A new `ttl` counts from now, or from when a VM that was paused on request resumes.
 void change_lifetime(const store::Store& store, const VmId& id, const LifetimeChange& change);
 

@@ -11,6 +11,7 @@
 #include "layer/follower.h"
 #include "sandbox/compaction.h"
 #include "store/volume.h"
+#include "vmm/host.h"
 
 namespace aenv::sandbox {
 namespace {
@@ -97,7 +98,7 @@ SealedLayer store_device_state(std::string state, const LayerPlace& place, const
 LiveVm::LiveVm(const store::Store& store, const VmFolder& folder, VmRecord& record, const LaunchPlan& plan)
     : folder_(folder),
       record_(record),
-      network_(store, folder, record),
+      network_(store, folder, record, plan.waking),
       exports_(store, folder),
       console_(folder.console_log()),
       link_(listen_unix(folder.agent_socket())) {
@@ -150,6 +151,8 @@ void LiveVm::launch(const LaunchPlan& plan) {
       plan.resuming ? agent::Hello{.occasion = agent::Occasion::kResumed} : identity_of(record_);
   hello.network = network_.connect(*vmm_);
   checkpoint.machine.agent_protocol = link_.greet(hello, launch.deadline);
+  // Only now: a paused VM that fails to resume must stay restorable where it was.
+  vmm::record_host(checkpoint.machine, plan.program);
   step_done(checkpoint.needs_boot() ? "the guest booting" : "the guest waking and taking its identity");
   set_up_disks(plan);
   watch_ = exports_.watch();

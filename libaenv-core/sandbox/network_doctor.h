@@ -5,6 +5,6 @@
 namespace aenv::sandbox {
 
 // Makes a VM's namespace on trial, but changes nothing on the host.
-Finding examine_network(const store::Settings& settings);
+Finding examine_network(const store::Store& store, const store::Settings& settings);
 
 }  // namespace aenv::sandbox

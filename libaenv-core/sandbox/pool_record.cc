@@ -1,6 +1,7 @@
 #include "sandbox/pool_record.h"
 
 #include "base/json.h"
+#include "base/shared_process.h"
 #include "base/text.h"
 
 namespace aenv::sandbox {
@@ -57,6 +58,11 @@ bool fits(const VmRecord& member, const VmRecord& wanted) {
   return traits(member) == traits(wanted);
 }
 
+// Than ours, because the job that filled the pool had those.
+bool has_tighter_limits(const VmRecord& member) {
+  return member.supervisor && has_tighter_limits_than_ours(member.supervisor->pid);
+}
+
 void take_from(const store::Store& store, const Pool& pool, std::vector<VmRecord>& records, NewVms& vms) {
   const std::vector<VmId> offers = list_offers(store, pool.ref);
   bool needs_refill = offers.empty();
@@ -68,6 +74,10 @@ void take_from(const store::Store& store, const Pool& pool, std::vector<VmRecord
     if (records.empty()) return;
     const auto member = VmFolder(store, id).observe();
     if (!member || member->state != VmState::kRunning || member->source != records.front().source) {
+      needs_refill = true;
+    } else if (has_tighter_limits(*member)) {
+      // The refill removes a member that is not on offer.
+      withdraw_offer(store, pool.ref, id);
       needs_refill = true;
     } else if (fits(*member, records.front()) && withdraw_offer(store, pool.ref, id)) {
       const bool needed = std::exchange(needs_refill, true);
@@ -138,7 +148,8 @@ bool withdraw_offer(const store::Store& store, const std::string& ref, const VmI
 }
 
 void refill_in_background(const store::Store& store, const std::string& ref) {
-  spawn_detached({.program = companion("aenv-vm"), .arguments = {"pool", "--state-dir", store.root(), ref}});
+  spawn_shared(with_own_path(
+      {.program = companion("aenv-vm"), .arguments = {"pool", "--state-dir", store.root(), ref}}));
 }
 
 std::vector<VmRecord> take_from_pools(const store::Store& store, std::vector<VmRecord> records, NewVms& vms) {

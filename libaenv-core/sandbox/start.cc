@@ -12,6 +12,7 @@
 #include "sandbox/pool_record.h"
 #include "sandbox/removal.h"
 #include "sandbox/snapshot.h"
+#include "sandbox/vm_network.h"
 #include "sandbox/volume_use.h"
 #include "vmm/machine_check.h"
 
@@ -73,6 +74,7 @@ class Start {
   void check_disks(const Checkpoint& checkpoint) const;
   [[nodiscard]] std::string name_of(uint32_t number) const;
   void free_names_and_volumes() const;
+  NewVms restore(const Checkpoint& checkpoint);
   NewVms launch(Checkpoint checkpoint);
 
   const store::Store& store_;
@@ -104,7 +106,7 @@ NewVms Start::from(const store::Entry& entry) {
   if (checkpoint.needs_boot()) return boot(std::move(checkpoint), !options_.cold);
   plan_restore(checkpoint.machine, "snapshot " + entry.id.short_hex());
   use_cached_memory(entry.id, checkpoint);
-  return launch(checkpoint);
+  return restore(checkpoint);
 }
 
 NewVms Start::fork(VmRecord parent, const CapturedVm* captured) {
@@ -129,7 +131,7 @@ NewVms Start::fork(VmRecord parent, const CapturedVm* captured) {
   }
   checkpoint.machine = parent.checkpoint.machine;
   plan_.flat_memory = owner / "memory";
-  return launch(checkpoint);
+  return restore(checkpoint);
 }
 
 void Start::plan_restore(store::Machine& machine, std::string_view label) {
@@ -167,8 +169,7 @@ NewVms Start::boot(Checkpoint checkpoint, bool through_cache) {
   try {
     return boot_as(best);
   } catch (const Error& error) {
-    const int number = error.error_number();
-    if (number != ETIMEDOUT && number != ECONNRESET && number != EPROTO) throw;
+    if (!is_guest_failure(error)) throw;
     // The platform is to blame only if the same guest boots on another.
     for (const vmm::Preference& fallback : vmm::Host::fallbacks(preference, best.machine)) {
       try {
@@ -191,12 +192,30 @@ NewVms Start::boot_on(const vmm::Platform& platform, const kernel::Kernel& kerne
   plan_.modules = kernel.modules;
   checkpoint.machine = platform.machine;
   checkpoint.machine.kernel_version = kernel.version;
-  if (through_cache) {
-    checkpoint = cached_boot(workspace_, checkpoint, kernel, plan_, progress_);
-    use_cached_memory(checkpoint.parent, checkpoint);
+  if (!through_cache) return launch(checkpoint);
+  const CachedBoot cache(workspace_, checkpoint, kernel);
+  // One from an earlier command may be damaged, or from a host that differs in a way that we do not know.
+  // Only if a new one fails as well is the platform to blame.
+  for (std::optional<Checkpoint> earlier = cache.find();; earlier.reset()) {
+    const Checkpoint booted = earlier ? *earlier : cache.find_or_make(plan_, progress_);
+    use_cached_memory(booted.parent, booted);
     step_done("finding or making the cached boot");
+    try {
+      return launch(booted);
+    } catch (const Error& error) {
+      if (!is_guest_failure(error) && error.kind() != ErrorKind::kDamaged) throw;
+      cache.discard(booted);
+      remove_tree(plan_.flat_memory);
+      if (!earlier) throw;
+    }
   }
+}
+
+NewVms Start::restore(const Checkpoint& checkpoint) try {
   return launch(checkpoint);
+} catch (const Error& error) {
+  if (!is_guest_failure(error)) throw;
+  throw with_remedy(error, "add --cold to boot its disk instead");
 }
 
 void Start::use_cached_memory(const store::RecordId& owner, const Checkpoint& checkpoint) {
@@ -334,6 +353,7 @@ NewVms start_vms(const store::Store& store, const store::Settings& settings, con
   if (!options.name.empty()) store::check_name(options.name);
   Start start(store, settings, options, progress);
   NewVms vms = std::visit([&](const auto& origin) { return start.from(origin); }, source);
+  warn_if_offline(store, vms.ids(), progress);
   if (options.pool.empty()) {
     for (const VmId& id : vms.ids()) run_hooks(store, settings, id, HookEvent::kStart);
   }

@@ -6,6 +6,8 @@
 namespace aenv::sandbox {
 namespace {
 
+constexpr std::string_view kNoneBecause = "none: ";
+
 net::Judge judge_of(const VmRecord& record) { return net::Judge(record.network.policy, limits_of(record)); }
 
 // Firecracker opens its TAP by name, so its jail has made the namespace.
@@ -13,8 +15,8 @@ bool has_own_tap(const VmRecord& record) { return record.checkpoint.machine.vmm 
 
 }  // namespace
 
-VmNetwork::VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record)
-    : folder_(folder), record_(record) {
+VmNetwork::VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record, bool waking)
+    : folder_(folder), record_(record), must_stay_online_(waking && record.online) {
   if (record_.network.mode == net::Mode::kNone) return;
   uplink_ = uplink_from(store::Settings::load(store));
   if (!has_own_tap(record_)) attempt([&] { begin(std::nullopt); });
@@ -27,6 +29,11 @@ void VmNetwork::begin(std::optional<pid_t> vmm) {
 void VmNetwork::attempt(const std::function<void()>& step) try { step(); } catch (const Error& error) {
   nat_.reset();
   why_none_ = error.what();
+  if (must_stay_online_) {
+    fail(ErrorKind::kFailed,
+         "the guest cannot have its network back: {}; `aenv-vm resume {}` wakes it without one", error.what(),
+         record_.label());
+  }
   // An allow list says that the guest needs what is on it.
   if (record_.network.mode == net::Mode::kAuto && record_.network.policy.allow.empty()) return;
   fail(ErrorKind::kFailed, "the guest cannot have a network: {}; see `aenv doctor`, or use --net none",
@@ -48,8 +55,9 @@ agent::Connectivity VmNetwork::connect(vmm::Vmm& vmm) {
     });
   }
   if (nat_) attempt([&] { nat_->await_ready(); });
-  record_.runtime["network"] = nat_ ? "nat" : why_none_ ? "none: " + *why_none_ : "none";
+  record_.runtime["network"] = nat_ ? "nat" : why_none_ ? std::string(kNoneBecause) + *why_none_ : "none";
   record_.runtime["network_uplink"] = nat_ ? to_string(nat_->uplink()) : "none";
+  record_.online = nat_.has_value();
   return nat_ ? agent::Connectivity::kOnline : agent::Connectivity::kOffline;
 }
 
@@ -59,6 +67,18 @@ void VmNetwork::change_policy(const Json& change) {
   if (nat_) nat_->enforce(judge_of(changed));
   record_.network = changed.network;
   record_.checkpoint.network_limits = changed.checkpoint.network_limits;
+}
+
+void warn_if_offline(const store::Store& store, const std::vector<VmId>& ids, Progress& progress) {
+  for (const VmId& id : ids) {
+    auto record = VmFolder(store, id).read();
+    // VMs that start together have one mode.
+    if (record && record->network.mode != net::Mode::kAuto) return;
+    if (!record || !record->runtime["network"].starts_with(kNoneBecause)) continue;
+    return progress.warn(
+        fmt::format("the guest has no network, because {}; to do without one quietly, use --net none",
+                    record->runtime["network"].substr(kNoneBecause.size())));
+  }
 }
 
 }  // namespace aenv::sandbox

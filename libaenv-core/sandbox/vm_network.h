@@ -1,6 +1,7 @@
 #pragma once
 
 #include "agent/messages.h"
+#include "base/progress.h"
 #include "net/nat.h"
 #include "sandbox/vm_record.h"
 
@@ -10,8 +11,9 @@ namespace aenv::sandbox {
 // provide one, and says why in the record. It keeps `record` up to date, and leaves storing it to the caller.
 class VmNetwork {
  public:
-  // Begins the work, which goes on while the caller does other things.
-  VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record);
+  // Begins the work, which goes on while the caller does other things. A VM that is `waking` fails rather
+  // than lose the network that it had.
+  VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record, bool waking);
 
   // For a VMM that is handed its TAP. Empty if there is none to hand over.
   UniqueFd take_tap();
@@ -27,9 +29,13 @@ class VmNetwork {
 
   const VmFolder& folder_;
   VmRecord& record_;
+  const bool must_stay_online_;
   net::Uplink uplink_ = net::Uplink::kAuto;
   std::optional<std::string> why_none_;
   std::optional<net::Nat> nat_;
 };
+
+// Says so if any of these VMs was to have a network, and has just started without one.
+void warn_if_offline(const store::Store& store, const std::vector<VmId>& ids, Progress& progress);
 
 }  // namespace aenv::sandbox

@@ -55,6 +55,7 @@ struct VmRecord {
   std::string failure;
   vmm::DiskLimits limits;
   NetworkChoice network;
+  bool online = false;  // it had a network when it last ran
   store::Labels labels;
   Lifetime lifetime;
   std::vector<VolumeUse> volumes;

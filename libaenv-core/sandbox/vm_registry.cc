@@ -107,8 +107,16 @@ void register_name(const store::Store& store, const VmRecord& record) { claim_na
 void discard_vm(const store::Store& store, const VmRecord& record) {
   // There it is an abandoned workspace, which the next command clears if we are killed.
   const Path grave = store.tmp() / record.id.text();
-  rename_path(store.vms() / record.id.text(), grave);
-  remove_tree(grave);
+  const VmFolder folder(store, record.id);
+  if (::rename(folder.path().c_str(), grave.c_str()) == 0) {
+    remove_tree(grave);
+  } else if (errno == EXDEV) {
+    // overlayfs renames no folder of a lower layer. Without its record the VM is lost, and holds no volume.
+    remove_tree(folder.record_file());
+    remove_tree(folder.path());
+  } else {
+    fail_errno("removing {}", folder.path().native());
+  }
   if (record.name.empty()) return;
   const FileLock lock = lock_names(store);
   if (!find_vm_name(store, record.name)) remove_tree(name_file(store, record.name));

@@ -77,8 +77,9 @@ std::vector<std::string> Setting::as_list() const {
   return items;
 }
 
-Settings Settings::load(const Store& store) {
+Settings Settings::load(const Store& store, Environment environment) {
   Settings settings;
+  settings.environment_ = std::move(environment);
   settings.add_file("/etc/aenv/config.yaml");
   settings.add_file(store.root() / "config.yaml");
   return settings;
@@ -98,8 +99,8 @@ void Settings::add_file(const Path& path) {
 
 std::optional<Setting> Settings::find(std::string_view key) const {
   const std::string variable = variable_for(key);
-  const char* value = std::getenv(variable.c_str());
-  if (value != nullptr && *value != '\0') return Setting{value, variable};
+  if (std::string value = environment_.value(variable); !value.empty())
+    return Setting{std::move(value), variable};
   const auto found = from_files_.find(key);
   if (found == from_files_.end()) return std::nullopt;
   return found->second;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "store/store.h"
 
@@ -28,13 +29,16 @@ struct Setting {
 class Settings {
  public:
   // Malformed YAML or an unknown key is kDamaged, with its line.
-  static Settings load(const Store& store);
+  static Settings load(const Store& store, Environment environment = {});
+
+  [[nodiscard]] const Environment& environment() const { return environment_; }
 
   [[nodiscard]] std::optional<Setting> find(std::string_view key) const;
 
  private:
   void add_file(const Path& path);
 
+  Environment environment_;
   std::map<std::string, Setting, std::less<>> from_files_;
 };
 

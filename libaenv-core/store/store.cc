@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "base/distribution.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -32,6 +33,15 @@ Path Store::locate(const std::optional<Path>& chosen) {
 }
 
 Store Store::open(const Path& root) {
+  // There an exclusive lock fails, a socket leads nowhere from another host, and a file that is deleted while
+  // it is open keeps its folder in place.
+  if (const auto filesystem = network_filesystem_of(root)) {
+    fail(ErrorKind::kUsage,
+         "the state directory {} is on {}, and must be on a local filesystem; set AENV_STATE_DIR, as in "
+         "`export "
+         "AENV_STATE_DIR=/var/tmp/aenv-$USER`",
+         root.native(), *filesystem);
+  }
   Store store(root);
   const auto format = read_file_if_exists(root / "format", kKiB);
   if (format) {

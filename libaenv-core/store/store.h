@@ -15,7 +15,8 @@ class Store {
 
   // `chosen`, else AENV_STATE_DIR, else the user's default. Absolute.
   static Path locate(const std::optional<Path>& chosen);
-  // Sets up a missing or empty folder. One of a newer format is refused untouched.
+  // Sets up a missing or empty folder. One of a newer format, or on a network filesystem, is refused
+  // untouched.
   static Store open(const Path& root);
 
   [[nodiscard]] const Path& root() const { return root_; }

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/format.h"
+#include "base/process.h"
 #include "vmm/cpu.h"
 
 namespace aenv::vmm {
@@ -21,6 +22,15 @@ void add_entry(std::string& archive, std::string_view name, mode_t mode, std::st
   archive.resize(round_up(archive.size(), 4));
 }
 
+// A folder comes before what is in it.
+void add_tree(std::string& archive, const Path& top) {
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(top)) {
+    const bool is_folder = entry.is_directory();
+    add_entry(archive, entry.path().lexically_relative(top).native(), (is_folder ? S_IFDIR : S_IFREG) | 0755,
+              is_folder ? "" : read_file(entry.path()));
+  }
+}
+
 }  // namespace
 
 std::string make_initramfs(const Path& agent, const std::vector<Path>& modules) {
@@ -28,6 +38,7 @@ std::string make_initramfs(const Path& agent, const std::vector<Path>& modules) 
   add_entry(archive, "dev", S_IFDIR | 0755, {});
   add_entry(archive, "dev/console", S_IFCHR | 0600, {}, 5, 1);
   add_entry(archive, "init", S_IFREG | 0755, read_file(agent));
+  if (const auto libraries = find_companion("guest-libraries")) add_tree(archive, *libraries);
   add_entry(archive, "modules", S_IFDIR | 0755, {});
   for (size_t i = 0; i < modules.size(); ++i) {
     add_entry(archive, fmt::format("modules/{:03}-{}", i, modules[i].filename().native()), S_IFREG | 0644,
@@ -45,6 +56,9 @@ std::string kernel_command_line(const store::Machine& machine) {
   line +=
       " mitigations=off init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off audit=0 "
       "lsm=landlock";
+  // A page that the guest frees reads as its snapshot had it, so the kernel must not count on what it left
+  // there.
+  line += " init_on_free=0 page_poison=0";
   // Memory goes back to the host in runs of 128 KiB once it is free, and cached files are freed once they
   // have lain unused for a minute. Sampling seldom keeps an idle guest idle.
   line +=

@@ -9,7 +9,7 @@
 // What every VMM hands a kernel.
 namespace aenv::vmm {
 
-// The agent as /init, and the modules.
+// The agent as /init, the modules, and the agent's libraries if it could not be linked statically.
 std::string make_initramfs(const Path& agent, const std::vector<Path>& modules);
 
 std::string kernel_command_line(const store::Machine& machine);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <ctime>
 
 #include "base/file.h"
@@ -15,15 +16,16 @@ namespace {
 
 constexpr std::string_view kTscRate = "tsc-mhz=";
 // A guest's clock runs wrong by as much as the rates differ.
-constexpr double kTscTolerance = 0.01;
+constexpr uint64_t kTscTolerancePercent = 1;
 
 // Flags for instructions and register state. The others change with the host's kernel and microcode.
 constexpr auto kInstructionPrefixes = std::to_array<std::string_view>(
-    {"3dnow",      "abm",   "adx",    "aes",    "amx",    "avx",        "bmi",      "cldemote",
-     "clflushopt", "clwb",  "clzero", "cx16",   "f16c",   "fma",        "fsgsbase", "gfni",
-     "invpcid",    "la57",  "movbe",  "movdir", "pcid",   "pclmulqdq",  "pdpe1gb",  "pku",
-     "popcnt",     "rdpid", "rdrand", "rdseed", "rdtscp", "serialize",  "sha_ni",   "smap",
-     "smep",       "sse",   "ssse3",  "umip",   "vaes",   "vpclmulqdq", "xsave"});
+    {"3dnow",      "abm",     "adx",        "aes",     "amx",    "apx",    "avx",    "bmi",      "cldemote",
+     "clflushopt", "clwb",    "clzero",     "cx16",    "enqcmd", "f16c",   "fma",    "fred",     "fsgsbase",
+     "gfni",       "hle",     "invpcid",    "la57",    "lam",    "movbe",  "movdir", "mpx",      "pcid",
+     "pclmulqdq",  "pdpe1gb", "pku",        "popcnt",  "rdpid",  "rdrand", "rdseed", "rdtscp",   "rtm",
+     "serialize",  "sha_ni",  "smap",       "smep",    "sse",    "ssse3",  "tbm",    "tsxldtrk", "umip",
+     "user_shstk", "vaes",    "vpclmulqdq", "waitpkg", "xop",    "xsave"});
 
 // Only the first processor is read: the whole file takes milliseconds on a large host.
 std::string_view cpuinfo_field(std::string_view key) {
@@ -61,10 +63,18 @@ Instant read_both_clocks() {
   return best;
 }
 
-std::optional<double> tsc_rate_of(std::string_view feature) {
-  const auto rate =
-      feature.starts_with(kTscRate) ? parse_unsigned(feature.substr(kTscRate.size())) : std::nullopt;
-  return rate ? std::optional(static_cast<double>(*rate)) : std::nullopt;
+std::optional<uint64_t> tsc_mhz_among(const std::vector<std::string>& features) {
+  for (const std::string& feature : features) {
+    if (feature.starts_with(kTscRate)) return parse_unsigned(feature.substr(kTscRate.size()));
+  }
+  return std::nullopt;
+}
+
+// The components of register state that the host's kernel has turned on, as the bits of XCR0. A guest's
+// kernel turns on all that it is offered, and KVM refuses to restore one that the host lacks. This covers
+// those for which /proc/cpuinfo has no flag that we know.
+__attribute__((target("xsave"))) uint64_t state_components() {
+  return has_cpu_flag("xsave") ? static_cast<uint64_t>(_xgetbv(0)) : 0;
 }
 
 }  // namespace
@@ -83,6 +93,11 @@ bool has_cpu_flag(std::string_view flag) {
   return std::find(flags.begin(), flags.end(), flag) != flags.end();
 }
 
+std::string cpu_identity() {
+  return fmt::format("{}-{}-{}", cpuinfo_field("vendor_id"), cpuinfo_field("cpu family"),
+                     cpuinfo_field("model"));
+}
+
 std::vector<std::string> cpu_features(std::string_view accel) {
   if (accel == "tcg")
     return {fmt::format("{}{}", kTscRate, (measure_tsc_khz(std::chrono::microseconds(100)) + 500) / 1000)};
@@ -92,21 +107,27 @@ std::vector<std::string> cpu_features(std::string_view accel) {
     if (std::any_of(kInstructionPrefixes.begin(), kInstructionPrefixes.end(), begins_flag))
       features.emplace_back(flag);
   }
+  for (uint64_t components = state_components(); components != 0; components &= components - 1)
+    features.push_back(fmt::format("xstate{}", std::countr_zero(components)));
   return features;
 }
 
 std::vector<std::string> missing_features(const std::vector<std::string>& needed,
                                           const std::vector<std::string>& ours) {
-  std::vector<std::string> missing;
-  for (const std::string& feature : needed) {
-    const auto satisfies = [&](const std::string& own) {
-      const auto wanted = tsc_rate_of(feature);
-      const auto rate = tsc_rate_of(own);
-      return wanted && rate ? std::abs(*rate - *wanted) <= *wanted * kTscTolerance : own == feature;
-    };
-    if (std::none_of(ours.begin(), ours.end(), satisfies)) missing.push_back(feature);
-  }
+  std::vector<std::string> missing = needed;
+  std::erase_if(missing, [&](const std::string& feature) {
+    return feature.starts_with(kTscRate) || std::ranges::find(ours, feature) != ours.end();
+  });
   return missing;
+}
+
+std::optional<uint64_t> foreign_tsc_mhz(const std::vector<std::string>& needed,
+                                        const std::vector<std::string>& ours) {
+  const auto wanted = tsc_mhz_among(needed);
+  const auto own = tsc_mhz_among(ours);
+  if (!wanted || !own) return std::nullopt;
+  const uint64_t difference = std::max(*wanted, *own) - std::min(*wanted, *own);
+  return difference > *wanted * kTscTolerancePercent / 100 ? wanted : std::nullopt;
 }
 
 }  // namespace aenv::vmm

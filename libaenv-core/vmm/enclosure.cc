@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "base/capability.h"
+#include "base/distribution.h"
 #include "base/error.h"
 #include "base/mapping.h"
 #include "base/text.h"
@@ -40,6 +41,12 @@ bool drop_privileges() {
   const rlimit no_core{};
   return ::setrlimit(RLIMIT_CORE, &no_core) == 0 && ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
          ::syscall(SYS_capset, &header, none.data()) == 0;
+}
+
+std::string_view how_to_get_cgroups() {
+  if (::geteuid() == 0) return "a container needs `--privileged` for that";
+  return path_exists("/run/systemd/system") ? "run aenv under `systemd-run --user --scope`"
+                                            : "run aenv with `sudo`";
 }
 
 // As opposed to a fault that would be the same with less confinement, or that may pass.
@@ -145,12 +152,13 @@ std::optional<Child> Enclosure::start_jailed(const SpawnOptions& options, Outcom
       if (outcome.failed_step == nullptr) throw;
       // From these calls ENOSPC is no word on the host's disk.
       refusal = error.error_number() == ENOSPC
-                    ? fmt::format("{}: the host allows no more; see /proc/sys/user", outcome.failed_step)
+                    ? fmt::format("{}: the host allows no more", outcome.failed_step)
                     : system_error(error.error_number(), outcome.failed_step).what();
       if (!is_refusal(error.error_number())) fail(ErrorKind::kFailed, "confining the VMM: {}", refusal);
     }
   }
-  confinement_.shortfalls.push_back(fmt::format("no namespaces ({})", refusal));
+  confinement_.shortfalls.push_back(
+      fmt::format("no namespaces ({}; {})", refusal, how_to_allow_user_namespaces()));
   return std::nullopt;
 }
 
@@ -196,7 +204,8 @@ void Enclosure::describe_limits(const Outcome& outcome) {
   describe(Resource::kThreads, "vmm_process_limit", allowance_.threads, "processes");
   if (!unlimited.empty()) {
     confinement_.shortfalls.push_back(
-        fmt::format("no limit on {} (this user cannot make such a cgroup here)", join(unlimited, ", ")));
+        fmt::format("no limit on {} (this user cannot make such a cgroup here; {})", join(unlimited, ", "),
+                    how_to_get_cgroups()));
   }
 }
 
@@ -245,11 +254,5 @@ Path Enclosure::path_of(const std::string& name) const {
 }
 
 void clear_enclosure(const Path& folder) { remove_control_groups(folder / kLedger); }
-
-Confinement try_confinement(const Path& folder, Strictness strictness) {
-  Enclosure enclosure(folder, {.accel = "tcg"}, strictness);
-  const Child child = enclosure.spawn({.program = companion("aenv-supervisor"), .arguments = {"--version"}});
-  return enclosure.confinement();
-}
 
 }  // namespace aenv::vmm

@@ -60,7 +60,4 @@ class Enclosure {
 // Removes what an enclosure has left outside its folder, if its owner was killed.
 void clear_enclosure(const Path& folder);
 
-// What a VMM would get, found by confining a program of ours in a new folder.
-Confinement try_confinement(const Path& folder, Strictness strictness);
-
 }  // namespace aenv::vmm

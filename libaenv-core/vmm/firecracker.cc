@@ -22,8 +22,6 @@ constexpr uint32_t kGuestCid = 3;
 
 // From this release on the balloon reports free pages, and memory must come from a regular file.
 constexpr Release kReportsFreePages{1, 14};
-// Before this one, a diff is written at wrong offsets if the guest has memory above the gap at 3 GiB.
-constexpr Release kDiffsLargeGuests{1, 15};
 constexpr uint64_t kLowMemoryBytes = 3 * kGiB;
 // Before this one, the first connection after a snapshot often hangs.
 constexpr Release kHoldsEarlyConnections{1, 16};
@@ -39,6 +37,12 @@ std::string drive_name(size_t slot) { return fmt::format("disk{}", slot); }
 
 // A reset through the keyboard controller is the one way for a guest to end Firecracker cleanly.
 constexpr const char* kKernelOptions = " reboot=k i8042.noaux i8042.nomux i8042.dumbkbd AENV_VSOCK=1";
+
+// Before 1.14.2, a diff is written at wrong offsets if the guest has memory above the gap at 3 GiB.
+bool diffs_large_guests(std::string_view version) {
+  return std::pair(release_of(version), version_number(version, 2)) >=
+         std::pair<Release, uint64_t>({1, 14}, 2);
+}
 
 size_t count_of(const store::Machine& machine, std::string_view device) {
   return static_cast<size_t>(std::count(machine.devices.begin(), machine.devices.end(), device));
@@ -105,16 +109,16 @@ Firecracker::Firecracker(const Launch& launch)
       launch_deadline_(launch.deadline),
       enclosure_(launch.folder, launch.machine, launch.strictness),
       // Without tracking, a diff would hold whatever is resident, and lose what the host has swapped out.
-      can_diff_(launch.write_tracking && launch.machine.accel == "kvm" &&
-                (release_ >= kDiffsLargeGuests || launch.machine.memory_bytes <= kLowMemoryBytes)) {
+      can_diff_(
+          launch.write_tracking && launch.machine.accel == "kvm" &&
+          (diffs_large_guests(launch.program.version) || launch.machine.memory_bytes <= kLowMemoryBytes)) {
   furnish(launch);
-  process_.emplace(enclosure_.spawn({.program = launch.program,
+  process_.emplace(enclosure_.spawn({.program = launch.program.path,
                                      .arguments = {"--api-sock", kApiSocket, "--level", "Error"},
                                      .fds = {-1, launch.log_fd, launch.log_fd}}));
   api_.emplace(connect_api());
   state_ = open_file(enclosure_.path_of(kStateOut), O_RDONLY);
   dump_.emplace(open_file(enclosure_.path_of(kMemoryOut), O_RDWR), launch.machine.memory_bytes);
-  can_diff_ = can_diff_ && dump_->holes_are_exact();
 
   const bool booting = std::holds_alternative<Boot>(launch.from);
   booting ? configure(launch) : load(launch);
@@ -228,6 +232,7 @@ void Firecracker::stop() {
 void Firecracker::create_snapshot() {
   snapshot_since_stop_ = true;
   agent_connected_ = false;
+  can_diff_ = can_diff_ && dump_->holes_are_exact();
   const bool was_in_doubt = std::exchange(record_in_doubt_, true);
   call("PUT", "/snapshot/create",
        {{"snapshot_type", can_diff_ && !was_in_doubt ? "Diff" : "Full"},

@@ -1,10 +1,10 @@
 #include "vmm/host.h"
 
-#include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include "agent/frame.h"
+#include "base/distribution.h"
 #include "base/process.h"
-#include "base/sha256.h"
 #include "base/text.h"
 #include "vmm/cpu.h"
 #include "vmm/firecracker.h"
@@ -14,11 +14,15 @@
 namespace aenv::vmm {
 namespace {
 
-constexpr std::chrono::seconds kProbeTimeout{30};
-constexpr Release kOldestQemu{6, 0};
-constexpr const char* kGetFirecracker =
-    "put the firecracker of a 1.16 release from https://github.com/firecracker-microvm/firecracker/releases "
-    "in PATH";
+// What a record that names no architecture has.
+constexpr std::string_view kFirstArchitecture = "x86_64";
+
+std::string how_to_get_firecracker() {
+  return "put the firecracker of a 1.16 release from "
+         "https://github.com/firecracker-microvm/firecracker/releases in PATH";
+}
+
+std::string how_to_get_qemu() { return how_to_install("qemu-system-x86", "qemu-system-x86-core"); }
 
 std::string parse_choice(std::string_view text, const std::vector<std::string>& choices) {
   std::string word = to_lower(trim(text));
@@ -29,27 +33,54 @@ std::string parse_choice(std::string_view text, const std::vector<std::string>& 
   return word;
 }
 
-// The first run of digits and dots, as in "QEMU emulator version 7.2.19 (Debian ...)".
-std::string version_in(std::string_view output) {
-  const std::string_view line = split(output, '\n').front();
-  const std::string_view rest = line.substr(std::min(line.find_first_of("0123456789"), line.size()));
-  return std::string(rest.substr(0, rest.find_first_not_of("0123456789.")));
-}
-
 // Its /dev/kvm runs only a kernel made for it, and needs no help from the processor.
 bool is_pvm_host() { return path_exists("/sys/module/kvm_pvm"); }
 
+std::string_view architecture_of(const store::Machine& machine) {
+  return machine.architecture.empty() ? kFirstArchitecture : std::string_view(machine.architecture);
+}
+
+// Each release has a snapshot format of its own. Firecracker also saves the registers of its host's processor
+// and kernel as they are, which another model or an older kernel may reject or misread.
+std::optional<std::string> why_not_on_firecracker(const store::Machine& saved,
+                                                  const store::Machine& offered) {
+  const Release needed = release_of(saved.vmm_version);
+  if (release_of(offered.vmm_version) != needed)
+    return fmt::format("it needs Firecracker {}.{}, and this is {}", needed.first, needed.second,
+                       offered.vmm_version);
+  if (!saved.host_cpu.empty() && !offered.host_cpu.empty() && saved.host_cpu != offered.host_cpu)
+    return fmt::format("it needs the processor model {}, and this is {}", saved.host_cpu, offered.host_cpu);
+  const Release kernel = release_of(saved.host_kernel);
+  if (!offered.host_kernel.empty() && release_of(offered.host_kernel) < kernel)
+    return fmt::format("it needs a host with Linux {}.{} or later, and this has {}", kernel.first,
+                       kernel.second, offered.host_kernel);
+  return std::nullopt;
+}
+
 }  // namespace
 
-std::optional<std::string> obstacle_to_restore(const store::Machine& machine, const std::string& version) {
-  const Release ours = release_of(version);
-  const Release needed = release_of(machine.vmm_version);
-  if (machine.vmm == "qemu" && ours < needed)
-    return fmt::format("it needs QEMU {} or later, and this is {}", machine.vmm_version, version);
-  // Each release has a snapshot format of its own.
-  if (machine.vmm == "firecracker" && ours != needed)
-    return fmt::format("it needs Firecracker {}.{}, and this is {}", needed.first, needed.second, version);
-  return std::nullopt;
+void record_host(store::Machine& machine, const Program& program) {
+  utsname host{};
+  ::uname(&host);
+  machine.architecture = host.machine;
+  machine.vmm_version = program.version;
+  if (machine.accel == "tcg") return;
+  machine.host_cpu = cpu_identity();
+  machine.host_kernel = host.release;
+}
+
+std::optional<std::string> why_not_restorable(const store::Machine& saved, const store::Machine& offered) {
+  if (architecture_of(saved) != architecture_of(offered))
+    return fmt::format("it needs the architecture {:.40}, and this is {}", architecture_of(saved),
+                       architecture_of(offered));
+  if (saved.vmm == "firecracker") {
+    if (auto reason = why_not_on_firecracker(saved, offered)) return reason;
+  } else if (release_of(offered.vmm_version) < release_of(saved.vmm_version)) {
+    return fmt::format("it needs QEMU {} or later, and this is {}", saved.vmm_version, offered.vmm_version);
+  }
+  const auto missing = missing_features(saved.cpu_features, offered.cpu_features);
+  if (missing.empty()) return std::nullopt;
+  return fmt::format("it needs a processor with {}, which this one lacks", join(missing, " "));
 }
 
 std::string parse_vmm(std::string_view text) { return parse_choice(text, {"firecracker", "qemu"}); }
@@ -61,54 +92,29 @@ Preference Preference::from(const store::Settings& settings) {
   return {vmm ? vmm->as(parse_vmm) : "", accel ? accel->as(parse_accel) : ""};
 }
 
-// Running the program takes as long as a whole restore, so the answer is kept until the file changes.
-std::string Host::version_of(const Path& program) const {
-  struct stat status {};
-  if (::stat(program.c_str(), &status) != 0) fail_errno("{}", program.native());
-  const Digest key = sha256(fmt::format("{} {} {} {}.{}", program.native(), status.st_ino, status.st_size,
-                                        status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
-  const Path memo = store_.cache() / "host" / ("version-" + key.short_hex());
-  std::string version = read_file_if_exists(memo).value_or("");
-  if (!version.empty()) return version;
-  const ProgramResult result = run_program(program, {"--version"}, Deadline::after(kProbeTimeout));
-  version = version_in(result.output);
-  if (result.status != 0 || version.empty()) {
-    fail(ErrorKind::kFailed, "{} does not give its version: {}", program.native(),
-         last_lines(result.output, 2));
-  }
-  make_directories(memo.parent_path());
-  write_file_atomically(memo, version, Durability::kCrash);
-  return version;
-}
-
-Program Host::find(const char* name, const char* key, const char* usual, const char* remedy) const {
+Path Host::find(const char* name, const char* key, const char* usual, std::string (*remedy)()) const {
   const auto setting = settings_.find(key);
-  const std::string word = setting ? setting->value : usual;
-  const auto path = find_program(word);
+  const auto path = setting ? find_program(setting->value) : find_bundled_or_in_path(usual);
   if (!path) {
-    fail(ErrorKind::kFailed, "{} ({}) is not installed; {}", name, word,
-         setting ? "correct " + setting->origin : remedy);
+    fail(ErrorKind::kFailed, "{} ({}) is not installed; {}", name, setting ? setting->value : usual,
+         setting ? "correct " + setting->origin : remedy());
   }
-  return {*path, version_of(*path)};
+  return *path;
 }
 
 Program Host::find_qemu() const {
-  Program program = find("QEMU", "qemu", "qemu-system-x86_64", "install the package qemu-system-x86");
-  if (release_of(program.version) < kOldestQemu) {
-    fail(ErrorKind::kFailed, "QEMU {} is too old; install {}.0 or later", program.version, kOldestQemu.first);
-  }
-  return program;
+  return examine_qemu(store_, find("QEMU", "qemu", "qemu-system-x86_64", how_to_get_qemu));
 }
 
 Program Host::find_firecracker(std::string_view accel) const {
   // The builds for PVM run ahead of the releases.
   const bool pvm = accel == "pvm";
-  Program program =
-      find("Firecracker", pvm ? "pvm-firecracker" : "firecracker", "firecracker", kGetFirecracker);
+  Program program = examine_firecracker(store_, find("Firecracker", pvm ? "pvm-firecracker" : "firecracker",
+                                                     "firecracker", how_to_get_firecracker));
   const Release release = release_of(program.version);
   if (release < kOldestFirecracker || (release > kNewestFirecracker && !pvm)) {
     fail(ErrorKind::kFailed, "Firecracker {} is not supported, only 1.{} to 1.{}; {}", program.version,
-         kOldestFirecracker.second, kNewestFirecracker.second, kGetFirecracker);
+         kOldestFirecracker.second, kNewestFirecracker.second, how_to_get_firecracker());
   }
   return program;
 }
@@ -121,13 +127,16 @@ std::optional<std::string> Host::earlier_failure(std::string_view part) const {
   const Path file = failure_file(part);
   const auto reason = read_file_if_exists(file);
   if (!reason) return std::nullopt;
-  return fmt::format("a guest did not boot on it ({}); remove {} to try again", *reason, file.native());
+  return fmt::format("a guest did not boot on it ({}); run `rm '{}'` to try again", *reason, file.native());
 }
 
 std::optional<std::string> Host::obstacle_to_device() const {
   if (!path_exists("/dev/kvm"))
-    return "there is no /dev/kvm; load kvm_intel or kvm_amd, or pass it to the container";
-  if (::access("/dev/kvm", R_OK | W_OK) != 0) return "this user may not open /dev/kvm; join the group kvm";
+    return fmt::format(
+        "there is no /dev/kvm; run `sudo modprobe {}`, or give the container `--device /dev/kvm`",
+        has_cpu_flag("svm") ? "kvm_amd" : "kvm_intel");
+  if (::access("/dev/kvm", R_OK | W_OK) != 0)
+    return "this user may not open /dev/kvm; run `sudo usermod -aG kvm $USER` and log in again";
   return earlier_failure("kvm");
 }
 
@@ -198,15 +207,15 @@ Platform Host::choose(const Preference& preference, uint32_t cpus, uint64_t memo
     if (!obstacle && cpus <= kMostFirecrackerCpus) machine.vmm = "firecracker";
   }
   const Program program = machine.vmm == "qemu" ? find_qemu() : find_firecracker(machine.accel);
-  machine.vmm_version = program.version;
+  record_host(machine, program);
   if (machine.vmm == "qemu") {
-    describe_qemu_hardware(machine);
+    describe_qemu_hardware(machine, program);
   } else {
     describe_firecracker_hardware(machine, strictness_from(settings_) != Strictness::kOff &&
                                                ::access("/dev/net/tun", R_OK | W_OK) == 0);
   }
   const auto kernel = machine.accel == "pvm" ? settings_.find("pvm-kernel") : std::nullopt;
-  return {program.path, machine, kernel ? kernel->value : ""};
+  return {program, machine, kernel ? kernel->value : ""};
 }
 
 std::vector<Preference> Host::fallbacks(const Preference& preference, const store::Machine& failed) {
@@ -235,15 +244,11 @@ Platform Host::match(const store::Machine& machine) const {
     fail(ErrorKind::kFailed, "it needs {}, and {}", pvm ? "PVM" : "KVM", *obstacle);
   }
   const Program program = machine.vmm == "qemu" ? find_qemu() : find_firecracker(machine.accel);
-  if (const auto obstacle = obstacle_to_restore(machine, program.version))
-    fail(ErrorKind::kFailed, "{}", *obstacle);
-  const auto ours = cpu_features(machine.accel);
-  if (const auto missing = missing_features(machine.cpu_features, ours); !missing.empty()) {
-    fail(ErrorKind::kFailed, "it needs a processor with {}, and this one has {}", join(missing, " "),
-         ours.front());
-  }
-  Platform platform{program.path, machine};
-  platform.machine.vmm_version = program.version;
+  Platform platform{program, machine};
+  record_host(platform.machine, program);
+  store::Machine offered = platform.machine;
+  offered.cpu_features = cpu_features(machine.accel);
+  if (const auto reason = why_not_restorable(machine, offered)) fail(ErrorKind::kFailed, "{}", *reason);
   return platform;
 }
 

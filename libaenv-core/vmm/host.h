@@ -6,14 +6,10 @@
 
 #include "store/record.h"
 #include "store/settings.h"
+#include "vmm/program.h"
 
 // Choosing a VMM and an accelerator from what this host has.
 namespace aenv::vmm {
-
-struct Program {
-  Path path;
-  std::string version;
-};
 
 // What the user asked for. Empty means the best there is.
 struct Preference {
@@ -30,14 +26,18 @@ std::string parse_accel(std::string_view text);
 
 // A machine, and the program that runs it here.
 struct Platform {
-  Path program;
+  Program program;
   store::Machine machine;
   // The guest kernel that it needs, if not the usual one.
   std::string kernel;
 };
 
-// Why that version of the machine's VMM cannot restore it, if it cannot.
-std::optional<std::string> obstacle_to_restore(const store::Machine& machine, const std::string& version);
+// Notes in a machine that its guest now runs here, under that program. Its next snapshot depends on both.
+void record_host(store::Machine& machine, const Program& program);
+
+// Why a guest of the machine `saved` cannot be restored where new guests of the same VMM and accelerator get
+// `offered`. Empty if it can.
+std::optional<std::string> why_not_restorable(const store::Machine& saved, const store::Machine& offered);
 
 class Host {
  public:
@@ -64,12 +64,12 @@ class Host {
   // These throw, with the remedy, if it is missing or of a version that we cannot drive.
   [[nodiscard]] Program find_qemu() const;
   [[nodiscard]] Program find_firecracker(std::string_view accel) const;
-  [[nodiscard]] Program find(const char* name, const char* key, const char* usual, const char* remedy) const;
+  [[nodiscard]] Path find(const char* name, const char* key, const char* usual,
+                          std::string (*remedy)()) const;
   [[nodiscard]] std::optional<std::string> obstacle_to_pvm() const;
   [[nodiscard]] std::optional<std::string> obstacle_to_device() const;
   [[nodiscard]] std::optional<std::string> earlier_failure(std::string_view part) const;
   [[nodiscard]] std::string choose_accel(const Preference& preference) const;
-  [[nodiscard]] std::string version_of(const Path& program) const;
   [[nodiscard]] Path failure_file(std::string_view part) const;
 
   store::Store store_;

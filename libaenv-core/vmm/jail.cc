@@ -88,7 +88,8 @@ Jail::Jail(Options options)
   }
   folders_.assign(folders.begin(), folders.end());
   for (Path& file : options_.scratch_files) file = file.relative_path();
-  mount_options_ = fmt::format("mode=0755,size={},nr_inodes=1024", size_bytes);
+  // Holes in a scratch file must be exact to the page.
+  mount_options_ = fmt::format("mode=0755,size={},nr_inodes=1024,huge=never", size_bytes);
 }
 
 uint64_t Jail::clone_flags() const {

@@ -22,6 +22,24 @@ void write_runs(std::span<const PageRun> runs, ByteView bytes, layer::LayerWrite
   }
 }
 
+// Like write_runs, without the pages that `previous` has already.
+void write_differing(std::span<const PageRun> runs, ByteView bytes, const layer::Stack& previous,
+                     layer::LayerWriter& layer) {
+  std::vector<std::byte> old_bytes;
+  for (const PageRun& run : runs) {
+    if (old_bytes.size() < run.length_bytes) old_bytes.resize(run.length_bytes);
+    previous.read_padded(run.offset_bytes, std::span(old_bytes).first(run.length_bytes));
+    PageSet differing;
+    for (uint64_t at = 0; at < run.length_bytes; at += kPageBytes) {
+      if (std::memcmp(&bytes[at], &old_bytes[at], kPageBytes) != 0) append(differing, {at, kPageBytes});
+    }
+    for (const PageRun& part : differing)
+      layer.write_sparse(run.offset_bytes + part.offset_bytes,
+                         bytes.subspan(part.offset_bytes, part.length_bytes));
+    bytes = bytes.subspan(run.length_bytes);
+  }
+}
+
 // Reads the pages a batch at a time, and calls `use(runs, bytes)` on each.
 template <typename Use>
 void read_in_batches(const ProcessMemory& memory, const PageSet& pages, Use&& use) {
@@ -61,28 +79,28 @@ PageSet MemoryCopier::take_written() {
 
 void MemoryCopier::copy_ahead(const MemoryTarget& target) {
   held_pages_.clear();
-  if (!tracking() || !may_copy_ahead_) return target.await_guest();
+  if (!tracking() || !options_.may_copy_ahead) return target.await_guest();
   take_written();
   const bool starts_early = size_bytes(owed_) >= kWorthStartingEarlyBytes;
-  if (starts_early) copy(owed_, target.layer);
+  if (starts_early) copy_first(owed_, target);
   target.await_guest();
   PageSet pages = take_written();
   if (!starts_early) pages = owed_;
   // Each round copies what changed during the last. Once that no longer halves, more rounds would only grow
   // the layer.
   uint64_t before = UINT64_MAX;
-  for (;; pages = take_written()) {
-    copy(pages, target.layer);
+  for (bool first = !starts_early;; pages = take_written()) {
+    std::exchange(first, false) ? copy_first(pages, target) : copy(pages, target.layer);
     const uint64_t size = size_bytes(pages);
     if (size <= kSmallEnoughBytes || size > std::exchange(before, size) / 2) break;
   }
 }
 
 void MemoryCopier::save(const MemoryTarget& target) {
-  if (!tracking()) return copy_differing(target);
+  if (!tracking()) return copy_differing(memory_.private_pages(), target);
   PageSet pages = take_written();
   step_done("paused: finding the last changed pages");
-  if (!may_copy_ahead_) pages = owed_;
+  if (!options_.may_copy_ahead) pages = owed_;
   const uint64_t size = size_bytes(pages);
   if (size > kMostHeldBytes) return copy(pages, target.layer);
   held_bytes_ = Mapping::anonymous(size);
@@ -92,7 +110,12 @@ void MemoryCopier::save(const MemoryTarget& target) {
 
 void MemoryCopier::collect(const MemoryTarget& target) {
   const Mapping bytes = std::move(held_bytes_);
-  write_runs(std::exchange(held_pages_, {}), bytes.bytes(), target.layer);
+  const PageSet pages = std::exchange(held_pages_, {});
+  if (options_.reads_pass_for_writes && !options_.may_copy_ahead && !pages.empty()) {
+    write_differing(pages, bytes.bytes(), target.open_previous(), target.layer);
+  } else {
+    write_runs(pages, bytes.bytes(), target.layer);
+  }
 }
 
 void MemoryCopier::copy(const PageSet& pages, layer::LayerWriter& layer) const {
@@ -100,23 +123,15 @@ void MemoryCopier::copy(const PageSet& pages, layer::LayerWriter& layer) const {
                   [&](std::span<const PageRun> runs, ByteView bytes) { write_runs(runs, bytes, layer); });
 }
 
-void MemoryCopier::copy_differing(const MemoryTarget& target) const {
+// Only for pages that the layer does not have yet: one that is left out must mean "as in the last snapshot".
+void MemoryCopier::copy_first(const PageSet& pages, const MemoryTarget& target) const {
+  options_.reads_pass_for_writes ? copy_differing(pages, target) : copy(pages, target.layer);
+}
+
+void MemoryCopier::copy_differing(const PageSet& pages, const MemoryTarget& target) const {
   const layer::Stack previous = target.open_previous();
-  const Mapping old_bytes = Mapping::anonymous(kBatchBytes);
-  read_in_batches(memory_, memory_.private_pages(), [&](std::span<const PageRun> runs, ByteView bytes) {
-    for (const PageRun& run : runs) {
-      previous.read_padded(run.offset_bytes, old_bytes.bytes().first(run.length_bytes));
-      PageSet differing;
-      for (uint64_t at = 0; at < run.length_bytes; at += kPageBytes) {
-        if (std::memcmp(&bytes[at], &old_bytes.bytes()[at], kPageBytes) != 0)
-          append(differing, {at, kPageBytes});
-      }
-      for (const PageRun& part : differing) {
-        target.layer.write_sparse(run.offset_bytes + part.offset_bytes,
-                                  bytes.subspan(part.offset_bytes, part.length_bytes));
-      }
-      bytes = bytes.subspan(run.length_bytes);
-    }
+  read_in_batches(memory_, pages, [&](std::span<const PageRun> runs, ByteView bytes) {
+    write_differing(runs, bytes, previous, target.layer);
   });
 }
 

@@ -10,10 +10,17 @@ namespace aenv::vmm {
 // steps are those of a snapshot in Vmm.
 class MemoryCopier {
  public:
-  // Direct I/O pins a page when it begins and fills it later, unseen by write tracking. A VMM that does any
-  // must not have its pages taken until it is stopped and drained.
-  MemoryCopier(ProcessMemory memory, bool may_copy_ahead)
-      : memory_(std::move(memory)), may_copy_ahead_(may_copy_ahead) {}
+  struct Options {
+    // Direct I/O pins a page when it begins and fills it later, unseen by write tracking. A VMM that does any
+    // must not have its pages taken until it is stopped and drained.
+    bool may_copy_ahead = true;
+    // KVM faults in a page that is not cached as if for writing, although the guest may only read it. Pages
+    // that are copied while the guest runs are then compared with the last snapshot, so that the layer leaves
+    // those out.
+    bool reads_pass_for_writes = false;
+  };
+
+  MemoryCopier(ProcessMemory memory, Options options) : memory_(std::move(memory)), options_(options) {}
 
   void copy_ahead(const MemoryTarget& target);
   void save(const MemoryTarget& target);
@@ -24,11 +31,12 @@ class MemoryCopier {
 
  private:
   PageSet take_written();
+  void copy_first(const PageSet& pages, const MemoryTarget& target) const;
   void copy(const PageSet& pages, layer::LayerWriter& layer) const;
-  void copy_differing(const MemoryTarget& target) const;
+  void copy_differing(const PageSet& pages, const MemoryTarget& target) const;
 
   ProcessMemory memory_;
-  bool may_copy_ahead_;
+  Options options_;
   // Changed since the last confirmed snapshot. The kernel tells us of each change only once.
   PageSet owed_;
   // Read while the guest was stopped, and not yet in the layer.

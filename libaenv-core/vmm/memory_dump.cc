@@ -1,5 +1,9 @@
 #include "vmm/memory_dump.h"
 
+#include <sys/stat.h>
+
+#include <algorithm>
+
 #include "base/mapping.h"
 #include "layer/import.h"
 #include "vmm/page_set.h"
@@ -39,9 +43,28 @@ MemoryDump::MemoryDump(UniqueFd file, uint64_t memory_bytes)
   const std::byte zero{};
   pwrite_all(file_.get(), {&zero, 1}, kPageBytes, kName);
   const auto ranges = layer::data_ranges(source_of(file_));
-  holes_are_exact_ =
+  probe_was_exact_ =
       ranges.size() == 1 && ranges[0].offset_bytes == kPageBytes && ranges[0].length_bytes == kPageBytes;
   clear();
+}
+
+// The probe alone proves little: the kernel falls back to a small page whenever no huge one is free.
+bool MemoryDump::holes_are_exact() const {
+  struct stat status {};
+  return probe_was_exact_ && ::fstat(file_.get(), &status) == 0 && !may_get_huge_pages(status.st_nlink == 0);
+}
+
+bool may_get_huge_pages(bool is_memfd, const Path& folder) {
+  // The file lists the choices, with brackets around the one in force.
+  const auto is_set_to = [](const Path& file, std::string_view choice) {
+    return read_file_if_exists(file).value_or("").find(fmt::format("[{}]", choice)) != std::string::npos;
+  };
+  if (is_set_to(folder / "shmem_enabled", "force")) return true;
+  if (!is_memfd) return false;
+  std::vector<Path> files{folder / "shmem_enabled"};
+  for (const std::string& size : list_directory(folder)) files.push_back(folder / size / "shmem_enabled");
+  return std::ranges::any_of(
+      files, [&](const Path& file) { return is_set_to(file, "always") || is_set_to(file, "within_size"); });
 }
 
 void MemoryDump::store_written(const MemoryTarget& target) const {

@@ -10,8 +10,9 @@ class MemoryDump {
  public:
   MemoryDump(UniqueFd file, uint64_t memory_bytes);
 
-  // If not, as where the host forces huge pages on tmpfs, the VMM must write all of memory every time.
-  [[nodiscard]] bool holes_are_exact() const { return holes_are_exact_; }
+  // If not, as where the host forces huge pages on tmpfs, the VMM must write all of memory. The host's
+  // setting may change, so ask before each snapshot.
+  [[nodiscard]] bool holes_are_exact() const;
 
   void store_written(const MemoryTarget& target) const;
   // For a dump of all of memory.
@@ -21,7 +22,11 @@ class MemoryDump {
  private:
   UniqueFd file_;
   uint64_t memory_bytes_;
-  bool holes_are_exact_ = false;
+  bool probe_was_exact_ = false;
 };
+
+// Whether the kernel may give huge pages to a file in memory, by its settings in `folder`. A file on a tmpfs
+// that is mounted with huge=never has none unless they are forced.
+bool may_get_huge_pages(bool is_memfd, const Path& folder = "/sys/kernel/mm/transparent_hugepage");
 
 }  // namespace aenv::vmm

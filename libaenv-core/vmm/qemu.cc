@@ -8,6 +8,7 @@
 #include "base/timeline.h"
 #include "vmm/boot.h"
 #include "vmm/boot_timer.h"
+#include "vmm/cpu.h"
 #include "vmm/enclosure.h"
 #include "vmm/memory_copier.h"
 #include "vmm/qemu_preload.h"
@@ -58,6 +59,7 @@ class Qemu final : public Vmm {
 
   const uint64_t memory_bytes_;
   const bool direct_io_;
+  const bool on_kvm_;
   Enclosure enclosure_;
   UniqueFd state_;
   UniqueFd agent_;
@@ -68,7 +70,8 @@ class Qemu final : public Vmm {
 };
 
 std::vector<std::string> Qemu::furnish(const Launch& launch) {
-  std::vector<std::string> options = qemu_machine_options(launch.machine, launch.disks, launch.tap_fd >= 0);
+  std::vector<std::string> options =
+      qemu_machine_options(launch.program, launch.machine, launch.disks, launch.tap_fd >= 0);
   const auto add = [&](const char* option, std::string value) {
     options.insert(options.end(), {option, std::move(value)});
   };
@@ -94,9 +97,9 @@ std::vector<std::string> Qemu::furnish(const Launch& launch) {
   add("-chardev", "stdio,id=console,signal=off");
   add("-chardev", fmt::format("socket,id=agent,fd={}", int{kAgentFd}));
   add("-chardev", fmt::format("socket,id=monitor,fd={}", int{kMonitorFd}));
-  add("-mon", "chardev=monitor,mode=control");
+  add("-qmp", "chardev:monitor");
   add("-chardev", fmt::format("socket,id=spare,fd={},server=on,wait=off", int{kSpareMonitorFd}));
-  add("-mon", "chardev=spare,mode=control");
+  add("-qmp", "chardev:spare");
   add("-add-fd", fmt::format("fd={},set=1", int{kStateOutFd}));
   if (launch.tap_fd >= 0) add("-netdev", fmt::format("tap,id=tap,fd={}", int{kTapFd}));
   options.emplace_back("-S");
@@ -106,32 +109,36 @@ std::vector<std::string> Qemu::furnish(const Launch& launch) {
 Qemu::Qemu(const Launch& launch)
     : memory_bytes_(launch.machine.memory_bytes),
       direct_io_(std::ranges::any_of(launch.disks, [](const Disk& disk) { return !disk.nbd_name; })),
+      on_kvm_(launch.machine.accel == "kvm"),
       enclosure_(launch.folder, launch.machine, launch.strictness),
       state_(make_memory_file("device state")) {
   const auto* restore = std::get_if<Restore>(&launch.from);
+  const auto tsc_mhz = restore != nullptr && launch.machine.accel == "tcg"
+                           ? foreign_tsc_mhz(launch.machine.cpu_features, cpu_features("tcg"))
+                           : std::nullopt;
+  std::vector<std::string> environment{"LD_PRELOAD=./preload.so"};
+  if (tsc_mhz) environment.push_back(fmt::format("{}={}", kTscRateVariable, *tsc_mhz));
   auto [preload, their_preload] = make_socket_pair();
+  UniqueFd state_in;
   {
     auto [agent, their_agent] = make_socket_pair();
     auto [monitor, their_monitor] = make_socket_pair();
     const UniqueFd spare_monitor = listen_unix(launch.folder / "qmp.sock");
-    const UniqueFd state_in =
-        make_memory_file("device state", as_bytes(restore ? restore->device_state : ""));
+    UniqueFd their_state_in;
+    std::tie(state_in, their_state_in) = make_socket_pair();
     state_ = open_file(fd_path(state_.get()), O_WRONLY);  // QEMU asks for just this mode
-    process_.emplace(enclosure_.spawn(
-        {.program = launch.program,
-         .arguments = furnish(launch),
-         .environment = {"LD_PRELOAD=./preload.so"},
-         .fds = {-1, launch.log_fd, launch.log_fd, their_preload.get(), their_agent.get(),
-                 their_monitor.get(), spare_monitor.get(), state_.get(), state_in.get(), launch.tap_fd}}));
+    process_.emplace(enclosure_.spawn({.program = launch.program.path,
+                                       .arguments = furnish(launch),
+                                       .environment = environment,
+                                       .fds = {-1, launch.log_fd, launch.log_fd, their_preload.get(),
+                                               their_agent.get(), their_monitor.get(), spare_monitor.get(),
+                                               state_.get(), their_state_in.get(), launch.tap_fd}}));
     step_done("confining and running the VMM");
     agent_ = std::move(agent);
     qmp_.emplace(std::move(monitor));
   }
   if (restore != nullptr) {
-    const Json events{{"capability", "events"}, {"state", true}};
-    qmp_->post("migrate-set-capabilities", {{"capabilities", Json::array({events})}}, launch.deadline);
-    qmp_->execute("migrate-incoming", {{"uri", fmt::format("fd:{}", int{kStateInFd})}}, launch.deadline);
-    qmp_->await_migration(launch.deadline);
+    qmp_->load_state(kStateInFd, std::move(state_in), as_bytes(restore->device_state), launch.deadline);
   } else {
     qmp_->execute("query-status", {}, launch.deadline);  // for receive_tracker
   }
@@ -142,7 +149,13 @@ Qemu::Qemu(const Launch& launch)
     fail(ErrorKind::kFailed,
          "{} did not load our library, and could damage memory that other VMs share; use a "
          "dynamically linked QEMU, or make FUSE available",
-         launch.program.native());
+         launch.program.path.native());
+  }
+  if (!preloaded && tsc_mhz) {
+    fail(ErrorKind::kFailed,
+         "{} did not load our library, and the guest's clock would run wrong on this processor; use a "
+         "dynamically linked QEMU",
+         launch.program.path.native());
   }
   qmp_->execute("cont", {}, launch.deadline);
   if (restore == nullptr && launch.machine.accel == "tcg") see_timer_calibrated(*qmp_, launch.deadline);
@@ -182,7 +195,8 @@ MemoryCopier& Qemu::copier() {
   if (!address) fail(ErrorKind::kFailed, "QEMU does not say where the guest's memory is: {}", answer);
   ProcessMemory memory(process_->pid(), *address - kPlainRamAddress, memory_bytes_);
   if (userfaultfd_) memory.start_tracking(std::move(userfaultfd_));
-  return copier_.emplace(std::move(memory), !direct_io_);
+  return copier_.emplace(std::move(memory), MemoryCopier::Options{.may_copy_ahead = !direct_io_,
+                                                                  .reads_pass_for_writes = on_kvm_});
 }
 
 void Qemu::save(const MemoryTarget& target) {

@@ -13,14 +13,17 @@ constexpr const char* kLegacyMicrovm = "microvm-legacy";
 // guests, which are told the rate of their clock and so have no other use for it.
 constexpr const char* kQuietMicrovm = "microvm-quiet";
 
+// The property of virtio-mmio with which QEMU 11 offers queues as large as all earlier versions did.
+constexpr const char* kQueueSizeProperty = "x-override-queue-size";
+
 // Fills in the board, the CPU model and the devices that a new guest gets.
-void describe_qemu_hardware(store::Machine& machine);
+void describe_qemu_hardware(store::Machine& machine, const Program& qemu);
 
 // The options that build a machine, whatever holds its memory. They expect a memory object "ram" and the
 // character devices "console" and "agent". Disks are found under the names that `disk_file_name` gives.
 // With `has_netdev`, the network card is plugged into the backend "tap".
-std::vector<std::string> qemu_machine_options(const store::Machine& machine, const std::vector<Disk>& disks,
-                                              bool has_netdev = false);
+std::vector<std::string> qemu_machine_options(const Program& qemu, const store::Machine& machine,
+                                              const std::vector<Disk>& disks, bool has_netdev = false);
 std::string disk_file_name(size_t slot);
 
 std::unique_ptr<Vmm> launch_qemu(const Launch& launch);

@@ -1,7 +1,9 @@
-
-#include "vmm/qemu.h"
+#include <algorithm>
+#include <array>
 
 #include "base/format.h"
+#include "vmm/qemu.h"
+#include "vmm/view.h"
 
 namespace aenv::vmm {
 namespace {
@@ -26,21 +28,44 @@ std::string backend_of(size_t slot, const std::vector<Disk>& disks) {
                      disk_file_name(slot));
 }
 
+// The microvm board has no versions, so we pin what QEMU's defaults would otherwise decide.
+//
+// The other firmware, SeaBIOS, keeps its ACPI tables at the top of memory, where QEMU puts the initramfs.
+constexpr const char* kFirmware = "qboot.rom";
+constexpr int kQueueEntries = 1024;
+// The model "max" gains and loses features with each QEMU. These are what QEMU 7.2 emulates beyond its
+// qemu64, without those that slow emulation: the fast string instructions move a byte at a time, five-level
+// paging slows each lookup, and SMAP has kernel code translated twice.
+constexpr const char* kEmulatedModel = "qemu64-v1";
+constexpr auto kEmulatedFeatures = std::to_array<std::string_view>(
+    {"abm",        "adx",  "aes",       "arat",    "avx",     "avx2",     "bmi1",          "bmi2",
+     "clflushopt", "clwb", "cr8legacy", "f16c",    "fma",     "fsgsbase", "mmxext",        "monitor",
+     "movbe",      "npt",  "pclmulqdq", "pdpe1gb", "pku",     "popcnt",   "rdrand",        "rdtscp",
+     "smep",       "ss",   "sse4.1",    "sse4.2",  "sse4a",   "ssse3",    "svme-addr-chk", "umip",
+     "vaes",       "vgif", "xgetbv1",   "xsave",   "xsaveopt"});
+
+// With `enforce`, a QEMU that lacks one of them refuses the machine, where it would quietly drop the feature.
+std::string emulated_cpu_of(const Program& qemu) {
+  std::string model = fmt::format("{},enforce=on", kEmulatedModel);
+  for (const std::string_view feature : kEmulatedFeatures) {
+    if (std::ranges::count(qemu.emulated_features, feature) > 0) model += fmt::format(",{}=on", feature);
+  }
+  return model;
+}
+
 }  // namespace
 
-void describe_qemu_hardware(store::Machine& machine) {
+void describe_qemu_hardware(store::Machine& machine, const Program& qemu) {
   machine.type = machine.accel == "tcg" ? kQuietMicrovm : kLegacyMicrovm;
-  // Emulated, the fast string instructions move a byte at a time, five-level paging slows each lookup, and
-  // SMAP has kernel code translated twice.
-  machine.cpu_model = machine.accel == "tcg" ? "max,la57=off,erms=off,smap=off" : "host";
+  machine.cpu_model = machine.accel == "tcg" ? emulated_cpu_of(qemu) : "host";
   machine.devices = {"serial-agent", "balloon", "net"};
   machine.devices.insert(machine.devices.end(), kDiskSlots, "disk");
 }
 
 std::string disk_file_name(size_t slot) { return fmt::format("disk{}", slot); }
 
-std::vector<std::string> qemu_machine_options(const store::Machine& machine, const std::vector<Disk>& disks,
-                                              bool has_netdev) {
+std::vector<std::string> qemu_machine_options(const Program& qemu, const store::Machine& machine,
+                                              const std::vector<Disk>& disks, bool has_netdev) {
   std::vector<std::string> options{"-nodefaults", "-no-user-config", "-no-reboot"};
   const auto add = [&](const char* option, std::string value) {
     options.insert(options.end(), {option, std::move(value)});
@@ -48,6 +73,9 @@ std::vector<std::string> qemu_machine_options(const store::Machine& machine, con
   add("-display", "none");
   add("-machine", "microvm,rtc=on,suppress-vmdesc=on,memory-backend=ram,mem-merge=off,dump-guest-core=off");
   if (machine.type == kQuietMicrovm) add("-machine", "pit=off");
+  // Some builds look for their firmware only where they were meant to be installed.
+  if (const Path own = home_of_program(qemu.path) / "share/qemu"; path_exists(own)) add("-L", own);
+  add("-bios", kFirmware);
   add("-accel", machine.accel == "tcg" ? fmt::format("tcg,tb-size={}", kTranslationCacheMiB) : "kvm");
   add("-cpu", machine.cpu_model);
   add("-smp", std::to_string(machine.cpus));
@@ -56,6 +84,8 @@ std::vector<std::string> qemu_machine_options(const store::Machine& machine, con
   add("-global", "migration.send-configuration=off");
   add("-global", "migration.store-global-state=off");
   add("-global", fmt::format("virtio-mmio.force-legacy={}", machine.type != kMicrovm));
+  if (qemu.has_queue_size_property)
+    add("-global", fmt::format("virtio-mmio.{}={}", kQueueSizeProperty, kQueueEntries));
   add("-serial", "chardev:console");
 
   size_t slot = 0;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cerrno>
+#include <cstring>
+
 // What the supervisor and the library that it preloads into QEMU agree on.
 namespace aenv::vmm {
 
@@ -7,5 +10,10 @@ namespace aenv::vmm {
 constexpr int kPreloadSocketFd = 3;
 // The name under which a VMM finds the shared memory file.
 constexpr const char* kMemoryFile = "memory";
+// If this variable is set, the time stamp counter runs at so many MHz in QEMU, whatever the host's rate.
+constexpr const char* kTscRateVariable = "AENV_TSC_MHZ";
+
+// For the library. A wrapper script that starts QEMU loads it too.
+inline bool is_in_qemu() { return std::strstr(program_invocation_short_name, "qemu") != nullptr; }
 
 }  // namespace aenv::vmm

@@ -12,6 +12,13 @@ constexpr size_t kMostMessageBytes = kMiB;
 
 Error qemu_gone() { return {ErrorKind::kFailed, "QEMU exited", ECONNRESET}; }
 
+void send_to_qemu(int socket, ByteView bytes, Deadline deadline) try {
+  send_all(socket, bytes, "QEMU", deadline);
+} catch (const Error& error) {
+  if (error.error_number() == EPIPE || error.error_number() == ECONNRESET) throw qemu_gone();
+  throw;
+}
+
 }  // namespace
 
 Qmp::Qmp(UniqueFd socket) : socket_(std::move(socket)) { post("qmp_capabilities", {}, Deadline::never()); }
@@ -19,12 +26,7 @@ Qmp::Qmp(UniqueFd socket) : socket_(std::move(socket)) { post("qmp_capabilities"
 void Qmp::post(std::string_view command, const Json& arguments, Deadline deadline) {
   Json request{{"execute", command}, {"id", ++last_id_}};
   if (!arguments.is_null()) request["arguments"] = arguments;
-  try {
-    send_all(socket_.get(), as_bytes(dump_json(request)), "QEMU", deadline);
-  } catch (const Error& error) {
-    if (error.error_number() == EPIPE || error.error_number() == ECONNRESET) throw qemu_gone();
-    throw;
-  }
+  send_to_qemu(socket_.get(), as_bytes(dump_json(request)), deadline);
 }
 
 Json Qmp::execute(std::string_view command, const Json& arguments, Deadline deadline) {
@@ -35,11 +37,21 @@ Json Qmp::execute(std::string_view command, const Json& arguments, Deadline dead
     Json reply = receive(deadline);
     const uint64_t id = decoding("QEMU's reply", [&] { return reply.value("id", uint64_t{0}); });
     if (id >= first && reply.contains("error")) {
-      fail(ErrorKind::kFailed, "QEMU: {}",
-           decoding("QEMU's reply", [&] { return reply["error"].value("desc", ""); }));
+      throw Error(ErrorKind::kFailed,
+                  "QEMU: " + decoding("QEMU's reply", [&] { return reply["error"].value("desc", ""); }),
+                  EPROTO);
     }
     if (id == last_id_) return std::move(reply["return"]);
   }
+}
+
+void Qmp::load_state(int their_fd, UniqueFd socket, ByteView state, Deadline deadline) {
+  const Json events{{"capability", "events"}, {"state", true}};
+  post("migrate-set-capabilities", {{"capabilities", Json::array({events})}}, deadline);
+  execute("migrate-incoming", {{"uri", fmt::format("fd:{}", their_fd)}}, deadline);
+  send_to_qemu(socket.get(), state, deadline);
+  socket.reset();  // so that a state that is cut short is an error, and no wait
+  await_migration(deadline);
 }
 
 void Qmp::await_migration(Deadline deadline) {

@@ -8,7 +8,8 @@
 
 namespace aenv::vmm {
 
-// A client of QEMU's monitor protocol. If QEMU goes away, the Error has ECONNRESET.
+// A client of QEMU's monitor protocol. If QEMU goes away, the Error has ECONNRESET, and if it refuses a
+// command, EPROTO.
 class Qmp {
  public:
   explicit Qmp(UniqueFd socket);
@@ -16,6 +17,9 @@ class Qmp {
   // Sends a command without waiting: the next `execute` reports its failure. This saves a round trip.
   void post(std::string_view command, const Json& arguments, Deadline deadline);
   Json execute(std::string_view command, const Json& arguments, Deadline deadline);
+  // Has a QEMU that was started with "-incoming defer" load a saved state, and waits for that. `socket` is
+  // the other end of QEMU's descriptor `their_fd`: from version 11 on, QEMU takes no file there.
+  void load_state(int their_fd, UniqueFd socket, ByteView state, Deadline deadline);
   // Waits until a migration, in or out, has completed. Needs the "events" capability.
   void await_migration(Deadline deadline);
 

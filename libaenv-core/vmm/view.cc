@@ -25,6 +25,11 @@ bool is_statically_linked(const Path& program) {
   return true;
 }
 
+// It is then a launcher, which runs the real program from the archive's lib/.
+bool is_bundled(const Path& program) {
+  return program.parent_path().native().ends_with("/libexec/aenv/bundled");
+}
+
 bool lies_in(const Path& path, const Path& folder) {
   return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
 }
@@ -41,6 +46,12 @@ constexpr uint64_t kTruncate = 1 << 14;
 
 }  // namespace
 
+Path home_of_program(const Path& program) {
+  const Path file = std::filesystem::weakly_canonical(program);
+  const Path folder = file.parent_path();
+  return is_bundled(file) ? folder.parent_path().parent_path().parent_path() : folder.parent_path();
+}
+
 View view_of_program(const Path& program) {
   View view;
   const auto add = [&](const Path& path) {
@@ -48,10 +59,11 @@ View view_of_program(const Path& program) {
     if (std::none_of(view.begin(), view.end(), holds_it) && ::access(path.c_str(), F_OK) == 0)
       view.push_back({path, path});
   };
-  if (!is_statically_linked(program)) {
+  if (is_bundled(program)) {
+    for (const char* folder : {"lib", "share/qemu"}) add(home_of_program(program) / folder);
+  } else if (!is_statically_linked(program)) {
     for (const char* path : {"/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store"}) add(path);
-    const Path prefix = program.parent_path().parent_path();
-    for (const char* folder : {"lib", "lib64", "share/qemu"}) add(prefix / folder);
+    for (const char* folder : {"lib", "lib64", "share/qemu"}) add(home_of_program(program) / folder);
   }
   add(program);
   return view;

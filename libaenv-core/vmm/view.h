@@ -16,7 +16,11 @@ struct Exposed {
 };
 using View = std::vector<Exposed>;
 
-// The program and, unless it is statically linked, the places where a host keeps libraries and firmware.
+// The folder that holds a program's lib/ and share/: that of our own installation for one that came with it.
+Path home_of_program(const Path& program);
+
+// The program and, unless it is statically linked, the places where it finds libraries and firmware. One that
+// came with our installation gets nothing of the host's.
 View view_of_program(const Path& program);
 
 // For where there is no mount namespace: a Landlock ruleset that allows the view's host paths and nothing

@@ -8,6 +8,7 @@
 #include "layer/writer.h"
 #include "store/record.h"
 #include "vmm/confinement.h"
+#include "vmm/program.h"
 
 namespace aenv::vmm {
 
@@ -38,7 +39,7 @@ struct Restore {
 };
 
 struct Launch {
-  Path program;
+  Program program;
   store::Machine machine;
   std::variant<Boot, Restore> from;
   std::vector<Disk> disks;  // by slot

@@ -35,18 +35,17 @@ class Guest {
  public:
   Guest(const vmm::Platform& platform, const std::string& disk, const std::vector<std::string>& extra,
         int state) {
-    std::vector<std::string> options = vmm::qemu_machine_options(platform.machine, {});
+    std::vector<std::string> options = vmm::qemu_machine_options(platform.program, platform.machine, {});
     for (std::string& option : options) {
       if (option.starts_with("node-name=disk0,"))
         option = "node-name=disk0,driver=qcow2,file.driver=file,file.filename=" + disk;
     }
-    options.insert(options.end(),
-                   {"-chardev", "null,id=console", "-chardev", "socket,id=agent,fd=3", "-chardev",
-                    "socket,id=monitor,fd=4", "-mon", "chardev=monitor,mode=control", "-S"});
+    options.insert(options.end(), {"-chardev", "null,id=console", "-chardev", "socket,id=agent,fd=3",
+                                   "-chardev", "socket,id=monitor,fd=4", "-qmp", "chardev:monitor", "-S"});
     options.insert(options.end(), extra.begin(), extra.end());
     auto [agent, their_agent] = make_socket_pair();
     auto [monitor, their_monitor] = make_socket_pair();
-    process_.emplace(SpawnOptions{.program = platform.program,
+    process_.emplace(SpawnOptions{.program = platform.program.path,
                                   .arguments = options,
                                   .fds = {-1, -1, -1, their_agent.get(), their_monitor.get(), state},
                                   .die_with_parent = true});

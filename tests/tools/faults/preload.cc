@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -82,6 +83,20 @@ bool is_there(const char* path) { return ::faccessat(AT_FDCWD, path, F_OK, AT_SY
 }  // namespace
 
 extern "C" {
+
+// A shared process is started with an environment of its own, and must meet faults too.
+int execve(const char* path, char* const* words, char* const* environment) noexcept {
+  constexpr size_t kMaxEntries = 1024;
+  char* entries[kMaxEntries + 1] = {};
+  size_t count = 0;
+  for (; environment[count] != nullptr && count < kMaxEntries; ++count) entries[count] = environment[count];
+  for (char** entry = environ;
+       *entry != nullptr && count < kMaxEntries && std::strstr(path, "/aenv-") != nullptr; ++entry) {
+    if (std::strncmp(*entry, "LD_PRELOAD=", 11) == 0 || std::strncmp(*entry, "FAULTS", 6) == 0)
+      entries[count++] = *entry;
+  }
+  return static_cast<int>(::syscall(SYS_execve, path, words, entries));
+}
 
 int fsync(int fd) { return step("fsync", nullptr, fd) ? -1 : pass_on("fsync", fd); }
 int fdatasync(int fd) { return step("fdatasync", nullptr, fd) ? -1 : pass_on("fdatasync", fd); }

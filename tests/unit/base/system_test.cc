@@ -16,6 +16,14 @@ using namespace std::chrono_literals;
 Deadline soon() { return Deadline::after(20ms); }
 Deadline patiently() { return Deadline::after(60s); }
 
+TEST(Environment, AnyBytesComeBackFromItsEncoding) {
+  const Environment given({"A=with space %41 \xff\n", "AB=", "C==="});
+  const Environment decoded = Environment::decode(given.encode());
+  EXPECT_EQ(decoded.entries(), given.entries());
+  EXPECT_EQ(decoded.value("C"), "==");
+  EXPECT_EQ(decoded.value("PATH"), "");
+}
+
 TEST(AtomicFile, AppearsWholeOrLeavesNothing) {
   const Scratch scratch;
   write_file_atomically(scratch / "file", "old");

@@ -7,8 +7,10 @@
 #include "base/socket.h"
 #include "block/client.h"
 #include "block/nbd_protocol.h"
-#include "block/ublk_control.h"
 #include "unit/layer/support.h"
+#ifndef AENV_WITHOUT_UBLK
+#include "block/ublk_control.h"
+#endif
 
 namespace aenv::block {
 namespace {
@@ -115,6 +117,7 @@ class FuseDaemon : public BlockDaemon {
   }
 };
 
+#ifndef AENV_WITHOUT_UBLK
 // Recent kernels have no limit for root, so the refusal is a fake.
 TEST(Ublk, WithNoFreeSlotAddingGivesUpAndNamesTheLimit) {
   int attempts = 0;
@@ -129,6 +132,7 @@ TEST(Ublk, WithNoFreeSlotAddingGivesUpAndNamesTheLimit) {
   ublk::add_patiently([&] { return ++attempts < 3 ? -EACCES : 0; });
   EXPECT_EQ(attempts, 3);
 }
+#endif
 
 TEST_F(BlockDaemon, ClientsThatRaceToStartItShareOneExportByInode) {
   std::vector<std::future<ExportInfo>> added;
@@ -248,6 +252,30 @@ TEST_F(FuseDaemon, MappedMemoryOutlivesAnUpgrade) {
   const Mapping memory(add_memory(holder).location, model_.size());
   EXPECT_TRUE(client_.restart());
   EXPECT_TRUE(memory.holds(model_));
+}
+
+// The kernel is never asked to send a request again, so this holds before Linux 6.9 too.
+TEST_F(FuseDaemon, RequestsInFlightAreEachAnsweredOnceWhenTheDaemonIsKilled) {
+  const Holder holder;
+  const UniqueFd file = open_file(add_upper(holder, Transport::kFuse).location, O_RDWR);
+  std::atomic<uint64_t> rounds = 0;
+  const auto write_and_read_back = [&](const std::stop_token& stop, uint64_t offset_bytes) {
+    for (uint64_t value = 1; !stop.stop_requested(); ++value, ++rounds) {
+      const std::vector<uint64_t> written(8 * kKiB, value);
+      std::vector<uint64_t> read(written.size());
+      pwrite_all(file.get(), std::as_bytes(std::span(written)), offset_bytes, "the export");
+      pread_exact(file.get(), std::as_writable_bytes(std::span(read)), offset_bytes, "the export");
+      ASSERT_TRUE(read == written) << "at " << offset_bytes << ", " << read.front() << " in place of "
+                                   << value;
+    }
+  };
+  std::vector<std::jthread> users;
+  for (uint64_t at = 0; at < kMiB; at += 128 * kKiB) users.emplace_back(write_and_read_back, at);
+  for (int kill = 0; kill < 15; ++kill) {
+    const uint64_t before = rounds;
+    ASSERT_TRUE(eventually([&] { return rounds > before + 20; }));
+    kill_daemon();
+  }
 }
 
 TEST_F(FuseDaemon, AHolderLearnsThatItsConnectionIsLostForGood) {

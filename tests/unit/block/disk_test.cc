@@ -1,5 +1,6 @@
 #include "block/disk.h"
 
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -341,6 +342,27 @@ TEST_F(WritableDisk, TheEngineKeepsManyReadsInFlightAndReportsAShortFile) {
   read_all();
   EXPECT_THAT(errors, ::testing::Contains(EIO));
   EXPECT_FALSE(engine.read_cached(*disk_, 0, got));
+}
+
+TEST_F(WritableDisk, OnOverlayfsTheServingThreadReadsOnlyWhatIsCached) {
+  for (const char* folder : {"lower", "top", "scratch", "merged"}) make_directories(scratch_ / folder);
+  fs::copy_file(scratch_ / "base", scratch_ / "lower/base");
+  sync_path(scratch_ / "lower/base");
+  const UniqueFd folder = open_file(scratch_.path(), O_PATH);
+  const std::string options =
+      fmt::format("lowerdir={0}/lower,upperdir={0}/top,workdir={0}/scratch", fd_path(folder.get()));
+  if (::mount("overlay", (scratch_ / "merged").c_str(), "overlay", 0, options.c_str()) != 0)
+    GTEST_SKIP() << "this user cannot mount overlayfs here";
+  const ScopeExit unmount([&] { ::umount2((scratch_ / "merged").c_str(), MNT_DETACH); });
+  Disk disk(stacks_.open({scratch_ / "merged/base"}), no_progress());
+  const ScopeExit close([&] { disk.close(); });
+  Engine engine;
+  Bytes got(model_.size());
+  ::posix_fadvise(open_file(scratch_ / "lower/base", O_RDONLY).get(), 0, 0, POSIX_FADV_DONTNEED);
+  EXPECT_FALSE(engine.read_cached(disk, 0, got));
+  disk.read(0, got);
+  EXPECT_TRUE(engine.read_cached(disk, 0, got));
+  EXPECT_TRUE(as_text(got) == as_text(model_));
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ using test::expect_error;
 
 Machine machine_of(const std::string& vmm) {
   Machine machine{.vmm = vmm, .vmm_version = "7.2.0", .accel = "kvm", .cpus = 1, .memory_bytes = kGiB};
-  vmm == "qemu" ? describe_qemu_hardware(machine) : describe_firecracker_hardware(machine, true);
+  vmm == "qemu" ? describe_qemu_hardware(machine, {}) : describe_firecracker_hardware(machine, true);
   return machine;
 }
 
@@ -38,13 +38,13 @@ TEST(MachineCheck, EachBoardKeepsTheHardwareThatItsSnapshotsHave) {
   Machine machine = machine_of("qemu");
   EXPECT_EQ(machine.type, "microvm-legacy");
   machine.accel = "tcg";
-  describe_qemu_hardware(machine);
+  describe_qemu_hardware(machine, {});
   EXPECT_EQ(machine.type, "microvm-quiet");
   for (const auto& [type, legacy, has_timer] :
        {std::tuple{"microvm", false, true}, {"microvm-legacy", true, true}, {"microvm-quiet", true, false}}) {
     machine.type = type;
     check_machine(machine);
-    const auto options = qemu_machine_options(machine, {});
+    const auto options = qemu_machine_options({.path = "/qemu"}, machine, {});
     EXPECT_THAT(options, testing::Contains(fmt::format("virtio-mmio.force-legacy={}", legacy))) << type;
     EXPECT_THAT(options, testing::Contains("pit=off").Times(has_timer ? 0 : 1)) << type;
   }

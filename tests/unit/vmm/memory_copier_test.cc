@@ -97,7 +97,8 @@ void check_snapshots(bool tracking, uint32_t seed) {
   ProcessMemory memory = guest.memory();
   if (tracking)
     ASSERT_TRUE(memory.start_tracking(UniqueFd(static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | 1)))));
-  MemoryCopier copier(std::move(memory), seed % 2 == 1);
+  MemoryCopier copier(std::move(memory),
+                      {.may_copy_ahead = seed % 2 == 1, .reads_pass_for_writes = seed / 2 % 2 == 1});
   for (uint32_t round = 1; round <= 8; ++round) {
     const Path path = scratch.path() / std::to_string(round);
     const UniqueFd file = open_file(path, O_WRONLY | O_CREAT);
@@ -127,6 +128,35 @@ TEST(MemoryCopier, TrackedLayersEqualMemoryWhateverFailsBetween) {
 
 TEST(MemoryCopier, ComparedLayersEqualMemoryWhateverFailsBetween) {
   for (uint32_t seed = 1; seed <= 3; ++seed) check_snapshots(false, seed);
+}
+
+TEST(MemoryCopier, PagesThatKvmOnlyCopiedStayOutOfTheLayer) {
+  if (!host_tracks_writes()) GTEST_SKIP() << "this kernel has no write tracking";
+  for (const bool may_copy_ahead : {false, true}) {
+    const Mapping pages = Mapping::anonymous(kMiB);
+    ProcessMemory memory(::getpid(), reinterpret_cast<uintptr_t>(pages.bytes().data()), kMiB);
+    ASSERT_TRUE(memory.start_tracking(UniqueFd(static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | 1)))));
+    const test::Scratch scratch;
+    std::ranges::fill(pages.bytes(), std::byte{1});
+    const UniqueFd base = open_file(scratch / "base", O_WRONLY | O_CREAT);
+    layer::LayerWriter below(base.get(), "base", {.virtual_size_bytes = kMiB});
+    below.write(0, pages.bytes());
+    below.seal();
+
+    pages.bytes()[5 * kPageBytes] = std::byte{2};
+    const UniqueFd top = open_file(scratch / "top", O_WRONLY | O_CREAT);
+    layer::LayerWriter writer(top.get(), "top", {.virtual_size_bytes = kMiB});
+    const MemoryTarget target{writer, [&] { return layer::Stack::open({scratch / "base"}); }};
+    MemoryCopier copier(std::move(memory), {.may_copy_ahead = may_copy_ahead, .reads_pass_for_writes = true});
+    copier.copy_ahead(target);
+    copier.save(target);
+    copier.collect(target);
+    writer.seal();
+    std::vector<std::byte> stored(kMiB);
+    layer::Stack::open({scratch / "top"}).read(0, stored);
+    EXPECT_EQ(std::ranges::count(stored, std::byte{0}), kMiB - kPageBytes);
+    EXPECT_EQ(stored[5 * kPageBytes], std::byte{2});
+  }
 }
 
 TEST(ProcessMemory, FindsJustTheWrittenPagesHoweverTheyAreSpread) {

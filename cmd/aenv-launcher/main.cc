@@ -1,0 +1,58 @@
+// Stands in for every dynamically linked program of the relocatable archive, whose loader cannot be named by
+// a fixed path. It is linked statically, and has the name of the program that it starts. For a launcher
+// called NAME at any depth below the archive's top, it runs lib/programs/NAME through lib/loaders/NAME, which
+// is a link to the archive's own loader, so that ps(1) shows that name.
+//
+// It sets no variable that would reach a hook or a credential helper, and needs no /proc, which a VMM lacks.
+
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace {
+
+[[noreturn]] void give_up(const char* name, const char* what) {
+  std::fprintf(stderr, "%s: %s: %s; unpack aenv's archive again, whole\n", name, what, std::strerror(errno));
+  std::exit(127);
+}
+
+bool make_path(char (&path)[PATH_MAX], const char* top, const char* folder, const char* name) {
+  return std::snprintf(path, PATH_MAX, "%s/%s/%s", top, folder, name) < PATH_MAX && ::access(path, F_OK) == 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  char top[PATH_MAX];
+  if (::realpath(reinterpret_cast<const char*>(::getauxval(AT_EXECFN)), top) == nullptr)
+    give_up(argv[0], "finding itself");
+  char* end = std::strrchr(top, '/');
+  const char* name = end + 1;
+  char program[PATH_MAX];
+  char loader[PATH_MAX];
+  do {
+    if (end == nullptr) give_up(name, "lib/programs");
+    *end = '\0';
+    end = std::strrchr(top, '/');
+  } while (!make_path(program, top, "lib/programs", name));
+  if (!make_path(loader, top, "lib/loaders", name)) give_up(name, loader);
+  if (char modules[PATH_MAX]; std::strstr(name, "qemu") != nullptr && make_path(modules, top, "lib", "qemu"))
+    ::setenv("QEMU_MODULE_DIR", modules, 1);
+
+  // The loader expands $ORIGIN after it has split the list, so the archive's path may hold any character.
+  const char* const prefix[] = {loader,    "--inhibit-cache", "--library-path", "$ORIGIN/..",
+                                "--argv0", argv[0],           program};
+  constexpr size_t kPrefixWords = sizeof prefix / sizeof *prefix;
+  auto* words = static_cast<char**>(std::calloc(kPrefixWords + static_cast<size_t>(argc), sizeof(char*)));
+  if (words == nullptr) give_up(name, "starting");
+  std::memcpy(static_cast<void*>(words), static_cast<const void*>(prefix), sizeof prefix);
+  std::memcpy(static_cast<void*>(words + kPrefixWords), static_cast<void*>(argv + 1),
+              static_cast<size_t>(argc) * sizeof(char*));
+  ::execv(loader, words);
+  give_up(name, loader);
+}

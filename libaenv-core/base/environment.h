@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace aenv {
+
+// Environment variables: this process's own, or those of a caller that a shared process works for.
+class Environment {
+ public:
+  // This process's own, as they are when they are read.
+  Environment() = default;
+  // Each entry is "NAME=VALUE".
+  explicit Environment(std::vector<std::string> entries) : entries_(std::move(entries)) {}
+
+  // Empty if the variable is not set.
+  [[nodiscard]] std::string value(std::string_view name) const;
+  [[nodiscard]] std::vector<std::string> entries() const;
+  // The variables whose names `keep` accepts, sorted.
+  [[nodiscard]] Environment filtered(const std::function<bool(std::string_view)>& keep) const;
+
+  // As ASCII text, and back.
+  [[nodiscard]] std::string encode() const;
+  static Environment decode(std::string_view text);
+
+ private:
+  std::optional<std::vector<std::string>> entries_;
+};
+
+// Whether a variable is one of aenv's settings, as opposed to a login or anything of another program's.
+bool is_setting_variable(std::string_view name);
+
+}  // namespace aenv

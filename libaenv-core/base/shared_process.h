@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/process.h"
+
+// Processes that serve every user of a state directory, although one of them happens to start them.
+namespace aenv {
+
+// Like spawn_detached, but the process takes as little from its caller as the kernel permits. Its environment
+// is aenv's own settings, a standard PATH, the account's HOME, and `options.environment`. Its limits, umask,
+// priority and processors are reset.
+void spawn_shared(SpawnOptions options);
+
+// Adds our PATH, for a shared process that must find the same VMM and uplink as we would.
+SpawnOptions with_own_path(SpawnOptions options);
+
+// Whether we may do all that another process may, and more. This compares what a process cannot undo without
+// privilege: its hard limits, and how far it has lowered its priority.
+bool has_tighter_limits_than_ours(pid_t pid);
+
+}  // namespace aenv
