@@ -4,7 +4,7 @@
 load helpers
 
 # The characters that a loader's search path, a shell and QEMU's options would each trip over.
-PLACE='/opt/some place:$LIB,x'
+PLACE='/opt/some place:$x,y'
 
 make_root() {
   mkdir -p root/{bin,dev,old,proc,srv,sys,tmp,"${PLACE#/}"}

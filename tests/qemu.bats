@@ -32,7 +32,7 @@ cached_boot() {
   aenv-vm pause a
   for major in 10 11; do
     use_qemu "$major"
-    assert_equal "$(aenv run old -- sh -c "head -c 20M /dev/urandom >/big; sync; $look")" "$before"
+    assert_equal "$(aenv run old -- sh -c "head -c 20000000 /dev/urandom >/big; sync; $look")" "$before"
     # A new guest gets that processor too.
     assert_equal "$(aenv run box --cpus 2 -- grep -m 1 ^flags /proc/cpuinfo)" "${before##*$'\n'}"
     aenv-vm resume a
@@ -65,7 +65,7 @@ cached_boot() {
 @test "QEMU's remarks on every guest stay out of its console" {
   use_qemu 10
   aenv-vm start box --name a
-  guest a 'head -c 50M /dev/zero >/dev/shm/big; rm /dev/shm/big; sleep 4; echo last >/dev/console'
+  guest a 'head -c 50000000 /dev/zero >/dev/shm/big; rm /dev/shm/big; sleep 4; echo last >/dev/console'
   has_last() { [[ $(aenv-vm logs a) == *last ]]; }
   wait_for 10 has_last
   assert_equal "$(aenv-vm logs a)" last
@@ -104,7 +104,7 @@ cached_boot() {
 @test "a cached boot that does not restore is made again, on the same platform" {
   local damage platform
   platform=$(field "$(aenv-vm start box)" '.vmm + .accel')
-  for damage in '.guest.device_state_bytes = 100' '.guest.device_state_bytes = 1000000000' '.guest.machine.cpus = 2'; do
+  for damage in '.guest.device_state_bytes = 100' '.guest.device_state_bytes = 1000000000' '.guest.memory[0] = .guest.device_state'; do
     edit_json "$(cached_boot)" "$damage"
     cp "$(cached_boot)" damaged
     succeeds aenv-vm start box --name a

@@ -64,7 +64,7 @@ field() {
 
 @test "a guest whose memory is in swap is saved whole" {
   as_user aenv-vm start ready --name a
-  sum=$(as_user aenv-vm exec a -- sh -c 'head -c 20M /dev/urandom | tee /dev/shm/held | md5sum')
+  sum=$(as_user aenv-vm exec a -- sh -c 'head -c 20000000 /dev/urandom | tee /dev/shm/held | md5sum')
   pid=$(field a .vmm_pid)
   echo 1G >"/sys/fs/cgroup$(cut -d: -f3 "/proc/$pid/cgroup")/memory.reclaim" || true
   (($(awk '/^VmSwap/ { print $2 }' "/proc/$pid/status") > 10000))
