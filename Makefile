@@ -17,6 +17,8 @@
 PREFIX ?= /usr/local
 BUILD ?= build
 CXXFLAGS ?= -O2
+# The last choice holds, so that `sudo make install` installs what was built.
+KERNEL ?= $(file <$(BUILD)/obj/kernel-choice)
 # Ubuntu 22.04's own compiler is too old, and set-up installs this one beside it.
 ifeq ($(origin CXX) $(shell g++ -dumpversion 2>/dev/null),default 11)
 CXX := g++-12
@@ -101,7 +103,7 @@ define remember
 endef
 
 $(BUILD)/obj/options: FORCE
-	$(call remember,$(CXX) $(CPPFLAGS) $(CXXFLAGS) $(HARDENING) $(SOUND) $(WITHOUT_UBLK))
+	$(call remember,$(HARDENING) $(SOUND_GCC)$(WITHOUT_UBLK))
 
 CORE ?= */*
 CORE_OBJECTS := $(call objects_of,$(CORE:%=libaenv-core/%.cc))

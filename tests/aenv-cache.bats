@@ -332,10 +332,14 @@ spoil() {
   cp -a "$MADE/publisher" publisher
   in_network aenv-push app "docker://$PRIVATE_REGISTRY/app" --state-dir publisher --ca-file cert.pem
   in_network aenv-pull "$PRIVATE_REGISTRY/app" --name app --ca-file cert.pem
+  layer 3.tar 'f unrelated text=hello'
+  make_layout unrelated 3.tar
+  aenv-push "$(aenv-pull oci:unrelated --size 32M --state-dir publisher)" dir:repo:unrelated --state-dir publisher
+  aenv-pull dir:repo:unrelated --name unrelated
   aenv-cache stop
   export AENV_DOWNLOAD_RATE=0 AENV_NETWORK_RETRIES=0
   # The first job starts the daemon and the fetcher. It has no login, and a proxy that is gone.
-  in_network env DOCKER_CONFIG=/nowhere https_proxy=http://127.0.0.1:1 aenv-ublkd add app --transport nbd
+  in_network env DOCKER_CONFIG=/nowhere https_proxy=http://127.0.0.1:1 aenv-ublkd add unrelated --transport nbd
   disk=$(in_network aenv-ublkd add app --rw --transport nbd)
   qemu-img compare -f raw -F raw "$disk" "$MADE/disk.raw"
   # The daemon tells the next fetcher what it needs.

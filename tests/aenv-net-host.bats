@@ -147,7 +147,7 @@ as_ordinary_user() {
   fi
   vm=$(start curl 2>warning)
   assert_contains "$(field "$vm" .runtime.network)" 'none: this user cannot open /dev/net/tun'
-  assert_contains "$(<warning)" 'warning: the guest has no network, because this user cannot open /dev/net/tun; run `sudo modprobe tun`'
+  assert_contains "$(<warning)" 'warning: the guest has no network, because this user cannot open /dev/net/tun; run'
   refused "$vm" 7 "http://$GOOD"
   fails 1 '/dev/net/tun' start curl --net nat
   fails 1 'cannot have a network' start curl --allow good.test

@@ -2,6 +2,7 @@
 # The relocatable archive, in a root that holds nothing else but busybox. scripts/clean-root tries it on Debian 13.
 # shellcheck disable=SC2016
 load helpers
+load aenv-ublkd
 
 # The characters that a loader's search path, a shell and QEMU's options would each trip over.
 PLACE='/opt/some place:$x,y'
@@ -50,7 +51,7 @@ delegate_cgroups() {
 
 # in_bare_root UID SCRIPT: with a network of its own, which leads only to a web server at 203.0.113.10.
 in_bare_root() {
-  ((EUID == 0)) && unshare --mount --net true || skip "this needs root, with namespaces"
+  if ((EUID != 0)) || ! unshare --mount --net true; then skip "this needs root, with namespaces"; fi
   [[ -c /dev/net/tun ]] || skip "this host has no /dev/net/tun"
   mkdir www
   echo served >www/index.html
@@ -95,6 +96,28 @@ MAIN_JOB='aenv doctor; /srv/main-job /srv/image full "wget -qO- http://203.0.113
   pid=$(jq .vmm_pid <<<"$output")
   assert_equal "$(<"/proc/$pid/comm") $(<"/proc/$(jq .supervisor_pid <<<"$output")/comm")" "qemu-system-x86 aenv-supervisor"
   [[ $(jq -r .runtime.vmm_files <<<"$output") != own || ! -e /proc/$pid/root/usr ]]
+}
+
+@test "an export outlives the removal of its archive, the death of its daemon, and a restart from another archive" {
+  needs qemu-io
+  cp -al "$TOP" old
+  disk=$(old/bin/aenv-ublkd add "$(aenv-pull "oci:$(busybox_image)")" --rw --transport nbd)
+  qemu-io -f raw -c 'write -P 7 0 4k' "$disk"
+  # The keeper has loaded its program once it waits for the daemon.
+  keeper_waits() { [[ $(readlink "/proc/$(daemon_field keeper_pid)"/fd/*) == *pidfd* ]]; }
+  wait_for 10 keeper_waits
+  rm -r old
+  kill_daemon
+  qemu-io -f raw -c 'read -P 7 0 4k' "$disk"
+  "$TOP/bin/aenv-ublkd" restart
+  assert_contains "$(readlink "/proc/$(daemon_field pid)/exe")" "$TOP/"
+  qemu-io -f raw -c 'read -P 7 0 4k' "$disk"
+}
+
+@test "the README's two commands work" {
+  cp "$(<"$MADE/archive")" .
+  succeeds env PATH=/usr/bin:/bin sh -ec "$(grep -A 1 '^tar -xf' "$ROOT/README.md")"
+  assert_contains "$output" "$PWD/aenv-"
 }
 
 @test "it has one top folder, and names each part's licence and source" {

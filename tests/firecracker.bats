@@ -202,7 +202,9 @@ nothing_is_left() {
   for version in 1.12.1 1.17.0; do
     use_version "$version"
     fails 1 "Firecracker $version is not supported, only 1.13 to 1.16; put" start box --vmm firecracker
-    assert_contains "$(doctor vmm)" "/qemu-system-x86_64 / Firecracker $version is not supported"
+    [[ $(doctor vmm) == *"/qemu-system-x86_64 / "*"Firecracker $version is not supported"* ]]
+    # Its trial guest has found that QEMU cannot use this KVM, which only seems to be there.
+    rm "$AENV_STATE_DIR"/cache/host/no-kvm-*
   done
   use_version 1.16.1
   fails 2 'cannot emulate' start box --vmm firecracker --accel tcg

@@ -4,6 +4,7 @@
 load helpers
 load vm
 load aenv-ublkd
+load registry
 
 # processes_with NAME=VALUE
 processes_with() {
@@ -89,6 +90,32 @@ runtime_folder() {
   as_user "${limited[@]}" aenv-vm start box
   assert_equal "$(daemon_field pid)" "$daemon"
   as_user aenv-vm pool box --size 0
+}
+
+@test "a pooled VM and one that wakes read their remote layers with the login of whoever takes them" {
+  needs docker-registry htpasswd openssl
+  needs_private_network
+  start_private_registry
+  docker_config '{"auths":{"'"$PRIVATE_REGISTRY"'":{"username":"user","password":"pass:word"}}}'
+  export AENV_CA_FILE=$PWD/cert.pem AENV_DOWNLOAD_RATE=0
+  in_network aenv-push box "docker://$PRIVATE_REGISTRY/box"
+  AENV_STATE_DIR=$(other_state lazy)
+  in_network aenv-pull "$PRIVATE_REGISTRY/box" --name box
+  reads_from_source() {
+    aenv-cache clear
+    aenv-cache stop
+    guest "$1" 'echo 3 >/proc/sys/vm/drop_caches; cat /bin/busybox' | cmp - "$(command -v busybox)"
+    (($(aenv-cache status --json | jq .fetcher.fetched_bytes) > 0))
+  }
+  in_network aenv-vm pool box --size 1
+  in_network aenv-vm start box --name a --idle 1s
+  in_network aenv-vm pool box --size 0
+  reads_from_source a
+  wait_for 60 state_is a paused
+  aenv-ublkd stop
+  aenv-vm ttl a --idle 1h
+  in_network aenv-vm exec a -- true
+  reads_from_source a
 }
 
 @test "a daemon whose installation goes with its job is succeeded by that of another job" {

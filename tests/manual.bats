@@ -7,9 +7,9 @@ load images
 load cluster
 load examples
 
-# By how they begin. These are pictures, or they install or start what a test cannot have. tests/deploy.bats and
-# scripts/clean-root do the like.
-NOT_RUN='^(image -|clients -|buildah |export AENV_API_KEY=e2b_|kubectl |nomad |tar -xf firecracker|aenv-vm kernel import ./vmlinux-pvm'
+# By how they begin. These are pictures, or they install or start what a test cannot have. tests/deploy.bats,
+# tests/dist.bats and scripts/clean-root do the like.
+NOT_RUN='^(image -|clients -|buildah |export AENV_API_KEY=e2b_|kubectl |nomad |tar -xf |aenv-vm kernel import ./vmlinux-pvm'
 NOT_RUN+='|AENV_TEST_FIRECRACKER=|aenv-build /usr/local/share|make |git clone|vmm: firecracker)'
 
 # displays FILE: each ends with a NUL.

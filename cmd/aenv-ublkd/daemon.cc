@@ -88,7 +88,7 @@ int stop(const cli::Args& args) {
 }  // namespace
 
 int run_inherited(block::Inheritance inheritance) {
-  if (inheritance.role == block::Inheritance::Role::kKeeper) block::run_keeper(std::move(inheritance));
+  if (inheritance.role == block::Inheritance::Role::kKeeper) block::run_keeper(inheritance);
   return run(std::move(inheritance));
 }
 

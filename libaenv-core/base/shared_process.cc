@@ -19,9 +19,9 @@ constexpr const char* kStandardPath =
     "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/run/wrappers/bin:/run/current-system/"
     "sw/bin";
 
-// The limits that could fail a write, a thread or an allocation, or end the process.
-constexpr std::array kLimits{RLIMIT_AS,      RLIMIT_CPU,    RLIMIT_DATA, RLIMIT_FSIZE,
-                             RLIMIT_MEMLOCK, RLIMIT_NOFILE, RLIMIT_NPROC};
+// The limits that could fail a write, an allocation or a thread, or end the process: the most harmful first.
+constexpr std::array kLimits{RLIMIT_FSIZE,  RLIMIT_CPU,   RLIMIT_AS,     RLIMIT_DATA,
+                             RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_MEMLOCK};
 // The kernel's defaults. The soft limit of the stack is also the size of each thread's.
 constexpr rlim_t kStackBytes = 8 * kMiB;
 constexpr rlim_t kMaxDescriptors = 1 << 20;
@@ -103,9 +103,8 @@ SpawnOptions with_own_path(SpawnOptions options) {
 }
 
 bool has_tighter_limits_than_ours(pid_t pid) {
-  const std::vector<uint64_t> ours = hard_limits_of(0);
   const std::vector<uint64_t> theirs = hard_limits_of(pid);
-  return ours != theirs && std::ranges::equal(ours, theirs, std::greater_equal());
+  return !theirs.empty() && theirs < hard_limits_of(0);
 }
 
 }  // namespace aenv

@@ -53,7 +53,7 @@ Answer ask(const DaemonFiles& files, Json request, Start start) {
   // These are the requests that make the daemon work for us.
   if (start == Start::kIfAbsent && request["op"] != "stop") {
     replace_daemon_if_hampered(files);
-    request["access"] = cache::own_access();
+    request["access"] = cache::known_access();
   }
   for (int attempt = 1;; ++attempt) {
     UniqueFd connection = connect_to_daemon(files, start);
@@ -173,6 +173,7 @@ std::optional<DaemonInfo> Client::daemon() const {
 
 bool Client::restart() const {
   const DaemonFiles files(store_);
+  if (replace_daemon_if_foreign(files)) return daemon().has_value();
   const Answer answer = ask(files, {{"op", "restart"}}, Start::kNever);
   if (!answer.connection) return false;
   // The connection ends with the old program, and the next is answered by the new one.

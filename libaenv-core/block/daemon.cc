@@ -43,7 +43,8 @@ class Daemon {
 
   void run() {
     set_nonblocking(listener_);
-    if (stays_) cache::add_caller_access(cache::own_access());
+    // One that an operator started may have been given what its sources need.
+    const cache::AccessLease own_access = stays_ ? cache::lease_access(cache::known_access()) : nullptr;
     try {
       record_identity(transports_.files(), !stays_);
     } catch (const Error& error) {
@@ -131,17 +132,21 @@ class Daemon {
     const std::string op = request.at("op");
     const auto id = [&] { return request.at("id").get<std::string>(); };
     const auto holder = [&] { return ProcessId::parse(request.at("holder").get<std::string>()); };
-    if (request.contains("access")) cache::add_caller_access(request["access"]);
-    if (op == "add") return registry_.add(request.at("request"));
+    const cache::AccessLease access =
+        cache::lease_access(request.value("access", std::vector<std::string>()));
+    if (op == "add") return registry_.add(request.at("request"), access);
     if (op == "list") return registry_.list();
     if (op == "stat") return registry_.stat(id());
-    if (op == "watch") return registry_.watch(holder(), duplicate(connection));
+    if (op == "watch") return registry_.watch(holder(), duplicate(connection), access);
     if (op == "restack") return restack(id(), decode_path(request.at("destination")), connection);
     if (op == "status")
       return {
           {"pid", ::getpid()}, {"keeper_pid", keep()}, {"io_uring", io_uring_usable()}, {"stays", stays_}};
     if (op == "stop") return stop(request.at("force"), connection);
-    if (op == "restart") return wish(Wish::kRestart, connection);
+    if (op == "restart") {
+      daemon_program();  // if there is none, this is the time to say so
+      return wish(Wish::kRestart, connection);
+    }
     if (op == "give-way") return give_way(request.at("daemon"), connection);
     if (op == "release") {
       registry_.release(holder());

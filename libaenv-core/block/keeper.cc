@@ -22,7 +22,7 @@ Child start_keeper(const Inheritance& inheritance) {
   return Child(options);
 }
 
-void run_keeper(Inheritance inheritance) {
+void run_keeper(Inheritance& inheritance) {
   const Clock::time_point start = Clock::now();
   // A pidfd is ready only once the last thread has gone, and with it any write in progress.
   const UniqueFd daemon(static_cast<int>(::syscall(SYS_pidfd_open, inheritance.daemon_pid, 0)));
@@ -37,7 +37,11 @@ void run_keeper(Inheritance inheritance) {
   std::this_thread::sleep_for(kPausePerDeath * inheritance.quick_deaths);
   inheritance.fuse_quiet = false;
   inheritance.stays = false;
-  inheritance.become_daemon();
+  try {
+    inheritance.become_daemon();
+  } catch (const Error&) {
+    // Its installation has been removed.
+  }
 }
 
 }  // namespace aenv::block

@@ -8,7 +8,8 @@ namespace aenv::block {
 
 Child start_keeper(const Inheritance& inheritance);
 
-// The keeper's own life. It returns only by throwing, when daemons keep dying as soon as they start.
-[[noreturn]] void run_keeper(Inheritance inheritance);
+// The keeper's own life. It throws when daemons keep dying as soon as they start, and returns if the daemon
+// has died and its program cannot be run: the caller must then be the daemon itself.
+void run_keeper(Inheritance& inheritance);
 
 }  // namespace aenv::block

@@ -26,6 +26,7 @@ enum Word : size_t {
 };
 
 constexpr uint64_t kMostLogBytes = kMiB;
+constexpr const char* kSelf = "/proc/self/exe";
 
 std::vector<std::string> to_words(const Inheritance& from, Inheritance::Role role, int lock, int listener,
                                   int fuse, int fuse_journal) {
@@ -49,10 +50,16 @@ UniqueFd adopt(const std::string& word) {
   return UniqueFd(to_number(word));
 }
 
-// The running program will do if the installed one has been removed.
-Path daemon_program() { return find_companion(kDaemonProgram).value_or("/proc/self/exe"); }
+// In the relocatable archive, the running program is the loader.
+bool can_run_self() {
+  return std::filesystem::read_symlink(kSelf).filename().native().starts_with(kDaemonProgram);
+}
 
 }  // namespace
+
+Path daemon_program() {
+  return find_companion(kDaemonProgram) || !can_run_self() ? companion(kDaemonProgram) : kSelf;
+}
 
 UniqueFd DaemonFiles::open_log() const {
   UniqueFd fd(::open(log().c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
@@ -133,7 +140,8 @@ void Inheritance::become_daemon() const {
     replace_process(daemon_program(), words);
   } catch (const Error&) {
     // As while the program is half copied.
-    replace_process("/proc/self/exe", words);
+    if (!can_run_self()) throw;
+    replace_process(kSelf, words);
   }
 }
 

@@ -13,6 +13,9 @@ namespace aenv::block {
 
 constexpr std::string_view kDaemonProgram = "aenv-ublkd";
 
+// The installed program, or the running one if that has been removed. Throws if neither can be run.
+Path daemon_program();
+
 // The daemon's part of a state directory.
 struct DaemonFiles {
   explicit DaemonFiles(Path path) : folder(std::move(path)) {}

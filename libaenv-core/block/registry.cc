@@ -173,7 +173,7 @@ std::shared_ptr<Registry::Export> Registry::create(const ExportRequest& request,
   return item;
 }
 
-ExportInfo Registry::add(const ExportRequest& request) {
+ExportInfo Registry::add(const ExportRequest& request, const cache::AccessLease& access) {
   check_request(request);
   const std::string key =
       request.private_upper
@@ -195,6 +195,7 @@ ExportInfo Registry::add(const ExportRequest& request) {
       continue;
     }
     join(*item, request);
+    keep_access(*item, request, access);
     return describe(*item);
   }
 
@@ -205,7 +206,16 @@ ExportInfo Registry::add(const ExportRequest& request) {
   }
   exports_[item->record.info.id] = item;
   if (request.holder) track(*request.holder);
+  keep_access(*item, request, access);
   return describe(*item);
+}
+
+void Registry::keep_access(Export& item, const ExportRequest& request, const cache::AccessLease& access) {
+  if (request.holder) {
+    holders_[request.holder->to_string()].access = access;
+  } else {
+    item.access.insert(access);
+  }
 }
 
 // A holder that has already gone has no pidfd, and is released at the next look.
@@ -367,7 +377,8 @@ void Registry::resize(const std::string& id, uint64_t size_bytes) {
     item->endpoint->resize(size_bytes, [&] { item->disk->resize(size_bytes); });
 }
 
-std::vector<ExportInfo> Registry::watch(const ProcessId& holder, UniqueFd connection) {
+std::vector<ExportInfo> Registry::watch(const ProcessId& holder, UniqueFd connection,
+                                        const cache::AccessLease& access) {
   const std::scoped_lock lock(mutex_);
   std::vector<ExportInfo> infos;
   for (const auto& entry : exports_) {
@@ -375,6 +386,7 @@ std::vector<ExportInfo> Registry::watch(const ProcessId& holder, UniqueFd connec
   }
   track(holder);
   holders_[holder.to_string()].watcher = std::move(connection);
+  holders_[holder.to_string()].access = access;
   return infos;
 }
 

@@ -8,6 +8,7 @@
 
 #include "block/record.h"
 #include "block/transports.h"
+#include "cache/source_access.h"
 
 namespace aenv::block {
 
@@ -20,7 +21,7 @@ class Registry {
   // Takes up the exports of the last daemon. Called once, first.
   void recover();
 
-  ExportInfo add(const ExportRequest& request);
+  ExportInfo add(const ExportRequest& request, const cache::AccessLease& access);
   void release(const ProcessId& holder);
   void remove(const std::string& id, bool force);
   [[nodiscard]] std::vector<ExportInfo> list() const;
@@ -29,7 +30,8 @@ class Registry {
   void rebase(const std::string& id, const std::vector<Path>& layers);
   void resize(const std::string& id, uint64_t size_bytes);
   // The holder's exports. `connection` is kept open until one of them dies or goes.
-  std::vector<ExportInfo> watch(const ProcessId& holder, UniqueFd connection);
+  std::vector<ExportInfo> watch(const ProcessId& holder, UniqueFd connection,
+                                const cache::AccessLease& access);
 
   // Has every holder ask again.
   void alert_all_watchers();
@@ -50,10 +52,12 @@ class Registry {
     std::mutex endpoint_mutex;
     std::unique_ptr<Endpoint> endpoint;  // null if dead
     std::optional<Clock::time_point> unused_since;
+    std::set<cache::AccessLease> access;  // of those who took a plain reference
   };
   struct Holder {
     UniqueFd pidfd;
     UniqueFd watcher;
+    cache::AccessLease access;
   };
   // An upper is synced unless its holder has let go of it.
   enum class Ending { kReleased, kRemoved, kStopped };
@@ -68,6 +72,7 @@ class Registry {
   void reopen(Export& item);
 
   void track(const ProcessId& holder);
+  void keep_access(Export& item, const ExportRequest& request, const cache::AccessLease& access);
   void join(Export& item, const ExportRequest& request);
   void release(const ProcessId& holder, Lock& lock);
   void save_quietly(const Export& item) const;

@@ -30,6 +30,20 @@ bool is_hampered(const Identity& daemon) {
   return !path_exists(daemon.program) || has_tighter_limits_than_ours(daemon.process.pid);
 }
 
+// False if that daemon has gone, or our own installation has.
+bool replace(const DaemonFiles& files, const Identity& daemon) {
+  const auto program = find_companion(kDaemonProgram);
+  if (!program || !daemon.process.alive()) return false;
+  Pipe done = make_pipe();
+  const UniqueFd log = files.open_log();
+  spawn_shared({.program = *program,
+                .arguments = {std::string(kSuccessorWord), files.folder, daemon.process.to_string()},
+                .fds = {-1, -1, log.get(), done.write_end.get()}});
+  done.write_end.reset();
+  wait_readable(done.read_end.get(), Deadline::after(kGiveWayTimeout));
+  return true;
+}
+
 }  // namespace
 
 void record_identity(const DaemonFiles& files, bool started_on_demand) {
@@ -46,17 +60,12 @@ bool daemon_is_uninstalled(const DaemonFiles& files) {
 }
 
 void replace_daemon_if_hampered(const DaemonFiles& files) {
+  if (const auto daemon = read_identity(files); daemon && is_hampered(*daemon)) replace(files, *daemon);
+}
+
+bool replace_daemon_if_foreign(const DaemonFiles& files) {
   const auto daemon = read_identity(files);
-  if (!daemon || !is_hampered(*daemon) || !daemon->process.alive()) return;
-  const auto program = find_companion(kDaemonProgram);
-  if (!program) return;
-  Pipe done = make_pipe();
-  const UniqueFd log = files.open_log();
-  spawn_shared({.program = *program,
-                .arguments = {std::string(kSuccessorWord), files.folder, daemon->process.to_string()},
-                .fds = {-1, -1, log.get(), done.write_end.get()}});
-  done.write_end.reset();
-  wait_readable(done.read_end.get(), Deadline::after(kGiveWayTimeout));
+  return daemon && daemon->program != find_companion(kDaemonProgram) && replace(files, *daemon);
 }
 
 void run_successor(const DaemonFiles& files, const std::string& daemon) {

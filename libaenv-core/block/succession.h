@@ -18,6 +18,9 @@ bool daemon_is_uninstalled(const DaemonFiles& files);
 // If the daemon is uninstalled, or has tighter hard limits than this process, replaces it and waits for that.
 void replace_daemon_if_hampered(const DaemonFiles& files);
 
+// The same if it runs from another installation than ours. Returns whether it did.
+bool replace_daemon_if_foreign(const DaemonFiles& files);
+
 // The successor's own life: "aenv-ublkd __successor FOLDER PID". It returns if that daemon does not give way.
 void run_successor(const DaemonFiles& files, const std::string& daemon);
 

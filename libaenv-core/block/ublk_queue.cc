@@ -261,8 +261,9 @@ class Queue {
   void command(uint32_t operation, uint16_t tag, int result) {
     io_uring_sqe* entry = ring_.next_entry();
     const uintptr_t buffer = user_copy_ ? 0 : reinterpret_cast<uintptr_t>(buffer_of(tag).data());
-    setup_.control->prepare_queue_command(entry, setup_.device_fd, operation,
-                                          {setup_.queue, tag, result, buffer});
+    setup_.control->prepare_queue_command(
+        entry, setup_.device_fd, operation,
+        {.q_id = setup_.queue, .tag = tag, .result = result, .addr = buffer});
     // The slot in which the kernel is to register the pages of the next request.
     if (zero_copy_) entry->addr = tag;
     entry->user_data = kRequest | tag;

@@ -4,18 +4,18 @@
 #include <array>
 #include <mutex>
 
+#include "base/environment.h"
 #include "base/text.h"
 
 namespace aenv::cache {
 namespace {
 
-constexpr size_t kMaxItems = 32;
-
 // What we read ourselves, and what the common credential helpers read.
 constexpr auto kNames = std::to_array<std::string_view>(
-    {"DBUS_SESSION_BUS_ADDRESS", "GNUPGHOME", "HOME", "PATH", "REGISTRY_AUTH_FILE", "USER"});
+    {"DBUS_SESSION_BUS_ADDRESS", "GNUPGHOME", "HOME", "PATH", "REGISTRY_AUTH_FILE", "USER", "XDG_CACHE_HOME",
+     "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR"});
 constexpr auto kPrefixes = std::to_array<std::string_view>(
-    {"AWS_", "AZURE_", "CLOUDSDK_", "DOCKER_", "GOOGLE_", "PASSWORD_STORE_", "SSL_CERT_", "XDG_"});
+    {"AWS_", "AZURE_", "CLOUDSDK_", "DOCKER_", "GOOGLE_", "PASSWORD_STORE_", "SSL_CERT_"});
 
 bool bears_on_access(std::string_view name) {
   return is_setting_variable(name) || to_lower(name).ends_with("_proxy") ||
@@ -23,30 +23,34 @@ bool bears_on_access(std::string_view name) {
          std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
 }
 
-std::mutex callers_mutex;  // requests add to the list while reads copy it
-AccessList callers;
+std::mutex leases_mutex;  // requests add to the list while reads go through it
+std::vector<AccessLease::weak_type> leases;
 
 }  // namespace
 
-void AccessList::add(const std::string& access) {
-  if (std::ranges::find(items_, access) != items_.end()) return;
-  if (items_.size() == kMaxItems) items_.erase(items_.begin());
-  items_.push_back(access);
-}
-
-const std::string& own_access() {
-  static const std::string access = Environment().filtered(bears_on_access).encode();
-  return access;
-}
-
-void add_caller_access(const std::string& access) {
-  const std::scoped_lock lock(callers_mutex);
-  callers.add(access);
+AccessLease lease_access(std::vector<std::string> access) {
+  const std::scoped_lock lock(leases_mutex);
+  std::erase_if(leases, [](const auto& lease) { return lease.expired(); });
+  for (const auto& lease : leases) {
+    if (AccessLease same = lease.lock(); same && *same == access) return same;
+  }
+  auto lease = std::make_shared<const std::vector<std::string>>(std::move(access));
+  leases.emplace_back(lease);
+  return lease;
 }
 
 std::vector<std::string> known_access() {
-  const std::scoped_lock lock(callers_mutex);
-  return callers.items().empty() ? std::vector{own_access()} : callers.items();
+  std::vector<std::string> known;
+  const std::scoped_lock lock(leases_mutex);
+  for (const auto& weak : leases) {
+    const AccessLease lease = weak.lock();
+    if (!lease) continue;
+    for (const std::string& access : *lease) {
+      if (std::ranges::find(known, access) == known.end()) known.push_back(access);
+    }
+  }
+  if (known.empty()) known.push_back(Environment().filtered(bears_on_access).encode());
+  return known;
 }
 
 }  // namespace aenv::cache

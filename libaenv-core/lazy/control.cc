@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/process.h"
 #include "base/rpc.h"
+#include "base/shared_process.h"
 #include "base/socket.h"
 #include "cache/fetcher_link.h"
 
@@ -29,6 +30,11 @@ Json ask_if_running(const store::Store& store, const Json& request) {
 }  // namespace
 
 void begin_start(const store::Store& store, const store::RecordId& id, StartMode mode) {
+  // A fetcher cannot shed the hard limits of the job that started it, and no read fails when it is replaced.
+  const Json running = fetcher_status(store);
+  if (running.is_object() && running.value("on_demand", false) &&
+      has_tighter_limits_than_ours(running.at("pid")))
+    stop_fetcher(store);
   ask(store, {{"op", "start"}, {"id", id}, {"mode", mode}},
       mode == StartMode::kWarm ? Deadline::never() : soon());
 }

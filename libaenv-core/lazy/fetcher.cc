@@ -192,6 +192,7 @@ class Fetcher {
   [[nodiscard]] Json status() const {
     const Transfers::Counters counters = transfers_.counters();
     return {{"pid", ::getpid()},
+            {"on_demand", lifetime_ == Lifetime::kUntilIdle},
             {"limit_bytes", cache_.limit_bytes()},
             {"requests", counters.requests},
             {"fetched_bytes", counters.fetched_bytes},

@@ -35,26 +35,27 @@ cache::BlobSource source_of(const remote::Location& location, const remote::Netw
 }
 
 void Repositories::offer(const std::string& access) {
+  constexpr size_t kMaxOffers = 256;
   const std::scoped_lock lock(mutex_);
-  offers_.add(access);
+  std::erase(offers_, access);
+  if (offers_.size() == kMaxOffers) offers_.erase(offers_.begin());
+  offers_.push_back(access);
 }
 
-std::vector<std::string> Repositories::access_to_try(const cache::BlobSource& source) {
+std::vector<Repositories::Route> Repositories::routes_to_try(const cache::BlobSource& source) {
   const std::scoped_lock lock(mutex_);
-  const std::vector<std::string> offered =
-      offers_.items().empty() ? std::vector<std::string>(1) : offers_.items();
+  const std::vector<std::string> own(1);
+  const std::vector<std::string>& offered = offers_.empty() ? own : offers_;
   std::vector<Route>& routes = routes_[source];
   std::erase_if(routes, [&](const Route& route) {
-    return !route.works && std::ranges::count(offered, route.access) == 0;
+    return !route.has_worked && std::ranges::count(offered, route.access) == 0;
   });
   // A new offer goes before all but what works.
   for (const std::string& access : offered) {
     if (std::ranges::count(routes, access, &Route::access) == 0)
-      routes.insert(std::ranges::find(routes, false, &Route::works), {.access = access});
+      routes.insert(std::ranges::find(routes, false, &Route::has_worked), {.access = access});
   }
-  std::vector<std::string> order;
-  for (const Route& route : routes) order.push_back(route.access);
-  return order;
+  return routes;
 }
 
 std::shared_ptr<const Repositories::Opened> Repositories::open(const cache::BlobSource& source,
@@ -82,7 +83,7 @@ void Repositories::note_result(const cache::BlobSource& source, const std::strin
   std::vector<Route>& routes = routes_[source];
   const auto route = std::ranges::find(routes, access, &Route::access);
   if (route == routes.end()) return;
-  route->works = !failure;
+  if (!failure || failure == ErrorKind::kFailed) route->has_worked = !failure;
   // The next attempt looks for credentials anew, so that logging in again needs no restart.
   if (failure == ErrorKind::kFailed) route->opened.reset();
   failure ? std::rotate(route, route + 1, routes.end()) : std::rotate(routes.begin(), route, route + 1);
@@ -91,15 +92,28 @@ void Repositories::note_result(const cache::BlobSource& source, const std::strin
 void Repositories::read_from(const cache::BlobSource& source,
                              const std::function<void(remote::SharedRepository&)>& read,
                              const remote::Patience& patience) {
+  // Of several failures, the one that says most about the source. An outage of a route that has worked comes
+  // first, and then the source's own answer, since another job's dead proxy also looks like an outage.
+  const auto weight = [](const Route& route, ErrorKind kind) {
+    return kind == ErrorKind::kRetry ? (route.has_worked ? 3 : 1) : kind == ErrorKind::kFailed ? 0 : 2;
+  };
   std::optional<Error> failure;
-  for (const std::string& access : access_to_try(source)) {
+  int failure_weight = -1;
+  for (const Route& route : routes_to_try(source)) {
+    std::shared_ptr<const Opened> opened;
     try {
-      read(*open(source, access)->repository);
-      return note_result(source, access, std::nullopt);
+      opened = open(source, route.access);
+      read(*opened->repository);
+      return note_result(source, route.access, std::nullopt);
     } catch (const Error& error) {
-      note_result(source, access, error.kind());
-      // While any of them may work later, the read is worth trying again.
-      if (!failure || error.kind() == ErrorKind::kRetry) failure = error;
+      // What cannot be opened, as for a file of certificates that has gone with its job, says nothing of the
+      // source.
+      const ErrorKind kind = opened ? error.kind() : ErrorKind::kFailed;
+      note_result(source, route.access, kind);
+      if (weight(route, kind) > failure_weight) {
+        failure = error;
+        failure_weight = weight(route, kind);
+      }
       if (error.kind() == ErrorKind::kRetry && (patience.deadline.passed() || patience.stop.stop_requested()))
         break;
     }

@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "cache/source_access.h"
 #include "cache/stub.h"
 #include "remote/repository.h"
 #include "store/store.h"
@@ -55,19 +54,19 @@ class Repositories final : public BlobSources {
   struct Route {
     std::string access;  // empty for our own environment
     std::shared_ptr<const Opened> opened;
-    bool works = false;
+    bool has_worked = false;  // and has not been refused since. Such a route outlasts its offer.
   };
 
   void read_from(const cache::BlobSource& source, const std::function<void(remote::SharedRepository&)>& read,
                  const remote::Patience& patience);
-  std::vector<std::string> access_to_try(const cache::BlobSource& source);
+  std::vector<Route> routes_to_try(const cache::BlobSource& source);
   std::shared_ptr<const Opened> open(const cache::BlobSource& source, const std::string& access);
   void note_result(const cache::BlobSource& source, const std::string& access,
                    std::optional<ErrorKind> failure);
 
   const store::Store store_;
   std::mutex mutex_;
-  cache::AccessList offers_;
+  std::vector<std::string> offers_;                         // the most recent comes last
   std::map<cache::BlobSource, std::vector<Route>> routes_;  // the next to try comes first
 };
 

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "block/host.h"
+#include "cache/source_access.h"
 
 namespace aenv::sandbox {
 namespace {
@@ -31,7 +32,8 @@ LaunchPlan LaunchPlan::from(const store::Settings& settings) {
           .use_ublk = to_lower(trim(memory.value)) == "auto",
           .write_tracking = !tracking || tracking->as_boolean(),
           .timeout = timeout ? timeout->as(parse_duration) : kDefaultTimeout,
-          .strictness = vmm::strictness_from(settings)};
+          .strictness = vmm::strictness_from(settings),
+          .access = cache::known_access()};
 }
 
 std::optional<std::string> obstacle_to_disk_files() {
@@ -40,7 +42,8 @@ std::optional<std::string> obstacle_to_disk_files() {
 }
 
 void to_json(Json& json, const LaunchPlan& plan) {
-  json["program"] = plan.program;
+  json["program"] = encode_bytes(plan.program.native());
+  json["access"] = plan.access;
   json["kernel"] = encode_bytes(plan.kernel.native());
   Json& modules = json["modules"] = Json::array();
   for (const Path& module : plan.modules) modules.push_back(encode_bytes(module.native()));
@@ -58,7 +61,8 @@ void to_json(Json& json, const LaunchPlan& plan) {
 }
 
 void from_json(const Json& json, LaunchPlan& plan) {
-  json.at("program").get_to(plan.program);
+  plan.program = path_from(json.at("program"));
+  plan.access = json.value("access", std::vector<std::string>());
   plan.kernel = path_from(json.at("kernel"));
   for (const Json& module : json.at("modules")) plan.modules.push_back(path_from(module));
   plan.flat_memory = path_from(json.at("flat_memory"));
@@ -68,7 +72,7 @@ void from_json(const Json& json, LaunchPlan& plan) {
   json.at("new_drives").get_to(plan.new_drives);
   json.at("grow_root").get_to(plan.grow_root);
   json.at("resuming").get_to(plan.resuming);
-  json.at("waking").get_to(plan.waking);
+  plan.waking = json.value("waking", false);
   json.at("write_tracking").get_to(plan.write_tracking);
   plan.timeout = Milliseconds(json.at("timeout_ms").get<int64_t>());
   json.at("strictness").get_to(plan.strictness);

@@ -10,13 +10,13 @@
 #include "block/export.h"
 #include "store/settings.h"
 #include "vmm/confinement.h"
-#include "vmm/program.h"
 
 namespace aenv::sandbox {
 
-// What a supervisor needs to know beyond the VM's record: things of this host and this start.
+// What a supervisor needs to know beyond the VM's record: things of this host and this start. A server
+// that outlives an upgrade sends it to a newer supervisor, so fields may only be added.
 struct LaunchPlan {
-  vmm::Program program;
+  Path program;
   // For a boot.
   Path kernel;
   std::vector<Path> modules;
@@ -36,6 +36,9 @@ struct LaunchPlan {
   bool write_tracking = true;
   Milliseconds timeout{0};
   vmm::Strictness strictness = vmm::Strictness::kAuto;
+
+  // The starter's, as cache/source_access.h describes. A shared supervisor's own environment would not do.
+  std::vector<std::string> access;
 
   // The part that settings decide.
   static LaunchPlan from(const store::Settings& settings);

@@ -9,6 +9,7 @@
 #include "base/shared_process.h"
 #include "base/socket.h"
 #include "base/timeline.h"
+#include "cache/source_access.h"
 #include "sandbox/removal.h"
 #include "sandbox/supervisor.h"
 #include "sandbox/tie.h"
@@ -111,7 +112,8 @@ bool NewVms::adopt(const VmId& member, const VmRecord& record) {
                      {"name", record.name},
                      {"labels", record.labels},
                      {"lifetime", record.lifetime},
-                     {"created", record.created}};
+                     {"created", record.created},
+                     {"access", cache::known_access()}};
   try {
     if (!call(socket.get(), request, kPeer, Deadline::never()).get<bool>()) return false;
   } catch (const Error& error) {

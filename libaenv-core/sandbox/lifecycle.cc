@@ -64,7 +64,7 @@ void resume(const store::Store& store, const store::Settings& settings, const Vm
   plan.waking = only_from_sleep;
   plan.flat_memory = VmFolder(store, id).live() / "memory";
   try {
-    plan.program = vmm::Host(store, settings).match(held->record.checkpoint.machine).program;
+    plan.program = vmm::Host(store, settings).match(held->record.checkpoint.machine).program.path;
   } catch (const Error& error) {
     fail(error.kind(), "VM {0} cannot resume here: {1}; `aenv-fork --cold {0}` boots a copy of its disk",
          held->record.label(), error.what());

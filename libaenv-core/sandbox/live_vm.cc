@@ -104,7 +104,7 @@ LiveVm::LiveVm(const store::Store& store, const VmFolder& folder, VmRecord& reco
       link_(listen_unix(folder.agent_socket())) {
   const bool booting = record_.checkpoint.needs_boot();
   try {
-    launch(plan);
+    launch(plan, vmm::examine_program(store, record_.checkpoint.machine.vmm, plan.program));
   } catch (const Error& error) {
     const bool ended = error.error_number() == ECONNRESET;
     if (!ended && error.error_number() != ETIMEDOUT) throw;
@@ -119,11 +119,11 @@ LiveVm::LiveVm(const store::Store& store, const VmFolder& folder, VmRecord& reco
   }
 }
 
-void LiveVm::launch(const LaunchPlan& plan) {
+void LiveVm::launch(const LaunchPlan& plan, const vmm::Program& program) {
   Checkpoint& checkpoint = record_.checkpoint;
   record_.runtime.clear();
   step_done("setting up the supervisor");
-  vmm::Launch launch{.program = plan.program,
+  vmm::Launch launch{.program = program,
                      .machine = checkpoint.machine,
                      .from = vmm::Boot{plan.kernel, plan.modules},
                      .disks = exports_.add_disks(checkpoint, record_.runtime),
@@ -152,7 +152,7 @@ void LiveVm::launch(const LaunchPlan& plan) {
   hello.network = network_.connect(*vmm_);
   checkpoint.machine.agent_protocol = link_.greet(hello, launch.deadline);
   // Only now: a paused VM that fails to resume must stay restorable where it was.
-  vmm::record_host(checkpoint.machine, plan.program);
+  vmm::record_host(checkpoint.machine, program);
   step_done(checkpoint.needs_boot() ? "the guest booting" : "the guest waking and taking its identity");
   set_up_disks(plan);
   watch_ = exports_.watch();
@@ -187,6 +187,10 @@ void LiveVm::run_builtin(std::string_view doing, std::vector<std::string> words)
 }
 
 void LiveVm::renew_identity() { link_.greet(identity_of(record_), Deadline::after(kAnswerTimeout)); }
+
+void LiveVm::renew_watch() {
+  if (const auto lost = watch_->failure()) failure_ = *lost + end_vmm();
+}
 
 void LiveVm::sync_guest() { run_builtin("syncing the guest's files", {"sync"}); }
 

@@ -19,6 +19,8 @@ class LiveVm {
 
   // Tells the guest again who it is, as the record now says.
   void renew_identity();
+  // Also tells the block daemon what this process now knows of reaching sources.
+  void renew_watch();
   [[nodiscard]] Clock::time_point last_client() const { return link_.last_client(); }
   VmNetwork& network() { return network_; }
 
@@ -48,7 +50,7 @@ class LiveVm {
   std::optional<std::string> failure();
 
  private:
-  void launch(const LaunchPlan& plan);
+  void launch(const LaunchPlan& plan, const vmm::Program& program);
   void set_up_disks(const LaunchPlan& plan);
   void run_builtin(std::string_view doing, std::vector<std::string> words);
   Cut cut_then(const std::function<void()>* while_stopped, bool sync, bool to_publish);

@@ -138,7 +138,7 @@ void Start::plan_restore(store::Machine& machine, std::string_view label) {
   check_shape(store_, options_.shape, machine, label);
   try {
     const vmm::Platform platform = host_.match(machine);
-    plan_.program = platform.program;
+    plan_.program = platform.program.path;
     machine = platform.machine;
   } catch (const Error& error) {
     fail(error.kind(), "{} cannot be restored here: {}; add --cold to boot its disk instead", label,
@@ -187,7 +187,7 @@ NewVms Start::boot(Checkpoint checkpoint, bool through_cache) {
 
 NewVms Start::boot_on(const vmm::Platform& platform, const kernel::Kernel& kernel, Checkpoint checkpoint,
                       bool through_cache) {
-  plan_.program = platform.program;
+  plan_.program = platform.program.path;
   plan_.kernel = kernel.image;
   plan_.modules = kernel.modules;
   checkpoint.machine = platform.machine;

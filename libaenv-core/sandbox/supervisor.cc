@@ -7,6 +7,7 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "base/timeline.h"
+#include "cache/source_access.h"
 #include "sandbox/compaction.h"
 #include "sandbox/hooks.h"
 #include "sandbox/idle_watch.h"
@@ -60,6 +61,7 @@ class Supervisor {
   UniqueFd starter_{kStarterFd};
   bool starter_only_resumed_ = false;
   VmRecord record_;
+  cache::AccessLease access_;
   UniqueFd control_;
   std::optional<LiveVm> vm_;
   std::optional<IdleWatch> idle_;
@@ -93,6 +95,7 @@ void Supervisor::run() {
 }
 
 void Supervisor::start(const LaunchPlan& plan) {
+  access_ = cache::lease_access(plan.access);
   // From here on `rm` can end us.
   record_.supervisor = ProcessId::self();
   folder_.write(record_, plan.resuming ? Durability::kPowerCut : Durability::kCrash);
@@ -181,6 +184,7 @@ bool Supervisor::adopt(const Json& request) {
   wanted.pool.clear();
   register_name(store_, wanted);
   record_ = std::move(wanted);
+  access_ = cache::lease_access(request.value("access", *access_));
   const bool ready = attempt("leaving the pool", [&] {
     vm_->renew_identity();
     start_clocks();
@@ -208,6 +212,8 @@ bool Supervisor::step() {
     if (record_.pool != pool) {
       starter_ = std::move(client);
       idle_.reset();
+      if (vm_) vm_->renew_watch();
+      if (vm_ && check_for_failure()) return false;
       attempt("refilling the pool", [&] { refill_in_background(store_, pool); });
     }
   }

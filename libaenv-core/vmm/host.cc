@@ -103,14 +103,15 @@ Path Host::find(const char* name, const char* key, const char* usual, std::strin
 }
 
 Program Host::find_qemu() const {
-  return examine_qemu(store_, find("QEMU", "qemu", "qemu-system-x86_64", how_to_get_qemu));
+  return examine_program(store_, "qemu", find("QEMU", "qemu", "qemu-system-x86_64", how_to_get_qemu));
 }
 
 Program Host::find_firecracker(std::string_view accel) const {
   // The builds for PVM run ahead of the releases.
   const bool pvm = accel == "pvm";
-  Program program = examine_firecracker(store_, find("Firecracker", pvm ? "pvm-firecracker" : "firecracker",
-                                                     "firecracker", how_to_get_firecracker));
+  Program program = examine_program(
+      store_, "firecracker",
+      find("Firecracker", pvm ? "pvm-firecracker" : "firecracker", "firecracker", how_to_get_firecracker));
   const Release release = release_of(program.version);
   if (release < kOldestFirecracker || (release > kNewestFirecracker && !pvm)) {
     fail(ErrorKind::kFailed, "Firecracker {} is not supported, only 1.{} to 1.{}; {}", program.version,

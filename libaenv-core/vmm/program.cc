@@ -67,43 +67,29 @@ Program ask_qemu(const Path& path) {
   return program;
 }
 
-Program remembered(const store::Store& store, const Path& path, Program (*ask)(const Path&)) {
+}  // namespace
+
+Program examine_program(const store::Store& store, std::string_view vmm, const Path& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0) fail_errno("{}", path.native());
-  const Digest key = sha256(fmt::format("{} {} {} {}.{}", path.native(), status.st_ino, status.st_size,
-                                        status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
+  const Digest key = sha256(fmt::format("{} {} {} {} {}.{}", vmm, path.native(), status.st_ino,
+                                        status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
   const Path memo = store.cache() / "host" / ("program-" + key.short_hex());
   // A power cut may have left it empty.
   const Json known = Json::parse(read_file_if_exists(memo).value_or(""), nullptr, false);
-  if (known.is_object()) return decoding(memo.native(), [&] { return known.get<Program>(); });
-  Program program = ask(path);
+  if (known.is_object()) {
+    return decoding(memo.native(), [&] {
+      return Program{path, known.at("version"), known.at("emulated_features").get<std::vector<std::string>>(),
+                     known.at("has_queue_size_property")};
+    });
+  }
+  Program program = vmm == "qemu" ? ask_qemu(path) : Program{path, ask_version(path)};
+  const Json answer{{"version", program.version},
+                    {"emulated_features", program.emulated_features},
+                    {"has_queue_size_property", program.has_queue_size_property}};
   make_directories(memo.parent_path());
-  write_file_atomically(memo, dump_json(program), Durability::kCrash);
+  write_file_atomically(memo, dump_json(answer), Durability::kCrash);
   return program;
-}
-
-}  // namespace
-
-Program examine_firecracker(const store::Store& store, const Path& path) {
-  return remembered(store, path, [](const Path& file) { return Program{file, ask_version(file)}; });
-}
-
-Program examine_qemu(const store::Store& store, const Path& path) {
-  return remembered(store, path, ask_qemu);
-}
-
-void to_json(Json& json, const Program& program) {
-  json["path"] = encode_bytes(program.path.native());
-  json["version"] = program.version;
-  json["emulated_features"] = program.emulated_features;
-  json["has_queue_size_property"] = program.has_queue_size_property;
-}
-
-void from_json(const Json& json, Program& program) {
-  program.path = decode_bytes(json.at("path").get<std::string>());
-  json.at("version").get_to(program.version);
-  json.at("emulated_features").get_to(program.emulated_features);
-  json.at("has_queue_size_property").get_to(program.has_queue_size_property);
 }
 
 }  // namespace aenv::vmm

@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "base/json_fwd.h"
 #include "store/store.h"
 
 // What a VMM's program says of itself.
@@ -17,12 +16,8 @@ struct Program {
   bool has_queue_size_property = false;
 };
 
-// Running the program takes as long as a whole restore, so these keep the answer in the state directory until
+// Running the program takes as long as a whole restore, so this keeps the answer in the state directory until
 // the program's file changes.
-Program examine_firecracker(const store::Store& store, const Path& path);
-Program examine_qemu(const store::Store& store, const Path& path);
-
-void to_json(Json& json, const Program& program);
-void from_json(const Json& json, Program& program);
+Program examine_program(const store::Store& store, std::string_view vmm, const Path& path);
 
 }  // namespace aenv::vmm

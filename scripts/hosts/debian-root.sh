@@ -31,6 +31,8 @@ make_root() {
   rm -rf --one-file-system "$root"
   mkdir -p "$root"/{old,root/.cache/ccache,src/shared} "$cache/ccache"
   tar --extract --file "$base" --directory "$root"
+  mkdir -p "$cache/aenv/debian-$1-cache" "$root/root/.cache/aenv"
+  echo "$1" >"$root/srv/release"
   cp /etc/{hosts,resolv.conf} "$root/etc"
   # The host's way to the mirror and the registries.
   cp -a /etc/ssl/certs/ca-certificates.crt "$root/usr/local/share/ca-certificates/host.crt"
@@ -44,7 +46,8 @@ make_root() {
 }
 
 # in_root ROOT SCRIPT: with pivot_root, since a process in a chroot may make no user namespace. The root shares this
-# host's cache for ccache. These variables reach it: CXX, CXXFLAGS, TESTS, WERROR, and LANG, which is in ccache's key.
+# host's cache for ccache, and the kernel and test images that earlier roots of its release fetched.
+# These variables reach it: CXX, CXXFLAGS, TESTS, WERROR, and LANG, which is in ccache's key.
 in_root() {
   local name passed=()
   for name in CXX CXXFLAGS TESTS WERROR LANG; do
@@ -54,6 +57,7 @@ in_root() {
     mount --bind "$0" "$0"; cd "$0"
     for folder in dev proc sys; do mount --rbind "/$folder" "$folder"; done
     mount --bind "$1/ccache" root/.cache/ccache
+    mount --bind "$1/aenv/debian-$(<srv/release)-cache" root/.cache/aenv
     [ ! -d "$2/../shared" ] || mount --bind -o ro "$2/../shared" src/shared
     pivot_root . old; hash -r; umount --lazy /old; cd /src
     exec env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin DEBIAN_FRONTEND=noninteractive CI=1 \
