@@ -1,7 +1,7 @@
 // Stands in for every dynamically linked program of the relocatable archive, whose loader cannot be named by
 // a fixed path. It is linked statically, and has the name of the program that it starts. For a launcher
-// called NAME at any depth below the archive's top, it runs lib/programs/NAME through lib/loaders/NAME, which
-// is a link to the archive's own loader, so that ps(1) shows that name.
+// called NAME at any depth below the archive's top, it runs lib/aenv/programs/NAME through
+// lib/aenv/loaders/NAME, which is a link to the archive's own loader, so that ps(1) shows that name.
 //
 // It sets no variable that would reach a hook or a credential helper, and needs no /proc, which a VMM lacks.
 
@@ -36,12 +36,13 @@ int main(int argc, char** argv) {
   char program[PATH_MAX];
   char loader[PATH_MAX];
   do {
-    if (end == nullptr) give_up(name, "lib/programs");
+    if (end == nullptr) give_up(name, "lib/aenv/programs");
     *end = '\0';
     end = std::strrchr(top, '/');
-  } while (!make_path(program, top, "lib/programs", name));
-  if (!make_path(loader, top, "lib/loaders", name)) give_up(name, loader);
-  if (char modules[PATH_MAX]; std::strstr(name, "qemu") != nullptr && make_path(modules, top, "lib", "qemu"))
+  } while (!make_path(program, top, "lib/aenv/programs", name));
+  if (!make_path(loader, top, "lib/aenv/loaders", name)) give_up(name, loader);
+  if (char modules[PATH_MAX];
+      std::strstr(name, "qemu") != nullptr && make_path(modules, top, "lib/aenv", "qemu"))
     ::setenv("QEMU_MODULE_DIR", modules, 1);
 
   // The loader expands $ORIGIN after it has split the list, so the archive's path may hold any character.

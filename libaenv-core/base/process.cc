@@ -154,7 +154,8 @@ bool is_executable(const Path& path) {
   return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && ::access(path.c_str(), X_OK) == 0;
 }
 
-// In the relocatable archive this is lib/, since every program there is run by the loader in that folder.
+// In the relocatable archive this is lib/aenv/, since every program there is run by the loader in that
+// folder.
 Path own_folder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
 
 }  // namespace
@@ -298,8 +299,8 @@ std::optional<Path> find_bundled_or_in_path(std::string_view name) {
 
 Path installation_prefix() {
   const Path folder = own_folder();
-  const bool in_libexec = folder.filename() == "aenv" && folder.parent_path().filename() == "libexec";
-  return in_libexec ? folder.parent_path().parent_path() : folder.parent_path();
+  const bool is_nested = folder.native().ends_with("/libexec/aenv") || folder.native().ends_with("/lib/aenv");
+  return is_nested ? folder.parent_path().parent_path() : folder.parent_path();
 }
 
 std::optional<Path> find_companion(std::string_view name) {

@@ -25,7 +25,7 @@ bool is_statically_linked(const Path& program) {
   return true;
 }
 
-// It is then a launcher, which runs the real program from the archive's lib/.
+// It is then a launcher, which runs the real program from the archive's lib/aenv/.
 bool is_bundled(const Path& program) {
   return program.parent_path().native().ends_with("/libexec/aenv/bundled");
 }
@@ -60,7 +60,7 @@ View view_of_program(const Path& program) {
       view.push_back({path, path});
   };
   if (is_bundled(program)) {
-    for (const char* folder : {"lib", "share/qemu"}) add(home_of_program(program) / folder);
+    for (const char* folder : {"lib/aenv", "share/qemu"}) add(home_of_program(program) / folder);
   } else if (!is_statically_linked(program)) {
     for (const char* path : {"/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store"}) add(path);
     for (const char* folder : {"lib", "lib64", "share/qemu"}) add(home_of_program(program) / folder);
