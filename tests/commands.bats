@@ -72,7 +72,7 @@ load commands
     succeeds ldd "$BUILD/bin/$program"
     refute grep -E 'libcurl|libarchive|libstdc\+\+' <<<"$output"
   done
-  refute ldd "$BUILD/bin/aenv-guest"
+  [[ -d $BUILD/libexec/aenv/guest-libraries ]] || refute ldd "$BUILD/bin/aenv-guest"
 }
 
 @test "an installation is whole wherever it is put, and uninstalls cleanly" {
