@@ -18,7 +18,7 @@ std::string from_utf16(std::string_view bytes, std::string_view what) {
   std::u16string units;
   for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
     const std::byte* unit = &as_bytes(bytes)[at];
-    units += bytes[0] == '\xff' ? load_le<uint16_t>(unit) : load_be<uint16_t>(unit);
+    units += static_cast<char16_t>(bytes[0] == '\xff' ? load_le<uint16_t>(unit) : load_be<uint16_t>(unit));
   }
   std::string text;
   size_t decoded_bytes = 2;
