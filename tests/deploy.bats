@@ -20,6 +20,7 @@ setup() {
   choose_machine
   needs_private_network
   unset "${!NOMAD_@}" "${!DOCKER_@}" "${!CONSUL_@}" "${!VAULT_@}" "${!KUBERNETES_@}"
+  export PODMAN_IGNORE_CGROUPSV1_WARNING=1
   KEY=e2b_0123456789abcdef0123456789abcdef01234567
 }
 

@@ -55,6 +55,9 @@ void format_ext4(Device& device, uint64_t size_bytes) {
   const ext2_filsys fs = volume.get();
   const auto check = [&](errcode_t code) { volume.check(code, "formatting the disk"); };
   fix_identity(volume);
+  // Only the last group needs a bitmap so far. Some versions of libext2fs give one to others too.
+  for (dgrp_t group = 0; group + 1 < fs->group_desc_count; ++group)
+    ext2fs_bg_flags_set(fs, group, EXT2_BG_BLOCK_UNINIT);
   check(ext2fs_allocate_tables(fs));
   // Saying that the inode tables are zeroed keeps the guest's kernel from zeroing them in the background.
   for (dgrp_t group = 0; group < fs->group_desc_count; ++group) {

@@ -46,6 +46,18 @@ void set_size(ext2_inode_large& inode, uint64_t size_bytes) {
   inode.i_size_high = static_cast<uint32_t>(size_bytes >> 32);
 }
 
+// Newer versions of libext2fs take the occasion to mark each group that has a backup superblock as
+// initialised. A layer's bytes must not depend on the version, so the marks are put back.
+errcode_t read_bitmaps(ext2_filsys fs) {
+  std::vector<dgrp_t> uninitialised;
+  for (dgrp_t group = 0; group < fs->group_desc_count; ++group) {
+    if (ext2fs_bg_flags_test(fs, group, EXT2_BG_BLOCK_UNINIT) != 0) uninitialised.push_back(group);
+  }
+  const errcode_t result = ext2fs_read_bitmaps(fs);
+  for (const dgrp_t group : uninitialised) ext2fs_bg_flags_set(fs, group, EXT2_BG_BLOCK_UNINIT);
+  return result;
+}
+
 }  // namespace
 
 // Cuts a file's pieces into blocks.
@@ -95,7 +107,7 @@ Ext4Inodes::Ext4Inodes(LayerDevice& device)
   volume_->now = kConversionTime;
   // Like the kernel, leave the backups of the superblock and the group descriptors as they were made.
   volume_->flags |= EXT2_FLAG_MASTER_SB_ONLY;
-  volume_.check(ext2fs_read_bitmaps(volume_.get()), "reading the bitmaps");
+  volume_.check(read_bitmaps(volume_.get()), "reading the bitmaps");
 }
 
 InodeNumber Ext4Inodes::create_file(const FileAttributes& attributes, uint64_t size_bytes,

@@ -178,6 +178,9 @@ class HttpClient::Exchange {
            "signing for S3 needs libcurl 7.87, and this is {}; use the archive that aenv-hosts(7) describes",
            curl->version);
     }
+    // Newer versions refuse to sign a path that they may not normalise. No key of ours has a "." or ".." in
+    // it.
+    curl_easy_setopt(handle_, CURLOPT_PATH_AS_IS, 0L);
     curl_easy_setopt(handle_, CURLOPT_AWS_SIGV4, credentials.signature_scope.c_str());
     curl_easy_setopt(handle_, CURLOPT_USERNAME, credentials.key_id.c_str());
     curl_easy_setopt(handle_, CURLOPT_PASSWORD, credentials.secret_key.c_str());
