@@ -290,8 +290,8 @@ setup() {
   assert_equal "$output" "$id"
 
   # If this changes on purpose, raise kConverterVersion.
-  echo abc >file
-  tar --format=ustar --numeric-owner --owner=1 --group=2 --mode=644 --mtime=@3 -cf fixed.tar file
+  # The archive holds "abc" as "file". It is given whole, since each version of tar writes other bytes.
+  base64 -d <<<KLUv/WAAJyUCAOICChGQTQeEmCvy/xPouWnMbWJPAYOETm93B774DZtsRSc9+xA9s3TV2AoMILAP+IVXEo0ChksJ/UwpQ2XK2yrAeIpv | zstd -qd >fixed.tar
   make_layout fixed fixed.tar
   assert_equal "$(basename "$(aenv-lsmt layers "$(aenv-pull oci:fixed)")")" 1b8d447d4a1c5d7583485b49a4f953396e2357f3a0dc165a4100746676cab874
 }
