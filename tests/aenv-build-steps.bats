@@ -67,8 +67,9 @@ END
   unset DOCKER_CONFIG
   buildah=(in_network buildah --root "$PWD/storage" --runroot "$PWD/run" --storage-driver vfs)
   cp -R "$(busybox_image)" base
-  "${buildah[@]}" pull -q oci:base
+  "${buildah[@]}" tag "$("${buildah[@]}" pull -q oci:base)" base
   "${buildah[@]}" build -q --pull-never --isolation chroot --identity-label=false --build-arg VERSION=3.10 \
+    --ulimit "nofile=$(ulimit -Hn):$(ulimit -Hn)" --ulimit nproc=4096:4096 \
     -t oci:theirs:latest context
   umoci --log error raw unpack --image theirs:latest unpacked
   diff <(files_in unpacked) <(files_in disk.raw)

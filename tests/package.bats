@@ -45,6 +45,6 @@ setup_file() {
     unshare --mount sh -ec 'mount --bind sys /sys; mount -t tmpfs none /run; mount --bind "$1" /lib/udev/rules.d
       SYSTEMD_DEVICE_VERIFY_SYSFS=0 udevadm test "/sys/devices/virtual/block/$0"' "$name" "$PACKAGE/usr/lib/udev/rules.d" &>"$name.log"
   done
-  grep -x UDEV_DISABLE_PERSISTENT_STORAGE_RULES_FLAG=1 ublkb0.log
+  grep -xE ' *'UDEV_DISABLE_PERSISTENT_STORAGE_RULES_FLAG=1 ublkb0.log
   refute grep -E 'aenv.rules:[0-9]|PERSISTENT' loop0.log
 }

@@ -67,7 +67,8 @@ __attribute__((constructor)) void imitate_counter() {
   const char* wanted = std::getenv(aenv::vmm::kTscRateVariable);
   // The setting would outlast an exec, and the handler would not; so a wrapper script is left alone.
   if (wanted == nullptr || !aenv::vmm::is_in_qemu()) return;
-  rate_mhz = std::strtoull(wanted, nullptr, 10);
+  // Not strtoull, for which a newer C library's headers name a function that the QEMU's own may lack.
+  for (; *wanted != '\0'; ++wanted) rate_mhz = rate_mhz * 10 + static_cast<uint64_t>(*wanted - '0');
   vdso_start = ::getauxval(AT_SYSINFO_EHDR);
   struct sigaction action {};
   action.sa_sigaction = on_fault;

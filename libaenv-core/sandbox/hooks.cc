@@ -1,8 +1,11 @@
 #include "sandbox/hooks.h"
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/json.h"
+#include "base/rpc.h"
+#include "base/socket.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -16,6 +19,20 @@ struct Hooks {
   Path folder;
   Milliseconds timeout;
 };
+
+constexpr std::chrono::seconds kSupervisorTimeout{60};
+
+Environment hook_environment;  // only a supervisor sets it, on the thread that also runs its hooks
+
+// In memory only, since an environment may hold secrets.
+void send_environment(const VmFolder& folder) try {
+  if (const UniqueFd socket = try_connect_unix(folder.control_socket())) {
+    call(socket.get(), {{"do", "hook-environment"}, {"environment", Environment().encode()}},
+         "the VM's supervisor", Deadline::after(kSupervisorTimeout));
+  }
+} catch (const Error&) {
+  // The VM has just ended, or its supervisor is older and has kept the environment that it was started with.
+}
 
 // While this file exists, a stop is owed.
 Path debt_file(const store::Store& store, const VmId& id) { return VmFolder(store, id).live() / "hooks"; }
@@ -58,13 +75,21 @@ void run_hook(const store::Store& store, const Path& program, const VmRecord& re
   refuse_windows_script(program);
   const UniqueFd input = make_memory_file("metadata", as_bytes(metadata_of(record)));
   const UniqueFd output = make_memory_file("output");
+  std::vector<std::string> environment{"AENV_STATE_DIR=" + store.root().native(),
+                                       "AENV_VM_ID=" + record.id.text(), "AENV_VM_NAME=" + record.name,
+                                       fmt::format("AENV_STOP_REASON={}", reason)};
+  for (std::string& entry : hook_environment.entries()) {
+    const std::string name = entry.substr(0, entry.find('=') + 1);
+    if (std::ranges::none_of(environment, [&](const std::string& other) { return other.starts_with(name); }))
+      environment.push_back(std::move(entry));
+  }
   Child child({.program = program,
                .arguments = {event, record.id.text()},
-               .environment = {"AENV_STATE_DIR=" + store.root().native(), "AENV_VM_ID=" + record.id.text(),
-                               "AENV_VM_NAME=" + record.name, fmt::format("AENV_STOP_REASON={}", reason)},
+               .environment = environment,
                .fds = {input.get(), output.get(), output.get()},
                .directory = "/",
-               .prepare = [] { return ::setpgid(0, 0) == 0 ? 0 : errno; }});
+               .prepare = [] { return ::setpgid(0, 0) == 0 ? 0 : errno; },
+               .inherit_environment = false});
   const auto status = child.wait(Deadline::after(timeout));
   if (status == 0) return;
   if (!status) ::kill(-child.pid(), SIGKILL);
@@ -96,10 +121,13 @@ void run_hooks(const store::Store& store, const store::Settings& settings, const
   const VmRecord record = load_vm(store, id);
   const Json debt{{"folder", encode_bytes(hooks->folder.native())}, {"timeout_ms", hooks->timeout.count()}};
   write_file_atomically(debt_file(store, id), dump_json(debt));
+  send_environment(VmFolder(store, id));
   const std::string name = event == HookEvent::kStart ? "start" : "resume";
   for (const Path& program : programs_at(hooks->folder / name))
     run_hook(store, program, record, name, {}, hooks->timeout);
 }
+
+void set_hook_environment(Environment environment) { hook_environment = std::move(environment); }
 
 void run_stop_hooks(const store::Store& store, const VmRecord& record, std::string_view reason,
                     Progress& progress) {

@@ -260,6 +260,8 @@ Json Supervisor::answer(const Json& request) try {
   } else if (action == "policy") {
     vm_->network().change_policy(request.at("change"));
     folder_.write(record_, Durability::kCrash);
+  } else if (action == "hook-environment") {
+    set_hook_environment(Environment::decode(request.at("environment").get<std::string>()));
   } else if (action == "retire") {
     if (!record_.pool.empty()) remove_vm();
   } else {
