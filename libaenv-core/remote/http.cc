@@ -9,6 +9,7 @@
 #include "base/distribution.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "remote/sigv4.h"
 #include "remote/url.h"
 
 namespace aenv::remote {
@@ -170,20 +171,9 @@ class HttpClient::Exchange {
   void set_credentials() {
     const HttpCredentials& credentials = request_.credentials;
     for (const std::string& line : credentials.headers) add_header(line);
-    if (credentials.signature_scope.empty()) return;
-    // Before that, libcurl ignores the hash that we give for the body, and the server refuses the signature.
-    if (const auto* curl = curl_version_info(CURLVERSION_NOW);
-        curl->version_num < CURL_VERSION_BITS(7, 87, 0)) {
-      fail(ErrorKind::kFailed,
-           "signing for S3 needs libcurl 7.87, and this is {}; use the archive that aenv-hosts(7) describes",
-           curl->version);
-    }
-    // Newer versions refuse to sign a path that they may not normalise. No key of ours has a "." or ".." in
-    // it.
-    curl_easy_setopt(handle_, CURLOPT_PATH_AS_IS, 0L);
-    curl_easy_setopt(handle_, CURLOPT_AWS_SIGV4, credentials.signature_scope.c_str());
-    curl_easy_setopt(handle_, CURLOPT_USERNAME, credentials.key_id.c_str());
-    curl_easy_setopt(handle_, CURLOPT_PASSWORD, credentials.secret_key.c_str());
+    if (credentials.s3_region.empty()) return;
+    for (const std::string& line : signature_headers(request_, response_.url, std::time(nullptr)))
+      add_header(line);
   }
 
   // Exceptions must not unwind through the C library, so they wait in failure_.

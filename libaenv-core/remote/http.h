@@ -15,8 +15,7 @@ namespace aenv::remote {
 // What proves who is asking. It is sent to the request's own origin and nowhere else.
 struct HttpCredentials {
   std::vector<std::string> headers;
-  // For AWS Signature Version 4: "aws:amz:REGION:SERVICE", and the key.
-  std::string signature_scope;
+  std::string s3_region;  // if set, the request is signed for S3 there, with the key below
   std::string key_id;
   std::string secret_key;
 };

@@ -19,7 +19,6 @@ constexpr uint64_t kMinPartBytes = 16 * kMiB;
 constexpr uint64_t kMaxParts = 10'000;
 constexpr size_t kParallelParts = 4;
 
-// Sorted, because libcurl before 8.3 signs a query just as it is written.
 using Query = std::map<std::string, std::string>;
 
 WallTime listed_time(const std::string& text) {
@@ -145,10 +144,8 @@ class S3Store final : public ObjectStore {
     if (!profile_.key_id.empty()) {
       const Digest payload =
           request.body_file ? digest_of(*request.body_file, "the file to upload") : sha256(request.body);
-      request.credentials = {{"x-amz-content-sha256: " + payload.hex()},
-                             "aws:amz:" + region_ + ":s3",
-                             profile_.key_id,
-                             profile_.secret_key};
+      request.credentials = {
+          {"x-amz-content-sha256: " + payload.hex()}, region_, profile_.key_id, profile_.secret_key};
       if (!profile_.session_token.empty()) {
         request.credentials.headers.push_back("x-amz-security-token: " + profile_.session_token);
       }
