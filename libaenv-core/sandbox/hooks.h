@@ -17,7 +17,8 @@ void run_hooks(const store::Store& store, const store::Settings& settings, const
 void run_stop_hooks(const store::Store& store, const VmRecord& record, std::string_view reason,
                     Progress& progress);
 
-// For a supervisor, which may be a shared process with no caller's environment: the one that its stop hooks get.
+// For a supervisor, which may be a shared process with no caller's environment: the one that its stop hooks
+// get.
 void set_hook_environment(Environment environment);
 
 }  // namespace aenv::sandbox
