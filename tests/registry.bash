@@ -69,9 +69,13 @@ start_s3() {
   export AWS_EC2_METADATA_DISABLED=true
   mkdir -p "$SCRATCH/s3"
   printf '{"identities":[{"name":"tester","actions":["Admin","Read","Write","List"],"credentials":[%s]}]}' \
-    "{\"accessKey\":\"$AWS_ACCESS_KEY_ID\",\"secretKey\":\"$AWS_SECRET_ACCESS_KEY\"}" >"$SCRATCH/s3.json"
-  background "$("$ROOT/scripts/seaweedfs")" server -ip=127.0.0.1 -dir="$SCRATCH/s3" -master.raftHashicorp \
-    -master.volumeSizeLimitMB=256 -volume.max=100 -s3 -s3.config="$SCRATCH/s3.json"
+    "{\"accessKey\":\"$AWS_ACCESS_KEY_ID\",\"secretKey\":\"$AWS_SECRET_ACCESS_KEY\"}" >"$SCRATCH/s3/s3.json"
+  # The server's parts talk through sockets with fixed names in /tmp, so each server gets a /tmp of its own.
+  # The program is opened first, in case it lies there.
+  # shellcheck disable=SC2016
+  background unshare --mount sh -c 'exec 9<"$1" && mount --bind "$0" /tmp && shift && exec /proc/self/fd/9 "$@"' \
+    "$SCRATCH/s3" "$("$ROOT/scripts/seaweedfs")" server -ip=127.0.0.1 -dir=/tmp -master.raftHashicorp \
+    -master.volumeSizeLimitMB=256 -volume.max=100 -s3 -s3.config=/tmp/s3.json
   wait_for 60 s3_request bucket -X PUT -o /dev/null
   wait_for 60 s3_request bucket/ready -X PUT -d yes
 }
