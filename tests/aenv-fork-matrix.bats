@@ -163,7 +163,7 @@ not ok 2 - do=echo evidence >/clue; false|ok 3 - do=true # SKIP another cell fai
   assert_equal "$output" ""
   fails 125 "nobody-here" aenv-fork box --matrix matrix.yaml -j 1 -u nobody-here --junit report.xml -- true
   assert_contains "${lines[-1]}" "Bail out! a=1: "
-  assert_equal "$(xpath 'concat(count(//error), count(//skipped))')" 12
+  assert_equal "$(xpath 'concat(count(//error), count(//skipped))')" 30
   fails 125 "No space left" sh -c 'aenv-fork box --matrix matrix.yaml -- sleep 1234 >/dev/full'
   no_vms
 }
@@ -184,7 +184,8 @@ not ok 2 - do=echo evidence >/clue; false|ok 3 - do=true # SKIP another cell fai
       assert_equal "$(xpath 'count(//error)')" 4
     else
       no_vms
-      assert_equal "$(tail -n 1 out) $(xpath 'concat(count(//failure), count(//skipped))')" "Bail out! interrupted 13"
+      assert_equal "$(tail -n 1 out) $(xpath 'concat(count(//failure), count(//error))')" "Bail out! interrupted 13"
+      assert_equal "$(grep -c '^not ok' out) $(grep -c '^ok' out)" "4 0"
     fi
   done
 }

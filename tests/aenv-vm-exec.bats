@@ -18,6 +18,13 @@ setup() {
   assert_equal "$(echo ignored | aenv-vm exec a -- cat)" ""
 }
 
+@test "tens of thousands of arguments and variables arrive, and the last value of a variable holds" {
+  mapfile -t words < <(seq -f 'v%g=1' 20000)
+  succeeds aenv-vm exec a "${words[@]/#/-e}" -e v7=last -- env
+  assert_equal "$(grep -c '^v' <<<"$output") $(grep '^v7=' <<<"$output")" "20000 v7=last"
+  assert_equal "$(aenv-vm exec a -- sh -c 'echo $#' - "${words[@]}")" 20000
+}
+
 @test "exit statuses are a shell's" {
   run guest a 'kill -KILL $$'
   assert_equal "$status" 137

@@ -32,6 +32,9 @@ std::string from_utf16(std::string_view bytes, std::string_view what) {
   return text;
 }
 
+// Comparing two words costs the product of their lengths.
+constexpr size_t kMaxSuggestionBytes = 100;
+
 // How many letters must be added, dropped, changed or swapped with the next.
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::vector<size_t>> cost(a.size() + 1, std::vector<size_t>(b.size() + 1));
@@ -76,7 +79,7 @@ std::string_view closest_word(std::string_view typed, std::span<const std::strin
   size_t least = SIZE_MAX;
   for (const std::string_view word : known) {
     const size_t allowed = word.size() <= 4 ? 1 : 2;
-    if (lower.size() > word.size() + allowed) continue;
+    if (word.size() > kMaxSuggestionBytes || lower.size() > word.size() + allowed) continue;
     const size_t distance = edit_distance(lower, to_lower(word));
     if (distance <= allowed && distance < least) {
       least = distance;

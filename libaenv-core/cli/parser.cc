@@ -26,12 +26,23 @@ std::string suggestion(std::string_view typed, const std::vector<std::string_vie
   return closest.empty() ? "" : fmt::format(" (did you mean '{}'?)", closest);
 }
 
+// CLI11 copies the rest of a word such as "-abc" for each flag in it.
+bool has_too_many_flags(std::string_view word, const std::vector<Option>& options) {
+  constexpr size_t kMaxFlagsInWord = 100;
+  return word.size() > kMaxFlagsInWord + 1 && word[0] == '-' && word[1] != '-' &&
+         std::ranges::none_of(word.substr(1, kMaxFlagsInWord), [&](char letter) {
+           return find_valued_option(options, std::string{'-', letter}) != nullptr;
+         });
+}
+
 // CLI11 would give "--name=" the next word as its value.
 std::vector<std::string> split_empty_values(const std::vector<std::string>& words,
                                             const std::vector<Option>& options) {
   std::vector<std::string> result;
   for (const std::string& word : words) {
     const bool is_value = !result.empty() && find_valued_option(options, result.back()) != nullptr;
+    if (!is_value && has_too_many_flags(word, options))
+      fail(ErrorKind::kUsage, "'{:.20}...' has too many letters to be options", word);
     const std::string name = word.substr(0, word.size() - 1);
     if (!is_value && word.starts_with("--") && word.ends_with('=') &&
         find_valued_option(options, name) != nullptr) {

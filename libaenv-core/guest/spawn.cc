@@ -9,6 +9,7 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -53,6 +54,19 @@ void open_pipes(const agent::Run& run, Process& process, ChildStreams& child) {
   connect(process.errors, child[2], true);
 }
 
+// A variable keeps the place of its first entry, and takes the value of its last.
+std::vector<std::string> last_of_each_name(const std::vector<std::string>& entries) {
+  std::vector<std::string> environment;
+  std::unordered_map<std::string_view, size_t> places;
+  for (const std::string& entry : entries) {
+    const std::string_view key = std::string_view(entry).substr(0, entry.find('=') + 1);
+    if (key.empty()) continue;
+    const auto [place, is_new] = places.try_emplace(key, environment.size());
+    (is_new ? environment.emplace_back() : environment[place->second]) = entry;
+  }
+  return environment;
+}
+
 std::vector<std::string> environment_for(const agent::Run& run, const Account& account) {
   std::vector<std::string> environment{std::string(kDefaultPath), "HOME=" + account.home};
   std::array<char, HOST_NAME_MAX + 1> hostname{};
@@ -61,14 +75,8 @@ std::vector<std::string> environment_for(const agent::Run& run, const Account& a
   if (run.login && !account.name.empty())
     environment.insert(environment.end(), {"USER=" + account.name, "LOGNAME=" + account.name});
   if (run.has_terminal) environment.emplace_back("TERM=xterm");
-  for (const std::string& entry : run.env) {
-    const std::string_view key = std::string_view(entry).substr(0, entry.find('=') + 1);
-    if (key.empty()) continue;
-    const auto old = std::find_if(environment.begin(), environment.end(),
-                                  [&](const std::string& other) { return other.starts_with(key); });
-    (old == environment.end() ? environment.emplace_back() : *old) = entry;
-  }
-  return environment;
+  environment.insert(environment.end(), run.env.begin(), run.env.end());
+  return last_of_each_name(environment);
 }
 
 std::string shell_for(const Account& account) {

@@ -6,51 +6,53 @@
 
 #include "base/text.h"
 #include "base/typed_text.h"
+#include "matrix/combinations.h"
 
 namespace aenv::matrix {
 namespace {
 
-constexpr size_t kMostCells = 10'000;
+// aenv-fork(1) states these limits.
+constexpr size_t kMaxCells = 10'000;
+constexpr size_t kMaxVariables = 1'000;
+constexpr size_t kMaxNameBytes = 1'024;
+constexpr size_t kMaxRuleMatches = 10'000'000;
 // What all the cells together may take. Each holds its own copy of its values.
-constexpr size_t kMostBytes = 256 * kMiB;
+constexpr size_t kMaxBytes = 256 * kMiB;
 constexpr auto kKeywords = std::to_array<std::string_view>({"include", "exclude"});
 
-using Variables = std::vector<Variable>;
 using Names = std::set<std::string, std::less<>>;
 
-auto find_variable(auto& variables, std::string_view name) {
-  return std::find_if(variables.begin(), variables.end(), [&](const Variable& v) { return v.name == name; });
-}
+// The variables of one value, or of one item of include or exclude.
+struct Flattened {
+  Variables variables;
+  Names names;
 
-// A value that is a map gives one variable for each of its keys, NAME_KEY.
-void flatten(const std::string& name, const yaml::Node& value, Variables& into) {
-  if (name.empty() || name.find('=') != std::string::npos) {
-    value.reject("'{}' cannot be the name of an environment variable", name);
+  // A value that is a map gives one variable for each of its keys, NAME_KEY.
+  void add(const std::string& name, const yaml::Node& value) {
+    if (name.size() > kMaxNameBytes)
+      value.reject("the name '{:.60}...' is longer than {} bytes", name, kMaxNameBytes);
+    if (name.empty() || name.find('=') != std::string::npos) {
+      value.reject("'{}' cannot be the name of an environment variable", name);
+    }
+    if (value.is_map()) {
+      for (const yaml::Entry& entry : value.entries(name)) add(name + "_" + entry.name(), entry.value);
+    } else if (!names.insert(name).second) {
+      value.reject("'{}' is set twice", name);
+    } else {
+      variables.push_back({name, value.text("'" + name + "'")});
+    }
   }
-  if (value.is_map()) {
-    for (const yaml::Entry& entry : value.entries(name))
-      flatten(name + "_" + entry.name(), entry.value, into);
-  } else if (find_variable(into, name) != into.end()) {
-    value.reject("'{}' is set twice", name);
-  } else {
-    into.push_back({name, value.text("'" + name + "'")});
-  }
+};
+
+size_t bytes_of(const Variables& variables) {
+  size_t bytes = 0;
+  for (const Variable& variable : variables)
+    bytes += sizeof variable + variable.name.size() + variable.value.size();
+  return bytes;
 }
 
-// One item of include or exclude.
-Variables read_rule(const yaml::Node& item, std::string_view keyword) {
-  Variables rule;
-  for (const yaml::Entry& entry : item.entries(fmt::format("each item of {}", keyword))) {
-    flatten(entry.name(), entry.value, rule);
-  }
-  if (rule.empty()) item.reject("this item of {} names no variable", keyword);
-  return rule;
-}
-
-bool has(const Variables& combination, const Variable& variable) {
-  return std::find(combination.begin(), combination.end(), variable) != combination.end();
-}
-
+// Takes the axes, then the items of exclude, then those of include. Every limit is checked before the cells
+// are made.
 class Expansion {
  public:
   void multiply(const yaml::Entry& axis);
@@ -59,21 +61,51 @@ class Expansion {
   std::vector<Cell> finish(const yaml::Node& matrix);
 
  private:
-  void charge(const Variables& variables, const yaml::Node& cause);
+  Variables read_rule(const yaml::Node& item, std::string_view keyword);
+  // The combinations that have the rule's values and are not excluded.
+  std::vector<size_t> remaining_matches(const Variables& rule, const yaml::Node& item);
+  void count_names(const Names& names, const yaml::Node& cause);
+  void charge(size_t bytes, const yaml::Node& cause);
 
-  Names axis_names_;
-  bool has_axes_ = false;
-  std::vector<Variables> combinations_;
-  // Those that includes made. Later includes leave them alone.
+  Combinations combinations_;
+  std::vector<bool> is_excluded_;
+  size_t excluded_count_ = 0;
+  // The items of include that joined combinations, less the variables of axes, and which joined each.
+  std::vector<Variables> additions_;
+  std::map<size_t, std::vector<size_t>> additions_to_;
+  // Cells that includes made. Later includes leave them alone.
   std::vector<Variables> extras_;
+  Names names_;
   size_t used_bytes_ = 0;
+  size_t rule_matches_ = 0;
 };
 
-void Expansion::charge(const Variables& variables, const yaml::Node& cause) {
-  for (const Variable& variable : variables) {
-    used_bytes_ += sizeof variable + variable.name.size() + variable.value.size();
-  }
-  if (used_bytes_ > kMostBytes) cause.reject("the matrix is too large");
+void Expansion::count_names(const Names& names, const yaml::Node& cause) {
+  names_.insert(names.begin(), names.end());
+  if (names_.size() > kMaxVariables) cause.reject("the matrix has more than {} variables", kMaxVariables);
+}
+
+void Expansion::charge(size_t bytes, const yaml::Node& cause) {
+  used_bytes_ += bytes;
+  if (used_bytes_ > kMaxBytes)
+    cause.reject("the matrix is too large: its cells' values take more than {} MiB", kMaxBytes / kMiB);
+}
+
+Variables Expansion::read_rule(const yaml::Node& item, std::string_view keyword) {
+  Flattened rule;
+  for (const yaml::Entry& entry : item.entries(fmt::format("each item of {}", keyword)))
+    rule.add(entry.name(), entry.value);
+  if (rule.variables.empty()) item.reject("this item of {} names no variable", keyword);
+  count_names(rule.names, item);
+  return std::move(rule.variables);
+}
+
+std::vector<size_t> Expansion::remaining_matches(const Variables& rule, const yaml::Node& item) {
+  std::vector<size_t> numbers = combinations_.matching(rule, rule_matches_);
+  if (rule_matches_ > kMaxRuleMatches)
+    item.reject("the items of include and exclude match more than {} times", kMaxRuleMatches);
+  std::erase_if(numbers, [&](size_t number) { return is_excluded_[number]; });
+  return numbers;
 }
 
 void Expansion::multiply(const yaml::Entry& axis) {
@@ -86,38 +118,33 @@ void Expansion::multiply(const yaml::Entry& axis) {
   if (const auto keyword = closest_word(name, kKeywords); !keyword.empty() && items.front().is_map()) {
     axis.key.reject("unknown key '{}'; did you mean '{}'?", name, keyword);
   }
-  if (!std::exchange(has_axes_, true)) combinations_.emplace_back();
-  if (combinations_.size() * items.size() > kMostCells) {
-    axis.key.reject("with '{}' the matrix has more than {} cells", name, kMostCells);
+  const size_t count_before = std::max<size_t>(combinations_.count(), 1);
+  if (count_before * items.size() > kMaxCells) {
+    axis.key.reject("with '{}' the matrix has more than {} cells", name, kMaxCells);
   }
 
-  std::vector<Variables> values(items.size());
-  Names names;
-  for (size_t i = 0; i < items.size(); ++i) {
-    flatten(name, items[i], values[i]);
-    if (values[i].empty()) items[i].reject("this value of '{}' is empty", name);
-    for (const Variable& variable : values[i]) {
-      if (axis_names_.contains(variable.name)) items[i].reject("'{}' is set twice", variable.name);
-      names.insert(variable.name);
+  charge(used_bytes_ * (items.size() - 1), axis.key);
+  std::vector<Variables> values;
+  for (const yaml::Node& item : items) {
+    Flattened value;
+    value.add(name, item);
+    if (value.variables.empty()) item.reject("this value of '{}' is empty", name);
+    for (const std::string& variable : value.names) {
+      if (combinations_.has_variable(variable)) item.reject("'{}' is set twice", variable);
     }
+    count_names(value.names, item);
+    charge(count_before * bytes_of(value.variables), axis.key);
+    values.push_back(std::move(value.variables));
   }
-  axis_names_.merge(names);
-  used_bytes_ = 0;
-  for (const Variables& before : std::exchange(combinations_, {})) {
-    for (const Variables& value : values) {
-      Variables& combination = combinations_.emplace_back(before);
-      combination.insert(combination.end(), value.begin(), value.end());
-      charge(combination, axis.key);
-    }
-  }
+  combinations_.add_axis(std::move(values));
+  is_excluded_.resize(combinations_.count());
 }
 
 void Expansion::exclude(const yaml::Node& item) {
   const Variables rule = read_rule(item, "exclude");
   for (const Variable& variable : rule) {
-    if (axis_names_.contains(variable.name)) continue;
-    const std::vector<std::string_view> known(axis_names_.begin(), axis_names_.end());
-    const std::string_view closest = closest_word(variable.name, known);
+    if (combinations_.has_variable(variable.name)) continue;
+    const std::string_view closest = closest_word(variable.name, combinations_.variable_names());
     const auto& entries = item.entries("exclude");
     const auto entry = std::find_if(entries.begin(), entries.end(),
                                     [&](const yaml::Entry& e) { return e.name() == variable.name; });
@@ -125,40 +152,47 @@ void Expansion::exclude(const yaml::Node& item) {
         .reject("exclude names '{}', which is not a variable of the matrix{}", variable.name,
                 closest.empty() ? "" : fmt::format("; did you mean '{}'?", closest));
   }
-  std::erase_if(combinations_, [&](const Variables& combination) {
-    return std::all_of(rule.begin(), rule.end(), [&](const Variable& v) { return has(combination, v); });
-  });
+  for (const size_t number : remaining_matches(rule, item)) {
+    is_excluded_[number] = true;
+    ++excluded_count_;
+  }
 }
 
 void Expansion::include(const yaml::Node& item) {
-  const Variables rule = read_rule(item, "include");
-  bool joined = false;
-  for (Variables& combination : combinations_) {
-    const auto fits = [&](const Variable& v) { return !axis_names_.contains(v.name) || has(combination, v); };
-    if (!std::all_of(rule.begin(), rule.end(), fits)) continue;
-    joined = true;
-    charge(rule, item);
-    for (const Variable& variable : rule) {
-      if (const auto earlier = find_variable(combination, variable.name); earlier != combination.end()) {
-        earlier->value = variable.value;
-      } else {
-        combination.push_back(variable);
-      }
-    }
+  Variables rule = read_rule(item, "include");
+  const std::vector<size_t> numbers = remaining_matches(rule, item);
+  if (numbers.empty()) {
+    charge(bytes_of(rule), item);
+    extras_.push_back(std::move(rule));
+    if (combinations_.count() - excluded_count_ + extras_.size() > kMaxCells)
+      item.reject("with this the matrix has more than {} cells", kMaxCells);
+    return;
   }
-  if (!joined) extras_.push_back(rule);
-  if (combinations_.size() + extras_.size() > kMostCells) {
-    item.reject("with this the matrix has more than {} cells", kMostCells);
-  }
+  std::erase_if(rule, [&](const Variable& variable) { return combinations_.has_variable(variable.name); });
+  if (rule.empty()) return;
+  charge(numbers.size() * bytes_of(rule), item);
+  for (const size_t number : numbers) additions_to_[number].push_back(additions_.size());
+  additions_.push_back(std::move(rule));
 }
 
 std::vector<Cell> Expansion::finish(const yaml::Node& matrix) {
   std::vector<Cell> cells;
-  for (std::vector<Variables>* list : {&combinations_, &extras_}) {
-    for (Variables& variables : *list) cells.push_back({cells.size() + 1, std::move(variables)});
+  for (size_t number = 0; number < combinations_.count(); ++number) {
+    if (is_excluded_[number]) continue;
+    Variables variables = combinations_.at(number);
+    std::map<std::string_view, size_t> positions;
+    for (const size_t addition : additions_to_[number]) {
+      for (const Variable& variable : additions_[addition]) {
+        const auto [position, is_new] = positions.try_emplace(variable.name, variables.size());
+        (is_new ? variables.emplace_back() : variables[position->second]) = variable;
+      }
+    }
+    cells.push_back({cells.size() + 1, std::move(variables)});
   }
+  for (Variables& variables : extras_) cells.push_back({cells.size() + 1, std::move(variables)});
   if (cells.empty()) {
-    matrix.reject("{}", has_axes_ ? "every cell is excluded" : "no variables; write 'NAME: [VALUE, ...]'");
+    matrix.reject("{}", combinations_.count() > 0 ? "every cell is excluded"
+                                                  : "no variables; write 'NAME: [VALUE, ...]'");
   }
   return cells;
 }
@@ -172,13 +206,15 @@ std::string Cell::title() const {
 }
 
 std::vector<std::string> Cell::environment() const {
+  std::set<std::string_view> names;
+  for (const Variable& variable : variables) names.insert(variable.name);
   std::vector<std::string> entries;
   for (const Variable& variable : variables) {
     entries.push_back(variable.name + "=" + variable.value);
     std::string plain = variable.name;
     std::replace_if(
         plain.begin(), plain.end(), [](char letter) { return letter == '-' || letter == '.'; }, '_');
-    if (find_variable(variables, plain) == variables.end()) entries.push_back(plain + "=" + variable.value);
+    if (!names.contains(plain)) entries.push_back(plain + "=" + variable.value);
   }
   return entries;
 }

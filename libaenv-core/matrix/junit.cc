@@ -41,13 +41,13 @@ std::string test_case(const CellResult& result, std::string_view suite) {
   }
   xml += "      </properties>\n";
 
-  const bool failed = result.verdict == Verdict::kFailed || result.verdict == Verdict::kError;
+  const bool failed = is_failure(result.verdict);
   const std::string log =
       escaped(join(log_tail(result.log, failed ? kFailedLogBytes : kPassedLogBytes), "\n"));
   const std::string message = attribute("message", result.reason);
   // Most viewers show a failure's own text, and not its output.
   if (failed) {
-    xml += fmt::format("      <{0}{1}>{2}</{0}>\n", result.verdict == Verdict::kError ? "error" : "failure",
+    xml += fmt::format("      <{0}{1}>{2}</{0}>\n", result.verdict == Verdict::kFailed ? "failure" : "error",
                        message, log);
   }
   if (result.verdict == Verdict::kSkipped) xml += fmt::format("      <skipped{}/>\n", message);
@@ -71,7 +71,7 @@ JunitReport::JunitReport(Path path, std::string suite, std::span<const Cell> cel
   if (is_stream_) return;
   if (path_.has_parent_path()) make_directories(path_.parent_path());
   std::vector<CellResult> unfinished;
-  for (const Cell& cell : cells) unfinished.push_back({cell, Verdict::kError, "the run did not finish"});
+  for (const Cell& cell : cells) unfinished.push_back({cell, Verdict::kUnfinished, "the run did not finish"});
   write(unfinished);
 }
 

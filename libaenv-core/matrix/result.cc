@@ -25,10 +25,10 @@ std::string without_terminal_controls(std::string_view text) {
 }  // namespace
 
 void Tally::add(Verdict verdict) {
-  ++(verdict == Verdict::kPassed   ? passed
-     : verdict == Verdict::kFailed ? failed
-     : verdict == Verdict::kError  ? errors
-                                   : skipped);
+  ++(verdict == Verdict::kPassed    ? passed
+     : verdict == Verdict::kFailed  ? failed
+     : verdict == Verdict::kSkipped ? skipped
+                                    : errors);
 }
 
 std::string Tally::text() const {

@@ -10,10 +10,16 @@ namespace aenv::matrix {
 
 enum class Verdict {
   kPassed,
-  kFailed,   // its command failed or timed out, or its guest died
-  kError,    // we failed
-  kSkipped,  // never begun, or cut short
+  kFailed,      // its command failed or timed out, or its guest died
+  kError,       // we failed
+  kSkipped,     // never begun, or cut short, because another failed under --fail-fast
+  kUnfinished,  // never begun, or cut short, by a signal or by an error of ours in another cell
 };
+
+// Whether the reports count a cell against the run. Only a skip that the user asked for is no failure.
+constexpr bool is_failure(Verdict verdict) {
+  return verdict != Verdict::kPassed && verdict != Verdict::kSkipped;
+}
 
 struct CellResult {
   Cell cell;

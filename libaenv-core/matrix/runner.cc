@@ -10,6 +10,15 @@
 namespace aenv::matrix {
 namespace {
 
+// Why cells are cut short or never begun, and what they count as.
+struct Cancellation {
+  Verdict verdict;
+  const char* reason;
+};
+constexpr Cancellation kInterrupted{Verdict::kUnfinished, "interrupted"};
+constexpr Cancellation kAfterError{Verdict::kUnfinished, "another cell could not be run"};
+constexpr Cancellation kFailFast{Verdict::kSkipped, "another cell failed"};
+
 // One call of run_cells.
 class Runner final : Progress {
  public:
@@ -23,7 +32,7 @@ class Runner final : Progress {
 
   void run_cell(size_t position, const Cell& cell);
   // The first reason stands.
-  void cancel(const char* reason);
+  void cancel(const Cancellation& why);
   Kept take_kept() { return std::move(kept_); }
 
  private:
@@ -44,22 +53,24 @@ class Runner final : Progress {
 
   client::Room room_;
   std::stop_source cancelled_;
-  std::atomic<const char*> why_cancelled_ = nullptr;
+  std::atomic<const Cancellation*> why_cancelled_ = nullptr;
   std::atomic<bool> had_error_ = false;
   std::mutex kept_mutex_;
   Kept kept_;
 };
 
-void Runner::cancel(const char* reason) {
-  const char* none = nullptr;
-  why_cancelled_.compare_exchange_strong(none, reason);
+void Runner::cancel(const Cancellation& why) {
+  const Cancellation* none = nullptr;
+  why_cancelled_.compare_exchange_strong(none, &why);
   cancelled_.request_stop();
 }
 
 void Runner::run_cell(size_t position, const Cell& cell) {
   CellResult result{.cell = cell};
   if (cancelled_.stop_requested() || had_error_) {
-    result.reason = cancelled_.stop_requested() ? why_cancelled_.load() : "another cell could not be run";
+    const Cancellation& why = cancelled_.stop_requested() ? *why_cancelled_ : kAfterError;
+    result.verdict = why.verdict;
+    result.reason = why.reason;
     return observer_.on_finished(position, result);
   }
   const Clock::time_point began = Clock::now();
@@ -75,8 +86,8 @@ bool Runner::attempt(size_t position, CellResult& result) {
   const bool is_last = result.attempts++ == job_.retries;
   const auto note_error = [&](const Error& error) {
     const bool cancelled = cancelled_.stop_requested();
-    result.verdict = cancelled ? Verdict::kSkipped : Verdict::kError;
-    result.reason = cancelled ? why_cancelled_.load() : error.what();
+    result.verdict = cancelled ? why_cancelled_.load()->verdict : Verdict::kError;
+    result.reason = cancelled ? why_cancelled_.load()->reason : error.what();
     return !cancelled && !is_last && error.kind() != ErrorKind::kUsage;
   };
   client::Room::Place place;
@@ -96,7 +107,7 @@ bool Runner::attempt(size_t position, CellResult& result) {
     result.reason = failure.value_or("");
     if (failure && !is_last && !cancelled_.stop_requested()) return true;
     collect(*clone, result);
-    if (failure && job_.fail_fast) cancel("another cell failed");
+    if (failure && job_.fail_fast) cancel(kFailFast);
     keep_or_remove(*clone, result);
     return false;
   } catch (const Error& error) {
@@ -126,7 +137,7 @@ void Runner::collect(Clone& clone, CellResult& result) {
       obstacle = clone.collect(job_.command, path, output_.files_of(result.cell));
     } catch (const Error& error) {
       const bool cancelled = cancelled_.stop_requested();
-      obstacle = cancelled ? why_cancelled_.load() : error.what();
+      obstacle = cancelled ? why_cancelled_.load()->reason : error.what();
       if (!cancelled && result.verdict == Verdict::kPassed) {
         result.verdict = Verdict::kError;
         result.reason = fmt::format("collecting {}: {}", path.native(), error.what());
@@ -155,9 +166,9 @@ Kept run_cells(client::Backend& backend, const sandbox::Source& source, const st
                const Job& job, const OutputFolder& output, Observer& observer, const std::stop_token& stop) {
   Runner runner(backend, source, job, output, observer);
   for (const Cell& cell : cells) output.clear(cell);
-  const std::stop_callback on_stop(stop, [&] { runner.cancel("interrupted"); });
+  const std::stop_callback on_stop(stop, [&] { runner.cancel(kInterrupted); });
   for_each_in_parallel(cells.size(), job.parallel, [&](size_t position, const std::stop_token& broken) {
-    const std::stop_callback on_break(broken, [&] { runner.cancel("interrupted"); });
+    const std::stop_callback on_break(broken, [&] { runner.cancel(kInterrupted); });
     runner.run_cell(position, cells[position]);
   });
   return runner.take_kept();

@@ -27,7 +27,7 @@ std::string tap_plan(size_t count) {
 }
 
 std::string tap_result(size_t position, const CellResult& result) {
-  const bool failed = result.verdict == Verdict::kFailed || result.verdict == Verdict::kError;
+  const bool failed = is_failure(result.verdict);
   std::string text =
       fmt::format("{} {} - {}{}\n", failed ? "not ok" : "ok", position, escaped(result.cell.title()),
                   result.verdict == Verdict::kSkipped ? " # SKIP " + printable(result.reason) : "");

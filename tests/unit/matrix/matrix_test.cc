@@ -1,6 +1,7 @@
 #include <random>
 
 #include "base/text.h"
+#include "matrix/combinations.h"
 #include "matrix/junit.h"
 #include "matrix/tap.h"
 #include "remote/xml.h"
@@ -87,6 +88,69 @@ TEST(Cells, AMistakeIsNamedWithItsLine) {
   expect_rejected(huge, "m line 5: with 'e' the matrix has more than 10000 cells");
 }
 
+std::string repeated(size_t count, fmt::format_string<size_t&> format) {
+  std::string text;
+  for (size_t i = 0; i < count; ++i) text += fmt::format(format, i);
+  return text;
+}
+
+TEST(Cells, EachLimitIsNamed) {
+  const std::string all_cells = fmt::format("a: [{0}]\nb: [{0}]\n", repeated(100, "{},"));
+  EXPECT_EQ(cells_of(repeated(1000, "v{}: [1]\n")).at(0).environment().size(), 1000);
+  expect_rejected(repeated(1001, "v{}: [1]\n"), "m line 1001: the matrix has more than 1000 variables");
+  expect_rejected("include:\n" + repeated(1001, "- v{}: 1\n"), "more than 1000 variables");
+  expect_rejected("? " + std::string(1025, 'n') + "\n: [1]", "is longer than 1024 bytes");
+  expect_rejected(all_cells + repeated(500, "v{}: [1]\n"), "more than 256 MiB");
+  expect_rejected(repeated(500, "v{}: [1]\n") + all_cells, "more than 256 MiB");
+  expect_rejected(all_cells + "include:\n" + repeated(500, "- x: {}\n"), "more than 256 MiB");
+  expect_rejected(all_cells + "include: [{a: new}]", "more than 10000 cells");
+  expect_rejected(all_cells + "c: [1]\nexclude:\n" + repeated(1000, "- c: 1 # {}\n"), "match more than");
+}
+
+// The limit on matches counts the work, so a pass over all cells for each rule would be refused.
+TEST(Cells, ARuleCostsWhatItMatches) {
+  const std::vector<Cell> cells = cells_of("a: [" + repeated(10'000, "{},") + "]\ninclude:\n" +
+                                           repeated(10'000, "- {{a: {0}, b: x{0}}}\n"));
+  EXPECT_EQ(cells.at(9'999).title(), "a=9999 b=x9999");
+}
+
+TEST(Combinations, ARuleMatchesWhatAPassOverAllWould) {
+  std::mt19937 random(2);
+  const auto some_variables = [&](const std::string& axis) {
+    Variables variables;
+    for (const char* key : {"x", "y"}) {
+      if (random() % 3 != 0) variables.push_back({axis + key, std::to_string(random() % 2)});
+    }
+    return variables;
+  };
+  for (int round = 0; round < 500; ++round) {
+    Combinations combinations;
+    Variables rule;
+    for (const char* axis : {"a", "b", "c"}) {
+      std::vector<Variables> values(1 + random() % 4);
+      for (Variables& value : values) value = some_variables(axis);
+      combinations.add_axis(values);
+      if (random() % 2 == 0) std::ranges::copy(some_variables(axis), std::back_inserter(rule));
+    }
+    std::vector<size_t> expected;
+    for (size_t number = 0; number < combinations.count(); ++number) {
+      const auto fits = [&](const Variable& variable) {
+        return !combinations.has_variable(variable.name) ||
+               std::ranges::count(combinations.at(number), variable) == 1;
+      };
+      if (std::ranges::all_of(rule, fits)) expected.push_back(number);
+    }
+    size_t work = 0;
+    EXPECT_EQ(combinations.matching(rule, work), expected);
+  }
+}
+
+TEST(Reports, OnlyAPassOrAnAskedForSkipIsOk) {
+  const auto line_for = [](Verdict verdict) { return tap_result(1, {{1, {{"a", "1"}}}, verdict, "why"}); };
+  EXPECT_EQ(line_for(Verdict::kSkipped), "ok 1 - a=1 # SKIP why\n");
+  EXPECT_EQ(line_for(Verdict::kUnfinished), "not ok 1 - a=1\n# why\n");
+}
+
 TEST(Shard, EveryCellIsInExactlyOne) {
   for (size_t count = 1; count <= 9; ++count) {
     for (const Cell& cell : cells_of("a: [1, 2, 3, 4, 5, 6, 7]")) {
@@ -124,7 +188,7 @@ TEST(Reports, NoOutputOrValueBreaksThem) {
   for (size_t number = 1; number <= 200; ++number) {
     const Path log = scratch / std::to_string(number);
     write_file_atomically(log, noise(), Durability::kCrash);
-    const auto verdict = static_cast<Verdict>(number % 4);
+    const auto verdict = static_cast<Verdict>(number % 5);
     results.push_back({{number, {{noise(), noise()}}}, verdict, noise(), {noise()}, 1, 0, log});
     const std::string tap = tap_result(number, results.back());
     for (const std::string_view line : split(std::string_view(tap).substr(tap.find('\n') + 1), '\n')) {
