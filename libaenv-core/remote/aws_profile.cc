@@ -7,16 +7,10 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/typed_text.h"
+#include "remote/first_of.h"
 
 namespace aenv::remote {
 namespace {
-
-std::string first_of(std::initializer_list<std::string> values) {
-  for (const std::string& value : values) {
-    if (!value.empty()) return value;
-  }
-  return "";
-}
 
 using Keys = std::map<std::string, std::string>;
 // By title. A key that is indented below another, as those of one service are, is "OUTER.KEY".

@@ -9,6 +9,8 @@
 #include "base/distribution.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "remote/proxy.h"
+#include "remote/route.h"
 #include "remote/sigv4.h"
 #include "remote/url.h"
 
@@ -24,6 +26,8 @@ constexpr Milliseconds kMaxBackOff{10'000};
 constexpr Milliseconds kMaxRetryAfter{60'000};
 // Where nothing listens, or the name is unknown, a mistake is likelier than an outage.
 constexpr unsigned kRetriesWhenUnreachable = 2;
+
+using StringList = std::unique_ptr<curl_slist, void (*)(curl_slist*)>;
 
 bool worth_retrying(long status) {
   return status == 408 || status == 429 || (status >= 500 && status != 501);
@@ -96,13 +100,19 @@ bool pause(Milliseconds length, const Patience& patience) {
 class HttpClient::Exchange {
  public:
   // `delivered_bytes` counts what the sink has had, over all attempts.
-  Exchange(CURL* handle, const HttpRequest& request, const std::string& url, uint64_t& delivered_bytes)
-      : handle_(handle), request_(request), response_{.url = url}, delivered_bytes_(delivered_bytes) {}
+  Exchange(CURL* handle, const HttpRequest& request, const std::string& url, Route& route,
+           uint64_t& delivered_bytes)
+      : handle_(handle),
+        request_(request),
+        route_(route),
+        response_{.url = url},
+        delivered_bytes_(delivered_bytes) {}
 
   HttpResponse run(bool with_credentials) {
     std::array<char, CURL_ERROR_SIZE> detail{};
     curl_easy_setopt(handle_, CURLOPT_ERRORBUFFER, detail.data());
     const ScopeExit forget_pointers([&] { curl_easy_reset(handle_); });
+    set_route();
     set_request();
     if (with_credentials) set_credentials();
     curl_easy_setopt(handle_, CURLOPT_HTTPHEADER, headers_.get());
@@ -110,6 +120,7 @@ class HttpClient::Exchange {
 
     const CURLcode code = curl_easy_perform(handle_);
     if (failure_) std::rethrow_exception(failure_);
+    if (code != CURLE_OK) route_.check_denial();
     check_proxy(code);
     if (code != CURLE_OK && !had_enough_) throw transport_error(code, response_.url, detail.data());
     if (response_.ok() && request_.range && wanted_bytes() > 0) {
@@ -142,6 +153,30 @@ class HttpClient::Exchange {
       fail(ErrorKind::kDamaged, "the {} header would hold a line break", line.substr(0, line.find(':')));
     }
     headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
+  }
+
+  void set_route() {
+    curl_easy_setopt(handle_, CURLOPT_PROXY, route_.proxy().c_str());
+    curl_easy_setopt(handle_, CURLOPT_NOPROXY, "");
+    if (!route_.pinned_endpoint().empty()) {
+      connect_to_.reset(curl_slist_append(nullptr, ("::" + route_.pinned_endpoint()).c_str()));
+      if (!connect_to_) throw std::bad_alloc();
+      curl_easy_setopt(handle_, CURLOPT_CONNECT_TO, connect_to_.get());
+    }
+    curl_easy_setopt(handle_, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+    curl_easy_setopt(handle_, CURLOPT_OPENSOCKETDATA, this);
+  }
+
+  // libcurl calls this with the very address that it is about to connect to, so no second lookup can differ.
+  static curl_socket_t open_socket(void* self, curlsocktype /*purpose*/, curl_sockaddr* address) {
+    auto& exchange = *static_cast<Exchange*>(self);
+    try {
+      if (exchange.route_.may_connect(&address->addr))
+        return ::socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    } catch (...) {
+      exchange.failure_ = std::current_exception();
+    }
+    return CURL_SOCKET_BAD;
   }
 
   void set_request() {
@@ -260,9 +295,11 @@ class HttpClient::Exchange {
 
   CURL* handle_;
   const HttpRequest& request_;
+  Route& route_;
   HttpResponse response_;
   uint64_t& delivered_bytes_;
-  std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, curl_slist_free_all};
+  StringList headers_{nullptr, curl_slist_free_all};
+  StringList connect_to_{nullptr, curl_slist_free_all};
   uint64_t sent_bytes_ = 0;
   std::optional<uint64_t> skip_bytes_;
   bool had_enough_ = false;  // we ended the transfer, and it is no failure
@@ -278,6 +315,7 @@ HttpClient::HttpClient(const NetworkOptions& options, TlsFiles tls)
     : timeout_(options.timeout),
       retries_(options.retries),
       environment_(options.environment),
+      guard_(options.guard),
       tls_(std::move(tls)),
       system_authorities_(find_system_authorities()) {
   static std::once_flag initialized;
@@ -306,26 +344,13 @@ HttpClient::Handle HttpClient::take_handle() {
   return handle;
 }
 
-void HttpClient::configure(void* handle, const HttpRequest& request, std::string_view url) const {
+void HttpClient::configure(void* handle, const HttpRequest& request) const {
   curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
 #if CURL_AT_LEAST_VERSION(7, 85, 0)
   curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
 #else
   curl_easy_setopt(handle, CURLOPT_PROTOCOLS, long{CURLPROTO_HTTP | CURLPROTO_HTTPS});
 #endif
-  // The variables that libcurl would read from this process's own environment, in its order.
-  const auto first_set = [&](std::initializer_list<const char*> names) {
-    std::string value;
-    for (const char* name : names) {
-      if (value.empty()) value = environment_.value(name);
-    }
-    return value;
-  };
-  const std::string proxy = to_lower(url).starts_with("https:")
-                                ? first_set({"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"})
-                                : first_set({"http_proxy", "all_proxy", "ALL_PROXY"});
-  curl_easy_setopt(handle, CURLOPT_PROXY, proxy.c_str());
-  curl_easy_setopt(handle, CURLOPT_NOPROXY, first_set({"no_proxy", "NO_PROXY"}).c_str());
   curl_easy_setopt(handle, CURLOPT_USERAGENT, "aenv");
   curl_easy_setopt(handle, CURLOPT_PATH_AS_IS, 1L);
   curl_easy_setopt(handle, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
@@ -359,12 +384,14 @@ HttpResponse HttpClient::follow_redirects(const HttpRequest& request, uint64_t& 
   });
   std::string url = request.url;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
-    configure(handle.get(), request, url);
+    const UrlParts parts = UrlParts::parse(url);
+    Route route(parts, proxy_for(parts, environment_), guard_.get());
+    configure(handle.get(), request);
     const bool same_origin = redirects == 0 || origin_of(url) == origin_of(request.url);
     if (!same_origin && request.body_is_secret) {
       fail(ErrorKind::kFailed, "{} redirects our login to {}", host_of(request.url), host_of(url));
     }
-    HttpResponse response = Exchange(handle.get(), request, url, delivered_bytes).run(same_origin);
+    HttpResponse response = Exchange(handle.get(), request, url, route, delivered_bytes).run(same_origin);
     if (!is_redirect(response.status) || response.header("location").empty()) return response;
     url = resolve_url(url, response.header("location"));
     if (response.url.starts_with("https:") && !url.starts_with("https:")) {

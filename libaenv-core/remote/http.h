@@ -55,7 +55,7 @@ struct TlsFiles {
 };
 
 // Thread-safe. Connections are kept, one for each request that was ever in flight at once. Proxies come from
-// the options' environment.
+// the options' environment. What the options' guard refuses is ConnectionDenied.
 class HttpClient {
  public:
   explicit HttpClient(const NetworkOptions& options, TlsFiles tls = {});
@@ -70,12 +70,13 @@ class HttpClient {
   using Handle = std::unique_ptr<void, void (*)(void*)>;
 
   Handle take_handle();
-  void configure(void* handle, const HttpRequest& request, std::string_view url) const;
+  void configure(void* handle, const HttpRequest& request) const;
   HttpResponse follow_redirects(const HttpRequest& request, uint64_t& delivered_bytes);
 
   Milliseconds timeout_;
   unsigned retries_;
   Environment environment_;
+  std::shared_ptr<const ConnectionGuard> guard_;
   TlsFiles tls_;
   const std::optional<Path> system_authorities_;
   std::string authorities_;  // PEM; empty for the system's alone

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "remote/aws_profile.h"
+#include "remote/guard.h"
 
 namespace aenv::remote {
 namespace {
@@ -73,6 +74,8 @@ Location registry_location(std::string_view text, const NetworkOptions& options,
     plain_http = plain_http || canonical_registry(host) == location.host;
   }
   location.endpoint = (plain_http ? "http://" : "https://") + (hub ? "registry-1.docker.io" : location.host);
+  // With a list of allowed registries, only the operator's own can be opened.
+  if (options.guard && options.allowed_registries.empty()) location.guard = options.guard->encode();
   return location;
 }
 
@@ -106,7 +109,8 @@ std::string Location::to_string() const {
 
 std::string Location::encode() const {
   std::string text(kKindNames.at(static_cast<size_t>(kind)));
-  for (const std::string* field : {&host, &path, &endpoint, &region}) {
+  for (const std::string* field : {&host, &path, &endpoint, &region, &guard}) {
+    if (field == &guard && guard.empty()) break;
     text += "," + percent_encode(*field, [](unsigned char c) { return c > ' ' && c < 0x7f && c != ','; });
   }
   return text;
@@ -118,8 +122,12 @@ Location Location::decode(std::string_view text) {
   if (kind == kKindNames.end() || fields.size() < 5) {
     fail(ErrorKind::kDamaged, "'{}' is not the location of a repository", printable(text));
   }
-  return {static_cast<Kind>(kind - kKindNames.begin()), percent_decode(fields[1]), percent_decode(fields[2]),
-          percent_decode(fields[3]), percent_decode(fields[4])};
+  return {static_cast<Kind>(kind - kKindNames.begin()),
+          percent_decode(fields[1]),
+          percent_decode(fields[2]),
+          percent_decode(fields[3]),
+          percent_decode(fields[4]),
+          fields.size() > 5 ? percent_decode(fields[5]) : ""};
 }
 
 std::string Reference::to_string() const {

@@ -17,6 +17,9 @@ struct Location {
   std::string path;      // the repository in the registry, the prefix in the bucket, or the folder
   std::string endpoint;  // "http[s]://HOST[:PORT]" of the server; empty for a folder and for AWS itself
   std::string region;    // of a bucket
+  // The encoded ConnectionGuard under which a registry was named, or empty. It is stored with the location,
+  // so that later reads of a remote layer obey it too.
+  std::string guard;
 
   // As users write it: "docker://HOST/PATH", "s3://BUCKET/PREFIX" or "dir:PATH".
   [[nodiscard]] std::string to_string() const;

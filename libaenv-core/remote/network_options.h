@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@ class Settings;
 
 namespace aenv::remote {
 
+class ConnectionGuard;
+
 // How repositories are reached, as aenv-pull(1) describes under SETTINGS.
 struct NetworkOptions {
   Milliseconds timeout{30'000};  // for a connection, and for a transfer that has stalled
@@ -23,6 +26,9 @@ struct NetworkOptions {
   std::vector<std::string> plain_http_registries;
   std::string s3_endpoint;
   Environment environment;  // for credentials and proxies
+  // Set it when the URL or the image was not named by the operator. It does not bind the operator's own
+  // servers: the allowed registries, the mirrors and the S3 endpoint.
+  std::shared_ptr<const ConnectionGuard> guard;
 
   static NetworkOptions load(const store::Settings& settings);
 };

@@ -27,6 +27,8 @@ class ObjectStore {
   virtual std::optional<uint64_t> size_of(const std::string& key) = 0;
   virtual std::optional<std::string> get(const std::string& key, uint64_t limit_bytes) = 0;
   virtual void read(const std::string& key, ByteRange range, const Sink& sink, const Patience& patience) = 0;
+  // Whether we may read an object that is there. In a shared folder, its owner may have kept it private.
+  virtual bool is_readable(const std::string& /*key*/) { return true; }
   // Sorted by name.
   virtual std::vector<ObjectInfo> list(const std::string& folder) = 0;
 

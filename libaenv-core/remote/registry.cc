@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "remote/guard.h"
 #include "remote/registry_session.h"
 #include "remote/url.h"
 
@@ -105,6 +106,7 @@ class Registry final : public SharedRepository {
   Registry(const Location& location, const NetworkOptions& options)
       : origin_(location.endpoint, location.host, location.path, options) {
     NetworkOptions impatient = options;
+    impatient.guard = nullptr;  // A mirror is the operator's choice.
     impatient.retries = std::min(options.retries, 1U);
     for (const std::string& entry : options.registry_mirrors) {
       const size_t equals = entry.find('=');
@@ -221,7 +223,12 @@ class Registry final : public SharedRepository {
         if (error.kind() != ErrorKind::kNotFound) mirror.resting_until = Clock::now() + kMirrorRest;
       }
     }
-    return read(origin_);
+    try {
+      return read(origin_);
+    } catch (const ConnectionDenied& denial) {
+      throw ConnectionDenied(fmt::format(
+          "{}; the operator can list the registry in the setting allowed-registries", denial.what()));
+    }
   }
 
   std::string known_redirect(const std::string& url) {
@@ -246,7 +253,11 @@ class Registry final : public SharedRepository {
 
 std::unique_ptr<SharedRepository> open_registry(const Location& location, const NetworkOptions& options) {
   check_allowed(location, options.allowed_registries);
-  return std::make_unique<Registry>(location, options);
+  NetworkOptions guarded = options;
+  if (!options.allowed_registries.empty()) guarded.guard = nullptr;
+  if (!location.guard.empty())
+    guarded.guard = std::make_shared<const ConnectionGuard>(ConnectionGuard::decode(location.guard));
+  return std::make_unique<Registry>(location, guarded);
 }
 
 }  // namespace aenv::remote

@@ -34,6 +34,8 @@ class Upload {
  public:
   virtual ~Upload() = default;
 
+  // Says which blobs `has_blob` and `commit` will be asked about, so that all can be protected at once.
+  virtual void expect(const std::vector<Digest>& /*digests*/) {}
   // Any thread may call these two.
   virtual bool has_blob(const Descriptor& blob) = 0;
   virtual void put_blob(const Descriptor& blob, int fd) = 0;
@@ -60,6 +62,8 @@ class SharedRepository : public Repository {
   virtual std::unique_ptr<Upload> start_upload() = 0;
   // Sorted.
   virtual std::vector<std::string> list_names() = 0;
+  // When it returns, the name can be neither pulled nor listed, and other names are as they were. It is
+  // kNotFound only if there was no such name. The number of requests does not depend on the number of names.
   virtual void remove_name(const std::string& name) = 0;
   // Removes the blobs that no name, no name of late and no upload in progress needs.
   virtual std::vector<PrunedBlob> prune(const PruneOptions& options) = 0;

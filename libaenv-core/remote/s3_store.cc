@@ -215,7 +215,9 @@ class S3Store final : public ObjectStore {
 }  // namespace
 
 std::unique_ptr<ObjectStore> open_bucket(const Location& location, const NetworkOptions& options) {
-  return std::make_unique<S3Store>(location, options);
+  NetworkOptions unguarded = options;
+  unguarded.guard = nullptr;  // Only the operator can choose the server of a bucket.
+  return std::make_unique<S3Store>(location, unguarded);
 }
 
 }  // namespace aenv::remote

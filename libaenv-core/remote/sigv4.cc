@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "remote/url.h"
 
 namespace aenv::remote {
 namespace {
@@ -20,24 +21,6 @@ std::string hmac_sha256(std::string_view key, std::string_view text) {
              nullptr) == nullptr)
     fail(ErrorKind::kFailed, "OpenSSL cannot sign a request");
   return {code.begin(), code.end()};
-}
-
-struct UrlParts {
-  std::string_view host;  // with its port, unless that is the scheme's own
-  std::string_view path;
-  std::string_view query;
-};
-
-UrlParts parts_of(std::string_view url) {
-  const std::string_view usual_port = to_lower(url).starts_with("https:") ? ":443" : ":80";
-  url.remove_prefix(url.find("://") + 3);
-  const size_t query_at = std::min(url.find('?'), url.size());
-  const size_t path_at = std::min(url.find('/'), query_at);
-  UrlParts parts{url.substr(0, path_at), url.substr(path_at, query_at - path_at),
-                 url.substr(std::min(query_at + 1, url.size()))};
-  if (parts.host.ends_with(usual_port)) parts.host.remove_suffix(usual_port.size());
-  if (parts.path.empty()) parts.path = "/";
-  return parts;
 }
 
 std::string sorted_query(std::string_view query) {
@@ -52,13 +35,13 @@ std::string sorted_query(std::string_view query) {
 std::vector<std::string> signature_headers(const HttpRequest& request, std::string_view url,
                                            std::time_t now) {
   const HttpCredentials& credentials = request.credentials;
-  const UrlParts parts = parts_of(url);
+  const UrlParts parts = UrlParts::parse(std::string(url));
   std::tm fields{};
   std::array<char, sizeof "20260101T000000Z"> buffer{};
   std::strftime(buffer.data(), buffer.size(), "%Y%m%dT%H%M%SZ", ::gmtime_r(&now, &fields));
   const std::string time = buffer.data();
 
-  std::map<std::string, std::string> headers{{"host", std::string(parts.host)}, {"x-amz-date", time}};
+  std::map<std::string, std::string> headers{{"host", parts.authority}, {"x-amz-date", time}};
   for (const auto* lines : {&request.headers, &credentials.headers}) {
     for (const std::string_view line : *lines) {
       const std::string name = to_lower(line.substr(0, line.find(':')));
@@ -81,7 +64,7 @@ std::vector<std::string> signature_headers(const HttpRequest& request, std::stri
   const std::string scope = join(steps, "/");
   const std::string signature =
       hmac_sha256(key, fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", time, scope, sha256(canonical).hex()));
-  return {fmt::format("Host: {}", parts.host), "X-Amz-Date: " + time,
+  return {fmt::format("Host: {}", parts.authority), "X-Amz-Date: " + time,
           fmt::format("Authorization: AWS4-HMAC-SHA256 Credential={}/{}, SignedHeaders={}, Signature={}",
                       credentials.key_id, scope, join(names, ";"), to_hex(as_bytes(signature)))};
 }

@@ -38,6 +38,19 @@ bool unreserved(unsigned char letter) {
 
 }  // namespace
 
+UrlParts UrlParts::parse(const std::string& url) {
+  const ParsedUrl parsed(url);
+  const std::string host = to_lower(parsed.part(CURLUPART_HOST));
+  const std::string unusual_port = parsed.part(CURLUPART_PORT, CURLU_NO_DEFAULT_PORT);
+  return {.uses_tls = parsed.part(CURLUPART_SCHEME) == "https",
+          .host = host.starts_with('[') ? host.substr(1, host.size() - 2) : host,
+          .port = static_cast<uint16_t>(
+              parse_unsigned(parsed.part(CURLUPART_PORT, CURLU_DEFAULT_PORT)).value_or(0)),
+          .authority = unusual_port.empty() ? host : host + ":" + unusual_port,
+          .path = parsed.part(CURLUPART_PATH),
+          .query = parsed.part(CURLUPART_QUERY)};
+}
+
 std::string resolve_url(const std::string& base, const std::string& target) {
   ParsedUrl url(base);
   url.move_to(target);

@@ -1,9 +1,22 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace aenv::remote {
+
+struct UrlParts {
+  bool uses_tls = false;
+  std::string host;       // in lower case; an IPv6 address has no brackets
+  uint16_t port = 0;      // the scheme's own if the URL has none
+  std::string authority;  // "host[:port]" for a Host header, which leaves out the scheme's own port
+  std::string path;       // as it is written, and "/" if there is none
+  std::string query;
+
+  // Anything but an http or https URL is kDamaged.
+  static UrlParts parse(const std::string& url);
+};
 
 // `target`, which may be relative to `base`. Anything but an http or https URL is kDamaged.
 std::string resolve_url(const std::string& base, const std::string& target);

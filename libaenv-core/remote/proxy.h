@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "base/environment.h"
+#include "remote/url.h"
+
+namespace aenv::remote {
+
+// The proxy through which a URL is reached, or nothing. The variables and their order are curl's. We choose
+// in libcurl's place because the environment may be a caller's, and because a guard must know the choice.
+std::string proxy_for(const UrlParts& url, const Environment& environment);
+
+}  // namespace aenv::remote

@@ -1,0 +1,134 @@
+#include "remote/guard.h"
+
+#include "base/sha256.h"
+#include "remote/http.h"
+#include "remote/proxy.h"
+#include "remote/repository.h"
+#include "unit/remote/server.h"
+#include "unit/support.h"
+
+namespace aenv::remote {
+namespace {
+
+using test::expect_error;
+using test::reply;
+using test::Request;
+using test::Server;
+
+constexpr const char* kDenial = "the network policy denies";
+
+std::string port_of(const Server& server) { return server.host().substr(server.host().find(':') + 1); }
+
+class Guard : public ::testing::Test {
+ protected:
+  void set_policy(const std::vector<std::string>& allow, const std::vector<std::string>& deny = {}) {
+    options_.guard = std::make_shared<const ConnectionGuard>(net::Policy::parse(allow, deny));
+  }
+  HttpResponse get(const std::string& url) { return HttpClient(options_).send({.url = url}); }
+  Location location_of(const Server& registry) {
+    return parse_reference(registry.host() + "/app", options_, true).location;
+  }
+  std::string manifest_from(const Server& registry) {
+    return open_repository(location_of(registry), options_)->manifest_named("v1");
+  }
+
+  Server inner_{[](Request&) { return reply(200, "inner"); }};
+  NetworkOptions options_{.retries = 0, .environment = Environment(std::vector<std::string>())};
+};
+
+TEST_F(Guard, NoSpellingOfTheHostIsReachedByDefault) {
+  set_policy({});
+  for (const char* host : {"127.0.0.1", "localhost", "LOCALHOST", "2130706433", "0x7f.1",
+                           "[::ffff:127.0.0.1]", "0.0.0.0", "name@127.0.0.1"}) {
+    SCOPED_TRACE(host);
+    expect_error(ErrorKind::kFailed, kDenial,
+                 [&] { get(fmt::format("http://{}:{}/", host, port_of(inner_))); });
+  }
+  EXPECT_TRUE(inner_.requests().empty());
+  set_policy({"host:" + port_of(inner_)});
+  EXPECT_EQ(get("http://localhost:" + port_of(inner_)).body, "inner");
+}
+
+TEST_F(Guard, ALimitNarrowsThePolicyAndOpensNothing) {
+  const net::Policy open = net::Policy::parse({"host"}, {});
+  options_.guard = std::make_shared<const ConnectionGuard>(net::Policy(), std::vector{open});
+  expect_error(ErrorKind::kFailed, kDenial, [&] { get(inner_.url()); });
+  options_.guard =
+      std::make_shared<const ConnectionGuard>(open, std::vector{net::Policy::parse({}, {"all"})});
+  expect_error(ErrorKind::kFailed, kDenial, [&] { get(inner_.url()); });
+}
+
+TEST(GuardNames, ANameIsLookedUpOnlyIfAGuestCouldLookItUp) {
+  const ConnectionGuard guard(net::Policy::parse({}, {"denied.test"}));
+  EXPECT_TRUE(guard.may_look_up("other.test"));
+  EXPECT_FALSE(guard.may_look_up("denied.test."));
+  EXPECT_FALSE(
+      guard.may_look_up("\xef\xbd\x84"
+                        "enied.test"));  // with a full-width "d"
+}
+
+TEST_F(Guard, RedirectsTokenServersAndUploadLocationsAreChecked) {
+  Server registry([&](Request& request) {
+    if (request.method == "POST") return reply(202, "", "Location: " + inner_.url());
+    if (request.target.ends_with("/v1")) return reply(307, "", "Location: " + inner_.url());
+    if (request.target.ends_with("/file")) return reply(307, "", "Location: file:///dev/null");
+    return reply(401, "", "WWW-Authenticate: Bearer realm=\"" + inner_.url() + "\"");
+  });
+  set_policy({"host:" + port_of(registry)});
+  const auto repository = open_repository(location_of(registry), options_);
+  expect_error(ErrorKind::kFailed, "allowed-registries", [&] { repository->manifest_named("v1"); });
+  expect_error(ErrorKind::kFailed, kDenial, [&] { repository->manifest_named("v2"); });
+  expect_error(ErrorKind::kDamaged, "not an http", [&] { repository->manifest_named("file"); });
+  const UniqueFd blob = make_memory_file("blob", as_bytes("x"));
+  expect_error(ErrorKind::kFailed, kDenial, [&] {
+    repository->start_upload()->put_blob({.digest = sha256("x"), .size_bytes = 1}, blob.get());
+  });
+  EXPECT_TRUE(inner_.requests().empty());
+}
+
+TEST_F(Guard, AStoredLocationKeepsItsGuard) {
+  set_policy({});
+  const std::string stored = location_of(inner_).encode();
+  options_.guard = nullptr;
+  expect_error(ErrorKind::kFailed, kDenial,
+               [&] { open_repository(Location::decode(stored), options_)->blob_size(sha256("x")); });
+  EXPECT_TRUE(inner_.requests().empty());
+}
+
+TEST_F(Guard, TheOperatorsRegistriesAndMirrorsStayReachable) {
+  set_policy({}, {"all"});
+  Server registry([](Request&) { return reply(200, "origin"); });
+  options_.allowed_registries = {registry.host()};
+  EXPECT_EQ(manifest_from(registry), "origin");
+  options_.allowed_registries.clear();
+  options_.registry_mirrors = {registry.host() + "=" + inner_.url()};
+  EXPECT_EQ(manifest_from(registry), "inner");
+}
+
+TEST_F(Guard, AProxyIsNoWayAroundIt) {
+  Server proxy([](Request& request) { return reply(request.method == "CONNECT" ? 403 : 200, "proxied"); });
+  options_.environment = Environment({"all_proxy=" + proxy.url()});
+  set_policy({});
+  expect_error(ErrorKind::kFailed, kDenial, [&] { get(inner_.url()); });
+  expect_error(ErrorKind::kFailed, kDenial, [&] { get("https://localhost:" + port_of(inner_)); });
+  EXPECT_TRUE(proxy.requests().empty());
+
+  // The proxy itself needs no rule, and for plain HTTP it is given the address that was checked.
+  set_policy({"host:" + port_of(inner_)});
+  EXPECT_EQ(get(inner_.url()).body, "proxied");
+  expect_error(ErrorKind::kFailed, "the proxy refuses", [&] { get("http://localhost:" + port_of(inner_)); });
+  EXPECT_THAT(proxy.requests().back().target, ::testing::AnyOf(inner_.host(), "[::1]:" + port_of(inner_)));
+}
+
+TEST(Proxy, NoProxyCoversDomainsAddressesAndRanges) {
+  const Environment environment(
+      {"http_proxy=plain", "HTTPS_PROXY=secure", "NO_PROXY=.Corp.test, 10.0.0.0/8 ::1,1.2.3.4/99"});
+  const auto proxy = [&](const char* url) { return proxy_for(UrlParts::parse(url), environment); };
+  for (const char* url : {"http://corp.test", "https://a.corp.test.:1/", "http://10.1.2.3", "http://[::1]:5"})
+    EXPECT_EQ(proxy(url), "") << url;
+  EXPECT_EQ(proxy("http://notcorp.test"), "plain");
+  EXPECT_EQ(proxy("https://11.0.0.1"), "secure");
+}
+
+}  // namespace
+}  // namespace aenv::remote
