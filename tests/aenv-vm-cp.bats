@@ -47,6 +47,12 @@ describe() {
   aenv-vm cp a:/tmp/src out
   aenv-vm cp a:/renamed ./with:colon
   assert_equal "$(cat out/file out/src/file with:colon | xargs)" "text text text"
+  succeeds aenv-vm cp a:/renamed /dev/fd/1
+  assert_equal "$output" text
+  guest a 'ln -s renamed /link'
+  echo other >other
+  aenv-vm cp other a:/link
+  assert_equal "$(guest a 'readlink /link; cat /renamed' | xargs)" "renamed other"
 }
 
 @test "copies can belong to a user, and go from one VM to another" {
@@ -69,7 +75,10 @@ describe() {
 @test "a copy that runs out of room leaves the file that was there" {
   guest a 'mount -t tmpfs -o size=1M small /tmp; echo old >/tmp/big'
   head -c 4M /dev/urandom >big
-  fails 1 "No space left" aenv-vm cp big a:/tmp
+  fails 1 "No space left on device; free some space in the VM" aenv-vm cp big a:/tmp
+  guest a 'yes | head -c 8000000 >/large'
+  AENV_DISK_RESERVE=1000T fails 75 "is kept in reserve" aenv-vm cp a:/large large
+  [[ ! -e large ]]
   assert_equal "$(guest a 'ls -A /tmp; cat /tmp/big' | xargs)" "big old"
 }
 
@@ -79,7 +88,7 @@ describe() {
   aenv-vm cp a:/out/. results
   assert_equal "$(stat -c %a results/setuid)" 755
   guest a 'rm /out/link; mkdir /out/link; touch /out/link/planted'
-  run aenv-vm cp a:/out/. results
+  fails 1 "results/link is a symbolic link" aenv-vm cp a:/out/. results
   assert_equal "$(ls outside)" ""
   fails 1 "is a device" aenv-vm cp a:/dev/null device
 

@@ -5,13 +5,17 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/disk_reserve.h"
+#include "base/error.h"
 #include "base/file.h"
+#include "base/full_disk.h"
 #include "base/version.h"
 #include "guest/boot.h"
 #include "guest/builtins.h"
 #include "guest/devices.h"
 #include "guest/network.h"
 #include "guest/server.h"
+#include "guest/tree_archive.h"
 
 namespace {
 
@@ -32,6 +36,7 @@ The manual is aenv-guest(1).
 )";
 
 [[noreturn]] void be_init() {
+  blame_full_disks_on_guest();
   try {
     guest::boot();
     guest::Network network;
@@ -57,6 +62,23 @@ The manual is aenv-guest(1).
   std::abort();
 }
 
+// The host's half of a copy out of a VM, as sandbox/copy.cc asks for it.
+int receive(const std::string& how, const Path& path, const std::string& name,
+            const std::string& reserve_text) try {
+  const DiskReserve reserve = DiskReserve::parse(reserve_text);
+  if (how == "into") {
+    guest::unpack_tree_into(STDIN_FILENO, path, name, reserve);
+  } else if (how == "through") {
+    guest::unpack_file_through(STDIN_FILENO, STDOUT_FILENO, path, reserve);
+  } else {
+    guest::unpack_tree(STDIN_FILENO, path, name, std::nullopt, reserve);
+  }
+  return 0;
+} catch (const Error& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return static_cast<int>(error.kind());
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -64,6 +86,7 @@ int main(int argc, char** argv) {
   if (::getpid() == 1 && std::string_view(argv[0]) == "/init") be_init();
   const std::string first = words.empty() ? "" : words[0];
   if (first == "pack" || first == "unpack") return guest::run_builtin(words);
+  if (first == "receive" && words.size() == 5) return receive(words[1], words[2], words[3], words[4]);
   if (first == "--version") return std::printf("aenv %s\n", std::string(kVersion).c_str()) < 0 ? 1 : 0;
   const bool asked = first == "--help" || first == "-h";
   std::fputs(kHelp, asked ? stdout : stderr);

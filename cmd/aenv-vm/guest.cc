@@ -138,7 +138,7 @@ int copy(const cli::Args& args) {
   if (!from.vm && !to.vm) fail(ErrorKind::kUsage, "neither path is in a VM; write one as VM:PATH");
   if (!to.vm && args.flag("user")) fail(ErrorKind::kUsage, "--user is for copying into a VM");
   cli::TerminalProgress progress;
-  sandbox::copy_tree(from, to, args.value("user").value_or(""), progress);
+  sandbox::copy_tree(from, to, args.value("user").value_or(""), progress, DiskReserve::from(args.settings()));
   return 0;
 }
 

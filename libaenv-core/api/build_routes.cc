@@ -121,8 +121,10 @@ class Build final : public build::Observer, public Progress {
     for (size_t i = 0; i < order_.steps.size(); ++i) {
       const std::string& hash = order_.steps[i].files_hash;
       if (hash.empty() || path_exists(*options.context / hash)) continue;
-      with_context(fmt::format("step {}", i + 1),
-                   [&] { unpack_upload(upload_file(node_.store, hash), *options.context / hash); });
+      with_context(fmt::format("step {}", i + 1), [&] {
+        unpack_upload(upload_file(node_.store, hash), *options.context / hash,
+                      DiskReserve::from(node_.settings));
+      });
     }
     if (order_.force) options.max_age = Milliseconds(0);
     build::Spec spec = order_.to_spec(base);

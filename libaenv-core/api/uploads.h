@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/disk_reserve.h"
 #include "store/store.h"
 
 // The archives that clients send for COPY steps. Each is kept under a hash that its client made up.
@@ -12,6 +13,6 @@ Path upload_file(const store::Store& store, const std::string& hash);
 
 // Into a new folder. The archive is not trusted: nothing in it can reach outside, and it makes no devices or
 // set-ID files.
-void unpack_upload(const Path& file, const Path& folder);
+void unpack_upload(const Path& file, const Path& folder, const DiskReserve& reserve);
 
 }  // namespace aenv::api

@@ -4,11 +4,11 @@
 #include <archive_entry.h>
 #include <sys/stat.h>
 
-#include <array>
 #include <memory>
 
 #include "base/error.h"
-#include "base/random.h"
+#include "base/text.h"
+#include "guest/extractor.h"
 
 namespace aenv::guest {
 namespace {
@@ -58,57 +58,58 @@ bool is_folder(const Path& path) {
   return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-// Goes to the folder that will hold the tree, and returns the tree's name there.
-std::string enter_destination(const Path& destination, const std::string& name, bool tree_is_folder) {
-  Path target = destination;
-  if (!target.has_filename() && !tree_is_folder) make_directories(target);
-  if (is_folder(target) && name != ".") target /= name;
-  if (!target.has_filename() && target.has_relative_path()) target = target.parent_path();
-  if (is_folder(target) != tree_is_folder && path_exists(target)) {
-    fail(ErrorKind::kFailed, "{} is {}a folder, and what is copied is{}", target.native(),
-         tree_is_folder ? "not " : "", tree_is_folder ? "" : " not");
+ExtractOptions options_for(const std::optional<Account>& owner, const DiskReserve& reserve) {
+  if (!owner) return {.check_space = keep_reserve(reserve)};
+  return {.links = Links::kFollowBeneath, .privileged = true, .owner = Owner{owner->uid, owner->gid}};
+}
+
+// The entry that describes the tree itself.
+const TarHeader& read_top(Extractor& archive) {
+  const TarHeader* top = archive.next();
+  if (top == nullptr || top->hard_link || (top->name != kTop && top->name != std::string(kTop) + "/"))
+    fail(ErrorKind::kDamaged, "the copy does not begin with the file or folder that was asked for");
+  return *top;
+}
+
+void expect_end(Extractor& archive) {
+  if (archive.next() != nullptr) fail(ErrorKind::kDamaged, "the copy has more than the one file");
+}
+
+std::string path_in_tree(std::string_view name) {
+  if (!name.starts_with(std::string(kTop) + "/"))
+    fail(ErrorKind::kDamaged, "'{}' is outside the tree that is being copied", printable(name));
+  return "." + std::string(name.substr(kTop.size()));
+}
+
+// Gives the tree a name in the root. With the name ".", a folder's entries go into the root, which keeps its
+// own mode.
+void place_tree(Extractor& archive, const TarHeader& top, const std::string& name) {
+  if (!top.is_folder()) {
+    archive.place(name);
+    return expect_end(archive);
   }
-  const Path folder = tree_is_folder ? target : target.has_parent_path() ? target.parent_path() : ".";
-  make_directories(folder);
-  if (::chdir(folder.c_str()) != 0) fail_errno("{}", folder.native());
-  return tree_is_folder ? "." : target.filename().native();
-}
-
-std::string renamed(const char* path, const std::string& top) {
-  const std::string_view name = path != nullptr ? path : "";
-  const bool below = top == "." && name.starts_with(std::string(kTop) + "/");
-  if (name != kTop && !below)
-    fail(ErrorKind::kDamaged, "'{}' is outside the tree that is being copied", name);
-  return top + std::string(name.substr(kTop.size()));
-}
-
-void unpack_content(archive* reader, archive* disk, const std::string& path) {
-  const void* block = nullptr;
-  size_t size = 0;
-  la_int64_t offset = 0;
-  for (int result = 0; (result = archive_read_data_block(reader, &block, &size, &offset)) != ARCHIVE_EOF;) {
-    check(reader, result, path, ARCHIVE_OK);
-    check(disk, archive_write_data_block(disk, block, size, offset), path, ARCHIVE_OK);
+  if (name != ".") {
+    archive.narrow_root(name);
+    archive.place(".");
   }
+  while (const TarHeader* entry = archive.next()) {
+    const std::string path = path_in_tree(entry->name);
+    if (Path(path).lexically_normal() == ".") fail(ErrorKind::kDamaged, "the copy describes its top twice");
+    archive.place(path, entry->hard_link ? path_in_tree(*entry->hard_link) : "");
+  }
+  archive.finish();
 }
 
-// A file that is replaced stays whole until its successor is.
-void unpack_entry(archive* reader, archive* disk, archive_entry* entry, const std::string& path) {
-  const bool has_content =
-      archive_entry_filetype(entry) == AE_IFREG && archive_entry_hardlink(entry) == nullptr;
-  const bool replacing = has_content && path_exists(path);
-  const std::string draft = replacing ? Path(path).replace_filename(".tmp-" + random_hex(16)).native() : path;
-  archive_entry_copy_pathname(entry, draft.c_str());
-  check(disk, archive_write_header(disk, entry), path);
-  ScopeExit discard([&] { ::unlink(draft.c_str()); });
-  unpack_content(reader, disk, path);
-  check(disk, archive_write_finish_entry(disk), path);
-  if (!replacing || ::rename(draft.c_str(), path.c_str()) == 0) return discard.dismiss();
-  if (errno != EBUSY) fail_errno("{}", path);
-  // A mount point, as /etc/hosts is, can only be written.
-  std::error_code error;
-  std::filesystem::copy_file(draft, path, std::filesystem::copy_options::overwrite_existing, error);
-  if (error) throw system_error(error.value(), path);
+// Opens `path`, which stands for `destination`, only once it is clear that a file is coming.
+void write_through(Extractor& archive, const TarHeader& top, const Path& path, const Path& destination) {
+  if (!top.has_content()) {
+    fail(ErrorKind::kFailed, "{} is not a folder, and only a file can be written through it",
+         destination.native());
+  }
+  const UniqueFd output(::open(path.c_str(), O_WRONLY | O_TRUNC | O_NOCTTY | O_CLOEXEC));
+  if (!output) fail_errno("writing through {}", destination.native());
+  archive.write_content_to(output.get(), destination.native());
+  expect_end(archive);
 }
 
 }  // namespace
@@ -153,43 +154,41 @@ void pack_tree(const Path& source, int output) {
 }
 
 void unpack_tree(int input, const Path& destination, const std::string& name,
-                 const std::optional<Account>& owner) {
-  const Archive reader(archive_read_new(), &archive_read_free);
-  archive_read_support_format_tar(reader.get());
-  check(reader.get(), archive_read_open_fd(reader.get(), input, kBlockBytes), "the copy");
-  const Archive disk(archive_write_disk_new(), &archive_write_free);
-  archive_write_disk_set_options(
-      disk.get(), ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME | ARCHIVE_EXTRACT_SPARSE |
-                      ARCHIVE_EXTRACT_SECURE_NODOTDOT | ARCHIVE_EXTRACT_SECURE_NOABSOLUTEPATHS |
-                      (owner ? ARCHIVE_EXTRACT_OWNER : ARCHIVE_EXTRACT_SECURE_SYMLINKS));
-  std::optional<timespec> top_time;
-  std::string top;
-  archive_entry* entry = nullptr;
-  for (int result = 0; (result = archive_read_next_header(reader.get(), &entry)) != ARCHIVE_EOF;) {
-    check(reader.get(), result, "the copy");
-    const mode_t type = archive_entry_filetype(entry);
-    if (top.empty()) {
-      const bool merging = name == "." && is_folder(destination);
-      top = enter_destination(destination, name, type == AE_IFDIR);
-      if (merging) continue;  // the folder keeps its own mode
-      if (type == AE_IFDIR) top_time = {archive_entry_mtime(entry), archive_entry_mtime_nsec(entry)};
-    }
-    const std::string path = renamed(archive_entry_pathname(entry), top);
-
-    if (const char* other = archive_entry_hardlink(entry))
-      archive_entry_copy_hardlink(entry, renamed(other, top).c_str());
-    archive_entry_set_uid(entry, owner ? owner->uid : ::geteuid());
-    archive_entry_set_gid(entry, owner ? owner->gid : ::getegid());
-    if (!owner) {
-      if (type == AE_IFBLK || type == AE_IFCHR)
-        fail(ErrorKind::kFailed, "{} is a device, which is not copied out", path);
-      archive_entry_set_perm(entry, archive_entry_perm(entry) & ~static_cast<mode_t>(S_ISUID | S_ISGID));
-    }
-    unpack_entry(reader.get(), disk.get(), entry, path);
+                 const std::optional<Account>& owner, const DiskReserve& reserve) {
+  Extractor archive(input, options_for(owner, reserve));
+  const TarHeader& top = read_top(archive);
+  if (is_folder(destination) || (!destination.has_filename() && !top.is_folder())) {
+    archive.open_root(destination);
+    return place_tree(archive, top, name);
   }
-  check(disk.get(), archive_write_close(disk.get()), destination.native());
-  // libarchive sets the times of the folders that it made, and this one is ours.
-  if (top_time) ::utimensat(AT_FDCWD, ".", std::array{*top_time, *top_time}.data(), 0);
+  const Path target = destination.has_filename() ? destination : destination.parent_path();
+  struct stat present {};
+  if (::lstat(target.c_str(), &present) == 0) {
+    if (top.is_folder())
+      fail(ErrorKind::kFailed, "{} is not a folder, and what is copied is", target.native());
+    if (top.has_content() && !S_ISREG(present.st_mode)) return write_through(archive, top, target, target);
+  }
+  // The next copy to the same destination would be written through this link, wherever the guest aimed it.
+  if (!owner && S_ISLNK(top.mode)) {
+    fail(ErrorKind::kFailed,
+         "what is copied is a symbolic link to {}, which may not become the destination itself; copy what it "
+         "points to, or copy the link into a folder",
+         printable(top.link_target));
+  }
+  archive.open_root(target.has_parent_path() ? target.parent_path() : ".");
+  place_tree(archive, top, target.filename());
+}
+
+void unpack_tree_into(int input, const Path& folder, const std::string& name, const DiskReserve& reserve) {
+  Extractor archive(input, options_for(std::nullopt, reserve));
+  const TarHeader& top = read_top(archive);
+  archive.open_root(folder);
+  place_tree(archive, top, name);
+}
+
+void unpack_file_through(int input, int handle, const Path& destination, const DiskReserve& reserve) {
+  Extractor archive(input, options_for(std::nullopt, reserve));
+  write_through(archive, read_top(archive), fd_path(handle), destination);
 }
 
 }  // namespace aenv::guest

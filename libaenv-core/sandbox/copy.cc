@@ -1,5 +1,7 @@
 #include "sandbox/copy.h"
 
+#include <sys/stat.h>
+
 #include <csignal>
 #include <future>
 
@@ -50,23 +52,45 @@ void run(Half half, Progress& progress) {
   std::string messages;
   const int status = half.vm ? run_in_guest(half, messages, progress) : run_on_host(half, messages);
   // A sender that was cut off by the receiver's failure has nothing to add.
-  if (status == 0 || (half.output && status == 128 + SIGPIPE)) return;
+  if (status == 0 || (!half.input && status == 128 + SIGPIPE)) return;
   const std::string message = last_lines(messages, 1);
-  fail(status == static_cast<int>(ErrorKind::kNotFound) ? ErrorKind::kNotFound : ErrorKind::kFailed, "{}{}",
-       half.vm ? fmt::format("in VM {}: ", half.vm->record.label()) : "",
+  const auto kind = static_cast<ErrorKind>(status);
+  fail(kind == ErrorKind::kNotFound || (kind == ErrorKind::kRetry && !half.vm) ? kind : ErrorKind::kFailed,
+       "{}{}", half.vm ? fmt::format("in VM {}: ", half.vm->record.label()) : "",
        message.empty() ? fmt::format("the copy ended with status {}", status) : message);
+}
+
+// True for a device, a pipe, a socket, or a link to anything but a folder.
+bool is_written_through(const Path& path) {
+  struct stat status {};
+  return ::lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode) &&
+         ::stat(path.c_str(), &status) == 0 && !S_ISDIR(status.st_mode);
+}
+
+Half receiver_for(const Place& destination, const std::string& name, const std::string& user,
+                  const DiskReserve& reserve) {
+  if (destination.vm) {
+    return {.vm = destination.vm,
+            .job = {"unpack", destination.path, name,
+                    user.empty() ? destination.vm->record.checkpoint.defaults.user : user}};
+  }
+  if (!destination.name_in_folder.empty())
+    return {.job = {"receive", "into", destination.path, destination.name_in_folder, reserve.to_string()}};
+  // A name such as /dev/stdout or /dev/fd/63 has its meaning only in this process.
+  if (is_written_through(destination.path))
+    return {.job = {"receive", "through", destination.path, name, reserve.to_string()},
+            .output = open_file(destination.path, O_PATH)};
+  return {.job = {"receive", "as", destination.path, name, reserve.to_string()}};
 }
 
 }  // namespace
 
-void copy_tree(const Place& source, const Place& destination, const std::string& user, Progress& progress) {
+void copy_tree(const Place& source, const Place& destination, const std::string& user, Progress& progress,
+               const DiskReserve& reserve) {
   Pipe pipe = make_pipe();
   Half sender{.vm = source.vm, .job = {"pack", source.path}, .output = std::move(pipe.write_end)};
-  Half receiver{.vm = destination.vm,
-                .job = {"unpack", destination.path, name_of(source.path)},
-                .input = std::move(pipe.read_end)};
-  if (destination.vm)
-    receiver.job.push_back(user.empty() ? destination.vm->record.checkpoint.defaults.user : user);
+  Half receiver = receiver_for(destination, name_of(source.path), user, reserve);
+  receiver.input = std::move(pipe.read_end);
   progress.begin("copying", 0, Progress::Unit::kBytes);
   auto receiving =
       std::async(std::launch::async, [&] { run(std::move(receiver), source.vm ? no_progress() : progress); });

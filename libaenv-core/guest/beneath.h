@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/fd.h"
+
+// Opens folders by paths that are not trusted, in such a way that the kernel keeps them beneath a root.
+namespace aenv::guest {
+
+enum class Links : uint8_t {
+  kRefuse,
+  // A link is followed only if it stays beneath the root. Beneath the process's own root, every link does.
+  kFollowBeneath,
+};
+
+// `path` is relative to `root`, and `flags` is O_PATH or O_RDONLY. The result is empty on failure, and errno
+// is then ELOOP, EXDEV or ENOTDIR if the path leads through a link that may not be followed.
+UniqueFd open_folder_beneath(int root, const std::string& path, int flags, Links links);
+
+// What open_folder_beneath does where there is no openat2(2), as before Linux 5.6: it opens one component at
+// a time, and follows neither links nor "..".
+UniqueFd open_folder_stepwise(int root, const std::string& path, int flags);
+
+}  // namespace aenv::guest
