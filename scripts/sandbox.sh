@@ -44,11 +44,20 @@ stop_background() {
 
 NETWORK_ENTRY=()
 
+# Nothing may ask a real cloud metadata service for keys. The variable of AWS is for every program that knows it. Our
+# own setting also reaches the processes that callers share, which keep no other variables.
+keep_off_cloud_metadata() {
+  export AWS_EC2_METADATA_DISABLED=true AENV_METADATA_PROBE=off
+  unset "${!AWS_CONTAINER_@}" AWS_EC2_METADATA_SERVICE_ENDPOINT AWS_WEB_IDENTITY_TOKEN_FILE
+}
+keep_off_cloud_metadata
+
 # A guest with a network changes the firewall of the namespace that it is started in, and can reach what that can.
 # From here on a guest has none unless it asks, and cannot get one outside the private network.
 keep_guests_offline() {
   export AENV_NET=none AENV_NET_UPLINK=none
   export AENV_URL='' XDG_CONFIG_HOME=$SCRATCH/config # and no command goes to the user's own server
+  keep_off_cloud_metadata
 }
 
 # Makes a network namespace that has only loopback, for in_network and background. Fails if the host forbids it.
