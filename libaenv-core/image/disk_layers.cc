@@ -66,6 +66,7 @@ DiskLayers find_disk_layers(remote::Repository& repository, const std::vector<re
         fail(ErrorKind::kDamaged, "the image mixes overlaybd layers with others");
       }
       if (form == LayerForm::kTar) check_is_tar(listed[i]);
+      if (form == LayerForm::kNative) check_filesystem_type(listed[i]);
       disk.layers.push_back({listed[i], config.diff_ids[i], steps[i]});
     });
   }

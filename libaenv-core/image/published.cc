@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/sha256.h"
+#include "base/text.h"
 
 namespace aenv::image {
 namespace {
@@ -9,6 +10,7 @@ namespace {
 constexpr const char* kRecordField = "aenv.record";
 constexpr const char* kLayerDigestKey = "aenv.layer.digest";
 constexpr const char* kTailKey = "aenv.tail.sha256";
+constexpr const char* kConfigTypeKey = "aenv.config.type";
 
 std::string overlaybd_key(std::string_view name) {
   return fmt::format("containerd.io/snapshot/overlaybd/{}", name);
@@ -71,6 +73,15 @@ LayerForm form_of(const remote::Descriptor& layer) {
   return LayerForm::kNative;
 }
 
+void check_filesystem_type(const remote::Descriptor& layer) {
+  const std::string type = layer.annotation(overlaybd_key("blob-fs-type"));
+  // The driver for ext4 also mounts its predecessors.
+  if (type.empty() || type == "ext4" || type == "ext3" || type == "ext2") return;
+  fail(ErrorKind::kDamaged,
+       "its filesystem is {}, and guests mount only ext4; pull the original OCI image, or convert it with --fstype ext4",
+       printable(type.substr(0, 40)));
+}
+
 std::optional<Digest> turbo_target(const remote::Descriptor& layer) {
   const std::string target = target_text(layer);
   return target.empty() ? std::nullopt : std::optional(Digest::parse(target));
@@ -114,6 +125,19 @@ remote::Manifest make_manifest(const store::Record& record, const std::string& c
                                std::vector<remote::Descriptor> blobs) {
   const std::string type(record.is_snapshot() ? kSnapshotConfigType : remote::kOciConfigType);
   return {.config = remote::Descriptor{type, sha256(config), config.size()}, .layers = std::move(blobs)};
+}
+
+remote::Manifest with_standard_types(remote::Manifest snapshot) {
+  std::string& type = snapshot.config.value().media_type;
+  snapshot.annotations[kConfigTypeKey] = type;
+  type = remote::kOciConfigType;
+  return snapshot;
+}
+
+bool is_snapshot(const remote::Manifest& manifest) {
+  if (!manifest.config) return false;
+  const auto annotated = manifest.annotations.find(kConfigTypeKey);
+  return (annotated == manifest.annotations.end() ? manifest.config->media_type : annotated->second) == kSnapshotConfigType;
 }
 
 std::optional<std::string> embedded_record(std::string_view config,

@@ -18,6 +18,9 @@ enum class LayerForm {
 };
 LayerForm form_of(const remote::Descriptor& layer);
 
+// A native layer that says it holds a filesystem that guests cannot mount is kDamaged.
+void check_filesystem_type(const remote::Descriptor& layer);
+
 // The untouched tar layer that a turboOCI layer indexes, whose size is not stated. Empty for the stock
 // filesystem that some of these images begin with.
 std::optional<Digest> turbo_target(const remote::Descriptor& layer);
@@ -33,6 +36,12 @@ remote::Descriptor describe_trace_layer(std::string_view content);
 std::string encode_config(std::string_view record_text, const std::vector<remote::Descriptor>& blobs);
 remote::Manifest make_manifest(const store::Record& record, const std::string& config,
                                std::vector<remote::Descriptor> blobs);
+
+// The same with the configuration type of an ordinary image, for registries that refuse other types, as Quay does
+// before 3.12. An annotation then says that it is a snapshot.
+remote::Manifest with_standard_types(remote::Manifest snapshot);
+// True of either form.
+bool is_snapshot(const remote::Manifest& manifest);
 
 // The text of the record that aenv-push put into a configuration, with `origin` added. Empty if there is
 // none, or if another tool has since changed the image's layers.

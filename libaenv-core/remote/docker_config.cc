@@ -1,5 +1,7 @@
 #include "remote/docker_config.h"
 
+#include <map>
+
 #include "base/base64.h"
 #include "base/json.h"
 #include "base/process.h"
@@ -43,15 +45,29 @@ std::string text_field(const Json& object, const char* key) {
   return field(object, key, "").get<std::string>();
 }
 
-// The values of a table whose keys, which may be URLs, mean this registry. One that is spelt the same comes
-// first.
-std::vector<Json> entries_for(const Json& config, const char* table, const std::string& registry) {
-  std::vector<Json> found;
+// The namespace to which a key limits its login, such as "/team", or nothing. A path in a URL is none, and
+// neither is the API's version, which old versions of Docker wrote after the host.
+std::string_view namespace_of(std::string_view key) {
+  if (key.find("://") != std::string_view::npos) return {};
+  while (key.ends_with('/')) key.remove_suffix(1);
+  const std::string_view path = key.substr(std::min(key.find('/'), key.size()));
+  return path == "/v1" || path == "/v2" ? std::string_view() : path;
+}
+
+// The values of a table whose keys, which may be URLs, cover this repository. The narrowest comes first, and
+// then one that is spelt as the registry is.
+std::vector<Json> entries_for(const Json& config, const char* table, const std::string& registry,
+                              const std::string& repository) {
+  std::multimap<std::pair<size_t, bool>, Json, std::greater<>> ranked;
   const Json entries = field(config, table, Json::object());
+  const std::string path = "/" + repository + "/";
   for (const auto& entry : entries.items()) {
-    if (canonical_registry(host_of(entry.key())) != registry) continue;
-    found.insert(entry.key() == registry ? found.begin() : found.end(), entry.value());
+    const std::string prefix = std::string(namespace_of(entry.key())) + "/";
+    if (canonical_registry(host_of(entry.key())) == registry && path.starts_with(prefix))
+      ranked.emplace(std::pair(prefix.size(), entry.key() == registry), entry.value());
   }
+  std::vector<Json> found;
+  for (const auto& entry : ranked) found.push_back(entry.second);
   return found;
 }
 
@@ -101,7 +117,7 @@ RegistryLogin inline_login(const Json& entry, const Path& file) {
 
 std::string RegistryLogin::basic_authorization() const { return "Basic " + to_base64(user + ":" + password); }
 
-RegistryLogin find_login(const std::string& registry, const Environment& environment) {
+RegistryLogin find_login(const std::string& registry, const std::string& repository, const Environment& environment) {
   const std::string chosen = environment.value("REGISTRY_AUTH_FILE");
   const Path file = chosen.empty() ? config_folder(environment) / "config.json" : Path(chosen);
   if (::access(file.c_str(), R_OK) != 0) return {.origin = "cannot read " + file.native()};
@@ -111,7 +127,7 @@ RegistryLogin find_login(const std::string& registry, const Environment& environ
 
   return decoding(file.native(), [&] {
     std::vector<std::string> looked;
-    std::vector<Json> helpers = entries_for(config, "credHelpers", registry);
+    std::vector<Json> helpers = entries_for(config, "credHelpers", registry, repository);
     helpers.emplace_back(text_field(config, "credsStore"));
     for (const Json& helper : helpers) {
       if (helper.get<std::string>().empty()) continue;
@@ -119,7 +135,7 @@ RegistryLogin find_login(const std::string& registry, const Environment& environ
       if (!login.empty()) return login;
       looked.push_back(login.origin);
     }
-    for (const Json& entry : entries_for(config, "auths", registry)) {
+    for (const Json& entry : entries_for(config, "auths", registry, repository)) {
       RegistryLogin login = inline_login(entry, file);
       if (!login.empty()) return login;
     }

@@ -22,8 +22,9 @@ struct RegistryLogin {
 };
 
 // Asks the registry's entry in `credHelpers`, then `credsStore`, then `auths`. A helper that cannot be run is
-// passed over, so that public images stay within reach.
-RegistryLogin find_login(const std::string& registry, const Environment& environment);
+// passed over, so that public images stay within reach. Of logins for namespaces, such as "quay.io/team", the
+// narrowest that covers `repository` is taken.
+RegistryLogin find_login(const std::string& registry, const std::string& repository, const Environment& environment);
 
 // From the certs.d folders of Docker and of the containers tools.
 TlsFiles find_tls_files(const std::string& registry, const Environment& environment);

@@ -20,6 +20,10 @@ namespace {
 constexpr int kMaxRedirects = 10;
 constexpr size_t kMaxErrorBodyBytes = 64 * kKiB;
 constexpr size_t kMaxHeaders = 500;
+constexpr size_t kMaxHeaderBytes = 256 * kKiB;  // of all together, with those of interim responses
+// A body that is collected must arrive within this many timeouts, plus what it takes at this rate.
+constexpr int kTimeoutsPerDocument = 10;
+constexpr uint64_t kMinDocumentBytesPerSecond = 64 * kKiB;
 constexpr Milliseconds kFirstBackOff{250};
 constexpr Milliseconds kMaxBackOff{10'000};
 // A server that asks for a longer wait than this gets no retry.
@@ -199,14 +203,12 @@ class HttpClient::Exchange {
       add_header(
           fmt::format("Range: bytes={}-{}", next_offset_bytes(), next_offset_bytes() + wanted_bytes() - 1));
     }
-    const int left_ms = request_.patience.deadline.poll_timeout_ms();
-    if (left_ms >= 0) curl_easy_setopt(handle_, CURLOPT_TIMEOUT_MS, std::max<long>(left_ms, 1));
   }
 
   void set_credentials() {
     const HttpCredentials& credentials = request_.credentials;
     for (const std::string& line : credentials.headers) add_header(line);
-    if (credentials.s3_region.empty()) return;
+    if (credentials.aws_region.empty()) return;
     for (const std::string& line : signature_headers(request_, response_.url, std::time(nullptr)))
       add_header(line);
   }
@@ -250,6 +252,9 @@ class HttpClient::Exchange {
   size_t take_header(std::span<char> raw) {
     const std::string_view line(raw.data(), raw.size());
     const size_t colon = line.find(':');
+    header_bytes_ += line.size();
+    if (header_bytes_ > kMaxHeaderBytes)
+      fail(ErrorKind::kDamaged, "{} sent over {} bytes of headers", host_of(response_.url), kMaxHeaderBytes);
     if (line.starts_with("HTTP/")) {
       response_.headers.clear();
       curl_easy_getinfo(handle_, CURLINFO_RESPONSE_CODE, &response_.status);
@@ -301,14 +306,30 @@ class HttpClient::Exchange {
   StringList headers_{nullptr, curl_slist_free_all};
   StringList connect_to_{nullptr, curl_slist_free_all};
   uint64_t sent_bytes_ = 0;
+  size_t header_bytes_ = 0;
   std::optional<uint64_t> skip_bytes_;
   bool had_enough_ = false;  // we ended the transfer, and it is no failure
   std::exception_ptr failure_;
 };
 
+bool HttpResponse::has_passing_status() const { return worth_retrying(status); }
+
 std::string HttpResponse::header(std::string_view name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? "" : found->second;
+}
+
+Resumption::Resumption(HttpRequest& request) : request_(request) {
+  request_.sink = [this, sink = std::move(request.sink)](ByteView bytes) {
+    sink(bytes);
+    delivered_bytes_ += bytes.size();
+  };
+}
+
+bool Resumption::advance() {
+  const uint64_t count = std::exchange(delivered_bytes_, 0);
+  if (auto& range = request_.range) range = ByteRange{range->offset_bytes + count, range->length_bytes - count};
+  return count > 0;
 }
 
 HttpClient::HttpClient(const NetworkOptions& options, TlsFiles tls)
@@ -359,11 +380,16 @@ void HttpClient::configure(void* handle, const HttpRequest& request) const {
   curl_easy_setopt(handle, CURLOPT_UPLOAD_BUFFERSIZE, long{256 * kKiB});
   curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT_MS, long{timeout_.count()});
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 16L);
-  // A server is silent while it moves a large upload into place.
-  const auto storing_seconds =
-      static_cast<long>(request.body_file.value_or(FileRange()).range.length_bytes / (8 * kMiB));
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME,
-                   std::chrono::ceil<std::chrono::seconds>(timeout_).count() + storing_seconds);
+                   long{std::chrono::ceil<std::chrono::seconds>(timeout_ + request.work_time).count()});
+  Deadline deadline = request.patience.deadline;
+  if (!request.range && !request.body_file) {
+    const uint64_t size_bytes = request.max_body_bytes + request.body.size();
+    const std::chrono::seconds transfer_time(static_cast<int64_t>(size_bytes / kMinDocumentBytesPerSecond));
+    deadline = std::min(deadline, Deadline::after(timeout_ * kTimeoutsPerDocument + request.work_time + transfer_time));
+  }
+  if (const int left_ms = deadline.poll_timeout_ms(); left_ms >= 0)
+    curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, std::max<long>(left_ms, 1));
   if (!authorities_.empty()) {
     curl_blob blob{const_cast<char*>(authorities_.data()), authorities_.size(), CURL_BLOB_NOCOPY};
     curl_easy_setopt(handle, CURLOPT_CAINFO_BLOB, &blob);
@@ -406,21 +432,37 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
   for (unsigned failures = 0;; ++failures) {
     const uint64_t delivered_before = delivered_bytes;
     Milliseconds asked_to_wait{};
+    bool may_resend = request.resend_if_cut;
     try {
       HttpResponse response = follow_redirects(request, delivered_bytes);
-      if (!worth_retrying(response.status)) return response;
+      if (!(request.should_retry ? request.should_retry(response) : response.has_passing_status())) return response;
+      may_resend = true;
       asked_to_wait = retry_after(response);
       throw overloaded(response);
     } catch (const Error& error) {
       if (delivered_bytes > delivered_before) failures = 0;
       const bool unreachable = error.error_number() == EHOSTUNREACH && delivered_bytes == 0;
       const unsigned allowed = unreachable ? std::min(retries_, kRetriesWhenUnreachable) : retries_;
-      if (error.kind() != ErrorKind::kRetry || failures >= allowed ||
+      if (error.kind() != ErrorKind::kRetry || !may_resend || failures >= allowed ||
           !pause(std::max(asked_to_wait, back_off(failures)), request.patience)) {
         throw;
       }
     }
   }
+}
+
+Milliseconds time_to_store(uint64_t size_bytes) {
+  return std::chrono::seconds(static_cast<int64_t>(size_bytes / (8 * kMiB)));
+}
+
+std::string resolve_link(const HttpResponse& response, const std::string& target) {
+  std::string url = resolve_url(response.url, target);
+  if (!response.url.starts_with("https:") || url.starts_with("https:")) return url;
+  // A server behind a proxy that ends TLS often takes itself for a plain one.
+  url.insert(std::string_view("http").size(), "s");
+  if (origin_of(url) != origin_of(response.url))
+    fail(ErrorKind::kFailed, "{} points from https to plain http at {}", host_of(response.url), host_of(url));
+  return url;
 }
 
 Error unexpected_status(const HttpResponse& response, std::string_view detail) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,10 +16,13 @@ namespace aenv::remote {
 // What proves who is asking. It is sent to the request's own origin and nowhere else.
 struct HttpCredentials {
   std::vector<std::string> headers;
-  std::string s3_region;  // if set, the request is signed for S3 there, with the key below
+  std::string aws_region;  // if set, the request is signed for the service there, with the key below
+  std::string aws_service;
   std::string key_id;
   std::string secret_key;
 };
+
+struct HttpResponse;
 
 struct HttpRequest {
   std::string method = "GET";
@@ -34,6 +38,12 @@ struct HttpRequest {
   Sink sink;
   // Without them the body is collected, and a longer one is kDamaged.
   uint64_t max_body_bytes = 4 * kMiB;
+  // Says which responses are passing faults. Without it, has_passing_status does.
+  std::function<bool(const HttpResponse&)> should_retry;
+  // False for a request that must not be repeated blindly, because the server may have taken a part of it.
+  bool resend_if_cut = true;
+  // For how long the server may be silent while it works, beyond the usual timeout.
+  Milliseconds work_time{};
   Patience patience;
 };
 
@@ -44,8 +54,26 @@ struct HttpResponse {
   std::string body;
 
   [[nodiscard]] bool ok() const { return status >= 200 && status < 300; }
+  // 408, 429 or 5xx.
+  [[nodiscard]] bool has_passing_status() const;
   // Empty if there is none.
   [[nodiscard]] std::string header(std::string_view name) const;
+};
+
+// Lets a request for a range be sent again, as with new credentials, without repeating what its sink has had.
+class Resumption {
+ public:
+  // `request` is borrowed, and its sink works only while this lives.
+  explicit Resumption(HttpRequest& request);
+  Resumption(const Resumption&) = delete;
+  Resumption& operator=(const Resumption&) = delete;
+
+  // Narrows the request to what is left. Returns whether the sink has had anything since the last call.
+  bool advance();
+
+ private:
+  HttpRequest& request_;
+  uint64_t delivered_bytes_ = 0;
 };
 
 struct TlsFiles {
@@ -83,6 +111,12 @@ class HttpClient {
   std::mutex mutex_;
   std::vector<Handle> idle_;
 };
+
+// A `work_time` for a server that must move this much into place.
+[[nodiscard]] Milliseconds time_to_store(uint64_t size_bytes);
+
+// The URL that a response points to, as for an upload or a next page. It never leads from https to plain http.
+[[nodiscard]] std::string resolve_link(const HttpResponse& response, const std::string& target);
 
 // The error for a response that the caller did not want: kNotFound for 404, else kFailed. `detail` is the
 // server's own explanation.

@@ -21,6 +21,8 @@ NetworkOptions NetworkOptions::load(const store::Settings& settings) {
   }
   if (const auto file = settings.find("ca-file")) options.ca_file = file->value;
   if (const auto endpoint = settings.find("s3-endpoint")) options.s3_endpoint = endpoint->value;
+  const auto probe = settings.find("metadata-probe");
+  options.metadata_probe = !probe || probe->as_boolean();
   return options;
 }
 

@@ -6,17 +6,24 @@
 #include <set>
 
 #include "base/json.h"
+#include "base/parallel.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "remote/guard.h"
+#include "remote/page_budget.h"
 #include "remote/registry_session.h"
+#include "remote/registry_upload.h"
+#include "remote/tombstone.h"
 #include "remote/url.h"
 
 namespace aenv::remote {
 namespace {
 
 constexpr uint64_t kMaxTagPageBytes = 64 * kMiB;
+constexpr uint64_t kMaxTags = 1'000'000;
 constexpr size_t kMaxRememberedRedirects = 4096;
+constexpr size_t kMaxRememberedUrlBytes = 8 * kKiB;
+constexpr size_t kParallelRequests = 16;
 // A mirror that failed is left alone for this long.
 constexpr auto kMirrorRest = std::chrono::seconds(60);
 
@@ -34,12 +41,15 @@ void check_allowed(const Location& location, const std::vector<std::string>& all
        join(allowed, ", "));
 }
 
+HttpRequest manifest_request(const RegistrySession& session, std::string method, const std::string& tag_or_digest) {
+  return {.method = std::move(method),
+          .url = session.url("manifests/" + tag_or_digest),
+          .headers = {fmt::format("Accept: {}, {}, {}, {}", kOciManifestType, kOciIndexType, kDockerManifestType, kDockerIndexType)},
+          .max_body_bytes = kMaxManifestBytes};
+}
+
 std::string get_manifest(RegistrySession& session, const std::string& tag_or_digest) {
-  const std::string accept = fmt::format("Accept: {}, {}, {}, {}", kOciManifestType, kOciIndexType,
-                                         kDockerManifestType, kDockerIndexType);
-  HttpResponse response = session.demand({.url = session.url("manifests/" + tag_or_digest),
-                                          .headers = {accept},
-                                          .max_body_bytes = kMaxManifestBytes});
+  HttpResponse response = session.demand(manifest_request(session, "GET", tag_or_digest));
   // The digest of a signed schema 1 manifest leaves out the signature, and that format gets its own error.
   const std::string claimed = response.header("docker-content-digest");
   if (claimed.starts_with("sha256:") && claimed != sha256(response.body).to_string() &&
@@ -50,56 +60,77 @@ std::string get_manifest(RegistrySession& session, const std::string& tag_or_dig
   return std::move(response.body);
 }
 
+std::optional<Digest> stated_digest(const HttpResponse& response) {
+  constexpr std::string_view kPrefix = "sha256:";
+  const std::string stated = response.header("docker-content-digest");
+  if (!response.ok() || !stated.starts_with(kPrefix)) return std::nullopt;
+  return Digest::from_hex(stated.substr(kPrefix.size()));
+}
+
+void refuse_tombstone(const std::string& name, const Digest& manifest) {
+  if (manifest == sha256(tombstone::manifest(name))) fail(ErrorKind::kNotFound, "that name has been removed");
+}
+
+// The digest of a name's manifest, or nothing if the name is missing or has a tombstone.
+std::optional<Digest> find_name(RegistrySession& session, const std::string& name) try {
+  const auto stated = stated_digest(session.send(manifest_request(session, "HEAD", name)));
+  const Digest digest = stated ? *stated : sha256(get_manifest(session, name));
+  refuse_tombstone(name, digest);
+  return digest;
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::kNotFound) throw;
+  return std::nullopt;
+}
+
+// One try, whose failure is no error: registries refuse deletes with all manner of statuses.
+bool try_to_delete(RegistrySession& session, const std::string& tag_or_digest) try {
+  HttpRequest request = manifest_request(session, "DELETE", tag_or_digest);
+  request.should_retry = [](const HttpResponse& response) { return response.status == 429; };
+  return session.send(request).ok();
+} catch (const Error&) {
+  return false;
+}
+
+void put_tombstone(RegistryUpload& upload, const std::string& name) {
+  for (const std::string& content : {tombstone::layer(), tombstone::config()}) {
+    const Descriptor blob{.digest = sha256(content), .size_bytes = content.size()};
+    if (!upload.has_blob(blob)) upload.put_blob(blob, make_memory_file("tombstone", as_bytes(content)).get());
+  }
+  upload.commit(name, tombstone::manifest(name));
+}
+
 // The target of a Link header's rel="next", or nothing.
 std::string next_page(const HttpResponse& response) {
   const std::string link = response.header("link");
   const size_t relation = link.find("next", link.find('>'));
   const size_t open = link.rfind('<', relation);
   if (relation == std::string::npos || open == std::string::npos) return "";
-  return resolve_url(response.url, link.substr(open + 1, link.find('>', open) - open - 1));
+  return resolve_link(response, link.substr(open + 1, link.find('>', open) - open - 1));
 }
 
-// A registry keeps unreferenced blobs until its own collection, so an upload has nothing to hold.
-class RegistryUpload final : public Upload {
- public:
-  explicit RegistryUpload(RegistrySession& session) : session_(session) {
-    session_.need_actions("pull,push");
+std::set<std::string> list_tags(RegistrySession& session) {
+  std::set<std::string> tags;
+  PageBudget budget(host_of(session.url("")), kMaxTags);
+  std::string url = session.url("tags/list");
+  for (bool first = true; !url.empty(); first = false) {
+    const HttpRequest request{.url = url, .max_body_bytes = kMaxTagPageBytes};
+    const HttpResponse page = first ? session.demand(request) : session.send(request);
+    if (!page.ok()) fail(ErrorKind::kFailed, "the list of tags breaks off: {}", registry_error(page).what());
+    // A parsed document is many times the size of its text, so its values are counted first.
+    const auto values = std::ranges::count_if(page.body, [](char c) { return c == ',' || c == '[' || c == '{'; });
+    if (static_cast<uint64_t>(values) > 2 * kMaxTags)
+      fail(ErrorKind::kDamaged, "{} lists more than the limit of {} entries", host_of(url), kMaxTags);
+    decoding("the list of tags", [&] {
+      const auto listed = optional_field<std::vector<std::string>>(parse_json(page.body, "page"), "tags");
+      if (listed) std::ranges::copy_if(*listed, std::inserter(tags, tags.end()), is_valid_name);
+    });
+    budget.add_page(page.body.size(), tags.size());
+    // Some registries link the last page to itself.
+    const std::string next = next_page(page);
+    url = next == url ? "" : next;
   }
-
-  bool has_blob(const Descriptor& blob) override {
-    const HttpResponse response =
-        session_.send({.method = "HEAD", .url = session_.url("blobs/" + blob.digest.to_string())});
-    // Anything else, such as a signed URL that refuses HEAD, only costs an upload.
-    return response.ok();
-  }
-
-  void put_blob(const Descriptor& blob, int fd) override {
-    for (int attempt = 1;; ++attempt) {
-      const HttpResponse opened = session_.demand({.method = "POST", .url = session_.url("blobs/uploads/")});
-      const std::string url = resolve_url(opened.url, opened.header("location"));
-      const HttpResponse response = session_.send({.method = "PUT",
-                                                   .url = with_query(url, "digest", blob.digest.to_string()),
-                                                   .headers = {"Content-Type: application/octet-stream"},
-                                                   .body_file = FileRange{fd, {0, blob.size_bytes}}});
-      if (response.ok()) return;
-      // A registry that saw part of a cut upload refuses to take it from the start, but takes a new one.
-      const bool spoilt = response.status == 400 || response.status == 404 || response.status == 416;
-      if (!spoilt || attempt == kUploadAttempts)
-        throw Error(ErrorKind::kFailed, registry_error(response).what());
-    }
-  }
-
-  void commit(const std::string& name, const std::string& manifest) override {
-    session_.demand({.method = "PUT",
-                     .url = session_.url("manifests/" + name),
-                     .headers = {fmt::format("Content-Type: {}", kOciManifestType)},
-                     .body = manifest});
-  }
-
- private:
-  static constexpr int kUploadAttempts = 3;
-  RegistrySession& session_;
-};
+  return tags;
+}
 
 class Registry final : public SharedRepository {
  public:
@@ -119,7 +150,25 @@ class Registry final : public SharedRepository {
   }
 
   std::string manifest_named(const std::string& name) override {
-    return from_anywhere([&](RegistrySession& session) { return get_manifest(session, name); });
+    std::string manifest = from_anywhere([&](RegistrySession& session) { return get_manifest(session, name); });
+    refuse_tombstone(name, sha256(manifest));
+    return manifest;
+  }
+
+  std::optional<Digest> peek_digest(const std::string& name) override {
+    std::optional<Digest> digest;
+    try {
+      digest = from_anywhere([&](RegistrySession& session) {
+        const HttpResponse response = session.send(manifest_request(session, "HEAD", name));
+        if (response.status == 404) throw registry_error(response);
+        return stated_digest(response);
+      });
+    } catch (const Error& error) {
+      // The answer to a HEAD has no body, so a GET explains a refusal better.
+      if (error.kind() == ErrorKind::kRetry) throw;
+    }
+    if (digest) refuse_tombstone(name, *digest);
+    return digest;
   }
 
   std::string manifest_by_digest(const Digest& digest) override { return manifest_named(digest.to_string()); }
@@ -161,34 +210,32 @@ class Registry final : public SharedRepository {
   std::unique_ptr<Upload> start_upload() override { return std::make_unique<RegistryUpload>(origin_); }
 
   std::vector<std::string> list_names() override {
-    std::set<std::string> names;
-    for (std::string url = origin_.url("tags/list"); !url.empty();) {
-      const HttpResponse page = origin_.demand({.url = url, .max_body_bytes = kMaxTagPageBytes});
-      const size_t known = names.size();
-      decoding("the list of tags", [&] {
-        const auto tags = optional_field<std::vector<std::string>>(parse_json(page.body, "page"), "tags");
-        if (tags) std::copy_if(tags->begin(), tags->end(), std::inserter(names, names.end()), is_valid_name);
-      });
-      url = names.size() == known ? "" : next_page(page);
-    }
-    return {names.begin(), names.end()};
+    const std::set<std::string> tags = list_tags(origin_);
+    std::vector<std::string> names(tags.begin(), tags.end());
+    // Every tombstone lists this blob, so a repository without it has none.
+    const std::string marker = origin_.url("blobs/" + sha256(tombstone::config()).to_string());
+    if (names.empty() || origin_.send({.method = "HEAD", .url = marker}).status == 404) return names;
+    for_each_in_parallel(names.size(), kParallelRequests, [&](size_t i, const std::stop_token&) {
+      if (!find_name(origin_, names[i])) names[i].clear();
+    });
+    std::erase(names, "");
+    return names;
   }
 
+  // Many registries delete only by digest, which takes every tag of the manifest with it, and some delete
+  // nothing. A tombstone serves for both.
   void remove_name(const std::string& name) override {
-    origin_.need_actions("pull,push,delete");
-    const std::string manifest = get_manifest(origin_, name);
-    const auto remove = [&](const std::string& tag_or_digest) {
-      return origin_.send({.method = "DELETE", .url = origin_.url("manifests/" + tag_or_digest)});
-    };
-    if (remove(name).ok()) return;
-    // Many registries delete only by digest, which takes every tag of the manifest with it.
-    for (const std::string& other : list_names()) {
-      if (other != name && get_manifest(origin_, other) == manifest) {
-        fail(ErrorKind::kFailed, "this registry cannot remove a tag alone, and '{}' would go with it", other);
-      }
+    RegistryUpload upload(origin_);
+    const std::optional<Digest> manifest = find_name(origin_, name);
+    if (!manifest) fail(ErrorKind::kNotFound, "there is no such name");
+    if (try_to_delete(origin_, name) && find_name(origin_, name) != manifest) return;
+    try {
+      put_tombstone(upload, name);
+    } catch (const Error& error) {
+      fail(error.kind() == ErrorKind::kRetry ? ErrorKind::kRetry : ErrorKind::kFailed,
+           "the registry has neither deleted the tag nor let it be replaced: {}", error.what());
     }
-    const HttpResponse response = remove(sha256(manifest).to_string());
-    if (!response.ok()) throw registry_error(response);
+    try_to_delete(origin_, sha256(tombstone::manifest(name)).to_string());
   }
 
   std::vector<PrunedBlob> prune(const PruneOptions& /*options*/) override {
@@ -240,7 +287,7 @@ class Registry final : public SharedRepository {
   void remember_redirect(const std::string& url, const std::string& target) {
     const std::lock_guard lock(mutex_);
     if (redirects_.size() == kMaxRememberedRedirects) redirects_.clear();
-    redirects_[url] = target;
+    redirects_[url] = target.size() <= kMaxRememberedUrlBytes ? target : "";
   }
 
   RegistrySession origin_;

@@ -1,5 +1,7 @@
 #include "remote/registry_session.h"
 
+#include <algorithm>
+
 #include "base/json.h"
 #include "base/text.h"
 #include "remote/url.h"
@@ -9,6 +11,8 @@ namespace {
 
 constexpr uint64_t kDefaultTokenSeconds = 60;
 constexpr uint64_t kMaxTokenSeconds = 24 * 3600;
+constexpr uint64_t kMaxTokenReplyBytes = 256 * kKiB;
+constexpr size_t kMaxActionsBytes = 256;
 
 std::string take_parameter_value(std::string_view& text) {
   std::string value;
@@ -33,12 +37,14 @@ Challenge best_challenge(const HttpResponse& response) {
   return best;
 }
 
-std::string explanation(const HttpResponse& response) {
+// The first error of a body in the form that registries use. Any other body is a proxy's page, or may repeat a
+// signed URL.
+std::optional<std::string> explanation(const HttpResponse& response) {
   try {
-    return parse_json(response.body, "error").at("errors").at(0).at("message").get<std::string>();
+    const Json error = parse_json(response.body, "error").at("errors").at(0);
+    return optional_field<std::string>(error, "message").value_or("");
   } catch (const std::exception&) {
-    // Any other body is a proxy's page, or may repeat a signed URL.
-    return "";
+    return std::nullopt;
   }
 }
 
@@ -70,6 +76,7 @@ std::string RegistrySession::url(std::string_view tail) const {
 
 void RegistrySession::need_actions(std::string actions) {
   const std::lock_guard lock(mutex_);
+  if (actions_ == actions) return;
   actions_ = std::move(actions);
   if (challenge_.scheme == "bearer") renewal_ = Deadline::after({});
 }
@@ -80,29 +87,35 @@ HttpResponse RegistrySession::send(HttpRequest request) {
   if (!is_ours(request.url)) return client_.send(request);
 
   // A transfer that is resumed may meet a challenge halfway.
-  const Sink sink = std::move(request.sink);
-  ByteRange rest = request.range.value_or(ByteRange());
-  request.sink = [&](ByteView bytes) {
-    sink(bytes);
-    rest = {rest.offset_bytes + bytes.size(), rest.length_bytes - bytes.size()};
-  };
+  Resumption resumption(request);
   for (bool answered = false;; answered = true) {
     const std::string sent = authorization(request.patience);
     request.credentials.headers.assign(sent.empty() ? 0 : 1, "Authorization: " + sent);
-    if (request.range) request.range = rest;
     HttpResponse response = client_.send(request);
     if ((response.status != 401 && response.status != 403) || !is_ours(response.url)) return response;
-    const bool progressed = request.range && request.range->length_bytes != rest.length_bytes;
+    const bool progressed = resumption.advance();
     const auto lock = lock_within(request.patience);
-    if (response.status == 403 || (answered && !progressed)) throw refused(response);
+    if (answered && !progressed) throw refused(response);
     answer(response, sent, request.patience);
   }
 }
 
 HttpResponse RegistrySession::demand(HttpRequest request) {
+  const Patience patience = request.patience;
   HttpResponse response = send(std::move(request));
+  if (response.status == 404) throw not_found(response, patience);
   if (!response.ok()) throw registry_error(response);
   return response;
+}
+
+// A load balancer with no registry behind it answers 404 too, and that says nothing about what is stored.
+Error RegistrySession::not_found(const HttpResponse& response, const Patience& patience) {
+  if (explanation(response)) return registry_error(response);
+  if (origin_of(response.url) != origin_of(endpoint_)) {
+    return {ErrorKind::kFailed, fmt::format("{} redirects to {}, which answered with status 404", registry_, host_of(response.url))};
+  }
+  if (client_.send({.url = endpoint_ + "/v2/", .patience = patience}).status != 404) return registry_error(response);
+  return {ErrorKind::kRetry, fmt::format("no registry answers at {} (status 404); check the address, or try again later", host_of(endpoint_))};
 }
 
 std::unique_lock<std::timed_mutex> RegistrySession::lock_within(const Patience& patience) {
@@ -117,7 +130,7 @@ std::unique_lock<std::timed_mutex> RegistrySession::lock_within(const Patience& 
 
 std::string RegistrySession::authorization(const Patience& patience) {
   const auto lock = lock_within(patience);
-  if (renewal_.passed()) fetch_token(patience);
+  if (renewal_.passed()) renew_token(patience);
   return authorization_;
 }
 
@@ -125,8 +138,9 @@ void RegistrySession::answer(const HttpResponse& refusal, const std::string& ref
                              const Patience& patience) {
   if (authorization_ != refused_authorization) return;  // another thread has answered meanwhile
   // Afresh each time: helpers give passwords that expire, and the user may have logged in since.
-  login_ = find_login(registry_, environment_);
-  challenge_ = best_challenge(refusal);
+  login_ = find_login(registry_, repository_, environment_);
+  // ECR refuses an expired password with a 403 and no challenge, so the last challenge still holds.
+  if (Challenge offered = best_challenge(refusal); !offered.scheme.empty()) challenge_ = std::move(offered);
   renewal_ = Deadline::never();
   if (!login_->bearer_token.empty()) {
     authorization_ = "Bearer " + login_->bearer_token;
@@ -139,26 +153,54 @@ void RegistrySession::answer(const HttpResponse& refusal, const std::string& ref
   }
 }
 
+// The token is replaced before it expires, so a failure here fails no request. If the registry then refuses the
+// old token, `answer` logs in afresh and reports what is wrong.
+void RegistrySession::renew_token(const Patience& patience) try {
+  fetch_token(patience);
+} catch (const Error&) {
+  return;
+}
+
+// We ask for the actions that we need, and for any more that the challenge names. Registries disagree on what
+// deleting is called, and Quay refuses a request with a word that it does not know.
+std::string RegistrySession::scope_parameters() {
+  const std::string ours = fmt::format("repository:{}:", repository_);
+  std::vector<std::string> actions;
+  const auto add_actions = [&](std::string_view list) {
+    for (const std::string_view action : split(list, ',')) {
+      if (!action.empty() && std::ranges::count(actions, action) == 0) actions.emplace_back(action);
+    }
+  };
+  add_actions(actions_);
+  std::string others;
+  for (const std::string_view scope : split(challenge_.parameters["scope"], ' ')) {
+    if (scope.starts_with(ours)) {
+      add_actions(scope.substr(ours.size(), kMaxActionsBytes));
+    } else if (!scope.empty() && login_.value().identity_token.empty()) {
+      // A server that proxies others knows the repository by a name of its own.
+      others += "&scope=" + escape_value(scope);
+    }
+  }
+  return "scope=" + escape_value(ours + join(actions, ",")) + others;
+}
+
 void RegistrySession::fetch_token(const Patience& patience) {
   renewal_ = Deadline::never();
   if (!login_ || !login_->bearer_token.empty()) return;
   if (challenge_.parameters["realm"].empty())
     fail(ErrorKind::kDamaged, "{} names no token server", registry_);
-  HttpRequest request{.url = resolve_url(endpoint_, challenge_.parameters["realm"]), .patience = patience};
+  HttpRequest request{.url = resolve_url(endpoint_, challenge_.parameters["realm"]), .max_body_bytes = kMaxTokenReplyBytes, .patience = patience};
   if (endpoint_.starts_with("https:") && !request.url.starts_with("https:") && !login_->empty()) {
     fail(ErrorKind::kFailed, "{} wants our login sent to {} over plain http", registry_,
          host_of(request.url));
   }
 
-  std::string form = "scope=" + escape_value(fmt::format("repository:{}:{}", repository_, actions_));
+  std::string form = scope_parameters();
   const auto add = [&](std::string_view key, std::string_view value) {
     if (!value.empty()) form += fmt::format("&{}={}", key, escape_value(value));
   };
   add("service", challenge_.parameters["service"]);
   if (login_->identity_token.empty()) {
-    // A server that proxies others knows the repository by a name of its own.
-    const std::string& asked = challenge_.parameters["scope"];
-    if (!asked.starts_with("repository:" + repository_ + ":")) add("scope", asked);
     request.url += (request.url.find('?') == std::string::npos ? "?" : "&") + form;
     if (!login_->empty()) request.credentials.headers = {"Authorization: " + login_->basic_authorization()};
   } else {
@@ -199,7 +241,7 @@ Error RegistrySession::refused(const HttpResponse& response) const {
 }
 
 Error registry_error(const HttpResponse& response) {
-  return unexpected_status(response, explanation(response));
+  return unexpected_status(response, explanation(response).value_or(""));
 }
 
 }  // namespace aenv::remote

@@ -27,9 +27,9 @@ class RegistrySession {
   // Tokens from now on are asked to allow these actions, such as "pull,push".
   void need_actions(std::string actions);
 
-  // Answers a challenge, and renews a token that has expired. Being refused is kFailed.
+  // Answers a challenge, and logs in again when a token or a password has expired. Being refused is kFailed.
   HttpResponse send(HttpRequest request);
-  // The same, but throws unless the status is 2xx.
+  // The same, but throws unless the status is 2xx. Only the registry's own 404 is kNotFound.
   HttpResponse demand(HttpRequest request);
 
  private:
@@ -38,6 +38,9 @@ class RegistrySession {
   void answer(const HttpResponse& refusal, const std::string& refused_authorization,
               const Patience& patience);
   std::unique_lock<std::timed_mutex> lock_within(const Patience& patience);
+  [[nodiscard]] Error not_found(const HttpResponse& response, const Patience& patience);
+  void renew_token(const Patience& patience);
+  [[nodiscard]] std::string scope_parameters();
   void fetch_token(const Patience& patience);
   [[nodiscard]] Error refused(const HttpResponse& response) const;
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "remote/location.h"
 #include "remote/oci.h"
 #include "remote/transfer.h"
@@ -17,6 +18,9 @@ class Repository {
   virtual ~Repository() = default;
 
   virtual std::string manifest_named(const std::string& name) = 0;
+  // The digest of that manifest, if asking for it is cheaper than fetching the manifest, which some registries
+  // ration. `name` may be a digest too. An empty result says nothing about the name.
+  virtual std::optional<Digest> peek_digest(const std::string& /*name*/) { return std::nullopt; }
   // Not checked against its digest: fetch_manifest does that.
   virtual std::string manifest_by_digest(const Digest& digest) = 0;
 
@@ -27,6 +31,12 @@ class Repository {
                          const Patience& patience) = 0;
   // Where the blob lies, if it is in a local file. The descriptor lives as long as the repository.
   virtual std::optional<FileRange> local_blob(const Digest& /*digest*/) { return std::nullopt; }
+};
+
+// What Upload::commit throws when a registry does not accept a manifest's form. It is kFailed.
+class ManifestRefused : public Error {
+ public:
+  explicit ManifestRefused(std::string message) : Error(ErrorKind::kFailed, std::move(message)) {}
 };
 
 // One name being pushed. What it has found or put is safe from pruning while it lives.

@@ -145,7 +145,7 @@ class S3Store final : public ObjectStore {
       const Digest payload =
           request.body_file ? digest_of(*request.body_file, "the file to upload") : sha256(request.body);
       request.credentials = {
-          {"x-amz-content-sha256: " + payload.hex()}, region_, profile_.key_id, profile_.secret_key};
+          {"x-amz-content-sha256: " + payload.hex()}, region_, "s3", profile_.key_id, profile_.secret_key};
       if (!profile_.session_token.empty()) {
         request.credentials.headers.push_back("x-amz-security-token: " + profile_.session_token);
       }

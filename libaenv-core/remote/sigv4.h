@@ -8,7 +8,7 @@
 
 namespace aenv::remote {
 
-// The headers that sign a request to S3 with AWS Signature Version 4, beyond the credentials' own. The URL's
+// The headers that sign a request with AWS Signature Version 4, beyond the credentials' own. The URL's
 // path and query must be encoded as escape_path and with_query do.
 //
 // libcurl can sign too, but differently in each distribution: before 7.87 it ignores the body's hash,
