@@ -16,13 +16,14 @@ constexpr const char* kLogFile = "log";  // a JSON object to a line; it exists o
 constexpr const char* kResultFile = "result.json";
 constexpr uint64_t kMostLogBytes = 4 * kMiB;
 constexpr size_t kMostPageEntries = 1000;
-constexpr std::chrono::days kMemory{7};
+constexpr size_t kMaxMessageBytes = 64 * kKiB;
 
 Json read_json(const Path& file) { return parse_json(read_file(file), file.native()); }
 
 }  // namespace
 
 BuildFolder BuildFolder::create(const store::Store& store, const BuildRequest& request) {
+  make_room_for_build(store);
   BuildFolder folder(api_folder(store) / "builds" / as_uuid(random_hex(32)));
   Json json{{"template", request.template_id},
             {"names", request.names},
@@ -69,7 +70,7 @@ void BuildFolder::log(std::string_view level, std::string_view step, std::string
   const UniqueFd file = open_file(path_ / kLogFile, O_WRONLY | O_APPEND);
   const auto add = [&](std::string_view entry_level, std::string_view text) {
     const Json entry{
-        {"timestamp", timestamp_now()}, {"level", entry_level}, {"step", step}, {"message", text}};
+        {"timestamp", timestamp_now()}, {"level", entry_level}, {"step", step}, {"message", text.substr(0, kMaxMessageBytes)}};
     write_all(file.get(), as_bytes(dump_json(entry) + "\n"), "the build's log");
     return size_of(file.get(), "the build's log");
   };
@@ -85,7 +86,7 @@ void BuildFolder::succeed() const {
 }
 
 void BuildFolder::fail(std::string_view step, std::string_view message) const {
-  const Json reason{{"message", message}, {"step", step}, {"logEntries", Json::array()}};
+  const Json reason{{"message", message.substr(0, kMaxMessageBytes)}, {"step", step}, {"logEntries", Json::array()}};
   write_file_atomically(path_ / kResultFile, dump_json({{"status", "error"}, {"reason", reason}}));
 }
 
@@ -112,18 +113,6 @@ Json BuildFolder::describe(size_t log_offset) const {
     json["logEntries"].push_back(std::move(entry));
   }
   return json;
-}
-
-void forget_old_requests(const store::Store& store) {
-  const auto oldest = std::filesystem::file_time_type::clock::now() - kMemory;
-  for (const char* kind : {"builds", "uploads", "requests"}) {
-    std::error_code ignored;
-    for (const auto& entry : std::filesystem::directory_iterator(api_folder(store) / kind, ignored)) {
-      if (entry.last_write_time(ignored) < oldest &&
-          FileLock::try_acquire_existing(entry.path(), LockMode::kExclusive))
-        remove_tree(entry.path());
-    }
-  }
 }
 
 }  // namespace aenv::api

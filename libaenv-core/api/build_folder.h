@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sandbox/start.h"
+#include "api/retention.h"
 
 namespace aenv::api {
 
@@ -37,8 +38,5 @@ class BuildFolder {
 
   Path path_;
 };
-
-// Removes the builds, uploads and request keys that nothing has used for a week.
-void forget_old_requests(const store::Store& store);
 
 }  // namespace aenv::api

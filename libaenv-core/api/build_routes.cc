@@ -16,6 +16,8 @@
 #include "base/wall_time.h"
 #include "build/build.h"
 #include "http/query.h"
+#include "api/retention.h"
+#include "guest/extractor.h"
 
 namespace aenv::api {
 namespace {
@@ -28,14 +30,14 @@ void request_build(Node& node, Exchange& exchange, const Parameters& /*parameter
   const std::string word =
       fields.required_text(!fields.has("name") && fields.has("alias") ? "alias" : "name");
   const TemplateName name = TemplateName::parse(word);
-  std::vector<std::string> tags = fields.texts("tags");
+  std::vector<std::string> tags = read_tags(fields);
   if ((tags.empty() || name.base != word) && std::ranges::count(tags, name.tag) == 0)
     tags.insert(tags.begin(), name.tag);
   BuildRequest request{.template_id = name.base,
                        .shape = parse_shape(fields),
                        .free_disk_bytes = fields.number("minFreeDiskMb", 0, kMiB).value_or(0) * kMiB};
   for (const std::string& tag : tags) request.names.push_back(TemplateName{name.base, tag}.stored());
-  forget_old_requests(node.store);
+  check_disk_room(node);
   const Json names = Json::array({name.base});
   exchange.reply(202, {{"templateID", name.base},
                        {"buildID", BuildFolder::create(node.store, request).id()},
@@ -49,10 +51,15 @@ std::string upload_token(const Node& node, const std::string& hash, uint64_t end
   return node.credentials.token(Credentials::Purpose::kUpload, fmt::format("{}:{}", hash, end));
 }
 
+// Marks it as used just now, and returns whether it is there.
+bool renew_upload(const Node& node, const std::string& hash) {
+  return ::utimensat(AT_FDCWD, upload_file(node.store, hash).c_str(), nullptr, 0) == 0;
+}
+
 // The SDKs send no key with an upload, so its link carries a token. A gateway finds the node by the template.
 void offer_upload(Node& node, Exchange& exchange, const Parameters& parameters) {
   const std::string& hash = parameters[1];
-  const bool present = ::utimensat(AT_FDCWD, upload_file(node.store, hash).c_str(), nullptr, 0) == 0;
+  const bool present = renew_upload(node, hash);
   const auto end = static_cast<uint64_t>(unix_seconds(wall_time() + kUploadLinkLife));
   const std::string url = fmt::format("{}://{}/uploads/{}?expires={}&token={}&template={}", exchange.scheme(),
                                       exchange.header("Host").value_or(node.domain), hash, end,
@@ -68,12 +75,19 @@ void take_upload(Node& node, Exchange& exchange, const Parameters& parameters) {
   }
   const Path path = upload_file(node.store, parameters[0]);
   make_directories(path.parent_path());
+  const uint64_t stated_bytes = exchange.head().content_length.value_or(0);
+  const auto check_size = [](uint64_t size_bytes) {
+    if (size_bytes > kMostUploadBytes) refuse(413, "an upload can have at most 8 GiB");
+  };
+  check_size(stated_bytes);
+  make_room_for_upload(node.store, exchange.head().content_length.value_or(kMostUploadBytes));
+  node.disk_reserve.check(DiskSpace::of(path.parent_path()), std::max<uint64_t>(stated_bytes, 1));
+  const guest::SpaceCheck check_space = guest::keep_reserve(node.disk_reserve);
   AtomicFile file(path, 0600);
-  for (uint64_t written = 0;;) {
-    if (std::max(written, exchange.head().content_length.value_or(0)) > kMostUploadBytes)
-      refuse(413, "an upload can have at most 8 GiB");
-    const std::string_view piece = exchange.read_body();
-    if (piece.empty()) break;
+  uint64_t written = 0;
+  for (std::string_view piece; !(piece = exchange.read_body()).empty();) {
+    check_size(written + piece.size());
+    check_space(file.fd(), piece.size());
     write_all(file.fd(), as_bytes(piece), "the upload");
     written += piece.size();
   }
@@ -123,7 +137,7 @@ class Build final : public build::Observer, public Progress {
       if (hash.empty() || path_exists(*options.context / hash)) continue;
       with_context(fmt::format("step {}", i + 1), [&] {
         unpack_upload(upload_file(node_.store, hash), *options.context / hash,
-                      DiskReserve::from(node_.settings));
+                      node_.disk_reserve);
       });
     }
     if (order_.force) options.max_age = Milliseconds(0);
@@ -158,7 +172,7 @@ void start_build(Node& node, Exchange& exchange, const Parameters& parameters) {
   BuildOrder order = BuildOrder::parse(exchange.read_fields());
   if (!find_template(node, order.base) && order.base_is_template) load_template(node, order.base);
   for (const BuildStep& step : order.steps) {
-    if (!step.files_hash.empty() && !path_exists(upload_file(node.store, step.files_hash)))
+    if (!step.files_hash.empty() && !renew_upload(node, step.files_hash))
       refuse(400, "the files for COPY {} have not been uploaded", step.arguments[0]);
   }
   auto slot = BuildSlot::try_take(node);

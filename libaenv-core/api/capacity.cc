@@ -10,6 +10,9 @@ namespace aenv::api {
 namespace {
 
 constexpr std::chrono::seconds kTurnTimeout{15};
+// Under the default limits, which are coarse, starts may share a census for this long.
+constexpr std::chrono::seconds kCensusLife{1};
+constexpr int kMaxCensusesForOneStart = 3;
 // What a guest takes of its own as soon as it runs. The reserve is for what it takes later.
 constexpr uint64_t kStartBytes = 64 * kMiB;
 
@@ -49,16 +52,26 @@ HostMemory HostMemory::measure() {
 
 Capacity::Ticket::~Ticket() {
   const std::lock_guard lock(capacity_.mutex_);
-  --capacity_.tickets_;
-  capacity_.starting_.sandboxes -= load_.sandboxes;
-  capacity_.starting_.promised_bytes -= load_.promised_bytes;
-  capacity_.turn_.notify_all();
+  capacity_.starting_ = capacity_.starting_ - load_;
+  capacity_.returned_ = capacity_.returned_ + load_;
+  capacity_.end_turn();
+}
+
+void Capacity::end_turn() {
+  --tickets_;
+  turn_.notify_all();
 }
 
 // A record is read once in each life of a VM's supervisor.
-Capacity::Load Capacity::count_running() {
+Capacity::Census Capacity::take_census(Clock::time_point not_before) {
+  const std::lock_guard counting(census_mutex_);
+  if (census_ && census_->began >= not_before) return *census_;
+  Census census{.began = Clock::now()};
+  {
+    const std::lock_guard lock(mutex_);
+    census.returned_before = returned_;
+  }
   std::map<sandbox::VmId, Guest> now;
-  Load load;
   for (const sandbox::VmId& id : sandbox::list_vm_ids(store_)) {
     const sandbox::VmFolder folder(store_, id);
     if (const auto old = known_.find(id); old != known_.end() && old->second.supervisor.alive()) {
@@ -70,15 +83,12 @@ Capacity::Load Capacity::count_running() {
     }
   }
   known_ = std::move(now);
-  for (const auto& [id, guest] : known_)
-    load = {load.sandboxes + 1, load.promised_bytes + guest.memory_bytes};
-  return load;
+  for (const auto& [id, guest] : known_) census.running = census.running + Load{1, guest.memory_bytes};
+  census_ = census;
+  return census;
 }
 
-Capacity::Load Capacity::running() {
-  const std::lock_guard lock(mutex_);
-  return count_running();
-}
+Capacity::Load Capacity::running() { return take_census(Clock::now()).running; }
 
 void Capacity::close(Deadline deadline) {
   std::unique_lock lock(mutex_);
@@ -97,27 +107,49 @@ bool Capacity::has_memory_for(uint64_t count, const HostMemory& memory) const {
          limits_.reserve_bytes.value_or(memory.total_bytes / 10) + count * kStartBytes;
 }
 
+std::optional<std::string> Capacity::why_full(Load running, Load starting, const HostMemory& memory) const {
+  const Load total = running + starting;
+  if (limits_.sandboxes && total.sandboxes > *limits_.sandboxes)
+    return fmt::format("it runs at most {} sandboxes", *limits_.sandboxes);
+  if (const uint64_t max_bytes = most_promised_bytes(memory); total.promised_bytes > max_bytes)
+    return fmt::format("its guests may have at most {} of memory together", format_size(max_bytes));
+  if (!has_memory_for(starting.sandboxes, memory))
+    return fmt::format("it has only {} of memory available", format_size(memory.available_bytes));
+  return std::nullopt;
+}
+
 Capacity::Ticket Capacity::admit(uint64_t count, uint64_t memory_bytes_each) {
   // More at once would be no sooner done.
-  const size_t most_tickets = 2 * std::max(std::thread::hardware_concurrency(), 1U);
-  std::unique_lock lock(mutex_);
-  if (!turn_.wait_for(lock, kTurnTimeout, [&] { return tickets_ < most_tickets; }))
-    refuse(429, "the node is busy starting other sandboxes");
-  if (closed_) refuse(429, "the node is draining");
-  const Load running = count_running();
-  const Load starting{starting_.sandboxes + count, starting_.promised_bytes + count * memory_bytes_each};
-  if (limits_.sandboxes && running.sandboxes + starting.sandboxes > *limits_.sandboxes)
-    refuse(429, "the node is full: it runs at most {} sandboxes", *limits_.sandboxes);
-  const HostMemory memory = HostMemory::measure();
-  const uint64_t most_promised = most_promised_bytes(memory);
-  if (running.promised_bytes + starting.promised_bytes > most_promised)
-    refuse(429, "the node is full: its guests may have at most {} of memory together",
-           format_size(most_promised));
-  if (!has_memory_for(starting.sandboxes, memory))
-    refuse(429, "the node is full: it has only {} of memory available", format_size(memory.available_bytes));
-  ++tickets_;
-  starting_ = starting;
-  return {*this, {count, count * memory_bytes_each}};
+  const size_t max_tickets = 2 * std::max(std::thread::hardware_concurrency(), 1U);
+  {
+    std::unique_lock lock(mutex_);
+    if (!turn_.wait_for(lock, kTurnTimeout, [&] { return tickets_ < max_tickets; }))
+      refuse(429, "the node is busy starting other sandboxes");
+    if (closed_) refuse(429, "the node is draining");
+    ++tickets_;
+  }
+  ScopeExit give_up([&] {
+    const std::lock_guard lock(mutex_);
+    end_turn();
+  });
+  const Load wanted{count, count * memory_bytes_each};
+  const bool is_exact = limits_.sandboxes || limits_.promised_bytes;
+  const Clock::time_point asked = Clock::now();
+  for (int attempt = 1;; ++attempt) {
+    const Census census = take_census(attempt == 1 && !is_exact ? asked - kCensusLife : Clock::now());
+    const HostMemory memory = HostMemory::measure();
+    const std::lock_guard lock(mutex_);
+    // These may be in the census too, so the sum errs only towards a refusal, which we then check.
+    const Load since = returned_ - census.returned_before;
+    const auto reason = why_full(census.running + since, starting_ + wanted, memory);
+    if (!reason) {
+      starting_ = starting_ + wanted;
+      give_up.dismiss();
+      return {*this, wanted};
+    }
+    if ((census.began >= asked && since.sandboxes == 0) || attempt == kMaxCensusesForOneStart)
+      refuse(429, "the node is full: {}", *reason);
+  }
 }
 
 }  // namespace aenv::api

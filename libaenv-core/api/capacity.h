@@ -27,6 +27,9 @@ class Capacity {
   struct Load {
     uint64_t sandboxes = 0;
     uint64_t promised_bytes = 0;
+
+    Load operator+(Load other) const { return {sandboxes + other.sandboxes, promised_bytes + other.promised_bytes}; }
+    Load operator-(Load other) const { return {sandboxes - other.sandboxes, promised_bytes - other.promised_bytes}; }
   };
 
   // Holds room for guests until they are running.
@@ -66,7 +69,17 @@ class Capacity {
     uint64_t memory_bytes;
   };
 
-  Load count_running();
+  // What ran at one time. Guests whose tickets have been returned since may be missing from it.
+  struct Census {
+    Load running;
+    Load returned_before;
+    Clock::time_point began;
+  };
+
+  Census take_census(Clock::time_point not_before);
+  // These two need `mutex_`.
+  void end_turn();
+  [[nodiscard]] std::optional<std::string> why_full(Load running, Load starting, const HostMemory& memory) const;
 
   const store::Store store_;
   const Limits limits_;
@@ -75,6 +88,11 @@ class Capacity {
   bool closed_ = false;
   size_t tickets_ = 0;
   Load starting_;
+  Load returned_;  // the sum of all tickets that have been returned
+
+  // Counting looks at every VM, so it has a mutex of its own, which is taken before `mutex_`.
+  std::mutex census_mutex_;
+  std::optional<Census> census_;
   std::map<sandbox::VmId, Guest> known_;
 };
 

@@ -5,6 +5,7 @@
 #include "build/bases.h"
 #include "build/outline.h"
 #include "store/versions.h"
+#include "api/templates.h"
 
 namespace aenv::api {
 namespace {
@@ -84,7 +85,7 @@ build::Result build_for_client(Node& node, client::BuildOrder order, const std::
   const std::string name = std::exchange(spec.name, label);
   confine_network(node, spec.machine.network, progress);
   if (spec.step_network) confine_network(node, *spec.step_network, progress);
-  options.pulling.network = remote::NetworkOptions::load(node.settings);
+  options.pulling.network = network_for_clients(node);
 
   build::Site site(node.store, node.settings, spec, options, observer, progress);
   const build::Plan plan =

@@ -56,7 +56,7 @@ class Conversation final : public build::Observer, public Progress {
         [&, began = timestamp_now()](const std::stop_token& stop) { end_with_client(stop, label, began); });
     const store::Workspace workspace(node_.store);
     ClientContext context(client_, client::decode_node(message.at("context"), ""),
-                          workspace.folder() / "context");
+                          workspace.folder() / "context", node_.disk_reserve);
     return build_for_client(node_, std::move(order), label, context, *this, *this);
   }
 

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "build/tree.h"
+#include "base/disk_reserve.h"
 
 namespace aenv::api {
 
@@ -27,7 +28,7 @@ class BuildClient {
 // build sees it as it was then. Its names never become paths here: all contents go into one scratch file.
 class ClientContext final : public build::Tree {
  public:
-  ClientContext(BuildClient& client, build::Node root, const Path& scratch_file);
+  ClientContext(BuildClient& client, build::Node root, const Path& scratch_file, const DiskReserve& reserve);
 
   // Whoever opens this file will soon open those that are announced after it, so they are asked for together.
   void announce(const build::Node& file);
@@ -54,6 +55,7 @@ class ClientContext final : public build::Tree {
   BuildClient& client_;
   const build::Node root_;
   const UniqueFd scratch_;
+  const DiskReserve reserve_;
   uint64_t scratch_bytes_ = 0;
   uint64_t listed_bytes_ = 0;
   std::map<std::string, Listing> listings_;

@@ -6,6 +6,9 @@
 #include "api/fleet.h"
 #include "client/wire.h"
 #include "image/pull.h"
+#include "api/admission.h"
+#include "api/templates.h"
+#include "remote/guard.h"
 
 namespace aenv::api {
 namespace {
@@ -76,6 +79,7 @@ Json squash(Call& call) {
   const auto [source, name] = call.read([](const Json& body) {
     return std::pair(body.at("id").get<store::RecordId>(), client::name_field(body, "name"));
   });
+  check_disk_room(call.node);
   const store::RecordId id =
       sandbox::squash_snapshot(call.node.store, call.node.catalog->load(source), std::nullopt, call);
   call.node.catalog->publish(id, names_of(name));
@@ -105,12 +109,17 @@ Json pull(Call& call) {
   Node& node = call.node;
   Pull order = call.read(decode_pull);
   check_source(order.source);
-  order.options.network = remote::NetworkOptions::load(node.settings);
+  order.options.network = network_for_clients(node);
   store::Workspace workspace(node.store);
   auto id = order.refresh ? std::nullopt : node.catalog->find(order.source);
-  if (!id)
-    id =
-        node.metrics.stage("pull", [&] { return image::pull(workspace, order.source, order.options, call); });
+  if (!id) {
+    check_disk_room(node);
+    try {
+      id = node.metrics.stage("pull", [&] { return image::pull(workspace, order.source, order.options, call); });
+    } catch (const remote::ConnectionDenied& denial) {
+      refuse(403, "{}", denial.what());
+    }
+  }
   node.catalog->publish(*id, names_of(order.name));
   return {{"id", *id}};
 }

@@ -87,7 +87,7 @@ Json start(Call& call) {
   const store::Entry source = load_ref(node, order.ref);
   std::vector<std::optional<sandbox::NewVms>> vms(1);
   {
-    const auto ticket = admit(node, 1, memory_for(node, order.options.shape, source.record));
+    const auto ticket = admit_new(node, 1, memory_for(node, order.options.shape, source.record));
     node.metrics.stage("start", [&] { vms[0].emplace(start_one(call, source, order.options)); });
   }
   const auto ids =
@@ -106,7 +106,7 @@ Json fork(Call& call) {
   {
     const uint64_t memory_bytes =
         order.options.shape.memory_bytes.value_or(parent.checkpoint.machine.memory_bytes);
-    const auto ticket = admit(node, order.count, memory_bytes);
+    const auto ticket = admit_new(node, order.count, memory_bytes);
     store::Workspace workspace(node.store);
     sandbox::CapturedVm captured{
         parent, sandbox::capture_vm(workspace, parent.id, order.options.cold).checkpoint, workspace.folder()};
@@ -139,6 +139,7 @@ Json keep(Call& call) {
 Json capture(Call& call) {
   const sandbox::VmRecord vm = call.load_vm();
   const bool sync_guest = call.read([](const Json& body) { return body.value("sync", false); });
+  check_disk_room_for_snapshot(call.node);
   const std::string taken_of = fmt::format("{}{}{}", vm.id.text(), kCaptureMark, random_hex(16));
   const sandbox::SnapshotOptions options{
       .sync_guest = sync_guest, .passes_limit_on = true, .taken_of = taken_of};

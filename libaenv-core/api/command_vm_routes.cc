@@ -1,5 +1,6 @@
 // What commands do with VMs that exist.
 
+#include <atomic>
 #include <thread>
 
 #include "api/command_holds.h"
@@ -12,12 +13,14 @@
 #include "sandbox/disk_copy.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/vm_network.h"
+#include "api/admission.h"
 
 namespace aenv::api {
 namespace {
 
 // Longer than a client tries to come back.
 constexpr std::chrono::seconds kLingerTimeout{30};
+constexpr size_t kMaxLingering = 1024;
 constexpr uint64_t kLongestIntervalMs = 600'000;
 
 Json list(Call& call) {
@@ -83,6 +86,7 @@ Json recover(Call& call) {
   const auto [name, path] = call.read([](const Json& body) {
     return std::pair(client::name_field(body, "name"), decode_bytes(body.value("path", "/")));
   });
+  check_disk_room_for_snapshot(call.node);
   const store::RecordId id = sandbox::recover_disk(call.node.store, vm, {.mount_path = path}, call);
   publish(call, id, name);
   return {{"id", id}};
@@ -93,6 +97,7 @@ Json take_snapshot(Call& call) {
   const auto request = call.read([](const Json& body) {
     return sandbox::SnapshotOptions{client::name_field(body, "name"), body.value("sync", true)};
   });
+  check_disk_room_for_snapshot(call.node);
   // A client's rules are a limit, which an ordinary snapshot would not pass on.
   const sandbox::Snapshot snapshot = call.node.metrics.stage("snapshot", [&] {
     return sandbox::create_snapshot(call.node.store, vm.id,
@@ -108,6 +113,9 @@ Json take_snapshot(Call& call) {
 // The guest ends a command whose connection closes, so this stays open until its client can have come back.
 // What arrives meanwhile is unconfirmed, and so is sent again.
 void linger(UniqueFd agent) try {
+  static std::atomic<size_t> lingering = 0;
+  const ScopeExit leave([] { --lingering; });
+  if (++lingering > kMaxLingering) return;
   std::vector<std::byte> unwanted(64 * kKiB);
   const Deadline deadline = Deadline::after(kLingerTimeout);
   while (!deadline.passed() && read_some(agent.get(), unwanted, "the guest", deadline) > 0) {

@@ -1,5 +1,8 @@
 #include "api/destination.h"
 
+#include <atomic>
+#include <mutex>
+
 #include "base/base64.h"
 #include "base/sha256.h"
 #include "base/text.h"
@@ -32,6 +35,36 @@ std::optional<Destination> destination_by_headers(const Exchange& exchange) {
       *id, port ? with_context("E2b-Sandbox-Port", [&] { return net::parse_port(*port); }) : kEnvdPort, true};
 }
 
+// A link's signature is the digest of its fields with the sandbox's access token among them.
+struct SignedLink {
+  std::string before_token;
+  std::string after_token;
+  std::string digest;
+
+  // Empty unless the request has a signature of the right form. One that has expired is a 401.
+  static std::optional<SignedLink> of(const Exchange& exchange) {
+    constexpr std::string_view kVersion = "v1_";
+    auto signature = may_be_signed_link(exchange) ? exchange.query("signature") : std::nullopt;
+    if (!signature) return std::nullopt;
+    const auto end = exchange.query_number("signature_expiration", 0, INT64_MAX);
+    if (end && static_cast<int64_t>(*end) < unix_seconds(wall_time())) refuse(401, "the signature has expired");
+    if (!signature->starts_with(kVersion)) return std::nullopt;
+    // Not every client escapes the plus signs.
+    std::ranges::replace(*signature, ' ', '+');
+    const auto digest = from_base64(signature->substr(kVersion.size()) + "=");
+    if (!digest || digest->size() != Digest::Bytes().size()) return std::nullopt;
+    return SignedLink{fmt::format("{}:{}:{}:", exchange.query("path").value_or(""),
+                                  exchange.head().method == "GET" ? "read" : "write",
+                                  exchange.query("username").value_or("")),
+                      end ? fmt::format(":{}", *end) : "", *digest};
+  }
+
+  [[nodiscard]] bool is_for(const Credentials& credentials, std::string_view sandbox_id) const {
+    const std::string token = credentials.token(Credentials::Purpose::kEnvd, sandbox_id);
+    return same_secret(digest, as_text(sha256(before_token + token + after_token).bytes()));
+  }
+};
+
 }  // namespace
 
 std::optional<Destination> stated_destination(const Exchange& exchange) {
@@ -40,20 +73,24 @@ std::optional<Destination> stated_destination(const Exchange& exchange) {
 }
 
 bool is_signed_for(const Credentials& credentials, const Exchange& exchange, std::string_view sandbox_id) {
-  auto signature = may_be_signed_link(exchange) ? exchange.query("signature") : std::nullopt;
-  if (!signature) return false;
-  std::string signed_text = fmt::format(
-      "{}:{}:{}:{}", exchange.query("path").value_or(""), exchange.head().method == "GET" ? "read" : "write",
-      exchange.query("username").value_or(""), credentials.token(Credentials::Purpose::kEnvd, sandbox_id));
-  if (const auto end = exchange.query_number("signature_expiration", 0, INT64_MAX)) {
-    if (static_cast<int64_t>(*end) < unix_seconds(wall_time())) refuse(401, "the signature has expired");
-    signed_text += fmt::format(":{}", *end);
+  const auto link = SignedLink::of(exchange);
+  return link && link->is_for(credentials, sandbox_id);
+}
+
+std::string find_signer(const Credentials& credentials, const Exchange& exchange,
+                        const std::function<std::vector<std::string>()>& list_sandboxes) {
+  constexpr size_t kMaxWaiting = 128;
+  static std::mutex mutex;
+  static std::atomic<size_t> waiting = 0;
+  if (const auto link = SignedLink::of(exchange)) {
+    const ScopeExit leave([] { --waiting; });
+    if (++waiting > kMaxWaiting) refuse(429, "too many signed links are being checked");
+    const std::lock_guard lock(mutex);
+    for (const std::string& id : list_sandboxes()) {
+      if (link->is_for(credentials, id)) return id;
+    }
   }
-  std::string expected = "v1_" + to_base64(as_text(sha256(signed_text).bytes()));
-  std::erase(expected, '=');
-  // Not every client escapes the plus signs.
-  std::ranges::replace(*signature, ' ', '+');
-  return same_secret(*signature, expected);
+  refuse(401, "the signature is missing, or is that of no sandbox");
 }
 
 }  // namespace aenv::api

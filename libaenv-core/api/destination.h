@@ -1,11 +1,14 @@
 #pragma once
 
+#include <functional>
+
 #include "api/credentials.h"
 #include "api/wire.h"
 
 namespace aenv::api {
 
 constexpr uint16_t kEnvdPort = 49983;
+constexpr uint16_t kInterpreterPort = 49999;
 
 // The port of a sandbox that a request is meant for.
 struct Destination {
@@ -21,5 +24,9 @@ std::optional<Destination> stated_destination(const Exchange& exchange);
 inline bool may_be_signed_link(const Exchange& exchange) { return exchange.path() == "/files"; }
 // Whether the request is such a link, and signed with that sandbox's token.
 bool is_signed_for(const Credentials& credentials, const Exchange& exchange, std::string_view sandbox_id);
+// The sandbox whose token signed such a link; none is a 401. Only trying each token can tell, and anyone can
+// ask, so these searches share one core, and too many at once is a 429.
+std::string find_signer(const Credentials& credentials, const Exchange& exchange,
+                        const std::function<std::vector<std::string>()>& list_sandboxes);
 
 }  // namespace aenv::api

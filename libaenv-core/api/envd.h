@@ -14,7 +14,7 @@ struct Envd {
   const Sandbox& sandbox;
   Exchange& exchange;
 
-  [[nodiscard]] UniqueFd agent() const { return reach_agent(node.store, sandbox.vm.id); }
+  [[nodiscard]] UniqueFd agent() const { return reach_agent(node, sandbox.vm.id); }
   [[nodiscard]] GuestChannel channel() const { return {agent(), exchange.stream().fd()}; }
   [[nodiscard]] std::string user_or_default(const std::string& chosen) const {
     return chosen.empty() ? sandbox.vm.checkpoint.defaults.user : chosen;

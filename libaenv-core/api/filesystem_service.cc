@@ -19,8 +19,6 @@ constexpr std::array kEventNames{"EVENT_TYPE_UNSPECIFIED", "EVENT_TYPE_CREATE", 
 // A watcher's ID says whether its events are to have entries, so nothing else need remember that.
 constexpr std::string_view kWithEntries = "we";
 constexpr std::string_view kWithoutEntries = "wn";
-// Twice what the agent keeps.
-constexpr size_t kMostPolledBytes = 32 * kMiB;
 
 std::string permissions_text(uint32_t mode) {
   std::string text = S_ISDIR(mode) ? "d" : S_ISLNK(mode) ? "L" : "-";
@@ -85,8 +83,8 @@ void list(const Envd& envd, Rpc& rpc) {
   request.depth = static_cast<uint32_t>(fields.number("depth", 0, UINT32_MAX).value_or(1));
   // As text, which takes a tenth of the memory.
   std::string entries;
-  for (const guest::FileInfo& info :
-       FileJob(envd.agent(), "list", request, envd.exchange, rpc.deadline()).all())
+  FileJob job(envd.agent(), "list", request, envd.exchange, rpc.deadline());
+  for (const guest::FileInfo& info : job.all())
     entries.append(entries.empty() ? "" : ",").append(dump_json(describe(info)));
   envd.exchange.reply_text(200, "application/json", R"({"entries":[)" + entries + "]}");
 }
@@ -158,11 +156,13 @@ void poll_watcher(const Envd& envd, Rpc& rpc) {
                                                                agent::AttachMode::kDrain}));
   RecordLines lines;
   std::string events;
+  ReplyBudget budget;
+  size_t counted_bytes = 0;
   for (agent::Frame frame = channel.await(rpc.deadline()); frame.type != FrameType::kDone;
        frame = channel.await(rpc.deadline())) {
     if (frame.type == FrameType::kStdout) lines.add(frame.payload);
     while (const auto record = lines.next()) {
-      if (events.size() > kMostPolledBytes) refuse(500, "the sandbox sent too many events");
+      if (!budget.add(events.size() - std::exchange(counted_bytes, events.size()))) refuse(500, "the sandbox sent too many events");
       try {
         const auto info = agent::decode<guest::FileInfo>(*record);
         if (info.event != guest::FileEvent::kNone)

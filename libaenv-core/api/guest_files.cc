@@ -6,7 +6,6 @@ namespace aenv::api {
 namespace {
 
 constexpr size_t kMostRecordBytes = 64 * kKiB;
-constexpr size_t kMostListingBytes = 32 * kMiB;
 
 int status_for(uint32_t error_number) {
   switch (error_number) {
@@ -88,12 +87,11 @@ guest::FileInfo FileJob::one() {
 
 std::vector<guest::FileInfo> FileJob::all() {
   std::vector<guest::FileInfo> infos;
-  size_t total_bytes = 0;
   while (const auto record = next_record()) {
-    total_bytes += sizeof(guest::FileInfo) + record->size();
-    if (total_bytes > kMostListingBytes)
+    guest::FileInfo info = decode_file_info(*record);
+    if (!budget_.add(sizeof info + record->size() + info.attributes.size() * sizeof(std::string)))
       refuse(400, "there are over {} entries; list a smaller part", infos.size());
-    infos.push_back(decode_file_info(*record));
+    infos.push_back(std::move(info));
   }
   return infos;
 }

@@ -3,6 +3,7 @@
 #include "api/guest_job.h"
 #include "api/wire.h"
 #include "guest/file_jobs.h"
+#include "api/reply_budget.h"
 
 // The host's side of guest/file_jobs.h.
 namespace aenv::api {
@@ -32,7 +33,7 @@ class FileJob {
 
   // The only or first record.
   guest::FileInfo one();
-  // Every record, unless they are too many to hold.
+  // Every record, unless they are too many to hold. They count as a reply in memory while this job lasts.
   std::vector<guest::FileInfo> all();
   guest::Usage usage();
   // For "write", before its record. A job that has failed throws its reason.
@@ -46,6 +47,7 @@ class FileJob {
   GuestJob job_;
   const Deadline deadline_;
   RecordLines lines_;
+  ReplyBudget budget_;
 };
 
 }  // namespace aenv::api

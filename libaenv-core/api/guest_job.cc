@@ -5,6 +5,9 @@
 #include "api/wire.h"
 #include "base/text.h"
 #include "sandbox/lifecycle.h"
+#include "api/admission.h"
+#include "api/sandboxes.h"
+#include "base/socket.h"
 
 namespace aenv::api {
 namespace {
@@ -25,8 +28,16 @@ std::optional<std::string> carry(UniqueFd agent, std::vector<std::string> words,
 
 }  // namespace
 
-UniqueFd reach_agent(const store::Store& store, const sandbox::VmId& id) try {
-  return sandbox::connect_to_agent(store, id);
+UniqueFd reach_agent(Node& node, const sandbox::VmId& id) try {
+  if (UniqueFd agent = try_connect_unix(sandbox::VmFolder(node.store, id).agent_socket())) return agent;
+  // Requests that arrive together take turns, so that the VM is admitted once.
+  const FileLock turn = lock_sandbox(node.store, id);
+  const sandbox::VmRecord vm = sandbox::load_vm(node.store, id);
+  if (!sandbox::is_asleep(vm)) return sandbox::connect_to_agent(node.store, id);
+  const auto ticket = admit(node, 1, vm.checkpoint.machine.memory_bytes);
+  return sandbox::connect_to_agent(node.store, id);
+} catch (const HttpError&) {
+  throw;
 } catch (const Error& error) {
   if (error.error_number() == EMFILE) throw;
   refuse(502, "the sandbox is not running");

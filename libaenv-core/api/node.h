@@ -9,6 +9,7 @@
 #include "api/share.h"
 #include "api/wire.h"
 #include "store/settings.h"
+#include "base/disk_reserve.h"
 
 namespace aenv::api {
 
@@ -24,6 +25,7 @@ struct Node {
 
   const store::Store store;
   const store::Settings settings;
+  const DiskReserve disk_reserve = DiskReserve::from(settings);
   const std::shared_ptr<Fleet> fleet;  // only in a cluster
   const std::unique_ptr<Catalog> catalog;
   const Credentials credentials;

@@ -8,11 +8,11 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "http/relay.h"
+#include "api/destination.h"
 
 namespace aenv::api {
 namespace {
 
-constexpr uint16_t kInterpreterPort = 49999;
 constexpr std::string_view kVariablesHeader = "X-Aenv-Variables";
 // For the other direction, once one has ended.
 constexpr std::chrono::seconds kLingerTimeout{1};
@@ -116,7 +116,7 @@ void proxy(Node& node, const Sandbox& sandbox, uint16_t port, const std::string&
   const Share share(node.shares, sandbox.id());
   const bool has_body = !exchange.body_is_over();
   if (has_body && exchange.head().upgrade) refuse(400, "a request for an upgrade cannot have a body");
-  GuestJob job(reach_agent(node.store, sandbox.vm.id), {"connect", std::to_string(port)},
+  GuestJob job(reach_agent(node, sandbox.vm.id), {"connect", std::to_string(port)},
                exchange.stream().fd());
   const std::string first_line = fmt::format("{} {} HTTP/1.1", exchange.head().method, target);
   job.stream().write(http::format_head(first_line, request_headers(node, sandbox, port, exchange)));

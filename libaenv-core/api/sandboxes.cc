@@ -95,10 +95,11 @@ Json describe_access(const Node& node, const Exchange& exchange, const sandbox::
                      const Profile& profile) {
   Json json = describe_identity(id, profile);
   json["domain"] = node.domain_for(exchange);
-  if (profile.secure)
+  if (profile.secure) {
     json["envdAccessToken"] = node.credentials.token(Credentials::Purpose::kEnvd, id.text());
-  if (!profile.public_traffic)
+    // Even where the ports are public, the code interpreter's context calls need this one.
     json["trafficAccessToken"] = node.credentials.token(Credentials::Purpose::kTraffic, id.text());
+  }
   return json;
 }
 

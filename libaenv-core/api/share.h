@@ -7,34 +7,43 @@
 
 namespace aenv::api {
 
-// Ports can be reached without the key, and need never answer. So that the server stays usable for others,
-// one sandbox's may hold a quarter of its connections, and all sandboxes' together three quarters.
+// A guest need never answer, and its ports can be reached without the key. So that the server stays usable
+// for others, requests to one sandbox's ports may hold a quarter of its connections, those to all sandboxes'
+// ports three quarters, and one sandbox's commands and file calls half.
 struct Shares {
   size_t most_connections = 0;
   std::mutex mutex;
-  std::multiset<std::string> sandboxes;  // once for each open request
+  // These hold a sandbox's ID once for each open request.
+  std::multiset<std::string> to_ports;
+  std::multiset<std::string> to_envd;
 };
 
 // One such request. Too many is a 429.
 class Share {
  public:
-  Share(Shares& shares, std::string sandbox) : shares_(shares), sandbox_(std::move(sandbox)) {
-    const size_t quarter = std::max<size_t>(shares_.most_connections / 4, 1);
-    const std::lock_guard lock(shares_.mutex);
-    if (shares_.sandboxes.count(sandbox_) >= quarter || shares_.sandboxes.size() >= 3 * quarter)
+  enum class Kind { kPort, kEnvd };
+
+  Share(Shares& shares, const std::string& sandbox, Kind kind = Kind::kPort)
+      : mutex_(shares.mutex), open_(kind == Kind::kPort ? shares.to_ports : shares.to_envd) {
+    const size_t quarter = std::max<size_t>(shares.most_connections / 4, 1);
+    const std::lock_guard lock(mutex_);
+    if (kind == Kind::kEnvd && open_.count(sandbox) >= 2 * quarter)
+      http::refuse(429, "this sandbox has too many commands and file calls open");
+    if (kind == Kind::kPort && (open_.count(sandbox) >= quarter || open_.size() >= 3 * quarter))
       http::refuse(429, "too many requests to sandboxes' ports are open");
-    shares_.sandboxes.insert(sandbox_);
+    entry_ = open_.insert(sandbox);
   }
   Share(const Share&) = delete;
   Share& operator=(const Share&) = delete;
   ~Share() {
-    const std::lock_guard lock(shares_.mutex);
-    shares_.sandboxes.erase(shares_.sandboxes.find(sandbox_));
+    const std::lock_guard lock(mutex_);
+    open_.erase(entry_);
   }
 
  private:
-  Shares& shares_;
-  const std::string sandbox_;
+  std::mutex& mutex_;
+  std::multiset<std::string>& open_;
+  std::multiset<std::string>::iterator entry_;
 };
 
 }  // namespace aenv::api

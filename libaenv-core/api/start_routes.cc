@@ -13,12 +13,15 @@
 #include "api/volumes.h"
 #include "base/json.h"
 #include "image/pull.h"
+#include "api/retention.h"
 
 namespace aenv::api {
 namespace {
 
 constexpr std::chrono::seconds kUsualV1Timeout{15};
 constexpr uint64_t kMostForks = 100;
+// No machine has as many slots for disks. This refuses a long list before any of it is pulled.
+constexpr size_t kMaxDrives = 32;
 constexpr size_t kMostMetadataBytes = 16 * kKiB;
 
 struct Order {
@@ -76,7 +79,7 @@ void start(Node& node, Exchange& exchange, const char* stage, const sandbox::Sou
            const Order& order, uint64_t memory_bytes,
            const std::function<void(const std::vector<sandbox::VmId>&)>& announce) {
   sandbox::NewVms vms = [&] {
-    const auto ticket = admit(node, order.options.count, memory_bytes);
+    const auto ticket = admit_new(node, order.options.count, memory_bytes);
     check_client(exchange);
     return node.metrics.stage(stage, [&] {
       return sandbox::start_vms(node.store, node.settings, source, order.options, node.log);
@@ -112,9 +115,14 @@ void start_one(Node& node, Exchange& exchange, const store::Entry& source, Order
   order.key = RequestKey::of(exchange);
   if (const auto earlier = find_earlier(node, order.key))
     return announce_one(node, exchange, *earlier, order.profile);
+  const bool keeps_key = !order.key.hash.empty() && !node.fleet;
+  // This runs after the reply, and after the key's lock is released.
+  const ScopeExit tidy([&] {
+    if (keeps_key) tidy_request_keys(node.store);
+  });
   std::optional<FileLock> turn;
-  if (!order.key.hash.empty() && !node.fleet) {
-    const Path file = api_folder(node.store) / "requests" / order.key.hash;
+  if (keeps_key) {
+    const Path file = request_key_file(node.store, order.key.hash);
     make_directories(file.parent_path());
     turn = FileLock::acquire(file, LockMode::kExclusive, Deadline::after(exchange.patience()));
     if (const auto earlier = find_sandbox(node.store, read_file(file)))
@@ -146,7 +154,9 @@ void create_cold(Node& node, Exchange& exchange, const Parameters& /*parameters*
   if (const auto size = fields.number("diskSizeMB", 1, UINT32_MAX))
     options.disk_size_bytes =
         with_context("diskSizeMB", [&] { return image::parse_disk_size(std::to_string(*size * kMiB)); });
-  for (const Fields& drive : fields.objects("attachedDrives")) {
+  const std::vector<Fields> drives = fields.objects("attachedDrives");
+  if (drives.size() > kMaxDrives) refuse(400, "attachedDrives can list at most {} drives", kMaxDrives);
+  for (const Fields& drive : drives) {
     drive.refuse_unsupported({"subPath", "diskSizeMB"});
     const std::string path =
         sandbox::parse_mount_path(drive.text("mountPath").value_or("/mnt/" + drive.required_text("driveID")));

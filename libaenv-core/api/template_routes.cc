@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "sandbox/snapshot.h"
 #include "store/removal.h"
+#include "api/admission.h"
 
 namespace aenv::api {
 namespace {
@@ -120,7 +121,7 @@ void get_tags(Node& node, Exchange& exchange, const Parameters& parameters) {
 // All are checked before any is changed.
 std::vector<TemplateName> parse_tags(const Fields& fields, const std::string& word) {
   std::vector<TemplateName> names;
-  for (const std::string& tag : fields.texts("tags")) {
+  for (const std::string& tag : read_tags(fields)) {
     names.push_back({TemplateName::parse(word).base, tag});
     std::ignore = names.back().stored();
   }
@@ -163,6 +164,7 @@ void create_snapshot(Node& node, Exchange& exchange, const Parameters& parameter
   const std::string wanted = fields.text("name").value_or("");
   std::string name = wanted.empty() ? "" : TemplateName::parse(wanted).stored();
   const Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
+  check_disk_room_for_snapshot(node);
   const store::RecordId id = node.metrics.stage(
       "snapshot", [&] { return sandbox::create_snapshot(node.store, sandbox.vm.id, {}, node.log).id; });
   // Without a name it would be collected, and clients expect it to stay until they delete it.

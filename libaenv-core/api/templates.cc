@@ -7,6 +7,9 @@
 #include "image/source.h"
 #include "remote/location.h"
 #include "sandbox/start.h"
+#include "api/admission.h"
+#include "remote/guard.h"
+#include "sandbox/network_choice.h"
 
 namespace aenv::api {
 namespace {
@@ -77,9 +80,10 @@ store::Entry load_image(Node& node, const std::string& word, std::optional<uint6
   const bool is_local = node.catalog->find_name(word) || is_lower_hex(word);
   if (const auto id = find_template(node, word); id && (is_local || !(refresh || disk_size_bytes)))
     return node.catalog->load(*id);
+  check_disk_room(node);
   store::Workspace workspace(node.store);
   const image::PullOptions options{.disk_size_bytes = disk_size_bytes,
-                                   .network = remote::NetworkOptions::load(node.settings)};
+                                   .network = network_for_clients(node)};
   const std::string source = word.starts_with(kRegistry) ? word : std::string(kRegistry) + word;
   try {
     const store::RecordId id =
@@ -87,10 +91,23 @@ store::Entry load_image(Node& node, const std::string& word, std::optional<uint6
     return store::resolve(node.store, id.hex());
   } catch (const Error& error) {
     // Unless a system call failed here, it is the image or its registry that is at fault.
-    if (error.kind() == ErrorKind::kRetry) refuse(502, "{}", error.what());
+    if (status_of(error) == 409) refuse(502, "{}", error.what());
     if (status_of(error) == 500 && error.error_number() == 0) refuse(400, "{}", error.what());
     throw;
   }
+}
+
+std::vector<std::string> read_tags(const Fields& fields) {
+  constexpr size_t kMaxTags = 100;
+  std::vector<std::string> tags = fields.texts("tags");
+  if (tags.size() > kMaxTags) refuse(400, "one request can give at most {} tags", kMaxTags);
+  return tags;
+}
+
+remote::NetworkOptions network_for_clients(const Node& node) {
+  remote::NetworkOptions network = remote::NetworkOptions::load(node.settings);
+  network.guard = std::make_shared<const remote::ConnectionGuard>(sandbox::policy_from(node.settings));
+  return network;
 }
 
 TemplateShape shape_of(const Node& node, const store::Record& record) {

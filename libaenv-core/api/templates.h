@@ -2,6 +2,7 @@
 
 #include "api/node.h"
 #include "store/catalog.h"
+#include "remote/network_options.h"
 
 // A template is a name in the store, and its tags are the names NAME:TAG. The bare name is the tag "default".
 namespace aenv::api {
@@ -35,5 +36,12 @@ struct TemplateShape {
   uint64_t memory_bytes;
 };
 TemplateShape shape_of(const Node& node, const store::Record& record);
+
+// The field "tags". Too many is a 400.
+std::vector<std::string> read_tags(const Fields& fields);
+
+// For images that a client names. The host then connects only where this node's guests could, and to the
+// registries that the operator has listed.
+remote::NetworkOptions network_for_clients(const Node& node);
 
 }  // namespace aenv::api

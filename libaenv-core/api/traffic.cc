@@ -14,27 +14,37 @@ constexpr std::chrono::seconds kLeastLifeAfterWaking{300};
 
 std::optional<Destination> destination_by_signature(const Node& node, const Exchange& exchange) {
   if (!may_be_signed_link(exchange)) return std::nullopt;
-  for (const sandbox::VmId& id : sandbox::list_vm_ids(node.store)) {
-    if (is_signed_for(node.credentials, exchange, id.text())) return Destination{id.text()};
-  }
-  refuse(401, "the signature is missing, or is that of no sandbox");
+  return Destination{find_signer(node.credentials, exchange, [&] {
+    std::vector<std::string> ids;
+    for (const sandbox::VmId& id : sandbox::list_vm_ids(node.store)) ids.push_back(id.text());
+    return ids;
+  })};
 }
 
-void check_token(const Node& node, const Exchange& exchange, const Sandbox& sandbox, std::string_view header,
-                 Credentials::Purpose purpose, int status) {
-  if (!same_secret(exchange.header(header).value_or(""), node.credentials.token(purpose, sandbox.id())))
-    refuse(status, "{} is missing, or is not this sandbox's", header);
+// The calls that list, create, restart and remove the code interpreter's contexts. They run no code.
+bool is_context_call(const Exchange& exchange) {
+  const std::string_view path = exchange.path();
+  return (path == "/contexts" || path.starts_with("/contexts/")) && path.find_first_of(".%") == std::string_view::npos;
 }
 
 void authorize(const Node& node, const Exchange& exchange, const Sandbox& sandbox, uint16_t port) {
+  using Purpose = Credentials::Purpose;
   constexpr std::string_view kAccessToken = "X-Access-Token";
-  if (port != kEnvdPort) {
-    if (!sandbox.profile.public_traffic)
-      check_token(node, exchange, sandbox, kTrafficTokenHeader, Credentials::Purpose::kTraffic, 403);
-  } else if (sandbox.profile.secure && exchange.path() != "/health" &&
-             (exchange.header(kAccessToken) || !is_signed_for(node.credentials, exchange, sandbox.id()))) {
-    check_token(node, exchange, sandbox, kAccessToken, Credentials::Purpose::kEnvd, 401);
+  const auto has = [&](std::string_view header, Purpose purpose) {
+    return same_secret(exchange.header(header).value_or(""), node.credentials.token(purpose, sandbox.id()));
+  };
+  const auto require = [&](std::string_view header, Purpose purpose, int status) {
+    if (!has(header, purpose)) refuse(status, "{} is missing, or is not this sandbox's", header);
+  };
+  if (port != kEnvdPort && !sandbox.profile.public_traffic) require(kTrafficTokenHeader, Purpose::kTraffic, 403);
+  if (!sandbox.profile.secure) return;
+  if (port == kEnvdPort && exchange.path() != "/health" &&
+      (exchange.header(kAccessToken) || !is_signed_for(node.credentials, exchange, sandbox.id()))) {
+    require(kAccessToken, Purpose::kEnvd, 401);
   }
+  // With its context calls, the JavaScript SDK sends only the traffic token.
+  if (port == kInterpreterPort && !(is_context_call(exchange) && has(kTrafficTokenHeader, Purpose::kTraffic)))
+    require(kAccessToken, Purpose::kEnvd, 401);
 }
 
 void wake(Node& node, const Sandbox& sandbox) {
@@ -76,6 +86,9 @@ bool serve_traffic(Node& node, Exchange& exchange) {
   }
   wake_if_stored(node, sandbox->vm);
   if (to_envd) {
+    const Share share(node.shares, sandbox->id(), Share::Kind::kEnvd);
+    // Here a full node can still answer with its status, which a stream that has begun cannot.
+    if (sandbox::is_asleep(sandbox->vm) && exchange.path() != "/health") reach_agent(node, sandbox->vm.id);
     serve_envd({node, *sandbox, exchange});
   } else {
     // AgentENV's clients may put this before the guest's path.

@@ -17,6 +17,7 @@
 #include "sandbox/start.h"
 #include "sandbox/volume_use.h"
 #include "vmm/machine_check.h"
+#include "api/admission.h"
 
 namespace aenv::api {
 namespace {
@@ -44,7 +45,7 @@ class Visit {
   }
 
   guest::FileRequest& request() { return request_; }
-  FileJob job(std::string_view name) { return {reach_agent(node_.store, vm_), name, request_, exchange_}; }
+  FileJob job(std::string_view name) { return {reach_agent(node_, vm_), name, request_, exchange_}; }
 
   // What was written has then reached the host.
   void finish() {
@@ -162,7 +163,8 @@ void remove(Node& node, Exchange& exchange, const Parameters& parameters) {
 void list(Node& node, Exchange& exchange, const Parameters& parameters) {
   Visit visit(node, exchange, parameters[0], false);
   Json entries = Json::array();
-  for (const guest::FileInfo& info : visit.job("list").all()) {
+  FileJob job = visit.job("list");
+  for (const guest::FileInfo& info : job.all()) {
     if (info.path != "/lost+found") entries.push_back(describe(info));
   }
   visit.finish();
@@ -175,6 +177,7 @@ void read(Node& node, Exchange& exchange, const Parameters& parameters) {
 
 void write(Node& node, Exchange& exchange, const Parameters& parameters) {
   Visit visit(node, exchange, parameters[0], true);
+  check_disk_room(node);
   visit.request().may_be_done = exchange.query("force") != "false";
   FileJob job = visit.job("write");
   for (std::string_view piece; !(piece = exchange.read_body()).empty();) job.write(piece);

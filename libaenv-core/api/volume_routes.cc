@@ -11,6 +11,7 @@
 #include "image/pull.h"
 #include "sandbox/volume_use.h"
 #include "sandbox/volumes.h"
+#include "api/admission.h"
 
 namespace aenv::api {
 namespace {
@@ -45,6 +46,7 @@ void create(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
   if (mode == "ro") volume.labels[kReadOnlyLabel] = "";
   if (fields.has("sizeMB") + fields.has("image") + fields.has("fromVolume") > 1)
     refuse(400, "give at most one of sizeMB, image and fromVolume");
+  check_disk_room(node);
   const auto taken = [&] { refuse(409, "there is already a volume '{}'", volume.name); };
   if (store::volume_exists(node.store, volume.name)) taken();
   if (node.fleet && !cluster::claim_volume(node.fleet->etcd, volume.name, node.fleet->name())) taken();
@@ -91,6 +93,7 @@ void remove(Node& node, Exchange& exchange, const Parameters& parameters) {
   if (const auto users = sandbox::find_volume_users(node.store)[volume.id]; !users.empty())
     refuse(409, "the volume '{}' is mounted in sandbox {}", volume.name, users.front().vm.text());
   sandbox::remove_volume(node.store, volume.name, false);
+  remove_tree(volume_turn_file(node.store, volume));
   release_if_gone(node, volume.name);
   exchange.reply(204);
 }

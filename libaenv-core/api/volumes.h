@@ -10,10 +10,14 @@ constexpr const char* kReadOnlyLabel = "api.read-only";
 
 inline bool is_read_only(const store::Volume& volume) { return volume.labels.contains(kReadOnlyLabel); }
 
+inline Path volume_turn_file(const store::Store& store, const store::Volume& volume) {
+  return store.run() / ("api-volume-" + volume.id);
+}
+
 // Held while a hidden VM reaches its files, so that others wait for that to go instead of finding the volume
 // in use.
 inline FileLock await_volume(const store::Store& store, const store::Volume& volume) {
-  return FileLock::acquire(store.run() / ("api-volume-" + volume.id), LockMode::kExclusive,
+  return FileLock::acquire(volume_turn_file(store, volume), LockMode::kExclusive,
                            Deadline::after(std::chrono::minutes(1)));
 }
 

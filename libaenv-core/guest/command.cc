@@ -210,8 +210,7 @@ void Command::advance(std::span<const pollfd> ready) {
     reader = serve(reader->first, reader->second) ? readers_.erase(reader) : std::next(reader);
   }
   if (role_ == Role::kAbandoned) log_.forget_before(log_.end());
-  if (role_ == Role::kDetached && log_.end() > kMostKeptBytes)
-    log_.forget_before(log_.end() - kMostKeptBytes);
+  if (role_ == Role::kDetached) log_.keep_last(kMostKeptBytes);
 }
 
 UniqueFd& Command::source_of(FrameType stream) {

@@ -46,7 +46,7 @@ inline int status_of(const std::exception& failure) {
     case ErrorKind::kNotFound:
       return 404;
     case ErrorKind::kRetry:
-      return 409;
+      return error->error_number() == ENOSPC ? 507 : 409;
     default:
       return error->error_number() == ENOSPC ? 507 : 500;
   }

@@ -5,8 +5,9 @@
 namespace aenv::fuzz {
 
 std::vector<Target> all_targets() {
-  std::vector<Target> targets = file_targets();
-  for (const Target& target : stream_targets()) targets.push_back(target);
+  std::vector<Target> targets;
+  for (const auto& group : {file_targets(), stream_targets(), archive_targets(), dns_targets()})
+    targets.insert(targets.end(), group.begin(), group.end());
   return targets;
 }
 

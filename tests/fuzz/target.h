@@ -20,6 +20,8 @@ struct Target {
 
 std::vector<Target> file_targets();
 std::vector<Target> stream_targets();
+std::vector<Target> archive_targets();
+std::vector<Target> dns_targets();
 std::vector<Target> all_targets();
 
 // False if the target refused the input.
