@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "base/disk_reserve.h"
 #include "base/json.h"
 #include "base/lock.h"
 #include "base/rpc.h"
@@ -12,6 +13,7 @@
 #include "block/succession.h"
 #include "block/wire.h"
 #include "cache/source_access.h"
+#include "store/settings.h"
 
 namespace aenv::block {
 namespace {
@@ -109,8 +111,10 @@ T decode(const Json& result) {
 }  // namespace
 
 ExportInfo Client::add(const ExportRequest& request) const {
-  return decode<ExportInfo>(
-      ask(DaemonFiles(store_), {{"op", "add"}, {"request", request}}, Start::kIfAbsent).result);
+  Json message{{"op", "add"}, {"request", request}};
+  if (request.upper_folder || request.private_upper)
+    message["disk_reserve"] = DiskReserve::from(store::Settings::load(store_)).to_string();
+  return decode<ExportInfo>(ask(DaemonFiles(store_), std::move(message), Start::kIfAbsent).result);
 }
 
 void Client::release(const ProcessId& holder) const {
@@ -142,10 +146,6 @@ PendingRestack Client::begin_restack(const std::string& id, const Path& destinat
   return {*this, id, destination, std::move(answer.connection), decode<bool>(answer.result)};
 }
 
-void Client::expect_restack(const std::string& id) const {
-  ask_about(store_, id, {{"op", "expect-restack"}});
-}
-
 void Client::rebase(const std::string& id, const std::vector<Path>& layers) const {
   ask_about(store_, id, {{"op", "rebase"}, {"layers", encode_paths(layers)}});
 }
@@ -155,6 +155,17 @@ void Client::resize(const std::string& id, uint64_t size_bytes) const {
 }
 
 void Client::flush(const std::string& id) const { ask_about(store_, id, {{"op", "flush"}}); }
+
+void Client::begin_trim(const std::string& id) const { ask_about(store_, id, {{"op", "begin-trim"}}); }
+
+bool Client::needs_trim(const std::string& id, const std::vector<layer::ByteRange>& unused) const {
+  return decode<bool>(
+      ask_about(store_, id, {{"op", "needs-trim"}, {"unused", encode_ranges(unused)}}).result);
+}
+
+void Client::trim(const std::string& id, const std::vector<layer::ByteRange>& unused) const {
+  ask_about(store_, id, {{"op", "trim"}, {"unused", encode_ranges(unused)}});
+}
 
 Watch Client::watch(const ProcessId& holder) const {
   Watch watch(store_, holder);

@@ -6,6 +6,7 @@
 
 #include "block/export.h"
 #include "block/host.h"
+#include "layer/byte_range.h"
 #include "store/store.h"
 
 namespace aenv::block {
@@ -29,7 +30,8 @@ class Client {
   explicit Client(store::Store store) : store_(std::move(store)) {}
 
   // Read-only exports of the same files, by inode, are one export with a count of references. With a holder,
-  // nothing is synced, and asking again changes nothing.
+  // nothing is synced, and asking again changes nothing. A writable export keeps to the caller's setting
+  // `disk-reserve`.
   ExportInfo add(const ExportRequest& request) const;
   // Drops all that a process holds. On return its uppers are closed, and their folders may be moved or
   // removed. They are not synced: `flush` first if they are to outlast a power cut. Starts no daemon.
@@ -49,15 +51,20 @@ class Client {
   // The same in two steps. This returns once the cut is made, in a time that does not depend on what was
   // written, so a guest may run again. `destination` is a whole layer only after PendingRestack::wait.
   [[nodiscard]] PendingRestack begin_restack(const std::string& id, const Path& destination) const;
-  // Call it just before stopping a VMM, which flushes its disks as it stops. Until the next restack, or for
-  // five seconds if none comes, flushes are answered at once and carried out afterwards.
-  void expect_restack(const std::string& id) const;
   // Replaces all the sealed layers of a writable export with others that read the same. Syncs them.
   void rebase(const std::string& id, const std::vector<Path>& layers) const;
   // Grows a writable export.
   void resize(const std::string& id, uint64_t size_bytes) const;
   // As a flush by the export's user.
   void flush(const std::string& id) const;
+
+  // Discarding on behalf of a running guest that cannot. Call `begin_trim`, then ask the guest what is
+  // unused, then pass that on. Whatever has been written since `begin_trim` is left alone, as it may be in
+  // use again. A restack or a restart of the daemon ends the trim, and the other two calls are then kRetry.
+  void begin_trim(const std::string& id) const;
+  // Whether `trim` would change anything.
+  [[nodiscard]] bool needs_trim(const std::string& id, const std::vector<layer::ByteRange>& unused) const;
+  void trim(const std::string& id, const std::vector<layer::ByteRange>& unused) const;
 
   // For learning that one of a process's exports is dead. Call it after the last `add`.
   [[nodiscard]] Watch watch(const ProcessId& holder) const;

@@ -134,7 +134,9 @@ class Daemon {
     const auto holder = [&] { return ProcessId::parse(request.at("holder").get<std::string>()); };
     const cache::AccessLease access =
         cache::lease_access(request.value("access", std::vector<std::string>()));
-    if (op == "add") return registry_.add(request.at("request"), access);
+    const auto unused = [&] { return decode_ranges(request.at("unused")); };
+    if (op == "add") return registry_.add(request.at("request"), decode_reserve(request), access);
+    if (op == "needs-trim") return registry_.disk(id())->needs_trim(unused());
     if (op == "list") return registry_.list();
     if (op == "stat") return registry_.stat(id());
     if (op == "watch") return registry_.watch(holder(), duplicate(connection), access);
@@ -156,9 +158,12 @@ class Daemon {
       registry_.rebase(id(), decode_paths(request.at("layers")));
     } else if (op == "resize") {
       registry_.resize(id(), request.at("size_bytes"));
-    } else if (op == "expect-restack") {
-      registry_.disk(id())->expect_restack();
-    } else if (op == "flush") {
+    } else if (op == "begin-trim") {
+      registry_.disk(id())->begin_trim();
+    } else if (op == "trim") {
+      registry_.disk(id())->trim(unused());
+    } else if (op == "flush" || op == "expect-restack") {
+      // The second is what a VM that was started before an upgrade sends just before it is stopped.
       registry_.disk(id())->flush();
     } else {
       fail(ErrorKind::kFailed, "the running block daemon is too old for '{}'; run `aenv-ublkd restart`", op);
@@ -224,6 +229,7 @@ class Daemon {
       try {
         registry_.tend();
         transports_.tend();
+        transports_.files().trim_log();
         // Each supervisor asks again, and one whose own installation is whole then starts a successor.
         if (!uninstalled && daemon_is_uninstalled(transports_.files())) {
           uninstalled = true;

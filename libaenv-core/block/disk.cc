@@ -5,65 +5,60 @@
 namespace aenv::block {
 namespace {
 
+using layer::ByteRange;
 using layer::ByteRun;
+using layer::kPageBytes;
 using layer::kSectorBytes;
 using layer::Sector;
 
-constexpr std::chrono::seconds kRestackPatience{5};
+// An upper with more extents than this is changed only in whole pages. Its index then grows by at most one
+// extent for each page of the disk, where single sectors would allow eight.
+constexpr size_t kMaxFineExtents = 32768;
+constexpr std::chrono::seconds kLogInterval{1};
 
 void add(std::atomic<uint64_t>& counter, uint64_t amount) {
   counter.fetch_add(amount, std::memory_order_relaxed);
 }
 
-// Sorts the bytes of one read into zeros and segments, from the top of the stack down.
-class Locator {
- public:
-  Locator(const layer::Stack& sealed, uint64_t offset_bytes, MutableBytes buffer,
-          std::vector<Disk::Segment>& segments)
-      : sealed_(sealed), offset_bytes_(offset_bytes), buffer_(buffer), segments_(segments) {}
-
-  void in_upper(const layer::Upper* upper, const layer::Upper* below, uint64_t offset_bytes,
-                uint64_t length_bytes) {
-    if (upper == nullptr) return in_sealed(offset_bytes, length_bytes);
-    for_each_run(*upper, offset_bytes, length_bytes, [&](const ByteRun& run) {
-      if (run.extent == nullptr) return in_upper(below, nullptr, run.offset_bytes, run.length_bytes);
-      if (!run.has_data()) return fill_zeros(run);
-      segments_.push_back({upper->data_fd(), nullptr, run.file_offset_bytes(), part(run), &upper->name()});
-    });
+// Cuts a range into the runs that show from the top of a stack, in order, and calls `visit(run, owner)` for
+// each. The owner is one of the two uppers, either of which may be null, or null for the sealed layers.
+template <typename Visit>
+void for_each_visible(const layer::Upper* top, const layer::Upper* below, const layer::Stack& sealed,
+                      ByteRange range, const Visit& visit) {
+  if (top == nullptr) {
+    return for_each_run(sealed.index(), range.offset_bytes, range.length_bytes,
+                        [&](const ByteRun& run) { visit(run, top); });
   }
+  for_each_run(*top, range.offset_bytes, range.length_bytes, [&](const ByteRun& run) {
+    if (run.extent != nullptr) return visit(run, top);
+    for_each_visible(below, nullptr, sealed, {run.offset_bytes, run.length_bytes}, visit);
+  });
+}
 
- private:
-  void in_sealed(uint64_t offset_bytes, uint64_t length_bytes) {
-    for_each_run(sealed_.index(), offset_bytes, length_bytes, [&](const ByteRun& run) {
-      if (!run.has_data()) return fill_zeros(run);
-      const layer::Source& source = sealed_.layers()[run.extent->layer].source();
-      const auto file = source.local_file().value_or(layer::Source::LocalFile{-1, 0});
-      segments_.push_back(
-          {file.fd, &source, file.offset_bytes + run.file_offset_bytes(), part(run), &source.name()});
-    });
-  }
-  [[nodiscard]] MutableBytes part(const ByteRun& run) const {
-    return buffer_.subspan(run.offset_bytes - offset_bytes_, run.length_bytes);
-  }
-  void fill_zeros(const ByteRun& run) const { std::memset(part(run).data(), 0, run.length_bytes); }
-
-  const layer::Stack& sealed_;
-  uint64_t offset_bytes_;
-  MutableBytes buffer_;
-  std::vector<Disk::Segment>& segments_;
-};
-
-// A range cut into the part of a sector before, whole sectors, and the part of a sector after.
-struct SectorSplit {
+// A range cut into the part of a unit before, whole units, and the part of a unit after. The unit is the
+// smallest that may be changed in this upper.
+struct Split {
+  uint64_t unit_bytes;
   uint64_t head_bytes;
   uint64_t middle_bytes;
   uint64_t tail_bytes;
 
-  SectorSplit(uint64_t offset_bytes, uint64_t length_bytes)
-      : head_bytes(std::min(length_bytes, round_up(offset_bytes, kSectorBytes) - offset_bytes)),
-        middle_bytes(Sector::floor(length_bytes - head_bytes).bytes()),
-        tail_bytes(length_bytes - head_bytes - middle_bytes) {}
+  Split(const layer::Upper& upper, ByteRange range)
+      : unit_bytes(upper.extent_count() > kMaxFineExtents ? kPageBytes : kSectorBytes),
+        head_bytes(
+            std::min(range.length_bytes, round_up(range.offset_bytes, unit_bytes) - range.offset_bytes)),
+        middle_bytes((range.length_bytes - head_bytes) / unit_bytes * unit_bytes),
+        tail_bytes(range.length_bytes - head_bytes - middle_bytes) {}
 };
+
+// How many bytes of a range lie in runs of an upper that `counts` accepts.
+template <typename Counts>
+uint64_t count_bytes(const layer::Upper& upper, ByteRange range, Counts&& counts) {
+  uint64_t total = 0;
+  for_each_run(upper, range.offset_bytes, range.length_bytes,
+               [&](const ByteRun& run) { total += counts(run) ? run.length_bytes : 0; });
+  return total;
+}
 
 }  // namespace
 
@@ -72,8 +67,13 @@ Disk::Disk(std::shared_ptr<const layer::Stack> layers, Progress& log)
   set_view({.sealed = std::move(layers)});
 }
 
-Disk::Disk(std::unique_ptr<UpperFolder> folder, UpperFolder::Contents contents, Progress& log)
-    : writable_(true), size_bytes_(folder->size_bytes()), log_(log), folder_(std::move(folder)) {
+Disk::Disk(std::unique_ptr<UpperFolder> folder, UpperFolder::Contents contents, Progress& log,
+           DiskReserve reserve)
+    : writable_(true),
+      size_bytes_(folder->size_bytes()),
+      log_(log),
+      growth_(reserve),
+      folder_(std::move(folder)) {
   set_view({.sealed = std::move(contents.sealed), .upper = std::move(contents.upper)});
 }
 
@@ -97,8 +97,21 @@ Disk::Pin Disk::locate(uint64_t offset_bytes, MutableBytes buffer, std::vector<S
   layer::check_range(offset_bytes, buffer.size(), size_bytes_);
   std::shared_ptr<const View> pinned = view();
   segments.clear();
-  Locator(*pinned->sealed, offset_bytes, buffer, segments)
-      .in_upper(pinned->upper.get(), pinned->frozen.get(), offset_bytes, buffer.size());
+  const auto place = [&](const ByteRun& run, const layer::Upper* owner) {
+    const MutableBytes part = buffer.subspan(run.offset_bytes - offset_bytes, run.length_bytes);
+    if (!run.has_data()) {
+      std::memset(part.data(), 0, part.size());
+    } else if (owner != nullptr) {
+      segments.push_back({owner->data_fd(), nullptr, run.file_offset_bytes(), part, &owner->name()});
+    } else {
+      const layer::Source& source = pinned->sealed->layers()[run.extent->layer].source();
+      const auto file = source.local_file().value_or(layer::Source::LocalFile{-1, 0});
+      segments.push_back(
+          {file.fd, &source, file.offset_bytes + run.file_offset_bytes(), part, &source.name()});
+    }
+  };
+  for_each_visible(pinned->upper.get(), pinned->frozen.get(), *pinned->sealed, {offset_bytes, buffer.size()},
+                   place);
   return pinned;
 }
 
@@ -114,93 +127,139 @@ void Disk::read(uint64_t offset_bytes, MutableBytes buffer) const {
   }
 }
 
-void Disk::patch_sector(layer::Upper& upper, uint64_t offset_bytes, ByteView data) const {
+Disk::Change Disk::begin_change() {
+  Change change{std::unique_lock(write_mutex_), view()};
+  if (!change.view->upper->needs_compaction()) return change;
+  change.lock.unlock();
+  const std::shared_lock open(folder_mutex_);
+  change.lock.lock();
+  change.view = view();
+  flush_below(*change.view);
+  change.view->upper->compact();
+  return change;
+}
+
+void Disk::take_space(const layer::Upper& upper, uint64_t growth_bytes) {
+  growth_.take(growth_bytes, [&] { return DiskSpace::of(upper.data_fd()); });
+}
+
+void Disk::write_sectors(layer::Upper& upper, uint64_t offset_bytes, ByteView sectors) {
+  if (sectors.empty()) return;
+  const ByteRange range{offset_bytes, sectors.size()};
+  const uint64_t new_bytes = count_bytes(upper, range, [](const ByteRun& run) { return !run.has_data(); });
+  take_space(upper, round_up(new_bytes, kPageBytes));
+  if (written_since_trim_began_) {
+    const Sector from = Sector::floor(offset_bytes / kPageBytes * kPageBytes);
+    const Sector to = Sector::floor(round_up(range.end_bytes(), kPageBytes));
+    written_since_trim_began_->insert({.offset = from, .length = to - from, .zeroed = true});
+  }
+  upper.write(Sector::floor(offset_bytes), sectors);
+}
+
+// Changes part of one sector or page by writing all of it.
+void Disk::patch(layer::Upper& upper, uint64_t unit_bytes, uint64_t offset_bytes, ByteView data) {
   if (data.empty()) return;
-  std::array<std::byte, kSectorBytes> sector;
-  read(Sector::floor(offset_bytes).bytes(), sector);
-  std::memcpy(&sector[offset_bytes % kSectorBytes], data.data(), data.size());
-  upper.write(Sector::floor(offset_bytes), sector);
+  std::array<std::byte, kPageBytes> page;
+  const uint64_t start_bytes = offset_bytes / unit_bytes * unit_bytes;
+  const MutableBytes unit = MutableBytes(page).first(std::min(unit_bytes, size_bytes_ - start_bytes));
+  read(start_bytes, unit);
+  std::memcpy(&unit[offset_bytes - start_bytes], data.data(), data.size());
+  write_sectors(upper, start_bytes, unit);
 }
 
 void Disk::write(uint64_t offset_bytes, ByteView data) {
   check_writable();
   layer::check_range(offset_bytes, data.size(), size_bytes_);
-  const SectorSplit split(offset_bytes, data.size());
-  const std::scoped_lock lock(write_mutex_);
-  const std::shared_ptr<const View> now = view();
-  patch_sector(*now->upper, offset_bytes, data.first(split.head_bytes));
-  now->upper->write(Sector::ceil(offset_bytes), data.subspan(split.head_bytes, split.middle_bytes));
-  patch_sector(*now->upper, offset_bytes + data.size() - split.tail_bytes, data.last(split.tail_bytes));
+  const Change change = begin_change();
+  layer::Upper& upper = *change.view->upper;
+  const Split split(upper, {offset_bytes, data.size()});
+  patch(upper, split.unit_bytes, offset_bytes, data.first(split.head_bytes));
+  write_sectors(upper, offset_bytes + split.head_bytes, data.subspan(split.head_bytes, split.middle_bytes));
+  patch(upper, split.unit_bytes, offset_bytes + data.size() - split.tail_bytes, data.last(split.tail_bytes));
   add(counters_.writes, 1);
   add(counters_.written_bytes, data.size());
 }
 
+void Disk::zero_range(layer::Upper& upper, ByteRange range) {
+  static constexpr std::array<std::byte, kPageBytes> kZeros{};
+  const Split split(upper, range);
+  patch(upper, split.unit_bytes, range.offset_bytes, ByteView(kZeros).first(split.head_bytes));
+  growth_.give_back(
+      upper.zero(Sector::floor(range.offset_bytes + split.head_bytes), Sector::floor(split.middle_bytes)));
+  patch(upper, split.unit_bytes, range.end_bytes() - split.tail_bytes,
+        ByteView(kZeros).first(split.tail_bytes));
+}
+
 void Disk::zero(uint64_t offset_bytes, uint64_t length_bytes) {
-  static constexpr std::array<std::byte, kSectorBytes> kZeros{};
   check_writable();
   layer::check_range(offset_bytes, length_bytes, size_bytes_);
-  const SectorSplit split(offset_bytes, length_bytes);
-  const std::scoped_lock lock(write_mutex_);
-  const std::shared_ptr<const View> now = view();
-  patch_sector(*now->upper, offset_bytes, ByteView(kZeros).first(split.head_bytes));
-  now->upper->zero(Sector::ceil(offset_bytes), Sector::floor(split.middle_bytes));
-  patch_sector(*now->upper, offset_bytes + length_bytes - split.tail_bytes,
-               ByteView(kZeros).first(split.tail_bytes));
+  const ByteRange range{offset_bytes, length_bytes};
+  const Change change = begin_change();
+  layer::Upper& upper = *change.view->upper;
+  // One that frees nothing still takes room in the index.
+  if (count_bytes(upper, range, [](const ByteRun& run) { return run.has_data(); }) == 0)
+    take_space(upper, (length_bytes / layer::kLongestEntry.bytes() + 1) * layer::kEntryBytes);
+  zero_range(upper, range);
   add(counters_.discards, 1);
+}
+
+// Oldest first, so that whatever a power cut keeps has all that lies below it. Needs `folder_mutex_`.
+void Disk::flush_below(const View& now) {
+  folder_->sync();
+  if (now.frozen) now.frozen->flush();
 }
 
 void Disk::flush() {
   if (!writable_) return;
   const std::shared_lock open(folder_mutex_);
   const std::shared_ptr<const View> now = view();
-  // Oldest first, so that whatever a power cut keeps has all that lies below it.
-  folder_->sync();
-  if (now->frozen) now->frozen->flush();
+  flush_below(*now);
   now->upper->flush();
   add(counters_.flushes, 1);
 }
 
-void Disk::request_flush() {
-  std::unique_lock lock(expecting_mutex_);
-  if (Clock::now() >= expecting_until_) {
-    lock.unlock();
-    return flush();
-  }
-  if (std::exchange(flush_owed_, true)) return;
-  lock.unlock();
-  // Not at once, since a sync in progress can hold up the filesystem calls of the cut.
-  workers_.run([self = shared_from_this()] {
-    std::unique_lock waiting(self->expecting_mutex_);
-    while (Clock::now() < self->expecting_until_) {
-      self->restacked_.wait_until(waiting, Clock::time_point(self->expecting_until_));
-    }
-    self->flush_owed_ = false;
-    waiting.unlock();
-    self->attempt([&] { self->flush(); });
+void Disk::begin_trim() {
+  check_writable();
+  const std::scoped_lock lock(write_mutex_);
+  written_since_trim_began_.emplace();
+}
+
+// The parts of a range that hold data, and have not been written since the trim began. Needs `write_mutex_`.
+std::vector<ByteRange> Disk::trimmable(const View& now, ByteRange unused) const {
+  if (!written_since_trim_began_) fail(ErrorKind::kRetry, "the trim was cut short by a restart or a restack");
+  layer::check_range(unused.offset_bytes, unused.length_bytes, size_bytes_);
+  std::vector<ByteRange> parts;
+  const auto note = [&](const ByteRun& run, const layer::Upper* /*owner*/) {
+    if (run.has_data()) parts.push_back({run.offset_bytes, run.length_bytes});
+  };
+  for_each_run(*written_since_trim_began_, unused.offset_bytes, unused.length_bytes, [&](const ByteRun& run) {
+    if (run.extent != nullptr) return;
+    for_each_visible(now.upper.get(), now.frozen.get(), *now.sealed, {run.offset_bytes, run.length_bytes},
+                     note);
+  });
+  return layer::coalesce(std::move(parts));
+}
+
+bool Disk::needs_trim(const std::vector<ByteRange>& unused) {
+  return std::ranges::any_of(unused, [this](ByteRange range) {
+    const std::scoped_lock lock(write_mutex_);
+    return !trimmable(*view(), range).empty();
   });
 }
 
-void Disk::expect_restack() {
+void Disk::trim(const std::vector<ByteRange>& unused) {
   check_writable();
-  const std::scoped_lock lock(expecting_mutex_);
-  expecting_until_ = Clock::now() + kRestackPatience;
-}
-
-void Disk::stop_expecting() {
-  const std::scoped_lock lock(expecting_mutex_);
-  expecting_until_ = {};
-  restacked_.notify_all();
+  for (const ByteRange& range : unused) {
+    const Change change = begin_change();
+    for (const ByteRange& part : trimmable(*change.view, range)) zero_range(*change.view->upper, part);
+  }
 }
 
 bool Disk::restack(const Path& destination, const std::function<void(bool)>& on_cut) {
   check_writable();
   const std::scoped_lock restacking(restack_mutex_);
-  bool has_layer = false;
-  {
-    const ScopeExit over([this] { stop_expecting(); });
-    if (view()->frozen) seal_frozen();
-    has_layer = folder_->is_last_cut(destination) || cut(destination);
-  }
+  if (view()->frozen) seal_frozen();
+  const bool has_layer = folder_->is_last_cut(destination) || cut(destination);
   on_cut(has_layer);
   if (view()->frozen) seal_frozen();
   return has_layer;
@@ -209,6 +268,7 @@ bool Disk::restack(const Path& destination, const std::function<void(bool)>& on_
 bool Disk::cut(const Path& destination) {
   const std::scoped_lock lock(write_mutex_);
   const std::shared_ptr<const View> now = view();
+  written_since_trim_began_.reset();
   if (now->upper->empty()) return false;
   if (now->sealed->layers().size() >= layer::kMaxLayers) {
     fail(ErrorKind::kFailed, "the export already has {} sealed layers, which is the limit; merge them",
@@ -306,7 +366,12 @@ int Disk::note_failure(const std::exception& error) noexcept {
   const int number = ours != nullptr ? ours->error_number() : 0;
   // A request that breaks the rules is the client's business alone.
   if (ours != nullptr && ours->kind() == ErrorKind::kUsage && number != 0) return number;
-  if (number != ESHUTDOWN) log_.warn(error.what());
+  const std::scoped_lock lock(logged_mutex_);
+  if (number != ESHUTDOWN && (number != logged_error_ || Clock::now() >= logged_at_ + kLogInterval)) {
+    logged_error_ = number;
+    logged_at_ = Clock::now();
+    log_.warn(error.what());
+  }
   return number == ENOSPC || number == EDQUOT || number == EFBIG ? ENOSPC : EIO;
 }
 

@@ -1,17 +1,19 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <shared_mutex>
 #include <vector>
 
 #include "base/progress.h"
 #include "block/export.h"
+#include "block/growth_limit.h"
 #include "block/upper_folder.h"
 #include "block/workers.h"
+#include "layer/byte_range.h"
 
 namespace aenv::block {
 
@@ -37,7 +39,8 @@ class Disk : public std::enable_shared_from_this<Disk> {
 
   // `log` hears of failed requests, and outlives every job of the disk.
   Disk(std::shared_ptr<const layer::Stack> layers, Progress& log);
-  Disk(std::unique_ptr<UpperFolder> folder, UpperFolder::Contents contents, Progress& log);
+  Disk(std::unique_ptr<UpperFolder> folder, UpperFolder::Contents contents, Progress& log,
+       DiskReserve reserve = {});
 
   [[nodiscard]] uint64_t size_bytes() const { return size_bytes_; }
   [[nodiscard]] bool writable() const { return writable_; }
@@ -48,11 +51,13 @@ class Disk : public std::enable_shared_from_this<Disk> {
   void read(uint64_t offset_bytes, MutableBytes buffer) const;
   void write(uint64_t offset_bytes, ByteView data);
   void zero(uint64_t offset_bytes, uint64_t length_bytes);
+  // Returns only when all that was written before the call is durable, whatever restack is under way.
   void flush();
-  // A flush that a transport's client asks for. It differs only while a restack is expected.
-  void request_flush();
-  // As Client::expect_restack.
-  void expect_restack();
+
+  // As the Client's methods of these names.
+  void begin_trim();
+  [[nodiscard]] bool needs_trim(const std::vector<layer::ByteRange>& unused);
+  void trim(const std::vector<layer::ByteRange>& unused);
 
   // As Client::restack. `on_cut` hears whether there is a layer as soon as writes may go on.
   bool restack(const Path& destination, const std::function<void(bool)>& on_cut);
@@ -93,8 +98,18 @@ class Disk : public std::enable_shared_from_this<Disk> {
 
   [[nodiscard]] std::shared_ptr<const View> view() const;
   void set_view(View view);
-  void patch_sector(layer::Upper& upper, uint64_t offset_bytes, ByteView data) const;
-  void stop_expecting();
+  // Keeps other changes out while it lives.
+  struct Change {
+    std::unique_lock<std::mutex> lock;
+    std::shared_ptr<const View> view;
+  };
+  [[nodiscard]] Change begin_change();
+  void flush_below(const View& now);
+  void take_space(const layer::Upper& upper, uint64_t growth_bytes);
+  void write_sectors(layer::Upper& upper, uint64_t offset_bytes, ByteView sectors);
+  void patch(layer::Upper& upper, uint64_t unit_bytes, uint64_t offset_bytes, ByteView data);
+  void zero_range(layer::Upper& upper, layer::ByteRange range);
+  [[nodiscard]] std::vector<layer::ByteRange> trimmable(const View& now, layer::ByteRange unused) const;
   bool cut(const Path& destination);
   void seal_frozen();
   int note_failure(const std::exception& error) noexcept;
@@ -111,10 +126,14 @@ class Disk : public std::enable_shared_from_this<Disk> {
   std::mutex write_mutex_;                  // keeps writes out of a cut
   mutable std::mutex view_mutex_;
 
-  std::mutex expecting_mutex_;
-  std::condition_variable restacked_;
-  Clock::time_point expecting_until_;
-  bool flush_owed_ = false;
+  // These two need `write_mutex_`.
+  GrowthLimit growth_;
+  std::optional<layer::ExtentMap> written_since_trim_began_;
+
+  // The last failure that was logged. A guest can repeat one as fast as it likes.
+  std::mutex logged_mutex_;
+  int logged_error_ = 0;
+  Clock::time_point logged_at_;
 
   std::unique_ptr<UpperFolder> folder_;
   std::shared_ptr<const View> view_;  // null once closed

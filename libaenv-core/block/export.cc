@@ -44,6 +44,23 @@ std::vector<Path> decode_paths(const Json& json) {
   return paths;
 }
 
+// One flat list, since there may be a million.
+Json encode_ranges(const std::vector<layer::ByteRange>& ranges) {
+  Json list = Json::array();
+  for (const layer::ByteRange& range : ranges) {
+    list.push_back(range.offset_bytes);
+    list.push_back(range.length_bytes);
+  }
+  return list;
+}
+
+std::vector<layer::ByteRange> decode_ranges(const Json& json) {
+  std::vector<layer::ByteRange> ranges;
+  for (size_t i = 0; i < json.size(); i += 2)
+    ranges.push_back({json.at(i).get<uint64_t>(), json.at(i + 1).get<uint64_t>()});
+  return ranges;
+}
+
 std::string_view to_string(Transport transport) {
   if (transport == Transport::kUblk) return "ublk";
   return transport == Transport::kFuse ? "fuse" : "nbd";

@@ -165,7 +165,7 @@ void on_write(fuse_req_t request, fuse_ino_t inode, const char* bytes, size_t si
 
 void on_fsync(fuse_req_t request, fuse_ino_t inode, int /*data_only*/, fuse_file_info* /*open*/) {
   if (const std::shared_ptr<File> file = file_of(request, inode)) {
-    this_thread->engine.offload(file->disk, &Disk::request_flush, reply_status(request));
+    this_thread->engine.offload(file->disk, &Disk::flush, reply_status(request));
   }
 }
 

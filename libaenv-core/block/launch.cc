@@ -65,9 +65,14 @@ UniqueFd DaemonFiles::open_log() const {
   UniqueFd fd(::open(log().c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
   // A full disk is no reason not to serve.
   if (!fd) return open_file("/dev/null", O_WRONLY);
-  if (size_of(fd.get(), "the daemon's log") > kMostLogBytes)
-    return open_file(log(), O_WRONLY | O_TRUNC | O_APPEND);
+  trim_log();
   return fd;
+}
+
+void DaemonFiles::trim_log() const {
+  std::error_code error;
+  if (std::filesystem::file_size(log(), error) > kMostLogBytes && !error)
+    std::filesystem::resize_file(log(), 0, error);
 }
 
 std::optional<Inheritance> Inheritance::claim(const DaemonFiles& files) {

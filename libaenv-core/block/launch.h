@@ -28,10 +28,14 @@ struct DaemonFiles {
   [[nodiscard]] Path log() const { return folder / "log"; }
   // The PID and the program of a daemon that was started on demand.
   [[nodiscard]] Path identity() const { return folder / "identity"; }
+  // A link to the runtime folder, if that could not have its usual name.
+  [[nodiscard]] Path runtime_link() const { return folder / "runtime"; }
   [[nodiscard]] Path exports() const { return folder / "exports"; }
 
   // For appending. A log that has grown large starts again.
   [[nodiscard]] UniqueFd open_log() const;
+  // Empties the log if it has grown large.
+  void trim_log() const;
 
   Path folder;
 };

@@ -105,7 +105,7 @@ class Connection {
         return changed(request,
                        disk_->attempt([&] { disk_->zero(request.offset_bytes, request.length_bytes); }));
       case kFlush:
-        return flush(request, &Disk::request_flush);
+        return flush(request);
       case kDisconnect:
         open_ = false;
         return;
@@ -131,12 +131,13 @@ class Connection {
   }
 
   void changed(const Request& request, int error) {
-    if (error == 0 && (request.flags & kForceUnitAccess) != 0) return flush(request, &Disk::flush);
+    if (error == 0 && (request.flags & kForceUnitAccess) != 0) return flush(request);
     reply(request.cookie, error);
   }
 
-  void flush(const Request& request, void (Disk::*how)()) {
-    engine_.offload(disk_, how, [this, cookie = request.cookie](int error) { reply(cookie, error); });
+  void flush(const Request& request) {
+    engine_.offload(disk_, &Disk::flush,
+                    [this, cookie = request.cookie](int error) { reply(cookie, error); });
   }
 
   // Where the data of the next reply goes.

@@ -17,7 +17,8 @@ ExportRecord read_record(const Path& file) {
     ExportRecord record{.info = json.at("info"),
                         .plain_references = json.at("plain_references"),
                         .private_upper = json.at("private_upper"),
-                        .origin = json.at("origin")};
+                        .origin = json.at("origin"),
+                        .reserve = decode_reserve(json)};
     for (const Json& holder : json.at("holders")) {
       record.holders.push_back(ProcessId::parse(holder.get<std::string>()));
     }
@@ -26,6 +27,11 @@ ExportRecord read_record(const Path& file) {
 }
 
 }  // namespace
+
+DiskReserve decode_reserve(const Json& json) {
+  const auto text = optional_field<std::string>(json, "disk_reserve");
+  return text ? DiskReserve::parse(*text) : DiskReserve();
+}
 
 bool ExportRecord::held_by(const ProcessId& process) const {
   return std::find(holders.begin(), holders.end(), process) != holders.end();
@@ -48,6 +54,7 @@ std::vector<Path> ExportRecord::layer_links(const DaemonFiles& files) const {
 void ExportRecord::save(const DaemonFiles& files) const {
   Json json{{"format", kFormatVersion},       {"info", info},     {"plain_references", plain_references},
             {"private_upper", private_upper}, {"origin", origin}, {"holders", Json::array()}};
+  json["disk_reserve"] = reserve.to_string();
   if (private_upper) json["info"]["upper_folder"] = nullptr;
   for (const ProcessId& holder : holders) json["holders"].push_back(holder.to_string());
   write_file_atomically(folder(files) / kRecordName, dump_json(json) + "\n",

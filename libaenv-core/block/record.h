@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/disk_reserve.h"
 #include "block/export.h"
 #include "block/launch.h"
 
@@ -17,6 +18,7 @@ struct ExportRecord {
   bool private_upper = false;
   // The daemon that made it. A record from another was copied with the state directory, or predates a reboot.
   std::string origin;
+  DiskReserve reserve;
 
   [[nodiscard]] bool held_by(const ProcessId& process) const;
   [[nodiscard]] bool referenced() const { return plain_references > 0 || !holders.empty(); }
@@ -34,6 +36,9 @@ struct ExportRecord {
   // Removes the whole folder, hidden or not.
   void erase(const DaemonFiles& files) const;
 };
+
+// The member "disk_reserve" of a record or a request, or the default if it has none.
+DiskReserve decode_reserve(const Json& json);
 
 // Every folder of exports/. One whose record cannot be read comes back dead, with a reference only if it
 // holds a private upper.

@@ -67,7 +67,8 @@ class Unlocked {
 
 Registry::Registry(Transports& transports, Progress& log) : transports_(transports), log_(log) {}
 
-std::shared_ptr<Disk> Registry::open_disk(const ExportInfo& info, const std::vector<Path>& layers) {
+std::shared_ptr<Disk> Registry::open_disk(const ExportRecord& record, const std::vector<Path>& layers) {
+  const ExportInfo& info = record.info;
   if (!info.upper_folder) {
     std::shared_ptr<const layer::Stack> stack = stacks_.open(layers);
     if (stack->size_bytes() == 0) {
@@ -78,7 +79,7 @@ std::shared_ptr<Disk> Registry::open_disk(const ExportInfo& info, const std::vec
   }
   auto folder = std::make_unique<UpperFolder>(canonical_folder(*info.upper_folder));
   UpperFolder::Contents contents = folder->open(layers, info.size_bytes, stacks_);
-  return std::make_shared<Disk>(std::move(folder), std::move(contents), log_);
+  return std::make_shared<Disk>(std::move(folder), std::move(contents), log_, record.reserve);
 }
 
 void Registry::recover() {
@@ -123,7 +124,7 @@ void Registry::reopen(Export& item) {
   ExportInfo& info = record.info;
   const std::vector<Path> layers = info.writable ? std::vector<Path>() : record.layer_links(files());
   item.key = key_of(info, layers);
-  item.disk = open_disk(info, layers);
+  item.disk = open_disk(record, layers);
   if (info.state == ExportState::kLive && record.origin == transports_.origin()) {
     item.endpoint = transports_.resume(info, item.disk);
   }
@@ -139,7 +140,8 @@ void Registry::reopen(Export& item) {
   info.failure.clear();
 }
 
-std::shared_ptr<Registry::Export> Registry::create(const ExportRequest& request, const std::string& key) {
+std::shared_ptr<Registry::Export> Registry::create(const ExportRequest& request, DiskReserve reserve,
+                                                   const std::string& key) {
   const auto item = std::make_shared<Export>();
   ExportRecord& record = item->record;
   record = {.info = {.id = random_hex(kIdDigits),
@@ -150,7 +152,8 @@ std::shared_ptr<Registry::Export> Registry::create(const ExportRequest& request,
                      .upper_folder = request.upper_folder},
             .plain_references = request.holder ? 0U : 1U,
             .private_upper = request.private_upper,
-            .origin = transports_.origin()};
+            .origin = transports_.origin(),
+            .reserve = reserve};
   if (request.holder) record.holders.push_back(*request.holder);
   if (request.private_upper) record.info.upper_folder = record.private_upper_folder(files());
   item->key = request.private_upper ? key_of(record.info, {}) : key;
@@ -161,7 +164,7 @@ std::shared_ptr<Registry::Export> Registry::create(const ExportRequest& request,
     if (item->disk) item->disk->close();
     record.erase(files());
   });
-  item->disk = open_disk(record.info, request.layers);
+  item->disk = open_disk(record, request.layers);
   item->disk->describe(record.info);
   if (!record.info.writable) {
     const std::vector<Path> links = record.layer_links(files());
@@ -173,7 +176,8 @@ std::shared_ptr<Registry::Export> Registry::create(const ExportRequest& request,
   return item;
 }
 
-ExportInfo Registry::add(const ExportRequest& request, const cache::AccessLease& access) {
+ExportInfo Registry::add(const ExportRequest& request, DiskReserve reserve,
+                         const cache::AccessLease& access) {
   check_request(request);
   const std::string key =
       request.private_upper
@@ -202,7 +206,7 @@ ExportInfo Registry::add(const ExportRequest& request, const cache::AccessLease&
   std::shared_ptr<Export> item;
   {
     const Unlocked opening(lock, busy_, key, settled_);
-    item = create(request, key);
+    item = create(request, reserve, key);
   }
   exports_[item->record.info.id] = item;
   if (request.holder) track(*request.holder);

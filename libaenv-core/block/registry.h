@@ -21,7 +21,7 @@ class Registry {
   // Takes up the exports of the last daemon. Called once, first.
   void recover();
 
-  ExportInfo add(const ExportRequest& request, const cache::AccessLease& access);
+  ExportInfo add(const ExportRequest& request, DiskReserve reserve, const cache::AccessLease& access);
   void release(const ProcessId& holder);
   void remove(const std::string& id, bool force);
   [[nodiscard]] std::vector<ExportInfo> list() const;
@@ -66,8 +66,8 @@ class Registry {
   [[nodiscard]] const DaemonFiles& files() const { return transports_.files(); }
   [[nodiscard]] std::shared_ptr<Export> find(const std::string& id) const;
   [[nodiscard]] static ExportInfo describe(const Export& item);
-  [[nodiscard]] std::shared_ptr<Disk> open_disk(const ExportInfo& info, const std::vector<Path>& layers);
-  std::shared_ptr<Export> create(const ExportRequest& request, const std::string& key);
+  [[nodiscard]] std::shared_ptr<Disk> open_disk(const ExportRecord& record, const std::vector<Path>& layers);
+  std::shared_ptr<Export> create(const ExportRequest& request, DiskReserve reserve, const std::string& key);
   void recover(Export& item);
   void reopen(Export& item);
 

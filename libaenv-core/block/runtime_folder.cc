@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "base/random.h"
 #include "block/fuse.h"
 
 namespace aenv::block {
@@ -27,10 +28,17 @@ bool is_private_folder(const Path& path) {
 RuntimeFolder RuntimeFolder::of(const Inheritance& inheritance) {
   struct stat lock {};
   if (::fstat(inheritance.lock.get(), &lock) != 0) fail_errno("the daemon's lock");
-  for (const char* base : {"/run", "/tmp", "/dev/shm"}) {
-    RuntimeFolder folder(Path(base) / name_for(lock), std::nullopt);
+  std::vector<Path> paths;
+  std::error_code ignored;
+  // The link of a copied state directory leads to the original's folder.
+  const Path linked = std::filesystem::read_symlink(inheritance.files.runtime_link(), ignored);
+  if (linked.stem() == name_for(lock)) paths.push_back(linked);
+  for (const char* base : {"/run", "/tmp", "/dev/shm"}) paths.push_back(Path(base) / name_for(lock));
+  for (const Path& path : paths) {
+    RuntimeFolder folder(path);
     folder.home_ = inheritance.files.lock();
-    if (folder.make()) return folder;
+    folder.link_ = inheritance.files.runtime_link();
+    if (folder.make_or_move()) return folder;
   }
   fail(ErrorKind::kFailed, "cannot make a private folder {} in /run, /tmp or /dev/shm", name_for(lock));
 }
@@ -44,9 +52,18 @@ bool RuntimeFolder::make() {
   return ::symlink(home_.c_str(), (path_ / kHomeName).c_str()) == 0;
 }
 
+bool RuntimeFolder::make_or_move() {
+  constexpr size_t kSuffixDigits = 12;
+  if (make()) return true;
+  if (::access(path_.parent_path().c_str(), W_OK) != 0 || is_private_folder(path_)) return false;
+  path_.replace_extension(random_hex(kSuffixDigits));
+  ::unlink(link_.c_str());
+  return ::symlink(path_.c_str(), link_.c_str()) == 0 && make();
+}
+
 bool RuntimeFolder::renew() {
   if (is_private_folder(path_) && path_exists(path_ / kHomeName)) return false;
-  if (!make()) fail(ErrorKind::kFailed, "{} was removed, and cannot be made again", path_.native());
+  if (!make_or_move()) fail(ErrorKind::kFailed, "{} was removed, and cannot be made again", path_.native());
   return true;
 }
 
@@ -57,8 +74,8 @@ void RuntimeFolder::link(const std::string& id, const Path& folder) const {
 
 std::vector<RuntimeFolder> RuntimeFolder::abandoned_siblings() const {
   std::vector<RuntimeFolder> abandoned;
-  for (const std::string& name : list_directory(path_.parent_path())) {
-    RuntimeFolder sibling(path_.parent_path() / name, std::nullopt);
+  for (const std::string& name : list_directory(usual_path_.parent_path())) {
+    RuntimeFolder sibling(usual_path_.parent_path() / name);
     std::error_code ignored;
     // One with no link yet is being made.
     if (!name.starts_with(name_prefix()) || !is_private_folder(sibling.path_) ||
@@ -74,14 +91,15 @@ std::vector<RuntimeFolder> RuntimeFolder::abandoned_siblings() const {
 // FNV-1a.
 uint64_t RuntimeFolder::owner() const {
   uint64_t hash = 0xcbf29ce484222325;
-  for (const char letter : path_.native()) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+  for (const char letter : usual_path_.native())
+    hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
   return hash;
 }
 
 bool RuntimeFolder::at_home() const {
   struct stat lock {};
   if (::stat((path_ / kHomeName).c_str(), &lock) != 0) return errno != ENOENT && errno != ENOTDIR;
-  return name_for(lock) == path_.filename();
+  return name_for(lock) == path_.stem();
 }
 
 void RuntimeFolder::unmount() const {

@@ -13,7 +13,8 @@ namespace aenv::block {
 // tools that a mount would stop.
 //
 // It is named for the inode of the daemon's lock, so that the next daemon finds it, and that of a copied
-// state directory does not.
+// state directory does not. In /tmp another user can take that name first. The folder then gets a random
+// suffix, and a link in the state directory leads the next daemon to it.
 class RuntimeFolder {
  public:
   // Makes it if need be.
@@ -21,13 +22,15 @@ class RuntimeFolder {
   // This user's other folders whose daemon is dead and whose state directory is gone.
   [[nodiscard]] std::vector<RuntimeFolder> abandoned_siblings() const;
 
-  [[nodiscard]] const Path& path() const { return path_; }
+  // The path without any suffix. It is the same for every daemon of one state directory.
+  [[nodiscard]] const Path& usual_path() const { return usual_path_; }
   [[nodiscard]] Path mount_point() const { return path_ / "fuse"; }
   [[nodiscard]] Path nbd_socket(const std::string& id) const { return path_ / id / "nbd"; }
   // The mark on its ublk devices. A newer version must find those of an older.
   [[nodiscard]] uint64_t owner() const;
 
-  // Makes the folder again if a cleaner of /tmp has been at it, and then returns true. Not thread-safe.
+  // Makes the folder again if a cleaner of /tmp has been at it, and then returns true. That may change its
+  // path, so it must not run beside any call but `usual_path`, `owner` and `abandoned_siblings`.
   bool renew();
   // Has `nbd_socket(id)` lead into `folder`, unless it leads somewhere already.
   void link(const std::string& id, const Path& folder) const;
@@ -37,12 +40,15 @@ class RuntimeFolder {
   void remove() const;
 
  private:
-  RuntimeFolder(Path path, std::optional<FileLock> lock) : path_(std::move(path)), lock_(std::move(lock)) {}
+  explicit RuntimeFolder(Path path) : path_(path), usual_path_(path.replace_extension()) {}
   [[nodiscard]] bool at_home() const;
   [[nodiscard]] bool make();
+  [[nodiscard]] bool make_or_move();
 
   Path path_;
+  Path usual_path_;
   Path home_;  // the daemon's lock
+  Path link_;  // DaemonFiles::runtime_link
   std::optional<FileLock> lock_;
 };
 

@@ -16,7 +16,7 @@ constexpr const char* kJournalLabel = "FUSE journal";
 Transports::Transports(Inheritance inheritance)
     : inheritance_(std::move(inheritance)),
       runtime_(RuntimeFolder::of(inheritance_)),
-      origin_(fmt::format("{} {}", runtime_.path().native(), ProcessId::self().boot_id)) {
+      origin_(fmt::format("{} {}", runtime_.usual_path().native(), ProcessId::self().boot_id)) {
   // A daemon that kept no journal leaves it to the kernel to repeat its requests. Closing a connection that
   // cannot be taken over fails them, where they would otherwise wait for ever.
   if (inheritance_.fuse && !inheritance_.fuse_quiet && !inheritance_.fuse_journal &&
@@ -66,12 +66,14 @@ std::shared_ptr<UblkServer> Transports::ublk_server() {
 }
 
 // The socket's folder is in the state directory, so that a VMM keeps its way to it whatever becomes of /tmp.
-void Transports::link_nbd_folder(const std::string& id) {
+// Returns the socket's short path.
+Path Transports::link_nbd_folder(const std::string& id) {
   const Path folder = files().exports() / id / kNbdFolder;
   make_directories(folder);
   const std::scoped_lock lock(mutex_);
   renew_runtime_folder();
   runtime_.link(id, folder);
+  return runtime_.nbd_socket(id);
 }
 
 // Needs the mutex.
@@ -88,8 +90,7 @@ std::unique_ptr<Endpoint> Transports::serve(ExportInfo& info, const std::shared_
   if (info.transport == Transport::kFuse) {
     endpoint = fuse_server()->serve(info.id, disk, info.use);
   } else if (info.transport == Transport::kNbd) {
-    link_nbd_folder(info.id);
-    info.nbd_socket = runtime_.nbd_socket(info.id);
+    info.nbd_socket = link_nbd_folder(info.id);
     info.nbd_name = info.id;
     endpoint = serve_nbd(info.nbd_socket, info.nbd_name, disk);
   } else {

@@ -53,7 +53,7 @@ class Transports {
   std::shared_ptr<FuseServer> fuse_server();
   std::shared_ptr<UblkServer> ublk_server();
   void clear_leftovers();
-  void link_nbd_folder(const std::string& id);
+  Path link_nbd_folder(const std::string& id);
   void renew_runtime_folder();
 
   std::mutex mutex_;

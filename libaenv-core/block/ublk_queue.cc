@@ -190,7 +190,7 @@ class Queue {
       case UBLK_IO_OP_WRITE_ZEROES:
         return changed(tag, disk_->attempt([&] { disk_->zero(offset_of(tag), length_of(tag)); }));
       case UBLK_IO_OP_FLUSH:
-        return engine_.offload(disk_, &Disk::request_flush, [this, tag](int error) { finish(tag, error); });
+        return engine_.offload(disk_, &Disk::flush, [this, tag](int error) { finish(tag, error); });
       default:
         return finish(tag, EOPNOTSUPP);
     }

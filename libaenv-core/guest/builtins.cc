@@ -10,6 +10,7 @@
 #include "guest/build_jobs.h"
 #include "guest/devices.h"
 #include "guest/file_jobs.h"
+#include "guest/free_space.h"
 #include "guest/network.h"
 #include "guest/tree_archive.h"
 
@@ -70,6 +71,8 @@ void dispatch(const std::vector<std::string>& words) {
     await_disk_size(slot, parse_size(words[2]));
     words[0] == "mount" ? mount_disk(slot, words[3], words[4] == "ro")
                         : mount_new_volume(slot, words[3], words[4]);
+  } else if (is("free-ranges", 1)) {
+    list_free_ranges(static_cast<uint32_t>(parse_count(words[1], 0, 25)), STDOUT_FILENO);
   } else if (is("connect", 1)) {
     connect_streams_to(static_cast<uint16_t>(parse_count(words[1], 1, UINT16_MAX)));
   } else if (is("grow", 1)) {

@@ -26,6 +26,9 @@ const std::string& boot_id() {
 
 uint64_t offset_of(uint64_t entry) { return kHeaderBytes + entry * kEntryBytes; }
 
+// One name, so that crashes leave at most one such file.
+Path draft_of(const Path& log) { return log.parent_path() / ("." + log.filename().native() + ".new"); }
+
 void store_state(std::byte* state, uint64_t synced_count, bool sealed) {
   std::memcpy(state, kStateMagic.data(), kStateMagic.size());
   store_le(state + kSyncedCountAt, synced_count);
@@ -91,6 +94,7 @@ ExtentMap IndexLog::replay(Sector data_end) {
 }
 
 void IndexLog::adopt() {
+  ::unlink(draft_of(name_).c_str());
   if (::ftruncate(fd_.get(), static_cast<off_t>(offset_of(entry_count_))) != 0) fail_errno("{}", name_);
   capacity_ = entry_count_;
   if (from_this_boot_) return;
@@ -116,6 +120,23 @@ void IndexLog::append(const Extent& extent) {
   }
   pwrite_all(fd_.get(), encoded_, offset_of(entry_count_), name_);
   entry_count_ = count;
+}
+
+void IndexLog::replace(std::span<const Extent> extents) {
+  const Path draft = draft_of(name_);
+  ::unlink(draft.c_str());
+  ScopeExit undo([&] { ::unlink(draft.c_str()); });
+  IndexLog log = create(draft, header_);
+  std::vector<std::byte> entries;
+  for (const Extent& extent : extents) encode_extent(extent, entries);
+  pwrite_all(log.fd_.get(), entries, offset_of(0), log.name_);
+  log.entry_count_ = log.capacity_ = entries.size() / kEntryBytes;
+  log.mark_synced(log.entry_count_);
+  log.sync();
+  rename_path(draft, name_);
+  undo.dismiss();
+  log.name_ = name_;
+  *this = std::move(log);
 }
 
 void IndexLog::mark_synced(uint64_t count) {

@@ -31,6 +31,9 @@ class IndexLog {
   void adopt();
 
   void append(const Extent& extent);
+  // Puts a synced file of just these entries in the place of this one, or else changes nothing. Their data
+  // must have been synced. The caller syncs the folder.
+  void replace(std::span<const Extent> extents);
   // Notes that the data of the first `count` entries has been synced.
   void mark_synced(uint64_t count);
   void mark_sealed();

@@ -4,6 +4,14 @@
 #include "layer/sync.h"
 
 namespace aenv::layer {
+namespace {
+
+// Each compaction costs a few syncs, so a small upper is left this much waste.
+constexpr uint64_t kMinIdleBytes = kMiB;
+constexpr uint64_t kMaxIdleBytesWithoutData = 64 * kMiB;
+constexpr uint64_t kSpareEntries = 16384;
+
+}  // namespace
 
 Upper::Upper(UniqueFd data, std::string name, IndexLog log)
     : data_(std::move(data)), name_(std::move(name)), uuid_(log.header().uuid), log_(std::move(log)) {}
@@ -72,29 +80,46 @@ void Upper::write(Sector offset, ByteView whole_sectors) {
     write_new(space.offset, part(space.offset.bytes(), space.length.bytes()));
 }
 
+// How much of the file may wait for a flush, and how much more may lie unused while the file grows. So the
+// file is never much longer than twice the most data that it has held.
+uint64_t Upper::max_idle_bytes() const {
+  return std::max(live_bytes_ / 2,
+                  std::clamp(log_.header().virtual_size_bytes / 2, kMinIdleBytes, kMaxIdleBytesWithoutData));
+}
+
+// Space for the start of a write. Pages of the disk go to pages of the file, and other writes to its end,
+// until so much lies unused that any space must do.
+std::optional<Space> Upper::find_reusable(Sector offset, Sector length) const {
+  const Sector pages = Sector::floor(length.bytes() / kPageBytes * kPageBytes);
+  if (offset.bytes() % kPageBytes == 0 && pages != Sector()) {
+    if (const auto space = reusable_.first_pages())
+      return Space{space->offset, std::min(space->length, pages)};
+  }
+  const auto space = reusable_.first();
+  if (!space || reusable_.size_bytes() <= max_idle_bytes()) return std::nullopt;
+  return Space{space->offset, std::min(space->length, length)};
+}
+
 void Upper::write_new(Sector offset, ByteView bytes) {
-  const bool whole_pages = offset.bytes() % kPageBytes == 0 && bytes.size() % kPageBytes == 0;
   while (!bytes.empty()) {
-    const bool reuse = whole_pages && !reusable_.empty();
-    Extent extent{offset, Sector::floor(bytes.size())};
-    if (reuse) extent.length = std::min(extent.length, reusable_.back().length);
-    extent.file_offset = reuse ? reusable_.back().offset : place_data(data_end_, offset, extent.length);
-    pwrite_all(data_fd(), bytes.first(extent.length.bytes()), extent.file_offset.bytes(), name_);
-    record(extent);
-    live_bytes_ += extent.length.bytes();
-    if (!reuse) {
-      data_end_ = extent.file_offset + extent.length;
-    } else if (Space& space = reusable_.back(); space.length > extent.length) {
-      space = {space.offset + extent.length, space.length - extent.length};
+    const Sector length = Sector::floor(bytes.size());
+    const std::optional<Space> reused = find_reusable(offset, length);
+    const Space space = reused.value_or(Space{place_data(data_end_, offset, length), length});
+    pwrite_all(data_fd(), bytes.first(space.length.bytes()), space.offset.bytes(), name_);
+    record({offset, space.length, space.offset});
+    live_bytes_ += space.length.bytes();
+    if (reused) {
+      reusable_.remove(space);
     } else {
-      reusable_.pop_back();
+      reusable_.add({data_end_, space.offset - data_end_});
+      data_end_ = space.end();
     }
-    offset += extent.length;
-    bytes = bytes.subspan(extent.length.bytes());
+    offset += space.length;
+    bytes = bytes.subspan(space.length.bytes());
   }
 }
 
-void Upper::zero(Sector offset, Sector length) {
+uint64_t Upper::zero(Sector offset, Sector length) {
   const std::scoped_lock lock(write_mutex_);
   std::vector<Space> dropped;
   bool changes = false;
@@ -104,12 +129,15 @@ void Upper::zero(Sector offset, Sector length) {
       dropped.push_back({Sector::floor(run.file_offset_bytes()), Sector::floor(run.length_bytes)});
     }
   });
-  if (!changes) return;
+  if (!changes) return 0;
   record({.offset = offset, .length = length, .zeroed = true});
+  uint64_t dropped_bytes = 0;
   for (const Space& space : dropped) {
-    live_bytes_ -= space.length.bytes();
+    dropped_bytes += space.length.bytes();
     give_back(space);
   }
+  live_bytes_ -= dropped_bytes;
+  return dropped_bytes;
 }
 
 void Upper::record(const Extent& extent) {
@@ -121,12 +149,10 @@ void Upper::record(const Extent& extent) {
 // Punching at once is safe: should a power cut bring the old entry back, it reads as the zeros that were
 // asked for. A filesystem that cannot punch only keeps the space until it is used again.
 void Upper::give_back(Space space) {
-  const uint64_t from = round_up(space.offset.bytes(), kPageBytes);
-  const uint64_t to = (space.offset + space.length).bytes() / kPageBytes * kPageBytes;
-  if (from >= to) return;
-  ::fallocate(data_fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(from),
-              static_cast<off_t>(to - from));
-  freed_.push_back({Sector::floor(from), Sector::floor(to - from)});
+  ::fallocate(data_fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(space.offset.bytes()),
+              static_cast<off_t>(space.length.bytes()));
+  freed_.push_back(space);
+  freed_bytes_ += space.length.bytes();
 }
 
 void Upper::flush() {
@@ -134,6 +160,8 @@ void Upper::flush() {
   if (sync_failed_) throw system_error(EIO, fmt::format("{}: an earlier sync failed", name_));
   std::unique_lock lock(write_mutex_);
   const uint64_t count = log_.entry_count();
+  // An upper that holds nothing is made again if a power cut takes its files.
+  if (count == 0 && freed_.empty()) return;
   const bool index_dirty = count != log_.synced_count() || !ever_flushed_;
   const bool data_dirty = std::exchange(data_dirty_, false);
   const std::vector<Space> freed = std::exchange(freed_, {});
@@ -150,7 +178,34 @@ void Upper::flush() {
   sync_failed_ = false;
   ever_flushed_ = true;
   lock.lock();
-  reusable_.insert(reusable_.end(), freed.rbegin(), freed.rend());
+  for (const Space& space : freed) {
+    reusable_.add(space);
+    freed_bytes_ -= space.length.bytes();
+  }
+}
+
+// One entry for each page of data is not waste, so a disk that is only being filled is never compacted.
+bool Upper::log_is_long() const {
+  const uint64_t useful =
+      extents_.size() + live_bytes_ / kPageBytes + log_.header().virtual_size_bytes / kLongestEntry.bytes();
+  return log_.entry_count() > 2 * useful + kSpareEntries;
+}
+
+bool Upper::needs_compaction() const {
+  const std::scoped_lock lock(write_mutex_);
+  return freed_bytes_ > max_idle_bytes() || log_is_long();
+}
+
+void Upper::compact() {
+  flush();
+  const std::scoped_lock flushing(flush_mutex_);
+  const std::scoped_lock lock(write_mutex_);
+  if (!log_is_long()) return;
+  log_.replace(extents_.to_vector());
+  // Later flushes go to the new log alone, so they mean nothing unless its name is durable.
+  sync_failed_ = true;
+  sync_path(Path(name_).parent_path());
+  sync_failed_ = false;
 }
 
 void Upper::resize(uint64_t size_bytes) {
@@ -184,9 +239,9 @@ Layer Upper::seal() {
   return Layer::open(std::make_shared<FileSource>(Path(name_)));
 }
 
-bool Upper::empty() const {
+size_t Upper::extent_count() const {
   const std::shared_lock lock(extents_mutex_);
-  return extents_.size() == 0;
+  return extents_.size();
 }
 
 }  // namespace aenv::layer

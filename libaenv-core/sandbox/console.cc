@@ -10,6 +10,8 @@ namespace aenv::sandbox {
 namespace {
 
 constexpr uint64_t kMostLogBytes = 2 * kMiB;
+// The supervisor writes its own warnings to the log, even while the console is silent.
+constexpr std::chrono::minutes kTrimInterval{1};
 constexpr size_t kTailBytes = 8 * kKiB;
 // QEMU says the first of every guest that has no network, and the second of every restored one that frees
 // memory.
@@ -48,6 +50,10 @@ void ConsoleLog::copy() {
   UniqueFd log;
   std::string unread;
   for (size_t count = 1; count > 0;) {
+    if (!wait_readable(pipe_.read_end.get(), Deadline::after(kTrimInterval))) {
+      append(log, {});
+      continue;
+    }
     count = read_some(pipe_.read_end.get(), buffer, "the console");
     unread += as_text({buffer.data(), count});
     std::string text = take_without_noise(unread, count == 0);
@@ -55,17 +61,21 @@ void ConsoleLog::copy() {
     std::erase(text, '\r');
     tail_ += text;
     tail_.erase(0, tail_.size() - std::min(tail_.size(), kTailBytes));
-    try {
-      if (!log) log = open_file(path_, O_WRONLY | O_CREAT | O_APPEND);
-      write_all(log.get(), as_bytes(text), path_.native());
-      if (size_of(log.get(), path_.native()) <= kMostLogBytes) continue;
-      // In place, since the file is the supervisor's stderr too.
-      const std::string kept = read_file(path_).substr(kMostLogBytes / 2);
-      if (::ftruncate(log.get(), 0) == 0) write_all(log.get(), as_bytes(kept), path_.native());
-    } catch (const Error&) {
-      // On a full disk the log has a gap, and the guest runs on.
-    }
+    append(log, text);
   }
+}
+
+void ConsoleLog::append(UniqueFd& log, std::string_view text) const try {
+  if (!log) log = open_file(path_, O_RDWR | O_CREAT | O_APPEND);
+  write_all(log.get(), as_bytes(text), path_.native());
+  const uint64_t size_bytes = size_of(log.get(), path_.native());
+  if (size_bytes <= kMostLogBytes) return;
+  // In place, since the file is the supervisor's stderr too.
+  std::string kept(kMostLogBytes / 2, '\0');
+  pread_exact(log.get(), as_mutable_bytes(kept), size_bytes - kept.size(), path_.native());
+  if (::ftruncate(log.get(), 0) == 0) write_all(log.get(), as_bytes(kept), path_.native());
+} catch (const Error&) {
+  // On a full disk the log has a gap, and the guest runs on.
 }
 
 std::string ConsoleLog::last_words() {

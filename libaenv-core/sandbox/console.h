@@ -22,6 +22,7 @@ class ConsoleLog {
 
  private:
   void copy();
+  void append(UniqueFd& log, std::string_view text) const;
 
   Path path_;
   Pipe pipe_;

@@ -1,6 +1,7 @@
 #include "sandbox/disk_copy.h"
 
 #include "base/units.h"
+#include "sandbox/deleted_data.h"
 #include "sandbox/salvage.h"
 #include "sandbox/snapshot.h"
 
@@ -40,7 +41,10 @@ DiskState take_disk(store::Workspace& workspace, const VmId& id, size_t slot) {
 
 DiskState copy_disk(store::Workspace& workspace, const VmId& id, size_t slot, Progress& progress) {
   progress.begin("capturing", 0, Progress::Unit::kItems);
+  const bool needs_trim = !passes_discards(load_vm(workspace.store(), id).checkpoint.machine);
   Checkpoint part{.disks = {take_disk(workspace, id, slot)}};
+  if (needs_trim)
+    trim_detached_disk(part.disks.front(), LayerPlace(workspace.store(), workspace.folder()), progress);
   publish_layers(workspace, part, progress);
   return part.disks.front();
 }

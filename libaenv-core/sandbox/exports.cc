@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/lock.h"
 #include "layer/import.h"
+#include "sandbox/deleted_data.h"
 #include "vmm/firecracker.h"
 
 namespace aenv::sandbox {
@@ -96,6 +97,7 @@ std::vector<vmm::Disk> Exports::add_disks(Checkpoint& checkpoint,
     transport = info.transport;
     disk.size_bytes = info.size_bytes;
     disks_.push_back({.export_id = info.id});
+    if (transport == block::Transport::kUblk) disks_.back().device = info.location;
     disks.push_back(transport == block::Transport::kNbd
                         ? vmm::Disk{std::filesystem::canonical(info.nbd_socket), info.nbd_name}
                         : vmm::Disk{info.location});
@@ -131,11 +133,28 @@ vmm::Restore Exports::add_memory(const Checkpoint& checkpoint, const LaunchPlan&
   return restore;
 }
 
-void Exports::prepare_cut(const std::string& created_by) {
-  for (Disk& disk : disks_) {
-    disk.next_layer = folder_.layers().new_layer(created_by);
-    client_.expect_restack(disk.export_id);
+void Exports::trim(size_t slot, const std::function<UniqueFd()>& connect_agent) const {
+  const Disk& disk = disks_.at(slot);
+  // Old writes that wait in the host's page cache would reach the daemon later, and pass for new ones.
+  if (disk.device) {
+    ::sync_file_range(open_file(*disk.device, O_RDONLY).get(), 0, 0,
+                      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
   }
+  trim_running_disk(client_, disk.export_id, slot, connect_agent);
+}
+
+void Exports::flush_ahead() const {
+  for (const Disk& disk : disks_) {
+    try {
+      client_.flush(disk.export_id);
+    } catch (const Error&) {
+      // The guest hears of it at its own next flush, and a snapshot may yet save its data.
+    }
+  }
+}
+
+void Exports::prepare_cut(const std::string& created_by) {
+  for (Disk& disk : disks_) disk.next_layer = folder_.layers().new_layer(created_by);
 }
 
 void Exports::cut() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "block/client.h"
 #include "sandbox/launch_plan.h"
 #include "sandbox/vm_record.h"
@@ -26,6 +28,13 @@ class Exports {
                           std::map<std::string, std::string>& runtime);
   [[nodiscard]] block::Watch watch() const { return client_.watch(holder_); }
 
+  // As trim_running_disk.
+  void trim(size_t slot, const std::function<UniqueFd()>& connect_agent) const;
+
+  // Every VMM flushes its disks as it stops, and the guest stays stopped until that is done. This makes
+  // durable what has been written so far, while the guest still runs, so that little is left.
+  void flush_ahead() const;
+
   // Sealing the uppers, in three steps: before the guest is stopped, while it is, and after. The last adds
   // the new layers to the checkpoint. Call it whatever has failed, and again before the next cut if it has
   // failed itself: a cut cannot be taken back.
@@ -39,6 +48,7 @@ class Exports {
  private:
   struct Disk {
     std::string export_id;
+    std::optional<Path> device;
     SealedLayer next_layer;
     bool cut_begun = false;
     std::optional<block::PendingRestack> pending;

@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "layer/follower.h"
 #include "sandbox/compaction.h"
+#include "sandbox/deleted_data.h"
 #include "store/volume.h"
 #include "vmm/host.h"
 
@@ -198,8 +199,26 @@ LiveVm::Cut LiveVm::cut(bool sync, bool to_publish) { return cut_then(nullptr, s
 
 void LiveVm::cut_and_stop(const std::function<void()>& store) { cut_then(&store, false, false); }
 
+// A guest whose filesystem is broken can still be paused and forked, so only a cut that syncs it must
+// succeed.
+void LiveVm::trim_disks(bool required) {
+  const Checkpoint& checkpoint = record_.checkpoint;
+  if (passes_discards(checkpoint.machine)) return;
+  for (size_t slot = 0; slot < checkpoint.disks.size(); ++slot) {
+    if (checkpoint.disks[slot].read_only) continue;
+    try {
+      exports_.trim(slot, [this] { return link_.open_client(); });
+    } catch (Error& error) {
+      error.add_context("discarding deleted files at " + checkpoint.disks[slot].mount_path);
+      if (required) throw;
+      write_all(console_.write_end(), as_bytes(fmt::format("aenv: {}\n", error.what())), "the console");
+    }
+  }
+}
+
 void LiveVm::cut_disks(const std::string& created_by) {
   finish_cut();
+  trim_disks(true);
   exports_.prepare_cut(created_by);
   exports_.cut();
   finish_cut();
@@ -213,15 +232,17 @@ LiveVm::Cut LiveVm::cut_then(const std::function<void()>* while_stopped, bool sy
   finish_cut();
 
   NewLayer memory(place, created_by, checkpoint.machine.memory_bytes, to_publish);
-  std::future<void> synced =
-      sync ? std::async(std::launch::async, [this] { sync_guest(); }) : std::future<void>();
+  std::future<void> written_out = std::async(std::launch::async, [&] {
+    if (sync) sync_guest();
+    trim_disks(sync);
+    exports_.flush_ahead();
+  });
   const vmm::MemoryTarget target{memory.writer(),
                                  [&] { return layer::Stack::open(place.paths_of(checkpoint.memory)); },
                                  [&] {
-                                   if (!sync) return;
-                                   step_done("copying changed pages while the guest writes out its files");
-                                   synced.get();
-                                   step_done("the guest writing out its files");
+                                   step_done("copying changed pages while the disks are written out");
+                                   written_out.get();
+                                   step_done(sync ? "the guest writing out its files" : "flushing the disks");
                                  }};
   vmm_->copy_ahead(target);
   step_done("copying changed pages while the guest runs");
@@ -247,6 +268,8 @@ LiveVm::Cut LiveVm::cut_then(const std::function<void()>* while_stopped, bool sy
   link_.freeze(Deadline::after(kAnswerTimeout));
   exports_.prepare_cut(created_by);
   step_done("the guest's agent falling silent");
+  exports_.flush_ahead();
+  step_done("flushing what was written meanwhile");
   memory.hold_hashing(true);
   stopped = true;
   stopped_at = Clock::now();

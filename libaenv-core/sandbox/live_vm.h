@@ -53,6 +53,7 @@ class LiveVm {
   void launch(const LaunchPlan& plan, const vmm::Program& program);
   void set_up_disks(const LaunchPlan& plan);
   void run_builtin(std::string_view doing, std::vector<std::string> words);
+  void trim_disks(bool required);
   Cut cut_then(const std::function<void()>* while_stopped, bool sync, bool to_publish);
   // Ends the VMM, and returns what it or the guest said last.
   std::string end_vmm();

@@ -1,6 +1,7 @@
 #include "sandbox/volume_use.h"
 
 #include "sandbox/compaction.h"
+#include "sandbox/deleted_data.h"
 #include "sandbox/salvage.h"
 
 namespace aenv::sandbox {
@@ -54,9 +55,12 @@ void hand_back_volumes(const store::Store& store, const VmRecord& record, Progre
       if (!volume || volume->id != use.id) return;
       store::Workspace workspace(store);
       Checkpoint part{.disks = {salvage_disk(workspace, record, use.slot)}};
+      const LayerPlace place(store, workspace.folder());
+      if (!passes_discards(record.checkpoint.machine))
+        trim_detached_disk(part.disks.front(), place, progress);
       Chain& layers = part.disks.front().layers;
       if (const size_t count = std::max(layers_past_depth(layers), layers_outgrown(layers)))
-        layers = merge_top(layers, count, LayerPlace(store, workspace.folder()));
+        layers = merge_top(layers, count, place);
       publish_layers(workspace, part, progress);
       store::set_volume_layers(store, use.name, use.id, published_of(layers));
     });

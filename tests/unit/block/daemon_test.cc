@@ -4,9 +4,13 @@
 #include <future>
 #include <thread>
 
+#include "base/json.h"
+#include "base/rpc.h"
 #include "base/socket.h"
 #include "block/client.h"
+#include "block/launch.h"
 #include "block/nbd_protocol.h"
+#include "layer/index_log.h"
 #include "unit/layer/support.h"
 #ifndef AENV_WITHOUT_UBLK
 #include "block/ublk_control.h"
@@ -101,6 +105,16 @@ class BlockDaemon : public ::testing::Test {
     ::kill(daemon.pid, SIGSTOP);
     for (const pid_t pid : {daemon.keeper_pid, daemon.pid})
       ProcessId::of(pid).value().kill_and_wait(patience());
+  }
+
+  // As a supervisor of an earlier release does before it stops its VMM.
+  void announce_restack(const ExportInfo& info) {
+    const DaemonFiles files(store::Store::open(scratch_ / "state"));
+    call(try_connect_unix(files.socket()).get(), {{"op", "expect-restack"}, {"id", info.id}}, "the daemon",
+         patience());
+  }
+  [[nodiscard]] uint64_t durable_entries() const {
+    return layer::IndexLog::open(scratch_ / "upper/0.index", O_RDONLY).value().synced_count();
   }
 
   Scratch scratch_;
@@ -207,6 +221,55 @@ TEST_F(BlockDaemon, ARestackOutlastsTheDaemonAndTheWatchStaysQuiet) {
   client_.remove(info.id, true);
   ASSERT_TRUE(wait_readable(watch.fd(), patience()));
   EXPECT_THAT(watch.failure().value_or(""), ::testing::HasSubstr("was removed"));
+}
+
+TEST_F(BlockDaemon, AnNbdFlushIsDurableWhenAnsweredThoughARestackIsComing) {
+  const Holder holder;
+  const ExportInfo info = add_upper(holder);
+  announce_restack(info);
+  RawNbd connection(info);
+  ASSERT_EQ(connection.request(nbd::kWrite, 3, 5, "hello"), 0);
+  EXPECT_EQ(durable_entries(), 0U);
+  ASSERT_EQ(connection.request(nbd::kFlush, 0, 0), 0);
+  EXPECT_EQ(durable_entries(), 1U);
+}
+
+TEST_F(FuseDaemon, AnFsyncIsDurableWhenAnsweredThoughARestackIsComing) {
+  const Holder holder;
+  const ExportInfo info = add_upper(holder, Transport::kFuse);
+  announce_restack(info);
+  const UniqueFd file = open_file(info.location, O_RDWR);
+  pwrite_all(file.get(), as_bytes("hello"), 3, "the disk");
+  EXPECT_EQ(durable_entries(), 0U);
+  sync_file(file.get(), "the disk");
+  EXPECT_EQ(durable_entries(), 1U);
+}
+
+TEST_F(BlockDaemon, StartsAndRestartsThoughOthersHaveTakenTheNamesOfItsRuntimeFolder) {
+  const Holder holder;
+  const Path name = add_upper(holder).nbd_socket.parent_path().parent_path().filename();
+  client_.stop(true);
+  std::vector<Path> taken;
+  const ScopeExit tidy([&] {
+    for (const Path& path : taken) remove_tree(path);
+  });
+  for (const char* base : {"/run", "/tmp", "/dev/shm"}) {
+    if (::symlink("/", (base / name).c_str()) == 0) taken.push_back(base / name);
+  }
+  const ExportInfo info = add_upper(holder);
+  // The names come free again, and the next daemon must not go back to one.
+  for (const Path& path : taken) remove_tree(path);
+  kill_daemon();
+  EXPECT_EQ(client_.stat(info.id).location, info.location);
+  EXPECT_TRUE(RawNbd(info).read(0, 2 * kMiB) == as_text(model_));
+}
+
+TEST_F(BlockDaemon, KeepsItsLogShortWhileItRuns) {
+  const Holder holder;
+  add_upper(holder);
+  const Path log = DaemonFiles(store::Store::open(scratch_ / "state")).log();
+  std::filesystem::resize_file(log, 8 * kMiB);
+  EXPECT_TRUE(eventually([&] { return size_of(log) < kMiB; }));
 }
 
 TEST_F(FuseDaemon, MemoryIsCachedOnceForAllAndCannotBeChanged) {

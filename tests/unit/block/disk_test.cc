@@ -9,84 +9,13 @@
 
 #include "block/engine.h"
 #include "layer/merge.h"
-#include "unit/layer/support.h"
+#include "unit/block/support.h"
 
 namespace aenv::block {
 namespace {
 
-using namespace layer::test;
+using namespace test;
 namespace fs = std::filesystem;
-
-constexpr uint64_t kBootIdAt = 512 + 24;
-
-class WritableDisk : public ::testing::Test {
- protected:
-  void SetUp() override {
-    layers_ = {write_random_layer(scratch_ / "base", model_, dice_, 40)};
-    open();
-  }
-  void TearDown() override {
-    if (disk_) disk_->close();
-  }
-
-  // Closing syncs nothing, so this is also all that the death of the daemon does.
-  void open(const std::string& name = "upper") {
-    if (disk_) disk_->close();
-    auto folder = std::make_unique<UpperFolder>(scratch_ / name);
-    UpperFolder::Contents contents = folder->open(layers_, 0, stacks_);
-    disk_ = std::make_shared<Disk>(std::move(folder), std::move(contents), no_progress());
-  }
-
-  void write(uint64_t offset, uint64_t length) {
-    const Bytes data = dice_.bytes(length);
-    disk_->write(offset, data);
-    put(model_, offset, data);
-  }
-
-  void change(int count) {
-    for (int i = 0; i < count; ++i) {
-      const auto range = dice_.range(model_.size(), std::array<uint64_t, 3>{1, 512, 4096}[dice_.below(3)]);
-      if (dice_.below(3) != 0) {
-        write(range.offset, range.length);
-      } else {
-        disk_->zero(range.offset, range.length);
-        put(model_, range.offset, Bytes(range.length));
-      }
-    }
-  }
-
-  Path next_layer() { return scratch_ / fmt::format("sealed-{}", ++names_); }
-  void restack(const std::function<void(bool)>& on_cut = [](bool) {}) {
-    const Path path = next_layer();
-    if (disk_->restack(path, on_cut)) layers_.push_back(path);
-  }
-
-  void copy_folder(const std::string& to) {
-    remove_tree(scratch_ / to);
-    fs::copy(scratch_ / "upper", scratch_ / to);
-  }
-
-  void reboot(const std::string& folder) {
-    for (const std::string& name : list_directory(scratch_ / folder)) {
-      if (!name.ends_with(".index")) continue;
-      pwrite_all(open_file(scratch_ / folder / name, O_WRONLY).get(), as_bytes("earlier"), kBootIdAt, name);
-    }
-  }
-
-  [[nodiscard]] struct stat status_of(const std::string& name) const {
-    struct stat status {};
-    EXPECT_EQ(::stat((scratch_ / name).c_str(), &status), 0) << name;
-    return status;
-  }
-
-  Scratch scratch_;
-  Dice dice_{1};
-  Bytes model_ = Bytes(kMiB);
-  StackCache stacks_;
-  std::vector<Path> layers_;
-  std::shared_ptr<Disk> disk_;
-  int names_ = 0;
-};
 
 TEST_F(WritableDisk, ReadsAsAByteArrayThroughRestacksRebasesAndCrashes) {
   for (int step = 0; step < 250; ++step) {
@@ -280,21 +209,39 @@ TEST_F(WritableDisk, GrowsAndKeepsItsSize) {
   EXPECT_TRUE(reads_as(layer::Stack::open(layers_), model_));
 }
 
-TEST_F(WritableDisk, AFlushJustBeforeARestackIsCarriedOutAfterIt) {
-  const auto flushes = [&] {
-    ExportInfo info;
-    disk_->describe(info);
-    return info.counters.flushes;
+TEST_F(WritableDisk, AFlushDuringARestackCoversTheUpperThatWasCutOff) {
+  // The restack fails, since its layer would otherwise be synced in the background.
+  write(0, 64 * kKiB);
+  const auto flush_and_fail = [&](bool) {
+    write(512 * kKiB, 4096);
+    EXPECT_FALSE(after_power_cut() == model_);
+    disk_->flush();
+    EXPECT_TRUE(after_power_cut() == model_);
+    fail(ErrorKind::kFailed, "the snapshot failed");
   };
-  change(5);
-  disk_->expect_restack();
-  disk_->request_flush();
-  EXPECT_EQ(flushes(), 0U);
+  EXPECT_THROW(restack(flush_and_fail), Error);
+  write(128 * kKiB, 4096);
+  disk_->flush();
+  EXPECT_TRUE(after_power_cut() == model_);
+}
+
+TEST_F(WritableDisk, ATrimDropsOldDataAtAnyDepthAndSparesWhatWasWrittenSinceItBegan) {
+  write(0, 64 * kKiB);
   restack();
-  const Deadline deadline = Deadline::after(std::chrono::seconds(60));
-  while (flushes() == 0 && !deadline.passed()) std::this_thread::sleep_for(Milliseconds(1));
-  disk_->request_flush();
-  EXPECT_EQ(flushes(), 2U);
+  write(64 * kKiB, 64 * kKiB);
+  const std::vector<layer::ByteRange> unused{{32 * kKiB, 64 * kKiB}};
+  expect_error(ErrorKind::kRetry, "cut short", [&] { disk_->trim(unused); });
+  disk_->begin_trim();
+  put(model_, 32 * kKiB, Bytes(64 * kKiB));
+  write(40 * kKiB, 4096);
+  write(80 * kKiB, 4096);
+  EXPECT_TRUE(disk_->needs_trim(unused));
+  disk_->trim(unused);
+  EXPECT_FALSE(disk_->needs_trim(unused));
+  EXPECT_TRUE(reads_as(*disk_, model_));
+  expect_error(ErrorKind::kUsage, "do not fit", [&] { disk_->trim({{0, 2 * kMiB}}); });
+  restack();
+  expect_error(ErrorKind::kRetry, "cut short", [&] { disk_->trim(unused); });
 }
 
 TEST_F(WritableDisk, EachRestackUnderLoadCutsAtOneInstant) {
