@@ -152,11 +152,14 @@ holds_only_changes() {
 
 @test "a snapshot that this host cannot run says why, and offers its disk" {
   aenv-vm start box --name a
-  local record id
+  local id
   id=$(aenv-snap create a)
-  record=$AENV_STATE_DIR/snapshots/$id.json
-  cp "$record" original
-  edit() { jq "$1" original >edited && mv -f edited "$record"; }
+  cp "$AENV_STATE_DIR/snapshots/$id.json" original
+  edit() {
+    jq "$1" original >edited
+    id=$(jq -cjS 'del(.origin)' edited | sha256sum | cut -c1-64)
+    mv edited "$AENV_STATE_DIR/snapshots/$id.json"
+  }
   edit '.guest.machine.cpu_features += ["warp_drive"]'
   fails 1 "needs a processor with warp_drive" aenv-vm start "$id"
   assert_contains "$stderr" "--cold"

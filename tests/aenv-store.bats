@@ -231,7 +231,7 @@ damage() {
   succeeds aenv-store fsck
 }
 
-@test "fsck goes on past files that give I/O errors, and gc takes nothing while there is one" {
+@test "fsck goes on past files that give I/O errors, and gc takes no layer while there is one" {
   local file count records=("images/$A.json" vms/0123456789abcdef/vm.json "cache/derived/$B/boot.json")
   count=$(layer_count)
   # The start of a process's memory is never mapped.
@@ -248,7 +248,8 @@ damage() {
   rm -r "$AENV_STATE_DIR/vms/0123456789abcdef"
   fails 4 "2 problems" aenv-store fsck --repair
   assert_contains "$output" "left in place"
-  fails 1 "images/$A.json: Input/output error" aenv-store gc --older-than 0
+  run -0 --separate-stderr aenv-store gc --older-than 0
+  assert_contains "$stderr" "images/$A.json is damaged"
   assert_equal "$(layer_count)" $((count - 1))
   succeeds aenv-store rm a
   assert_equal "$(aenv-pull "oci:$LAYOUT:a" --size 64M) $(aenv-pull "oci:$LAYOUT:b" --size 64M)" "$A $B"

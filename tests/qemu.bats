@@ -92,13 +92,15 @@ cached_boot() {
 }
 
 @test "a snapshot records what it needs, and is refused on another architecture" {
-  local record
-  record=$AENV_STATE_DIR/snapshots/$(aenv-snap create "$(aenv-vm start box)" --name saved).json
+  local record id
+  record=$AENV_STATE_DIR/snapshots/$(aenv-snap create "$(aenv-vm start box)").json
   output=$(jq .guest.machine "$record")
   assert_json '.architecture == "x86_64" and if .accel == "tcg" then .host_kernel == null else .host_kernel == $release end' \
     --arg release "$(uname -r)"
   edit_json "$record" '.guest.machine.architecture = "aarch64"'
-  fails 1 'it needs the architecture aarch64, and this is x86_64; add --cold' aenv-vm start saved
+  id=$(jq -cjS 'del(.origin)' "$record" | sha256sum | cut -c1-64)
+  mv "$record" "${record%/*}/$id.json"
+  fails 1 'it needs the architecture aarch64, and this is x86_64; add --cold' aenv-vm start "$id"
 }
 
 @test "a cached boot that does not restore is made again, on the same platform" {

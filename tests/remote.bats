@@ -12,6 +12,7 @@ load remote
   make_certificate
   API=https://127.0.0.1:8400
   serve --tls-cert cert.pem --tls-key key.pem
+  CLIENT=("${NETWORK_ENTRY[@]}" env -u AENV_STATE_DIR)
   printf '\xef\xbb\xbf%s\r\n' "$E2B_API_KEY" >key
   fails 3 "no server is chosen" client aenv auth
   fails 1 "is not trusted" client aenv auth "$API" <key

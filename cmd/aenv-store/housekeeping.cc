@@ -8,6 +8,7 @@
 #include "kernel/import.h"
 #include "lazy/control.h"
 #include "lazy/inventory.h"
+#include "sandbox/integrity.h"
 #include "sandbox/pool.h"
 #include "sandbox/removal.h"
 #include "store/check.h"
@@ -144,6 +145,12 @@ int gc(const cli::Args& args) {
                      {"remaining_bytes", result.remaining_bytes}});
   }
   cli::flush_output();
+  if (!result.damaged_names.empty())
+    fail(ErrorKind::kDamaged, "no image or snapshot was removed, since {}", result.damaged_names.front());
+  if (!result.illegible.empty()) {
+    cli::print_warning(fmt::format("no layer is removed while {} is damaged; see `aenv-store fsck`",
+                                   result.illegible.begin()->native()));
+  }
   if (result.remaining_bytes > policy.max_size_bytes.value_or(UINT64_MAX)) {
     cli::print_message(fmt::format(
         "{} is still over --max-size, and is named, in use or too recently used; see `aenv-store df`",
@@ -197,6 +204,10 @@ int fsck(const cli::Args& args) {
     cli::TerminalProgress progress;
     return store::check(args.store(), options, progress);
   }();
+  for (store::Problem& problem : sandbox::find_vm_damage(args.store(), options.read_layers)) {
+    if (std::ranges::count(result.problems, problem.path, &store::Problem::path) == 0)
+      result.problems.push_back(std::move(problem));
+  }
   if (options.read_layers) {
     for (const auto& [folder, message] : kernel::find_damage(args.store()))
       result.problems.push_back({folder, message});
@@ -223,7 +234,8 @@ cli::Command gc_command() {
   return {.name = "gc",
           .summary = "Remove what has no name, no VM that needs it and no recent use",
           .example = "aenv-store gc --older-than 7d\naenv-store gc --max-size 20G --dry-run",
-          .options = {{"--older-than", "DURATION", "spare what was used more recently; 1h by default"},
+          .options = {{"--older-than", "DURATION",
+                       "spare what was used more recently; by default 1h, or 14d if it was made by hand"},
                       {"--max-size", "SIZE", "remove only until the state directory is this small"},
                       {"--dry-run", "", "print what would go, and change nothing"},
                       {"-v,--verbose", "", "print what goes"},
@@ -233,7 +245,7 @@ cli::Command gc_command() {
 
 cli::Command fsck_command() {
   return {.name = "fsck",
-          .summary = "Check names, records and layers, and say what any damage affects",
+          .summary = "Check names, records, layers and VMs, and say what any damage affects",
           .example = "aenv-store fsck || aenv-store fsck --repair",
           .options = {{"--repair", "",
                        "clear debris, and set damaged files aside so that they can be made again"},

@@ -1,6 +1,7 @@
 #include "cli/completion.h"
 #include "cli/output.h"
 #include "cli/progress.h"
+#include "cli/remote.h"
 #include "cli/trace.h"
 #include "cli/vm_options.h"
 #include "client/description.h"
@@ -71,6 +72,8 @@ int recover(const cli::Args& args) {
 std::vector<sandbox::VmId> vms_to_remove(const cli::Args& args) {
   if (args.flag("VM") && (args.flag("all") || args.flag("filter")))
     fail(ErrorKind::kUsage, "give VMs or {}, not both", args.flag("all") ? "--all" : "--filter");
+  if (args.flag("all") || args.flag("filter"))
+    cli::refuse_if_target_is_unclear(args, args.flag("all") ? "--all" : "--filter");
   if (args.flag("filter")) {
     std::vector<sandbox::VmId> ids;
     for (const auto& vm : cli::filter_vms(args, args.backend().list_vms())) ids.push_back(vm.id);

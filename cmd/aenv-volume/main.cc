@@ -1,5 +1,6 @@
 #include <set>
 
+#include "base/damage.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -54,8 +55,13 @@ std::vector<store::Volume> filtered_volumes(const cli::Args& args) {
   const store::Filter filter = cli::parse_filter(args);
   std::vector<store::Volume> volumes;
   for (const std::string& name : store::list_volume_names(args.store())) {
-    auto volume = store::find_volume(args.store(), name);
-    if (volume && filter.admits(name, volume->labels)) volumes.push_back(std::move(*volume));
+    try {
+      auto volume = store::find_volume(args.store(), name);
+      if (volume && filter.admits(name, volume->labels)) volumes.push_back(std::move(*volume));
+    } catch (const Error& error) {
+      if (!is_damage(error)) throw;
+      cli::print_warning(error.what());
+    }
   }
   return volumes;
 }

@@ -53,6 +53,11 @@ bool is_in_the_clear(const http::Url& url) {
   return !url.secure && !is_loopback;
 }
 
+void warn_if_overruled() {
+  if (const auto variable = client::what_keeps_commands_local())
+    cli::print_warning(fmt::format("{} keeps the commands on this host", *variable));
+}
+
 int save(const cli::Args& args) {
   client::Login login{.url = client::parse_server_url(args.operand("URL"))};
   if (const auto file = args.value("ca-file")) {
@@ -66,13 +71,14 @@ int save(const cli::Args& args) {
     cli::print_message("warning: the key will cross the network unencrypted");
   if (!args.flag("no-check")) check(login);
   client::save_login(login);
+  if (::isatty(STDERR_FILENO) != 0) warn_if_overruled();
   return 0;
 }
 
 int show(const cli::Args& args) {
   const client::Login login = client::chosen_login();
   if (!args.flag("no-check")) check(login);
-  if (!client::server_is_chosen()) cli::print_message("warning: AENV_LOCAL keeps the commands on this host");
+  warn_if_overruled();
   cli::print_line(login.url);
   return 0;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/environment.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "client/relay.h"
@@ -25,6 +26,14 @@ void refuse_remotely(std::string_view what, std::string_view remedy) {
 void refuse_registry_options(const Args& args) {
   if (args.flag("plain-http")) refuse_remotely("--plain-http", "set plain-http-registries on the node");
   if (args.flag("ca-file")) refuse_remotely("--ca-file", "set ca-file on the node");
+}
+
+void refuse_if_target_is_unclear(const Args& args, std::string_view what) {
+  const std::string state_directory = Environment().value("AENV_STATE_DIR");
+  if (!args.is_remote() || state_directory.empty() || !path_exists(state_directory)) return;
+  fail(ErrorKind::kUsage,
+       "{} could mean the server in AENV_URL or the state directory in AENV_STATE_DIR; unset one of them",
+       what);
 }
 
 Digest pull_on_server(const Args& args, const Json& request) {

@@ -15,6 +15,10 @@ bool goes_to_server(const Command& program);
 // For --plain-http and --ca-file, since only its operator says how a node reaches registries.
 void refuse_registry_options(const Args& args);
 
+// For a command that removes VMs without naming them. It is refused if the caller names both a server and a
+// state directory that exists, since it may have been meant for either.
+void refuse_if_target_is_unclear(const Args& args, std::string_view what);
+
 // Has the server pull what the request names.
 Digest pull_on_server(const Args& args, const Json& request);
 // aenv-pull, done by the server.

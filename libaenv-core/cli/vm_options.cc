@@ -166,9 +166,13 @@ int start_and_print(const Args& args, const sandbox::Source& source, const sandb
     TerminalProgress progress;
     return args.backend().start_vms(source, options, progress);
   }();
-  for (const sandbox::VmId& id : vms->ids()) print_line(id.text());
-  flush_output();
+  const std::vector<sandbox::VmId> ids = vms->ids();
+  // An ID is printed only once its VM is durable, and a VM whose ID cannot be printed is of no use.
   vms->keep();
+  ScopeExit undo([&] { args.backend().remove_vms(ids, no_progress()); });
+  for (const sandbox::VmId& id : ids) print_line(id.text());
+  flush_output();
+  undo.dismiss();
   return 0;
 }
 

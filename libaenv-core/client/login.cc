@@ -12,6 +12,7 @@ namespace aenv::client {
 namespace {
 
 constexpr const char* kLocalVariable = "AENV_LOCAL";
+constexpr const char* kStateVariable = "AENV_STATE_DIR";
 constexpr size_t kMostKeyBytes = 4096;
 
 std::string variable(const char* name) {
@@ -81,8 +82,15 @@ void save_login(const Login& login) {
   write_file_atomically(file, dump_json(json, 2) + "\n", Durability::kPowerCut, 0600);
 }
 
+std::optional<std::string_view> what_keeps_commands_local() {
+  if (const std::string local = variable(kLocalVariable); !local.empty() && local != "0")
+    return kLocalVariable;
+  if (variable("AENV_URL").empty() && !variable(kStateVariable).empty()) return kStateVariable;
+  return std::nullopt;
+}
+
 bool server_is_chosen() {
-  if (const std::string local = variable(kLocalVariable); !local.empty() && local != "0") return false;
+  if (what_keeps_commands_local()) return false;
   if (!variable("AENV_URL").empty()) return true;
   const auto file = find_login_file();
   return file && ::access(file->c_str(), F_OK) == 0;

@@ -25,7 +25,11 @@ Path login_file();
 std::optional<Login> read_saved_login();
 void save_login(const Login& login);
 
-// Whether the environment or that file names a server. It reads neither, and cannot fail.
+// The variable that overrules a saved login, if one does. A state directory that the caller names beats a
+// login that was saved some time ago, but not AENV_URL.
+std::optional<std::string_view> what_keeps_commands_local();
+// Whether the environment or that file names a server, and is not overruled. It reads neither, and cannot
+// fail.
 bool server_is_chosen();
 // The environment over the file, whose key and authorities go only to its own URL. A missing key is kUsage.
 Login chosen_login();

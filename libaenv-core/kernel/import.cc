@@ -5,16 +5,18 @@
 #include "base/sha256.h"
 #include "kernel/binaries.h"
 #include "kernel/layout.h"
+#include "kernel/verification.h"
 #include "store/catalog.h"
+#include "store/used_names.h"
 #include "store/workspace.h"
 
 namespace aenv::kernel {
 namespace {
 
 Digest id_of(const Parts& parts) {
-  std::string listing = fmt::format("vmlinux {}\n", sha256(parts.vmlinux).hex());
+  std::string listing = layout::listing_line(layout::kImage, sha256(parts.vmlinux));
   for (const Module& module : parts.modules) {
-    listing += fmt::format("{} {}\n", module.name, sha256(module.elf).hex());
+    listing += layout::listing_line(module.name, sha256(module.elf));
   }
   return sha256(listing);
 }
@@ -49,6 +51,7 @@ Digest import(const store::Store& store, const Parts& parts, const std::optional
   sync_path(layout::kernels(store));
 
   const std::string pointer = id.to_string() + "\n";
+  if (name) store::note_name_used(store, *name);
   if (name) write_file_atomically(layout::names(store) / store::name_to_file_name(*name), pointer);
   write_file_atomically(layout::default_pointer(store), pointer);
   return id;
@@ -68,18 +71,13 @@ Digest write_folder(const Parts& parts, const Path& folder) {
 std::vector<std::pair<Path, std::string>> find_damage(const store::Store& store) {
   std::vector<std::pair<Path, std::string>> damage;
   for (const std::string& entry : list_directory(layout::kernels(store))) {
-    const auto id = Digest::from_hex(entry);
-    if (!id) continue;
+    if (!Digest::from_hex(entry)) continue;
     const Path folder = layout::kernels(store) / entry;
     try {
-      const Kernel kernel = load(folder);
-      Parts parts{.vmlinux = read_file(kernel.image, kLargestFileBytes)};
-      for (const Path& module : kernel.modules)
-        parts.modules.push_back({module.stem(), read_file(module, kLargestFileBytes)});
-      if (id_of(parts) != id) fail(ErrorKind::kDamaged, "it does not match its ID");
+      verify(folder);
     } catch (const Error& error) {
-      damage.emplace_back(folder,
-                          fmt::format("kernel {}: {}; import it again", id->short_hex(), error.what()));
+      damage.emplace_back(folder, error.what());
+      ::unlink(layout::verified_note(store, folder).c_str());
     }
   }
   std::vector<Path> pointers{layout::default_pointer(store)};
@@ -87,7 +85,9 @@ std::vector<std::pair<Path, std::string>> find_damage(const store::Store& store)
     pointers.push_back(layout::names(store) / name);
   for (const Path& pointer : pointers) {
     try {
-      read_pointer(pointer);
+      const auto id = read_pointer(pointer);
+      if (id && !path_exists(layout::kernels(store) / id->hex()))
+        fail(ErrorKind::kDamaged, "{} means kernel {}, which is missing", pointer.native(), id->short_hex());
     } catch (const Error& error) {
       damage.emplace_back(pointer, fmt::format("{}; delete that file", error.what()));
     }

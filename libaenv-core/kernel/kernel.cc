@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "kernel/layout.h"
+#include "store/used_names.h"
 
 namespace aenv::kernel {
 namespace {
@@ -21,10 +22,10 @@ Kernel find_default(const store::Store& store) {
        "-r)`, or give that a kernel's packages");
 }
 
-bool answers_to(const Listed& listed, std::string_view ref) {
+bool answers_to(const Listed& listed, std::string_view ref, bool may_be_id) {
   if (ref == listed.kernel.version || std::ranges::find(listed.names, ref) != listed.names.end()) return true;
   const std::string digits = to_lower(ref.starts_with("sha256:") ? ref.substr(7) : ref);
-  return may_be_id_prefix(digits) && listed.kernel.id.hex().starts_with(digits);
+  return may_be_id && may_be_id_prefix(digits) && listed.kernel.id.hex().starts_with(digits);
 }
 
 template <typename Read>
@@ -95,7 +96,8 @@ Listing list(const store::Store& store) {
 Kernel find(const store::Store& store, std::optional<std::string_view> ref) {
   if (!ref) return find_default(store);
   auto [matches, problems] = list(store);
-  std::erase_if(matches, [&](const Listed& listed) { return !answers_to(listed, *ref); });
+  const bool may_be_id = ref->starts_with("sha256:") || store::stands_for_id(store, *ref);
+  std::erase_if(matches, [&](const Listed& listed) { return !answers_to(listed, *ref, may_be_id); });
   if (matches.empty() && !problems.empty())
     fail(ErrorKind::kDamaged, "there is no kernel '{}' that can be read: {}", *ref, problems.front());
   if (matches.empty())

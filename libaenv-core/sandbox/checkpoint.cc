@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <future>
 #include <set>
 
 #include "base/json.h"
@@ -10,6 +11,7 @@
 #include "base/timeline.h"
 #include "base/units.h"
 #include "layer/sync.h"
+#include "sandbox/integrity.h"
 
 namespace aenv::sandbox {
 
@@ -66,7 +68,7 @@ Chain Checkpoint::all_layers() const {
 }
 
 Path LayerPlace::path_of(const SealedLayer& layer) const {
-  return layer.digest ? published_ / layer.digest->hex() : folder_ / layer.file;
+  return layer.digest ? store_.layer_path(*layer.digest) : folder_ / layer.file;
 }
 
 std::vector<Path> LayerPlace::paths_of(const Chain& chain) const {
@@ -85,15 +87,18 @@ void LayerPlace::link_from(const LayerPlace& other, const Checkpoint& checkpoint
     if (layer.digest) continue;
     // Not its parents too: an owner that has gone must stay gone.
     if (::mkdir(folder_.c_str(), 0755) != 0 && errno != EEXIST) fail_errno("making {}", folder_.native());
-    link_or_copy(other.path_of(layer), path_of(layer));
+    if (path_exists(other.path_of(layer))) link_or_copy(other.path_of(layer), path_of(layer));
   }
 }
 
-void LayerPlace::sync(const Checkpoint& checkpoint) const {
-  for (const SealedLayer& layer : checkpoint.all_layers()) {
+void LayerPlace::sync(Checkpoint& checkpoint) const {
+  const Chain layers = checkpoint.all_layers();
+  std::future<void> sums = std::async(std::launch::async, [&] { add_sums(checkpoint, *this); });
+  for (const SealedLayer& layer : layers) {
     if (!layer.digest) aenv::layer::sync_sealed(path_of(layer));
   }
   sync_path(folder_);
+  sums.get();
 }
 
 void LayerPlace::remove_all_but(const Checkpoint& checkpoint) const {
@@ -105,11 +110,15 @@ void LayerPlace::remove_all_but(const Checkpoint& checkpoint) const {
 }
 
 void lease(store::Workspace& workspace, const Checkpoint& checkpoint) {
-  workspace.lease_layers(published_of(checkpoint.all_layers()));
+  std::vector<Digest> digests;
+  for (const store::LayerRef& layer : published_of(checkpoint.all_layers())) digests.push_back(layer.digest);
+  workspace.lease(digests);
 }
 
 void publish_layers(store::Workspace& workspace, Checkpoint& checkpoint, Progress& progress) {
   const LayerPlace place(workspace.store(), workspace.folder());
+  // Or damage would be given a digest, and pass for sound from then on.
+  verify_own_layers(checkpoint.all_layers(), place, Reread::kAlways);
   uint64_t total_bytes = 0;
   for (const SealedLayer& layer : checkpoint.all_layers()) {
     if (layer.digest) continue;
@@ -166,6 +175,9 @@ void to_json(Json& json, const SealedLayer& layer) {
   json["size_bytes"] = layer.size_bytes;
   json["created_by"] = layer.created_by;
   if (layer.shared) json["shared"] = true;
+  if (!layer.sum || layer.digest) return;
+  json["crc32c"] = layer.sum->crc32c;
+  json["verified"] = {{"file", layer.sum->stamp}, {"change_time_ns", layer.sum->change_time}};
 }
 
 void from_json(const Json& json, SealedLayer& layer) {
@@ -174,6 +186,9 @@ void from_json(const Json& json, SealedLayer& layer) {
   json.at("size_bytes").get_to(layer.size_bytes);
   json.at("created_by").get_to(layer.created_by);
   layer.shared = json.value("shared", false);
+  if (!json.contains("crc32c")) return;
+  const Json& verified = json.at("verified");
+  layer.sum = LayerSum{json.at("crc32c"), verified.at("file"), verified.at("change_time_ns")};
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DiskState, mount_path, read_only, size_bytes, layers)

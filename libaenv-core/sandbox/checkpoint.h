@@ -12,6 +12,15 @@
 
 namespace aenv::sandbox {
 
+// The checksum of an unpublished layer, and its file as it was when that last held. See integrity.h.
+struct LayerSum {
+  uint32_t crc32c = 0;
+  std::string stamp;
+  int64_t change_time = 0;  // 0 if the file had other names
+
+  auto operator<=>(const LayerSum&) const = default;
+};
+
 // A sealed layer that a VM uses. A new one is usable before it is hashed: until it is published, it is a file
 // in the `layers` folder of each VM or workspace that needs it. Those are hard links, so the last to go frees
 // it.
@@ -21,6 +30,7 @@ struct SealedLayer {
   uint64_t size_bytes = 0;
   std::string created_by;
   bool shared = false;  // unpublished, but a fork may have given it to other VMs
+  std::optional<LayerSum> sum;
 };
 using Chain = std::vector<SealedLayer>;
 Chain chain_of(const store::LayerList& layers);
@@ -58,26 +68,28 @@ struct Checkpoint {
 // Where the layers of a checkpoint are, for the VM or workspace whose folder is given.
 class LayerPlace {
  public:
-  LayerPlace(const store::Store& store, const Path& owner)
-      : published_(store.layers()), folder_(owner / "layers") {}
+  LayerPlace(const store::Store& store, const Path& owner) : store_(store), folder_(owner / "layers") {}
 
+  [[nodiscard]] const store::Store& store() const { return store_; }
   [[nodiscard]] const Path& folder() const { return folder_; }
   [[nodiscard]] Path path_of(const SealedLayer& layer) const;
   [[nodiscard]] std::vector<Path> paths_of(const Chain& chain) const;
 
   // A name for a layer that is yet to be written.
   [[nodiscard]] SealedLayer new_layer(std::string created_by) const;
-  // Gives this place the checkpoint's unpublished layers.
+  // Gives this place the checkpoint's unpublished layers. One that is missing is left for its user to find
+  // out, since a disk can be saved without the memory.
   void link_from(const LayerPlace& other, const Checkpoint& checkpoint) const;
-  void sync(const Checkpoint& checkpoint) const;
+  // Makes the unpublished layers durable, and gives them sums.
+  void sync(Checkpoint& checkpoint) const;
   void remove_all_but(const Checkpoint& checkpoint) const;
 
  private:
-  Path published_;
+  store::Store store_;
   Path folder_;
 };
 
-// Keeps the published layers from collection. A missing one is kDamaged.
+// Keeps the published layers from collection. They are checked where they are used.
 void lease(store::Workspace& workspace, const Checkpoint& checkpoint);
 
 // Hashes the workspace's unpublished layers and adds them to the store. Each keeps its `file` beside its new

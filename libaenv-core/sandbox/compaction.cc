@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "layer/merge.h"
+#include "sandbox/integrity.h"
 
 namespace aenv::sandbox {
 namespace {
@@ -49,6 +50,8 @@ size_t layers_outgrown(const Chain& chain) { return extend_by_size(chain, 1, sna
 
 Chain merge_top(Chain chain, size_t count, const LayerPlace& place, Progress& progress) {
   const Chain top(chain.end() - static_cast<ptrdiff_t>(count), chain.end());
+  verify_own_layers(top, place, Reread::kAlways);
+  verify_published_layers(top, place.store());
   SealedLayer merged = place.new_layer(top.back().created_by);
   const Path path = place.path_of(merged);
   const UniqueFd file = open_file(path, O_WRONLY | O_CREAT | O_EXCL);

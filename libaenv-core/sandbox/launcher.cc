@@ -4,20 +4,33 @@
 
 #include <thread>
 
+#include "base/damage.h"
 #include "base/json.h"
 #include "base/rpc.h"
 #include "base/shared_process.h"
 #include "base/socket.h"
 #include "base/timeline.h"
 #include "cache/source_access.h"
+#include "sandbox/integrity.h"
 #include "sandbox/removal.h"
 #include "sandbox/supervisor.h"
 #include "sandbox/tie.h"
+#include "sandbox/vm_lock.h"
 
 namespace aenv::sandbox {
 namespace {
 
 constexpr std::string_view kPeer = "the VM's supervisor";
+
+// A layer may have been damaged while the member waited in its pool.
+bool is_sound(const store::Store& store, const VmId& member) try {
+  const auto record = VmFolder(store, member).read();
+  if (record) verify_published_layers(record->checkpoint.all_layers(), store);
+  return record.has_value();
+} catch (const Error& error) {
+  if (!is_damage(error)) throw;
+  return false;
+}
 
 }  // namespace
 
@@ -70,16 +83,19 @@ void NewVms::begin(const store::Workspace& workspace, const VmRecord& record, co
   FileLock lock = FileLock::acquire(draft.lock_file(), LockMode::kExclusive);
   draft.layers().link_from(LayerPlace(store_, workspace.folder()), record.checkpoint);
   draft.write(record, Durability::kCrash);
-  FileLock tie = tie_to_this_process(draft);
+  claim_new_vm(draft, record.id);
+  FileLock tie = tie_to_this_process(store_, draft);
   register_vm(store_, draft, record);
-  vms_.push_back({record.id, {}, std::move(tie)});
+  vms_.push_back({record.id, {}, std::move(tie), record.name});
   vms_.back().socket = spawn_supervisor(store_, record, std::move(lock), plan);
 }
 
 void NewVms::start(const store::Workspace& workspace, const std::vector<VmRecord>& records,
                    const LaunchPlan& plan, Progress& progress) {
   raise_descriptor_limit();
-  remove_abandoned_vms(store_, progress);
+  remove_abandoned_vms(store_, list_abandoned_vms(store_), progress);
+  verify_for_start(records.front().checkpoint, LayerPlace(store_, workspace.folder()), plan);
+  step_done("checking the layers");
   // More at once would be no sooner done, and each would come nearer to its deadline.
   const size_t most_at_once = 2 * std::max(std::thread::hardware_concurrency(), 1U);
   progress.begin(records.front().checkpoint.needs_boot() ? "booting" : "starting",
@@ -106,6 +122,7 @@ void NewVms::start(const store::Workspace& workspace, const std::vector<VmRecord
 }
 
 bool NewVms::adopt(const VmId& member, const VmRecord& record) {
+  if (!is_sound(store_, member)) return false;
   UniqueFd socket = try_connect_unix(VmFolder(store_, member).control_socket());
   if (!socket) return false;
   const Json request{{"do", "adopt"},
@@ -120,7 +137,7 @@ bool NewVms::adopt(const VmId& member, const VmRecord& record) {
     if (error.error_number() == ECONNRESET || error.error_number() == EPIPE) return false;
     throw;
   }
-  vms_.push_back({member, std::move(socket), tie_to_this_process({store_, member})});
+  vms_.push_back({member, std::move(socket), tie_to_this_process(store_, {store_, member}), record.name});
   return true;
 }
 
@@ -131,12 +148,15 @@ std::vector<VmId> NewVms::ids() const {
 }
 
 void NewVms::keep() {
-  for (const Started& vm : vms_) untie({store_, vm.id});
-  for (const Started& vm : std::exchange(vms_, {})) {
-    // A tie must not come back after a power cut. A supervisor that hears this syncs the folder.
-    const Path folder = VmFolder(store_, vm.id).path();
-    if (::send(vm.socket.get(), "k", 1, MSG_NOSIGNAL) < 0 && path_exists(folder)) sync_path(folder);
+  std::map<VmId, std::string> names;
+  for (const Started& vm : vms_) {
+    untie(store_, vm.id);
+    names[vm.id] = vm.name;
   }
+  // This also keeps the ties from coming back. If we are killed here, the supervisors still remove the VMs.
+  sync_new_vms(store_, names);
+  step_done("syncing the VM's record");
+  for (const Started& vm : std::exchange(vms_, {})) ::send(vm.socket.get(), "k", 1, MSG_NOSIGNAL);
 }
 
 }  // namespace aenv::sandbox

@@ -29,7 +29,7 @@ class NewVms {
   ~NewVms();
 
   // Starts one VM for each record, several at a time, and returns when all can run commands. The records'
-  // unpublished layers are the workspace's.
+  // unpublished layers are the workspace's, and all have the same checkpoint.
   void start(const store::Workspace& workspace, const std::vector<VmRecord>& records, const LaunchPlan& plan,
              Progress& progress);
 
@@ -38,6 +38,7 @@ class NewVms {
   bool adopt(const VmId& member, const VmRecord& record);
 
   [[nodiscard]] std::vector<VmId> ids() const;
+  // On return the VMs outlast this process and a power cut, so their IDs may be told.
   void keep();
   // As the destructor does, but failures and warnings are told. A VM that is left is abandoned.
   void remove(Progress& progress);
@@ -47,6 +48,7 @@ class NewVms {
     VmId id;
     UniqueFd socket;
     FileLock tie;
+    std::string name;
   };
 
   void begin(const store::Workspace& workspace, const VmRecord& record, const LaunchPlan& plan);

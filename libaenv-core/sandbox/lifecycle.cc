@@ -7,7 +7,9 @@
 #include "base/socket.h"
 #include "lazy/start.h"
 #include "sandbox/hooks.h"
+#include "sandbox/integrity.h"
 #include "sandbox/launcher.h"
+#include "sandbox/vm_lock.h"
 #include "sandbox/vm_network.h"
 #include "vmm/host.h"
 
@@ -71,6 +73,8 @@ void resume(const store::Store& store, const store::Settings& settings, const Vm
   }
   lazy::announce_resume(store, held->record.source);
   with_context("resuming VM " + held->record.label(), [&] {
+    verify_for_resume(VmFolder(store, id), held->record);
+    claim_paused_vm(VmFolder(store, id), held->record);
     // While this is open, the VM does not fall asleep.
     const UniqueFd supervisor = spawn_supervisor(store, held->record, std::move(held->lock), plan);
     try {

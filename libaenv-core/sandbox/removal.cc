@@ -1,5 +1,7 @@
 #include "sandbox/removal.h"
 
+#include <sys/socket.h>
+
 #include <thread>
 
 #include "agent/session.h"
@@ -10,6 +12,7 @@
 #include "sandbox/hooks.h"
 #include "sandbox/network_control.h"
 #include "sandbox/tie.h"
+#include "sandbox/vm_lock.h"
 #include "sandbox/volume_use.h"
 #include "vmm/enclosure.h"
 
@@ -26,6 +29,28 @@ bool has_no_process(const VmRecord& record) { return has_ended(record) || record
 
 bool is_past_removal(const Lifetime& lifetime) {
   return lifetime.on_ttl == Expiry::kRemove && lifetime.expired();
+}
+
+// The process that listens on the VM's control socket. A copy of a socket has none.
+std::optional<ProcessId> find_listener(const VmFolder& folder) {
+  const UniqueFd socket = try_connect_unix(folder.control_socket());
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (!socket || ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
+  return ProcessId::of(peer.pid);
+}
+
+// As `observe`, but the processes that the record names are the VM's own in this very state directory.
+std::optional<VmRecord> observe_own_processes(const VmFolder& folder) {
+  auto record = folder.observe();
+  if (!record) return record;
+  if (ran_elsewhere(folder, *record)) {
+    record->supervisor.reset();
+    record->vmm.reset();
+  } else if (record->state == VmState::kLost && !record->supervisor) {
+    record->supervisor = find_listener(folder);  // only its record may be damaged
+  }
+  return record;
 }
 
 // Throws if the supervisor finds that the VM has failed.
@@ -68,7 +93,7 @@ void remove_vm(const store::Store& store, const VmRecord& found, Progress& progr
   const VmFolder folder(store, found.id);
   for (const Deadline deadline = Deadline::after(kLockTimeout); !deadline.passed();
        std::this_thread::sleep_for(kPollInterval)) {
-    const auto record = folder.observe();
+    const auto record = observe_own_processes(folder);
     if (!record) return;
     // The VMM dies with its supervisor, but a moment later.
     for (const auto& process : {record->supervisor, record->vmm}) {
@@ -76,10 +101,10 @@ void remove_vm(const store::Store& store, const VmRecord& found, Progress& progr
     }
     const auto lock = FileLock::try_acquire_existing(folder.lock_file(), LockMode::kExclusive);
     if (!lock && path_exists(folder.lock_file())) continue;
-    auto last = folder.observe();
+    auto last = observe_own_processes(folder);
     if (!last) return;
     if (last->supervisor) block::Client(store).release(*last->supervisor);
-    vmm::clear_enclosure(folder.vmm_folder());
+    if (!ran_elsewhere(folder, *last)) vmm::clear_enclosure(folder.vmm_folder());
     if (has_ended(found)) last->state = found.state;
     return finish_removal(store, *last, progress);
   }
@@ -91,6 +116,7 @@ void remove_vm(const store::Store& store, const VmRecord& found, Progress& progr
 void remove_vms(const store::Store& store, const std::vector<VmId>& ids, Progress& progress) {
   // They take a while to die, and can do that side by side.
   std::vector<VmRecord> records;
+  std::vector<VmRecord> networks;
   std::optional<Error> first_error;
   const auto attempt = [&](const VmId& id, const std::function<void()>& work) {
     try {
@@ -102,15 +128,17 @@ void remove_vms(const store::Store& store, const std::vector<VmId>& ids, Progres
   for (const VmId& id : ids) {
     attempt(id, [&] {
       const VmFolder folder(store, id);
-      auto record = folder.observe();
+      auto record = observe_own_processes(folder);
       if (!record) return;
       sync_volumes(folder, *record, progress);
       if (record->supervisor) record->supervisor->kill();
+      networks.push_back(*record);
+      networks.back().id = network_id_of(folder, *record);
       records.push_back(std::move(*record));
     });
   }
   for (const VmRecord& record : records) attempt(record.id, [&] { remove_vm(store, record, progress); });
-  clear_networks(records, progress);
+  clear_networks(networks, progress);
   if (first_error) throw Error(*first_error);
 }
 
@@ -132,7 +160,12 @@ std::vector<VmRecord> remove_overdue_vms(const store::Store& store, Progress& pr
 }
 
 void remove_abandoned_vms(const store::Store& store, Progress& progress) {
-  for (const VmId& id : list_vm_ids(store)) {
+  list_abandoned_vms(store);  // which forgets the ties of VMs that are gone
+  remove_abandoned_vms(store, list_vm_ids(store), progress);
+}
+
+void remove_abandoned_vms(const store::Store& store, const std::vector<VmId>& ids, Progress& progress) {
+  for (const VmId& id : ids) {
     try {
       const VmFolder folder(store, id);
       const auto record = is_abandoned(folder) ? folder.observe() : std::nullopt;
@@ -166,8 +199,10 @@ void remove_unwanted_users(const store::Store& store, const std::set<std::string
 
 void finish_removal(const store::Store& store, const VmRecord& record, Progress& progress) {
   hand_back_volumes(store, record, progress);
-  run_stop_hooks(store, record, has_ended(record) ? to_string(record.state) : "removed", progress);
+  if (!ran_elsewhere({store, record.id}, record))
+    run_stop_hooks(store, record, has_ended(record) ? to_string(record.state) : "removed", progress);
   discard_vm(store, record);
+  forget_tie(store, record.id);
   // Brought back by a power cut, it would later overwrite what the volume's next writer left.
   if (record.writes_volumes()) sync_path(store.vms());
 }

@@ -17,6 +17,8 @@ std::vector<VmRecord> remove_overdue_vms(const store::Store& store, Progress& pr
 // When a process dies, the supervisors of the VMs that it had not kept remove them. This removes those that
 // had no supervisor just then: not yet, no longer, or not while paused.
 void remove_abandoned_vms(const store::Store& store, Progress& progress);
+// The same, looking only at these VMs.
+void remove_abandoned_vms(const store::Store& store, const std::vector<VmId>& ids, Progress& progress);
 
 // For one who needs a VM's name or volume. If the VM is overdue or abandoned, this removes it, or waits while
 // its supervisor does. A failure is a warning.

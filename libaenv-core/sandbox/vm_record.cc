@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 
+#include "base/damage.h"
 #include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "sandbox/vm_lock.h"
 
 namespace aenv::sandbox {
 
@@ -137,11 +139,12 @@ std::optional<VmRecord> VmFolder::observe() const {
     record = read();  // it may have paused just now
     if (record && needs_supervisor(record->state)) {
       record->state = VmState::kLost;
-      record->failure = "its supervisor was killed, or the host went down";
+      record->failure = ran_elsewhere(*this, *record) ? "it was running when this state directory was copied"
+                                                      : "its supervisor was killed, or the host went down";
     }
     return record;
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kDamaged) throw;
+    if (!is_damage(error)) throw;
     // A running VM's record is not synced, so a power cut may leave it empty.
     return VmRecord{.id = VmId::parse(path_.filename().native()).value_or(VmId()),
                     .state = VmState::kLost,
@@ -165,8 +168,10 @@ Error not_running(const VmRecord& record) {
     case VmState::kFailed:
       return {ErrorKind::kFailed, fmt::format("VM {} has failed: {}", label, record.failure)};
     case VmState::kLost:
-      return {ErrorKind::kFailed, fmt::format("VM {0} is lost: {1}; `aenv-vm recover {0}` saves its disk",
-                                              label, record.failure)};
+      // Only a record that could not be read has no time.
+      return {
+          record.created.empty() ? ErrorKind::kDamaged : ErrorKind::kFailed,
+          fmt::format("VM {0} is lost: {1}; `aenv-vm recover {0}` saves its disk", label, record.failure)};
     default:
       return {ErrorKind::kRetry, fmt::format("VM {} is not answering yet", label)};
   }

@@ -113,7 +113,8 @@ class VmFolder {
   Path path_;
 };
 
-// A VM is given by its name, its ID or a unique prefix of that. A word with two meanings is kUsage.
+// A VM is given by its name, its ID or a unique prefix of that. A word with two meanings is kUsage, and one
+// that was once a name is no prefix.
 std::optional<VmId> try_resolve_vm(const store::Store& store, std::string_view word);
 // The same, but an unknown word is kNotFound.
 VmId resolve_vm(const store::Store& store, std::string_view word);
@@ -132,6 +133,8 @@ void register_name(const store::Store& store, const VmRecord& record);
 void discard_vm(const store::Store& store, const VmRecord& record);
 // Durably, for a VM that is to outlast a power cut.
 void sync_registration(const store::Store& store, const VmRecord& record);
+// The same, along with their records and folders, for VMs by their IDs and names. It waits for the disk once.
+void sync_new_vms(const store::Store& store, const std::map<VmId, std::string>& names);
 
 // The error for a VM that cannot be used in the state that it is in.
 Error not_running(const VmRecord& record);

@@ -1,10 +1,13 @@
 // Which VMs there are, and their names.
 
 #include <algorithm>
+#include <set>
 
 #include "base/id_prefix.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "sandbox/vm_record.h"
+#include "store/used_names.h"
 
 namespace aenv::sandbox {
 namespace {
@@ -33,6 +36,7 @@ std::optional<FileLock> claim_name(const store::Store& store, const VmRecord& re
     fail(ErrorKind::kFailed, "VM {} is already named '{}'; remove it, or choose another name", other->text(),
          record.name);
   }
+  store::note_name_used(store, record.name);
   const Path file = name_file(store, record.name);
   make_directories(file.parent_path());
   write_file_atomically(file, record.id.text(), Durability::kCrash);
@@ -47,7 +51,7 @@ std::optional<VmId> try_resolve_vm(const store::Store& store, std::string_view w
   std::vector<VmId> meanings;
   if (const auto id = VmId::parse(prefix)) {
     if (path_exists(store.vms() / id->text())) meanings.push_back(*id);
-  } else if (may_be_id_prefix(prefix)) {
+  } else if (named ? may_be_id_prefix(prefix) : store::stands_for_id(store, prefix)) {
     for (VmId& id : list_vm_ids(store)) {
       if (id.text().starts_with(prefix)) meanings.push_back(std::move(id));
     }
@@ -105,6 +109,7 @@ void register_vm(const store::Store& store, const VmFolder& draft, const VmRecor
 void register_name(const store::Store& store, const VmRecord& record) { claim_name(store, record); }
 
 void discard_vm(const store::Store& store, const VmRecord& record) {
+  store::try_note_name_used(store, record.name);
   // There it is an abandoned workspace, which the next command clears if we are killed.
   const Path grave = store.tmp() / record.id.text();
   const VmFolder folder(store, record.id);
@@ -125,6 +130,24 @@ void discard_vm(const store::Store& store, const VmRecord& record) {
 void sync_registration(const store::Store& store, const VmRecord& record) {
   if (!record.name.empty()) write_file_atomically(name_file(store, record.name), record.id.text());
   sync_path(store.vms());
+}
+
+void sync_new_vms(const store::Store& store, const std::map<VmId, std::string>& names) {
+  constexpr size_t kMaxThreads = 16;
+  std::set<Path> paths{store.vms()};
+  for (const auto& [id, name] : names) {
+    const VmFolder folder(store, id);
+    paths.insert({folder.path(), folder.record_file()});
+    if (!name.empty()) paths.insert({name_file(store, name), name_file(store, name).parent_path()});
+  }
+  // A VM whose time has already run out is gone. With the writes begun and the syncs side by side, the
+  // filesystem commits them all together.
+  const std::vector<Path> list(paths.begin(), paths.end());
+  for (const Path& path : list)
+    ::sync_file_range(open_if_exists(path, O_RDONLY).get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+  for_each_in_parallel(list.size(), kMaxThreads, [&](size_t i, const std::stop_token&) {
+    if (const UniqueFd file = open_if_exists(list[i], O_RDONLY)) sync_file(file.get(), list[i].native());
+  });
 }
 
 }  // namespace aenv::sandbox

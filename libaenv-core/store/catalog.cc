@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/damage.h"
 #include "base/error.h"
 #include "base/id_prefix.h"
 #include "base/parallel.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "store/used_names.h"
+#include "store/versions.h"
 
 namespace aenv::store {
 namespace {
@@ -21,6 +24,18 @@ std::optional<Record> read_record(const Path& path) {
   const auto text = read_file_if_exists(path);
   if (!text) return std::nullopt;
   return with_context(path.native(), [&] { return decode_record(*text); });
+}
+
+// For a record that is about to be used.
+std::optional<Record> read_verified_record(const Store& store, const RecordId& id) try {
+  const auto path = find_record_file(store, id);
+  const auto text = path ? read_file_if_exists(*path) : std::nullopt;
+  if (!text) return std::nullopt;
+  return with_context(path->native(), [&] { return decode_record_with_id(*text, id); });
+} catch (const Error& error) {
+  if (!is_damage(error)) throw;
+  throw Error(ErrorKind::kDamaged, fmt::format("{}; run `aenv-store fsck`", error.what()),
+              error.error_number());
 }
 
 // A name's file, or a source's: the ID is its first line.
@@ -50,6 +65,13 @@ std::vector<RecordId> ids_with_prefix(const Store& store, std::string_view prefi
     }
   }
   return ids;
+}
+
+// The time for which gc spares a record counts from when it loses its name.
+void mark_named_record_used(const Store& store, std::string_view name) try {
+  if (const auto id = find_name(store, name)) mark_used(store, *id);
+} catch (const Error& error) {
+  if (!is_damage(error)) throw;
 }
 
 }  // namespace
@@ -107,9 +129,11 @@ std::vector<Entry> list_entries(const Path& folder, std::vector<std::string>& pr
 std::optional<RecordId> try_resolve(const Store& store, std::string_view ref) {
   const std::optional<RecordId> named = find_name(store, ref);
   std::string prefix = to_lower(ref);
-  if (prefix.starts_with("sha256:")) prefix.erase(0, prefix.find(':') + 1);
+  const bool is_marked = prefix.starts_with("sha256:");
+  if (is_marked) prefix.erase(0, prefix.find(':') + 1);
   std::vector<RecordId> others;
-  if (may_be_id_prefix(prefix)) others = ids_with_prefix(store, prefix);
+  if (is_marked || named ? may_be_id_prefix(prefix) : stands_for_id(store, prefix))
+    others = ids_with_prefix(store, prefix);
   if (named) std::erase(others, *named);
 
   if (others.size() + (named ? 1 : 0) > 1) {
@@ -138,7 +162,7 @@ Entry resolve(const Store& store, std::string_view ref) {
   if (::access(store.run().c_str(), W_OK) == 0) lock = store.lock_collection(LockMode::kShared);
   const auto id = try_resolve(store, ref);
   if (id) mark_used(store, *id);
-  auto record = id ? find_record(store, *id) : std::nullopt;
+  auto record = id ? read_verified_record(store, *id) : std::nullopt;
   if (!record) throw no_such_ref(ref);
   return {*id, std::move(*record)};
 }
@@ -167,9 +191,15 @@ std::string name_to_file_name(std::string_view name) {
 }
 
 void set_name(const Store& store, std::string_view name, const RecordId& id) {
+  if (!move_versioned_name(store, name, id)) write_name(store, name, id);
+}
+
+void write_name(const Store& store, std::string_view name, const RecordId& id) {
   check_name(name);
+  note_name_used(store, name);
   const FileLock lock = store.lock_collection(LockMode::kShared);
   if (!find_record_file(store, id)) fail(ErrorKind::kNotFound, "{} has just been removed", id.short_hex());
+  mark_named_record_used(store, name);
   write_file_atomically(store.names() / name_to_file_name(name), id.hex() + "\n");
 }
 
@@ -181,15 +211,22 @@ std::optional<RecordId> find_name(const Store& store, std::string_view name) {
 
 void remove_name(const Store& store, std::string_view name) {
   check_name(name);
+  try_note_name_used(store, name);
+  mark_named_record_used(store, name);
   remove_tree(store.names() / name_to_file_name(name));
   sync_path(store.names());
 }
 
-NamesByRecord list_names(const Store& store) {
+NamesByRecord list_names(const Store& store, std::vector<std::string>* problems) {
   NamesByRecord names;
   for (const std::string& file_name : list_directory(store.names())) {
-    if (const auto id = read_pointer(store.names() / file_name))
-      names[*id].push_back(percent_decode(file_name));
+    try {
+      if (const auto id = read_pointer(store.names() / file_name))
+        names[*id].push_back(percent_decode(file_name));
+    } catch (const Error& error) {
+      if (!is_damage(error)) throw;
+      if (problems != nullptr) problems->emplace_back(error.what());
+    }
   }
   return names;
 }
@@ -198,6 +235,7 @@ void remember_source(const Store& store, std::string_view source, const RecordId
   const Path path = source_path(store, source);
   const std::string line = id.hex() + "\n";
   if (read_file_if_exists(path) == line) return;
+  note_name_used(store, source);
   make_directories(path.parent_path());
   write_file_atomically(path, line);
 }

@@ -27,9 +27,10 @@ std::vector<RecordId> list_ids(const Path& folder);
 std::vector<Entry> list_entries(const Path& folder, std::vector<std::string>& problems);
 
 // A REF is a name, an ID, a unique prefix of an ID, or else a source as it was last pulled. A word with two
-// meanings is kUsage.
+// meanings is kUsage. A word that was once a name is no prefix.
 std::optional<RecordId> try_resolve(const Store& store, std::string_view ref);
-// The same, but an unknown word is kNotFound. The record is marked as used.
+// The same, but an unknown word is kNotFound, and a record that does not match its ID is kDamaged. The record
+// is marked as used.
 Entry resolve(const Store& store, std::string_view ref);
 Error no_such_ref(std::string_view ref);
 
@@ -40,13 +41,16 @@ void mark_used(const Store& store, const RecordId& id);
 void check_name(std::string_view name);
 std::string name_to_file_name(std::string_view name);
 
-// Durably makes `name` mean `id`, whatever it meant before.
+// Durably makes `name` mean `id`. If the name has kept versions, what it meant before joins them.
 void set_name(const Store& store, std::string_view name, const RecordId& id);
+// The same without regard to versions.
+void write_name(const Store& store, std::string_view name, const RecordId& id);
 std::optional<RecordId> find_name(const Store& store, std::string_view name);
 void remove_name(const Store& store, std::string_view name);
-// Every record that has names, with its names sorted.
+// Every record that has names, with its names sorted. A name that is damaged is left out, and its error added
+// to `problems`.
 using NamesByRecord = std::map<RecordId, std::vector<std::string>>;
-NamesByRecord list_names(const Store& store);
+NamesByRecord list_names(const Store& store, std::vector<std::string>* problems = nullptr);
 
 // Notes that pulling `source` gave `id`, so that the same word then works as a REF. This is no name: it does
 // not keep the record from collection.

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/damage.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/random.h"
@@ -12,6 +13,7 @@
 #include "cache/stub.h"
 #include "store/debris.h"
 #include "store/mentions.h"
+#include "store/verification.h"
 #include "store/volume.h"
 #include "store/workspace.h"
 
@@ -24,7 +26,7 @@ std::optional<std::string> damage_in(const Work& work) {
   try {
     work();
   } catch (const Error& error) {
-    if (error.kind() == ErrorKind::kDamaged || error.error_number() == EIO) return error.what();
+    if (is_damage(error)) return error.what();
     if (error.kind() != ErrorKind::kNotFound) throw;
   }
   return std::nullopt;
@@ -98,12 +100,7 @@ class Checker {
     const Path path =
         (holder.kind == Inventory::Holder::Kind::kImage ? store_.images() : store_.snapshots()) /
         record_file_name(id);
-    const auto read = [path, id] {
-      const std::string text = read_file(path);
-      Record record = decode_record(text);
-      if (id_of_record(text) != id) fail(ErrorKind::kDamaged, "its content does not match its ID");
-      return record;
-    };
+    const auto read = [path, id] { return decode_record_with_id(read_file(path), id); };
     Record record;
     if (const auto damage = damage_in([&] { record = read(); }))
       return add_damaged(path, fmt::format("{} {}: {}", holder.kind_name(), id.short_hex(), *damage),
@@ -144,9 +141,11 @@ class Checker {
 
   // The block cache checks and mends itself, so of a remote layer there is only the stub to look at.
   void check_content(const Digest& digest, Progress& progress) const {
-    if (read_stub_of(open_file(store_.layer_path(digest), O_RDONLY), digest)) return;
-    if (sha256_file(store_.layer_path(digest), progress) != digest)
-      fail(ErrorKind::kDamaged, "does not match its digest");
+    const Path path = store_.layer_path(digest);
+    const auto file = FileIdentity::of(path);
+    if (read_stub_of(open_file(path, O_RDONLY), digest)) return;
+    if (sha256_file(path, progress) != digest) fail(ErrorKind::kDamaged, "does not match its digest");
+    if (file) note_verified(store_, digest, *file);
   }
 
   void read_layers(Progress& progress) {
@@ -158,6 +157,7 @@ class Checker {
     for_each_in_parallel(inventory_.layers.size(), threads, [&](size_t i, const std::stop_token&) {
       const Digest& digest = inventory_.layers[i].digest;
       const auto damage = damage_in([&] { check_content(digest, progress); });
+      if (damage) mark_suspect(store_.layer_path(digest));
       const std::lock_guard lock(mutex);
       if (damage) bad_layers_.emplace(digest, *damage);
     });
@@ -202,14 +202,14 @@ class Checker {
     return path.parent_path().parent_path() == store_.derived();
   }
 
-  // Any of these stops gc, which cannot tell what it keeps.
+  // While there is one of these, gc cannot tell which layers are needed.
   void report_unreadable() {
     for (const auto& [path, message] : unreadable_) {
       if (is_derived(path)) {
         add_damaged(path, message, {}, [file = path] { read_file(file); });
       } else if (std::ranges::count(result_.problems, path, &Problem::path) == 0) {
         result_.problems.push_back(
-            {path, message + "; nothing is collected until it can be read or is deleted"});
+            {path, message + "; no layer is collected until it can be read or is deleted"});
       }
     }
   }
@@ -223,13 +223,14 @@ class Checker {
 
   void repair() {
     for (const Path& path : result_.debris) remove_tree(path);
+    for (const Path& path : find_stale_notes(store_)) remove_tree(path);
     for (const Path& path : spoilt_caches_) remove_tree(path);
     for (const auto& [position, check] : movable_) {
       Problem& problem = result_.problems[position];
       // It may have been mended meanwhile, or be sound and only listed with the wrong size.
       if (!damage_in(check)) continue;
       if (unreadable_.contains(problem.path)) {
-        // Set aside, it would stop gc all the same, and `rm` could no longer take it.
+        // Set aside, it would keep every layer all the same, and `rm` could no longer take it.
         problem.solved = is_derived(problem.path);
         if (problem.solved) remove_tree(problem.path);
         problem.action =

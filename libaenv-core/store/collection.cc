@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "store/debris.h"
+#include "store/verification.h"
 #include "store/workspace.h"
 
 namespace aenv::store {
@@ -10,14 +12,29 @@ namespace {
 
 using Holder = Inventory::Holder;
 
+constexpr std::chrono::hours kGrace{1};
+constexpr std::chrono::weeks kGraceIfMadeByHand{2};
+
+// Whether a record is a snapshot or a recovered disk that no pull or build would bring back. In doubt it is.
+bool is_made_by_hand(const Store& store, const RecordId& id, const std::set<Digest>& built) try {
+  const auto record = find_record(store, id);
+  if (!record || !record->origin.source.empty() || built.contains(id)) return false;
+  // A server's capture for one fork has more than a VM's ID here.
+  if (record->guest && !is_lower_hex(record->guest->vm)) return false;
+  return !path_exists(store.derived_from(id) / "steps.json");
+} catch (const Error&) {
+  return true;
+}
+
 class Planner {
  public:
   Planner(const Store& store, Inventory& inventory, const CollectionPolicy& policy)
-      : inventory_(inventory),
+      : store_(store),
+        inventory_(inventory),
         policy_(policy),
-        names_(list_names(store)),
-        idle_since_(WallClock::now() - policy.older_than),
-        plan_{.remaining_bytes = measure(store, inventory).total_bytes()} {}
+        idle_since_(WallClock::now() - policy.older_than.value_or(kGrace)),
+        plan_{.remaining_bytes = measure(store, inventory).total_bytes(), .illegible = inventory.illegible},
+        names_(list_names(store, &plan_.damaged_names)) {}
 
   Collection run() {
     // A layer that nothing lists may be from a pull that was cut short and will be tried again.
@@ -27,7 +44,7 @@ class Planner {
     }
     const std::vector<const Holder*> idle = idle_records();
     for (const Holder* record : idle) {
-      if (fits() || is_named(*record)) continue;
+      if (fits() || is_spared(*record)) continue;
       const bool is_image = record->kind == Holder::Kind::kImage;
       add(is_image ? Collected::Kind::kImage : Collected::Kind::kSnapshot, record->record_id(),
           record->own.bytes + record->derived.bytes);
@@ -35,7 +52,7 @@ class Planner {
       release(record->derived);
     }
     for (const Holder* record : idle) {
-      if (!policy_.max_size_bytes || fits() || !is_named(*record) ||
+      if (!policy_.max_size_bytes || fits() || !is_spared(*record) ||
           record->derived.bytes + record->derived.layers.size() == 0)
         continue;
       add(Collected::Kind::kDerived, record->record_id(), record->derived.bytes);
@@ -48,7 +65,12 @@ class Planner {
   [[nodiscard]] bool fits() const {
     return policy_.max_size_bytes && plan_.remaining_bytes <= *policy_.max_size_bytes;
   }
-  [[nodiscard]] bool is_named(const Holder& record) const { return names_.contains(record.record_id()); }
+  bool is_spared(const Holder& record) {
+    if (names_.contains(record.record_id()) || !plan_.damaged_names.empty()) return true;
+    if (policy_.older_than || record.last_used <= idle_since_ + kGrace - kGraceIfMadeByHand) return false;
+    if (!built_) built_ = find_build_results(store_);
+    return is_made_by_hand(store_, record.record_id(), *built_);
+  }
 
   [[nodiscard]] std::vector<const Holder*> idle_records() const {
     std::vector<const Holder*> idle;
@@ -63,6 +85,7 @@ class Planner {
   }
 
   void add(Collected::Kind kind, const Digest& id, uint64_t bytes) {
+    if (kind == Collected::Kind::kLayer && !plan_.illegible.empty()) return;
     plan_.removed.push_back({kind, id, bytes});
     plan_.freed_bytes += bytes;
     plan_.remaining_bytes -= std::min(bytes, plan_.remaining_bytes);
@@ -74,11 +97,13 @@ class Planner {
     }
   }
 
+  const Store& store_;
   Inventory& inventory_;
   const CollectionPolicy& policy_;
-  NamesByRecord names_;
   WallClock::time_point idle_since_;
   Collection plan_;
+  NamesByRecord names_;
+  std::optional<std::set<Digest>> built_;
 };
 
 void remove_records(const Store& store, const Collection& plan) {
@@ -119,6 +144,7 @@ Collection collect(const Store& store, const CollectionPolicy& policy) {
   sync_holders(store);
   removed_layers = remove_layers(store, plan);
   for (const Path& path : find_debris(store, inventory)) remove_tree(path);
+  for (const Path& path : find_stale_notes(store)) remove_tree(path);
   return plan;
 }
 

@@ -43,6 +43,14 @@ std::vector<Path> find_orphaned_blocks(const Store& store, const Inventory& inve
   return orphans;
 }
 
+std::set<Digest> find_build_results(const Store& store) {
+  std::set<Digest> results;
+  for (const std::string& name : list_directory(store.cache() / "steps")) {
+    if (const auto result = target_of_hint(store.cache() / "steps" / name)) results.insert(*result);
+  }
+  return results;
+}
+
 void sync_holders(const Store& store) {
   for (const Path& folder :
        {store.images(), store.snapshots(), store.derived(), store.vms(), volumes_folder(store)}) {

@@ -12,6 +12,9 @@ std::vector<Path> find_debris(const Store& store, const Inventory& inventory);
 // The part of it that is cached blocks of layers that are no longer remote.
 std::vector<Path> find_orphaned_blocks(const Store& store, const Inventory& inventory);
 
+// The layers and snapshots that the cache of build steps lists.
+std::set<Digest> find_build_results(const Store& store);
+
 // Comes before removing layers, so that a power cut brings back no record, VM or volume without them.
 void sync_holders(const Store& store);
 

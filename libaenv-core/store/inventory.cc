@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "cache/chunk_file.h"
 #include "store/volume.h"
 #include "store/workspace.h"
@@ -30,7 +31,7 @@ WallClock::time_point time_of(const timespec& time) {
 
 class Scan {
  public:
-  Scan(const Store& store, Unreadable* unreadable) : store_(store), unreadable_(unreadable) {}
+  Scan(const Store& store, Unreadable& unreadable) : store_(store), unreadable_(&unreadable) {}
 
   // Work passes a layer from its lease to a VM or a record, and only then drops the lease. Reading in the
   // same order cannot miss it.
@@ -51,6 +52,7 @@ class Scan {
     derived_ = list_directory(store_.derived());
     add_records(Kind::kImage, store_.images());
     add_records(Kind::kSnapshot, store_.snapshots());
+    for (const auto& [file, message] : *unreadable_) inventory_.illegible.insert(file);
     return std::move(inventory_);
   }
 
@@ -84,8 +86,19 @@ class Scan {
     return {.layers = {positions.begin(), positions.end()}};
   }
 
+  std::vector<Digest> mentions_in_record(const Path& file) {
+    const std::string text = text_of(file, unreadable_);
+    // Parsing is slow, and a record that is whole nearly always ends so.
+    const bool looks_whole = text.ends_with("\n}\n") && text.find('\0') == std::string::npos;
+    if (!looks_whole && !Json::accept(text) && path_exists(file)) inventory_.illegible.insert(file);
+    return mentions_in_text(text);
+  }
+
   void add_pinning(Kind kind, const Path& folder, std::string_view file) {
-    const std::vector<Digest> digests = mentions_in(folder / file, unreadable_);
+    // A power cut may empty the record of a VM that was running, whose uppers have links to its layers.
+    const bool is_synced = kind == Kind::kVolume || (kind == Kind::kVm && !path_exists(folder / "live"));
+    const std::vector<Digest> digests =
+        is_synced ? mentions_in_record(folder / file) : mentions_in(folder / file, unreadable_);
     inventory_.pinned.insert(digests.begin(), digests.end());
     Inventory::Holder holder{
         .kind = kind, .id = folder.filename(), .own = hold(digests), .last_used = WallClock::now()};
@@ -100,7 +113,7 @@ class Scan {
       if (!status) continue;
       Inventory::Holder holder{.kind = kind,
                                .id = id.hex(),
-                               .own = hold(mentions_in(file, unreadable_)),
+                               .own = hold(mentions_in_record(file)),
                                .last_used = time_of(status->st_mtim)};
       holder.own.bytes = bytes_of(*status);
       if (std::ranges::binary_search(derived_, holder.id)) {
@@ -124,7 +137,8 @@ const char* Inventory::Holder::kind_name() const {
 }
 
 Inventory Inventory::take(const Store& store, Unreadable* unreadable) {
-  return Scan(store, unreadable).run();
+  Unreadable unwanted;
+  return Scan(store, unreadable != nullptr ? *unreadable : unwanted).run();
 }
 
 std::optional<uint32_t> Inventory::find_layer(const Digest& digest) const {

@@ -44,8 +44,10 @@ struct Inventory {
   std::vector<Holder> holders;
   uint64_t cached_block_bytes = 0;  // counted in `layers`
   std::set<Digest> pinned;          // the layers and records that VMs, volumes and work mention
+  // Records that cannot be read, or are cut short. Each may need any layer.
+  std::set<Path> illegible;
 
-  // `unreadable` is as for mentions_in.
+  // The files that give an I/O error are also noted in `unreadable`.
   static Inventory take(const Store& store, Unreadable* unreadable = nullptr);
 
   [[nodiscard]] std::optional<uint32_t> find_layer(const Digest& digest) const;

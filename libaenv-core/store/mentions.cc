@@ -15,11 +15,14 @@ std::string text_of(const Path& file, Unreadable* unreadable) {
 }
 
 std::vector<Digest> mentions_in(const Path& file, Unreadable* unreadable) {
+  return mentions_in_text(text_of(file, unreadable));
+}
+
+std::vector<Digest> mentions_in_text(std::string_view text) {
   constexpr std::string_view kPrefix = "sha256:";
-  const std::string text = text_of(file, unreadable);
   std::vector<Digest> digests;
-  for (size_t at = text.find(kPrefix); at != std::string::npos; at = text.find(kPrefix, at + 1)) {
-    const auto digest = Digest::from_hex(std::string_view(text).substr(at + kPrefix.size(), 64));
+  for (size_t at = text.find(kPrefix); at != std::string_view::npos; at = text.find(kPrefix, at + 1)) {
+    const auto digest = Digest::from_hex(text.substr(at + kPrefix.size(), 64));
     if (digest) digests.push_back(*digest);
   }
   return digests;

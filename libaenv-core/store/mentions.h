@@ -18,6 +18,7 @@ std::string text_of(const Path& file, Unreadable* unreadable);
 // later version. So an I/O error is thrown, unless there is `unreadable` to note it in: whoever gives that
 // must not remove what seems to be unused.
 std::vector<Digest> mentions_in(const Path& file, Unreadable* unreadable = nullptr);
+std::vector<Digest> mentions_in_text(std::string_view text);
 // Those of a folder's "*.json" files.
 std::vector<Digest> mentions_in_folder(const Path& folder, Unreadable* unreadable = nullptr);
 

@@ -113,8 +113,9 @@ LayerList Record::all_layers() const {
 
 std::string encode_record(const Record& record) { return dump_json(record, 2) + "\n"; }
 
-Record decode_record(std::string_view text) {
-  const Json json = parse_json(text, "record");
+namespace {
+
+Record record_from(const Json& json) {
   return decoding("record", [&] {
     if (const auto format = json.at("format").get<uint64_t>(); format > kRecordFormat) {
       fail(ErrorKind::kFailed, "format {} is newer than this aenv knows; upgrade aenv", format);
@@ -135,10 +136,22 @@ Record decode_record(std::string_view text) {
   });
 }
 
-RecordId id_of_record(std::string_view text) {
-  Json json = parse_json(text, "record");
+RecordId id_of(Json json) {
   decoding("record", [&] { json.erase("origin"); });
   return sha256(dump_json(json));
+}
+
+}  // namespace
+
+Record decode_record(std::string_view text) { return record_from(parse_json(text, "record")); }
+
+RecordId id_of_record(std::string_view text) { return id_of(parse_json(text, "record")); }
+
+Record decode_record_with_id(std::string_view text, const RecordId& id) {
+  Json json = parse_json(text, "record");
+  Record record = record_from(json);
+  if (id_of(std::move(json)) != id) fail(ErrorKind::kDamaged, "its content does not match its ID");
+  return record;
 }
 
 }  // namespace aenv::store

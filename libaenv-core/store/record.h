@@ -114,6 +114,8 @@ struct Record {
 std::string encode_record(const Record& record);
 Record decode_record(std::string_view text);
 RecordId id_of_record(std::string_view text);
+// Also throws kDamaged unless the text has this ID.
+Record decode_record_with_id(std::string_view text, const RecordId& id);
 
 void to_json(Json& json, const LayerRef& layer);
 void from_json(const Json& json, LayerRef& layer);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "store/debris.h"
+#include "store/verification.h"
 #include "store/workspace.h"
 
 namespace aenv::store {
@@ -11,8 +12,9 @@ void sweep_layers(const Store& store) {
   const Inventory inventory = Inventory::take(store);
   sync_holders(store);
   for (const Inventory::Layer& layer : inventory.layers) {
-    if (layer.holders == 0) remove_tree(store.layer_path(layer.digest));
+    if (layer.holders == 0 && inventory.illegible.empty()) remove_tree(store.layer_path(layer.digest));
   }
+  for (const Path& path : find_stale_notes(store)) remove_tree(path);
   for (const Path& path : find_orphaned_blocks(store, inventory)) remove_tree(path);
 }
 

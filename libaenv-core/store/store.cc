@@ -5,6 +5,7 @@
 #include "base/distribution.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "store/copies.h"
 
 namespace aenv::store {
 namespace {
@@ -63,6 +64,7 @@ Store Store::open(const Path& root) {
     whole = false;
   }
   if (!whole) store.initialize();
+  separate_from_original(store);
   return store;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/damage.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -11,6 +12,8 @@ namespace aenv::store {
 namespace {
 
 constexpr uint32_t kMostKeptVersions = 1000;
+// Only a build is told how many versions to keep. Any other command lets them grow to this many.
+constexpr size_t kMaxVersionsByHand = 10;
 
 std::string version_name(std::string_view name, uint64_t number) {
   return fmt::format("{}~{}", name, number);
@@ -37,7 +40,7 @@ class LockedNames final : public NameTable {
     return found;
   }
   bool has_record(const RecordId& id) override { return find_record_file(store_, id).has_value(); }
-  void set(const std::string& name, const RecordId& id) override { set_name(store_, name, id); }
+  void set(const std::string& name, const RecordId& id) override { write_name(store_, name, id); }
   void remove(const std::string& name) override {
     if (find(name)) remove_name(store_, name);
   }
@@ -135,6 +138,31 @@ bool publish_version(NameTable& names, const std::string& name, const RecordId& 
   return current != id;
 }
 
+bool move_versioned_name(const Store& store, std::string_view name, const RecordId& id) {
+  if (name.find('~') != std::string_view::npos) return false;
+  try {
+    if (find_name(store, name).value_or(id) == id) return false;
+  } catch (const Error& error) {
+    if (!is_damage(error)) throw;
+    return false;
+  }
+  LockedNames names(store);
+  const std::optional<RecordId> current = find_name(store, name);
+  const std::optional<RecordId> undone = find_name(store, undone_name(name));
+  const std::map<uint64_t, RecordId> present = read_versions(names, name);
+  if (present.empty() && !undone) return false;
+  std::map<uint64_t, RecordId> all = present;
+  if (current && names.has_record(*current)) all[0] = *current;
+  std::vector<RecordId> wanted = distinct(all, id);
+  // Taking back a rollback restores the versions as they were before it.
+  if (id != undone) wanted.resize(std::min(wanted.size(), std::max(present.size(), kMaxVersionsByHand)));
+  write_versions(names, name, present, wanted);
+  names.remove(going_name(name));
+  write_name(store, name, id);
+  remove_versions_beyond(names, name, present, wanted.size());
+  return true;
+}
+
 RecordId roll_back(const Store& store, std::string_view name, bool dry_run) {
   check_versioned_name(name);
   LockedNames names(store);
@@ -150,9 +178,9 @@ RecordId roll_back(const Store& store, std::string_view name, bool dry_run) {
     fail(ErrorKind::kNotFound, "'{}' has no earlier version; `aenv-build --keep N` keeps them", name);
   if (dry_run) return earlier.front();
   if (!has_moved && current && find_record_file(store, *current))
-    set_name(store, undone_name(name), *current);
-  set_name(store, going_name(name), earlier.front());
-  set_name(store, name, earlier.front());
+    write_name(store, undone_name(name), *current);
+  write_name(store, going_name(name), earlier.front());
+  write_name(store, name, earlier.front());
   write_versions(names, name, present, {earlier.begin() + 1, earlier.end()});
   remove_versions_beyond(names, name, present, earlier.size() - 1);
   remove_name(store, going_name(name));

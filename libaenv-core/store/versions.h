@@ -37,6 +37,10 @@ bool publish_version(const Store& store, std::string_view name, const RecordId& 
 bool publish_version(NameTable& names, const std::string& name, const RecordId& id,
                      std::optional<uint32_t> kept);
 
+// For set_name: if `name` has versions and means another record, this keeps that record as the newest of
+// them, and makes the name mean `id`. Otherwise it does nothing, and returns false.
+bool move_versioned_name(const Store& store, std::string_view name, const RecordId& id);
+
 // Makes `name` mean its newest earlier version, which it returns. None is kNotFound.
 RecordId roll_back(const Store& store, std::string_view name, bool dry_run);
 

@@ -7,6 +7,7 @@
 #include "cache/stub.h"
 #include "layer/sync.h"
 #include "store/catalog.h"
+#include "store/verification.h"
 
 namespace aenv::store {
 
@@ -35,18 +36,14 @@ void Workspace::lease(std::span<const Digest> digests) {
 
 bool Workspace::lease_layer(const Digest& digest) {
   lease({&digest, 1});
-  return path_exists(store_.layer_path(digest)) && !cache::is_stub(store_.layer_path(digest));
+  return has_sound_layer(store_, digest);
 }
 
 void Workspace::lease_layers(const LayerList& layers) {
   std::vector<Digest> digests;
   for (const LayerRef& layer : layers) digests.push_back(layer.digest);
   lease(digests);
-  for (const Digest& digest : digests) {
-    if (!path_exists(store_.layer_path(digest))) {
-      fail(ErrorKind::kDamaged, "layer {} is missing from the store", digest.to_string());
-    }
-  }
+  verify_layers(store_, digests);
 }
 
 void Workspace::publish_layers(std::span<const NewLayer> layers) {
@@ -57,11 +54,15 @@ void Workspace::publish_layers(std::span<const NewLayer> layers) {
     layer::sync_sealed(layer.file);
     ::chmod(layer.file.c_str(), 0444);
     const Path path = store_.layer_path(layer.digest);
-    if (link_or_copy(layer.file, path) || !cache::is_stub(path)) continue;
-    const Path second_name = folder_ / random_hex(16);
-    link_or_copy(layer.file, second_name);
-    const FileLock lock = store_.lock_stubs();
-    rename_path(second_name, path);
+    if (!link_or_copy(layer.file, path)) {
+      // Another command may have added it just now. If not, a stub or a damaged file is in the way.
+      if (has_sound_layer(store_, layer.digest)) continue;
+      const Path second_name = folder_ / random_hex(16);
+      link_or_copy(layer.file, second_name);
+      const FileLock lock = store_.lock_stubs();
+      rename_path(second_name, path);
+    }
+    if (const auto file = FileIdentity::of(path)) note_verified(store_, layer.digest, *file);
   }
   // Also for those that were there: whoever added them may have died before syncing.
   sync_path(store_.layers());

@@ -28,13 +28,13 @@ class Workspace {
 
   // Keeps these from collection. Check that they exist after this, not before.
   void lease(std::span<const Digest> digests);
-  // Leases the layer, and says whether the store has its bytes: the stub of a remote layer does not count.
+  // Leases the layer, and says whether the store has its bytes: a stub or a damaged file does not count.
   bool lease_layer(const Digest& digest);
-  // Leases the layers, which may be remote. A missing one is kDamaged.
+  // Leases the layers, which may be remote. One that is missing or does not match its digest is kDamaged.
   void lease_layers(const LayerList& layers);
 
-  // Leases the layers, syncs them and links them into the store, in place of any stubs. The files keep their
-  // old names too.
+  // Leases the layers, syncs them and links them into the store, in place of stubs and damaged files. The
+  // files keep their old names too.
   void publish_layers(std::span<const NewLayer> layers);
   // Durably adds a record whose layers are published and leased. An existing one is left as it is.
   RecordId publish_record(const Record& record);

@@ -5,11 +5,16 @@
 //   kill   its process is killed just before it
 //   eio    it fails with EIO
 //   full   the tmpfs at $FAULTS_DISK shrinks to what it holds, just before it
+//
+// A process holds the plan locked from reading it until the action is over. Whoever withdraws the plan under
+// an exclusive lock therefore finds every fault in "steps", and none can come later.
 
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -45,13 +50,9 @@ void fill_disk() {
 }
 
 // True if the call is to fail.
-bool step(const char* call, const char* path, int fd = -1) {
-  const int plan =
-      std::strncmp(program_invocation_short_name, "aenv", 4) == 0 ? open_control("plan", O_RDONLY) : -1;
-  if (plan < 0) return false;
+bool follow_plan(int plan, const char* call, const char* path, int fd) {
   char text[32] = {};
   const bool planned = ::read(plan, text, sizeof text - 1) > 0;
-  ::close(plan);
   char* action = nullptr;
   const long number = std::strtol(text, &action, 10);
 
@@ -69,8 +70,21 @@ bool step(const char* call, const char* path, int fd = -1) {
   if (!is_due) return false;
   if (std::strstr(action, "kill") != nullptr) ::kill(::getpid(), SIGKILL);
   if (std::strstr(action, "full") != nullptr) fill_disk();
-  errno = EIO;
   return std::strstr(action, "eio") != nullptr;
+}
+
+bool step(const char* call, const char* path, int fd = -1) {
+  const int plan =
+      std::strncmp(program_invocation_short_name, "aenv", 4) == 0 ? open_control("plan", O_RDONLY) : -1;
+  if (plan < 0) return false;
+  while (::flock(plan, LOCK_SH) != 0 && errno == EINTR) {
+  }
+  struct stat status {};
+  const bool fails = ::fstat(plan, &status) == 0 && status.st_nlink > 0 && follow_plan(plan, call, path, fd);
+  ::flock(plan, LOCK_UN);  // a child that another thread has just started would keep the lock
+  ::close(plan);
+  errno = EIO;
+  return fails;
 }
 
 template <typename... Arguments>

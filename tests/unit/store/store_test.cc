@@ -39,7 +39,7 @@ class StoreTest : public testing::Test {
   }
 
   bool has_layer(const std::string& content) { return path_exists(store_.layer_path(sha256(content))); }
-  Collection collect_all() { return collect(store_, {.older_than = {}}); }
+  Collection collect_all() { return collect(store_, {.older_than = WallClock::duration()}); }
 
   Settings settings_from(std::string_view yaml) {
     write_file_atomically(store_.root() / "config.yaml", yaml);
@@ -120,7 +120,7 @@ TEST_F(StoreTest, ACachedBootGoesOnlyWithItsRecordOrToMakeRoom) {
   EXPECT_TRUE(has_layer("memory"));
   collect(store_, {.max_size_bytes = 0});
   EXPECT_TRUE(has_layer("memory"));
-  collect(store_, {.older_than = {}, .max_size_bytes = 0});
+  collect(store_, {.older_than = WallClock::duration(), .max_size_bytes = 0});
   EXPECT_FALSE(has_layer("memory") || path_exists(store_.derived_from(id)));
   EXPECT_TRUE(has_layer("disk"));
 }
@@ -154,7 +154,8 @@ TEST_F(StoreTest, CollectionKeepsExactlyWhatIsReachable) {
       carry_out(store_, {plan_removal(store_, key, list_names(store_))});
     }
     if (step % 5 != 0) continue;
-    const uint64_t foretold = collect(store_, {.older_than = {}, .dry_run = true}).freed_bytes;
+    const uint64_t foretold =
+        collect(store_, {.older_than = WallClock::duration(), .dry_run = true}).freed_bytes;
     ASSERT_EQ(collect_all().freed_bytes, foretold);
     std::set<std::string> expected;
     for (const auto& root : roots) {

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+
+#include "store/store.h"
+
+// A name such as "cafe" or "1234" could be the start of an ID. Once the name is gone, a script that still
+// uses it must not act on whatever has such an ID. So these names are remembered for good, for records, VMs
+// and kernels together, since one word may be looked up as any of them.
+namespace aenv::store {
+
+// Call this before the name takes effect. It is durable, and does nothing for a name that is not hexadecimal.
+void note_name_used(const Store& store, std::string_view name);
+// The same before a name is removed, since an older aenv may have given it. It needs no free space to return.
+void try_note_name_used(const Store& store, std::string_view name);
+
+// Whether a word, in any case, is looked up as the start of an ID.
+bool stands_for_id(const Store& store, std::string_view word);
+
+}  // namespace aenv::store
