@@ -13,6 +13,7 @@
 #include "cli/output.h"
 #include "commands.h"
 #include "lazy/control.h"
+#include "lazy/dependence.h"
 #include "lazy/inventory.h"
 #include "lazy/options.h"
 
@@ -75,11 +76,18 @@ int status(const cli::Args& args) {
   const uint64_t used_bytes = lazy::cache_disk_bytes(args.store());
   const uint64_t limit_bytes = fetcher.is_null() ? lazy::Options::load(args.settings()).cache_size_bytes
                                                  : fetcher.at("limit_bytes").get<uint64_t>();
+  const size_t needed_layers = lazy::find_needed_layers(args.store()).size();
   if (args.flag("json")) {
-    cli::print_json({{"used_bytes", used_bytes}, {"limit_bytes", limit_bytes}, {"fetcher", fetcher}});
+    cli::print_json({{"used_bytes", used_bytes},
+                     {"limit_bytes", limit_bytes},
+                     {"needed_layers", needed_layers},
+                     {"fetcher", fetcher}});
     return 0;
   }
   cli::print_line(fmt::format("cache:    {} of {}", format_size(used_bytes), format_size(limit_bytes)));
+  if (needed_layers > 0)
+    cli::print_line(fmt::format("saved:    {} remote layers are still needed; `aenv-cache ls` says by what",
+                                needed_layers));
   if (fetcher.is_null()) {
     cli::print_line("fetcher:  not running");
     return 0;

@@ -1,3 +1,4 @@
+#include <map>
 #include <set>
 
 #include "base/json.h"
@@ -7,6 +8,7 @@
 #include "cli/progress.h"
 #include "commands.h"
 #include "lazy/control.h"
+#include "lazy/dependence.h"
 #include "lazy/download.h"
 #include "lazy/inventory.h"
 #include "lazy/trace.h"
@@ -37,8 +39,20 @@ const char* state_of(const lazy::RemoteLayerState& layer) {
   return layer.verdict == cache::Verdict::kGood ? "verified" : "complete";
 }
 
+std::string summarize(const std::vector<lazy::SavedItem>& items) {
+  constexpr size_t kShortIdDigits = 12;
+  if (items.empty()) return "";
+  const lazy::SavedItem& first = items.front();
+  return fmt::format("{} {}{}", first.kind,
+                     first.kind == "volume" ? first.id : first.id.substr(0, kShortIdDigits),
+                     items.size() > 1 ? fmt::format(" and {} more", items.size() - 1) : "");
+}
+
 int list(const cli::Args& args) {
-  cli::Table table({"LAYER", "SIZE", "CACHED", "STATE", "SOURCE"});
+  cli::Table table({"LAYER", "SIZE", "CACHED", "STATE", "SOURCE", "NEEDED BY"});
+  std::map<Digest, std::vector<lazy::SavedItem>> needed_by;
+  for (lazy::NeededLayer& layer : lazy::find_needed_layers(args.store()))
+    needed_by[layer.stub.layer] = std::move(layer.needed_by);
   cli::JsonListing listing;
   int status = 0;
   for (const Digest& digest : chosen_layers(args)) {
@@ -49,18 +63,23 @@ int list(const cli::Args& args) {
       for (const cache::BlobSource& source : layer->stub.sources) {
         sources.push_back(remote::Location::decode(source.location).to_string());
       }
+      Json items = Json::array();
+      for (const lazy::SavedItem& item : needed_by[digest])
+        items.push_back({{"kind", item.kind}, {"id", item.id}});
       if (args.flag("json")) {
         listing.add({{"id", digest},
                      {"blob", layer->stub.blob},
                      {"blob_size_bytes", layer->stub.blob_size_bytes},
                      {"cached_bytes", layer->cached_bytes},
                      {"state", state_of(*layer)},
-                     {"sources", sources}});
+                     {"sources", sources},
+                     {"needed_by", items}});
       } else if (args.flag("quiet")) {
         cli::print_line(digest.to_string());
       } else {
         table.add({digest.short_hex(), format_size(layer->stub.blob_size_bytes),
-                   format_size(layer->cached_bytes), state_of(*layer), sources.front()});
+                   format_size(layer->cached_bytes), state_of(*layer), sources.front(),
+                   summarize(needed_by[digest])});
       }
     } catch (const Error& error) {
       cli::print_message(error.what());

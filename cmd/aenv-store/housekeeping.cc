@@ -7,6 +7,7 @@
 #include "cli/progress.h"
 #include "kernel/import.h"
 #include "lazy/control.h"
+#include "lazy/dependence.h"
 #include "lazy/inventory.h"
 #include "sandbox/integrity.h"
 #include "sandbox/pool.h"
@@ -128,6 +129,7 @@ int gc(const cli::Args& args) {
   if (const auto size = args.option("max-size")) policy.max_size_bytes = size->as(parse_size);
   if (!policy.dry_run) remove_unwanted_vms(args.store());
   store::Collection result = store::collect(args.store(), policy);
+  if (!policy.dry_run) lazy::resume_saving_all(args.store());
   if (policy.max_size_bytes) shrink_block_cache(args.store(), policy, result);
 
   Json removed = Json::array();

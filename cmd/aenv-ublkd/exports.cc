@@ -178,6 +178,8 @@ int restack(const cli::Args& args) {
   const Path layer = seal(client, info, cut, workspace.folder());
   try {
     if (output) {
+      // It holds a guest's files.
+      std::filesystem::permissions(layer, std::filesystem::perms{0600});
       sync_path(layer);
       if (!is_delivered && !link_or_copy(layer, *output))
         fail(ErrorKind::kFailed, "{} exists", output->native());

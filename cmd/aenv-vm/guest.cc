@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/guest_command.h"
+#include "cli/outage_notice.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/vm_options.h"
@@ -41,6 +42,7 @@ int exec(const cli::Args& args) {
     fail(ErrorKind::kUsage, "a detached command has no input; leave out -i or -d");
   const sandbox::Guest guest = args.backend().reach(cli::vm_of(args));
   run.argv = args.command().empty() ? cli::default_command(guest.record.checkpoint.defaults) : args.command();
+  const cli::OutageNotice notice(args, guest.record.id);
   return cli::run_in_guest(guest, run);
 }
 
@@ -48,7 +50,9 @@ int shell(const cli::Args& args) {
   agent::Run run = cli::parse_run(args);
   run.has_stdin = true;
   run.has_terminal = ::isatty(STDIN_FILENO) != 0;
-  return cli::run_in_guest(args.backend().reach(cli::vm_of(args)), run);
+  const sandbox::Guest guest = args.backend().reach(cli::vm_of(args));
+  const cli::OutageNotice notice(args, guest.record.id);
+  return cli::run_in_guest(guest, run);
 }
 
 int list(const cli::Args& args) {

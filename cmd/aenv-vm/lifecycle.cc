@@ -1,4 +1,5 @@
 #include "cli/completion.h"
+#include "cli/outage_notice.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/remote.h"
@@ -29,6 +30,7 @@ int for_each_vm(const cli::Args& args, std::string_view doing,
   cli::TerminalProgress progress;
   progress.begin(doing, ids.size() > 1 ? ids.size() : 0, Progress::Unit::kItems);
   for (const sandbox::VmId& id : ids) {
+    const cli::OutageNotice notice(args, id);
     act(id, progress);
     progress.advance(1);
   }

@@ -6,6 +6,7 @@
 #include "cli/vm_options.h"
 #include "client/description.h"
 #include "kernel/kernel.h"
+#include "sandbox/outage.h"
 #include "subcommands.h"
 
 namespace aenv::vm {
@@ -25,13 +26,19 @@ int list(const cli::Args& args) {
     cli::Table table({"ID", "NAME", "STATE", "FROM", "CPUS", "MEMORY", "VMM", "CREATED (UTC)", "LABELS"});
     for (const sandbox::VmRecord& vm : vms) {
       const store::Machine& machine = vm.checkpoint.machine;
-      table.add({vm.id.text(), vm.name, std::string(to_string(vm.state)),
+      table.add({vm.id.text(), vm.name,
+                 vm.runtime.contains(sandbox::kWaitingForKey) ? "waiting" : std::string(to_string(vm.state)),
                  names[vm.source].empty() ? vm.source.short_hex() : names[vm.source].front(),
                  std::to_string(machine.cpus), format_size(machine.memory_bytes),
                  machine.vmm + "/" + machine.accel, cli::format_timestamp(vm.created),
                  store::format_labels(vm.labels)});
     }
     table.print();
+    cli::flush_output();
+    for (const sandbox::VmRecord& vm : vms) {
+      if (const auto source = vm.runtime.find(sandbox::kWaitingForKey); source != vm.runtime.end())
+        cli::print_message(sandbox::waiting_error(vm, source->second).what());
+    }
   }
   return 0;
 }

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/completion.h"
 #include "cli/guest_command.h"
+#include "cli/outage_notice.h"
 #include "cli/progress.h"
 #include "cli/remote.h"
 #include "cli/vm_options.h"
@@ -61,6 +62,7 @@ int run(const cli::Args& args) {
     cli::TerminalProgress progress;
     return backend.start_vms(entry, options, progress);
   }();
+  const cli::OutageNotice notice(args, vms->ids().front());
   const int status = cli::run_in_guest(backend.reach(vms->ids().front()), request, kSignalGrace);
   // Only this gives the volumes what the command wrote.
   cli::TerminalProgress progress;

@@ -11,6 +11,7 @@
 #include "block/registry.h"
 #include "block/succession.h"
 #include "block/wire.h"
+#include "cache/outage.h"
 #include "cache/source_access.h"
 
 namespace aenv::block {
@@ -60,6 +61,8 @@ class Daemon {
     // A VM may have started since the wish to stop was granted.
     const bool needed =
         wish == Wish::kStop && !forced_ && transports_.at_home() && !registry_.live_holders().empty();
+    // A restart first finishes the reads in flight, and all other guests would wait for their source.
+    if ((wish == Wish::kRestart || needed) && cache::PatientReads::any_waiting()) transports_.hand_over();
     if (wish == Wish::kRestart || needed) transports_.restart();
     if (wish == Wish::kGiveWay) transports_.give_way_to(successor_.get());
     if (wish == Wish::kHandOver) transports_.hand_over();
@@ -187,11 +190,12 @@ class Daemon {
     return wish(Wish::kStop, connection);
   }
 
-  // Null unless this is the daemon that is meant, and it has no successor yet.
+  // Null unless this is the daemon that is meant, it has no successor yet, and no read waits for a source.
   Json give_way(const std::string& daemon, int connection) {
     {
       const std::scoped_lock lock(mutex_);
       if (successor_ || daemon != ProcessId::self().to_string()) return nullptr;
+      if (cache::PatientReads::any_waiting()) return nullptr;
       successor_ = duplicate(connection);
     }
     return wish(Wish::kGiveWay, connection);

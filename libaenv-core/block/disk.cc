@@ -122,6 +122,7 @@ void Disk::read(uint64_t offset_bytes, MutableBytes buffer) const {
     if (segment.fd >= 0) {
       pread_exact(segment.fd, segment.into, segment.offset_bytes, *segment.name);
     } else {
+      const cache::PatientReads::Scope scope(patient_reads_);
       segment.source->read(segment.offset_bytes, segment.into);
     }
   }

@@ -13,6 +13,7 @@
 #include "block/growth_limit.h"
 #include "block/upper_folder.h"
 #include "block/workers.h"
+#include "cache/outage.h"
 #include "layer/byte_range.h"
 
 namespace aenv::block {
@@ -88,6 +89,8 @@ class Disk : public std::enable_shared_from_this<Disk> {
 
   // Each disk has its own, so that one that is stalled delays no other.
   Workers& workers() { return workers_; }
+  // Whether reads of remote layers wait for a source that is away.
+  cache::PatientReads& patient_reads() { return patient_reads_; }
 
  private:
   struct View {
@@ -119,6 +122,7 @@ class Disk : public std::enable_shared_from_this<Disk> {
   Progress& log_;
   Counters counters_;
   Workers workers_{16};
+  mutable cache::PatientReads patient_reads_;
 
   // In the order of taking.
   std::mutex restack_mutex_;                // changes of shape, one at a time

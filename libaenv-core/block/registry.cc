@@ -30,6 +30,12 @@ void check_request(const ExportRequest& request) {
     fail(ErrorKind::kUsage, "only a writable export can be given a size");
 }
 
+// A failed read would end a guest or could wreck a filesystem. A reader of a read-only disk can try again.
+void outlast_outages(Disk& disk, const ExportInfo& info) {
+  if (info.upper_folder) disk.patient_reads().wait_for_disk(*info.upper_folder);
+  if (info.use == Use::kMemory) disk.patient_reads().wait_for_memory();
+}
+
 // For upkeep of the records. A stale one costs little, since the next daemon checks every holder, and a full
 // disk must not stop a release.
 void quietly(Progress& log, const std::function<void()>& work) {
@@ -125,6 +131,7 @@ void Registry::reopen(Export& item) {
   const std::vector<Path> layers = info.writable ? std::vector<Path>() : record.layer_links(files());
   item.key = key_of(info, layers);
   item.disk = open_disk(record, layers);
+  outlast_outages(*item.disk, info);
   if (info.state == ExportState::kLive && record.origin == transports_.origin()) {
     item.endpoint = transports_.resume(info, item.disk);
   }
@@ -165,6 +172,7 @@ std::shared_ptr<Registry::Export> Registry::create(const ExportRequest& request,
     record.erase(files());
   });
   item->disk = open_disk(record, request.layers);
+  outlast_outages(*item->disk, record.info);
   item->disk->describe(record.info);
   if (!record.info.writable) {
     const std::vector<Path> links = record.layer_links(files());
@@ -313,6 +321,7 @@ void Registry::retire(const std::shared_ptr<Export>& item, Lock& lock, Ending en
   const bool discarded = record.private_upper && !kept;
   // First, so that no record names a device that another export has since been given.
   if (!kept) record.hide(files());
+  if (item->disk) item->disk->patient_reads().give_up();
   {
     const std::scoped_lock withdrawing(item->endpoint_mutex);
     item->endpoint.reset();

@@ -32,7 +32,7 @@ void BlobReader::read(uint64_t offset_bytes, MutableBytes buffer) {
   const std::shared_ptr<const ChunkFile> cached = file();
   const ChunkRange chunks = ChunkRange::covering(offset_bytes, buffer.size());
   uint64_t chunk = chunks.first;
-  while (chunk < chunks.end && cached->read(chunk, offset_bytes, buffer)) ++chunk;
+  while (chunk < chunks.end && cached->read(chunk, offset_bytes, buffer, stub_.trust())) ++chunk;
   if (chunk == chunks.end) return;
 
   const uint64_t rest = std::max(offset_bytes, chunk * kChunkBytes);

@@ -19,6 +19,9 @@ uint32_t checksum(uint64_t chunk, ByteView data) {
   return std::max(crc32_gzip_refl(static_cast<uint32_t>(chunk), bytes, data.size()), 1U);
 }
 
+// The form in which the checksum of a vouched chunk is stored.
+uint32_t vouched(uint32_t checksum) { return std::max(~checksum, 1U); }
+
 bool try_pread(int fd, MutableBytes buffer, uint64_t offset_bytes) {
   return ::pread(fd, buffer.data(), buffer.size(), static_cast<off_t>(offset_bytes)) ==
          static_cast<ssize_t>(buffer.size());
@@ -59,14 +62,13 @@ void ChunkFile::set_word(uint64_t index, uint32_t value) const {
   pwrite_all(fd(), bytes, index * kWordBytes, kWhat);
 }
 
-bool ChunkFile::read(uint64_t chunk, uint64_t offset_bytes, MutableBytes buffer) const {
+bool ChunkFile::read(uint64_t chunk, uint64_t offset_bytes, MutableBytes buffer, Trust required) const {
   const uint32_t expected = word(1 + chunk);
   std::array<std::byte, kChunkBytes> space;
   const MutableBytes data = MutableBytes(space).first(chunk_size_bytes(chunk));
-  if (expected == 0 || !try_pread(fd(), data, data_offset_bytes_ + chunk * kChunkBytes) ||
-      checksum(chunk, data) != expected) {
-    return false;
-  }
+  if (expected == 0 || !try_pread(fd(), data, data_offset_bytes_ + chunk * kChunkBytes)) return false;
+  const uint32_t actual = checksum(chunk, data);
+  if (expected != vouched(actual) && (expected != actual || required == Trust::kVouched)) return false;
   copy_from_chunk(chunk, data, offset_bytes, buffer);
   return true;
 }
@@ -97,10 +99,11 @@ Verdict ChunkFile::verdict() const {
 
 void ChunkFile::set_verdict(Verdict verdict) const { set_word(0, static_cast<uint32_t>(verdict)); }
 
-void ChunkFile::write(uint64_t chunk, ByteView data) const {
+void ChunkFile::write(uint64_t chunk, ByteView data, Trust trust) const {
   if (verdict() == Verdict::kGood) set_verdict(Verdict::kNone);
   pwrite_all(fd(), data, data_offset_bytes_ + chunk * kChunkBytes, kWhat);
-  set_word(1 + chunk, checksum(chunk, data));
+  const uint32_t sum = checksum(chunk, data);
+  set_word(1 + chunk, trust == Trust::kVouched ? vouched(sum) : sum);
 }
 
 bool ChunkFile::erase(ChunkRange chunks) const {

@@ -43,15 +43,16 @@ class ChunkFile {
   [[nodiscard]] uint64_t chunk_count() const { return chunk_count_; }
   [[nodiscard]] uint64_t chunk_size_bytes(uint64_t chunk) const;
 
-  // Fills in a read's part of one chunk. False if that is absent.
-  [[nodiscard]] bool read(uint64_t chunk, uint64_t offset_bytes, MutableBytes buffer) const;
+  // Fills in a read's part of one chunk. False if that is absent, or was written with less trust.
+  [[nodiscard]] bool read(uint64_t chunk, uint64_t offset_bytes, MutableBytes buffer,
+                          Trust required = Trust::kNone) const;
   // For each chunk, whether it has a checksum. Reading may still find it damaged.
   [[nodiscard]] std::vector<bool> listed(ChunkRange chunks) const;
   [[nodiscard]] uint64_t listed_bytes() const;
   [[nodiscard]] Verdict verdict() const;
 
   // These two withdraw a good verdict.
-  void write(uint64_t chunk, ByteView data) const;
+  void write(uint64_t chunk, ByteView data, Trust trust = Trust::kNone) const;
   // False if the filesystem cannot give the space back.
   bool erase(ChunkRange chunks) const;
   void set_verdict(Verdict verdict) const;
@@ -68,7 +69,7 @@ class ChunkFile {
 
 // The blob's file in the cache, for reading. One that cannot be opened is as good as an empty one.
 ChunkFile open_cached(const Path& state_directory, const Stub& stub);
-// A range of the blob, up to the first chunk that is absent.
+// A range of the blob, up to the first chunk that is absent. The caller must check it.
 std::string read_cached(const Path& state_directory, const Stub& stub, uint64_t offset_bytes,
                         uint64_t length_bytes);
 

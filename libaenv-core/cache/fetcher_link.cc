@@ -1,5 +1,7 @@
 #include "cache/fetcher_link.h"
 
+#include <sys/socket.h>
+
 #include <thread>
 
 #include "base/json.h"
@@ -7,6 +9,7 @@
 #include "base/rpc.h"
 #include "base/shared_process.h"
 #include "base/socket.h"
+#include "cache/outage.h"
 #include "cache/source_access.h"
 
 namespace aenv::cache {
@@ -27,6 +30,15 @@ void launch(const Path& state_directory, const FileLock& lock) {
   spawn_shared({.program = companion(kFetcherProgram),
                 .arguments = {std::string(kFetcherWord), state_directory.native()},
                 .fds = {-1, -1, log.get(), lock.fd(), listener.get()}});
+}
+
+// The fetcher repeats its first reply for as long as bytes are arriving.
+void await_transfer(int socket) {
+  Json reply = receive_reply(socket, kFetcherPeer, Deadline::after(kFetcherPatience));
+  while (reply.is_number_unsigned()) {
+    const Milliseconds allowed(reply.get<uint64_t>());
+    reply = receive_reply(socket, kFetcherPeer, Deadline::after(allowed + kFetcherPatience));
+  }
 }
 
 }  // namespace
@@ -69,21 +81,21 @@ void ask_fetcher(const Path& state_directory, const Json& request, const std::fu
 
 void read_from_fetcher(const Path& state_directory, const std::string& stub_text, uint64_t offset_bytes,
                        MutableBytes buffer, Purpose purpose) {
+  const PatientReads* patient = PatientReads::current();
+  const std::stop_token stop = patient != nullptr ? patient->stop_token() : std::stop_token();
   while (!buffer.empty()) {
     const MutableBytes part = buffer.first(std::min(buffer.size(), kMostReadBytes));
-    const Json request{{"op", "read"},
-                       {"stub", stub_text},
-                       {"offset", offset_bytes},
-                       {"length", part.size()},
-                       {"keep", purpose != Purpose::kDownload},
-                       {"for_peer", purpose == Purpose::kLend}};
+    Json request{{"op", "read"},
+                 {"stub", stub_text},
+                 {"offset", offset_bytes},
+                 {"length", part.size()},
+                 {"keep", purpose != Purpose::kDownload},
+                 {"for_peer", purpose == Purpose::kLend}};
+    if (patient != nullptr) request["timeout_ms"] = Milliseconds(kOutageAfter).count();
     ask_fetcher(state_directory, request, [&](int socket) {
-      // The fetcher repeats its first reply for as long as bytes are arriving.
-      Json reply = receive_reply(socket, kFetcherPeer, Deadline::after(kFetcherPatience));
-      while (reply.is_number_unsigned()) {
-        const Milliseconds allowed(reply.get<uint64_t>());
-        reply = receive_reply(socket, kFetcherPeer, Deadline::after(allowed + kFetcherPatience));
-      }
+      if (stop.stop_requested()) throw Error(ErrorKind::kRetry, "the export is being removed", ESHUTDOWN);
+      const std::stop_callback hang_up(stop, [socket] { ::shutdown(socket, SHUT_RDWR); });
+      await_transfer(socket);
       if (read_up_to(socket, part, kFetcherPeer, Deadline::after(kFetcherPatience)) < part.size()) {
         throw Error(ErrorKind::kFailed, "the fetcher went away in the middle of an answer", ECONNRESET);
       }
@@ -91,6 +103,10 @@ void read_from_fetcher(const Path& state_directory, const std::string& stub_text
     offset_bytes += part.size();
     buffer = buffer.subspan(part.size());
   }
+}
+
+void admit_stub(const Path& state_directory, const std::string& stub_text) {
+  ask_fetcher(state_directory, {{"op", "admit"}, {"stub", stub_text}}, await_transfer);
 }
 
 }  // namespace aenv::cache

@@ -8,6 +8,10 @@
 //   forget  Drops cached bytes that turned out to be wrong.
 //   watch   Lasts while a layer is open, and has no reply. The fetcher sends a Reporting byte whenever that
 //           changes, and until told not to, the reader sends each read's offset and length as two u64.
+//   saved   Its reply comes when the remote `layers` are leased. See cache/saved_note.h.
+//   admit   For a stub with nothing to check reads by. Like `read`, but no bytes follow: its layer has then
+//   been
+//           downloaded, unless its source can be trusted.
 //   start, finish, status, trim, stop: see lazy/control.h.
 // Its "access" lists the environments of cache/source_access.h.
 
@@ -46,8 +50,11 @@ enum class Purpose {
   kDownload,  // what is fetched does not enter the cache
   kLend,      // for a peer, so no peer is asked
 };
-// Fills the buffer from the blob of an encoded stub.
+// Fills the buffer from the blob of an encoded stub. For one of the PatientReads it gives up sooner.
 void read_from_fetcher(const Path& state_directory, const std::string& stub_text, uint64_t offset_bytes,
                        MutableBytes buffer, Purpose purpose);
+
+// Call this before reading a layer whose stub has no trust of its own, and then look for the layer itself.
+void admit_stub(const Path& state_directory, const std::string& stub_text);
 
 }  // namespace aenv::cache

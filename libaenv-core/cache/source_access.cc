@@ -14,8 +14,9 @@ namespace {
 constexpr auto kNames = std::to_array<std::string_view>(
     {"DBUS_SESSION_BUS_ADDRESS", "GNUPGHOME", "HOME", "PATH", "REGISTRY_AUTH_FILE", "USER", "XDG_CACHE_HOME",
      "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR"});
-constexpr auto kPrefixes = std::to_array<std::string_view>(
-    {"AWS_", "AZURE_", "CLOUDSDK_", "DOCKER_", "GOOGLE_", "PASSWORD_STORE_", "SSL_CERT_"});
+constexpr auto kPrefixes =
+    std::to_array<std::string_view>({"ACTIONS_ID_TOKEN_", "AWS_", "AZURE_", "CLOUDSDK_", "DOCKER_", "GOOGLE_",
+                                     "PASSWORD_STORE_", "SSL_CERT_", "VAULT_"});
 
 bool bears_on_access(std::string_view name) {
   return is_setting_variable(name) || to_lower(name).ends_with("_proxy") ||

@@ -21,6 +21,10 @@ bool has_magic(int fd) {
 
 }  // namespace
 
+uint64_t Stub::download_bytes() const {
+  return blob_size_bytes + (layer == blob ? 0 : std::min(layer_size_bytes, UINT64_MAX - blob_size_bytes));
+}
+
 std::string Stub::cache_name() const { return layer.hex() + "." + blob.hex() + "." + server; }
 
 std::string Stub::encode() const {
@@ -37,6 +41,7 @@ std::string Stub::encode() const {
               {"server", server},
               {"sources", places}};
   if (tail) fields["tail"] = *tail;
+  if (trusts_origin) fields["trusts_origin"] = true;
   return std::string(kMagic) + dump_json(fields, 2) + "\n";
 }
 
@@ -54,7 +59,9 @@ Stub Stub::decode(std::string_view text, std::string_view what) {
               .blob_size_bytes = fields.at("blob_size_bytes").get<uint64_t>(),
               .index_offset_bytes = fields.at("index_offset_bytes").get<uint64_t>(),
               .server = fields.at("server").get<std::string>(),
-              .tail = optional_field<Digest>(fields, "tail")};
+              .tail = optional_field<Digest>(fields, "tail"),
+              .trusts_origin = fields.value("trusts_origin", false)};
+    if (stub.blob_size_bytes > kMaxSummedBlobBytes) stub.tail.reset();
     for (const Json& place : fields.at("sources")) {
       stub.sources.push_back({place.at("location").get<std::string>(), place.value("authorities", "")});
     }

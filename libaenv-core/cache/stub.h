@@ -11,6 +11,14 @@ namespace aenv::cache {
 
 constexpr size_t kServerDigits = 32;
 constexpr uint64_t kMostBlobBytes = 4096 * kGiB;
+// The sums of a blob are held in memory, and those of a larger one are ignored.
+constexpr uint64_t kMaxSummedBlobBytes = 256 * kGiB;
+
+// What is known of a blob's bytes before all of them have been compared with its digest.
+enum class Trust {
+  kNone,
+  kVouched,  // they match the blob's sums, or came over TLS from the registry that gave its manifest
+};
 
 // A repository that holds a blob.
 struct BlobSource {
@@ -33,7 +41,13 @@ struct Stub {
   std::string server;
   std::vector<BlobSource> sources;  // newest first
   std::optional<Digest> tail;       // of a blob that ends in its chunks' sums
+  // The blob has no sums, and may be read lazily from its sources, but from no mirror of theirs.
+  bool trusts_origin = false;
 
+  // What the bytes of this blob must have for a reader to use them.
+  [[nodiscard]] Trust trust() const { return tail || trusts_origin ? Trust::kVouched : Trust::kNone; }
+  // What a download takes on the disk at its peak.
+  [[nodiscard]] uint64_t download_bytes() const;
   // Names the blob's file in the cache. No server can supply the bytes of another's claim.
   [[nodiscard]] std::string cache_name() const;
 

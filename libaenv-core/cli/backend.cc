@@ -2,6 +2,7 @@
 
 #include "client/backend.h"
 
+#include "cache/saved_note.h"
 #include "cli/command.h"
 #include "client/login.h"
 
@@ -9,6 +10,8 @@ namespace aenv::cli {
 
 client::Backend& Args::backend() const {
   if (!backend_) {
+    // A reboot or an outage may have cut that work short.
+    if (!is_remote_) cache::resume_saving(store().root());
     backend_ = is_remote_ ? client::remote_backend(client::chosen_login())
                           : client::local_backend(store(),
                                                   [this]() -> const store::Settings& { return settings(); });

@@ -1,6 +1,7 @@
 #include "client/description.h"
 
 #include "base/json.h"
+#include "sandbox/outage.h"
 
 namespace aenv::client {
 
@@ -18,6 +19,8 @@ Json summarize(const sandbox::VmRecord& vm) {
   json["name"] = vm.name.empty() ? Json() : Json(vm.name);
   json["state"] = to_string(vm.state);
   json["failure"] = vm.failure.empty() ? Json() : Json(vm.failure);
+  const auto source = vm.runtime.find(sandbox::kWaitingForKey);
+  json["waiting_for"] = source == vm.runtime.end() ? Json() : Json(source->second);
   json["created"] = vm.created;
   json["source"] = vm.source.hex();
   json["parent"] = vm.checkpoint.parent.hex();

@@ -68,7 +68,8 @@ class Puller {
 
   [[nodiscard]] bool has_sound_stub(const Digest& layer) const {
     try {
-      return cache::read_stub(workspace_.store().layer_path(layer)).has_value();
+      const std::optional<cache::Stub> stub = cache::read_stub(workspace_.store().layer_path(layer));
+      return stub && stub->trust() != cache::Trust::kNone;
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kDamaged) throw;
       return false;
@@ -164,10 +165,10 @@ class Puller {
   }
 
   void fetch_native(const std::vector<lazy::RemoteLayer>& layers) {
-    if (!source_.location || options_.eager)
-      return download_whole(workspace_, *source_.repository, layers, progress_);
-    lazy::add_remote_layers(workspace_, {*source_.repository, *source_.location, options_.network}, layers,
-                            progress_);
+    if (!may_stay_remote()) return download_whole(workspace_, *source_.repository, layers, progress_);
+    const std::vector<lazy::RemoteLayer> rest = lazy::add_remote_layers(
+        workspace_, {*source_.repository, source_.location.value(), options_.network}, layers, progress_);
+    if (!rest.empty()) download_whole(workspace_, *source_.repository, rest, progress_);
   }
 
   // A trace only makes starts faster, so a bad one is no reason to refuse the image.

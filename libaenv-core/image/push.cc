@@ -1,5 +1,7 @@
 #include "image/push.h"
 
+#include <atomic>
+#include <map>
 #include <mutex>
 
 #include "base/error.h"
@@ -14,6 +16,7 @@
 #include "layer/compress.h"
 #include "layer/remote_layer.h"
 #include "lazy/chunk_sums.h"
+#include "lazy/dependence.h"
 #include "lazy/trace.h"
 #include "store/catalog.h"
 
@@ -21,6 +24,7 @@ namespace aenv::image {
 namespace {
 
 constexpr size_t kParallelLayers = 3;
+constexpr uint64_t kMaxAheadBytes = 2 * kGiB;
 
 // Lets a part of a larger step advance it, without beginning a step of its own.
 class PartOfStep final : public Progress {
@@ -53,64 +57,114 @@ class Pusher {
   PushResult run(const std::string& record_text, const std::optional<std::string>& trace,
                  const std::string& name) {
     const store::Record record = store::decode_record(record_text);
-    std::vector<remote::Descriptor> blobs = send_layers(record.all_layers());
-    if (trace) {
-      const std::string packed = pack_trace(*trace);
-      blobs.push_back(describe_trace_layer(packed));
-      send_if_missing(blobs.back(), make_memory_file("trace", as_bytes(packed)).get());
+    const std::optional<std::string> packed_trace = trace ? std::optional(pack_trace(*trace)) : std::nullopt;
+    list_layers(record.all_layers());
+    for_each_layer([&](Outgoing& layer) { identify(layer); });
+
+    // Some stores allow one write a second to a key, so everything that is known by now is claimed at once.
+    std::vector<Digest> expected;
+    for (const auto& entry : layers_) {
+      if (entry.second.blob) expected.push_back(entry.second.blob->digest);
     }
-    const std::string config = encode_config(record_text, blobs);
-    const remote::Manifest manifest = make_manifest(record, config, blobs);
-    send_if_missing(manifest.config.value(), make_memory_file("configuration", as_bytes(config)).get());
-    const std::string text = remote::encode_manifest(manifest);
-    upload_->commit(name, text);
-    result_.manifest = sha256(text);
+    if (expected.size() == layers_.size())
+      expect_index(describe(record_text, record, packed_trace), expected);
+    if (!expected.empty()) upload_->expect(expected);
+    for_each_layer([&](Outgoing& layer) { send(layer); });
+
+    const Index index = describe(record_text, record, packed_trace);
+    expect_index(index, expected);
+    upload_->expect(expected);
+    if (packed_trace)
+      send_if_missing(index.manifest.layers.back(), make_memory_file("trace", as_bytes(*packed_trace)).get());
+    send_if_missing(index.manifest.config.value(),
+                    make_memory_file("configuration", as_bytes(index.config)).get());
+    upload_->commit(name, index.text);
+    result_.manifest = sha256(index.text);
     return result_;
   }
 
  private:
-  std::vector<remote::Descriptor> send_layers(const store::LayerList& layers) {
+  struct Outgoing {
+    store::LayerRef layer;
+    std::optional<cache::Stub> stub;
+    std::optional<BlobHint> blob;  // what it travels as, once that is known
+    UniqueFd file;                 // the blob, if this push has made it and not yet sent it
+  };
+  // What lists the layers' blobs.
+  struct Index {
+    std::string config;
+    remote::Manifest manifest;
+    std::string text;  // of the manifest
+  };
+
+  void list_layers(const store::LayerList& layers) {
     workspace_.lease_layers(layers);
-    std::map<Digest, remote::Descriptor> by_layer;
-    store::LayerList different;
     uint64_t total_bytes = 0;
     for (const store::LayerRef& layer : layers) {
-      if (!by_layer.emplace(layer.digest, remote::Descriptor()).second) continue;
-      different.push_back(layer);
-      total_bytes += layer.size_bytes;
+      if (layers_.emplace(layer.digest, Outgoing{layer}).second) total_bytes += layer.size_bytes;
     }
-    result_.layers = different.size();
+    result_.layers = layers_.size();
     progress_.begin("pushing", total_bytes, Progress::Unit::kBytes);
-    for_each_in_parallel(different.size(), kParallelLayers, [&](size_t i, const std::stop_token&) {
-      const store::LayerRef& layer = different[i];
-      by_layer.at(layer.digest) =
-          with_context("layer " + layer.digest.to_string(), [&] { return send_layer(layer); });
-    });
-    std::vector<remote::Descriptor> blobs;
-    for (const store::LayerRef& layer : layers) blobs.push_back(by_layer.at(layer.digest));
-    return blobs;
   }
 
-  remote::Descriptor send_layer(const store::LayerRef& layer) {
-    const Path path = workspace_.store().layer_path(layer.digest);
-    const std::optional<cache::Stub> stub = cache::read_stub(path);
-    const auto known = stub ? BlobHint{stub->blob, stub->blob_size_bytes, stub->tail}
-                            : find_blob_hint(workspace_.store(), layer.digest);
-    if (known && upload_->has_blob(describe_blob(*known, layer))) {
-      progress_.advance(layer.size_bytes);
-      return describe_blob(*known, layer);
-    }
+  void for_each_layer(const std::function<void(Outgoing&)>& work) {
+    std::vector<Outgoing*> all;
+    for (auto& entry : layers_) all.push_back(&entry.second);
+    for_each_in_parallel(all.size(), kParallelLayers, [&](size_t i, const std::stop_token&) {
+      with_context("layer " + all[i]->layer.digest.to_string(), [&] { work(*all[i]); });
+    });
+  }
 
-    const UniqueFd file = open_scratch_file(workspace_.folder());
-    const BlobHint made = make_blob(layer::Blob::open(layer::open_stored(path)), layer, stub, file.get());
-    if (!stub) save_blob_hint(workspace_.store(), layer.digest, made);
-    remote::Descriptor blob = describe_blob(made, layer);
-    if (send_if_missing(blob, file.get())) {
-      const std::lock_guard lock(mutex_);
-      ++result_.sent_layers;
-      result_.sent_bytes += made.size_bytes;
+  [[nodiscard]] Index describe(const std::string& record_text, const store::Record& record,
+                               const std::optional<std::string>& packed_trace) const {
+    std::vector<remote::Descriptor> blobs;
+    for (const store::LayerRef& layer : record.all_layers()) {
+      const Outgoing& outgoing = layers_.at(layer.digest);
+      blobs.push_back(describe_blob(outgoing.blob.value(), outgoing.layer));
     }
-    return blob;
+    if (packed_trace) blobs.push_back(describe_trace_layer(*packed_trace));
+    Index index{.config = encode_config(record_text, blobs)};
+    index.manifest = make_manifest(record, index.config, blobs);
+    index.text = remote::encode_manifest(index.manifest);
+    return index;
+  }
+
+  static void expect_index(const Index& index, std::vector<Digest>& expected) {
+    for (const remote::Descriptor& blob : index.manifest.layers) expected.push_back(blob.digest);
+    expected.push_back(index.manifest.config.value().digest);
+    expected.push_back(sha256(index.text));
+  }
+
+  // Only compressing a new layer tells its blob's digest. That is done ahead for as much as may wait in
+  // scratch files, and for the rest just before each is sent.
+  void identify(Outgoing& layer) {
+    layer.stub = cache::read_stub(workspace_.store().layer_path(layer.layer.digest));
+    layer.blob = layer.stub ? BlobHint{layer.stub->blob, layer.stub->blob_size_bytes, layer.stub->tail}
+                            : find_blob_hint(workspace_.store(), layer.layer.digest);
+    const uint64_t size_bytes = layer.layer.size_bytes;
+    if (!layer.blob && size_bytes <= kMaxAheadBytes && (ahead_bytes_ += size_bytes) <= kMaxAheadBytes)
+      prepare(layer);
+  }
+
+  void prepare(Outgoing& layer) {
+    const Path path = workspace_.store().layer_path(layer.layer.digest);
+    layer.file = open_scratch_file(workspace_.folder());
+    layer.blob =
+        make_blob(layer::Blob::open(layer::open_stored(path)), layer.layer, layer.stub, layer.file.get());
+    if (!layer.stub) save_blob_hint(workspace_.store(), layer.layer.digest, *layer.blob);
+  }
+
+  void send(Outgoing& layer) {
+    if (!layer.file) {
+      if (layer.blob && upload_->has_blob(describe_blob(*layer.blob, layer.layer)))
+        return progress_.advance(layer.layer.size_bytes);
+      prepare(layer);
+    }
+    const UniqueFd file = std::move(layer.file);
+    if (!send_if_missing(describe_blob(layer.blob.value(), layer.layer), file.get())) return;
+    const std::lock_guard lock(mutex_);
+    ++result_.sent_layers;
+    result_.sent_bytes += layer.blob.value().size_bytes;
   }
 
   // Compresses a layer, unless it is a blob already, as remote ones and those of other converters are.
@@ -144,6 +198,8 @@ class Pusher {
   store::Workspace& workspace_;
   std::unique_ptr<remote::Upload> upload_;
   Progress& progress_;
+  std::map<Digest, Outgoing> layers_;
+  std::atomic<uint64_t> ahead_bytes_ = 0;
   std::mutex mutex_;
   PushResult result_;
 };
@@ -156,8 +212,11 @@ PushResult push(store::Workspace& workspace, const store::RecordId& id, remote::
   const auto file = store::find_record_file(workspace.store(), id);
   if (!file) fail(ErrorKind::kNotFound, "{} has just been removed", id.short_hex());
   // Its text, which may have fields that this version does not know.
-  return Pusher(workspace, repository, progress)
-      .run(read_file(*file), lazy::load_trace(workspace.store(), id), name);
+  const std::string text = read_file(*file);
+  const PushResult result =
+      Pusher(workspace, repository, progress).run(text, lazy::load_trace(workspace.store(), id), name);
+  lazy::note_pushed(workspace.store(), id, store::decode_record(text).all_layers());
+  return result;
 }
 
 }  // namespace aenv::image

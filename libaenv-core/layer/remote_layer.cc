@@ -1,6 +1,8 @@
 #include "layer/remote_layer.h"
 
 #include "cache/blob_reader.h"
+#include "cache/fetcher_link.h"
+#include "cache/outage.h"
 #include "layer/blob.h"
 
 namespace aenv::layer {
@@ -46,16 +48,30 @@ std::shared_ptr<const Source> open_downloaded(const Path& path) {
   return Blob::open(std::make_shared<FileSource>(std::move(fd), path.native())).contents;
 }
 
+Path place_in_store(const Path& state_directory, const cache::Stub& stub) {
+  return state_directory / "layers" / stub.layer.hex();
+}
+
 class RemoteContents final : public Source {
  public:
-  RemoteContents(std::shared_ptr<const RemoteBlob> stored, Path place_in_store)
-      : stored_(std::move(stored)), place_in_store_(std::move(place_in_store)), blob_(open_blob()) {}
+  RemoteContents(Path state_directory, const cache::Stub& stub)
+      : state_directory_(std::move(state_directory)),
+        stored_(std::make_shared<const RemoteBlob>(state_directory_, stub)),
+        blob_(open_blob()) {}
 
   [[nodiscard]] const std::string& name() const override { return stored_->name(); }
   [[nodiscard]] uint64_t size_bytes() const override { return blob_.contents->size_bytes(); }
 
   void read(uint64_t offset_bytes, MutableBytes buffer) const override {
     check_read(*this, offset_bytes, buffer.size());
+    cache::PatientReads* patient = cache::PatientReads::current();
+    if (patient == nullptr) return read_once(offset_bytes, buffer);
+    patient->persist(state_directory_, stored_->reader().stub().layer,
+                     [&] { read_once(offset_bytes, buffer); });
+  }
+
+ private:
+  void read_once(uint64_t offset_bytes, MutableBytes buffer) const {
     if (const auto local = downloaded(false)) return local->read(offset_bytes, buffer);
     try {
       fetching_again_if_damaged([&] { blob_.contents->read(offset_bytes, buffer); },
@@ -70,7 +86,6 @@ class RemoteContents final : public Source {
     stored_->reader().report(offset_bytes, buffer.size());
   }
 
- private:
   [[nodiscard]] Blob open_blob() const {
     cache::BlobReader& reader = stored_->reader();
     const uint64_t index_at = reader.stub().index_offset_bytes;
@@ -86,13 +101,13 @@ class RemoteContents final : public Source {
     const std::scoped_lock lock(mutex_);
     if (!downloaded_ && (look_now || next_look_.passed())) {
       next_look_ = Deadline::after(Milliseconds(100));
-      downloaded_ = open_downloaded(place_in_store_);
+      downloaded_ = open_downloaded(place_in_store(state_directory_, stored_->reader().stub()));
     }
     return downloaded_;
   }
 
+  const Path state_directory_;
   const std::shared_ptr<const RemoteBlob> stored_;
-  const Path place_in_store_;
   const Blob blob_;
 
   mutable std::mutex mutex_;
@@ -117,10 +132,12 @@ std::shared_ptr<const Source> open_if_remote(const FileSource& file, const Path&
   const std::optional<cache::Stub> stub = stub_in(file);
   if (!stub) return nullptr;
   const Path state_directory = cache::state_directory_of(path);
-  const Path place_in_store = state_directory / "layers" / stub->layer.hex();
-  if (auto local = open_downloaded(place_in_store)) return local;
-  return std::make_shared<const RemoteContents>(std::make_shared<const RemoteBlob>(state_directory, *stub),
-                                                place_in_store);
+  const Path place = place_in_store(state_directory, *stub);
+  if (stub->trust() == cache::Trust::kNone && cache::is_stub(place))
+    with_context("remote layer " + stub->layer.short_hex(),
+                 [&] { cache::admit_stub(state_directory, stub->encode()); });
+  if (auto local = open_downloaded(place)) return local;
+  return std::make_shared<const RemoteContents>(state_directory, *stub);
 }
 
 }  // namespace aenv::layer

@@ -24,8 +24,11 @@ uint64_t disk_bytes_of(const struct stat& status) { return static_cast<uint64_t>
 
 }  // namespace
 
-BlockCache::BlockCache(Path folder, uint64_t limit_bytes, MayEvict may_evict)
-    : folder_(std::move(folder)), limit_bytes_(limit_bytes), may_evict_(std::move(may_evict)) {
+BlockCache::BlockCache(Path folder, uint64_t limit_bytes, MayEvict may_evict, DiskReserve reserve)
+    : folder_(std::move(folder)),
+      limit_bytes_(limit_bytes),
+      may_evict_(std::move(may_evict)),
+      reserve_(reserve) {
   for (const std::string& name : list_directory(folder_)) {
     struct stat status {};
     if (::lstat((folder_ / name).c_str(), &status) != 0) continue;
@@ -41,6 +44,13 @@ uint64_t BlockCache::open_bytes() {
   uint64_t total = 0;
   for (const auto& item : items_) total += item.second.entry != nullptr ? item.second.disk_bytes : 0;
   return total;
+}
+
+uint64_t BlockCache::disk_room_bytes() const try {
+  // The folder itself is made with the first chunk.
+  return reserve_.room_bytes(DiskSpace::of(folder_.parent_path().parent_path()));
+} catch (const Error&) {
+  return 0;
 }
 
 bool BlockCache::trim(uint64_t size_bytes) {
@@ -153,18 +163,20 @@ std::shared_ptr<const ChunkFile> BlockCache::Entry::file() {
   return file_;
 }
 
-bool BlockCache::Entry::put(uint64_t chunk, ByteView data) {
+bool BlockCache::Entry::put(uint64_t chunk, ByteView data, cache::Trust trust) {
+  const bool disk_is_short = cache_.disk_room_bytes() < kMostBytesPerPut;
   std::unique_lock lock(cache_.mutex_);
-  if (cache_.limit_bytes_ < kMostBytesPerPut ||
-      !cache_.make_room(lock, cache_.limit_bytes_ - kMostBytesPerPut, false)) {
+  // At the disk's reserve the cache stops growing, and a new chunk takes the place of older ones.
+  const uint64_t limit_bytes =
+      disk_is_short ? std::min(cache_.limit_bytes_, cache_.disk_bytes_) : cache_.limit_bytes_;
+  if (limit_bytes < kMostBytesPerPut || !cache_.make_room(lock, limit_bytes - kMostBytesPerPut, false))
     return false;
-  }
   if (file_->removed()) open(O_CREAT);
   if (file_->verdict() == cache::Verdict::kBad) return false;
   bare_ = false;
   const ScopeExit account([&] { cache_.measure(name_, file_->fd()); });
   try {
-    file_->write(chunk, data);
+    file_->write(chunk, data, trust);
     return true;
   } catch (const Error&) {
     return false;

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/disk_reserve.h"
 #include "cache/chunk_file.h"
 #include "cache/stub.h"
 
@@ -30,8 +31,8 @@ class BlockCache {
     ~Entry();
 
     [[nodiscard]] std::shared_ptr<const cache::ChunkFile> file();
-    // False if there is no room for it, in the cache or on the disk.
-    bool put(uint64_t chunk, ByteView data);
+    // False if there is no room for it, in the cache or above the disk's reserve.
+    bool put(uint64_t chunk, ByteView data, cache::Trust trust);
     void erase(cache::ChunkRange chunks);
     // A bad verdict also empties the file, and nothing is put there again.
     void judge(cache::Verdict verdict);
@@ -50,11 +51,13 @@ class BlockCache {
     bool bare_ = false;  // nothing is left that may be evicted
   };
 
-  BlockCache(Path folder, uint64_t limit_bytes, MayEvict may_evict);
+  BlockCache(Path folder, uint64_t limit_bytes, MayEvict may_evict, DiskReserve reserve = {});
 
   [[nodiscard]] uint64_t limit_bytes() const { return limit_bytes_; }
   // What the files of open blobs take.
   [[nodiscard]] uint64_t open_bytes();
+  // How much the disk has free above its reserve.
+  [[nodiscard]] uint64_t disk_room_bytes() const;
   // False if that takes an eviction that was refused.
   bool trim(uint64_t size_bytes);
 
@@ -76,6 +79,7 @@ class BlockCache {
   const Path folder_;
   const uint64_t limit_bytes_;
   const MayEvict may_evict_;
+  const DiskReserve reserve_;
 
   std::mutex mutex_;  // also for the entries
   std::condition_variable answered_;

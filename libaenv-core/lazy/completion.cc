@@ -1,6 +1,7 @@
 #include "lazy/completion.h"
 
 #include "base/sha256.h"
+#include "base/stoppable_sleep.h"
 #include "lazy/cached_source.h"
 #include "lazy/download.h"
 
@@ -14,14 +15,6 @@ constexpr Milliseconds kPollInterval{200};
 constexpr Milliseconds kGiveWayFor{20};
 constexpr std::chrono::seconds kRetryInterval{10};
 
-// False if stopped.
-bool sleep_until(Clock::time_point time, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_until(lock, stop, time, [] { return false; });
-  return !stop.stop_requested();
-}
-
 Digest digest_of(const layer::Source& source, const std::stop_token& stop) {
   Sha256 hash;
   read_in_order(source, [&](ByteView bytes) {
@@ -33,11 +26,13 @@ Digest digest_of(const layer::Source& source, const std::stop_token& stop) {
 
 }  // namespace
 
-Completion::Completion(BlockCache& cache, Transfers& transfers, const Options& options, Progress& log)
+Completion::Completion(BlockCache& cache, Transfers& transfers, const Options& options, Progress& log,
+                       IsWanted is_wanted)
     : cache_(cache),
       transfers_(transfers),
       options_(options),
       log_(log),
+      is_wanted_(std::move(is_wanted)),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 std::shared_ptr<void> Completion::add(std::shared_ptr<Blob> blob) {
@@ -83,7 +78,8 @@ void Completion::run(const std::stop_token& stop) {
 // A tenth stays free, or the next miss would evict what this has just fetched.
 bool Completion::fits(Blob& blob) const {
   const uint64_t missing_bytes = blob.stub()->blob_size_bytes - blob.entry().file()->listed_bytes();
-  return missing_bytes == 0 || cache_.open_bytes() + missing_bytes <= cache_.limit_bytes() / 10 * 9;
+  return missing_bytes == 0 || (missing_bytes <= cache_.disk_room_bytes() &&
+                                cache_.open_bytes() + missing_bytes <= cache_.limit_bytes() / 10 * 9);
 }
 
 // True once the cache has all of it.
@@ -91,7 +87,7 @@ bool Completion::download(const std::shared_ptr<Task>& task, const std::stop_tok
   Blob& blob = *task->blob;
   if (!fits(blob)) return false;
   const uint64_t rate = options_.download_bytes_per_second;
-  const uint64_t step = std::clamp<uint64_t>(rate / 10 / kChunkBytes, 1, 4 * kMiB / kChunkBytes);
+  const uint64_t step = step_bytes_at(rate) / kChunkBytes;
   const uint64_t count = blob.entry().file()->chunk_count();
   for (uint64_t first = 0; first < count; first += step) {
     const cache::ChunkRange chunks{first, std::min(count, first + step)};
@@ -104,7 +100,7 @@ bool Completion::download(const std::shared_ptr<Task>& task, const std::stop_tok
     while (transfers_.counters().waiting_reads > 0 && sleep_until(Clock::now() + kGiveWayFor, stop)) {
     }
     const bool closed = task.use_count() == 1;
-    if (closed || stop.stop_requested()) return false;
+    if (closed || stop.stop_requested() || !is_wanted_(blob.stub()->layer)) return false;
     const Clock::time_point began = Clock::now();
     transfers_.fetch_ahead(task->blob, chunks);
     transfers_.await_quiet(blob);

@@ -12,7 +12,12 @@ namespace aenv::lazy {
 // against its digests. It keeps to a rate, and gives way to readers. Thread-safe.
 class Completion {
  public:
-  Completion(BlockCache& cache, Transfers& transfers, const Options& options, Progress& log);
+  // Says whether a layer still needs the cache. It is asked again and again.
+  using IsWanted = std::function<bool(const Digest& layer)>;
+
+  Completion(
+      BlockCache& cache, Transfers& transfers, const Options& options, Progress& log,
+      IsWanted is_wanted = [](const Digest&) { return true; });
 
   // Works on the blob for as long as the result is kept.
   [[nodiscard]] std::shared_ptr<void> add(std::shared_ptr<Blob> blob);
@@ -34,6 +39,7 @@ class Completion {
   Transfers& transfers_;
   const Options& options_;
   Progress& log_;
+  const IsWanted is_wanted_;
 
   std::mutex mutex_;
   std::list<std::weak_ptr<Task>> tasks_;

@@ -1,5 +1,6 @@
 #include "lazy/download.h"
 
+#include "base/disk_reserve.h"
 #include "base/random.h"
 #include "base/sha256.h"
 #include "cache/blob_reader.h"
@@ -7,6 +8,7 @@
 #include "layer/blob.h"
 #include "layer/compress.h"
 #include "layer/layer.h"
+#include "store/settings.h"
 
 namespace aenv::lazy {
 namespace {
@@ -59,27 +61,32 @@ std::shared_ptr<const layer::Source> unpack(const cache::Stub& stub,
 
 void install_layer(store::Workspace& workspace, const cache::Stub& stub, const BlobStream& stream) {
   const Path blob_path = workspace.folder() / random_hex(16);
-  const Path contents_path = workspace.folder() / random_hex(16);
-  const ScopeExit tidy([&] {
-    remove_tree(blob_path);
-    remove_tree(contents_path);
-  });
-  UniqueFd blob = open_file(blob_path, O_RDWR | O_CREAT | O_EXCL);
+  const ScopeExit tidy([&] { remove_tree(blob_path); });
+  const UniqueFd blob = open_file(blob_path, O_WRONLY | O_CREAT | O_EXCL);
+  DiskReserve::from(store::Settings::load(workspace.store()))
+      .check(DiskSpace::of(blob.get()), stub.download_bytes());
   Sha256 blob_hash;
   stream([&](ByteView bytes) {
     blob_hash.update(bytes);
     write_all(blob.get(), bytes, blob_path.native());
   });
   check_blob_digest(stub, blob_hash.finish());
+  install_checked_blob(workspace, stub, blob_path, no_progress());
+}
 
+void install_checked_blob(store::Workspace& workspace, const cache::Stub& stub, const Path& blob_path,
+                          Progress& progress) {
+  const Path contents_path = workspace.folder() / random_hex(16);
+  const ScopeExit tidy([&] { remove_tree(contents_path); });
   const std::string name = "blob " + stub.blob.to_string();
   store::NewLayer made{blob_path, stub.layer};
   if (stub.layer != stub.blob) {
-    const auto contents = unpack(stub, std::make_shared<layer::FileSource>(std::move(blob), name));
+    const auto contents =
+        unpack(stub, std::make_shared<layer::FileSource>(open_file(blob_path, O_RDONLY), name));
     made.file = contents_path;
     const UniqueFd file = open_file(contents_path, O_WRONLY | O_CREAT | O_EXCL);
     Sha256 layer_hash;
-    layer::copy_source(*contents, file.get(), contents_path.native(), no_progress(),
+    layer::copy_source(*contents, file.get(), contents_path.native(), progress,
                        [&](ByteView bytes) { layer_hash.update(bytes); });
     check_layer_digest(stub, layer_hash.finish());
   }

@@ -15,8 +15,11 @@ namespace aenv::lazy {
 using BlobStream = std::function<void(const std::function<void(ByteView)>&)>;
 
 // Publishes the layer that `stub` describes, in place of any stub. Bytes that do not match both of its
-// digests are kDamaged.
+// digests are kDamaged, and a layer that would take the disk's reserve is kRetry.
 void install_layer(store::Workspace& workspace, const cache::Stub& stub, const BlobStream& stream);
+// The same from a file on the store's filesystem that is known to have the blob's digest.
+void install_checked_blob(store::Workspace& workspace, const cache::Stub& stub, const Path& blob_path,
+                          Progress& progress);
 
 // Downloads those of these layers that are remote, except for what the cache has of them.
 void download_layers(const store::Store& store, const store::LayerList& layers, Progress& progress);

@@ -14,6 +14,8 @@
 #include "lazy/completion.h"
 #include "lazy/last_copy.h"
 #include "lazy/peer_sources.h"
+#include "lazy/resumable_download.h"
+#include "lazy/saver.h"
 #include "lazy/starts.h"
 #include "store/catalog.h"
 #include "store/settings.h"
@@ -45,9 +47,14 @@ class Fetcher {
         peers_(store.root(), sources_),
         cache_(
             cache::blocks_folder(store.root()), options_.cache_size_bytes,
-            [this](const std::string& name) { return secure_before_eviction(store_, sources_, name, log_); }),
+            [this](const std::string& name) { return secure_before_eviction(store_, sources_, name, log_); },
+            options_.reserve),
         transfers_(cache_, peers_, options_.fetch_timeout, log),
-        completion_(cache_, transfers_, options_, log),
+        saver_(store, sources_, transfers_, options_, log),
+        completion_(cache_, transfers_, options_, log,
+                    [this](const Digest& layer) {
+                      return !saver_.will_download(layer) && cache::is_stub(store_.layer_path(layer));
+                    }),
         recorder_(store, log) {}
 
   ~Fetcher() {
@@ -68,7 +75,8 @@ class Fetcher {
       eventfd_t ignored = 0;
       if (fds[2].revents != 0) ::eventfd_read(wakeup_.get(), &ignored);
       if (fds[0].revents != 0) clients_.accept(listener);
-      if (!clients_.empty() || recorder_.recordings() > 0) idle = Deadline::after(kIdleFor);
+      if (!clients_.empty() || recorder_.recordings() > 0 || saver_.is_busy())
+        idle = Deadline::after(kIdleFor);
       clients_.forget_done();
       recorder_.finish_overdue();
     }
@@ -84,6 +92,7 @@ class Fetcher {
     }
     const std::string op = request.value("op", "");
     if (op == "read") return read(socket, request);
+    if (op == "admit") return admit(socket, request);
     if (op == "watch") return watch(socket, request);
     if (op == "start") return start(socket, request);
     reply_with(socket, [&] { return answer(op, request); });
@@ -97,6 +106,11 @@ class Fetcher {
       const std::shared_ptr<Blob> blob = blob_of(request);
       blob->check_range(request.at("offset"), request.at("length"));
       blob->entry().erase(cache::ChunkRange::covering(request.at("offset"), request.at("length")));
+    } else if (op == "saved") {
+      std::vector<Digest> layers;
+      for (const Json& name : request.at("layers"))
+        layers.push_back(Digest::from_hex(name.get<std::string>()).value_or(Digest()));
+      saver_.wake(layers);
     } else if (op == "finish") {
       recorder_.finish(request.at("id").get<Digest>());
     } else if (op == "trim") {
@@ -117,6 +131,7 @@ class Fetcher {
     if (current && current->cache_name() == stub.cache_name()) {
       stub.sources = current->sources;
       stub.tail = current->tail;
+      stub.trusts_origin = current->trusts_origin;
     }
     return transfers_.open(stub);
   }
@@ -129,12 +144,40 @@ class Fetcher {
       bytes.resize(std::min(request.at("length").get<uint64_t>(), cache::kMostReadBytes));
       const bool keep = request.at("keep");
       const bool for_peer = request.value("for_peer", false);
+      const auto timeout_ms = optional_field<Milliseconds::rep>(request, "timeout_ms");
       transfers_.read(
           blob_of(request), request.at("offset"), bytes,
-          {.keep = keep, .read_ahead = keep && !for_peer, .for_peer = for_peer, .on_progress = promise});
+          {.keep = keep,
+           .read_ahead = keep && !for_peer,
+           .for_peer = for_peer,
+           .timeout = timeout_ms ? std::optional(std::min(Milliseconds(*timeout_ms), options_.fetch_timeout))
+                                 : std::nullopt,
+           .on_progress = promise});
       return Json();
     });
     if (fetched) send_all(socket, bytes, kReader, soon());
+  }
+
+  // A stub without sums does not say whether its source was fit to be read lazily, unless a pull has found
+  // so.
+  void admit(int socket, const Json& request) {
+    Deadline next_promise = Deadline::after({});
+    const auto promise = [&](uint64_t /*fetched_bytes*/) {
+      if (pollfd reader{socket, POLLRDHUP, 0}; poll_until({&reader, 1}, Deadline::after({})))
+        throw Error(ErrorKind::kRetry, "the reader has gone", ECONNRESET);
+      if (!next_promise.passed()) return;
+      next_promise = Deadline::after(kTick);
+      reply_with(socket, [&] { return options_.fetch_timeout.count(); });
+    };
+    reply_with(socket, [&] {
+      promise(0);
+      const std::shared_ptr<const cache::Stub> stub = blob_of(request)->stub();
+      if (!vouches_for_blobs(remote::Location::decode(stub->sources.front().location)) ||
+          !options_.network.registry_mirrors.empty()) {
+        download_resumably(store_, transfers_, *stub, {.reserve = options_.reserve, .on_progress = promise});
+      }
+      return Json();
+    });
   }
 
   void watch(int socket, const Json& request) {
@@ -214,6 +257,7 @@ class Fetcher {
   PeerSources peers_;
   BlockCache cache_;
   Transfers transfers_;
+  Saver saver_;
   Completion completion_;
   Recorder recorder_;
   const UniqueFd wakeup_ = checked_fd(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "making an eventfd");

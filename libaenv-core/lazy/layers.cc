@@ -1,6 +1,7 @@
 #include "lazy/layers.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "base/parallel.h"
 #include "base/random.h"
@@ -18,14 +19,28 @@ constexpr size_t kParallelLayers = 8;
 // The repository that a pull has open, whatever the stub says.
 class OpenRepository final : public BlobSources {
  public:
-  explicit OpenRepository(remote::Repository& repository) : repository_(repository) {}
+  explicit OpenRepository(const Origin& origin) : repository_(origin.repository) {
+    if (origin.location.kind != remote::Location::Kind::kRegistry || origin.network.registry_mirrors.empty())
+      return;
+    // A host that has mirrors may be unable to reach the registry itself.
+    remote::NetworkOptions impatient = origin.network;
+    impatient.retries = std::min(impatient.retries, 1U);
+    without_mirrors_ = open_without_mirrors(origin.location, impatient);
+  }
+
   void read(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
             const remote::Patience& patience) override {
     repository_.read_blob(stub.blob, range, sink, patience);
   }
+  void read_without_mirrors(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
+                            const remote::Patience& patience) override {
+    (has_mirrors() ? *without_mirrors_ : repository_).read_blob(stub.blob, range, sink, patience);
+  }
+  [[nodiscard]] bool has_mirrors() const { return without_mirrors_ != nullptr; }
 
  private:
   remote::Repository& repository_;
+  std::unique_ptr<remote::Repository> without_mirrors_;
 };
 
 // Opens a layer in few requests: it keeps the blob's first chunk, and a tail that grows backwards.
@@ -88,25 +103,35 @@ class StubWriter {
       : workspace_(workspace),
         origin_(origin),
         source_(source_of(origin.location, origin.network)),
-        repository_(origin.repository),
+        repository_(origin),
         sources_(workspace.store().root(), repository_) {}
 
-  void add(const RemoteLayer& remote) {
-    if (workspace_.lease_layer(remote.layer.digest)) return;
-    cache::Stub stub{.layer = remote.layer.digest,
-                     .layer_size_bytes = remote.layer.size_bytes,
-                     .blob = remote.blob,
-                     .blob_size_bytes = remote.blob_size_bytes,
-                     .server = server_of(origin_.location),
-                     .sources = {source_},
-                     .tail = remote.tail};
+  // False if the layer cannot stay remote.
+  bool add(const RemoteLayer& remote) {
+    if (workspace_.lease_layer(remote.layer.digest)) return true;
+    cache::Stub stub{
+        .layer = remote.layer.digest,
+        .layer_size_bytes = remote.layer.size_bytes,
+        .blob = remote.blob,
+        .blob_size_bytes = remote.blob_size_bytes,
+        .server = server_of(origin_.location),
+        .sources = {source_},
+        .tail = remote.blob_size_bytes <= cache::kMaxSummedBlobBytes ? remote.tail : std::nullopt};
+    stub.trusts_origin = !stub.tail && vouches_for_blobs(origin_.location);
+    if (stub.trust() == cache::Trust::kNone) return false;
     const std::optional<cache::Stub> known = existing(stub.layer);
-    if (known && agree(*known, stub) && known->sources.front() == source_ && known->tail == stub.tail) return;
-    read_index(stub);
-    if (publish(stub)) return;
-    install_layer(workspace_, stub, [&](const remote::Sink& sink) {
-      origin_.repository.read_blob(stub.blob, {0, stub.blob_size_bytes}, sink, {});
-    });
+    if (known && agree(*known, stub) && known->sources.front() == source_ && known->tail == stub.tail &&
+        known->trusts_origin == stub.trusts_origin) {
+      return true;
+    }
+    try {
+      read_index(stub);
+    } catch (const Error&) {
+      // A download may come from a mirror.
+      if (stub.trusts_origin && repository_.has_mirrors()) return false;
+      throw;
+    }
+    return publish(stub);
   }
 
  private:
@@ -168,15 +193,21 @@ class StubWriter {
 
 }  // namespace
 
-void add_remote_layers(store::Workspace& workspace, const Origin& origin,
-                       const std::vector<RemoteLayer>& layers, Progress& progress) {
+std::vector<RemoteLayer> add_remote_layers(store::Workspace& workspace, const Origin& origin,
+                                           const std::vector<RemoteLayer>& layers, Progress& progress) {
   StubWriter writer(workspace, origin);
   progress.begin("reading indexes", layers.size(), Progress::Unit::kItems);
+  std::mutex mutex;
+  std::vector<RemoteLayer> to_download;
   for_each_in_parallel(layers.size(), kParallelLayers, [&](size_t index, const std::stop_token&) {
-    writer.add(layers[index]);
+    if (!writer.add(layers[index])) {
+      const std::scoped_lock lock(mutex);
+      to_download.push_back(layers[index]);
+    }
     progress.advance(1);
   });
   sync_path(workspace.store().layers());
+  return to_download;
 }
 
 }  // namespace aenv::lazy

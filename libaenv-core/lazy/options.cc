@@ -1,12 +1,15 @@
 #include "lazy/options.h"
 
+#include <algorithm>
+
 #include "base/units.h"
+#include "cache/chunk_file.h"
 #include "store/settings.h"
 
 namespace aenv::lazy {
 
 Options Options::load(const store::Settings& settings) {
-  Options options{.network = remote::NetworkOptions::load(settings)};
+  Options options{.reserve = DiskReserve::from(settings), .network = remote::NetworkOptions::load(settings)};
   const auto read = [&](std::string_view key, auto& value, auto parse) {
     if (const auto setting = settings.find(key)) value = setting->as(parse);
   };
@@ -20,6 +23,11 @@ Options Options::load(const store::Settings& settings) {
   read("download-delay", options.download_delay, parse_duration);
   read("trace-duration", options.trace_duration, parse_duration);
   return options;
+}
+
+uint64_t step_bytes_at(uint64_t bytes_per_second) {
+  return std::clamp(bytes_per_second / 10 / cache::kChunkBytes * cache::kChunkBytes, cache::kChunkBytes,
+                    4 * kMiB);
 }
 
 }  // namespace aenv::lazy

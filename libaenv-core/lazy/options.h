@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "base/disk_reserve.h"
 #include "remote/network_options.h"
 
 namespace aenv::lazy {
@@ -12,9 +13,13 @@ struct Options {
   uint64_t download_bytes_per_second = 20 * kMiB;  // 0: never
   Milliseconds download_delay{30'000};
   Milliseconds trace_duration{30'000};  // 0: starts record no trace
+  DiskReserve reserve;
   remote::NetworkOptions network;
 
   static Options load(const store::Settings& settings);
 };
+
+// How much a background download at this rate asks for at once: whole chunks, for about a tenth of a second.
+uint64_t step_bytes_at(uint64_t bytes_per_second);
 
 }  // namespace aenv::lazy

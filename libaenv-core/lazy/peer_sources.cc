@@ -16,8 +16,6 @@ constexpr std::string_view kBroker = "aenv-api";
 constexpr std::chrono::seconds kBrokerPatience{2};
 constexpr std::chrono::seconds kBrokerRest{10};
 constexpr std::chrono::minutes kSumsKeptFor{5};
-// They are held in memory. This is what a blob of 256 GiB has.
-constexpr uint64_t kMostTailBytes = 256 * kMiB;
 
 ByteRange tail_of(const cache::Stub& stub) {
   const uint64_t offset_bytes = ChunkSums::tail_offset_bytes(stub.blob_size_bytes);
@@ -67,8 +65,7 @@ class Offers {
 }  // namespace
 
 std::optional<Path> PeerSources::broker_of(const cache::Stub& stub) const {
-  if (!stub.tail || tail_of(stub).length_bytes > kMostTailBytes || Clock::now() < broker_rests_until_.load())
-    return std::nullopt;
+  if (!stub.tail || Clock::now() < broker_rests_until_.load()) return std::nullopt;
   for (const cache::BlobSource& source : stub.sources) {
     if (Path socket = broker_socket(state_directory_, source.location); path_exists(socket)) return socket;
   }
@@ -106,30 +103,52 @@ void PeerSources::read_from_origin(const cache::Stub& stub, ByteRange range, con
     origin_bytes_ += bytes.size();
     sink(bytes);
   };
-  origin_.read(stub, range, counting, patience);
+  stub.trusts_origin ? origin_.read_without_mirrors(stub, range, counting, patience)
+                     : origin_.read(stub, range, counting, patience);
 }
 
-std::optional<ChunkSums> PeerSources::load_sums(const cache::Stub& stub, const remote::Patience& patience) {
+// Offers the range to `take` in pieces of this size. From a piece that is wrong on, it asks once more and
+// passes by any mirror.
+void PeerSources::ask_origin(const cache::Stub& stub, ByteRange range, uint64_t piece_bytes,
+                             const Taker& take, const remote::Patience& patience) {
+  for (const auto read : {&BlobSources::read, &BlobSources::read_without_mirrors}) {
+    std::string piece;
+    bool wrong = false;
+    const remote::Sink sink = [&](ByteView bytes) {
+      origin_bytes_ += bytes.size();
+      while (!bytes.empty() && !wrong) {
+        const size_t count = std::min<uint64_t>(bytes.size(), piece_bytes - piece.size());
+        piece += as_text(bytes.first(count));
+        bytes = bytes.subspan(count);
+        if (piece.size() < piece_bytes) continue;
+        wrong = !take(as_bytes(piece));
+        if (!wrong) range = {range.offset_bytes + piece_bytes, range.length_bytes - piece_bytes};
+        piece.clear();
+      }
+    };
+    (origin_.*read)(stub, range, sink, patience);
+    if (range.length_bytes == 0) return;
+    if (!wrong) fail(ErrorKind::kRetry, "{} sent too few bytes", describe_source(stub));
+  }
+  fail(ErrorKind::kDamaged, "{}: the part of blob {} at offset {} fails its checksum", describe_source(stub),
+       stub.blob.short_hex(), range.offset_bytes);
+}
+
+ChunkSums PeerSources::load_sums(const cache::Stub& stub, const remote::Patience& patience) {
   const ByteRange tail = tail_of(stub);
   std::optional<ChunkSums> sums;
   const Taker take = [&](ByteView bytes) {
     sums = ChunkSums::from_tail(std::string(as_text(bytes)), stub.blob_size_bytes, stub.tail.value());
     return sums.has_value();
   };
-  std::string bytes = cache::read_cached(state_directory_, stub, tail.offset_bytes, tail.length_bytes);
-  if (take(as_bytes(bytes))) return sums;
-  if (tail.length_bytes <= kMostPeerReadBytes) ask_peers(stub, tail, true, take, patience);
-  if (sums) return sums;
-  bytes.clear();
-  read_from_origin(
-      stub, tail, [&](ByteView part) { bytes += as_text(part); }, patience);
-  take(as_bytes(bytes));
-  return sums;
+  take(as_bytes(cache::read_cached(state_directory_, stub, tail.offset_bytes, tail.length_bytes)));
+  if (!sums && tail.length_bytes <= kMostPeerReadBytes) ask_peers(stub, tail, true, take, patience);
+  if (!sums) ask_origin(stub, tail, tail.length_bytes, take, patience);
+  return std::move(sums).value();
 }
 
 std::shared_ptr<const ChunkSums> PeerSources::sums_of(const cache::Stub& stub,
                                                       const remote::Patience& patience) {
-  if (!broker_of(stub)) return nullptr;
   std::shared_ptr<KnownSums> known;
   {
     const std::scoped_lock lock(mutex_);
@@ -140,20 +159,20 @@ std::shared_ptr<const ChunkSums> PeerSources::sums_of(const cache::Stub& stub,
     std::erase_if(sums_, [](const auto& item) { return item.second->forget_at.passed(); });
   }
   const std::scoped_lock lock(known->mutex);
-  if (!known->loaded) known->sums = load_sums(stub, patience);
-  known->loaded = true;
-  return known->sums ? std::shared_ptr<const ChunkSums>(known, &*known->sums) : nullptr;
+  if (!known->sums) known->sums = load_sums(stub, patience);
+  return {known, &*known->sums};
 }
 
 void PeerSources::read(const cache::Stub& stub, ByteRange range, const remote::Sink& sink,
                        const remote::Patience& patience) {
+  if (!stub.tail) return read_from_origin(stub, range, sink, patience);
   const std::shared_ptr<const ChunkSums> sums = sums_of(stub, patience);
-  if (!sums) return read_from_origin(stub, range, sink, patience);
-
+  const bool striped = is_striped(stub);
   const uint64_t tail_at = tail_of(stub).offset_bytes;
   uint64_t at = range.offset_bytes;
   while (at < std::min(range.end_bytes(), tail_at)) {
-    const uint64_t end = std::min({range.end_bytes(), tail_at, round_up(at + 1, kStripeBytes)});
+    const uint64_t end =
+        std::min({range.end_bytes(), tail_at, striped ? round_up(at + 1, kStripeBytes) : tail_at});
     const Taker take = [&](ByteView chunks) {
       if (!sums->match(at / kChunkBytes, chunks)) return false;
       chunks = chunks.subspan(at % kChunkBytes);
@@ -162,10 +181,16 @@ void PeerSources::read(const cache::Stub& stub, ByteRange range, const remote::S
       at += chunks.size();
       return true;
     };
-    const uint64_t from = at - at % kChunkBytes;
-    ask_peers(stub, {from, round_up(end, kChunkBytes) - from}, false, take, patience);
-    if (at < end) read_from_origin(stub, {at, end - at}, sink, patience);
-    at = end;
+    const auto rest = [&] {
+      const uint64_t from = at - at % kChunkBytes;
+      return ByteRange{from, round_up(end, kChunkBytes) - from};
+    };
+    // The cache may hold chunks that nobody has checked yet, such as those that were fetched for a peer.
+    const std::string cached =
+        cache::read_cached(state_directory_, stub, rest().offset_bytes, rest().length_bytes);
+    if (!cached.empty()) take(as_bytes(cached));
+    if (at < end) ask_peers(stub, rest(), false, take, patience);
+    if (at < end) ask_origin(stub, rest(), kChunkBytes, take, patience);
   }
   if (at < range.end_bytes()) sink(sums->tail().subspan(at - tail_at, range.end_bytes() - at));
 }

@@ -8,8 +8,9 @@
 
 namespace aenv::lazy {
 
-// Takes what it can from peers, through the broker, and the rest from the origin. No byte of a peer's leaves
-// it unchecked, so a blob without sums comes from the origin alone.
+// Takes what it can from peers, through the broker, and the rest from the origin. Every chunk that `read`
+// gives has been checked against the blob's sums, wherever it came from. A blob without sums comes from the
+// origin alone.
 class PeerSources final : public BlobSources {
  public:
   PeerSources(Path state_directory, BlobSources& origin)
@@ -32,14 +33,15 @@ class PeerSources final : public BlobSources {
   using Taker = std::function<bool(ByteView)>;
   struct KnownSums {
     std::mutex mutex;
-    bool loaded = false;
-    std::optional<ChunkSums> sums;  // stays empty if the manifest is wrong about them
+    std::optional<ChunkSums> sums;
     Deadline forget_at = Deadline::never();
   };
 
   [[nodiscard]] std::optional<Path> broker_of(const cache::Stub& stub) const;
   std::shared_ptr<const ChunkSums> sums_of(const cache::Stub& stub, const remote::Patience& patience);
-  std::optional<ChunkSums> load_sums(const cache::Stub& stub, const remote::Patience& patience);
+  ChunkSums load_sums(const cache::Stub& stub, const remote::Patience& patience);
+  void ask_origin(const cache::Stub& stub, remote::ByteRange range, uint64_t piece_bytes, const Taker& take,
+                  const remote::Patience& patience);
   void ask_peers(const cache::Stub& stub, remote::ByteRange range, bool whole, const Taker& take,
                  const remote::Patience& patience);
 

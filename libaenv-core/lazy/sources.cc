@@ -27,11 +27,28 @@ std::string certificates_in(const Path& file) {
 // against their digests. Folders have nothing in common.
 std::string server_of(remote::Location location) {
   if (location.kind != remote::Location::Kind::kFolder) location.path.clear();
+  location.guard.clear();  // it says who named the server, not which server it is
   return sha256(location.encode()).hex().substr(0, cache::kServerDigits);
 }
 
 cache::BlobSource source_of(const remote::Location& location, const remote::NetworkOptions& network) {
   return {location.encode(), certificates_in(network.ca_file)};
+}
+
+std::string describe_source(const cache::Stub& stub) try {
+  return remote::Location::decode(stub.sources.front().location).to_string();
+} catch (const Error&) {
+  return "its source";
+}
+
+bool vouches_for_blobs(const remote::Location& location) {
+  return location.kind == remote::Location::Kind::kRegistry && location.endpoint.starts_with("https://");
+}
+
+std::unique_ptr<remote::SharedRepository> open_without_mirrors(const remote::Location& location,
+                                                               remote::NetworkOptions options) {
+  options.registry_mirrors.clear();
+  return remote::open_repository(location, options);
 }
 
 void Repositories::offer(const std::string& access) {
@@ -65,14 +82,16 @@ std::shared_ptr<const Repositories::Opened> Repositories::open(const cache::Blob
   const auto route = std::ranges::find(routes, access, &Route::access);
   if (route != routes.end() && route->opened) return route->opened;
   auto opened = std::make_shared<Opened>();
-  remote::NetworkOptions options = remote::NetworkOptions::load(
+  remote::NetworkOptions& options = opened->options = remote::NetworkOptions::load(
       store::Settings::load(store_, access.empty() ? Environment() : Environment::decode(access)));
   if (!source.authorities.empty()) {
     const std::string ours = options.ca_file.empty() ? "" : read_file(options.ca_file);
     opened->authorities = make_memory_file("authorities", as_bytes(source.authorities + ours));
     options.ca_file = fd_path(opened->authorities.get());
   }
-  opened->repository = remote::open_repository(remote::Location::decode(source.location), options);
+  const remote::Location location = remote::Location::decode(source.location);
+  opened->repository = remote::open_repository(location, options);
+  if (!options.registry_mirrors.empty()) opened->without_mirrors = open_without_mirrors(location, options);
   if (route != routes.end()) route->opened = opened;
   return opened;
 }
@@ -89,8 +108,7 @@ void Repositories::note_result(const cache::BlobSource& source, const std::strin
   failure ? std::rotate(route, route + 1, routes.end()) : std::rotate(routes.begin(), route, route + 1);
 }
 
-void Repositories::read_from(const cache::BlobSource& source,
-                             const std::function<void(remote::SharedRepository&)>& read,
+void Repositories::read_from(const cache::BlobSource& source, const std::function<void(const Opened&)>& read,
                              const remote::Patience& patience) {
   // Of several failures, the one that says most about the source. An outage of a route that has worked comes
   // first, and then the source's own answer, since another job's dead proxy also looks like an outage.
@@ -99,17 +117,25 @@ void Repositories::read_from(const cache::BlobSource& source,
   };
   std::optional<Error> failure;
   int failure_weight = -1;
-  for (const Route& route : routes_to_try(source)) {
+  std::vector<Route> routes = routes_to_try(source);
+  for (size_t next = 0; next < routes.size(); ++next) {
+    const Route route = routes[next];
     std::shared_ptr<const Opened> opened;
     try {
       opened = open(source, route.access);
-      read(*opened->repository);
+      read(*opened);
       return note_result(source, route.access, std::nullopt);
     } catch (const Error& error) {
       // What cannot be opened, as for a file of certificates that has gone with its job, says nothing of the
       // source.
       const ErrorKind kind = opened ? error.kind() : ErrorKind::kFailed;
       note_result(source, route.access, kind);
+      // A login that was made for an earlier read may only have expired. The route gets one more turn, with a
+      // new one.
+      if (kind == ErrorKind::kFailed && route.opened) {
+        routes.push_back({.access = route.access});
+        continue;
+      }
       if (weight(route, kind) > failure_weight) {
         failure = error;
         failure_weight = weight(route, kind);
@@ -121,8 +147,40 @@ void Repositories::read_from(const cache::BlobSource& source,
   throw Error(failure.value());
 }
 
+void Repositories::write_to(const cache::BlobSource& source,
+                            const std::function<void(remote::ObjectStore&)>& write) {
+  constexpr Milliseconds kMaxTimeout{5000};
+  const remote::Location location = remote::Location::decode(source.location);
+  std::optional<Error> failure;
+  for (const Route& route : routes_to_try(source)) {
+    try {
+      const std::shared_ptr<const Opened> opened = open(source, route.access);
+      remote::NetworkOptions impatient = opened->options;
+      impatient.retries = 0;
+      impatient.timeout = std::min(impatient.timeout, kMaxTimeout);
+      const bool is_bucket = location.kind == remote::Location::Kind::kS3;
+      return write(*(is_bucket ? remote::open_bucket(location, impatient) : remote::open_folder(location)));
+    } catch (Error& error) {
+      error.add_context(location.to_string());
+      if (error.kind() == ErrorKind::kRetry && route.has_worked) throw;
+      failure = error;
+    }
+  }
+  throw Error(failure.value());
+}
+
 void Repositories::read(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
                         const remote::Patience& patience) {
+  read_any(stub, range, sink, patience, Mirrors::kAllowed);
+}
+
+void Repositories::read_without_mirrors(const cache::Stub& stub, remote::ByteRange range,
+                                        const remote::Sink& sink, const remote::Patience& patience) {
+  read_any(stub, range, sink, patience, Mirrors::kAvoided);
+}
+
+void Repositories::read_any(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
+                            const remote::Patience& patience, Mirrors mirrors) {
   const remote::Sink counting = [&](ByteView bytes) {
     sink(bytes);
     auto& [offset_bytes, length_bytes] = range;
@@ -135,8 +193,10 @@ void Repositories::read(const cache::Stub& stub, remote::ByteRange range, const 
     try {
       return read_from(
           source,
-          [&](remote::SharedRepository& repository) {
-            repository.read_blob(stub.blob, range, counting, patience);
+          [&](const Opened& opened) {
+            const bool avoid = mirrors == Mirrors::kAvoided && opened.without_mirrors;
+            (avoid ? opened.without_mirrors : opened.repository)
+                ->read_blob(stub.blob, range, counting, patience);
           },
           patience);
     } catch (Error& error) {

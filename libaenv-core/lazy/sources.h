@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "cache/stub.h"
+#include "remote/object_store.h"
 #include "remote/repository.h"
 #include "store/store.h"
 
@@ -18,7 +19,12 @@ class BlobSources {
   // As Repository::read_blob, from the first of the stub's sources that will give it.
   virtual void read(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
                     const remote::Patience& patience) = 0;
-  // The same, and never from a peer.
+  // The same, and never from a registry's mirror.
+  virtual void read_without_mirrors(const cache::Stub& stub, remote::ByteRange range,
+                                    const remote::Sink& sink, const remote::Patience& patience) {
+    read(stub, range, sink, patience);
+  }
+  // The same as `read`, but never from a peer, and not checked against the blob's sums.
   virtual void read_from_origin(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
                                 const remote::Patience& patience) {
     read(stub, range, sink, patience);
@@ -30,6 +36,16 @@ class BlobSources {
 // What a stub says of a repository.
 std::string server_of(remote::Location location);
 cache::BlobSource source_of(const remote::Location& location, const remote::NetworkOptions& network);
+// The newest source, for messages.
+std::string describe_source(const cache::Stub& stub);
+
+// Whether a blob without sums may be read lazily from there. A registry refuses a blob that does not match
+// its digest, and TLS shows who is speaking. Whoever can write to a bucket or a folder can change a blob, and
+// whoever is on the way, or gets to a loopback port first, can answer plain HTTP.
+bool vouches_for_blobs(const remote::Location& location);
+// The same repository, reached without mirrors.
+std::unique_ptr<remote::SharedRepository> open_without_mirrors(const remote::Location& location,
+                                                               remote::NetworkOptions options);
 
 // The repositories that stubs name. Each is opened once for an environment, so that all layers share its
 // connections and tokens.
@@ -44,12 +60,19 @@ class Repositories final : public BlobSources {
   void offer(const std::string& access);
   void read(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
             const remote::Patience& patience) override;
+  void read_without_mirrors(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
+                            const remote::Patience& patience) override;
+  // Calls `write` with a bucket or a folder, in each environment until one may write there. It waits little.
+  void write_to(const cache::BlobSource& source, const std::function<void(remote::ObjectStore&)>& write);
 
  private:
   struct Opened {
     UniqueFd authorities;
+    remote::NetworkOptions options;
     std::unique_ptr<remote::SharedRepository> repository;
+    std::unique_ptr<remote::SharedRepository> without_mirrors;  // null if there are none anyway
   };
+  enum class Mirrors { kAllowed, kAvoided };
   // One environment's way to a source.
   struct Route {
     std::string access;  // empty for our own environment
@@ -57,7 +80,9 @@ class Repositories final : public BlobSources {
     bool has_worked = false;  // and has not been refused since. Such a route outlasts its offer.
   };
 
-  void read_from(const cache::BlobSource& source, const std::function<void(remote::SharedRepository&)>& read,
+  void read_any(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
+                const remote::Patience& patience, Mirrors mirrors);
+  void read_from(const cache::BlobSource& source, const std::function<void(const Opened&)>& read,
                  const remote::Patience& patience);
   std::vector<Route> routes_to_try(const cache::BlobSource& source);
   std::shared_ptr<const Opened> open(const cache::BlobSource& source, const std::string& access);

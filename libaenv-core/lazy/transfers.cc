@@ -48,8 +48,8 @@ std::shared_ptr<const cache::Stub> Blob::stub() const {
 void Blob::refresh(const cache::Stub& later) {
   const std::scoped_lock lock(stub_mutex_);
   // A stub that was made for a peer has no tail, and knows no more than where the blob is.
-  const bool knows_more =
-      later.tail && later.tail != stub_->tail && later.blob_size_bytes == stub_->blob_size_bytes;
+  const bool knows_more = later.blob_size_bytes == stub_->blob_size_bytes &&
+                          (later.tail ? later.tail != stub_->tail : later.trust() > stub_->trust());
   if (!knows_more && later.sources == stub_->sources) return;
   auto changed = std::make_shared<cache::Stub>(knows_more ? later : *stub_);
   changed->sources = later.sources;
@@ -131,9 +131,11 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
          "its source does not hold the bytes that its digest names; once that is mended, run `aenv-cache "
          "clear`");
   }
+  // A peer checks what it gets.
+  const cache::Trust required = options.for_peer ? cache::Trust::kNone : blob->stub()->trust();
   std::vector<uint64_t> missing;
   for (uint64_t index = range.first; index < range.end; ++index) {
-    if (!file->read(index, offset_bytes, buffer)) missing.push_back(index);
+    if (!file->read(index, offset_bytes, buffer, required)) missing.push_back(index);
   }
   if (missing.empty()) return;
   if (options.read_ahead) claim(blob, likely_next(*file, range), {.urgency = Urgency::kAhead});
@@ -143,7 +145,8 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
   const ScopeExit uncount([&] {
     if (counts) count_waiting(false);
   });
-  Clock::time_point give_up_at = Clock::now() + timeout_;
+  const Milliseconds timeout = options.timeout.value_or(timeout_);
+  Clock::time_point give_up_at = Clock::now() + timeout;
   std::optional<Error> failure;
   const auto wait_until = [&](Clock::time_point time, const auto& done) {
     const bool result = blob->settled_.wait_until(lock, stop_.get_token(), time, done);
@@ -153,10 +156,14 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
   // A slow link that keeps delivering is not down.
   const auto renew_or_give_up = [&] {
     if (Clock::now() < give_up_at) return;
-    give_up_at = (failure ? Clock::time_point() : blob->last_arrival_) + timeout_;
+    give_up_at = (failure ? Clock::time_point() : blob->last_arrival_) + timeout;
     if (Clock::now() >= give_up_at) {
-      fail(ErrorKind::kRetry, "gave up after {:g} s: {}", std::chrono::duration<double>(timeout_).count(),
-           failure ? failure->what() : "its source does not answer");
+      const std::string cause =
+          failure ? failure->what() : describe_source(*blob->stub()) + " does not answer";
+      // Whoever brings a timeout of its own asks again.
+      if (options.timeout) throw Error(ErrorKind::kRetry, cause);
+      fail(ErrorKind::kRetry, "gave up after {:g} s: {}", std::chrono::duration<double>(timeout).count(),
+           cause);
     }
     if (options.on_progress) options.on_progress();
   };
@@ -167,7 +174,9 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
       const Blob::Chunk& chunk = *item.second;
       while (!wait_until(give_up_at, [&] { return chunk.settled; })) renew_or_give_up();
       failure = chunk.failure;
-      if (!failure) {
+      if (!failure && chunk.trust < required) {
+        missing.push_back(item.first);
+      } else if (!failure) {
         cache::copy_from_chunk(item.first, chunk.data, offset_bytes, buffer);
       } else if (failure->kind() == ErrorKind::kRetry) {
         missing.push_back(item.first);
@@ -177,6 +186,7 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
     }
     if (missing.empty()) return;
     failure = claimed.at(missing.front())->failure;
+    if (!failure) continue;
     wait_until(std::min(give_up_at, Clock::now() + pause), [] { return false; });
     renew_or_give_up();
   }
@@ -273,6 +283,8 @@ void Transfers::carry(Blob& blob, Chunks run) {
     return std::min((index + 1) * kChunkBytes, stub->blob_size_bytes);
   };
   uint64_t at = run.begin()->first * kChunkBytes;
+  const bool for_peer = run.begin()->second->for_peer;
+  const cache::Trust trust = for_peer ? cache::Trust::kNone : stub->trust();
   std::vector<std::byte> data;
   const auto settle_first = [&] {
     const auto first = run.extract(run.begin());
@@ -280,10 +292,11 @@ void Transfers::carry(Blob& blob, Chunks run) {
     std::unique_lock lock(blob.mutex_);
     if (chunk.keep) {
       lock.unlock();
-      blob.entry_.put(first.key(), data);
+      blob.entry_.put(first.key(), data, trust);
       lock.lock();
     }
     chunk.data = std::exchange(data, {});
+    chunk.trust = trust;
     chunk.settled = true;
     blob.pending_.erase(first.key());
     blob.last_arrival_ = Clock::now();
@@ -306,7 +319,7 @@ void Transfers::carry(Blob& blob, Chunks run) {
 
   std::optional<Error> failure;
   try {
-    const auto read = run.begin()->second->for_peer ? &BlobSources::read_from_origin : &BlobSources::read;
+    const auto read = for_peer ? &BlobSources::read_from_origin : &BlobSources::read;
     (sources_.*read)(*stub, {at, end_of(run.rbegin()->first) - at}, sink,
                      {Deadline::after(timeout_), stop_.get_token()});
     if (run.empty()) return;
@@ -321,12 +334,15 @@ void Transfers::carry(Blob& blob, Chunks run) {
 
   const std::scoped_lock lock(blob.mutex_);
   if (!stop_.stop_requested()) ++blob.failures_;
+  const uint64_t failed_chunk = at / kChunkBytes;
   // What was only to be fetched ahead would fail in the same way, request after request.
   for (const auto& item : blob.pending_) {
     if (!item.second->moving && item.second->urgency == Urgency::kAhead) run.insert(item);
   }
   for (const auto& item : run) {
-    item.second->failure = failure;
+    // A chunk that is wrong says nothing of the others, which their readers ask for again.
+    const bool is_bystander = failure->kind() == ErrorKind::kDamaged && item.first != failed_chunk;
+    item.second->failure = is_bystander ? Error(ErrorKind::kRetry, failure->what()) : *failure;
     item.second->settled = true;
     blob.pending_.erase(item.first);
   }

@@ -40,6 +40,7 @@ class Blob {
     bool moving = false;
     bool settled = false;
     std::vector<std::byte> data;
+    cache::Trust trust = cache::Trust::kNone;
     std::optional<Error> failure;
   };
 
@@ -73,6 +74,8 @@ class Transfers {
     bool read_ahead = false;
     // From the origin, and on threads of its own: two nodes that wait for each other must still answer.
     bool for_peer = false;
+    // In place of the usual one. What has been asked for stays on its way when the read gives up.
+    std::optional<Milliseconds> timeout;
     // Called now and then during a long read that is making progress.
     std::function<void()> on_progress;
   };

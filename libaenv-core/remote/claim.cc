@@ -1,5 +1,6 @@
 #include "remote/claim.h"
 
+#include <algorithm>
 #include <condition_variable>
 
 #include "base/error.h"
@@ -21,6 +22,21 @@ const char* prefix_of(Claim::Purpose purpose) {
 
 }  // namespace
 
+void put_digests(ObjectStore& store, const std::string& key, const std::set<Digest>& digests) {
+  std::string lines;
+  for (const Digest& digest : digests) lines += digest.hex() + "\n";
+  store.put(key, lines);
+}
+
+std::set<Digest> get_digests(ObjectStore& store, const std::string& key) {
+  std::set<Digest> digests;
+  const std::string lines = store.get(key, kMaxClaimBytes).value_or("");
+  for (const std::string_view line : split(lines, '\n')) {
+    if (const auto digest = Digest::from_hex(line)) digests.insert(*digest);
+  }
+  return digests;
+}
+
 Claim::~Claim() {
   renewer_ = {};
   if (name_.empty()) return;
@@ -30,26 +46,27 @@ Claim::~Claim() {
 
 void Claim::add(const std::set<Digest>& digests) {
   const std::lock_guard lock(mutex_);
-  digests_.insert(digests.begin(), digests.end());
+  if (renewer_.joinable() && std::ranges::includes(digests_, digests)) return;
+  std::set<Digest> all = digests_;
+  all.insert(digests.begin(), digests.end());
   if (name_.empty()) name_ = prefix_of(purpose_) + random_hex(32);
-  write();
+  write(all);
+  digests_ = std::move(all);
   if (renewer_.joinable()) return;
   renewer_ = std::jthread([this](const std::stop_token& stop) {
     std::condition_variable_any never;
     std::unique_lock held(mutex_);
     while (!never.wait_for(held, stop, kRenewalInterval, [&] { return stop.stop_requested(); })) {
       // A failure shows in while_unbroken, unless a later renewal is still in time.
-      const ScopeExit renew([&] { write(); });
+      const ScopeExit renew([&] { write(digests_); });
     }
   });
 }
 
-void Claim::write() {
-  std::string lines;
-  for (const Digest& digest : digests_) lines += digest.hex() + "\n";
+void Claim::write(const std::set<Digest>& digests) {
   // Unlike the steady clock, this one runs on while the host is suspended.
   const WallTime began = wall_time();
-  store_.put(key_of(name_), lines);
+  put_digests(store_, key_of(name_), digests);
   if (written_ != WallTime() && wall_time() - written_ > kClaimLife * 3 / 4) broken_ = true;
   written_ = began;
 }
@@ -70,10 +87,7 @@ Claim::Survey Claim::survey() {
     if (age > kAbandonedAfter && (is_opposite || claim.name.starts_with(prefix_of(purpose_)))) {
       survey.abandoned_keys.push_back(key_of(claim.name));
     } else if (is_opposite && age <= kClaimLife) {
-      const std::string lines = store_.get(key_of(claim.name), kMaxClaimBytes).value_or("");
-      for (const std::string_view line : split(lines, '\n')) {
-        if (const auto digest = Digest::from_hex(line)) survey.claimed.insert(*digest);
-      }
+      survey.claimed.merge(get_digests(store_, key_of(claim.name)));
     }
   }
   return survey;

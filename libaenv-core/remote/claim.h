@@ -20,7 +20,7 @@ class Claim {
   Claim& operator=(const Claim&) = delete;
   ~Claim();
 
-  // Writes the claim with these added to it.
+  // Writes the claim with these added to it, unless it has them all.
   void add(const std::set<Digest>& digests);
 
   struct Survey {
@@ -34,7 +34,7 @@ class Claim {
   Patience while_unbroken();
 
  private:
-  void write();
+  void write(const std::set<Digest>& digests);
 
   ObjectStore& store_;
   const Purpose purpose_;
@@ -45,6 +45,10 @@ class Claim {
   bool broken_ = false;
   std::jthread renewer_;
 };
+
+// Claims and leases list digests in hex, one to a line.
+void put_digests(ObjectStore& store, const std::string& key, const std::set<Digest>& digests);
+std::set<Digest> get_digests(ObjectStore& store, const std::string& key);
 
 // After this long without renewal, a claim counts for nothing.
 constexpr std::chrono::seconds kClaimLife{120};

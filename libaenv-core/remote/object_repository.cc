@@ -18,10 +18,12 @@ constexpr auto kMaxWaitForPrune = std::chrono::minutes(10);
 constexpr auto kUnfinishedLife = std::chrono::hours(24);
 constexpr const char* kNotesFolder = "recent";
 constexpr size_t kNoteDigits = 32;
+constexpr const char* kLeasesFolder = "leases";
 
 std::string object_key(const Digest& digest) { return "objects/" + digest.hex(); }
 std::string name_key(const std::string& name) { return "names/" + name; }
 std::string note_key(const std::string& id) { return fmt::format("{}/{}", kNotesFolder, id); }
+std::string lease_key(const std::string& id) { return fmt::format("{}/{}", kLeasesFolder, id); }
 
 // Whether the store holds a repository. One of a later format is refused.
 bool has_repository(ObjectStore& store) {
@@ -86,8 +88,10 @@ class ObjectUpload final : public Upload {
     store_.put(kFormatKey, fmt::format("{}\n", kFormatVersion));
   }
 
+  void expect(const std::vector<Digest>& digests) override { protect({digests.begin(), digests.end()}); }
+
   bool has_blob(const Descriptor& blob) override {
-    protect({blob.digest});
+    if (!is_protected(blob.digest)) protect({blob.digest});
     return is_stored(blob);
   }
 
@@ -113,8 +117,15 @@ class ObjectUpload final : public Upload {
   }
 
  private:
+  // One that we could not pull back is sent again, and so replaced.
   bool is_stored(const Descriptor& blob) {
-    return store_.size_of(object_key(blob.digest)) == blob.size_bytes;
+    const std::string key = object_key(blob.digest);
+    return store_.size_of(key) == blob.size_bytes && store_.is_readable(key);
+  }
+
+  bool is_protected(const Digest& digest) {
+    const std::lock_guard lock(mutex_);
+    return protected_.contains(digest);
   }
 
   // A prune that did not see our claim in time has listed these in its own, and must finish first.
@@ -124,15 +135,19 @@ class ObjectUpload final : public Upload {
     for (Milliseconds interval{50};; interval = std::min(interval * 2, Milliseconds(2000))) {
       const std::set<Digest> doomed = claim_.survey().claimed;
       if (std::none_of(digests.begin(), digests.end(), [&](const Digest& d) { return doomed.contains(d); }))
-        return;
+        break;
       if (limit.passed())
         fail(ErrorKind::kRetry, "a prune is removing what we need; push again when it has ended");
       std::this_thread::sleep_for(interval);
     }
+    const std::lock_guard lock(mutex_);
+    protected_.insert(digests.begin(), digests.end());
   }
 
   ObjectStore& store_;
   Claim claim_;
+  std::mutex mutex_;
+  std::set<Digest> protected_;  // claimed, and seen to be in no prune's claim
 };
 
 class ObjectRepository final : public SharedRepository {
@@ -195,6 +210,7 @@ class ObjectRepository final : public SharedRepository {
     if (!doomed.empty()) spare_named(doomed);
     // Names before notes: a note is written before its name moves.
     const std::vector<std::string> lapsed_notes = spare_recent(doomed, survey.now, options.grace);
+    const std::vector<std::string> lapsed_leases = spare_leased(doomed, survey.now);
 
     std::vector<PrunedBlob> pruned;
     pruned.reserve(doomed.size());
@@ -204,9 +220,10 @@ class ObjectRepository final : public SharedRepository {
       store_->remove(object_key(pruned[i].digest), claim.while_unbroken());
     });
     for (const std::string& key : survey.abandoned_keys) store_->remove(key, {});
+    for (const std::string& key : lapsed_leases) store_->remove(key, {});
     for_each_in_parallel(lapsed_notes.size(), kParallelRequests,
                          [&](size_t i, const std::stop_token&) { store_->remove(lapsed_notes[i], {}); });
-    for (const char* folder : {"objects", "names", "claims", kNotesFolder})
+    for (const char* folder : {"objects", "names", "claims", kNotesFolder, kLeasesFolder})
       store_->discard_unfinished(folder, survey.now - kUnfinishedLife);
     return pruned;
   }
@@ -253,6 +270,20 @@ class ObjectRepository final : public SharedRepository {
     return lapsed;
   }
 
+  // Returns the keys of the leases that have lapsed.
+  std::vector<std::string> spare_leased(std::map<Digest, ObjectInfo>& doomed, WallTime now) {
+    std::vector<std::string> lapsed;
+    for (const ObjectInfo& lease : store_->list(kLeasesFolder)) {
+      if (lease.name.size() != kLeaseIdDigits || !is_lower_hex(lease.name)) continue;
+      if (now - lease.modified > kLeaseLife) {
+        lapsed.push_back(lease_key(lease.name));
+      } else {
+        for (const Digest& blob : get_digests(*store_, lease_key(lease.name))) doomed.erase(blob);
+      }
+    }
+    return lapsed;
+  }
+
   std::unique_ptr<ObjectStore> store_;
 };
 
@@ -260,6 +291,11 @@ class ObjectRepository final : public SharedRepository {
 
 std::unique_ptr<SharedRepository> open_object_repository(std::unique_ptr<ObjectStore> store) {
   return std::make_unique<ObjectRepository>(std::move(store));
+}
+
+void set_lease(ObjectStore& store, const std::string& id, const std::set<Digest>& blobs) {
+  demand_repository(store);
+  blobs.empty() ? store.remove(lease_key(id), {}) : put_digests(store, lease_key(id), blobs);
 }
 
 }  // namespace aenv::remote

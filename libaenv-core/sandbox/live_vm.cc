@@ -11,6 +11,7 @@
 #include "layer/follower.h"
 #include "sandbox/compaction.h"
 #include "sandbox/deleted_data.h"
+#include "sandbox/outage.h"
 #include "store/volume.h"
 #include "vmm/host.h"
 
@@ -257,7 +258,7 @@ LiveVm::Cut LiveVm::cut_then(const std::function<void()>* while_stopped, bool sy
       if (!vmm_->process().wait(Deadline::after(kLastWordsTimeout)))
         failure_ = "it did not run again after a snapshot" + end_vmm();
     });
-    if (std::exchange(stopped, false)) vmm_->resume();
+    if (std::exchange(stopped, false)) outlast_outage(folder_, record_, [&] { vmm_->resume(); });
     give_up.dismiss();
     pause_ms = milliseconds_since(stopped_at);
     step_done("paused: letting the guest run");

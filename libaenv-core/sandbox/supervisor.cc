@@ -7,14 +7,20 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "base/timeline.h"
+#include "block/client.h"
+#include "cache/outage.h"
+#include "cache/saved_note.h"
 #include "cache/source_access.h"
 #include "sandbox/compaction.h"
 #include "sandbox/hooks.h"
 #include "sandbox/idle_watch.h"
 #include "sandbox/live_vm.h"
+#include "sandbox/outage.h"
 #include "sandbox/pool_record.h"
 #include "sandbox/removal.h"
+#include "sandbox/start_guard.h"
 #include "sandbox/tie.h"
+#include "store/catalog.h"
 #include "vmm/enclosure.h"
 
 namespace aenv::sandbox {
@@ -25,6 +31,7 @@ constexpr std::chrono::seconds kRequestTimeout{10};
 constexpr Milliseconds kDeadlineLookInterval{10'000};
 constexpr std::chrono::seconds kThawRetryInterval{1};
 constexpr std::chrono::minutes kPauseRetryInterval{1};
+constexpr std::chrono::seconds kOutageLookInterval{1};
 
 class Supervisor {
  public:
@@ -52,6 +59,8 @@ class Supervisor {
   void store_record(Durability durability);
   bool check_for_failure();
   void remove_vm();
+  [[nodiscard]] bool is_waiting() const { return !awaited_source(store_.root(), record_).empty(); }
+  void refuse_if_waiting() const;
   // For work that no client waits for.
   bool attempt(std::string_view doing, const std::function<void()>& work);
 
@@ -104,7 +113,7 @@ void Supervisor::start(const LaunchPlan& plan) {
   make_directories(folder_.live());
   control_ = listen_unix(folder_.control_socket());
   if (record_.checkpoint.machine.vmm == "firecracker") keep_spare_room();
-  vm_.emplace(store_, folder_, record_, plan);
+  guard_start(store_, record_, [&] { vm_.emplace(store_, folder_, record_, plan); });
   start_clocks();
   // After a power cut, a VM that has run on must not pass for the paused one that it was.
   VmRecord running = record_;
@@ -155,6 +164,16 @@ Deadline Supervisor::next_alarm() const {
 
 void Supervisor::act_on_clocks() {
   if (!not_before_.passed()) return;
+  const Lifetime& lifetime = record_.lifetime;
+  const bool is_due = lifetime.expired() || (idle_ && idle_->next_look().passed());
+  // A guest that waits is not idle, and can neither be paused nor write out its volumes.
+  const bool needs_guest =
+      !lifetime.expired() || lifetime.on_ttl != Expiry::kRemove || record_.writes_volumes();
+  if (is_due && needs_guest && is_waiting()) {
+    not_before_ = Deadline::after(kOutageLookInterval);
+    if (idle_ && record_.vmm) idle_.emplace(record_.vmm->pid, lifetime.idle);
+    return;
+  }
   const bool done = attempt("stopping the VM", [&] {
     if (!record_.lifetime.expired()) return pause_if_idle();
     record_.lifetime.on_ttl == Expiry::kRemove ? remove_vm() : pause(PauseCause::kDeadline);
@@ -269,14 +288,16 @@ Json Supervisor::answer(const Json& request) try {
          action);
   }
   return {};
-} catch (const Error&) {
+} catch (const Error& error) {
   // That says more than the broken call does.
   if (vm_ && check_for_failure()) throw not_running(record_);
+  if (vm_ && error.error_number() == ETIMEDOUT) refuse_if_waiting();
   throw;
 }
 
 Json Supervisor::capture(const std::string& workspace, bool sync, bool to_publish) {
   if (!is_lower_hex(workspace)) fail(ErrorKind::kUsage, "'{}' is not a workspace", workspace);
+  refuse_if_waiting();
   const Timeline timeline;
   step_done("reaching the supervisor");
   const LiveVm::Cut cut = vm_->cut(sync, to_publish);
@@ -298,6 +319,7 @@ void Supervisor::note_published(const Checkpoint& published) {
 }
 
 void Supervisor::pause(PauseCause cause) {
+  refuse_if_waiting();
   // It may be removed without running again.
   if (record_.writes_volumes()) vm_->sync_guest();
   vm_->cut_and_stop([&] {
@@ -324,6 +346,8 @@ void Supervisor::pause(PauseCause cause) {
     undo.dismiss();
     record_ = std::move(paused);
   });
+  // While the layers are still open, so that the fetcher need not be started again.
+  cache::note_saved(store_.root(), store::layer_paths(store_, published_of(record_.checkpoint.all_layers())));
   vm_.reset();
   run_stop_hooks(store_, record_, "paused", log_);
   remove_tree(folder_.live());
@@ -348,8 +372,23 @@ bool Supervisor::check_for_failure() {
   return true;
 }
 
+void Supervisor::refuse_if_waiting() const {
+  if (const std::string source = awaited_source(store_.root(), record_); !source.empty())
+    throw waiting_error(record_, source);
+}
+
 void Supervisor::remove_vm() {
-  if (vm_ && record_.writes_volumes()) attempt("before removing the VM", [&] { vm_->sync_guest(); });
+  if (vm_ && record_.writes_volumes()) {
+    attempt("before removing the VM", [&] {
+      refuse_if_waiting();
+      vm_->sync_guest();
+    });
+  }
+  // A VMM cannot end while the kernel waits for one of its reads, and only the daemon can fail those.
+  if (vm_ && record_.vmm && !cache::list_outages(store_.root()).empty()) {
+    record_.vmm->kill();
+    attempt("withdrawing the VM's disks", [&] { block::Client(store_).release(ProcessId::self()); });
+  }
   vm_.reset();
   finish_removal(store_, record_, log_);
 }

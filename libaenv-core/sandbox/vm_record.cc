@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "sandbox/outage.h"
 #include "sandbox/vm_lock.h"
 
 namespace aenv::sandbox {
@@ -135,7 +136,10 @@ std::optional<VmRecord> VmFolder::observe() const {
     auto record = read();
     if (!record || !needs_supervisor(record->state)) return record;
     const auto lock = FileLock::try_acquire_existing(lock_file(), LockMode::kShared);
-    if (!lock && path_exists(lock_file())) return record;
+    if (!lock && path_exists(lock_file())) {
+      add_awaited_source(store_.root(), *record);
+      return record;
+    }
     record = read();  // it may have paused just now
     if (record && needs_supervisor(record->state)) {
       record->state = VmState::kLost;

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cache/saved_note.h"
 #include "store/catalog.h"
 
 namespace aenv::store {
@@ -20,6 +21,7 @@ void write_volume(const Store& store, const Volume& volume) {
                   {"created", volume.created},       {"labels", volume.labels},
                   {"size_bytes", volume.size_bytes}, {"layers", volume.layers}};
   write_file_atomically(volume_folder(store, volume.name) / kVolumeFile, dump_json(json, 2) + "\n");
+  cache::note_saved(store.root(), layer_paths(store, volume.layers));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "cache/saved_note.h"
 #include "cache/stub.h"
 #include "layer/sync.h"
 #include "store/catalog.h"
@@ -87,6 +88,8 @@ RecordId Workspace::publish_record_text(std::string_view text) {
   if (!link_or_copy(draft, folder / record_file_name(id))) mark_used(store_, id);
   remove_tree(draft);
   sync_path(folder);
+  // What was pulled can be pulled again.
+  if (!record.origin.manifest) cache::note_saved(store_.root(), layer_paths(store_, record.all_layers()));
   return id;
 }
 

@@ -1,0 +1,73 @@
+#pragma once
+
+// Reads of remote layers that wait for their source for as long as it takes. A guest does not survive a
+// failed read of its memory, and a filesystem may not survive one of its disk.
+
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "base/digest.h"
+#include "base/lock.h"
+
+namespace aenv::cache {
+
+// Makes the reads of one export wait. While any of them does, a locked file in the state directory says what
+// for. Thread-safe.
+class PatientReads {
+ public:
+  // While this lives, the calling thread reads remote layers on behalf of `reads`.
+  class Scope {
+   public:
+    explicit Scope(PatientReads& reads);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+  };
+
+  // Call one of these before the first read. Without that, reads fail after the setting fetch-timeout.
+  void wait_for_disk(const Path& upper_folder);
+  void wait_for_memory();
+  // Fails the reads that wait, and lets none wait from now on.
+  void give_up() { stop_.request_stop(); }
+
+  // Null unless the calling thread is in the scope of reads that wait.
+  static PatientReads* current();
+  // Whether any read of this process is waiting.
+  static bool any_waiting();
+
+  // Calls `read` until it succeeds. Wrong bytes in a disk are thrown, as a bad sector is no outage.
+  void persist(const Path& state_directory, const Digest& layer, const std::function<void()>& read);
+  [[nodiscard]] std::stop_token stop_token() const { return stop_.get_token(); }
+
+ private:
+  enum class Content { kNone, kDisk, kMemory };
+
+  void write_note(const Path& state_directory, const Digest& layer, std::string_view reason);
+  void end_wait();
+
+  Content content_ = Content::kNone;
+  Path upper_folder_;
+  std::stop_source stop_;
+
+  std::mutex mutex_;
+  size_t waiting_reads_ = 0;
+  Path note_path_;
+  std::optional<FileLock> note_lock_;
+};
+
+// After this long without a byte from its source, a patient read counts as waiting.
+constexpr std::chrono::seconds kOutageAfter{3};
+
+// An export whose reads are waiting now.
+struct Outage {
+  Digest layer;
+  Path upper_folder;  // empty for memory, which clones share
+  std::string reason;
+};
+std::vector<Outage> list_outages(const Path& state_directory);
+
+}  // namespace aenv::cache

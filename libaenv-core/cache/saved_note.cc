@@ -1,0 +1,44 @@
+#include "cache/saved_note.h"
+
+#include "base/json.h"
+#include "base/rpc.h"
+#include "cache/fetcher_link.h"
+#include "cache/stub.h"
+
+namespace aenv::cache {
+namespace {
+
+constexpr std::chrono::seconds kLeasePatience{1};
+
+UniqueFd wake_fetcher(const Path& state_directory, const std::vector<std::string>& remote_layers) {
+  UniqueFd socket = connect_to_fetcher(state_directory);
+  send_to_fetcher(socket.get(), {{"op", "saved"}, {"layers", remote_layers}});
+  return socket;
+}
+
+}  // namespace
+
+void write_saved_note(const Path& state_directory) {
+  if (!path_exists(saved_note(state_directory))) write_file_atomically(saved_note(state_directory), "");
+}
+
+void note_saved(const Path& state_directory, const std::vector<Path>& layers) noexcept try {
+  std::vector<std::string> remote_layers;
+  for (const Path& layer : layers) {
+    if (is_stub(layer)) remote_layers.push_back(layer.filename());
+  }
+  if (remote_layers.empty()) return;
+  write_saved_note(state_directory);
+  receive_reply(wake_fetcher(state_directory, remote_layers).get(), kFetcherPeer,
+                Deadline::after(kLeasePatience));
+} catch (const std::exception&) {
+  // The thing is saved all the same.
+}
+
+void resume_saving(const Path& state_directory) noexcept try {
+  if (path_exists(saved_note(state_directory))) wake_fetcher(state_directory, {});
+} catch (const std::exception&) {
+  // The next command tries again.
+}
+
+}  // namespace aenv::cache

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/command.h"
+#include "sandbox/outage.h"
+
+namespace aenv::cli {
+
+// While it lives, says on stderr when a local VM begins to wait for the source of a remote layer.
+class OutageNotice {
+ public:
+  OutageNotice(const Args& args, const sandbox::VmId& id);
+
+ private:
+  std::optional<sandbox::OutageWatch> watch_;
+};
+
+}  // namespace aenv::cli

@@ -1,0 +1,72 @@
+#include "sandbox/outage.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/error.h"
+#include "base/stoppable_sleep.h"
+#include "cache/outage.h"
+
+namespace aenv::sandbox {
+namespace {
+
+constexpr Milliseconds kLookInterval{500};
+
+std::string look_at(const store::Store& store, const VmId& id) try {
+  if (cache::list_outages(store.root()).empty()) return {};
+  const std::optional<VmRecord> record = VmFolder(store, id).read();
+  return record && record->supervisor ? awaited_source(store.root(), *record) : "";
+} catch (const Error&) {
+  return {};
+}
+
+}  // namespace
+
+std::string awaited_source(const Path& state_directory, const VmRecord& record) {
+  const Chain& memory = record.checkpoint.memory;
+  for (const cache::Outage& outage : cache::list_outages(state_directory)) {
+    const bool is_ours =
+        outage.upper_folder.empty()
+            ? std::ranges::count(memory, std::optional(outage.layer), &SealedLayer::digest) > 0
+            : std::ranges::count(outage.upper_folder, Path(record.id.text())) > 0;
+    if (is_ours) return outage.reason;
+  }
+  return {};
+}
+
+void add_awaited_source(const Path& state_directory, VmRecord& record) {
+  if (std::string source = awaited_source(state_directory, record); !source.empty())
+    record.runtime[kWaitingForKey] = std::move(source);
+}
+
+Error waiting_error(const VmRecord& record, std::string_view source) {
+  return {ErrorKind::kRetry, fmt::format("VM {} is waiting for {}", record.label(), source)};
+}
+
+void outlast_outage(const VmFolder& folder, const VmRecord& record, const std::function<void()>& call) {
+  const Path state_directory = folder.path().parent_path().parent_path();
+  const auto is_waiting = [&] { return !awaited_source(state_directory, record).empty(); };
+  for (;;) {
+    try {
+      return call();
+    } catch (const Error& error) {
+      if (error.error_number() == ECONNRESET || !is_waiting()) throw;
+    }
+    while (is_waiting()) std::this_thread::sleep_for(kLookInterval);
+  }
+}
+
+OutageWatch::OutageWatch(const store::Store& store, const VmId& id,
+                         std::function<void(const std::string&)> on_look) {
+  // The thread inherits this mask, so a signal that the caller blocks later cannot be delivered to it.
+  sigset_t all;
+  sigset_t before;
+  ::sigfillset(&all);
+  ::pthread_sigmask(SIG_BLOCK, &all, &before);
+  const ScopeExit restore([&] { ::pthread_sigmask(SIG_SETMASK, &before, nullptr); });
+  thread_ = std::jthread([store, id, on_look = std::move(on_look)](const std::stop_token& stop) {
+    while (sleep_until(Clock::now() + kLookInterval, stop)) on_look(look_at(store, id));
+  });
+}
+
+}  // namespace aenv::sandbox
