@@ -1,43 +1,82 @@
+#include <algorithm>
+
 #include "base/json.h"
 #include "base/text.h"
 #include "cli/guest_network.h"
 #include "cli/output.h"
 #include "cli/vm_options.h"
 #include "net/denials.h"
+#include "net/reach.h"
 #include "sandbox/network_control.h"
 #include "subcommands.h"
 
 namespace aenv::net_command {
 namespace {
 
-// "nat", "none" or "none: WHY". A VM that is not running has only its mode.
-std::string network_of(const sandbox::VmRecord& record) {
-  const auto running = record.runtime.find("network");
-  return running != record.runtime.end() ? running->second : std::string(to_string(record.network.mode));
+// One of the policies that a VM's traffic must pass.
+struct NamedPolicy {
+  std::string origin;
+  net::Policy policy;
+};
+
+std::vector<NamedPolicy> policies_of(const sandbox::VmRecord& record) {
+  std::vector<NamedPolicy> policies{{"vm", record.network.policy}};
+  for (net::Policy& limit : limits_of(record.checkpoint))
+    policies.push_back({fmt::format("snapshot {}", policies.size()), std::move(limit)});
+  if (!record.network.limit.empty()) policies.push_back({"api", record.network.limit});
+  return policies;
 }
 
-bool is_offline(const sandbox::VmRecord& record) { return network_of(record).starts_with("none"); }
+bool refuses_by_default(const net::Policy& policy) { return !policy.allow.empty() || denies_all(policy); }
+
+// Names the first other policy whose allow list may let only a part of the rule through.
+std::string narrowing_of(const net::Rule& rule, const std::vector<NamedPolicy>& policies) {
+  for (const auto& [origin, policy] : policies) {
+    if (refuses_by_default(policy) && std::ranges::count(policy.allow, rule) == 0)
+      return fmt::format("only as far as the rules from {} allow", origin);
+  }
+  return {};
+}
+
+void print_table(const sandbox::VmRecord& record) {
+  const std::vector<NamedPolicy> policies = policies_of(record);
+  net::ReachCheck check(record.network.policy, limits_of(record));
+  cli::Table table({"ACTION", "RULE", "FROM", "NOTE"});
+  if (std::ranges::none_of(policies, refuses_by_default, &NamedPolicy::policy) &&
+      !check.why_ineffective({.kind = net::Rule::Kind::kPublic})) {
+    table.add({"allow", "public", "default", ""});
+  }
+  for (const auto& [origin, policy] : policies) {
+    for (const net::Rule& rule : policy.allow) {
+      const auto reason = check.why_ineffective(rule);
+      table.add({reason ? "ignored" : "allow", rule.text(), origin,
+                 reason ? *reason : narrowing_of(rule, policies)});
+    }
+    for (const net::Rule& rule : policy.deny) table.add({"deny", rule.text(), origin, ""});
+  }
+  table.print();
+}
+
+Json describe(const sandbox::VmRecord& record) {
+  Json json = record.network.policy;
+  const bool is_running = record.state == sandbox::VmState::kRunning;
+  json["network"] = !is_running ? to_string(record.network.mode) : record.online ? "nat" : "none";
+  json["limits"] = limits_of(record);
+  net::ReachCheck check(record.network.policy, limits_of(record));
+  for (const auto& [origin, policy] : policies_of(record)) {
+    for (const net::Rule& rule : policy.allow) {
+      if (const auto reason = has_network(record) ? check.why_ineffective(rule) : "the VM has no network")
+        json["ignored"].push_back({{"rule", rule.text()}, {"from", origin}, {"reason", *reason}});
+    }
+  }
+  return json;
+}
 
 void print_policy(const sandbox::VmRecord& record, bool as_json) {
-  const net::Policy& own = record.network.policy;
-  const std::string network = network_of(record);
-  if (as_json) {
-    Json json = own;
-    json["network"] = network.substr(0, network.find(':'));
-    json["limits"] = limits_of(record);
-    return cli::print_json(json);
-  }
-  if (is_offline(record)) return cli::print_line("network " + printable(network));
-  cli::Table table({"ACTION", "RULE", "FROM"});
-  const auto add = [&](const net::Policy& policy, const std::string& origin) {
-    for (const net::Rule& rule : policy.allow) table.add({"allow", rule.text(), origin});
-    for (const net::Rule& rule : policy.deny) table.add({"deny", rule.text(), origin});
-  };
-  if (own.allow.empty() && !denies_all(own)) table.add({"allow", "public", "default"});
-  add(own, "vm");
-  size_t number = 0;
-  for (const net::Policy& limit : limits_of(record)) add(limit, fmt::format("snapshot {}", ++number));
-  table.print();
+  if (as_json) return cli::print_json(describe(record));
+  if (has_network(record)) return print_table(record);
+  const auto described = record.runtime.find("network");
+  cli::print_line("network " + (described == record.runtime.end() ? "none" : printable(described->second)));
 }
 
 int policy(const cli::Args& args) {
@@ -49,11 +88,7 @@ int policy(const cli::Args& args) {
   const sandbox::VmId id = cli::vm_of(args);
   const bool changes = change.replace || !change.remove.empty() || !change.add.empty();
   if (changes) change_policy(args.store(), id, change);
-  const sandbox::VmRecord record = load_vm(args.store(), id);
-  if (!change.add.allow.empty() && is_offline(record))
-    cli::print_message(
-        fmt::format("VM {} has no network; the rule counts in a fork with --net nat", record.label()));
-  if (!changes || args.flag("json")) print_policy(record, args.flag("json"));
+  if (!changes || args.flag("json")) print_policy(load_vm(args.store(), id), args.flag("json"));
   return 0;
 }
 

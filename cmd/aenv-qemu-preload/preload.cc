@@ -1,5 +1,5 @@
 // Preloaded into QEMU, for what only code inside it can do. It uses nothing but the C library. See also
-// tsc.cc.
+// connect.cc and tsc.cc.
 //
 // It opens a userfaultfd, which belongs to the process that opens it, and hands that to the supervisor.
 //

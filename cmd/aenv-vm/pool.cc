@@ -52,7 +52,7 @@ int pool(const cli::Args& args) {
     sandbox::set_pool(args.store(), args.settings(),
                       {ref, static_cast<uint32_t>(count), cli::parse_start_options(args)}, progress);
   } else {
-    sandbox::fill_pool(args.store(), args.settings(), ref, progress);
+    sandbox::fill_pool(args.store(), ref, progress);
   }
   return 0;
 }

@@ -12,7 +12,9 @@
 // they do not know.
 namespace aenv::agent {
 
-constexpr uint32_t kProtocolVersion = 1;
+constexpr uint32_t kProtocolVersion = 2;
+// From this version on, an agent gives each new VM a boot ID of its own.
+constexpr uint32_t kFirstVersionWithBootId = 2;
 // Where the agent listens, under a VMM that has vsock instead of a serial port.
 constexpr uint32_t kVsockPort = 52;
 

@@ -30,6 +30,7 @@ sandbox::NetworkRequest parse_guest_network(const Args& args) {
   if (const auto mode = args.option("net")) request.mode = mode->as(net::parse_mode);
   if (request.mode == net::Mode::kNone && !request.policy.allow.empty())
     fail(ErrorKind::kUsage, "--allow needs a network, and --net none gives none");
+  request.required = request.policy.allow;
   return request;
 }
 

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "guest/boot_id.h"
 #include "guest/devices.h"
 
 namespace aenv::guest {
@@ -95,6 +96,7 @@ void boot() {
   switch_root();
   for (const Mount& mount : kMounts) mount_filesystem(mount);
   add_device_links();
+  cover_boot_id();
   raise_loopback();
   const rlimit descriptors{kSoftDescriptorLimit, kDescriptorLimit};
   ::setrlimit(RLIMIT_NOFILE, &descriptors);

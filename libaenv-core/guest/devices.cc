@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "guest/boot_id.h"
 
 namespace aenv::guest {
 namespace {
@@ -137,6 +138,7 @@ UniqueFd accept_vsock(int listener) {
 void take_identity(const agent::Hello& hello, int random_device) {
   if (hello.time_ns != 0) set_clock(hello);
   if (!hello.entropy.empty()) rekey_random(hello.entropy, random_device);
+  if (hello.occasion == agent::Occasion::kNewVm) renew_boot_id();
   if (!hello.hostname.empty() && ::sethostname(hello.hostname.data(), hello.hostname.size()) != 0) {
     fail_errno("setting the hostname");
   }

@@ -4,7 +4,10 @@
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_log.h>
 
+#include <set>
+
 #include "base/error.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "net/layout.h"
@@ -53,6 +56,11 @@ void DenialLog::add(const Denial& denial) try {
   // The disk is full, or the VM is being removed.
 }
 
+void DenialLog::forget_recent() {
+  const std::lock_guard lock(mutex_);
+  recent_.clear();
+}
+
 std::vector<std::string> read_denials(const Path& path) {
   std::vector<std::string> lines;
   for (const Path& part : {older_part(path), path}) {
@@ -64,6 +72,27 @@ std::vector<std::string> read_denials(const Path& path) {
     }
   }
   return lines;
+}
+
+std::vector<std::string> take_denials(const Path& path) {
+  // What is added from here on goes to a new file.
+  const Path taken = path.native() + ".taken";
+  if (path_exists(older_part(path))) rename_path(older_part(path), older_part(taken));
+  if (path_exists(path)) rename_path(path, taken);
+  const std::vector<std::string> lines = read_denials(taken);
+  remove_tree(taken);
+  remove_tree(older_part(taken));
+
+  std::vector<std::string> refused;
+  std::set<std::string> seen;
+  for (const std::string& line : lines) {
+    const Json denial = parse_json(line, path.native());
+    std::string text = denial.value("name", denial.value("address", ""));
+    if (denial.contains("port")) text += ":" + dump_json(denial["port"]);
+    text += fmt::format(" ({})", denial.value("protocol", ""));
+    if (seen.insert(text).second) refused.push_back(std::move(text));
+  }
+  return refused;
 }
 
 UniqueFd open_packet_log() {

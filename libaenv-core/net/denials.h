@@ -22,6 +22,8 @@ class DenialLog {
 
   // Repeats within a second count once. A log that cannot be written does not stop the denial.
   void add(const Denial& denial);
+  // From here on, a denial is logged even if it repeats an earlier one.
+  void forget_recent();
 
  private:
   const Path path_;
@@ -31,6 +33,9 @@ class DenialLog {
 
 // The whole lines of a log, oldest first.
 std::vector<std::string> read_denials(const Path& path);
+// Empties a log, and returns what was refused, each once and in words: "example.com (dns)", "192.0.2.1:22
+// (tcp)".
+std::vector<std::string> take_denials(const Path& path);
 
 // A socket on which the filter of this network namespace reports the packets that it refuses.
 UniqueFd open_packet_log();

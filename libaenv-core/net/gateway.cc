@@ -74,7 +74,21 @@ Gateway::~Gateway() {
   waiter_.join();
 }
 
-void Gateway::set_judge(const Judge& judge) { shared_->proxy.set_judge(std::make_shared<Judge>(judge)); }
+void Gateway::set_judge(const Judge& judge) {
+  shared_->proxy.set_judge(std::make_shared<Judge>(judge));
+  // The filter logs at most a few hundred packets in a burst, which these rounds cover.
+  constexpr int kMaxRounds = 16;
+  int rounds = 0;
+  do {
+    log_refused_packets();
+  } while (++rounds < kMaxRounds && wait_readable(shared_->sockets.packet_log.get(), Deadline::after({})));
+  shared_->log.forget_recent();
+}
+
+void Gateway::log_refused_packets() {
+  const std::lock_guard lock(packet_log_mutex_);
+  read_packet_log(shared_->sockets.packet_log.get(), shared_->log);
+}
 
 template <typename Work>
 void Gateway::hand_off(Work work) {
@@ -105,7 +119,7 @@ void Gateway::step() {
     hand_off([client = std::move(client)](Shared& shared) { shared.answer_over_tcp(client.get()); });
   if (UniqueFd client = fds[kProxy].revents != 0 ? accept_client(fds[kProxy].fd) : UniqueFd())
     hand_off([client = std::move(client)](Shared& shared) mutable { shared.proxy.serve(std::move(client)); });
-  if (fds[kPacketLog].revents != 0) read_packet_log(fds[kPacketLog].fd, shared_->log);
+  if (fds[kPacketLog].revents != 0) log_refused_packets();
   if (fds[kHostChanges].revents != 0 || host_change_due_.passed()) {
     read_notifications(host_changes_.get(), {});
     host_change_due_ = Deadline::after(kRetryInterval);

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <thread>
 
 #include "base/file.h"
@@ -30,6 +31,7 @@ class Gateway {
   // Does not wait for queries and connections in progress.
   ~Gateway();
 
+  // On return the log holds all that was refused so far, and takes no later denial for a repeat.
   void set_judge(const Judge& judge);
 
  private:
@@ -37,6 +39,7 @@ class Gateway {
 
   void step();
   void take_query();
+  void log_refused_packets();
   // Runs `work` on a thread of its own, unless there are too many.
   template <typename Work>
   void hand_off(Work work);
@@ -45,6 +48,7 @@ class Gateway {
   const UniqueFd host_changes_;
   const std::function<void()> on_host_change_;
   Deadline host_change_due_ = Deadline::never();
+  std::mutex packet_log_mutex_;  // so that no packet is between the socket and the log when set_judge returns
   Pipe stop_ = make_pipe();
   std::thread waiter_;
 };

@@ -6,6 +6,7 @@
 #include "net/host_router.h"
 #include "net/links.h"
 #include "net/namespace.h"
+#include "net/ruleset.h"
 #include "net/tcp.h"
 
 namespace aenv::net {
@@ -62,7 +63,13 @@ void Job::open(const Json& job, UniqueFd inside) {
     reply(std::array{inside.get(), make_tap().get()});
   }
   // The filter is in place before any packet can pass.
-  filter_.emplace().run(job.at("rules"));
+  const std::string rules = job.at("rules");
+  try {
+    filter_.emplace().run(rules + connection_limit_ruleset());
+  } catch (const Error&) {
+    // A kernel may lack nft_connlimit. Any other fault shows again here.
+    filter_.emplace().run(rules);
+  }
   Links links;
   become_gateway(links);
   const Endpoint resolver{layout::kGateway, layout::kDnsPort};

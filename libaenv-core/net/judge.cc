@@ -129,6 +129,8 @@ bool resolves(const Policy& policy, std::string_view name) {
 
 bool is_web_port(uint16_t port) { return std::ranges::count(kWebPorts, port) > 0; }
 
+bool is_public(const Destination& destination) { return guard_of(destination) == 0; }
+
 Judge::Judge(Policy policy, std::vector<Policy> limits) : policies_(std::move(limits)) {
   policies_.insert(policies_.begin(), std::move(policy));
 }

@@ -15,6 +15,8 @@ struct Destination {
 
 // The ports that an allowed name opens unless its rule has one.
 bool is_web_port(uint16_t port);
+// Whether the rule "public" covers it.
+bool is_public(const Destination& destination);
 
 // The one place that says what policies mean. The packet filter is compiled from its answers, and the
 // resolver and the proxy ask it.
@@ -35,10 +37,9 @@ class Judge {
   [[nodiscard]] bool denies_some_name() const;
   // Besides the host's addresses, the answer for an address changes only at the edges of these.
   [[nodiscard]] std::vector<Cidr> ranges() const;
-
- private:
   [[nodiscard]] Rules all_rules() const;
 
+ private:
   std::vector<Policy> policies_;  // the operator's first
 };
 

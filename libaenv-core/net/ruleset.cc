@@ -56,6 +56,17 @@ table inet aenv {{
 }}
 )";
 
+// A table of its own, since a change of policy would reset the count. It comes just after connection
+// tracking.
+constexpr std::string_view kConnectionLimit = R"(
+table inet aenv_limit {{
+  chain count {{
+    type filter hook prerouting priority -150
+    iifname "{}" ct state new ct count over {} drop
+  }}
+}}
+)";
+
 std::string accept_rule(std::string_view condition, const std::vector<Span>& spans) {
   if (spans.empty()) return {};
   std::vector<std::string> texts;
@@ -120,6 +131,10 @@ std::vector<Span> open_addresses(const Judge& judge, const std::vector<Cidr>& ho
     }
   }
   return spans;
+}
+
+std::string connection_limit_ruleset() {
+  return fmt::format(kConnectionLimit, layout::kTap, kMaxGuestConnections);
 }
 
 std::string namespace_ruleset(const Judge& judge, const std::vector<Cidr>& host) {

@@ -16,4 +16,9 @@ std::vector<Span> open_addresses(const Judge& judge, const std::vector<Cidr>& ho
 // The nftables script that replaces the packet filter of a VM's namespace in one transaction.
 std::string namespace_ruleset(const Judge& judge, const std::vector<Cidr>& host);
 
+// A script to run once, beside that one. It bounds the guest's open connections, each of which takes an entry
+// in the host's connection tracking or a socket of the uplink's.
+constexpr int kMaxGuestConnections = 8192;
+std::string connection_limit_ruleset();
+
 }  // namespace aenv::net

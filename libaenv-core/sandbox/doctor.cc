@@ -2,7 +2,6 @@
 
 #include <sys/statvfs.h>
 
-#include "base/distribution.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "block/host.h"
@@ -11,6 +10,7 @@
 #include "sandbox/launcher.h"
 #include "sandbox/network_doctor.h"
 #include "sandbox/trial_guest.h"
+#include "vmm/enclosure.h"
 #include "vmm/host.h"
 #include "vmm/process_memory.h"
 
@@ -76,22 +76,34 @@ Finding examine_tracking(const store::Machine& machine, const LaunchPlan& plan) 
                 obstacle);
 }
 
-Finding examine_confinement(const VmRecord& guest) {
-  constexpr std::string_view kPartial = "partial: ";
-  const std::string& found = guest.runtime.at("confinement");
-  if (found.starts_with(kPartial))
-    return graded("confinement", "partial", found.substr(kPartial.size()) + "; see aenv-security(7)");
+Finding examine_confinement(const std::map<std::string, std::string>& facts) {
+  if (const auto shortfall = facts.find(vmm::kShortfallFact); shortfall != facts.end())
+    return graded("confinement", "partial", shortfall->second + "; see aenv-security(7)");
+  const std::string& found = facts.at("confinement");
   return graded("confinement", found,
                 found == "off" ? std::optional("the setting confinement is off") : std::nullopt);
 }
 
+// Tells a host that cannot confine a VMM from one whose guest has failed for another reason.
+Finding try_confinement(const store::Store& store, vmm::Strictness strictness) {
+  return essential("confinement", [&] {
+    const store::Workspace workspace(store);
+    vmm::Enclosure enclosure(workspace.folder() / "vmm", {.accel = "tcg", .cpus = 1}, {strictness, {}});
+    static_cast<void>(enclosure.spawn({.program = companion("aenv-guest"), .arguments = {"--version"}}));
+    return examine_confinement(enclosure.confinement().facts);
+  });
+}
+
 // For a guest that failed although the host seems to have all that it needs.
-std::string remedy_for(const Error& error, const store::Machine& machine) {
-  if (error.error_number() == ETIMEDOUT) return "on a slow host, run `export AENV_BOOT_TIMEOUT=5m`";
-  if (!machine.accel.empty() && machine.accel != "tcg")
-    return "to emulate guests instead, run `export AENV_ACCEL=tcg`";
-  return "mend or replace QEMU: " + how_to_install("qemu-system-x86", "qemu-system-x86-core") +
-         ", or use the archive that aenv-hosts(7) describes";
+Error explain(const Error& error, const store::Machine& machine) {
+  if (!is_guest_failure(error)) return error;
+  if (error.error_number() == ETIMEDOUT)
+    return with_remedy(error, "on a slow host, run `export AENV_BOOT_TIMEOUT=5m`");
+  // Then the error names another platform already.
+  if (!machine.accel.empty() && machine.accel != "tcg") return error;
+  return with_remedy(error,
+                     fmt::format("mend or replace QEMU: {}, or use the archive that aenv-hosts(7) describes",
+                                 vmm::how_to_get_qemu()));
 }
 
 }  // namespace
@@ -102,7 +114,6 @@ std::string_view to_string(Grade grade) {
 
 std::vector<Finding> examine_host(const store::Store& store, const store::Settings& settings,
                                   Progress& progress) {
-  // First, since it may find that KVM or Firecracker does not work here.
   std::optional<VmRecord> guest;
   std::optional<Error> failure;
   try {
@@ -145,15 +156,10 @@ std::vector<Finding> examine_host(const store::Store& store, const store::Settin
                             block::obstacle_to(block::Transport::kUblk)));
   findings.push_back(examine_memory_export(machine, plan));
   findings.push_back(examine_tracking(machine, plan));
-  findings.push_back(guest ? examine_confinement(*guest)
-                           : graded("confinement", "unknown", "it is known once a guest starts"));
+  findings.push_back(guest ? examine_confinement(guest->runtime) : try_confinement(store, plan.strictness));
   findings.push_back(examine_network(store, settings));
-  findings.push_back(
-      failure ? Finding{"guest", Grade::kMissing, "none",
-                        (is_guest_failure(*failure) ? with_remedy(*failure, remedy_for(*failure, machine))
-                                                    : *failure)
-                            .what()}
-              : graded("guest", "booted, snapshotted and restored", std::nullopt));
+  findings.push_back(failure ? Finding{"guest", Grade::kMissing, "none", explain(*failure, machine).what()}
+                             : graded("guest", "booted, snapshotted and restored", std::nullopt));
   return findings;
 }
 

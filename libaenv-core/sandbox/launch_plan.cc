@@ -5,6 +5,8 @@
 #include "base/units.h"
 #include "block/host.h"
 #include "cache/source_access.h"
+#include "sandbox/network_control.h"
+#include "vmm/jail.h"
 
 namespace aenv::sandbox {
 namespace {
@@ -29,10 +31,12 @@ LaunchPlan LaunchPlan::from(const store::Settings& settings) {
   const auto tracking = settings.find("write-tracking");
   const store::Setting memory = settings.find("memory-export").value_or(store::Setting{"auto", {}});
   return {.use_fuse = memory.as(wants_fuse),
-          .use_ublk = to_lower(trim(memory.value)) == "auto",
+          // A read-only mount does not protect a device from a VMM that runs as its owner.
+          .use_ublk = to_lower(trim(memory.value)) == "auto" && vmm::may_change_user(),
           .write_tracking = !tracking || tracking->as_boolean(),
           .timeout = timeout ? timeout->as(parse_duration) : kDefaultTimeout,
           .strictness = vmm::strictness_from(settings),
+          .uplink = uplink_from(settings),
           .access = cache::known_access()};
 }
 
@@ -58,6 +62,7 @@ void to_json(Json& json, const LaunchPlan& plan) {
   json["write_tracking"] = plan.write_tracking;
   json["timeout_ms"] = plan.timeout.count();
   json["strictness"] = plan.strictness;
+  if (plan.uplink) json["uplink"] = to_string(*plan.uplink);
 }
 
 void from_json(const Json& json, LaunchPlan& plan) {
@@ -76,6 +81,8 @@ void from_json(const Json& json, LaunchPlan& plan) {
   json.at("write_tracking").get_to(plan.write_tracking);
   plan.timeout = Milliseconds(json.at("timeout_ms").get<int64_t>());
   json.at("strictness").get_to(plan.strictness);
+  if (const auto uplink = optional_field<std::string>(json, "uplink"))
+    plan.uplink = net::parse_uplink(*uplink);
 }
 
 }  // namespace aenv::sandbox

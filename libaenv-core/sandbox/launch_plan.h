@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/json_fwd.h"
 #include "block/export.h"
+#include "net/uplink.h"
 #include "store/settings.h"
 #include "vmm/confinement.h"
 
@@ -36,6 +37,7 @@ struct LaunchPlan {
   bool write_tracking = true;
   Milliseconds timeout{0};
   vmm::Strictness strictness = vmm::Strictness::kAuto;
+  std::optional<net::Uplink> uplink;  // if absent, the supervisor's own settings decide
 
   // The starter's, as cache/source_access.h describes. A shared supervisor's own environment would not do.
   std::vector<std::string> access;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "net/reach.h"
 
 namespace aenv::sandbox {
 namespace {
@@ -40,7 +41,16 @@ NetworkChoice choose_network(const store::Settings& settings, const NetworkReque
   choice.policy.check();
   choice.limit = request.limit.value_or(parent && !request.reset ? parent->limit : net::Policy());
   if (request.reset) checkpoint.network_limits.clear();
-  limits_of(checkpoint);
+  const std::vector<net::Policy> limits = limits_of(checkpoint, choice);
+  if (choice.mode == net::Mode::kNone && !request.required.empty()) {
+    fail(ErrorKind::kUsage, "allowing {} needs a network, and {}; add --net nat",
+         request.required.front().text(),
+         request.mode ? "the mode is none"
+         : parent     ? "the parent VM has none"
+                      : "the setting net is none");
+  }
+  net::check_rules_take_effect(request.required.empty() ? request.policy.allow : request.required,
+                               choice.policy, limits);
   return choice;
 }
 
@@ -56,6 +66,12 @@ std::vector<net::Policy> limits_of(const Checkpoint& checkpoint) try {
 } catch (const Error& error) {
   fail(ErrorKind::kDamaged, "the snapshot's network policy: {}; add --reset-policy to start without it",
        error.what());
+}
+
+std::vector<net::Policy> limits_of(const Checkpoint& checkpoint, const NetworkChoice& choice) {
+  std::vector<net::Policy> limits = limits_of(checkpoint);
+  if (!choice.limit.empty()) limits.push_back(choice.limit);
+  return limits;
 }
 
 void add_limit(Checkpoint& checkpoint, const net::Policy& policy) {

@@ -25,17 +25,23 @@ struct NetworkRequest {
   // Begin from the settings, whatever the snapshot or the parent VM had.
   bool reset = false;
   std::optional<net::Policy> limit;
+  // The allow rules that the user or a client gave for this very VM, in `policy` or in `limit`. Unlike those
+  // of a template, which its clones inherit, they are an error if the VM is to have no network.
+  net::Rules required;
 };
 
 net::Mode mode_from(const store::Settings& settings);
 net::Policy policy_from(const store::Settings& settings);
 
-// `parent` is that of the VM being forked, if any. A reset clears the checkpoint's limits.
+// `parent` is that of the VM being forked, if any. A reset clears the checkpoint's limits. An allow rule
+// of the request's that could not take effect is kUsage.
 NetworkChoice choose_network(const store::Settings& settings, const NetworkRequest& request,
                              const std::optional<NetworkChoice>& parent, Checkpoint& checkpoint);
 
 // The checkpoint's limits. One that makes no sense is kDamaged.
 std::vector<net::Policy> limits_of(const Checkpoint& checkpoint);
+// The same, followed by the choice's own limit.
+std::vector<net::Policy> limits_of(const Checkpoint& checkpoint, const NetworkChoice& choice);
 // Makes a policy bind every VM that is started from the checkpoint.
 void add_limit(Checkpoint& checkpoint, const net::Policy& policy);
 

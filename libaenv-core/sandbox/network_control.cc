@@ -1,7 +1,9 @@
 #include "sandbox/network_control.h"
 
 #include "base/json.h"
+#include "net/denials.h"
 #include "net/helper.h"
+#include "net/reach.h"
 #include "sandbox/lifecycle.h"
 
 namespace aenv::sandbox {
@@ -12,6 +14,20 @@ bool may_have_veth(const VmRecord& record) {
   const auto uplink = record.runtime.find("network_uplink");
   return record.network.mode != net::Mode::kNone && record.supervisor &&
          (uplink == record.runtime.end() || uplink->second == to_string(net::Uplink::kVeth));
+}
+
+void check_takes_effect(const store::Store& store, const VmId& id, const PolicyChange& change) {
+  net::Rules rules = change.add.allow;
+  net::add_rules(rules, change.required);
+  if (rules.empty()) return;
+  VmRecord record = load_vm(store, id);
+  if (has_ended(record)) throw not_running(record);
+  if (!has_network(record)) {
+    fail(ErrorKind::kUsage, "allowing {} needs a network, and VM {} has none; fork it with --net nat",
+         rules.front().text(), record.label());
+  }
+  apply(change, record);
+  net::check_rules_take_effect(rules, record.network.policy, limits_of(record));
 }
 
 }  // namespace
@@ -36,6 +52,7 @@ void apply(const PolicyChange& change, VmRecord& record) {
 }
 
 void change_policy(const store::Store& store, const VmId& id, const PolicyChange& change) {
+  check_takes_effect(store, id, change);
   Json unused;
   auto held = ask_or_hold(store, id, {{"do", "policy"}, {"change", change}}, LockMode::kExclusive, unused);
   if (!held) return;
@@ -43,13 +60,21 @@ void change_policy(const store::Store& store, const VmId& id, const PolicyChange
   VmFolder(store, id).write(held->record, Durability::kPowerCut);
 }
 
+bool has_network(const VmRecord& record) {
+  return record.state == VmState::kRunning ? record.online : record.network.mode != net::Mode::kNone;
+}
+
 std::vector<net::Policy> limits_of(const VmRecord& record) {
-  std::vector<net::Policy> limits = limits_of(record.checkpoint);
-  if (!record.network.limit.empty()) limits.push_back(record.network.limit);
-  return limits;
+  return limits_of(record.checkpoint, record.network);
 }
 
 Path denial_log(const VmFolder& folder) { return folder.path() / "denials.log"; }
+
+std::vector<std::string> take_denials(const store::Store& store, const VmId& id) {
+  // Any change, even an empty one, has the supervisor bring the log up to date.
+  if (load_vm(store, id).online) change_policy(store, id, {});
+  return net::take_denials(denial_log(VmFolder(store, id)));
+}
 
 net::Uplink uplink_from(const store::Settings& settings) {
   const auto setting = settings.find("net-uplink");

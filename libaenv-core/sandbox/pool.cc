@@ -1,5 +1,6 @@
 #include "sandbox/pool.h"
 
+#include <functional>
 #include <thread>
 
 #include "base/json.h"
@@ -51,14 +52,12 @@ Roster settled_roster(const store::Store& store, const std::string& ref) {
   }
 }
 
-// Leaves at most `most` members, all running and of `source`, on offer. Returns how many.
-uint32_t thin_out(const store::Store& store, const std::string& ref,
-                  const std::optional<store::RecordId>& source, uint32_t most) {
+// Leaves at most `most` members on offer, all running and of this key. Returns how many.
+uint32_t thin_out(const store::Store& store, const std::string& ref, const Digest& key, uint32_t most) {
   const Roster roster = settled_roster(store, ref);
   std::vector<VmId> kept;
   for (const VmRecord& vm : roster.members) {
-    if (vm.state == VmState::kRunning && vm.source == source && kept.size() < most &&
-        roster.is_on_offer(vm)) {
+    if (vm.state == VmState::kRunning && kept.size() < most && is_offered_for(store, ref, vm.id, key)) {
       kept.push_back(vm.id);
     } else {
       retire(store, vm);
@@ -70,16 +69,32 @@ uint32_t thin_out(const store::Store& store, const std::string& ref,
   return static_cast<uint32_t>(kept.size());
 }
 
-void fill(const store::Store& store, const store::Settings& settings, const Pool& pool, Progress& progress) {
+// The settings files as they are now, under the pool's own variables.
+store::Settings settings_of(const store::Store& store, const Pool& pool) {
+  if (!pool.variables) return store::Settings::load(store);
+  std::vector<std::string> entries = pool.variables->entries();
+  for (std::string& entry : Environment().filtered(std::not_fn(is_setting_variable)).entries())
+    entries.push_back(std::move(entry));
+  return store::Settings::load(store, Environment(std::move(entries)));
+}
+
+void fill(const store::Store& store, const Pool& pool, Progress& progress) {
+  note_refill_begun(store, pool.ref);
+  // With its name gone, no start can take a member.
+  if (!source_of(store, pool)) thin_out(store, pool.ref, {}, 0);
+  const store::Settings settings = settings_of(store, pool);
+  const store::Entry source = store::resolve(store, pool.ref);
   StartOptions options = pool.options;
   options.pool = pool.ref;
-  options.count = pool.size - thin_out(store, pool.ref, source_of(store, pool), pool.size);
+  options.count = 1;
+  const Digest key = pool_key_of(store, settings, source, options, progress);
+  options.count = pool.size - thin_out(store, pool.ref, key, pool.size);
   if (options.count == 0) return;
-  NewVms vms = start_vms(store, settings, store::resolve(store, pool.ref), options, progress);
+  NewVms vms = start_vms(store, settings, source, options, progress);
   const std::vector<VmId> ids = vms.ids();
   for (const VmId& id : ids) warm_up(store, id);
   vms.keep();
-  for (const VmId& id : ids) add_offer(store, pool.ref, id);
+  for (const VmId& id : ids) add_offer(store, pool.ref, id, key);
 }
 
 }  // namespace
@@ -90,28 +105,25 @@ std::string pool_ref_of(const store::Store& store, const std::string& word) {
   return known || store::find_name(store, word) ? word : store::resolve(store, word).id.hex();
 }
 
-void set_pool(const store::Store& store, const store::Settings& settings, const Pool& pool,
-              Progress& progress) {
+void set_pool(const store::Store& store, const store::Settings& settings, Pool pool, Progress& progress) {
   const FileLock lock = lock_pools(store);
-  const auto before = find_pool(store, pool.ref);
-  const auto empty = [&] { thin_out(store, pool.ref, std::nullopt, 0); };
+  const auto empty = [&] { thin_out(store, pool.ref, {}, 0); };
   if (pool.size == 0) {
     empty();
     return discard_pool(store, pool.ref);
   }
-  if (!before || !start_alike(*before, pool)) empty();
-  fill(store, settings, pool, progress);
+  pool.variables = settings.environment().filtered(is_setting_variable);
+  fill(store, pool, progress);
   ScopeExit undo(empty);
   write_pool(store, pool);
   undo.dismiss();
 }
 
-void fill_pool(const store::Store& store, const store::Settings& settings, const std::string& ref,
-               Progress& progress) {
+void fill_pool(const store::Store& store, const std::string& ref, Progress& progress) {
   const FileLock lock = lock_pools(store);
   const auto pool = find_pool(store, ref);
   if (!pool) fail(ErrorKind::kNotFound, "there is no pool of '{}'; --size makes one", ref);
-  fill(store, settings, *pool, progress);
+  fill(store, *pool, progress);
 }
 
 void retire_useless_members(const store::Store& store) {

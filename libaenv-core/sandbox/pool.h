@@ -10,11 +10,9 @@ std::string pool_ref_of(const store::Store& store, const std::string& word);
 
 // Makes or changes a pool, and returns once it is full. A size of 0 ends it. After a failure the pool is as
 // it was set before.
-void set_pool(const store::Store& store, const store::Settings& settings, const Pool& pool,
-              Progress& progress);
-// Replaces the members that are taken, dead, or of what the pool's name meant earlier.
-void fill_pool(const store::Store& store, const store::Settings& settings, const std::string& ref,
-               Progress& progress);
+void set_pool(const store::Store& store, const store::Settings& settings, Pool pool, Progress& progress);
+// Replaces the members that are taken, dead, or no longer what a start with the pool's options would get.
+void fill_pool(const store::Store& store, const std::string& ref, Progress& progress);
 
 // Removes the members that no start could ever take, as when their pool's name has moved or gone.
 void retire_useless_members(const store::Store& store);

@@ -1,8 +1,11 @@
 #include "sandbox/pool_record.h"
 
 #include "base/json.h"
+#include "base/sha256.h"
 #include "base/shared_process.h"
 #include "base/text.h"
+#include "sandbox/network_control.h"
+#include "vmm/jail.h"
 
 namespace aenv::sandbox {
 namespace {
@@ -15,6 +18,11 @@ Path pool_folder(const store::Store& store, const std::string& ref) {
 
 Path offers_folder(const store::Store& store, const std::string& ref) {
   return pool_folder(store, ref) / "ready";
+}
+
+// Locked by the refill that waits for its turn, if there is one.
+Path waiting_refill_lock(const store::Store& store, const std::string& ref) {
+  return pool_folder(store, ref) / "refill.lock";
 }
 
 Json encode_options(const StartOptions& options) {
@@ -48,14 +56,9 @@ StartOptions decode_options(const Json& json) {
   return options;
 }
 
-bool fits(const VmRecord& member, const VmRecord& wanted) {
-  const auto traits = [](const VmRecord& vm) {
-    const store::Machine& machine = vm.checkpoint.machine;
-    return std::tie(machine.cpus, machine.memory_bytes, machine.vmm, machine.accel, machine.kernel_version,
-                    vm.limits.iops, vm.limits.bytes_per_second, vm.network.mode, vm.network.policy,
-                    vm.network.limit, vm.checkpoint.network_limits);
-  };
-  return traits(member) == traits(wanted);
+// Unlike the rest of its key, a member's policy can be changed while it waits.
+bool has_same_policy(const VmRecord& member, const VmRecord& wanted) {
+  return member.network.policy == wanted.network.policy && limits_of(member) == limits_of(wanted);
 }
 
 // Than ours, because the job that filled the pool had those.
@@ -63,7 +66,8 @@ bool has_tighter_limits(const VmRecord& member) {
   return member.supervisor && has_tighter_limits_than_ours(member.supervisor->pid);
 }
 
-void take_from(const store::Store& store, const Pool& pool, std::vector<VmRecord>& records, NewVms& vms) {
+void take_from(const store::Store& store, const Pool& pool, const Digest& key, std::vector<VmRecord>& records,
+               NewVms& vms) {
   const std::vector<VmId> offers = list_offers(store, pool.ref);
   bool needs_refill = offers.empty();
   // A member that is taken asks for its own successor. These are the other gaps.
@@ -73,16 +77,17 @@ void take_from(const store::Store& store, const Pool& pool, std::vector<VmRecord
   for (const VmId& id : offers) {
     if (records.empty()) return;
     const auto member = VmFolder(store, id).observe();
-    if (!member || member->state != VmState::kRunning || member->source != records.front().source) {
+    if (!member || member->state != VmState::kRunning || !is_offered_for(store, pool.ref, id, key)) {
+      // Another key may mean that the settings or the installation have changed. The refill finds out.
       needs_refill = true;
     } else if (has_tighter_limits(*member)) {
       // The refill removes a member that is not on offer.
       withdraw_offer(store, pool.ref, id);
       needs_refill = true;
-    } else if (fits(*member, records.front()) && withdraw_offer(store, pool.ref, id)) {
+    } else if (has_same_policy(*member, records.front()) && withdraw_offer(store, pool.ref, id)) {
       const bool needed = std::exchange(needs_refill, true);
       // An error, such as a name that is taken, leaves the member waiting.
-      ScopeExit put_back([&] { add_offer(store, pool.ref, id); });
+      ScopeExit put_back([&] { add_offer(store, pool.ref, id, key); });
       const bool adopted = vms.adopt(id, records.front());
       put_back.dismiss();
       if (!adopted) continue;
@@ -100,7 +105,9 @@ std::optional<Pool> find_pool(const store::Store& store, const std::string& ref)
   if (!text) return std::nullopt;
   const Json json = parse_json(*text, file.native());
   return decoding(file.native(), [&] {
-    return Pool{ref, json.at("size"), decode_options(json.at("options"))};
+    const auto variables = optional_field<std::string>(json, "variables");
+    return Pool{ref, json.at("size"), decode_options(json.at("options")),
+                variables ? std::optional(Environment::decode(*variables)) : std::nullopt};
   });
 }
 
@@ -114,20 +121,34 @@ std::vector<Pool> list_pools(const store::Store& store) {
 
 void write_pool(const store::Store& store, const Pool& pool) {
   make_directories(pool_folder(store, pool.ref), 0700);
-  const Json json{{"size", pool.size}, {"options", encode_options(pool.options)}};
+  Json json{{"size", pool.size}, {"options", encode_options(pool.options)}};
+  if (pool.variables) json["variables"] = pool.variables->encode();
   write_file_atomically(pool_folder(store, pool.ref) / "pool.json", dump_json(json, 2) + "\n");
 }
 
 void discard_pool(const store::Store& store, const std::string& ref) { remove_tree(pool_folder(store, ref)); }
 
-bool start_alike(const Pool& first, const Pool& second) {
-  return encode_options(first.options) == encode_options(second.options);
-}
-
 std::optional<store::RecordId> source_of(const store::Store& store, const Pool& pool) {
   const auto id = Digest::from_hex(pool.ref);
   if (!id) return store::find_name(store, pool.ref);
   return store::find_record_file(store, *id) ? id : std::nullopt;
+}
+
+Digest pool_key(VmRecord record, LaunchPlan plan) {
+  record.id = {};
+  record.name = record.created = record.pool = {};
+  record.labels = {};
+  record.lifetime = {};
+  // These matter only until the guest runs, or are renewed when it is taken.
+  plan.timeout = {};
+  plan.access = {};
+  const bool is_online = record.network.mode != net::Mode::kNone;
+  if (!is_online) plan.uplink.reset();
+  // A guest's packets leave through the network namespace of the process that started it.
+  std::error_code unused;
+  const Path network = is_online ? std::filesystem::read_symlink("/proc/self/ns/net", unused) : Path();
+  return sha256(dump_json(Json::array({record, plan, ::geteuid(), vmm::may_change_user(),
+                                       is_online && net::may_use_veth(), network.native()})));
 }
 
 std::vector<VmId> list_offers(const store::Store& store, const std::string& ref) {
@@ -138,9 +159,14 @@ std::vector<VmId> list_offers(const store::Store& store, const std::string& ref)
   return members;
 }
 
-void add_offer(const store::Store& store, const std::string& ref, const VmId& member) {
+void add_offer(const store::Store& store, const std::string& ref, const VmId& member, const Digest& key) {
   make_directories(offers_folder(store, ref));
-  open_file(offers_folder(store, ref) / member.text(), O_WRONLY | O_CREAT);
+  write_file_atomically(offers_folder(store, ref) / member.text(), key.hex(), Durability::kCrash);
+}
+
+bool is_offered_for(const store::Store& store, const std::string& ref, const VmId& member,
+                    const Digest& key) {
+  return read_file_if_exists(offers_folder(store, ref) / member.text()) == key.hex();
 }
 
 bool withdraw_offer(const store::Store& store, const std::string& ref, const VmId& member) {
@@ -148,14 +174,23 @@ bool withdraw_offer(const store::Store& store, const std::string& ref, const VmI
 }
 
 void refill_in_background(const store::Store& store, const std::string& ref) {
-  spawn_shared(with_own_path(
-      {.program = companion("aenv-vm"), .arguments = {"pool", "--state-dir", store.root(), ref}}));
+  const auto waiting = FileLock::try_acquire(waiting_refill_lock(store, ref), LockMode::kExclusive);
+  if (!waiting) return;
+  // The new process holds the lock from here on, through the descriptor that it inherits.
+  spawn_shared(with_own_path({.program = companion("aenv-vm"),
+                              .arguments = {"pool", "--state-dir", store.root(), ref},
+                              .fds = {-1, -1, -1, waiting->fd()}}));
 }
 
-std::vector<VmRecord> take_from_pools(const store::Store& store, std::vector<VmRecord> records, NewVms& vms) {
+void note_refill_begun(const store::Store& store, const std::string& ref) {
+  ::unlink(waiting_refill_lock(store, ref).c_str());
+}
+
+std::vector<VmRecord> take_from_pools(const store::Store& store, std::vector<VmRecord> records,
+                                      const LaunchPlan& plan, NewVms& vms) {
   for (const Pool& pool : list_pools(store)) {
     if (!records.empty() && source_of(store, pool) == records.front().source)
-      take_from(store, pool, records, vms);
+      take_from(store, pool, pool_key(records.front(), plan), records, vms);
   }
   return records;
 }

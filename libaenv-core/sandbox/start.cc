@@ -57,6 +57,11 @@ class Start {
   NewVms from(const store::Entry& entry);
   NewVms from(const VmId& id) { return fork(load_vm(store_, id), nullptr); }
   NewVms from(const CapturedVm& vm) { return fork(vm.record, &vm); }
+  Digest pool_key_of(const store::Entry& entry) {
+    only_planning_ = true;
+    from(entry);
+    return pool_key_;
+  }
 
  private:
   NewVms fork(VmRecord parent, const CapturedVm* captured);
@@ -88,7 +93,10 @@ class Start {
   vmm::DiskLimits limits_;
   store::Labels labels_ = options_.labels;
   bool may_use_pool_ = false;
+  bool only_planning_ = false;
+  Digest pool_key_;
   std::optional<NetworkChoice> parent_network_;
+  bool parent_is_virtualized_ = false;  // as opposed to emulated
 };
 
 NewVms Start::from(const store::Entry& entry) {
@@ -113,6 +121,7 @@ NewVms Start::fork(VmRecord parent, const CapturedVm* captured) {
   source_ = parent.source;
   limits_ = parent.limits;
   parent_network_ = parent.network;
+  parent_is_virtualized_ = parent.checkpoint.machine.accel != "tcg";
   labels_.merge(parent.labels);
   if (has_ended(parent)) throw not_running(parent);
   check_disks(parent.checkpoint);
@@ -160,28 +169,22 @@ NewVms Start::boot(Checkpoint checkpoint, bool through_cache) {
                                    obstacle_to_disk_files()};
   const std::string kernel_name =
       choose(shape.kernel, "kernel", [](const std::string& name) { return name; }, {});
-  const auto boot_as = [&](const vmm::Platform& platform) {
-    const std::string& name = shape.kernel || platform.kernel.empty() ? kernel_name : platform.kernel;
-    return boot_on(platform, name.empty() ? kernel::find(store_) : kernel::find(store_, name), checkpoint,
-                   through_cache);
-  };
-  const vmm::Platform best = host_.choose(preference, cpus, memory_bytes);
+  const vmm::Platform platform = host_.choose(preference, cpus, memory_bytes);
+  if (parent_is_virtualized_ && platform.machine.accel == "tcg" && preference.accel.empty()) {
+    fail(
+        ErrorKind::kFailed,
+        "the fork would be emulated, which isolates less than its parent: {}; add --accel tcg to accept that",
+        host_.obstacle_to_kvm().value_or("KVM is not usable"));
+  }
+  const std::string& name = shape.kernel || platform.kernel.empty() ? kernel_name : platform.kernel;
   try {
-    return boot_as(best);
+    return boot_on(platform, name.empty() ? kernel::find(store_) : kernel::find(store_, name),
+                   std::move(checkpoint), through_cache);
   } catch (const Error& error) {
-    if (!is_guest_failure(error)) throw;
-    // The platform is to blame only if the same guest boots on another.
-    for (const vmm::Preference& fallback : vmm::Host::fallbacks(preference, best.machine)) {
-      try {
-        const vmm::Platform platform = host_.choose(fallback, cpus, memory_bytes);
-        NewVms vms = boot_as(platform);
-        progress_.warn(host_.note_fallback(platform.machine, error.what()));
-        return vms;
-      } catch (const Error&) {
-        // The first failure is the one to report.
-      }
-    }
-    throw;
+    // The fault may be this guest's, or may pass, so only the user can choose a platform that isolates less.
+    const std::string remedy = vmm::how_to_boot_otherwise(platform.machine);
+    if (!is_guest_failure(error) || remedy.empty()) throw;
+    throw with_remedy(error, remedy);
   }
 }
 
@@ -195,7 +198,6 @@ NewVms Start::boot_on(const vmm::Platform& platform, const kernel::Kernel& kerne
   if (!through_cache) return launch(checkpoint);
   const CachedBoot cache(workspace_, checkpoint, kernel);
   // One from an earlier command may be damaged, or from a host that differs in a way that we do not know.
-  // Only if a new one fails as well is the platform to blame.
   for (std::optional<Checkpoint> earlier = cache.find();; earlier.reset()) {
     const Checkpoint booted = earlier ? *earlier : cache.find_or_make(plan_, progress_);
     use_cached_memory(booted.parent, booted);
@@ -305,7 +307,11 @@ NewVms Start::launch(Checkpoint checkpoint) {
   }
   step_done("planning");
   NewVms vms(store_);
-  if (may_use_pool_) records = take_from_pools(store_, std::move(records), vms);
+  if (only_planning_) {
+    pool_key_ = pool_key(records.front(), plan);
+    return vms;
+  }
+  if (may_use_pool_) records = take_from_pools(store_, std::move(records), plan, vms);
   if (records.size() < options_.count) step_done("taking clones from the pool");
   if (!records.empty()) vms.start(workspace_, records, plan, progress_);
   return vms;
@@ -358,6 +364,11 @@ NewVms start_vms(const store::Store& store, const store::Settings& settings, con
     for (const VmId& id : vms.ids()) run_hooks(store, settings, id, HookEvent::kStart);
   }
   return vms;
+}
+
+Digest pool_key_of(const store::Store& store, const store::Settings& settings, const store::Entry& source,
+                   const StartOptions& options, Progress& progress) {
+  return Start(store, settings, options, progress).pool_key_of(source);
 }
 
 }  // namespace aenv::sandbox

@@ -65,4 +65,9 @@ Error no_such_source(std::string_view word);
 NewVms start_vms(const store::Store& store, const store::Settings& settings, const Source& source,
                  const StartOptions& options, Progress& progress);
 
+// A digest of all that would shape a VM started so. A pool's member serves only the starts that have its key.
+// This boots an image that has no cached boot yet.
+Digest pool_key_of(const store::Store& store, const store::Settings& settings, const store::Entry& source,
+                   const StartOptions& options, Progress& progress);
+
 }  // namespace aenv::sandbox

@@ -6,8 +6,6 @@
 namespace aenv::sandbox {
 namespace {
 
-constexpr std::string_view kNoneBecause = "none: ";
-
 net::Judge judge_of(const VmRecord& record) { return net::Judge(record.network.policy, limits_of(record)); }
 
 // Firecracker opens its TAP by name, so its jail has made the namespace.
@@ -15,10 +13,11 @@ bool has_own_tap(const VmRecord& record) { return record.checkpoint.machine.vmm 
 
 }  // namespace
 
-VmNetwork::VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record, bool waking)
+VmNetwork::VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record, bool waking,
+                     std::optional<net::Uplink> uplink)
     : folder_(folder), record_(record), must_stay_online_(waking && record.online) {
   if (record_.network.mode == net::Mode::kNone) return;
-  uplink_ = uplink_from(store::Settings::load(store));
+  uplink_ = uplink ? *uplink : uplink_from(store::Settings::load(store));
   if (!has_own_tap(record_)) attempt([&] { begin(std::nullopt); });
 }
 
@@ -55,7 +54,8 @@ agent::Connectivity VmNetwork::connect(vmm::Vmm& vmm) {
     });
   }
   if (nat_) attempt([&] { nat_->await_ready(); });
-  record_.runtime["network"] = nat_ ? "nat" : why_none_ ? std::string(kNoneBecause) + *why_none_ : "none";
+  record_.runtime["network"] = nat_ ? "nat" : why_none_ ? "none: " + *why_none_ : "none";
+  if (why_none_) record_.runtime[kNetworkFailureFact] = *why_none_;
   record_.runtime["network_uplink"] = nat_ ? to_string(nat_->uplink()) : "none";
   record_.online = nat_.has_value();
   return nat_ ? agent::Connectivity::kOnline : agent::Connectivity::kOffline;
@@ -74,10 +74,10 @@ void warn_if_offline(const store::Store& store, const std::vector<VmId>& ids, Pr
     auto record = VmFolder(store, id).read();
     // VMs that start together have one mode.
     if (record && record->network.mode != net::Mode::kAuto) return;
-    if (!record || !record->runtime["network"].starts_with(kNoneBecause)) continue;
+    if (!record || !record->runtime.contains(kNetworkFailureFact)) continue;
     return progress.warn(
         fmt::format("the guest has no network, because {}; to do without one quietly, use --net none",
-                    record->runtime["network"].substr(kNoneBecause.size())));
+                    record->runtime[kNetworkFailureFact]));
   }
 }
 

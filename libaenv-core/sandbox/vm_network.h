@@ -7,13 +7,17 @@
 
 namespace aenv::sandbox {
 
+// The key in a record's `runtime` that says why a VM which was to have a network has none.
+constexpr const char* kNetworkFailureFact = "network_failure";
+
 // A running VM's network, inside its supervisor. With the mode "auto", it goes without where the host cannot
 // provide one, and says why in the record. It keeps `record` up to date, and leaves storing it to the caller.
 class VmNetwork {
  public:
   // Begins the work, which goes on while the caller does other things. A VM that is `waking` fails rather
-  // than lose the network that it had.
-  VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record, bool waking);
+  // than lose the network that it had. Without an `uplink`, this process's settings choose one.
+  VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record, bool waking,
+            std::optional<net::Uplink> uplink = std::nullopt);
 
   // For a VMM that is handed its TAP. Empty if there is none to hand over.
   UniqueFd take_tap();

@@ -1,27 +1,45 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
-#include <vector>
 
+#include "base/json_fwd.h"
 #include "store/settings.h"
 
 namespace aenv::vmm {
 
 // What to do about a part of the confinement that the host does not allow.
 enum class Strictness {
-  kAuto,    // go without it
+  kAuto,    // go without it, as long as the other parts still confine the VMM
   kStrict,  // refuse to start
   kOff,     // confine nothing
 };
 Strictness strictness_from(const store::Settings& settings);
 
+// The parts of the confinement that a host may forbid.
+enum class Safeguard { kNamespaces, kUnprivilegedUser, kSeccomp, kResourceLimits };
+
+// How far a VMM is confined, or must be. A VM's record keeps it, so that no later VMM of that VM or of its
+// forks gets less.
+struct Isolation {
+  Strictness strictness = Strictness::kOff;
+  std::set<Safeguard> safeguards;
+
+  // The same safeguards, with the stricter of the two settings.
+  [[nodiscard]] Isolation at_least(Strictness asked) const;
+};
+void to_json(Json& json, const Isolation& isolation);
+void from_json(const Json& json, Isolation& isolation);
+
 // What is in force around a VMM.
 struct Confinement {
   // As aenv-security(7) lists them.
   std::map<std::string, std::string> facts;
-  // What it goes without, and why.
-  std::vector<std::string> shortfalls;
+  Isolation isolation;
 };
+
+// The fact that says what a partly confined VMM goes without, and why.
+constexpr const char* kShortfallFact = "confinement_shortfall";
 
 }  // namespace aenv::vmm

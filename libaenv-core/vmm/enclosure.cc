@@ -3,6 +3,7 @@
 #include <linux/sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 #include "base/error.h"
 #include "base/mapping.h"
 #include "base/text.h"
+#include "layer/import.h"
 #include "vmm/syscall_filter.h"
 
 namespace aenv::vmm {
@@ -26,13 +28,6 @@ constexpr uint64_t kOverheadBytes = 512 * kMiB;
 constexpr uint64_t kPageTableShare = 64;
 constexpr uint32_t kSpareThreads = 128;
 constexpr const char* kLedger = "cgroups";
-
-// Beyond making the jail, we must still be able to read the memory of the other user's process, and to kill
-// it.
-bool may_change_user() {
-  return has_capabilities(
-      {CAP_SYS_ADMIN, CAP_SETUID, CAP_SETGID, CAP_MKNOD, CAP_SYS_PTRACE, CAP_KILL, CAP_DAC_OVERRIDE});
-}
 
 // With no_new_privs, not even root gets them back from exec.
 bool drop_privileges() {
@@ -49,10 +44,32 @@ std::string_view how_to_get_cgroups() {
                                             : "run aenv with `sudo`";
 }
 
-// As opposed to a fault that would be the same with less confinement, or that may pass.
+bool forbids_some_namespace() {
+  return std::ranges::any_of(std::array{"ipc", "mnt", "net", "pid", "user", "uts"}, [](const char* kind) {
+    return read_file_if_exists(fmt::format("/proc/sys/user/max_{}_namespaces", kind)) == "0\n";
+  });
+}
+
+// As opposed to a fault that would be the same with less confinement, or that may pass, such as a host that
+// has run out of namespaces.
 bool is_refusal(int error) {
-  return error == EPERM || error == EACCES || error == EINVAL || error == ENOSYS || error == ENOSPC ||
-         error == EUSERS || error == EROFS;
+  return error == EPERM || error == EACCES || error == EINVAL || error == ENOSYS || error == EUSERS ||
+         error == EROFS || (error == ENOSPC && forbids_some_namespace());
+}
+
+// Holes stay holes.
+void copy_sparse(const Path& from, const Path& to) {
+  const UniqueFd source = open_file(from, O_RDONLY);
+  const UniqueFd copy = open_file(to, O_WRONLY | O_CREAT | O_EXCL, 0444);
+  const layer::FileSource file(open_file(fd_path(source.get()), O_RDONLY), from.native());
+  if (::ftruncate(copy.get(), static_cast<off_t>(file.size_bytes())) != 0) fail_errno("{}", to.native());
+  for (const layer::ByteRange& range : layer::data_ranges(file)) {
+    auto in = static_cast<off_t>(range.offset_bytes);
+    if (::lseek(copy.get(), in, SEEK_SET) < 0) fail_errno("{}", to.native());
+    while (const uint64_t left = range.end_bytes() - static_cast<uint64_t>(in)) {
+      if (::sendfile(copy.get(), source.get(), &in, left) <= 0) fail_errno("copying {}", from.native());
+    }
+  }
 }
 
 }  // namespace
@@ -65,9 +82,9 @@ struct Enclosure::Outcome {
   std::array<bool, ControlGroup::kMostGroups> joined{};
 };
 
-Enclosure::Enclosure(Path folder, const store::Machine& machine, Strictness strictness)
+Enclosure::Enclosure(Path folder, const store::Machine& machine, Isolation required)
     : folder_(std::move(folder)),
-      strictness_(strictness),
+      required_(std::move(required)),
       allowance_{
           .memory_bytes = machine.memory_bytes + machine.memory_bytes / kPageTableShare + kOverheadBytes,
           .cpus = machine.cpus + 1,
@@ -82,6 +99,11 @@ Enclosure::Enclosure(Path folder, const store::Machine& machine, Strictness stri
 
 void Enclosure::expose(const std::string& name, const Path& host_path, Access access) {
   view_.push_back({host_path, Path(kJailFolder) / name, access});
+}
+
+void Enclosure::expose_shared(const std::string& name, const Path& host_path) {
+  if (required_.strictness != Strictness::kOff) return expose(name, host_path, Access::kRead);
+  copy_sparse(host_path, folder_ / name);
 }
 
 void Enclosure::add_file(const std::string& name, std::string_view content) {
@@ -104,7 +126,10 @@ void Enclosure::add_tap() {
 
 Child Enclosure::start(SpawnOptions options, const Jail* jail, int landlock_rules, Outcome& outcome) const {
   const auto& groups = control_group_->groups();
-  const SyscallFilter filter;
+  // In a jail, the VMM can name no socket or process but its own.
+  SyscallFilter filter({.may_connect = jail != nullptr,
+                        .may_bind = !scratch_files_.empty(),
+                        .may_name_any_process = jail != nullptr || needs_tkill_});
   outcome = {};
   options.fork = [&] {
     const uint64_t flags = jail != nullptr ? jail->clone_flags() : 0;
@@ -135,9 +160,14 @@ Child Enclosure::start(SpawnOptions options, const Jail* jail, int landlock_rule
 std::optional<Child> Enclosure::start_jailed(const SpawnOptions& options, Outcome& outcome) {
   const Path mount_point = folder_ / "root";
   make_directories(mount_point);
-  std::vector<std::optional<uid_t>> users{std::nullopt};
-  if (may_change_user()) users.insert(users.begin(), kFirstUid + static_cast<uid_t>(::getpid()));
-  std::string refusal;
+  std::vector<std::optional<uid_t>> users;
+  if (may_change_user()) users.emplace_back(kFirstUid + static_cast<uid_t>(::getpid()));
+  // A read-only mount does not keep a device's owner from writing to it.
+  const bool shares_device = std::ranges::any_of(view_, [](const Exposed& exposed) {
+    return exposed.access == Access::kRead && std::filesystem::is_block_file(exposed.host_path);
+  });
+  if (!shares_device) users.emplace_back();
+  std::string refusal = "memory on a device needs a user of its own";
   for (const std::optional<uid_t> uid : users) {
     const Jail jail({view_, mount_point, uid, scratch_files_, scratch_bytes_, wants_tap_});
     try {
@@ -157,12 +187,12 @@ std::optional<Child> Enclosure::start_jailed(const SpawnOptions& options, Outcom
       if (!is_refusal(error.error_number())) fail(ErrorKind::kFailed, "confining the VMM: {}", refusal);
     }
   }
-  confinement_.shortfalls.push_back(
-      fmt::format("no namespaces ({}; {})", refusal, how_to_allow_user_namespaces()));
+  shortfalls_[Safeguard::kNamespaces] =
+      fmt::format("no namespaces ({}; {})", refusal, how_to_allow_user_namespaces());
   return std::nullopt;
 }
 
-Child Enclosure::start_in_place(SpawnOptions options, Outcome& outcome) {
+SpawnOptions Enclosure::furnish_in_place(SpawnOptions options) {
   const auto link = [&](const Path& target, const Path& name) {
     if (target != folder_ / name && ::symlink(target.c_str(), (folder_ / name).c_str()) != 0)
       fail_errno("linking {}", target.native());
@@ -177,13 +207,30 @@ Child Enclosure::start_in_place(SpawnOptions options, Outcome& outcome) {
     options.fds.push_back((unjailed_scratch_[file.filename()] = make_memory_file("scratch")).get());
   }
   options.directory = folder_;
-  if (strictness_ == Strictness::kOff) return Child(options);
+  return options;
+}
 
+// Without namespaces, Landlock keeps the VMM from the user's files, and seccomp from the user's sockets and
+// processes. Either one alone would leave it free to act as the user.
+Child Enclosure::start_with_landlock(const SpawnOptions& options, Outcome& outcome) {
+  const auto refuse = [&](std::string_view lack) {
+    fail(ErrorKind::kFailed,
+         "nothing here can confine the VMM: it would have {}, and {}; if you trust the guest as you trust "
+         "this user, run `export AENV_CONFINEMENT=off`",
+         shortfalls_.at(Safeguard::kNamespaces), lack);
+  };
+  const Landlock landlock = landlock_of_host();
+  if (landlock == Landlock::kAbsent) refuse("the kernel offers no Landlock, which came with Linux 5.13");
+  if (needs_tkill_ && landlock != Landlock::kFilesAndSignals)
+    refuse("before Linux 6.12 it could signal the user's other processes, which with --vmm qemu it cannot");
   View allowed = view_;
   if (!scratch_files_.empty()) allowed.push_back({folder_, folder_, Access::kWrite});
   const UniqueFd rules = make_landlock_rules(allowed);
-  if (rules) confinement_.facts["vmm_files"] = "landlock";
-  return start(options, nullptr, rules.get(), outcome);
+  Child child = start(furnish_in_place(options), nullptr, rules.get(), outcome);
+  if (!outcome.filtered) refuse("the kernel refuses seccomp");
+  confinement_.facts["vmm_files"] = "landlock";
+  may_connect_ = false;
+  return child;
 }
 
 void Enclosure::describe_limits(const Outcome& outcome) {
@@ -203,10 +250,39 @@ void Enclosure::describe_limits(const Outcome& outcome) {
   describe(Resource::kCpu, "vmm_cpu_limit", allowance_.cpus, "CPU");
   describe(Resource::kThreads, "vmm_process_limit", allowance_.threads, "processes");
   if (!unlimited.empty()) {
-    confinement_.shortfalls.push_back(
+    shortfalls_[Safeguard::kResourceLimits] =
         fmt::format("no limit on {} (this user cannot make such a cgroup here; {})", join(unlimited, ", "),
-                    how_to_get_cgroups()));
+                    how_to_get_cgroups());
   }
+}
+
+// Fails if the VMM lacks one that is required.
+void Enclosure::describe_safeguards() {
+  std::vector<std::string> missing;
+  std::vector<std::string> lost;
+  for (const Safeguard safeguard : {Safeguard::kNamespaces, Safeguard::kUnprivilegedUser, Safeguard::kSeccomp,
+                                    Safeguard::kResourceLimits}) {
+    const auto shortfall = shortfalls_.find(safeguard);
+    if (shortfall == shortfalls_.end()) {
+      confinement_.isolation.safeguards.insert(safeguard);
+      continue;
+    }
+    missing.push_back(shortfall->second);
+    if (required_.safeguards.contains(safeguard)) lost.push_back(shortfall->second);
+  }
+  if (!lost.empty()) {
+    fail(ErrorKind::kFailed,
+         "the VMM would have {}, and so be less confined than the VM was before; to accept that, start a "
+         "snapshot of the VM instead",
+         join(lost, " and "));
+  }
+  if (required_.strictness == Strictness::kStrict && !missing.empty()) {
+    fail(ErrorKind::kFailed,
+         "the setting confinement is strict, and the VMM would have {}; see aenv-security(7)",
+         join(missing, " and "));
+  }
+  confinement_.facts["confinement"] = missing.empty() ? "full" : "partial: " + join(missing, "; ");
+  if (!missing.empty()) confinement_.facts[kShortfallFact] = join(missing, "; ");
 }
 
 Child Enclosure::spawn(SpawnOptions options) {
@@ -219,10 +295,8 @@ Child Enclosure::spawn(SpawnOptions options) {
     facts[key] = "none";
   const Mapping shared = Mapping::shared(sizeof(Outcome));
   Outcome& outcome = *new (shared.bytes().data()) Outcome;
-  if (strictness_ == Strictness::kOff) {
-    confinement_.shortfalls = {"the setting confinement is off"};
-    return start_in_place(std::move(options), outcome);
-  }
+  confinement_.isolation.strictness = required_.strictness;
+  if (required_.strictness == Strictness::kOff) return Child(furnish_in_place(std::move(options)));
 
   options.inherit_environment = false;
   options.environment.emplace_back("PATH=/usr/local/bin:/usr/bin:/bin");
@@ -231,26 +305,26 @@ Child Enclosure::spawn(SpawnOptions options) {
   view_.insert(view_.end(), program.begin(), program.end());
   control_group_.emplace(allowance_, folder_ / kLedger);
   std::optional<Child> jailed = start_jailed(options, outcome);
-  Child child = jailed ? std::move(*jailed) : start_in_place(options, outcome);
+  Child child = jailed ? std::move(*jailed) : start_with_landlock(options, outcome);
 
-  auto& shortfalls = confinement_.shortfalls;
   facts["vmm_capabilities"] = "none";
-  if (facts["vmm_uid"] == "0") shortfalls.emplace_back("no user of its own (root is restricted here)");
+  if (facts["vmm_uid"] == "0")
+    shortfalls_[Safeguard::kUnprivilegedUser] = "no user of its own (root is restricted here)";
   if (outcome.filtered) facts["vmm_seccomp"] = "filter";
-  if (!outcome.filtered) shortfalls.emplace_back("no seccomp (the kernel refuses it)");
+  if (!outcome.filtered) shortfalls_[Safeguard::kSeccomp] = "no seccomp (the kernel refuses it)";
   describe_limits(outcome);
-  facts["confinement"] = shortfalls.empty() ? "full" : "partial: " + join(shortfalls, "; ");
-  if (strictness_ == Strictness::kStrict && !shortfalls.empty()) {
-    fail(ErrorKind::kFailed,
-         "the setting confinement is strict, and the VMM would have {}; see aenv-security(7)",
-         join(shortfalls, " and "));
-  }
+  describe_safeguards();
   return child;
 }
 
 Path Enclosure::path_of(const std::string& name) const {
   const auto scratch = unjailed_scratch_.find(name);
   return scratch == unjailed_scratch_.end() ? working_folder_ / name : Path(fd_path(scratch->second.get()));
+}
+
+void expose_memory(Enclosure& enclosure, const std::string& name, const Restore& restore) {
+  restore.memory_is_plain_file ? enclosure.expose_shared(name, restore.memory)
+                               : enclosure.expose(name, restore.memory, Access::kRead);
 }
 
 void clear_enclosure(const Path& folder) { remove_control_groups(folder / kLedger); }

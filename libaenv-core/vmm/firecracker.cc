@@ -107,7 +107,7 @@ class Firecracker final : public Vmm {
 Firecracker::Firecracker(const Launch& launch)
     : release_(release_of(launch.machine.vmm_version)),
       launch_deadline_(launch.deadline),
-      enclosure_(launch.folder, launch.machine, launch.strictness),
+      enclosure_(launch.folder, launch.machine, {launch.strictness, launch.required_safeguards}),
       // Without tracking, a diff would hold whatever is resident, and lose what the host has swapped out.
       can_diff_(
           launch.write_tracking && launch.machine.accel == "kvm" &&
@@ -139,17 +139,18 @@ void Firecracker::furnish(const Launch& launch) {
     if (std::filesystem::is_block_file(path)) block_devices_.push_back(open_file(path, O_RDONLY));
   }
   if (const auto* boot = std::get_if<Boot>(&launch.from)) {
-    enclosure_.expose("kernel", boot->kernel, Access::kRead);
+    enclosure_.expose_shared("kernel", boot->kernel);
     enclosure_.add_file("initramfs", make_initramfs(companion("aenv-guest"), boot->modules));
   } else {
     const auto& restore = std::get<Restore>(launch.from);
-    enclosure_.expose(kMemoryIn, restore.memory, Access::kRead);
+    expose_memory(enclosure_, kMemoryIn, restore);
     enclosure_.add_file(kStateIn, restore.device_state);
   }
   // Firecracker syncs these while the guest is stopped, so they must not be on a disk.
   enclosure_.add_scratch(kStateOut, kMostDeviceStateBytes);
   enclosure_.add_scratch(kMemoryOut, launch.machine.memory_bytes);
   if (count_of(launch.machine, "net") > 0) enclosure_.add_tap();
+  enclosure_.allow_tkill();
 }
 
 UniqueFd Firecracker::connect_api() {

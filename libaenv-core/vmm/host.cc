@@ -22,8 +22,6 @@ std::string how_to_get_firecracker() {
          "https://github.com/firecracker-microvm/firecracker/releases in PATH";
 }
 
-std::string how_to_get_qemu() { return how_to_install("qemu-system-x86", "qemu-system-x86-core"); }
-
 std::string parse_choice(std::string_view text, const std::vector<std::string>& choices) {
   std::string word = to_lower(trim(text));
   if (word == "auto") return {};
@@ -35,6 +33,20 @@ std::string parse_choice(std::string_view text, const std::vector<std::string>& 
 
 // Its /dev/kvm runs only a kernel made for it, and needs no help from the processor.
 bool is_pvm_host() { return path_exists("/sys/module/kvm_pvm"); }
+
+// Only a lasting refusal counts. Any other fault is an error, so that it never moves a guest to emulation.
+std::optional<std::string> why_kvm_device_unavailable() {
+  if (UniqueFd(::open("/dev/kvm", O_RDWR | O_CLOEXEC))) return std::nullopt;
+  const int error = errno;
+  if (error == EACCES)
+    return "this user may not open /dev/kvm; run `sudo usermod -aG kvm $USER` and log in again";
+  // EPERM is a container's list of devices, and the other two are a node without its driver.
+  if (error != ENOENT && error != EPERM && error != ENODEV && error != ENXIO)
+    throw system_error(error, "opening /dev/kvm");
+  return fmt::format(
+      "there is no {}/dev/kvm; run `sudo modprobe {}`, or give the container `--device /dev/kvm`",
+      error == ENOENT ? "" : "usable ", has_cpu_flag("svm") ? "kvm_amd" : "kvm_intel");
+}
 
 std::string_view architecture_of(const store::Machine& machine) {
   return machine.architecture.empty() ? kFirstArchitecture : std::string_view(machine.architecture);
@@ -58,6 +70,18 @@ std::optional<std::string> why_not_on_firecracker(const store::Machine& saved,
 }
 
 }  // namespace
+
+std::string how_to_get_qemu() { return how_to_install("qemu-system-x86", "qemu-system-x86-core"); }
+
+std::string how_to_boot_otherwise(const store::Machine& failed) {
+  if (failed.accel == "tcg") return {};
+  if (failed.vmm == "firecracker" && failed.accel == "kvm")
+    return "if Firecracker does not work on this host, run `export AENV_VMM=qemu`";
+  return fmt::format(
+      "if {} does not work on this host, `export AENV_ACCEL=tcg` emulates guests, which is no security "
+      "boundary",
+      failed.accel == "pvm" ? "PVM" : "KVM");
+}
 
 void record_host(store::Machine& machine, const Program& program) {
   utsname host{};
@@ -120,27 +144,6 @@ Program Host::find_firecracker(std::string_view accel) const {
   return program;
 }
 
-Path Host::failure_file(std::string_view part) const {
-  return store_.cache() / "host" / fmt::format("no-{}-{}", part, ProcessId::self().boot_id);
-}
-
-std::optional<std::string> Host::earlier_failure(std::string_view part) const {
-  const Path file = failure_file(part);
-  const auto reason = read_file_if_exists(file);
-  if (!reason) return std::nullopt;
-  return fmt::format("a guest did not boot on it ({}); run `rm '{}'` to try again", *reason, file.native());
-}
-
-std::optional<std::string> Host::obstacle_to_device() const {
-  if (!path_exists("/dev/kvm"))
-    return fmt::format(
-        "there is no /dev/kvm; run `sudo modprobe {}`, or give the container `--device /dev/kvm`",
-        has_cpu_flag("svm") ? "kvm_amd" : "kvm_intel");
-  if (::access("/dev/kvm", R_OK | W_OK) != 0)
-    return "this user may not open /dev/kvm; run `sudo usermod -aG kvm $USER` and log in again";
-  return earlier_failure("kvm");
-}
-
 std::optional<std::string> Host::obstacle_to_kvm() const {
   if (is_pvm_host())
     return "this is a PVM host, where " + obstacle_to_pvm().value_or("the accelerator is pvm");
@@ -148,7 +151,7 @@ std::optional<std::string> Host::obstacle_to_kvm() const {
     return "the processor offers neither VT-x nor AMD-V; enable it in the firmware, or nested virtualization "
            "if this host is a VM";
   }
-  return obstacle_to_device();
+  return why_kvm_device_unavailable();
 }
 
 std::optional<std::string> Host::obstacle_to_pvm() const {
@@ -157,7 +160,7 @@ std::optional<std::string> Host::obstacle_to_pvm() const {
     return "only a Firecracker and a guest kernel that were built for PVM run; name them in the settings "
            "pvm-firecracker and pvm-kernel";
   }
-  return obstacle_to_device();
+  return why_kvm_device_unavailable();
 }
 
 std::optional<std::string> Host::obstacle_to_firecracker(const Preference& preference,
@@ -165,12 +168,14 @@ std::optional<std::string> Host::obstacle_to_firecracker(const Preference& prefe
   try {
     static_cast<void>(find_firecracker(accel));
   } catch (const Error& error) {
+    // A fault that may pass is no reason to give a guest the larger VMM.
+    const bool may_pass = error.kind() == ErrorKind::kRetry || error.error_number() != 0;
+    if (may_pass && preference.vmm.empty() && preference.accel != "tcg" && !obstacle_to_kvm()) throw;
     return error.what();
   }
   if (preference.obstacle_to_disk_files)
     return "Firecracker needs ublk or FUSE for its disks, and " + *preference.obstacle_to_disk_files;
-  const auto failure = preference.vmm.empty() ? earlier_failure("firecracker") : std::nullopt;
-  return failure ? std::optional("Firecracker is passed over: " + *failure) : std::nullopt;
+  return std::nullopt;
 }
 
 std::string Host::choose_accel(const Preference& preference) const {
@@ -217,23 +222,6 @@ Platform Host::choose(const Preference& preference, uint32_t cpus, uint64_t memo
   }
   const auto kernel = machine.accel == "pvm" ? settings_.find("pvm-kernel") : std::nullopt;
   return {program, machine, kernel ? kernel->value : ""};
-}
-
-std::vector<Preference> Host::fallbacks(const Preference& preference, const store::Machine& failed) {
-  std::vector<Preference> others;
-  if (!preference.vmm.empty()) return others;
-  if (failed.vmm == "firecracker" && failed.accel == "kvm") others.push_back({"qemu", "kvm"});
-  if (preference.accel.empty() && failed.accel != "tcg") others.push_back({"qemu", "tcg"});
-  return others;
-}
-
-std::string Host::note_fallback(const store::Machine& working, std::string_view failure) const {
-  const bool emulated = working.accel == "tcg";
-  const Path file = failure_file(emulated ? "kvm" : "firecracker");
-  make_directories(file.parent_path());
-  write_file_atomically(file, failure, Durability::kCrash);
-  return emulated ? fmt::format("KVM does not work here, so guests are emulated: {}", failure)
-                  : fmt::format("Firecracker does not work here, so guests run on QEMU: {}", failure);
 }
 
 Platform Host::match(const store::Machine& machine) const {

@@ -24,6 +24,11 @@ struct Preference {
 std::string parse_vmm(std::string_view text);
 std::string parse_accel(std::string_view text);
 
+// For messages: the command that installs it.
+std::string how_to_get_qemu();
+// What to try when a guest has failed to boot on this machine. Empty if it has no alternative.
+std::string how_to_boot_otherwise(const store::Machine& failed);
+
 // A machine, and the program that runs it here.
 struct Platform {
   Program program;
@@ -54,12 +59,6 @@ class Host {
   // For a restore. Throws if this host cannot run that machine, saying why.
   [[nodiscard]] Platform match(const store::Machine& machine) const;
 
-  // What to try, best first, when a guest has failed to boot on the choice for a preference.
-  static std::vector<Preference> fallbacks(const Preference& preference, const store::Machine& failed);
-  // /dev/kvm may open where no guest runs. This remembers, until the host reboots, that a guest needed a
-  // fallback, and returns a warning.
-  [[nodiscard]] std::string note_fallback(const store::Machine& working, std::string_view failure) const;
-
  private:
   // These throw, with the remedy, if it is missing or of a version that we cannot drive.
   [[nodiscard]] Program find_qemu() const;
@@ -67,10 +66,7 @@ class Host {
   [[nodiscard]] Path find(const char* name, const char* key, const char* usual,
                           std::string (*remedy)()) const;
   [[nodiscard]] std::optional<std::string> obstacle_to_pvm() const;
-  [[nodiscard]] std::optional<std::string> obstacle_to_device() const;
-  [[nodiscard]] std::optional<std::string> earlier_failure(std::string_view part) const;
   [[nodiscard]] std::string choose_accel(const Preference& preference) const;
-  [[nodiscard]] Path failure_file(std::string_view part) const;
 
   store::Store store_;
   const store::Settings& settings_;

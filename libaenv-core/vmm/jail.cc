@@ -15,6 +15,7 @@
 
 #include <set>
 
+#include "base/capability.h"
 #include "base/error.h"
 #include "net/layout.h"
 
@@ -64,6 +65,13 @@ bool closed_to_others(mode_t mode) {
 }
 
 }  // namespace
+
+// Beyond making the jail, we must still be able to read the memory of the other user's process, and to kill
+// it.
+bool may_change_user() {
+  return has_capabilities(
+      {CAP_SYS_ADMIN, CAP_SETUID, CAP_SETGID, CAP_MKNOD, CAP_SYS_PTRACE, CAP_KILL, CAP_DAC_OVERRIDE});
+}
 
 Jail::Jail(Options options)
     : options_(std::move(options)),

@@ -13,6 +13,9 @@ namespace aenv::vmm {
 // Where a jailed VMM works.
 constexpr const char* kJailFolder = "/vm";
 
+// Whether this process has the privileges to run a VMM as another user.
+bool may_change_user();
+
 // Namespaces of a process's own, with a root that holds only a view.
 class Jail {
  public:

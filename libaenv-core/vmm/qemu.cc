@@ -13,6 +13,7 @@
 #include "vmm/memory_copier.h"
 #include "vmm/qemu_preload.h"
 #include "vmm/qmp.h"
+#include "vmm/socket_broker.h"
 
 namespace aenv::vmm {
 namespace {
@@ -24,7 +25,18 @@ constexpr uint64_t kMostDeviceStateBytes = 64 * kMiB;
 constexpr uint64_t kPlainRamAddress = kMiB;
 
 // The descriptors that QEMU is started with.
-enum { kAgentFd = kPreloadSocketFd + 1, kMonitorFd, kSpareMonitorFd, kStateOutFd, kStateInFd, kTapFd };
+enum { kAgentFd = kBrokerSocketFd + 1, kMonitorFd, kSpareMonitorFd, kStateOutFd, kStateInFd, kTapFd };
+
+// By slot.
+std::vector<Path> nbd_sockets_of(const std::vector<Disk>& disks) {
+  std::vector<Path> sockets;
+  for (size_t slot = 0; slot < disks.size(); ++slot) {
+    if (!disks[slot].nbd_name) continue;
+    sockets.resize(slot);
+    sockets.push_back(disks[slot].path);
+  }
+  return sockets;
+}
 
 class Qemu final : public Vmm {
  public:
@@ -64,6 +76,7 @@ class Qemu final : public Vmm {
   UniqueFd state_;
   UniqueFd agent_;
   UniqueFd userfaultfd_;
+  std::optional<SocketBroker> broker_;
   std::optional<Child> process_;
   std::optional<Qmp> qmp_;
   std::optional<MemoryCopier> copier_;
@@ -82,14 +95,14 @@ std::vector<std::string> Qemu::furnish(const Launch& launch) {
   }
   enclosure_.expose("preload.so", companion("aenv-qemu-preload.so"), Access::kRead);
   if (const auto* boot = std::get_if<Boot>(&launch.from)) {
-    enclosure_.expose("kernel", boot->kernel, Access::kRead);
+    enclosure_.expose_shared("kernel", boot->kernel);
     enclosure_.add_file("initramfs", make_initramfs(companion("aenv-guest"), boot->modules));
     add("-kernel", "kernel");
     add("-initrd", "initramfs");
     add("-append", kernel_command_line(launch.machine));
     add("-object", fmt::format("memory-backend-ram,id=ram,size={}", memory_bytes_));
   } else {
-    enclosure_.expose(kMemoryFile, std::get<Restore>(launch.from).memory, Access::kRead);
+    expose_memory(enclosure_, kMemoryFile, std::get<Restore>(launch.from));
     add("-object",
         fmt::format("memory-backend-file,id=ram,size={},mem-path={},share=off", memory_bytes_, kMemoryFile));
     add("-incoming", "defer");
@@ -110,7 +123,7 @@ Qemu::Qemu(const Launch& launch)
     : memory_bytes_(launch.machine.memory_bytes),
       direct_io_(std::ranges::any_of(launch.disks, [](const Disk& disk) { return !disk.nbd_name; })),
       on_kvm_(launch.machine.accel == "kvm"),
-      enclosure_(launch.folder, launch.machine, launch.strictness),
+      enclosure_(launch.folder, launch.machine, {launch.strictness, launch.required_safeguards}),
       state_(make_memory_file("device state")) {
   const auto* restore = std::get_if<Restore>(&launch.from);
   const auto tsc_mhz = restore != nullptr && launch.machine.accel == "tcg"
@@ -121,18 +134,22 @@ Qemu::Qemu(const Launch& launch)
   auto [preload, their_preload] = make_socket_pair();
   UniqueFd state_in;
   {
+    auto [broker, their_broker] = make_socket_pair();
     auto [agent, their_agent] = make_socket_pair();
     auto [monitor, their_monitor] = make_socket_pair();
     const UniqueFd spare_monitor = listen_unix(launch.folder / "qmp.sock");
     UniqueFd their_state_in;
     std::tie(state_in, their_state_in) = make_socket_pair();
     state_ = open_file(fd_path(state_.get()), O_WRONLY);  // QEMU asks for just this mode
-    process_.emplace(enclosure_.spawn({.program = launch.program.path,
-                                       .arguments = furnish(launch),
-                                       .environment = environment,
-                                       .fds = {-1, launch.log_fd, launch.log_fd, their_preload.get(),
-                                               their_agent.get(), their_monitor.get(), spare_monitor.get(),
-                                               state_.get(), their_state_in.get(), launch.tap_fd}}));
+    process_.emplace(
+        enclosure_.spawn({.program = launch.program.path,
+                          .arguments = furnish(launch),
+                          .environment = environment,
+                          .fds = {-1, launch.log_fd, launch.log_fd, their_preload.get(), their_broker.get(),
+                                  their_agent.get(), their_monitor.get(), spare_monitor.get(), state_.get(),
+                                  their_state_in.get(), launch.tap_fd}}));
+    if (const auto sockets = nbd_sockets_of(launch.disks); !sockets.empty() && !enclosure_.may_connect())
+      broker_.emplace(std::move(broker), sockets);
     step_done("confining and running the VMM");
     agent_ = std::move(agent);
     qmp_.emplace(std::move(monitor));

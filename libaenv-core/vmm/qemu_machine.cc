@@ -3,6 +3,7 @@
 
 #include "base/format.h"
 #include "vmm/qemu.h"
+#include "vmm/qemu_preload.h"
 #include "vmm/view.h"
 
 namespace aenv::vmm {
@@ -62,7 +63,7 @@ void describe_qemu_hardware(store::Machine& machine, const Program& qemu) {
   machine.devices.insert(machine.devices.end(), kDiskSlots, "disk");
 }
 
-std::string disk_file_name(size_t slot) { return fmt::format("disk{}", slot); }
+std::string disk_file_name(size_t slot) { return fmt::format("{}{}", kDiskFilePrefix, slot); }
 
 std::vector<std::string> qemu_machine_options(const Program& qemu, const store::Machine& machine,
                                               const std::vector<Disk>& disks, bool has_netdev) {

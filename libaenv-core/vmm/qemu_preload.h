@@ -8,6 +8,10 @@ namespace aenv::vmm {
 
 // The library sends one byte on this socket, with a userfaultfd if it could open one.
 constexpr int kPreloadSocketFd = 3;
+// Where QEMU may not connect to its disks' sockets, the library asks a SocketBroker on this one.
+constexpr int kBrokerSocketFd = 4;
+// QEMU finds each disk under this name, followed by the digit of its slot.
+constexpr const char* kDiskFilePrefix = "disk";
 // The name under which a VMM finds the shared memory file.
 constexpr const char* kMemoryFile = "memory";
 // If this variable is set, the time stamp counter runs at so many MHz in QEMU, whatever the host's rate.

@@ -44,6 +44,10 @@ constexpr uint64_t kAllFirstFileRights = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1;
 constexpr long kFirstVersionWithTruncate = 3;
 constexpr uint64_t kTruncate = 1 << 14;
 
+long landlock_version() {
+  return ::syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION);
+}
+
 }  // namespace
 
 Path home_of_program(const Path& program) {
@@ -69,14 +73,20 @@ View view_of_program(const Path& program) {
   return view;
 }
 
+Landlock landlock_of_host() {
+  const long version = landlock_version();
+  if (version < 1) return Landlock::kAbsent;
+  return version >= kFirstVersionWithScopes ? Landlock::kFilesAndSignals : Landlock::kFiles;
+}
+
 UniqueFd make_landlock_rules(const View& view) {
-  const long version = ::syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION);
+  const long version = landlock_version();
   const uint64_t truncate = version >= kFirstVersionWithTruncate ? kTruncate : 0;
   const RulesetAttributes handled{
       .file_rights = kAllFirstFileRights | truncate,
       .scopes = version >= kFirstVersionWithScopes ? kScopeAbstractSocketsAndSignals : 0};
   UniqueFd rules(static_cast<int>(::syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0)));
-  if (!rules) return rules;
+  if (!rules) fail_errno("making Landlock rules for the VMM");
   for (const Exposed& exposed : view) {
     const UniqueFd file = open_file(exposed.host_path, O_PATH);
     const bool writable = exposed.access == Access::kWrite;

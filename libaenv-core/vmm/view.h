@@ -23,8 +23,12 @@ Path home_of_program(const Path& program);
 // came with our installation gets nothing of the host's.
 View view_of_program(const Path& program);
 
+// What the kernel's Landlock can do.
+enum class Landlock { kAbsent, kFiles, kFilesAndSignals };
+Landlock landlock_of_host();
+
 // For where there is no mount namespace: a Landlock ruleset that allows the view's host paths and nothing
-// else. Empty if the kernel has no Landlock.
+// else.
 UniqueFd make_landlock_rules(const View& view);
 // Safe between fork and exec. Needs no_new_privs.
 bool obey_landlock_rules(int rules);

@@ -33,7 +33,7 @@ struct Boot {
 
 struct Restore {
   Path memory;  // shared with other VMs, and mapped privately
-  // Nothing but our own care keeps the VMM from changing that file.
+  // Then it is not the block daemon's, which would refuse to change it.
   bool memory_is_plain_file = false;
   std::string device_state;
 };
@@ -48,6 +48,8 @@ struct Launch {
   DiskLimits limits;
   bool write_tracking = true;
   Deadline deadline = Deadline::never();
+  // The launch fails if the VMM cannot have all of these safeguards.
+  std::set<Safeguard> required_safeguards;
   Strictness strictness = Strictness::kAuto;
   int tap_fd = -1;  // for QEMU's network card, whose link is otherwise down
 };

@@ -1,0 +1,35 @@
+#include "guest/boot_id.h"
+
+#include <sys/mount.h>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/random.h"
+
+namespace aenv::guest {
+namespace {
+
+UniqueFd open_own_boot_id() {
+  make_directories(Path(kOwnBootId).parent_path());
+  return open_file(kOwnBootId, O_WRONLY | O_CREAT, 0444);
+}
+
+}  // namespace
+
+void cover_boot_id() {
+  open_own_boot_id();
+  make_directories(kUncoveredProc);
+  if (::mount("proc", kUncoveredProc, "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "") != 0 ||
+      ::mount(kOwnBootId, kKernelBootId, nullptr, MS_BIND, nullptr) != 0) {
+    fail_errno("covering {}", kKernelBootId);
+  }
+}
+
+// In place, since the mount is of this very file.
+void renew_boot_id() {
+  const std::string id = fmt::format("{}-{}-4{}-a{}-{}\n", random_hex(8), random_hex(4), random_hex(3),
+                                     random_hex(3), random_hex(12));
+  pwrite_all(open_own_boot_id().get(), as_bytes(id), 0, kOwnBootId);
+}
+
+}  // namespace aenv::guest
