@@ -34,6 +34,7 @@ void override_network(sandbox::NetworkRequest& network, const sandbox::NetworkRe
   if (!given.policy.allow.empty()) network.policy.allow = given.policy.allow;
   net::add_rules(network.policy.deny, given.policy.deny);
   network.reset = given.reset;
+  network.required = given.required;
 }
 
 void override_machine(build::Spec& spec, const sandbox::StartOptions& given) {

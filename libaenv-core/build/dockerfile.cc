@@ -18,9 +18,9 @@ struct Opening {
 };
 
 // Words such as <<EOF, 3<<-"EOF" or << EOF. Within "((" and "))" that is a shift.
-std::vector<Opening> find_openings(std::string_view arguments, char escape) {
+std::vector<Opening> find_openings(std::string_view arguments) {
   std::vector<Opening> openings;
-  const std::vector<std::string> words = split_words(arguments, escape);
+  const std::vector<std::string> words = split_words(arguments, '\\');  // the shell's, whatever the directive
   bool in_arithmetic = false;
   for (auto word = words.begin(); word != words.end() && !word->starts_with('#'); ++word) {
     std::string_view rest = *word;
@@ -38,16 +38,24 @@ std::vector<Opening> find_openings(std::string_view arguments, char escape) {
   return openings;
 }
 
+bool takes_documents(const Instruction& instruction) {
+  const auto [first_word, rest] = cut_first_word(instruction.arguments);
+  const bool is_trigger = instruction.keyword == Keyword::kOnbuild;
+  const Keyword keyword = is_trigger ? parse_keyword(first_word) : instruction.keyword;
+  return (keyword == Keyword::kRun || keyword == Keyword::kCopy || keyword == Keyword::kAdd) &&
+         !parse_exec_form(is_trigger ? rest : instruction.arguments);
+}
+
 class DockerfileReader {
  public:
   DockerfileReader(std::string_view text, std::string_view file_name)
-      : lines_(split(text, '\n')), file_name_(file_name) {}
+      : rest_(text), file_name_(file_name) {}
 
   Recipe read() {
     read_directives();
-    while (next_ < lines_.size()) {
-      if (is_blank_or_comment(lines_[next_])) {
-        ++next_;
+    while (!rest_.empty()) {
+      if (is_blank_or_comment(next_line())) {
+        take_line();
         continue;
       }
       const std::string where = place();
@@ -58,15 +66,25 @@ class DockerfileReader {
   }
 
  private:
-  [[nodiscard]] std::string place() const { return fmt::format("{} line {}", file_name_, next_ + 1); }
+  [[nodiscard]] std::string place() const { return fmt::format("{} line {}", file_name_, line_number_); }
+
+  [[nodiscard]] std::string_view next_line() const { return rest_.substr(0, rest_.find('\n')); }
+
+  std::string_view take_line() {
+    const std::string_view line = next_line();
+    rest_.remove_prefix(std::min(line.size() + 1, rest_.size()));
+    ++line_number_;
+    return line;
+  }
 
   void read_directives() {
-    for (; next_ < lines_.size(); ++next_) {
-      const std::string_view line = trim(lines_[next_]);
+    for (; !rest_.empty(); take_line()) {
+      const std::string_view line = trim(next_line());
       const size_t equals = line.find('=');
       if (!line.starts_with('#') || equals == std::string_view::npos) return;
       const std::string key = to_lower(trim(line.substr(1, equals - 1)));
       const std::string_view value = trim(line.substr(equals + 1));
+      if (value.empty()) return;
       if (key == "syntax" || key == "check") continue;
       if (key != "escape") return;
       if (value != "\\" && value != "`") fail(ErrorKind::kDamaged, "{}: escape is \\ or `", place());
@@ -76,8 +94,8 @@ class DockerfileReader {
 
   std::string read_continued_lines() {
     std::string joined;
-    while (next_ < lines_.size()) {
-      const std::string_view line = lines_[next_++];
+    while (!rest_.empty()) {
+      const std::string_view line = take_line();
       if (is_blank_or_comment(line)) continue;
       const size_t last = line.find_last_not_of(" \t");
       const bool continues = line[last] == recipe_.escape && (last == 0 || line[last - 1] != recipe_.escape);
@@ -91,25 +109,21 @@ class DockerfileReader {
     const std::string text = read_continued_lines();
     const auto [word, rest] = cut_first_word(text);
     if (word.empty()) return;
-    const Keyword keyword = parse_keyword(word);
-    Instruction instruction = Instruction::parse(keyword, where, rest, recipe_.escape);
-    const bool takes_documents =
-        keyword == Keyword::kRun || keyword == Keyword::kCopy || keyword == Keyword::kAdd;
-    if (takes_documents && !parse_exec_form(instruction.arguments)) {
-      for (const Opening& opening : find_openings(instruction.arguments, recipe_.escape)) {
-        instruction.documents.push_back(read_document(opening));
-      }
+    check_limit(recipe_.instructions.size() + 1, kMaxInstructions, "instructions");
+    Instruction instruction = Instruction::parse(parse_keyword(word), where, rest, recipe_.escape);
+    if (takes_documents(instruction)) {
+      const std::vector<Opening> openings = find_openings(instruction.arguments);
+      check_limit(openings.size(), kMaxDocuments, "here-documents");
+      for (const Opening& opening : openings) instruction.documents.push_back(read_document(opening));
     }
     recipe_.instructions.push_back(std::move(instruction));
   }
 
   HereDocument read_document(const Opening& opening) {
-    HereDocument document{.name = opening.name};
-    document.expands = std::erase_if(document.name, [](char letter) {
-                         return letter == '"' || letter == '\'' || letter == '\\';
-                       }) == 0;
-    while (next_ < lines_.size()) {
-      std::string_view line = lines_[next_++];
+    HereDocument document{.name = opening.name, .expands = opening.name.find_first_of("\"'") == std::string::npos};
+    std::erase_if(document.name, [](char letter) { return letter == '"' || letter == '\'' || letter == '\\'; });
+    while (!rest_.empty()) {
+      std::string_view line = take_line();
       if (opening.strips_tabs) line.remove_prefix(std::min(line.find_first_not_of('\t'), line.size()));
       if (line == document.name) return document;
       document.content.append(line) += '\n';
@@ -117,9 +131,9 @@ class DockerfileReader {
     fail(ErrorKind::kDamaged, "no line that is just '{}' ends the here-document", document.name);
   }
 
-  const std::vector<std::string_view> lines_;
+  std::string_view rest_;
   const std::string_view file_name_;
-  size_t next_ = 0;
+  size_t line_number_ = 1;  // of the first line in `rest_`
   Recipe recipe_;
 };
 

@@ -4,31 +4,54 @@
 #include <string_view>
 #include <vector>
 
+#include "build/matcher.h"
+
 namespace aenv::build {
 
 // The names in a path from a root, which ".." cannot leave.
 std::vector<std::string> clean_components(std::string_view path);
 
-// Patterns as in a .dockerignore file. Paths are relative to the root that they are for.
+// Patterns as in a .dockerignore file. Paths are relative to the root that they are for. It is not
+// thread-safe.
+//
+// The last pattern to match a path, or a folder above it, decides. As in BuildKit, an exception that matches a
+// folder reaches what the folder holds only if the folder itself would have been ignored without it.
 class IgnoreRules {
  public:
-  // A file as it was saved.
-  static IgnoreRules parse(std::string_view bytes, std::string_view file_name);
+  // What the rules say about one path. That of a folder is all they need to judge its entries.
+  struct Verdict {
+    bool ignored = false;
+    Matcher::Attempts exclusions;
+    Matcher::Attempts exceptions;
+    std::optional<uint32_t> last_exclusion;
+    std::optional<uint32_t> last_exception;
 
-  // One that begins with "!" is an exception. The last that matches a path, or a folder above it, decides.
-  void add(std::string_view pattern);
-
-  [[nodiscard]] bool ignores(std::string_view path) const;
-  // Whether an exception could bring back something in a folder that is ignored.
-  [[nodiscard]] bool may_except_below(std::string_view folder) const;
-
- private:
-  struct Rule {
-    std::vector<std::string> components;
-    bool exception = false;
+    // Whether a pattern that is no exception could still match something within the folder.
+    [[nodiscard]] bool may_match_below() const { return !exclusions.empty(); }
   };
 
-  std::vector<Rule> rules_;
+  // A file as it was saved. Errors are kDamaged, and begin "FILE line N: ".
+  static IgnoreRules parse(std::string_view bytes, std::string_view file_name);
+
+  // One that begins with "!" is an exception. Unlike in a file, one that begins with "/" matches nothing.
+  void add(std::string_view pattern);
+
+  // These throw kDamaged if the patterns take far more work than the length of the paths accounts for.
+  [[nodiscard]] Verdict judge(std::string_view path) const;
+  [[nodiscard]] Verdict judge(const Verdict& folder, std::string_view name) const;
+  [[nodiscard]] bool ignores(std::string_view path) const { return judge(path).ignored; }
+
+  // Whether an exception could bring back something in a folder that is ignored.
+  [[nodiscard]] bool may_except_below(const Verdict& folder) const;
+
+  // In the units of Budget.
+  [[nodiscard]] uint64_t work() const { return budget_.spent(); }
+
+ private:
+  Matcher exclusions_;
+  Matcher exceptions_;
+  uint32_t count_ = 0;
+  mutable Budget budget_{64 * kMiB, "too many patterns match each path at once; use fewer wildcards in them"};
 };
 
 }  // namespace aenv::build

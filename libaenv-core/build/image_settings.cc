@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "build/ignore.h"
+#include "build/limits.h"
 #include "build/recipe.h"
 #include "remote/oci.h"
 
@@ -64,6 +65,7 @@ ImageSettings ImageSettings::of(const store::Record& base) {
   if (std::ranges::none_of(env, [](const std::string& entry) { return entry.starts_with("PATH="); })) {
     env.insert(env.begin(), kUsualPath);
   }
+  for (size_t i = 0; i < env.size(); ++i) settings.env_positions[env[i].substr(0, env[i].find('='))] = i;
   if (base.oci_config.empty()) return settings;
   decoding("the base's configuration", [&] {
     const Json whole = parse_json(base.oci_config, "its text");
@@ -105,15 +107,21 @@ std::string ImageSettings::to_oci_config() const {
   return dump_json(whole);
 }
 
+uint64_t ImageSettings::cost() const {
+  uint64_t units = cost_of(std::array{author, stop_signal, defaults.user, defaults.working_dir}) +
+                   2 * cost_of(defaults.env) + cost_of(defaults.entrypoint) + cost_of(defaults.cmd) +
+                   cost_of(shell) + cost_of(labels) + cost_of(ports) + cost_of(volumes);
+  return healthcheck ? units + cost_of(healthcheck->test) : units;
+}
+
 void ImageSettings::set_variable(const std::string& name, const std::string& value) {
-  Words& env = defaults.env;
-  const auto old =
-      std::ranges::find_if(env, [&](const std::string& entry) { return entry.starts_with(name + "="); });
-  (old == env.end() ? env.emplace_back() : *old) = name + "=" + value;
+  const auto [position, is_new] = env_positions.try_emplace(name, defaults.env.size());
+  (is_new ? defaults.env.emplace_back() : defaults.env[position->second]) = name + "=" + value;
 }
 
 Words ImageSettings::command_for(std::string_view text) const {
-  return parse_exec_form(text).value_or(shell_command(text));
+  auto listed = parse_exec_form(text);
+  return listed ? std::move(*listed) : shell_command(text);
 }
 
 Words ImageSettings::shell_command(std::string_view text) const {
@@ -123,9 +131,9 @@ Words ImageSettings::shell_command(std::string_view text) const {
 }
 
 std::string ImageSettings::absolute(std::string_view path) const {
-  return "/" +
-         join(clean_components(fmt::format("{}/{}", path.starts_with('/') ? "" : defaults.working_dir, path)),
-              "/");
+  const std::string whole = path.starts_with('/') ? std::string(path) : fmt::format("{}/{}", defaults.working_dir, path);
+  check_limit(whole.size(), kMaxPathBytes, "bytes in a path");
+  return "/" + join(clean_components(whole), "/");
 }
 
 }  // namespace aenv::build

@@ -29,11 +29,15 @@ struct ImageSettings {
   std::optional<Healthcheck> healthcheck;
   std::string stop_signal;
   std::string author;
+  std::map<std::string, size_t> env_positions;  // where `defaults.env` has each name
 
   // A base with ONBUILD triggers is kDamaged.
   static ImageSettings of(const store::Record& base);
   // It holds no time, so the same steps give the same image. aenv-push adds the layers and their history.
   [[nodiscard]] std::string to_oci_config() const;
+
+  // What a copy of it costs, in the units of Budget.
+  [[nodiscard]] uint64_t cost() const;
 
   void set_variable(const std::string& name, const std::string& value);
   // The words of a command in exec form or in shell form.

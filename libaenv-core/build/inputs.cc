@@ -11,8 +11,7 @@ namespace aenv::build {
 namespace {
 
 // Raise it whenever a step would leave other files than before.
-constexpr int kStepVersion = 1;
-constexpr uint64_t kMostDownloadBytes = 2 * kGiB;
+constexpr int kStepVersion = 2;
 
 void add_disk(Key& key, const store::Record& record) {
   key.add(record.disk.size());
@@ -30,18 +29,24 @@ void add_action(Key& key, const CopyStep& copy) {
   key.add(agent::encode(copy.place), copy.unpack, copy.chmod.text(), copy.documents.size());
   for (const auto& [name, content] : copy.documents) key.add(name, content);
   for (const Download& download : copy.downloads) {
-    key.add(download.file_name, download.unpack, download.checksum.value_or(Digest()));
+    key.add(download.file_name, download.unpack, download.checksum.value_or(Digest()), download.patterns_before);
   }
 }
 
-void add_action(Key& key, const FolderStep& folders) { key.add(folders.paths, folders.owner); }
+void add_action(Key& key, const FolderStep& folders) { key.add(folders.paths, folders.owner, folders.may_be_files); }
 
-Item fetch(const Site& site, const Download& download) {
+remote::HttpResponse get(const Site& site, const Network& network, const std::string& url, uint64_t max_bytes) try {
+  remote::NetworkOptions options = site.options.pulling.network;
+  options.guard = network.guard();
+  return remote::HttpClient(options).send(
+      {.url = url, .max_body_bytes = max_bytes, .patience = {.deadline = site.options.deadline}});
+} catch (const remote::ConnectionDenied& denial) {
+  fail(denial.kind(), "{}; ADD can reach only what RUN can, so see --net and --allow", denial.what());
+}
+
+Item fetch(const Site& site, const Network& network, const Download& download, uint64_t max_bytes) {
   site.progress.begin("downloading", 0, Progress::Unit::kItems);
-  remote::HttpResponse response = remote::HttpClient(site.options.pulling.network)
-                                      .send({.url = download.url,
-                                             .max_body_bytes = kMostDownloadBytes,
-                                             .patience = {.deadline = site.options.deadline}});
+  remote::HttpResponse response = get(site, network, download.url, max_bytes);
   if (!response.ok()) throw remote::unexpected_status(response, {});
   if (const Digest digest = sha256(response.body); download.checksum.value_or(digest) != digest) {
     fail(ErrorKind::kDamaged, "what {} sent has the checksum {}", remote::host_of(download.url),
@@ -51,15 +56,15 @@ Item fetch(const Site& site, const Download& download) {
   const bool has_time =
       ::strptime(response.header("last-modified").c_str(), "%a, %d %b %Y %T", &modified) != nullptr;
   Item item = make_item(download.file_name, std::move(response.body), 0600,
-                        has_time ? ::timegm(&modified) : std::time(nullptr));
+                        has_time ? ::timegm(&modified) : 0);
   item.unpack = download.unpack;
   return item;
 }
 
 }  // namespace
 
-StepInputs::StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below)
-    : site_(site), sources_(sources), copy_(std::get_if<CopyStep>(&step.action)) {
+StepInputs::StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below, const Network& network)
+    : site_(site), sources_(sources), network_(network), copy_(std::get_if<CopyStep>(&step.action)) {
   Key key;
   key.add(kStepVersion, step.action.index(),
           std::max(below.disk_size_bytes, site.spec.machine.disk_size_bytes.value_or(0)));
@@ -87,13 +92,17 @@ std::vector<Item> StepInputs::select_files(Part& part) {
 }
 
 const std::vector<Item>& StepInputs::selected(Part& part) {
-  if (!part.items) part.items = select_files(part);
+  if (part.items) return *part.items;
+  part.items = select_files(part);
+  check_limit(selected_count_ += part.items->size(), kMaxFiles, "files");
   return *part.items;
 }
 
 const std::vector<Item>& StepInputs::downloaded() {
-  while (downloaded_.size() < copy_->downloads.size())
-    downloaded_.push_back(fetch(site_, copy_->downloads[downloaded_.size()]));
+  if (!downloaded_.empty()) return downloaded_;
+  uint64_t left_bytes = kMaxDownloadBytes;
+  for (const Download& download : copy_->downloads)
+    left_bytes -= downloaded_.emplace_back(fetch(site_, network_, download, left_bytes)).node.size_bytes;
   return downloaded_;
 }
 
@@ -139,12 +148,22 @@ bool StepInputs::unchanged() try {
 }
 
 std::vector<Item> StepInputs::take_copied() {
-  std::vector<Item> items = selected(parts_.at(0));
-  for (Item& item : items) item.unpack = copy_->unpack && item.name.starts_with(guest::kSingleFiles);
+  const std::vector<Item>& files = selected(parts_.at(0));
+  std::vector<Item> items;
+  auto file = files.begin();
+  const auto take_files_of = [&](size_t patterns) {
+    for (; file != files.end() && file->source < patterns; ++file)
+      items.emplace_back(*file).unpack = copy_->unpack && file->name.starts_with(guest::kSingleFiles);
+  };
+  downloaded();
+  for (size_t i = 0; i < downloaded_.size(); ++i) {
+    take_files_of(copy_->downloads[i].patterns_before);
+    items.push_back(std::move(downloaded_[i]));
+  }
+  downloaded_.clear();
+  take_files_of(SIZE_MAX);
   for (const auto& [name, content] : copy_->documents)
     items.push_back(make_item(name, content, 0644, std::time(nullptr)));
-  downloaded();
-  std::ranges::move(std::exchange(downloaded_, {}), std::back_inserter(items));
   return items;
 }
 

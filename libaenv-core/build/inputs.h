@@ -1,5 +1,6 @@
 #pragma once
 
+#include "build/network.h"
 #include "build/plan.h"
 #include "build/site.h"
 
@@ -16,7 +17,7 @@ struct Sources {
 // All that decides what a step does to a disk. It reads files, and downloads, only when asked for them.
 class StepInputs {
  public:
-  StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below);
+  StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below, const Network& network);
 
   // Two keys for the same step. The quick one goes by files' times and stages' layers, and is empty where
   // those cannot be trusted. The exact one goes by content.
@@ -44,9 +45,11 @@ class StepInputs {
 
   Site& site_;
   const Sources& sources_;
+  const Network& network_;
   const CopyStep* copy_;
   Digest common_;
   std::vector<Part> parts_;
+  size_t selected_count_ = 0;  // in all parts
   std::vector<Item> downloaded_;
 };
 

@@ -9,15 +9,17 @@ namespace {
 
 std::string only_word(const Scope& scope) {
   std::string word = scope.expand(scope.instruction().arguments);
+  check_limit(word.size(), kMaxPathBytes, "bytes in a word");
   if (!cut_first_word(word).second.empty())
     fail(ErrorKind::kDamaged, "{} takes one word", to_string(scope.instruction().keyword));
   return word;
 }
 
 // "[[ADDRESS:]HOST_PORT:]PORT[-PORT][/PROTOCOL]"
-void add_ports(std::string_view word, std::set<std::string>& ports) {
+void add_ports(std::string_view word, std::set<std::string>& ports, Budget& budget) {
+  check_limit(word.size(), kMaxPathBytes, "bytes in a word");
   const size_t slash = word.find('/');
-  const std::string protocol = slash == std::string_view::npos ? "tcp" : to_lower(word.substr(slash + 1));
+  const std::string protocol = slash >= word.size() - 1 ? "tcp" : to_lower(word.substr(slash + 1));
   const std::vector<std::string_view> ends = split(split(word.substr(0, slash), ':').back(), '-');
   const auto first = parse_unsigned(ends.front());
   const auto last = parse_unsigned(ends.back());
@@ -25,12 +27,16 @@ void add_ports(std::string_view word, std::set<std::string>& ports) {
       (protocol != "tcp" && protocol != "udp" && protocol != "sctp")) {
     fail(ErrorKind::kDamaged, "'{}' is not a port such as 80, 53/udp or 8000-8010", word);
   }
+  budget.spend((*last - *first + 1) * Budget::kEntryUnits);
   for (uint64_t port = *first; port <= *last; ++port) ports.insert(fmt::format("{}/{}", port, protocol));
 }
 
 void expose(const Scope& scope, std::set<std::string>& ports) {
   // One variable may hold several.
-  for (const std::string& word : split_words(join(scope.words(), " "), '\\')) add_ports(word, ports);
+  for (const std::string& text : scope.words()) {
+    for (std::string_view rest = text; !cut_first_word(rest).first.empty(); rest = cut_first_word(rest).second)
+      add_ports(cut_first_word(rest).first, ports, scope.budget());
+  }
 }
 
 Healthcheck read_healthcheck(const Scope& scope) {
@@ -56,31 +62,29 @@ Healthcheck read_healthcheck(const Scope& scope) {
   return check;
 }
 
-FolderStep add_volumes(const Scope& scope, ImageSettings& settings) {
-  FolderStep step;
-  for (const std::string& path : scope.words()) {
-    if (path.empty()) fail(ErrorKind::kDamaged, "a volume's path is empty");
-    settings.volumes.insert(path);
-    step.paths.push_back(settings.absolute("/" + path));
-  }
-  return step;
-}
-
 }  // namespace
 
-std::optional<FolderStep> apply_metadata(const Scope& scope, ImageSettings& settings) {
+std::vector<std::string> read_volumes(const Scope& scope) {
+  std::vector<std::string> paths = scope.words();
+  for (std::string& path : paths) {
+    path = std::string(trim(path));
+    if (path.empty()) fail(ErrorKind::kDamaged, "a volume's path is empty");
+  }
+  return paths;
+}
+
+void apply_metadata(const Scope& scope, ImageSettings& settings) {
   const std::string& text = scope.instruction().arguments;
   store::CommandDefaults& defaults = settings.defaults;
   switch (scope.instruction().keyword) {
     case Keyword::kCmd:
       defaults.cmd = settings.command_for(text);
+      scope.budget().spend(cost_of(defaults.cmd));
       break;
     case Keyword::kEntrypoint:
       defaults.entrypoint = settings.command_for(text);
+      scope.budget().spend(cost_of(defaults.entrypoint));
       if (defaults.entrypoint == std::vector<std::string>{""}) defaults.entrypoint.clear();
-      break;
-    case Keyword::kEnv:
-      for (const auto& [name, value] : scope.pairs()) settings.set_variable(name, value.value());
       break;
     case Keyword::kExpose:
       expose(scope, settings.ports);
@@ -89,7 +93,7 @@ std::optional<FolderStep> apply_metadata(const Scope& scope, ImageSettings& sett
       settings.healthcheck = read_healthcheck(scope);
       break;
     case Keyword::kLabel:
-      for (const auto& [name, value] : scope.pairs()) settings.labels[name] = value.value();
+      for (const auto& [name, value] : scope.pairs()) settings.labels[name] = value;
       break;
     case Keyword::kMaintainer:
       settings.author = text;
@@ -105,15 +109,9 @@ std::optional<FolderStep> apply_metadata(const Scope& scope, ImageSettings& sett
     case Keyword::kUser:
       defaults.user = only_word(scope);
       break;
-    case Keyword::kVolume:
-      return add_volumes(scope, settings);
-    case Keyword::kWorkdir:
-      defaults.working_dir = settings.absolute(scope.expand(text));
-      return FolderStep{.paths = {defaults.working_dir}, .owner = defaults.user};
     default:
       break;
   }
-  return std::nullopt;
 }
 
 }  // namespace aenv::build

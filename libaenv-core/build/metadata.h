@@ -4,7 +4,10 @@
 
 namespace aenv::build {
 
-// Carries out an instruction other than FROM, ARG, RUN, COPY and ADD. Returns the folders that it needs made.
-std::optional<FolderStep> apply_metadata(const Scope& scope, ImageSettings& settings);
+// Carries out an instruction that changes nothing but the image's settings.
+void apply_metadata(const Scope& scope, ImageSettings& settings);
+
+// The paths of a VOLUME, as they were written.
+std::vector<std::string> read_volumes(const Scope& scope);
 
 }  // namespace aenv::build

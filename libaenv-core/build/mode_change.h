@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,8 @@ class ModeChange {
 
   // `mode` holds the file's type too, which stays.
   [[nodiscard]] mode_t apply(mode_t mode) const;
+  // The mode, if it was given as a number.
+  [[nodiscard]] std::optional<mode_t> octal() const;
   [[nodiscard]] const std::string& text() const { return text_; }
 
  private:

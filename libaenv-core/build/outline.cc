@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "build/network.h"
 #include "build/service.h"
 #include "build/stages.h"
 #include "store/versions.h"
@@ -36,6 +37,7 @@ Path turn_file(const store::Store& store, const std::string& name) {
 }
 
 Plan plan_build(Site& site, Tree* context, const decltype(PlanInput::find_base)& find_base) {
+  with_context("--secret", [&] { check_limit(site.options.secrets.size(), kMaxSecrets, "secrets"); });
   std::map<std::pair<std::string, std::string>, store::Entry> bases;
   const auto find_once = [&](const std::string& image, const std::string& platform) {
     const auto known = bases.find({image, platform});
@@ -58,6 +60,9 @@ Plan plan_build(Site& site, Tree* context, const decltype(PlanInput::find_base)&
 Result carry_out(Site& site, const Plan& plan, Tree* context) {
   const ImageSettings& settings = plan.stages.back().settings;
   const ServicePlan service = plan_service(site.spec.service, settings);
+
+  // A network that cannot be had as it was asked for is refused before any step runs.
+  if (site.options.snapshot) std::ignore = Network(site, site.spec.machine.network, {});
 
   const std::vector<store::Entry> stages = run_stages(site, plan, context);
   const store::Entry image = publish_image(site, stages.back().record, settings);

@@ -7,7 +7,6 @@
 #include <functional>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "build/key.h"
 #include "guest/build_jobs.h"
 
@@ -45,7 +44,7 @@ std::map<std::string, std::string> attributes_of(const Item& item) {
   return item.tree != nullptr ? item.tree->attributes(item.node) : std::map<std::string, std::string>();
 }
 
-void begin_reading(const std::vector<Item>& items, std::string_view step, Progress& progress) {
+void begin_reading(std::span<const Item> items, std::string_view step, Progress& progress) {
   uint64_t total_bytes = 0;
   for (const Item& item : items) total_bytes += has_content(item) ? item.node.size_bytes : 0;
   progress.begin(step, total_bytes, Progress::Unit::kBytes);
@@ -65,49 +64,32 @@ void read_content(const Item& item, Progress& progress, const std::function<void
   }
 }
 
-// A file as a tar archive, plain or compressed.
+// A file, plain or compressed, in the format that `support_format` enables.
 class ArchiveReader {
  public:
-  ArchiveReader(const Item& item, Progress& progress)
+  ArchiveReader(const Item& item, int (*support_format)(archive*), Progress& progress)
       : name_(item.node.path), stream_(open_item(item)), progress_(progress) {
-    for (const auto support : {archive_read_support_format_tar, archive_read_support_filter_gzip,
+    for (const auto support : {support_format, archive_read_support_filter_gzip,
                                archive_read_support_filter_bzip2, archive_read_support_filter_xz,
                                archive_read_support_filter_zstd}) {
       support(archive_.get());
     }
   }
 
-  // Null if it is not one.
-  archive_entry* first() {
+  // Moves to the first entry, and returns false if there is none in that format.
+  bool open() {
     archive_entry* entry = nullptr;
     const int result = archive_read_open(archive_.get(), this, nullptr, supply, nullptr) == ARCHIVE_OK
                            ? archive_read_next_header(archive_.get(), &entry)
                            : ARCHIVE_FATAL;
     if (failure_) std::rethrow_exception(failure_);
-    return result == ARCHIVE_OK || result == ARCHIVE_WARN ? entry : nullptr;
-  }
-
-  archive_entry* next() {
-    archive_entry* entry = nullptr;
-    const int result = archive_read_next_header(archive_.get(), &entry);
-    if (result < ARCHIVE_WARN || result == ARCHIVE_RETRY) reject();
-    return result == ARCHIVE_EOF ? nullptr : entry;
+    return result == ARCHIVE_OK || result == ARCHIVE_WARN;
   }
 
   size_t read(MutableBytes buffer) {
     const la_ssize_t count = archive_read_data(archive_.get(), buffer.data(), buffer.size());
     if (count < 0) reject();
     return static_cast<size_t>(count);
-  }
-
-  // What one of its paths is called in the archive that we write.
-  [[nodiscard]] std::string rename(const char* path) const {
-    const std::string_view text = path != nullptr ? path : "";
-    const Path normal = Path(text).relative_path().lexically_normal();
-    if (!normal.empty() && *normal.begin() == "..") {
-      fail(ErrorKind::kDamaged, "{}: '{}' leaves the folder that it is unpacked in", name_, text);
-    }
-    return join_path(guest::kTreeTop, join(clean_components(text), "/"));
   }
 
  private:
@@ -153,7 +135,6 @@ class ArchiveWriter {
   ~ArchiveWriter() { archive_write_fail(archive_.get()); }
 
   void add(const Item& item) {
-    if (item.unpack && has_content(item) && add_unpacked(item)) return;
     const Node& node = item.node;
     const Entry entry(archive_entry_new(), &archive_entry_free);
     archive_entry_copy_pathname(entry.get(), item.name.c_str());
@@ -175,22 +156,6 @@ class ArchiveWriter {
   void close() { check(archive_write_close(archive_.get())); }
 
  private:
-  bool add_unpacked(const Item& item) {
-    ArchiveReader reader(item, progress_);
-    archive_entry* entry = reader.first();
-    if (entry == nullptr) return false;
-    std::vector<std::byte> buffer(kBlockBytes);
-    for (; entry != nullptr; entry = reader.next()) {
-      archive_entry_copy_pathname(entry, reader.rename(archive_entry_pathname(entry)).c_str());
-      if (const char* first = archive_entry_hardlink(entry))
-        archive_entry_copy_hardlink(entry, reader.rename(first).c_str());
-      archive_entry_sparse_clear(entry);
-      write_header(entry);
-      while (const size_t count = reader.read(buffer)) write_data(std::span(buffer).first(count));
-    }
-    return true;
-  }
-
   void write_header(archive_entry* entry) {
     if (archive_entry_filetype(entry) != AE_IFLNK)
       archive_entry_set_perm(entry, chmod_.apply(archive_entry_mode(entry)));
@@ -250,11 +215,23 @@ bool changed_just_now(const std::vector<Item>& items) {
       items, [&](const Item& item) { return has_content(item) && item.node.changed.tv_sec > settled; });
 }
 
-void write_archive(const std::vector<Item>& items, const ModeChange& chmod, int fd, Progress& progress) {
+void write_archive(std::span<const Item> items, const ModeChange& chmod, int fd, Progress& progress) {
   begin_reading(items, "copying", progress);
   ArchiveWriter writer(fd, chmod, progress);
   for (const Item& item : items) writer.add(item);
   writer.close();
+}
+
+bool is_tar_archive(const Item& item) {
+  return has_content(item) && ArchiveReader(item, archive_read_support_format_tar, no_progress()).open();
+}
+
+void write_decompressed(const Item& item, int fd, Progress& progress) {
+  begin_reading({&item, 1}, "unpacking", progress);
+  ArchiveReader reader(item, archive_read_support_format_raw, progress);
+  if (!reader.open()) fail(ErrorKind::kRetry, "{} changed while it was being copied", item.node.path);
+  std::vector<std::byte> buffer(kBlockBytes);
+  while (const size_t count = reader.read(buffer)) write_all(fd, std::span(buffer).first(count), "sending files");
 }
 
 }  // namespace aenv::build

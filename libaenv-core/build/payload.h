@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "base/progress.h"
 #include "build/mode_change.h"
 #include "build/selection.h"
@@ -16,6 +18,11 @@ Digest digest_of_status(const std::vector<Item>& items);
 bool changed_just_now(const std::vector<Item>& items);
 
 // Writes the archive that guest/build_jobs.h describes. `chmod` is for every entry.
-void write_archive(const std::vector<Item>& items, const ModeChange& chmod, int fd, Progress& progress);
+void write_archive(std::span<const Item> items, const ModeChange& chmod, int fd, Progress& progress);
+
+// Whether it is a file that holds a tar archive with at least one entry, plain or compressed.
+bool is_tar_archive(const Item& item);
+// Writes such a file without its compression. Its entries are left for the guest's extractor to judge.
+void write_decompressed(const Item& item, int fd, Progress& progress);
 
 }  // namespace aenv::build

@@ -5,59 +5,52 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "build/arguments.h"
 #include "build/metadata.h"
 #include "build/scope.h"
 #include "image/image_config.h"
-#include "remote/oci.h"
 
 namespace aenv::build {
 namespace {
 
-// These reach RUN without an ARG.
-bool is_proxy_variable(std::string_view name) {
-  const std::string lower = to_lower(name);
-  return lower == "http_proxy" || lower == "https_proxy" || lower == "ftp_proxy" || lower == "no_proxy" ||
-         lower == "all_proxy";
-}
-
-Variables platform_arguments() {
-  const remote::Platform host = remote::Platform::host();
-  Variables arguments;
-  for (const std::string side : {"BUILD", "TARGET"}) {
-    arguments[side + "PLATFORM"] = host.to_string();
-    arguments[side + "OS"] = host.os;
-    arguments[side + "ARCH"] = host.architecture;
-    arguments[side + "VARIANT"] = host.variant;
-  }
-  return arguments;
-}
+// A stage, with what a later one that begins from it takes over.
+struct Draft {
+  Stage stage;
+  Variables variables;  // of ARG and ENV alike: the later instruction wins
+  size_t layers = 0;
+  bool sets_cmd = false;
+  std::vector<std::string> volumes;  // that the recipe has declared, as absolute paths
+  const Instruction* last_volume = nullptr;
+};
 
 // A FROM and the instructions up to the next.
 struct WrittenStage {
   std::span<const Instruction> instructions;
   std::string name;  // in lower case
+
   bool begun = false;
+  size_t next_instruction = 0;
+  Draft draft;
   std::optional<StageIndex> planned;
 };
 
-// A stage, with what a later one that begins from it takes over.
-struct Draft {
-  Stage stage;
-  Variables arguments;
-  size_t layers = 0;
-  bool sets_cmd = false;
-};
-
+// Stages are planned from a stack rather than by recursion. An instruction that names a stage which is not
+// planned yet has no effect, puts that stage on the stack, and is tried again afterwards.
 class Planner {
  public:
-  Planner(const Recipe& recipe, const PlanInput& input) : recipe_(recipe), input_(input) {}
+  Planner(const Recipe& recipe, const PlanInput& input)
+      : recipe_(recipe), input_(input), proxy_variables_(proxy_variables(input.arguments)) {}
 
   Plan run() {
+    with_context("--build-arg", [&] { check_limit(input_.arguments.size(), kMaxVariables, "variables"); });
     for (const Instruction& instruction : recipe_.instructions)
-      at(instruction, [&] { outline(instruction); });
+      with_context(instruction.place, [&] { outline(instruction); });
     if (written_.empty()) fail(ErrorKind::kDamaged, "there is no FROM");
-    plan_stage(find_target());
-    Plan plan;
+    declare_globals();
+    plan_stages(find_target());
+    make_volumes(drafts_.back());
+
+    Plan plan{.work = budget_.spent()};
     for (Draft& draft : drafts_) plan.stages.push_back(std::move(draft.stage));
     for (const auto& [name, value] : input_.arguments) {
       if (!declared_.contains(name) && !globals_.contains(name) && !is_proxy_variable(name))
@@ -67,93 +60,103 @@ class Planner {
   }
 
  private:
-  // An error gains the place of the innermost instruction alone.
-  void at(const Instruction& instruction, const std::function<void()>& work) {
-    try {
-      work();
-    } catch (Error& error) {
-      if (!std::exchange(error_has_place_, true)) error.add_context(instruction.place);
-      throw;
-    }
-  }
-
-  [[nodiscard]] Scope global_scope(const Instruction& instruction) const {
-    static const ImageSettings kNone;
-    return {instruction, recipe_.escape, globals_, kNone};
-  }
+  // --- All stages, needed or not
 
   void outline(const Instruction& instruction) {
+    check_limit(static_cast<size_t>(&instruction - recipe_.instructions.data()) + 1, kMaxInstructions,
+                "instructions");
+    instruction.check();
     if (instruction.keyword == Keyword::kFrom) {
-      written_.push_back({.instructions = {&instruction, 1}, .name = read_stage_name(instruction)});
+      check_limit(written_.size() + 1, kMaxStages, "stages");
+      const std::string name = read_stage_name(instruction);
+      if (!name.empty()) positions_[name].push_back(written_.size());
+      written_.push_back({.instructions = {&instruction, 1}, .name = name});
     } else if (!written_.empty()) {
       auto& instructions = written_.back().instructions;
       instructions = {instructions.data(), instructions.size() + 1};
       if (instruction.keyword != Keyword::kArg) return;
       for (const std::string& word : split_words(instruction.arguments, recipe_.escape)) {
-        declared_.insert(word.substr(0, word.find('=')));
+        std::string name = word.substr(0, word.find('='));
+        if (input_.arguments.contains(name)) declared_.insert(std::move(name));
       }
-    } else if (instruction.keyword == Keyword::kArg) {
-      declare(global_scope(instruction), globals_);
-    } else {
+    } else if (instruction.keyword != Keyword::kArg) {
       fail(ErrorKind::kDamaged, "only ARG may come before the first FROM");
     }
   }
 
-  std::string read_stage_name(const Instruction& from) {
+  [[nodiscard]] std::string read_stage_name(const Instruction& from) const {
     const std::vector<std::string> words = split_words(from.arguments, recipe_.escape);
     if (words.size() == 1) return {};
     if (words.size() != 3 || to_lower(words[1]) != "as")
       fail(ErrorKind::kDamaged, "write FROM IMAGE [AS NAME]");
     if (parse_unsigned(words[2])) fail(ErrorKind::kDamaged, "a stage cannot be named by a number");
-    if (find_written(words[2]) != nullptr)
-      fail(ErrorKind::kDamaged, "there is already a stage '{}'", words[2]);
     return to_lower(words[2]);
   }
 
-  WrittenStage* find_written(std::string_view name) {
-    const auto found = std::ranges::find(written_, to_lower(name), &WrittenStage::name);
-    return name.empty() || found == written_.end() ? nullptr : &*found;
+  Scope global_scope(const Instruction& instruction) {
+    static const ImageSettings kNone;
+    return {instruction, recipe_.escape, globals_, kNone, budget_};
   }
 
-  WrittenStage& find_target() {
-    WrittenStage* target = input_.target.empty() ? &written_.back() : find_written(input_.target);
-    if (target == nullptr) fail(ErrorKind::kUsage, "--target: there is no stage '{}'", input_.target);
+  void declare_globals() {
+    globals_ = predefined_arguments(input_.arguments, input_.target.empty() ? written_.back().name : input_.target);
+    for (const Instruction& instruction : recipe_.instructions) {
+      if (instruction.keyword == Keyword::kFrom) return;
+      with_context(instruction.place,
+                   [&] { declare_arguments(global_scope(instruction), input_.arguments, globals_, globals_); });
+    }
+  }
+
+  // The last stage of that name before the position `end`.
+  [[nodiscard]] std::optional<size_t> find_named(std::string_view name, size_t end) const {
+    const auto found = positions_.find(to_lower(name));
+    if (found == positions_.end()) return std::nullopt;
+    const auto after = std::ranges::lower_bound(found->second, end);
+    return after == found->second.begin() ? std::nullopt : std::optional(*(after - 1));
+  }
+
+  [[nodiscard]] size_t find_target() const {
+    if (input_.target.empty()) return written_.size() - 1;
+    const auto target = find_named(input_.target, written_.size());
+    if (!target) fail(ErrorKind::kUsage, "--target: there is no stage '{}'", input_.target);
     return *target;
   }
 
-  void declare(const Scope& scope, Variables& arguments) const {
-    for (const auto& [name, usual] : scope.pairs()) {
-      if (const auto given = input_.arguments.find(name); given != input_.arguments.end()) {
-        arguments[name] = given->second;
-      } else if (usual) {
-        arguments[name] = *usual;
-      } else if (const auto global = globals_.find(name); global != globals_.end()) {
-        arguments[name] = global->second;
+  // --- The order of stages
+
+  [[nodiscard]] std::string label_of(size_t position) const {
+    const std::string& name = written_[position].name;
+    return "stage " + (name.empty() ? std::to_string(position) : name);
+  }
+
+  void plan_stages(size_t target) {
+    for (std::vector<size_t> stack{target}; !stack.empty();) {
+      const size_t position = stack.back();
+      WrittenStage& written = written_[position];
+      written.begun = true;
+      if (written.planned) {
+        stack.pop_back();
+      } else if (written.next_instruction == written.instructions.size()) {
+        written.draft.stage.label = label_of(position);
+        written.planned = add(std::move(written.draft));
+      } else {
+        const Instruction& instruction = written.instructions[written.next_instruction];
+        with_context(instruction.place, [&] {
+          instruction.keyword == Keyword::kFrom ? begin_stage(position) : apply(instruction, written.draft);
+        });
+        if (awaited_.empty()) ++written.next_instruction;
+        stack.insert(stack.end(), awaited_.rbegin(), awaited_.rend());
+        awaited_.clear();
       }
     }
   }
 
-  Draft draft_from_image(const std::string& image, const std::string& platform) {
-    store::Entry base = input_.find_base(image, platform);
-    const size_t layers = base.record.disk.size();
-    ImageSettings settings = with_context(image, [&] { return ImageSettings::of(base.record); });
-    return {.stage = {.label = image, .base = std::move(base), .settings = std::move(settings)},
-            .layers = layers};
-  }
-
-  Draft begin_stage(const WrittenStage& written) {
-    const Scope scope = global_scope(written.instructions.front());
-    const std::string image = scope.expand(scope.typed_words().front());
-    if (image.empty())
-      fail(ErrorKind::kDamaged, "the image is empty; is its variable declared before the first FROM?");
-    WrittenStage* parent = find_written(image);
-    if (parent == nullptr || parent >= &written)
-      return draft_from_image(image, scope.flag("platform").value_or(""));
-    const StageIndex index = plan_stage(*parent);
-    const Draft& earlier = drafts_[static_cast<size_t>(index)];
-    return {.stage = {.base = index, .settings = earlier.stage.settings},
-            .arguments = earlier.arguments,
-            .layers = earlier.layers};
+  // Empty if the stage has to be planned first.
+  std::optional<StageIndex> require(size_t position) {
+    const WrittenStage& written = written_[position];
+    if (written.begun && !written.planned) fail(ErrorKind::kDamaged, "{} depends on itself", label_of(position));
+    if (!written.planned) awaited_.push_back(position);
+    return written.planned;
   }
 
   StageIndex add(Draft draft) {
@@ -161,46 +164,76 @@ class Planner {
     return StageIndex{drafts_.size() - 1};
   }
 
-  StageIndex plan_stage(WrittenStage& written) {
-    if (written.planned) return *written.planned;
-    const std::string label =
-        "stage " + (written.name.empty() ? std::to_string(&written - written_.data()) : written.name);
-    if (std::exchange(written.begun, true)) fail(ErrorKind::kDamaged, "{} depends on itself", label);
-    Draft draft;
-    at(written.instructions.front(), [&] { draft = begin_stage(written); });
-    draft.stage.label = label;
-    for (const Instruction& instruction : written.instructions.subspan(1))
-      at(instruction, [&] { apply(instruction, draft); });
-    written.planned = add(std::move(draft));
-    return *written.planned;
-  }
-
   StageIndex find_stage(const std::string& word) {
-    if (WrittenStage* named = find_written(word)) return plan_stage(*named);
-    const auto number = parse_unsigned(word);
-    if (!number) return add(draft_from_image(word, ""));
-    if (*number >= written_.size()) fail(ErrorKind::kDamaged, "there is no stage {}; the first is 0", word);
-    return plan_stage(written_[*number]);
+    std::optional<size_t> position = find_named(word, written_.size());
+    if (!position) position = parse_unsigned(word);
+    if (position >= written_.size()) fail(ErrorKind::kDamaged, "there is no stage {}; the first is 0", word);
+    if (position) return require(*position).value_or(StageIndex());
+    if (const auto known = images_.find(word); known != images_.end()) return known->second;
+    check_limit(written_.size() + images_.size() + 1, kMaxStages, "stages");
+    return images_[word] = add(draft_from_image(word, ""));
   }
 
-  void check(const FileSource& files) const {
+  // --- One stage
+
+  Draft draft_from_image(const std::string& image, const std::string& platform) {
+    check_limit(image.size(), kMaxPathBytes, "bytes in the name of an image");
+    store::Entry base = input_.find_base(image, platform);
+    const size_t layers = base.record.disk.size();
+    ImageSettings settings = with_context(image, [&] { return ImageSettings::of(base.record); });
+    budget_.spend(settings.cost() + base.record.oci_config.size());
+    return {.stage = {.label = image, .base = std::move(base), .settings = std::move(settings)},
+            .layers = layers};
+  }
+
+  void begin_stage(size_t position) {
+    const Scope scope = global_scope(written_[position].instructions.front());
+    const std::string image = scope.expand(scope.typed_words().front());
+    if (image.empty())
+      fail(ErrorKind::kDamaged, "the image is empty; is its variable declared before the first FROM?");
+    Draft& draft = written_[position].draft;
+    if (const auto parent = find_named(image, position); !parent) {
+      draft = draft_from_image(image, scope.flag("platform").value_or(""));
+    } else if (const auto index = require(*parent)) {
+      const Draft& earlier = drafts_[static_cast<size_t>(*index)];
+      budget_.spend(earlier.stage.settings.cost() + cost_of(earlier.variables) + cost_of(earlier.volumes));
+      draft = {.stage = {.base = *index, .settings = earlier.stage.settings},
+               .variables = earlier.variables,
+               .layers = earlier.layers,
+               .volumes = earlier.volumes,
+               .last_volume = earlier.last_volume};
+    }
+    // What the base has stored with ENV comes back, even if an ARG hid it there.
+    for (const std::string& entry : draft.stage.settings.defaults.env) {
+      const size_t equals = std::min(entry.find('='), entry.size());
+      assign(draft.variables, entry.substr(0, equals), entry.substr(std::min(equals + 1, entry.size())), budget_);
+    }
+  }
+
+  void check(const FileSource& files) {
     if (files.stage || files.selector.patterns.empty()) return;
     if (input_.context == nullptr) fail(ErrorKind::kUsage, "this build has no context to take files from");
-    check_sources(*input_.context, files.selector);
+    check_sources(*input_.context, files.selector, budget_);
   }
 
   std::optional<Step::Action> interpret(const Scope& scope, Draft& draft) {
     const StageFinder find = [this](const std::string& word) { return find_stage(word); };
+    ImageSettings& settings = draft.stage.settings;
     switch (scope.instruction().keyword) {
       case Keyword::kArg:
-        declare(scope, draft.arguments);
+        declare_arguments(scope, input_.arguments, globals_, draft.variables);
+        return std::nullopt;
+      case Keyword::kEnv:
+        for (const auto& [name, value] : scope.pairs()) {
+          assign(draft.variables, name, value, budget_);
+          settings.set_variable(name, value);
+        }
         return std::nullopt;
       case Keyword::kRun: {
         RunStep step = plan_run(scope, find, input_.has_secret);
         for (const Mount& mount : step.mounts) check(mount.files);
-        for (const auto& [name, value] : input_.arguments) {
-          if (is_proxy_variable(name)) step.proxy_variables.push_back(fmt::format("{}={}", name, value));
-        }
+        budget_.spend(cost_of(proxy_variables_));
+        step.proxy_variables = proxy_variables_;
         return step;
       }
       case Keyword::kAdd:
@@ -209,35 +242,68 @@ class Planner {
         check(step.files);
         return step;
       }
+      case Keyword::kWorkdir:
+        settings.defaults.working_dir = settings.absolute(scope.expand(scope.instruction().arguments));
+        return FolderStep{.paths = {settings.defaults.working_dir}, .owner = settings.defaults.user};
+      case Keyword::kVolume:
+        for (const std::string& path : read_volumes(scope)) {
+          draft.volumes.push_back(settings.absolute("/" + path));
+          settings.volumes.insert(path);
+        }
+        draft.last_volume = &scope.instruction();
+        return std::nullopt;
+      case Keyword::kOnbuild:
+        fail(ErrorKind::kDamaged, "ONBUILD is not supported; put the instruction in the file that builds on this");
       case Keyword::kCmd:
         draft.sets_cmd = true;
         break;
       case Keyword::kEntrypoint:
         // The base's CMD was meant for another program.
-        if (!draft.sets_cmd) draft.stage.settings.defaults.cmd.clear();
+        if (!draft.sets_cmd) settings.defaults.cmd.clear();
         break;
       default:
         break;
     }
-    return apply_metadata(scope, draft.stage.settings);
+    apply_metadata(scope, settings);
+    return std::nullopt;
   }
 
   void apply(const Instruction& instruction, Draft& draft) {
-    auto action = interpret(Scope(instruction, recipe_.escape, draft.arguments, draft.stage.settings), draft);
-    if (!action) return;
+    auto action = interpret({instruction, recipe_.escape, draft.variables, draft.stage.settings, budget_}, draft);
+    if (action && awaited_.empty()) add_step({instruction.place, instruction.title(), std::move(*action)}, draft);
+  }
+
+  static void add_step(Step step, Draft& draft) {
     if (++draft.layers > image::kMaxImageLayers) {
       fail(ErrorKind::kDamaged, "an image has at most {} layers; join some steps", image::kMaxImageLayers);
     }
-    draft.stage.steps.push_back({instruction.place, instruction.title(), std::move(*action)});
+    draft.stage.steps.push_back(std::move(step));
+  }
+
+  // A container runtime makes the folders of volumes as it starts, so steps do not see them. Nothing does that
+  // for a VM, so the last step of the result does.
+  static void make_volumes(Draft& target) {
+    if (target.volumes.empty()) return;
+    const std::string& place = target.last_volume->place;
+    with_context(place, [&] {
+      check_limit(target.volumes.size(), kMaxVolumes, "volumes");
+      add_step({place, to_title("VOLUME " + join(target.volumes, " ")),
+                FolderStep{.paths = target.volumes, .may_be_files = true}},
+               target);
+    });
   }
 
   const Recipe& recipe_;
   const PlanInput& input_;
-  Variables globals_ = platform_arguments();
-  std::set<std::string> declared_;  // in any stage
+  const std::vector<std::string> proxy_variables_;
+  Budget budget_ = Budget::for_plan();
+  Variables globals_;
+  std::set<std::string> declared_;  // the given arguments that any stage declares
   std::vector<WrittenStage> written_;
+  std::map<std::string, std::vector<size_t>> positions_;  // in `written_`, by name
+  std::vector<size_t> awaited_;                           // by the instruction that was just tried
+  std::map<std::string, StageIndex> images_;              // that a --from has named
   std::vector<Draft> drafts_;
-  bool error_has_place_ = false;
 };
 
 }  // namespace

@@ -23,6 +23,7 @@ struct Plan {
   // --from names is a stage without steps.
   std::vector<Stage> stages;
   std::vector<std::string> unused_arguments;
+  uint64_t work = 0;  // that planning took, in the units of Budget
 };
 
 struct PlanInput {

@@ -14,15 +14,13 @@ bool is_git_address(std::string_view word) {
          (is_url(word) && without_query(word).ends_with(".git"));
 }
 
-Download plan_download(const std::string& url, const Scope& scope, bool into_folder) {
+Download plan_download(const std::string& url, const Scope& scope) {
+  check_limit(url.size(), kMaxInstructionBytes, "bytes in a URL");
   const std::string_view address = without_query(url).substr(url.find("://") + 3);
-  const size_t slash = address.rfind('/');
   const std::vector<std::string> names =
-      clean_components(slash == std::string_view::npos ? "" : percent_decode(address.substr(slash)));
-  if (names.empty() && into_folder)
-    fail(ErrorKind::kDamaged, "the URL names no file, so the destination must");
+      clean_components(percent_decode(address.substr(std::min(address.find('/'), address.size()))));
   Download download{.url = url,
-                    .file_name = names.empty() ? "download" : names.back(),
+                    .file_name = names.empty() ? "__unnamed__" : names.back(),
                     .unpack = scope.switch_flag("unpack").value_or(false)};
   if (const auto checksum = scope.flag("checksum")) {
     download.checksum = with_context("--checksum", [&] { return Digest::parse(to_lower(*checksum)); });
@@ -38,23 +36,27 @@ CopyStep plan_copy(const Scope& scope, const StageFinder& find_stage) {
   std::vector<std::string> sources = scope.words();
   if (sources.size() < 2)
     fail(ErrorKind::kDamaged, "{} needs a source and a destination", to_string(instruction.keyword));
-  const Path destination = sources.back();
+  check_limit(sources.size() - 1, kMaxSources, "sources");
+  const std::string destination = scope.settings().absolute(sources.back());
+  const Path last_name = Path(sources.back()).filename();
   sources.pop_back();
 
-  const Path last_name = destination.filename();
   const bool keep_parents = scope.switch_flag("parents").value_or(false);
   CopyStep step{
-      .files = {.selector = {.excludes = scope.flags("exclude"), .keep_parents = keep_parents}},
+      .files = {.selector = {.excludes = scope.typed_flags("exclude"), .keep_parents = keep_parents}},
       .unpack = is_add && scope.switch_flag("unpack").value_or(true),
-      .place = {.destination = scope.settings().absolute(destination.native()),
-                .is_folder = keep_parents || last_name.empty() || last_name == "." || last_name == "..",
+      .place = {.destination = destination,
+                .is_folder = last_name.empty() || last_name == "." || last_name == "..",
                 .owner = scope.flag("chown").value_or("")}};
   if (const auto mode = scope.flag("chmod"))
     step.chmod = with_context("--chmod", [&] { return ModeChange(*mode); });
+  step.place.folder_permissions = step.chmod.octal().value_or(step.place.folder_permissions);
+  // BuildKit makes an ordinary copy when both flags are given.
+  step.place.overlays = scope.switch_flag("link").value_or(false) && step.chmod.text().empty();
   for (const HereDocument& document : instruction.documents) {
     step.documents.emplace_back(
         Path(document.name).filename(),
-        document.expands ? expand_text(document.content, scope.variables()) : document.content);
+        document.expands ? expand_document(document.content, scope.variables(), scope.budget()) : document.content);
   }
   for (auto source = sources.begin(); source != sources.end(); ++source) {
     if (!step.documents.empty() && source->starts_with("<<")) {
@@ -64,9 +66,11 @@ CopyStep plan_copy(const Scope& scope, const StageFinder& find_stage) {
     } else if (is_git_address(*source)) {
       fail(ErrorKind::kDamaged, "a Git repository is not supported as a source; use RUN git clone");
     } else if (!is_url(*source)) {
+      check_limit(source->size(), kMaxPathBytes, "bytes in a path");
       step.files.selector.patterns.push_back(*source);
     } else if (is_add) {
-      step.downloads.push_back(plan_download(*source, scope, step.place.is_folder));
+      step.downloads.push_back(plan_download(*source, scope));
+      step.downloads.back().patterns_before = step.files.selector.patterns.size();
     } else {
       fail(ErrorKind::kDamaged, "COPY does not download; use ADD");
     }
@@ -74,10 +78,8 @@ CopyStep plan_copy(const Scope& scope, const StageFinder& find_stage) {
   if (scope.flag("checksum") && (step.downloads.size() != 1 || !step.files.selector.patterns.empty())) {
     fail(ErrorKind::kDamaged, "--checksum is for one URL");
   }
-  if (const auto from = scope.flag("from")) {
-    step.files.stage = find_stage(*from);
-  } else if (!scope.flags("from").empty()) {
-    fail(ErrorKind::kDamaged, "--from is empty; is its variable declared with ARG in this stage?");
+  if (const std::vector<std::string> from = scope.typed_flags("from"); !from.empty()) {
+    if (const std::string name = scope.expand_origin(from.back()); !name.empty()) step.files.stage = find_stage(name);
   }
   return step;
 }

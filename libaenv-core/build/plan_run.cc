@@ -8,35 +8,56 @@
 namespace aenv::build {
 namespace {
 
-// The fields of one --mount. Each is taken once, and any that is left over is an error.
+// Cuts a line of CSV at its commas. Double quotes protect a comma, and two of them stand for one.
+std::vector<std::string> split_fields(std::string_view text) {
+  std::vector<std::string> fields(1);
+  bool quoted = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (quoted && text.substr(at).starts_with("\"\"")) {
+      fields.back() += text[++at];
+    } else if (text[at] == '"' && (quoted || fields.back().empty())) {
+      quoted = !quoted;
+    } else if (text[at] == ',' && !quoted) {
+      fields.emplace_back();
+    } else {
+      fields.back() += text[at];
+    }
+  }
+  return fields;
+}
+
+// The fields of one --mount. Each is taken once, and any that is left over is an error. Values are expanded one
+// by one, so a comma in a variable starts no new field. The last of several for one key counts.
 class MountFields {
  public:
-  explicit MountFields(std::string_view text) {
-    for (const std::string_view field : split(text, ',')) {
-      const size_t equals = field.find('=');
+  MountFields(std::string_view text, const Scope& scope) {
+    // A variable that stands in place of the fields holds them.
+    const std::string whole = text.starts_with('$') ? scope.expand(text) : std::string(text);
+    check_limit(whole.size(), kMaxInstructionBytes, "bytes in a mount");
+    for (const std::string_view field : split_fields(whole)) {
       if (field.empty()) continue;
-      fields_[to_lower(field.substr(0, equals))] =
-          equals == std::string_view::npos ? "true" : field.substr(equals + 1);
+      const size_t equals = field.find('=');
+      const std::string key = to_lower(field.substr(0, equals));
+      const std::string_view typed = equals == std::string_view::npos ? "true" : field.substr(equals + 1);
+      set(key, key == "from" ? scope.expand_origin(typed) : scope.expand(typed));
     }
   }
 
-  // By any of its spellings.
-  std::optional<std::string> take(std::initializer_list<const char*> keys) {
-    std::optional<std::string> value;
-    for (const char* key : keys) {
-      if (const auto field = fields_.extract(key)) value = field.mapped();
-    }
-    return value;
+  // A field with an empty value counts as missing.
+  std::optional<std::string> take(const char* key) {
+    const auto field = fields_.extract(key);
+    return field && !field.mapped().empty() ? std::optional(field.mapped()) : std::nullopt;
   }
 
-  bool take_switch(std::initializer_list<const char*> keys) {
-    return parse_switch(take(keys).value_or("false"), *keys.begin());
+  bool take_switch(const char* key, bool usual) {
+    const auto value = take(key);
+    return value ? parse_switch(*value, key) : usual;
   }
 
   void take_ownership(guest::StepMount& place, const char* usual_mode) {
-    place.permissions = parse_permissions(take({"mode"}).value_or(usual_mode), "mode");
-    place.uid = static_cast<uint32_t>(parse_count(take({"uid"}).value_or("0"), 0, UINT32_MAX - 1));
-    place.gid = static_cast<uint32_t>(parse_count(take({"gid"}).value_or("0"), 0, UINT32_MAX - 1));
+    place.permissions = parse_permissions(take("mode").value_or(usual_mode), "mode");
+    place.uid = static_cast<uint32_t>(parse_count(take("uid").value_or("0"), 0, UINT32_MAX - 1));
+    place.gid = static_cast<uint32_t>(parse_count(take("gid").value_or("0"), 0, UINT32_MAX - 1));
   }
 
   void finish(std::string_view type) const {
@@ -45,44 +66,52 @@ class MountFields {
   }
 
  private:
+  void set(const std::string& key, const std::string& value) {
+    check_limit(value.size(), kMaxPathBytes, "bytes in a field");
+    if (key == "rw" || key == "readwrite") {
+      fields_["readonly"] = parse_switch(value, key) ? "false" : "true";
+    } else {
+      const bool is_target = key == "dst" || key == "destination";
+      fields_[key == "ro" ? "readonly" : key == "src" ? "source" : is_target ? "target" : key] = value;
+    }
+  }
+
   std::map<std::string, std::string> fields_;
 };
 
 // Returns whether it is required.
 bool read_secret(MountFields& fields, Mount& mount) {
   std::string& target = mount.place.target;
-  mount.id = fields.take({"source", "src", "id"}).value_or(Path(target).filename());
+  mount.id = fields.take("id").value_or(fields.take("source").value_or(Path(target).filename()));
   if (mount.id.empty()) fail(ErrorKind::kDamaged, "a secret needs an id");
-  mount.variable = fields.take({"env"}).value_or("");
+  mount.variable = fields.take("env").value_or("");
   if (target.empty() && mount.variable.empty()) target = Path("/run/secrets") / Path(mount.id).filename();
   fields.take_ownership(mount.place, "400");
   mount.place.read_only = true;
-  return fields.take_switch({"required"});
+  return fields.take_switch("required", false);
 }
 
 // Empty for a secret that may be missing, and is.
 std::optional<Mount> plan_mount(std::string_view text, const Scope& scope, const StageFinder& find_stage,
                                 const SecretFinder& has_secret) {
-  MountFields fields(text);
-  const std::string type = to_lower(fields.take({"type"}).value_or("bind"));
+  MountFields fields(text, scope);
+  const std::string type = to_lower(fields.take("type").value_or("bind"));
   Mount mount;
-  const std::string target = fields.take({"dst", "destination", "target"}).value_or("");
+  const std::string target = fields.take("target").value_or("");
   if (!target.empty()) mount.place.target = scope.settings().absolute(target);
-  mount.place.read_only = fields.take_switch({"ro", "readonly"});
-  const bool writable = fields.take_switch({"rw", "readwrite"});
+  mount.place.read_only = fields.take_switch("readonly", type == "bind");
   bool required = false;
   if (type == "bind") {
-    mount.place.read_only = !writable;
-    mount.files.selector.patterns = {fields.take({"src", "source"}).value_or("/")};
-    if (const auto from = fields.take({"from"})) mount.files.stage = find_stage(*from);
+    mount.files.selector = {.patterns = {fields.take("source").value_or("/")}, .has_wildcards = false};
+    if (const auto from = fields.take("from")) mount.files.stage = find_stage(*from);
   } else if (type == "cache") {
     mount.type = Mount::Type::kCache;
-    mount.id = fields.take({"id"}).value_or(mount.place.target);
-    fields.take({"sharing"});  // no other build can see it
+    mount.id = fields.take("id").value_or(mount.place.target);
+    fields.take("sharing");  // no other build can see it
     fields.take_ownership(mount.place, "755");
   } else if (type == "tmpfs") {
     mount.type = Mount::Type::kTmpfs;
-    if (const auto size = fields.take({"size"})) mount.text = fmt::format("size={}", parse_size(*size));
+    if (const auto size = fields.take("size")) mount.text = fmt::format("size={}", parse_size(*size));
   } else if (type == "secret") {
     mount.type = Mount::Type::kSecret;
     required = read_secret(fields, mount);
@@ -104,18 +133,18 @@ void plan_command(const Scope& scope, RunStep& step) {
   const std::vector<HereDocument>& documents = instruction.documents;
   std::vector<std::string>& argv = step.request.argv;
   const std::vector<std::string> words = scope.typed_words();
-  const bool only_a_document = documents.size() == 1 && words[0].starts_with("<<") &&
+  const bool only_a_document = documents.size() == 1 && !words.empty() && words[0].starts_with("<<") &&
                                words.size() == (words[0] == "<<" || words[0] == "<<-" ? 2 : 1);
   if (documents.empty()) {
     argv = scope.settings().command_for(instruction.arguments);
     // Another SHELL need not know the option.
-    if (instruction.stops_at_failure && scope.settings().shell.empty()) argv.insert(argv.begin() + 1, "-e");
+    if (instruction.stops_at_failure && !argv.empty() && scope.settings().shell.empty()) argv.insert(argv.begin() + 1, "-e");
   } else if (!only_a_document) {
     std::string script = instruction.arguments + "\n";
     for (const HereDocument& document : documents) script += document.content + document.name + "\n";
     argv = scope.settings().shell_command(script);
   } else if (documents[0].content.starts_with("#!")) {
-    argv = {"/dev/pipes/script"};
+    argv = {"/dev/pipes/" + Path(documents[0].name).filename().native()};
     step.mounts.push_back({.type = Mount::Type::kScript,
                            .place = {.target = argv[0], .read_only = true, .permissions = 0755},
                            .text = documents[0].content});
@@ -132,6 +161,7 @@ RunStep plan_run(const Scope& scope, const StageFinder& find_stage, const Secret
   if (network != "default" && network != "none") {
     fail(ErrorKind::kDamaged, "--network={} is not supported; there are default and none", network);
   }
+  if (!scope.typed_flags("device").empty()) fail(ErrorKind::kDamaged, "RUN --device is not supported");
   // Either way, root can do as it likes in a VM of its own.
   const std::string security = to_lower(scope.flag("security").value_or("sandbox"));
   if (security != "sandbox" && security != "insecure")
@@ -140,10 +170,13 @@ RunStep plan_run(const Scope& scope, const StageFinder& find_stage, const Secret
   RunStep step{.request = {.working_dir = scope.settings().absolute("."),
                            .user = scope.settings().defaults.user,
                            .offline = network == "none"}};
+  scope.budget().spend(cost_of(scope.variables()));
   for (const auto& [name, value] : scope.variables())
     step.request.env.push_back(fmt::format("{}={}", name, value));
   plan_command(scope, step);
-  for (const std::string& text : scope.flags("mount")) {
+  scope.budget().spend(cost_of(step.request.argv) + step.request.working_dir.size() + step.request.user.size());
+  for (const std::string& text : scope.typed_flags("mount")) {
+    scope.budget().spend(sizeof(Mount) + step.request.working_dir.size());
     auto mount = with_context("--mount", [&] { return plan_mount(text, scope, find_stage, has_secret); });
     if (mount) step.mounts.push_back(std::move(*mount));
   }

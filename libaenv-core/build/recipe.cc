@@ -19,15 +19,17 @@ constexpr auto list_of(Texts... texts) {
 // In the order of Keyword.
 constexpr auto kKeywords =
     list_of("ADD", "ARG", "CMD", "COPY", "ENTRYPOINT", "ENV", "EXPOSE", "FROM", "HEALTHCHECK", "LABEL",
-            "MAINTAINER", "RUN", "SHELL", "STOPSIGNAL", "USER", "VOLUME", "WORKDIR");
-constexpr auto kAddFlags = list_of("checksum", "chmod", "chown", "exclude", "link", "unpack");
+            "MAINTAINER", "ONBUILD", "RUN", "SHELL", "STOPSIGNAL", "USER", "VOLUME", "WORKDIR");
+constexpr auto kAddFlags = list_of("checksum", "chmod", "chown", "exclude", "keep-git-dir", "link", "unpack");
 constexpr auto kCopyFlags = list_of("chmod", "chown", "exclude", "from", "link", "parents");
 constexpr auto kFromFlags = list_of("platform");
 constexpr auto kHealthFlags = list_of("interval", "retries", "start-interval", "start-period", "timeout");
-constexpr auto kRunFlags = list_of("mount", "network", "security");
+constexpr auto kRunFlags = list_of("device", "mount", "network", "security");
+
+constexpr auto kSwitches = list_of("keep-git-dir", "link", "parents", "unpack");
 
 constexpr std::string_view kSpaces = " \t\n\r\v\f";
-constexpr size_t kMostTitleBytes = 240;
+constexpr size_t kMaxTitleBytes = 240;
 
 std::string suggestion(std::string_view typed, std::span<const std::string_view> known,
                        std::string_view dashes) {
@@ -44,9 +46,30 @@ Flag parse_flag(Keyword keyword, std::string_view word) {
     fail(ErrorKind::kDamaged, "{} --{} is not supported{}", to_string(keyword), flag.name,
          suggestion(flag.name, known, "--"));
   }
-  const bool is_switch = flag.name == "link" || flag.name == "parents" || flag.name == "unpack";
+  const bool is_switch = std::ranges::count(kSwitches, flag.name) > 0;
   if (!flag.value && !is_switch) fail(ErrorKind::kDamaged, "write --{}=VALUE, with no space", flag.name);
   return flag;
+}
+
+std::optional<Json> parse_list(std::string_view text) {
+  if (!text.starts_with('[')) return std::nullopt;
+  try {
+    return parse_json(text, "it");
+  } catch (const Error&) {
+    return std::nullopt;  // such as "[ -e file ] && ..."
+  }
+}
+
+bool holds_only_strings(const Json& list) {
+  return std::all_of(list.begin(), list.end(), [](const Json& member) { return member.is_string(); });
+}
+
+// The part of the arguments that may be in exec form.
+std::string_view list_part(Keyword keyword, std::string_view arguments) {
+  using enum Keyword;
+  if (keyword == kHealthcheck) return cut_first_word(arguments).second;
+  constexpr std::array kTakingLists{kAdd, kCmd, kCopy, kEntrypoint, kRun, kShell, kVolume};
+  return std::ranges::count(kTakingLists, keyword) > 0 ? arguments : "";
 }
 
 }  // namespace
@@ -55,10 +78,6 @@ Keyword parse_keyword(std::string_view word) {
   const std::string lower = to_lower(word);
   for (size_t i = 0; i < kKeywords.size(); ++i) {
     if (to_lower(kKeywords[i]) == lower) return static_cast<Keyword>(i);
-  }
-  if (lower == "onbuild") {
-    fail(ErrorKind::kDamaged,
-         "ONBUILD is not supported; put the instruction in the file that builds on this");
   }
   fail(ErrorKind::kDamaged, "unknown instruction '{}'{}", word.substr(0, 60),
        suggestion(word, kKeywords, ""));
@@ -85,14 +104,30 @@ std::span<const std::string_view> flags_of(Keyword keyword) {
 
 Instruction Instruction::parse(Keyword keyword, std::string place, std::string_view text, char escape) {
   Instruction instruction{.keyword = keyword, .place = std::move(place)};
-  for (text = trim(text); text.starts_with("--") && !flags_of(keyword).empty();) {
-    const size_t length = first_word_length(text, escape);
-    instruction.flags.push_back(parse_flag(keyword, text.substr(2, length - 2)));
-    text = trim(text.substr(length));
+  check_limit(text.size(), kMaxInstructionBytes, "bytes in an instruction");
+  for (text = trim(text); text.starts_with("--");) {
+    const std::string_view word = text.substr(0, first_word_length(text, escape));
+    if (word != "--" && flags_of(keyword).empty()) break;
+    text = trim(text.substr(word.size()));
+    if (word == "--") break;
+    instruction.flags.push_back(parse_flag(keyword, word.substr(2)));
   }
-  if (text.empty()) fail(ErrorKind::kDamaged, "{} needs an argument", to_string(keyword));
   instruction.arguments = text;
+  instruction.check();
   return instruction;
+}
+
+void Instruction::check() const {
+  size_t size_bytes = arguments.size();
+  for (const Flag& flag : flags) size_bytes += flag.name.size() + (flag.value ? flag.value->size() : 0);
+  check_limit(size_bytes, kMaxInstructionBytes, "bytes in an instruction");
+  check_limit(flags.size(), kMaxFlags, "flags");
+  check_limit(documents.size(), kMaxDocuments, "here-documents");
+  const bool is_command = keyword == Keyword::kRun || keyword == Keyword::kCmd || keyword == Keyword::kEntrypoint;
+  if (!is_command && cut_first_word(arguments).first.empty())
+    fail(ErrorKind::kDamaged, "{} needs an argument", to_string(keyword));
+  if (const auto list = parse_list(list_part(keyword, arguments)); list && !holds_only_strings(*list))
+    fail(ErrorKind::kDamaged, "a JSON list can hold only strings; put each word in double quotes");
 }
 
 std::string Instruction::title() const {
@@ -105,24 +140,21 @@ std::string Instruction::title() const {
 
 std::string to_title(std::string_view text) {
   std::string line;
-  for (std::string_view rest = text; !rest.empty() && line.size() <= kMostTitleBytes;) {
+  for (std::string_view rest = text; !rest.empty() && line.size() <= kMaxTitleBytes;) {
     const auto [word, after] = cut_first_word(rest);
     line.append(line.empty() ? "" : " ").append(word);
     rest = after;
   }
-  if (line.size() <= kMostTitleBytes) return line;
-  size_t end = kMostTitleBytes;
+  if (line.size() <= kMaxTitleBytes) return line;
+  size_t end = kMaxTitleBytes;
   while (end > 0 && (line[end] & 0xc0) == 0x80) --end;  // not within a character
   return line.substr(0, end) + "...";
 }
 
 std::optional<std::vector<std::string>> parse_exec_form(std::string_view text) {
-  if (!text.starts_with('[')) return std::nullopt;
-  try {
-    return decoding("it", [&] { return parse_json(text, "it").get<std::vector<std::string>>(); });
-  } catch (const Error&) {
-    return std::nullopt;  // such as "[ -e file ] && ..."
-  }
+  const auto list = parse_list(text);
+  if (!list || !holds_only_strings(*list)) return std::nullopt;
+  return list->get<std::vector<std::string>>();
 }
 
 std::string to_exec_form(const std::vector<std::string>& words) { return dump_json(words); }

@@ -21,6 +21,7 @@ enum class Keyword {
   kHealthcheck,
   kLabel,
   kMaintainer,
+  kOnbuild,
   kRun,
   kShell,
   kStopSignal,
@@ -28,15 +29,16 @@ enum class Keyword {
   kVolume,
   kWorkdir,
 };
-// In any letter case. An unknown or unsupported word is kDamaged.
+// In any letter case. An unknown word is kDamaged.
 Keyword parse_keyword(std::string_view word);
 std::string_view to_string(Keyword keyword);
-// The flags that it takes, without their dashes.
+// The flags that it takes, without their dashes. Like ONBUILD, those that we cannot carry out are refused only
+// in a stage that the build needs.
 std::span<const std::string_view> flags_of(Keyword keyword);
 
 struct Flag {
   std::string name;
-  std::optional<std::string> value;  // not yet expanded
+  std::optional<std::string> value;  // as typed, with its quotes
 };
 
 struct HereDocument {
@@ -55,6 +57,9 @@ struct Instruction {
 
   // `text` is all that follows the keyword. A flag that the keyword does not take is kDamaged.
   static Instruction parse(Keyword keyword, std::string place, std::string_view text, char escape);
+
+  // Throws kDamaged if it is over a limit, or is malformed in a way that fails a build which does not need it.
+  void check() const;
 
   // One line for people, which does not depend on where or in what letter case it was written.
   [[nodiscard]] std::string title() const;

@@ -12,34 +12,42 @@ namespace aenv::build {
 // One instruction, and what it can see.
 class Scope {
  public:
-  // An ENV wins over an ARG of the same name.
-  Scope(const Instruction& instruction, char escape, Variables arguments, const ImageSettings& settings);
+  Scope(const Instruction& instruction, char escape, const Variables& variables, const ImageSettings& settings,
+        Budget& budget)
+      : instruction_(instruction), escape_(escape), variables_(variables), settings_(settings), budget_(budget) {}
 
   [[nodiscard]] const Instruction& instruction() const { return instruction_; }
   [[nodiscard]] const ImageSettings& settings() const { return settings_; }
   [[nodiscard]] const Variables& variables() const { return variables_; }
+  [[nodiscard]] Budget& budget() const { return budget_; }
 
   [[nodiscard]] std::string expand(std::string_view word) const {
-    return expand_word(word, variables_, escape_);
+    return expand_word(word, variables_, escape_, budget_);
   }
   // The arguments as words, before and after they are expanded. The second also takes the exec form.
   [[nodiscard]] std::vector<std::string> typed_words() const {
     return split_words(instruction_.arguments, escape_);
   }
   [[nodiscard]] std::vector<std::string> words() const;
-  // KEY=VALUE..., or the older KEY VALUE. Only an ARG may lack its value.
-  [[nodiscard]] std::vector<std::pair<std::string, std::optional<std::string>>> pairs() const;
+  // KEY=VALUE..., or the older KEY VALUE, expanded.
+  [[nodiscard]] std::vector<std::pair<std::string, std::string>> pairs() const;
 
-  // Expanded. The single ones give the last.
-  [[nodiscard]] std::vector<std::string> flags(std::string_view name) const;
+  // Every value of a flag, unquoted but not expanded.
+  [[nodiscard]] std::vector<std::string> typed_flags(std::string_view name) const;
+  // The last value, expanded, unless that is empty.
   [[nodiscard]] std::optional<std::string> flag(std::string_view name) const;
   [[nodiscard]] std::optional<bool> switch_flag(std::string_view name) const;
+
+  // Expands the name of a stage or an image that files come from. It is empty if it was typed empty, which
+  // means the context.
+  [[nodiscard]] std::string expand_origin(std::string_view typed) const;
 
  private:
   const Instruction& instruction_;
   const char escape_;
+  const Variables& variables_;
   const ImageSettings& settings_;
-  Variables variables_;
+  Budget& budget_;
 };
 
 // These throw kDamaged, and name the value by `what`.

@@ -1,7 +1,6 @@
 #include "build/selection.h"
 
-#include <fnmatch.h>
-
+#include <algorithm>
 #include <span>
 
 #include "base/error.h"
@@ -11,128 +10,225 @@
 namespace aenv::build {
 namespace {
 
-using Components = std::span<const std::string>;
+// In the units of Budget.
+constexpr uint64_t kSelectionUnits = 2 * kGiB;
+constexpr uint64_t kLookupUnits = 512;
+constexpr std::string_view kPatternCharacters = "*?[\\";
 
-bool has_wildcard(std::string_view text) { return text.find_first_of("*?[") != std::string_view::npos; }
+// One source of a COPY, cut where its parts are treated differently.
+struct Source {
+  // Links are followed in this part, and it must exist.
+  std::string literal;
+  // The names from the first with a wildcard on. Only a link at the end is followed.
+  std::vector<std::string> wildcards;
+  // With --parents, the part that is kept in the destination. It is a pattern as in an ignore file, and no link
+  // is followed in it.
+  std::vector<std::string> kept;
 
-struct Match {
-  std::string path;  // by the names that led to it
-  Node node;
+  Source(std::string_view text, const Selector& selector) {
+    if (selector.keep_parents) {
+      const size_t pivot = text.find("/./");
+      kept = clean_components(pivot == std::string_view::npos ? text : text.substr(pivot));
+      text = text.substr(0, pivot == std::string_view::npos ? 0 : pivot);
+    }
+    std::vector<std::string> names = clean_components(text);
+    const auto first = selector.has_wildcards ? std::ranges::find_if(names, has_wildcard) : names.end();
+    wildcards.assign(first, names.end());
+    names.erase(first, names.end());
+    literal = join(names, "/");
+  }
 };
 
-void find_matches(Tree& tree, const std::string& path, Components pattern, bool recursive,
-                  std::vector<Match>& matches) {
-  std::optional<Node> node = resolve(tree, path);
-  if (!node) return;
-  if (pattern.empty()) return matches.push_back({path, std::move(*node)});
-  if (!node->is_folder()) return;
-  const std::string& first = pattern.front();
-  const Components rest = pattern.subspan(1);
-  if (!has_wildcard(first)) return find_matches(tree, join_path(path, first), rest, recursive, matches);
-  const bool any_depth = recursive && first == "**";
-  if (any_depth) find_matches(tree, path, rest, recursive, matches);
-  if (any_depth && rest.empty()) return;
-  for (const std::string& name : tree.names(*node)) {
-    if (any_depth) {
-      const auto child = tree.child(*node, name);
-      if (child && child->is_folder()) find_matches(tree, join_path(path, name), pattern, recursive, matches);
-    } else if (::fnmatch(first.c_str(), name.c_str(), 0) == 0) {
-      find_matches(tree, join_path(path, name), rest, recursive, matches);
+// Gives the node of the literal part, and throws kNotFound if anything is missing that has to exist.
+Node find_start(Tree& tree, const std::string& text, const Source& source) {
+  const std::optional<Node> start = resolve(tree, source.literal);
+  if (!start) {
+    const bool is_whole = source.wildcards.empty() && source.kept.empty();
+    fail(ErrorKind::kNotFound, "'{}'{} {}", text, is_whole ? "" : fmt::format(": '{}'", source.literal),
+         tree.explain_absence(source.literal));
+  }
+  if (!source.wildcards.empty() || std::ranges::any_of(source.kept, has_wildcard)) return *start;
+  std::optional<Node> node = start;
+  for (const std::string& name : source.kept) {
+    if (S_ISLNK(node->mode)) {
+      fail(ErrorKind::kNotFound, "'{}' leads through the link '{}', which --parents does not follow", text,
+           node->path);
     }
+    const std::string path = join_path(node->path, name);
+    node = node->is_folder() ? tree.child(*node, name) : std::nullopt;
+    if (!node) fail(ErrorKind::kNotFound, "'{}' {}", text, tree.explain_absence(path));
   }
-}
-
-std::vector<Match> matches_of(Tree& tree, const std::string& pattern, bool recursive) {
-  const std::vector<std::string> components = clean_components(pattern);
-  std::vector<Match> matches;
-  find_matches(tree, "", components, recursive, matches);
-  if (matches.empty() && !has_wildcard(pattern)) {
-    fail(ErrorKind::kNotFound, "'{}' {}", pattern, tree.explain_absence(join(components, "/")));
-  }
-  return matches;
+  return *start;
 }
 
 class Selection {
  public:
-  Selection(Tree& tree, const Selector& selector) : tree_(tree) {
-    for (const std::string& pattern : selector.excludes) excluded_.add(pattern);
+  Selection(Tree& tree, const Selector& selector) : tree_(tree), selector_(selector) {
+    for (const std::string& pattern : selector.excludes) with_context("--exclude", [&] { excluded_.add(pattern); });
   }
 
-  void add_source(const Match& match) {
-    first_names_.clear();
-    const std::string name = Path(match.path).filename();
-    if (match.node.is_folder()) {
-      add_tree("", match.node);
-    } else if (!excluded_.ignores(name)) {
-      items_.push_back({.name = join_path(guest::kSingleFiles, name), .node = match.node, .tree = &tree_});
+  std::vector<Item> run() {
+    for (; source_ < selector_.patterns.size(); ++source_) {
+      const std::string& text = selector_.patterns[source_];
+      const Source source(text, selector_);
+      for (const Match& match : find_matches(text, source)) {
+        first_names_.clear();
+        if (match.node.is_folder()) {
+          add_tree(match.node, source.kept);
+        } else if (source.kept.empty() && !excluded_.ignores(match.name)) {
+          add({.name = join_path(guest::kSingleFiles, match.name), .node = match.node});
+        }
+      }
     }
+    return std::move(items_);
   }
-
-  // The first `dropped` names of its path are left out.
-  void add_with_parents(const Match& match, size_t dropped) {
-    first_names_.clear();
-    const std::vector<std::string> names = clean_components(match.path);
-    std::string source;
-    std::string kept;
-    for (size_t i = 0; i < names.size(); ++i) {
-      source = join_path(source, names[i]);
-      if (i < dropped) continue;
-      kept = join_path(kept, names[i]);
-      if (excluded_.ignores(kept)) return;
-      if (i + 1 < names.size()) add(kept, resolve(tree_, source).value());
-    }
-    add_tree(kept, match.node);
-  }
-
-  std::vector<Item> take() { return std::move(items_); }
 
  private:
-  void add(const std::string& path, const Node& node) {
-    Item item{.name = join_path(guest::kTreeTop, path), .node = node, .tree = &tree_};
+  struct Match {
+    std::string name;  // the last of those that led to it
+    Node node;
+  };
+
+  // A folder that is being walked.
+  struct Level {
+    std::string path;  // in the destination
+    Node node;
+    std::vector<std::string> names;
+    size_t next = 0;
+    IgnoreRules::Verdict exclusion;
+    IgnoreRules::Verdict inclusion;  // here "ignored" means wanted
+    bool added = false;
+  };
+
+  std::optional<Node> child(const Node& folder, const std::string& name) {
+    budget_.spend(kLookupUnits + 3 * (folder.path.size() + name.size()));
+    return tree_.child(folder, name);
+  }
+
+  // Those names in a folder that begin as the pattern for one name does. A folder is listed once, however many
+  // sources search it.
+  std::vector<std::string> candidates(const Node& folder, const std::string& pattern) {
+    const std::string prefix = pattern.substr(0, pattern.find_first_of(kPatternCharacters));
+    if (prefix == pattern) return {pattern};
+    const auto [listing, is_new] = listings_.try_emplace(folder.path);
+    if (is_new) budget_.spend(cost_of(listing->second = tree_.names(folder)));
+    const auto first = std::ranges::lower_bound(listing->second, prefix);
+    std::vector<std::string> names(first, std::partition_point(first, listing->second.end(), [&](const std::string& name) {
+                                     return name.starts_with(prefix);
+                                   }));
+    budget_.spend(cost_of(names));
+    return names;
+  }
+
+  std::vector<Match> find_matches(const std::string& text, const Source& source) {
+    std::vector<Match> matches{{Path(source.literal).filename(), find_start(tree_, text, source)}};
+    for (const std::string& pattern : source.wildcards) {
+      const Matcher matcher(parse_name_pattern(pattern));
+      for (const Match& folder : std::exchange(matches, {})) {
+        if (!folder.node.is_folder()) continue;
+        for (const std::string& name : candidates(folder.node, pattern)) {
+          if (!matcher.matches(to_characters(name), budget_)) continue;
+          if (auto node = child(folder.node, name)) matches.push_back({name, std::move(*node)});
+        }
+      }
+    }
+    for (Match& match : matches) {
+      if (!S_ISLNK(match.node.mode)) continue;
+      std::optional<Node> target = resolve(tree_, match.node.path);
+      if (!target) {
+        fail(ErrorKind::kNotFound, "'{}' matches the link '{}', whose target is missing", text, match.node.path);
+      }
+      match.node = std::move(*target);
+    }
+    return matches;
+  }
+
+  void add(Item item) {
+    check_limit(items_.size() + 1, kMaxFiles, "files");
+    budget_.spend(item.node.link_target.size());
+    item.tree = &tree_;
+    item.source = source_;
+    items_.push_back(std::move(item));
+  }
+
+  // Also adds the folders above it that were not wanted for themselves.
+  void add_within(std::vector<Level>& levels, const std::string& path, const Node& node) {
+    size_t depth = levels.size();
+    while (!levels[depth - 1].added) --depth;
+    for (Level& level : std::span(levels).subspan(depth)) {
+      add({.name = join_path(guest::kFoldersOnTheWay, level.path), .node = level.node});
+      level.added = true;
+    }
+    Item item{.name = join_path(guest::kTreeTop, path), .node = node};
     if (S_ISREG(node.mode) && node.links > 1) {
       const auto [first, is_new] = first_names_.emplace(node.inode, item.name);
       if (!is_new) item.first_name = first->second;
     }
-    items_.push_back(std::move(item));
+    add(std::move(item));
   }
 
-  void add_tree(const std::string& path, const Node& node) {
-    const bool excluded = excluded_.ignores(path);
-    if (excluded && !(node.is_folder() && excluded_.may_except_below(path))) return;
-    add(path, node);
-    if (!node.is_folder()) return;
-    const size_t before = items_.size();
-    for (const std::string& name : tree_.names(node)) {
-      if (const auto child = tree_.child(node, name)) add_tree(join_path(path, name), *child);
+  // What a folder holds, or if `kept` has names, as much of that as they match.
+  void add_tree(const Node& top, const std::vector<std::string>& kept) {
+    IgnoreRules included;
+    if (!kept.empty()) included.add((kept[0].starts_with('!') ? "\\" : "") + join(kept, "/"));
+    // Down to the first wildcard, each level of the walk has one name of the pattern to itself.
+    const auto first_wildcard = static_cast<size_t>(std::ranges::find_if(kept, has_wildcard) - kept.begin());
+    const auto names_in = [&](const Node& folder, size_t depth) {
+      return depth <= first_wildcard && depth < kept.size() ? candidates(folder, kept[depth]) : tree_.names(folder);
+    };
+    add({.name = std::string(guest::kTreeTop), .node = top});
+    std::vector<Level> levels{{.node = top,
+                               .names = names_in(top, 0),
+                               .exclusion = excluded_.judge(""),
+                               .inclusion = included.judge(""),
+                               .added = true}};
+    while (!levels.empty()) {
+      Level& folder = levels.back();
+      if (folder.next == folder.names.size()) {
+        levels.pop_back();
+        continue;
+      }
+      const std::string& name = folder.names[folder.next++];
+      budget_.spend(Budget::kEntryUnits);
+      Level level{.path = join_path(folder.path, name),
+                  .exclusion = excluded_.judge(folder.exclusion, name),
+                  .inclusion = included.judge(folder.inclusion, name)};
+      const bool is_included = kept.empty() || level.inclusion.ignored;
+      if (!is_included && !level.inclusion.may_match_below()) continue;
+      if (level.exclusion.ignored && !excluded_.may_except_below(level.exclusion)) continue;
+      std::optional<Node> node = child(folder.node, name);
+      if (!node) continue;
+      level.added = is_included && !level.exclusion.ignored;
+      if (level.added) add_within(levels, level.path, *node);
+      if (!node->is_folder()) continue;
+      level.names = names_in(*node, levels.size());
+      level.node = std::move(*node);
+      levels.push_back(std::move(level));
     }
-    if (excluded && items_.size() == before) items_.pop_back();
   }
 
   Tree& tree_;
+  const Selector& selector_;
+  size_t source_ = 0;
+  Budget budget_{kSelectionUnits, "its sources search too many files; name fewer, or leave some out"};
   IgnoreRules excluded_;
+  std::map<std::string, std::vector<std::string>> listings_;
   std::map<std::pair<uint64_t, uint64_t>, std::string> first_names_;
   std::vector<Item> items_;
 };
 
 }  // namespace
 
-void check_sources(Tree& tree, const Selector& selector) {
-  for (const std::string& pattern : selector.patterns) {
-    if (!has_wildcard(pattern)) matches_of(tree, pattern, false);
+void check_sources(Tree& tree, const Selector& selector, Budget& budget) {
+  for (const std::string& text : selector.patterns) {
+    budget.spend(kLookupUnits * static_cast<uint64_t>(2 + std::ranges::count(text, '/')));
+    const Source source(text, selector);
+    find_start(tree, text, source);
+    for (const std::string& pattern : source.wildcards) parse_name_pattern(pattern);
   }
 }
 
-std::vector<Item> select(Tree& tree, const Selector& selector) {
-  Selection selection(tree, selector);
-  for (const std::string& pattern : selector.patterns) {
-    const size_t pivot = pattern.find("/./");
-    const size_t dropped = pivot == std::string::npos ? 0 : clean_components(pattern.substr(0, pivot)).size();
-    for (const Match& match : matches_of(tree, pattern, selector.keep_parents)) {
-      selector.keep_parents ? selection.add_with_parents(match, dropped) : selection.add_source(match);
-    }
-  }
-  return selection.take();
-}
+std::vector<Item> select(Tree& tree, const Selector& selector) { return Selection(tree, selector).run(); }
 
 Item make_item(const std::string& name, std::string content, mode_t permissions, time_t modified) {
   return {.name = join_path(guest::kSingleFiles, name),

@@ -9,6 +9,7 @@ struct Selector {
   std::vector<std::string> patterns;
   std::vector<std::string> excludes;
   bool keep_parents = false;
+  bool has_wildcards = true;  // else "*", "?" and "[" are ordinary characters
 };
 
 // One thing to copy.
@@ -19,11 +20,12 @@ struct Item {
   Tree* tree = nullptr;
   std::string content;  // if it has no tree
   bool unpack = false;  // should it turn out to be a tar archive
+  size_t source = 0;  // the position of the pattern that selected it
 };
 
 // Throws kNotFound as `select` would, without walking what the patterns match.
-void check_sources(Tree& tree, const Selector& selector);
-// In the order in which to copy them. A pattern without wildcards must match.
+void check_sources(Tree& tree, const Selector& selector, Budget& budget);
+// In the order in which to copy them. A wildcard may match nothing, but all that comes before it must exist.
 std::vector<Item> select(Tree& tree, const Selector& selector);
 
 // A single file that is not from a tree.

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <thread>
 
-#include "base/json.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "build/key.h"
+#include "build/network.h"
 #include "kernel/kernel.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/snapshot.h"
@@ -22,7 +22,7 @@ constexpr Milliseconds kFirstPause{50};
 constexpr Milliseconds kLongestPause{1000};
 // With no check, this is how long a start command has to fail.
 constexpr Milliseconds kUncheckedWait{1000};
-constexpr size_t kMostCheckOutputBytes = 4096;
+constexpr size_t kMaxCheckOutputBytes = 4096;
 
 // The kernel, agent, VMM and accelerator that a boot would use today, and what it is asked for.
 void add_machine(Key& key, const Site& site) {
@@ -46,14 +46,13 @@ void add_machine(Key& key, const Site& site) {
           shape.memory_bytes ? "" : setting("memory"), machine.disk_size_bytes.value_or(0));
   for (const sandbox::DriveRequest& drive : machine.drives)
     key.add(drive.source.id, drive.mount_path, drive.read_only);
-  sandbox::Checkpoint unused;
-  key.add(dump_json(sandbox::choose_network(site.settings, machine.network, std::nullopt, unused).policy));
 }
 
 Digest key_of(const Site& site, const store::Entry& image, const ServicePlan& service) {
   Key key;
   key.add("snapshot", image.id, service.start, service.ready, site.spec.service.ready_port.value_or(0));
   add_machine(key, site);
+  key.add(Network(site, site.spec.machine.network, image.record).digest());
   return key.finish();
 }
 
@@ -126,7 +125,7 @@ class Launch {
     check_output_.clear();
     const auto keep_end = [&](std::string_view bytes) {
       check_output_ += bytes;
-      check_output_.erase(0, check_output_.size() - std::min(check_output_.size(), kMostCheckOutputBytes));
+      check_output_.erase(0, check_output_.size() - std::min(check_output_.size(), kMaxCheckOutputBytes));
     };
     return call_guest(site_.store, vm_, run, deadline, -1, keep_end).value();
   }
@@ -229,6 +228,7 @@ store::RecordId make_snapshot(Site& site, const store::Entry& image, const Servi
   } catch (Error& error) {
     try {
       launch.show_output();
+      error = with_denials(error, describe_denials(site, vm));
     } catch (const Error&) {
       // The guest may be what failed.
     }
@@ -238,6 +238,8 @@ store::RecordId make_snapshot(Site& site, const store::Entry& image, const Servi
                       site.options.keep_failed ? std::optional(vm) : std::nullopt);
   }
   launch.show_output();
+  const std::string denials = describe_denials(site, vm);
+  if (!denials.empty()) site.progress.warn(fmt::format("{}: it passed, but {}", title, denials));
   const store::RecordId id = sandbox::create_snapshot(site.store, vm, {}, site.progress).id;
   site.workspace.lease({&id, 1});  // until now, the VM has kept it
   // The key is taken again, since the boot may have shown that this host needs a fallback.

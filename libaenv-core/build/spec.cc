@@ -3,13 +3,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "build/dockerfile.h"
+#include "build/limits.h"
 
 namespace aenv::build {
-namespace {
-
-constexpr uint64_t kMostFileBytes = 16 * kMiB;
-
-}  // namespace
 
 uint16_t parse_port(std::string_view text) { return static_cast<uint16_t>(parse_count(text, 1, UINT16_MAX)); }
 
@@ -29,8 +25,8 @@ Path find_spec_file(const Path& folder) {
 
 Spec load_spec(const store::Store& store, const Path& file) {
   if (file == "-")
-    return {.recipe = parse_dockerfile(read_to_end(STDIN_FILENO, "stdin", kMostFileBytes), "stdin")};
-  const std::string bytes = read_file(file, kMostFileBytes);
+    return {.recipe = parse_dockerfile(read_to_end(STDIN_FILENO, "stdin", kMaxRecipeFileBytes), "stdin")};
+  const std::string bytes = read_file(file, kMaxRecipeFileBytes);
   const std::string extension = to_lower(file.extension().native());
   if (extension == ".yaml" || extension == ".yml") return parse_template(store, bytes, file);
   return {.recipe = parse_dockerfile(bytes, file.native()), .dockerfile = file};

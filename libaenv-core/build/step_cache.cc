@@ -25,39 +25,45 @@ Digest key_of_base(std::string_view source) { return Key().add("base", source).f
 
 Path StepCache::path_of(const Digest& key) const { return workspace_.store().cache() / "steps" / key.hex(); }
 
-// An entry is the result's digest on one line, and when it was made on the next.
-std::optional<Digest> StepCache::find(const Digest& key) const {
+// An entry is the result's digest on one line, when it was made on the next, and any denials on a third.
+std::optional<std::pair<Digest, std::string>> StepCache::find(const Digest& key) const {
   const std::string text = read_file_if_exists(path_of(key)).value_or("");
   const std::vector<std::string_view> lines = split(text, '\n');
   const auto made_ms = lines.size() > 1 ? parse_unsigned(lines[1]) : std::nullopt;
   // One from the future wraps round, and is too old.
   if (!made_ms || (max_age_ && now_ms() - *made_ms >= static_cast<uint64_t>(max_age_->count())))
     return std::nullopt;
-  return Digest::from_hex(lines[0]);
+  const auto result = Digest::from_hex(lines[0]);
+  if (!result) return std::nullopt;
+  return std::pair(*result, std::string(lines.size() > 2 ? lines[2] : ""));
 }
 
-std::optional<Digest> StepCache::find_layer(const Digest& key) {
-  const auto digest = find(key);
-  return digest && workspace_.lease_layer(*digest) ? digest : std::nullopt;
+std::optional<CachedStep> StepCache::find_step(const Digest& key) {
+  const auto entry = find(key);
+  if (!entry || !workspace_.lease_layer(entry->first)) return std::nullopt;
+  return CachedStep{key, entry->first, entry->second};
 }
 
 std::optional<store::Entry> StepCache::find_snapshot(const Digest& key) try {
-  const auto id = find(key);
-  if (!id) return std::nullopt;
-  workspace_.lease({&*id, 1});
-  auto record = store::find_record(workspace_.store(), *id);
+  const auto entry = find(key);
+  if (!entry) return std::nullopt;
+  const store::RecordId& id = entry->first;
+  workspace_.lease({&id, 1});
+  auto record = store::find_record(workspace_.store(), id);
   if (!record || !record->guest) return std::nullopt;
   workspace_.lease_layers(record->all_layers());
-  store::mark_used(workspace_.store(), *id);
-  return store::Entry{*id, std::move(*record)};
+  store::mark_used(workspace_.store(), id);
+  return store::Entry{id, std::move(*record)};
 } catch (const Error& error) {
   if (error.kind() != ErrorKind::kDamaged) throw;
   return std::nullopt;
 }
 
-void StepCache::save(const Digest& key, const Digest& result) const {
-  write_if_changed(path_of(key), fmt::format("{}\n{}\n", result.hex(), now_ms()));
+void StepCache::save(const Digest& key, const Digest& result, std::string_view denials) const {
+  write_if_changed(path_of(key), fmt::format("{}\n{}\n{}", result.hex(), now_ms(), denials));
 }
+
+void StepCache::forget(const Digest& key) const { remove_tree(path_of(key)); }
 
 void StepCache::add_key(const Digest& key, const Digest& second_key) const {
   if (const auto text = read_file_if_exists(path_of(key))) write_if_changed(path_of(second_key), *text);

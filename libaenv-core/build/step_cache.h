@@ -9,6 +9,12 @@
 
 namespace aenv::build {
 
+struct CachedStep {
+  Digest key;  // that it was found under
+  Digest layer;
+  std::string denials;  // one line on what the network policy refused it, if anything
+};
+
 // What earlier builds made, by the digest of its inputs. An entry keeps nothing alive: a template keeps the
 // layers of the steps that made it, and gc removes the entries for whatever has gone.
 class StepCache {
@@ -18,9 +24,10 @@ class StepCache {
       : workspace_(workspace), max_age_(max_age) {}
 
   // What these find is leased.
-  std::optional<Digest> find_layer(const Digest& key);
+  std::optional<CachedStep> find_step(const Digest& key);
   std::optional<store::Entry> find_snapshot(const Digest& key);
-  void save(const Digest& key, const Digest& result) const;
+  void save(const Digest& key, const Digest& result, std::string_view denials = {}) const;
+  void forget(const Digest& key) const;
   // Makes the entry for `key` one for `second_key` too.
   void add_key(const Digest& key, const Digest& second_key) const;
 
@@ -33,7 +40,7 @@ class StepCache {
 
  private:
   [[nodiscard]] Path path_of(const Digest& key) const;
-  [[nodiscard]] std::optional<Digest> find(const Digest& key) const;
+  [[nodiscard]] std::optional<std::pair<Digest, std::string>> find(const Digest& key) const;
 
   store::Workspace& workspace_;
   const std::optional<Milliseconds> max_age_;

@@ -40,6 +40,7 @@ struct Download {
   std::string file_name;
   std::optional<Digest> checksum;
   bool unpack = false;
+  size_t patterns_before = 0;  // how many of the instruction's other sources are copied first
 };
 
 struct CopyStep {
@@ -54,6 +55,7 @@ struct CopyStep {
 struct FolderStep {
   std::vector<std::string> paths;
   std::string owner;
+  bool may_be_files = false;  // a path that is something other than a folder already stays so
 };
 
 struct Step {

@@ -35,6 +35,17 @@ std::string command_of(const Node& node, std::string_view what) {
   return node.is_list() ? to_exec_form(node.texts(what)) : node.text(what);
 }
 
+// Quotes in these paths are ordinary characters, unlike in the list of a Dockerfile.
+std::string path_list_of(std::vector<std::string> paths) {
+  for (std::string& path : paths) path = quote_word(path);
+  return to_exec_form(paths);
+}
+
+// A mount is cut into fields before it is expanded, and a pattern to exclude is never expanded.
+std::string flag_value_of(std::string_view flag, const std::string& value) {
+  return quote_flag(flag == "mount" || flag == "exclude" ? value : quote_word(value));
+}
+
 std::string pairs_of(const Node& map, Keyword keyword) {
   std::vector<std::string> words;
   for (const yaml::Entry& entry : map.entries("a step")) {
@@ -60,13 +71,13 @@ Instruction read_long_form(Keyword keyword, const Node& map, const std::string& 
   for (const std::string_view flag : flags) {
     const Node* values = fields.find(flag);
     for (const std::string& value : values != nullptr ? values->texts(flag) : std::vector<std::string>()) {
-      instruction.flags.push_back({std::string(flag), quote_word(value)});
+      instruction.flags.push_back({std::string(flag), flag_value_of(flag, value)});
     }
   }
   if (copies) {
     std::vector<std::string> paths = fields.require("src").texts("src");
     paths.push_back(fields.require("dest").text("dest"));
-    instruction.arguments = to_exec_form(paths);
+    instruction.arguments = path_list_of(std::move(paths));
   } else {
     if (trim(command_of(fields.require("cmd"), "cmd")).empty()) map.reject("'cmd' is empty");
     instruction.arguments =
@@ -83,11 +94,13 @@ Instruction read_instruction(Keyword keyword, const Node& value, const std::stri
   if (value.is_map() && is_one_of({Keyword::kRun, Keyword::kCopy, Keyword::kAdd, Keyword::kHealthcheck})) {
     return read_long_form(keyword, value, place);
   }
-  const bool takes_list = is_one_of({Keyword::kRun, Keyword::kCmd, Keyword::kEntrypoint, Keyword::kShell,
-                                     Keyword::kCopy, Keyword::kAdd, Keyword::kExpose, Keyword::kVolume});
+  const bool takes_list =
+      is_one_of({Keyword::kRun, Keyword::kCmd, Keyword::kEntrypoint, Keyword::kShell, Keyword::kExpose});
+  const bool takes_paths = is_one_of({Keyword::kCopy, Keyword::kAdd, Keyword::kVolume});
   const bool takes_map = is_one_of({Keyword::kEnv, Keyword::kArg, Keyword::kLabel});
   const std::string text = value.is_map() && takes_map ? pairs_of(value, keyword)
-                           : takes_list                ? command_of(value, what)
+                           : value.is_list() && takes_paths ? path_list_of(value.texts(what))
+: takes_list ? command_of(value, what)
                                                        : value.text(what);
   return at(value, [&] { return Instruction::parse(keyword, place, text, '\\'); });
 }
@@ -96,7 +109,7 @@ Instruction read_instruction(Keyword keyword, const Node& value, const std::stri
 void treat_as_script(Instruction& run) {
   run.arguments = std::string(trim(run.arguments));
   if (run.arguments.starts_with("#!")) {
-    run.documents.push_back({"EOF", std::exchange(run.arguments, "<<EOF") + "\n"});
+    run.documents.push_back({"script", std::exchange(run.arguments, "<<script") + "\n"});
   } else {
     run.stops_at_failure = run.arguments.find('\n') != std::string::npos && !parse_exec_form(run.arguments);
   }
@@ -161,7 +174,7 @@ void read_recipe(const Node& top, const Fields& fields, const Path& file, Spec& 
     if (from != nullptr || steps != nullptr)
       dockerfile->reject("'dockerfile' takes the place of 'from' and 'steps'");
     spec.dockerfile = file.parent_path() / dockerfile->text("dockerfile");
-    spec.recipe = parse_dockerfile(at(*dockerfile, [&] { return read_file(spec.dockerfile); }),
+    spec.recipe = parse_dockerfile(at(*dockerfile, [&] { return read_file(spec.dockerfile, kMaxRecipeFileBytes); }),
                                    spec.dockerfile.native());
     return;
   }

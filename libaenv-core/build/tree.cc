@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -12,7 +13,7 @@
 namespace aenv::build {
 namespace {
 
-constexpr int kMostLinks = 40;
+constexpr int kMaxLinks = 40;
 
 class HostFile final : public image::Stream {
  public:
@@ -52,12 +53,9 @@ class Context final : public Tree {
   }
 
   std::optional<Node> child(const Node& folder, const std::string& name) override {
-    const std::string path = join_path(folder.path, name);
-    const bool ignored = ignored_.ignores(path);
-    if (ignored && !ignored_.may_except_below(path)) return std::nullopt;
-    std::optional<Node> node = describe(path);
-    if (!node || S_ISSOCK(node->mode) || node->inode == state_inode_) return std::nullopt;
-    return !ignored || shows_anything(*node) ? node : std::nullopt;
+    std::optional<Entry> entry = find(folder, name);
+    if (!entry || (entry->ignored && !shows_anything(entry->node))) return std::nullopt;
+    return std::move(entry->node);
   }
 
   image::StreamPtr open(const Node& file) override { return std::make_unique<HostFile>(folder_ / file.path); }
@@ -68,14 +66,48 @@ class Context final : public Tree {
   }
 
  private:
-  bool shows_anything(const Node& node) {
-    return node.is_folder() && std::ranges::any_of(names(node), [&](const std::string& name) {
-             return child(node, name).has_value();
-           });
+  struct Entry {
+    Node node;
+    bool ignored = false;  // it is a folder, in which an exception may yet match something
+  };
+
+  std::optional<Entry> find(const Node& folder, const std::string& name) {
+    if (judged_folder_ != folder.path) {
+      folder_verdict_ = ignored_.judge(folder.path);
+      judged_folder_ = folder.path;
+    }
+    const IgnoreRules::Verdict verdict = ignored_.judge(folder_verdict_, name);
+    if (verdict.ignored && !ignored_.may_except_below(verdict)) return std::nullopt;
+    std::optional<Node> node = describe(join_path(folder.path, name));
+    if (!node || S_ISSOCK(node->mode) || node->inode == state_inode_) return std::nullopt;
+    if (verdict.ignored && !node->is_folder()) return std::nullopt;
+    return Entry{std::move(*node), verdict.ignored};
+  }
+
+  // Whether an exception brings back anything within an ignored folder.
+  bool shows_anything(const Node& top) {
+    if (showing_.contains(top.path)) return true;
+    for (std::vector<Node> pending{top}; !pending.empty();) {
+      const Node folder = std::move(pending.back());
+      pending.pop_back();
+      for (const std::string& name : names(folder)) {
+        std::optional<Entry> entry = find(folder, name);
+        if (entry && entry->ignored) pending.push_back(std::move(entry->node));
+        if (!entry || entry->ignored) continue;
+        // Otherwise each folder on the way would be searched again for every one above it.
+        for (size_t end = folder.path.size(); end != std::string::npos && end >= top.path.size();
+             end = folder.path.rfind('/', end - 1)) {
+          showing_.insert(folder.path.substr(0, end));
+        }
+        return true;
+      }
+    }
+    return false;
   }
 
   [[nodiscard]] std::optional<Node> describe(const std::string& path) const {
     const Path full = folder_ / path;  // the root gains a slash, so it may be a link
+    check_limit(full.native().size(), kMaxPathBytes, "bytes in a path of the context");
     struct stat status {};
     if (::lstat(full.c_str(), &status) != 0) {
       if (errno != ENOENT && errno != ENOTDIR) fail_errno("{}", full.native());
@@ -95,6 +127,9 @@ class Context final : public Tree {
   const Path folder_;
   const IgnoreRules ignored_;
   std::pair<uint64_t, uint64_t> state_inode_;
+  std::optional<std::string> judged_folder_;
+  IgnoreRules::Verdict folder_verdict_;
+  std::set<std::string> showing_;  // ignored folders that were found to hold an exception
 };
 
 class DiskFile final : public image::Stream {
@@ -208,7 +243,7 @@ std::optional<Node> resolve(Tree& tree, std::string_view path) {
       trail.push_back(std::move(*node));
       continue;
     }
-    if (++links > kMostLinks) throw system_error(ELOOP, path);
+    if (++links > kMaxLinks) throw system_error(ELOOP, path);
     if (node->link_target.starts_with('/')) trail.resize(1);
     push(node->link_target);
   }

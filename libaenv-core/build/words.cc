@@ -1,159 +1,161 @@
 #include "build/words.h"
 
-#include <fnmatch.h>
-
 #include <cctype>
+#include <clocale>
+#include <cwctype>
+#include <optional>
 
 #include "base/error.h"
-#include "base/text.h"
+#include "build/pattern.h"
+#include "build/substitution.h"
 
 namespace aenv::build {
 namespace {
 
-constexpr int kDeepestNesting = 64;
-// Each instruction could otherwise double a value.
-constexpr size_t kMostExpandedBytes = 16 * kMiB;
+// Each is a name by itself, as in a shell, and is never set.
+constexpr std::string_view kSpecialNames = "@*#?-$!";
+constexpr size_t kMaxCharacterBytes = 4;
 
 bool is_space(char letter) { return std::isspace(static_cast<unsigned char>(letter)) != 0; }
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
-bool is_name_letter(char letter) {
-  return letter == '_' || std::isalnum(static_cast<unsigned char>(letter)) != 0;
+
+// The length of the letter, digit or underscore that the text begins with, in any script, or else 0.
+size_t name_character_length(std::string_view text) {
+  if (text.empty()) return 0;
+  const auto byte = static_cast<unsigned char>(text.front());
+  if (byte < 0x80) return byte == '_' || std::isalnum(byte) != 0 ? 1 : 0;
+  static const locale_t kUnicode = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const std::u32string first = to_characters(text.substr(0, kMaxCharacterBytes)).substr(0, 1);
+  return kUnicode != nullptr && ::iswalnum_l(first[0], kUnicode) != 0 ? to_bytes(first).size() : 0;
 }
 
-bool matches(const std::string& pattern, std::string_view text) {
-  return ::fnmatch(pattern.c_str(), std::string(text).c_str(), 0) == 0;
-}
-
-std::string remove_end(std::string_view value, const std::string& pattern, bool front, bool longest) {
-  for (size_t i = 0; i <= value.size(); ++i) {
-    const size_t length = longest ? value.size() - i : i;
-    const size_t rest = value.size() - length;
-    if (matches(pattern, front ? value.substr(0, length) : value.substr(rest))) {
-      return std::string(front ? value.substr(length) : value.substr(0, rest));
-    }
-  }
-  return std::string(value);
-}
-
-std::string replace(std::string_view value, const std::string& pattern, const std::string& with, bool all) {
-  std::string result;
-  while (!value.empty()) {
-    size_t length = value.size();
-    while (length > 0 && !matches(pattern, value.substr(0, length))) --length;
-    result += length > 0 ? std::string_view(with) : value.substr(0, 1);
-    value.remove_prefix(std::max<size_t>(length, 1));
-    if (length > 0 && !all) break;
-  }
-  return result.append(value);
-}
-
+// It calls itself for what stands within "${" and "}", at most kMaxNesting deep.
 class Expander {
  public:
-  enum class Style { kWord, kText, kPattern };
+  enum class Quotes { kSpecial, kOrdinary };
 
-  Expander(std::string_view text, const Variables& variables, char escape)
-      : rest_(text), variables_(variables), escape_(escape) {}
+  Expander(std::string_view text, const Variables& variables, char escape, Quotes quotes, Budget& budget)
+      : rest_(text), variables_(variables), escape_(escape), quotes_(quotes), budget_(budget) {
+    budget_.spend(text.size());
+  }
+
+  std::string read_all() { return read(Escapes::kRemoved, {}); }
+
+ private:
+  // A pattern has escapes of its own, and BuildKit leaves them in a replacement too.
+  enum class Escapes { kRemoved, kKept };
 
   // Up to one of `stops`, which is not taken, or else to the end.
-  std::string read(Style style, std::string_view stops = {}) {
+  std::string read(Escapes escapes, std::string_view stops) {
     std::string result;
     while (!rest_.empty() && stops.find(rest_.front()) == std::string_view::npos) {
       const char letter = take();
       if (letter == '$') {
-        result += read_variable(style);
-      } else if (style == Style::kText) {
-        result += letter == escape_ && comes_next({'$', escape_}) ? take() : letter;
-      } else if (letter == '\'' || letter == '"') {
-        result += read_quoted(letter);
+        append(result, read_variable());
+      } else if (quotes_ == Quotes::kSpecial && (letter == '\'' || letter == '"')) {
+        append(result, read_quoted(letter, escapes));
       } else if (letter != escape_) {
-        if (letter == '[' && style == Style::kPattern) result += '\\';
         result += letter;
       } else if (!rest_.empty()) {
-        if (style == Style::kPattern) result += '\\';
+        if (escapes == Escapes::kKept) result += letter;
         result += take();
       }
-      if (result.size() > kMostExpandedBytes) fail(ErrorKind::kDamaged, "it expands to over 16 MiB");
     }
     return result;
   }
 
- private:
+  void append(std::string& result, std::string_view more) {
+    check_limit(result.size() + more.size(), kMaxExpandedBytes, "bytes in an expanded value");
+    budget_.spend(more.size());
+    result += more;
+  }
+
   char take() {
     const char letter = rest_.front();
     rest_.remove_prefix(1);
     return letter;
   }
-  [[nodiscard]] bool comes_next(const std::string& letters) const {
-    return !rest_.empty() && letters.find(rest_.front()) != std::string::npos;
+  [[nodiscard]] bool comes_next(std::string_view letters) const {
+    return !rest_.empty() && letters.find(rest_.front()) != std::string_view::npos;
   }
   bool skip(char letter) { return rest_.starts_with(letter) && take() == letter; }
 
-  std::string read_quoted(char quote) {
+  std::string read_quoted(char quote, Escapes escapes) {
+    const std::string escapable{'"', '$', escape_};
     std::string result;
     while (!skip(quote)) {
       if (rest_.empty()) fail(ErrorKind::kDamaged, "a {} is never closed", quote);
       const char letter = take();
       if (quote == '"' && letter == '$') {
-        result += read_variable(Style::kWord);
+        append(result, read_variable());
+      } else if (quote == '"' && letter == escape_) {
+        if (escapes == Escapes::kKept) result += letter;
+        result += comes_next(escapable) ? take() : letter;
       } else {
-        result += quote == '"' && letter == escape_ && comes_next({'"', '$', escape_}) ? take() : letter;
+        result += letter;
       }
     }
     return result;
   }
 
-  std::string read_name() {
-    const auto belongs = !rest_.empty() && is_digit(rest_.front()) ? is_digit : is_name_letter;
-    std::string name;
-    while (!rest_.empty() && belongs(rest_.front())) name += take();
-    return name;
+  std::string_view read_name() {
+    size_t length = 0;
+    while (length < rest_.size() && is_digit(rest_[length])) ++length;
+    if (comes_next(kSpecialNames)) {
+      length = 1;
+    } else if (length == 0) {
+      while (const size_t more = name_character_length(rest_.substr(length))) length += more;
+    }
+    return std::exchange(rest_, rest_.substr(length)).substr(0, length);
   }
 
-  [[nodiscard]] std::optional<std::string> look_up(const std::string& name) const {
-    const auto found = variables_.find(name);
-    return found == variables_.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  std::string read_variable(Style style) {
+  std::string read_variable() {
     const bool braced = skip('{');
-    const std::string name = read_name();
-    if (!braced) return name.empty() ? "$" : look_up(name).value_or("");
+    const std::string_view name = read_name();
+    if (name.empty() && !braced) return "$";
     if (name.empty())
       fail(ErrorKind::kDamaged, "'${{' is not followed by a name; write \\$ for a dollar sign");
-    if (++depth_ > kDeepestNesting) fail(ErrorKind::kDamaged, "variables are nested too deeply");
-    std::string result = rest_.empty() || rest_.front() == '}'
-                             ? look_up(name).value_or("")
-                             : read_modified(name, style == Style::kText ? style : Style::kWord);
+    const auto found = variables_.find(name);
+    const auto value = found == variables_.end() ? std::nullopt : std::optional<std::string_view>(found->second);
+    if (!braced || skip('}')) return std::string(value.value_or(""));
+    check_limit(++depth_, kMaxNesting, "variables within one another");
+    std::string result = rest_.empty() ? "" : read_modified(name, value);
     --depth_;
     if (!skip('}')) fail(ErrorKind::kDamaged, "'${{{}' lacks its '}}'", name);
     return result;
   }
 
-  std::string read_modified(const std::string& name, Style style) {
-    const std::optional<std::string> value = look_up(name);
+  std::string read_modified(std::string_view name, std::optional<std::string_view> value) {
     const bool colon = skip(':');
     const char modifier = rest_.empty() ? '}' : take();
     if (modifier == '-' || modifier == '+' || modifier == '?') {
-      const std::string word = read(style, "}");
+      const std::string word = read(Escapes::kRemoved, "}");
       const bool set = value && !(colon && value->empty());
       if (modifier == '+') return set ? word : "";
       if (modifier == '?' && !set)
         fail(ErrorKind::kDamaged, "{}: {}", name, word.empty() ? "has no value" : word);
-      return set ? *value : word;
+      return set ? std::string(*value) : word;
     }
     if (colon || (modifier != '#' && modifier != '%' && modifier != '/')) {
       fail(ErrorKind::kDamaged, "'{}{}' cannot follow '${{{}'", colon ? ":" : "", modifier, name);
     }
     const bool doubled = skip(modifier);
-    const std::string pattern = read(Style::kPattern, modifier == '/' ? "/}" : "}");
-    if (modifier != '/') return remove_end(value.value_or(""), pattern, modifier == '#', doubled);
-    return replace(value.value_or(""), pattern, skip('/') ? read(style, "}") : "", doubled);
+    const std::string pattern = read(Escapes::kKept, modifier == '/' ? "/}" : "}");
+    if (modifier != '/') {
+      return remove_match(value.value_or(""), pattern, modifier == '#' ? End::kFront : End::kBack,
+                          doubled ? Extent::kLongest : Extent::kShortest, budget_);
+    }
+    const std::string replacement = skip('/') ? read(Escapes::kKept, "}") : "";
+    return replace_matches(value.value_or(""), pattern, replacement,
+                           doubled ? Occurrences::kAll : Occurrences::kFirst, budget_);
   }
 
   std::string_view rest_;
   const Variables& variables_;
   const char escape_;
-  int depth_ = 0;
+  const Quotes quotes_;
+  Budget& budget_;
+  size_t depth_ = 0;
 };
 
 }  // namespace
@@ -185,21 +187,47 @@ std::vector<std::string> split_words(std::string_view text, char escape) {
   return words;
 }
 
-std::string expand_word(std::string_view text, const Variables& variables, char escape) {
-  return Expander(text, variables, escape).read(Expander::Style::kWord);
+std::string expand_word(std::string_view text, const Variables& variables, char escape, Budget& budget) {
+  return Expander(text, variables, escape, Expander::Quotes::kSpecial, budget).read_all();
 }
 
-std::string expand_text(std::string_view text, const Variables& variables) {
-  return Expander(text, variables, '\\').read(Expander::Style::kText);
+std::string expand_document(std::string_view text, const Variables& variables, Budget& budget) {
+  return Expander(text, variables, '\\', Expander::Quotes::kOrdinary, budget).read_all();
+}
+
+std::string unquote_flag(std::string_view text, char escape) {
+  std::string value;
+  char quote = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == escape) {
+      if (++at < text.size()) value += text[at];
+    } else if (quote == 0 ? letter == '\'' || letter == '"' : letter == quote) {
+      quote = quote == 0 ? letter : '\0';
+    } else {
+      value += letter;
+    }
+  }
+  return value;
+}
+
+std::string quote_flag(std::string_view text) {
+  std::string value;
+  for (const char letter : text) {
+    if (letter == '\\' || letter == '\'' || letter == '"') value += '\\';
+    value += letter;
+  }
+  return value;
 }
 
 std::string quote_word(std::string_view text) {
   std::string word = "\"";
   for (size_t at = 0; at < text.size(); ++at) {
     const std::string_view rest = text.substr(at);
+    const bool is_special_name = rest.starts_with('$') && rest.substr(1, 1).find_first_of(kSpecialNames) == 0;
     if (rest.starts_with("\\$") || rest.starts_with("\\\\")) {
       word += text[at++];
-    } else if (text[at] == '"' || text[at] == '\\') {
+    } else if (text[at] == '"' || text[at] == '\\' || is_special_name) {
       word += '\\';
     }
     word += text[at];

@@ -7,6 +7,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "build/bases.h"
+#include "build/network.h"
 #include "build/payload.h"
 #include "layer/discard.h"
 #include "sandbox/lifecycle.h"
@@ -15,7 +16,7 @@ namespace aenv::build {
 namespace {
 
 constexpr std::chrono::minutes kJobTimeout{10};
-constexpr size_t kMostListBytes = 256 * kMiB;
+constexpr size_t kMaxListBytes = 256 * kMiB;
 
 sandbox::NewVms boot(Site& site, const store::Entry& image, bool with_scratch) {
   sandbox::StartOptions options = site.boot_options(image);
@@ -42,7 +43,7 @@ std::vector<layer::ByteRange> ask_free_space(const store::Store& store, const sa
   std::string list;
   const auto exit = call_guest(store, id, agent::Run{.argv = {"build", "free-space"}, .builtin = true},
                                Deadline::after(kJobTimeout), -1, [&](std::string_view bytes) {
-                                 if ((list += bytes).size() > kMostListBytes)
+                                 if ((list += bytes).size() > kMaxListBytes)
                                    fail(ErrorKind::kFailed, "the guest's list of free space is too long");
                                });
   check_in_time(exit);
@@ -68,21 +69,50 @@ Worker::Worker(Site& site, const store::Entry& image, bool with_scratch)
       id_(vms_.ids().front()),
       layers_(image.record.disk.size()) {}
 
-void Worker::run(const guest::StepRequest& request) {
+bool Worker::is_online() const { return sandbox::load_vm(site_.store, id_).online; }
+
+std::string Worker::run(const guest::StepRequest& request) {
   site_.progress.begin("running", 0, Progress::Unit::kItems);
   const UniqueFd input = make_memory_file("step", as_bytes(agent::encode(request)));
   const auto exit = call_guest(
       site_.store, id_, agent::Run{.argv = {"build", "run"}, .has_stdin = true, .builtin = true},
       site_.options.deadline, input.get(), [&](std::string_view bytes) { site_.output.add(bytes); });
   site_.output.flush();
-  check_in_time(exit);
-  if (exit->status == 0) return;
-  fail(ErrorKind::kFailed, "exit status {}{}", exit->status,
-       likely_cause(exit->status, sandbox::load_vm(site_.store, id_)));
+  std::string denials = describe_denials(site_, id_);
+  try {
+    check_in_time(exit);
+    if (exit->status == 0) return denials;
+    fail(ErrorKind::kFailed, "exit status {}{}", exit->status,
+         likely_cause(exit->status, sandbox::load_vm(site_.store, id_)));
+  } catch (const Error& error) {
+    throw with_denials(error, denials);
+  }
 }
 
-void Worker::place(const guest::PlaceRequest& request, const std::vector<Item>& items,
-                   const ModeChange& chmod) {
+// Each archive to unpack is a job of its own, and so are the items between two of them.
+void Worker::place(guest::PlaceRequest request, std::span<const Item> items, const ModeChange& chmod) {
+  while (!items.empty()) {
+    const auto archive =
+        std::ranges::find_if(items, [](const Item& item) { return item.unpack && is_tar_archive(item); });
+    if (const std::span plain(items.begin(), archive); !plain.empty()) {
+      run_place_job(request, [&](int input) { write_archive(plain, chmod, input, site_.progress); });
+    }
+    if (archive == items.end()) return;
+    guest::PlaceRequest unpacking = request;
+    unpacking.action = guest::PlaceRequest::Action::kUnpack;
+    with_context(archive->node.path, [&] {
+      run_place_job(unpacking, [&](int input) { write_decompressed(*archive, input, site_.progress); });
+    });
+    request.is_folder = true;
+    items = {archive + 1, items.end()};
+  }
+}
+
+void Worker::make_folder(const guest::PlaceRequest& request) {
+  run_place_job(request, [](int /*input*/) {});
+}
+
+void Worker::run_place_job(const guest::PlaceRequest& request, const std::function<void(int)>& write_input) {
   Pipe pipe = make_pipe();
   auto receiving = std::async(std::launch::async, [&] {
     const UniqueFd input = std::move(pipe.read_end);
@@ -95,12 +125,13 @@ void Worker::place(const guest::PlaceRequest& request, const std::vector<Item>& 
                           .exit;
     check_in_time(exit);
     if (exit->status == 0) return;
-    fail(ErrorKind::kFailed, "{}",
+    const bool is_damaged = exit->status == static_cast<uint32_t>(ErrorKind::kDamaged);
+    fail(is_damaged ? ErrorKind::kDamaged : ErrorKind::kFailed, "{}",
          messages.empty() ? fmt::format("exit status {}", exit->status) : last_lines(messages, 1));
   });
   try {
     const UniqueFd output = std::move(pipe.write_end);
-    write_archive(items, chmod, output.get(), site_.progress);
+    write_input(output.get());
   } catch (const Error& error) {
     // If the guest stopped reading, it knows why.
     if (error.error_number() == EPIPE) receiving.get();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "build/mode_change.h"
 #include "build/selection.h"
 #include "build/site.h"
@@ -19,16 +21,21 @@ class Worker {
   [[nodiscard]] const sandbox::VmId& id() const { return id_; }
   void keep() { vms_.keep(); }
 
-  // These throw if the job fails.
-  void run(const guest::StepRequest& request);
-  void place(const guest::PlaceRequest& request, const std::vector<Item>& items,
-             const ModeChange& chmod = {});
+  // Whether it has a network.
+  [[nodiscard]] bool is_online() const;
+
+  // These throw if the job fails. The first returns what `describe_denials` says of the command.
+  std::string run(const guest::StepRequest& request);
+  void place(guest::PlaceRequest request, std::span<const Item> items, const ModeChange& chmod = {});
+  void make_folder(const guest::PlaceRequest& request);
 
   // Publishes what was written since the last call, or the boot, as a layer. It is refused if it holds a
   // secret. Once a layer has been lost in any way, so are all that would lie on it.
   Digest seal(const std::string& title);
 
  private:
+  // `write_input` is given the job's stdin.
+  void run_place_job(const guest::PlaceRequest& request, const std::function<void(int)>& write_input);
   void run_job(const std::string& job);
 
   Site& site_;

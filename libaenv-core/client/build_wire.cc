@@ -25,7 +25,7 @@ Json encode_instruction(const build::Instruction& instruction) {
   return json;
 }
 
-build::Instruction decode_instruction(const Json& json, char escape) {
+build::Instruction decode_instruction(const Json& json) {
   build::Instruction instruction{.keyword = build::parse_keyword(json.at("keyword").get<std::string>()),
                                  .place = bytes_in(json.at("place")),
                                  .arguments = bytes_in(json.at("arguments")),
@@ -39,9 +39,6 @@ build::Instruction decode_instruction(const Json& json, char escape) {
     instruction.documents.push_back(
         {bytes_in(document.at("name")), bytes_in(document.at("content")), document.at("expands")});
   }
-  // The planner counts on a first word.
-  if (trim(instruction.arguments).empty() || build::split_words(instruction.arguments, escape).empty())
-    fail(ErrorKind::kDamaged, "{}: {} needs an argument", instruction.place, to_string(instruction.keyword));
   return instruction;
 }
 
@@ -71,7 +68,7 @@ build::Spec decode_spec(const Json& json, const EntryFinder& find_entry) {
                                .start_entrypoint = json.at("start_entrypoint"),
                                .ready = bytes_in(json.at("ready"))}};
   for (const Json& instruction : json.at("instructions"))
-    spec.recipe.instructions.push_back(decode_instruction(instruction, spec.recipe.escape));
+    spec.recipe.instructions.push_back(decode_instruction(instruction));
   if (const auto kept = optional_field<std::string>(json, "keep"))
     spec.kept_versions = store::parse_kept_versions(*kept);
   if (json.contains("step_network")) spec.step_network = decode_network(json["step_network"]);

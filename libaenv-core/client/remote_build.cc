@@ -148,7 +148,7 @@ build::Result build_remotely(const Login& login, const build::Spec& spec, const 
                              build::Observer& observer, Progress& progress) {
   if (!spec.name.empty()) store::check_name(spec.name);
   if (!options.image_name.empty()) store::check_name(options.image_name);
-  auto tree = build::open_build_context(options.context.value(), spec.dockerfile, state_folder());
+  auto tree = build::open_build_context(options.context.value(), spec.dockerfile, state_folder(), progress);
   Relay relay(login);
   const std::string& name = spec.name.empty() ? options.image_name : spec.name;
   const UniqueFd socket = relay.upgrade("/aenv/builds?name=" + http::escape(name), kBuildProtocol);

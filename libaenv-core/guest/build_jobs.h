@@ -49,20 +49,39 @@ struct StepRequest {
   }
 };
 
-// The archive is in pax format, with three kinds of name. "tree" is a folder, which describes the destination
-// if that has to be made. "tree/PATH" goes to PATH in the destination. "file/NAME" goes to NAME in the
-// destination if that is a folder, and else to the destination itself.
+// The archive of a copy is in pax format, with four kinds of name.
+//
+//   tree        makes the destination a folder
+//   tree/PATH   goes to PATH in the destination
+//   way/PATH    is a folder that is copied only for the sake of something within it; one that is there already
+//               keeps its owner
+//   file/NAME   goes to NAME in the destination if that is a folder, and else to the destination itself
 constexpr std::string_view kTreeTop = "tree";
+constexpr std::string_view kFoldersOnTheWay = "way";
 constexpr std::string_view kSingleFiles = "file";
 
 struct PlaceRequest {
+  enum class Action : uint64_t {
+    kCopy = 0,
+    kMirror = 1,      // a copy in which "tree" also gives the destination its mode and owner
+    kUnpack = 2,      // the archive is any tar file, and the destination is its root
+    kMakeFolder = 3,  // there is no archive
+    kMakeVolume = 4,  // the same, but whatever is at the destination already will do
+  };
+
   std::string destination;
-  bool is_folder = false;       // so it is made as one, whatever the archive holds
+  bool is_folder = false;       // so it is made as one, if the archive holds anything
   std::string owner;            // USER[:GROUP] for all that is made; else entries keep their own
   bool through_mounts = false;  // else all goes to the root disk, also under /dev and to /etc/hosts
+  Action action = Action::kCopy;
+  uint32_t folder_permissions = 0755;  // of the destination and the folders above it, where they are made
+  // As for COPY --link: the files are arranged as if the disk were empty, and then replace whatever is in their
+  // way. No link on the disk is followed.
+  bool overlays = false;
 
   void visit(auto&& field) {
     field(1, destination), field(2, is_folder), field(3, owner), field(4, through_mounts);
+    field(5, action), field(6, folder_permissions), field(7, overlays);
   }
 };
 

@@ -1,29 +1,35 @@
-#include <archive.h>
-#include <archive_entry.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include <memory>
+#include <array>
+#include <set>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "guest/account.h"
 #include "guest/build_jobs.h"
+#include "guest/build_paths.h"
+#include "guest/extractor.h"
 
+// Where the files of a step go, and what they may replace, as BuildKit has it. The extractor creates them.
 namespace aenv::guest {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr size_t kBlockBytes = 64 * kKiB;
-
-using Archive = std::unique_ptr<archive, int (*)(archive*)>;
+using Action = PlaceRequest::Action;
 
 // Unlike for a command, a number alone also stands for the group.
-std::optional<Account> find_owner(const std::string& owner) {
+std::optional<Owner> find_owner(std::string owner) {
+  if (owner.ends_with(':')) owner.pop_back();
   if (owner.empty()) return std::nullopt;
-  return find_account(parse_unsigned(owner) ? owner + ":" + owner : owner);
+  const Account account = find_account(parse_unsigned(owner) ? owner + ":" + owner : owner);
+  return Owner{account.uid, account.gid};
+}
+
+fs::file_status status_of(const Path& path) {
+  std::error_code ignored;
+  return fs::symlink_status(path, ignored);
 }
 
 bool is_folder(const Path& path) {
@@ -63,96 +69,143 @@ class BareRoot {
   std::vector<std::pair<const char*, UniqueFd>> covers_;
 };
 
+// An absolute path as the extractor takes it, whose root is the process's own.
+std::string from_root(const Path& path) { return path == "/" ? "." : path.relative_path().native(); }
+
 class Placer {
  public:
   Placer(const PlaceRequest& request, int input)
-      : destination_(fs::weakly_canonical(request.destination)), owner_(find_owner(request.owner)) {
-    if (request.is_folder) make_folder(destination_);
-    archive_read_support_format_tar(reader_.get());
-    check(reader_.get(), archive_read_open_fd(reader_.get(), input, kBlockBytes), "the copy");
-    archive_write_disk_set_options(disk_.get(), ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME |
-                                                    ARCHIVE_EXTRACT_OWNER | ARCHIVE_EXTRACT_XATTR |
-                                                    ARCHIVE_EXTRACT_SPARSE);
+      : request_(request),
+        destination_(request.overlays ? Path(request.destination) : follow_links(request.destination)),
+        owner_(find_owner(request.owner)),
+        extractor_(input, {.what = request.action == Action::kUnpack ? "the archive" : "the copy",
+                           .links = Links::kFollowBeneath,
+                           .privileged = true,
+                           .owner = owner_,
+                           .replace_special_files = true}) {}
+
+  void copy() {
+    extractor_.open_root("/");
+    while (const TarHeader* entry = extractor_.next()) copy_entry(*entry);
+    extractor_.finish();
   }
 
-  void run() {
-    archive_entry* entry = nullptr;
-    for (int result = 0; (result = archive_read_next_header(reader_.get(), &entry)) != ARCHIVE_EOF;) {
-      // A name that is not ASCII brings a warning, and keeps its bytes.
-      if (result != ARCHIVE_WARN) check(reader_.get(), result, "the copy");
-      if (const auto path = choose_path(archive_entry_pathname(entry))) place(entry, *path);
-    }
-    check(disk_.get(), archive_write_close(disk_.get()), destination_.native());
+  // The destination becomes the root, so absolute names and links in the archive start from it.
+  void unpack() {
+    make_way(destination_, 0755, owner_);
+    const UniqueFd usual = open_file("/", O_PATH);
+    if (!change_root(open_file(destination_, O_PATH))) fail_errno("entering {}", destination_.native());
+    const ScopeExit leave([&] { change_root(usual); });
+    overlaid_.clear();
+    extractor_.open_root("/");
+    while (const TarHeader* entry = extractor_.next()) unpack_entry(*entry);
+    extractor_.finish();
   }
 
  private:
-  static void check(archive* from, int result, std::string_view what) {
-    if (result == ARCHIVE_OK) return;
-    if (archive_errno(from) > 0 && archive_errno(from) != EILSEQ)
-      throw system_error(archive_errno(from), what);
-    const char* message = archive_error_string(from);
-    fail(ErrorKind::kFailed, "{}: {}", what, message != nullptr ? message : "it was cut short");
+  // Makes a folder and those above it.
+  void make_way(const Path& folder, mode_t permissions, const std::optional<Owner>& owner) {
+    if (!request_.overlays) {
+      make_folders(follow_links(folder), permissions, owner);
+      return;
+    }
+    Path path = "/";
+    for (const Path& name : folder.relative_path()) {
+      if (!overlaid_.insert(path /= name).second) continue;
+      if (!fs::is_directory(status_of(path))) ::unlink(path.c_str());
+      make_folders(path, permissions, owner);
+      const Owner to = owner.value_or(Owner());
+      if (::chown(path.c_str(), to.uid, to.gid) != 0 || ::chmod(path.c_str(), permissions) != 0)
+        fail_errno("{}", path.native());
+    }
   }
 
-  void make_folder(const Path& path) {
-    if (is_folder(path)) return;
-    make_folder(path.parent_path());
-    if (::mkdir(path.c_str(), 0755) != 0)
-      throw system_error(errno == EEXIST ? ENOTDIR : errno, path.native());
-    if (owner_ && ::chown(path.c_str(), owner_->uid, owner_->gid) != 0) fail_errno("{}", path.native());
+  // Removes what is at `path`, unless the extractor can replace it or merge with it.
+  void clear_way(const Path& path, const TarHeader& entry) {
+    const fs::file_status present = status_of(path);
+    if (!fs::exists(present) || fs::is_directory(present) == entry.is_folder()) return;
+    extractor_.finish();  // it may have folders there that it has yet to return to
+    remove_tree(path);
   }
 
   [[nodiscard]] Path within_destination(std::string_view name) const {
     return destination_ / name.substr(name.find('/') + 1);
   }
 
-  // Empty for a folder that is to stay as it is.
-  std::optional<Path> choose_path(std::string_view name) {
+  void copy_entry(const TarHeader& entry) {
+    std::string_view name = entry.name;
     if (name.ends_with('/')) name.remove_suffix(1);
-    if (name != kTreeTop && name.starts_with(kTreeTop)) make_folder(destination_);
-    if (is_folder(destination_))
-      return name == kTreeTop ? std::nullopt : std::optional(within_destination(name));
-    if (std::exchange(destination_taken_, true)) {
-      fail(ErrorKind::kFailed, "several sources cannot all become {0}; write {0}/ for a folder",
-           destination_.native());
+    const std::string_view kind = name.substr(0, name.find('/'));
+    if (!made_destination_ && (request_.is_folder || kind != kSingleFiles)) {
+      make_way(destination_, request_.folder_permissions, owner_);
+      made_destination_ = true;
     }
-    make_folder(destination_.parent_path());
-    return destination_;
+    if (name == kTreeTop) {
+      if (request_.action == Action::kMirror) extractor_.place(from_root(destination_));
+      return;
+    }
+    const bool into_folder = made_destination_ || (!request_.overlays && is_folder(destination_));
+    if (!into_folder) make_way(destination_.parent_path(), request_.folder_permissions, owner_);
+    const Path path = into_folder ? within_destination(name) : destination_;
+    if (request_.overlays) {
+      clear_way(path, entry);
+    } else if (entry.is_folder() && fs::is_symlink(status_of(path)) && !is_folder(path)) {
+      fail(ErrorKind::kFailed, "{} is a link that leads to no folder, and a folder is copied there", path.native());
+    } else if (kind == kFoldersOnTheWay && fs::is_directory(status_of(path))) {
+      if (::chmod(path.c_str(), entry.mode & ALLPERMS) != 0) fail_errno("{}", path.native());
+      return;
+    }
+    extractor_.place(from_root(path), entry.hard_link ? from_root(within_destination(*entry.hard_link)) : "");
   }
 
-  void place(archive_entry* entry, const Path& path) {
-    const bool brings_folder = archive_entry_filetype(entry) == AE_IFDIR;
-    std::error_code ignored;
-    const fs::file_status present = fs::symlink_status(path, ignored);
-    // A link such as /lib -> usr/lib stays, and takes the folder's files.
-    if (brings_folder && fs::is_symlink(present) && is_folder(path)) return;
-    if (fs::exists(present) && !fs::is_symlink(present) && fs::is_directory(present) != brings_folder) {
-      fail(ErrorKind::kFailed, "{} is {}a folder, and what is copied there is{}", path.native(),
-           brings_folder ? "not " : "", brings_folder ? "" : " not");
-    }
-    archive_entry_copy_pathname(entry, path.c_str());
-    if (const char* first = archive_entry_hardlink(entry))
-      archive_entry_copy_hardlink(entry, within_destination(first).c_str());
-    if (owner_) {
-      archive_entry_set_uid(entry, owner_->uid);
-      archive_entry_set_gid(entry, owner_->gid);
-    }
-    check(reader_.get(), archive_read_extract2(reader_.get(), entry, disk_.get()), path.native());
+  // Without a slash at either end. It begins with ".." only if the extractor must refuse it.
+  static std::string clean_name(const std::string& name) {
+    const Path normal = (Path(".") / Path(name).relative_path()).lexically_normal();
+    return normal.has_filename() ? normal : normal.parent_path();
   }
 
+  void unpack_entry(const TarHeader& entry) {
+    const std::string name = entry.name.size() < PATH_MAX ? clean_name(entry.name) : entry.name;
+    if (name == ".") return;
+    if (name.size() < PATH_MAX && *Path(name).begin() != "..") {
+      const Path path = Path("/") / name;
+      if (request_.overlays || !is_folder(path.parent_path())) make_way(path.parent_path(), 0755, std::nullopt);
+      clear_way(path, entry);
+      if (request_.overlays && !S_ISREG(entry.mode)) overlaid_.insert(path);
+    }
+    extractor_.place(name, entry.hard_link ? clean_name(*entry.hard_link) : "");
+  }
+
+  const PlaceRequest& request_;
   const Path destination_;
-  const std::optional<Account> owner_;
-  bool destination_taken_ = false;
-  const Archive reader_{archive_read_new(), &archive_read_free};
-  const Archive disk_{archive_write_disk_new(), &archive_write_free};
+  const std::optional<Owner> owner_;
+  Extractor extractor_;
+  bool made_destination_ = false;
+  std::set<std::string> overlaid_;  // folders and links that this copy has already put in place
 };
+
+// An archive may go on after the mark that ends it, and its sender expects all of it to be taken.
+void drain(int input) {
+  std::array<std::byte, 16 * kKiB> buffer{};
+  while (read_some(input, buffer, "the archive") > 0) {
+  }
+}
 
 }  // namespace
 
 void place_files(const PlaceRequest& request, int input) {
   std::optional<BareRoot> root;
   if (!request.through_mounts) root.emplace();
-  Placer(request, input).run();
+  ::umask(0);
+  if (request.action == Action::kUnpack) {
+    Placer(request, input).unpack();
+  } else if (request.action == Action::kCopy || request.action == Action::kMirror) {
+    Placer(request, input).copy();
+  } else if (const Path folder = follow_links(request.destination);
+             request.action == Action::kMakeFolder || !fs::exists(status_of(folder))) {
+    make_folders(folder, request.folder_permissions, find_owner(request.owner));
+  }
+  drain(input);
 }
 
 }  // namespace aenv::guest

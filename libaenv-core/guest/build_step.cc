@@ -14,6 +14,7 @@
 #include "guest/account.h"
 #include "guest/boot.h"
 #include "guest/build_jobs.h"
+#include "guest/build_paths.h"
 
 namespace aenv::guest {
 namespace {
@@ -41,7 +42,8 @@ class Mounts {
   }
 
   // `staging` is a folder in memory.
-  void add(const StepMount& mount, const Path& staging) {
+  void add(StepMount mount, const Path& staging) {
+    mount.target = follow_links(mount.target);
     if (mount.kind == StepMount::Kind::kMemory) {
       make_mount_point(mount.target, true);
       attach("tmpfs", mount.target, "tmpfs", MS_NOSUID | MS_NODEV, mount.source);
@@ -77,12 +79,10 @@ class Mounts {
 
   void make_mount_point(const Path& path, bool is_folder) {
     if (path_exists(path)) return;
-    make_mount_point(path.parent_path(), true);
-    if (is_folder) {
-      make_directories(path);
-    } else {
-      open_file(path, O_WRONLY | O_CREAT);
-    }
+    for (Path& folder : make_folders(is_folder ? path : path.parent_path(), 0755, std::nullopt))
+      traces_.push_back({std::move(folder), false});
+    if (is_folder) return;
+    open_file(path, O_WRONLY | O_CREAT);
     traces_.push_back({path, false});
   }
 
@@ -162,7 +162,7 @@ int in_child(Work&& work) {
 int run_step(const StepRequest& request) {
   ::dup2(STDOUT_FILENO, STDERR_FILENO);
   const Account account = find_account(request.user);
-  make_directories(request.working_dir);
+  make_folders(follow_links(request.working_dir), 0755, std::nullopt);
   if (::unshare(CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | (request.offline ? CLONE_NEWNET : 0)) != 0) {
     fail_errno("giving the step its own namespaces");
   }

@@ -140,7 +140,8 @@ TEST(Words, ExpandAsAShellDoes) {
                                                         {"${A#*.}|${A##*.}|${A%.*}|${A%%.*}", "b.c|c|a.b|a"},
                                                         {"${A/./-}|${A//./-}|${A//.}", "a-b.c|a-b-c|abc"},
                                                         {"5$", "5$"}}) {
-    EXPECT_EQ(expand_word(word, variables, '\\'), expected) << word;
+    Budget budget = Budget::for_plan();
+    EXPECT_EQ(expand_word(word, variables, '\\', budget), expected) << word;
   }
 }
 

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "build/limits.h"
+#include "build/pattern.h"
+
+namespace aenv::build {
+
+// Matches text against any number of patterns in one pass, without backtracking.
+//
+// The patterns form a trie, which runs as a nondeterministic automaton. Those that begin alike share nodes, so
+// a character costs about the same however many patterns there are. Patterns can still be contrived to keep
+// many nodes alive at once, so each visit to a node is paid for from a budget. It is not thread-safe.
+class Matcher {
+ public:
+  // What one visit to a node costs.
+  static constexpr uint64_t kVisitUnits = 8;
+
+  // A match in progress.
+  struct Attempt {
+    uint32_t node = 0;
+    size_t start = 0;  // where in the text it began
+  };
+  // In the order in which they began.
+  using Attempts = std::vector<Attempt>;
+
+  Matcher() = default;
+  explicit Matcher(const Pattern& pattern) { add(pattern, 0); }
+
+  // Numbers must rise.
+  void add(const Pattern& pattern, uint32_t number);
+
+  // Adds an attempt that begins at `start`.
+  void begin(Attempts& attempts, size_t start, Budget& budget) const;
+  // Consumes text, and drops the attempts that it ends.
+  void advance(Attempts& attempts, std::u32string_view text, Budget& budget) const;
+
+  // The numbers of the patterns that the attempt has matched whole.
+  [[nodiscard]] const std::vector<uint32_t>& matched(const Attempt& attempt) const {
+    return nodes_[attempt.node].matched;
+  }
+  // The highest number of a pattern that the attempt may yet match.
+  [[nodiscard]] uint32_t last_candidate(const Attempt& attempt) const { return nodes_[attempt.node].last_number; }
+
+  // Whether a pattern matches all of the text.
+  [[nodiscard]] bool matches(std::u32string_view text, Budget& budget) const;
+
+ private:
+  // The target of the token that leads to it.
+  struct Node {
+    uint32_t wildcard = 0;  // that token's position in `wildcards_`, or 0 after a literal
+    std::vector<uint32_t> wildcard_children;
+    std::vector<uint32_t> matched;
+    uint32_t last_number = 0;
+    mutable uint64_t visited_in_round = 0;
+  };
+
+  uint32_t literal_child(uint32_t parent, char32_t character);
+  uint32_t wildcard_child(uint32_t parent, const Token& token);
+  [[nodiscard]] const Token& token_of(uint32_t node) const { return wildcards_[nodes_[node].wildcard]; }
+  void enter(Attempts& attempts, Attempt attempt, Budget& budget) const;
+
+  std::vector<Node> nodes_ = std::vector<Node>(1);
+  std::vector<Token> wildcards_ = std::vector<Token>(1);
+  std::unordered_map<uint64_t, uint32_t> literal_edges_;
+  std::map<std::pair<uint32_t, Token>, uint32_t> wildcard_edges_;
+  mutable uint64_t round_ = 0;
+};
+
+}  // namespace aenv::build

@@ -1,0 +1,60 @@
+#include "build/network.h"
+
+#include "base/json.h"
+#include "base/text.h"
+#include "build/key.h"
+#include "sandbox/network_control.h"
+
+namespace aenv::build {
+namespace {
+
+constexpr size_t kMaxNamedDenials = 5;
+
+bool has_uplink(const store::Settings& settings) {
+  const net::Uplink wanted = sandbox::uplink_from(settings);
+  try {
+    return wanted != net::Uplink::kNone && !net::usable_uplinks(wanted).empty();
+  } catch (const Error&) {
+    return false;  // the error says why there is none
+  }
+}
+
+}  // namespace
+
+Network::Network(const Site& site, const sandbox::NetworkRequest& request, const store::Record& image)
+    : host_has_uplink_(has_uplink(site.settings)) {
+  sandbox::Checkpoint checkpoint{.network_limits = image.network_limits};
+  choice_ = sandbox::choose_network(site.settings, request, std::nullopt, checkpoint);
+  limits_ = sandbox::limits_of(checkpoint);
+  limits_.push_back(choice_.limit);
+  if (choice_.mode == net::Mode::kNone) limits_.push_back(net::Policy::parse({}, {"all"}));
+}
+
+Network Network::of_steps(const Site& site, const store::Record& image) {
+  return {site, site.spec.step_network.value_or(site.spec.machine.network), image};
+}
+
+Digest Network::digest() const {
+  return Key().add(host_has_uplink_, dump_json(choice_.policy), dump_json(limits_)).finish();
+}
+
+std::shared_ptr<const remote::ConnectionGuard> Network::guard() const {
+  return std::make_shared<const remote::ConnectionGuard>(choice_.policy, limits_);
+}
+
+std::string describe_denials(const Site& site, const sandbox::VmId& vm) {
+  std::vector<std::string> denials = sandbox::take_denials(site.store, vm);
+  if (denials.size() > kMaxNamedDenials) {
+    const size_t others = denials.size() - kMaxNamedDenials;
+    denials.resize(kMaxNamedDenials);
+    denials.push_back(fmt::format("and {} more", others));
+  }
+  return denials.empty() ? "" : "the network policy denied " + join(denials, ", ");
+}
+
+Error with_denials(const Error& error, const std::string& denials) {
+  if (denials.empty()) return error;
+  return {error.kind(), fmt::format("{}; {}; see --allow", error.what(), denials), error.error_number()};
+}
+
+}  // namespace aenv::build

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "build/site.h"
+#include "remote/guard.h"
+
+namespace aenv::build {
+
+// The network that a VM of the build gets, known without booting one.
+class Network {
+ public:
+  // `image` may bring limits of its own. A request that cannot take effect is kUsage.
+  Network(const Site& site, const sandbox::NetworkRequest& request, const store::Record& image);
+  // That of the steps that lie on `image`.
+  static Network of_steps(const Site& site, const store::Record& image);
+
+  // It differs between any two networks that may refuse different connections.
+  [[nodiscard]] Digest digest() const;
+  // Holds the host's own connections to what such a VM could reach.
+  [[nodiscard]] std::shared_ptr<const remote::ConnectionGuard> guard() const;
+
+ private:
+  sandbox::NetworkChoice choice_;
+  std::vector<net::Policy> limits_;
+  bool host_has_uplink_;
+};
+
+// "the network policy denied ...", for what it has refused a VM since the last call, or else empty.
+std::string describe_denials(const Site& site, const sandbox::VmId& vm);
+// The error, followed by such a description if there is one.
+Error with_denials(const Error& error, const std::string& denials);
+
+}  // namespace aenv::build
