@@ -20,14 +20,12 @@ api::Capacity::Limits parse_limits(const cli::Args& args) {
 
 int run_server(const cli::Args& args) {
   http::Log log = cli::make_log();
-  if (args.flag("print-key")) {
-    cli::print_line(api::find_key(args.store(), cli::parse_etcd_options(args)));
-    return 0;
-  }
+  if (cli::print_credentials(args, cli::parse_etcd_options(args))) return 0;
   const http::ServerOptions options = cli::parse_server_options(args);
   const api::Capacity::Limits limits = parse_limits(args);
   cli::Front front(args);
   api::Node node(args.store(), args.settings(), limits, log, server::make_fleet(args, log));
+  front.secure(node.store, node.fleet ? &node.fleet->secret : nullptr);
   node.domain = front.domain;
   node.shares.most_connections = options.most_connections;
   // Hooks and VMMs inherit our environment.
@@ -47,7 +45,7 @@ int run_server(const cli::Args& args) {
   front.announce(log);
   ports.push_back(std::move(front.port));
   http::serve(service, ports, stop.get(), options, log);
-  ::_exit(0);
+  ::_exit(!membership || membership->await_drain() ? 0 : 1);
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "membership.h"
 
-#include "api/moves.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cluster/peers.h"
@@ -16,6 +15,16 @@ std::chrono::seconds parse_lease(const std::string& text) {
   if (lease.count() < 2 || lease > std::chrono::hours(1))
     fail(ErrorKind::kUsage, "'{}' is not from 2s to 1h", text);
   return lease;
+}
+
+Milliseconds find_gc_interval(const cli::Args& args) {
+  return args.setting("gc-interval").value_or(store::Setting{"10m"}).as([](const std::string& text) {
+    const Milliseconds interval = parse_duration(text);
+    // A record that was used stays in the store for an hour, and a collection must find it there.
+    if (interval != Milliseconds(0) && (interval < std::chrono::seconds(1) || interval > std::chrono::minutes(30)))
+      fail(ErrorKind::kUsage, "'{}' is neither 0 nor from 1s to 30m", text);
+    return interval;
+  });
 }
 
 http::Port listen_for_members(const cli::Args& args, const api::Node& node, const net::Endpoint& front) {
@@ -52,7 +61,8 @@ std::vector<cli::Option> membership_options() {
           {"--cluster-listen", "ADDR", "for gateways and peers; a free port beside --listen by default"},
           {"--advertise", "HOST[:PORT]", "how they reach that port, if not by its own address"},
           {"--lease", "DURATION", "a silent node counts as gone after this; 10s by default"},
-          {"--drain-on-stop", "", "on SIGTERM, first move sandboxes to other nodes"}};
+          {"--gc-interval", "DURATION", "collect garbage this often; 10m by default, and 0 for never"},
+          {"--drain-on-stop", "", "on SIGTERM, first move sandboxes to other nodes, or else pause them here"}};
 }
 
 std::shared_ptr<api::Fleet> make_fleet(const cli::Args& args, Progress& log) {
@@ -64,11 +74,13 @@ std::shared_ptr<api::Fleet> make_fleet(const cli::Args& args, Progress& log) {
     return nullptr;
   }
   if (const auto lease = args.setting("lease")) lease->as(parse_lease);
+  find_gc_interval(args);
   std::optional<cluster::Depot> depot;
   if (const auto place = args.setting("repository"))
     place->as(
         [&](const std::string& text) { depot.emplace(text, remote::NetworkOptions::load(args.settings())); });
   if (!depot && args.flag("drain-on-stop")) fail(ErrorKind::kUsage, "--drain-on-stop needs --repository");
+  cli::check_etcd_protected(*etcd);
   if (!depot) log.warn("without --repository, templates and paused sandboxes cannot leave this node");
   return std::make_shared<api::Fleet>(args.store(), *etcd, std::move(depot), log);
 }
@@ -77,7 +89,7 @@ Membership::Membership(const cli::Args& args, api::Node& node, const net::Endpoi
     : node_(node),
       drains_(args.flag("drain-on-stop")),
       port_(listen_for_members(args, node, front)),
-      reconciler_(node) {
+      reconciler_(node, find_gc_interval(args)) {
   if (api::Fleet& fleet = *node.fleet; fleet.depot) {
     fleet.peers = std::make_shared<cluster::Peers>(node.store, node.settings, fleet.depot->location(),
                                                    fleet.directory, node.log);
@@ -89,7 +101,19 @@ Membership::Membership(const cli::Args& args, api::Node& node, const net::Endpoi
 
 void Membership::leave(Deadline deadline) {
   const ScopeExit stop_beating([&] { heartbeat_.reset(); });
-  if (drains_) api::drain(node_, deadline);
+  if (!drains_) return;
+  try {
+    parked_.set_value(api::drain_before_stop(node_, deadline));
+  } catch (const std::exception&) {
+    parked_.set_exception(std::current_exception());
+  }
+}
+
+bool Membership::await_drain() try {
+  return !drains_ || outcome_.get().failures.empty();
+} catch (const std::exception& error) {
+  node_.log.warn(error.what());
+  return false;
 }
 
 }  // namespace aenv::server

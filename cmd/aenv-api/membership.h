@@ -1,6 +1,9 @@
 #pragma once
 
+#include <future>
+
 #include "api/heartbeat.h"
+#include "api/moves.h"
 #include "api/reconciler.h"
 #include "cli/etcd_options.h"
 #include "cli/serving.h"
@@ -21,11 +24,15 @@ class Membership {
   // For gateways and peers.
   http::Port take_port() { return std::move(port_); }
   void leave(Deadline deadline);
+  // Once `leave` has been called on another thread. False if a drain has left a sandbox running.
+  bool await_drain();
 
  private:
   api::Node& node_;
   const bool drains_;
   http::Port port_;
+  std::promise<api::Parked> parked_;
+  const std::shared_future<api::Parked> outcome_ = parked_.get_future();
   std::optional<api::Heartbeat> heartbeat_;
   api::Reconciler reconciler_;
 };

@@ -9,19 +9,18 @@ using namespace aenv;
 
 int run_gateway(const cli::Args& args) {
   const auto etcd = cli::parse_etcd_options(args);
-  if (args.flag("print-key")) {
-    cli::print_line(api::find_key(args.store(), etcd));
-    return 0;
-  }
+  if (cli::print_credentials(args, etcd)) return 0;
   if (!etcd) fail(ErrorKind::kUsage, "--etcd must be given; one node by itself needs only aenv-api");
   const cluster::Policy policy =
       args.option("placement").value_or(store::Setting{"cache"}).as(cluster::parse_policy);
   const http::ServerOptions options = cli::parse_server_options(args);
   cli::Front front(args);
+  cli::check_etcd_protected(*etcd);
 
   const UniqueFd stop = cli::prepare_to_serve();
   http::Log log = cli::make_log();
   gateway::Gateway gateway(args.store(), *etcd, policy, log);
+  front.secure(args.store(), &gateway.secret);
   gateway.domain = front.domain;
   gateway.shares.most_connections = options.most_connections;
 

@@ -55,6 +55,10 @@ void unpack(Node& node, Passport passport) {
 
 bool is_fenced(const Node& node, const sandbox::VmId& id) { return path_exists(fence_of(node, id)); }
 
+bool may_be_stored(const Node& node, const sandbox::VmId& id) {
+  return !read_file_if_exists(fence_of(node, id)).value_or("").empty();
+}
+
 bool is_newer_than_stored(const Node& node, const sandbox::VmId& id) {
   const sandbox::VmFolder folder(node.store, id);
   std::error_code missing;
@@ -85,6 +89,8 @@ std::optional<cluster::Binding> own_binding(Node& node, const Turn& turn) {
              binding->node.text());
     // A command on this host has made it, or etcd has lost its data. Another node's VM may have its name.
     const std::string name = sandbox::load_vm(node.store, id).name;
+    // Only a sandbox that the API has made or paused can have left a pause in the repository.
+    if (fleet.depot && path_exists(profile_file({node.store, id}))) fleet.garbage().list(cluster::Depot::tag_of(id), cluster::GarbageEntry::for_push());
     fleet.bindings.add(id, {.node = fleet.name(), .name = with_name ? name : ""});
   }
 }
@@ -117,8 +123,10 @@ bool store_sandbox(Node& node, const Turn& turn) {
   });
 
   const store::RecordId snapshot = snapshot_of(node, sandbox::load_vm(node.store, id));
-  const Digest manifest = node.metrics.stage(
-      "store", [&] { return fleet.need_depot().push(node.store, snapshot, cluster::Depot::tag_of(id)); });
+  const std::string tag = cluster::Depot::tag_of(id);
+  if (!binding->was_stored) fleet.garbage().list(tag, {});
+  const Digest manifest =
+      node.metrics.stage("store", [&] { return fleet.need_depot().push(node.store, snapshot, tag); });
   write_file_atomically(fence, kAnnounced);
   const sandbox::VmRecord vm = sandbox::load_vm(node.store, id);
   if (!is_snapshot_of(node, snapshot, vm))
@@ -126,7 +134,11 @@ bool store_sandbox(Node& node, const Turn& turn) {
   const std::string passport = Passport{{vm, read_profile(node.store, vm)}, manifest}.encode();
   while (!fleet.bindings.mark_stored(id, *binding, snapshot, passport)) {
     binding = own_binding(node, turn);
-    if (!binding) not_here(id);
+    if (binding) continue;
+    // If it was killed during the push, the tag may have come after its removal.
+    fleet.garbage().list(tag, {});
+    fleet.garbage().try_remove(tag, node.log);
+    not_here(id);
   }
   return true;
 }
@@ -183,8 +195,22 @@ bool unbind_sandbox(Node& node, const Turn& turn) {
     if (fleet.bindings.remove(turn.id(), *binding, has_copy ? cluster::NodeName() : fleet.name())) break;
   }
   fleet.note_bound(turn.id(), false);
-  if (last && last->was_stored && fleet.depot) fleet.depot->drop(cluster::Depot::tag_of(turn.id()), node.log);
+  if (last && last->was_stored && fleet.depot) fleet.garbage().try_remove(cluster::Depot::tag_of(turn.id()), node.log);
   return last.has_value();
+}
+
+void remove_overdue_of_gone_nodes(Node& node) {
+  Fleet& fleet = *node.fleet;
+  for (const cluster::NodeName& name : fleet.bindings.nodes_with_stored()) {
+    if (fleet.etcd.get(cluster::about_key(name))) continue;
+    for (const std::string& passport : fleet.bindings.passports(name)) {
+      const sandbox::VmRecord vm = Passport::decode(passport).sandbox.vm;
+      const auto binding = sandbox::is_overdue(vm) ? fleet.bindings.find(vm.id) : std::nullopt;
+      // The removal fails if the binding changes after this second look at its deadline.
+      if (binding && binding->node == name && fleet.bindings.passport(name, vm.id) == passport)
+        fleet.bindings.remove(vm.id, *binding, {});
+    }
+  }
 }
 
 }  // namespace aenv::api

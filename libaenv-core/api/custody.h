@@ -9,6 +9,8 @@
 namespace aenv::api {
 
 bool is_fenced(const Node& node, const sandbox::VmId& id);
+// Whether it has a fence of which etcd may have heard.
+bool may_be_stored(const Node& node, const sandbox::VmId& id);
 // Whether its record or profile has changed since it was stored.
 bool is_newer_than_stored(const Node& node, const sandbox::VmId& id);
 // It has no volume, and there is a repository.
@@ -30,5 +32,7 @@ void adopt_sandbox(Node& node, const Turn& turn);
 // Removes it from the cluster, and from the repository, wherever it is. False if it was not known. A copy
 // here is left to `drop_copy`.
 bool unbind_sandbox(Node& node, const Turn& turn);
+// Removes the stored sandboxes whose time has run out, and whose node is not there to do so.
+void remove_overdue_of_gone_nodes(Node& node);
 
 }  // namespace aenv::api

@@ -3,8 +3,8 @@
 #include "api/turns.h"
 #include "base/lock.h"
 #include "cluster/bindings.h"
-#include "cluster/depot.h"
 #include "cluster/directory.h"
+#include "cluster/garbage.h"
 #include "cluster/placement.h"
 
 namespace aenv::cluster {
@@ -22,6 +22,7 @@ struct Fleet {
   [[nodiscard]] const cluster::NodeName& name() const { return directory.self(); }
   // Without one, nothing leaves its node: a 400 that says so.
   [[nodiscard]] const cluster::Depot& need_depot() const;
+  [[nodiscard]] cluster::Garbage garbage() { return {etcd, need_depot()}; }
 
   const FileLock sole_member;  // of this state directory
   cluster::Etcd etcd;
@@ -43,6 +44,7 @@ struct Fleet {
 
   std::atomic<bool> joined = false;
   std::atomic<bool> draining = false;
+  std::atomic<bool> stopping = false;  // so the drain cannot be called off
   // Something may have been missed, so the next reconciliation is to look at everything.
   std::atomic<bool> in_doubt = true;
 };

@@ -4,11 +4,14 @@
 #include "api/passport.h"
 #include "api/router.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "cluster/volumes.h"
 
 // The calls that only a node of a cluster has.
 namespace aenv::api {
 namespace {
+
+constexpr uint64_t kMaxDrainSeconds = 86'400;
 
 Fleet& fleet_of(const Node& node) {
   if (!node.fleet) refuse(404, "this node is in no cluster; see aenv-cluster(7)");
@@ -70,7 +73,7 @@ void forget_node(Node& node, Exchange& exchange, const Parameters& parameters) {
   Json forgotten = Json::array();
   for (const auto& [id, holding] : fleet.bindings.holdings(*name)) {
     const auto binding = holding.gone ? std::nullopt : fleet.bindings.find(id);
-    if (binding && binding->node == *name && !binding->stored && fleet.bindings.remove(id, *binding, *name))
+    if (binding && binding->node == *name && !binding->stored && fleet.bindings.forget(id, *binding))
       forgotten.push_back(id.text());
   }
   cluster::release_volumes(fleet.etcd, *name);
@@ -82,10 +85,14 @@ void set_draining(Node& node, Exchange& exchange, const Parameters& parameters) 
   Fleet& fleet = fleet_of(node);
   if (parameters[0] != fleet.name().text()) refuse(404, "no node '{}'", parameters[0]);
   if (Begins) {
-    const Drained drained = drain(node, Deadline::never());
+    const auto seconds = parse_unsigned(exchange.query("timeout").value_or("30"));
+    if (!seconds || *seconds > kMaxDrainSeconds)
+      refuse(400, "timeout must be a number of seconds, at most {}", kMaxDrainSeconds);
+    const Drained drained = drain(node, Deadline::after(std::chrono::seconds(*seconds)));
     return exchange.reply(200,
                           {{"moved", drained.moved}, {"stored", drained.stored}, {"stayed", drained.stayed}});
   }
+  if (fleet.stopping) refuse(409, "the node is stopping");
   node.capacity.open();
   fleet.draining = false;
   fleet.in_doubt = true;

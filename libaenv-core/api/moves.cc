@@ -1,13 +1,14 @@
 #include "api/moves.h"
 
+#include <future>
 #include <thread>
 
 #include "api/custody.h"
 #include "api/hidden.h"
+#include "api/lifecycle.h"
 #include "api/passport.h"
 #include "base/json.h"
 #include "base/parallel.h"
-#include "base/random.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/snapshot.h"
 #include "sandbox/tie.h"
@@ -18,6 +19,14 @@ namespace {
 constexpr size_t kMostAtOnce = 4;
 constexpr std::chrono::seconds kSettleTimeout{4};
 constexpr std::chrono::minutes kStartTimeout{2};
+constexpr Milliseconds kFirstRetryDelay{250};
+constexpr Milliseconds kMaxRetryDelay{2000};
+
+// A sandbox is stored, but the node that was to resume it has failed.
+class NotPlaced : public HttpError {
+ public:
+  explicit NotPlaced(const HttpError& cause) : HttpError(cause) {}
+};
 
 // Offers work to the best nodes in turn, and returns the answer of the one that does it.
 Json place(Fleet& fleet, const cluster::Demand& demand,
@@ -39,78 +48,204 @@ Json place(Fleet& fleet, const cluster::Demand& demand,
   throw HttpError(failure);
 }
 
-enum class Fate { kMoved, kStored, kGone };
-
-// It travels asleep, so its deadline holds and clients never see it paused.
-Fate send_away(Node& node, const sandbox::VmId& id, Deadline deadline) {
-  constexpr int kMostTries = 3;
-  Fleet& fleet = *node.fleet;
-  const Turn turn(fleet.turns, id);
-  const auto before = sandbox::VmFolder(node.store, id).observe();
-  if (!before || !own_binding(node, turn)) return Fate::kGone;
-  if (!before->volumes.empty()) refuse(409, "it has a volume, which cannot leave this node");
-
-  for (int tries = 1;; ++tries) {
-    sandbox::put_to_sleep(node.store, id);
-    ScopeExit wake([&] {
-      if (before->state == sandbox::VmState::kRunning)
-        sandbox::resume_vm(node.store, node.settings, id, node.log);
-    });
-    if (store_sandbox(node, turn)) {
-      wake.dismiss();
-      break;
-    }
-    if (tries == kMostTries) refuse(409, "a command keeps waking it");
-  }
-  if (before->state != sandbox::VmState::kRunning) return Fate::kStored;
-
-  try {
-    place(fleet, Passport{{sandbox::load_vm(node.store, id)}}.demand(),
-          [&](const cluster::Member& member, uint64_t) {
-            return fleet.directory.links().call(member, "POST", "/cluster/sandboxes/" + id.text() + "/adopt",
-                                                {{"resume", true}},
-                                                std::min(deadline, Deadline::after(kStartTimeout)));
-          });
-  } catch (const HttpError& error) {
-    node.log.warn(fmt::format("sandbox {} is stored, but no node took it: {}", id.text(), error.what()));
-  }
-  return own_binding(node, turn) ? Fate::kStored : Fate::kMoved;
+// Marks a sandbox that was running when a drain put it to sleep, so that the node knows to resume it.
+Path interruption_marker(const Node& node, const sandbox::VmId& id) {
+  return sandbox::VmFolder(node.store, id).path() / "interrupted";
 }
 
-}  // namespace
+// It sleeps rather than pauses, so its deadline holds and clients never see it paused.
+void interrupt(Node& node, const sandbox::VmId& id) {
+  if (sandbox::load_vm(node.store, id).state != sandbox::VmState::kPaused) {
+    // The pause that follows syncs the folder.
+    open_file(interruption_marker(node, id), O_WRONLY | O_CREAT);
+  }
+  sandbox::put_to_sleep(node.store, id);
+}
 
-Drained drain(Node& node, Deadline deadline) {
-  std::ignore = node.fleet->need_depot();
-  node.fleet->draining = true;
+bool is_to_be_drained(const sandbox::VmRecord& vm) { return !is_hidden(vm) && !sandbox::has_ended(vm); }
+
+enum class Fate { kMoved, kStored, kGone, kHasVolume, kTied };
+
+// An Error means that another attempt may do better.
+Fate send_away(Node& node, const sandbox::VmId& id, Deadline deadline) try {
+  Fleet& fleet = *node.fleet;
+  const Turn turn(fleet.turns, id);
+  const sandbox::VmFolder folder(node.store, id);
+  const auto vm = folder.observe();
+  if (!vm || sandbox::has_ended(*vm)) return Fate::kGone;
+  if (sandbox::is_tied(folder)) return Fate::kTied;
+  if (!vm->volumes.empty()) return Fate::kHasVolume;
+  const auto binding = own_binding(node, turn);
+  if (!binding) return Fate::kGone;
+
+  if (!binding->stored || !is_fenced(node, id) || is_newer_than_stored(node, id)) {
+    interrupt(node, id);
+    if (!store_sandbox(node, turn)) refuse(409, "a command keeps waking it");
+  }
+  const sandbox::VmRecord stored = sandbox::load_vm(node.store, id);
+  if (!path_exists(interruption_marker(node, id)) || !sandbox::is_asleep(stored)) return Fate::kStored;
+
+  try {
+    place(fleet, Passport{{stored}}.demand(), [&](const cluster::Member& member, uint64_t) {
+      return fleet.directory.links().call(member, "POST", "/cluster/sandboxes/" + id.text() + "/adopt",
+                                          {{"resume", true}}, std::min(deadline, Deadline::after(kStartTimeout)));
+    });
+  } catch (const HttpError& error) {
+    node.log.warn(fmt::format("sandbox {} is stored, but no node took it: {}", id.text(), error.what()));
+    if (error.status() >= 500) throw NotPlaced(error);
+  }
+  return own_binding(node, turn) ? Fate::kStored : Fate::kMoved;
+} catch (const NotHere&) {
+  return Fate::kGone;
+}
+
+// Tries every sandbox once, and those that failed again and again until `retry_deadline`. It starts on none
+// after `deadline`.
+Drained send_all_away(Node& node, Deadline retry_deadline, Deadline deadline) {
   node.capacity.close(deadline);
-
   // A VM that has just started is tied to its request for a moment longer.
   const auto is_tied = [&](const sandbox::VmId& id) { return sandbox::is_tied({node.store, id}); };
   for (const Deadline settled = std::min(deadline, Deadline::after(kSettleTimeout));
        !settled.passed() && std::ranges::any_of(sandbox::list_vm_ids(node.store), is_tied);)
     std::this_thread::sleep_for(Milliseconds(20));
 
-  std::vector<sandbox::VmRecord> vms = sandbox::list_vms(node.store);
-  std::erase_if(vms, [](const sandbox::VmRecord& vm) { return is_hidden(vm) || sandbox::has_ended(vm); });
-  Drained drained;
+  std::vector<sandbox::VmId> pending;
+  for (const sandbox::VmRecord& vm : sandbox::list_vms(node.store)) {
+    if (is_to_be_drained(vm)) pending.push_back(vm.id);
+  }
+  std::map<sandbox::VmId, Fate> fates;
+  std::map<sandbox::VmId, std::string> failures;
   std::mutex mutex;
-  for_each_in_parallel(vms.size(), kMostAtOnce, [&](size_t i, const std::stop_token&) {
-    const sandbox::VmId& id = vms[i].id;
-    try {
-      if (deadline.passed()) refuse(504, "the time ran out");
-      if (is_tied(id)) refuse(409, "it ends with the command that started it");
-      const Fate fate = send_away(node, id, deadline);
-      const std::lock_guard lock(mutex);
-      if (fate != Fate::kGone) (fate == Fate::kMoved ? drained.moved : drained.stored).push_back(id.text());
-    } catch (const Error& error) {
-      const std::lock_guard lock(mutex);
-      drained.stayed[id.text()] = error.what();
-    }
-  });
+  for (Milliseconds delay = kFirstRetryDelay;; delay = std::min(2 * delay, kMaxRetryDelay)) {
+    const std::vector<sandbox::VmId> round = std::exchange(pending, {});
+    for_each_in_parallel(round.size(), kMostAtOnce, [&](size_t i, const std::stop_token&) {
+      try {
+        if (deadline.passed()) refuse(504, "the time ran out");
+        const Fate fate = send_away(node, round[i], deadline);
+        const std::lock_guard lock(mutex);
+        fates[round[i]] = fate;
+      } catch (const std::exception& error) {
+        const std::lock_guard lock(mutex);
+        if (dynamic_cast<const NotPlaced*>(&error) != nullptr) fates[round[i]] = Fate::kStored;
+        failures[round[i]] = error.what();
+        pending.push_back(round[i]);
+      }
+    });
+    if (pending.empty() || !node.fleet->draining || retry_deadline < Deadline::after(delay)) break;
+    std::this_thread::sleep_for(delay);
+  }
+
+  Drained drained;
+  for (const auto& [id, fate] : fates) {
+    if (fate == Fate::kMoved) drained.moved.push_back(id.text());
+    if (fate == Fate::kStored) drained.stored.push_back(id.text());
+    if (fate == Fate::kHasVolume) drained.stayed[id.text()] = "it has a volume, which cannot leave this node";
+    if (fate == Fate::kTied) drained.stayed[id.text()] = "it ends with the command that started it";
+  }
+  for (const auto& [id, reason] : failures) {
+    if (!fates.contains(id)) drained.stayed[id.text()] = reason;
+  }
   node.log.write(
       "info", "drained",
       {{"moved", drained.moved.size()}, {"stored", drained.stored.size()}, {"stayed", drained.stayed}});
   return drained;
+}
+
+// Whoever is attached to a sandbox that sleeps would wake it. The lock that this returns prevents that.
+FileLock pause_and_hold(Node& node, const sandbox::VmId& id) {
+  constexpr int kMaxAttempts = 5;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      interrupt(node, id);
+      Json unused;
+      if (auto held = sandbox::ask_or_hold(node.store, id, Json(), LockMode::kExclusive, unused))
+        return std::move(held->lock);
+      fail(ErrorKind::kRetry, "a command keeps waking it");
+    } catch (const Error&) {
+      if (attempt == kMaxAttempts) throw;
+    }
+  }
+}
+
+}  // namespace
+
+Drained drain(Node& node, Deadline retry_deadline) {
+  std::ignore = node.fleet->need_depot();
+  node.fleet->draining = true;
+  Drained drained = send_all_away(node, retry_deadline, Deadline::never());
+  for (const auto& [word, reason] : drained.stayed) {
+    const sandbox::VmId id = sandbox::VmId::parse(word).value();
+    try {
+      // One that etcd may have as stored is left to reconciliation, which finishes storing it.
+      const Turn turn(node.fleet->turns, id);
+      if (node.fleet->stopping || !path_exists(interruption_marker(node, id)) || is_fenced(node, id)) continue;
+      if (sandbox::is_asleep(sandbox::load_vm(node.store, id)))
+        sandbox::resume_vm(node.store, node.settings, id, node.log);
+      remove_tree(interruption_marker(node, id));
+    } catch (const Error& error) {
+      node.log.warn(error.what());
+    }
+  }
+  return drained;
+}
+
+Parked drain_before_stop(Node& node, Deadline deadline) {
+  node.fleet->stopping = true;
+  node.fleet->draining = true;
+  const Deadline last_move = Deadline::after((deadline.time() - Clock::now()) * 3 / 4);
+  // A push to a repository that hangs cannot be cut short, so that thread is left behind.
+  std::packaged_task<Drained()> moving([&node, last_move] { return send_all_away(node, last_move, last_move); });
+  const std::future<Drained> moved = moving.get_future();
+  std::thread(std::move(moving)).detach();
+  moved.wait_until(last_move.time());
+
+  std::vector<sandbox::VmId> ids = sandbox::list_vm_ids(node.store);
+  Parked parked;
+  std::vector<std::string> paused;
+  std::mutex mutex;
+  for_each_in_parallel(ids.size(), kMostAtOnce, [&](size_t i, const std::stop_token&) {
+    const sandbox::VmFolder folder(node.store, ids[i]);
+    try {
+      const auto vm = folder.observe();
+      if (!vm || !is_to_be_drained(*vm) || sandbox::is_tied(folder)) return;
+      // Nothing wakes one that was paused on request, or one that etcd has as stored.
+      if (vm->state == sandbox::VmState::kPaused && (!sandbox::is_asleep(*vm) || may_be_stored(node, ids[i]))) return;
+      FileLock held = pause_and_hold(node, ids[i]);
+      const std::lock_guard lock(mutex);
+      parked.locks.push_back(std::move(held));
+      paused.push_back(ids[i].text());
+    } catch (const std::exception& error) {
+      if (!path_exists(folder.record_file())) return;
+      const std::lock_guard lock(mutex);
+      parked.failures[ids[i].text()] = error.what();
+    }
+  });
+  if (!paused.empty() || !parked.failures.empty()) {
+    node.log.write(parked.failures.empty() ? "info" : "error", "paused on this node",
+                   {{"paused", paused}, {"failed", parked.failures}});
+  }
+  return parked;
+}
+
+void resume_interrupted(Node& node) {
+  std::optional<Error> failure;
+  for (const sandbox::VmId& id : sandbox::list_vm_ids(node.store)) {
+    const Path marker = interruption_marker(node, id);
+    if (node.fleet->draining || !path_exists(marker)) continue;
+    try {
+      if (sandbox::is_asleep(sandbox::load_vm(node.store, id))) {
+        // It may have been killed while the node was away. Without etcd, only a fence holds it back.
+        if (node.fleet->joined && !own_binding(node, Turn(node.fleet->turns, id))) continue;
+        resume_sandbox(node, id);
+      }
+      const Turn turn(node.fleet->turns, id);
+      if (!node.fleet->draining) remove_tree(marker);
+    } catch (Error& error) {
+      error.add_context(id.text());
+      if (path_exists(marker)) failure = error;
+    }
+  }
+  if (failure) throw Error(*failure);
 }
 
 std::vector<sandbox::VmId> spill_forks(Node& node, const Sandbox& parent, uint32_t count,
@@ -119,9 +254,13 @@ std::vector<sandbox::VmId> spill_forks(Node& node, const Sandbox& parent, uint32
   const cluster::Depot& depot = fleet.need_depot();
   const store::Entry snapshot =
       store::resolve(node.store, sandbox::create_snapshot(node.store, parent.vm.id, {}, node.log).id.hex());
-  const std::string tag = "fork-" + random_hex(16);
+  const std::string tag = cluster::Depot::new_fork_tag();
+  fleet.garbage().list(tag, cluster::GarbageEntry::for_push());
+  ScopeExit drop([&] {
+    fleet.garbage().list(tag, {});
+    fleet.garbage().try_remove(tag, node.log);
+  });
   const std::string passport = Passport{parent, depot.push(node.store, snapshot.id, tag)}.encode();
-  const ScopeExit drop([&] { depot.drop(tag, node.log); });
 
   std::vector<std::optional<std::pair<sandbox::VmId, cluster::Member>>> children(count);
   ScopeExit undo([&] {
@@ -149,10 +288,13 @@ std::vector<sandbox::VmId> spill_forks(Node& node, const Sandbox& parent, uint32
       return answer;
     });
   });
-  undo.dismiss();
 
   std::vector<sandbox::VmId> ids;
   for (const auto& child : children) ids.push_back(child->first);
+  // The children fetch their memory and disks from the repository as they run.
+  fleet.garbage().list(tag, {.readers = ids});
+  undo.dismiss();
+  drop.dismiss();
   return ids;
 }
 

@@ -3,10 +3,13 @@
 #include "api/custody.h"
 #include "api/hidden.h"
 #include "api/lifecycle.h"
+#include "api/moves.h"
 #include "api/shared_catalog.h"
+#include "base/json.h"
 #include "cluster/volumes.h"
 #include "sandbox/removal.h"
 #include "sandbox/tie.h"
+#include "store/collection.h"
 #include "store/volume.h"
 
 namespace aenv::api {
@@ -14,6 +17,11 @@ namespace {
 
 constexpr Milliseconds kInterval{500};
 constexpr std::chrono::seconds kThoroughInterval{10};
+constexpr std::chrono::seconds kJoinPatience{2};
+constexpr std::chrono::seconds kResumeInterval{5};
+constexpr std::chrono::minutes kFirstCollectionDelay{1};
+// A prune reads every manifest in the repository.
+constexpr int kCollectionsPerPrune = 36;
 
 // One that a command on this host has paused is left for a command to resume.
 bool is_to_be_stored(const Node& node, const sandbox::VmRecord& vm, bool is_stored) {
@@ -24,7 +32,16 @@ bool is_to_be_stored(const Node& node, const sandbox::VmRecord& vm, bool is_stor
 
 }  // namespace
 
-Reconciler::Reconciler(Node& node) : node_(node), fleet_(*node.fleet) {
+Reconciler::Reconciler(Node& node, Milliseconds gc_interval) : node_(node), fleet_(*node.fleet) {
+  if (gc_interval > Milliseconds(0)) {
+    gc_thread_ = std::jthread([this, gc_interval](const std::stop_token& stop) {
+      cluster::Collector collector(node_.store, fleet_.etcd, fleet_.name());
+      for (Milliseconds delay = std::min<Milliseconds>(gc_interval, kFirstCollectionDelay); cluster::rest(stop, delay);
+           delay = gc_interval) {
+        if (!fleet_.stopping) collect_garbage(collector, gc_interval);
+      }
+    });
+  }
   sandbox_thread_ = std::jthread([this](const std::stop_token& stop) {
     repeat(stop, "reconciling sandboxes", [this](bool thorough) {
       const bool in_doubt = fleet_.in_doubt.exchange(false);
@@ -35,6 +52,20 @@ Reconciler::Reconciler(Node& node) : node_(node), fleet_(*node.fleet) {
       look_again.dismiss();
       reconcile_sandboxes(thorough || in_doubt);
     });
+  });
+  // This needs no etcd, but waits a moment for it, to learn what was killed while the node was away.
+  resume_thread_ = std::jthread([this](const std::stop_token& stop) {
+    cluster::Complaint complaint(node_.log);
+    for (const Deadline patience = Deadline::after(kJoinPatience); !fleet_.joined && !patience.passed();) {
+      if (!cluster::rest(stop, kInterval / 10)) return;
+    }
+    do {
+      try {
+        resume_interrupted(node_);
+      } catch (const std::exception& error) {
+        complaint.make("resuming what a drain paused", error);
+      }
+    } while (cluster::rest(stop, kResumeInterval));
   });
   // A push may take minutes, which must delay nothing else.
   store_thread_ = std::jthread([this](const std::stop_token& stop) {
@@ -61,10 +92,39 @@ void Reconciler::repeat(const std::stop_token& stop, std::string_view doing,
     try {
       if (fleet_.joined) pass(thorough);
     } catch (const std::exception& error) {
-      if (dynamic_cast<const cluster::EtcdAway*>(&error) != nullptr) next_thorough = Deadline::after({});
+      if (cluster::is_outage(error)) next_thorough = Deadline::after({});
       complaint.make(doing, error);
     }
   }
+}
+
+void Reconciler::collect_garbage(cluster::Collector& collector, Milliseconds interval) {
+  // A step that fails does not keep the next from running.
+  const auto step = [&](std::string_view doing, const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      node_.log.warn(fmt::format("{}: {}", doing, error.what()));
+    }
+  };
+  step("removing abandoned VMs", [&] { sandbox::remove_abandoned_vms(node_.store, node_.log); });
+  step("collecting the store's garbage", [&] { store::collect(node_.store, {}); });
+  if (!fleet_.joined) return;
+  if (fleet_.depot) {
+    step("tagging the blobs in use", [&] { collector.tag_blobs_in_use(*fleet_.depot); });
+    step("sparing the records in use", [&] { collector.spare_records_in_use(); });
+  }
+  step("collecting the cluster's garbage", [&] {
+    if (!collector.is_first_in("collect", interval)) return;
+    step("compacting etcd", [&] { collector.compact_if_filling(); });
+    if (!fleet_.depot) return;
+    step("removing overdue sandboxes", [&] { remove_overdue_of_gone_nodes(node_); });
+    step("removing unnamed records", [&] { collector.expire_unnamed_records(); });
+    step("removing tags", [&] { fleet_.garbage().sweep(); });
+    if (!collector.is_first_in("prune", kCollectionsPerPrune * interval)) return;
+    if (const uint64_t freed_bytes = fleet_.depot->prune(); freed_bytes > 0)
+      node_.log.write("info", "pruned", {{"freed_bytes", freed_bytes}});
+  });
 }
 
 void Reconciler::reconcile_volumes(bool in_doubt) {
@@ -122,9 +182,8 @@ void Reconciler::reconcile_sandboxes(bool thorough) {
   for (const sandbox::VmId& id : suspects) {
     try {
       if (!failing_.contains(id) && !fleet_.turns.is_taken(id)) reconcile(id);
-    } catch (const cluster::EtcdAway&) {
-      throw;
     } catch (Error& error) {
+      if (cluster::is_outage(error)) throw;
       failing_.insert(id);
       error.add_context(id.text());
       failure = error;

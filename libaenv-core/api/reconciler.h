@@ -5,6 +5,7 @@
 #include "api/fleet.h"
 #include "api/node.h"
 #include "cluster/chores.h"
+#include "cluster/collector.h"
 
 namespace aenv::api {
 
@@ -12,7 +13,8 @@ namespace aenv::api {
 // and carries out what was decided while the node was away. It works on threads of its own.
 class Reconciler {
  public:
-  explicit Reconciler(Node& node);
+  // It collects garbage at that interval, unless that is zero.
+  Reconciler(Node& node, Milliseconds gc_interval);
 
  private:
   // Calls `pass` twice a second, and has it look at everything now and then.
@@ -25,6 +27,7 @@ class Reconciler {
   void reconcile_missing(const Turn& turn);
   void store_queued(bool thorough);
   void reconcile_volumes(bool in_doubt);
+  void collect_garbage(cluster::Collector& collector, Milliseconds interval);
 
   Node& node_;
   Fleet& fleet_;
@@ -33,8 +36,10 @@ class Reconciler {
   std::mutex mutex_;
   std::map<sandbox::VmId, bool> to_store_;  // and whether that has failed
   std::jthread sandbox_thread_;
+  std::jthread resume_thread_;
   std::jthread store_thread_;
   std::jthread name_thread_;
+  std::jthread gc_thread_;
 };
 
 }  // namespace aenv::api

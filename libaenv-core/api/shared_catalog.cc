@@ -73,9 +73,8 @@ void SharedCatalog::pass_on_names(bool check_etcd) {
       if (!store::find_record_file(store_, id)) continue;
       enter(id, names);
       note_passed_on(names, id);
-    } catch (const cluster::EtcdAway&) {
-      throw;
     } catch (Error& error) {
+      if (cluster::is_outage(error)) throw;
       error.add_context(names.front());
       failure = error;
     }
@@ -101,6 +100,7 @@ std::optional<store::RecordId> SharedCatalog::find(const std::string& ref) {
     if (!ids.empty()) return ids[0];
   }
   if (const auto own = own_->find_name(ref) ? std::nullopt : own_->find(ref)) return own;
+  if (!garbage_.may_start(ref)) return std::nullopt;
   store::Workspace workspace(store_);
   return depot_.pull_if_named(workspace, ref);
 }
@@ -127,14 +127,21 @@ store::Entry SharedCatalog::load(const store::RecordId& id) {
 }
 
 void SharedCatalog::enter(const store::RecordId& id, const std::vector<std::string>& names) {
-  for (bool entered = false; !entered;) {
+  for (std::span rest(names);;) {
     auto published = index_.find(id);
-    if (!published)
-      published = {own_->load(id).record, depot_.push(store_, id, cluster::Depot::tag_of(id)),
-                   own_->build_id(id)};
+    std::optional<cluster::Revision> garbage_entry;
+    if (!published) {
+      const std::string tag = cluster::Depot::tag_of(id);
+      store::Record record = own_->load(id).record;
+      garbage_entry = garbage_.list(tag, cluster::GarbageEntry::for_push());
+      published = {std::move(record), depot_.push(store_, id, tag), own_->build_id(id)};
+    }
     // A build whose every step was cached has made the same record again.
     if (const auto build = recall_build_id(store_, id)) published->build_id = *build;
-    entered = index_.add(id, *published, names);
+    const auto batch = rest.first(std::min(rest.size(), cluster::Index::kMaxNamesAtOnce));
+    if (!index_.add(id, *published, {batch.begin(), batch.end()}, garbage_entry)) continue;
+    rest = rest.subspan(batch.size());
+    if (rest.empty()) return;
   }
 }
 
@@ -148,11 +155,7 @@ void SharedCatalog::remove(const std::vector<store::Removal>& removals) {
   for (const store::Removal& removal : removals) {
     note_passed_on(removal.names, std::nullopt);
     for (const std::string& name : removal.names) index_.remove_name(name, removal.id);
-    if (!index_.remove(removal.id)) continue;
-    const std::string tag = cluster::Depot::tag_of(removal.id);
-    depot_.drop(tag, log_);
-    // Another node may have pushed it again just before that.
-    if (index_.find(removal.id)) depot_.push(store_, load(removal.id).id, tag);
+    if (index_.remove(removal.id)) garbage_.try_remove(cluster::Depot::tag_of(removal.id), log_);
   }
   own_->remove(removals);
 }

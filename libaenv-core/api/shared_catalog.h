@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api/catalog.h"
-#include "cluster/depot.h"
+#include "cluster/garbage.h"
 #include "cluster/index.h"
 
 namespace aenv::api {
@@ -40,6 +40,7 @@ class SharedCatalog final : public Catalog {
   cluster::Etcd& etcd_;
   cluster::Index index_;
   const cluster::Depot& depot_;
+  cluster::Garbage garbage_{etcd_, depot_};
   Progress& log_;
 
   std::mutex mutex_;

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/typed_text.h"
 #include "base/units.h"
+#include "client/insecure.h"
 #include "cluster/member.h"
 
 namespace aenv::cli {
@@ -56,7 +57,14 @@ std::optional<cluster::EtcdOptions> parse_etcd_options(const Args& args) {
     fail(ErrorKind::kUsage, "--etcd-user and --etcd-password-file go together");
   if (!options.user.empty()) options.password = args.setting("etcd-password-file")->as(read_password);
   if (const auto name = args.setting("cluster")) options.cluster = name->as(parse_cluster_name);
+  options.allow_insecure = client::is_allowed(client::Insecure::kEtcd, args.setting("allow-insecure"));
   return options;
+}
+
+void check_etcd_protected(const cluster::EtcdOptions& options) try {
+  cluster::Etcd(options).check_protected();
+} catch (const cluster::EtcdUnprotected& error) {
+  fail(ErrorKind::kUsage, "{}", error.what());
 }
 
 }  // namespace aenv::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
+#include "cluster/secret.h"
 #include "http/server.h"
 #include "net/address.h"
 
@@ -16,16 +17,27 @@ net::Endpoint parse_listen_address(const std::string& text);
 uint64_t parse_positive(const std::string& text);
 
 // Where clients reach us, by --listen, --domain and the certificate.
-struct Front {
+class Front {
+ public:
   explicit Front(const Args& args);
 
+  // Before serving. Beyond loopback, this makes a certificate if none was given. `secret` is the cluster's, if
+  // there is one.
+  void secure(const store::Store& store, const cluster::Secret* secret);
   // In the log, and on stdout.
   void announce(http::Log& log) const;
 
   http::Port port;
   net::Endpoint endpoint;
   std::string domain;
+
+ private:
+  bool makes_certificate_ = false;
+  std::vector<std::string> tls_names_;
 };
+
+// Carries out --print-key and --print-ca. False if neither was given.
+bool print_credentials(const Args& args, const std::optional<cluster::EtcdOptions>& etcd);
 
 // To stderr.
 http::Log make_log();

@@ -1,6 +1,8 @@
 #include "cluster/bindings.h"
 
 #include "base/json.h"
+#include "base/text.h"
+#include "cluster/garbage.h"
 
 namespace aenv::cluster {
 namespace {
@@ -32,6 +34,16 @@ Transaction replacing(const sandbox::VmId& id, const Binding& binding) {
   return Transaction()
       .expect(binding_key(id.text()), binding.revision)
       .put(binding_key(id.text()), encode(binding));
+}
+
+Transaction removing(const sandbox::VmId& id, const Binding& binding) {
+  Transaction transaction;
+  transaction.expect(binding_key(id.text()), binding.revision)
+      .remove(binding_key(id.text()))
+      .remove(passport_prefix(binding.node) + id.text());
+  if (!binding.name.empty()) transaction.remove(name_key(binding.name));
+  if (!binding.request.empty()) transaction.remove(request_key(binding.request));
+  return transaction;
 }
 
 }  // namespace
@@ -97,7 +109,8 @@ bool Bindings::mark_stored(const sandbox::VmId& id, const Binding& current, cons
   next.was_stored = true;
   return etcd_.commit(replacing(id, next)
                           .put(held_prefix(current.node) + id.text(), kStored)
-                          .put(passport_prefix(current.node) + id.text(), passport));
+                          .put(passport_prefix(current.node) + id.text(), passport)
+                          .remove(garbage_key(Depot::tag_of(id))));
 }
 
 bool Bindings::mark_running(const sandbox::VmId& id, const Binding& current) {
@@ -124,19 +137,33 @@ bool Bindings::move(const sandbox::VmId& id, const Binding& current, const NodeN
   if (to != current.node)
     transaction.put(held_prefix(current.node) + id.text(), kGone)
         .remove(passport_prefix(current.node) + id.text());
-  return etcd_.commit(transaction);
+  if (etcd_.commit(transaction)) return true;
+  // The answer to an earlier attempt may have been lost. Only a node itself moves a sandbox there.
+  const auto found = to != current.node ? find(id) : std::nullopt;
+  return found && found->node == to;
 }
 
 bool Bindings::remove(const sandbox::VmId& id, const Binding& current, const NodeName& remover) {
-  Transaction transaction;
-  transaction.expect(binding_key(id.text()), current.revision)
-      .remove(binding_key(id.text()))
-      .remove(passport_prefix(current.node) + id.text());
+  Transaction transaction = removing(id, current).remove(last_pause_key(id));
   const std::string held = held_prefix(current.node) + id.text();
   remover == current.node ? transaction.remove(held) : transaction.put(held, kGone);
-  if (!current.name.empty()) transaction.remove(name_key(current.name));
-  if (!current.request.empty()) transaction.remove(request_key(current.request));
+  if (current.was_stored) transaction.put(garbage_key(Depot::tag_of(id)), "");
   return etcd_.commit(transaction);
+}
+
+bool Bindings::forget(const sandbox::VmId& id, const Binding& current) {
+  Transaction transaction = removing(id, current).remove(held_prefix(current.node) + id.text());
+  if (current.was_stored) transaction.put(last_pause_key(id), "");
+  return etcd_.commit(transaction) || !find(id);
+}
+
+std::set<NodeName> Bindings::nodes_with_stored() {
+  std::set<NodeName> nodes;
+  for (const Pair& pair : etcd_.list("held/").pairs) {
+    const auto node = NodeName::parse(split(pair.key, '/').at(1));
+    if (node && holding_in(pair).stored) nodes.insert(*node);
+  }
+  return nodes;
 }
 
 std::map<sandbox::VmId, Bindings::Holding> Bindings::holdings(const NodeName& node) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "cluster/member.h"
 #include "sandbox/vm_record.h"
 
@@ -44,8 +46,11 @@ class Bindings {
   bool prepare_move(const sandbox::VmId& id, const Binding& current, const NodeName& to);
   // Of one that is stored. Its node is left word to drop its copy.
   bool move(const sandbox::VmId& id, const Binding& current, const NodeName& to, const std::string& passport);
-  // Its node is left word too, until it calls `acknowledge`; unless that is `remover`.
+  // Its node is left word too, until it calls `acknowledge`; unless that is `remover`. Its last pause
+  // becomes garbage.
   bool remove(const sandbox::VmId& id, const Binding& current, const NodeName& remover);
+  // For one whose node has gone. Its last pause is kept, and it is bound again if the node returns.
+  bool forget(const sandbox::VmId& id, const Binding& current);
 
   struct Holding {
     bool gone = false;  // it has moved or been removed
@@ -53,6 +58,7 @@ class Bindings {
     Revision revision{};
   };
   std::map<sandbox::VmId, Holding> holdings(const NodeName& node);
+  std::set<NodeName> nodes_with_stored();
   std::optional<Holding> holding(const NodeName& node, const sandbox::VmId& id);
   void acknowledge(const NodeName& node, const sandbox::VmId& id, const Holding& holding);
 

@@ -1,5 +1,9 @@
 #include "cluster/depot.h"
 
+#include "base/json.h"
+#include "base/random.h"
+#include "base/sha256.h"
+#include "base/text.h"
 #include "http/error.h"
 #include "image/pull.h"
 #include "image/push.h"
@@ -15,7 +19,42 @@ auto as_gateway_failure(const remote::Location& location, Work&& work) try {
   http::refuse(502, "the repository {}: {}", location.to_string(), error.what());
 }
 
+constexpr std::string_view kForkPrefix = "fork-";
+constexpr size_t kForkDigits = 16;
+constexpr std::string_view kInUsePrefix = "aenv-in-use-";
+
+std::string_view after(std::string_view prefix, std::string_view tag) {
+  return tag.starts_with(prefix) ? tag.substr(prefix.size()) : "";
+}
+
+// It has the form of an ordinary image, which every registry takes.
+void commit_as_image(remote::Upload& upload, const std::string& tag, const std::vector<remote::Descriptor>& layers) {
+  const remote::Platform host = remote::Platform::host();
+  Json digests = Json::array();
+  for (const remote::Descriptor& layer : layers) digests.push_back(layer.digest.to_string());
+  const std::string text = dump_json(
+      {{"architecture", host.architecture}, {"os", host.os}, {"rootfs", {{"type", "layers"}, {"diff_ids", digests}}}});
+  const remote::Descriptor config{std::string(remote::kOciConfigType), sha256(text), text.size()};
+  if (!upload.has_blob(config)) upload.put_blob(config, make_memory_file("configuration", as_bytes(text)).get());
+  upload.commit(tag, remote::encode_manifest({.config = config, .layers = layers}));
+}
+
 }  // namespace
+
+std::string Depot::new_fork_tag() { return fmt::format("{}{}", kForkPrefix, random_hex(kForkDigits)); }
+
+std::string Depot::in_use_tag(const std::string& node, size_t number) {
+  return fmt::format("{}{}-{}", kInUsePrefix, node, number);
+}
+
+std::optional<store::RecordId> Depot::template_in(std::string_view tag) { return Digest::from_hex(after("aenv-", tag)); }
+
+std::optional<sandbox::VmId> Depot::paused_in(std::string_view tag) { return sandbox::VmId::parse(after("paused-", tag)); }
+
+bool Depot::is_only_for_nodes(std::string_view tag) {
+  const std::string_view digits = after(kForkPrefix, tag);
+  return tag.starts_with(kInUsePrefix) || (digits.size() == kForkDigits && is_lower_hex(digits));
+}
 
 Depot::Depot(const std::string& place, remote::NetworkOptions network) : network_(std::move(network)) {
   const remote::Reference reference = remote::parse_place(place, network_, false);
@@ -55,11 +94,62 @@ std::optional<store::RecordId> Depot::pull_if_named(store::Workspace& workspace,
   });
 }
 
-void Depot::drop(const std::string& tag, Progress& log) const try {
-  remote::open_repository(location_, network_)->remove_name(tag);
+void Depot::drop(const std::string& tag) const {
+  as_gateway_failure(location_, [&] {
+    const auto repository = remote::open_repository(location_, network_);
+    try {
+      repository->remove_name(tag);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kNotFound) throw;
+      // A folder that is not mounted has no such name either, for now. This throws for it.
+      if (location_.kind == remote::Location::Kind::kFolder) repository->list_names();
+    }
+  });
+}
+
+std::optional<std::string> Depot::manifest_named(const std::string& tag) const try {
+  return remote::open_repository(location_, network_)->manifest_named(tag);
 } catch (const Error& error) {
-  if (error.kind() != ErrorKind::kNotFound)
-    log.warn(fmt::format("removing {} from {}: {}", tag, location_.to_string(), error.what()));
+  if (error.kind() != ErrorKind::kNotFound) throw;
+  return std::nullopt;
+}
+
+bool Depot::lacks(const std::string& tag) const {
+  return !manifest_named(tag) && !std::ranges::binary_search(remote::open_repository(location_, network_)->list_names(), tag);
+}
+
+void Depot::restore(const std::string& tag, const Digest& manifest, const std::optional<std::string>& copy) const {
+  const auto repository = remote::open_repository(location_, network_);
+  const std::string text = copy && sha256(*copy) == manifest ? *copy : remote::fetch_manifest(*repository, manifest);
+  repository->start_upload()->commit(tag, text);
+}
+
+bool Depot::tag_blobs(const std::string& tag, const std::map<Digest, uint64_t>& blobs) const {
+  const auto repository = remote::open_repository(location_, network_);
+  const auto upload = repository->start_upload();
+  std::vector<remote::Descriptor> layers;
+  for (const auto& [digest, size_bytes] : blobs) layers.push_back({std::string(remote::kOciTarType), digest, size_bytes});
+  try {
+    commit_as_image(*upload, tag, layers);
+    return true;
+  } catch (const Error&) {
+    if (std::erase_if(layers, [&](const remote::Descriptor& layer) { return !upload->has_blob(layer); }) == 0) throw;
+  }
+  if (!layers.empty()) commit_as_image(*upload, tag, layers);
+  return false;
+}
+
+uint64_t Depot::prune() const try {
+  if (location_.kind == remote::Location::Kind::kRegistry) return 0;
+  uint64_t freed_bytes = 0;
+  // The blobs of a push that failed are spared for its next attempt.
+  for (const remote::PrunedBlob& blob : remote::open_repository(location_, network_)->prune({.older_than = std::chrono::hours(1)}))
+    freed_bytes += blob.size_bytes;
+  return freed_bytes;
+} catch (const Error& error) {
+  // Nothing has been pushed yet.
+  if (error.kind() != ErrorKind::kNotFound) throw;
+  return 0;
 }
 
 }  // namespace aenv::cluster

@@ -16,6 +16,12 @@ class Depot {
   // The names that we give there.
   static std::string tag_of(const store::RecordId& id) { return "aenv-" + id.hex(); }
   static std::string tag_of(const sandbox::VmId& paused) { return "paused-" + paused.text(); }
+  static std::string new_fork_tag();
+  static std::string in_use_tag(const std::string& node, size_t number);
+  // What such a name stands for.
+  static std::optional<store::RecordId> template_in(std::string_view tag);
+  static std::optional<sandbox::VmId> paused_in(std::string_view tag);
+  static bool is_only_for_nodes(std::string_view tag);
 
   [[nodiscard]] const remote::Location& location() const { return location_; }
 
@@ -24,8 +30,19 @@ class Depot {
   // These leave its layers remote. The workspace leases the result.
   store::RecordId pull(store::Workspace& workspace, const Digest& manifest) const;
   std::optional<store::RecordId> pull_if_named(store::Workspace& workspace, const std::string& tag) const;
-  // Its blobs stay until the repository is pruned. A failure is a warning.
-  void drop(const std::string& tag, Progress& log) const;
+  // Its blobs stay until the repository is pruned. A tag that is not there is no error.
+  void drop(const std::string& tag) const;
+
+  std::optional<std::string> manifest_named(const std::string& tag) const;
+  // Unlike an empty answer from `manifest_named`, this rules out that the whole repository is missing.
+  bool lacks(const std::string& tag) const;
+  // Gives a manifest its tag again. A registry may have deleted it with the tag, so `copy` is used if it fits.
+  void restore(const std::string& tag, const Digest& manifest, const std::optional<std::string>& copy) const;
+  // Makes the tag a manifest that only lists these blobs, whose sizes are in bytes. False if some are missing,
+  // and have been left out.
+  bool tag_blobs(const std::string& tag, const std::map<Digest, uint64_t>& blobs) const;
+  // Returns the bytes that it has freed. A registry is left to its own collection.
+  uint64_t prune() const;
 
  private:
   remote::NetworkOptions network_;

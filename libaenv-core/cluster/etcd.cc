@@ -1,18 +1,25 @@
 #include "cluster/etcd.h"
 
+#include <thread>
+
 #include "base/base64.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "cluster/etcd_endpoint.h"
 #include "net/hosts.h"
 #include "net/tcp.h"
 
 namespace aenv::cluster {
 namespace {
 
-constexpr std::chrono::seconds kConnectTimeout{1};
-constexpr std::chrono::seconds kCallTimeout{3};
+// With etcd's default timing, an election takes a second or two.
+constexpr std::chrono::seconds kOutagePatience{8};
+constexpr Milliseconds kFirstRetryDelay{25};
+constexpr Milliseconds kMaxRetryDelay{400};
+constexpr std::chrono::seconds kWatchProbeInterval{3};
+// etcd reports progress on a quiet watch every ten minutes, but skips the first report after an event.
+constexpr std::chrono::minutes kMaxWatchSilence{25};
 constexpr size_t kPagePairs = 5000;
-constexpr size_t kMostAnswerBytes = 512 * kMiB;
 
 // It writes 64-bit numbers as strings, and leaves out zeros.
 int64_t number_in(const Json& object, const char* key) { return std::stoll(object.value(key, "0")); }
@@ -33,70 +40,56 @@ Json list_in(Json& object, const char* key) {
 }  // namespace
 
 Etcd::Etcd(EtcdOptions options) : options_(std::move(options)), root_("/aenv/" + options_.cluster + "/") {
-  std::optional<http::Tls> tls;
-  for (const http::Url& url : options_.endpoints) {
-    if (url.secure && !tls) tls = http::Tls::client(options_.tls);
-    endpoints_.push_back(
-        std::make_unique<http::Client>(url, tls, "etcd at " + url.authority(), kConnectTimeout));
-  }
+  for (const http::Url& url : options_.endpoints)
+    endpoints_.push_back(std::make_unique<EtcdEndpoint>(url, options_, root_ + "secret"));
 }
 
-http::Request Etcd::request_for(http::Client& endpoint, const std::string& path, const Json& body) {
-  // With the first header, a member that is cut off from the others fails at once, and ends its watches. With
-  // the second, our client sends a call again, which does no harm.
-  http::Request request{"POST",
-                        "/v3/" + path,
-                        {{"Grpc-Metadata-Hasleader", "true"}, {"Idempotency-Key", "any"}},
-                        dump_json(body)};
-  if (options_.user.empty()) return request;
-  std::unique_lock lock(token_mutex_);
-  if (token_.empty()) {
-    lock.unlock();
-    const http::Response response =
-        endpoint.send({"POST",
-                       "/v3/auth/authenticate",
-                       {},
-                       dump_json({{"name", options_.user}, {"password", options_.password}})},
-                      Deadline::after(kCallTimeout));
-    if (!response.ok())
-      http::refuse(502, "etcd refuses the user '{}': {}", options_.user, response.message());
-    lock.lock();
-    token_ = parse_json(response.body, "etcd's answer").value("token", "");
-  }
-  request.headers.emplace_back("Authorization", token_);
-  return request;
-}
+Etcd::~Etcd() = default;
 
-Json Etcd::call_at(http::Client& endpoint, const std::string& path, const Json& body) {
-  for (bool may_log_in = !options_.user.empty();; may_log_in = false) {
-    const http::Response response =
-        endpoint.send(request_for(endpoint, path, body), Deadline::after(kCallTimeout), kMostAnswerBytes);
-    if (response.ok()) {
-      Json answer = parse_json(response.body, "the answer of " + endpoint.url().text());
-      if (!answer.is_object() || answer.contains("error"))
-        http::refuse(502, "{} refuses: {}", endpoint.url().text(), trim(response.body));
-      return answer;
+void Etcd::check_protected() {
+  for (const auto& endpoint : endpoints_) {
+    try {
+      endpoint->check_protected();
+    } catch (const EtcdUnprotected&) {
+      throw;
+    } catch (const Error&) {
+      // It is away.
     }
-    // Tokens expire, and each change of roles outdates them.
-    if (!may_log_in || response.head.status >= 500)
-      http::refuse(502, "etcd at {} refuses: {}", endpoint.url().authority(), response.message());
-    const std::lock_guard lock(token_mutex_);
-    token_.clear();
   }
+}
+
+Deadline Etcd::end_of_patience(Clock::time_point failed_at) {
+  if (std::ranges::none_of(endpoints_, &EtcdEndpoint::has_answered)) return Deadline::after({});
+  const std::lock_guard lock(outage_mutex_);
+  if (!outage_began_) outage_began_ = failed_at;
+  // Another thread's success must not keep a call that always fails waiting for ever.
+  return Deadline::after(std::min(*outage_began_, failed_at) + kOutagePatience - Clock::now());
 }
 
 Json Etcd::call(const std::string& path, const Json& body) {
-  const size_t first = current_;
-  std::vector<std::string> failures;
-  while (failures.size() < endpoints_.size()) {
-    try {
-      return call_at(*endpoints_[(first + failures.size()) % endpoints_.size()], path, body);
-    } catch (const Error& error) {
-      failures.emplace_back(error.what());
-      current_ = (first + failures.size()) % endpoints_.size();
+  const Clock::time_point began = Clock::now();
+  for (Milliseconds delay = kFirstRetryDelay;; delay = std::min(2 * delay, kMaxRetryDelay)) {
+    const size_t first = current_;
+    std::vector<std::string> failures;
+    size_t refusals = 0;
+    while (failures.size() < endpoints_.size()) {
+      const size_t position = (first + failures.size()) % endpoints_.size();
+      try {
+        Json answer = endpoints_[position]->call(path, body);
+        current_ = position;
+        const std::lock_guard lock(outage_mutex_);
+        outage_began_.reset();
+        return answer;
+      } catch (const Error& error) {
+        if (dynamic_cast<const EtcdRefused*>(&error) != nullptr) ++refusals;
+        failures.emplace_back(error.what());
+        current_ = (position + 1) % endpoints_.size();
+      }
     }
+    if (refusals == failures.size()) throw EtcdRefused(failures.front());
+    if (end_of_patience(began).passed()) throw EtcdAway(join(failures, ", and "));
+    std::this_thread::sleep_for(delay);
   }
-  throw EtcdAway(join(failures, ", and "));
 }
 
 Json Etcd::range_of(const std::string& prefix) const {
@@ -163,18 +156,41 @@ bool Etcd::renew(LeaseId lease) {
 
 void Etcd::revoke(LeaseId lease) { call("lease/revoke", {{"ID", text_of(lease)}}); }
 
+std::optional<double> Etcd::share_of_quota_used() {
+  EtcdEndpoint& endpoint = *endpoints_[current_];
+  const auto used_bytes = endpoint.gauge("etcd_mvcc_db_total_size_in_use_in_bytes");
+  const auto quota_bytes = endpoint.gauge("etcd_server_quota_backend_bytes");
+  if (!used_bytes || !quota_bytes || *quota_bytes <= 0) return std::nullopt;
+  return *used_bytes / *quota_bytes;
+}
+
+Revision Etcd::current_revision() {
+  return Revision{number_in(call("kv/range", {{"key", to_base64(root_)}}).at("header"), "revision")};
+}
+
+void Etcd::compact(Revision revision) { call("kv/compaction", {{"revision", text_of(revision)}}); }
+
 void Etcd::watch(const std::string& prefix, Revision after, const std::stop_token& stop,
                  const std::function<void(const Pair&)>& report) {
   Json body;
   body["create_request"] = range_of(prefix);
   body["create_request"]["start_revision"] = text_of(static_cast<int64_t>(after) + 1);
-  http::Client& endpoint = *endpoints_[current_];
-  const auto answer = endpoint.ask(request_for(endpoint, "watch", body), Deadline::after(kCallTimeout));
+  body["create_request"]["progress_notify"] = true;
+  EtcdEndpoint& endpoint = *endpoints_[current_];
+  const auto answer = endpoint.open_stream("watch", body);
+  // A member that hangs keeps its connections open, so silence alone does not show that nothing has changed.
+  Deadline next_probe = Deadline::after(kWatchProbeInterval);
+  answer.connection->stream->check_while_waiting([&] {
+    if (!next_probe.passed()) return;
+    endpoint.call("kv/range", {{"key", to_base64(root_)}});
+    next_probe = Deadline::after(kWatchProbeInterval);
+  });
   const std::stop_callback hang_up(stop, [&] { ::shutdown(answer.connection->socket.get(), SHUT_RDWR); });
 
   // A line of JSON for each batch.
   for (std::string text;;) {
-    const std::string_view piece = answer.connection->reader.read_body(Deadline::never());
+    const std::string_view piece = answer.connection->reader.read_body(Deadline::after(kMaxWatchSilence));
+    next_probe = Deadline::after(kWatchProbeInterval);
     if (piece.empty()) throw EtcdAway("etcd has ended a watch");
     text += piece;
     if (piece.find('\n') == std::string_view::npos) continue;

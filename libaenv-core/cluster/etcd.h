@@ -17,6 +17,8 @@ struct EtcdOptions {
   std::string user;
   std::string password;
   std::string cluster = "default";
+  // Use it even if it is beyond loopback and lacks TLS or authentication.
+  bool allow_insecure = false;
 };
 
 // etcd gave no answer, or refused. A change that was asked for may yet have been made.
@@ -24,6 +26,30 @@ class EtcdAway : public http::HttpError {
  public:
   explicit EtcdAway(std::string message) : HttpError(503, std::move(message)) {}
 };
+
+// etcd has answered that it will not carry out this call, so another attempt would not help.
+class EtcdRefused : public EtcdAway {
+ public:
+  using EtcdAway::EtcdAway;
+};
+
+// Whoever reaches this etcd could read the cluster's secret, so we do not use it.
+class EtcdUnprotected : public EtcdRefused {
+ public:
+  EtcdUnprotected(std::string_view url, std::string_view fault)
+      : EtcdRefused(fmt::format(
+            "etcd at {} {}, so whoever reaches it could join the cluster; give it TLS and either "
+            "--client-cert-auth or a user, as aenv-cluster(7) shows, or on a private test network pass "
+            "--allow-insecure etcd",
+            url, fault)) {}
+};
+
+// Whether any other call to etcd would fail now too.
+inline bool is_outage(const std::exception& error) {
+  return dynamic_cast<const EtcdAway*>(&error) != nullptr && dynamic_cast<const EtcdRefused*>(&error) == nullptr;
+}
+
+class EtcdEndpoint;
 
 struct Pair {
   std::string key;
@@ -59,17 +85,26 @@ struct Transaction {
 };
 
 // The keys of one cluster, named without the prefix that they share. Reads see every change that has been
-// acknowledged to anyone. Each call tries every endpoint, for a few seconds in all. Thread-safe.
+// acknowledged to anyone. Thread-safe.
+//
+// A call tries the endpoints in turn, again and again, until one answers or the outage has lasted longer than an
+// election or a restart does. From then on, and before etcd has ever answered, it tries each only once, so that
+// a long outage does not delay the work that can do without etcd.
 class Etcd {
  public:
   explicit Etcd(EtcdOptions options);
+  ~Etcd();
+
+  // Throws EtcdUnprotected now, for an endpoint that a later call would pass over for that reason. An endpoint
+  // that is away is checked when it first answers.
+  void check_protected();
 
   [[nodiscard]] const std::string& cluster() const { return options_.cluster; }
 
   std::optional<Pair> get(const std::string& key);
   Listing list(const std::string& prefix, size_t most = SIZE_MAX);
-  // False if a condition does not hold. That may be the doing of this very call, if it reached one endpoint
-  // before it was tried on another.
+  // False if a condition does not hold. That may be the doing of this very call, if an attempt was carried out
+  // and its answer lost, so a caller that gets false must read again before it undoes anything.
   bool commit(const Transaction& transaction);
   // The key's value, which is `fresh` unless it had one.
   std::string settle(const std::string& key, const std::string& fresh);
@@ -79,7 +114,14 @@ class Etcd {
   bool renew(LeaseId lease);
   void revoke(LeaseId lease);
 
-  // Reports each change after that revision, in order, until a stop. It throws if it may have missed one.
+  // The share of its storage quota that etcd's keys and their history take, if it says.
+  std::optional<double> share_of_quota_used();
+  Revision current_revision();
+  // Discards the history before that revision, of all keys and not only ours.
+  void compact(Revision revision);
+
+  // Reports each change after that revision, in order, until a stop. It throws if it may have missed one, or if
+  // the member that it listens to no longer answers.
   void watch(const std::string& prefix, Revision after, const std::stop_token& stop,
              const std::function<void(const Pair&)>& report);
 
@@ -88,17 +130,17 @@ class Etcd {
 
  private:
   Json call(const std::string& path, const Json& body);
-  Json call_at(http::Client& endpoint, const std::string& path, const Json& body);
-  http::Request request_for(http::Client& endpoint, const std::string& path, const Json& body);
+  // Until when the outage that a call has run into is worth waiting out.
+  Deadline end_of_patience(Clock::time_point failed_at);
   [[nodiscard]] Json range_of(const std::string& prefix) const;
   [[nodiscard]] Pair decode(const Json& pair) const;
 
   const EtcdOptions options_;
   const std::string root_;
-  std::vector<std::unique_ptr<http::Client>> endpoints_;
+  std::vector<std::unique_ptr<EtcdEndpoint>> endpoints_;
   std::atomic<size_t> current_ = 0;
-  std::mutex token_mutex_;
-  std::string token_;
+  std::mutex outage_mutex_;
+  std::optional<Clock::time_point> outage_began_;
 };
 
 }  // namespace aenv::cluster

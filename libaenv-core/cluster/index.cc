@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/json.h"
+#include "cluster/garbage.h"
 
 namespace aenv::cluster {
 namespace {
@@ -64,7 +65,8 @@ std::vector<store::Entry> Index::entries() {
   return entries;
 }
 
-bool Index::add(const store::RecordId& id, Published published, const std::vector<std::string>& names) {
+bool Index::add(const store::RecordId& id, Published published, const std::vector<std::string>& names,
+ std::optional<Revision> garbage_entry) {
   published.record.oci_config.clear();
   published.record.origin.blobs.clear();
   Transaction transaction;
@@ -74,6 +76,7 @@ bool Index::add(const store::RecordId& id, Published published, const std::vecto
                              {"build", published.build_id}}));
   for (const std::string& name : std::set(names.begin(), names.end()))
     transaction.put(name_key(name), id.hex());
+  if (garbage_entry) transaction.expect(garbage_key(Depot::tag_of(id)), *garbage_entry);
   return etcd_.commit(transaction.expect(record_key(id.hex()), published.revision));
 }
 
@@ -88,7 +91,7 @@ void Index::remove_name(const std::string& name, const store::RecordId& id) {
 bool Index::remove(const store::RecordId& id) {
   while (const auto pair = etcd_.get(record_key(id.hex()))) {
     if (names().contains(id)) return false;
-    etcd_.commit(Transaction().expect(pair->key, pair->modified).remove(pair->key));
+    etcd_.commit(Transaction().expect(pair->key, pair->modified).remove(pair->key).put(garbage_key(Depot::tag_of(id)), ""));
   }
   return true;
 }

@@ -22,6 +22,9 @@ constexpr std::string_view kRecordsPrefix = "index/records/";
 
 class Index {
  public:
+  // By default etcd takes at most 128 operations in a transaction.
+  static constexpr size_t kMaxNamesAtOnce = 100;
+
   explicit Index(Etcd& etcd) : etcd_(etcd) {}
 
   std::optional<store::RecordId> find_name(const std::string& name);
@@ -32,11 +35,13 @@ class Index {
   // Oldest first.
   std::vector<store::Entry> entries();
 
-  // False if the record has changed or gone since that revision.
-  bool add(const store::RecordId& id, Published published, const std::vector<std::string>& names);
+  // False if the record has changed or gone since that revision, or if the entry that lists its tag as
+  // garbage has since `garbage_entry`.
+  bool add(const store::RecordId& id, Published published, const std::vector<std::string>& names,
+           std::optional<Revision> garbage_entry);
   // Unless it has come to mean something else.
   void remove_name(const std::string& name, const store::RecordId& id);
-  // False if it has a name.
+  // False if it has a name. Its tag becomes garbage.
   bool remove(const store::RecordId& id);
 
  private:

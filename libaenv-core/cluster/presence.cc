@@ -2,6 +2,15 @@
 
 namespace aenv::cluster {
 
+bool WriteBudget::spend(size_t bytes, Clock::time_point now) {
+  constexpr Clock::duration kTimePerByte = Milliseconds(10);
+  constexpr Clock::duration kMaxSavings = 128 * 1024 * kTimePerByte;
+  const Clock::time_point paid_off = std::max(paid_off_, now) + static_cast<int64_t>(bytes) * kTimePerByte;
+  if (paid_off - now > kMaxSavings) return false;
+  paid_off_ = paid_off;
+  return true;
+}
+
 bool Presence::renew() {
   if (!lease_ || !renewal_.passed()) return lease_.has_value();
   const Deadline next = Deadline::after(Milliseconds(ttl_) / 3);
@@ -33,15 +42,21 @@ void Presence::join(const About& about, const Load& load) {
 }
 
 void Presence::update(const std::string& key, std::string value, std::string& last) {
-  if (!lease_ || value == last) return;
   last.clear();
   etcd_.commit(Transaction().put(key, value, *lease_));
   last = std::move(value);
 }
 
-void Presence::publish(const About& about) { update(about_key(name_), encode(about), about_); }
+void Presence::publish(const About& about) {
+  std::string value = encode(about);
+  if (lease_ && value != about_ && about_budget_.spend(value.size(), Clock::now()))
+    update(about_key(name_), std::move(value), about_);
+}
 
-void Presence::publish(const Load& load) { update(load_key(name_), encode(load), load_); }
+void Presence::publish(const Load& load) {
+  std::string value = encode(load);
+  if (lease_ && value != load_) update(load_key(name_), std::move(value), load_);
+}
 
 void Presence::leave() {
   if (const auto lease = std::exchange(lease_, std::nullopt)) etcd_.revoke(*lease);

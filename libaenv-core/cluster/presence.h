@@ -4,6 +4,17 @@
 
 namespace aenv::cluster {
 
+// A token bucket of 128 KiB that refills at 100 bytes a second. etcd keeps every value until its history is
+// compacted, and refuses all writes once that fills its quota, which a few busy nodes could otherwise do.
+class WriteBudget {
+ public:
+  // False if that many bytes must wait.
+  bool spend(size_t bytes, Clock::time_point now);
+
+ private:
+  Clock::time_point paid_off_;  // when the bucket will be full again
+};
+
 // A node's lease, and the two keys that last as long. One thread at a time may call.
 class Presence {
  public:
@@ -16,7 +27,7 @@ class Presence {
   void doubt() { renewal_ = Deadline::after({}); }
   // Takes the place of an earlier process of this node. If one runs on another host, it has to wait.
   void join(const About& about, const Load& load);
-  // These write only what has changed.
+  // These write only what has changed. The first may leave a change to a later call.
   void publish(const About& about);
   void publish(const Load& load);
   void leave();
@@ -30,6 +41,7 @@ class Presence {
   std::optional<LeaseId> lease_;
   Deadline renewal_ = Deadline::after({});
   std::string about_;
+  WriteBudget about_budget_;
   std::string load_;
 };
 

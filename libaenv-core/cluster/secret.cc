@@ -21,6 +21,8 @@ Secret Secret::settle(Etcd& etcd) const {
 
 http::Tls Secret::tls() const { return http::Tls::mutual(sha256("tls:" + text_)); }
 
+Digest Secret::authority_seed() const { return sha256("authority:" + text_); }
+
 std::string Secret::token_seed() const { return sha256("tokens:" + text_).hex(); }
 
 std::string Secret::api_key() const { return "e2b_" + sha256("key:" + text_).hex().substr(0, 40); }

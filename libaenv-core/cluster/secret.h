@@ -16,6 +16,7 @@ class Secret {
   [[nodiscard]] const std::string& text() const { return text_; }
   // None of these reveals another.
   [[nodiscard]] http::Tls tls() const;
+  [[nodiscard]] Digest authority_seed() const;
   [[nodiscard]] std::string token_seed() const;
   [[nodiscard]] std::string api_key() const;
 

@@ -12,6 +12,14 @@ std::optional<NodeName> find_volume(Etcd& etcd, const std::string& name) {
   return pair ? NodeName::parse(pair->value) : std::nullopt;
 }
 
+std::set<NodeName> nodes_with_volumes(Etcd& etcd) {
+  std::set<NodeName> nodes;
+  for (const Pair& pair : etcd.list(key_of("")).pairs) {
+    if (const auto node = NodeName::parse(pair.value)) nodes.insert(*node);
+  }
+  return nodes;
+}
+
 bool claim_volume(Etcd& etcd, const std::string& name, const NodeName& node) {
   return etcd.settle(key_of(name), node.text()) == node.text();
 }

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <set>
+
 #include "cluster/member.h"
 
 // A volume stays on the node that made it.
 namespace aenv::cluster {
 
 std::optional<NodeName> find_volume(Etcd& etcd, const std::string& name);
+std::set<NodeName> nodes_with_volumes(Etcd& etcd);
 // False if another node has one of that name.
 bool claim_volume(Etcd& etcd, const std::string& name, const NodeName& node);
 void release_volume(Etcd& etcd, const std::string& name, const NodeName& node);

@@ -55,7 +55,7 @@ constexpr auto kWays = std::to_array<Way>({
     {"", "/v2/templates/*/builds/**", to_builder},
     {"PUT", "/uploads/*", to_builder, false},
     {"", "/aenv/builds/**", to_builder},
-    {"GET", "/volumes", join_lists},
+    {"GET", "/volumes", join_volume_lists},
     {"POST", "/volumes", create_volume},
     {"", "/volumes/*", to_volume},
     {"", "/volumecontent/*/*", to_volume, false},

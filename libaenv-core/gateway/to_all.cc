@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "cluster/volumes.h"
 #include "gateway/forward.h"
 #include "gateway/members.h"
 #include "gateway/ways.h"
@@ -12,9 +13,15 @@ namespace {
 
 constexpr size_t kMostAtOnce = 32;
 constexpr std::chrono::seconds kAnswerTimeout{25};
-// In a reply: members that did not answer, and whose part is missing.
-constexpr const char* kMissingHeader = "Aenv-Missing-Nodes";
 
+[[noreturn]] void refuse_without(const std::set<std::string>& nodes, std::string_view what) {
+  http::refuse(503,
+               "the answer would lack the {} of nodes that have gone: {}; bring each back, or forget it with "
+               "DELETE /nodes/NODE",
+               what, join(std::vector(nodes.begin(), nodes.end()), ", "));
+}
+
+// Asks several nodes the same. A client would take a part for the whole, so anything less is a 503.
 class Survey {
  public:
   Survey(Gateway& gateway, Exchange& exchange)
@@ -29,26 +36,21 @@ class Survey {
       const std::lock_guard lock(mutex_);
       missing.push_back(members[i]->name.text());
     });
-    if (answers.empty() && !members.empty()) http::refuse(503, "no node answers");
-    // A command has no way to say that its list is short, and `aenv-vm rm --all` would seem to have worked.
-    if (!missing.empty() && exchange_.path().starts_with("/aenv/"))
-      http::refuse(503, "not every node answers; missing: {}", join(missing, ", "));
-    if (!missing.empty()) exchange_.add_header(kMissingHeader, join(missing, ", "));
+    std::ranges::sort(missing);
+    if (!missing.empty()) http::refuse(503, "not every node answers; missing: {}", join(missing, ", "));
   }
 
-  // What nodes that have gone had stored is listed by one that has not.
+  // A sandbox that changes nodes meanwhile can be missed by both, so then all are asked again.
   void ask_for_sandboxes() {
-    const auto members = some_members(gateway_);
-    ask(*members);
-    std::vector<std::string> absent;
-    for (const cluster::NodeName& name : gateway_.view.nodes_with_stored()) {
-      if (!answers.contains(name)) absent.push_back(name.text());
+    constexpr int kMaxRounds = 5;
+    for (int round = 1; round <= kMaxRounds; ++round) {
+      const uint64_t moves = gateway_.view.move_count();
+      answers.clear();
+      more_follow = false;
+      ask_once_for_sandboxes();
+      if (gateway_.view.move_count() == moves) return;
     }
-    if (absent.empty()) return;
-    http::Request request = request_;
-    request.headers.emplace_back(cluster::kAlsoForHeader, join(absent, ","));
-    if (!ask_one(*cluster::find_member(*members, answers.begin()->first), request))
-      http::refuse(503, "the sandboxes that are stored for {} cannot be listed just now", join(absent, ", "));
+    http::refuse(503, "sandboxes keep changing nodes, so some might be missed; ask again");
   }
 
   Json joined() {
@@ -61,6 +63,26 @@ class Survey {
   bool more_follow = false;
 
  private:
+  // What nodes that have gone had stored is listed by one that has not. Only they can describe the rest.
+  void ask_once_for_sandboxes() {
+    const auto members = some_members(gateway_);
+    std::set<std::string> gone;
+    for (const cluster::NodeName& name : gateway_.view.nodes_with_unstored()) {
+      if (!cluster::find_member(*members, name)) gone.insert(name.text());
+    }
+    if (!gone.empty()) refuse_without(gone, "sandboxes");
+    ask(*members);
+    std::vector<std::string> absent;
+    for (const cluster::NodeName& name : gateway_.view.nodes_with_stored()) {
+      if (!answers.contains(name)) absent.push_back(name.text());
+    }
+    if (absent.empty()) return;
+    http::Request request = request_;
+    request.headers.emplace_back(cluster::kAlsoForHeader, join(absent, ","));
+    if (!ask_one(*cluster::find_member(*members, answers.begin()->first), request))
+      http::refuse(503, "the sandboxes that are stored for {} cannot be listed just now", join(absent, ", "));
+  }
+
   // A mistake in the request is thrown.
   bool ask_one(const cluster::Member& member, const http::Request& request) {
     http::Response response;
@@ -101,6 +123,18 @@ void join_lists(Gateway& gateway, Exchange& exchange, const Parameters& /*parame
   exchange.reply(200, survey.joined());
 }
 
+void join_volume_lists(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
+  const auto members = gateway.view.members();
+  std::set<std::string> gone;
+  for (const cluster::NodeName& name : cluster::nodes_with_volumes(gateway.etcd)) {
+    if (!cluster::find_member(*members, name)) gone.insert(name.text());
+  }
+  if (!gone.empty()) refuse_without(gone, "volumes");
+  Survey survey(gateway, exchange);
+  survey.ask(*members);
+  exchange.reply(200, survey.joined());
+}
+
 void join_sandbox_lists(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
   Survey survey(gateway, exchange);
   survey.ask_for_sandboxes();
@@ -129,6 +163,7 @@ void merge_usage(Gateway& gateway, Exchange& exchange, const Parameters& paramet
   for (const std::string& word : exchange.query_list("sandbox_ids")) {
     const auto place = gateway.view.find(sandbox::VmId::parse(word).value_or(sandbox::VmId()));
     const auto member = place ? gateway.view.member(place->node) : nullptr;
+    if (place && !place->stored && !member) refuse_without({place->node.text()}, "sandboxes");
     if (member &&
         std::ranges::none_of(owners, [&](const auto& owner) { return owner->name == member->name; }))
       owners.push_back(member);

@@ -15,14 +15,17 @@ uint64_t number_of(const sandbox::VmId& id) { return parse_unsigned(id.text(), 1
 void View::Table::apply(const cluster::Pair& change) {
   const auto id = cluster::sandbox_in(change.key);
   if (!id) return;
+  std::optional<cluster::NodeName> former;
   if (const auto old = rows.extract(number_of(*id))) {
     const Row& row = old.mapped();
+    former = row.node->first;
     row.node->second.stored -= row.stored ? 1 : 0;
     if (--row.node->second.all == 0) nodes.erase(row.node);
   }
   if (change.modified == cluster::Revision{}) return;
   try {
     const Whereabouts place = Whereabouts::of(cluster::Binding::decode(change));
+    if (former && *former != place.node) ++moves;
     const auto node = nodes.try_emplace(place.node).first;
     ++node->second.all;
     node->second.stored += place.stored ? 1 : 0;
@@ -125,6 +128,20 @@ std::vector<cluster::NodeName> View::nodes_with_stored() const {
     if (tally.stored > 0) names.push_back(name);
   }
   return names;
+}
+
+std::vector<cluster::NodeName> View::nodes_with_unstored() const {
+  const std::shared_lock lock(mutex_);
+  std::vector<cluster::NodeName> names;
+  for (const auto& [name, tally] : table_.nodes) {
+    if (tally.all > tally.stored) names.push_back(name);
+  }
+  return names;
+}
+
+uint64_t View::move_count() const {
+  const std::shared_lock lock(mutex_);
+  return table_.moves;
 }
 
 std::optional<cluster::Demand> View::demand_of(const std::string& word) const {

@@ -39,6 +39,9 @@ class View {
   [[nodiscard]] std::vector<std::string> sandbox_ids() const;
   // Members or not.
   [[nodiscard]] std::vector<cluster::NodeName> nodes_with_stored() const;
+  [[nodiscard]] std::vector<cluster::NodeName> nodes_with_unstored() const;
+  // It changes whenever a sandbox changes nodes.
+  [[nodiscard]] uint64_t move_count() const;
 
   // By a template's name or its whole ID.
   [[nodiscard]] std::optional<cluster::Demand> demand_of(const std::string& word) const;
@@ -61,6 +64,7 @@ class View {
     };
     Nodes nodes;
     std::unordered_map<uint64_t, Row> rows;
+    uint64_t moves = 0;
   };
 
   struct Templates {

@@ -27,8 +27,9 @@ void to_volume(Gateway& gateway, Exchange& exchange, const Parameters& parameter
 // the first parameter, else in the query, else in the body.
 void to_builder(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
 
-// to_all.cc: every node's answer, put together.
+// to_all.cc: every node's answer, put together, or else a 503.
 void join_lists(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
+void join_volume_lists(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
 void join_sandbox_lists(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
 void merge_sandbox_pages(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
 void merge_usage(Gateway& gateway, Exchange& exchange, const Parameters& parameters);

@@ -59,7 +59,7 @@ cluster::About describe(size_t number, uint16_t port, const store::Record& base)
 store::Record publish_template(cluster::Etcd& etcd) {
   store::Record base{.disk_size_bytes = kGiB, .origin = {.created = timestamp_now()}};
   for (size_t i = 0; i < kTemplateLayers; ++i) base.disk.push_back({sha256(std::to_string(i)), 10 * kMiB});
-  cluster::Index(etcd).add(sha256("base"), {base}, {"base"});
+  cluster::Index(etcd).add(sha256("base"), {base}, {"base"}, std::nullopt);
   return base;
 }
 

@@ -1,0 +1,173 @@
+#include "cluster/etcd_endpoint.h"
+
+#include <cstdlib>
+
+#include "base/base64.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "cluster/loopback.h"
+
+namespace aenv::cluster {
+namespace {
+
+constexpr std::chrono::seconds kConnectTimeout{1};
+constexpr std::chrono::seconds kCallTimeout{3};
+constexpr size_t kMaxAnswerBytes = 512 * kMiB;
+// The gRPC status with which etcd answers a login while authentication is turned off.
+constexpr int kFailedPrecondition = 9;
+
+// The gateway answers 408 for a call that etcd cancelled, as it does when it stops.
+bool may_pass(const http::Response& response) {
+  return response.head.status >= 500 || response.head.status == 408;
+}
+
+bool has_grpc_status(const http::Response& response, int status) {
+  const Json json = Json::parse(response.body, nullptr, false);
+  return json.is_object() && json.contains("code") && json["code"] == status;
+}
+
+// A read that needs no leader, and returns no value.
+http::Request probe_of(const std::string& key) {
+  return {"POST",
+          "/v3/kv/range",
+          {},
+          dump_json({{"key", to_base64(key)}, {"count_only", true}, {"serializable", true}})};
+}
+
+std::optional<http::Tls> tls_for(const http::Url& url, const http::Tls::ClientFiles& files) {
+  return url.secure ? std::optional(http::Tls::client(files)) : std::nullopt;
+}
+
+}  // namespace
+
+EtcdEndpoint::EtcdEndpoint(const http::Url& url, const EtcdOptions& options, std::string probed_key)
+    : options_(options),
+      probed_key_(std::move(probed_key)),
+      client_(url, tls_for(url, options.tls), "etcd at " + url.authority(), kConnectTimeout),
+      is_accepted_(options.allow_insecure) {}
+
+http::Response EtcdEndpoint::send(const http::Request& request) {
+  http::Response response = client_.send(request, Deadline::after(kCallTimeout), kMaxAnswerBytes);
+  has_answered_ = true;
+  return response;
+}
+
+std::string EtcdEndpoint::log_in() {
+  const http::Response response = send({"POST",
+                                        "/v3/auth/authenticate",
+                                        {{"Grpc-Metadata-Hasleader", "true"}, {"Idempotency-Key", "any"}},
+                                        dump_json({{"name", options_.user}, {"password", options_.password}})});
+  if (response.ok()) return parse_json(response.body, "etcd's answer").value("token", "");
+  // So the members of a cluster can be given their password first, and authentication turned on afterwards.
+  if (has_grpc_status(response, kFailedPrecondition)) return "";
+  if (may_pass(response)) http::refuse(502, "etcd at {} fails: {}", url().authority(), response.message());
+  throw EtcdRefused(fmt::format("etcd refuses the user '{}': {}", options_.user, response.message()));
+}
+
+http::Request EtcdEndpoint::request_for(const std::string& path, const Json& body) {
+  // With the first header, a member that is cut off from the others fails at once, and ends its watches. With
+  // the second, our client sends a call again, which does no harm.
+  http::Request request{"POST",
+                        "/v3/" + path,
+                        {{"Grpc-Metadata-Hasleader", "true"}, {"Idempotency-Key", "any"}},
+                        dump_json(body)};
+  if (options_.user.empty()) return request;
+  std::unique_lock lock(token_mutex_);
+  if (!token_) {
+    lock.unlock();
+    std::string token = log_in();
+    lock.lock();
+    token_ = std::move(token);
+  }
+  if (!token_->empty()) request.headers.emplace_back("Authorization", *token_);
+  return request;
+}
+
+Json EtcdEndpoint::call(const std::string& path, const Json& body) {
+  check_protected();
+  for (bool may_log_in = !options_.user.empty();; may_log_in = false) {
+    const http::Response response = send(request_for(path, body));
+    if (response.ok()) {
+      Json answer = parse_json(response.body, "the answer of " + url().text());
+      if (!answer.is_object() || answer.contains("error"))
+        http::refuse(502, "etcd at {} fails: {}", url().authority(), trim(response.body));
+      return answer;
+    }
+    // Tokens expire, and each change of roles outdates them. Before 3.4.19 and 3.5.2, etcd reports the second
+    // with status 500. Only 503, for a missing leader, is sure to have another cause.
+    if (may_log_in && response.head.status != 503) {
+      const std::lock_guard lock(token_mutex_);
+      token_.reset();
+    } else if (may_pass(response)) {
+      http::refuse(502, "etcd at {} fails: {}", url().authority(), response.message());
+    } else {
+      throw EtcdRefused(fmt::format("etcd at {} refuses: {}", url().authority(), response.message()));
+    }
+  }
+}
+
+http::Client::Answer EtcdEndpoint::open_stream(const std::string& path, const Json& body) {
+  check_protected();
+  return client_.ask(request_for(path, body), Deadline::after(kCallTimeout));
+}
+
+std::optional<double> EtcdEndpoint::gauge(std::string_view name) {
+  const http::Response response = send({"GET", "/metrics"});
+  if (!response.ok()) return std::nullopt;
+  const std::string start = fmt::format("{} ", name);
+  for (const std::string_view line : split(response.body, '\n')) {
+    if (line.starts_with(start)) return std::strtod(std::string(line.substr(start.size())).c_str(), nullptr);
+  }
+  return std::nullopt;
+}
+
+// It asks without a password, and then also without our certificate, if we have one.
+bool EtcdEndpoint::answers_strangers() {
+  const auto is_served = [&](const http::Response& response) {
+    if (may_pass(response)) http::refuse(502, "etcd at {} fails: {}", url().authority(), response.message());
+    return response.ok();
+  };
+  const http::Request probe = probe_of(probed_key_);
+  if (!is_served(send(probe))) return false;
+  if (options_.tls.certificate.empty()) return true;
+  http::Response response;
+  try {
+    http::Client stranger(url(), tls_for(url(), {.authorities = options_.tls.authorities}), "etcd");
+    response = stranger.send(probe, Deadline::after(kCallTimeout));
+  } catch (const http::HttpError& error) {
+    if (error.status() == 504) throw;
+    // It has hung up on the stranger. That was a refusal, unless it has just stopped, in which case this throws.
+    send(probe);
+    return false;
+  }
+  return is_served(response);
+}
+
+std::optional<std::string> EtcdEndpoint::plain_url_beyond_loopback() {
+  const http::Response response = send({"POST", "/v3/cluster/member/list", {}, "{}"});
+  if (may_pass(response)) http::refuse(502, "etcd at {} fails: {}", url().authority(), response.message());
+  if (!response.ok()) return std::nullopt;
+  const Json answer = parse_json(response.body, "etcd's list of members");
+  return decoding("etcd's list of members", [&]() -> std::optional<std::string> {
+    for (const Json& member : answer.value("members", Json::array())) {
+      for (const std::string& text : member.value("clientURLs", std::vector<std::string>())) {
+        if (text.starts_with("http://") && !is_loopback(http::Url::parse(text).host)) return text;
+      }
+    }
+    return std::nullopt;
+  });
+}
+
+void EtcdEndpoint::check_protected() {
+  if (is_accepted_) return;
+  if (!is_loopback(url().host)) {
+    if (!url().secure) throw EtcdUnprotected(url().text(), "would carry the cluster's secret unencrypted");
+    if (answers_strangers()) throw EtcdUnprotected(url().text(), "answers without credentials");
+  } else if (!url().secure && answers_strangers()) {
+    if (const auto other = plain_url_beyond_loopback())
+      throw EtcdUnprotected(url().text(), "answers without credentials, and serves " + *other + " too");
+  }
+  is_accepted_ = true;
+}
+
+}  // namespace aenv::cluster

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "cluster/etcd.h"
+
+namespace aenv::cluster {
+
+// One member of etcd: the connections to it, our login there, and the check that strangers cannot use it.
+// Thread-safe.
+class EtcdEndpoint {
+ public:
+  EtcdEndpoint(const http::Url& url, const EtcdOptions& options, std::string probed_key);
+
+  [[nodiscard]] const http::Url& url() const { return client_.url(); }
+  // Whether it has ever sent a response, even a failure.
+  [[nodiscard]] bool has_answered() const { return has_answered_; }
+
+  // Makes one attempt. A refusal that will be the same next time is EtcdRefused. Any other Error may pass.
+  Json call(const std::string& path, const Json& body);
+  // Sends a call whose answer is a stream, and returns when the head of that has come.
+  http::Client::Answer open_stream(const std::string& path, const Json& body);
+  // The value of one of the member's Prometheus gauges.
+  std::optional<double> gauge(std::string_view name);
+
+  // Throws EtcdUnprotected if anyone who reaches the member over a network could read our keys. Both kinds of
+  // call begin with this, until it has passed once.
+  void check_protected();
+
+ private:
+  http::Response send(const http::Request& request);
+  http::Request request_for(const std::string& path, const Json& body);
+  std::string log_in();
+  bool answers_strangers();
+  std::optional<std::string> plain_url_beyond_loopback();
+
+  const EtcdOptions& options_;
+  const std::string probed_key_;
+  http::Client client_;
+  std::atomic<bool> has_answered_ = false;
+  std::atomic<bool> is_accepted_;
+  std::mutex token_mutex_;
+  std::optional<std::string> token_;  // an empty one while etcd has authentication turned off
+};
+
+}  // namespace aenv::cluster

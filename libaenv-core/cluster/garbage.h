@@ -1,0 +1,52 @@
+#pragma once
+
+#include "base/wall_time.h"
+#include "cluster/depot.h"
+#include "cluster/member.h"
+
+// Which of the repository's tags may go. A node lists a tag in etcd before it first pushes it, and the
+// transaction that ends its last use lists it again. The entry stays until the tag has been removed, so neither a
+// crash nor a failed removal leaks one. A tag that is not listed is never removed: it may be a user's, or belong
+// to another cluster that shares the repository.
+namespace aenv::cluster {
+
+struct GarbageEntry {
+  // Until then the push that it belongs to may still be under way.
+  WallTime not_before{};
+  // The tag is needed while any of these exists.
+  std::vector<sandbox::VmId> readers;
+  // It is needed while this node is a member or may have running sandboxes.
+  std::optional<NodeName> node;
+
+  static GarbageEntry for_push();
+};
+
+std::string garbage_key(const std::string& tag);
+// Exists while the last pause of a forgotten sandbox is kept as a template.
+std::string last_pause_key(const sandbox::VmId& id);
+
+// Thread-safe, and safe on several nodes at once.
+class Garbage {
+ public:
+  Garbage(Etcd& etcd, const Depot& depot) : etcd_(etcd), depot_(depot) {}
+
+  // Returns the entry's revision.
+  Revision list(const std::string& tag, const GarbageEntry& entry);
+  // Removes a listed tag now, unless it is needed. A failure is a warning, and is left to `sweep`.
+  void try_remove(const std::string& tag, Progress& log);
+  // Removes every listed tag that is not needed. It tries them all before it throws a failure.
+  void sweep();
+
+  // Whether a client may start this tag as a template. Our own tags start only while what they hold exists.
+  bool may_start(const std::string& tag);
+
+ private:
+  void remove_unless_needed(const Pair& pair);
+  void remove_template_tag(const Pair& pair, const store::RecordId& id);
+  bool is_needed(const std::string& tag, const GarbageEntry& entry);
+
+  Etcd& etcd_;
+  const Depot& depot_;
+};
+
+}  // namespace aenv::cluster
