@@ -1,6 +1,7 @@
 #include "api/build_folder.h"
 #include "api/router.h"
 #include "base/units.h"
+#include "cli/container_init.h"
 #include "cli/etcd_options.h"
 #include "cli/output.h"
 #include "cli/serving.h"
@@ -23,6 +24,7 @@ int run_server(const cli::Args& args) {
   if (cli::print_credentials(args, cli::parse_etcd_options(args))) return 0;
   const http::ServerOptions options = cli::parse_server_options(args);
   const api::Capacity::Limits limits = parse_limits(args);
+  cli::guard_container(args.store(), options.stop_timeout, log);
   cli::Front front(args);
   api::Node node(args.store(), args.settings(), limits, log, server::make_fleet(args, log));
   front.secure(node.store, node.fleet ? &node.fleet->secret : nullptr);

@@ -1,5 +1,5 @@
 # A node and a gateway on every client, from the programs that `make install` put there. See aenv-deploy(7).
-#   nomad var put nomad/jobs/aenv AENV_API_KEY=- <key
+#   nomad var put nomad/jobs/aenv AENV_API_KEY=- AENV_ETCD_CA=FILE AENV_ETCD_CERT=FILE AENV_ETCD_KEY=FILE <key
 #   nomad job run -var etcd=https://etcd.example:2379 -var repository=s3://BUCKET/aenv aenv.nomad.hcl
 
 variable "etcd" {
@@ -50,7 +50,7 @@ job "aenv" {
   # One at a time, so that there is somewhere to drain to.
   update {
     max_parallel = 1
-    stagger      = "6m"
+    stagger      = "8m"
   }
 
   group "node" {
@@ -64,10 +64,10 @@ job "aenv" {
       provider = "nomad"
       port     = "api"
 
+      # Not /ready, which needs etcd, so that an outage of etcd does not hold up or hasten an update.
       check {
-        name      = "ready"
-        type      = "http"
-        path      = "/ready"
+        name      = "listening"
+        type      = "tcp"
         interval  = "5s"
         timeout   = "3s"
         on_update = "require_healthy"
@@ -82,7 +82,7 @@ job "aenv" {
     task "aenv-api" {
       driver = "raw_exec"
       # Longer than --stop-timeout. The client's max_kill_timeout must allow it.
-      kill_timeout = "330s"
+      kill_timeout = "420s"
       kill_signal  = "SIGTERM"
 
       config {
@@ -127,9 +127,8 @@ job "aenv" {
       port     = "http"
 
       check {
-        name     = "ready"
-        type     = "http"
-        path     = "/ready"
+        name     = "listening"
+        type     = "tcp"
         interval = "5s"
         timeout  = "3s"
       }

@@ -39,7 +39,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: aenv, key: AENV_API_KEY}
           ports:
-            - {name: http, containerPort: 8080}
+            - {name: https, containerPort: 8080}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -47,10 +47,10 @@ spec:
           resources:
             requests: {cpu: 200m, memory: 256Mi}
           livenessProbe:
-            httpGet: {path: /health, port: http}
+            httpGet: {path: /health, port: https, scheme: HTTPS}
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /ready, port: http}
+            httpGet: {path: /ready, port: https, scheme: HTTPS}
             periodSeconds: 5
             timeoutSeconds: 3
           # Until the service has stopped sending requests here.
@@ -72,7 +72,7 @@ metadata:
 spec:
   selector: {app.kubernetes.io/name: aenv-gateway}
   ports:
-    - {name: http, port: 80, targetPort: http}
+    - {name: https, port: 443, targetPort: https}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

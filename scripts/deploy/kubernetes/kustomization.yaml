@@ -2,7 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: aenv
-resources: [namespace.yaml, node.yaml, gateway.yaml]
+resources: [namespace.yaml, node-account.yaml, node.yaml, gateway.yaml]
 images:
   - {name: aenv, newName: registry.example/aenv, newTag: latest}
 configMapGenerator:
@@ -14,3 +14,5 @@ configMapGenerator:
       - AENV_ETCD_CERT=/etc/aenv/etcd/tls.crt
       - AENV_ETCD_KEY=/etc/aenv/etcd/tls.key
       - AENV_REPOSITORY=s3://example/aenv
+      # The names under which clients reach the gateways, for the certificate that those make.
+      - AENV_TLS_NAME=aenv-gateway,aenv-gateway.aenv,aenv-gateway.aenv.svc,aenv-gateway.aenv.svc.cluster.local

@@ -15,11 +15,38 @@ spec:
     spec:
       # Taking this label off a machine drains it.
       nodeSelector: {aenv/node: "true"}
+      # The kubelet evicts any other pod with no time to drain.
+      priorityClassName: system-node-critical
+      # Only the first container gets its token.
+      serviceAccountName: aenv-node
       automountServiceAccountToken: false
       # Services would add variables whose names begin with AENV_.
       enableServiceLinks: false
-      # Longer than --stop-timeout: sandboxes that are still here then end with the container.
-      terminationGracePeriodSeconds: 330
+      # Longer than --stop-timeout, so that sandboxes that could not move can be paused to the machine's disk.
+      terminationGracePeriodSeconds: 420
+      initContainers:
+        # Autoscalers take a machine with only a DaemonSet's pods for empty, and heed only the machine's annotations.
+        - name: keep-machine
+          image: aenv
+          args:
+            - sh
+            - -c
+            - |
+              host=$KUBERNETES_SERVICE_HOST
+              case $host in *:*) host="[$host]" ;; esac
+              echo "Authorization: Bearer $(cat "$ACCOUNT/token")" |
+                curl --fail --silent --show-error --retry 5 --output /dev/null --cacert "$ACCOUNT/ca.crt" \
+                  --header @- --header 'Content-Type: application/merge-patch+json' --request PATCH \
+                  --data '{"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true",
+                    "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}}}' \
+                  "https://$host:$KUBERNETES_SERVICE_PORT/api/v1/nodes/$MACHINE"
+          env:
+            - {name: ACCOUNT, value: /run/account}
+            - name: MACHINE
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          volumeMounts:
+            - {name: account, mountPath: /run/account, readOnly: true}
       containers:
         - name: aenv-api
           image: aenv
@@ -46,16 +73,17 @@ spec:
           resources:
             requests: {cpu: "1", memory: 2Gi}
           startupProbe:
-            httpGet: {path: /health, port: api}
+            httpGet: {path: /health, port: api, scheme: HTTPS}
             periodSeconds: 2
             failureThreshold: 150
-          # Patient, since a restart ends the running sandboxes. It does not depend on etcd.
+          # Patient, since a restart moves or pauses the running sandboxes.
           livenessProbe:
-            httpGet: {path: /health, port: api}
+            httpGet: {path: /health, port: api, scheme: HTTPS}
             timeoutSeconds: 10
             failureThreshold: 12
+          # Not /ready, which needs etcd: a rollout replaces all the pods that are not ready at once.
           readinessProbe:
-            httpGet: {path: /ready, port: api}
+            httpGet: {path: /health, port: api, scheme: HTTPS}
             periodSeconds: 5
             timeoutSeconds: 3
           volumeMounts:
@@ -63,6 +91,11 @@ spec:
             - {name: dev, mountPath: /dev}
             - {name: etcd, mountPath: /etc/aenv/etcd, readOnly: true}
       volumes:
+        - name: account
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, expirationSeconds: 600}
+              - configMap: {name: kube-root-ca.crt}
         # The node's identity, its cache and its paused sandboxes.
         - name: state
           hostPath: {path: /var/lib/aenv, type: DirectoryOrCreate}
