@@ -10,7 +10,7 @@
 namespace aenv {
 namespace {
 
-int trim(const cli::Args& args) {
+int trim_vm(const cli::Args& args) {
   const store::Store store = store::Store::open(store::Store::locate(std::nullopt));
   const Path socket = store.vms() / args.operand("VM-ID") / "live/agent.sock";
   sandbox::trim_running_disk(block::Client(store), args.operand("EXPORT"),
@@ -23,6 +23,6 @@ int trim(const cli::Args& args) {
 }  // namespace aenv
 
 int main(int argc, char** argv) {
-  return aenv::cli::run({.name = "trim-vm", .operands = {{"VM-ID"}, {"EXPORT"}, {"SLOT"}}, .run = aenv::trim},
-                        argc, argv);
+  return aenv::cli::run(
+      {.name = "trim-vm", .operands = {{"VM-ID"}, {"EXPORT"}, {"SLOT"}}, .run = aenv::trim_vm}, argc, argv);
 }
