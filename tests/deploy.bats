@@ -76,8 +76,9 @@ start_pod() {
   run_image --detach --name "$1" "${settings[@]}" --env AENV_ETCD=https://127.0.0.1:2379 --env "AENV_API_KEY=$KEY" \
     --volume "$PWD/secret:/etc/aenv/etcd:ro" "${@:2}" localhost/aenv "${words[@]}" 3>&-
   for probe in $(jq -r '.ports as $ports | (.startupProbe, .livenessProbe, .readinessProbe).httpGet // empty |
-    .port as $name | "\($ports[] | select(.name == $name).containerPort)\(.path)"' <<<"$container"); do
-    wait_for 30 responds "http://127.0.0.1:$probe"
+    .port as $name | "\(.scheme // "http")://127.0.0.1:\($ports[] | select(.name == $name).containerPort)\(.path)"' <<<"$container"); do
+    # The kubelet checks no certificate either.
+    wait_for 30 responds --insecure "$probe"
   done
 }
 
@@ -101,13 +102,17 @@ start_pod() {
   start_pod node --privileged --volume /dev:/dev --volume "$PWD/state:/var/lib/aenv" \
     --volume "$PWD/repository:/repository" --env AENV_REPOSITORY=dir:/repository --env AENV_MEMORY=256M
   start_pod gateway --user 65534:65534 --cap-drop ALL --read-only --read-only-tmpfs=false --tmpfs /tmp
+  refute responds "$GATEWAY/health"
+  GATEWAY=https://127.0.0.1:8080
+  with_storage podman exec gateway aenv-gateway --print-ca >ca.pem
+  export E2B_{API,SANDBOX,VOLUME_API}_URL=$GATEWAY {NODE_EXTRA_CA_CERTS,CURL_CA_BUNDLE}=$PWD/ca.pem
   id=$(sdk deployed create)
 
   # Every process of the container ends, and the next container has only the state directory and the repository.
   with_storage podman stop --time 60 node
   assert_equal "$(with_storage podman inspect --format '{{.State.ExitCode}}' node)" 0
   with_storage podman start node 3>&-
-  wait_for 60 responds http://127.0.0.1:8000/ready
+  wait_for 60 responds https://127.0.0.1:8000/ready
   wait_for 60 responds --header "X-API-Key: $KEY" "$GATEWAY/sandboxes/$id"
   sdk deployed findAgain "$id"
 }
@@ -138,6 +143,24 @@ start_pod() {
   succeeds kube create --namespace aenv --filename pods --dry-run=server --output name
   assert_equal "${lines[*]}" "pod/aenv-node pod/aenv-gateway"
 
+  # The node's first container keeps autoscalers off its machine, and its account can do nothing else.
+  kube create --filename - <<<'{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "machine"}}'
+  mkdir account
+  cp cert.pem account/ca.crt
+  kube create token aenv-node --namespace aenv >account/token
+  is_denied() {
+    in_network curl --silent --cacert cert.pem --oauth2-bearer "$(<account/token)" --request PATCH --data "$1" \
+      --header 'Content-Type: application/merge-patch+json' 'https://127.0.0.1:6443/api/v1/nodes/machine?dryRun=All' |
+      grep 'may only keep autoscalers' >/dev/null
+  }
+  wait_for 20 is_denied '{"spec": {"unschedulable": true}}'
+  is_denied '{"metadata": {"labels": {"aenv/node": "true"}}}'
+  is_denied '{"metadata": {"annotations": {"other": "true"}}}'
+  ACCOUNT=$PWD/account MACHINE=machine KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT=6443 \
+    in_network sh -c "$(jq -r '.spec.initContainers[0].args[2] // empty' pods)"
+  succeeds kube get node machine --output json
+  assert_json '.metadata.annotations["cluster-autoscaler.kubernetes.io/scale-down-disabled"] == "true"'
+
   # Only the node needs what the namespace allows.
   kube label namespace aenv pod-security.kubernetes.io/enforce=restricted --overwrite
   node_is_refused() { kube create --namespace aenv --filename pods --dry-run=server --output name 2>&1 >admitted | grep -q privileged; }
@@ -148,6 +171,7 @@ start_pod() {
 # --- Compose
 
 @test "Compose reads its file, whose commands make a cluster that passes its health checks" {
+  needs openssl etcdctl
   needs_orchestrators
   compose() { in_network docker-compose --file "$DEPLOY/compose.yaml" config "$@"; }
   run compose --quiet
@@ -157,13 +181,22 @@ start_pod() {
   assert_json '.services | (.node2 | tojson | gsub("node2"; "node1") | fromjson) == .node1'
   [[ -f $(jq -r '.services.gateway.build | .context + "/" + .dockerfile' <<<"$config") ]]
 
+  # words_of FILTER: with the containers' names and folders turned into ours.
+  words_of() {
+    jq -r --arg here "$PWD" "$1"' | sub("//etcd:"; "//127.0.0.1:") | sub("^node1$"; "127.0.0.1") |
+      sub("(?<a>[=: ])/(?<b>[a-z])"; "\(.a)\($here)/\(.b)")' <<<"$config"
+  }
+  mkdir secrets
+  mapfile -t words < <(words_of '.services.certificate.command[]')
+  "${words[@]}"
   for service in etcd node1 gateway; do
-    mapfile -t words < <(jq -r --arg here "$PWD" ".services.$service"' | (.environment // {} | to_entries[] | "\(.key)=\(.value)"),
-      .command[] | sub("//etcd:"; "//127.0.0.1:") | sub("^node1$"; "127.0.0.1") | sub("(?<a>[=:])/(?<b>[a-z])"; "\(.a)\($here)/\(.b)")' <<<"$config")
-    mapfile -t check < <(jq -r ".services.$service.healthcheck.test[1:][]" <<<"$config")
+    mapfile -t words < <(words_of ".services.$service"' | (.environment // {} | to_entries[] | "\(.key)=\(.value)"), .command[]')
+    mapfile -t check < <(words_of ".services.$service.healthcheck.test[1:][]")
     background env "${words[@]}"
     wait_for 30 in_network "${check[@]}"
   done
+  refute responds --insecure https://127.0.0.1:2379/health
+  refute responds "$GATEWAY/health"
 }
 
 # --- Nomad
@@ -184,7 +217,7 @@ consul {
 }
 client {
   cpu_total_compute = 4000
-  max_kill_timeout  = "6m"
+  max_kill_timeout  = "7m"
   options = {
     "driver.allowlist"      = "raw_exec"
     "fingerprint.allowlist" = "arch,cgroup,cpu,host,memory,network,nomad,signal,storage"
@@ -204,6 +237,8 @@ END
   passes_checks() { in_network nomad alloc checks -json "$(allocation_of "$1")" 2>/dev/null | jq 'map(.Status) == ["success"]' | grep -qx true; }
   wait_for 60 passes_checks node
   wait_for 60 passes_checks gateway
+  has_node() { in_network curl --silent --header "X-API-Key: $KEY" "$GATEWAY/nodes" | jq -e 'length == 1' >/dev/null; }
+  wait_for 60 has_node
   id=$(sdk deployed create)
   assert_equal "$(aenv-vm ls -q --state-dir "$(other_state node)")" "$id"
 
