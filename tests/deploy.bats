@@ -105,7 +105,7 @@ start_pod() {
   refute responds "$GATEWAY/health"
   GATEWAY=https://127.0.0.1:8080
   with_storage podman exec gateway aenv-gateway --print-ca >ca.pem
-  export E2B_{API,SANDBOX,VOLUME_API}_URL=$GATEWAY {NODE_EXTRA_CA_CERTS,CURL_CA_BUNDLE}=$PWD/ca.pem
+  export E2B_{API,SANDBOX,VOLUME_API}_URL=$GATEWAY {NODE_EXTRA_CA_CERTS,CURL_CA_BUNDLE}="$PWD/ca.pem"
   id=$(sdk deployed create)
 
   # Every process of the container ends, and the next container has only the state directory and the repository.
