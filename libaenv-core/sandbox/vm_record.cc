@@ -46,6 +46,7 @@ VmRecord decode_vm(const Json& json) {
   json.at("disk_bytes_per_second").get_to(record.limits.bytes_per_second);
   record.network = json.value("network", NetworkChoice());
   record.online = json.value("online", false);
+  record.isolation = json.value("isolation", vmm::Isolation());
   json.at("labels").get_to(record.labels);
   json.at("lifetime").get_to(record.lifetime);
   json.at("volumes").get_to(record.volumes);
@@ -106,6 +107,7 @@ void to_json(Json& json, const VmRecord& record) {
   json["disk_bytes_per_second"] = record.limits.bytes_per_second;
   json["network"] = record.network;
   json["online"] = record.online;
+  json["isolation"] = record.isolation;
   json["labels"] = record.labels;
   json["lifetime"] = record.lifetime;
   json["volumes"] = record.volumes;

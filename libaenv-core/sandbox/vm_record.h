@@ -55,7 +55,8 @@ struct VmRecord {
   std::string failure;
   vmm::DiskLimits limits;
   NetworkChoice network;
-  bool online = false;  // it had a network when it last ran
+  bool online = false;       // it had a network when it last ran
+  vmm::Isolation isolation;  // of the VMM that last ran it, or its parent
   store::Labels labels;
   Lifetime lifetime;
   std::vector<VolumeUse> volumes;
