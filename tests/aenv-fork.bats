@@ -39,6 +39,22 @@ load vm
   assert_equal "$(sort -u drawn | wc -l)" 3
 }
 
+@test "each clone has a boot ID of its own, also once it has been read, and keeps it through a pause" {
+  local vm child
+  boot_id() { guest "$1" 'cat /proc/sys/kernel/random/boot_id'; }
+  aenv-vm start box --name a
+  boot_id a >ids
+  child=$(aenv-fork a)
+  boot_id "$child" >>ids
+  for vm in $(aenv-fork -n 2 "$child"); do boot_id "$vm" >>ids; done
+  assert_equal "$(sort -u ids | grep -cxE '[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}')" 4
+  aenv-vm pause a
+  aenv-vm resume a
+  assert_equal "$(boot_id a)" "$(head -n 1 ids)"
+  # Rootless containers mount a /proc of their own, which the kernel refuses where every /proc is partly covered.
+  guest a 'unshare -r -m -p -f mount -t proc proc /proc'
+}
+
 @test "a command in progress carries on detached in the clone, and attached in the parent" {
   aenv-vm start box --name a
   guest a 'echo begun; while [ ! -e /go ]; do sleep 0.1; done; hostname; exit 4' >out &

@@ -94,7 +94,10 @@ serving_vm() {
   fails 3 "no rule 'absent.test'" aenv-net policy "$vm" --deny more.test --remove absent.test
   succeeds aenv-net policy "$vm" --json
   assert_json '. == {network: "none", allow: [], deny: ["bad.test", "[2001:db8::]:25", "*.ads.test"], limits: []}'
-  fails 0 'has no network' aenv-net policy "$vm" --allow good.test
+  fails 2 'allowing good.test needs a network, and VM' aenv-net policy "$vm" --allow good.test
+  fails 2 'the parent VM has none; add --net nat' aenv-fork "$vm" --allow good.test
+  fails 2 'the setting net is none' aenv-vm start box --allow good.test
+  fails 2 'allowing bad.test would have no effect: a deny rule' aenv-vm start box --net nat --allow bad.test
   succeeds aenv-net denials "$vm" --json
   assert_json '. == []'
   fails 2 "'70000' is not a port" aenv-net forward "$vm" 70000:80

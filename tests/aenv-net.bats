@@ -226,6 +226,12 @@ load network
   refused "$vm" 6 http://other.test
   succeeds aenv-net policy "$vm"
   assert_contains "$(tr -s ' ' <<<"$output")" 'allow good.test snapshot 1'
+  assert_contains "$(tr -s ' ' <<<"$output")" 'allow public vm only as far as the rules from snapshot 1 allow'
+  assert_contains "$(tr -s ' ' <<<"$output")" 'ignored host snapshot 1'
+  fails 2 'allowing other.test would have no effect' aenv-net policy "$vm" --allow other.test
+  succeeds aenv-net policy "$vm" --json
+  assert_json '(.allow | index("other.test") | not) and (.ignored | map([.rule, .from])) == [["host", "snapshot 1"]]'
+  fails 2 '--reset-policy' start strict --allow other.test
 
   vm=$(AENV_NET_DENY=good.test start strict)
   refused "$vm" 6 http://good.test

@@ -47,6 +47,23 @@ holds() {
   fails 2 "--cpus needs --size" aenv-vm pool box --cpus 2
 }
 
+@test "a member serves only a start whose settings all fit, and such a start does not reshape the pool" {
+  AENV_CONFINEMENT=off aenv-vm pool box --size 1
+  local waiting vm
+  waiting=$(members)
+  vm=$(aenv-vm start box)
+  refute test "$(field "$vm" .runtime.confinement)" = off
+  refute test "$(AENV_CONFINEMENT=off AENV_WRITE_TRACKING=off aenv-vm start box)" = "$waiting"
+  aenv-vm pool box
+  assert_equal "$(AENV_CONFINEMENT=off aenv-vm start box)" "$waiting"
+
+  # The settings files count as they are now.
+  echo 'write-tracking: off' >>"$AENV_STATE_DIR/config.yaml"
+  aenv-vm pool box
+  waiting=$(members)
+  assert_equal "$(AENV_CONFINEMENT=off aenv-vm start box)" "$waiting"
+}
+
 @test "starts that race never share a member, and a member goes with the command that took it" {
   aenv-vm pool box --size 2
   seq 4 | xargs -P4 -I{} aenv run box --name 'job-{}' -- sh -c 'echo $(hostname) $(cat /dev/aenv/id)' >answers

@@ -71,6 +71,25 @@ assert_forks() {
   assert_equal "$("${@:2}" aenv-vm exec "$clone" -- cat /dev/shm/note)" kept
 }
 
+# without FEATURES COMMAND...: as on a host that lacks "namespaces", "landlock" or both.
+without() { "$BUILD/tests/tools/forbid" "$@"; }
+
+needs_landlock() {
+  : >shared
+  if without namespaces "$BUILD/tests/tools/probe-enclosure" auto 2>&1 | grep -q 'offers no Landlock'; then
+    skip "this kernel has no Landlock"
+  fi
+}
+
+# probe SETTING [PREFIX...]: prints what a program in a VMM's place manages to do to sockets, a process and a shared
+# file that are made for it.
+probe() {
+  echo 'the memory' >shared
+  chmod 644 shared
+  "${@:2}" "$BUILD/tests/tools/probe-enclosure" "$1" | xargs
+  [[ $(<shared) == 'the memory' && $(stat -c %a shared) == 644 ]] || echo 'the shared file has changed'
+}
+
 @test "root's VMMs each have a user, namespaces and files of their own, and no privilege or environment" {
   needs_root_with_namespaces
   vm=$(SECRET=hunter2 aenv-vm start base)
@@ -149,6 +168,7 @@ assert_forks() {
 
 @test "where namespaces are forbidden the rest holds and inspect says so, unless confinement is strict" {
   needs_root_with_namespaces
+  needs_landlock
   [[ -z $TEST_FIRECRACKER ]] || skip "without CAP_SYS_ADMIN root has neither ublk nor FUSE for Firecracker's disks"
   # As in a container. Without CAP_SETFCAP, root cannot be root in a user namespace either.
   restricted=(setpriv --bounding-set '-sys_admin,-sys_ptrace,-setfcap')
@@ -159,9 +179,12 @@ assert_forks() {
   assert_unprivileged "$pid"
   assert_equal "$(readlink "/proc/$pid/ns/mnt")" "$(readlink /proc/self/ns/mnt)"
   succeeds aenv-vm inspect "$vm"
-  assert_json '.runtime | .vmm_namespaces == "none" and .vmm_uid == "0" and .vmm_files != "own"
+  assert_json '.runtime | .vmm_namespaces == "none" and .vmm_uid == "0" and .vmm_files == "landlock"
     and (.confinement | startswith("partial: no namespaces"))'
   assert_forks "$vm" "${restricted[@]}"
+  # It may not connect to anything, and still finds its disk again.
+  aenv-ublkd restart
+  aenv-vm exec "$vm" -- sh -c 'echo written >/file; sync'
   run "${restricted[@]}" aenv doctor
   assert_contains "$output" 'no namespaces'
 
@@ -189,15 +212,37 @@ EOF
   needs_private_network
   export "AENV_${AENV_VMM^^}=$PWD/bin/vmm"
   vm=$(in_network aenv-vm start base)
-  [[ $(fact "$vm" vmm_files) != all ]] || skip "this host has neither namespaces nor Landlock"
   assert_contains "$(aenv-vm logs "$vm")" 'no file'
   assert_contains "$(aenv-vm logs "$vm")" 'socket: Function not implemented'
-  if ((EUID == 0)) && [[ -z $TEST_FIRECRACKER ]]; then
-    vm=$(AENV_MEMORY_EXPORT=file in_network setpriv --bounding-set -sys_admin,-setfcap aenv-vm start base)
-    [[ $(fact "$vm" vmm_files) == all ]] || assert_contains "$(aenv-vm logs "$vm")" 'no file'
-  fi
   vm=$(AENV_CONFINEMENT=off in_network aenv-vm start base)
   assert_contains "$(aenv-vm logs "$vm")" 'read hunter2'
+}
+
+@test "with or without namespaces, a VMM reaches no socket or process of its user's, and cannot change shared memory" {
+  assert_equal "$(probe auto)" 'read own-signal'
+  needs_landlock
+  assert_equal "$(probe auto without namespaces)" 'read own-signal'
+}
+
+@test "an unconfined VMM manages all of that, but on a copy of the memory" {
+  succeeds probe off
+  for attempt in connect abstract datagram paired-datagram kill tgkill tkill sigio proc chmod write map truncate unlink; do
+    assert_contains " $output " " $attempt "
+  done
+  refute grep changed <<<"$output"
+}
+
+@test "where nothing can confine a VMM, a start is refused unless confinement is off" {
+  [[ -z $TEST_FIRECRACKER ]] || skip "Firecracker's network card needs namespaces"
+  export AENV_MEMORY_EXPORT=file
+  before=$(aenv-vm ls -q)
+  fails 1 'nothing here can confine the VMM: it would have no namespaces' without namespaces,landlock aenv-vm start base
+  # shellcheck disable=SC2154
+  assert_contains "$stderr" 'export AENV_CONFINEMENT=off'
+  assert_equal "$(aenv-vm ls -q)" "$before"
+  run -1 --separate-stderr without namespaces,landlock aenv doctor --json
+  assert_json '.[] | select(.part == "confinement") | .grade == "MISSING" and (.advice | contains("no Landlock"))'
+  AENV_CONFINEMENT=off succeeds without namespaces,landlock aenv run base -- true
 }
 
 @test "a strict umask keeps nothing from the VMM" {

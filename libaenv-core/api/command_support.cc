@@ -1,7 +1,7 @@
 #include "api/command_support.h"
 
 #include "image/source.h"
-#include "net/judge.h"
+#include "net/reach.h"
 
 namespace aenv::api {
 namespace {
@@ -13,15 +13,6 @@ constexpr size_t kMostWarnings = 100;
 ErrorKind kind_of(const Error& error) {
   const int status = status_of(error);
   return status == 400 ? ErrorKind::kUsage : status == 404 ? ErrorKind::kNotFound : error.kind();
-}
-
-bool opens_nothing(const net::Judge& judge, const net::Rule& rule) {
-  const bool is_host = rule.kind == net::Rule::Kind::kHost;
-  const net::Destination first{
-      {is_host ? net::Address::parse("127.0.0.1").value() : rule.range.first, rule.port}, is_host};
-  const bool is_everything =
-      rule.kind == net::Rule::Kind::kRange && rule.text().find("/0") != std::string::npos;
-  return (is_host || rule.kind == net::Rule::Kind::kRange) && !is_everything && !judge.permits(first);
 }
 
 }  // namespace
@@ -101,18 +92,14 @@ void check_source(std::string_view word) {
   }
 }
 
-void confine_network(const Node& node, sandbox::NetworkRequest& request, Progress& progress) {
+void confine_network(const Node& node, sandbox::NetworkRequest& request, Progress& /*progress*/) {
   if (request.reset) fail(ErrorKind::kUsage, "--reset-policy: only the node's operator can drop a policy");
   if (sandbox::mode_from(node.settings) == net::Mode::kNone) {
     if (request.mode == net::Mode::kNat)
       fail(ErrorKind::kUsage, "this node gives guests no network; its setting 'net' is none");
     if (request.mode) request.mode = net::Mode::kNone;
   }
-  const net::Judge judge(sandbox::policy_from(node.settings));
-  for (const net::Rule& rule : request.policy.allow) {
-    if (opens_nothing(judge, rule))
-      progress.warn(fmt::format("--allow {} opens nothing that the node's own policy does not", rule.text()));
-  }
+  net::check_rules_take_effect(request.policy.allow, sandbox::policy_from(node.settings), {request.policy});
   if (!request.policy.empty()) request.limit = std::exchange(request.policy, {});
 }
 

@@ -169,6 +169,7 @@ sandbox::LifetimeChange decode_lifetime(const Json& json) {
 Json encode_network(const sandbox::NetworkRequest& request) {
   Json json{{"policy", request.policy}, {"reset", request.reset}};
   if (request.mode) json["mode"] = to_string(*request.mode);
+  if (!request.required.empty()) json["required"] = net::Policy{request.required, {}};
   return json;
 }
 
@@ -176,6 +177,9 @@ sandbox::NetworkRequest decode_network(const Json& json) {
   sandbox::NetworkRequest request{.policy = json.value("policy", net::Policy()),
                                   .reset = json.value("reset", false)};
   request.policy.check();
+  const net::Policy required = json.value("required", net::Policy());
+  required.check();
+  request.required = required.allow;
   if (const auto mode = optional_field<std::string>(json, "mode")) request.mode = net::parse_mode(*mode);
   return request;
 }

@@ -13,6 +13,8 @@ namespace aenv::net {
 namespace {
 
 constexpr std::string_view kPeer = "the VM's supervisor";
+// A quarter of the connection tracking that Linux gives a host with between 1 and 4 GiB of memory.
+constexpr uint32_t kMaxGuestConnections = 16384;
 
 class Job {
  public:
@@ -65,7 +67,7 @@ void Job::open(const Json& job, UniqueFd inside) {
   // The filter is in place before any packet can pass.
   const std::string rules = job.at("rules");
   try {
-    filter_.emplace().run(rules + connection_limit_ruleset());
+    filter_.emplace().run(rules + connection_limit_ruleset(kMaxGuestConnections));
   } catch (const Error&) {
     // A kernel may lack nft_connlimit. Any other fault shows again here.
     filter_.emplace().run(rules);

@@ -17,6 +17,7 @@ namespace aenv::net {
 namespace {
 
 constexpr std::chrono::seconds kUplinkTimeout{30};
+constexpr int kAnswerOnlyOwnSubnet = 2;
 constexpr layout::Mac kUplinkMac{6, 0, 0, 0, 1, 2};
 constexpr layout::Mac kHostMac{6, 0, 0, 0, 1, 1};
 // The host's end of a veth has no address. This one only leads to its MAC.
@@ -91,6 +92,8 @@ UniqueFd make_tap() {
 void become_gateway(Links& links) {
   set_sysctl("ipv6/conf/all/disable_ipv6", 1);
   set_sysctl("ipv4/ip_forward", 1);
+  // All namespaces share one table of neighbours, which a guest could fill by asking from many addresses.
+  set_sysctl(Path("ipv4/conf") / layout::kTap / "arp_ignore", kAnswerOnlyOwnSubnet);
   const int tap = links.index_of(layout::kTap);
   links.set_mac(tap, layout::kGatewayMac);
   links.add_address(tap, layout::kGateway, layout::kGuestLink.bits - 96);

@@ -1,5 +1,9 @@
 #include "net/nat.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "net/forwarding.h"
@@ -41,7 +45,8 @@ UniqueFd Nat::await_tap() {
 }
 
 void Nat::start_program() {
-  program_log_ = make_memory_file("uplink");
+  program_log_ =
+      checked_fd(::memfd_create("uplink", MFD_CLOEXEC | MFD_ALLOW_SEALING), "making a file in memory");
   program_.emplace(start_uplink(uplink(), opener_->pid(), program_log_.get()));
 }
 
@@ -58,6 +63,9 @@ void Nat::await_ready() {
     start_program();
   }
   std::vector<UniqueFd> fds = opener_->await();
+  // Nobody reads the log from here on, and the guest's packets could make the program fill it.
+  if (program_log_ && ::fcntl(program_log_.get(), F_ADD_SEALS, F_SEAL_GROW) != 0)
+    fail_errno("sealing the uplink's log");
   opener_->dismiss();
   opener_.reset();
   gateway_.emplace(

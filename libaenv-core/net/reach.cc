@@ -117,21 +117,21 @@ class ReachCheck::Search {
   }
 
   bool opens_name(const std::string& name, uint16_t port) {
-    if (is_out_of_time()) return true;
+    if (is_out_of_budget()) return true;
     return judge_.allows_name(name, port) &&
            std::ranges::any_of(samples_.addresses,
                                [&](const Address& address) { return permits(address, port, name); });
   }
 
   bool opens_address(const Address& address, uint16_t port) {
-    if (is_out_of_time() || (guest_can_address(address) && permits(address, port, {}))) return true;
+    if (is_out_of_budget() || (guest_can_address(address) && permits(address, port, {}))) return true;
     return std::ranges::any_of(samples_.names, [&](const std::string& name) {
-      return is_out_of_time() || (judge_.allows_name(name, port) && permits(address, port, name));
+      return is_out_of_budget() || (judge_.allows_name(name, port) && permits(address, port, name));
     });
   }
 
   bool permits(const Address& address, uint16_t port, const std::string& name) {
-    return is_out_of_time() ||
+    return is_out_of_budget() ||
            (is_unicast(address) && judge_.permits({{address, port}, is_host(address), name}));
   }
 
@@ -140,7 +140,7 @@ class ReachCheck::Search {
   }
 
   // Counts one question to the judge.
-  bool is_out_of_time() {
+  bool is_out_of_budget() {
     check_.comparisons_left_ -= std::min(check_.comparisons_left_, samples_.rule_count);
     return check_.comparisons_left_ == 0;
   }
@@ -172,7 +172,7 @@ std::optional<std::string> ReachCheck::why_ineffective(const Rule& rule) {
   }
   if (!opens_under({is_own ? policy_.allow : Rules{rule}, {}}))
     return "a guest reaches such an address only through a name; allow the server's name too";
-  if (!is_own) return "it lies outside what the host's own policy or an earlier limit allows";
+  if (!is_own) return "it lies outside what the host's policy, or that of the snapshot or parent, allows";
   if (!opens_under(policy_)) return "a deny rule covers all of it, and of two equal rules the denial wins";
   return "the policy that came with the snapshot or from the API forbids all of it; --reset-policy, or "
          "`aenv-net policy --reset`, drops that policy";

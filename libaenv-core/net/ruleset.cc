@@ -133,8 +133,8 @@ std::vector<Span> open_addresses(const Judge& judge, const std::vector<Cidr>& ho
   return spans;
 }
 
-std::string connection_limit_ruleset() {
-  return fmt::format(kConnectionLimit, layout::kTap, kMaxGuestConnections);
+std::string connection_limit_ruleset(uint32_t max_connections) {
+  return fmt::format(kConnectionLimit, layout::kTap, max_connections);
 }
 
 std::string namespace_ruleset(const Judge& judge, const std::vector<Cidr>& host) {

@@ -18,7 +18,6 @@ std::string namespace_ruleset(const Judge& judge, const std::vector<Cidr>& host)
 
 // A script to run once, beside that one. It bounds the guest's open connections, each of which takes an entry
 // in the host's connection tracking or a socket of the uplink's.
-constexpr int kMaxGuestConnections = 8192;
-std::string connection_limit_ruleset();
+std::string connection_limit_ruleset(uint32_t max_connections);
 
 }  // namespace aenv::net

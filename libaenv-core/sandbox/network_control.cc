@@ -17,8 +17,7 @@ bool may_have_veth(const VmRecord& record) {
 }
 
 void check_takes_effect(const store::Store& store, const VmId& id, const PolicyChange& change) {
-  net::Rules rules = change.add.allow;
-  net::add_rules(rules, change.required);
+  const net::Rules& rules = change.add.allow;
   if (rules.empty()) return;
   VmRecord record = load_vm(store, id);
   if (has_ended(record)) throw not_running(record);

@@ -13,8 +13,6 @@ struct PolicyChange {
   std::optional<net::Policy> replace;
   net::Rules remove;  // from either list; one that is in neither is kNotFound
   net::Policy add;    // a rule leaves the other list
-  // Allow rules of the new `limit` that must take effect, as those of `add` must.
-  net::Rules required;
 };
 
 // A change never empties an allow list without denying "all", since no list would open the internet.

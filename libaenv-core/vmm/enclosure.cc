@@ -1,6 +1,8 @@
 #include "vmm/enclosure.h"
 
+#include <linux/fs.h>
 #include <linux/sched.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/sendfile.h>
@@ -57,10 +59,11 @@ bool is_refusal(int error) {
          error == EROFS || (error == ENOSPC && forbids_some_namespace());
 }
 
-// Holes stay holes.
+// Holes stay holes. A filesystem that can share blocks between files copies none.
 void copy_sparse(const Path& from, const Path& to) {
   const UniqueFd source = open_file(from, O_RDONLY);
   const UniqueFd copy = open_file(to, O_WRONLY | O_CREAT | O_EXCL, 0444);
+  if (::ioctl(copy.get(), FICLONE, source.get()) == 0) return;
   const layer::FileSource file(open_file(fd_path(source.get()), O_RDONLY), from.native());
   if (::ftruncate(copy.get(), static_cast<off_t>(file.size_bytes())) != 0) fail_errno("{}", to.native());
   for (const layer::ByteRange& range : layer::data_ranges(file)) {
@@ -270,16 +273,16 @@ void Enclosure::describe_safeguards() {
     missing.push_back(shortfall->second);
     if (required_.safeguards.contains(safeguard)) lost.push_back(shortfall->second);
   }
-  if (!lost.empty()) {
-    fail(ErrorKind::kFailed,
-         "the VMM would have {}, and so be less confined than the VM was before; to accept that, start a "
-         "snapshot of the VM instead",
-         join(lost, " and "));
-  }
   if (required_.strictness == Strictness::kStrict && !missing.empty()) {
     fail(ErrorKind::kFailed,
          "the setting confinement is strict, and the VMM would have {}; see aenv-security(7)",
          join(missing, " and "));
+  }
+  if (!lost.empty()) {
+    fail(ErrorKind::kFailed,
+         "the VMM would have {}, and so be less confined than before the VM slept; `aenv-vm resume` accepts "
+         "that",
+         join(lost, " and "));
   }
   confinement_.facts["confinement"] = missing.empty() ? "full" : "partial: " + join(missing, "; ");
   if (!missing.empty()) confinement_.facts[kShortfallFact] = join(missing, "; ");
