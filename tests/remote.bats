@@ -194,15 +194,16 @@ load remote
   serve
   fails 2 "gives guests no network" remote aenv-vm start box --net nat
   fails 2 "only the node's operator" remote aenv-vm start box --reset-policy
-  succeeds remote aenv-vm start box --name parent --allow example.com --deny 192.0.2.1
-  local limit='[{"allow":["example.com"],"deny":["192.0.2.1"]}]'
+  fails 2 "allowing example.com needs a network" remote aenv-vm start box --allow example.com
+  fails 2 "allowing host:22 would have no effect" remote aenv-vm start box --allow host:22
+  succeeds remote aenv-vm start box --name parent --deny 192.0.2.1
+  local limit='[{"allow":[],"deny":["192.0.2.1"]}]'
   assert_equal "$(aenv-net policy parent --json | jq -c '[.allow, .deny, .limits]')" "[[],[],$limit]"
   succeeds remote aenv-snap create parent --name narrow
   assert_equal "$(aenv-snap inspect narrow | jq -c .network_limits)" "$limit"
-  run -0 --separate-stderr remote aenv-fork parent --name child --allow host:22
-  assert_contains "$stderr" "--allow host:22 opens nothing"
+  succeeds remote aenv-fork parent --name child --deny example.com
   succeeds aenv-net policy child --json
-  assert_json '.allow == [] and (.limits | map(.allow[]) | sort) == ["example.com", "host:22"]'
+  assert_json '.deny == [] and (.limits | map(.deny[]) | sort) == ["192.0.2.1", "example.com"]'
 }
 
 @test "the routes need the key, and refuse what no command would send" {
