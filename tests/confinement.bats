@@ -245,6 +245,25 @@ EOF
   AENV_CONFINEMENT=off succeeds without namespaces,landlock aenv run base -- true
 }
 
+@test "a VM keeps strict through a pause and a fork, and never wakes less confined than it slept" {
+  needs_root_with_namespaces
+  needs_landlock
+  [[ -z $TEST_FIRECRACKER ]] || skip "Firecracker's network card needs namespaces"
+  export AENV_MEMORY_EXPORT=file
+  aenv-vm start base --name sleeper --idle 1s
+  [[ $(fact sleeper confinement) != *'no limit'* ]] || skip "this user cannot make cgroups"
+  AENV_CONFINEMENT=strict aenv-vm start base --name strict
+  aenv-vm pause strict
+  fails 1 'confinement is strict' without namespaces aenv-vm resume strict
+  assert_equal "$(fact "$(AENV_CONFINEMENT=off aenv-fork strict)" confinement)" full
+
+  wait_for 60 state_is sleeper paused
+  aenv-vm ttl sleeper --idle 1h
+  fails 125 'less confined than before the VM slept' without namespaces aenv-vm exec sleeper -- true
+  AENV_CONFINEMENT=off aenv-vm exec sleeper -- true
+  assert_equal "$(fact sleeper confinement)" full
+}
+
 @test "a strict umask keeps nothing from the VMM" {
   umask 077
   assert_forks "$(AENV_MEMORY_EXPORT=file aenv-vm start base)"

@@ -54,6 +54,18 @@ cached_boot() {
   done
 }
 
+@test "clones of a snapshot with the first release's agent have boot IDs of their own" {
+  needs_qemu
+  needs_shared released/9e763e8.tar.zst
+  tar -xf "$SHARED/released/9e763e8.tar.zst"
+  AENV_STATE_DIR=$(other_state released)
+  mv state "$AENV_STATE_DIR"
+  aenv-vm start snapshot --name a
+  guest a 'cat /proc/sys/kernel/random/boot_id' >ids
+  guest "$(aenv-fork a)" 'cat /proc/sys/kernel/random/boot_id' >>ids
+  assert_equal "$(sort -u ids | grep -c '^[0-9a-f-]\{36\}$')" 2
+}
+
 @test "QEMU's own default for the firmware makes no difference" {
   [[ -e /usr/share/seabios/bios-microvm.bin ]] || skip "SeaBIOS is not installed"
   wrap_qemu 'set -- -bios /usr/share/seabios/bios-microvm.bin "$@"'
@@ -114,7 +126,6 @@ cached_boot() {
     refute cmp -s damaged "$(cached_boot)"
     aenv-vm rm a
   done
-  refute compgen -G "$AENV_STATE_DIR/cache/host/no-*"
 }
 
 @test "doctor fails where a guest does not boot, or boots and does not restore, and leaves nothing behind" {

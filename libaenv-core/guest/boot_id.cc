@@ -27,8 +27,12 @@ void cover_boot_id() {
 
 // In place, since the mount is of this very file.
 void renew_boot_id() {
-  const std::string id = fmt::format("{}-{}-4{}-a{}-{}\n", random_hex(8), random_hex(4), random_hex(3),
-                                     random_hex(3), random_hex(12));
+  constexpr size_t kDigits = 32;
+  std::string id = random_hex(kDigits) + "\n";
+  // A random UUID has its version and its variant here.
+  id[12] = '4';
+  id[16] = 'a';
+  for (const size_t place : {20U, 16U, 12U, 8U}) id.insert(place, 1, '-');
   pwrite_all(open_own_boot_id().get(), as_bytes(id), 0, kOwnBootId);
 }
 

@@ -57,12 +57,12 @@ table inet aenv {{
 )";
 
 // A table of its own, since a change of policy would reset the count. It comes just after connection
-// tracking.
+// tracking, and sees only the first packet of each connection.
 constexpr std::string_view kConnectionLimit = R"(
 table inet aenv_limit {{
   chain count {{
     type filter hook prerouting priority -150
-    iifname "{}" ct state new ct count over {} drop
+    iifname "{}" ct status & confirmed == 0 ct count over {} drop
   }}
 }}
 )";

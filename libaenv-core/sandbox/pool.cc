@@ -129,8 +129,9 @@ void fill_pool(const store::Store& store, const std::string& ref, Progress& prog
 void retire_useless_members(const store::Store& store) {
   const auto is_useless = [&](const VmRecord& vm) {
     if (vm.pool.empty()) return false;
-    const auto pool = find_pool(store, vm.pool);
-    return !pool || vm.state != VmState::kRunning || vm.source != source_of(store, *pool);
+    const std::vector<Pool> pools = list_pools(store);
+    const auto pool = std::ranges::find(pools, vm.pool, &Pool::ref);
+    return pool == pools.end() || vm.state != VmState::kRunning || vm.source != source_of(store, *pool);
   };
   if (std::ranges::none_of(list_vms(store), is_useless)) return;
   const FileLock lock = lock_pools(store);

@@ -1,5 +1,6 @@
 #include "sandbox/pool_record.h"
 
+#include "base/damage.h"
 #include "base/json.h"
 #include "base/sha256.h"
 #include "base/shared_process.h"
@@ -114,7 +115,12 @@ std::optional<Pool> find_pool(const store::Store& store, const std::string& ref)
 std::vector<Pool> list_pools(const store::Store& store) {
   std::vector<Pool> pools;
   for (const std::string& name : list_directory(pools_folder(store))) {
-    if (auto pool = find_pool(store, percent_decode(name))) pools.push_back(std::move(*pool));
+    try {
+      if (auto pool = find_pool(store, percent_decode(name))) pools.push_back(std::move(*pool));
+    } catch (const Error& error) {
+      // A damaged pool must not stop every start. fsck reports it.
+      if (!is_damage(error)) throw;
+    }
   }
   return pools;
 }

@@ -96,6 +96,7 @@ class Start {
   bool only_planning_ = false;
   Digest pool_key_;
   std::optional<NetworkChoice> parent_network_;
+  vmm::Isolation parent_isolation_;
   bool parent_is_virtualized_ = false;  // as opposed to emulated
 };
 
@@ -121,6 +122,7 @@ NewVms Start::fork(VmRecord parent, const CapturedVm* captured) {
   source_ = parent.source;
   limits_ = parent.limits;
   parent_network_ = parent.network;
+  parent_isolation_ = parent.isolation;
   parent_is_virtualized_ = parent.checkpoint.machine.accel != "tcg";
   labels_.merge(parent.labels);
   if (has_ended(parent)) throw not_running(parent);
@@ -299,6 +301,7 @@ NewVms Start::launch(Checkpoint checkpoint) {
                        .limits = {options_.disk_iops.value_or(limits_.iops),
                                   options_.disk_bytes_per_second.value_or(limits_.bytes_per_second)},
                        .network = network,
+                       .isolation = parent_isolation_,
                        .labels = labels_,
                        .lifetime = lifetime,
                        .volumes = volumes.uses(),

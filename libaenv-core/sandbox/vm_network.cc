@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "sandbox/network_control.h"
+#include "sandbox/vm_lock.h"
 
 namespace aenv::sandbox {
 namespace {
@@ -22,7 +23,8 @@ VmNetwork::VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord
 }
 
 void VmNetwork::begin(std::optional<pid_t> vmm) {
-  nat_.emplace(net::Nat::Options{record_.id.text(), uplink_, denial_log(folder_), vmm}, judge_of(record_));
+  nat_.emplace(net::Nat::Options{network_id_of(folder_, record_).text(), uplink_, denial_log(folder_), vmm},
+               judge_of(record_));
 }
 
 void VmNetwork::attempt(const std::function<void()>& step) try { step(); } catch (const Error& error) {
@@ -34,7 +36,8 @@ void VmNetwork::attempt(const std::function<void()>& step) try { step(); } catch
          record_.label());
   }
   // An allow list says that the guest needs what is on it.
-  if (record_.network.mode == net::Mode::kAuto && record_.network.policy.allow.empty()) return;
+  const NetworkChoice& choice = record_.network;
+  if (choice.mode == net::Mode::kAuto && choice.policy.allow.empty() && choice.limit.allow.empty()) return;
   fail(ErrorKind::kFailed, "the guest cannot have a network: {}; see `aenv doctor`, or use --net none",
        error.what());
 }

@@ -1,11 +1,9 @@
 // How much of the host's a guest can take up through its network.
 
-#include <net/if.h>
+#include <linux/if_ether.h>
 #include <netinet/in.h>
 #include <sched.h>
-#include <sys/ioctl.h>
 
-#include <cstring>
 #include <functional>
 #include <future>
 
@@ -32,48 +30,60 @@ bool in_new_namespace(const std::function<void()>& work) {
   return std::async(std::launch::async, enter_and_work).get();
 }
 
-// Then the filter takes what this namespace sends to itself for the guest's packets.
-void make_loopback_the_tap() {
-  ifreq request{};
-  std::strncpy(request.ifr_name, "lo", IFNAMSIZ - 1);
-  std::strncpy(request.ifr_newname, layout::kTap, IFNAMSIZ - 1);
-  ASSERT_EQ(::ioctl(UniqueFd(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)).get(), SIOCSIFNAME, &request),
-            0);
-  Links links;
-  links.bring_up(links.index_of(layout::kTap));
+std::string bytes_of(uint64_t number, size_t width) {
+  std::string bytes;
+  while (width-- > 0) bytes += static_cast<char>(number >> 8 * width);
+  return bytes;
+}
+
+std::string bytes_of(const Address& address) { return bytes_of(address.v4_number(), 4); }
+
+constexpr uint64_t kGuestMac = 0x060000000002;
+
+std::string frame_to_gateway(uint16_t type, const std::string& payload) {
+  return std::string(layout::kGatewayMac.begin(), layout::kGatewayMac.end()) + bytes_of(kGuestMac, 6) +
+         bytes_of(type, 2) + payload;
 }
 
 std::string arp_request_from(const Address& sender) {
-  std::string frame("\xff\xff\xff\xff\xff\xff\6\0\0\0\0\2\x08\x06\0\1\x08\0\6\4\0\1\6\0\0\0\0\2", 28);
-  frame.resize(42);
-  store_be(as_mutable_bytes(frame).subspan(28).data(), sender.v4_number());
-  store_be(as_mutable_bytes(frame).subspan(38).data(), layout::kGateway.v4_number());
-  return frame;
+  constexpr uint64_t kRequestForIpv4 = 0x0001'0800'0604'0001;
+  return frame_to_gateway(ETH_P_ARP, bytes_of(kRequestForIpv4, 8) + bytes_of(kGuestMac, 6) +
+                                         bytes_of(sender) + bytes_of(0, 6) + bytes_of(layout::kGateway));
+}
+
+// An empty one, from the guest to the gateway.
+std::string datagram(uint16_t from_port, uint16_t to_port) {
+  // The start of an IPv4 header for 28 bytes of UDP, with the checksum for these two addresses.
+  const std::string header = bytes_of(0x4500'001c'0000'0000, 8) + bytes_of(0x4011'6525, 4) +
+                             bytes_of(layout::kGuest) + bytes_of(layout::kGateway);
+  return frame_to_gateway(
+      ETH_P_IP, header + bytes_of(from_port, 2) + bytes_of(to_port, 2) + bytes_of(8, 2) + bytes_of(0, 2));
 }
 
 TEST(GuestLimits, NewConnectionsAreDroppedBeyondTheLimitAndOpenOnesGoOn) {
-  constexpr uint32_t kLimit = 50;
+  if (::access("/dev/net/tun", R_OK | W_OK) != 0) GTEST_SKIP() << "this needs /dev/net/tun";
+  constexpr uint16_t kLimit = 50;
   constexpr uint16_t kPort = 9000;
-  const bool ran = in_new_namespace([] {
-    make_loopback_the_tap();
+  const bool ran = in_new_namespace([&] {
+    const UniqueFd tap = make_tap();
+    Links links;
+    become_gateway(links);
     Nftables().run(connection_limit_ruleset(kLimit));
-    const UniqueFd server = bind_udp({Address::v4(0), kPort});
-    const UniqueFd client = bind_udp({layout::kLoopback, 0});
-    // Each address is another connection.
-    const auto send = [&](uint32_t number) {
-      const sockaddr_in to{AF_INET, htons(kPort), {htonl(layout::kLoopback.v4_number() + number)}, {}};
-      ::sendto(client.get(), &number, sizeof number, 0, reinterpret_cast<const sockaddr*>(&to), sizeof to);
+    const UniqueFd server = bind_udp({layout::kGateway, kPort});
+    const auto send_from = [&](uint16_t port) {
+      write_all(tap.get(), as_bytes(datagram(port, kPort)), "the TAP");
     };
-    for (uint32_t number = 0; number < 2 * kLimit; ++number) send(number);
-    const auto receive = [&] {
-      uint32_t number = UINT32_MAX;
+    const auto next_sender = [&] {
+      sockaddr_in sender{};
+      socklen_t length = sizeof sender;
       if (wait_readable(server.get(), Deadline::after(std::chrono::seconds(10))))
-        ::recv(server.get(), &number, sizeof number, 0);
-      return number;
+        ::recvfrom(server.get(), nullptr, 0, 0, reinterpret_cast<sockaddr*>(&sender), &length);
+      return ntohs(sender.sin_port);
     };
-    for (uint32_t number = 0; number < kLimit; ++number) ASSERT_EQ(receive(), number);
-    send(7);
-    EXPECT_EQ(receive(), 7);
+    for (uint16_t port = 1; port <= 2 * kLimit; ++port) send_from(port);
+    for (uint16_t port = 1; port <= kLimit; ++port) ASSERT_EQ(next_sender(), port);
+    send_from(7);
+    EXPECT_EQ(next_sender(), 7);
   });
   if (!ran) GTEST_SKIP() << "this needs root, with network namespaces";
 }
