@@ -18,6 +18,8 @@ constexpr std::string_view kLinkPrefix = "base-";
 constexpr std::string_view kData = "data";
 constexpr std::string_view kIndex = "index";
 constexpr std::string_view kLayer = "layer";
+// Exists from before a cut links the data file until the next generation is there. It is never synced.
+constexpr const char* kCutMarker = ".cutting";
 
 std::optional<uint64_t> generation_of(const std::string& name) {
   const auto parts = split(name, '.');
@@ -26,9 +28,14 @@ std::optional<uint64_t> generation_of(const std::string& name) {
   return parse_unsigned(parts[0]);
 }
 
-bool has_other_name(const Path& path) {
+// Whether the newest generation was being cut, and so may be someone's layer by now. A second name alone does
+// not say so, since `cp -al` gives one to every file; but after a power cut there is nothing else to go by.
+bool was_being_cut(const Path& data, const Path& index) {
   struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 && status.st_nlink > 1;
+  if (::stat(data.c_str(), &status) != 0 || status.st_nlink == 1) return false;
+  if (path_exists(data.parent_path() / kCutMarker)) return true;
+  const std::optional<layer::IndexLog> log = layer::IndexLog::open(index, O_RDONLY);
+  return !log || log->sealed() || !log->from_this_boot();
 }
 
 layer::Uuid top_uuid(const layer::Stack& stack) {
@@ -162,14 +169,14 @@ UpperFolder::Contents UpperFolder::recover(StackCache& stacks) {
     last = std::max(last, generation_of(name).value_or(0));
 
   std::shared_ptr<const layer::Stack> sealed = stacks.open(*base_layers(path_));
-  // A data file with a second name was being cut, and may be someone's layer by now.
   for (; generation < last || path_exists(file_of(generation, kLayer)) ||
-         has_other_name(file_of(generation, kData));
+         was_being_cut(file_of(generation, kData), file_of(generation, kIndex));
        ++generation) {
     sealed = std::make_shared<const layer::Stack>(sealed->with(recover_cut(generation)));
   }
   first_unsynced_ = manifest_.first_generation;
   first_unsealed_ = newest_ = generation;
+  ::unlink((path_ / kCutMarker).c_str());
   remove_strays();
 
   std::optional<layer::IndexLog> log = layer::IndexLog::open(file_of(generation, kIndex), O_RDWR);
@@ -248,6 +255,9 @@ bool UpperFolder::is_last_cut(const Path& path) const {
 }
 
 std::shared_ptr<layer::Upper> UpperFolder::cut(const layer::Upper& upper, const Path& destination) {
+  const Path marker = path_ / kCutMarker;
+  open_file(marker, O_WRONLY | O_CREAT);
+  const ScopeExit unmark([&] { ::unlink(marker.c_str()); });
   if (::link(file_of(newest_, kData).c_str(), destination.c_str()) != 0) {
     if (errno == EXDEV) {
       fail(ErrorKind::kUsage, "{} is not on the filesystem of {}", destination.native(), path_.native());
