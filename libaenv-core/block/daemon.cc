@@ -19,18 +19,24 @@ namespace {
 
 constexpr std::string_view kPeer = "a client";
 constexpr Milliseconds kTick{200};
+// A keeper that dies sooner than this after the last is replaced at the next tick, or the daemon would spin.
+constexpr Milliseconds kMinKeeperLife{20};
 constexpr std::chrono::seconds kIdleLimit{2};
 constexpr std::chrono::seconds kRequestTimeout{10};
+
+UniqueFd watch_signals(std::initializer_list<int> numbers) {
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  for (const int number : numbers) ::sigaddset(&signals, number);
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return checked_fd(::signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "watching for signals");
+}
 
 UniqueFd take_signals() {
   // Both would otherwise end the process for the sake of one request.
   ::signal(SIGPIPE, SIG_IGN);
   ::signal(SIGXFSZ, SIG_IGN);
-  sigset_t signals;
-  ::sigemptyset(&signals);
-  for (const int number : {SIGTERM, SIGINT, SIGHUP}) ::sigaddset(&signals, number);
-  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return checked_fd(::signalfd(-1, &signals, SFD_CLOEXEC), "watching for signals");
+  return watch_signals({SIGTERM, SIGINT, SIGHUP});
 }
 
 class Daemon {
@@ -75,13 +81,16 @@ class Daemon {
 
   Wish accept_until_wish() {
     for (Clock::time_point busy_at = Clock::now(); wish_ == Wish::kNone;) {
-      std::array<pollfd, 3> fds{
-          {{listener_, POLLIN, 0}, {signals_.get(), POLLIN, 0}, {wished_.get(), POLLIN, 0}}};
+      std::array<pollfd, 4> fds{{{listener_, POLLIN, 0},
+                                 {signals_.get(), POLLIN, 0},
+                                 {wished_.get(), POLLIN, 0},
+                                 {child_ended_.get(), POLLIN, 0}}};
       poll_until(fds, Deadline::after(kTick));
       if (wish_ != Wish::kNone) break;
       if (!transports_.at_home()) return Wish::kStop;
       // A signal is no reason to cut a running guest off from its disk and memory.
       if (fds[1].revents != 0) return registry_.live_holders().empty() ? Wish::kStop : Wish::kHandOver;
+      if (fds[3].revents != 0) replace_keeper();
       if (fds[0].revents != 0) accept();
       if (fds[0].revents != 0 || stays_ || has_requests() || !registry_.empty()) busy_at = Clock::now();
       if (Clock::now() - busy_at > kIdleLimit) return Wish::kStop;
@@ -224,6 +233,13 @@ class Daemon {
     }
   }
 
+  // At once, since until there is another keeper the daemon's own death would cut guests off.
+  void replace_keeper() {
+    signalfd_siginfo unused{};
+    if (::read(child_ended_.get(), &unused, sizeof unused) <= 0 || registry_.empty()) return;
+    if (std::exchange(next_replacement_, Deadline::after(kMinKeeperLife)).passed()) keep();
+  }
+
   void tend_until(const std::stop_token& stop) {
     for (bool uninstalled = false;;) {
       {
@@ -250,6 +266,8 @@ class Daemon {
   const bool stays_;
   const int listener_;
   const UniqueFd signals_ = take_signals();
+  const UniqueFd child_ended_ = watch_signals({SIGCHLD});
+  Deadline next_replacement_ = Deadline::after({});
   const UniqueFd wished_ = checked_fd(::eventfd(0, EFD_CLOEXEC), "making an eventfd");
 
   std::mutex mutex_;
