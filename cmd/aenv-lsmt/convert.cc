@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "cli/completion.h"
 #include "cli/progress.h"
+#include "cli/stack.h"
 #include "commands.h"
 #include "inspect/verify.h"
 #include "layer/compress.h"
@@ -31,6 +32,7 @@ int write_layer(const cli::Args& args, const inspect::Subject& inputs, Write wri
 }
 
 int cat(const cli::Args& args) {
+  cli::verify_stack(args, args.values("STACK"));
   const inspect::Subject subject = find_subject(args);
   const layer::Stack stack = inspect::open_stack(subject);
   if (stack.size_bytes() == 0 && !stack.extents().empty()) {
@@ -61,6 +63,7 @@ int import(const cli::Args& args) {
 }
 
 int merge(const cli::Args& args) {
+  cli::verify_stack(args, args.values("STACK"));
   const inspect::Subject subject = find_subject(args);
   const layer::Stack stack = inspect::open_stack(subject);
   return write_layer(args, subject, [&](Destination& output, Progress& progress) {

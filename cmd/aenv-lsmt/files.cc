@@ -5,6 +5,7 @@
 #include "cli/completion.h"
 #include "cli/output.h"
 #include "cli/progress.h"
+#include "cli/stack.h"
 #include "commands.h"
 #include "inspect/blame.h"
 #include "inspect/compare.h"
@@ -107,6 +108,7 @@ int ls(const cli::Args& args) {
 
 int get(const cli::Args& args) {
   if (!args.flag("path")) fail(ErrorKind::kUsage, "say which file with --path");
+  cli::verify_stack(args, args.values("STACK"));
   const inspect::Subject subject = find_subject(args);
   FileSystem filesystem(inspect::open_stack(subject));
   const File file = inspect::find(filesystem, chosen_path(args), inspect::Follow::kAllLinks);

@@ -54,8 +54,10 @@ int add(const cli::Args& args) {
     fail(ErrorKind::kUsage, "STACK is missing; see --help");
   if (const auto size = args.option("size")) request.size_bytes = size->as(parse_size);
   request.transport = transport_of(args, request.use);
-  if (const auto words = args.values("STACK"); !words.empty())
+  if (const auto words = args.values("STACK"); !words.empty()) {
+    cli::verify_stack(args, words);
     request.layers = cli::resolve_stack(args, words).paths;
+  }
   if (request.upper_folder) check_reuse(*request.upper_folder, request.layers);
   cli::print_line(block::Client(args.store()).add(request).location);
   return 0;

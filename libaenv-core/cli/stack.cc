@@ -2,6 +2,7 @@
 
 #include "base/id_prefix.h"
 #include "store/catalog.h"
+#include "store/verification.h"
 
 namespace aenv::cli {
 namespace {
@@ -32,6 +33,13 @@ StackOperand resolve_stack(const Args& args, const std::vector<std::string>& wor
          word);
   }
   return {.paths = {words.begin(), words.end()}};
+}
+
+void verify_stack(const Args& args, const std::vector<std::string>& words) {
+  std::vector<Digest> digests;
+  for (const store::LayerRef& layer : resolve_stack(args, words).recorded.value_or(store::LayerList()))
+    digests.push_back(layer.digest);
+  if (!digests.empty()) store::verify_layers(args.store(), digests);
 }
 
 StackOperand resolve_ref_stack(const Args& args, const std::string& ref) {
