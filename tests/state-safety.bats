@@ -25,6 +25,8 @@ change() {
   for option in -a -al unclaimed; do
     copy=$(other_state "$option")
     cp "${option/unclaimed/-al}" "$AENV_STATE_DIR" "$copy"
+    # The original's daemon then finds a second name on each of its files.
+    [[ $option != -al ]] || aenv-ublkd restart
     # As if an older aenv had started it.
     if [[ $option == unclaimed ]]; then rm "$copy/vms/$vm/lock" && touch "$copy/vms/$vm/lock"; fi
     succeeds aenv-vm ls --json --state-dir "$copy"
@@ -41,6 +43,7 @@ change() {
   [[ ! -e stopped ]]
   aenv-snap create a --name later
   assert_equal "$(aenv-lsmt get later --path /other | xargs)" "more more more"
+  assert_equal "$(aenv-lsmt get later --path /file)" before
 
   mv "$AENV_STATE_DIR" "$(other_state moved)"
   succeeds aenv-vm rm a --state-dir "$(other_state moved)"
@@ -94,6 +97,22 @@ change() {
   change "$AENV_STATE_DIR/layers/$(aenv-store inspect saved | jq -r '.guest.memory[-1].digest[7:]')"
   fails 4 "does not match its digest" aenv-vm start saved
   aenv-vm pool saved --size 0
+  fails 4 "does not match its digest" aenv-lsmt cat saved --memory -o memory.raw
+  fails 4 "does not match its digest" aenv-ublkd add saved --memory
+}
+
+@test "a volume whose record is damaged stops neither ls nor gc, and can be removed" {
+  aenv-volume create sound --size 16M
+  aenv-volume create torn --size 16M
+  echo '{' >"$AENV_STATE_DIR/volumes/torn/volume.json"
+  run -0 --separate-stderr aenv-volume ls -q
+  assert_equal "$output" sound
+  assert_contains "$stderr" torn/volume.json
+  run -0 --separate-stderr aenv-store gc
+  assert_contains "$stderr" "torn/volume.json is damaged"
+  fails 4 "1 problem" aenv-store fsck --quick
+  succeeds aenv-volume rm torn
+  succeeds aenv-store gc
 }
 
 @test "a changed kernel is not booted" {
@@ -115,6 +134,16 @@ change() {
   for path in "$vm/vm.json" "$vm" .names/a .names vms; do
     sed "/^$vm/q" faults/steps | grep -Eq "^aenv-vm +fsync .*/$path *$" || complain "$path was not synced in time"
   done
+}
+
+@test "a start looks at no other VM" {
+  local other=$AENV_STATE_DIR/vms/0123456789abcdef
+  # Opening one of these would never return.
+  mkdir "$other"
+  mkfifo "$other"/{vm.json,tie,lock}
+  run timeout 120 aenv-vm start box --name a
+  rm -r "$other"
+  assert_equal "$status" 0
 }
 
 @test "the name of a VM that is gone does not match an ID" {

@@ -111,7 +111,9 @@ class LocalBackend final : public Backend {
   }
 
   store::Entry resolve(const std::string& ref) override { return store::resolve(store_, ref); }
-  bool is_ref(const std::string& word) override { return store::try_resolve(store_, word).has_value(); }
+  bool is_ref(const std::string& word) override {
+    return store::try_resolve(store_, word, ids_at_first_).has_value();
+  }
   bool is_name(const std::string& word) override { return store::find_name(store_, word).has_value(); }
   std::optional<store::Record> find_record(const store::RecordId& id) override {
     return store::find_record(store_, id);
@@ -128,7 +130,8 @@ class LocalBackend final : public Backend {
     const store::NamesByRecord names = list_names();
     std::vector<store::Removal> removals;
     removals.reserve(refs.size());
-    for (const std::string& ref : refs) removals.push_back(store::plan_removal(store_, ref, names));
+    store::IdIndex ids(store_);
+    for (const std::string& ref : refs) removals.push_back(store::plan_removal(store_, ref, names, ids));
     return removals;
   }
   void carry_out(const std::vector<store::Removal>& removals) override { store::carry_out(store_, removals); }
@@ -136,6 +139,7 @@ class LocalBackend final : public Backend {
  private:
   const store::Store store_;
   const std::function<const store::Settings&()> settings_;
+  store::IdIndex ids_at_first_{store_};  // for checking a command's operands, of which there may be many
 };
 
 }  // namespace

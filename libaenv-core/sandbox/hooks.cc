@@ -127,6 +127,8 @@ void run_hooks(const store::Store& store, const store::Settings& settings, const
     run_hook(store, program, record, name, {}, hooks->timeout);
 }
 
+void cancel_stop_hooks(const store::Store& store, const VmId& id) { remove_tree(debt_file(store, id)); }
+
 void set_hook_environment(Environment environment) { hook_environment = std::move(environment); }
 
 void run_stop_hooks(const store::Store& store, const VmRecord& record, std::string_view reason,

@@ -17,6 +17,9 @@ void run_hooks(const store::Store& store, const store::Settings& settings, const
 void run_stop_hooks(const store::Store& store, const VmRecord& record, std::string_view reason,
                     Progress& progress);
 
+// For the copy of a VM in a copied state directory: the stop hooks are the original's to run.
+void cancel_stop_hooks(const store::Store& store, const VmId& id);
+
 // For a supervisor, which may be a shared process with no caller's environment: the one that its stop hooks
 // get.
 void set_hook_environment(Environment environment);

@@ -101,10 +101,14 @@ void remove_vm(const store::Store& store, const VmRecord& found, Progress& progr
     }
     const auto lock = FileLock::try_acquire_existing(folder.lock_file(), LockMode::kExclusive);
     if (!lock && path_exists(folder.lock_file())) continue;
-    auto last = observe_own_processes(folder);
+    auto last = folder.observe();
     if (!last) return;
-    if (last->supervisor) block::Client(store).release(*last->supervisor);
-    if (!ran_elsewhere(folder, *last)) vmm::clear_enclosure(folder.vmm_folder());
+    if (ran_elsewhere(folder, *last)) {
+      cancel_stop_hooks(store, found.id);
+    } else {
+      if (last->supervisor) block::Client(store).release(*last->supervisor);
+      vmm::clear_enclosure(folder.vmm_folder());
+    }
     if (has_ended(found)) last->state = found.state;
     return finish_removal(store, *last, progress);
   }
@@ -199,8 +203,7 @@ void remove_unwanted_users(const store::Store& store, const std::set<std::string
 
 void finish_removal(const store::Store& store, const VmRecord& record, Progress& progress) {
   hand_back_volumes(store, record, progress);
-  if (!ran_elsewhere({store, record.id}, record))
-    run_stop_hooks(store, record, has_ended(record) ? to_string(record.state) : "removed", progress);
+  run_stop_hooks(store, record, has_ended(record) ? to_string(record.state) : "removed", progress);
   discard_vm(store, record);
   forget_tie(store, record.id);
   // Brought back by a power cut, it would later overwrite what the volume's next writer left.

@@ -1,5 +1,6 @@
 #include "sandbox/volumes.h"
 
+#include "base/damage.h"
 #include "sandbox/disk_copy.h"
 #include "sandbox/volume_use.h"
 
@@ -21,6 +22,21 @@ std::optional<store::LayerList> writers_version(store::Workspace& workspace, con
   return std::nullopt;
 }
 
+// A volume whose record is damaged has no ID to go by, so its users are all those that mounted its name.
+std::vector<VolumeUser> find_users_of(const store::Store& store, const std::string& name) {
+  auto users = find_volume_users(store);
+  try {
+    const std::string id = store::load_volume(store, name).id;
+    return users[id];
+  } catch (const Error& error) {
+    if (!is_damage(error)) throw;
+  }
+  for (auto& [id, of_one_volume] : users) {
+    if (of_one_volume.front().use.name == name) return std::move(of_one_volume);
+  }
+  return {};
+}
+
 }  // namespace
 
 void clone_volume(const store::Store& store, const std::string& source, const std::string& name,
@@ -38,7 +54,7 @@ void clone_volume(const store::Store& store, const std::string& source, const st
 }
 
 void check_volume_unused(const store::Store& store, const std::string& name) {
-  const std::vector<VolumeUser> users = find_volume_users(store)[store::load_volume(store, name).id];
+  const std::vector<VolumeUser> users = find_users_of(store, name);
   if (!users.empty()) {
     fail(ErrorKind::kFailed, "VM {} uses the volume '{}'; remove that VM first, or add --in-use",
          users.front().label, name);

@@ -11,6 +11,7 @@
 #include "base/parallel.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "store/id_index.h"
 #include "store/used_names.h"
 #include "store/versions.h"
 
@@ -51,20 +52,6 @@ Path source_path(const Store& store, std::string_view source) {
   constexpr std::string_view kDefaultTransport = "docker://";
   if (source.starts_with(kDefaultTransport)) source.remove_prefix(kDefaultTransport.size());
   return store.cache() / "sources" / sha256(source).hex();
-}
-
-std::vector<RecordId> ids_with_prefix(const Store& store, std::string_view prefix) {
-  std::vector<RecordId> ids;
-  if (const auto id = Digest::from_hex(prefix)) {
-    if (find_record_file(store, *id)) ids.push_back(*id);
-    return ids;
-  }
-  for (const Path& folder : {store.images(), store.snapshots()}) {
-    for (const RecordId& id : list_ids(folder)) {
-      if (id.hex().starts_with(prefix)) ids.push_back(id);
-    }
-  }
-  return ids;
 }
 
 // The time for which gc spares a record counts from when it loses its name.
@@ -127,13 +114,18 @@ std::vector<Entry> list_entries(const Path& folder, std::vector<std::string>& pr
 }
 
 std::optional<RecordId> try_resolve(const Store& store, std::string_view ref) {
+  IdIndex ids(store);
+  return try_resolve(store, ref, ids);
+}
+
+std::optional<RecordId> try_resolve(const Store& store, std::string_view ref, IdIndex& ids) {
   const std::optional<RecordId> named = find_name(store, ref);
   std::string prefix = to_lower(ref);
   const bool is_marked = prefix.starts_with("sha256:");
   if (is_marked) prefix.erase(0, prefix.find(':') + 1);
   std::vector<RecordId> others;
   if (is_marked || named ? may_be_id_prefix(prefix) : stands_for_id(store, prefix))
-    others = ids_with_prefix(store, prefix);
+    others = ids.with_prefix(prefix);
   if (named) std::erase(others, *named);
 
   if (others.size() + (named ? 1 : 0) > 1) {

@@ -15,11 +15,13 @@ namespace {
 namespace fs = std::filesystem;
 
 // The folders that hold locks, sockets, and files that are written in place.
-constexpr std::array kLiveFolders{"run", "vms", "volumes", "api", "cache/blocks"};
+constexpr std::array kLiveFolders{"run", "vms", "volumes", "pools", "api", "cache/blocks"};
 
-// Sealed layers never change, and are linked on purpose. A VMM's folder is used only by its own supervisor.
+// Sealed layers never change, and are linked on purpose. A record is replaced, and never written in place. A
+// VMM's folder is used only by its own supervisor.
 bool may_stay_shared(const std::string& name) {
-  return name == "layers" || name == "vmm" || name.starts_with("base-") || name.starts_with("layer-");
+  return name == "layers" || name.starts_with("base-") || name.starts_with("layer-") ||
+         name.ends_with(".json") || name == "vmm";
 }
 
 // The holes are kept: an upper or a file of cached blocks may be little else.
@@ -47,14 +49,15 @@ void replace_with_copy(const Path& path, const struct stat& status) {
   own.commit(status.st_size > 0 ? Durability::kPowerCut : Durability::kCrash);
 }
 
-void separate_folder(const Path& folder) {
+// The entries of some folders bear names that users chose, and say nothing of what they hold.
+void separate_folder(const Path& folder, bool has_user_names = false) {
   std::vector<std::string> names = list_directory(folder);
   // An upper's index comes before its data, which then has all that the index mentions.
   std::ranges::reverse(names);
   for (const std::string& name : names) {
     const Path path = folder / name;
     struct stat status {};
-    if (may_stay_shared(name) || ::lstat(path.c_str(), &status) != 0) continue;
+    if ((!has_user_names && may_stay_shared(name)) || ::lstat(path.c_str(), &status) != 0) continue;
     if (S_ISDIR(status.st_mode)) {
       separate_folder(path);
       continue;
@@ -93,7 +96,8 @@ void separate_from_original(const Store& store) {
   if (!written.empty()) {
     refuse_shared_folders(store, file);
     with_context("separating this copy of a state directory from its original", [&] {
-      for (const char* name : kLiveFolders) separate_folder(store.root() / name);
+      for (const std::string_view name : kLiveFolders)
+        separate_folder(store.root() / name, name == "volumes" || name == "pools");
     });
   }
   try {

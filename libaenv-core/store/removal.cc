@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "store/debris.h"
+#include "store/used_names.h"
 #include "store/verification.h"
 #include "store/workspace.h"
 
@@ -21,17 +22,15 @@ void sweep_layers(const Store& store) {
 }  // namespace
 
 Removal removal_of(const RecordId& id, std::string_view name, const NamesByRecord& names) {
-  Removal removal{.id = id};
-  if (const auto named = names.find(id); named != names.end()) removal.names = named->second;
-  if (removal.names.size() > 1 && !name.empty()) {
-    removal.names = {std::string(name)};
-    removal.record = false;
-  }
-  return removal;
+  const auto named = names.find(id);
+  if (named == names.end()) return {.id = id};
+  if (named->second.size() > 1 && !name.empty())
+    return {.id = id, .names = {std::string(name)}, .record = false};
+  return {.id = id, .names = named->second};
 }
 
-Removal plan_removal(const Store& store, std::string_view ref, const NamesByRecord& names) {
-  const auto id = try_resolve(store, ref);
+Removal plan_removal(const Store& store, std::string_view ref, const NamesByRecord& names, IdIndex& ids) {
+  const auto id = try_resolve(store, ref, ids);
   if (!id) throw no_such_ref(ref);
   Removal removal = removal_of(*id, find_name(store, ref) == id ? ref : "", names);
   removal.is_snapshot = path_exists(store.snapshots() / record_file_name(*id));
@@ -45,7 +44,9 @@ void carry_out(const Store& store, const std::vector<Removal>& removals) {
   // made.
   for (const Removal& removal : removals) {
     for (const std::string& name : removal.names) {
-      if (find_name(store, name) == removal.id) remove_name(store, name);
+      if (find_name(store, name) != removal.id) continue;
+      try_note_name_used(store, name);
+      remove_tree(store.names() / name_to_file_name(name));
     }
   }
   sync_path(store.names());

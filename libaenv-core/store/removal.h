@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "store/catalog.h"
+#include "store/id_index.h"
 
 namespace aenv::store {
 
@@ -19,7 +20,7 @@ struct Removal {
 // `name` is the REF, if that is a name.
 Removal removal_of(const RecordId& id, std::string_view name, const NamesByRecord& names);
 // Throws as `resolve` does. It does not read the record, so a damaged one can be removed.
-Removal plan_removal(const Store& store, std::string_view ref, const NamesByRecord& names);
+Removal plan_removal(const Store& store, std::string_view ref, const NamesByRecord& names, IdIndex& ids);
 
 // Removes names and records, then every layer that nothing needs any more. VMs and other records keep the
 // layers that they use.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "store/store.h"
@@ -9,9 +11,12 @@
 // and kernels together, since one word may be looked up as any of them.
 namespace aenv::store {
 
-// Call this before the name takes effect. It is durable, and does nothing for a name that is not hexadecimal.
+// The name in lower case, if an ID could begin with it by chance. Only such a name is remembered.
+std::optional<std::string> as_id_prefix(std::string_view name);
+
+// Call this before the name takes effect. It is durable.
 void note_name_used(const Store& store, std::string_view name);
-// The same before a name is removed, since an older aenv may have given it. It needs no free space to return.
+// The same before a name is removed, since an older aenv may have given it. A full disk is no error.
 void try_note_name_used(const Store& store, std::string_view name);
 
 // Whether a word, in any case, is looked up as the start of an ID.

@@ -5,6 +5,7 @@
 #include "base/socket.h"
 #include "store/check.h"
 #include "store/collection.h"
+#include "store/id_index.h"
 #include "store/removal.h"
 #include "store/verification.h"
 #include "store/versions.h"
@@ -219,6 +220,19 @@ TEST_F(StoreSafety, ANameThatIsGoneIsNeverTheStartOfAnId) {
     EXPECT_EQ(try_resolve(store_, "sha256:" + start(digits)), id);
   }
   EXPECT_EQ(try_resolve(store_, start(7)), id);
+}
+
+TEST_F(StoreSafety, OneIndexFindsEveryImageAndSnapshotByTheStartOfItsId) {
+  std::vector<RecordId> ids;
+  for (int i = 0; i < 20; ++i)
+    ids.push_back(i % 2 == 0 ? add_image(std::to_string(i)) : add_snapshot(std::to_string(i)));
+  IdIndex index(store_);
+  for (const RecordId& id : ids) {
+    EXPECT_EQ(try_resolve(store_, id.short_hex(), index), id);
+    const auto begins_alike = [&](const RecordId& other) { return other.hex()[0] == id.hex()[0]; };
+    EXPECT_EQ(std::ssize(index.with_prefix(id.hex().substr(0, 1))), std::ranges::count_if(ids, begins_alike));
+  }
+  EXPECT_FALSE(try_resolve(store_, "0123456789ab", index));
 }
 
 }  // namespace

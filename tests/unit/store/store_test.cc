@@ -151,7 +151,8 @@ TEST_F(StoreTest, CollectionKeepsExactlyWhatIsReachable) {
       add_mention(store_.vms() / key / "vm.json", layers[0]);
       roots["vm " + key] = {layers[0]};
     } else if (roots.erase(key) != 0) {
-      carry_out(store_, {plan_removal(store_, key, list_names(store_))});
+      IdIndex ids(store_);
+      carry_out(store_, {plan_removal(store_, key, list_names(store_), ids)});
     }
     if (step % 5 != 0) continue;
     const uint64_t foretold =

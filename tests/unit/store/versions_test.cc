@@ -112,7 +112,7 @@ TEST_F(Versions, EachRollbackGoesBackOneAndKeepsWhatItUndid) {
 TEST_F(Versions, ARollbackThatWasCutShortIsFinishedAndNotRepeated) {
   publish("abc", 2);
   set_name(store_, undone_name("web"), record('c'));
-  for (const char* name : {"web~going", "web"}) set_name(store_, name, record('b'));
+  for (const char* name : {"web~going", "web"}) write_name(store_, name, record('b'));
   EXPECT_EQ(roll_back(store_, "web", false), record('b'));
   EXPECT_EQ(history(), "ba");
   EXPECT_EQ(find_name(store_, undone_name("web")), record('c'));
