@@ -45,10 +45,11 @@ stop_background() {
 NETWORK_ENTRY=()
 
 # Nothing may ask a real cloud metadata service for keys. The variable of AWS is for every program that knows it. Our
-# own setting also reaches the processes that callers share, which keep no other variables.
+# own setting also reaches the processes that callers share, which keep no other variables. The user's own AWS
+# profiles are hidden too, since they may name a role or a program that asks a real service.
 keep_off_cloud_metadata() {
-  export AWS_EC2_METADATA_DISABLED=true AENV_METADATA_PROBE=off
-  unset "${!AWS_CONTAINER_@}" AWS_EC2_METADATA_SERVICE_ENDPOINT AWS_WEB_IDENTITY_TOKEN_FILE
+  export AWS_EC2_METADATA_DISABLED=true AENV_METADATA_PROBE=off AWS_{CONFIG,SHARED_CREDENTIALS}_FILE=/dev/null
+  unset "${!AWS_CONTAINER_@}" AWS_EC2_METADATA_SERVICE_ENDPOINT AWS_WEB_IDENTITY_TOKEN_FILE AWS_PROFILE
 }
 keep_off_cloud_metadata
 

@@ -16,8 +16,10 @@ class TimeLimit : public testing::EmptyTestEventListener {
 void keep_off_cloud_metadata() {
   ::setenv("AWS_EC2_METADATA_DISABLED", "true", 1);
   ::setenv("AENV_METADATA_PROBE", "off", 1);
-  for (const char* name : {"AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-                           "AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_WEB_IDENTITY_TOKEN_FILE"}) {
+  for (const char* name : {"AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"}) ::setenv(name, "/dev/null", 1);
+  for (const char* name :
+       {"AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_PROFILE"}) {
     ::unsetenv(name);
   }
 }
