@@ -53,7 +53,7 @@ local_id() {
   new_requests
   succeeds pull "$REGISTRY/team/app:list" --platform linux/amd64
   assert_equal "$output" "$id"
-  assert_equal "$(new_requests)" "GET /v2/team/app/manifests/list"
+  assert_equal "$(new_requests)" "HEAD /v2/team/app/manifests/list"
 }
 
 @test "a moved tag fetches only the new layer, and moves the name" {

@@ -128,14 +128,34 @@ pulls_afresh() {
   [[ ! -e failed && -s pruned ]]
 }
 
-@test "a registry keeps a tag that cannot go alone, and is not pruned" {
+@test "a name goes alone from a registry, even from one that deletes nothing, and a registry is not pruned" {
+  needs docker-registry curl
+  needs_private_network
+  start_registry 5000
+  start_registry 5001 REGISTRY_STORAGE_DELETE_ENABLED=false
+  export AENV_PLAIN_HTTP_REGISTRIES=127.0.0.1:5000,127.0.0.1:5001
+  for port in 5000 5001; do
+    place=docker://127.0.0.1:$port/app$port
+    for name in one two; do in_network aenv-push a "$place:$name"; done
+    succeeds in_network aenv-repo rm "$place:one"
+    assert_equal "$(in_network aenv-repo ls "$place" -q)" two
+    fails 3 "$place:one" in_network aenv-pull "$place:one"
+    fails 3 "$place:one" in_network aenv-repo rm "$place:one"
+    succeeds in_network aenv-pull "$place:two"
+    in_network curl -sf "http://127.0.0.1:$port/v2/app$port/tags/list" | jq -c '.tags | sort' >>tags
+    id=$(in_network aenv-push b "$place:one" --json | jq -r .id)
+    assert_equal "$(in_network aenv-pull "$place:one")" "$id"
+  done
+  assert_equal "$(<tags)" $'["two"]\n["one","two"]'
+  fails 2 "its own garbage collection" in_network aenv-repo prune "$place"
+}
+
+@test "a layer of over 64 MiB reaches a registry in chunks" {
   needs docker-registry curl
   needs_private_network
   start_registry
-  place=docker://$REGISTRY/app
-  in_network aenv-push a "$place:one" --plain-http
-  in_network aenv-push a "$place:two" --plain-http
-  fails 1 "'two' would go with it" in_network aenv-repo rm "$place:one" --plain-http
-  assert_equal "$(in_network aenv-repo ls "$place" -q --plain-http)" $'one\ntwo'
-  fails 2 "its own garbage collection" in_network aenv-repo prune "$place" --plain-http
+  layer big.tar 'f big size=68000000'
+  make_layout big big.tar
+  succeeds in_network aenv-push "$(aenv-pull oci:big --size 256M)" "docker://$REGISTRY/big" --plain-http
+  assert_equal "$(new_requests | grep -c ^PATCH)" 2
 }

@@ -78,7 +78,8 @@ void check_filesystem_type(const remote::Descriptor& layer) {
   // The driver for ext4 also mounts its predecessors.
   if (type.empty() || type == "ext4" || type == "ext3" || type == "ext2") return;
   fail(ErrorKind::kDamaged,
-       "its filesystem is {}, and guests mount only ext4; pull the original OCI image, or convert it with --fstype ext4",
+       "its filesystem is {}, and guests mount only ext4; pull the original OCI image, or convert it with "
+       "--fstype ext4",
        printable(type.substr(0, 40)));
 }
 
@@ -137,7 +138,8 @@ remote::Manifest with_standard_types(remote::Manifest snapshot) {
 bool is_snapshot(const remote::Manifest& manifest) {
   if (!manifest.config) return false;
   const auto annotated = manifest.annotations.find(kConfigTypeKey);
-  return (annotated == manifest.annotations.end() ? manifest.config->media_type : annotated->second) == kSnapshotConfigType;
+  return (annotated == manifest.annotations.end() ? manifest.config->media_type : annotated->second) ==
+         kSnapshotConfigType;
 }
 
 std::optional<std::string> embedded_record(std::string_view config,

@@ -37,8 +37,8 @@ std::string encode_config(std::string_view record_text, const std::vector<remote
 remote::Manifest make_manifest(const store::Record& record, const std::string& config,
                                std::vector<remote::Descriptor> blobs);
 
-// The same with the configuration type of an ordinary image, for registries that refuse other types, as Quay does
-// before 3.12. An annotation then says that it is a snapshot.
+// The same with the configuration type of an ordinary image, for registries that refuse other types, as Quay
+// does before 3.12. An annotation then says that it is a snapshot.
 remote::Manifest with_standard_types(remote::Manifest snapshot);
 // True of either form.
 bool is_snapshot(const remote::Manifest& manifest);

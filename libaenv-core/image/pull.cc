@@ -28,11 +28,16 @@ class Puller {
       : workspace_(workspace), source_(std::move(source)), options_(options), progress_(progress) {}
 
   store::RecordId run() {
-    const Digest key = request_key();
-    const auto hint = find_hint(workspace_.store(), HintKind::kPulled, key);
-    if (hint && lease_if_whole(hint->result)) return hint->result;
+    if (source_.stated_digest) {
+      if (const auto id = find_pulled(*source_.stated_digest)) return *id;
+    }
+    manifest_ = source_.fetch_manifest();
+    const Digest digest = sha256(manifest_);
+    if (digest != source_.stated_digest) {
+      if (const auto id = find_pulled(digest)) return *id;
+    }
     const store::RecordId id = pull_manifest(choose_manifest());
-    save_hint(workspace_.store(), HintKind::kPulled, key, {id});
+    save_hint(workspace_.store(), HintKind::kPulled, request_key(digest), {id});
     return id;
   }
 
@@ -42,10 +47,15 @@ class Puller {
   }
 
   // Covers all that can change the outcome. A new location is one more source for remote layers.
-  [[nodiscard]] Digest request_key() const {
-    return sha256(fmt::format("{} {} {} {} {} {}", kConverterVersion, sha256(source_.manifest).hex(),
+  [[nodiscard]] Digest request_key(const Digest& manifest) const {
+    return sha256(fmt::format("{} {} {} {} {} {}", kConverterVersion, manifest.hex(),
                               source_.location ? source_.location->encode() : "", platform().to_string(),
                               options_.platform.has_value(), options_.disk_size_bytes.value_or(0)));
+  }
+
+  std::optional<store::RecordId> find_pulled(const Digest& manifest) {
+    const auto hint = find_hint(workspace_.store(), HintKind::kPulled, request_key(manifest));
+    return hint && lease_if_whole(hint->result) ? std::optional(hint->result) : std::nullopt;
   }
 
   bool lease_if_whole(const store::RecordId& id) {
@@ -77,7 +87,7 @@ class Puller {
   }
 
   remote::Manifest choose_manifest() {
-    remote::Manifest manifest = remote::parse_manifest(source_.manifest);
+    remote::Manifest manifest = remote::parse_manifest(manifest_);
     for (int depth = 0; !manifest.config; ++depth) {
       if (depth == kMaxIndexDepth)
         fail(ErrorKind::kDamaged, "indexes are nested over {} deep", kMaxIndexDepth);
@@ -99,12 +109,12 @@ class Puller {
 
   store::RecordId pull_manifest(const remote::Manifest& manifest) {
     const remote::Descriptor& config_blob = manifest.config.value();
-    const bool snapshot = config_blob.media_type == kSnapshotConfigType;
+    const bool snapshot = is_snapshot(manifest);
     if (!snapshot && !remote::is_image_config(config_blob)) {
       fail(ErrorKind::kDamaged, "it is not an image but an artifact of the type {}",
            printable(config_blob.media_type));
     }
-    store::Record record{.origin = {timestamp_now(), source_.description, sha256(source_.manifest)}};
+    store::Record record{.origin = {timestamp_now(), source_.description, sha256(manifest_)}};
     record.oci_config = with_context("the image's configuration", [&] {
       return remote::fetch_small_blob(*source_.repository, config_blob, remote::kMaxConfigBytes);
     });
@@ -190,6 +200,7 @@ class Puller {
 
   store::Workspace& workspace_;
   Source source_;
+  std::string manifest_;  // or the index; empty until it is needed
   const PullOptions& options_;
   Progress& progress_;
 };

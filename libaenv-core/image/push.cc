@@ -78,8 +78,7 @@ class Pusher {
       send_if_missing(index.manifest.layers.back(), make_memory_file("trace", as_bytes(*packed_trace)).get());
     send_if_missing(index.manifest.config.value(),
                     make_memory_file("configuration", as_bytes(index.config)).get());
-    upload_->commit(name, index.text);
-    result_.manifest = sha256(index.text);
+    result_.manifest = commit(name, index);
     return result_;
   }
 
@@ -127,6 +126,19 @@ class Pusher {
     index.manifest = make_manifest(record, index.config, blobs);
     index.text = remote::encode_manifest(index.manifest);
     return index;
+  }
+
+  // Returns the digest of the manifest that the repository has taken.
+  Digest commit(const std::string& name, const Index& index) {
+    try {
+      upload_->commit(name, index.text);
+      return sha256(index.text);
+    } catch (const remote::ManifestRefused&) {
+      if (!is_snapshot(index.manifest)) throw;
+    }
+    const std::string text = remote::encode_manifest(with_standard_types(index.manifest));
+    upload_->commit(name, text);
+    return sha256(text);
   }
 
   static void expect_index(const Index& index, std::vector<Digest>& expected) {

@@ -31,7 +31,9 @@ Source open_source(const std::string& word, const remote::NetworkOptions& networ
     with_context(word, [&] {
       const auto [path, tag] = split_path_and_tag(word.substr(transport->prefix.size()));
       source.repository = open_local_image(path, scratch_folder);
-      source.manifest = source.repository->manifest_named(tag);
+      source.fetch_manifest = [repository = source.repository.get(), name = tag] {
+        return repository->manifest_named(name);
+      };
       source.description = std::string(transport->prefix) + (path / "").parent_path().filename().native() +
                            (tag.empty() ? "" : ":" + tag);
     });
@@ -42,8 +44,13 @@ Source open_source(const std::string& word, const remote::NetworkOptions& networ
   with_context(word, [&] {
     if (reference.location.kind == remote::Location::Kind::kFolder) refuse_layout(reference.location.path);
     source.repository = remote::open_repository(reference.location, network);
-    source.manifest = remote::fetch_manifest(*source.repository, reference);
+    const auto stated = source.repository->peek_digest(reference.digest ? reference.digest->to_string()
+                                                                        : reference.name_or_latest());
+    if (!reference.digest || stated == reference.digest) source.stated_digest = stated;
   });
+  source.fetch_manifest = [repository = source.repository.get(), reference] {
+    return remote::fetch_manifest(*repository, reference);
+  };
   source.location = reference.location;
   if (reference.location.kind == remote::Location::Kind::kFolder) {
     reference.location.path = (Path(reference.location.path) / "").parent_path().filename();

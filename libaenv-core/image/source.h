@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 
 #include "base/text.h"
 #include "remote/repository.h"
@@ -35,12 +36,14 @@ inline std::optional<Transport> find_transport(std::string_view word) {
 // What a SOURCE word stands for.
 struct Source {
   std::unique_ptr<remote::Repository> repository;
-  std::optional<remote::Location> location;  // none for a layout or an archive
-  std::string manifest;                      // or an index
-  std::string description;                   // for the record, so it holds no host path
+  std::optional<remote::Location> location;     // none for a layout or an archive
+  std::optional<Digest> stated_digest;          // of the manifest, if a registry has told it
+  std::function<std::string()> fetch_manifest;  // or the index
+  std::string description;                      // for the record, so it holds no host path
 };
 
-// Fetches the manifest, and nothing else.
+// Fetches nothing from a repository yet. Docker Hub counts each fetch of a manifest as a pull, and a caller
+// who knows the stated digest needs none.
 Source open_source(const std::string& word, const remote::NetworkOptions& network, bool plain_http,
                    const Path& scratch_folder);
 

@@ -12,16 +12,15 @@
 namespace aenv::remote {
 namespace {
 
-using Keys = std::map<std::string, std::string>;
-// By title. A key that is indented below another, as those of one service are, is "OUTER.KEY".
-using Sections = std::map<std::string, Keys>;
+using Sections = AwsProfile::Sections;
 
 std::string_view unquoted(std::string_view text) {
   const bool quoted = text.size() > 1 && (text[0] == '"' || text[0] == '\'') && text.back() == text[0];
   return quoted ? text.substr(1, text.size() - 2) : text;
 }
 
-// None of the values that we use can hold a comment's mark after a blank, or begin with a quote.
+// Apart from a command, none of the values that we use can hold a comment's mark after a blank, or begin with
+// a quote.
 std::string_view value_of(std::string_view text) {
   for (const char* mark : {" #", "\t#", " ;", "\t;"}) text = text.substr(0, text.find(mark));
   return unquoted(trim(text));
@@ -43,7 +42,7 @@ void add_file(const Path& file, Sections& sections) {
   std::ranges::replace(text, '\r', '\n');
   // Keys are pasted from web pages, with their no-break spaces.
   for (size_t at = 0; (at = text.find("\xc2\xa0", at)) != std::string::npos;) text.replace(at, 2, "  ");
-  Keys* section = nullptr;
+  Sections::mapped_type* section = nullptr;
   std::string outer;
   size_t outer_indent = 0;
   for (const std::string_view raw : split(text, '\n')) {
@@ -57,7 +56,8 @@ void add_file(const Path& file, Sections& sections) {
     if (section == nullptr || separator == std::string_view::npos || line[0] == '#' || line[0] == ';')
       continue;
     const std::string key = to_lower(trim(line.substr(0, separator)));
-    const std::string_view value = value_of(line.substr(separator + 1));
+    const std::string_view rest = line.substr(separator + 1);
+    const std::string_view value = key == "credential_process" ? trim(rest) : value_of(rest);
     const size_t indent = raw.find_first_not_of(" \t");
     if (!outer.empty() && indent > outer_indent) {
       section->emplace(outer + key, value);
@@ -86,27 +86,34 @@ AwsProfile AwsProfile::load(const Environment& environment) {
          credentials.native(), config.native());
   }
 
-  Keys& keys = sections[name];
-  const std::string services = "services " + keys["services"];
-  if (!keys["services"].empty() && !sections.contains(services)) {
+  AwsProfile profile{.name = name, .sections = std::move(sections)};
+  const auto own = [&](const std::string& key) { return profile.value(name, key); };
+  const std::string services = "services " + own("services");
+  if (!own("services").empty() && !profile.sections.contains(services)) {
     fail(ErrorKind::kFailed, "the AWS profile {} uses [{}], which is not in {}", printable(name),
          printable(services), config.native());
   }
-  AwsProfile profile{variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY"),
-                     variable("AWS_SESSION_TOKEN"), "AWS_ACCESS_KEY_ID"};
-  if (profile.key_id.empty()) {
-    profile = {keys["aws_access_key_id"], keys["aws_secret_access_key"], keys["aws_session_token"],
-               "the AWS profile " + name};
-  }
-  if (!profile.key_id.empty() && profile.secret_key.empty())
-    fail(ErrorKind::kFailed, "the key from {} has no secret access key", profile.key_origin);
+  const auto endpoint = [&](const char* service_variable, const std::string& service_key) {
+    return first_of({variable(service_variable), variable("AWS_ENDPOINT_URL"),
+                     profile.value(services, service_key), own(service_key), own("endpoint_url")});
+  };
   profile.region =
-      first_of({variable("AWS_REGION"), variable("AWS_DEFAULT_REGION"), keys["region"], "us-east-1"});
-  profile.endpoint =
-      first_of({variable("AWS_ENDPOINT_URL_S3"), variable("AWS_ENDPOINT_URL"),
-                sections[services]["s3.endpoint_url"], keys["s3.endpoint_url"], keys["endpoint_url"]});
-  profile.ca_bundle = first_of({variable("AWS_CA_BUNDLE"), keys["ca_bundle"]});
+      first_of({variable("AWS_REGION"), variable("AWS_DEFAULT_REGION"), own("region"), "us-east-1"});
+  profile.endpoint = endpoint("AWS_ENDPOINT_URL_S3", "s3.endpoint_url");
+  profile.sts_endpoint = endpoint("AWS_ENDPOINT_URL_STS", "sts.endpoint_url");
+  profile.ca_bundle = first_of({variable("AWS_CA_BUNDLE"), own("ca_bundle")});
   return profile;
+}
+
+std::string AwsProfile::value(const std::string& section, const std::string& key) const {
+  const auto keys = sections.find(section);
+  if (keys == sections.end()) return "";
+  const auto found = keys->second.find(key);
+  return found == keys->second.end() ? "" : found->second;
+}
+
+std::string aws_host(std::string_view service, std::string_view region) {
+  return fmt::format("{}.{}.amazonaws.com{}", service, region, region.starts_with("cn-") ? ".cn" : "");
 }
 
 }  // namespace aenv::remote

@@ -7,13 +7,13 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/typed_text.h"
+#include "remote/credential_helper.h"
 #include "remote/location.h"
 #include "remote/url.h"
 
 namespace aenv::remote {
 namespace {
 
-constexpr auto kHelperTimeout = std::chrono::seconds(60);
 // The key under which `docker login` files Docker Hub.
 constexpr std::string_view kDockerHubKey = "https://index.docker.io/v1/";
 
@@ -72,25 +72,22 @@ std::vector<Json> entries_for(const Json& config, const char* table, const std::
 }
 
 // Empty, with the reason as its origin, if the helper has nothing or fails.
-RegistryLogin ask_helper(const std::string& name, const std::string& registry,
-                         const Environment& environment) {
+RegistryLogin ask_helper(const std::string& name, const std::string& registry, const Environment& environment,
+                         const Patience& patience) {
   const std::string program = "docker-credential-" + name;
   const auto path = name.find('/') == std::string::npos ? find_program(program, environment) : std::nullopt;
   if (!path) return {.origin = printable(program) + " is not installed"};
-  const UniqueFd input =
-      make_memory_file("registry", as_bytes(registry == kDockerHub ? kDockerHubKey : registry));
-  const UniqueFd output = make_memory_file("login");
-  Child helper({.program = *path,
-                .arguments = {"get"},
-                .environment = environment.entries(),
-                .fds = {input.get(), output.get(), -1},
-                .inherit_environment = false});
-  const auto status = helper.wait(Deadline::after(kHelperTimeout));
-  if (!status) return {.origin = program + " did not answer"};
-  if (*status != 0) return {.origin = program + " has none"};
+  HelperResult result;
+  try {
+    result = run_credential_helper(*path, {"get"}, registry == kDockerHub ? kDockerHubKey : registry,
+                                   environment, patience);
+  } catch (const Error& error) {
+    return {.origin = program + ": " + error.what(), .may_come_later = error.kind() == ErrorKind::kRetry};
+  }
+  if (result.status != 0) return {.origin = program + " has none"};
 
   // Parsed without exceptions, whose messages would quote the secret.
-  const Json answer = Json::parse(read_file(fd_path(output.get()), kMiB), nullptr, false);
+  const Json answer = Json::parse(result.output, nullptr, false);
   if (!answer.is_object()) return {.origin = program + " did not answer in JSON"};
   const std::string user = text_field(answer, "Username");
   const std::string secret = text_field(answer, "Secret");
@@ -117,7 +114,8 @@ RegistryLogin inline_login(const Json& entry, const Path& file) {
 
 std::string RegistryLogin::basic_authorization() const { return "Basic " + to_base64(user + ":" + password); }
 
-RegistryLogin find_login(const std::string& registry, const std::string& repository, const Environment& environment) {
+RegistryLogin find_login(const std::string& registry, const std::string& repository,
+                         const Environment& environment, const Patience& patience) {
   const std::string chosen = environment.value("REGISTRY_AUTH_FILE");
   const Path file = chosen.empty() ? config_folder(environment) / "config.json" : Path(chosen);
   if (::access(file.c_str(), R_OK) != 0) return {.origin = "cannot read " + file.native()};
@@ -127,12 +125,14 @@ RegistryLogin find_login(const std::string& registry, const std::string& reposit
 
   return decoding(file.native(), [&] {
     std::vector<std::string> looked;
+    bool may_come_later = false;
     std::vector<Json> helpers = entries_for(config, "credHelpers", registry, repository);
     helpers.emplace_back(text_field(config, "credsStore"));
     for (const Json& helper : helpers) {
       if (helper.get<std::string>().empty()) continue;
-      RegistryLogin login = ask_helper(helper.get<std::string>(), registry, environment);
+      RegistryLogin login = ask_helper(helper.get<std::string>(), registry, environment, patience);
       if (!login.empty()) return login;
+      may_come_later = may_come_later || login.may_come_later;
       looked.push_back(login.origin);
     }
     for (const Json& entry : entries_for(config, "auths", registry, repository)) {
@@ -140,7 +140,7 @@ RegistryLogin find_login(const std::string& registry, const std::string& reposit
       if (!login.empty()) return login;
     }
     looked.push_back(file.native() + " has none");
-    return RegistryLogin{.origin = join(looked, ", ")};
+    return RegistryLogin{.origin = join(looked, ", "), .may_come_later = may_come_later};
   });
 }
 

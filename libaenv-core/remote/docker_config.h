@@ -14,6 +14,7 @@ struct RegistryLogin {
   std::string bearer_token;    // ready for use
   // Where this came from or, if there is nothing, where we looked. It holds no secret.
   std::string origin;
+  bool may_come_later = false;  // there is nothing, but a helper did not answer in time
 
   [[nodiscard]] bool empty() const {
     return user.empty() && password.empty() && identity_token.empty() && bearer_token.empty();
@@ -24,7 +25,8 @@ struct RegistryLogin {
 // Asks the registry's entry in `credHelpers`, then `credsStore`, then `auths`. A helper that cannot be run is
 // passed over, so that public images stay within reach. Of logins for namespaces, such as "quay.io/team", the
 // narrowest that covers `repository` is taken.
-RegistryLogin find_login(const std::string& registry, const std::string& repository, const Environment& environment);
+RegistryLogin find_login(const std::string& registry, const std::string& repository,
+                         const Environment& environment, const Patience& patience);
 
 // From the certs.d folders of Docker and of the containers tools.
 TlsFiles find_tls_files(const std::string& registry, const Environment& environment);

@@ -328,7 +328,8 @@ Resumption::Resumption(HttpRequest& request) : request_(request) {
 
 bool Resumption::advance() {
   const uint64_t count = std::exchange(delivered_bytes_, 0);
-  if (auto& range = request_.range) range = ByteRange{range->offset_bytes + count, range->length_bytes - count};
+  if (auto& range = request_.range)
+    range = ByteRange{range->offset_bytes + count, range->length_bytes - count};
   return count > 0;
 }
 
@@ -386,7 +387,8 @@ void HttpClient::configure(void* handle, const HttpRequest& request) const {
   if (!request.range && !request.body_file) {
     const uint64_t size_bytes = request.max_body_bytes + request.body.size();
     const std::chrono::seconds transfer_time(static_cast<int64_t>(size_bytes / kMinDocumentBytesPerSecond));
-    deadline = std::min(deadline, Deadline::after(timeout_ * kTimeoutsPerDocument + request.work_time + transfer_time));
+    deadline = std::min(deadline,
+                        Deadline::after(timeout_ * kTimeoutsPerDocument + request.work_time + transfer_time));
   }
   if (const int left_ms = deadline.poll_timeout_ms(); left_ms >= 0)
     curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, std::max<long>(left_ms, 1));
@@ -435,7 +437,8 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
     bool may_resend = request.resend_if_cut;
     try {
       HttpResponse response = follow_redirects(request, delivered_bytes);
-      if (!(request.should_retry ? request.should_retry(response) : response.has_passing_status())) return response;
+      if (!(request.should_retry ? request.should_retry(response) : response.has_passing_status()))
+        return response;
       may_resend = true;
       asked_to_wait = retry_after(response);
       throw overloaded(response);

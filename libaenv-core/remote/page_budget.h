@@ -23,7 +23,8 @@ class PageBudget {
     if (entries > max_entries_ || size_bytes_ > kMaxBytes)
       fail(ErrorKind::kDamaged, "{} lists more than the limit of {} entries or 1 GiB", host_, max_entries_);
     if (++pages_ > kFreePages + entries / 10)
-      fail(ErrorKind::kDamaged, "{} has sent {} pages for {} entries, and the listing does not end", host_, pages_, entries);
+      fail(ErrorKind::kDamaged, "{} has sent {} pages for {} entries, and the listing does not end", host_,
+           pages_, entries);
   }
 
  private:

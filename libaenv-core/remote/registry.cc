@@ -41,10 +41,12 @@ void check_allowed(const Location& location, const std::vector<std::string>& all
        join(allowed, ", "));
 }
 
-HttpRequest manifest_request(const RegistrySession& session, std::string method, const std::string& tag_or_digest) {
+HttpRequest manifest_request(const RegistrySession& session, std::string method,
+                             const std::string& tag_or_digest) {
   return {.method = std::move(method),
           .url = session.url("manifests/" + tag_or_digest),
-          .headers = {fmt::format("Accept: {}, {}, {}, {}", kOciManifestType, kOciIndexType, kDockerManifestType, kDockerIndexType)},
+          .headers = {fmt::format("Accept: {}, {}, {}, {}", kOciManifestType, kOciIndexType,
+                                  kDockerManifestType, kDockerIndexType)},
           .max_body_bytes = kMaxManifestBytes};
 }
 
@@ -117,7 +119,8 @@ std::set<std::string> list_tags(RegistrySession& session) {
     const HttpResponse page = first ? session.demand(request) : session.send(request);
     if (!page.ok()) fail(ErrorKind::kFailed, "the list of tags breaks off: {}", registry_error(page).what());
     // A parsed document is many times the size of its text, so its values are counted first.
-    const auto values = std::ranges::count_if(page.body, [](char c) { return c == ',' || c == '[' || c == '{'; });
+    const auto values =
+        std::ranges::count_if(page.body, [](char c) { return c == ',' || c == '[' || c == '{'; });
     if (static_cast<uint64_t>(values) > 2 * kMaxTags)
       fail(ErrorKind::kDamaged, "{} lists more than the limit of {} entries", host_of(url), kMaxTags);
     decoding("the list of tags", [&] {
@@ -150,7 +153,8 @@ class Registry final : public SharedRepository {
   }
 
   std::string manifest_named(const std::string& name) override {
-    std::string manifest = from_anywhere([&](RegistrySession& session) { return get_manifest(session, name); });
+    std::string manifest =
+        from_anywhere([&](RegistrySession& session) { return get_manifest(session, name); });
     refuse_tombstone(name, sha256(manifest));
     return manifest;
   }
@@ -274,7 +278,7 @@ class Registry final : public SharedRepository {
       return read(origin_);
     } catch (const ConnectionDenied& denial) {
       throw ConnectionDenied(fmt::format(
-          "{}; the operator can list the registry in the setting allowed-registries", denial.what()));
+          "{}; the operator can list that server in the setting allowed-registries", denial.what()));
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "remote/patient_lock.h"
 #include "remote/url.h"
 
 namespace aenv::remote {
@@ -37,8 +38,8 @@ Challenge best_challenge(const HttpResponse& response) {
   return best;
 }
 
-// The first error of a body in the form that registries use. Any other body is a proxy's page, or may repeat a
-// signed URL.
+// The first error of a body in the form that registries use. Any other body is a proxy's page, or may repeat
+// a signed URL.
 std::optional<std::string> explanation(const HttpResponse& response) {
   try {
     const Json error = parse_json(response.body, "error").at("errors").at(0);
@@ -94,7 +95,7 @@ HttpResponse RegistrySession::send(HttpRequest request) {
     HttpResponse response = client_.send(request);
     if ((response.status != 401 && response.status != 403) || !is_ours(response.url)) return response;
     const bool progressed = resumption.advance();
-    const auto lock = lock_within(request.patience);
+    const auto lock = lock_within(mutex_, request.patience, "a token");
     if (answered && !progressed) throw refused(response);
     answer(response, sent, request.patience);
   }
@@ -112,24 +113,18 @@ HttpResponse RegistrySession::demand(HttpRequest request) {
 Error RegistrySession::not_found(const HttpResponse& response, const Patience& patience) {
   if (explanation(response)) return registry_error(response);
   if (origin_of(response.url) != origin_of(endpoint_)) {
-    return {ErrorKind::kFailed, fmt::format("{} redirects to {}, which answered with status 404", registry_, host_of(response.url))};
+    return {ErrorKind::kFailed, fmt::format("{} redirects to {}, which answered with status 404", registry_,
+                                            host_of(response.url))};
   }
-  if (client_.send({.url = endpoint_ + "/v2/", .patience = patience}).status != 404) return registry_error(response);
-  return {ErrorKind::kRetry, fmt::format("no registry answers at {} (status 404); check the address, or try again later", host_of(endpoint_))};
-}
-
-std::unique_lock<std::timed_mutex> RegistrySession::lock_within(const Patience& patience) {
-  std::unique_lock lock(mutex_, std::defer_lock);
-  while (!lock.try_lock_for(Milliseconds(100))) {
-    if (patience.deadline.passed() || patience.stop.stop_requested()) {
-      fail(ErrorKind::kRetry, "gave up waiting for a token for {}", registry_);
-    }
-  }
-  return lock;
+  if (client_.send({.url = endpoint_ + "/v2/", .patience = patience}).status != 404)
+    return registry_error(response);
+  return {ErrorKind::kRetry,
+          fmt::format("no registry answers at {} (status 404); check the address, or try again later",
+                      host_of(endpoint_))};
 }
 
 std::string RegistrySession::authorization(const Patience& patience) {
-  const auto lock = lock_within(patience);
+  const auto lock = lock_within(mutex_, patience, "a token");
   if (renewal_.passed()) renew_token(patience);
   return authorization_;
 }
@@ -138,7 +133,7 @@ void RegistrySession::answer(const HttpResponse& refusal, const std::string& ref
                              const Patience& patience) {
   if (authorization_ != refused_authorization) return;  // another thread has answered meanwhile
   // Afresh each time: helpers give passwords that expire, and the user may have logged in since.
-  login_ = find_login(registry_, repository_, environment_);
+  login_ = find_login(registry_, repository_, environment_, patience);
   // ECR refuses an expired password with a 403 and no challenge, so the last challenge still holds.
   if (Challenge offered = best_challenge(refusal); !offered.scheme.empty()) challenge_ = std::move(offered);
   renewal_ = Deadline::never();
@@ -153,8 +148,8 @@ void RegistrySession::answer(const HttpResponse& refusal, const std::string& ref
   }
 }
 
-// The token is replaced before it expires, so a failure here fails no request. If the registry then refuses the
-// old token, `answer` logs in afresh and reports what is wrong.
+// The token is replaced before it expires, so a failure here fails no request. If the registry then refuses
+// the old token, `answer` logs in afresh and reports what is wrong.
 void RegistrySession::renew_token(const Patience& patience) try {
   fetch_token(patience);
 } catch (const Error&) {
@@ -189,7 +184,9 @@ void RegistrySession::fetch_token(const Patience& patience) {
   if (!login_ || !login_->bearer_token.empty()) return;
   if (challenge_.parameters["realm"].empty())
     fail(ErrorKind::kDamaged, "{} names no token server", registry_);
-  HttpRequest request{.url = resolve_url(endpoint_, challenge_.parameters["realm"]), .max_body_bytes = kMaxTokenReplyBytes, .patience = patience};
+  HttpRequest request{.url = resolve_url(endpoint_, challenge_.parameters["realm"]),
+                      .max_body_bytes = kMaxTokenReplyBytes,
+                      .patience = patience};
   if (endpoint_.starts_with("https:") && !request.url.starts_with("https:") && !login_->empty()) {
     fail(ErrorKind::kFailed, "{} wants our login sent to {} over plain http", registry_,
          host_of(request.url));
@@ -235,7 +232,7 @@ Error RegistrySession::refused(const HttpResponse& response) const {
     return {ErrorKind::kFailed,
             fmt::format("access is denied with the login from {}: {}", login_->origin, answer)};
   }
-  return {ErrorKind::kFailed,
+  return {login_ && login_->may_come_later ? ErrorKind::kRetry : ErrorKind::kFailed,
           fmt::format("access is denied without a login{}: {}; check the name, or run docker login {}",
                       login_ ? " (" + login_->origin + ")" : "", answer, registry_)};
 }

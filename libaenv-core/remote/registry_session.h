@@ -37,7 +37,6 @@ class RegistrySession {
   std::string authorization(const Patience& patience);
   void answer(const HttpResponse& refusal, const std::string& refused_authorization,
               const Patience& patience);
-  std::unique_lock<std::timed_mutex> lock_within(const Patience& patience);
   [[nodiscard]] Error not_found(const HttpResponse& response, const Patience& patience);
   void renew_token(const Patience& patience);
   [[nodiscard]] std::string scope_parameters();

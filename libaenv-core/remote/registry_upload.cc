@@ -79,13 +79,13 @@ class BlobUpload {
   }
 
   void send_chunk(ByteRange chunk) {
-    take(session_.send(
-        {.method = "PATCH",
-         .url = url_,
-         .headers = {kBlobType, fmt::format("Content-Range: {}-{}", chunk.offset_bytes, chunk.end_bytes() - 1)},
-         .body_file = FileRange{fd_, chunk},
-         .resend_if_cut = false,
-         .work_time = time_to_store(chunk.length_bytes)}));
+    take(session_.send({.method = "PATCH",
+                        .url = url_,
+                        .headers = {kBlobType, fmt::format("Content-Range: {}-{}", chunk.offset_bytes,
+                                                           chunk.end_bytes() - 1)},
+                        .body_file = FileRange{fd_, chunk},
+                        .resend_if_cut = false,
+                        .work_time = time_to_store(chunk.length_bytes)}));
   }
 
   Outcome finish(std::optional<FileRange> body) {

@@ -1,13 +1,18 @@
 #include <algorithm>
+#include <array>
 #include <ctime>
+#include <map>
+#include <tuple>
 
 #include "base/parallel.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/wall_time.h"
-#include "remote/aws_profile.h"
+#include "remote/aws_credentials.h"
+#include "remote/aws_key_chain.h"
 #include "remote/http.h"
 #include "remote/object_store.h"
+#include "remote/page_budget.h"
 #include "remote/repository.h"
 #include "remote/url.h"
 #include "remote/xml.h"
@@ -18,6 +23,16 @@ namespace {
 constexpr uint64_t kMinPartBytes = 16 * kMiB;
 constexpr uint64_t kMaxParts = 10'000;
 constexpr size_t kParallelParts = 4;
+constexpr uint64_t kMaxListedObjects = 5'000'000;
+// S3 may take minutes to join the parts of an upload, and sends only a few blanks meanwhile.
+constexpr Milliseconds kMinTimeToJoin = std::chrono::minutes(5);
+
+// Passing faults, which may come with the status 200, 400 or 409.
+constexpr auto kPassingCodes = std::to_array<std::string_view>(
+    {"InternalError", "OperationAborted", "RequestTimeout", "ServiceUnavailable", "SlowDown"});
+// Refusals of the key, which come with the status 400.
+constexpr auto kStaleKeyCodes =
+    std::to_array<std::string_view>({"ExpiredToken", "InvalidToken", "TokenRefreshRequired"});
 
 using Query = std::map<std::string, std::string>;
 
@@ -37,32 +52,50 @@ std::string error_code(const HttpResponse& response) {
   }
 }
 
+bool refuses_key(const HttpResponse& response) {
+  if (response.status != 400) return response.status == 401 || response.status == 403;
+  // The answer to a HEAD has no body that could say why.
+  return response.body.empty() || std::ranges::count(kStaleKeyCodes, error_code(response)) > 0;
+}
+
+// Once it has sent the status 200 for a long POST, S3 can report a failure only in the body, or by ending it
+// early.
+bool is_passing_fault(const HttpResponse& response, bool is_post) {
+  if (response.has_passing_status()) return true;
+  if (response.ok() && !is_post) return false;
+  if (response.ok() && trim(response.body).empty()) return true;
+  return std::ranges::count(kPassingCodes, error_code(response)) > 0;
+}
+
 std::string bucket_url(const Location& location) {
   if (!location.endpoint.empty()) return location.endpoint + "/" + location.host;
-  const std::string server =
-      fmt::format("s3.{}.amazonaws.com{}", location.region, location.region.starts_with("cn-") ? ".cn" : "");
+  const std::string server = aws_host("s3", location.region);
   // AWS's certificate does not cover a bucket with a dot in its name.
   if (location.host.find('.') != std::string::npos) return "https://" + server + "/" + location.host;
   return "https://" + location.host + "." + server;
 }
 
-TlsFiles tls_files_of(const AwsProfile& profile) {
-  return profile.ca_bundle.empty() ? TlsFiles() : TlsFiles{.authorities = {profile.ca_bundle}};
-}
-
 class S3Store final : public ObjectStore {
  public:
-  S3Store(const Location& location, const NetworkOptions& options)
+  S3Store(const Location& location, const NetworkOptions& options, const AwsProfile& profile)
       : url_(bucket_url(location)),
         prefix_(location.path.empty() ? "" : location.path + "/"),
         region_(location.region),
-        profile_(AwsProfile::load(options.environment)),
-        client_(options, tls_files_of(profile_)) {}
+        credentials_(profile, options, usual_metadata_url(profile, options)),
+        client_(options, tls_files_of(profile)) {}
 
   std::optional<uint64_t> size_of(const std::string& key) override {
-    const HttpResponse response = send({.method = "HEAD", .url = url_of(key)});
+    HttpResponse response = send({.method = "HEAD", .url = url_of(key)});
+    // With no body to go by, only this header shows that the answer is S3's own. Without it, a GET will tell.
+    if (response.status == 404 && response.header("x-amz-request-id").empty())
+      response = send({.url = url_of(key), .range = ByteRange{0, 1}, .sink = [](ByteView) {}});
     if (response.status == 404) return std::nullopt;
-    return parse_unsigned(checked(response).header("content-length"));
+    if (response.status == 416) return 0;
+    const std::string stated =
+        checked(response).header(response.status == 206 ? "content-range" : "content-length");
+    const auto size_bytes = parse_unsigned(stated.substr(stated.find('/') + 1));
+    if (!size_bytes) fail(ErrorKind::kFailed, "{} does not state the object's size", host_of(url_));
+    return size_bytes;
   }
 
   std::optional<std::string> get(const std::string& key, uint64_t limit_bytes) override {
@@ -77,17 +110,25 @@ class S3Store final : public ObjectStore {
 
   std::vector<ObjectInfo> list(const std::string& folder) override {
     const std::string prefix = prefix_ + folder + "/";
-    std::vector<ObjectInfo> objects;
+    std::map<std::string, ObjectInfo> found;
+    PageBudget budget(host_of(url_), kMaxListedObjects);
+    uint64_t others = 0;
     for (Query query{{"list-type", "2"}, {"prefix", prefix}};;) {
-      const XmlElement page = ask({.url = url_of("", query)}, "ListBucketResult");
+      const HttpResponse response = send({.url = url_of("", query)});
+      const XmlElement page = document(response, "ListBucketResult");
       for (const XmlElement& item : page.children) {
+        if (item.name != "Contents") continue;
         const std::string key = item.field("Key");
         // What lies deeper belongs to another repository.
-        if (item.name != "Contents" || key.size() <= prefix.size() || key.rfind('/') != prefix.size() - 1)
+        if (key.size() <= prefix.size() || key.rfind('/') != prefix.size() - 1) {
+          ++others;
           continue;
-        objects.push_back({key.substr(prefix.size()), parse_unsigned(item.field("Size")).value_or(0),
-                           listed_time(item.field("LastModified"))});
+        }
+        const std::string name = key.substr(prefix.size());
+        found[name] = {name, parse_unsigned(item.field("Size")).value_or(0),
+                       listed_time(item.field("LastModified"))};
       }
+      budget.add_page(response.body.size(), found.size() + others);
       if (page.field("IsTruncated") != "true") break;
       const std::string token = page.field("NextContinuationToken");
       if (token.empty() || token == query["continuation-token"]) {
@@ -95,7 +136,9 @@ class S3Store final : public ObjectStore {
       }
       query["continuation-token"] = token;
     }
-    std::sort(objects.begin(), objects.end(), [](const auto& a, const auto& b) { return a.name < b.name; });
+    std::vector<ObjectInfo> objects;
+    objects.reserve(found.size());
+    for (auto& entry : found) objects.push_back(std::move(entry.second));
     return objects;
   }
 
@@ -116,7 +159,7 @@ class S3Store final : public ObjectStore {
   // One page is enough: the next prune takes the next.
   void discard_unfinished(const std::string& folder, WallTime before) override {
     const std::string prefix = prefix_ + folder + "/";
-    const HttpResponse response = send({.url = url_of("", {{"prefix", prefix}, {"uploads", ""}})});
+    const HttpResponse response = send({.url = url_of("", {{"prefix", prefix}, {"uploads", ""}})}, true);
     // It takes a permission of its own, which a bucket with a lifecycle rule for this has no need to give.
     if (!response.ok()) return;
     for (const XmlElement& upload : XmlElement::parse(response.body).children) {
@@ -137,49 +180,95 @@ class S3Store final : public ObjectStore {
     return url;
   }
 
-  HttpResponse send(HttpRequest request) {
+  // A key that is refused is looked for again. A refusal that remains is thrown, unless `tolerate_refusal` is
+  // set.
+  HttpResponse send(HttpRequest request, bool tolerate_refusal = false) {
     if (request.method == "PUT" || request.method == "POST") {
       request.headers.emplace_back("Content-Type: application/octet-stream");
     }
-    if (!profile_.key_id.empty()) {
-      const Digest payload =
-          request.body_file ? digest_of(*request.body_file, "the file to upload") : sha256(request.body);
-      request.credentials = {
-          {"x-amz-content-sha256: " + payload.hex()}, region_, "s3", profile_.key_id, profile_.secret_key};
-      if (!profile_.session_token.empty()) {
-        request.credentials.headers.push_back("x-amz-security-token: " + profile_.session_token);
+    std::optional<Digest> payload;
+    // A transfer that is resumed may meet a refusal halfway.
+    Resumption resumption(request);
+    AwsKey key = credentials_.current(request.patience);
+    for (bool replaced = false;; replaced = true) {
+      if (!key.empty() && !payload)
+        payload =
+            request.body_file ? digest_of(*request.body_file, "the file to upload") : sha256(request.body);
+      key.sign(request, region_, "s3", payload.value_or(Digest()));
+      HttpResponse response = send_with_retries(request);
+      check_server(request, response);
+      if (!refuses_key(response)) return response;
+      if (resumption.advance() || !replaced) {
+        const AwsKey refused = key;
+        key = credentials_.replace(refused, request.patience);
+        if (!key.same_as(refused)) continue;
       }
+      if (tolerate_refusal) return response;
+      throw denial(response, key);
     }
-    return client_.send(request);
   }
 
-  const HttpResponse& checked(const HttpResponse& response) const {
-    if (response.ok()) return response;
+  HttpResponse send_with_retries(HttpRequest& request) {
+    std::string last_code;
+    const ScopeExit forget([&] { request.should_retry = nullptr; });
+    request.should_retry = [&](const HttpResponse& response) {
+      const bool passing = is_passing_fault(response, request.method == "POST");
+      last_code = passing ? error_code(response) : "";
+      return passing;
+    };
+    try {
+      return client_.send(request);
+    } catch (Error& error) {
+      if (!last_code.empty()) error.add_context(printable(last_code.substr(0, 200)));
+      throw;
+    }
+  }
+
+  // A load balancer with no S3 behind it answers 404 too, and that says nothing about what is stored.
+  void check_server(const HttpRequest& request, const HttpResponse& response) const {
     const std::string region = response.header("x-amz-bucket-region");
-    if (!region.empty() && region != region_) {
+    if (!response.ok() && !region.empty() && region != region_) {
       fail(ErrorKind::kFailed, "the bucket is in {}, not {}; set AWS_REGION", printable(region), region_);
     }
-    Error error = unexpected_status(response, error_code(response));
-    if (response.status == 401 || response.status == 403) {
-      error.add_context(profile_.key_id.empty()
-                            ? "access is denied without a key, such as AWS_ACCESS_KEY_ID"
-                            : "access is denied with the key from " + profile_.key_origin);
+    if (response.status == 404 && request.method != "HEAD" && error_code(response).empty()) {
+      fail(ErrorKind::kRetry,
+           "no S3 server answers at {} (status 404); check the address, or try again later", host_of(url_));
     }
-    throw Error(error);
   }
 
-  // For a request that is answered with a document. S3 may report a failure in one, under status 200.
-  XmlElement ask(HttpRequest request, std::string_view expected_root) {
-    XmlElement root = XmlElement::parse(checked(send(std::move(request))).body);
+  static Error denial(const HttpResponse& response, const AwsKey& key) {
+    Error error = unexpected_status(response, error_code(response));
+    if (!key.empty()) {
+      error.add_context("access is denied with the key from " + key.origin);
+    } else {
+      error.add_context("access is denied without a key, such as AWS_ACCESS_KEY_ID" +
+                        (key.origin.empty() ? "" : " (" + key.origin + ")"));
+    }
+    return error;
+  }
+
+  static const HttpResponse& checked(const HttpResponse& response) {
+    if (response.ok()) return response;
+    const std::string code = error_code(response);
+    const Error error = unexpected_status(response, code);
+    // The server has dropped the upload, which does not mean that something is missing.
+    throw Error(code == "NoSuchUpload" ? ErrorKind::kRetry : error.kind(), error.what());
+  }
+
+  [[nodiscard]] XmlElement document(const HttpResponse& response, std::string_view expected_root) const {
+    XmlElement root = XmlElement::parse(checked(response).body);
     if (root.name == expected_root) return root;
-    fail(root.name == "Error" ? ErrorKind::kRetry : ErrorKind::kDamaged, "{} answered with {} {}",
-         host_of(url_), printable(root.name), printable(root.field("Code")));
+    const std::string code = root.field("Code");
+    const ErrorKind kind = root.name != "Error"                          ? ErrorKind::kDamaged
+                           : std::ranges::count(kPassingCodes, code) > 0 ? ErrorKind::kRetry
+                                                                         : ErrorKind::kFailed;
+    fail(kind, "{} answered with {} {}", host_of(url_), printable(root.name), printable(code.substr(0, 200)));
   }
 
   void put_in_parts(const std::string& key, uint64_t size_bytes, int fd) {
-    const std::string id =
-        ask({.method = "POST", .url = url_of(key, {{"uploads", ""}})}, "InitiateMultipartUploadResult")
-            .field("UploadId");
+    const std::string id = document(send({.method = "POST", .url = url_of(key, {{"uploads", ""}})}),
+                                    "InitiateMultipartUploadResult")
+                               .field("UploadId");
     ScopeExit abort([&] { abort_upload(key, id); });
     const uint64_t part_bytes = std::max(kMinPartBytes, round_up(size_bytes / kMaxParts + 1, kMiB));
     std::vector<std::string> parts(round_up(size_bytes, part_bytes) / part_bytes);
@@ -192,10 +281,14 @@ class S3Store final : public ObjectStore {
       parts[i] = fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", i + 1,
                              escape_xml(checked(response).header("etag")));
     });
-    ask({.method = "POST",
-         .url = url_of(key, {{"uploadId", id}}),
-         .body = "<CompleteMultipartUpload>" + join(parts, "") + "</CompleteMultipartUpload>"},
-        "CompleteMultipartUploadResult");
+    const HttpResponse response =
+        send({.method = "POST",
+              .url = url_of(key, {{"uploadId", id}}),
+              .body = "<CompleteMultipartUpload>" + join(parts, "") + "</CompleteMultipartUpload>",
+              .work_time = kMinTimeToJoin + time_to_store(size_bytes)});
+    // The upload is gone too if an earlier try has completed it, and only the answer was lost.
+    if (error_code(response) != "NoSuchUpload" || size_of(key) != size_bytes)
+      std::ignore = document(response, "CompleteMultipartUploadResult");
     abort.dismiss();
   }
 
@@ -208,7 +301,7 @@ class S3Store final : public ObjectStore {
   const std::string url_;
   const std::string prefix_;
   const std::string region_;
-  const AwsProfile profile_;
+  AwsCredentials credentials_;
   HttpClient client_;
 };
 
@@ -217,7 +310,7 @@ class S3Store final : public ObjectStore {
 std::unique_ptr<ObjectStore> open_bucket(const Location& location, const NetworkOptions& options) {
   NetworkOptions unguarded = options;
   unguarded.guard = nullptr;  // Only the operator can choose the server of a bucket.
-  return std::make_unique<S3Store>(location, unguarded);
+  return std::make_unique<S3Store>(location, unguarded, AwsProfile::load(options.environment));
 }
 
 }  // namespace aenv::remote

@@ -58,7 +58,8 @@ std::vector<std::string> signature_headers(const HttpRequest& request, std::stri
       fmt::format("{}\n{}\n{}\n{}\n{}\n{}", request.method, parts.path, sorted_query(parts.query), listed,
                   join(names, ";"), headers["x-amz-content-sha256"]);
 
-  const std::vector<std::string> steps{time.substr(0, 8), credentials.aws_region, credentials.aws_service, "aws4_request"};
+  const std::vector<std::string> steps{time.substr(0, 8), credentials.aws_region, credentials.aws_service,
+                                       "aws4_request"};
   std::string key = "AWS4" + credentials.secret_key;
   for (const std::string& step : steps) key = hmac_sha256(key, step);
   const std::string scope = join(steps, "/");

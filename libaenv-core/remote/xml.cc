@@ -38,9 +38,10 @@ XmlElement XmlElement::parse(std::string_view document) {
     open.pop_back();
   });
   // A document type could define entities that expand to far more than was sent.
-  XML_SetStartDoctypeDeclHandler(parser.get(), [](void* data, const char*, const char*, const char*, int) noexcept {
-    XML_StopParser(static_cast<Builder*>(data)->parser, XML_FALSE);
-  });
+  XML_SetStartDoctypeDeclHandler(parser.get(),
+                                 [](void* data, const char*, const char*, const char*, int) noexcept {
+                                   XML_StopParser(static_cast<Builder*>(data)->parser, XML_FALSE);
+                                 });
   // S3 sends white space while a long request is under way, and some servers send it before the declaration.
   document.remove_prefix(std::min(document.size(), document.find_first_not_of(" \r\n")));
   if (XML_Parse(parser.get(), document.data(), static_cast<int>(document.size()), XML_TRUE) !=

@@ -48,7 +48,9 @@ TEST_F(AwsFiles, ValuesAreReadAsPeopleTypeThem) {
   const AwsProfile profile = load("default",
                                   "[default]\raws_access_key_id = \"id\" # ours\raws_secret_access_key "
                                   "=\xc2\xa0s#/=\rregion = here\t; near");
-  EXPECT_EQ(profile.key_id + "," + profile.secret_key + "," + profile.region, "id,s#/=,here");
+  EXPECT_EQ(profile.value("default", "aws_access_key_id"), "id");
+  EXPECT_EQ(profile.value("default", "aws_secret_access_key"), "s#/=");
+  EXPECT_EQ(profile.region, "here");
 }
 
 TEST_F(AwsFiles, ATitleMayBeSpacedAndQuoted) {
