@@ -1,9 +1,11 @@
 #!/usr/bin/env bats
+# shellcheck disable=SC2016,SC2154
 # The network that steps have, and the one that clones have.
 
 load helpers
 load vm
 load build
+load images
 load network
 
 @test "steps have the host's network unless they decline it, and a template's policy binds only its clones" {
@@ -28,4 +30,56 @@ END
   run -1 in_network aenv-build --allow good.test
   assert_equal "${lines[0]}" 'aenv-build: | good'
   assert_contains "${lines[-1]}" 'exit status 6'
+}
+
+@test "a step that passed in spite of a denial names it, and runs again once the policy is mended" {
+  printf '%s\n' 'FROM curl' 'RUN curl -s http://other.test >/page || true' >Dockerfile
+  for steps in R C; do
+    run -0 --separate-stderr in_network aenv-build --no-snapshot --json --allow good.test
+    assert_json '.steps[0].cached == ($steps == "C")' --arg steps $steps
+    assert_contains "$stderr" 'it passed, but the network policy denied other.test'
+  done
+  builds R --no-snapshot --net none
+  builds C --no-snapshot --net none
+  builds R --no-snapshot --name n --allow other.test
+  assert_equal "$(file_of n /page)" other
+  builds C --no-snapshot --allow good.test,other.test
+}
+
+# cgi NAME LINE: http://good.test/cgi-bin/NAME runs that line.
+cgi() {
+  mkdir -p www/good/cgi-bin
+  printf '%s\n' '#!/bin/sh' "$2" >"www/good/cgi-bin/$1"
+  chmod +x "www/good/cgi-bin/$1"
+}
+
+@test "ADD reaches only what a step could, also after a redirect" {
+  # add_is_denied URL OPTION...
+  add_is_denied() {
+    dockerfile "ADD $1 /page"
+    fails 1 'ADD can reach only what RUN can' in_network aenv-build --no-snapshot "${@:2}"
+  }
+  cgi redirect 'printf "HTTP/1.0 302 Found\r\nLocation: http://%s/\r\n\r\n" "$QUERY_STRING"'
+  for host in 127.0.0.1 "$HOST" "$PRIVATE" "$LINK_LOCAL" private.good.test; do
+    add_is_denied "http://$host/"
+    add_is_denied "http://good.test/cgi-bin/redirect?$host"
+  done
+  add_is_denied http://good.test/ --net none
+  add_is_denied 'http://good.test/cgi-bin/redirect?unasked.test' --allow good.test
+  refute grep unasked.test dns.log
+}
+
+@test "ADD downloads at every build, or with a checksum once, and logs in with a secret" {
+  cgi login 'printf "HTTP/1.0 200 OK\r\n\r\n"; echo "$HTTP_AUTHORIZATION" | tr a-z A-Z'
+  echo one >www/private/file
+  dockerfile "ADD --checksum=$(digest_of <www/private/file) http://$PRIVATE/file /pinned" \
+    "ADD http://$PRIVATE/file?x=1 http://good.test/cgi-bin/login /latest/"
+  export TOKEN=sesame
+  options=(--no-snapshot --allow "$PRIVATE,good.test" --secret 'id=HTTP_AUTH_TOKEN_good.test,env=TOKEN')
+  builds RR "${options[@]}"
+  builds CC "${options[@]}"
+  echo two >www/private/file
+  builds CR "${options[@]}" --name n
+  assert_equal "$(file_of n /pinned) $(file_of n /latest/file) $(file_of n /latest/login)" 'one two BEARER SESAME'
+  fails 4 "has the checksum $(digest_of <www/private/file)" in_network aenv-build "${options[@]}" --no-cache
 }

@@ -46,7 +46,7 @@ ENV OLD the older form
 WORKDIR $APP
 COPY . all/
 COPY *.txt src ./
-COPY --chown=user:staff --chmod=640 ["with space", "größe", "owned/"]
+COPY --chown=user:staff --chmod=755 ["with space", "größe", "owned/"]
 COPY --chown=1000 a.txt ${MISSING:-renamed}
 ADD pack.tgz a.txt.gz added/
 COPY --from=tool /out /opt/tool
@@ -143,20 +143,35 @@ END
   assert_contains "$(file_of n /resolver)" nameserver
 }
 
-@test "ADD downloads at every build, or with a checksum once" {
-  needs_private_network
-  mkdir www
-  echo one >www/file
-  background busybox httpd -f -h www -p 127.0.0.1:8000
-  wait_for 10 listening 8000
-  dockerfile "ADD --checksum=$(digest_of <www/file) http://127.0.0.1:8000/file /pinned" \
-    'ADD http://127.0.0.1:8000/file?x=1 /latest/'
-  builds RR --no-snapshot
-  builds CC --no-snapshot
-  echo two >www/file
-  builds CR --no-snapshot --name n
-  assert_equal "$(file_of n /pinned) $(file_of n /latest/file)" 'one two'
-  fails 4 "has the checksum $(digest_of <www/file)" in_network aenv-build --no-cache
+@test "destinations follow links, even dangling ones, except with --link" {
+  mkdir -p dir/sub pack/lib
+  echo text | tee file dir/sub/file >pack/lib/packed
+  tar cf pack.tar -C pack lib/packed
+  cat >Dockerfile <<'END'
+FROM box AS seed
+COPY dir /seed
+FROM box
+RUN for name in work folder file unpack linked; do ln -s /real/$name /$name; done && \
+  mkdir -p /real/linked /real/unpack/usr/lib && ln -s /usr/lib /real/unpack/lib
+WORKDIR /work
+COPY --chown=user --chmod=750 dir /folder/new
+COPY file /file
+ADD --chown=7:8 pack.tar /unpack
+COPY --link file /linked/
+RUN --mount=type=cache,from=seed,source=/seed,target=/c cp /c/sub/file seeded && echo changed >/c/sub/file
+RUN --mount=type=cache,from=seed,source=/seed,target=/c cp /c/sub/file kept
+END
+  builds RRRRRRRRR --name n --no-snapshot
+  check_disk n
+  assert_file real/folder/new mode=40750 owner=1000:1000
+  assert_file real/folder/new/sub/file mode=100750 owner=1000:1000
+  assert_text real/file $'text\n'
+  assert_file real/unpack/usr/lib/packed owner=7:8
+  assert_file linked mode=40755
+  assert_text linked/file $'text\n'
+  refute grep real/linked/ tree.txt
+  assert_text real/work/seeded $'text\n'
+  assert_text real/work/kept $'changed\n'
 }
 
 @test "each of forty steps is a layer of its own" {

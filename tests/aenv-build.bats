@@ -279,8 +279,8 @@ END
 
 @test "a mistake is reported before anything runs" {
   log_boots
-  dockerfile 'RUN true' '' 'ONBUILD RUN true'
-  fails 4 'Dockerfile line 4: ONBUILD is not supported' aenv-build
+  dockerfile 'RUN true' '' 'RUN --mount=type=ssh true'
+  fails 4 'Dockerfile line 4: --mount: type=ssh is not supported' aenv-build
   dockerfile 'RUN true' 'COPY missing /'
   fails 3 "Dockerfile line 3: 'missing' is not in the context" aenv-build
   fails 2 "'box' is also the name of the result" aenv-build --name box

@@ -61,8 +61,8 @@ std::string copy_source(const BuildStep& step, bool& is_pattern) {
   is_pattern = wildcard != std::string::npos;
   std::string literal = step.files_hash + "/";
   for (const char byte : is_pattern ? source.substr(0, source.rfind('/', wildcard) + 1) : source)
-    literal += byte == '$' ? "\\$" : std::string(1, byte);
-  return literal;
+    literal += (byte == '$' || byte == '\\' ? "\\" : "") + std::string(1, byte);
+  return build::quote_word(literal);
 }
 
 class RecipeWriter {
@@ -87,9 +87,10 @@ class RecipeWriter {
       const std::string source = copy_source(step, is_pattern);
       std::vector<build::Flag> flags;
       if (const std::string owner = word(2).empty() ? user_ : word(2); !owner.empty())
-        flags.push_back({"chown", build::quote_word(owner)});
-      if (!word(3).empty()) flags.push_back({"chmod", build::quote_word(word(3))});
-      add(Keyword::kCopy, build::to_exec_form({source, words[1] + (is_pattern ? "/" : "")}),
+        flags.push_back({"chown", build::quote_flag(build::quote_word(owner))});
+      if (!word(3).empty()) flags.push_back({"chmod", build::quote_flag(build::quote_word(word(3)))});
+      add(Keyword::kCopy,
+          build::to_exec_form({source, build::quote_word(words[1] + (is_pattern ? "/" : ""))}),
           std::move(flags));
     } else if (step.type == "USER") {
       set_user(user_ = words[0]);

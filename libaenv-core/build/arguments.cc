@@ -42,7 +42,8 @@ Variables predefined_arguments(const Variables& given, const std::string& target
 
 bool is_proxy_variable(std::string_view name) {
   const std::string lower = to_lower(name);
-  return std::ranges::any_of(kProxyVariables, [&](const auto& spellings) { return spellings.first == lower; });
+  return std::ranges::any_of(kProxyVariables,
+                             [&](const auto& spellings) { return spellings.first == lower; });
 }
 
 std::vector<std::string> proxy_variables(const Variables& given) {
@@ -54,7 +55,8 @@ std::vector<std::string> proxy_variables(const Variables& given) {
   for (const auto& [lower, upper] : kProxyVariables) {
     const auto found = values.find(lower);
     if (found == values.end() || found->second.empty()) continue;
-    for (const std::string_view name : {upper, lower}) entries.push_back(fmt::format("{}={}", name, found->second));
+    for (const std::string_view name : {upper, lower})
+      entries.push_back(fmt::format("{}={}", name, found->second));
   }
   return entries;
 }

@@ -17,6 +17,7 @@ std::vector<std::string> proxy_variables(const Variables& given);
 void assign(Variables& variables, const std::string& name, const std::string& value, Budget& budget);
 
 // Carries out an ARG. `variables` are those that `scope` sees, so each default sees the names before it.
-void declare_arguments(const Scope& scope, const Variables& given, const Variables& globals, Variables& variables);
+void declare_arguments(const Scope& scope, const Variables& given, const Variables& globals,
+                       Variables& variables);
 
 }  // namespace aenv::build

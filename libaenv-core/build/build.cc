@@ -39,8 +39,9 @@ Result build(const store::Store& store, const store::Settings& settings, const S
   check_names(spec, options);
   Site site(store, settings, spec, options, observer, progress);
   const auto turn = wait_for_turn(site);
-  const auto context =
-      options.context ? open_build_context(*options.context, spec.dockerfile, store.root(), progress) : nullptr;
+  const auto context = options.context
+                           ? open_build_context(*options.context, spec.dockerfile, store.root(), progress)
+                           : nullptr;
   if (context) context->root();  // it must be a folder, even if no step reads it
   const Plan plan = plan_build(
       site, context.get(),

@@ -14,7 +14,8 @@ IgnoreRules read_ignore_rules(const Path& folder, const Path& dockerfile, Progre
   const auto fallback_bytes = read(fallback);
   if (!bytes) return IgnoreRules::parse(fallback_bytes.value_or(""), fallback.native());
   if (fallback_bytes && fallback_bytes != bytes)
-    progress.warn(fmt::format("{} is not used, since there is a .dockerignore; merge the two", fallback.native()));
+    progress.warn(
+        fmt::format("{} is not used, since there is a .dockerignore; merge the two", fallback.native()));
   return IgnoreRules::parse(*bytes, usual.native());
 }
 

@@ -48,8 +48,7 @@ bool takes_documents(const Instruction& instruction) {
 
 class DockerfileReader {
  public:
-  DockerfileReader(std::string_view text, std::string_view file_name)
-      : rest_(text), file_name_(file_name) {}
+  DockerfileReader(std::string_view text, std::string_view file_name) : rest_(text), file_name_(file_name) {}
 
   Recipe read() {
     read_directives();
@@ -120,8 +119,10 @@ class DockerfileReader {
   }
 
   HereDocument read_document(const Opening& opening) {
-    HereDocument document{.name = opening.name, .expands = opening.name.find_first_of("\"'") == std::string::npos};
-    std::erase_if(document.name, [](char letter) { return letter == '"' || letter == '\'' || letter == '\\'; });
+    HereDocument document{.name = opening.name,
+                          .expands = opening.name.find_first_of("\"'") == std::string::npos};
+    std::erase_if(document.name,
+                  [](char letter) { return letter == '"' || letter == '\'' || letter == '\\'; });
     while (!rest_.empty()) {
       std::string_view line = take_line();
       if (opening.strips_tabs) line.remove_prefix(std::min(line.find_first_not_of('\t'), line.size()));

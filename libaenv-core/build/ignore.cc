@@ -20,22 +20,16 @@ std::string clean_pattern(std::string_view pattern) {
   return clean;
 }
 
-std::optional<uint32_t> last_match(const Matcher& matcher, const Matcher::Attempts& attempts) {
-  std::optional<uint32_t> last;
-  for (const Matcher::Attempt& attempt : attempts) {
-    if (!matcher.matched(attempt).empty()) last = std::max(last.value_or(0), matcher.matched(attempt).back());
-  }
-  return last;
-}
-
-// The first pattern after `number` that has matched.
-std::optional<uint32_t> next_match(const Matcher& matcher, const Matcher::Attempts& attempts, uint32_t number) {
+// The first pattern after `number` that is in force already, or has just matched.
+std::optional<uint32_t> next_match(const Matcher& matcher, const IgnoreRules::Candidates& candidates,
+                                   uint32_t number) {
   std::optional<uint32_t> first;
-  for (const Matcher::Attempt& attempt : attempts) {
-    const std::vector<uint32_t>& matched = matcher.matched(attempt);
-    const auto next = std::ranges::upper_bound(matched, number);
-    if (next != matched.end()) first = std::min(first.value_or(*next), *next);
-  }
+  const auto consider = [&](const std::vector<uint32_t>& numbers) {
+    const auto next = std::ranges::upper_bound(numbers, number);
+    if (next != numbers.end()) first = std::min(first.value_or(*next), *next);
+  };
+  consider(candidates.in_force);
+  for (const Matcher::Attempt& attempt : candidates.attempts) consider(matcher.matched(attempt));
   return first;
 }
 
@@ -75,42 +69,55 @@ void IgnoreRules::add(std::string_view pattern) {
   if (clean.empty()) return;
   if (clean == "!") fail(ErrorKind::kDamaged, "a '!' needs a pattern after it");
   const bool is_exception = clean.starts_with('!');
-  (is_exception ? exceptions_ : exclusions_).add(parse_path_pattern(clean.substr(is_exception ? 1 : 0)), ++count_);
+  (is_exception ? exceptions_ : exclusions_)
+      .add(parse_path_pattern(clean.substr(is_exception ? 1 : 0)), ++count_);
 }
 
 IgnoreRules::Verdict IgnoreRules::judge(std::string_view path) const {
   Verdict verdict;
   if (count_ == 0) return verdict;
   budget_.grant(kVisitsPerCharacter * Matcher::kVisitUnits);
-  exclusions_.begin(verdict.exclusions, 0, budget_);
-  exceptions_.begin(verdict.exceptions, 0, budget_);
+  exclusions_.begin(verdict.exclusions.attempts, 0, budget_);
+  exceptions_.begin(verdict.exceptions.attempts, 0, budget_);
   for (const std::string& name : clean_components(path)) verdict = judge(verdict, name);
   return verdict;
 }
 
 IgnoreRules::Verdict IgnoreRules::judge(const Verdict& folder, std::string_view name) const {
   Verdict verdict = folder;
-  if (folder.exclusions.empty() && folder.exceptions.empty()) return verdict;
   budget_.grant((name.size() + 1) * kVisitsPerCharacter * Matcher::kVisitUnits);
+  budget_.spend(folder.exclusions.in_force.size() + folder.exceptions.in_force.size());
+  if (folder.exclusions.attempts.empty() && folder.exceptions.attempts.empty()) return verdict;
   const auto advance = [&](std::u32string_view text) {
-    exclusions_.advance(verdict.exclusions, text, budget_);
-    exceptions_.advance(verdict.exceptions, text, budget_);
+    exclusions_.advance(verdict.exclusions.attempts, text, budget_);
+    exceptions_.advance(verdict.exceptions.attempts, text, budget_);
   };
   advance(to_characters(name));
-  verdict.last_exclusion = std::max(verdict.last_exclusion, last_match(exclusions_, verdict.exclusions));
-  // Only the first exception after the last exclusion changes anything, so only that one is passed down.
-  if (verdict.last_exclusion > verdict.last_exception) {
-    verdict.last_exception =
-        std::max(verdict.last_exception, next_match(exceptions_, verdict.exceptions, *verdict.last_exclusion));
-  }
-  verdict.ignored = verdict.last_exclusion > verdict.last_exception;
+  decide(verdict);
   advance(U"/");
   return verdict;
 }
 
+// Goes through the patterns in their order, from each that reverses the verdict to the next.
+void IgnoreRules::decide(Verdict& verdict) const {
+  verdict.ignored = false;
+  for (uint32_t number = 0;; verdict.ignored = !verdict.ignored) {
+    Candidates& candidates = verdict.ignored ? verdict.exceptions : verdict.exclusions;
+    std::vector<uint32_t>& in_force = candidates.in_force;
+    budget_.spend((candidates.attempts.size() + 1) * Matcher::kVisitUnits);
+    const auto next = next_match(verdict.ignored ? exceptions_ : exclusions_, candidates, number);
+    if (!next) return;
+    number = *next;
+    const auto position = std::ranges::lower_bound(in_force, number);
+    if (position != in_force.end() && *position == number) continue;
+    budget_.spend(static_cast<uint64_t>(in_force.end() - position));
+    in_force.insert(position, number);
+  }
+}
+
 bool IgnoreRules::may_except_below(const Verdict& folder) const {
-  return std::ranges::any_of(folder.exceptions, [&](const Matcher::Attempt& attempt) {
-    return exceptions_.last_candidate(attempt) > folder.last_exclusion;
+  return std::ranges::any_of(folder.exceptions.attempts, [&](const Matcher::Attempt& attempt) {
+    return exceptions_.last_candidate(attempt) > folder.exclusions.in_force.back();
   });
 }
 

@@ -14,20 +14,24 @@ std::vector<std::string> clean_components(std::string_view path);
 // Patterns as in a .dockerignore file. Paths are relative to the root that they are for. It is not
 // thread-safe.
 //
-// The last pattern to match a path, or a folder above it, decides. As in BuildKit, an exception that matches a
-// folder reaches what the folder holds only if the folder itself would have been ignored without it.
+// The last pattern to match a path, or a folder above it, decides. As in BuildKit, a pattern that matches a
+// folder reaches what the folder holds only if it reversed what the patterns before it said of that folder.
 class IgnoreRules {
  public:
+  // The exclusions, or the exceptions, that bear on a path and on what lies below it.
+  struct Candidates {
+    Matcher::Attempts attempts;
+    std::vector<uint32_t> in_force;  // the numbers of those that reach all below it, in order
+  };
+
   // What the rules say about one path. That of a folder is all they need to judge its entries.
   struct Verdict {
     bool ignored = false;
-    Matcher::Attempts exclusions;
-    Matcher::Attempts exceptions;
-    std::optional<uint32_t> last_exclusion;
-    std::optional<uint32_t> last_exception;
+    Candidates exclusions;
+    Candidates exceptions;
 
     // Whether a pattern that is no exception could still match something within the folder.
-    [[nodiscard]] bool may_match_below() const { return !exclusions.empty(); }
+    [[nodiscard]] bool may_match_below() const { return !exclusions.attempts.empty(); }
   };
 
   // A file as it was saved. Errors are kDamaged, and begin "FILE line N: ".
@@ -48,6 +52,8 @@ class IgnoreRules {
   [[nodiscard]] uint64_t work() const { return budget_.spent(); }
 
  private:
+  void decide(Verdict& verdict) const;
+
   Matcher exclusions_;
   Matcher exceptions_;
   uint32_t count_ = 0;

@@ -63,16 +63,14 @@ ImageSettings ImageSettings::of(const store::Record& base) {
   ImageSettings settings{.defaults = base.defaults};
   Words& env = settings.defaults.env;
   if (std::ranges::none_of(env, [](const std::string& entry) { return entry.starts_with("PATH="); })) {
-    env.insert(env.begin(), kUsualPath);
+    env.emplace_back(kUsualPath);
   }
   for (size_t i = 0; i < env.size(); ++i) settings.env_positions[env[i].substr(0, env[i].find('='))] = i;
   if (base.oci_config.empty()) return settings;
   decoding("the base's configuration", [&] {
     const Json whole = parse_json(base.oci_config, "its text");
     const auto config = field_of<Json>(whole, "config");
-    if (!field_of<Words>(config, "OnBuild").empty()) {
-      fail(ErrorKind::kDamaged, "it has ONBUILD instructions, which are not supported");
-    }
+    settings.triggers = field_of<Words>(config, "OnBuild");
     settings.shell = field_of<Words>(config, "Shell");
     settings.labels = field_of<decltype(labels)>(config, "Labels");
     settings.ports = read_set(field_of<Json>(config, "ExposedPorts"));
@@ -99,6 +97,7 @@ std::string ImageSettings::to_oci_config() const {
   put("Entrypoint", defaults.entrypoint);
   put("Cmd", defaults.cmd);
   put("Shell", shell);
+  put("OnBuild", triggers);
   put("Labels", labels);
   put("ExposedPorts", write_set(ports));
   put("Volumes", write_set(volumes));
@@ -110,7 +109,7 @@ std::string ImageSettings::to_oci_config() const {
 uint64_t ImageSettings::cost() const {
   uint64_t units = cost_of(std::array{author, stop_signal, defaults.user, defaults.working_dir}) +
                    2 * cost_of(defaults.env) + cost_of(defaults.entrypoint) + cost_of(defaults.cmd) +
-                   cost_of(shell) + cost_of(labels) + cost_of(ports) + cost_of(volumes);
+                   cost_of(shell) + cost_of(triggers) + cost_of(labels) + cost_of(ports) + cost_of(volumes);
   return healthcheck ? units + cost_of(healthcheck->test) : units;
 }
 
@@ -131,7 +130,8 @@ Words ImageSettings::shell_command(std::string_view text) const {
 }
 
 std::string ImageSettings::absolute(std::string_view path) const {
-  const std::string whole = path.starts_with('/') ? std::string(path) : fmt::format("{}/{}", defaults.working_dir, path);
+  const std::string whole =
+      path.starts_with('/') ? std::string(path) : fmt::format("{}/{}", defaults.working_dir, path);
   check_limit(whole.size(), kMaxPathBytes, "bytes in a path");
   return "/" + join(clean_components(whole), "/");
 }

@@ -22,7 +22,8 @@ struct Healthcheck {
 // All that an image has besides its disk, and that instructions can change.
 struct ImageSettings {
   store::CommandDefaults defaults;
-  std::vector<std::string> shell;  // empty for the usual one
+  std::vector<std::string> shell;     // empty for the usual one
+  std::vector<std::string> triggers;  // of ONBUILD
   std::map<std::string, std::string> labels;
   std::set<std::string> ports;
   std::set<std::string> volumes;
@@ -31,7 +32,6 @@ struct ImageSettings {
   std::string author;
   std::map<std::string, size_t> env_positions;  // where `defaults.env` has each name
 
-  // A base with ONBUILD triggers is kDamaged.
   static ImageSettings of(const store::Record& base);
   // It holds no time, so the same steps give the same image. aenv-push adds the layers and their history.
   [[nodiscard]] std::string to_oci_config() const;

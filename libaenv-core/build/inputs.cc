@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "build/key.h"
 #include "build/payload.h"
 #include "remote/http.h"
@@ -29,17 +30,38 @@ void add_action(Key& key, const CopyStep& copy) {
   key.add(agent::encode(copy.place), copy.unpack, copy.chmod.text(), copy.documents.size());
   for (const auto& [name, content] : copy.documents) key.add(name, content);
   for (const Download& download : copy.downloads) {
-    key.add(download.file_name, download.unpack, download.checksum.value_or(Digest()), download.patterns_before);
+    key.add(download.file_name, download.unpack, download.checksum.value_or(Digest()),
+            download.patterns_before);
   }
 }
 
-void add_action(Key& key, const FolderStep& folders) { key.add(folders.paths, folders.owner, folders.may_be_files); }
+void add_action(Key& key, const FolderStep& folders) {
+  key.add(folders.paths, folders.owner, folders.may_be_files);
+}
 
-remote::HttpResponse get(const Site& site, const Network& network, const std::string& url, uint64_t max_bytes) try {
+// BuildKit's secrets HTTP_AUTH_TOKEN_<host> and HTTP_AUTH_HEADER_<host>.
+remote::HttpCredentials credentials_for(const std::string& url, const Secrets& secrets) {
+  const std::string host = remote::UrlParts::parse(url).host;
+  for (const auto& [prefix, scheme] :
+       {std::pair("HTTP_AUTH_TOKEN_", "Bearer "), std::pair("HTTP_AUTH_HEADER_", "")}) {
+    const auto secret = secrets.find(prefix + host);
+    if (secret == secrets.end()) continue;
+    const std::string_view value = trim(secret->second.value);
+    if (value.find_first_of("\r\n") != std::string_view::npos)
+      fail(ErrorKind::kUsage, "the secret '{}' has several lines, and a header has one", secret->first);
+    return {.headers = {fmt::format("Authorization: {}{}", scheme, value)}};
+  }
+  return {};
+}
+
+remote::HttpResponse get(const Site& site, const Network& network, const std::string& url,
+                         uint64_t max_bytes) try {
   remote::NetworkOptions options = site.options.pulling.network;
   options.guard = network.guard();
-  return remote::HttpClient(options).send(
-      {.url = url, .max_body_bytes = max_bytes, .patience = {.deadline = site.options.deadline}});
+  return remote::HttpClient(options).send({.url = url,
+                                           .credentials = credentials_for(url, site.options.secrets),
+                                           .max_body_bytes = max_bytes,
+                                           .patience = {.deadline = site.options.deadline}});
 } catch (const remote::ConnectionDenied& denial) {
   fail(denial.kind(), "{}; ADD can reach only what RUN can, so see --net and --allow", denial.what());
 }
@@ -55,15 +77,16 @@ Item fetch(const Site& site, const Network& network, const Download& download, u
   tm modified{};
   const bool has_time =
       ::strptime(response.header("last-modified").c_str(), "%a, %d %b %Y %T", &modified) != nullptr;
-  Item item = make_item(download.file_name, std::move(response.body), 0600,
-                        has_time ? ::timegm(&modified) : 0);
+  Item item =
+      make_item(download.file_name, std::move(response.body), 0600, has_time ? ::timegm(&modified) : 0);
   item.unpack = download.unpack;
   return item;
 }
 
 }  // namespace
 
-StepInputs::StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below, const Network& network)
+StepInputs::StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below,
+                       const Network& network)
     : site_(site), sources_(sources), network_(network), copy_(std::get_if<CopyStep>(&step.action)) {
   Key key;
   key.add(kStepVersion, step.action.index(),

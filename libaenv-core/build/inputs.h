@@ -17,7 +17,8 @@ struct Sources {
 // All that decides what a step does to a disk. It reads files, and downloads, only when asked for them.
 class StepInputs {
  public:
-  StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below, const Network& network);
+  StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below,
+             const Network& network);
 
   // Two keys for the same step. The quick one goes by files' times and stages' layers, and is empty where
   // those cannot be trusted. The exact one goes by content.

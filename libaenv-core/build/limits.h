@@ -16,7 +16,7 @@ constexpr size_t kMaxInstructionBytes = kMiB;  // without its here-documents
 constexpr size_t kMaxFlags = 1000;             // of one instruction
 constexpr size_t kMaxDocuments = 1000;         // of one instruction
 constexpr size_t kMaxSources = 10'000;         // of one instruction
-constexpr size_t kMaxFiles = 2'000'000;  // of one instruction
+constexpr size_t kMaxFiles = 2'000'000;        // of one instruction
 constexpr size_t kMaxStages = 4096;
 constexpr size_t kMaxVariables = 100'000;  // of one stage, and given with --build-arg
 constexpr size_t kMaxSecrets = 1000;
@@ -44,7 +44,8 @@ class Budget {
 
   // For all that the instructions of one build expand, match and copy.
   static Budget for_plan() {
-    return {256 * kMiB, "the build's variables and settings are over the limit of 256 MiB, counted at each use"};
+    return {256 * kMiB,
+            "the build's variables and settings are over the limit of 256 MiB, counted at each use"};
   }
 
   void spend(uint64_t units) {

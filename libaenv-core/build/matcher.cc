@@ -26,7 +26,8 @@ uint32_t Matcher::literal_child(uint32_t parent, char32_t character) {
 }
 
 uint32_t Matcher::wildcard_child(uint32_t parent, const Token& token) {
-  const auto [edge, is_new] = wildcard_edges_.try_emplace({parent, token}, static_cast<uint32_t>(nodes_.size()));
+  const auto [edge, is_new] =
+      wildcard_edges_.try_emplace({parent, token}, static_cast<uint32_t>(nodes_.size()));
   if (is_new) {
     nodes_[parent].wildcard_children.push_back(edge->second);
     nodes_.push_back({.wildcard = static_cast<uint32_t>(wildcards_.size())});
@@ -40,7 +41,8 @@ void Matcher::add(const Pattern& pattern, uint32_t number) {
   nodes_[node].last_number = number;
   for (const Token& token : pattern) {
     const uint32_t parent = node;
-    node = token.kind == Kind::kLiteral ? literal_child(parent, token.character) : wildcard_child(parent, token);
+    node =
+        token.kind == Kind::kLiteral ? literal_child(parent, token.character) : wildcard_child(parent, token);
     nodes_[node].last_number = number;
     if (token.kind != Kind::kFolders) continue;
     // A second way to the same node takes anything and then a slash. Its token differs from a plain "**", so
@@ -56,7 +58,8 @@ void Matcher::add(const Pattern& pattern, uint32_t number) {
 void Matcher::enter(Attempts& attempts, Attempt attempt, Budget& budget) const {
   const auto visit = [&](uint32_t node) {
     budget.spend(kVisitUnits);
-    if (std::exchange(nodes_[node].visited_in_round, round_) != round_) attempts.push_back({node, attempt.start});
+    if (std::exchange(nodes_[node].visited_in_round, round_) != round_)
+      attempts.push_back({node, attempt.start});
   };
   size_t next = attempts.size();
   for (visit(attempt.node); next < attempts.size(); ++next) {
@@ -81,12 +84,14 @@ void Matcher::advance(Attempts& attempts, std::u32string_view text, Budget& budg
       const Token& own = token_of(attempt.node);
       if (own.kind == Kind::kAnything || (own.kind == Kind::kRun && character != own.character))
         enter(next, attempt, budget);
-      if (const auto edge = literal_edges_.find(edge_key(attempt.node, character)); edge != literal_edges_.end())
+      if (const auto edge = literal_edges_.find(edge_key(attempt.node, character));
+          edge != literal_edges_.end())
         enter(next, {edge->second, attempt.start}, budget);
       for (const uint32_t child : nodes_[attempt.node].wildcard_children) {
         const Token& token = token_of(child);
         budget.spend(token.ranges.size());
-        if (token.kind == Kind::kSet && set_holds(token, character)) enter(next, {child, attempt.start}, budget);
+        if (token.kind == Kind::kSet && set_holds(token, character))
+          enter(next, {child, attempt.start}, budget);
       }
     }
     attempts.swap(next);

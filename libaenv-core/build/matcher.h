@@ -10,9 +10,9 @@ namespace aenv::build {
 
 // Matches text against any number of patterns in one pass, without backtracking.
 //
-// The patterns form a trie, which runs as a nondeterministic automaton. Those that begin alike share nodes, so
-// a character costs about the same however many patterns there are. Patterns can still be contrived to keep
-// many nodes alive at once, so each visit to a node is paid for from a budget. It is not thread-safe.
+// The patterns form a trie, which runs as a nondeterministic automaton. Those that begin alike share nodes,
+// so a character costs about the same however many patterns there are. Patterns can still be contrived to
+// keep many nodes alive at once, so each visit to a node is paid for from a budget. It is not thread-safe.
 class Matcher {
  public:
   // What one visit to a node costs.
@@ -42,7 +42,9 @@ class Matcher {
     return nodes_[attempt.node].matched;
   }
   // The highest number of a pattern that the attempt may yet match.
-  [[nodiscard]] uint32_t last_candidate(const Attempt& attempt) const { return nodes_[attempt.node].last_number; }
+  [[nodiscard]] uint32_t last_candidate(const Attempt& attempt) const {
+    return nodes_[attempt.node].last_number;
+  }
 
   // Whether a pattern matches all of the text.
   [[nodiscard]] bool matches(std::u32string_view text, Budget& budget) const;

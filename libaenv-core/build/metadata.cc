@@ -34,7 +34,8 @@ void add_ports(std::string_view word, std::set<std::string>& ports, Budget& budg
 void expose(const Scope& scope, std::set<std::string>& ports) {
   // One variable may hold several.
   for (const std::string& text : scope.words()) {
-    for (std::string_view rest = text; !cut_first_word(rest).first.empty(); rest = cut_first_word(rest).second)
+    for (std::string_view rest = text; !cut_first_word(rest).first.empty();
+         rest = cut_first_word(rest).second)
       add_ports(cut_first_word(rest).first, ports, scope.budget());
   }
 }
@@ -60,6 +61,16 @@ Healthcheck read_healthcheck(const Scope& scope) {
                     })};
   check.test.insert(check.test.begin(), listed ? "CMD" : "CMD-SHELL");
   return check;
+}
+
+// The instruction after ONBUILD as it was written, with its here-documents.
+std::string read_trigger(const Instruction& instruction) {
+  const Keyword keyword = parse_keyword(cut_first_word(instruction.arguments).first);
+  if (keyword == Keyword::kOnbuild || keyword == Keyword::kFrom || keyword == Keyword::kMaintainer)
+    fail(ErrorKind::kDamaged, "{} cannot follow ONBUILD", to_string(keyword));
+  std::string text = instruction.arguments;
+  for (const HereDocument& document : instruction.documents) text += "\n" + document.content + document.name;
+  return text;
 }
 
 }  // namespace
@@ -97,6 +108,9 @@ void apply_metadata(const Scope& scope, ImageSettings& settings) {
       break;
     case Keyword::kMaintainer:
       settings.author = text;
+      break;
+    case Keyword::kOnbuild:
+      settings.triggers.push_back(read_trigger(scope.instruction()));
       break;
     case Keyword::kShell:
       settings.shell = parse_exec_form(text).value_or(std::vector<std::string>());

@@ -22,8 +22,8 @@ std::optional<mode_t> bits_of_users(std::string_view letters) {
   return bits;
 }
 
-// As in BSD's chmod(1), which BuildKit follows, "t" counts unless the clause is for "o" alone, and "=" does not
-// clear it.
+// As in BSD's chmod(1), which BuildKit follows, "t" counts unless the clause is for "o" alone, and "=" does
+// not clear it.
 mode_t sticky_bit(mode_t users) { return users == S_IRWXO ? 0 : S_ISVTX; }
 
 // For all users. "g" alone stands for what the group has, and so on.

@@ -21,12 +21,11 @@ bool has_uplink(const store::Settings& settings) {
 
 }  // namespace
 
-Network::Network(const Site& site, const sandbox::NetworkRequest& request, const store::Record& image)
-    : host_has_uplink_(has_uplink(site.settings)) {
+Network::Network(const Site& site, const sandbox::NetworkRequest& request, const store::Record& image) {
   sandbox::Checkpoint checkpoint{.network_limits = image.network_limits};
   choice_ = sandbox::choose_network(site.settings, request, std::nullopt, checkpoint);
-  limits_ = sandbox::limits_of(checkpoint);
-  limits_.push_back(choice_.limit);
+  is_expected_ = choice_.mode != net::Mode::kNone && has_uplink(site.settings);
+  limits_ = sandbox::limits_of(checkpoint, choice_);
   if (choice_.mode == net::Mode::kNone) limits_.push_back(net::Policy::parse({}, {"all"}));
 }
 
@@ -34,9 +33,7 @@ Network Network::of_steps(const Site& site, const store::Record& image) {
   return {site, site.spec.step_network.value_or(site.spec.machine.network), image};
 }
 
-Digest Network::digest() const {
-  return Key().add(host_has_uplink_, dump_json(choice_.policy), dump_json(limits_)).finish();
-}
+Digest Network::digest() const { return Key().add(dump_json(choice_.policy), dump_json(limits_)).finish(); }
 
 std::shared_ptr<const remote::ConnectionGuard> Network::guard() const {
   return std::make_shared<const remote::ConnectionGuard>(choice_.policy, limits_);

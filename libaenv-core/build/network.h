@@ -13,7 +13,9 @@ class Network {
   // That of the steps that lie on `image`.
   static Network of_steps(const Site& site, const store::Record& image);
 
-  // It differs between any two networks that may refuse different connections.
+  // False if the VM will have none. It may still find that it has none as it boots.
+  [[nodiscard]] bool is_expected() const { return is_expected_; }
+  // It differs between any two policies that may refuse different connections.
   [[nodiscard]] Digest digest() const;
   // Holds the host's own connections to what such a VM could reach.
   [[nodiscard]] std::shared_ptr<const remote::ConnectionGuard> guard() const;
@@ -21,7 +23,7 @@ class Network {
  private:
   sandbox::NetworkChoice choice_;
   std::vector<net::Policy> limits_;
-  bool host_has_uplink_;
+  bool is_expected_ = false;
 };
 
 // "the network policy denied ...", for what it has refused a VM since the last call, or else empty.

@@ -69,9 +69,9 @@ class ArchiveReader {
  public:
   ArchiveReader(const Item& item, int (*support_format)(archive*), Progress& progress)
       : name_(item.node.path), stream_(open_item(item)), progress_(progress) {
-    for (const auto support : {support_format, archive_read_support_filter_gzip,
-                               archive_read_support_filter_bzip2, archive_read_support_filter_xz,
-                               archive_read_support_filter_zstd}) {
+    for (const auto support :
+         {support_format, archive_read_support_filter_gzip, archive_read_support_filter_bzip2,
+          archive_read_support_filter_xz, archive_read_support_filter_zstd}) {
       support(archive_.get());
     }
   }
@@ -231,7 +231,8 @@ void write_decompressed(const Item& item, int fd, Progress& progress) {
   ArchiveReader reader(item, archive_read_support_format_raw, progress);
   if (!reader.open()) fail(ErrorKind::kRetry, "{} changed while it was being copied", item.node.path);
   std::vector<std::byte> buffer(kBlockBytes);
-  while (const size_t count = reader.read(buffer)) write_all(fd, std::span(buffer).first(count), "sending files");
+  while (const size_t count = reader.read(buffer))
+    write_all(fd, std::span(buffer).first(count), "sending files");
 }
 
 }  // namespace aenv::build

@@ -99,11 +99,13 @@ class Planner {
   }
 
   void declare_globals() {
-    globals_ = predefined_arguments(input_.arguments, input_.target.empty() ? written_.back().name : input_.target);
+    globals_ =
+        predefined_arguments(input_.arguments, input_.target.empty() ? written_.back().name : input_.target);
     for (const Instruction& instruction : recipe_.instructions) {
       if (instruction.keyword == Keyword::kFrom) return;
-      with_context(instruction.place,
-                   [&] { declare_arguments(global_scope(instruction), input_.arguments, globals_, globals_); });
+      with_context(instruction.place, [&] {
+        declare_arguments(global_scope(instruction), input_.arguments, globals_, globals_);
+      });
     }
   }
 
@@ -154,7 +156,8 @@ class Planner {
   // Empty if the stage has to be planned first.
   std::optional<StageIndex> require(size_t position) {
     const WrittenStage& written = written_[position];
-    if (written.begun && !written.planned) fail(ErrorKind::kDamaged, "{} depends on itself", label_of(position));
+    if (written.begun && !written.planned)
+      fail(ErrorKind::kDamaged, "{} depends on itself", label_of(position));
     if (!written.planned) awaited_.push_back(position);
     return written.planned;
   }
@@ -203,10 +206,13 @@ class Planner {
                .volumes = earlier.volumes,
                .last_volume = earlier.last_volume};
     }
+    if (!draft.stage.settings.triggers.empty())
+      fail(ErrorKind::kDamaged, "'{}' has ONBUILD instructions, which a build cannot run", image);
     // What the base has stored with ENV comes back, even if an ARG hid it there.
     for (const std::string& entry : draft.stage.settings.defaults.env) {
       const size_t equals = std::min(entry.find('='), entry.size());
-      assign(draft.variables, entry.substr(0, equals), entry.substr(std::min(equals + 1, entry.size())), budget_);
+      assign(draft.variables, entry.substr(0, equals), entry.substr(std::min(equals + 1, entry.size())),
+             budget_);
     }
   }
 
@@ -252,8 +258,6 @@ class Planner {
         }
         draft.last_volume = &scope.instruction();
         return std::nullopt;
-      case Keyword::kOnbuild:
-        fail(ErrorKind::kDamaged, "ONBUILD is not supported; put the instruction in the file that builds on this");
       case Keyword::kCmd:
         draft.sets_cmd = true;
         break;
@@ -269,8 +273,10 @@ class Planner {
   }
 
   void apply(const Instruction& instruction, Draft& draft) {
-    auto action = interpret({instruction, recipe_.escape, draft.variables, draft.stage.settings, budget_}, draft);
-    if (action && awaited_.empty()) add_step({instruction.place, instruction.title(), std::move(*action)}, draft);
+    auto action =
+        interpret({instruction, recipe_.escape, draft.variables, draft.stage.settings, budget_}, draft);
+    if (action && awaited_.empty())
+      add_step({instruction.place, instruction.title(), std::move(*action)}, draft);
   }
 
   static void add_step(Step step, Draft& draft) {
@@ -280,8 +286,8 @@ class Planner {
     draft.stage.steps.push_back(std::move(step));
   }
 
-  // A container runtime makes the folders of volumes as it starts, so steps do not see them. Nothing does that
-  // for a VM, so the last step of the result does.
+  // A container runtime makes the folders of volumes as it starts, so steps do not see them. Nothing does
+  // that for a VM, so the last step of the result does.
   static void make_volumes(Draft& target) {
     if (target.volumes.empty()) return;
     const std::string& place = target.last_volume->place;

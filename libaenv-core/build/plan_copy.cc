@@ -14,18 +14,21 @@ bool is_git_address(std::string_view word) {
          (is_url(word) && without_query(word).ends_with(".git"));
 }
 
-Download plan_download(const std::string& url, const Scope& scope) {
-  check_limit(url.size(), kMaxInstructionBytes, "bytes in a URL");
+std::string file_name_in(std::string_view url) {
   const std::string_view address = without_query(url).substr(url.find("://") + 3);
   const std::vector<std::string> names =
       clean_components(percent_decode(address.substr(std::min(address.find('/'), address.size()))));
-  Download download{.url = url,
-                    .file_name = names.empty() ? "__unnamed__" : names.back(),
-                    .unpack = scope.switch_flag("unpack").value_or(false)};
-  if (const auto checksum = scope.flag("checksum")) {
-    download.checksum = with_context("--checksum", [&] { return Digest::parse(to_lower(*checksum)); });
+  return names.empty() ? "__unnamed__" : names.back();
+}
+
+std::vector<std::string> read_excludes(const Scope& scope) {
+  std::vector<std::string> patterns = scope.typed_flags("exclude");
+  IgnoreRules checked;
+  for (const std::string& pattern : patterns) {
+    scope.budget().spend(pattern.size() * Budget::kEntryUnits);
+    with_context("--exclude", [&] { checked.add(pattern); });
   }
-  return download;
+  return patterns;
 }
 
 }  // namespace
@@ -42,21 +45,22 @@ CopyStep plan_copy(const Scope& scope, const StageFinder& find_stage) {
   sources.pop_back();
 
   const bool keep_parents = scope.switch_flag("parents").value_or(false);
-  CopyStep step{
-      .files = {.selector = {.excludes = scope.typed_flags("exclude"), .keep_parents = keep_parents}},
-      .unpack = is_add && scope.switch_flag("unpack").value_or(true),
-      .place = {.destination = destination,
-                .is_folder = last_name.empty() || last_name == "." || last_name == "..",
-                .owner = scope.flag("chown").value_or("")}};
+  const std::optional<bool> unpack = scope.switch_flag("unpack");
+  CopyStep step{.files = {.selector = {.excludes = read_excludes(scope), .keep_parents = keep_parents}},
+                .unpack = is_add && unpack.value_or(true),
+                .place = {.destination = destination,
+                          .is_folder = last_name.empty() || last_name == "." || last_name == "..",
+                          .owner = scope.flag("chown").value_or("")}};
   if (const auto mode = scope.flag("chmod"))
     step.chmod = with_context("--chmod", [&] { return ModeChange(*mode); });
   step.place.folder_permissions = step.chmod.octal().value_or(step.place.folder_permissions);
   // BuildKit makes an ordinary copy when both flags are given.
   step.place.overlays = scope.switch_flag("link").value_or(false) && step.chmod.text().empty();
   for (const HereDocument& document : instruction.documents) {
-    step.documents.emplace_back(
-        Path(document.name).filename(),
-        document.expands ? expand_document(document.content, scope.variables(), scope.budget()) : document.content);
+    step.documents.emplace_back(Path(document.name).filename(),
+                                document.expands
+                                    ? expand_document(document.content, scope.variables(), scope.budget())
+                                    : document.content);
   }
   for (auto source = sources.begin(); source != sources.end(); ++source) {
     if (!step.documents.empty() && source->starts_with("<<")) {
@@ -69,17 +73,24 @@ CopyStep plan_copy(const Scope& scope, const StageFinder& find_stage) {
       check_limit(source->size(), kMaxPathBytes, "bytes in a path");
       step.files.selector.patterns.push_back(*source);
     } else if (is_add) {
-      step.downloads.push_back(plan_download(*source, scope));
-      step.downloads.back().patterns_before = step.files.selector.patterns.size();
+      check_limit(source->size(), kMaxInstructionBytes, "bytes in a URL");
+      step.downloads.push_back({.url = *source,
+                                .file_name = file_name_in(*source),
+                                .unpack = unpack.value_or(false),
+                                .patterns_before = step.files.selector.patterns.size()});
     } else {
       fail(ErrorKind::kDamaged, "COPY does not download; use ADD");
     }
   }
-  if (scope.flag("checksum") && (step.downloads.size() != 1 || !step.files.selector.patterns.empty())) {
-    fail(ErrorKind::kDamaged, "--checksum is for one URL");
+  if (const auto checksum = scope.flag("checksum")) {
+    if (step.downloads.size() != 1 || !step.files.selector.patterns.empty())
+      fail(ErrorKind::kDamaged, "--checksum is for one URL");
+    step.downloads[0].checksum =
+        with_context("--checksum", [&] { return Digest::parse(to_lower(*checksum)); });
   }
   if (const std::vector<std::string> from = scope.typed_flags("from"); !from.empty()) {
-    if (const std::string name = scope.expand_origin(from.back()); !name.empty()) step.files.stage = find_stage(name);
+    if (const std::string name = scope.expand_origin(from.back()); !name.empty())
+      step.files.stage = find_stage(name);
   }
   return step;
 }

@@ -26,8 +26,8 @@ std::vector<std::string> split_fields(std::string_view text) {
   return fields;
 }
 
-// The fields of one --mount. Each is taken once, and any that is left over is an error. Values are expanded one
-// by one, so a comma in a variable starts no new field. The last of several for one key counts.
+// The fields of one --mount. Each is taken once, and any that is left over is an error. Values are expanded
+// one by one, so a comma in a variable starts no new field. The last of several for one key counts.
 class MountFields {
  public:
   MountFields(std::string_view text, const Scope& scope) {
@@ -79,6 +79,20 @@ class MountFields {
   std::map<std::string, std::string> fields_;
 };
 
+void read_cache(MountFields& fields, Mount& mount, const StageFinder& find_stage) {
+  mount.id = fields.take("id").value_or(mount.place.target);
+  fields.take("sharing");  // no other build can see it
+  fields.take_ownership(mount.place, "755");
+  const auto from = fields.take("from");
+  const auto source = fields.take("source");
+  if (source && !from) fail(ErrorKind::kDamaged, "the source of a cache needs a 'from'");
+  if (!from) return;
+  mount.files = {.stage = find_stage(*from),
+                 .selector = {.patterns = {source.value_or("/")}, .has_wildcards = false}};
+  // Caches that begin with different files are different caches.
+  mount.id = to_exec_form({mount.id, *from, source.value_or("/")});
+}
+
 // Returns whether it is required.
 bool read_secret(MountFields& fields, Mount& mount) {
   std::string& target = mount.place.target;
@@ -106,9 +120,7 @@ std::optional<Mount> plan_mount(std::string_view text, const Scope& scope, const
     if (const auto from = fields.take("from")) mount.files.stage = find_stage(*from);
   } else if (type == "cache") {
     mount.type = Mount::Type::kCache;
-    mount.id = fields.take("id").value_or(mount.place.target);
-    fields.take("sharing");  // no other build can see it
-    fields.take_ownership(mount.place, "755");
+    read_cache(fields, mount, find_stage);
   } else if (type == "tmpfs") {
     mount.type = Mount::Type::kTmpfs;
     if (const auto size = fields.take("size")) mount.text = fmt::format("size={}", parse_size(*size));
@@ -118,6 +130,7 @@ std::optional<Mount> plan_mount(std::string_view text, const Scope& scope, const
   } else {
     fail(ErrorKind::kDamaged, "type={} is not supported; there are bind, cache, secret and tmpfs", type);
   }
+  fields.take("id");  // BuildKit allows one for every type
   fields.finish(type);
   if (mount.place.target == "/" || (mount.place.target.empty() && mount.variable.empty())) {
     fail(ErrorKind::kDamaged, "it needs a target, other than /");
@@ -138,7 +151,8 @@ void plan_command(const Scope& scope, RunStep& step) {
   if (documents.empty()) {
     argv = scope.settings().command_for(instruction.arguments);
     // Another SHELL need not know the option.
-    if (instruction.stops_at_failure && !argv.empty() && scope.settings().shell.empty()) argv.insert(argv.begin() + 1, "-e");
+    if (instruction.stops_at_failure && !argv.empty() && scope.settings().shell.empty())
+      argv.insert(argv.begin() + 1, "-e");
   } else if (!only_a_document) {
     std::string script = instruction.arguments + "\n";
     for (const HereDocument& document : documents) script += document.content + document.name + "\n";
@@ -158,9 +172,9 @@ void plan_command(const Scope& scope, RunStep& step) {
 
 RunStep plan_run(const Scope& scope, const StageFinder& find_stage, const SecretFinder& has_secret) {
   const std::string network = to_lower(scope.flag("network").value_or("default"));
-  if (network != "default" && network != "none") {
-    fail(ErrorKind::kDamaged, "--network={} is not supported; there are default and none", network);
-  }
+  // The host of a step is its VM, whose network it has by default.
+  if (network != "default" && network != "host" && network != "none")
+    fail(ErrorKind::kDamaged, "--network is default, host or none");
   if (!scope.typed_flags("device").empty()) fail(ErrorKind::kDamaged, "RUN --device is not supported");
   // Either way, root can do as it likes in a VM of its own.
   const std::string security = to_lower(scope.flag("security").value_or("sandbox"));
@@ -174,7 +188,8 @@ RunStep plan_run(const Scope& scope, const StageFinder& find_stage, const Secret
   for (const auto& [name, value] : scope.variables())
     step.request.env.push_back(fmt::format("{}={}", name, value));
   plan_command(scope, step);
-  scope.budget().spend(cost_of(step.request.argv) + step.request.working_dir.size() + step.request.user.size());
+  scope.budget().spend(cost_of(step.request.argv) + step.request.working_dir.size() +
+                       step.request.user.size());
   for (const std::string& text : scope.typed_flags("mount")) {
     scope.budget().spend(sizeof(Mount) + step.request.working_dir.size());
     auto mount = with_context("--mount", [&] { return plan_mount(text, scope, find_stage, has_secret); });

@@ -123,7 +123,8 @@ void Instruction::check() const {
   check_limit(size_bytes, kMaxInstructionBytes, "bytes in an instruction");
   check_limit(flags.size(), kMaxFlags, "flags");
   check_limit(documents.size(), kMaxDocuments, "here-documents");
-  const bool is_command = keyword == Keyword::kRun || keyword == Keyword::kCmd || keyword == Keyword::kEntrypoint;
+  const bool is_command =
+      keyword == Keyword::kRun || keyword == Keyword::kCmd || keyword == Keyword::kEntrypoint;
   if (!is_command && cut_first_word(arguments).first.empty())
     fail(ErrorKind::kDamaged, "{} needs an argument", to_string(keyword));
   if (const auto list = parse_list(list_part(keyword, arguments)); list && !holds_only_strings(*list))

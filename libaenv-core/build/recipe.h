@@ -32,8 +32,8 @@ enum class Keyword {
 // In any letter case. An unknown word is kDamaged.
 Keyword parse_keyword(std::string_view word);
 std::string_view to_string(Keyword keyword);
-// The flags that it takes, without their dashes. Like ONBUILD, those that we cannot carry out are refused only
-// in a stage that the build needs.
+// The flags that it takes, without their dashes. Those that we cannot carry out are refused only in a stage
+// that the build needs.
 std::span<const std::string_view> flags_of(Keyword keyword);
 
 struct Flag {
@@ -58,7 +58,8 @@ struct Instruction {
   // `text` is all that follows the keyword. A flag that the keyword does not take is kDamaged.
   static Instruction parse(Keyword keyword, std::string place, std::string_view text, char escape);
 
-  // Throws kDamaged if it is over a limit, or is malformed in a way that fails a build which does not need it.
+  // Throws kDamaged if it is over a limit, or is malformed in a way that fails a build which does not need
+  // it.
   void check() const;
 
   // One line for people, which does not depend on where or in what letter case it was written.

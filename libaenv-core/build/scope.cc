@@ -18,7 +18,8 @@ std::vector<std::string> Scope::words() const {
 std::vector<std::pair<std::string, std::string>> Scope::pairs() const {
   const std::vector<std::string> words = typed_words();
   if (words.size() > 1 && words[0].find('=') == std::string::npos)
-    return {{expand(words[0]), expand(trim(std::string_view(instruction_.arguments).substr(words[0].size())))}};
+    return {
+        {expand(words[0]), expand(trim(std::string_view(instruction_.arguments).substr(words[0].size())))}};
   std::vector<std::pair<std::string, std::string>> pairs;
   for (const std::string_view word : words) {
     const size_t equals = word.find('=');

@@ -12,9 +12,13 @@ namespace aenv::build {
 // One instruction, and what it can see.
 class Scope {
  public:
-  Scope(const Instruction& instruction, char escape, const Variables& variables, const ImageSettings& settings,
-        Budget& budget)
-      : instruction_(instruction), escape_(escape), variables_(variables), settings_(settings), budget_(budget) {}
+  Scope(const Instruction& instruction, char escape, const Variables& variables,
+        const ImageSettings& settings, Budget& budget)
+      : instruction_(instruction),
+        escape_(escape),
+        variables_(variables),
+        settings_(settings),
+        budget_(budget) {}
 
   [[nodiscard]] const Instruction& instruction() const { return instruction_; }
   [[nodiscard]] const ImageSettings& settings() const { return settings_; }

@@ -21,8 +21,8 @@ struct Source {
   std::string literal;
   // The names from the first with a wildcard on. Only a link at the end is followed.
   std::vector<std::string> wildcards;
-  // With --parents, the part that is kept in the destination. It is a pattern as in an ignore file, and no link
-  // is followed in it.
+  // With --parents, the part that is kept in the destination. It is a pattern as in an ignore file, and no
+  // link is followed in it.
   std::vector<std::string> kept;
 
   Source(std::string_view text, const Selector& selector) {
@@ -64,7 +64,8 @@ Node find_start(Tree& tree, const std::string& text, const Source& source) {
 class Selection {
  public:
   Selection(Tree& tree, const Selector& selector) : tree_(tree), selector_(selector) {
-    for (const std::string& pattern : selector.excludes) with_context("--exclude", [&] { excluded_.add(pattern); });
+    for (const std::string& pattern : selector.excludes)
+      with_context("--exclude", [&] { excluded_.add(pattern); });
   }
 
   std::vector<Item> run() {
@@ -105,17 +106,17 @@ class Selection {
     return tree_.child(folder, name);
   }
 
-  // Those names in a folder that begin as the pattern for one name does. A folder is listed once, however many
-  // sources search it.
+  // Those names in a folder that begin as the pattern for one name does. A folder is listed once, however
+  // many sources search it.
   std::vector<std::string> candidates(const Node& folder, const std::string& pattern) {
     const std::string prefix = pattern.substr(0, pattern.find_first_of(kPatternCharacters));
     if (prefix == pattern) return {pattern};
     const auto [listing, is_new] = listings_.try_emplace(folder.path);
     if (is_new) budget_.spend(cost_of(listing->second = tree_.names(folder)));
     const auto first = std::ranges::lower_bound(listing->second, prefix);
-    std::vector<std::string> names(first, std::partition_point(first, listing->second.end(), [&](const std::string& name) {
-                                     return name.starts_with(prefix);
-                                   }));
+    std::vector<std::string> names(
+        first, std::partition_point(first, listing->second.end(),
+                                    [&](const std::string& name) { return name.starts_with(prefix); }));
     budget_.spend(cost_of(names));
     return names;
   }
@@ -136,7 +137,8 @@ class Selection {
       if (!S_ISLNK(match.node.mode)) continue;
       std::optional<Node> target = resolve(tree_, match.node.path);
       if (!target) {
-        fail(ErrorKind::kNotFound, "'{}' matches the link '{}', whose target is missing", text, match.node.path);
+        fail(ErrorKind::kNotFound, "'{}' matches the link '{}', whose target is missing", text,
+             match.node.path);
       }
       match.node = std::move(*target);
     }
@@ -174,7 +176,8 @@ class Selection {
     // Down to the first wildcard, each level of the walk has one name of the pattern to itself.
     const auto first_wildcard = static_cast<size_t>(std::ranges::find_if(kept, has_wildcard) - kept.begin());
     const auto names_in = [&](const Node& folder, size_t depth) {
-      return depth <= first_wildcard && depth < kept.size() ? candidates(folder, kept[depth]) : tree_.names(folder);
+      return depth <= first_wildcard && depth < kept.size() ? candidates(folder, kept[depth])
+                                                            : tree_.names(folder);
     };
     add({.name = std::string(guest::kTreeTop), .node = top});
     std::vector<Level> levels{{.node = top,

@@ -20,7 +20,7 @@ struct Item {
   Tree* tree = nullptr;
   std::string content;  // if it has no tree
   bool unpack = false;  // should it turn out to be a tar archive
-  size_t source = 0;  // the position of the pattern that selected it
+  size_t source = 0;    // the position of the pattern that selected it
 };
 
 // Throws kNotFound as `select` would, without walking what the patterns match.

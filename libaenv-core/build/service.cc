@@ -48,11 +48,13 @@ void add_machine(Key& key, const Site& site) {
     key.add(drive.source.id, drive.mount_path, drive.read_only);
 }
 
-Digest key_of(const Site& site, const store::Entry& image, const ServicePlan& service) {
+Digest key_of(const Site& site, const store::Entry& image, const ServicePlan& service, const Network& network,
+              bool online) {
   Key key;
   key.add("snapshot", image.id, service.start, service.ready, site.spec.service.ready_port.value_or(0));
   add_machine(key, site);
-  key.add(Network(site, site.spec.machine.network, image.record).digest());
+  // A service that came up without a network may lack what it would have fetched.
+  key.add(network.digest(), online && !(service.start.empty() && service.ready.empty()));
   return key.finish();
 }
 
@@ -212,7 +214,9 @@ ServicePlan plan_service(const Service& service, const ImageSettings& settings) 
 
 store::RecordId make_snapshot(Site& site, const store::Entry& image, const ServicePlan& service) {
   const std::string title = title_of(site.spec.service, service);
-  const auto cached = site.cache.find_snapshot(key_of(site, image, service));
+  const Network network(site, site.spec.machine.network, image.record);
+  const auto cached = site.cache.find_snapshot(
+      key_of(site, image, service, network, network.is_expected() && !site.network_failed));
   const bool usable = cached && can_restore(site, *cached);
   site.announce(title, usable);
   if (usable) return cached->id;
@@ -243,7 +247,7 @@ store::RecordId make_snapshot(Site& site, const store::Entry& image, const Servi
   const store::RecordId id = sandbox::create_snapshot(site.store, vm, {}, site.progress).id;
   site.workspace.lease({&id, 1});  // until now, the VM has kept it
   // The key is taken again, since the boot may have shown that this host needs a fallback.
-  site.cache.save(key_of(site, image, service), id);
+  site.cache.save(key_of(site, image, service, network, sandbox::load_vm(site.store, vm).online), id);
   return id;
 }
 

@@ -46,6 +46,7 @@ struct Site {
   store::Workspace workspace;
   StepCache cache;
   StepOutput output;
+  bool network_failed = false;  // a VM that should have had a network booted without one
   size_t total_steps = 0;
   std::vector<StepReport> reports;
 };

@@ -1,6 +1,7 @@
 #include "build/stages.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/random.h"
 #include "base/sha256.h"
@@ -30,17 +31,25 @@ bool needs_scratch(const Step& step) {
 // The image that a stage begins from, with only what its steps depend on.
 store::Entry starting_image(const Site& site, const Sources& sources, const Stage& stage) {
   const auto* parent = std::get_if<StageIndex>(&stage.base);
-  const store::Entry& base =
-      parent != nullptr ? sources.images.at(static_cast<size_t>(*parent)) : std::get<store::Entry>(stage.base);
+  const store::Entry& base = parent != nullptr ? sources.images.at(static_cast<size_t>(*parent))
+                                               : std::get<store::Entry>(stage.base);
   store::Entry image{base.id, {.disk = base.record.disk, .disk_size_bytes = base.record.disk_size_bytes}};
   if (!site.spec.machine.network.reset) image.record.network_limits = base.record.network_limits;
   return image;
 }
 
-// What a step's network kept from it. A step may pass all the same, and leave less than it would have.
-struct Restriction {
-  bool applies = false;
-  std::string denials;  // empty if it had no network at all
+// How much of the network a step had. It may pass without, and leave less than it would have, so each case
+// has cache keys of its own.
+enum class Access { kFull, kDenied, kOffline };
+
+struct Outcome {
+  Access access = Access::kFull;
+  std::string denials;
+};
+
+struct CacheHit {
+  CachedStep step;
+  Access access;
 };
 
 class StageRunner {
@@ -69,61 +78,82 @@ class StageRunner {
     record.disk_size_bytes = std::max(record.disk_size_bytes, site_.spec.machine.disk_size_bytes.value_or(0));
   }
 
-  // The result of a step that was restricted is stored under this key, so only the same network finds it.
-  [[nodiscard]] Digest restricted(const Digest& key) const { return Key().add("restricted", key, network_->digest()).finish(); }
+  Worker& worker() {
+    if (worker_) return *worker_;
+    seeded_caches_.clear();
+    worker_.emplace(site_, image_, std::ranges::any_of(stage_.steps, needs_scratch));
+    if (network_->is_expected() && !worker_->is_online()) site_.network_failed = true;
+    return *worker_;
+  }
 
-  std::optional<CachedStep> find_cached(const Digest& key) {
-    auto cached = site_.cache.find_step(restricted(key));
-    return cached ? cached : site_.cache.find_step(key);
+  [[nodiscard]] Digest key_for(Access access, const Digest& key) const {
+    if (access == Access::kDenied) return Key().add("denied", key, network_->digest()).finish();
+    return access == Access::kOffline ? Key().add("offline", key).finish() : key;
+  }
+
+  std::optional<CacheHit> find_cached(const Digest& key) {
+    const bool online = network_->is_expected() && !site_.network_failed;
+    for (const Access access : {online ? Access::kDenied : Access::kOffline, Access::kFull}) {
+      if (auto step = site_.cache.find_step(key_for(access, key))) return CacheHit{std::move(*step), access};
+    }
+    // Only a boot tells whether the host still fails to give guests a network.
+    auto step = online ? site_.cache.find_step(key_for(Access::kOffline, key)) : std::nullopt;
+    if (!step || worker().is_online()) return std::nullopt;
+    return CacheHit{std::move(*step), Access::kOffline};
   }
 
   Digest take_step(const Step& step) {
     if (site_.options.deadline.passed()) fail(ErrorKind::kFailed, "the build ran out of time");
     StepInputs inputs(site_, sources_, step, image_.record, *network_);
     const std::optional<Digest> quick_key = inputs.quick_key();
-    std::optional<CachedStep> cached = quick_key ? find_cached(*quick_key) : std::nullopt;
-    const std::optional<Digest> key = cached ? std::nullopt : std::optional(inputs.exact_key());
-    if (key) cached = find_cached(*key);
-    site_.announce(step.title, cached.has_value());
-    if (!cached) return run_step(step, inputs, key.value(), quick_key);
+    std::optional<CacheHit> hit = quick_key ? find_cached(*quick_key) : std::nullopt;
+    const std::optional<Digest> key = hit ? std::nullopt : std::optional(inputs.exact_key());
+    if (key) hit = find_cached(*key);
+    site_.announce(step.title, hit.has_value());
+    if (!hit) return run_step(step, inputs, key.value(), quick_key);
     worker_.reset();  // its disk lacks this layer
-    warn_of_denials(step, cached->denials);
-    if (key && quick_key) site_.cache.add_key(cached->key, cached->key == key ? *quick_key : restricted(*quick_key));
-    return cached->layer;
+    warn_of_denials(step, hit->step.denials);
+    if (key && quick_key) site_.cache.add_key(key_for(hit->access, *key), key_for(hit->access, *quick_key));
+    return hit->step.layer;
   }
 
-  Digest run_step(const Step& step, StepInputs& inputs, const Digest& key, const std::optional<Digest>& quick_key) {
-    if (!worker_) worker_.emplace(site_, image_, std::ranges::any_of(stage_.steps, needs_scratch));
-    const Restriction restriction = std::visit([&](const auto& action) { return perform(action, inputs); }, step.action);
-    warn_of_denials(step, restriction.denials);
-    const Digest layer = worker_->seal(step.title);
+  Digest run_step(const Step& step, StepInputs& inputs, const Digest& key,
+                  const std::optional<Digest>& quick_key) {
+    Worker& vm = worker();
+    const Outcome outcome =
+        std::visit([&](const auto& action) { return perform(action, inputs); }, step.action);
+    warn_of_denials(step, outcome.denials);
+    const Digest layer = vm.seal(step.title);
     // The keys would not be those of what was copied.
     if (!inputs.unchanged()) return layer;
     for (const std::optional<Digest>& plain : {std::optional(key), quick_key}) {
       if (!plain) continue;
-      site_.cache.save(restriction.applies ? restricted(*plain) : *plain, layer, restriction.denials);
-      if (!restriction.applies) site_.cache.forget(restricted(*plain));
+      site_.cache.save(key_for(outcome.access, *plain), layer, outcome.denials);
+      if (outcome.access != Access::kFull) continue;
+      for (const Access lesser : {Access::kDenied, Access::kOffline})
+        site_.cache.forget(key_for(lesser, *plain));
     }
     return layer;
   }
 
   void warn_of_denials(const Step& step, const std::string& denials) {
-    if (!denials.empty()) site_.progress.warn(fmt::format("{}: {}: it passed, but {}", step.place, step.title, denials));
+    if (!denials.empty())
+      site_.progress.warn(fmt::format("{}: {}: it passed, but {}", step.place, step.title, denials));
   }
 
-  Restriction perform(const CopyStep& copy, StepInputs& inputs) {
+  Outcome perform(const CopyStep& copy, StepInputs& inputs) {
     worker_->place(copy.place, inputs.take_copied(), copy.chmod);
     return {};
   }
 
-  Restriction perform(const FolderStep& folders, StepInputs& /*inputs*/) {
+  Outcome perform(const FolderStep& folders, StepInputs& /*inputs*/) {
     const Action action = folders.may_be_files ? Action::kMakeVolume : Action::kMakeFolder;
     for (const std::string& path : folders.paths)
       worker_->make_folder({.destination = path, .owner = folders.owner, .action = action});
     return {};
   }
 
-  Restriction perform(const RunStep& run, StepInputs& inputs) {
+  Outcome perform(const RunStep& run, StepInputs& inputs) {
     guest::StepRequest request = run.request;
     request.env.insert(request.env.end(), run.proxy_variables.begin(), run.proxy_variables.end());
     for (size_t position = 0; position < run.mounts.size(); ++position) {
@@ -134,7 +164,12 @@ class StageRunner {
     }
     const std::string denials = worker_->run(request);
     if (request.offline) return {};
-    return {.applies = !denials.empty() || !worker_->is_online(), .denials = denials};
+    if (!worker_->is_online()) return {Access::kOffline, ""};
+    return {denials.empty() ? Access::kFull : Access::kDenied, denials};
+  }
+
+  void mirror(const std::vector<Item>& items, const std::string& path) {
+    worker_->place({.destination = path, .through_mounts = true, .action = Action::kMirror}, items);
   }
 
   guest::StepMount supply(const Mount& mount, const std::vector<Item>& items) {
@@ -148,10 +183,12 @@ class StageRunner {
     switch (mount.type) {
       case Mount::Type::kBind:
         from(Kind::kBind, join_path(kScratchFolder, random_hex(16)));
-        worker_->place({.destination = place.source, .through_mounts = true, .action = Action::kMirror}, items);
+        mirror(items, place.source);
         return place;
       case Mount::Type::kCache:
-        return from(Kind::kBind, join_path(kScratchFolder, sha256(mount.id).hex()));
+        from(Kind::kBind, join_path(kScratchFolder, sha256(mount.id).hex()));
+        if (seeded_caches_.insert(mount.id).second) mirror(items, place.source);
+        return place;
       case Mount::Type::kSecret:
         return from(Kind::kFile, site_.options.secrets.at(mount.id).value);
       case Mount::Type::kTmpfs:
@@ -185,8 +222,9 @@ class StageRunner {
   const Sources& sources_;
   const Stage& stage_;
   store::Entry image_;
-  std::optional<Network> network_;  // if the stage has steps
-  std::optional<Worker> worker_;  // its disk is that of `image_`
+  std::optional<Network> network_;       // if the stage has steps
+  std::optional<Worker> worker_;         // its disk is that of `image_`
+  std::set<std::string> seeded_caches_;  // that `worker_` has, by ID
 };
 
 }  // namespace

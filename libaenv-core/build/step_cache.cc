@@ -41,7 +41,7 @@ std::optional<std::pair<Digest, std::string>> StepCache::find(const Digest& key)
 std::optional<CachedStep> StepCache::find_step(const Digest& key) {
   const auto entry = find(key);
   if (!entry || !workspace_.lease_layer(entry->first)) return std::nullopt;
-  return CachedStep{key, entry->first, entry->second};
+  return CachedStep{entry->first, entry->second};
 }
 
 std::optional<store::Entry> StepCache::find_snapshot(const Digest& key) try {

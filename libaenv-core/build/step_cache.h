@@ -10,7 +10,6 @@
 namespace aenv::build {
 
 struct CachedStep {
-  Digest key;  // that it was found under
   Digest layer;
   std::string denials;  // one line on what the network policy refused it, if anything
 };

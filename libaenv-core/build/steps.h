@@ -26,7 +26,7 @@ struct Mount {
   std::string id;          // of a cache or a secret
   std::string variable;    // that a secret is given as
   std::string text;        // of a script; the options of a tmpfs
-  FileSource files;        // of a bind
+  FileSource files;        // of a bind, or that a cache begins with
 };
 
 struct RunStep {

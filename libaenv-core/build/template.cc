@@ -98,10 +98,10 @@ Instruction read_instruction(Keyword keyword, const Node& value, const std::stri
       is_one_of({Keyword::kRun, Keyword::kCmd, Keyword::kEntrypoint, Keyword::kShell, Keyword::kExpose});
   const bool takes_paths = is_one_of({Keyword::kCopy, Keyword::kAdd, Keyword::kVolume});
   const bool takes_map = is_one_of({Keyword::kEnv, Keyword::kArg, Keyword::kLabel});
-  const std::string text = value.is_map() && takes_map ? pairs_of(value, keyword)
+  const std::string text = value.is_map() && takes_map      ? pairs_of(value, keyword)
                            : value.is_list() && takes_paths ? path_list_of(value.texts(what))
-: takes_list ? command_of(value, what)
-                                                       : value.text(what);
+                           : takes_list                     ? command_of(value, what)
+                                                            : value.text(what);
   return at(value, [&] { return Instruction::parse(keyword, place, text, '\\'); });
 }
 
@@ -174,8 +174,9 @@ void read_recipe(const Node& top, const Fields& fields, const Path& file, Spec& 
     if (from != nullptr || steps != nullptr)
       dockerfile->reject("'dockerfile' takes the place of 'from' and 'steps'");
     spec.dockerfile = file.parent_path() / dockerfile->text("dockerfile");
-    spec.recipe = parse_dockerfile(at(*dockerfile, [&] { return read_file(spec.dockerfile, kMaxRecipeFileBytes); }),
-                                   spec.dockerfile.native());
+    spec.recipe =
+        parse_dockerfile(at(*dockerfile, [&] { return read_file(spec.dockerfile, kMaxRecipeFileBytes); }),
+                         spec.dockerfile.native());
     return;
   }
   if (from != nullptr) instructions.push_back(read_instruction(Keyword::kFrom, *from, from->place()));

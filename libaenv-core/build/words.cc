@@ -116,7 +116,8 @@ class Expander {
     if (name.empty())
       fail(ErrorKind::kDamaged, "'${{' is not followed by a name; write \\$ for a dollar sign");
     const auto found = variables_.find(name);
-    const auto value = found == variables_.end() ? std::nullopt : std::optional<std::string_view>(found->second);
+    const auto value =
+        found == variables_.end() ? std::nullopt : std::optional<std::string_view>(found->second);
     if (!braced || skip('}')) return std::string(value.value_or(""));
     check_limit(++depth_, kMaxNesting, "variables within one another");
     std::string result = rest_.empty() ? "" : read_modified(name, value);

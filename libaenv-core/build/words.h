@@ -27,8 +27,8 @@ std::string unquote_flag(std::string_view text, char escape);
 // The reverse, for the escape character "\".
 std::string quote_flag(std::string_view text);
 
-// A word, for the escape character "\", that expands to `text` with its variables replaced. Quotes in `text` are
-// ordinary characters, and so is a backslash unless "$" or another comes after it.
+// A word, for the escape character "\", that expands to `text` with its variables replaced. Quotes in `text`
+// are ordinary characters, and so is a backslash unless "$" or another comes after it.
 std::string quote_word(std::string_view text);
 
 }  // namespace aenv::build

@@ -53,7 +53,8 @@ struct StepRequest {
 //
 //   tree        makes the destination a folder
 //   tree/PATH   goes to PATH in the destination
-//   way/PATH    is a folder that is copied only for the sake of something within it; one that is there already
+//   way/PATH    is a folder that is copied only for the sake of something within it; one that is there
+//   already
 //               keeps its owner
 //   file/NAME   goes to NAME in the destination if that is a folder, and else to the destination itself
 constexpr std::string_view kTreeTop = "tree";
@@ -75,8 +76,8 @@ struct PlaceRequest {
   bool through_mounts = false;  // else all goes to the root disk, also under /dev and to /etc/hosts
   Action action = Action::kCopy;
   uint32_t folder_permissions = 0755;  // of the destination and the folders above it, where they are made
-  // As for COPY --link: the files are arranged as if the disk were empty, and then replace whatever is in their
-  // way. No link on the disk is followed.
+  // As for COPY --link: the files are arranged as if the disk were empty, and then replace whatever is in
+  // their way. No link on the disk is followed.
   bool overlays = false;
 
   void visit(auto&& field) {

@@ -150,7 +150,8 @@ class Placer {
     if (request_.overlays) {
       clear_way(path, entry);
     } else if (entry.is_folder() && fs::is_symlink(status_of(path)) && !is_folder(path)) {
-      fail(ErrorKind::kFailed, "{} is a link that leads to no folder, and a folder is copied there", path.native());
+      fail(ErrorKind::kFailed, "{} is a link that leads to no folder, and a folder is copied there",
+           path.native());
     } else if (kind == kFoldersOnTheWay && fs::is_directory(status_of(path))) {
       if (::chmod(path.c_str(), entry.mode & ALLPERMS) != 0) fail_errno("{}", path.native());
       return;
@@ -169,7 +170,8 @@ class Placer {
     if (name == ".") return;
     if (name.size() < PATH_MAX && *Path(name).begin() != "..") {
       const Path path = Path("/") / name;
-      if (request_.overlays || !is_folder(path.parent_path())) make_way(path.parent_path(), 0755, std::nullopt);
+      if (request_.overlays || !is_folder(path.parent_path()))
+        make_way(path.parent_path(), 0755, std::nullopt);
       clear_way(path, entry);
       if (request_.overlays && !S_ISREG(entry.mode)) overlaid_.insert(path);
     }

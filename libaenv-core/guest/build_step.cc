@@ -162,7 +162,7 @@ int in_child(Work&& work) {
 int run_step(const StepRequest& request) {
   ::dup2(STDOUT_FILENO, STDERR_FILENO);
   const Account account = find_account(request.user);
-  make_folders(follow_links(request.working_dir), 0755, std::nullopt);
+  make_folders(follow_links(request.working_dir), 0755, Owner{account.uid, account.gid});
   if (::unshare(CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | (request.offline ? CLONE_NEWNET : 0)) != 0) {
     fail_errno("giving the step its own namespaces");
   }

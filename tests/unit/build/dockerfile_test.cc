@@ -9,26 +9,6 @@ using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::Pair;
 
-void expect_rejected(const std::string& dockerfile, const std::string& words,
-                     ErrorKind kind = ErrorKind::kDamaged) {
-  SCOPED_TRACE(dockerfile);
-  test::expect_error(kind, words, [&] { plan_of(dockerfile); });
-}
-
-template <typename Action>
-Action last_step(const std::string& instructions, PlanInput input = {}) {
-  return std::get<Action>(
-      plan_of("FROM base\n" + instructions, std::move(input)).stages.back().steps.back().action);
-}
-
-std::vector<std::string> argv_of(const std::string& instructions) {
-  return last_step<RunStep>(instructions).request.argv;
-}
-
-ImageSettings settings_of(const std::string& instructions) {
-  return plan_of("FROM base\n" + instructions).stages.back().settings;
-}
-
 std::vector<std::string> labels_of(const Plan& plan) {
   std::vector<std::string> labels;
   for (const Stage& stage : plan.stages) labels.push_back(stage.label);
@@ -73,7 +53,7 @@ TEST(Dockerfile, AMistakeIsNamedWithTheLineWhereItsInstructionBegins) {
   const std::string five_lines = "FROM base\nRUN <<EOF \\\n  # comment\n  cat\nEOF\n";
   for (const auto& [text, words] : std::vector<std::pair<std::string, std::string>>{
            {"RNU true", "unknown instruction 'RNU'; did you mean RUN?"},
-           {"onbuild RUN true", "ONBUILD is not supported"},
+           {"onbuild from base", "FROM cannot follow ONBUILD"},
            {"COPY \\\n --chwon=1 a b", "COPY --chwon is not supported; did you mean --chown?"},
            {"COPY --from one a b", "write --from=VALUE"},
            {"COPY a", "COPY needs a source and a destination"},
@@ -83,13 +63,16 @@ TEST(Dockerfile, AMistakeIsNamedWithTheLineWhereItsInstructionBegins) {
            {"COPY http://127.0.0.1/a b", "COPY does not download"},
            {"ADD git@host.test:a/b.git /b", "a Git repository is not supported"},
            {"ADD --checksum=md5:0 http://127.0.0.1/a b", "--checksum: "},
-           {"RUN", "RUN needs an argument"},
+           {"WORKDIR", "WORKDIR needs an argument"},
+           {"CMD [\"sleep\", 1]", "a JSON list can hold only strings"},
+           {"COPY --from=x --exclude=[a b c", "--exclude: the pattern '[a' lacks"},
            {"RUN []", "RUN needs a command"},
            {"RUN <<END\ntrue\n END", "no line that is just 'END' ends"},
            {"RUN --mount=type=ssh true", "--mount: type=ssh is not supported"},
            {"RUN --mount=type=tmpfs,target=/t,mode=1 true", "--mount: type=tmpfs does not take 'mode'"},
            {"RUN --mount=type=cache true", "--mount: it needs a target"},
-           {"RUN --network=host true", "--network=host is not supported"},
+           {"RUN --mount=type=cache,target=/c,source=/s true", "--mount: the source of a cache needs"},
+           {"RUN --network=bridge true", "--network is default, host or none"},
            {"ENV A=two words", "'words' is not KEY=VALUE"},
            {"ENV A=\"open", "a \" is never closed"},
            {"WORKDIR ${A", "'${A' lacks its '}'"},
@@ -99,12 +82,11 @@ TEST(Dockerfile, AMistakeIsNamedWithTheLineWhereItsInstructionBegins) {
            {"HEALTHCHECK curl", "write HEALTHCHECK [FLAGS] CMD"},
            {"FROM base junk", "write FROM IMAGE [AS NAME]"},
            {"FROM $NOTHING", "the image is empty"},
-           {"FROM triggers", "triggers: "}}) {
+           {"FROM triggers", "'triggers' has ONBUILD instructions"}}) {
     expect_rejected(five_lines + text, "f line 6: " + words);
   }
   expect_rejected("\n# nothing\n", "f has no instructions");
   expect_rejected("RUN true\nFROM base", "f line 1: only ARG may come before the first FROM");
-  expect_rejected("FROM base AS a\nFROM base AS A", "f line 2: there is already a stage 'A'");
   expect_rejected("FROM base\nCOPY a b", "f line 2: this build has no context", ErrorKind::kUsage);
 }
 
@@ -125,7 +107,7 @@ TEST(Dockerfile, HereDocumentsReachTheShellAsTheyWereWritten) {
   EXPECT_THAT(script.request.argv, ElementsAre(script.mounts.at(0).place.target));
   EXPECT_EQ(script.mounts[0].text, "#!/bin/awk -f\n1\n");
   EXPECT_THAT(last_step<CopyStep>("ENV X=1\nCOPY <<a <<\"b\" /d/\n'$X' \\$X \\n\na\n$X\nb").documents,
-              ElementsAre(Pair("a", "'1' $X \\n\n"), Pair("b", "$X\n")));
+              ElementsAre(Pair("a", "'1' $X n\n"), Pair("b", "$X\n")));
 }
 
 TEST(Words, ExpandAsAShellDoes) {
@@ -159,10 +141,112 @@ RUN true
   const auto& run = std::get<RunStep>(plan.stages[0].steps[0].action);
   EXPECT_THAT(run.request.env,
               ElementsAre("BOTH=variable", "GIVEN=3.10", "GLOBAL=g", "PATH=/bin", "TARGETOS=linux"));
-  EXPECT_THAT(run.proxy_variables, ElementsAre("http_proxy=p"));
+  EXPECT_THAT(run.proxy_variables, ElementsAre("HTTP_PROXY=p", "http_proxy=p"));
   EXPECT_THAT(plan.stages[0].settings.defaults.env, ElementsAre("PATH=/bin", "BOTH=variable"));
   EXPECT_THAT(plan.stages[0].settings.defaults.cmd, ElementsAre("of", "two"));
   EXPECT_THAT(plan.unused_arguments, ElementsAre("TYPO"));
+}
+
+// The value that a RUN after these instructions has for V.
+std::string value_after(const std::string& dockerfile, Variables given = {}) {
+  const Plan plan = plan_of(dockerfile + "\nRUN true", {.arguments = std::move(given)});
+  for (const std::string& entry : std::get<RunStep>(plan.stages.back().steps.back().action).request.env) {
+    if (entry.starts_with("V=")) return entry.substr(2);
+  }
+  return "unset";
+}
+
+TEST(Plan, TheLaterOfArgAndEnvWins) {
+  EXPECT_EQ(value_after("FROM base\nENV V=env\nARG V=arg"), "arg");
+  EXPECT_EQ(value_after("FROM base\nARG V=arg\nENV V=env", {{"V", "given"}}), "env");
+  EXPECT_EQ(value_after("FROM base AS a\nENV V=env\nFROM a\nARG V", {{"V", "given"}}), "given");
+  EXPECT_EQ(value_after("ARG V=global\nFROM base\nENV V=env\nARG V"), "global");
+  EXPECT_EQ(value_after("FROM base\nENV V=env\nARG V"), "env");
+  EXPECT_EQ(value_after("FROM base\nENV V=env\nARG V="), "");
+  EXPECT_EQ(value_after("FROM base\nARG PATH=/opt:$PATH\nENV V=$PATH"), "/opt:/bin");
+  EXPECT_THAT(settings_of("ENV V=env\nARG V=arg").defaults.env, ElementsAre("PATH=/bin", "V=env"));
+}
+
+TEST(Plan, AStageInheritsArgumentsAndThenTheStoredVariables) {
+  EXPECT_EQ(value_after("FROM base AS a\nARG V=arg\nFROM a"), "arg");
+  EXPECT_EQ(value_after("FROM base AS a\nENV V=env\nARG V=arg\nFROM a"), "env");
+  EXPECT_EQ(value_after("FROM base AS a\nARG V=arg\nFROM base\nCOPY --from=a x x", {{"V", "given"}}),
+            "unset");
+}
+
+TEST(Plan, EachDefaultOfAnArgSeesThoseBeforeItAndIsExpandedOnlyIfUsed) {
+  EXPECT_EQ(value_after("FROM base\nARG A=1 V=$A.2"), "1.2");
+  EXPECT_EQ(value_after("ARG A=1 V=$A.2\nFROM base\nARG V", {{"A", "7"}}), "7.2");
+  EXPECT_EQ(value_after("ARG A=1\nFROM base\nARG V=${A:-hidden}"), "hidden");
+  EXPECT_EQ(value_after("FROM base\nARG V=${NOTHING:?}", {{"V", "given"}}), "given");
+}
+
+TEST(Plan, PredefinedArgumentsReachFromAndCanBeReplaced) {
+  EXPECT_EQ(value_after("FROM base\nARG TARGETSTAGE\nENV V=$TARGETSTAGE"), "default");
+  EXPECT_EQ(value_after("FROM base AS Last\nARG TARGETSTAGE\nENV V=$TARGETSTAGE"), "last");
+  EXPECT_EQ(value_after("FROM base\nARG BUILDOSVERSION\nENV V=${BUILDOSVERSION+set}$TARGETOS"), "set");
+  const Plan plan = plan_of("FROM for-$TARGETARCH", {.arguments = {{"TARGETARCH", "riscv64"}}});
+  EXPECT_THAT(plan.stages[0].settings.defaults.cmd, ElementsAre("of", "for-riscv64"));
+  EXPECT_THAT(plan.unused_arguments, IsEmpty());
+}
+
+TEST(Plan, AStageThatIsNotNeededCannotFailTheBuild) {
+  for (const std::string unneeded :
+       {"FROM missing", "FROM triggers", "FROM $NOTHING",
+        "FROM base\nADD --keep-git-dir git@host.test:a.git /a", "FROM base\nRUN --mount=type=ssh true",
+        "FROM base\nRUN --device=vendor.test/gpu true",
+        "FROM base\nRUN --mount=type=secret,id=other,required true", "FROM base\nCOPY absent /",
+        "FROM base\nARG A=${NOTHING:?}", "FROM base\nONBUILD RUN <<EOF\nFROM here\nEOF"}) {
+    EXPECT_THAT(labels_of(plan_of(unneeded + "\nFROM base")), ElementsAre("stage 1")) << unneeded;
+    EXPECT_THAT(labels_of(plan_of("FROM base AS a\n" + unneeded, {.target = "a"})), ElementsAre("stage a"));
+  }
+}
+
+TEST(Plan, OnbuildIsStoredAndRefusedOnlyWhereItWouldRun) {
+  EXPECT_THAT(settings_of("onbuild COPY --from=x $A b\nONBUILD RUN <<EOF\ntrue\nEOF").triggers,
+              ElementsAre("COPY --from=x $A b", "RUN <<EOF\ntrue\nEOF"));
+  EXPECT_THAT(labels_of(plan_of("FROM base\nCOPY --from=triggers a b")), ElementsAre("triggers", "stage 0"));
+  expect_rejected("FROM base AS a\nONBUILD RUN true\nFROM a", "f line 3: 'a' has ONBUILD instructions");
+}
+
+TEST(Plan, OfTwoStagesWithOneNameFromTakesTheEarlierAndCopyTheLast) {
+  EXPECT_EQ(value_after("FROM base AS a\nENV V=1\nFROM a AS a\nENV V=${V}2\nFROM a"), "12");
+  const Plan plan = plan_of("FROM one AS a\nFROM two AS a\nFROM base\nCOPY --from=a x x");
+  EXPECT_THAT(plan.stages[0].settings.defaults.cmd, ElementsAre("of", "two"));
+}
+
+TEST(Plan, TheFlagsOfACopyAreReadAsBuildKitReadsThem) {
+  const auto copy = last_step<CopyStep>(
+      "ENV U=me\nCOPY --from=x --chown=\"$U:$U\" --chmod=${M:-750} --exclude=$U --exclude='a b' [\"'$U'\", "
+      "\"/d\"]");
+  EXPECT_EQ(copy.place.owner, "me:me");
+  EXPECT_EQ(copy.place.folder_permissions, 0750U);
+  EXPECT_THAT(copy.files.selector.excludes, ElementsAre("$U", "a b"));
+  EXPECT_THAT(copy.files.selector.patterns, ElementsAre("$U"));
+  EXPECT_TRUE(last_step<CopyStep>("COPY --from=x --link a b").place.overlays);
+  EXPECT_FALSE(last_step<CopyStep>("COPY --from=x --link=false a b").place.overlays);
+  EXPECT_FALSE(last_step<CopyStep>("COPY --from=x --link --chmod=700 a b").place.overlays);
+}
+
+TEST(Plan, ADownloadIsNamedByItsPathAndUnpackedOnlyOnRequest) {
+  const auto add = last_step<CopyStep>("ADD http://a.test/x/a%20b.tar?c=/d http://a.test /to/");
+  ASSERT_EQ(add.downloads.size(), 2U);
+  EXPECT_EQ(add.downloads[0].file_name, "a b.tar");
+  EXPECT_EQ(add.downloads[1].file_name, "__unnamed__");
+  EXPECT_FALSE(add.downloads[0].unpack);
+  EXPECT_TRUE(last_step<CopyStep>("ADD --unpack http://a.test/a.tar /").downloads.at(0).unpack);
+}
+
+TEST(Plan, TheFieldsOfAMountAreExpandedOneByOne) {
+  const auto run = last_step<RunStep>(
+      "ENV D=a,ro\nWORKDIR /w\nRUN --network=host --mount=type=cache,dst=$D "
+      "--mount=type=cache,dst=$D,from=x,src=/s true");
+  ASSERT_EQ(run.mounts.size(), 2U);
+  EXPECT_EQ(run.mounts[0].place.target, "/w/a,ro");
+  EXPECT_FALSE(run.mounts[0].place.read_only);
+  EXPECT_THAT(run.mounts[1].files.selector.patterns, ElementsAre("/s"));
+  EXPECT_NE(run.mounts[0].id, run.mounts[1].id);
+  EXPECT_FALSE(run.request.offline);
 }
 
 TEST(Plan, OneEnvSeesTheValuesFromBeforeIt) {
@@ -208,11 +292,13 @@ TEST(Plan, ASecretThatIsMissingIsLeftOutUnlessItIsRequired) {
 TEST(ImageSettings, PassThroughAnImageUnchanged) {
   const ImageSettings settings = settings_of(
       "LABEL a=1 \"b c\"=\"d e\"\nEXPOSE 80 53/UDP 7-8\nVOLUME /v /w\nSTOPSIGNAL SIGINT\nMAINTAINER me\n"
+      "ONBUILD RUN true\n"
       "SHELL [\"bash\", \"-c\"]\nHEALTHCHECK --interval=1m30s --retries=3 CMD a || b");
   EXPECT_THAT(settings.ports, ElementsAre("53/udp", "7/tcp", "8/tcp", "80/tcp"));
   EXPECT_THAT(settings.labels, ElementsAre(Pair("a", "1"), Pair("b c", "d e")));
   const std::string config = settings.to_oci_config();
   EXPECT_THAT(config, ::testing::HasSubstr("90000000000"));
+  EXPECT_THAT(config, ::testing::HasSubstr("OnBuild"));
   EXPECT_EQ(ImageSettings::of({.defaults = settings.defaults, .oci_config = config}).to_oci_config(), config);
 }
 

@@ -1,5 +1,6 @@
 #include <sys/stat.h>
 
+#include "build/context.h"
 #include "build/mode_change.h"
 #include "build/payload.h"
 #include "build/secret.h"
@@ -10,15 +11,6 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
-
-TEST(IgnoreRules, MatchAsInADockerignoreFile) {
-  const auto rules = IgnoreRules::parse(
-      "\xef\xbb\xbf*.md\r\n# note\r\n!README.md\r\n /build/ \r\n**/*.o\r\nlogs/**\r\n*/temp?\r\n", "f");
-  for (const char* path : {"a.md", "build", "build/x/y", "a.o", "x/y/a.o", "logs/a", "x/temp1/y"})
-    EXPECT_TRUE(rules.ignores(path)) << path;
-  for (const char* path : {"README.md", "x/a.md", "x/build", "logs", "temp1", "x/y/temp1", "# note"})
-    EXPECT_FALSE(rules.ignores(path)) << path;
-}
 
 class Context : public ::testing::Test {
  protected:
@@ -49,9 +41,62 @@ TEST_F(Context, AFolderGivesWhatItHoldsAndAWildcardMayMatchNothing) {
   EXPECT_THAT(names({{"*.c", "src"}}),
               ElementsAre("file/a.c", "file/b.c", "tree", "tree/x", "tree/x/c.c", "tree/x/c.h"));
   EXPECT_THAT(names({{"src"}, {"**/*.h"}}), ElementsAre("tree", "tree/x", "tree/x/c.c"));
-  EXPECT_THAT(names({{"src/./**/*.h"}, {}, true}), ElementsAre("tree/x", "tree/x/c.h"));
+  EXPECT_THAT(names({{"src/./**/*.h"}, {}, true}), ElementsAre("tree", "way/x", "tree/x/c.h"));
   EXPECT_THAT(names({{"*.rs"}}), IsEmpty());
   test::expect_error(ErrorKind::kNotFound, "'c.c' is not in the context", [&] { names({{"c.c"}}); });
+}
+
+TEST_F(Context, TheFolderBeforeAWildcardMustExist) {
+  for (const char* path : {"src/a.c", "target/app.jar"}) write(path);
+  EXPECT_THAT(names({{"src/*.jar", "none*/a", "*/none/*.c"}}), IsEmpty());
+  test::expect_error(ErrorKind::kNotFound, "'out/*.jar': 'out' is not in", [&] { names({{"out/*.jar"}}); });
+  test::expect_error(ErrorKind::kNotFound, "'src/x' is not in", [&] { names({{"src/x/?/a"}}); });
+  test::expect_error(ErrorKind::kNotFound, "'target' is left out",
+                     [&] { names({{"target/*.jar"}}, "target"); });
+}
+
+TEST_F(Context, AWildcardFollowsALinkOnlyBeforeItOrAtItsEnd) {
+  write("real/a");
+  std::filesystem::create_symlink("real", scratch_ / "link");
+  std::filesystem::create_symlink("nowhere", scratch_ / "dangling");
+  EXPECT_THAT(names({{"link/*"}}), ElementsAre("file/a"));
+  EXPECT_THAT(names({{"li*"}}), ElementsAre("tree", "tree/a"));
+  EXPECT_THAT(names({{"li*/a"}}), IsEmpty());
+  test::expect_error(ErrorKind::kNotFound, "whose target is missing", [&] { names({{"d*"}}); });
+}
+
+TEST_F(Context, ParentsAreKeptFromThePivotOn) {
+  for (const char* path : {"a/b/c/d", "a/b2/c/e"}) write(path);
+  const auto with_parents = [&](const std::string& source) { return names({{source}, {}, true}); };
+  EXPECT_THAT(with_parents("./a/b/c"), ElementsAre("tree", "way/a", "way/a/b", "tree/a/b/c", "tree/a/b/c/d"));
+  EXPECT_THAT(with_parents("a/b*/./c/e"), ElementsAre("tree", "tree", "way/c", "tree/c/e"));
+  EXPECT_THAT(with_parents("none/*"), ElementsAre("tree"));
+  test::expect_error(ErrorKind::kNotFound, "'a/./none' is not in", [&] { with_parents("a/./none"); });
+}
+
+TEST_F(Context, ExcludesStartFromEachSourceAndTakeExceptions) {
+  for (const char* path : {"d/a.md", "d/sub/b.md", "d/sub/keep"}) write(path);
+  EXPECT_THAT(names({{"d"}, {"*.md"}}), ElementsAre("tree", "tree/sub", "tree/sub/b.md", "tree/sub/keep"));
+  EXPECT_THAT(names({{"d"}, {"*", "!sub/keep"}}), ElementsAre("tree", "way/sub", "tree/sub/keep"));
+  EXPECT_THAT(names({{"d/sub/*"}, {"*.md"}}), ElementsAre("file/keep"));
+}
+
+TEST_F(Context, TheDockerfilesOwnIgnoreFileComesFirstAndAContainerignoreLast) {
+  const auto visible = [&] {
+    const auto tree = open_build_context(scratch_.path(), scratch_ / "D", {}, no_progress());
+    std::string letters;
+    for (const Item& item : select(*tree, {{"[abc]"}})) letters += item.node.path;
+    return letters;
+  };
+  for (const char* path : {"a", "b", "c"}) write(path);
+  write(".containerignore", "a");
+  EXPECT_EQ(visible(), "bc");
+  write(".dockerignore", "b");
+  EXPECT_EQ(visible(), "ac");
+  write("D.dockerignore", "c");
+  EXPECT_EQ(visible(), "ab");
+  write("D.dockerignore", std::string(kMaxIgnoreFileBytes + 1, '#'));
+  test::expect_error(ErrorKind::kDamaged, "D.dockerignore", visible);
 }
 
 TEST_F(Context, LacksWhatIsIgnoredAndTheStateDirectory) {

@@ -24,6 +24,26 @@ inline Plan plan_of(std::string_view dockerfile, PlanInput input = {}) {
   return plan_of(parse_dockerfile(dockerfile, "f"), std::move(input));
 }
 
+inline void expect_rejected(const std::string& dockerfile, const std::string& words,
+                            ErrorKind kind = ErrorKind::kDamaged) {
+  SCOPED_TRACE(dockerfile.substr(0, 300));
+  test::expect_error(kind, words, [&] { plan_of(dockerfile); });
+}
+
+template <typename Action>
+Action last_step(const std::string& instructions, PlanInput input = {}) {
+  return std::get<Action>(
+      plan_of("FROM base\n" + instructions, std::move(input)).stages.back().steps.back().action);
+}
+
+inline std::vector<std::string> argv_of(const std::string& instructions) {
+  return last_step<RunStep>(instructions).request.argv;
+}
+
+inline ImageSettings settings_of(const std::string& instructions) {
+  return plan_of("FROM base\n" + instructions).stages.back().settings;
+}
+
 // All that decides the result, but for the titles.
 inline std::string describe(const Plan& plan) {
   std::string text;

@@ -68,6 +68,17 @@ TEST_F(Template, ARunOfSeveralLinesStopsAtOneThatFails) {
               ElementsAre("/dev/pipes/script"));
 }
 
+TEST_F(Template, QuotesInItsListsAndMapsAreOrdinaryCharacters) {
+  const Plan plan = plan_of(
+      parse("from: base\nsteps:\n- copy: {from: x, src: it's, dest: '/a\"b', chown: o'c, exclude: \"'*\"}")
+          .recipe);
+  const auto& copy = std::get<CopyStep>(plan.stages.back().steps.at(0).action);
+  EXPECT_THAT(copy.files.selector.patterns, ElementsAre("it's"));
+  EXPECT_THAT(copy.files.selector.excludes, ElementsAre("'*"));
+  EXPECT_EQ(copy.place.destination, "/a\"b");
+  EXPECT_EQ(copy.place.owner, "o'c");
+}
+
 TEST_F(Template, DescribesTheMachineAndTheService) {
   const Spec spec = parse(R"(name: web
 keep: 3
