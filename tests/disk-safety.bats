@@ -64,8 +64,8 @@ stored() {
   aenv-vm recover a --name as-it-is
   stored as-it-is >layers
   grep -qa third-secret layers
-  jq '.checkpoint.machine.vmm = "firecracker"' "$record" >record
-  cp record "$record"
+  jq '.checkpoint.machine.vmm = "firecracker"' "$record" >changed
+  cp changed "$record"
   succeeds aenv-vm recover a --name saved
   stored saved >layers
   refute grep -qa third-secret layers
@@ -88,7 +88,10 @@ stored() {
     head -c "$(($(df --output=avail -B1 "$small" | tail -n 1) - (64 << 20)))" /dev/zero >"$small/filler"
     refute guest greedy 'dd if=/dev/zero of=/large bs=1M count=100 oflag=direct status=none'
     grep -q "kept in reserve" "$small/run/ublkd/log"
-    guest modest 'echo small >/file; sync'
+    # Nor can it take the rest with its memory.
+    guest greedy 'yes | head -c 1m >/dev/shm/0; for i in $(seq 70); do cp /dev/shm/0 /dev/shm/$i; done'
+    fails 1 "of disk-reserve kept for other VMs" aenv-vm pause greedy
+    guest modest 'dd if=/dev/zero of=/more bs=1M count=4 status=none; echo small >/file; sync'
     aenv-snap create modest --name near-full
     aenv-vm pause modest
     assert_equal "$(aenv-lsmt get near-full --path /file)" small

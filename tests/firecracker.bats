@@ -67,6 +67,24 @@ nothing_is_left() {
   done
 }
 
+@test "what the guest has deleted is in no later snapshot, fork or pause" {
+  local name
+  for name in snapped forked paused; do
+    start box --name "$name"
+    ask "$name" put 'a secret'
+  done
+  aenv-snap create snapped --name before
+  for name in snapped forked paused; do ask "$name" delete; done
+  aenv-snap create snapped --name after
+  assert_equal "$(aenv-lsmt cat before --length 512 | tr -d '\0')" 'a secret'
+  assert_equal "$(aenv-lsmt cat after --length 512 | tr -d '\0')" ''
+  fork forked --name child
+  assert_equal "$(ask child get)" ''
+  grep -rqa 'a secret' "$AENV_STATE_DIR/vms/$(field paused .id)"
+  aenv-vm pause paused
+  refute grep -rqa 'a secret' "$AENV_STATE_DIR/vms/$(field paused .id)"
+}
+
 @test "a running command outlasts snapshots, one that fails, and a pause with no snapshot" {
   start box --name a
   ask a hold >held &
@@ -188,14 +206,17 @@ nothing_is_left() {
   nothing_is_left
 }
 
-@test "where no guest boots on KVM, guests are emulated with a warning, and that is remembered" {
+@test "a boot that fails on KVM fails with its cause, and the next is on KVM again" {
   fault fail InstanceStart
-  run --separate-stderr start box --cold --name a
-  assert_equal "$status" 0
+  fails 1 'Firecracker: as the test asked' start box --cold
   # shellcheck disable=SC2154
-  assert_contains "$stderr" 'KVM does not work here'
-  assert_equal "$(field a '.vmm + " " + .accel')" 'qemu tcg'
-  assert_contains "$(doctor accelerator)" 'a guest did not boot on it (Firecracker: as the test asked)'
+  assert_contains "$stderr" 'export AENV_VMM=qemu'
+  # QEMU cannot use this KVM, which only seems to be there.
+  fails 1 'export AENV_ACCEL=tcg' start box --cold --vmm qemu
+  nothing_is_left
+  fault none
+  start box --cold --name a
+  assert_equal "$(field a '.vmm + " " + .accel')" 'firecracker kvm'
 }
 
 @test "a missing or unsupported Firecracker is passed over, or named with the remedy if it was asked for" {
@@ -203,8 +224,6 @@ nothing_is_left() {
     use_version "$version"
     fails 1 "Firecracker $version is not supported, only 1.13 to 1.16; put" start box --vmm firecracker
     [[ $(doctor vmm) == *"/qemu-system-x86_64 / "*"Firecracker $version is not supported"* ]]
-    # Its trial guest has found that QEMU cannot use this KVM, which only seems to be there.
-    rm "$AENV_STATE_DIR"/cache/host/no-kvm-*
   done
   use_version 1.16.1
   fails 2 'cannot emulate' start box --vmm firecracker --accel tcg

@@ -141,7 +141,7 @@ Disk::Change Disk::begin_change() {
 }
 
 void Disk::take_space(const layer::Upper& upper, uint64_t growth_bytes) {
-  growth_.take(growth_bytes, [&] { return DiskSpace::of(upper.data_fd()); });
+  growth_.take(upper.data_bytes(), growth_bytes, [&] { return DiskSpace::of(upper.data_fd()); });
 }
 
 void Disk::write_sectors(layer::Upper& upper, uint64_t offset_bytes, ByteView sectors) {

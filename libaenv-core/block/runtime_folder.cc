@@ -108,6 +108,8 @@ void RuntimeFolder::unmount() const {
 
 // Not remove_tree, which would walk into a mount that could not be undone.
 void RuntimeFolder::remove() const {
+  // If a cleaner has removed it, the name may be another user's by now.
+  if (!is_private_folder(path_)) return;
   unmount();
   for (const std::string& name : list_directory(path_)) {
     if (name == kHomeName) continue;

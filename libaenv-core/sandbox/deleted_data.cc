@@ -13,7 +13,8 @@ namespace {
 
 using layer::ByteRange;
 
-constexpr std::chrono::minutes kJobTimeout{10};
+constexpr std::chrono::minutes kListTimeout{1};
+constexpr std::chrono::minutes kSyncTimeout{10};
 constexpr size_t kListEntryBytes = 2 * sizeof(uint64_t);
 constexpr uint64_t kMaxListBytes = 2'000'000 * kListEntryBytes;
 constexpr int kMaxAttempts = 3;
@@ -36,9 +37,10 @@ std::vector<ByteRange> ask_free_ranges(size_t slot, UniqueFd connection) {
   const auto exit = agent::Session(agent::once(std::move(connection)),
                                    agent::Run{.argv = {"free-ranges", std::to_string(slot)}, .builtin = true},
                                    {.output = output.get(), .kept_errors = &errors, .progress = &limit})
-                        .finish(Deadline::after(kJobTimeout))
+                        .finish(Deadline::after(kListTimeout))
                         .exit;
-  if (!exit || exit->timed_out) fail(ErrorKind::kFailed, "the guest did not list its free space in time");
+  if (!exit || exit->timed_out)
+    throw Error(ErrorKind::kFailed, "the guest did not list its free space in time", ETIMEDOUT);
   // The agent of a snapshot from an earlier release has no such job.
   if (exit->status == static_cast<uint32_t>(ErrorKind::kUsage)) return {};
   if (exit->status != 0)
@@ -65,7 +67,7 @@ void trim_once(const block::Client& client, const std::string& export_id, size_t
   if (unused.empty() || !client.needs_trim(export_id, unused)) return;
   // The deletions must be on the disk first, or a crash would bring the files back full of zeros.
   agent::run_quietly(agent::once(connect()), {.argv = {"sync"}, .builtin = true},
-                     Deadline::after(kJobTimeout));
+                     Deadline::after(kSyncTimeout));
   client.trim(export_id, unused);
 }
 
@@ -111,6 +113,7 @@ void trim_detached_disk(DiskState& disk, const LayerPlace& place, Progress& prog
   layer::LayerWriter writer(file.get(), zeros, {.virtual_size_bytes = stack.size_bytes()});
   for (const ByteRange& range : deleted) writer.zero(range.offset_bytes, range.length_bytes);
   writer.seal();
+  layers.back().size_bytes = writer.file_bytes();
   disk.layers = merge_top(std::move(layers), count + 1, place);
 } catch (const Error& error) {
   progress.warn(fmt::format("the disk at {} still holds what its deleted files held: {}", disk.mount_path,

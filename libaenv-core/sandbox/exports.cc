@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <utility>
+
 #include "base/error.h"
 #include "base/lock.h"
 #include "layer/import.h"
@@ -12,6 +14,7 @@ namespace aenv::sandbox {
 namespace {
 
 constexpr uint64_t kMostDeviceStateBytes = 64 * kMiB;
+constexpr Milliseconds kQuickFlush{5};
 
 void flatten(const layer::Stack& stack, const Path& path, Durability durability) {
   if (path_exists(path)) return;
@@ -144,12 +147,18 @@ void Exports::trim(size_t slot, const std::function<UniqueFd()>& connect_agent) 
 }
 
 void Exports::flush_ahead() const {
-  for (const Disk& disk : disks_) {
-    try {
-      client_.flush(disk.export_id);
-    } catch (const Error&) {
-      // The guest hears of it at its own next flush, and a snapshot may yet save its data.
+  // Each round flushes what was written during the last. Once that no longer halves, more would gain nothing.
+  for (Clock::duration before = Clock::duration::max();;) {
+    const Clock::time_point start = Clock::now();
+    for (const Disk& disk : disks_) {
+      try {
+        client_.flush(disk.export_id);
+      } catch (const Error&) {
+        // The guest hears of it at its own next flush, and a snapshot may yet save its data.
+      }
     }
+    const Clock::duration taken = Clock::now() - start;
+    if (taken <= kQuickFlush || taken > std::exchange(before, taken) / 2) return;
   }
 }
 

@@ -11,6 +11,7 @@
 #include "layer/follower.h"
 #include "sandbox/compaction.h"
 #include "sandbox/deleted_data.h"
+#include "sandbox/layer_space.h"
 #include "sandbox/outage.h"
 #include "store/volume.h"
 #include "vmm/host.h"
@@ -47,6 +48,7 @@ class NewLayer {
       : layer_(place.new_layer(created_by)),
         path_(place.path_of(layer_)),
         file_(open_file(path_, O_RDWR | O_CREAT | O_EXCL)),
+        space_(place.store(), file_.get()),
         follower_(to_publish ? std::make_unique<layer::Follower>(file_.get()) : nullptr),
         writer_(
             file_.get(), "a snapshot's layer",
@@ -76,6 +78,7 @@ class NewLayer {
  private:
   // These are about to be written, so all before them have been.
   void note(ByteView bytes) {
+    space_.take(bytes.size());
     if (follower_) follower_->advance(noted_bytes_);
     noted_bytes_ += bytes.size();
   }
@@ -83,6 +86,7 @@ class NewLayer {
   SealedLayer layer_;
   Path path_;
   UniqueFd file_;
+  LayerSpaceLimit space_;
   std::unique_ptr<layer::Follower> follower_;
   uint64_t noted_bytes_ = 0;
   layer::LayerWriter writer_;
@@ -194,7 +198,18 @@ void LiveVm::renew_watch() {
   if (const auto lost = watch_->failure()) failure_ = *lost + end_vmm();
 }
 
-void LiveVm::sync_guest() { run_builtin("syncing the guest's files", {"sync"}); }
+void LiveVm::sync_guest() {
+  try {
+    run_builtin("syncing the guest's files", {"sync"});
+  } catch (const Error& error) {
+    if (disk_reserve_of(folder_.layers().store()).room_bytes(DiskSpace::of(folder_.path())) > 0) throw;
+    // All that the guest has heard of is an I/O error.
+    throw Error(
+        error.kind(),
+        fmt::format("{}; the host's free disk space is down to the setting disk-reserve", error.what()),
+        error.error_number());
+  }
+}
 
 LiveVm::Cut LiveVm::cut(bool sync, bool to_publish) { return cut_then(nullptr, sync, to_publish); }
 
@@ -219,7 +234,6 @@ void LiveVm::trim_disks(bool required) {
 
 void LiveVm::cut_disks(const std::string& created_by) {
   finish_cut();
-  trim_disks(true);
   exports_.prepare_cut(created_by);
   exports_.cut();
   finish_cut();

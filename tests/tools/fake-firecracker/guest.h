@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <array>
 #include <optional>
 #include <set>
 
@@ -17,6 +18,7 @@ namespace aenv::test {
 //
 //   poke OFFSET [TEXT]   fills a page of memory with the text, then zeros     peek OFFSET   prints that text
 //   put TEXT             the same for the disk's first sector                 get           prints that
+//   delete               from then on, lists that sector when it is asked what is free
 //   hold                 prints a line, and runs until the command `release`
 //   udp ADDRESS TEXT     sends a datagram to port 9000 through the TAP
 //
@@ -27,6 +29,7 @@ struct Guest {
   std::set<uint64_t> touched;  // the pages that it or its ancestors ever wrote
   std::set<uint64_t> dirty;
   std::optional<agent::ChannelId> holder;
+  bool deleted = false;
 
   void map_memory(uint64_t size_bytes, int file) {
     void* start = ::mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE,
@@ -84,6 +87,12 @@ struct Guest {
     if (words[0] == "udp") send_datagram(net::Address::parse(words[1]).value(), words[2]);
     if (words[0] == "peek") return memory + std::stoull(words[1]);
     if (words[0] == "put") pwrite_all(disk.get(), as_bytes(sector), 0, "the disk");
+    if (words[0] == "delete") deleted = true;
+    if (words[0] == "free-ranges" && deleted) {
+      std::array<std::byte, 2 * sizeof(uint64_t)> range{};
+      store_le(&range[sizeof(uint64_t)], uint64_t{sector.size()});
+      return std::string(as_text(range));
+    }
     if (words[0] == "get") {
       pread_exact(disk.get(), as_mutable_bytes(sector), 0, "the disk");
       return sector.substr(0, sector.find('\0'));

@@ -10,6 +10,7 @@
 #include "block/client.h"
 #include "block/launch.h"
 #include "block/nbd_protocol.h"
+#include "block/runtime_folder.h"
 #include "layer/index_log.h"
 #include "unit/layer/support.h"
 #ifndef AENV_WITHOUT_UBLK
@@ -262,6 +263,23 @@ TEST_F(BlockDaemon, StartsAndRestartsThoughOthersHaveTakenTheNamesOfItsRuntimeFo
   kill_daemon();
   EXPECT_EQ(client_.stat(info.id).location, info.location);
   EXPECT_TRUE(RawNbd(info).read(0, 2 * kMiB) == as_text(model_));
+}
+
+TEST(RuntimeFolder, LeavesAloneWhatHasTakenItsPlace) {
+  const Scratch scratch;
+  const auto inheritance = Inheritance::claim(DaemonFiles(store::Store::open(scratch / "state")));
+  RuntimeFolder folder = RuntimeFolder::of(inheritance.value());
+  make_directories(scratch / "other/kept");
+  remove_tree(folder.usual_path());
+  std::filesystem::create_symlink(scratch / "other", folder.usual_path());
+  const ScopeExit tidy([&] {
+    folder.remove();
+    ::unlink(folder.usual_path().c_str());
+  });
+  folder.remove();
+  EXPECT_TRUE(folder.renew());
+  folder.link("export", scratch.path());
+  EXPECT_THAT(list_directory(scratch / "other"), ::testing::ElementsAre("kept"));
 }
 
 TEST_F(BlockDaemon, KeepsItsLogShortWhileItRuns) {

@@ -119,35 +119,47 @@ TEST_F(Growth, ACrashWhileTheLogIsReplacedLeavesNothingBehind) {
 
 class Reserve : public ::testing::Test {
  protected:
-  bool grow(GrowthLimit& disk, uint64_t size_bytes) {
+  struct Guest {
+    GrowthLimit limit;
+    uint64_t held_bytes = 0;
+  };
+
+  bool grow(Guest& guest, uint64_t size_bytes) {
     try {
-      disk.take(size_bytes, [&] { return space_; });
+      guest.limit.take(guest.held_bytes, size_bytes, [&] { return space_; });
     } catch (const Error& error) {
       EXPECT_EQ(error.error_number(), ENOSPC);
       return false;
     }
+    guest.held_bytes += size_bytes;
     space_.free_bytes -= size_bytes;
     return true;
   }
-  void fill(GrowthLimit& disk) {
-    while (grow(disk, 64 * kKiB)) {
+  void fill(Guest& guest) {
+    while (grow(guest, 64 * kKiB)) {
     }
   }
 
+  // The reserve is 102 MiB.
   DiskSpace space_{.total_bytes = kGiB, .free_bytes = kGiB};
 };
 
-TEST_F(Reserve, TheDiskThatGrowsIsStoppedAndOthersStillWriteALittle) {
-  GrowthLimit greedy;
-  GrowthLimit modest;
+TEST_F(Reserve, TheDiskThatGrowsIsStoppedAndOthersStillWrite) {
+  Guest greedy;
+  Guest large;
+  Guest modest;
+  ASSERT_TRUE(grow(large, 200 * kMiB));
   fill(greedy);
   EXPECT_GT(space_.free_bytes, 90 * kMiB);
   EXPECT_LT(space_.free_bytes, 103 * kMiB);
-  EXPECT_TRUE(grow(modest, kMiB));
+  EXPECT_TRUE(grow(large, kMiB));
+  fill(modest);
+  EXPECT_GT(modest.held_bytes, 20 * kMiB);
+  EXPECT_GT(space_.free_bytes, 60 * kMiB);
   EXPECT_FALSE(grow(greedy, 64 * kKiB));
   EXPECT_TRUE(grow(greedy, 0));
 
-  greedy.give_back(kMiB);
+  greedy.limit.give_back(4 * kMiB);
   EXPECT_TRUE(grow(greedy, 64 * kKiB));
   space_.free_bytes = kGiB;
   EXPECT_TRUE(grow(greedy, 500 * kMiB));
@@ -155,10 +167,16 @@ TEST_F(Reserve, TheDiskThatGrowsIsStoppedAndOthersStillWriteALittle) {
 
 TEST_F(Reserve, ManyGreedyDisksStillLeaveRoom) {
   for (int i = 0; i < 20; ++i) {
-    GrowthLimit greedy;
+    Guest greedy;
     fill(greedy);
   }
-  EXPECT_GT(space_.free_bytes, 25 * kMiB);
+  EXPECT_GT(space_.free_bytes, 16 * kMiB);
+}
+
+TEST_F(Reserve, OfZeroLetsADiskTakeAll) {
+  Guest greedy{GrowthLimit(DiskReserve::parse("0"))};
+  fill(greedy);
+  EXPECT_EQ(space_.free_bytes, 0U);
 }
 
 }  // namespace

@@ -40,8 +40,9 @@ class Bitmaps : public ::testing::Test {
 
   // What dumpe2fs lists for the groups that have been used.
   [[nodiscard]] std::vector<ByteRange> listed_free(uint64_t block_bytes) const {
-    EXPECT_TRUE(run(
-        "dumpe2fs disk | awk '/^Group /{ used = !/BLOCK_UNINIT/ } used && sub(/^  Free blocks:/, \"\")'"));
+    EXPECT_TRUE(
+        run("dumpe2fs disk 2>/dev/null | awk '/^Group /{ used = !/BLOCK_UNINIT/ } used && sub(/^  Free "
+            "blocks:/, \"\")'"));
     std::vector<ByteRange> ranges;
     std::istringstream words(read_file(scratch_ / "output"));
     for (std::string word; words >> word;) {
