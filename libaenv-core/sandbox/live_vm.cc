@@ -11,7 +11,9 @@
 #include "layer/follower.h"
 #include "sandbox/compaction.h"
 #include "sandbox/deleted_data.h"
+#include "sandbox/isolation.h"
 #include "sandbox/layer_space.h"
+#include "sandbox/old_agent.h"
 #include "sandbox/outage.h"
 #include "store/volume.h"
 #include "vmm/host.h"
@@ -104,7 +106,7 @@ SealedLayer store_device_state(std::string state, const LayerPlace& place, const
 LiveVm::LiveVm(const store::Store& store, const VmFolder& folder, VmRecord& record, const LaunchPlan& plan)
     : folder_(folder),
       record_(record),
-      network_(store, folder, record, plan.waking),
+      network_(store, folder, record, plan.waking, plan.uplink),
       exports_(store, folder),
       console_(folder.console_log()),
       link_(listen_unix(folder.agent_socket())) {
@@ -143,13 +145,16 @@ void LiveVm::launch(const LaunchPlan& plan, const vmm::Program& program) {
     step_done("exporting the memory");
   }
   launch.deadline = Deadline::after(plan.timeout);
-  launch.strictness = plan.strictness;
+  const vmm::Isolation required = required_isolation(record_.isolation, plan);
+  launch.strictness = required.strictness;
+  launch.required_safeguards = required.safeguards;
   const UniqueFd tap = network_.take_tap();
   launch.tap_fd = tap.get();
   if (checkpoint.machine.vmm == "firecracker") writeback_.emplace(launch.disks);
   vmm_ = vmm::launch(launch);
   step_done("the VMM building the machine");
   record_.runtime.insert(vmm_->confinement().facts.begin(), vmm_->confinement().facts.end());
+  record_.isolation = vmm_->confinement().isolation;
   if (!vmm_->has_network_card()) std::erase(checkpoint.machine.devices, "net");
   record_.vmm = ProcessId::of(vmm_->process().pid());
   link_.connect(vmm_->connect_agent(launch.deadline));
@@ -160,6 +165,7 @@ void LiveVm::launch(const LaunchPlan& plan, const vmm::Program& program) {
   // Only now: a paused VM that fails to resume must stay restorable where it was.
   vmm::record_host(checkpoint.machine, program);
   step_done(checkpoint.needs_boot() ? "the guest booting" : "the guest waking and taking its identity");
+  if (!plan.resuming) ensure_own_boot_id(link_, checkpoint.machine.agent_protocol);
   set_up_disks(plan);
   watch_ = exports_.watch();
 }
