@@ -2,7 +2,9 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "base/digest.h"
 #include "base/wall_time.h"
 #include "remote/aws_profile.h"
 #include "remote/http.h"
