@@ -224,6 +224,13 @@ EOF
   assert_equal "$(probe auto without namespaces)" 'read own-signal'
 }
 
+@test "without namespaces, a VMM that needs tkill still signals no other process, or is refused" {
+  needs_landlock
+  run without namespaces "$BUILD/tests/tools/probe-enclosure" auto tkill
+  # Naming a descriptor's owner succeeds, but the kernel then sends it no signal.
+  [[ $(xargs <<<"$output") == 'read own-signal sigio' || $output == *'before Linux 6.12'* ]]
+}
+
 @test "an unconfined VMM manages all of that, but on a copy of the memory" {
   succeeds probe off
   for attempt in connect abstract datagram paired-datagram kill tgkill tkill sigio proc chmod write map truncate unlink; do

@@ -20,6 +20,7 @@ void cover_boot_id() {
   open_own_boot_id();
   make_directories(kUncoveredProc);
   if (::mount("proc", kUncoveredProc, "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "") != 0 ||
+      ::mount("tmpfs", Path(kUncoveredProc).parent_path().c_str(), "tmpfs", MS_RDONLY, "") != 0 ||
       ::mount(kOwnBootId, kKernelBootId, nullptr, MS_BIND, nullptr) != 0) {
     fail_errno("covering {}", kKernelBootId);
   }

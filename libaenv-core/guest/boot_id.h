@@ -7,8 +7,9 @@ namespace aenv::guest {
 constexpr const char* kKernelBootId = "/proc/sys/kernel/random/boot_id";
 constexpr const char* kOwnBootId = "/dev/aenv/boot_id";
 // The kernel lets a user namespace mount a /proc of its own only if there is one of which nothing is covered.
-// Rootless containers and bubblewrap need that.
-constexpr const char* kUncoveredProc = "/dev/.proc";
+// Rootless containers and bubblewrap need that. An empty tmpfs over its parent folder keeps programs that
+// walk the whole tree out of it.
+constexpr const char* kUncoveredProc = "/dev/.hidden/proc";
 
 // Once, when /proc and /dev are mounted.
 void cover_boot_id();

@@ -16,6 +16,7 @@ echo "$id" 1<>"$1"
 [ "$1" -ef "$2" ] && exit
 mkdir -p "$3"
 mount -t proc -o nosuid,nodev,noexec proc "$3"
+mount -t tmpfs -o ro tmpfs "${3%/*}"
 mount -o bind "$1" "$2"
 )";
 
