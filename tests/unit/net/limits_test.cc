@@ -63,6 +63,7 @@ std::string datagram(uint16_t from_port, uint16_t to_port) {
 TEST(GuestLimits, NewConnectionsAreDroppedBeyondTheLimitAndOpenOnesGoOn) {
   if (::access("/dev/net/tun", R_OK | W_OK) != 0) GTEST_SKIP() << "this needs /dev/net/tun";
   constexpr uint16_t kLimit = 50;
+  constexpr uint16_t kAttempts = 2 * kLimit;
   constexpr uint16_t kPort = 9000;
   const bool ran = in_new_namespace([&] {
     const UniqueFd tap = make_tap();
@@ -80,7 +81,7 @@ TEST(GuestLimits, NewConnectionsAreDroppedBeyondTheLimitAndOpenOnesGoOn) {
         ::recvfrom(server.get(), nullptr, 0, 0, reinterpret_cast<sockaddr*>(&sender), &length);
       return ntohs(sender.sin_port);
     };
-    for (uint16_t port = 1; port <= 2 * kLimit; ++port) send_from(port);
+    for (uint16_t port = 1; port <= kAttempts; ++port) send_from(port);
     for (uint16_t port = 1; port <= kLimit; ++port) ASSERT_EQ(next_sender(), port);
     send_from(7);
     EXPECT_EQ(next_sender(), 7);
