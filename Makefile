@@ -224,6 +224,7 @@ FUZZED := base/* cache/* layer/* agent/* http/* lazy/trace api/rpc net/greeting 
   net/resolver net/judge net/denials net/lookups net/netlink guest/extractor guest/tar_stream guest/beneath guest/tree_archive \
   block/disk block/engine block/nbd_* block/upper_folder block/layer_links block/workers \
   build/dockerfile build/recipe build/plan* build/scope build/words build/image_settings build/metadata \
+  build/arguments build/matcher build/pattern build/substitution \
   build/mode_change build/ignore build/selection build/tree inspect/filesystem inspect/placement inspect/journal \
   image/layer_device image/ext4_volume image/image_config remote/oci store/record
 SANITIZERS := address,undefined

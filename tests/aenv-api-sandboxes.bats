@@ -10,7 +10,7 @@ teardown() { api_teardown; }
 
 setup() {
   api_setup
-  AENV_PLAIN_HTTP_REGISTRIES=$REGISTRY start_api
+  AENV_PLAIN_HTTP_REGISTRIES=$REGISTRY AENV_ALLOWED_REGISTRIES=$REGISTRY start_api
 }
 
 @test "a sandbox is made, found, timed, paused, resumed and killed" {

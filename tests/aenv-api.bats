@@ -110,6 +110,59 @@ create() {
   assert_equal "$(aenv-vm ls -q | wc -l)" 3
 }
 
+@test "traffic wakes a sleeping VM only if the node has room" {
+  start_api --max-sandboxes 1
+  id=$(aenv-vm start box --idle 200ms)
+  is_asleep() { [[ $(aenv-vm inspect "$id" | jq -r .paused_by) == idle ]]; }
+  wait_for 60 is_asleep
+  aenv-vm start box --name other
+  request GET "/sandboxes/$id"
+  tokens=(--header "E2b-Sandbox-Id: $id" --header "X-Access-Token: $(jq -r .envdAccessToken reply)"
+    --header "E2b-Traffic-Access-Token: $(jq -r .trafficAccessToken reply)")
+  answers 429 'node is full' GET '/files?path=/etc/passwd' "${tokens[@]}"
+  answers 429 'node is full' GET / "${tokens[@]}" --header 'E2b-Sandbox-Port: 80'
+  is_asleep
+  aenv-vm rm other
+  request GET '/files?path=/etc/passwd' "${tokens[@]}"
+  assert_equal "$code" 200
+}
+
+@test "clients cannot take the disk's reserve" {
+  AENV_DISK_RESERVE=1000T start_api
+  answers 429 'disk-reserve' POST /v2/sandboxes --data '{"templateID": "base"}'
+  answers 507 'kept in reserve' POST /v3/templates --data '{"name": "t"}'
+  answers 507 'kept in reserve' POST /volumes --data '{"name": "v"}'
+  answers 507 'kept in reserve' POST /sandboxes-cold --data '{"image": "127.0.0.1:5000/box"}'
+  request GET /templates/t/files/abc
+  link=$(jq -r .url reply)
+  answers 507 'kept in reserve' PUT "${link#"$API"}" --data archive
+  assert_equal "$(ls -A "$AENV_STATE_DIR/api/uploads")" ''
+  no_vms
+}
+
+@test "a registry that a client names is reached only where a guest could go" {
+  needs docker-registry
+  start_registry
+  export AENV_PLAIN_HTTP_REGISTRIES=$REGISTRY
+  AENV_NET=auto start_api
+  for registry in "$REGISTRY" "localhost:${REGISTRY#*:}"; do
+    for path in /sandboxes-cold /volumes; do
+      answers 400 'policy denies' POST "$path" --data "{\"name\": \"a\", \"image\": \"$registry/box\"}"
+    done
+    answers 403 allowed-registries POST /aenv/pulls --data "{\"source\": \"$registry/box\"}"
+  done
+  echo "FROM $REGISTRY/box" >Dockerfile
+  fails 1 'policy denies' in_network env AENV_URL="$API" AENV_API_KEY="$E2B_API_KEY" aenv-build --quiet
+  stop_api
+  export AENV_NET_ALLOW=host:${REGISTRY#*:}
+  AENV_NET=none start_api
+  answers 403 'policy denies' POST /aenv/pulls --data "{\"source\": \"$REGISTRY/box\"}"
+  assert_equal "$(new_requests)" ''
+  stop_api
+  AENV_NET=auto start_api
+  answers 404 box POST /aenv/pulls --data "{\"source\": \"$REGISTRY/box\"}"
+}
+
 @test "Prometheus gets a histogram for each stage" {
   /usr/bin/python3 -c 'import prometheus_client' || skip "Prometheus's Python client is not installed"
   start_api
@@ -202,6 +255,11 @@ CASES
     in_network bash -c 'cat >/dev/tcp/127.0.0.1/8400'
   wait_for 60 grep -q '"status":499' api.log
   no_vms
+}
+
+@test "the code interpreter's port needs the sandbox's token" {
+  start_api
+  sdk proxy interpreterPort
 }
 
 @test "a port that never answers gets only a share of the connections" {

@@ -89,6 +89,8 @@ describe() {
   assert_equal "$(stat -c %a results/setuid)" 755
   guest a 'rm /out/link; mkdir /out/link; touch /out/link/planted'
   fails 1 "results/link is a symbolic link" aenv-vm cp a:/out/. results
+  fails 1 "copied out of a VM" aenv-vm cp a:/out/link/. results/link
+  fails 1 "copied out of a VM" aenv-vm cp results/link/. a:/taken
   assert_equal "$(ls outside)" ""
   fails 1 "is a device" aenv-vm cp a:/dev/null device
 

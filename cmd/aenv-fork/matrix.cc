@@ -43,7 +43,8 @@ matrix::Job parse_job(const cli::Args& args) {
                   .parallel = count_option(args, "jobs", 1, kMostJobs, 1),
                   .retries = static_cast<uint32_t>(count_option(args, "retries", 0, kMostRetries, 0)),
                   .fail_fast = args.flag("fail-fast"),
-                  .keep_failed = args.flag("keep-failed")};
+                  .keep_failed = args.flag("keep-failed"),
+                  .disk_reserve = DiskReserve::from(args.is_remote() ? store::Settings() : args.settings())};
   if (!args.flag("jobs")) job.parallel = std::min(args.backend().count_cores(), kMostJobs);
   job.command.argv = args.command();
   std::set<std::string> names;

@@ -14,7 +14,9 @@ Capacity::Ticket admit_new(Node& node, uint64_t count, uint64_t memory_bytes_eac
   return admit(node, count, memory_bytes_each);
 }
 
-void check_disk_room(const Node& node) { node.disk_reserve.check(DiskSpace::of(node.store.root()), 1); }
+void check_disk_room(const Node& node, uint64_t growth_bytes) {
+  node.disk_reserve.check(DiskSpace::of(node.store.root()), growth_bytes);
+}
 
 void check_disk_room_for_snapshot(const Node& node) {
   const DiskSpace space = DiskSpace::of(node.store.root());

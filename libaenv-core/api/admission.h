@@ -12,8 +12,8 @@ Capacity::Ticket admit(Node& node, uint64_t count, uint64_t memory_bytes_each);
 // As `admit`, for sandboxes that do not exist yet. Those also need the host's disk to be above its reserve.
 Capacity::Ticket admit_new(Node& node, uint64_t count, uint64_t memory_bytes_each);
 
-// A 507 if the host's disk is down to its reserve.
-void check_disk_room(const Node& node);
+// A 507 unless the host's disk has that much room above its reserve.
+void check_disk_room(const Node& node, uint64_t growth_bytes = 1);
 // The reserve is there for snapshots too, but a client's may use only half of it.
 void check_disk_room_for_snapshot(const Node& node);
 

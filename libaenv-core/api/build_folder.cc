@@ -69,8 +69,10 @@ FileLock BuildFolder::begin() const {
 void BuildFolder::log(std::string_view level, std::string_view step, std::string_view message) const {
   const UniqueFd file = open_file(path_ / kLogFile, O_WRONLY | O_APPEND);
   const auto add = [&](std::string_view entry_level, std::string_view text) {
-    const Json entry{
-        {"timestamp", timestamp_now()}, {"level", entry_level}, {"step", step}, {"message", text.substr(0, kMaxMessageBytes)}};
+    const Json entry{{"timestamp", timestamp_now()},
+                     {"level", entry_level},
+                     {"step", step},
+                     {"message", text.substr(0, kMaxMessageBytes)}};
     write_all(file.get(), as_bytes(dump_json(entry) + "\n"), "the build's log");
     return size_of(file.get(), "the build's log");
   };
@@ -86,7 +88,8 @@ void BuildFolder::succeed() const {
 }
 
 void BuildFolder::fail(std::string_view step, std::string_view message) const {
-  const Json reason{{"message", message.substr(0, kMaxMessageBytes)}, {"step", step}, {"logEntries", Json::array()}};
+  const Json reason{
+      {"message", message.substr(0, kMaxMessageBytes)}, {"step", step}, {"logEntries", Json::array()}};
   write_file_atomically(path_ / kResultFile, dump_json({{"status", "error"}, {"reason", reason}}));
 }
 

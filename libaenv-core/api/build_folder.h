@@ -1,7 +1,7 @@
 #pragma once
 
-#include "sandbox/start.h"
 #include "api/retention.h"
+#include "sandbox/start.h"
 
 namespace aenv::api {
 

@@ -7,6 +7,7 @@
 #include "api/admission.h"
 #include "api/build_folder.h"
 #include "api/build_order.h"
+#include "api/retention.h"
 #include "api/router.h"
 #include "api/shape.h"
 #include "api/templates.h"
@@ -15,9 +16,8 @@
 #include "base/text.h"
 #include "base/wall_time.h"
 #include "build/build.h"
-#include "http/query.h"
-#include "api/retention.h"
 #include "guest/extractor.h"
+#include "http/query.h"
 
 namespace aenv::api {
 namespace {
@@ -81,7 +81,7 @@ void take_upload(Node& node, Exchange& exchange, const Parameters& parameters) {
   };
   check_size(stated_bytes);
   make_room_for_upload(node.store, exchange.head().content_length.value_or(kMostUploadBytes));
-  node.disk_reserve.check(DiskSpace::of(path.parent_path()), std::max<uint64_t>(stated_bytes, 1));
+  check_disk_room(node, std::max<uint64_t>(stated_bytes, 1));
   const guest::SpaceCheck check_space = guest::keep_reserve(node.disk_reserve);
   AtomicFile file(path, 0600);
   uint64_t written = 0;
@@ -131,13 +131,13 @@ class Build final : public build::Observer, public Progress {
     const store::Workspace workspace(node_.store);
     build::Options options{.context = workspace.folder() / "context",
                            .deadline = Deadline::after(kBuildTimeout)};
+    options.pulling.network = network_for_clients(node_);
     make_directories(*options.context, 0700);
     for (size_t i = 0; i < order_.steps.size(); ++i) {
       const std::string& hash = order_.steps[i].files_hash;
       if (hash.empty() || path_exists(*options.context / hash)) continue;
       with_context(fmt::format("step {}", i + 1), [&] {
-        unpack_upload(upload_file(node_.store, hash), *options.context / hash,
-                      node_.disk_reserve);
+        unpack_upload(upload_file(node_.store, hash), *options.context / hash, node_.disk_reserve);
       });
     }
     if (order_.force) options.max_age = Milliseconds(0);

@@ -28,8 +28,12 @@ class Capacity {
     uint64_t sandboxes = 0;
     uint64_t promised_bytes = 0;
 
-    Load operator+(Load other) const { return {sandboxes + other.sandboxes, promised_bytes + other.promised_bytes}; }
-    Load operator-(Load other) const { return {sandboxes - other.sandboxes, promised_bytes - other.promised_bytes}; }
+    Load operator+(Load other) const {
+      return {sandboxes + other.sandboxes, promised_bytes + other.promised_bytes};
+    }
+    Load operator-(Load other) const {
+      return {sandboxes - other.sandboxes, promised_bytes - other.promised_bytes};
+    }
   };
 
   // Holds room for guests until they are running.
@@ -79,7 +83,8 @@ class Capacity {
   Census take_census(Clock::time_point not_before);
   // These two need `mutex_`.
   void end_turn();
-  [[nodiscard]] std::optional<std::string> why_full(Load running, Load starting, const HostMemory& memory) const;
+  [[nodiscard]] std::optional<std::string> why_full(Load running, Load starting,
+                                                    const HostMemory& memory) const;
 
   const store::Store store_;
   const Limits limits_;

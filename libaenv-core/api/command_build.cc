@@ -1,11 +1,11 @@
 #include "api/command_build.h"
 
 #include "api/command_support.h"
+#include "api/templates.h"
 #include "base/text.h"
 #include "build/bases.h"
 #include "build/outline.h"
 #include "store/versions.h"
-#include "api/templates.h"
 
 namespace aenv::api {
 namespace {

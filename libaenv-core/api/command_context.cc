@@ -38,8 +38,12 @@ bool BuildClient::has_gone(Milliseconds wait) const {
   return poll_until({&hangup, 1}, Deadline::after(wait));
 }
 
-ClientContext::ClientContext(BuildClient& client, build::Node root, const Path& scratch_file, const DiskReserve& reserve)
-    : client_(client), root_(std::move(root)), scratch_(open_file(scratch_file, O_RDWR | O_CREAT, 0600)), reserve_(reserve) {
+ClientContext::ClientContext(BuildClient& client, build::Node root, const Path& scratch_file,
+                             const DiskReserve& reserve)
+    : client_(client),
+      root_(std::move(root)),
+      scratch_(open_file(scratch_file, O_RDWR | O_CREAT, 0600)),
+      reserve_(reserve) {
   if (!root_.is_folder() || !root_.path.empty()) fail(ErrorKind::kDamaged, "the context is not a folder");
 }
 
@@ -105,7 +109,9 @@ void ClientContext::fetch_from(size_t position) {
   uint64_t total_bytes = 0;
   for (; position < announced_.size() && batch.size() < kBatchFiles; ++position) {
     Content& content = contents_.at(announced_[position]);
-    if (content.offset_bytes || (!batch.empty() && (total_bytes > kBatchBytes || content.size_bytes > kBatchBytes - total_bytes))) break;
+    if (content.offset_bytes ||
+        (!batch.empty() && (total_bytes > kBatchBytes || content.size_bytes > kBatchBytes - total_bytes)))
+      break;
     total_bytes += content.size_bytes;
     batch.push_back(&content);
     paths.push_back(encode_bytes(announced_[position]));

@@ -2,9 +2,9 @@
 
 #include <mutex>
 
+#include "base/disk_reserve.h"
 #include "base/json.h"
 #include "build/tree.h"
-#include "base/disk_reserve.h"
 
 namespace aenv::api {
 

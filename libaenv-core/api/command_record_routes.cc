@@ -2,12 +2,12 @@
 
 #include <thread>
 
+#include "api/admission.h"
 #include "api/command_support.h"
 #include "api/fleet.h"
+#include "api/templates.h"
 #include "client/wire.h"
 #include "image/pull.h"
-#include "api/admission.h"
-#include "api/templates.h"
 #include "remote/guard.h"
 
 namespace aenv::api {
@@ -79,9 +79,11 @@ Json squash(Call& call) {
   const auto [source, name] = call.read([](const Json& body) {
     return std::pair(body.at("id").get<store::RecordId>(), client::name_field(body, "name"));
   });
-  check_disk_room(call.node);
-  const store::RecordId id =
-      sandbox::squash_snapshot(call.node.store, call.node.catalog->load(source), std::nullopt, call);
+  const store::Entry entry = call.node.catalog->load(source);
+  uint64_t size_bytes = 0;
+  for (const store::LayerRef& layer : entry.record.all_layers()) size_bytes += layer.size_bytes;
+  check_disk_room(call.node, size_bytes);
+  const store::RecordId id = sandbox::squash_snapshot(call.node.store, entry, std::nullopt, call);
   call.node.catalog->publish(id, names_of(name));
   return {{"id", id}};
 }
@@ -115,7 +117,8 @@ Json pull(Call& call) {
   if (!id) {
     check_disk_room(node);
     try {
-      id = node.metrics.stage("pull", [&] { return image::pull(workspace, order.source, order.options, call); });
+      id = node.metrics.stage("pull",
+                              [&] { return image::pull(workspace, order.source, order.options, call); });
     } catch (const remote::ConnectionDenied& denial) {
       refuse(403, "{}", denial.what());
     }

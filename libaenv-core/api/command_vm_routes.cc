@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include "api/admission.h"
 #include "api/command_holds.h"
 #include "api/command_support.h"
 #include "api/hidden.h"
@@ -13,7 +14,6 @@
 #include "sandbox/disk_copy.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/vm_network.h"
-#include "api/admission.h"
 
 namespace aenv::api {
 namespace {

@@ -47,7 +47,8 @@ struct SignedLink {
     auto signature = may_be_signed_link(exchange) ? exchange.query("signature") : std::nullopt;
     if (!signature) return std::nullopt;
     const auto end = exchange.query_number("signature_expiration", 0, INT64_MAX);
-    if (end && static_cast<int64_t>(*end) < unix_seconds(wall_time())) refuse(401, "the signature has expired");
+    if (end && static_cast<int64_t>(*end) < unix_seconds(wall_time()))
+      refuse(401, "the signature has expired");
     if (!signature->starts_with(kVersion)) return std::nullopt;
     // Not every client escapes the plus signs.
     std::ranges::replace(*signature, ' ', '+');

@@ -9,7 +9,8 @@ constexpr const char* kEverything = "0.0.0.0/0";
 constexpr size_t kMaxListEntries = 1024;
 
 net::Rules parse_list(const char* field, const std::vector<std::string>& words, bool with_names) {
-  if (words.size() > kMaxListEntries) refuse(400, "{}: a list holds at most {} rules", field, kMaxListEntries);
+  if (words.size() > kMaxListEntries)
+    refuse(400, "{}: a list holds at most {} rules", field, kMaxListEntries);
   net::Rules rules;
   for (const std::string& word : words) {
     const net::Rule rule = with_context(field, [&] { return net::Rule::parse(word); });

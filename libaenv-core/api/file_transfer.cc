@@ -74,7 +74,8 @@ void upload_files(const Envd& envd) {
       refuse(400, "this upload can hold at most {} files", files.size());
     request.path = only_path.empty() ? part->file_name : only_path;
     files.push_back(store_file(envd, request, [&] { return form.read(); }));
-    if (!budget.add(dump_json(files.back()).size())) refuse(400, "the files' names and metadata take over 32 MiB; upload fewer at once");
+    if (!budget.add(dump_json(files.back()).size()))
+      refuse(400, "the files' names and metadata take over 32 MiB; upload fewer at once");
   }
   if (files.empty()) refuse(400, "the form has no part named file");
   exchange.reply(200, files);

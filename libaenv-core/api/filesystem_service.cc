@@ -162,7 +162,8 @@ void poll_watcher(const Envd& envd, Rpc& rpc) {
        frame = channel.await(rpc.deadline())) {
     if (frame.type == FrameType::kStdout) lines.add(frame.payload);
     while (const auto record = lines.next()) {
-      if (!budget.add(events.size() - std::exchange(counted_bytes, events.size()))) refuse(500, "the sandbox sent too many events");
+      if (!budget.add(events.size() - std::exchange(counted_bytes, events.size())))
+        refuse(500, "the sandbox sent too many events");
       try {
         const auto info = agent::decode<guest::FileInfo>(*record);
         if (info.event != guest::FileEvent::kNone)

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "api/guest_job.h"
+#include "api/reply_budget.h"
 #include "api/wire.h"
 #include "guest/file_jobs.h"
-#include "api/reply_budget.h"
 
 // The host's side of guest/file_jobs.h.
 namespace aenv::api {

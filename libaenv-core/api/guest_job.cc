@@ -2,12 +2,12 @@
 
 #include <sys/socket.h>
 
-#include "api/wire.h"
-#include "base/text.h"
-#include "sandbox/lifecycle.h"
 #include "api/admission.h"
 #include "api/sandboxes.h"
+#include "api/wire.h"
 #include "base/socket.h"
+#include "base/text.h"
+#include "sandbox/lifecycle.h"
 
 namespace aenv::api {
 namespace {

@@ -9,8 +9,8 @@ namespace aenv::api {
 
 struct Node;
 
-// A connection to the VM's agent. A VM that is asleep is woken if the node has room for it, and otherwise that
-// is a 429. A VM that cannot answer is a 502.
+// A connection to the VM's agent. A VM that is asleep is woken if the node has room for it, and otherwise
+// that is a 429. A VM that cannot answer is a 502.
 UniqueFd reach_agent(Node& node, const sandbox::VmId& id);
 
 // One of the agent's own jobs, whose stdin and stdout are a stream. It is killed when this object ends, and

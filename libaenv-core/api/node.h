@@ -8,8 +8,8 @@
 #include "api/metrics.h"
 #include "api/share.h"
 #include "api/wire.h"
-#include "store/settings.h"
 #include "base/disk_reserve.h"
+#include "store/settings.h"
 
 namespace aenv::api {
 

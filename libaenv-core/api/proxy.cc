@@ -2,13 +2,13 @@
 
 #include <sys/socket.h>
 
+#include "api/destination.h"
 #include "api/guest_job.h"
 #include "api/onward_headers.h"
 #include "base/base64.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "http/relay.h"
-#include "api/destination.h"
 
 namespace aenv::api {
 namespace {
@@ -116,8 +116,7 @@ void proxy(Node& node, const Sandbox& sandbox, uint16_t port, const std::string&
   const Share share(node.shares, sandbox.id());
   const bool has_body = !exchange.body_is_over();
   if (has_body && exchange.head().upgrade) refuse(400, "a request for an upgrade cannot have a body");
-  GuestJob job(reach_agent(node, sandbox.vm.id), {"connect", std::to_string(port)},
-               exchange.stream().fd());
+  GuestJob job(reach_agent(node, sandbox.vm.id), {"connect", std::to_string(port)}, exchange.stream().fd());
   const std::string first_line = fmt::format("{} {} HTTP/1.1", exchange.head().method, target);
   job.stream().write(http::format_head(first_line, request_headers(node, sandbox, port, exchange)));
   std::optional<Uploader> uploader;

@@ -7,8 +7,8 @@
 
 namespace aenv::api {
 
-// Counts what one reply gathers in memory from a guest. Only a few replies in the process may be large at once,
-// so that the server's memory does not grow with its connections.
+// Counts what one reply gathers in memory from a guest. Only a few replies in the process may be large at
+// once, so that the server's memory does not grow with its connections.
 class ReplyBudget {
  public:
   static constexpr size_t kMaxBytes = 32 * kMiB;

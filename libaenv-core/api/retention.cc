@@ -94,9 +94,11 @@ void forget_old_requests(const store::Store& store) {
 void make_room_for_build(const store::Store& store) { trim_builds(store, kMaxKeptBuilds - 1); }
 
 void make_room_for_upload(const store::Store& store, uint64_t size_bytes) {
-  if (trim_uploads(store, kMaxKeptUploads - 1, kMaxKeptUploadBytes - std::min(size_bytes, kMaxKeptUploadBytes)))
+  if (trim_uploads(store, kMaxKeptUploads - 1,
+                   kMaxKeptUploadBytes - std::min(size_bytes, kMaxKeptUploadBytes)))
     return;
-  refuse(507, "the server keeps at most {} uploads, of {} together, and recent ones fill that; try again later",
+  refuse(507,
+         "the server keeps at most {} uploads, of {} together, and recent ones fill that; try again later",
          kMaxKeptUploads, format_size(kMaxKeptUploadBytes));
 }
 

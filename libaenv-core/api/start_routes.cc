@@ -7,13 +7,13 @@
 #include "api/lifecycle.h"
 #include "api/moves.h"
 #include "api/passport.h"
+#include "api/retention.h"
 #include "api/router.h"
 #include "api/shape.h"
 #include "api/templates.h"
 #include "api/volumes.h"
 #include "base/json.h"
 #include "image/pull.h"
-#include "api/retention.h"
 
 namespace aenv::api {
 namespace {

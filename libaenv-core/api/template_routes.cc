@@ -1,5 +1,6 @@
 // The calls on templates, their tags, and snapshots, which are templates too.
 
+#include "api/admission.h"
 #include "api/lifecycle.h"
 #include "api/router.h"
 #include "api/sandboxes.h"
@@ -7,7 +8,6 @@
 #include "base/json.h"
 #include "sandbox/snapshot.h"
 #include "store/removal.h"
-#include "api/admission.h"
 
 namespace aenv::api {
 namespace {

@@ -1,15 +1,15 @@
 #include "api/templates.h"
 
+#include "api/admission.h"
 #include "api/uuid.h"
 #include "api/wire.h"
 #include "base/text.h"
 #include "image/pull.h"
 #include "image/source.h"
-#include "remote/location.h"
-#include "sandbox/start.h"
-#include "api/admission.h"
 #include "remote/guard.h"
+#include "remote/location.h"
 #include "sandbox/network_choice.h"
+#include "sandbox/start.h"
 
 namespace aenv::api {
 namespace {
@@ -82,8 +82,7 @@ store::Entry load_image(Node& node, const std::string& word, std::optional<uint6
     return node.catalog->load(*id);
   check_disk_room(node);
   store::Workspace workspace(node.store);
-  const image::PullOptions options{.disk_size_bytes = disk_size_bytes,
-                                   .network = network_for_clients(node)};
+  const image::PullOptions options{.disk_size_bytes = disk_size_bytes, .network = network_for_clients(node)};
   const std::string source = word.starts_with(kRegistry) ? word : std::string(kRegistry) + word;
   try {
     const store::RecordId id =
@@ -106,7 +105,9 @@ std::vector<std::string> read_tags(const Fields& fields) {
 
 remote::NetworkOptions network_for_clients(const Node& node) {
   remote::NetworkOptions network = remote::NetworkOptions::load(node.settings);
-  network.guard = std::make_shared<const remote::ConnectionGuard>(sandbox::policy_from(node.settings));
+  const bool has_network = sandbox::mode_from(node.settings) != net::Mode::kNone;
+  network.guard = std::make_shared<const remote::ConnectionGuard>(
+      has_network ? sandbox::policy_from(node.settings) : net::Policy::parse({}, {"all"}));
   return network;
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "api/node.h"
-#include "store/catalog.h"
 #include "remote/network_options.h"
+#include "store/catalog.h"
 
 // A template is a name in the store, and its tags are the names NAME:TAG. The bare name is the tag "default".
 namespace aenv::api {

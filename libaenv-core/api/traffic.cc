@@ -24,7 +24,8 @@ std::optional<Destination> destination_by_signature(const Node& node, const Exch
 // The calls that list, create, restart and remove the code interpreter's contexts. They run no code.
 bool is_context_call(const Exchange& exchange) {
   const std::string_view path = exchange.path();
-  return (path == "/contexts" || path.starts_with("/contexts/")) && path.find_first_of(".%") == std::string_view::npos;
+  return (path == "/contexts" || path.starts_with("/contexts/")) &&
+         path.find_first_of(".%") == std::string_view::npos;
 }
 
 void authorize(const Node& node, const Exchange& exchange, const Sandbox& sandbox, uint16_t port) {
@@ -36,7 +37,8 @@ void authorize(const Node& node, const Exchange& exchange, const Sandbox& sandbo
   const auto require = [&](std::string_view header, Purpose purpose, int status) {
     if (!has(header, purpose)) refuse(status, "{} is missing, or is not this sandbox's", header);
   };
-  if (port != kEnvdPort && !sandbox.profile.public_traffic) require(kTrafficTokenHeader, Purpose::kTraffic, 403);
+  if (port != kEnvdPort && !sandbox.profile.public_traffic)
+    require(kTrafficTokenHeader, Purpose::kTraffic, 403);
   if (!sandbox.profile.secure) return;
   if (port == kEnvdPort && exchange.path() != "/health" &&
       (exchange.header(kAccessToken) || !is_signed_for(node.credentials, exchange, sandbox.id()))) {

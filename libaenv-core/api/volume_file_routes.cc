@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 
+#include "api/admission.h"
 #include "api/guest_files.h"
 #include "api/hidden.h"
 #include "api/router.h"
@@ -17,7 +18,6 @@
 #include "sandbox/start.h"
 #include "sandbox/volume_use.h"
 #include "vmm/machine_check.h"
-#include "api/admission.h"
 
 namespace aenv::api {
 namespace {

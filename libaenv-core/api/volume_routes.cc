@@ -1,9 +1,11 @@
 // The calls that make, list and remove volumes.
 
+#include "api/admission.h"
 #include "api/fleet.h"
 #include "api/router.h"
 #include "api/templates.h"
 #include "api/volumes.h"
+#include "base/damage.h"
 #include "base/json.h"
 #include "cluster/volumes.h"
 #include "image/empty_disk.h"
@@ -11,7 +13,6 @@
 #include "image/pull.h"
 #include "sandbox/volume_use.h"
 #include "sandbox/volumes.h"
-#include "api/admission.h"
 
 namespace aenv::api {
 namespace {
@@ -82,7 +83,12 @@ void get(Node& node, Exchange& exchange, const Parameters& parameters) {
 void list(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
   Json volumes = Json::array();
   for (const std::string& name : store::list_volume_names(node.store)) {
-    if (const auto volume = store::find_volume(node.store, name)) volumes.push_back(describe(*volume));
+    try {
+      if (const auto volume = store::find_volume(node.store, name)) volumes.push_back(describe(*volume));
+    } catch (const Error& error) {
+      if (!is_damage(error)) throw;
+      node.log.warn(error.what());
+    }
   }
   exchange.reply(200, volumes);
 }

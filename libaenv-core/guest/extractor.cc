@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "guest/planted_links.h"
 
 namespace aenv::guest {
 namespace {
@@ -349,7 +350,9 @@ void Extractor::create_special_file(const Slot& slot, const std::string& name) c
       fail_at(slot.path);
     }
   }
-  ::utimensat(folder, name.c_str(), times_of(entry_.modified).data(), AT_SYMLINK_NOFOLLOW);
+  std::array<timespec, 2> times = times_of(entry_.modified);
+  if (link && !options_.privileged) times[0] = kPlantedLinkAccessTime;
+  ::utimensat(folder, name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
   discard.dismiss();
 }
 

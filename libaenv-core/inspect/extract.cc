@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/random.h"
+#include "guest/planted_links.h"
 #include "layer/import.h"
 
 namespace aenv::inspect {
@@ -44,7 +45,8 @@ class TreeCopier {
     } else if (file.inode.type == FileType::kSymlink) {
       const std::string target = filesystem_.link_target(file.inode);
       if (::symlink(target.c_str(), path.c_str()) != 0) fail_errno("creating it");
-      ::utimensat(AT_FDCWD, path.c_str(), times_of(file.inode).data(), AT_SYMLINK_NOFOLLOW);
+      const std::array times{guest::kPlantedLinkAccessTime, times_of(file.inode)[1]};
+      ::utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
     } else {
       progress_.warn(fmt::format("{}: left out, since it is a special file", file.path));
     }

@@ -73,15 +73,17 @@ std::optional<std::string> Clone::run(agent::Run command, int log) {
   return std::nullopt;
 }
 
-std::optional<std::string> Clone::collect(const agent::Run& command, const Path& path, const Path& folder) {
+std::optional<std::string> Clone::collect(const agent::Run& command, const Path& path, const Path& folder,
+                                          const DiskReserve& reserve) {
   if (!exists() || cause_of_death()) return "the VM is gone";
   make_directories(folder);
   const sandbox::Place source{sandbox::Guest{record_, backend_.connector_for(id())},
                               Path(command.working_dir) / path};
-  const sandbox::Place destination{.path = folder / collected_name(path)};
+  const sandbox::Place destination{.path = folder, .name_in_folder = collected_name(path)};
   StallWatch watch;
   try {
-    await([&] { sandbox::copy_tree(source, destination, {}, watch); }, [&] { return watch.stalled(); });
+    await([&] { sandbox::copy_tree(source, destination, {}, watch, reserve); },
+          [&] { return watch.stalled(); });
   } catch (const Error& error) {
     if (watch.stalled() && !exists()) return "the guest does not answer";
     if (stop_.stop_requested()) throw;

@@ -5,6 +5,7 @@
 #include <stop_token>
 
 #include "agent/messages.h"
+#include "base/disk_reserve.h"
 #include "client/backend.h"
 
 namespace aenv::matrix {
@@ -23,7 +24,8 @@ class Clone {
   std::optional<std::string> run(agent::Run command, int log);
   // Copies `path`, as `command` would understand it, into the folder. Returns why the guest could not give
   // it, or nothing.
-  std::optional<std::string> collect(const agent::Run& command, const Path& path, const Path& folder);
+  std::optional<std::string> collect(const agent::Run& command, const Path& path, const Path& folder,
+                                     const DiskReserve& reserve);
 
   // Unlike the destructor, tells of what goes wrong, as with saving a volume.
   void remove(Progress& progress);

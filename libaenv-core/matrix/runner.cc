@@ -134,7 +134,7 @@ void Runner::collect(Clone& clone, CellResult& result) {
   for (const Path& path : job_.collect) {
     std::optional<std::string> obstacle;
     try {
-      obstacle = clone.collect(job_.command, path, output_.files_of(result.cell));
+      obstacle = clone.collect(job_.command, path, output_.files_of(result.cell), job_.disk_reserve);
     } catch (const Error& error) {
       const bool cancelled = cancelled_.stop_requested();
       obstacle = cancelled ? why_cancelled_.load()->reason : error.what();

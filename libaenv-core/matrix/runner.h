@@ -2,6 +2,7 @@
 
 #include <stop_token>
 
+#include "base/disk_reserve.h"
 #include "client/backend.h"
 #include "matrix/output_folder.h"
 #include "matrix/result.h"
@@ -16,6 +17,7 @@ struct Job {
   bool fail_fast = false;
   bool keep_failed = false;
   std::vector<Path> collect;  // with different names
+  DiskReserve disk_reserve;   // which collected files leave free
 };
 
 // Told of each cell, from any thread. A position counts from 0 among the cells that are run. What it

@@ -17,6 +17,10 @@ class ConnectionGuard {
   // The arguments mean what they do for a guest: only `policy` can open the host or a private range.
   explicit ConnectionGuard(net::Policy policy, std::vector<net::Policy> limits = {});
 
+  // For a pull from one of the operator's allowed registries, each a HOST[:PORT]. Those servers are open, and
+  // so is the public internet, where registries keep blobs and issue tokens. Nothing else that is private is.
+  [[nodiscard]] ConnectionGuard with_registries(std::vector<std::string> registries) const;
+
   // `host` is a URL's, so a name or an address. Even a lookup carries data out, so it needs permission.
   [[nodiscard]] bool may_look_up(const std::string& host) const;
   // `endpoint` is what our own lookup of `host` gave.
@@ -29,8 +33,11 @@ class ConnectionGuard {
   static ConnectionGuard decode(std::string_view text);
 
  private:
+  [[nodiscard]] bool is_registry(const std::string& host, uint16_t port) const;
+
   net::Policy policy_;
   std::vector<net::Policy> limits_;
+  std::vector<std::string> registries_;
 };
 
 // What HttpClient throws when the guard refuses. It is kFailed, and the caller adds its own remedy.

@@ -47,6 +47,20 @@ void take_name_and_digest(std::string_view& text, Reference& reference) {
   }
 }
 
+// The HOST[:PORT] of each allowed registry. `location` can be opened only if it is in one of them, and for
+// Docker Hub its server has another name.
+std::vector<std::string> allowed_servers(const NetworkOptions& options, const Location& location) {
+  const auto server_of = [](std::string_view entry) {
+    if (const size_t scheme = entry.find("://"); scheme != std::string_view::npos)
+      entry.remove_prefix(scheme + 3);
+    return to_lower(entry.substr(0, entry.find('/')));
+  };
+  std::vector<std::string> servers;
+  for (const std::string& entry : options.allowed_registries) servers.push_back(server_of(entry));
+  if (!servers.empty() && location.host == kDockerHub) servers.push_back(server_of(location.endpoint));
+  return servers;
+}
+
 Location registry_location(std::string_view text, const NetworkOptions& options, bool plain_http) {
   Location location{
       .kind = Location::Kind::kRegistry, .host = std::string(kDockerHub), .path = std::string(text)};
@@ -74,8 +88,8 @@ Location registry_location(std::string_view text, const NetworkOptions& options,
     plain_http = plain_http || canonical_registry(host) == location.host;
   }
   location.endpoint = (plain_http ? "http://" : "https://") + (hub ? "registry-1.docker.io" : location.host);
-  // With a list of allowed registries, only the operator's own can be opened.
-  if (options.guard && options.allowed_registries.empty()) location.guard = options.guard->encode();
+  if (options.guard)
+    location.guard = options.guard->with_registries(allowed_servers(options, location)).encode();
   return location;
 }
 

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "base/text.h"
+#include "guest/planted_links.h"
 #include "sandbox/lifecycle.h"
 
 namespace aenv::sandbox {
@@ -87,6 +88,9 @@ Half receiver_for(const Place& destination, const std::string& name, const std::
 
 void copy_tree(const Place& source, const Place& destination, const std::string& user, Progress& progress,
                const DiskReserve& reserve) {
+  // A source that is itself a link is copied as a link.
+  if (!source.vm) guest::check_path_to_read(source.path.parent_path());
+  if (!destination.vm) guest::check_path_to_write(destination.path);
   Pipe pipe = make_pipe();
   Half sender{.vm = source.vm, .job = {"pack", source.path}, .output = std::move(pipe.write_end)};
   Half receiver = receiver_for(destination, name_of(source.path), user, reserve);

@@ -5,12 +5,12 @@ import { readFileSync } from 'node:fs'
 import http from 'node:http'
 import { Sandbox, command, require, routeTo, run, send, until, url } from './support.mjs'
 
-// busybox's nc runs the script for each connection to port 80, after it has put the request's head in $head.
-async function serve(sandbox, script) {
+// busybox's nc runs the script for each connection to the port, after it has put the request's head in $head.
+async function serve(sandbox, script, port = 80) {
   const prelude = 'while read -r line && [ ${#line} -gt 1 ]; do head="$head$line\n"; done'
   await sandbox.files.write('/serve', `${prelude}\n${script}\n`)
-  await sandbox.commands.run('nc -ll -p 80 -e sh /serve', { background: true, timeoutMs: 0 })
-  await run(sandbox, 'until netstat -ltn | grep -q ":80 "; do sleep 0.1; done')
+  await sandbox.commands.run(`nc -ll -p ${port} -e sh /serve`, { background: true, timeoutMs: 0 })
+  await run(sandbox, `until netstat -ltn | grep -q ":${port} "; do sleep 0.1; done`)
 }
 
 const jobs = (sandbox) => JSON.parse(command('aenv-vm', 'ps', '--json', sandbox.sandboxId)).length
@@ -59,6 +59,32 @@ export async function tokensAndWaking() {
   assert.match(text, /Host: inside:80/)
   assert.ok(!text.includes(sandbox.trafficAccessToken))
   assert.ok((await sandbox.getInfo()).endAt - Date.now() > 270_000)
+}
+
+// The sandbox's other ports are public.
+export async function interpreterPort() {
+  const sandbox = await Sandbox.create()
+  await serve(sandbox, showHead, 49999)
+  const [child] = await sandbox.fork()
+  const access = { 'X-Access-Token': sandbox.envdAccessToken }
+  const traffic = { 'E2b-Traffic-Access-Token': sandbox.trafficAccessToken }
+  for (const [path, tokens, status] of [
+    ['/execute', {}, 401],
+    ['/contexts', {}, 401],
+    ['/execute', { 'X-Access-Token': child.envdAccessToken }, 401],
+    ['/contexts', { 'E2b-Traffic-Access-Token': child.trafficAccessToken }, 401],
+    ['/execute', traffic, 401],
+    ['/contexts/../execute', traffic, 401],
+    ['/execute', access, 418],
+    ['/contexts', access, 418],
+    ['/contexts/a/restart', traffic, 418],
+  ]) {
+    for (const route of [routeTo(sandbox, 49999), { Host: sandbox.getHost(49999) }]) {
+      const reply = await send('GET', path, { headers: { ...route, ...tokens } })
+      assert.equal(reply.status, status, `${path} with ${Object.keys(tokens)}`)
+      assert.ok(!reply.text.includes(sandbox.envdAccessToken))
+    }
+  }
 }
 
 export async function streaming() {

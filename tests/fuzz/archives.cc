@@ -1,6 +1,5 @@
-// The extractor, as `aenv-vm cp` and uploads use it. Whatever the archive says, nothing outside the destination
-// may change.
-
+// The extractor, as `aenv-vm cp` and uploads use it. Whatever the archive says, nothing outside the
+// destination may change.
 
 #include "base/error.h"
 #include "fuzz/tar_builder.h"
@@ -60,9 +59,9 @@ class Surroundings {
     for (const Path& path : {top_, top_ / "outside", top_ / "outside/file"}) {
       struct stat status {};
       ::lstat(path.c_str(), &status);
-      text += fmt::format(" {} {} {} {} {} {}.{} {}.{}", status.st_ino, status.st_mode, status.st_uid, status.st_nlink,
-                          status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
-                          status.st_ctim.tv_nsec);
+      text += fmt::format(" {} {} {} {} {} {}.{} {}.{}", status.st_ino, status.st_mode, status.st_uid,
+                          status.st_nlink, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                          status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
     }
     return text;
   }

@@ -1,6 +1,7 @@
 #include "guest/extractor.h"
 
 #include "fuzz/tar_builder.h"
+#include "guest/planted_links.h"
 #include "guest/tree_archive.h"
 #include "unit/support.h"
 
@@ -160,6 +161,36 @@ TEST_F(Extraction, ALinkFromOneCopyDoesNotLeadTheNextOutside) {
   expect_error(ErrorKind::kDamaged, "more than the one file", [&] {
     copy({tar_file("tree"), tar_file("tree/x")}, root_ / "new");
   });
+}
+
+TEST_F(Extraction, APathThatAUserNamesMayNotPassThroughALinkFromACopy) {
+  copy({tar_folder("tree"), tar_symlink("tree/folder", outside_),
+        tar_symlink("tree/file", outside_ / "secret"), tar_symlink("tree/sibling", "other")},
+       root_);
+  fs::create_symlink(root_ / "out", scratch_ / "mine");
+  fs::create_symlink("mine/folder", scratch_ / "indirect");
+  // Following a link does not take its mark away.
+  EXPECT_EQ(read_file(root_ / "out/file"), "old");
+  for (const char* path : {"mine/file", "mine/sibling", "mine/folder/", "mine/folder/new/x",
+                           "indirect/secret", "mine/../out/./file"}) {
+    SCOPED_TRACE(path);
+    expect_error(ErrorKind::kFailed, "copied out of a VM", [&] { check_path_to_write(scratch_ / path); });
+    expect_error(ErrorKind::kFailed, "copied out of a VM", [&] { check_path_to_read(scratch_ / path); });
+  }
+  EXPECT_NO_THROW(check_path_to_write(scratch_ / "mine"));
+  EXPECT_NO_THROW(check_path_to_write(scratch_ / "mine/new/x"));
+}
+
+TEST_F(Extraction, NoOtherLinkIsWrittenThroughToAFileOutsideItsFolder) {
+  fs::create_symlink("../outside/secret", root_ / "far");
+  fs::create_symlink("far", root_ / "chain");
+  fs::create_symlink("file", root_ / "near");
+  fs::create_symlink("loop", root_ / "loop");
+  for (const char* name : {"far", "chain"})
+    expect_error(ErrorKind::kFailed, "outside its folder", [&] { check_path_to_write(root_ / name); });
+  EXPECT_THROW(check_path_to_write(root_ / "loop"), Error);
+  for (const Path& path : {root_ / "near", Path("/dev/stdout"), Path("/dev/fd/2")})
+    EXPECT_NO_THROW(check_path_to_write(path)) << path;
 }
 
 TEST_F(Extraction, ANamedPipeOrLinkIsWrittenThroughAndOneInATreeIsLeftAlone) {

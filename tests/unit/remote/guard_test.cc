@@ -105,6 +105,36 @@ TEST_F(Guard, TheOperatorsRegistriesAndMirrorsStayReachable) {
   EXPECT_EQ(manifest_from(registry), "inner");
 }
 
+TEST_F(Guard, AnAllowedRegistryLeadsOnlyToPrivateServersThatAreAllowedToo) {
+  set_policy({});
+  Server registry([&](Request& request) {
+    if (request.target.ends_with("/v1")) return reply(307, "", "Location: " + inner_.url());
+    return reply(401, "", "WWW-Authenticate: Bearer realm=\"" + inner_.url() + "\"");
+  });
+  options_.allowed_registries = {"http://" + registry.host() + "/app"};
+  expect_error(ErrorKind::kFailed, kDenial, [&] { manifest_from(registry); });
+  expect_error(ErrorKind::kFailed, kDenial,
+               [&] { open_repository(location_of(registry), options_)->manifest_named("v2"); });
+  EXPECT_TRUE(inner_.requests().empty());
+  options_.allowed_registries.push_back(inner_.host());
+  EXPECT_EQ(manifest_from(registry), "inner");
+}
+
+// Nothing is sent to these addresses: the guard is only asked about them.
+TEST(GuardRegistries, AllowedOnesOpenThemselvesAndThePublicInternet) {
+  const ConnectionGuard guard = ConnectionGuard::decode(ConnectionGuard(net::Policy::parse({}, {"all"}))
+                                                            .with_registries({"corp.test", "[fd00::1]:5000"})
+                                                            .encode());
+  const auto permits = [&](const char* host, const char* address, uint16_t port) {
+    return guard.may_look_up(host) && guard.permits(host, {net::Address::parse(address).value(), port});
+  };
+  EXPECT_TRUE(permits("CORP.test", "10.0.0.1", 443));
+  EXPECT_TRUE(permits("fd00::1", "fd00::1", 5000));
+  EXPECT_TRUE(permits("blobs.test", "203.0.113.5", 443));
+  EXPECT_FALSE(permits("corp.test", "10.0.0.1", 22));
+  EXPECT_FALSE(permits("blobs.test", "10.0.0.1", 443));
+}
+
 TEST_F(Guard, AProxyIsNoWayAroundIt) {
   Server proxy([](Request& request) { return reply(request.method == "CONNECT" ? 403 : 200, "proxied"); });
   options_.environment = Environment({"all_proxy=" + proxy.url()});

@@ -1,0 +1,118 @@
+// What bounds the files, memory and connections that clients can make a server hold.
+
+#include <list>
+
+#include "api/capacity.h"
+#include "api/credentials.h"
+#include "api/reply_budget.h"
+#include "api/retention.h"
+#include "api/share.h"
+#include "base/lock.h"
+#include "unit/support.h"
+
+namespace aenv::api {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using testing::UnorderedElementsAre;
+
+// 0 if nothing is refused.
+template <typename Work>
+int refusal_of(Work work) try {
+  work();
+  return 0;
+} catch (const Error& error) {
+  return http::status_of(error);
+}
+
+class Limits : public testing::Test {
+ protected:
+  // A file with nothing but a hole, which was last used that long ago.
+  Path keep(const std::string& name, std::chrono::seconds age, uint64_t size_bytes = 0) {
+    Path path = api_folder(store_) / name;
+    make_directories(path.parent_path());
+    open_file(path, O_WRONLY | O_CREAT);
+    fs::resize_file(path, size_bytes);
+    fs::last_write_time(path, fs::file_time_type::clock::now() - age);
+    return path;
+  }
+  std::vector<std::string> kept(const char* kind) { return list_directory(api_folder(store_) / kind); }
+
+  const test::Scratch scratch_;
+  const store::Store store_ = store::Store::open(scratch_ / "state");
+};
+
+TEST_F(Limits, TheOldestUploadsMakeRoomButRecentOnesStay) {
+  constexpr uint64_t kQuarter = kMaxKeptUploadBytes / 4;
+  keep("uploads/oldest", 5h, kQuarter);
+  keep("uploads/old", 4h, kQuarter);
+  keep("uploads/recent", 1h, 2 * kQuarter);
+  make_room_for_upload(store_, kQuarter);
+  EXPECT_THAT(kept("uploads"), UnorderedElementsAre("old", "recent"));
+  EXPECT_EQ(refusal_of([&] { make_room_for_upload(store_, 3 * kQuarter); }), 507);
+  EXPECT_THAT(kept("uploads"), UnorderedElementsAre("recent"));
+}
+
+TEST_F(Limits, TheOldestBuildThatIsNotRunningMakesRoom) {
+  const FileLock running = FileLock::acquire(keep("builds/running", 3h), LockMode::kExclusive);
+  const Path oldest = keep("builds/oldest", 2h);
+  for (size_t i = 2; i < kMaxKeptBuilds; ++i) keep(fmt::format("builds/{}", i), 1h);
+  make_room_for_build(store_);
+  EXPECT_EQ(kept("builds").size(), kMaxKeptBuilds - 1);
+  EXPECT_FALSE(path_exists(oldest));
+}
+
+TEST_F(Limits, AKeyStaysOnlyWhileItsSandboxOrItsRequestDoes) {
+  const std::string id = "0123456789abcdef";
+  make_directories(store_.vms() / id);
+  write_file_atomically(keep("requests/alive", 0s), id);
+  const FileLock under_way = FileLock::acquire(keep("requests/under-way", 0s), LockMode::kExclusive);
+  for (int i = 0; i < 20; ++i) {
+    write_file_atomically(request_key_file(store_, std::to_string(i)), "fedcba9876543210",
+                          Durability::kCrash);
+    tidy_request_keys(store_);
+    EXPECT_LE(kept("requests").size(), 3U);
+  }
+  forget_old_requests(store_);
+  EXPECT_THAT(kept("requests"), UnorderedElementsAre("alive", "under-way"));
+}
+
+TEST_F(Limits, StartsUnderWayCountAndARefusalHoldsNoTurn) {
+  Capacity capacity(store_, {.sandboxes = 3, .reserve_bytes = 0});
+  {
+    const Capacity::Ticket ticket = capacity.admit(2, kMiB);
+    for (int i = 0; i < 1000; ++i) ASSERT_EQ(refusal_of([&] { capacity.admit(2, kMiB); }), 429);
+    EXPECT_EQ(refusal_of([&] { capacity.admit(1, kMiB); }), 0);
+  }
+  EXPECT_EQ(refusal_of([&] { capacity.admit(3, kMiB); }), 0);
+}
+
+TEST(Replies, OnlySoManyAreLargeAtOnce) {
+  const auto gather = [](size_t size_bytes) {
+    return refusal_of([&] { std::ignore = ReplyBudget().add(size_bytes); });
+  };
+  std::list<ReplyBudget> large(ReplyBudget::kMaxLargeReplies);
+  for (ReplyBudget& budget : large) EXPECT_TRUE(budget.add(ReplyBudget::kMaxBytes));
+  EXPECT_FALSE(large.front().add(1));
+  EXPECT_EQ(gather(ReplyBudget::kLargeBytes), 0);
+  EXPECT_EQ(gather(ReplyBudget::kLargeBytes + 1), 429);
+  large.pop_back();
+  EXPECT_EQ(gather(ReplyBudget::kLargeBytes + 1), 0);
+}
+
+TEST(Connections, OneSandboxsCommandsHoldAtMostHalf) {
+  Shares shares{.most_connections = 8};
+  std::list<Share> open;
+  const auto call = [&](const char* sandbox) {
+    return refusal_of([&] { open.emplace_back(shares, sandbox, Share::Kind::kEnvd); });
+  };
+  for (int i = 0; i < 4; ++i) EXPECT_EQ(call("a"), 0);
+  EXPECT_EQ(call("a"), 429);
+  EXPECT_EQ(call("b"), 0);
+  open.pop_front();
+  EXPECT_EQ(call("a"), 0);
+}
+
+}  // namespace
+}  // namespace aenv::api
