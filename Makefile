@@ -220,12 +220,13 @@ tsan: all
 	@cd $(BUILD) && cp -a --parents $(patsubst $(BUILD)/%,%,$(GUEST) $(PRELOAD) $(KERNEL_FOLDER)) tsan
 
 # The part of the library that the parsers need.
-FUZZED := base/* cache/* layer/* agent/* http/* lazy/trace api/rpc net/greeting net/address net/policy \
-  net/resolver net/judge net/denials net/lookups net/netlink guest/extractor guest/tar_stream guest/beneath guest/tree_archive \
-  block/disk block/engine block/nbd_* block/upper_folder block/layer_links block/workers \
+FUZZED := base/* cache/* layer/* agent/* http/* lazy/trace api/rpc \
+  net/greeting net/address net/policy net/resolver net/judge net/denials net/lookups net/netlink \
+  guest/extractor guest/tar_stream guest/beneath guest/tree_archive \
+  block/disk block/engine block/nbd_* block/upper_folder block/layer_links block/workers block/growth_limit \
   build/dockerfile build/recipe build/plan* build/scope build/words build/image_settings build/metadata \
-  build/arguments build/matcher build/pattern build/substitution \
-  build/mode_change build/ignore build/selection build/tree inspect/filesystem inspect/placement inspect/journal \
+  build/arguments build/matcher build/pattern build/substitution build/mode_change build/ignore build/selection build/tree \
+  inspect/filesystem inspect/placement inspect/journal \
   image/layer_device image/ext4_volume image/image_config remote/oci store/record
 SANITIZERS := address,undefined
 fuzz:

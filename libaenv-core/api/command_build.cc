@@ -83,8 +83,8 @@ build::Result build_for_client(Node& node, client::BuildOrder order, const std::
   auto& [spec, options] = order;
   build::check_names(spec, options);
   const std::string name = std::exchange(spec.name, label);
-  confine_network(node, spec.machine.network, progress);
-  if (spec.step_network) confine_network(node, *spec.step_network, progress);
+  confine_network(node, spec.machine.network);
+  if (spec.step_network) confine_network(node, *spec.step_network);
   options.pulling.network = network_for_clients(node);
 
   build::Site site(node.store, node.settings, spec, options, observer, progress);

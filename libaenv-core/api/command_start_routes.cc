@@ -38,7 +38,7 @@ Order read_order(Call& call, bool is_fork) {
   });
   if (order.options.labels.contains(kHiddenLabel))
     refuse(400, "the label {} is the server's own", kHiddenLabel);
-  confine_network(call.node, order.options.network, call);
+  confine_network(call.node, order.options.network);
   for (const sandbox::MountRequest& volume : order.options.volumes)
     await_volume(call.node.store, api::load_volume(call.node.store, volume.source));
   return order;

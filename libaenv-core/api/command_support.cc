@@ -92,7 +92,7 @@ void check_source(std::string_view word) {
   }
 }
 
-void confine_network(const Node& node, sandbox::NetworkRequest& request, Progress& /*progress*/) {
+void confine_network(const Node& node, sandbox::NetworkRequest& request) {
   if (request.reset) fail(ErrorKind::kUsage, "--reset-policy: only the node's operator can drop a policy");
   if (sandbox::mode_from(node.settings) == net::Mode::kNone) {
     if (request.mode == net::Mode::kNat)

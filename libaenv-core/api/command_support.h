@@ -63,6 +63,6 @@ store::Entry load_ref(Node& node, const std::string& ref);
 void check_source(std::string_view word);
 
 // Turns a client's rules into a limit, which cannot open what the operator's policy does not.
-void confine_network(const Node& node, sandbox::NetworkRequest& request, Progress& progress);
+void confine_network(const Node& node, sandbox::NetworkRequest& request);
 
 }  // namespace aenv::api
