@@ -125,12 +125,16 @@ spoil() {
   cp "$blob" good
   spoil "$blob" 4000000
   fails 4 "fails its checksum" aenv-lsmt get app --path /big -o got
-  fails 4 "have the digest" aenv-cache fetch app
+  fails 4 "fails its checksum" aenv-cache fetch app
+  # A chunk from further on.
+  cat good >"$blob"
+  dd if=good of="$blob" bs=32K skip=200 seek=100 count=1 conv=notrunc status=none
+  fails 4 "at offset 3276800 fails its checksum" aenv-lsmt get app --path /big -o got
   cat good >"$blob"
   reads_big
 }
 
-@test "while the source is down an export's reads wait, then fail with EIO, and later succeed" {
+@test "while the source is down a read-only export's reads wait, then fail with EIO, and later succeed" {
   needs qemu-io qemu-img
   export AENV_FETCH_TIMEOUT=2
   pull_app_from_registry
@@ -183,23 +187,48 @@ spoil() {
   cmp "$remote" "$MADE/disk.raw"
 }
 
-@test "layers that containerd/overlaybd made read lazily as they do from files" {
+@test "layers that containerd/overlaybd made are read lazily only from their registry over TLS" {
   needs_shared golden
-  local files
+  local files id
   files=("$SHARED"/golden/{l0.lz4-4k.tar,l1.lsmt,l2.lz4-64k-trailer.zfile})
   MANIFEST_EDIT='.layers[] |= (.annotations = {"containerd.io/snapshot/overlaybd/blob-digest": .digest,
     "containerd.io/snapshot/overlaybd/blob-size": (.size | tostring)})' make_layout foreign "${files[@]}"
-  needs docker-registry skopeo
+  needs docker-registry skopeo openssl
   needs_private_network
   start_registry
+  make_certificate
+  start_registry 5443 REGISTRY_HTTP_TLS_{CERTIFICATE="$PWD/cert.pem",KEY="$PWD/key.pem"}
   publish oci:foreign:latest foreign:latest --preserve-digests
-  succeeds in_network aenv-pull --plain-http "$REGISTRY/foreign" --name foreign
-  local id=$output
+  succeeds in_network aenv-pull --ca-file cert.pem 127.0.0.1:5443/foreign --name foreign
+  id=$output
   assert_equal "$(aenv-cache ls foreign -q)" "$(for file in "${files[@]}"; do digest_of <"$file"; done)"
   in_network aenv-lsmt cat foreign | cmp - <(aenv-lsmt cat "${files[@]}")
+  in_network aenv-push foreign dir:repo:foreign
   succeeds in_network aenv-cache fetch foreign
-  assert_equal "$(in_network aenv-pull --plain-http --eager "$REGISTRY/foreign" --state-dir "$(other_state eager)")" "$id"
   aenv-lsmt cat foreign | cmp - <(aenv-lsmt cat "${files[@]}")
+
+  AENV_STATE_DIR=$(other_state plain)
+  assert_equal "$(in_network aenv-pull --plain-http "$REGISTRY/foreign")" "$id"
+  has_no_remote_layers
+  AENV_STATE_DIR=$(other_state folder)
+  succeeds aenv-pull dir:repo:foreign
+  has_no_remote_layers
+}
+
+@test "a stub with no sums, as an earlier release left it, is downloaded and checked before it is read" {
+  pull_app
+  local stub blob
+  for stub in "$AENV_STATE_DIR"/layers/*; do
+    { head -n 1 "$stub" && tail -n +2 "$stub" | jq 'del(.tail)'; } >old
+    mv -f old "$stub"
+  done
+  blob=$(largest_in repo)
+  cp "$blob" good
+  spoil "$blob" 4000000
+  fails 4 "have the digest" aenv-lsmt get app --path /small
+  cat good >"$blob"
+  reads_big
+  has_no_remote_layers
 }
 
 @test "a fetcher that is killed or stopped in the middle of a read fails nothing" {
@@ -265,17 +294,26 @@ spoil() {
 }
 
 @test "another server's claim to a remote layer is checked, never believed" {
+  needs perl
   pull_app
   # Other bytes under the same layer ID.
+  local blob other sum chunks
   cp -a repo forged
-  local blob other
   blob=$(largest_in forged)
   aenv-lsmt decompress "$blob" -o forged.lsmt
   spoil forged.lsmt 4000000
   aenv-lsmt compress forged.lsmt -o forged.zfile
-  other=$(digest_of <forged.zfile)
-  cp forged.zfile "${blob%/*}/${other#*:}"
-  jq -c --arg digest "$other" --argjson size "$(stat -c %s forged.zfile)" '.layers[0] |= (.digest = $digest | .size = $size |
+  # With sums that fit them.
+  tar -cf forged.tar forged.zfile
+  chunks=$(($(stat -c %s forged.tar) / 32768))
+  head -c $((chunks * 32768)) forged.tar |
+    perl -MDigest::SHA=sha256 -e 'print sha256($chunk) while read STDIN, $chunk, 32768' >sums
+  cat sums >>forged.tar
+  sum=$(tail -c +$((chunks * 32768 + 1)) forged.tar | digest_of)
+  other=$(digest_of <forged.tar)
+  cp forged.tar "${blob%/*}/${other#*:}"
+  jq -c --arg digest "$other" --argjson size "$(stat -c %s forged.tar)" --arg sum "${sum#*:}" '.layers[0] |= (
+    .digest = $digest | .size = $size | .annotations["aenv.tail.sha256"] = $sum |
     .annotations["containerd.io/snapshot/overlaybd/blob-digest"] = $digest |
     .annotations["containerd.io/snapshot/overlaybd/blob-size"] = ($size | tostring))' repo/names/app >manifest
   mv -f manifest forged/names/app
@@ -288,6 +326,19 @@ spoil() {
   refute reads_big
   pull_app
   reads_big
+}
+
+@test "a later manifest cannot replace the sums of a remote layer" {
+  pull_app
+  local blob chunks sum
+  blob=$(largest_in repo)
+  chunks=$(($(stat -c %s "$blob") / 32800))
+  spoil "$blob" $((100 * 32768))
+  printf %b "$(dd if="$blob" bs=32K skip=100 count=1 status=none | sha256sum | cut -c1-64 | sed 's/../\\x&/g')" |
+    dd of="$blob" bs=1 seek=$(($(stat -c %s "$blob") - (chunks - 100) * 32)) conv=notrunc status=none
+  sum=$(tail -c +$((chunks * 32768 + 1)) "$blob" | digest_of)
+  jq -c --arg sum "${sum#*:}" '.layers[0].annotations["aenv.tail.sha256"] = $sum' repo/names/app >repo/names/forged
+  fails 4 "have the digest" aenv-pull dir:repo:forged
 }
 
 @test "repositories of one registry share remote layers, and stand in for each other" {
@@ -320,6 +371,12 @@ spoil() {
   start_fetcher
   fails 1 "$REGISTRY" in_network aenv-lsmt cat app -o got
   mv logged-out "$DOCKER_CONFIG"
+  reads_big
+
+  # A login that has worked is refused, and the configuration has a new one.
+  aenv-cache clear
+  htpasswd -Bbn me renewed >passwords
+  docker_config '{"auths":{"'"$REGISTRY"'":{"username":"me","password":"renewed"}}}'
   reads_big
   refute grep -rqaE "sesame|$login|PRIVATE KEY" "$AENV_STATE_DIR"
 }
@@ -381,6 +438,41 @@ spoil() {
   fails 4 "cut.trace: the trace is not as long" aenv-cache trace app --import cut.trace
   succeeds aenv-cache trace app --import - <first.trace
   aenv-cache trace app -o - | cmp - first.trace
+}
+
+@test "a volume on remote layers is leased against a prune, and then downloaded" {
+  pull_app
+  AENV_DOWNLOAD_RATE=0 start_fetcher
+  succeeds aenv-cache status --json
+  assert_json '.needed_layers == 0'
+  succeeds aenv-volume create --from app saved
+  wait_for 10 has_lease repo
+  succeeds aenv-cache ls --json
+  assert_json 'length == 2 and all(.needed_by == [{kind: "volume", id: "saved"}])'
+  aenv-repo rm dir:repo:app
+  aenv-repo prune dir:repo --grace 0
+
+  # Any command on VMs or volumes takes the work up again.
+  aenv-cache stop
+  aenv-volume ls
+  wait_for 30 has_no_remote_layers
+  wait_for 10 refute has_lease repo
+  rm -r repo
+  aenv-lsmt cat app | cmp - "$MADE/disk.raw"
+}
+
+@test "downloads leave the disk's reserve free, and reads pass the cache by" {
+  local reserve=(env AENV_DISK_RESERVE=1000T)
+  fails 75 "kept in reserve" "${reserve[@]}" aenv-pull dir:repo:app --eager
+  fails 75 "kept in reserve" "${reserve[@]}" aenv-pull "oci:$MADE/layout"
+  pull_app
+  AENV_DISK_RESERVE=1000T start_fetcher
+  fails 75 "kept in reserve" "${reserve[@]}" aenv-cache fetch app
+  aenv-volume create --from app saved
+  wait_for 10 grep -q "downloading layer .* kept in reserve" "$SCRATCH/background.log"
+  reads_big
+  all_layers_are remote
+  has_lease repo
 }
 
 @test "a moved state directory works, for a user who is not root too" {

@@ -226,7 +226,7 @@ END
   in_small_disk true 2>/dev/null || skip "this user cannot mount a tmpfs"
   layer big.tar 'f big size=3000000'
   make_layout layout big.tar
-  fails 1 "in the state directory: No space left on device" in_small_disk aenv-pull oci:layout --state-dir small
+  fails 75 "is kept in reserve; free some space" in_small_disk aenv-pull oci:layout --state-dir small
   assert_equal "$output" ""
 }
 

@@ -226,9 +226,12 @@ round_trip() {
   check_disk app
 }
 
-@test "the umask decides who shares a folder" {
-  (umask 002 && aenv-push app dir:repo:app)
-  assert_equal "$(find repo ! -perm -g=w)" ""
+@test "a new folder is private, and one that is shared with a group is readable by it, whatever the umask" {
+  (umask 002 && aenv-push app dir:private:app)
+  assert_equal "$(find private -perm /go=rwx)" ""
+  mkdir -m 2770 shared
+  (umask 077 && aenv-push app dir:shared:app)
+  assert_equal "$(find shared ! -perm -g=rw -o -perm /o=rwx)" ""
 }
 
 @test "bad destinations are refused" {

@@ -60,6 +60,8 @@ disk_is_cached() {
 
 @test "a resume and a fork prefetch the trace, and neither they nor a cold boot record one" {
   needs_fuse
+  # Or the pause would have all the layers downloaded.
+  export AENV_DOWNLOAD_RATE=0
   push_snapshot
   pull_into first
   aenv-vm start ready --name b
@@ -80,6 +82,73 @@ disk_is_cached() {
   aenv-fork b
   aenv-vm start ready --cold
   fails 3 "has no trace" aenv-cache trace ready
+}
+
+is_waiting() {
+  [[ $(field "$1" .waiting_for) == *"dir:$PWD/repo"* ]]
+}
+
+@test "while the source is away guests wait and a paused VM stays whole, and a prune takes nothing from it" {
+  needs_fuse
+  export AENV_DOWNLOAD_RATE=0 AENV_FETCH_TIMEOUT=1s
+  push_snapshot
+  pull_into first
+  local vm memory disk
+  for vm in paused memory disk removed; do aenv-vm start ready --name $vm; done
+  guest paused 'echo precious >/dev/shm/work'
+  aenv-vm pause paused
+  wait_for 10 has_lease repo
+  aenv-repo rm dir:repo:ready
+  aenv-repo prune dir:repo --grace 0
+  guest disk 'echo 1 >/proc/sys/vm/drop_caches'
+
+  mv repo away
+  fails 75 "dir:$PWD/repo: the folder is missing or empty; it stays paused" aenv-vm resume paused
+  state_is paused paused
+  aenv-vm exec disk -- md5sum /file >disk.sum 2>disk.err 3>&- &
+  disk=$!
+  wait_for 30 is_waiting disk
+  aenv-vm exec memory -- md5sum /dev/shm/held >memory.sum 3>&- &
+  memory=$!
+  aenv-vm exec removed -d -- md5sum /dev/shm/held &>/dev/null 3>&- &
+  wait_for 30 is_waiting memory
+  wait_for 30 grep -q "is waiting for remote layer" disk.err
+  assert_contains "$(aenv-vm ls 2>&1)" "VM memory is waiting for"
+  run --separate-stderr aenv-vm pause memory
+  assert_equal "$status" 75
+  succeeds aenv-vm rm removed
+
+  mv away repo
+  wait "$memory"
+  wait "$disk"
+  assert_equal "$(cat memory.sum disk.sum)" "$SUMS"
+  assert_equal "$(field memory .waiting_for)" null
+
+  # Once its layers are downloaded, it needs no source.
+  unset AENV_DOWNLOAD_RATE
+  aenv-cache stop
+  aenv-vm rm memory disk
+  wait_for 60 has_no_remote_layers
+  rm -r repo
+  aenv-vm resume paused
+  assert_equal "$(guest paused 'cat /dev/shm/work; md5sum /dev/shm/held /file')" "precious"$'\n'"$SUMS"
+}
+
+@test "a snapshot and a build come to stand on their own, and a guest that only runs downloads nothing" {
+  aenv-push box dir:repo:box
+  printf 'FROM box\nENV BUILT=yes\n' >Dockerfile
+  AENV_STATE_DIR=$(other_state snapshot)
+  aenv-pull dir:repo:box --name box
+  aenv-vm start box --name a
+  succeeds aenv-cache ls --json
+  assert_json 'length > 0 and all(.needed_by == [])'
+  aenv-snap create a --name saved
+  wait_for 30 has_no_remote_layers
+
+  AENV_STATE_DIR=$(other_state build)
+  aenv-pull dir:repo:box --name box
+  aenv-build . --name built
+  wait_for 30 has_no_remote_layers
 }
 
 @test "without FUSE a snapshot's memory is fetched whole, and its disk is not" {

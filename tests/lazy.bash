@@ -31,6 +31,16 @@ all_layers_are() {
   [[ $(aenv-cache ls --json | jq -r '.[].state' | sort -u) == "$1" ]]
 }
 
+has_no_remote_layers() {
+  local layers
+  layers=$(aenv-cache ls -q) && [[ -z $layers ]]
+}
+
+# has_lease FOLDER: whether any state directory has one in that repository.
+has_lease() {
+  compgen -G "$1/leases/*" >/dev/null
+}
+
 # cache_is_within BYTES: as du sees it, without the folder itself.
 cache_is_within() {
   find "$AENV_STATE_DIR/cache/blocks" -type f -printf '%b\n' 2>/dev/null |

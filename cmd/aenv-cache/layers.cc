@@ -180,7 +180,7 @@ cli::Operand ref_operand(cli::Arity arity) {
 std::vector<cli::Command> layer_commands() {
   return {
       {.name = "ls",
-       .summary = "List remote layers, and how much of each is cached",
+       .summary = "List remote layers, how much of each is cached, and what needs it",
        .example = "aenv-cache ls python",
        .operands = {ref_operand(cli::Arity::kOptional)},
        .options = cli::kListingOptions,

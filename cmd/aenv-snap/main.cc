@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "cli/completion.h"
+#include "cli/outage_notice.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/records.h"
@@ -16,9 +17,11 @@ using namespace aenv;
 int create(const cli::Args& args) {
   const cli::Trace trace(args);
   const sandbox::Snapshot snapshot = [&] {
+    const sandbox::VmId vm = cli::vm_of(args);
+    const cli::OutageNotice notice(args, vm);
     cli::TerminalProgress progress;
     return args.backend().create_snapshot(
-        cli::vm_of(args), {.name = args.value("name"), .sync_guest = !args.flag("no-sync")}, progress);
+        vm, {.name = args.value("name"), .sync_guest = !args.flag("no-sync")}, progress);
   }();
   if (args.flag("json")) {
     cli::print_json({{"id", snapshot.id.hex()},

@@ -141,6 +141,7 @@ int copy(const cli::Args& args) {
   const sandbox::Place to = parse_place(args.backend(), destination);
   if (!from.vm && !to.vm) fail(ErrorKind::kUsage, "neither path is in a VM; write one as VM:PATH");
   if (!to.vm && args.flag("user")) fail(ErrorKind::kUsage, "--user is for copying into a VM");
+  const cli::OutageNotice notice(args, (from.vm ? from : to).vm.value().record.id);
   cli::TerminalProgress progress;
   sandbox::copy_tree(from, to, args.value("user").value_or(""), progress, DiskReserve::from(args.settings()));
   return 0;

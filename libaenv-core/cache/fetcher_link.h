@@ -9,9 +9,8 @@
 //   watch   Lasts while a layer is open, and has no reply. The fetcher sends a Reporting byte whenever that
 //           changes, and until told not to, the reader sends each read's offset and length as two u64.
 //   saved   Its reply comes when the remote `layers` are leased. See cache/saved_note.h.
-//   admit   For a stub with nothing to check reads by. Like `read`, but no bytes follow: its layer has then
-//   been
-//           downloaded, unless its source can be trusted.
+//   admit   For a stub with nothing to check reads by. Like `read`, but no bytes follow. Its layer has
+//           then been downloaded, unless its source can be trusted.
 //   start, finish, status, trim, stop: see lazy/control.h.
 // Its "access" lists the environments of cache/source_access.h.
 

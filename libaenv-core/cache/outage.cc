@@ -22,7 +22,7 @@ std::atomic<size_t> waiting_in_process = 0;
 
 Path notes_folder(const Path& state_directory) { return fetcher_folder(state_directory) / "waiting"; }
 
-// A note has three lines: the layer, the upper's folder and the reason.
+// A note has four lines: the layer, the upper's folder, the reason and the time.
 std::optional<Outage> read_note(const Path& path) {
   if (const auto abandoned = FileLock::try_acquire_existing(path, LockMode::kShared)) {
     ::unlink(path.c_str());
@@ -31,8 +31,9 @@ std::optional<Outage> read_note(const Path& path) {
   const std::string text = read_file_if_exists(path).value_or("");
   const std::vector<std::string_view> lines = split(text, '\n');
   const std::optional<Digest> layer = Digest::from_hex(lines.front());
-  if (!layer || lines.size() < 3) return std::nullopt;
-  return Outage{*layer, percent_decode(lines[1]), std::string(lines[2])};
+  if (!layer || lines.size() < 4) return std::nullopt;
+  return Outage{*layer, percent_decode(lines[1]), std::string(lines[2]),
+                parse_time(lines[3]).value_or(WallTime())};
 }
 
 bool fits_on_a_line(unsigned char byte) { return byte >= ' ' && byte < 0x7f; }
@@ -63,6 +64,7 @@ void PatientReads::persist(const Path& state_directory, const Digest& layer,
     if (counted) end_wait();
   });
   for (Milliseconds pause = kFirstPause;; pause = std::min(2 * pause, kMaxPause)) {
+    const Clock::time_point began = Clock::now();
     try {
       return read();
     } catch (const Error& error) {
@@ -72,7 +74,7 @@ void PatientReads::persist(const Path& state_directory, const Digest& layer,
       if (!std::exchange(counted, true) && waiting_reads_++ == 0) ++waiting_in_process;
       write_note(state_directory, layer, error.what());
     }
-    sleep_until(Clock::now() + pause, stop_.get_token());
+    sleep_until(began + pause, stop_.get_token());
   }
 }
 
@@ -86,8 +88,8 @@ void PatientReads::write_note(const Path& state_directory, const Digest& layer, 
     note_lock_ = FileLock::acquire(note_path_, LockMode::kExclusive);
   }
   const std::string text =
-      fmt::format("{}\n{}\n{}\n", layer.hex(), percent_encode(upper_folder_.native(), fits_on_a_line),
-                  printable(reason.substr(0, kMaxReasonBytes)));
+      fmt::format("{}\n{}\n{}\n{}\n", layer.hex(), percent_encode(upper_folder_.native(), fits_on_a_line),
+                  printable(reason.substr(0, kMaxReasonBytes)), format_time(wall_time()));
   pwrite_all(open_file(note_path_, O_WRONLY).get(), as_bytes(text), 0, note_path_.native());
 } catch (const Error&) {
   // The read must wait even if it cannot say so.

@@ -12,6 +12,7 @@
 
 #include "base/digest.h"
 #include "base/lock.h"
+#include "base/wall_time.h"
 
 namespace aenv::cache {
 
@@ -67,6 +68,7 @@ struct Outage {
   Digest layer;
   Path upper_folder;  // empty for memory, which clones share
   std::string reason;
+  WallTime failed_at;  // the end of its latest attempt, which gave the source up to kOutageAfter
 };
 std::vector<Outage> list_outages(const Path& state_directory);
 

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "base/error.h"
+#include "base/reserve_guard.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "image/apply_layer.h"
@@ -12,6 +13,7 @@
 #include "image/layer_device.h"
 #include "image/tar_reader.h"
 #include "layer/merge.h"
+#include "store/settings.h"
 
 namespace aenv::image {
 namespace {
@@ -68,8 +70,9 @@ void apply_blob(StreamPtr blob, const DiskLayer& layer, uint64_t limit_bytes, La
 // Builds a stack from the bottom up.
 class Converter {
  public:
-  Converter(store::Workspace& workspace, uint64_t disk_size_bytes)
+  Converter(store::Workspace& workspace, uint64_t disk_size_bytes, DiskReserve reserve)
       : workspace_(workspace),
+        reserve_(reserve),
         disk_size_bytes_(disk_size_bytes),
         chain_(sha256(fmt::format("ext4 {} {}", kConverterVersion, disk_size_bytes))) {}
 
@@ -93,7 +96,7 @@ class Converter {
                               {.virtual_size_bytes = disk_size_bytes_,
                                .uuid = uuid_for(key),
                                .parent_uuid = layers_.empty() ? layer::Uuid() : uuid_for(chain_),
-                               .on_bytes = [&](ByteView bytes) { draft.note(bytes); }});
+                               .on_bytes = guarding(draft)});
     LayerDevice device(below_, writer, workspace_.folder());
     if (layers_.empty()) format_ext4(device, disk_size_bytes_);
     apply(device);
@@ -119,6 +122,14 @@ class Converter {
  private:
   static layer::Uuid uuid_for(const Digest& key) { return layer::Uuid::parse(key.hex().substr(0, 32)); }
 
+  // For the bytes that are about to be written to a draft.
+  [[nodiscard]] std::function<void(ByteView)> guarding(DraftLayer& draft) const {
+    return [&draft, guard = ReserveGuard(reserve_, draft.fd())](ByteView bytes) mutable {
+      guard.admit(bytes.size());
+      draft.note(bytes);
+    };
+  }
+
   // It covers the options, every tar so far, and the very bytes that the new layer is to lie on.
   [[nodiscard]] Digest key_for(const Digest& content) const {
     return sha256(chain_.hex() + (layers_.empty() ? "" : layers_.back().digest.hex()) + content.hex());
@@ -135,8 +146,7 @@ class Converter {
     const layer::Layer sealed = layer::Layer::open(made.file);
     if (layer::kHeaderBytes + sealed.data_bytes() == sealed.trailer().index_offset_bytes) return made;
     DraftLayer draft(workspace_);
-    layer::merge(layer::Stack({sealed}), draft.fd(), DraftLayer::kName, no_progress(),
-                 [&](ByteView bytes) { draft.note(bytes); });
+    layer::merge(layer::Stack({sealed}), draft.fd(), DraftLayer::kName, no_progress(), guarding(draft));
     remove_tree(made.file);
     return draft.finish();
   }
@@ -146,6 +156,7 @@ class Converter {
   }
 
   store::Workspace& workspace_;
+  const DiskReserve reserve_;
   const uint64_t disk_size_bytes_;
   Digest chain_;  // the key of the top layer
   store::LayerList layers_;
@@ -159,7 +170,8 @@ class Converter {
 store::LayerList convert_layers(store::Workspace& workspace, remote::Repository& repository,
                                 const std::vector<DiskLayer>& layers, uint64_t disk_size_bytes,
                                 Progress& progress) {
-  Converter converter(workspace, disk_size_bytes);
+  const DiskReserve reserve = DiskReserve::from(store::Settings::load(workspace.store()));
+  Converter converter(workspace, disk_size_bytes, reserve);
   if (layers.empty() && !converter.reuse(Digest())) converter.convert(Digest(), [](LayerDevice&) {});
 
   const auto content_of = [](const DiskLayer& layer) {
@@ -176,7 +188,7 @@ store::LayerList convert_layers(store::Workspace& workspace, remote::Repository&
     total_bytes += layer->blob.size_bytes;
   }
   progress.begin("pulling", total_bytes, Progress::Unit::kBytes);
-  Downloads downloads(repository, blobs, workspace.folder());
+  Downloads downloads(repository, blobs, workspace.folder(), reserve);
   for (; next != layers.end(); ++next) {
     with_context("layer " + next->blob.digest.to_string(), [&] {
       converter.convert(content_of(*next), [&](LayerDevice& device) {

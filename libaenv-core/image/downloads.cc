@@ -1,6 +1,7 @@
 #include "image/downloads.h"
 
 #include "base/error.h"
+#include "base/reserve_guard.h"
 #include "image/scratch_file.h"
 
 namespace aenv::image {
@@ -48,8 +49,8 @@ class Downloads::Reader final : public Stream {
 };
 
 Downloads::Downloads(remote::Repository& repository, const std::vector<remote::Descriptor>& blobs,
-                     Path scratch_folder)
-    : repository_(repository), scratch_folder_(std::move(scratch_folder)) {
+                     Path scratch_folder, DiskReserve reserve)
+    : repository_(repository), scratch_folder_(std::move(scratch_folder)), reserve_(reserve) {
   for (const remote::Descriptor& blob : blobs) {
     if (with_context("layer " + blob.digest.to_string(), [&] { return repository_.local_blob(blob.digest); }))
       continue;
@@ -96,7 +97,9 @@ void Downloads::work() {
 void Downloads::fetch(Download& download) {
   if (download.size_bytes == 0) return;
   download.file = open_scratch_file(scratch_folder_);
+  ReserveGuard guard(reserve_, download.file.get());
   const remote::Sink append = [&](ByteView bytes) {
+    guard.admit(bytes.size());
     pwrite_all(download.file.get(), bytes, download.arrived_bytes, kScratchFileName);
     const std::lock_guard lock(mutex_);
     download.arrived_bytes += bytes.size();

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/disk_reserve.h"
 #include "base/file.h"
 #include "image/stream.h"
 #include "remote/repository.h"
@@ -16,8 +17,8 @@ namespace aenv::image {
 // where they lie.
 class Downloads {
  public:
-  Downloads(remote::Repository& repository, const std::vector<remote::Descriptor>& blobs,
-            Path scratch_folder);
+  Downloads(remote::Repository& repository, const std::vector<remote::Descriptor>& blobs, Path scratch_folder,
+            DiskReserve reserve = {});
   ~Downloads() { stop_.request_stop(); }
 
   // Once for each time that the blob was listed, from any thread. The stream does not check the digest, and
@@ -41,6 +42,7 @@ class Downloads {
 
   remote::Repository& repository_;
   const Path scratch_folder_;
+  const DiskReserve reserve_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Download> downloads_;

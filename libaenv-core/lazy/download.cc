@@ -1,7 +1,7 @@
 #include "lazy/download.h"
 
-#include "base/disk_reserve.h"
 #include "base/random.h"
+#include "base/reserve_guard.h"
 #include "base/sha256.h"
 #include "cache/blob_reader.h"
 #include "cache/fetcher_link.h"
@@ -63,19 +63,21 @@ void install_layer(store::Workspace& workspace, const cache::Stub& stub, const B
   const Path blob_path = workspace.folder() / random_hex(16);
   const ScopeExit tidy([&] { remove_tree(blob_path); });
   const UniqueFd blob = open_file(blob_path, O_WRONLY | O_CREAT | O_EXCL);
-  DiskReserve::from(store::Settings::load(workspace.store()))
-      .check(DiskSpace::of(blob.get()), stub.download_bytes());
+  const DiskReserve reserve = DiskReserve::from(store::Settings::load(workspace.store()));
+  reserve.check(DiskSpace::of(blob.get()), stub.download_bytes());
+  ReserveGuard guard(reserve, blob.get());
   Sha256 blob_hash;
   stream([&](ByteView bytes) {
+    guard.admit(bytes.size());
     blob_hash.update(bytes);
     write_all(blob.get(), bytes, blob_path.native());
   });
   check_blob_digest(stub, blob_hash.finish());
-  install_checked_blob(workspace, stub, blob_path, no_progress());
+  install_checked_blob(workspace, stub, blob_path, reserve, no_progress());
 }
 
 void install_checked_blob(store::Workspace& workspace, const cache::Stub& stub, const Path& blob_path,
-                          Progress& progress) {
+                          DiskReserve reserve, Progress& progress) {
   const Path contents_path = workspace.folder() / random_hex(16);
   const ScopeExit tidy([&] { remove_tree(contents_path); });
   const std::string name = "blob " + stub.blob.to_string();
@@ -85,9 +87,12 @@ void install_checked_blob(store::Workspace& workspace, const cache::Stub& stub, 
         unpack(stub, std::make_shared<layer::FileSource>(open_file(blob_path, O_RDONLY), name));
     made.file = contents_path;
     const UniqueFd file = open_file(contents_path, O_WRONLY | O_CREAT | O_EXCL);
+    ReserveGuard guard(reserve, file.get());
     Sha256 layer_hash;
-    layer::copy_source(*contents, file.get(), contents_path.native(), progress,
-                       [&](ByteView bytes) { layer_hash.update(bytes); });
+    layer::copy_source(*contents, file.get(), contents_path.native(), progress, [&](ByteView bytes) {
+      guard.admit(bytes.size());
+      layer_hash.update(bytes);
+    });
     check_layer_digest(stub, layer_hash.finish());
   }
   layer::Layer::open(

@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "base/disk_reserve.h"
 #include "base/progress.h"
 #include "cache/stub.h"
 #include "layer/source.h"
@@ -19,7 +20,7 @@ using BlobStream = std::function<void(const std::function<void(ByteView)>&)>;
 void install_layer(store::Workspace& workspace, const cache::Stub& stub, const BlobStream& stream);
 // The same from a file on the store's filesystem that is known to have the blob's digest.
 void install_checked_blob(store::Workspace& workspace, const cache::Stub& stub, const Path& blob_path,
-                          Progress& progress);
+                          DiskReserve reserve, Progress& progress);
 
 // Downloads those of these layers that are remote, except for what the cache has of them.
 void download_layers(const store::Store& store, const store::LayerList& layers, Progress& progress);

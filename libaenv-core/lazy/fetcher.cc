@@ -158,8 +158,7 @@ class Fetcher {
     if (fetched) send_all(socket, bytes, kReader, soon());
   }
 
-  // A stub without sums does not say whether its source was fit to be read lazily, unless a pull has found
-  // so.
+  // For a stub that has no sums and does not say that its source may be trusted.
   void admit(int socket, const Json& request) {
     Deadline next_promise = Deadline::after({});
     const auto promise = [&](uint64_t /*fetched_bytes*/) {

@@ -120,10 +120,8 @@ class StubWriter {
     stub.trusts_origin = !stub.tail && vouches_for_blobs(origin_.location);
     if (stub.trust() == cache::Trust::kNone) return false;
     const std::optional<cache::Stub> known = existing(stub.layer);
-    if (known && agree(*known, stub) && known->sources.front() == source_ && known->tail == stub.tail &&
-        known->trusts_origin == stub.trusts_origin) {
-      return true;
-    }
+    if (known && !agree(*known, stub)) return false;
+    if (known && known->sources.front() == source_ && known->trust() == stub.trust()) return true;
     try {
       read_index(stub);
     } catch (const Error&) {
@@ -135,9 +133,10 @@ class StubWriter {
   }
 
  private:
-  static bool agree(const cache::Stub& one, const cache::Stub& other) {
-    return one.cache_name() == other.cache_name() && one.blob_size_bytes == other.blob_size_bytes &&
-           one.layer_size_bytes == other.layer_size_bytes;
+  // A later manifest must not replace the sums that an earlier one gave, nor take them away.
+  static bool agree(const cache::Stub& known, const cache::Stub& later) {
+    return known.cache_name() == later.cache_name() && known.blob_size_bytes == later.blob_size_bytes &&
+           known.layer_size_bytes == later.layer_size_bytes && (!known.tail || known.tail == later.tail);
   }
 
   [[nodiscard]] std::optional<cache::Stub> existing(const Digest& layer) const {

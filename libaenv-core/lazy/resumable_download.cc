@@ -24,6 +24,8 @@ class Heartbeat final : public Progress {
 void fetch_rest(Transfers& transfers, const std::shared_ptr<Blob>& blob, const Path& path,
                 const DownloadOptions& options) {
   const std::shared_ptr<const cache::Stub> stub = blob->stub();
+  Transfers::ReadOptions reading{.urgency = options.urgency, .keep = false, .timeout = options.timeout};
+  reading.on_progress = [&] { options.on_progress(0); };
   std::vector<std::byte> part;
   for (uint64_t done = size_of(path);; done += part.size()) {
     const uint64_t left_bytes = stub->blob_size_bytes - std::min(done, stub->blob_size_bytes);
@@ -31,11 +33,7 @@ void fetch_rest(Transfers& transfers, const std::shared_ptr<Blob>& blob, const P
     if (left_bytes == 0) return;
     part.resize(std::min(options.step_bytes - done % kChunkBytes, left_bytes));
     const std::vector<bool> cached = blob->entry().file()->listed(ChunkRange::covering(done, part.size()));
-    transfers.read(
-        blob, done, part,
-        {.urgency = options.urgency, .keep = false, .timeout = options.timeout, .on_progress = [&] {
-           options.on_progress(0);
-         }});
+    transfers.read(blob, done, part, reading);
     pwrite_all(open_file(path, O_WRONLY).get(), part, done, path.native());
     options.on_progress(static_cast<uint64_t>(std::count(cached.begin(), cached.end(), false)) * kChunkBytes);
   }
@@ -66,7 +64,7 @@ void download_resumably(const store::Store& store, Transfers& transfers, const c
     Heartbeat heartbeat(options);
     check_blob_digest(stub, sha256_file(path, heartbeat));
     store::Workspace workspace(store);
-    install_checked_blob(workspace, stub, path, heartbeat);
+    install_checked_blob(workspace, stub, path, options.reserve, heartbeat);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::kDamaged) discard();
     throw;

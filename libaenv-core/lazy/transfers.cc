@@ -17,6 +17,7 @@ constexpr uint64_t kMostChunksPerRequest = kMiB / kChunkBytes;
 constexpr uint64_t kLeastChunksAhead = 2;
 constexpr Milliseconds kFirstPause{100};
 constexpr Milliseconds kLongestPause{2000};
+constexpr std::chrono::minutes kLogInterval{1};
 
 [[noreturn]] void fail_cancelled() { throw Error(ErrorKind::kRetry, "the fetcher is stopping", ECONNRESET); }
 
@@ -329,11 +330,16 @@ void Transfers::carry(Blob& blob, Chunks run) {
   } catch (const std::exception& error) {
     failure = Error(ErrorKind::kFailed, error.what());
   }
-  if (!stop_.stop_requested())
-    log_.warn(fmt::format("layer {}: {}", stub->layer.short_hex(), failure->what()));
 
   const std::scoped_lock lock(blob.mutex_);
-  if (!stop_.stop_requested()) ++blob.failures_;
+  if (!stop_.stop_requested()) {
+    ++blob.failures_;
+    // Guests wait for days if they must, and the log should not fill the disk meanwhile.
+    if (blob.quiet_until_.passed()) {
+      blob.quiet_until_ = Deadline::after(kLogInterval);
+      log_.warn(fmt::format("layer {}: {}", stub->layer.short_hex(), failure->what()));
+    }
+  }
   const uint64_t failed_chunk = at / kChunkBytes;
   // What was only to be fetched ahead would fail in the same way, request after request.
   for (const auto& item : blob.pending_) {

@@ -54,6 +54,7 @@ class Blob {
   std::condition_variable_any settled_;
   std::map<uint64_t, std::shared_ptr<Chunk>> pending_;
   Clock::time_point last_arrival_;
+  Deadline quiet_until_ = Deadline::after({});  // after a failure has been logged
 };
 
 // Gets chunks from their sources into the cache and to those who wait. A chunk is fetched once however many

@@ -69,7 +69,7 @@ void add_subfolder(const Path& folder, const Rights& rights) {
   const Path draft = folder.parent_path() / (".tmp-" + random_hex(16));
   if (::mkdir(draft.c_str(), kPrivateFolder) != 0) fail_errno("creating {}", folder.native());
   const ScopeExit tidy([&] { ::rmdir(draft.c_str()); });
-  rights.give_to_folder(open_file(draft, O_RDONLY | O_DIRECTORY).get());
+  rights.give_to_folder(open_file(draft, O_RDONLY | O_DIRECTORY | O_NOFOLLOW).get());
   const bool renamed =
       ::renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, folder.c_str(), RENAME_NOREPLACE) == 0 ||
       (errno == EINVAL && ::rename(draft.c_str(), folder.c_str()) == 0);  // as on NFS

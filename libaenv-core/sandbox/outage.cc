@@ -10,12 +10,27 @@
 namespace aenv::sandbox {
 namespace {
 
-constexpr Milliseconds kLookInterval{500};
+constexpr Milliseconds kLookInterval{250};
 
-std::string look_at(const store::Store& store, const VmId& id) try {
+// An attempt that fails at this time or later has begun after now.
+WallTime end_of_next_attempt() { return wall_time() + cache::kOutageAfter; }
+
+std::string find_reason(const Path& state_directory, const VmRecord& record, WallTime failed_since) {
+  const Chain& memory = record.checkpoint.memory;
+  for (const cache::Outage& outage : cache::list_outages(state_directory)) {
+    const bool is_ours =
+        outage.upper_folder.empty()
+            ? std::ranges::count(memory, std::optional(outage.layer), &SealedLayer::digest) > 0
+            : std::ranges::count(outage.upper_folder, Path(record.id.text())) > 0;
+    if (is_ours && outage.failed_at >= failed_since) return outage.reason;
+  }
+  return {};
+}
+
+std::string look_at(const store::Store& store, const VmId& id, WallTime failed_since) try {
   if (cache::list_outages(store.root()).empty()) return {};
   const std::optional<VmRecord> record = VmFolder(store, id).read();
-  return record && record->supervisor ? awaited_source(store.root(), *record) : "";
+  return record && record->supervisor ? find_reason(store.root(), *record, failed_since) : "";
 } catch (const Error&) {
   return {};
 }
@@ -23,15 +38,18 @@ std::string look_at(const store::Store& store, const VmId& id) try {
 }  // namespace
 
 std::string awaited_source(const Path& state_directory, const VmRecord& record) {
-  const Chain& memory = record.checkpoint.memory;
-  for (const cache::Outage& outage : cache::list_outages(state_directory)) {
-    const bool is_ours =
-        outage.upper_folder.empty()
-            ? std::ranges::count(memory, std::optional(outage.layer), &SealedLayer::digest) > 0
-            : std::ranges::count(outage.upper_folder, Path(record.id.text())) > 0;
-    if (is_ours) return outage.reason;
+  return find_reason(state_directory, record, WallTime());
+}
+
+void refuse_if_waiting(const Path& state_directory, const VmRecord& record) {
+  const WallTime since = end_of_next_attempt();
+  const Deadline limit = Deadline::after(4 * cache::kOutageAfter);
+  for (;; std::this_thread::sleep_for(kLookInterval)) {
+    const std::string source = awaited_source(state_directory, record);
+    if (source.empty()) return;
+    if (limit.passed() || !find_reason(state_directory, record, since).empty())
+      throw waiting_error(record, source);
   }
-  return {};
 }
 
 void add_awaited_source(const Path& state_directory, VmRecord& record) {
@@ -64,8 +82,9 @@ OutageWatch::OutageWatch(const store::Store& store, const VmId& id,
   ::sigfillset(&all);
   ::pthread_sigmask(SIG_BLOCK, &all, &before);
   const ScopeExit restore([&] { ::pthread_sigmask(SIG_SETMASK, &before, nullptr); });
-  thread_ = std::jthread([store, id, on_look = std::move(on_look)](const std::stop_token& stop) {
-    while (sleep_until(Clock::now() + kLookInterval, stop)) on_look(look_at(store, id));
+  const WallTime since = end_of_next_attempt();
+  thread_ = std::jthread([store, id, since, on_look = std::move(on_look)](const std::stop_token& stop) {
+    while (sleep_until(Clock::now() + kLookInterval, stop)) on_look(look_at(store, id, since));
   });
 }
 

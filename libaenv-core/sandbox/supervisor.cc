@@ -60,7 +60,6 @@ class Supervisor {
   bool check_for_failure();
   void remove_vm();
   [[nodiscard]] bool is_waiting() const { return !awaited_source(store_.root(), record_).empty(); }
-  void refuse_if_waiting() const;
   // For work that no client waits for.
   bool attempt(std::string_view doing, const std::function<void()>& work);
 
@@ -113,6 +112,7 @@ void Supervisor::start(const LaunchPlan& plan) {
   make_directories(folder_.live());
   control_ = listen_unix(folder_.control_socket());
   if (record_.checkpoint.machine.vmm == "firecracker") keep_spare_room();
+  if (plan.resuming) check_sources_for_resume(store_, record_);
   guard_start(store_, record_, [&] { vm_.emplace(store_, folder_, record_, plan); });
   start_clocks();
   // After a power cut, a VM that has run on must not pass for the paused one that it was.
@@ -291,13 +291,13 @@ Json Supervisor::answer(const Json& request) try {
 } catch (const Error& error) {
   // That says more than the broken call does.
   if (vm_ && check_for_failure()) throw not_running(record_);
-  if (vm_ && error.error_number() == ETIMEDOUT) refuse_if_waiting();
+  if (vm_ && error.error_number() == ETIMEDOUT) refuse_if_waiting(store_.root(), record_);
   throw;
 }
 
 Json Supervisor::capture(const std::string& workspace, bool sync, bool to_publish) {
   if (!is_lower_hex(workspace)) fail(ErrorKind::kUsage, "'{}' is not a workspace", workspace);
-  refuse_if_waiting();
+  refuse_if_waiting(store_.root(), record_);
   const Timeline timeline;
   step_done("reaching the supervisor");
   const LiveVm::Cut cut = vm_->cut(sync, to_publish);
@@ -319,7 +319,7 @@ void Supervisor::note_published(const Checkpoint& published) {
 }
 
 void Supervisor::pause(PauseCause cause) {
-  refuse_if_waiting();
+  refuse_if_waiting(store_.root(), record_);
   // It may be removed without running again.
   if (record_.writes_volumes()) vm_->sync_guest();
   vm_->cut_and_stop([&] {
@@ -372,15 +372,10 @@ bool Supervisor::check_for_failure() {
   return true;
 }
 
-void Supervisor::refuse_if_waiting() const {
-  if (const std::string source = awaited_source(store_.root(), record_); !source.empty())
-    throw waiting_error(record_, source);
-}
-
 void Supervisor::remove_vm() {
   if (vm_ && record_.writes_volumes()) {
     attempt("before removing the VM", [&] {
-      refuse_if_waiting();
+      refuse_if_waiting(store_.root(), record_);
       vm_->sync_guest();
     });
   }

@@ -51,6 +51,10 @@ class Peers : public ::testing::Test, public BlobSources {
   using Peer = std::function<std::string(std::string right)>;
 
   void read(const cache::Stub&, ByteRange range, const remote::Sink& sink, const remote::Patience&) override {
+    sink(as_bytes(mirrored.value_or(blob.bytes)).subspan(range.offset_bytes, range.length_bytes));
+  }
+  void read_without_mirrors(const cache::Stub&, ByteRange range, const remote::Sink& sink,
+                            const remote::Patience&) override {
     sink(as_bytes(blob.bytes).subspan(range.offset_bytes, range.length_bytes));
   }
 
@@ -98,6 +102,7 @@ class Peers : public ::testing::Test, public BlobSources {
 
   Summed blob{2 * kStripeBytes + 3 * kChunkBytes + 100};
   const ByteRange all{0, blob.bytes.size()};
+  std::optional<std::string> mirrored;  // what a mirror of the origin holds
   Scratch state;
   PeerSources sources{state.path(), *this};
   UniqueFd listener;
@@ -125,16 +130,48 @@ TEST_F(Peers, TheNextGoesOnWhereTheLastRightOneEnded) {
   EXPECT_EQ(sources.peer_bytes(), all.length_bytes);
 }
 
-TEST_F(Peers, ABlobWithNoSumsOrWrongOnesOrOfAnotherRepositoryComesFromTheOrigin) {
+TEST_F(Peers, ABlobWithNoSumsOrOfAnotherRepositoryComesFromTheOrigin) {
   serve({honest});
   blob.stub.sources = {{"elsewhere"}};
   expect_right(all);
   blob.stub.sources = {{"here"}};
-  blob.stub.tail = sha256("another");
-  expect_right(all);
   blob.stub.tail.reset();
   expect_right(all);
   EXPECT_EQ(sources.peer_bytes(), 0);
+}
+
+TEST_F(Peers, NoByteOfTheOriginIsUsedBeforeItIsChecked) {
+  const std::string right = blob.bytes;
+  for (const size_t at : {size_t{0}, kStripeBytes + 5, right.size() - 1}) {
+    blob.bytes = right;
+    blob.bytes[at] ^= 1;
+    PeerSources fresh(state.path(), *this);
+    std::string got;
+    expect_error(ErrorKind::kDamaged, "fails its checksum",
+                 [&] { fresh.read(blob.stub, all, [&](ByteView bytes) { got += as_text(bytes); }, {}); });
+    EXPECT_TRUE(right.starts_with(got)) << at;
+  }
+}
+
+TEST_F(Peers, AMirrorIsPassedByIfItIsWrongOrNothingCouldCheckIt) {
+  mirrored = blob.bytes;
+  (*mirrored)[kStripeBytes] ^= 1;
+  expect_right(all);
+  blob.stub.tail.reset();
+  blob.stub.trusts_origin = true;
+  expect_right(all);
+}
+
+TEST_F(Peers, ACachedChunkThatNobodyCheckedIsCheckedFirst) {
+  make_directories(cache::blocks_folder(state.path()));
+  const cache::ChunkFile file(
+      open_file(cache::blocks_folder(state.path()) / blob.stub.cache_name(), O_RDWR | O_CREAT),
+      blob.bytes.size());
+  std::string chunk = forging(blob.bytes.substr(0, kChunkBytes));
+  file.write(0, as_bytes(chunk));
+  EXPECT_TRUE(file.read(0, 0, as_mutable_bytes(chunk)));
+  EXPECT_FALSE(file.read(0, 0, as_mutable_bytes(chunk), blob.stub.trust()));
+  expect_right(all);
 }
 
 TEST_F(Peers, ASilentBrokerLeavesTheOriginItsTime) {
