@@ -9,6 +9,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/vm_options.h"
+#include "store/settings.h"
 #include "subcommands.h"
 
 namespace aenv::vm {
@@ -141,9 +142,11 @@ int copy(const cli::Args& args) {
   const sandbox::Place to = parse_place(args.backend(), destination);
   if (!from.vm && !to.vm) fail(ErrorKind::kUsage, "neither path is in a VM; write one as VM:PATH");
   if (!to.vm && args.flag("user")) fail(ErrorKind::kUsage, "--user is for copying into a VM");
+  // A client has no state directory, and so only the environment's settings.
+  const DiskReserve reserve = DiskReserve::from(args.is_remote() ? store::Settings() : args.settings());
   const cli::OutageNotice notice(args, (from.vm ? from : to).vm.value().record.id);
   cli::TerminalProgress progress;
-  sandbox::copy_tree(from, to, args.value("user").value_or(""), progress, DiskReserve::from(args.settings()));
+  sandbox::copy_tree(from, to, args.value("user").value_or(""), progress, reserve);
   return 0;
 }
 
