@@ -212,7 +212,8 @@ spoil() {
   has_no_remote_layers
   AENV_STATE_DIR=$(other_state folder)
   succeeds aenv-pull dir:repo:foreign
-  has_no_remote_layers
+  # The push has compressed the one that was not, and so given it sums.
+  assert_equal "$(aenv-cache ls -q)" "$(digest_of <"${files[1]}")"
 }
 
 @test "a stub with no sums, as an earlier release left it, is downloaded and checked before it is read" {
@@ -452,9 +453,9 @@ spoil() {
   aenv-repo rm dir:repo:app
   aenv-repo prune dir:repo --grace 0
 
-  # Any command on VMs or volumes takes the work up again.
+  # Any command on VMs takes the work up again.
   aenv-cache stop
-  aenv-volume ls
+  aenv-vm ls
   wait_for 30 has_no_remote_layers
   wait_for 10 refute has_lease repo
   rm -r repo

@@ -192,7 +192,7 @@ round_trip() {
   top=$(aenv-lsmt layers app | tail -n 1)
   chmod u+w "$top"
   printf X | dd of="$top" bs=1 seek=5000 conv=notrunc status=none
-  fails 4 "it is damaged in the store" aenv-push app dir:repo:name
+  fails 4 "does not match its digest" aenv-push app dir:repo:name
   assert_equal "$(aenv-pull dir:repo:name)" "$(id_of base)"
   assert_equal "$(ls repo/claims)" ""
 }

@@ -84,6 +84,10 @@ disk_is_cached() {
   fails 3 "has no trace" aenv-cache trace ready
 }
 
+needs_no_source() {
+  [[ $(aenv-cache status --json | jq .needed_layers) == 0 ]]
+}
+
 is_waiting() {
   [[ $(field "$1" .waiting_for) == *"dir:$PWD/repo"* ]]
 }
@@ -126,9 +130,10 @@ is_waiting() {
 
   # Once its layers are downloaded, it needs no source.
   unset AENV_DOWNLOAD_RATE
-  aenv-cache stop
   aenv-vm rm memory disk
-  wait_for 60 has_no_remote_layers
+  aenv-cache stop
+  aenv-store gc
+  wait_for 60 needs_no_source
   rm -r repo
   aenv-vm resume paused
   assert_equal "$(guest paused 'cat /dev/shm/work; md5sum /dev/shm/held /file')" "precious"$'\n'"$SUMS"

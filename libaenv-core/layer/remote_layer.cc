@@ -119,24 +119,35 @@ std::optional<cache::Stub> stub_in(const FileSource& file) {
   return cache::read_stub(file.local_file().value().fd, file.name());
 }
 
+// Has the layer downloaded if nothing would vouch for its blocks. True if the store now has the layer itself.
+bool download_if_untrusted(const Path& state_directory, const cache::Stub& stub) {
+  if (stub.trust() != cache::Trust::kNone) return false;
+  const Path place = place_in_store(state_directory, stub);
+  if (cache::is_stub(place)) {
+    with_context("remote layer " + stub.layer.short_hex(),
+                 [&] { cache::admit_stub(state_directory, stub.encode()); });
+  }
+  return path_exists(place) && !cache::is_stub(place);
+}
+
 }  // namespace
 
 std::shared_ptr<const Source> open_stored(const Path& path) {
   auto file = std::make_shared<const FileSource>(path);
   const std::optional<cache::Stub> stub = stub_in(*file);
   if (!stub) return file;
-  return std::make_shared<const RemoteBlob>(cache::state_directory_of(path), *stub);
+  const Path state_directory = cache::state_directory_of(path);
+  if (download_if_untrusted(state_directory, *stub))
+    return std::make_shared<const FileSource>(place_in_store(state_directory, *stub));
+  return std::make_shared<const RemoteBlob>(state_directory, *stub);
 }
 
 std::shared_ptr<const Source> open_if_remote(const FileSource& file, const Path& path) {
   const std::optional<cache::Stub> stub = stub_in(file);
   if (!stub) return nullptr;
   const Path state_directory = cache::state_directory_of(path);
-  const Path place = place_in_store(state_directory, *stub);
-  if (stub->trust() == cache::Trust::kNone && cache::is_stub(place))
-    with_context("remote layer " + stub->layer.short_hex(),
-                 [&] { cache::admit_stub(state_directory, stub->encode()); });
-  if (auto local = open_downloaded(place)) return local;
+  download_if_untrusted(state_directory, *stub);
+  if (auto local = open_downloaded(place_in_store(state_directory, *stub))) return local;
   return std::make_shared<const RemoteContents>(state_directory, *stub);
 }
 
