@@ -128,6 +128,11 @@ round_trip() {
   AWS_ACCESS_KEY_ID='' AWS_SHARED_CREDENTIALS_FILE=keys succeeds in_network aenv-pull s3://bucket/big:v1
   sed 's/default/work/; s/ = /: /' keys | iconv -t UTF-16 >wide
   AWS_ACCESS_KEY_ID='' AWS_PROFILE=work AWS_SHARED_CREDENTIALS_FILE=wide succeeds in_network aenv-pull s3://bucket/big:v1
+  # The program's first key is one that the server refuses.
+  jq -n '{Version: 1, AccessKeyId: env.AWS_ACCESS_KEY_ID, SecretAccessKey: env.AWS_SECRET_ACCESS_KEY}' >next.json
+  jq '.SecretAccessKey = "old"' next.json >key.json
+  printf '[default]\ncredential_process = cat key.json && cp next.json key.json\n' >config
+  AWS_ACCESS_KEY_ID='' AWS_CONFIG_FILE=config succeeds in_network aenv-pull s3://bucket/big:v1
   AWS_PROFILE=typo fails 1 "AWS_PROFILE is 'typo', which is in neither" in_network aenv-pull s3://bucket/big:v1
   make_certificate
   background socat OPENSSL-LISTEN:8443,bind=127.0.0.1,fork,cert=cert.pem,key=key.pem,verify=0 TCP:127.0.0.1:8333
