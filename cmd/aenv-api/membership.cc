@@ -21,7 +21,8 @@ Milliseconds find_gc_interval(const cli::Args& args) {
   return args.setting("gc-interval").value_or(store::Setting{"10m"}).as([](const std::string& text) {
     const Milliseconds interval = parse_duration(text);
     // A record that was used stays in the store for an hour, and a collection must find it there.
-    if (interval != Milliseconds(0) && (interval < std::chrono::seconds(1) || interval > std::chrono::minutes(30)))
+    if (interval != Milliseconds(0) &&
+        (interval < std::chrono::seconds(1) || interval > std::chrono::minutes(30)))
       fail(ErrorKind::kUsage, "'{}' is neither 0 nor from 1s to 30m", text);
     return interval;
   });
@@ -57,12 +58,13 @@ http::Url advertised_url(const cli::Args& args, api::Node& node, const net::Endp
 }  // namespace
 
 std::vector<cli::Option> membership_options() {
-  return {{"--repository", "PLACE", "where the cluster keeps templates and paused sandboxes"},
-          {"--cluster-listen", "ADDR", "for gateways and peers; a free port beside --listen by default"},
-          {"--advertise", "HOST[:PORT]", "how they reach that port, if not by its own address"},
-          {"--lease", "DURATION", "a silent node counts as gone after this; 10s by default"},
-          {"--gc-interval", "DURATION", "collect garbage this often; 10m by default, and 0 for never"},
-          {"--drain-on-stop", "", "on SIGTERM, first move sandboxes to other nodes, or else pause them here"}};
+  return {
+      {"--repository", "PLACE", "where the cluster keeps templates and paused sandboxes"},
+      {"--cluster-listen", "ADDR", "for gateways and peers; a free port beside --listen by default"},
+      {"--advertise", "HOST[:PORT]", "how they reach that port, if not by its own address"},
+      {"--lease", "DURATION", "a silent node counts as gone after this; 10s by default"},
+      {"--gc-interval", "DURATION", "collect garbage this often; 10m by default, and 0 for never"},
+      {"--drain-on-stop", "", "on SIGTERM, first move sandboxes to other nodes, or else pause them here"}};
 }
 
 std::shared_ptr<api::Fleet> make_fleet(const cli::Args& args, Progress& log) {

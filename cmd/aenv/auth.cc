@@ -3,9 +3,8 @@
 #include <csignal>
 
 #include "cli/output.h"
+#include "client/insecure.h"
 #include "client/relay.h"
-#include "http/url.h"
-#include "net/address.h"
 #include "subcommands.h"
 
 namespace aenv::top {
@@ -46,13 +45,6 @@ void check(const client::Login& login) {
     fail(ErrorKind::kFailed, "{} is no aenv-api or aenv-gateway", login.url);
 }
 
-bool is_in_the_clear(const http::Url& url) {
-  const auto address = net::Address::parse(url.host == "localhost" ? "::1" : url.host);
-  const bool is_loopback = address && (address == net::Address::parse("::1") ||
-                                       net::Cidr::parse("127.0.0.0/8")->contains(*address));
-  return !url.secure && !is_loopback;
-}
-
 void warn_if_overruled() {
   if (const auto variable = client::what_keeps_commands_local())
     cli::print_warning(fmt::format("{} keeps the commands on this host", *variable));
@@ -66,9 +58,9 @@ int save(const cli::Args& args) {
   } else if (const char* usual = std::getenv("AENV_CA_FILE"); usual != nullptr && *usual != '\0') {
     login.authorities = with_context("AENV_CA_FILE", [&] { return client::read_authorities(usual); });
   }
+  login.allow_insecure = client::is_allowed(client::Insecure::kClient, args.option("allow-insecure"));
+  if (!login.allow_insecure) client::check_key_is_encrypted(login.url);
   login.key = read_key(args, login.url);
-  if (is_in_the_clear(http::Url::parse(login.url)))
-    cli::print_message("warning: the key will cross the network unencrypted");
   if (!args.flag("no-check")) check(login);
   client::save_login(login);
   if (::isatty(STDERR_FILENO) != 0) warn_if_overruled();
@@ -86,7 +78,7 @@ int show(const cli::Args& args) {
 int auth(const cli::Args& args) {
   if (args.flag("URL") && args.flag("forget")) fail(ErrorKind::kUsage, "give a URL or --forget, not both");
   if (args.flag("URL")) return save(args);
-  for (const char* key : {"key-file", "ca-file"}) {
+  for (const char* key : {"key-file", "ca-file", "allow-insecure"}) {
     if (args.flag(key)) fail(ErrorKind::kUsage, "--{} needs a URL", key);
   }
   if (!args.flag("forget")) return show(args);
@@ -106,6 +98,10 @@ cli::Command auth_command() {
                         cli::Arity::kOptional}},
           .options = {{"--key-file", "FILE", "read the API key from here, not from stdin", cli::kFiles},
                       {"--ca-file", "FILE", "also trust the certificate authorities in FILE", cli::kFiles},
+                      {"--allow-insecure",
+                       "WHAT",
+                       "with `client`, send the key to an http:// URL beyond loopback",
+                       {.words = {"client"}}},
                       {"--no-check", "", "do not ask the server whether it takes the key"},
                       {"--forget", "", "delete the saved URL and key"}},
           .run = auth};

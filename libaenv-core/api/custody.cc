@@ -30,7 +30,7 @@ bool is_snapshot_of(const Node& node, const store::RecordId& snapshot, const san
 store::RecordId snapshot_of(Node& node, const sandbox::VmRecord& vm) {
   return is_snapshot_of(node, vm.checkpoint.parent, vm)
              ? vm.checkpoint.parent
-             : sandbox::create_snapshot(node.store, vm.id, {}, node.log).id;
+             : sandbox::create_snapshot(node.store, vm.id, {.purpose = "a pause"}, node.log).id;
 }
 
 // Makes a paused VM of it, fenced.
@@ -90,7 +90,8 @@ std::optional<cluster::Binding> own_binding(Node& node, const Turn& turn) {
     // A command on this host has made it, or etcd has lost its data. Another node's VM may have its name.
     const std::string name = sandbox::load_vm(node.store, id).name;
     // Only a sandbox that the API has made or paused can have left a pause in the repository.
-    if (fleet.depot && path_exists(profile_file({node.store, id}))) fleet.garbage().list(cluster::Depot::tag_of(id), cluster::GarbageEntry::for_push());
+    if (fleet.depot && path_exists(profile_file({node.store, id})))
+      fleet.garbage().list(cluster::Depot::tag_of(id), cluster::GarbageEntry::for_push());
     fleet.bindings.add(id, {.node = fleet.name(), .name = with_name ? name : ""});
   }
 }
@@ -195,7 +196,8 @@ bool unbind_sandbox(Node& node, const Turn& turn) {
     if (fleet.bindings.remove(turn.id(), *binding, has_copy ? cluster::NodeName() : fleet.name())) break;
   }
   fleet.note_bound(turn.id(), false);
-  if (last && last->was_stored && fleet.depot) fleet.garbage().try_remove(cluster::Depot::tag_of(turn.id()), node.log);
+  if (last && last->was_stored && fleet.depot)
+    fleet.garbage().try_remove(cluster::Depot::tag_of(turn.id()), node.log);
   return last.has_value();
 }
 

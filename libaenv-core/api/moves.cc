@@ -88,7 +88,8 @@ Fate send_away(Node& node, const sandbox::VmId& id, Deadline deadline) try {
   try {
     place(fleet, Passport{{stored}}.demand(), [&](const cluster::Member& member, uint64_t) {
       return fleet.directory.links().call(member, "POST", "/cluster/sandboxes/" + id.text() + "/adopt",
-                                          {{"resume", true}}, std::min(deadline, Deadline::after(kStartTimeout)));
+                                          {{"resume", true}},
+                                          std::min(deadline, Deadline::after(kStartTimeout)));
     });
   } catch (const HttpError& error) {
     node.log.warn(fmt::format("sandbox {} is stored, but no node took it: {}", id.text(), error.what()));
@@ -121,7 +122,10 @@ Drained send_all_away(Node& node, Deadline retry_deadline, Deadline deadline) {
     for_each_in_parallel(round.size(), kMostAtOnce, [&](size_t i, const std::stop_token&) {
       try {
         if (deadline.passed()) refuse(504, "the time ran out");
-        const Fate fate = send_away(node, round[i], deadline);
+        Fate fate = send_away(node, round[i], deadline);
+        // Another node may have taken it in an attempt that failed later on.
+        if (fate == Fate::kGone && delay != kFirstRetryDelay && node.fleet->bindings.find(round[i]))
+          fate = Fate::kMoved;
         const std::lock_guard lock(mutex);
         fates[round[i]] = fate;
       } catch (const std::exception& error) {
@@ -178,7 +182,8 @@ Drained drain(Node& node, Deadline retry_deadline) {
     try {
       // One that etcd may have as stored is left to reconciliation, which finishes storing it.
       const Turn turn(node.fleet->turns, id);
-      if (node.fleet->stopping || !path_exists(interruption_marker(node, id)) || is_fenced(node, id)) continue;
+      if (node.fleet->stopping || !path_exists(interruption_marker(node, id)) || is_fenced(node, id))
+        continue;
       if (sandbox::is_asleep(sandbox::load_vm(node.store, id)))
         sandbox::resume_vm(node.store, node.settings, id, node.log);
       remove_tree(interruption_marker(node, id));
@@ -194,7 +199,8 @@ Parked drain_before_stop(Node& node, Deadline deadline) {
   node.fleet->draining = true;
   const Deadline last_move = Deadline::after((deadline.time() - Clock::now()) * 3 / 4);
   // A push to a repository that hangs cannot be cut short, so that thread is left behind.
-  std::packaged_task<Drained()> moving([&node, last_move] { return send_all_away(node, last_move, last_move); });
+  std::packaged_task<Drained()> moving(
+      [&node, last_move] { return send_all_away(node, last_move, last_move); });
   const std::future<Drained> moved = moving.get_future();
   std::thread(std::move(moving)).detach();
   moved.wait_until(last_move.time());
@@ -209,7 +215,8 @@ Parked drain_before_stop(Node& node, Deadline deadline) {
       const auto vm = folder.observe();
       if (!vm || !is_to_be_drained(*vm) || sandbox::is_tied(folder)) return;
       // Nothing wakes one that was paused on request, or one that etcd has as stored.
-      if (vm->state == sandbox::VmState::kPaused && (!sandbox::is_asleep(*vm) || may_be_stored(node, ids[i]))) return;
+      if (vm->state == sandbox::VmState::kPaused && (!sandbox::is_asleep(*vm) || may_be_stored(node, ids[i])))
+        return;
       FileLock held = pause_and_hold(node, ids[i]);
       const std::lock_guard lock(mutex);
       parked.locks.push_back(std::move(held));
@@ -252,8 +259,10 @@ std::vector<sandbox::VmId> spill_forks(Node& node, const Sandbox& parent, uint32
                                        const sandbox::LifetimeChange& lifetime) {
   Fleet& fleet = *node.fleet;
   const cluster::Depot& depot = fleet.need_depot();
-  const store::Entry snapshot =
-      store::resolve(node.store, sandbox::create_snapshot(node.store, parent.vm.id, {}, node.log).id.hex());
+  const store::Entry snapshot = store::resolve(
+      node.store,
+      sandbox::create_snapshot(node.store, parent.vm.id, {.purpose = "a fork on other nodes"}, node.log)
+          .id.hex());
   const std::string tag = cluster::Depot::new_fork_tag();
   fleet.garbage().list(tag, cluster::GarbageEntry::for_push());
   ScopeExit drop([&] {

@@ -23,8 +23,8 @@ struct Parked {
 };
 
 // Drains the node for three quarters of the time that is left, and then pauses what has stayed to the state
-// directory, however long that takes. A thread may be left running, so the caller must end the process without
-// destroying `node`, and keep the result until then.
+// directory, however long that takes. A thread may be left running, so the caller must end the process
+// without destroying `node`, and keep the result until then.
 Parked drain_before_stop(Node& node, Deadline deadline);
 
 // Resumes the sandboxes that a drain put to sleep and did not move, unless the node is draining.

@@ -36,8 +36,8 @@ Reconciler::Reconciler(Node& node, Milliseconds gc_interval) : node_(node), flee
   if (gc_interval > Milliseconds(0)) {
     gc_thread_ = std::jthread([this, gc_interval](const std::stop_token& stop) {
       cluster::Collector collector(node_.store, fleet_.etcd, fleet_.name());
-      for (Milliseconds delay = std::min<Milliseconds>(gc_interval, kFirstCollectionDelay); cluster::rest(stop, delay);
-           delay = gc_interval) {
+      for (Milliseconds delay = std::min<Milliseconds>(gc_interval, kFirstCollectionDelay);
+           cluster::rest(stop, delay); delay = gc_interval) {
         if (!fleet_.stopping) collect_garbage(collector, gc_interval);
       }
     });

@@ -127,19 +127,23 @@ store::Entry SharedCatalog::load(const store::RecordId& id) {
 }
 
 void SharedCatalog::enter(const store::RecordId& id, const std::vector<std::string>& names) {
+  const std::string tag = cluster::Depot::tag_of(id);
   for (std::span rest(names);;) {
     auto published = index_.find(id);
-    std::optional<cluster::Revision> garbage_entry;
+    std::optional<cluster::Garbage::Listed> listed;
     if (!published) {
-      const std::string tag = cluster::Depot::tag_of(id);
       store::Record record = own_->load(id).record;
-      garbage_entry = garbage_.list(tag, cluster::GarbageEntry::for_push());
+      listed = garbage_.list_for_push(tag);
       published = {std::move(record), depot_.push(store_, id, tag), own_->build_id(id)};
     }
     // A build whose every step was cached has made the same record again.
     if (const auto build = recall_build_id(store_, id)) published->build_id = *build;
     const auto batch = rest.first(std::min(rest.size(), cluster::Index::kMaxNamesAtOnce));
-    if (!index_.add(id, *published, {batch.begin(), batch.end()}, garbage_entry)) continue;
+    if (!index_.add(id, *published, {batch.begin(), batch.end()},
+                    listed ? std::optional(listed->revision) : std::nullopt))
+      continue;
+    // An older entry is left to the next sweep, which checks that no removal has taken the tag meanwhile.
+    if (listed && listed->is_new) garbage_.unlist(tag, listed->revision);
     rest = rest.subspan(batch.size());
     if (rest.empty()) return;
   }

@@ -44,9 +44,11 @@ Owned<EVP_PKEY> derive_key(const Digest& seed, std::string_view purpose) {
                              encoded.size(), nullptr) == encoded.size());
 
   const auto builder = own(::OSSL_PARAM_BLD_new(), ::OSSL_PARAM_BLD_free);
-  check(::OSSL_PARAM_BLD_push_utf8_string(builder.get(), OSSL_PKEY_PARAM_GROUP_NAME, SN_X9_62_prime256v1, 0) == 1 &&
+  check(::OSSL_PARAM_BLD_push_utf8_string(builder.get(), OSSL_PKEY_PARAM_GROUP_NAME, SN_X9_62_prime256v1,
+                                          0) == 1 &&
         ::OSSL_PARAM_BLD_push_BN(builder.get(), OSSL_PKEY_PARAM_PRIV_KEY, scalar.get()) == 1 &&
-        ::OSSL_PARAM_BLD_push_octet_string(builder.get(), OSSL_PKEY_PARAM_PUB_KEY, encoded.data(), encoded.size()) == 1);
+        ::OSSL_PARAM_BLD_push_octet_string(builder.get(), OSSL_PKEY_PARAM_PUB_KEY, encoded.data(),
+                                           encoded.size()) == 1);
   const auto parameters = own(::OSSL_PARAM_BLD_to_param(builder.get()), ::OSSL_PARAM_free);
   const auto context = own(::EVP_PKEY_CTX_new_from_name(nullptr, "EC", nullptr), ::EVP_PKEY_CTX_free);
   EVP_PKEY* key = nullptr;
@@ -68,7 +70,8 @@ Identity issue(Owned<EVP_PKEY> key, const std::string& name, Extensions extensio
   X509* const fields = made.certificate.get();
   const Identity& signer = issuer != nullptr ? *issuer : made;
   check(::X509_set_version(fields, X509_VERSION_3) == 1 &&
-        ::ASN1_INTEGER_set_uint64(::X509_get_serialNumber(fields), parse_unsigned("1" + random_hex(14), 16).value()) == 1 &&
+        ::ASN1_INTEGER_set_uint64(::X509_get_serialNumber(fields),
+                                  parse_unsigned("1" + random_hex(14), 16).value()) == 1 &&
         ::ASN1_TIME_set_string_X509(::X509_getm_notBefore(fields), "20200101000000Z") == 1 &&
         ::ASN1_TIME_set_string_X509(::X509_getm_notAfter(fields), "99991231235959Z") == 1 &&
         ::X509_NAME_add_entry_by_NID(::X509_get_subject_name(fields), NID_commonName, MBSTRING_ASC,
@@ -77,11 +80,13 @@ Identity issue(Owned<EVP_PKEY> key, const std::string& name, Extensions extensio
         ::X509_set_pubkey(fields, made.key.get()) == 1);
 
   // Strict clients, such as Python since 3.13, insist on the identifiers.
-  extensions.insert(extensions.end(), {{NID_subject_key_identifier, "hash"}, {NID_authority_key_identifier, "keyid:always"}});
+  extensions.insert(extensions.end(),
+                    {{NID_subject_key_identifier, "hash"}, {NID_authority_key_identifier, "keyid:always"}});
   X509V3_CTX context{};
   ::X509V3_set_ctx(&context, signer.certificate.get(), fields, nullptr, nullptr, 0);
   for (const auto& [kind, value] : extensions) {
-    const auto extension = own(::X509V3_EXT_conf_nid(nullptr, &context, kind, value.c_str()), ::X509_EXTENSION_free);
+    const auto extension =
+        own(::X509V3_EXT_conf_nid(nullptr, &context, kind, value.c_str()), ::X509_EXTENSION_free);
     check(::X509_add_ext(fields, extension.get(), -1) == 1);
   }
   check(::X509_sign(fields, signer.key.get(), ::EVP_sha256()) > 0);
@@ -90,9 +95,10 @@ Identity issue(Owned<EVP_PKEY> key, const std::string& name, Extensions extensio
 
 // The name differs between seeds, so that a client can trust several.
 Identity root_of(const Digest& seed) {
-  return issue(derive_key(seed, "authority"), "aenv authority " + sha256("name:" + seed.hex()).short_hex(),
-               {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"}, {NID_key_usage, "critical,keyCertSign"}},
-               nullptr);
+  return issue(
+      derive_key(seed, "authority"), "aenv authority " + sha256("name:" + seed.hex()).short_hex(),
+      {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"}, {NID_key_usage, "critical,keyCertSign"}},
+      nullptr);
 }
 
 std::string as_pem(const std::function<int(BIO*)>& write) {
@@ -111,7 +117,8 @@ std::string Authority::certificate() const {
 
 http::Tls Authority::server_for(const std::set<std::string>& names) const {
   std::vector<std::string> entries;
-  for (const std::string& name : names) entries.push_back((net::Address::parse(name) ? "IP:" : "DNS:") + name);
+  for (const std::string& name : names)
+    entries.push_back((net::Address::parse(name) ? "IP:" : "DNS:") + name);
   const Identity root = root_of(seed_);
   const Identity server = issue(derive_key(seed_, "server"), "aenv server",
                                 {{NID_basic_constraints, "critical,CA:FALSE"},

@@ -8,9 +8,9 @@
 
 namespace aenv::cli {
 
-// The certificate authority of a server that listens beyond loopback and was given no certificate. Its name and
-// key are derived from a seed, so a client that trusts it once trusts every server that has the seed, at every
-// start.
+// The certificate authority of a server that listens beyond loopback and was given no certificate. Its name
+// and key are derived from a seed, so a client that trusts it once trusts every server that has the seed, at
+// every start.
 class Authority {
  public:
   explicit Authority(const Digest& seed) : seed_(seed) {}

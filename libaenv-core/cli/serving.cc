@@ -7,16 +7,16 @@
 
 #include <csignal>
 
-#include "cli/authority.h"
 #include "api/credentials.h"
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/authority.h"
 #include "cli/etcd_options.h"
 #include "cli/output.h"
 #include "client/insecure.h"
-#include "cluster/loopback.h"
+#include "net/loopback.h"
 #include "net/policy.h"
 #include "net/tcp.h"
 
@@ -43,7 +43,8 @@ std::vector<std::string> parse_tls_names(const store::Setting& setting) {
   for (const std::string& word : setting.as_list()) {
     const std::string wildcard = word.starts_with("*.") ? "*." : "";
     const auto name = net::Address::parse(word) ? word : net::canonical_name(word.substr(wildcard.size()));
-    if (!name) fail(ErrorKind::kUsage, "{}: '{}' is neither a host name nor an address", setting.origin, word);
+    if (!name)
+      fail(ErrorKind::kUsage, "{}: '{}' is neither a host name nor an address", setting.origin, word);
     names.push_back(wildcard + *name);
   }
   return names;
@@ -71,12 +72,14 @@ std::vector<std::string> names_of_host() {
 std::vector<Option> server_options() {
   return {{"--listen", "ADDR", "[ADDRESS:]PORT; 127.0.0.1:8000 by default, and port 0 takes a free one"},
           {"--print-key", "", "print the API key, making it if need be, and exit"},
-          {"--print-ca", "", "print the certificate that clients must trust, unless --tls-cert is given, and exit"},
+          {"--print-ca", "",
+           "print the certificate that clients must trust, unless --tls-cert is given, and exit"},
           {"--domain", "DOMAIN", "sandboxes' ports are PORT-ID.DOMAIN"},
           {"--tls-cert", "FILE", "serve HTTPS with this certificate chain", kFiles},
           {"--tls-key", "FILE", "and this private key", kFiles},
           {"--tls-name", "NAME[,NAME...]", "without those, more names for the certificate that is made"},
-          {"--allow-insecure", "WHAT[,WHAT...]",
+          {"--allow-insecure",
+           "WHAT[,WHAT...]",
            "beyond loopback, do without TLS for `listen`, or without TLS or a login for `etcd`",
            {.words = {"listen", "etcd"}}},
           {"--max-connections", "N", "1024 by default"},
@@ -115,7 +118,7 @@ Front::Front(const Args& args) : port{.tls = parse_tls(args)} {
   port.listener =
       net::listen_tcp(args.option("listen").value_or(store::Setting{"8000"}).as(parse_listen_address));
   endpoint = net::local_endpoint(port.listener.get());
-  makes_certificate_ = !port.tls && !may_be_plain && !cluster::is_loopback(endpoint.address);
+  makes_certificate_ = !port.tls && !may_be_plain && !net::is_loopback(endpoint.address);
   // With none, the SDKs would fall back on their makers' own.
   if (domain.empty()) domain = fmt::format("localhost:{}", endpoint.port);
 }

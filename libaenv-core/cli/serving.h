@@ -21,8 +21,8 @@ class Front {
  public:
   explicit Front(const Args& args);
 
-  // Before serving. Beyond loopback, this makes a certificate if none was given. `secret` is the cluster's, if
-  // there is one.
+  // Before serving. Beyond loopback, this makes a certificate if none was given. `secret` is the cluster's,
+  // if there is one.
   void secure(const store::Store& store, const cluster::Secret* secret);
   // In the log, and on stdout.
   void announce(http::Log& log) const;

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "http/url.h"
-#include "cluster/loopback.h"
+#include "net/loopback.h"
 
 namespace aenv::client {
 
@@ -25,12 +25,12 @@ bool is_allowed(Insecure what, const std::optional<store::Setting>& setting) {
 void check_key_is_encrypted(std::string_view url) {
   constexpr const char* kVariable = "AENV_ALLOW_INSECURE";
   const http::Url server = http::Url::parse(url);
-  if (server.secure || cluster::is_loopback(server.host)) return;
+  if (server.secure || net::is_loopback(server.host)) return;
   const char* value = std::getenv(kVariable);
   if (value != nullptr && is_allowed(Insecure::kClient, store::Setting{value, kVariable})) return;
   fail(ErrorKind::kUsage,
        "{} would get the API key unencrypted; use an https:// URL, or on a private test network run "
-       "`aenv auth --allow-insecure URL` or set {}=client",
+       "`aenv auth URL --allow-insecure client` or set {}=client",
        url, kVariable);
 }
 

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/typed_text.h"
+#include "client/insecure.h"
 #include "http/url.h"
 
 namespace aenv::client {
@@ -66,7 +67,8 @@ std::optional<Login> read_saved_login() try {
   const Json json = parse_json(*text, file->native());
   return decoding(file->native(), [&] {
     return Login{parse_server_url(json.at("url").get<std::string>()),
-                 parse_key(json.at("key").get<std::string>(), "it"), json.value("authorities", "")};
+                 parse_key(json.at("key").get<std::string>(), "it"), json.value("authorities", ""),
+                 json.value("allow_insecure", false)};
   });
 } catch (const Error& error) {
   if (error.error_number() != 0) throw;
@@ -78,7 +80,10 @@ std::optional<Login> read_saved_login() try {
 void save_login(const Login& login) {
   const Path file = login_file();
   make_directories(file.parent_path(), 0700);
-  const Json json{{"url", login.url}, {"key", login.key}, {"authorities", login.authorities}};
+  const Json json{{"url", login.url},
+                  {"key", login.key},
+                  {"authorities", login.authorities},
+                  {"allow_insecure", login.allow_insecure}};
   write_file_atomically(file, dump_json(json, 2) + "\n", Durability::kPowerCut, 0600);
 }
 
@@ -109,6 +114,7 @@ Login chosen_login() {
   }
   if (login.url.empty())
     fail(ErrorKind::kNotFound, "no server is chosen; run `aenv auth URL`, or set AENV_URL");
+  if (!login.allow_insecure) check_key_is_encrypted(login.url);
   if (!key.empty()) login.key = parse_key(key, "AENV_API_KEY");
   if (login.key.empty())
     fail(ErrorKind::kUsage, "there is no key for {0}; set AENV_API_KEY, or run `aenv auth {0}`", login.url);

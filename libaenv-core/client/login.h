@@ -11,7 +11,8 @@ namespace aenv::client {
 struct Login {
   std::string url;  // as parse_server_url gives it
   std::string key;
-  std::string authorities;  // PEM text, trusted beside the system's
+  std::string authorities;      // PEM text, trusted beside the system's
+  bool allow_insecure = false;  // the key may go to this URL without TLS
 };
 
 // "SCHEME://HOST:PORT" in its one spelling. Anything else is kUsage.
@@ -31,7 +32,8 @@ std::optional<std::string_view> what_keeps_commands_local();
 // Whether the environment or that file names a server, and is not overruled. It reads neither, and cannot
 // fail.
 bool server_is_chosen();
-// The environment over the file, whose key and authorities go only to its own URL. A missing key is kUsage.
+// The environment over the file, whose key and authorities go only to its own URL. A missing key is kUsage,
+// and so is a URL over which it would cross a network unencrypted.
 Login chosen_login();
 // "AENV_URL" or "`aenv auth`", for messages.
 std::string_view who_chose_server();

@@ -1,21 +1,18 @@
 #pragma once
 
-#include <condition_variable>
 #include <stop_token>
 
 #include "base/deadline.h"
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/stoppable_sleep.h"
 
 // For work that a thread repeats in the background.
 namespace aenv::cluster {
 
 // False if a stop has come instead.
 inline bool rest(const std::stop_token& stop, Clock::duration time) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
-  return !stop.stop_requested();
+  return sleep_until(Clock::now() + time, stop);
 }
 
 // Logs a lasting failure when it begins, and then once a minute.

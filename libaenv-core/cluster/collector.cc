@@ -36,7 +36,8 @@ std::map<Digest, uint64_t> blobs_read_from(const store::Store& store, const remo
 bool Collector::is_first_in(const std::string& chore, Milliseconds period) {
   const std::string key = "chores/" + chore;
   if (etcd_.get(key)) return false;
-  const LeaseId lease = etcd_.grant(std::chrono::ceil<std::chrono::seconds>(period));
+  // The lease must have run out by the time that this node asks again.
+  const LeaseId lease = etcd_.grant(std::chrono::ceil<std::chrono::seconds>(period * 9 / 10));
   return etcd_.commit(Transaction().expect(key, {}).put(key, self_.text(), lease));
 }
 
@@ -82,7 +83,8 @@ void Collector::expire_unnamed_records() {
     if (id && since && unnamed.erase(*id) > 0) {
       if (wall_time() - *since < kUnnamedLife) continue;
       // A record that was published again since then starts afresh.
-      if (const auto published = index.find(*id); published && published->revision < pair.modified) index.remove(*id);
+      if (const auto published = index.find(*id); published && published->revision < pair.modified)
+        index.remove(*id);
     }
     etcd_.commit(Transaction().remove(pair.key));
   }

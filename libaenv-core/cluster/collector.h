@@ -4,18 +4,20 @@
 
 namespace aenv::cluster {
 
-// A node's part in collecting the garbage of the repository and of etcd. Every step is safe on several nodes at
-// once, and at any point of a crash. One thread at a time may call.
+// A node's part in collecting the garbage of the repository and of etcd. Every step is safe on several nodes
+// at once, and at any point of a crash. One thread at a time may call.
 class Collector {
  public:
-  Collector(const store::Store& store, Etcd& etcd, NodeName self) : store_(store), etcd_(etcd), self_(std::move(self)) {}
+  Collector(const store::Store& store, Etcd& etcd, NodeName self)
+      : store_(store), etcd_(etcd), self_(std::move(self)) {}
 
   // True for the first node that asks in each period, so that the others need not repeat its work.
   bool is_first_in(const std::string& chore, Milliseconds period);
 
-  // Every node must call these two regularly. The first tags the blobs that this node's remote layers read from,
-  // so that neither a prune nor a registry's own collection takes them, whatever becomes of the template or the
-  // pause that they came from. The second keeps the cluster's unnamed records that this node's store still has.
+  // Every node must call these two regularly. The first tags the blobs that this node's remote layers read
+  // from, so that neither a prune nor a registry's own collection takes them, whatever becomes of the
+  // template or the pause that they came from. The second keeps the cluster's unnamed records that this
+  // node's store still has.
   void tag_blobs_in_use(const Depot& depot);
   void spare_records_in_use();
 

@@ -28,14 +28,17 @@ std::string_view after(std::string_view prefix, std::string_view tag) {
 }
 
 // It has the form of an ordinary image, which every registry takes.
-void commit_as_image(remote::Upload& upload, const std::string& tag, const std::vector<remote::Descriptor>& layers) {
+void commit_as_image(remote::Upload& upload, const std::string& tag,
+                     const std::vector<remote::Descriptor>& layers) {
   const remote::Platform host = remote::Platform::host();
   Json digests = Json::array();
   for (const remote::Descriptor& layer : layers) digests.push_back(layer.digest.to_string());
-  const std::string text = dump_json(
-      {{"architecture", host.architecture}, {"os", host.os}, {"rootfs", {{"type", "layers"}, {"diff_ids", digests}}}});
+  const std::string text = dump_json({{"architecture", host.architecture},
+                                      {"os", host.os},
+                                      {"rootfs", {{"type", "layers"}, {"diff_ids", digests}}}});
   const remote::Descriptor config{std::string(remote::kOciConfigType), sha256(text), text.size()};
-  if (!upload.has_blob(config)) upload.put_blob(config, make_memory_file("configuration", as_bytes(text)).get());
+  if (!upload.has_blob(config))
+    upload.put_blob(config, make_memory_file("configuration", as_bytes(text)).get());
   upload.commit(tag, remote::encode_manifest({.config = config, .layers = layers}));
 }
 
@@ -47,9 +50,13 @@ std::string Depot::in_use_tag(const std::string& node, size_t number) {
   return fmt::format("{}{}-{}", kInUsePrefix, node, number);
 }
 
-std::optional<store::RecordId> Depot::template_in(std::string_view tag) { return Digest::from_hex(after("aenv-", tag)); }
+std::optional<store::RecordId> Depot::template_in(std::string_view tag) {
+  return Digest::from_hex(after("aenv-", tag));
+}
 
-std::optional<sandbox::VmId> Depot::paused_in(std::string_view tag) { return sandbox::VmId::parse(after("paused-", tag)); }
+std::optional<sandbox::VmId> Depot::paused_in(std::string_view tag) {
+  return sandbox::VmId::parse(after("paused-", tag));
+}
 
 bool Depot::is_only_for_nodes(std::string_view tag) {
   const std::string_view digits = after(kForkPrefix, tag);
@@ -115,12 +122,15 @@ std::optional<std::string> Depot::manifest_named(const std::string& tag) const t
 }
 
 bool Depot::lacks(const std::string& tag) const {
-  return !manifest_named(tag) && !std::ranges::binary_search(remote::open_repository(location_, network_)->list_names(), tag);
+  return !manifest_named(tag) &&
+         !std::ranges::binary_search(remote::open_repository(location_, network_)->list_names(), tag);
 }
 
-void Depot::restore(const std::string& tag, const Digest& manifest, const std::optional<std::string>& copy) const {
+void Depot::restore(const std::string& tag, const Digest& manifest,
+                    const std::optional<std::string>& copy) const {
   const auto repository = remote::open_repository(location_, network_);
-  const std::string text = copy && sha256(*copy) == manifest ? *copy : remote::fetch_manifest(*repository, manifest);
+  const std::string text =
+      copy && sha256(*copy) == manifest ? *copy : remote::fetch_manifest(*repository, manifest);
   repository->start_upload()->commit(tag, text);
 }
 
@@ -128,12 +138,14 @@ bool Depot::tag_blobs(const std::string& tag, const std::map<Digest, uint64_t>& 
   const auto repository = remote::open_repository(location_, network_);
   const auto upload = repository->start_upload();
   std::vector<remote::Descriptor> layers;
-  for (const auto& [digest, size_bytes] : blobs) layers.push_back({std::string(remote::kOciTarType), digest, size_bytes});
+  for (const auto& [digest, size_bytes] : blobs)
+    layers.push_back({std::string(remote::kOciTarType), digest, size_bytes});
   try {
     commit_as_image(*upload, tag, layers);
     return true;
   } catch (const Error&) {
-    if (std::erase_if(layers, [&](const remote::Descriptor& layer) { return !upload->has_blob(layer); }) == 0) throw;
+    if (std::erase_if(layers, [&](const remote::Descriptor& layer) { return !upload->has_blob(layer); }) == 0)
+      throw;
   }
   if (!layers.empty()) commit_as_image(*upload, tag, layers);
   return false;
@@ -143,7 +155,8 @@ uint64_t Depot::prune() const try {
   if (location_.kind == remote::Location::Kind::kRegistry) return 0;
   uint64_t freed_bytes = 0;
   // The blobs of a push that failed are spared for its next attempt.
-  for (const remote::PrunedBlob& blob : remote::open_repository(location_, network_)->prune({.older_than = std::chrono::hours(1)}))
+  for (const remote::PrunedBlob& blob :
+       remote::open_repository(location_, network_)->prune({.older_than = std::chrono::hours(1)}))
     freed_bytes += blob.size_bytes;
   return freed_bytes;
 } catch (const Error& error) {

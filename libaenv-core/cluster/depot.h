@@ -36,10 +36,11 @@ class Depot {
   std::optional<std::string> manifest_named(const std::string& tag) const;
   // Unlike an empty answer from `manifest_named`, this rules out that the whole repository is missing.
   bool lacks(const std::string& tag) const;
-  // Gives a manifest its tag again. A registry may have deleted it with the tag, so `copy` is used if it fits.
+  // Gives a manifest its tag again. A registry may have deleted it with the tag, so `copy` is used if it
+  // fits.
   void restore(const std::string& tag, const Digest& manifest, const std::optional<std::string>& copy) const;
-  // Makes the tag a manifest that only lists these blobs, whose sizes are in bytes. False if some are missing,
-  // and have been left out.
+  // Makes the tag a manifest that only lists these blobs, whose sizes are in bytes. False if some are
+  // missing, and have been left out.
   bool tag_blobs(const std::string& tag, const std::map<Digest, uint64_t>& blobs) const;
   // Returns the bytes that it has freed. A registry is left to its own collection.
   uint64_t prune() const;

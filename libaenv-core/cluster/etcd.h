@@ -46,7 +46,8 @@ class EtcdUnprotected : public EtcdRefused {
 
 // Whether any other call to etcd would fail now too.
 inline bool is_outage(const std::exception& error) {
-  return dynamic_cast<const EtcdAway*>(&error) != nullptr && dynamic_cast<const EtcdRefused*>(&error) == nullptr;
+  return dynamic_cast<const EtcdAway*>(&error) != nullptr &&
+         dynamic_cast<const EtcdRefused*>(&error) == nullptr;
 }
 
 class EtcdEndpoint;
@@ -87,24 +88,24 @@ struct Transaction {
 // The keys of one cluster, named without the prefix that they share. Reads see every change that has been
 // acknowledged to anyone. Thread-safe.
 //
-// A call tries the endpoints in turn, again and again, until one answers or the outage has lasted longer than an
-// election or a restart does. From then on, and before etcd has ever answered, it tries each only once, so that
-// a long outage does not delay the work that can do without etcd.
+// A call tries the endpoints in turn, again and again, until one answers or the outage has lasted longer than
+// an election or a restart does. From then on, and before etcd has ever answered, it tries each only once, so
+// that a long outage does not delay the work that can do without etcd.
 class Etcd {
  public:
   explicit Etcd(EtcdOptions options);
   ~Etcd();
 
-  // Throws EtcdUnprotected now, for an endpoint that a later call would pass over for that reason. An endpoint
-  // that is away is checked when it first answers.
+  // Throws EtcdUnprotected now, for an endpoint that a later call would pass over for that reason. An
+  // endpoint that is away is checked when it first answers.
   void check_protected();
 
   [[nodiscard]] const std::string& cluster() const { return options_.cluster; }
 
   std::optional<Pair> get(const std::string& key);
   Listing list(const std::string& prefix, size_t most = SIZE_MAX);
-  // False if a condition does not hold. That may be the doing of this very call, if an attempt was carried out
-  // and its answer lost, so a caller that gets false must read again before it undoes anything.
+  // False if a condition does not hold. That may be the doing of this very call, if an attempt was carried
+  // out and its answer lost, so a caller that gets false must read again before it undoes anything.
   bool commit(const Transaction& transaction);
   // The key's value, which is `fresh` unless it had one.
   std::string settle(const std::string& key, const std::string& fresh);
@@ -120,8 +121,8 @@ class Etcd {
   // Discards the history before that revision, of all keys and not only ours.
   void compact(Revision revision);
 
-  // Reports each change after that revision, in order, until a stop. It throws if it may have missed one, or if
-  // the member that it listens to no longer answers.
+  // Reports each change after that revision, in order, until a stop. It throws if it may have missed one, or
+  // if the member that it listens to no longer answers.
   void watch(const std::string& prefix, Revision after, const std::stop_token& stop,
              const std::function<void(const Pair&)>& report);
 

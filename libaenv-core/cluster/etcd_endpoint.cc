@@ -5,7 +5,7 @@
 #include "base/base64.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "cluster/loopback.h"
+#include "net/loopback.h"
 
 namespace aenv::cluster {
 namespace {
@@ -34,6 +34,13 @@ http::Request probe_of(const std::string& key) {
           dump_json({{"key", to_base64(key)}, {"count_only", true}, {"serializable", true}})};
 }
 
+// A member may also have URLs of Unix sockets.
+void add_beyond_loopback(const Json& member, const char* field, std::vector<std::string>& urls) {
+  for (const std::string& text : member.value(field, std::vector<std::string>())) {
+    if (text.starts_with("http") && !net::is_loopback(http::Url::parse(text).host)) urls.push_back(text);
+  }
+}
+
 std::optional<http::Tls> tls_for(const http::Url& url, const http::Tls::ClientFiles& files) {
   return url.secure ? std::optional(http::Tls::client(files)) : std::nullopt;
 }
@@ -53,10 +60,11 @@ http::Response EtcdEndpoint::send(const http::Request& request) {
 }
 
 std::string EtcdEndpoint::log_in() {
-  const http::Response response = send({"POST",
-                                        "/v3/auth/authenticate",
-                                        {{"Grpc-Metadata-Hasleader", "true"}, {"Idempotency-Key", "any"}},
-                                        dump_json({{"name", options_.user}, {"password", options_.password}})});
+  const http::Response response =
+      send({"POST",
+            "/v3/auth/authenticate",
+            {{"Grpc-Metadata-Hasleader", "true"}, {"Idempotency-Key", "any"}},
+            dump_json({{"name", options_.user}, {"password", options_.password}})});
   if (response.ok()) return parse_json(response.body, "etcd's answer").value("token", "");
   // So the members of a cluster can be given their password first, and authentication turned on afterwards.
   if (has_grpc_status(response, kFailedPrecondition)) return "";
@@ -100,6 +108,11 @@ Json EtcdEndpoint::call(const std::string& path, const Json& body) {
       token_.reset();
     } else if (may_pass(response)) {
       http::refuse(502, "etcd at {} fails: {}", url().authority(), response.message());
+    } else if (response.head.status == 404 && !Json::accept(response.body)) {
+      throw EtcdRefused(
+          fmt::format("etcd at {} serves no JSON gateway; it needs version 3.4 or later, and "
+                      "`enable-grpc-gateway: true` if it has a configuration file",
+                      url().authority()));
     } else {
       throw EtcdRefused(fmt::format("etcd at {} refuses: {}", url().authority(), response.message()));
     }
@@ -136,36 +149,45 @@ bool EtcdEndpoint::answers_strangers() {
     response = stranger.send(probe, Deadline::after(kCallTimeout));
   } catch (const http::HttpError& error) {
     if (error.status() == 504) throw;
-    // It has hung up on the stranger. That was a refusal, unless it has just stopped, in which case this throws.
+    // It has hung up on the stranger. That was a refusal, unless it has just stopped, in which case this
+    // throws.
     send(probe);
     return false;
   }
   return is_served(response);
 }
 
-std::optional<std::string> EtcdEndpoint::plain_url_beyond_loopback() {
-  const http::Response response = send({"POST", "/v3/cluster/member/list", {}, "{}"});
+EtcdEndpoint::MemberUrls EtcdEndpoint::list_members() {
+  const http::Response response = send(request_for("cluster/member/list", Json::object()));
   if (may_pass(response)) http::refuse(502, "etcd at {} fails: {}", url().authority(), response.message());
-  if (!response.ok()) return std::nullopt;
+  if (!response.ok()) return {};
   const Json answer = parse_json(response.body, "etcd's list of members");
-  return decoding("etcd's list of members", [&]() -> std::optional<std::string> {
-    for (const Json& member : answer.value("members", Json::array())) {
-      for (const std::string& text : member.value("clientURLs", std::vector<std::string>())) {
-        if (text.starts_with("http://") && !is_loopback(http::Url::parse(text).host)) return text;
-      }
+  return decoding("etcd's list of members", [&] {
+    MemberUrls urls;
+    const Json members = answer.value("members", Json::array());
+    for (const Json& member : members) {
+      add_beyond_loopback(member, "clientURLs", urls.for_clients);
+      // A sole member sends nothing to peers.
+      if (members.size() > 1) add_beyond_loopback(member, "peerURLs", urls.for_peers);
     }
-    return std::nullopt;
+    return urls;
   });
 }
 
 void EtcdEndpoint::check_protected() {
   if (is_accepted_) return;
-  if (!is_loopback(url().host)) {
-    if (!url().secure) throw EtcdUnprotected(url().text(), "would carry the cluster's secret unencrypted");
-    if (answers_strangers()) throw EtcdUnprotected(url().text(), "answers without credentials");
-  } else if (!url().secure && answers_strangers()) {
-    if (const auto other = plain_url_beyond_loopback())
-      throw EtcdUnprotected(url().text(), "answers without credentials, and serves " + *other + " too");
+  const bool is_local = net::is_loopback(url().host);
+  if (!is_local && !url().secure)
+    throw EtcdUnprotected(url().text(), "would carry the cluster's secret unencrypted");
+  const bool is_open = answers_strangers();
+  if (is_open && !is_local) throw EtcdUnprotected(url().text(), "answers without credentials");
+  const MemberUrls urls = list_members();
+  if (is_open && !urls.for_clients.empty())
+    throw EtcdUnprotected(url().text(),
+                          "answers without credentials, and serves " + urls.for_clients.front() + " too");
+  for (const std::string& peer : urls.for_peers) {
+    if (peer.starts_with("http://"))
+      throw EtcdUnprotected(url().text(), "copies its keys unencrypted to " + peer);
   }
   is_accepted_ = true;
 }

@@ -26,11 +26,17 @@ class EtcdEndpoint {
   void check_protected();
 
  private:
+  // Where the members say that they listen, other than on loopback.
+  struct MemberUrls {
+    std::vector<std::string> for_clients;
+    std::vector<std::string> for_peers;
+  };
+
   http::Response send(const http::Request& request);
   http::Request request_for(const std::string& path, const Json& body);
   std::string log_in();
   bool answers_strangers();
-  std::optional<std::string> plain_url_beyond_loopback();
+  MemberUrls list_members();
 
   const EtcdOptions& options_;
   const std::string probed_key_;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::string_view kGarbagePrefix = "garbage/";
 constexpr std::string_view kLastPausesPrefix = "last-pauses/";
-constexpr std::chrono::hours kPushAllowance{1};
+constexpr std::chrono::minutes kPushAllowance{60};
 
 std::string encode(const GarbageEntry& entry) {
   Json json = Json::object();
@@ -43,7 +43,9 @@ GarbageEntry GarbageEntry::for_push() { return {.not_before = wall_time() + kPus
 
 std::string garbage_key(const std::string& tag) { return fmt::format("{}{}", kGarbagePrefix, tag); }
 
-std::string last_pause_key(const sandbox::VmId& id) { return fmt::format("{}{}", kLastPausesPrefix, id.text()); }
+std::string last_pause_key(const sandbox::VmId& id) {
+  return fmt::format("{}{}", kLastPausesPrefix, id.text());
+}
 
 Revision Garbage::list(const std::string& tag, const GarbageEntry& entry) {
   const std::string value = encode(entry);
@@ -51,6 +53,21 @@ Revision Garbage::list(const std::string& tag, const GarbageEntry& entry) {
     etcd_.commit(Transaction().put(garbage_key(tag), value));
     if (const auto pair = etcd_.get(garbage_key(tag))) return pair->modified;
   }
+}
+
+Garbage::Listed Garbage::list_for_push(const std::string& tag) {
+  for (bool is_new = false;;) {
+    const auto pair = etcd_.get(garbage_key(tag));
+    if (pair && decode(*pair).not_before > wall_time() + kPushAllowance / 2) return {pair->modified, is_new};
+    is_new = etcd_.commit(Transaction()
+                              .expect(garbage_key(tag), pair ? pair->modified : Revision{})
+                              .put(garbage_key(tag), encode(GarbageEntry::for_push()))) &&
+             !pair;
+  }
+}
+
+void Garbage::unlist(const std::string& tag, Revision revision) {
+  remove_if_unchanged(etcd_, {.key = garbage_key(tag), .modified = revision});
 }
 
 bool Garbage::is_needed(const std::string& tag, const GarbageEntry& entry) {
@@ -64,8 +81,8 @@ bool Garbage::is_needed(const std::string& tag, const GarbageEntry& entry) {
 }
 
 // Unlike a sandbox, a template can come back with the same ID, so a node may be publishing it just now. That
-// node enters it in the index only if the entry is unchanged since before its push. We rewrite the entry after
-// removing the tag, so either the node pushes again, or we find the record and put the tag back.
+// node enters it in the index only if the entry is unchanged since before its push. We rewrite the entry
+// after removing the tag, so either the node pushes again, or we find the record and put the tag back.
 void Garbage::remove_template_tag(const Pair& pair, const store::RecordId& id) {
   const std::string tag = Depot::tag_of(id);
   Index index(etcd_);

@@ -5,9 +5,9 @@
 #include "cluster/member.h"
 
 // Which of the repository's tags may go. A node lists a tag in etcd before it first pushes it, and the
-// transaction that ends its last use lists it again. The entry stays until the tag has been removed, so neither a
-// crash nor a failed removal leaks one. A tag that is not listed is never removed: it may be a user's, or belong
-// to another cluster that shares the repository.
+// transaction that ends its last use lists it again. The entry stays until the tag has been removed, so
+// neither a crash nor a failed removal leaks one. A tag that is not listed is never removed: it may be a
+// user's, or belong to another cluster that shares the repository.
 namespace aenv::cluster {
 
 struct GarbageEntry {
@@ -32,6 +32,17 @@ class Garbage {
 
   // Returns the entry's revision.
   Revision list(const std::string& tag, const GarbageEntry& entry);
+
+  struct Listed {
+    Revision revision{};
+    bool is_new = false;  // so no removal of the tag can be under way
+  };
+  // For a template, which several nodes may push at once. They share one entry, since each would make the
+  // others push again by rewriting it.
+  Listed list_for_push(const std::string& tag);
+  // Unless the entry has changed since that revision.
+  void unlist(const std::string& tag, Revision revision);
+
   // Removes a listed tag now, unless it is needed. A failure is a warning, and is left to `sweep`.
   void try_remove(const std::string& tag, Progress& log);
   // Removes every listed tag that is not needed. It tries them all before it throws a failure.

@@ -66,7 +66,7 @@ std::vector<store::Entry> Index::entries() {
 }
 
 bool Index::add(const store::RecordId& id, Published published, const std::vector<std::string>& names,
- std::optional<Revision> garbage_entry) {
+                std::optional<Revision> garbage_entry) {
   published.record.oci_config.clear();
   published.record.origin.blobs.clear();
   Transaction transaction;
@@ -91,7 +91,10 @@ void Index::remove_name(const std::string& name, const store::RecordId& id) {
 bool Index::remove(const store::RecordId& id) {
   while (const auto pair = etcd_.get(record_key(id.hex()))) {
     if (names().contains(id)) return false;
-    etcd_.commit(Transaction().expect(pair->key, pair->modified).remove(pair->key).put(garbage_key(Depot::tag_of(id)), ""));
+    etcd_.commit(Transaction()
+                     .expect(pair->key, pair->modified)
+                     .remove(pair->key)
+                     .put(garbage_key(Depot::tag_of(id)), ""));
   }
   return true;
 }

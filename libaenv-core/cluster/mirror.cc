@@ -18,10 +18,12 @@ void Mirror::run(const std::stop_token& stop) {
     try {
       Listing listing = etcd_.list(prefix_);
       follower_.replace(std::exchange(listing.pairs, {}));
+      current_ = true;
       filled_ = true;
       complaint.withdraw();
       etcd_.watch(prefix_, listing.revision, stop, follower_.change);
     } catch (const std::exception& error) {
+      current_ = false;
       if (!stop.stop_requested()) complaint.make("following " + prefix_, error);
     }
   } while (rest(stop, kRetryInterval));

@@ -20,6 +20,8 @@ class Mirror {
 
   // Whether the follower has ever been told everything.
   [[nodiscard]] bool is_filled() const { return filled_; }
+  // Whether it has been, and has missed no change since as far as we know.
+  [[nodiscard]] bool is_current() const { return current_; }
 
  private:
   void run(const std::stop_token& stop);
@@ -29,6 +31,7 @@ class Mirror {
   const Follower follower_;
   Progress& log_;
   std::atomic<bool> filled_ = false;
+  std::atomic<bool> current_ = false;
   std::jthread thread_;
 };
 

@@ -1,6 +1,24 @@
 #include "cluster/presence.h"
 
+#include "net/hosts.h"
+#include "net/tcp.h"
+
 namespace aenv::cluster {
+namespace {
+
+// A node that restarts may get another port, and need not wait for its old lease if nothing listens at the
+// old one.
+bool may_be_another_process(const http::Url& earlier, const http::Url& ours) try {
+  constexpr std::chrono::seconds kConnectTimeout{1};
+  if (earlier == ours) return false;
+  if (earlier.host == ours.host)
+    net::connect_tcp(net::look_up(earlier.host, earlier.port).front(), Deadline::after(kConnectTimeout));
+  return true;
+} catch (const Error& error) {
+  return error.error_number() != ECONNREFUSED;
+}
+
+}  // namespace
 
 bool WriteBudget::spend(size_t bytes, Clock::time_point now) {
   constexpr Clock::duration kTimePerByte = Milliseconds(10);
@@ -23,7 +41,7 @@ void Presence::join(const About& about, const Load& load) {
   const auto old = etcd_.get(about_key(name_));
   Members earlier;
   if (old) apply(earlier, *old);
-  if (!earlier.empty() && earlier[0]->about.url.host != about.url.host) {
+  if (!earlier.empty() && may_be_another_process(earlier[0]->about.url, about.url)) {
     fail(ErrorKind::kRetry,
          "{} is a member as node {} too; unless it has just stopped, its state directory is a copy of this "
          "one, and api/node must be removed from one of them",

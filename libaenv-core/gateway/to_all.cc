@@ -1,4 +1,5 @@
 #include <set>
+#include <thread>
 
 #include "base/json.h"
 #include "base/parallel.h"
@@ -13,6 +14,10 @@ namespace {
 
 constexpr size_t kMostAtOnce = 32;
 constexpr std::chrono::seconds kAnswerTimeout{25};
+constexpr std::chrono::seconds kReadyTimeout{2};
+// Longer than a node takes to conclude that etcd is down.
+constexpr std::chrono::seconds kViewTimeout{12};
+constexpr Milliseconds kViewPollInterval{200};
 
 [[noreturn]] void refuse_without(const std::set<std::string>& nodes, std::string_view what) {
   http::refuse(503,
@@ -21,12 +26,37 @@ constexpr std::chrono::seconds kAnswerTimeout{25};
                what, join(std::vector(nodes.begin(), nodes.end()), ", "));
 }
 
+bool is_any_in_touch_with_etcd(Gateway& gateway, const cluster::Members& members) {
+  std::atomic<bool> found = false;
+  for_each_in_parallel(members.size(), kMostAtOnce, [&](size_t i, const std::stop_token&) {
+    try {
+      if (!found) gateway.links.call(*members[i], "GET", "/ready", {}, Deadline::after(kReadyTimeout));
+      found = true;
+    } catch (const http::HttpError&) {
+      // If it does not answer at all, the listing will say so.
+    }
+  });
+  return found;
+}
+
+// While etcd is down, no node joins and no sandbox moves, so the last view holds. That is not so if only this
+// gateway is cut off from it.
+void await_usable_view(Gateway& gateway) {
+  const Deadline deadline = Deadline::after(kViewTimeout);
+  while (!gateway.view.is_current() && is_any_in_touch_with_etcd(gateway, *gateway.view.members())) {
+    if (deadline.passed())
+      http::refuse(503, "this gateway is cut off from etcd, so it may not know every node");
+    std::this_thread::sleep_for(kViewPollInterval);
+  }
+}
+
 // Asks several nodes the same. A client would take a part for the whole, so anything less is a 503.
 class Survey {
  public:
   Survey(Gateway& gateway, Exchange& exchange)
-      : gateway_(gateway), exchange_(exchange), request_(onward_request(gateway, exchange)) {
+      : gateway_(gateway), request_(onward_request(gateway, exchange)) {
     request_.headers.emplace_back(http::kPageKeysHeader, "1");
+    await_usable_view(gateway);
   }
 
   void ask(const cluster::Members& members) {
@@ -40,17 +70,27 @@ class Survey {
     if (!missing.empty()) http::refuse(503, "not every node answers; missing: {}", join(missing, ", "));
   }
 
-  // A sandbox that changes nodes meanwhile can be missed by both, so then all are asked again.
+  // A sandbox that changes nodes meanwhile can be missed by both, so the node that has gained it is asked
+  // again.
   void ask_for_sandboxes() {
-    constexpr int kMaxRounds = 5;
-    for (int round = 1; round <= kMaxRounds; ++round) {
-      const uint64_t moves = gateway_.view.move_count();
-      answers.clear();
-      more_follow = false;
-      ask_once_for_sandboxes();
-      if (gateway_.view.move_count() == moves) return;
+    constexpr int kMaxRounds = 8;
+    std::map<cluster::NodeName, Clock::time_point> asked_at;
+    for (int round = 0;; ++round) {
+      const auto members = some_members(gateway_);
+      cluster::Members due;
+      for (const auto& member : *members) {
+        if (!asked_at.contains(member->name) ||
+            gateway_.view.has_gained_since(member->name, asked_at[member->name]))
+          due.push_back(member);
+      }
+      if (due.empty()) return;
+      if (round == kMaxRounds)
+        http::refuse(503, "sandboxes keep changing nodes, so some might be missed; ask again");
+      for (const auto& member : due) asked_at[member->name] = Clock::now();
+      check_none_has_gone(*members);
+      ask(due);
+      ask_for_those_of_gone_nodes(*due.front());
     }
-    http::refuse(503, "sandboxes keep changing nodes, so some might be missed; ask again");
   }
 
   Json joined() {
@@ -63,15 +103,17 @@ class Survey {
   bool more_follow = false;
 
  private:
-  // What nodes that have gone had stored is listed by one that has not. Only they can describe the rest.
-  void ask_once_for_sandboxes() {
-    const auto members = some_members(gateway_);
+  // Only its own node can describe a sandbox that is not stored.
+  void check_none_has_gone(const cluster::Members& members) const {
     std::set<std::string> gone;
     for (const cluster::NodeName& name : gateway_.view.nodes_with_unstored()) {
-      if (!cluster::find_member(*members, name)) gone.insert(name.text());
+      if (!answers.contains(name) && !cluster::find_member(members, name)) gone.insert(name.text());
     }
     if (!gone.empty()) refuse_without(gone, "sandboxes");
-    ask(*members);
+  }
+
+  // What nodes that have gone had stored is listed by one that has not.
+  void ask_for_those_of_gone_nodes(const cluster::Member& member) {
     std::vector<std::string> absent;
     for (const cluster::NodeName& name : gateway_.view.nodes_with_stored()) {
       if (!answers.contains(name)) absent.push_back(name.text());
@@ -79,7 +121,7 @@ class Survey {
     if (absent.empty()) return;
     http::Request request = request_;
     request.headers.emplace_back(cluster::kAlsoForHeader, join(absent, ","));
-    if (!ask_one(*cluster::find_member(*members, answers.begin()->first), request))
+    if (!ask_one(member, request))
       http::refuse(503, "the sandboxes that are stored for {} cannot be listed just now", join(absent, ", "));
   }
 
@@ -110,7 +152,6 @@ class Survey {
   }
 
   Gateway& gateway_;
-  Exchange& exchange_;
   http::Request request_;
   std::mutex mutex_;
 };
@@ -124,13 +165,13 @@ void join_lists(Gateway& gateway, Exchange& exchange, const Parameters& /*parame
 }
 
 void join_volume_lists(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
+  Survey survey(gateway, exchange);
   const auto members = gateway.view.members();
   std::set<std::string> gone;
   for (const cluster::NodeName& name : cluster::nodes_with_volumes(gateway.etcd)) {
     if (!cluster::find_member(*members, name)) gone.insert(name.text());
   }
   if (!gone.empty()) refuse_without(gone, "volumes");
-  Survey survey(gateway, exchange);
   survey.ask(*members);
   exchange.reply(200, survey.joined());
 }

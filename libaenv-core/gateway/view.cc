@@ -25,7 +25,7 @@ void View::Table::apply(const cluster::Pair& change) {
   if (change.modified == cluster::Revision{}) return;
   try {
     const Whereabouts place = Whereabouts::of(cluster::Binding::decode(change));
-    if (former && *former != place.node) ++moves;
+    if (former && *former != place.node) last_arrivals[place.node] = Clock::now();
     const auto node = nodes.try_emplace(place.node).first;
     ++node->second.all;
     node->second.stored += place.stored ? 1 : 0;
@@ -97,6 +97,8 @@ void View::set_members(cluster::Members members) {
 
 bool View::is_filled() const { return std::ranges::all_of(mirrors_, &cluster::Mirror::is_filled); }
 
+bool View::is_current() const { return std::ranges::all_of(mirrors_, &cluster::Mirror::is_current); }
+
 std::shared_ptr<const cluster::Members> View::members() const {
   const std::shared_lock lock(mutex_);
   return members_;
@@ -139,9 +141,10 @@ std::vector<cluster::NodeName> View::nodes_with_unstored() const {
   return names;
 }
 
-uint64_t View::move_count() const {
+bool View::has_gained_since(const cluster::NodeName& node, Clock::time_point time) const {
   const std::shared_lock lock(mutex_);
-  return table_.moves;
+  const auto arrival = table_.last_arrivals.find(node);
+  return (arrival == table_.last_arrivals.end() ? table_.filled_at : arrival->second) >= time;
 }
 
 std::optional<cluster::Demand> View::demand_of(const std::string& word) const {

@@ -28,6 +28,7 @@ class View {
   View(cluster::Etcd& etcd, cluster::Links& links, Progress& log);
 
   [[nodiscard]] bool is_filled() const;
+  [[nodiscard]] bool is_current() const;
 
   [[nodiscard]] std::shared_ptr<const cluster::Members> members() const;
   [[nodiscard]] std::shared_ptr<const cluster::Member> member(const cluster::NodeName& name) const {
@@ -40,8 +41,8 @@ class View {
   // Members or not.
   [[nodiscard]] std::vector<cluster::NodeName> nodes_with_stored() const;
   [[nodiscard]] std::vector<cluster::NodeName> nodes_with_unstored() const;
-  // It changes whenever a sandbox changes nodes.
-  [[nodiscard]] uint64_t move_count() const;
+  // Whether a sandbox may have moved to this node since then.
+  [[nodiscard]] bool has_gained_since(const cluster::NodeName& node, Clock::time_point time) const;
 
   // By a template's name or its whole ID.
   [[nodiscard]] std::optional<cluster::Demand> demand_of(const std::string& word) const;
@@ -64,7 +65,9 @@ class View {
     };
     Nodes nodes;
     std::unordered_map<uint64_t, Row> rows;
-    uint64_t moves = 0;
+    // Moves are known only from `filled_at` on.
+    Clock::time_point filled_at = Clock::now();
+    std::map<cluster::NodeName, Clock::time_point> last_arrivals;
   };
 
   struct Templates {

@@ -76,7 +76,8 @@ Snapshot create_snapshot(const store::Store& store, const VmId& id, const Snapsh
   for (const DiskState& disk : checkpoint.disks) snapshot.disk_bytes += unpublished_bytes(disk.layers);
 
   publish_layers(workspace, checkpoint, progress);
-  snapshot.id = workspace.publish_record(to_record(checkpoint, options.taken_of.value_or(id.text())));
+  const std::string vm = options.purpose ? fmt::format("{} for {}", id.text(), *options.purpose) : id.text();
+  snapshot.id = workspace.publish_record(to_record(checkpoint, options.taken_of.value_or(vm)));
   if (options.name) store::set_name(store, *options.name, snapshot.id);
   step_done("syncing the record and its name");
   if (options.taken_of) return snapshot;

@@ -21,6 +21,8 @@ struct SnapshotOptions {
   bool passes_limit_on = false;
   // What the record says that it was taken of, if that is not just the VM. It is then no parent of the next.
   std::optional<std::string> taken_of;
+  // Why a server has taken it for itself. The record says so, and gc does not spare it as it would a user's.
+  std::optional<std::string> purpose;
 };
 
 struct Snapshot {
