@@ -31,7 +31,7 @@ has_published() {
   start_cluster
   old_sdk sandboxes lifecycle
   each_in_turn 'sandboxes '{lifecycle,forks,idempotency} 'templates tags'
-  assert_equal "$(keys '' | grep -vE '^(nodes|index)/' | xargs)" "epoch format secret"
+  assert_equal "$(keys '' | grep -vE '^(nodes|index|chores)/|^garbage/aenv-in-use-' | xargs)" "epoch format secret"
   assert_equal "$(aenv-repo ls "$AENV_REPOSITORY" | grep -c paused-)" 0
 }
 
@@ -112,10 +112,10 @@ is_counted_once() {
   sdk cluster whole "$pausing"
 }
 
-@test "a full node passes a resume and a fork on to others, through a registry" {
-  start_registry 5000 REGISTRY_HTTP_ADDR=0.0.0.0:5000
+@test "a full node passes a resume and a fork on to others, through a registry that deletes nothing" {
+  start_registry 5000 REGISTRY_HTTP_ADDR=0.0.0.0:5000 REGISTRY_STORAGE_DELETE_ENABLED=false
   export AENV_REPOSITORY=docker://$HUB:5000/cluster AENV_PLAIN_HTTP_REGISTRIES=$HUB:5000
-  start_cluster --max-sandboxes 2
+  start_cluster --max-sandboxes 2 --gc-interval 2s
   paused=$(sdk cluster create a)
   sdk cluster pause "$paused"
   parent=$(sdk cluster create a)
@@ -125,8 +125,22 @@ is_counted_once() {
 
   assert_equal "$(sdk cluster fork "$parent" 4)" RateLimitError
   assert_equal "$(vms_on b)$(vms_on c)" "$paused"
-  sdk cluster fork "$parent" 3
+  assert_equal "$(tags fork-)" ""
+  children=$(sdk cluster fork "$parent" 3)
   assert_equal "$(vms_on b | wc -w) $(vms_on c | wc -w)" "2 2"
+
+  # The children read from the fork's tag, which no client can start, and which goes with the last of them.
+  fork=$(tags fork-)
+  [[ $fork ]]
+  request DELETE "/sandboxes/$paused"
+  assert_equal "$(tags paused-)" ""
+  for template in "$fork" "paused-$paused"; do
+    answers 404 "no template" POST /v2/sandboxes --data "{\"templateID\": \"$template\"}"
+  done
+  await_sweep
+  assert_equal "$(tags fork-)" "$fork"
+  for child in $children; do request DELETE "/sandboxes/$child"; done
+  wait_for 30 is "" tags fork-
 }
 
 @test "draining moves what runs and stores what is paused, on request or on SIGTERM" {
@@ -189,6 +203,7 @@ is_counted_once() {
   printf '\xef\xbb\xbfpass"word" \r\n' >password
   echo wrong >wrong
 
+  unset AENV_ALLOW_INSECURE
   try() { fails 75 "$1" in_network aenv-gateway --state-dir fresh --listen 0 "${@:2}"; }
   try "is not trusted"
   export AENV_ETCD_CA=ca.pem
@@ -200,7 +215,7 @@ is_counted_once() {
   try "permission denied" --cluster other
 
   # The first member listed is down.
-  start_node a --etcd "https://$HUB:1,$AENV_ETCD"
+  start_node a --allow-insecure listen --etcd "https://$HUB:1,$AENV_ETCD"
   start_gateway 8400
   use_gateway 8400
   sandbox=$(sdk cluster create)
@@ -219,12 +234,17 @@ is_counted_once() {
   fails 2 "is not cache, round-robin or random" aenv-gateway --placement best
   fails 2 "must begin with https://" aenv-gateway --etcd-ca ca.pem
   fails 4 "holds no password" aenv-gateway --etcd-user me --etcd-password-file /dev/null
+  fails 2 "is neither 0 nor from 1s to 30m" in_network aenv-api --gc-interval 1h
   fails 2 "is one image" in_network aenv-api --repository dir:shared:name
   fails 75 "etcd at $HUB:2379 cannot be reached" in_network aenv-api
 
   start_etcd
   start_node a
   fails 75 "a member already" in_network aenv-api
+  # A copy of its state directory, on the same host.
+  in_network install -D "$AENV_STATE_DIR/api/node" copy/api/node
+  background nsenter --target "${NODE_NETWORK[a]}" --net aenv-api --state-dir copy --listen 0 --cluster-listen 0.0.0.0:0
+  wait_for 20 grep -q "is a member as node a too" "$SCRATCH/background.log"
   etcdctl put /aenv/newer/format 2
   fails 1 "newer than this aenv knows" in_network aenv-gateway --cluster newer
   assert_equal "$(etcdctl get --keys-only --prefix /aenv/newer/ | xargs)" /aenv/newer/format

@@ -31,6 +31,15 @@ setup() {
   stop_state "$(node_state b)"
   rm -r "$(node_state b)"
   answers 503 "its last pause is the template paused-$on_b" GET "/sandboxes/$on_b"
+  for path in /v2/sandboxes /sandboxes; do answers 503 ": b" GET "$path"; done
+  wait_for 20 members_are a c
+  for path in /v2/sandboxes /aenv/vms "/sandboxes/metrics?sandbox_ids=$on_a,$on_b"; do
+    answers 503 "nodes that have gone: b" GET "$path"
+  done
+  answers 409 "drain it" DELETE /nodes/a
+  request DELETE /nodes/b
+  assert_json '.forgotten == [$id]' --arg id "$on_b"
+  answers 404 "not found" GET "/sandboxes/$on_b"
   request GET '/v2/sandboxes?order=asc'
   assert_equal "$(jq -r '.[].sandboxID' reply | xargs)" "$on_a $paused $on_c"
   sdk cluster whole "$on_a" "$on_c" "$paused"
@@ -38,19 +47,15 @@ setup() {
     request POST /v2/sandboxes --data "{\"templateID\": \"$template\"}"
     assert_equal "$(sdk cluster shell "$(jq -r .sandboxID reply)" 'cat /dev/shm/memory')" "$on_b"
   done
-  wait_for 20 members_are a c
-  answers 409 "drain it" DELETE /nodes/a
-  request DELETE /nodes/b
-  assert_json '.forgotten == [$id]' --arg id "$on_b"
-  answers 404 "not found" GET "/sandboxes/$on_b"
 
   sdk cluster pause "$paused"
   end_process KILL "$ETCD_PID"
-  sleep 4
   sdk cluster whole "$on_a" "$on_c"
   answers 503 "etcd at" POST /v2/sandboxes --data '{"templateID": "base"}'
   answers 503 "etcd at" POST "/sandboxes/$paused/connect"
   answers 503 "not yet stored" POST "/sandboxes/$on_c/pause"
+  request GET /v2/sandboxes
+  assert_json 'length == 5'
   request DELETE "/sandboxes/$on_a"
   assert_equal "$code" 204
 
@@ -183,7 +188,7 @@ setup() {
   touch "$SCRATCH/repository"
   answers 503 "not yet stored" POST "/sandboxes/$sandbox/pause"
   sdk cluster whole "$sandbox"
-  request POST /nodes/a/drain
+  request POST '/nodes/a/drain?timeout=1'
   assert_json '.stayed[$id] | test("repository")' --arg id "$sandbox"
   assert_equal "$(field "$sandbox" .state)" running
 }

@@ -146,7 +146,8 @@ served_by() {
   jq 'del(.layers[].annotations["aenv.tail.sha256"])' other/names/app >"$SCRATCH/repository/names/app"
   pull_on b
   reads_big b
-  assert_contains "$(in_node b aenv-cache ls --json)" "$AENV_REPOSITORY"
+  succeeds in_node b aenv-cache ls -q
+  assert_equal "$output" ""
   succeeds served_by a
   assert_equal "$output" ""
 }

@@ -6,6 +6,7 @@
 HUB=10.77.0.1
 ETCD=http://$HUB:2379
 declare -gA NODE_PID NODE_NETWORK GATEWAY_PID
+declare -ga MEMBER_PID
 
 node_number() {
   echo $(($(printf %d "'$1") - 96))
@@ -56,6 +57,7 @@ make_hub() {
   in_network ip address add "$HUB/32" dev lo
   in_network sysctl --quiet net.ipv4.ip_forward=1
   export AENV_ETCD=$ETCD AENV_REPOSITORY=dir:$SCRATCH/repository AENV_LEASE=3s
+  export AENV_ALLOW_INSECURE=listen,etcd
 }
 
 # start_etcd [OPTION...]: with the data that it had before.
@@ -67,6 +69,34 @@ start_etcd() {
   wait_for 20 etcdctl endpoint health &>/dev/null
 }
 
+member_url() {
+  echo "http://$HUB:2379$1"
+}
+
+# launch_member 0|1|2: one of three members of etcd, with the data that it had before. They reach each other at
+# $PEER_HOST, which is loopback by default.
+launch_member() {
+  local peers=http://${PEER_HOST:-127.0.0.1}:2380
+  background etcd --name "e$1" --data-dir "$SCRATCH/etcd-$1" --logger zap --log-level error \
+    --{listen,advertise}-client-urls="$(member_url "$1")" --{listen,initial-advertise}-peer-urls="$peers$1" \
+    --initial-cluster "e0=${peers}0,e1=${peers}1,e2=${peers}2" "${@:2}"
+  MEMBER_PID[$1]=$!
+}
+
+# start_three_members [OPTION...]: in place of start_etcd.
+start_three_members() {
+  local member
+  for member in 0 1 2; do launch_member "$member" "$@"; done
+  AENV_ETCD=$(member_url 0),$(member_url 1),$(member_url 2)
+  wait_for 30 etcdctl endpoint health &>/dev/null
+}
+
+# Prints the number of the member that leads, and fails if none does.
+etcd_leader() {
+  etcdctl endpoint status --write-out json |
+    jq -r 'first(.[] | select(.Status.leader == .Status.header.member_id)).Endpoint[-1:]' | grep .
+}
+
 etcdctl() {
   in_network env ETCDCTL_API=3 etcdctl --endpoints "$AENV_ETCD" "$@"
 }
@@ -74,6 +104,17 @@ etcdctl() {
 # keys PREFIX: those that the cluster has, without their root.
 keys() {
   etcdctl get --keys-only --prefix "/aenv/default/$1" | sed -n 's|^/aenv/default/||p'
+}
+
+# tags PREFIX: those in the cluster's repository, on one line.
+tags() {
+  in_network aenv-repo ls "$AENV_REPOSITORY" | grep -o "^$1[^ ]*" | xargs
+}
+
+# Returns once some node has gone through the whole list of garbage, of which this entry is the last.
+await_sweep() {
+  etcdctl put /aenv/default/garbage/zzz '' >/dev/null
+  wait_for 30 is "" keys garbage/zzz
 }
 
 # is_ready URL

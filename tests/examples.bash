@@ -88,7 +88,8 @@ made_local() {
     -e 's#docker://registry.example/[^ ]*#dir:repository:pushed#' \
     -e 's#s3://bucket/(templates|aenv)|dir:/mnt/shared/aenv#dir:repository#' \
     -e 's#/srv/ci#ci#; s#/mnt#mnt#; s#--transport ublk#--transport fuse#' \
-    -e 's#10.0.0.1:2379#127.0.0.1:2379#; s#https://aenv.example#http://127.0.0.1#; s#KEY=[.]{3}#KEY=$(aenv-api --print-key)#' \
+    -e 's#https://10.0.0.1:2379 .*#http://127.0.0.1:2379#; /^export AENV_ETCD_CERT=/d' \
+    -e 's#https://aenv.example#http://127.0.0.1#; s#KEY=[.]{3}#KEY=$(aenv-api --print-key)#' \
     -e 's#=[$][(]mktemp -d[)]#+=" new"#; s#^ssh -o ProxyCommand="(.*) 22".*#\1 80#' \
     -e 's#/(boot|lib/modules)/#"$host"&#g' \
     -e 's#^aenv-(api|gateway) (--listen|--etcd .*-listen|&$)#until_stopped &#; s# &$##' \

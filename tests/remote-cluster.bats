@@ -53,6 +53,17 @@ count_on() {
   succeeds remote aenv-vm rm --all
   assert_equal "$(vms_on a)$(vms_on b)$(vms_on c)" ""
 
+  # A name that has gone is never taken for the start of an ID.
+  local vm
+  vm=$(remote aenv-vm start app)
+  remote aenv-vm rm "$(remote aenv-vm start app --name "${vm:0:5}")"
+  fails 3 "${vm:0:5}" remote aenv-vm inspect "${vm:0:5}"
+  remote aenv-snap create "$vm" --name "${first:0:5}"
+  remote aenv-snap rm "${first:0:5}"
+  fails 3 "${first:0:5}" remote aenv-snap inspect "${first:0:5}"
+  remote aenv-snap inspect "${first:0:6}"
+  remote aenv-vm rm "${vm:0:6}"
+
   # Versions are the cluster's too. These builds run no step.
   local version ids=()
   for version in 2 3 4; do

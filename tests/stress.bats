@@ -23,6 +23,11 @@ stress() {
   assert_contains "$output" "family-3: "
 }
 
+@test "faults in a cluster's creates, pauses, moves and drains run no sandbox twice, and lose none that is stored" {
+  stress cluster create:step pause:step move:leader drain:server
+  assert_contains "$output" "4 faults in"
+}
+
 @test "what was printed outlasts a power cut" {
   CUTS=1 stress power-cut
   assert_contains "$output" "outlasted 1 cuts"

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "cluster/used_names.h"
 
 namespace aenv::api {
 namespace {
@@ -99,7 +100,9 @@ std::optional<store::RecordId> SharedCatalog::find(const std::string& ref) {
     }
     if (!ids.empty()) return ids[0];
   }
-  if (const auto own = own_->find_name(ref) ? std::nullopt : own_->find(ref)) return own;
+  if (const auto own = own_->find_name(ref) ? std::nullopt : own_->find(ref);
+      own && !cluster::was_a_name(etcd_, ref))
+    return own;
   if (!garbage_.may_start(ref)) return std::nullopt;
   store::Workspace workspace(store_);
   return depot_.pull_if_named(workspace, ref);

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "cluster/garbage.h"
+#include "cluster/used_names.h"
 
 namespace aenv::cluster {
 namespace {
@@ -42,6 +43,7 @@ Transaction removing(const sandbox::VmId& id, const Binding& binding) {
       .remove(binding_key(id.text()))
       .remove(passport_prefix(binding.node) + id.text());
   if (!binding.name.empty()) transaction.remove(name_key(binding.name));
+  note_name_used(transaction, binding.name);
   if (!binding.request.empty()) transaction.remove(request_key(binding.request));
   return transaction;
 }
@@ -88,6 +90,7 @@ std::vector<sandbox::VmId> Bindings::find_prefix(const std::string& digits) {
   for (const Pair& pair : etcd_.list(binding_key(digits), kMost).pairs) {
     if (const auto id = sandbox_in(pair.key)) ids.push_back(*id);
   }
+  if (!ids.empty() && was_a_name(etcd_, digits)) ids.clear();
   return ids;
 }
 

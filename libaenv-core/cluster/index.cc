@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "cluster/garbage.h"
+#include "cluster/used_names.h"
 
 namespace aenv::cluster {
 namespace {
@@ -42,6 +43,7 @@ std::vector<store::RecordId> Index::find_prefix(const std::string& digits) {
   for (const Pair& pair : etcd_.list(record_key(digits), kMost).pairs) {
     if (const auto id = id_in(pair)) ids.push_back(*id);
   }
+  if (!ids.empty() && was_a_name(etcd_, digits)) ids.clear();
   return ids;
 }
 
@@ -83,7 +85,9 @@ bool Index::add(const store::RecordId& id, Published published, const std::vecto
 void Index::remove_name(const std::string& name, const store::RecordId& id) {
   while (const auto pair = etcd_.get(name_key(name))) {
     if (pair->value != id.hex()) return;
-    etcd_.commit(Transaction().expect(pair->key, pair->modified).remove(pair->key));
+    Transaction transaction;
+    note_name_used(transaction, name);
+    etcd_.commit(transaction.expect(pair->key, pair->modified).remove(pair->key));
   }
 }
 

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "cluster/etcd.h"
+#include "store/used_names.h"
+
+// A name such as "cafe" could be the start of an ID. Once the name is gone, a script that still uses it must
+// not act on whatever has such an ID, so the cluster remembers these names, as a state directory does its
+// own.
+namespace aenv::cluster {
+
+// Empty for a word that no ID would begin with by chance.
+inline std::optional<std::string> used_name_key(std::string_view name) {
+  const auto digits = store::as_id_prefix(name);
+  return digits ? std::optional("used-names/" + *digits) : std::nullopt;
+}
+
+// For the transaction that removes the name.
+inline void note_name_used(Transaction& transaction, std::string_view name) {
+  if (const auto key = used_name_key(name)) transaction.put(*key, "");
+}
+
+inline bool was_a_name(Etcd& etcd, std::string_view digits) {
+  const auto key = used_name_key(digits);
+  return key && etcd.get(*key);
+}
+
+}  // namespace aenv::cluster
