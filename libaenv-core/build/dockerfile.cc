@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/typed_text.h"
+#include "build/line_ends.h"
 #include "build/words.h"
 
 namespace aenv::build {
@@ -142,6 +143,7 @@ class DockerfileReader {
 
 Recipe parse_dockerfile(std::string_view bytes, std::string_view file_name) {
   const std::string text = decode_typed_text(bytes, file_name);
+  check_line_ends(text, file_name);
   return DockerfileReader(text, file_name).read();
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/typed_text.h"
+#include "build/line_ends.h"
 
 namespace aenv::build {
 namespace {
@@ -50,6 +51,7 @@ std::vector<std::string> clean_components(std::string_view path) {
 IgnoreRules IgnoreRules::parse(std::string_view bytes, std::string_view file_name) {
   IgnoreRules rules;
   const std::string text = decode_typed_text(bytes, file_name);
+  check_line_ends(text, file_name);
   size_t number = 0;
   for (const std::string_view line : split(text, '\n')) {
     ++number;

@@ -86,6 +86,7 @@ TEST(Dockerfile, AMistakeIsNamedWithTheLineWhereItsInstructionBegins) {
     expect_rejected(five_lines + text, "f line 6: " + words);
   }
   expect_rejected("\n# nothing\n", "f has no instructions");
+  expect_rejected("FROM base\rRUN true\r", "f ends its lines with CR alone");
   expect_rejected("RUN true\nFROM base", "f line 1: only ARG may come before the first FROM");
   expect_rejected("FROM base\nCOPY a b", "f line 2: this build has no context", ErrorKind::kUsage);
 }

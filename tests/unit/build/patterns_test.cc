@@ -41,6 +41,11 @@ TEST(IgnoreRules, AMalformedPatternIsNamedWithItsLine) {
   }
 }
 
+TEST(IgnoreRules, LinesThatEndWithOnlyACarriageReturnAreRefused) {
+  test::expect_error(ErrorKind::kDamaged, "with CR alone", [] { IgnoreRules::parse(".env\r*.log\r", "f"); });
+  EXPECT_TRUE(IgnoreRules::parse(".env\nIcon[\r]\n", "f").ignores("Icon\r"));
+}
+
 // Name by name, with backtracking. At the end, "**" needs a name to match.
 bool path_matches(std::span<const std::string> pattern, std::span<const std::string> path) {
   if (pattern.empty() || path.empty()) return pattern.empty() && path.empty();
