@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "layer/merge.h"
 #include "sandbox/integrity.h"
+#include "sandbox/layer_space.h"
 
 namespace aenv::sandbox {
 namespace {
@@ -56,7 +57,9 @@ Chain merge_top(Chain chain, size_t count, const LayerPlace& place, Progress& pr
   const Path path = place.path_of(merged);
   const UniqueFd file = open_file(path, O_WRONLY | O_CREAT | O_EXCL);
   ScopeExit discard([&] { remove_tree(path); });
-  layer::merge(layer::Stack::open(place.paths_of(top)), file.get(), "a merged layer", progress);
+  LayerSpaceLimit space(place.store(), file.get());
+  layer::merge(layer::Stack::open(place.paths_of(top)), file.get(), "a merged layer", progress,
+               [&](ByteView bytes) { space.take(bytes.size()); });
   discard.dismiss();
   merged.size_bytes = size_of(file.get(), path.native());
   chain.resize(chain.size() - count);
