@@ -184,3 +184,18 @@ as_ordinary_user() {
   on_host aenv doctor | grep 'network .* nat, through veth'
   assert_equal "$(host_state)" "$before"
 }
+
+@test "a VM in a copy of the state directory leaves the original's network alone" {
+  local copy
+  copy=$(other_state copy)
+  start curl --name running
+  start curl --name paused
+  on_host aenv-vm pause paused
+  cp -a "$AENV_STATE_DIR" "$copy"
+  on_host aenv-vm resume paused
+  on_host aenv-vm resume paused --state-dir "$copy"
+  AENV_STATE_DIR=$copy reaches paused good http://good.test
+  succeeds on_host aenv-vm rm --all --state-dir "$copy"
+  reaches running good http://good.test
+  reaches paused good http://good.test
+}
