@@ -85,7 +85,9 @@ void NewVms::begin(const store::Workspace& workspace, const VmRecord& record, co
   draft.write(record, Durability::kCrash);
   claim_new_vm(draft, record.id);
   FileLock tie = tie_to_this_process(store_, draft);
+  ScopeExit forget([&] { forget_tie(store_, record.id); });
   register_vm(store_, draft, record);
+  forget.dismiss();
   vms_.push_back({record.id, {}, std::move(tie), record.name});
   vms_.back().socket = spawn_supervisor(store_, record, std::move(lock), plan);
 }

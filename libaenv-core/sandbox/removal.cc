@@ -204,8 +204,8 @@ void remove_unwanted_users(const store::Store& store, const std::set<std::string
 void finish_removal(const store::Store& store, const VmRecord& record, Progress& progress) {
   hand_back_volumes(store, record, progress);
   run_stop_hooks(store, record, has_ended(record) ? to_string(record.state) : "removed", progress);
-  discard_vm(store, record);
   forget_tie(store, record.id);
+  discard_vm(store, record);
   // Brought back by a power cut, it would later overwrite what the volume's next writer left.
   if (record.writes_volumes()) sync_path(store.vms());
 }
