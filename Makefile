@@ -207,7 +207,7 @@ bench:
 	@$(MAKE) all $(TEST_TOOLS)
 	@scripts/bench/run $(BENCH)
 
-STRESS ?= faults power-cut soak races
+STRESS ?= faults power-cut soak races cluster
 stress:
 	@scripts/setup run test sanitize
 	@$(MAKE) all test-programs $(if $(filter races,$(STRESS)),tsan)
