@@ -242,7 +242,8 @@ is_counted_once() {
   start_node a
   fails 75 "a member already" in_network aenv-api
   # A copy of its state directory, on the same host.
-  in_network install -D "$AENV_STATE_DIR/api/node" copy/api/node
+  aenv-vm ls --state-dir copy
+  cp -a "$AENV_STATE_DIR/api" copy
   background nsenter --target "${NODE_NETWORK[a]}" --net aenv-api --state-dir copy --listen 0 --cluster-listen 0.0.0.0:0
   wait_for 20 grep -q "is a member as node a too" "$SCRATCH/background.log"
   etcdctl put /aenv/newer/format 2

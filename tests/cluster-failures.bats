@@ -50,8 +50,8 @@ setup() {
 
   sdk cluster pause "$paused"
   end_process KILL "$ETCD_PID"
-  sdk cluster whole "$on_a" "$on_c"
   answers 503 "etcd at" POST /v2/sandboxes --data '{"templateID": "base"}'
+  sdk cluster whole "$on_a" "$on_c"
   answers 503 "etcd at" POST "/sandboxes/$paused/connect"
   answers 503 "not yet stored" POST "/sandboxes/$on_c/pause"
   request GET /v2/sandboxes
