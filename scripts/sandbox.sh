@@ -23,18 +23,32 @@ process_gone() {
   [[ ${stat##*) } == [ZX]* ]]
 }
 
+# start_time PID: tells a process from a later one that was given the same number. It is empty if there is none.
+start_time() {
+  local stat fields
+  { read -r stat <"/proc/$1/stat"; } 2>/dev/null || return 0
+  read -ra fields <<<"${stat##*) }"
+  echo "${fields[19]}"
+}
+
 # background COMMAND...: runs a program until stop_background, inside the private network if there is one.
 # Its PID is left in $!, and what it prints in $SCRATCH/background.log.
 background() {
   "${NETWORK_ENTRY[@]}" "$@" </dev/null >>"$SCRATCH/background.log" 2>&1 3>&- 4>&- &
-  echo $! >>"$SCRATCH/background.pids"
+  echo "$! $(start_time $!)" >>"$SCRATCH/background.pids"
   disown $!
+}
+
+# is_in_background PID: false once the number has gone to a process that we did not start.
+is_in_background() {
+  grep -qsxF "$1 $(start_time "$1")" "$SCRATCH/background.pids"
 }
 
 stop_background() {
   [[ -f $SCRATCH/background.pids ]] || return 0
   local pid
-  for pid in $(tac "$SCRATCH/background.pids"); do
+  for pid in $(tac "$SCRATCH/background.pids" | cut -d' ' -f1); do
+    is_in_background "$pid" || continue
     kill "$pid" 2>/dev/null || continue
     wait_for 3 process_gone "$pid" 2>/dev/null || kill -KILL "$pid" 2>/dev/null || true
   done

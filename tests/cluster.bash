@@ -247,6 +247,8 @@ cluster_teardown() {
   local pid
   if [[ -z ${BATS_TEST_COMPLETED-} ]]; then tail -n 8 ./*.log || true; fi
   # Or they would put back what the teardown removes.
-  for pid in "${NODE_PID[@]}"; do kill -KILL "$pid" 2>/dev/null || true; done
+  for pid in "${NODE_PID[@]}"; do
+    if is_in_background "$pid"; then kill -KILL "$pid" 2>/dev/null || true; fi
+  done
   common_teardown
 }

@@ -4,7 +4,7 @@
 
 faults=(step server host gateway leader member quorum partition repository)
 
-has_ended() { [[ ! ${1-} ]] || process_gone "$1"; }
+has_ended() { [[ ! ${1-} ]] || process_gone "$1" || ! is_in_background "$1"; }
 
 restart_what_has_ended() {
   local node
