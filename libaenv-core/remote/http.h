@@ -115,7 +115,8 @@ class HttpClient {
 // A `work_time` for a server that must move this much into place.
 [[nodiscard]] Milliseconds time_to_store(uint64_t size_bytes);
 
-// The URL that a response points to, as for an upload or a next page. It never leads from https to plain http.
+// The URL that a response points to, as for an upload or a next page. It never leads from https to plain
+// http.
 [[nodiscard]] std::string resolve_link(const HttpResponse& response, const std::string& target);
 
 // The error for a response that the caller did not want: kNotFound for 404, else kFailed. `detail` is the

@@ -26,9 +26,10 @@ struct NetworkOptions {
   std::vector<std::string> plain_http_registries;
   std::string s3_endpoint;
   bool metadata_probe = false;  // whether EC2's metadata service may be tried at its usual address
-  Environment environment;  // for credentials and proxies
+  Environment environment;      // for credentials and proxies
   // Set it when the URL or the image was not named by the operator. It does not bind the operator's own
-  // servers: the allowed registries, the mirrors and the S3 endpoint.
+  // servers: the mirrors and the S3 endpoint. ConnectionGuard::with_registries says what the allowed
+  // registries open.
   std::shared_ptr<const ConnectionGuard> guard;
 
   static NetworkOptions load(const store::Settings& settings);
