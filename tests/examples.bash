@@ -64,6 +64,7 @@ preamble() {
   echo 'uname() { ls "$host/lib/modules"; }'
   echo "host=$(printf %q "$BATS_FILE_TMPDIR/work/host")"
   echo 'until_stopped() { timeout 1 "$@" || [[ $? == 124 ]]; }'
+  [[ $text != *'--allow '* ]] || echo 'export AENV_NET=nat'
   [[ $text != *'$vm'* ]] || echo 'vm=$(aenv-vm start ready)'
   [[ $text != *'$disk'* ]] || echo 'disk=$(aenv-ublkd add python --rw)'
   [[ $text != *'$job'* ]] || echo 'job=$(aenv-vm exec -d "$vm" -- sleep 1)'
