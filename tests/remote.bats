@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016,SC2094
+# shellcheck disable=SC2016,SC2034,SC2094
 # aenv auth, aenv-vm, aenv-snap and aenv run against a server.
 load helpers
 load vm

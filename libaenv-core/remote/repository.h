@@ -18,8 +18,8 @@ class Repository {
   virtual ~Repository() = default;
 
   virtual std::string manifest_named(const std::string& name) = 0;
-  // The digest of that manifest, if asking for it is cheaper than fetching the manifest, which some registries
-  // ration. `name` may be a digest too. An empty result says nothing about the name.
+  // The digest of that manifest, if asking for it is cheaper than fetching the manifest, which some
+  // registries ration. `name` may be a digest too. An empty result says nothing about the name.
   virtual std::optional<Digest> peek_digest(const std::string& /*name*/) { return std::nullopt; }
   // Not checked against its digest: fetch_manifest does that.
   virtual std::string manifest_by_digest(const Digest& digest) = 0;

@@ -20,8 +20,8 @@ Strictness strictness_from(const store::Settings& settings);
 // The parts of the confinement that a host may forbid.
 enum class Safeguard { kNamespaces, kUnprivilegedUser, kSeccomp, kResourceLimits };
 
-// How far a VMM is confined, or must be. A VM's record keeps it, and sandbox/isolation.h says how it binds the
-// VM's later VMMs and its forks.
+// How far a VMM is confined, or must be. A VM's record keeps it, and sandbox/isolation.h says how it binds
+// the VM's later VMMs and its forks.
 struct Isolation {
   Strictness strictness = Strictness::kOff;
   std::set<Safeguard> safeguards;
