@@ -72,6 +72,19 @@ listing_of() {
   succeeds aenv-lsmt verify "${stack[@]}" --filesystem
 }
 
+@test "get does not write through a link that an earlier get copied out" {
+  mkdir -p tree/work
+  echo mine >precious
+  echo guest >tree/log
+  ln -s "$PWD/precious" tree/work/log
+  mke2fs -q -t ext4 -d tree disk.raw 4M
+  aenv-lsmt import disk.raw -o disk.lsmt
+  aenv-lsmt get disk.lsmt --path /work -o results
+  fails 1 "copied out of a VM" aenv-lsmt get disk.lsmt --path /log -o results/log
+  fails 1 "copied out of a VM" aenv-lsmt get disk.lsmt --path /log -o results
+  assert_equal "$(<precious)" mine
+}
+
 @test "get gives back the tree that mke2fs was given, however it was formatted" {
   make_tree
   local options

@@ -7,6 +7,7 @@
 #include "cli/progress.h"
 #include "cli/stack.h"
 #include "commands.h"
+#include "guest/planted_links.h"
 #include "inspect/blame.h"
 #include "inspect/compare.h"
 #include "inspect/extract.h"
@@ -117,6 +118,7 @@ int get(const cli::Args& args) {
   if (target && std::filesystem::is_directory(*target, ignored) && file.path != "/") {
     target = Path(*target) / Path(file.path).filename();
   }
+  if (target && *target != "-") guest::check_path_to_write(*target);
   if (file.is_directory()) {
     if (!target || *target == "-")
       fail(ErrorKind::kUsage, "{} is a directory; copy it with -o NEW-NAME", file.path);

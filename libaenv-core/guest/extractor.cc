@@ -350,8 +350,8 @@ void Extractor::create_special_file(const Slot& slot, const std::string& name) c
       fail_at(slot.path);
     }
   }
-  std::array<timespec, 2> times = times_of(entry_.modified);
-  if (link && !options_.privileged) times[0] = kPlantedLinkAccessTime;
+  const std::array<timespec, 2> times =
+      link && !options_.privileged ? planted_link_times(entry_.modified) : times_of(entry_.modified);
   ::utimensat(folder, name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
   discard.dismiss();
 }

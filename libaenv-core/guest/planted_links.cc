@@ -14,10 +14,14 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kMaxLinks = 40;  // as in the kernel
-// Some filesystems cut the mark down to the year 2038.
+constexpr time_t kMarkAccessSeconds = 4'102'444'800;
+// Some filesystems cut that down to the year 2038.
 constexpr time_t kMinMarkLeadSeconds = time_t{365} * 24 * 3600;
+constexpr long kMarkNanoseconds = 236'887'013;
 
-bool is_marked(const struct stat& link) { return link.st_atime > std::time(nullptr) + kMinMarkLeadSeconds; }
+bool is_marked(const struct stat& link) {
+  return link.st_mtim.tv_nsec == kMarkNanoseconds || link.st_atime > std::time(nullptr) + kMinMarkLeadSeconds;
+}
 
 bool leaves_its_folder(const Path& target) {
   return target.is_absolute() || std::find(target.begin(), target.end(), "..") != target.end();
@@ -62,6 +66,12 @@ void check_path(const Path& path, bool is_written) {
 }
 
 }  // namespace
+
+std::array<timespec, 2> planted_link_times(timespec modified) {
+  // Under relatime, a read would reset an access time that is not later than the other.
+  return {timespec{kMarkAccessSeconds, 0},
+          timespec{std::min(modified.tv_sec, std::time(nullptr)), kMarkNanoseconds}};
+}
 
 void check_path_to_read(const Path& path) { check_path(path, false); }
 

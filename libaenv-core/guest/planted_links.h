@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <ctime>
 
 #include "base/file.h"
@@ -9,9 +10,11 @@
 // such link is marked as it is made, and the paths that a user names are checked for marked links.
 namespace aenv::guest {
 
-// The mark is an access time far in the future: a link can have no extended attribute of ours, its other time
-// must survive the copy, and the kernel's default, relatime, leaves such a time alone.
-constexpr timespec kPlantedLinkAccessTime{4'102'444'800, 0};
+// The access and modification times that mark a link, which can have no extended attribute of ours. Either is
+// enough. The first lies far in the future, but a filesystem mounted with strictatime resets it. The second
+// is `modified`, at most the present, with a fixed fraction of a second, but some filesystems keep no
+// fraction.
+std::array<timespec, 2> planted_link_times(timespec modified);
 
 // Throws if following `path` on the host would pass through a marked link.
 void check_path_to_read(const Path& path);

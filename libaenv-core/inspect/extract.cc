@@ -45,7 +45,7 @@ class TreeCopier {
     } else if (file.inode.type == FileType::kSymlink) {
       const std::string target = filesystem_.link_target(file.inode);
       if (::symlink(target.c_str(), path.c_str()) != 0) fail_errno("creating it");
-      const std::array times{guest::kPlantedLinkAccessTime, times_of(file.inode)[1]};
+      const std::array times = guest::planted_link_times(times_of(file.inode)[1]);
       ::utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
     } else {
       progress_.warn(fmt::format("{}: left out, since it is a special file", file.path));

@@ -181,6 +181,20 @@ TEST_F(Extraction, APathThatAUserNamesMayNotPassThroughALinkFromACopy) {
   EXPECT_NO_THROW(check_path_to_write(scratch_ / "mine/new/x"));
 }
 
+TEST_F(Extraction, ALinkKeepsItsMarkWhenItsAccessTimeIsReset) {
+  copy({tar_folder("tree"), tar_symlink("tree/folder", outside_)}, root_);
+  const Path link = root_ / "out/folder";
+  const std::array<timespec, 2> read_now{timespec{0, UTIME_NOW}, timespec{0, UTIME_OMIT}};
+  ASSERT_EQ(::utimensat(AT_FDCWD, link.c_str(), read_now.data(), AT_SYMLINK_NOFOLLOW), 0);
+  expect_error(ErrorKind::kFailed, "copied out of a VM", [&] { check_path_to_write(link / "x"); });
+
+  ASSERT_EQ(::utimensat(AT_FDCWD, link.c_str(), nullptr, AT_SYMLINK_NOFOLLOW), 0);
+  EXPECT_NO_THROW(check_path_to_write(link / "x"));
+
+  const auto [accessed, modified] = planted_link_times({time_t{1} << 33, 0});
+  EXPECT_LT(modified.tv_sec, accessed.tv_sec);
+}
+
 TEST_F(Extraction, NoOtherLinkIsWrittenThroughToAFileOutsideItsFolder) {
   fs::create_symlink("../outside/secret", root_ / "far");
   fs::create_symlink("far", root_ / "chain");
