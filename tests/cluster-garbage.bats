@@ -71,6 +71,15 @@ has_record() {
   sdk cluster shell "$reader" true
 }
 
+@test "a template gets its tag back before a prune, if another user of the repository has removed it" {
+  start_with a
+  tag=aenv-$(aenv-store inspect base | jq -r '.id | sub("sha256:"; "")')
+  assert_equal "$(tags "$tag")" "$tag"
+  aenv-repo rm "$AENV_REPOSITORY:$tag"
+  etcdctl del /aenv/default/chores/prune
+  wait_for 60 is "$tag" tags "$tag"
+}
+
 @test "a record without a name goes after two weeks, and etcd's history before it fills the quota" {
   export AENV_GC_INTERVAL=0
   start_etcd --quota-backend-bytes $((8 << 20))

@@ -122,6 +122,7 @@ void Reconciler::collect_garbage(cluster::Collector& collector, Milliseconds int
     step("removing unnamed records", [&] { collector.expire_unnamed_records(); });
     step("removing tags", [&] { fleet_.garbage().sweep(); });
     if (!collector.is_first_in("prune", kCollectionsPerPrune * interval)) return;
+    collector.restore_record_tags(*fleet_.depot);
     if (const uint64_t freed_bytes = fleet_.depot->prune(); freed_bytes > 0)
       node_.log.write("info", "pruned", {{"freed_bytes", freed_bytes}});
   });

@@ -1,5 +1,6 @@
 #include "cluster/collector.h"
 
+#include "base/sha256.h"
 #include "cache/stub.h"
 #include "cluster/index.h"
 
@@ -91,6 +92,23 @@ void Collector::expire_unnamed_records() {
   for (const store::RecordId& id : unnamed) {
     if (!store::find_record_file(store_, id))
       etcd_.commit(Transaction().put(fmt::format("{}{}", kUnusedPrefix, id.hex()), format_time(wall_time())));
+  }
+}
+
+void Collector::restore_record_tags(const Depot& depot) {
+  if (depot.location().kind == remote::Location::Kind::kRegistry) return;  // which we do not prune
+  Index index(etcd_);
+  for (const store::Entry& entry : index.entries()) {
+    const std::string tag = Depot::tag_of(entry.id);
+    const std::optional<Published> published = index.find(entry.id);
+    const std::optional<std::string> tagged = depot.manifest_named(tag);
+    if (!published || (tagged && sha256(*tagged) == published->manifest)) continue;
+    try {
+      depot.restore(tag, published->manifest, std::nullopt);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kNotFound) throw;
+    }
+    if (!index.find(entry.id)) Garbage(etcd_, depot).list(tag, {});
   }
 }
 

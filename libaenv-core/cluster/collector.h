@@ -23,6 +23,9 @@ class Collector {
 
   // Removes the images and snapshots that for two weeks have had no name and been in no node's store.
   void expire_unnamed_records();
+  // Before a prune, which keeps only what is tagged. Another cluster of the same repository may have removed
+  // a record's tag, or a simultaneous push may have left it on another manifest than the index has.
+  void restore_record_tags(const Depot& depot);
   // If etcd has used half its quota, which takes an etcd that does not compact by itself.
   void compact_if_filling();
 
