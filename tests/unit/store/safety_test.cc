@@ -154,6 +154,11 @@ TEST_F(StoreSafety, ADamagedNameHidesNoOtherAndCostsNoRecord) {
   EXPECT_EQ(list_names(store_).size(), 1U);
   EXPECT_EQ(collect(store_, {.older_than = 0s}).damaged_names.size(), 1U);
   EXPECT_TRUE(has(id));
+
+  set_name(store_, "other", id);
+  carry_out(store_, {{.id = id, .names = {"other"}}});
+  EXPECT_FALSE(find_name(store_, "other"));
+  EXPECT_TRUE(has(id));
 }
 
 TEST_F(StoreSafety, WhatWasMadeByHandIsSparedForTwoWeeksUnlessToldOtherwise) {
