@@ -2,6 +2,7 @@
 
 #include <linux/filter.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <vector>
@@ -39,7 +40,7 @@ class SyscallFilter {
   void add_signal_rules(const Options& options);
 
   std::vector<sock_filter> program_;
-  std::vector<size_t> own_pid_places_;  // the instructions that `install` completes
+  std::vector<std::size_t> own_pid_places_;  // the instructions that `install` completes
 };
 
 }  // namespace aenv::vmm
