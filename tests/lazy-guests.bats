@@ -128,9 +128,14 @@ is_waiting() {
   assert_equal "$(cat memory.sum disk.sum)" "$SUMS"
   assert_equal "$(field memory .waiting_for)" null
 
+  # Running again, it still counts as saved.
+  aenv-vm rm memory disk
+  aenv-vm resume paused
+  refute needs_no_source
+  aenv-vm pause paused
+
   # Once its layers are downloaded, it needs no source.
   unset AENV_DOWNLOAD_RATE
-  aenv-vm rm memory disk
   aenv-cache stop
   aenv-store gc
   wait_for 60 needs_no_source

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/lock.h"
+#include "base/process.h"
 #include "base/rpc.h"
 #include "base/shared_process.h"
 #include "base/socket.h"
@@ -41,6 +42,24 @@ void await_transfer(int socket) {
   }
 }
 
+// A fetcher outlives an upgrade for as long as a guest reads through it.
+bool is_refusal_of_older_fetcher(const Error& error) {
+  return std::string_view(error.what()).find("the running fetcher is too old") != std::string_view::npos;
+}
+
+// Its readers start another.
+void end_fetcher(const Path& state_directory) try {
+  const UniqueFd socket = try_connect_unix(fetcher_socket(state_directory));
+  if (!socket) return;
+  send_to_fetcher(socket.get(), {{"op", "stop"}});
+  const Deadline deadline = Deadline::after(kFetcherPatience);
+  const Json answer = receive_reply(socket.get(), kFetcherPeer, deadline);
+  if (const UniqueFd process = ProcessId::parse(answer.get<std::string>()).open())
+    wait_readable(process.get(), deadline);
+} catch (const Error& error) {
+  if (error.error_number() != ECONNRESET) throw;
+}
+
 }  // namespace
 
 UniqueFd connect_to_fetcher(const Path& state_directory) {
@@ -72,7 +91,11 @@ void ask_fetcher(const Path& state_directory, const Json& request, const std::fu
       send_to_fetcher(socket.get(), request);
       return receive(socket.get());
     } catch (const Error& error) {
-      if (error.error_number() != ECONNRESET) throw;
+      if (is_refusal_of_older_fetcher(error)) {
+        end_fetcher(state_directory);
+      } else if (error.error_number() != ECONNRESET) {
+        throw;
+      }
       if (attempt < kMostAttempts) continue;
       fail(ErrorKind::kFailed, "{}; see {}", error.what(), fetcher_log(state_directory).native());
     }

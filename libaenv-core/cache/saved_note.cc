@@ -10,10 +10,8 @@ namespace {
 
 constexpr std::chrono::seconds kLeasePatience{1};
 
-UniqueFd wake_fetcher(const Path& state_directory, const std::vector<std::string>& remote_layers) {
-  UniqueFd socket = connect_to_fetcher(state_directory);
-  send_to_fetcher(socket.get(), {{"op", "saved"}, {"layers", remote_layers}});
-  return socket;
+Json saved_request(const std::vector<std::string>& remote_layers) {
+  return {{"op", "saved"}, {"layers", remote_layers}};
 }
 
 }  // namespace
@@ -29,14 +27,15 @@ void note_saved(const Path& state_directory, const std::vector<Path>& layers) no
   }
   if (remote_layers.empty()) return;
   write_saved_note(state_directory);
-  receive_reply(wake_fetcher(state_directory, remote_layers).get(), kFetcherPeer,
-                Deadline::after(kLeasePatience));
+  ask_fetcher(state_directory, saved_request(remote_layers),
+              [](int socket) { receive_reply(socket, kFetcherPeer, Deadline::after(kLeasePatience)); });
 } catch (const std::exception&) {
   // The thing is saved all the same.
 }
 
 void resume_saving(const Path& state_directory) noexcept try {
-  if (path_exists(saved_note(state_directory))) wake_fetcher(state_directory, {});
+  if (path_exists(saved_note(state_directory)))
+    send_to_fetcher(connect_to_fetcher(state_directory).get(), saved_request({}));
 } catch (const std::exception&) {
   // The next command tries again.
 }

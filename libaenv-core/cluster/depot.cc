@@ -7,6 +7,8 @@
 #include "http/error.h"
 #include "image/pull.h"
 #include "image/push.h"
+#include "lazy/dependence.h"
+#include "store/catalog.h"
 
 namespace aenv::cluster {
 namespace {
@@ -74,10 +76,12 @@ Depot::Depot(const std::string& place, remote::NetworkOptions network) : network
 
 Digest Depot::push(const store::Store& store, const store::RecordId& id, const std::string& tag) const {
   store::Workspace workspace(store);
-  return as_gateway_failure(location_, [&] {
+  const Digest manifest = as_gateway_failure(location_, [&] {
     return image::push(workspace, id, *remote::open_repository(location_, network_), tag, no_progress())
         .manifest;
   });
+  if (const auto record = store::find_record(store, id)) lazy::note_pushed(store, id, record->all_layers());
+  return manifest;
 }
 
 store::RecordId Depot::pull(store::Workspace& workspace, const Digest& manifest) const {

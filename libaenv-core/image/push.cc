@@ -16,7 +16,6 @@
 #include "layer/compress.h"
 #include "layer/remote_layer.h"
 #include "lazy/chunk_sums.h"
-#include "lazy/dependence.h"
 #include "lazy/trace.h"
 #include "store/catalog.h"
 
@@ -225,10 +224,7 @@ PushResult push(store::Workspace& workspace, const store::RecordId& id, remote::
   if (!file) fail(ErrorKind::kNotFound, "{} has just been removed", id.short_hex());
   // Its text, which may have fields that this version does not know.
   const std::string text = read_file(*file);
-  const PushResult result =
-      Pusher(workspace, repository, progress).run(text, lazy::load_trace(workspace.store(), id), name);
-  lazy::note_pushed(workspace.store(), id, store::decode_record(text).all_layers());
-  return result;
+  return Pusher(workspace, repository, progress).run(text, lazy::load_trace(workspace.store(), id), name);
 }
 
 }  // namespace aenv::image

@@ -70,12 +70,17 @@ class Survey {
         path_exists(pushed_note(store_, id)));
   }
 
-  // A VM has a fence while its cluster's repository holds it.
+  // A VM has a fence while its cluster's repository holds it, and while it runs its node tags what it reads.
   void add_vm(const std::string& id) {
-    const Path file = store_.vms() / id / "vm.json";
+    const Path folder = store_.vms() / id;
+    const Path file = folder / "vm.json";
     const std::optional<std::string> text = read_file_if_exists(file);
-    if (text && parse_json(*text, file.native()).at("state") == "paused")
-      add({"vm", id, file}, path_exists(file.parent_path() / "fence"));
+    if (!text) return;
+    if (parse_json(*text, file.native()).at("state") == "paused") {
+      add({"vm", id, file}, path_exists(folder / "fence"));
+    } else if (path_exists(once_paused_note(folder))) {
+      add({"vm", id, file}, true);
+    }
   }
 
   void add(const SavedItem& item, bool is_pushed) {

@@ -24,10 +24,13 @@ struct NeededLayer {
   bool is_from_cluster = false;  // its source is the repository of the cluster that this node is in
 };
 
+// An empty file in a VM's folder. What a pause saved is still the user's work once the VM runs again.
+inline Path once_paused_note(const Path& vm_folder) { return vm_folder / "once-paused"; }
+
 // What was merely pulled does not count, nor what a cluster has stored in its repository.
 std::vector<NeededLayer> find_needed_layers(const store::Store& store);
 
-// Notes that a repository has this record, if it has remote layers.
+// Notes that the cluster's repository has this record, if it has remote layers.
 void note_pushed(const store::Store& store, const store::RecordId& id, const store::LayerList& layers);
 
 // Looks for such layers even if no note says that there are any, and sets the fetcher to work on them.

@@ -75,8 +75,12 @@ void Leases::write(const cache::BlobSource& source, const std::set<Digest>& blob
   const auto known = written_.find(source);
   if (known != written_.end() && known->second.blobs == blobs && now - known->second.time < kRenewalInterval)
     return;
+  // Two sources may be one repository.
+  const std::string lease = sha256(dump_json(Json::array({id_, source.location, source.authorities})))
+                                .hex()
+                                .substr(0, remote::kLeaseIdDigits);
   repositories_.write_to(source,
-                         [&](remote::ObjectStore& objects) { remote::set_lease(objects, id_, blobs); });
+                         [&](remote::ObjectStore& objects) { remote::set_lease(objects, lease, blobs); });
   written_[source] = {blobs, now};
   if (blobs.empty()) written_.erase(source);
   resting_until_.erase(source);

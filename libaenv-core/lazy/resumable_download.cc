@@ -55,10 +55,8 @@ void download_resumably(const store::Store& store, Transfers& transfers, const c
   if (!cache::is_stub(store.layer_path(stub.layer))) return remove_tree(path);
 
   const std::shared_ptr<Blob> blob = transfers.open(stub);
-  const auto discard = [&] {
-    remove_tree(path);
-    blob->entry().erase({0, blob->entry().file()->chunk_count()});
-  };
+  const bool is_resumed = size_of(path) > 0;
+  const auto erase_cached = [&] { blob->entry().erase({0, blob->entry().file()->chunk_count()}); };
   fetch_rest(transfers, blob, path, options);
   try {
     Heartbeat heartbeat(options);
@@ -66,10 +64,14 @@ void download_resumably(const store::Store& store, Transfers& transfers, const c
     store::Workspace workspace(store);
     install_checked_blob(workspace, stub, path, options.reserve, heartbeat);
   } catch (const Error& error) {
-    if (error.kind() == ErrorKind::kDamaged) discard();
+    if (error.kind() != ErrorKind::kDamaged) throw;
+    remove_tree(path);
+    // The fault may be in what an earlier run left, and the cache may be the last copy.
+    if (!is_resumed) erase_cached();
     throw;
   }
-  discard();
+  remove_tree(path);
+  erase_cached();
   remove_tree(cache::blocks_folder(store.root()) / stub.cache_name());
 }
 

@@ -11,6 +11,7 @@
 #include "cache/outage.h"
 #include "cache/saved_note.h"
 #include "cache/source_access.h"
+#include "lazy/dependence.h"
 #include "sandbox/compaction.h"
 #include "sandbox/hooks.h"
 #include "sandbox/idle_watch.h"
@@ -342,6 +343,7 @@ void Supervisor::pause(PauseCause cause) {
     for (DiskState& disk : paused.checkpoint.disks) compact(disk.layers);
     folder_.layers().sync(paused.checkpoint);
     sync_registration(store_, paused);
+    open_file(lazy::once_paused_note(folder_.path()), O_WRONLY | O_CREAT, 0600);
     folder_.write(paused, Durability::kPowerCut);
     undo.dismiss();
     record_ = std::move(paused);
