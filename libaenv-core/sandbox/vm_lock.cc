@@ -69,6 +69,8 @@ void claim_paused_vm(const VmFolder& folder, VmRecord& record) {
     record.vmm.reset();
     if (std::exchange(record.supervisor, std::nullopt)) folder.write(record, Durability::kPowerCut);
   }
+  // On overlayfs a file of the lower layer becomes another inode when it is first opened for writing.
+  open_file(folder.lock_file(), O_WRONLY);
   const Claim claim = Claim::here(folder, is_copy ? VmId::random() : network_id_of(folder, record));
   if (Claim::read(folder) != claim) claim.write(folder);
 }
