@@ -12,7 +12,7 @@ setup() {
 }
 
 describe() {
-  (cd "$1" && find . -printf '%P %y %m %n %l %T@\n' -type f -exec sha256sum {} + | sort)
+  (cd "$1" && find . -type l -printf '%P %l %Ts\n' -o -printf '%P %y %m %n %T@\n' -type f -exec sha256sum {} + | sort)
 }
 
 @test "a tree comes back with its modes, links, times and odd names" {

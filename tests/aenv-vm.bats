@@ -124,13 +124,18 @@ load vm
   AENV_BOOT_TIMEOUT=300ms fails 1 "did not boot within 0.3 s" aenv-vm start box --cold
   no_vms
   # The same image without its superblock.
-  local layer
-  layer=$(aenv-lsmt layers box | tail -n 1)
+  local layer record id
   aenv-lsmt cat box -o disk.raw
   dd if=/dev/zero of=disk.raw bs=4096 count=1 conv=notrunc status=none
-  aenv-lsmt import disk.raw -o broken --base "$(aenv-lsmt layers box | head -n 1)"
-  mv -f broken "$layer"
-  fails 1 "mounting the ext4 filesystem" aenv-vm start box --cold
+  aenv-lsmt import disk.raw -o broken
+  layer=$(sha256sum <broken | cut -c1-64)
+  record=$(jq -cS --arg digest "sha256:$layer" --argjson size "$(stat -c %s broken)" \
+    '.disk = [.disk[-1] + {digest: $digest, size_bytes: $size}]' \
+    "$AENV_STATE_DIR/images/$(<"$AENV_STATE_DIR/names/box").json")
+  id=$(jq -cj 'del(.origin)' <<<"$record" | sha256sum | cut -c1-64)
+  mv broken "$AENV_STATE_DIR/layers/$layer"
+  echo "$record" >"$AENV_STATE_DIR/images/$id.json"
+  fails 1 "mounting the ext4 filesystem" aenv-vm start "$id" --cold
   no_vms
 }
 

@@ -104,6 +104,8 @@ runtime_folder() {
   reads_from_source() {
     aenv-cache clear
     aenv-cache stop
+    # With this note, the command below would start the fetcher itself, where the daemon should.
+    rm -f "$AENV_STATE_DIR/cache/saved-remotely"
     guest "$1" 'echo 3 >/proc/sys/vm/drop_caches; cat /bin/busybox' | cmp - "$(command -v busybox)"
     (($(aenv-cache status --json | jq .fetcher.fetched_bytes) > 0))
   }
