@@ -114,7 +114,7 @@ std::u32string to_characters(std::string_view text) {
     const auto* start = next;
     const utf::code_point point = utf::utf_traits<char>::decode(next, text.end());
     const bool valid = utf::is_valid_codepoint(point);
-    characters += valid ? point : kFirstStrayByte + static_cast<unsigned char>(*start);
+    characters += static_cast<char32_t>(valid ? point : kFirstStrayByte + static_cast<unsigned char>(*start));
     if (!valid) next = start + 1;
   }
   return characters;

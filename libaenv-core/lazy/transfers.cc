@@ -175,12 +175,10 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
       const Blob::Chunk& chunk = *item.second;
       while (!wait_until(give_up_at, [&] { return chunk.settled; })) renew_or_give_up();
       failure = chunk.failure;
-      if (!failure && chunk.trust < required) {
+      if (failure ? failure->kind() == ErrorKind::kRetry : chunk.trust < required) {
         missing.push_back(item.first);
       } else if (!failure) {
         cache::copy_from_chunk(item.first, chunk.data, offset_bytes, buffer);
-      } else if (failure->kind() == ErrorKind::kRetry) {
-        missing.push_back(item.first);
       } else {
         throw Error(failure->kind(), failure->what());
       }
