@@ -21,6 +21,10 @@ bool may_pass(const http::Response& response) {
   return response.head.status >= 500 || response.head.status == 408;
 }
 
+[[noreturn]] void report_failure(const http::Url& url, std::string_view message) {
+  http::refuse(502, "etcd at {} fails: {}", url.authority(), message);
+}
+
 bool has_grpc_status(const http::Response& response, int status) {
   const Json json = Json::parse(response.body, nullptr, false);
   return json.is_object() && json.contains("code") && json["code"] == status;
@@ -68,7 +72,7 @@ std::string EtcdEndpoint::log_in() {
   if (response.ok()) return parse_json(response.body, "etcd's answer").value("token", "");
   // So the members of a cluster can be given their password first, and authentication turned on afterwards.
   if (has_grpc_status(response, kFailedPrecondition)) return "";
-  if (may_pass(response)) http::refuse(502, "etcd at {} fails: {}", url().authority(), response.message());
+  if (may_pass(response)) report_failure(url(), response.message());
   throw EtcdRefused(fmt::format("etcd refuses the user '{}': {}", options_.user, response.message()));
 }
 
@@ -97,8 +101,7 @@ Json EtcdEndpoint::call(const std::string& path, const Json& body) {
     const http::Response response = send(request_for(path, body));
     if (response.ok()) {
       Json answer = parse_json(response.body, "the answer of " + url().text());
-      if (!answer.is_object() || answer.contains("error"))
-        http::refuse(502, "etcd at {} fails: {}", url().authority(), trim(response.body));
+      if (!answer.is_object() || answer.contains("error")) report_failure(url(), trim(response.body));
       return answer;
     }
     // Tokens expire, and each change of roles outdates them. Before 3.4.19 and 3.5.2, etcd reports the second
@@ -107,7 +110,7 @@ Json EtcdEndpoint::call(const std::string& path, const Json& body) {
       const std::lock_guard lock(token_mutex_);
       token_.reset();
     } else if (may_pass(response)) {
-      http::refuse(502, "etcd at {} fails: {}", url().authority(), response.message());
+      report_failure(url(), response.message());
     } else if (response.head.status == 404 && !Json::accept(response.body)) {
       throw EtcdRefused(
           fmt::format("etcd at {} serves no JSON gateway; it needs version 3.4 or later, and "
@@ -137,7 +140,7 @@ std::optional<double> EtcdEndpoint::gauge(std::string_view name) {
 // It asks without a password, and then also without our certificate, if we have one.
 bool EtcdEndpoint::answers_strangers() {
   const auto is_served = [&](const http::Response& response) {
-    if (may_pass(response)) http::refuse(502, "etcd at {} fails: {}", url().authority(), response.message());
+    if (may_pass(response)) report_failure(url(), response.message());
     return response.ok();
   };
   const http::Request probe = probe_of(probed_key_);
@@ -159,7 +162,7 @@ bool EtcdEndpoint::answers_strangers() {
 
 EtcdEndpoint::MemberUrls EtcdEndpoint::list_members() {
   const http::Response response = send(request_for("cluster/member/list", Json::object()));
-  if (may_pass(response)) http::refuse(502, "etcd at {} fails: {}", url().authority(), response.message());
+  if (may_pass(response)) report_failure(url(), response.message());
   if (!response.ok()) return {};
   const Json answer = parse_json(response.body, "etcd's list of members");
   return decoding("etcd's list of members", [&] {

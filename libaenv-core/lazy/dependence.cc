@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "base/damage.h"
 #include "base/json.h"
 #include "cache/saved_note.h"
 #include "lazy/peer_link.h"
@@ -24,7 +25,7 @@ void unless_unreadable(const Work& work) {
   try {
     decoding("a record", work);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kDamaged && error.error_number() != EIO) throw;
+    if (!is_damage(error)) throw;
   }
 }
 
