@@ -60,14 +60,15 @@ has_record() {
   name=$(sdk cluster snapshot "$(sdk cluster create a)")
   request POST /v2/sandboxes --data "{\"templateID\": \"$name\"}" --header 'Aenv-Node: b'
   reader=$(jq -r .sandboxID reply)
-  request DELETE "/templates/$name"
+  # The node that takes this request removes its own record too, so only the sandbox still names the layers.
+  API=$(node_url b) request DELETE "/templates/$name"
   assert_equal "$code" 204
   await_sweep
   wait_for 30 is "$(in_node b aenv-cache ls -q | wc -l)" jq '.layers | length' "$SCRATCH/repository/names/aenv-in-use-b-0"
   aenv-repo prune "$AENV_REPOSITORY" --older-than 0 --grace 0
 
   end_process KILL "${NODE_PID[a]}"
-  in_node b aenv-cache fetch "$(in_node b aenv-snap ls -q)"
+  in_node b aenv-cache fetch "$(in_node b aenv-snap create "$reader")"
   sdk cluster shell "$reader" true
 }
 
