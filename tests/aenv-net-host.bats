@@ -121,6 +121,15 @@ as_ordinary_user() {
   reaches "$vm" private "http://$PRIVATE:8000"
   reaches "$vm" loopback http://host.aenv.internal:8000
   refused "$vm" 7 "http://$OTHER:8000"
+
+  # An uplink that is killed is started again, each time, under the same policy.
+  for _ in 1 2; do
+    uplink=$(pgrep --parent "$(field "$vm" .supervisor_pid)" 'pas(ta|st)|slirp')
+    kill -KILL "$uplink"
+    wait_for 10 process_gone "$uplink"
+    wait_for 30 reaches "$vm" private --max-time 2 "http://$PRIVATE:8000"
+  done
+  refused "$vm" 7 "http://$OTHER:8000"
   assert_equal "$(host_state)" "$before"
 }
 

@@ -43,6 +43,11 @@ void Job::run() {
   if (action == "filter") {
     enter_namespace(fds.at(0).get());
     filter_.emplace().run(job.at("rules"));
+  } else if (action == "reconnect") {
+    enter_namespace(fds.at(0).get());
+    reply();
+    Links links;
+    await_uplink(links);
   } else if (action == "route") {
     open_host_router(host_filter_.emplace());
   } else if (action == "close") {

@@ -11,6 +11,11 @@
 #include "net/ruleset.h"
 
 namespace aenv::net {
+namespace {
+
+constexpr std::chrono::seconds kRestartInterval{1};
+
+}  // namespace
 
 Nat::Nat(Options options, Judge judge)
     : options_(std::move(options)),
@@ -28,6 +33,7 @@ Nat::Nat(Options options, Judge judge)
 }
 
 Nat::~Nat() {
+  program_watcher_ = {};
   gateway_.reset();
   opener_.reset();
   try {
@@ -40,37 +46,71 @@ Nat::~Nat() {
 UniqueFd Nat::await_tap() {
   std::vector<UniqueFd> fds = opener_->await();
   namespace_ = std::move(fds.at(0));
-  if (uplink() != Uplink::kVeth) start_program();
+  if (uplink() != Uplink::kVeth) start_program(*opener_);
   return fds.size() > 1 ? std::move(fds[1]) : UniqueFd();
 }
 
-void Nat::start_program() {
+void Nat::start_program(const Helper& inside) {
   program_log_ =
       checked_fd(::memfd_create("uplink", MFD_CLOEXEC | MFD_ALLOW_SEALING), "making a file in memory");
-  program_.emplace(start_uplink(uplink(), opener_->pid(), program_log_.get()));
+  program_.emplace(start_uplink(uplink(), inside.pid(), program_log_.get()));
+}
+
+bool Nat::await_program(const Helper& inside, int stop_fd) {
+  std::array fds{pollfd{inside.socket(), POLLIN, 0}, pollfd{program_->pidfd(), POLLIN, 0},
+                 pollfd{stop_fd, POLLIN, 0}};
+  poll_until(fds, Deadline::never());  // the helper bounds its wait
+  return fds[1].revents == 0 && fds[2].revents == 0;
+}
+
+// Nobody reads the log once the uplink is up, and the guest's packets could make the program fill it.
+void Nat::seal_program_log() {
+  if (::fcntl(program_log_.get(), F_ADD_SEALS, F_SEAL_GROW) != 0) fail_errno("sealing the uplink's log");
 }
 
 void Nat::await_ready() {
-  while (program_) {
-    std::array fds{pollfd{opener_->socket(), POLLIN, 0}, pollfd{program_->pidfd(), POLLIN, 0}};
-    poll_until(fds, Deadline::never());  // the helper bounds its wait
-    if (fds[1].revents == 0) break;
+  while (program_ && !await_program(*opener_)) {
     if (uplinks_.size() == 1) {
       fail(ErrorKind::kFailed, "{} ended: {}", to_string(uplink()),
            last_lines(read_file(fd_path(program_log_.get())), 2));
     }
     uplinks_.erase(uplinks_.begin());
-    start_program();
+    start_program(*opener_);
   }
   std::vector<UniqueFd> fds = opener_->await();
-  // Nobody reads the log from here on, and the guest's packets could make the program fill it.
-  if (program_log_ && ::fcntl(program_log_.get(), F_ADD_SEALS, F_SEAL_GROW) != 0)
-    fail_errno("sealing the uplink's log");
   opener_->dismiss();
   opener_.reset();
   gateway_.emplace(
       GatewaySockets{std::move(fds.at(0)), std::move(fds.at(1)), std::move(fds.at(2)), std::move(fds.at(3))},
       judge_, options_.denial_log, std::move(host_changes_), [this] { follow_host(); });
+  if (!program_) return;
+  seal_program_log();
+  program_watcher_ = std::jthread([this, wake_up = make_pipe()](const std::stop_token& stop) {
+    restart_program_when_it_ends(stop, wake_up);
+  });
+}
+
+// The namespace and its filter outlive the program, so the guest loses only the connections that were open.
+void Nat::restart_program_when_it_ends(const std::stop_token& stop, const Pipe& wake_up) {
+  const std::stop_callback wake(
+      stop, [&] { [[maybe_unused]] const ssize_t written = ::write(wake_up.write_end.get(), "", 1); });
+  const int stop_fd = wake_up.read_end.get();
+  do {
+    try {
+      if (program_) {
+        std::array fds{pollfd{program_->pidfd(), POLLIN, 0}, pollfd{stop_fd, POLLIN, 0}};
+        poll_until(fds, Deadline::never());
+        if (stop.stop_requested()) return;
+      }
+      Helper inside(Json{{"do", "reconnect"}}, namespace_.get());
+      inside.await();
+      start_program(inside);
+      if (await_program(inside, stop_fd)) inside.await();
+      seal_program_log();
+    } catch (const std::exception&) {
+      program_.reset();
+    }
+  } while (!wait_readable(stop_fd, Deadline::after(kRestartInterval)));
 }
 
 void Nat::enforce(Judge judge) {

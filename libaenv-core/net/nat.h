@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <thread>
 
 #include "net/gateway.h"
 #include "net/helper.h"
@@ -36,7 +37,11 @@ class Nat {
 
  private:
   [[nodiscard]] bool has_veth() const { return uplink() == Uplink::kVeth; }
-  void start_program();
+  void start_program(const Helper& inside);
+  // False if the program ended before `inside` saw the uplink come up, or `stop_fd` became readable.
+  bool await_program(const Helper& inside, int stop_fd = -1);
+  void seal_program_log();
+  void restart_program_when_it_ends(const std::stop_token& stop, const Pipe& wake_up);
   void update_filter(const Judge& judge);
   void follow_host();
 
@@ -47,6 +52,7 @@ class Nat {
   std::optional<Helper> opener_;
   UniqueFd program_log_;
   std::optional<Child> program_;
+  std::jthread program_watcher_;  // once it runs, only it uses the two above
 
   std::mutex mutex_;  // for the next two, which the gateway's thread uses too
   Judge judge_;
