@@ -1,5 +1,8 @@
 #include "build/metadata.h"
 
+#include <csignal>
+#include <cstring>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -13,6 +16,21 @@ std::string only_word(const Scope& scope) {
   if (!cut_first_word(word).second.empty())
     fail(ErrorKind::kDamaged, "{} takes one word", to_string(scope.instruction().keyword));
   return word;
+}
+
+// A number, or a name in any case, with or without "SIG".
+bool is_signal(std::string_view word) {
+  if (const auto number = parse_unsigned(word)) return *number > 0;
+  const std::string lower = to_lower(word);
+  const std::string name = lower.substr(lower.starts_with("sig") ? 3 : 0);
+  for (int number = 1; number <= SIGSYS; ++number) {
+    if (name == to_lower(::sigabbrev_np(number))) return true;
+  }
+  for (int offset = 1; offset <= 15; ++offset) {
+    if (name == fmt::format("rtmin+{}", offset) || (offset < 15 && name == fmt::format("rtmax-{}", offset)))
+      return true;
+  }
+  return name == "rtmin" || name == "rtmax" || name == "cld" || name == "io" || name == "iot";
 }
 
 // "[[ADDRESS:]HOST_PORT:]PORT[-PORT][/PROTOCOL]"
@@ -119,6 +137,8 @@ void apply_metadata(const Scope& scope, ImageSettings& settings) {
       break;
     case Keyword::kStopSignal:
       settings.stop_signal = only_word(scope);
+      if (!is_signal(settings.stop_signal))
+        fail(ErrorKind::kDamaged, "'{}' is not a signal such as SIGTERM or 15", settings.stop_signal);
       break;
     case Keyword::kUser:
       defaults.user = only_word(scope);

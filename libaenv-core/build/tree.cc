@@ -1,6 +1,8 @@
 #include "build/tree.h"
 
+#include <linux/capability.h>
 #include <sys/sysmacros.h>
+#include <sys/xattr.h>
 
 #include <algorithm>
 #include <array>
@@ -14,6 +16,7 @@ namespace aenv::build {
 namespace {
 
 constexpr int kMaxLinks = 40;
+constexpr const char* kCapabilities = "security.capability";
 
 class HostFile final : public image::Stream {
  public:
@@ -59,6 +62,17 @@ class Context final : public Tree {
   }
 
   image::StreamPtr open(const Node& file) override { return std::make_unique<HostFile>(folder_ / file.path); }
+
+  // BuildKit's images keep only this one. The others, such as labels and access lists, describe the host.
+  std::map<std::string, std::string> attributes(const Node& node) override {
+    if (!S_ISREG(node.mode)) return {};
+    const Path path = folder_ / node.path;
+    std::array<char, XATTR_CAPS_SZ> value{};
+    const ssize_t size = ::lgetxattr(path.c_str(), kCapabilities, value.data(), value.size());
+    if (size >= 0) return {{kCapabilities, std::string(value.data(), static_cast<size_t>(size))}};
+    if (errno != ENODATA && errno != EOPNOTSUPP) fail_errno("reading the capabilities of {}", path.native());
+    return {};
+  }
 
   [[nodiscard]] std::string explain_absence(const std::string& path) const override {
     return ignored_.ignores(path) ? "is left out by .dockerignore"

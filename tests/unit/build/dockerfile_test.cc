@@ -290,6 +290,14 @@ TEST(Plan, ASecretThatIsMissingIsLeftOutUnlessItIsRequired) {
                   ErrorKind::kUsage);
 }
 
+TEST(ImageSettings, AStopSignalMustExist) {
+  for (const std::string word :
+       {"SIGTERM", "quit", "9", "SIGRTMIN+3", "RTMAX-14", "SIGIOT", "SIGPOLL", "SIGIO"})
+    EXPECT_EQ(settings_of("STOPSIGNAL " + word).stop_signal, word);
+  for (const std::string word : {"SIGTREM", "0", "SIG", "RTMIN+16", "RTMAX-15"})
+    expect_rejected("FROM base\nSTOPSIGNAL " + word, "is not a signal");
+}
+
 TEST(ImageSettings, PassThroughAnImageUnchanged) {
   const ImageSettings settings = settings_of(
       "LABEL a=1 \"b c\"=\"d e\"\nEXPOSE 80 53/UDP 7-8\nVOLUME /v /w\nSTOPSIGNAL SIGINT\nMAINTAINER me\n"

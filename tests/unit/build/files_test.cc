@@ -1,4 +1,6 @@
+#include <linux/capability.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "build/context.h"
 #include "build/mode_change.h"
@@ -44,6 +46,20 @@ TEST_F(Context, AFolderGivesWhatItHoldsAndAWildcardMayMatchNothing) {
   EXPECT_THAT(names({{"src/./**/*.h"}, {}, true}), ElementsAre("tree", "way/x", "tree/x/c.h"));
   EXPECT_THAT(names({{"*.rs"}}), IsEmpty());
   test::expect_error(ErrorKind::kNotFound, "'c.c' is not in the context", [&] { names({{"c.c"}}); });
+}
+
+TEST_F(Context, AFileKeepsItsCapabilitiesAndNoOtherAttribute) {
+  write("server");
+  const Path path = scratch_ / "server";
+  const Digest plain = content();
+  const vfs_cap_data bind_service{VFS_CAP_REVISION_2, {{1U << CAP_NET_BIND_SERVICE, 0}}};
+  if (::setxattr(path.c_str(), "security.capability", &bind_service, sizeof bind_service, 0) != 0)
+    GTEST_SKIP() << "this user or filesystem cannot give a file capabilities";
+  ::setxattr(path.c_str(), "user.origin", "host", 4, 0);
+  const Item item = items({{"server"}}).at(0);
+  const std::string value(reinterpret_cast<const char*>(&bind_service), sizeof bind_service);
+  EXPECT_THAT(item.tree->attributes(item.node), ElementsAre(::testing::Pair("security.capability", value)));
+  EXPECT_NE(content(), plain);
 }
 
 TEST_F(Context, TheFolderBeforeAWildcardMustExist) {
