@@ -86,10 +86,17 @@ all: programs kernel
 programs: $(COMMANDS) $(LIBEXEC) $(GUEST) $(PRELOAD) $(PROFILE)
 test-programs: $(LAUNCHER) $(UNIT_TESTS) $(TEST_TOOLS) $(FAULTS)
 
-$(BUILD)/obj/%.o: %.cc $(BUILD)/obj/options
+# PRECOMPILE=1 is for Clang, without ccache.
+PRECOMPILED := $(if $(PRECOMPILE),$(BUILD)/obj/precompiled.pch)
+
+$(BUILD)/obj/%.o: %.cc $(BUILD)/obj/options $(PRECOMPILED)
 	@mkdir -p $(@D)
 	@echo "CXX $<"
-	@$(COMPILE) $(SOUND) $(WARNINGS) -c $< -o $@
+	@$(COMPILE) $(SOUND) $(WARNINGS) $(PRECOMPILED:%=-include-pch %) -c $< -o $@
+
+$(BUILD)/obj/precompiled.pch: scripts/precompiled.h $(BUILD)/obj/options
+	@echo "CXX $<"
+	@$(COMPILE) -fpch-instantiate-templates -x c++-header $< -o $@
 
 $(BUILD)/obj/tests/%.o: tests/%.cc $(BUILD)/obj/options
 	@mkdir -p $(@D)
@@ -216,7 +223,7 @@ stress:
 # What runs in guests and in QEMU cannot have a sanitizer, and comes from the ordinary build.
 tsan: all
 	@$(MAKE) BUILD=$(BUILD)/tsan CXX=clang++-22 CXXFLAGS='-O1 -g1 -w -fsanitize=thread' LDFLAGS=-fsanitize=thread \
-	  GUEST= PRELOAD= FAULTS= LAUNCHER= programs test-programs
+	  GUEST= PRELOAD= FAULTS= LAUNCHER= PRECOMPILE=1 CCACHE= programs test-programs
 	@cd $(BUILD) && cp -a --parents $(patsubst $(BUILD)/%,%,$(GUEST) $(PRELOAD) $(KERNEL_FOLDER)) tsan
 
 # The part of the library that the parsers need.
@@ -231,7 +238,7 @@ FUZZED := base/* cache/* layer/* agent/* http/* lazy/trace api/rpc \
 SANITIZERS := address,undefined
 fuzz:
 	@scripts/setup run sanitize
-	@$(MAKE) BUILD=$(BUILD)/fuzz CXX=clang++-22 CORE='$(FUZZED)' LDFLAGS=-fsanitize=fuzzer,$(SANITIZERS) \
+	@$(MAKE) BUILD=$(BUILD)/fuzz CXX=clang++-22 PRECOMPILE=1 CCACHE= CORE='$(FUZZED)' LDFLAGS=-fsanitize=fuzzer,$(SANITIZERS) \
 	  CXXFLAGS='-O1 -g1 -w -fsanitize=fuzzer-no-link,$(SANITIZERS) -fno-sanitize=vptr -fno-sanitize-recover=all' $(BUILD)/fuzz/fuzzer
 	@scripts/fuzz $(BUILD)/fuzz/fuzzer $(FUZZ)
 
