@@ -3,7 +3,7 @@
 # make test       set up, then run every test
 # make lint       formatting, static analysis and manual checks
 # make bench      measure beside the peers
-# make stress     kills, full disks, I/O errors, power cuts, a soak and ThreadSanitizer; needs root
+# make stress     kills, full disks, I/O errors, power cuts, a soak, clusters and ThreadSanitizer; needs root
 # make fuzz       every parser under libFuzzer, ASan and UBSan
 # make hosts      clean Debian roots, the archive and a nested host with systemd; needs root
 # make dist       an archive that runs on any host, in build/
@@ -214,11 +214,11 @@ bench:
 	@$(MAKE) all $(TEST_TOOLS)
 	@scripts/bench/run $(BENCH)
 
-STRESS ?= faults power-cut soak races cluster
+STRESS ?= races power-cut soak cluster faults
 stress:
 	@scripts/setup run test sanitize
 	@$(MAKE) all test-programs $(if $(filter races,$(STRESS)),tsan)
-	@status=0; for part in $(STRESS); do printf '\n== %s\n' $$part; scripts/stress/$$part || status=1; done; exit $$status
+	@scripts/stress/run $(STRESS)
 
 # What runs in guests and in QEMU cannot have a sanitizer, and comes from the ordinary build.
 tsan: all
