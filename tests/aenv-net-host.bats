@@ -188,6 +188,23 @@ as_ordinary_user() {
   wait_for 10 process_gone "$uplink"
 }
 
+@test "root's uplink is started again in the VM's user namespace, and the console says why if it cannot be" {
+  needs pasta
+  needs_qemu
+  mkdir bin
+  printf '#!/bin/sh\n! cat "%s" >&2 2>/dev/null && exec %s "$@"\n' "$PWD/broken" "$(command -v pasta)" | install /dev/stdin bin/pasta
+  vm=$(on_host env "PATH=$PWD/bin:$PATH" AENV_NET_UPLINK=pasta aenv-vm start curl --net nat)
+  uplink() { pgrep --parent "$(field "$vm" .supervisor_pid)" 'pas(ta|st)'; }
+  before=$(readlink "/proc/$(uplink)/ns/user")
+  [[ $before != "$(in_network readlink /proc/self/ns/user)" ]]
+  echo 'out of order' >broken
+  kill -KILL "$(uplink)"
+  wait_for 30 grep 'cut off .* pasta ended: out of order' "$AENV_STATE_DIR/vms/$vm/console.log"
+  rm broken
+  wait_for 60 reaches "$vm" good --max-time 2 http://good.test
+  assert_equal "$(readlink "/proc/$(uplink)/ns/user")" "$before"
+}
+
 @test "doctor names the uplink, and changes nothing" {
   before=$(host_state)
   on_host aenv doctor | grep 'network .* nat, through veth'

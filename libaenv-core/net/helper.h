@@ -12,9 +12,10 @@
 //    "in_user_namespace": BOOLEAN}
 //       makes a VM's namespace, or furnishes the one that is sent along. It replies once with the namespace
 //       and, if it made one, the TAP; and again with the GatewaySockets once packets can pass.
+//   {"do": "reconnect", "in_user_namespace": BOOLEAN}
+//       enters the namespace that is sent along, and replies. An uplink can then be started for its PID, and
+//       it replies again once that is up.
 //   {"do": "filter", "rules": SCRIPT}    replaces the filter of the namespace that is sent along
-//   {"do": "reconnect"}                  enters the namespace that is sent along, and replies; an uplink can
-//                                        then be started for its PID, and it replies again once that is up
 //   {"do": "route"}                      looks over the host's router
 //   {"do": "close", "links": [NAME...]}  removes veths, and the host's router after the last
 namespace aenv::net {

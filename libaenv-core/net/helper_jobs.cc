@@ -44,7 +44,8 @@ void Job::run() {
     enter_namespace(fds.at(0).get());
     filter_.emplace().run(job.at("rules"));
   } else if (action == "reconnect") {
-    enter_namespace(fds.at(0).get());
+    const int inside = fds.at(0).get();
+    job.at("in_user_namespace").get<bool>() ? enter_namespace_and_its_owner(inside) : enter_namespace(inside);
     reply();
     Links links;
     await_uplink(links);

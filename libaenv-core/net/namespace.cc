@@ -73,7 +73,10 @@ void check_is_not_ours(int network_namespace) {
 }
 
 void enter_namespace(int network_namespace) {
-  if (::setns(network_namespace, CLONE_NEWNET) == 0) return;
+  if (::setns(network_namespace, CLONE_NEWNET) != 0) enter_namespace_and_its_owner(network_namespace);
+}
+
+void enter_namespace_and_its_owner(int network_namespace) {
   const UniqueFd owner(::ioctl(network_namespace, NS_GET_USERNS));
   if (!owner || ::setns(owner.get(), CLONE_NEWUSER) != 0 || ::setns(network_namespace, CLONE_NEWNET) != 0)
     fail_errno("entering the VM's network namespace");

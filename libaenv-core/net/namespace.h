@@ -12,6 +12,8 @@ UniqueFd make_namespace(bool in_user_namespace);
 void check_is_not_ours(int network_namespace);
 // Also enters the user namespace that owns it, if need be.
 void enter_namespace(int network_namespace);
+// Enters that user namespace even as root, whose capabilities then count only there.
+void enter_namespace_and_its_owner(int network_namespace);
 
 UniqueFd make_tap();
 // Gives the TAP its addresses, and forwards IPv4 and nothing else.

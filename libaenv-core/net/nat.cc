@@ -3,7 +3,8 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "base/error.h"
+#include <cstdio>
+
 #include "base/json.h"
 #include "base/text.h"
 #include "net/forwarding.h"
@@ -13,7 +14,8 @@
 namespace aenv::net {
 namespace {
 
-constexpr std::chrono::seconds kRestartInterval{1};
+constexpr std::chrono::seconds kFirstRestartDelay{1};
+constexpr std::chrono::seconds kLongestRestartDelay{32};
 
 }  // namespace
 
@@ -63,6 +65,11 @@ bool Nat::await_program(const Helper& inside, int stop_fd) {
   return fds[1].revents == 0 && fds[2].revents == 0;
 }
 
+Error Nat::why_program_ended() const {
+  return {ErrorKind::kFailed, fmt::format("{} ended: {}", to_string(uplink()),
+                                          last_lines(read_file(fd_path(program_log_.get())), 2))};
+}
+
 // Nobody reads the log once the uplink is up, and the guest's packets could make the program fill it.
 void Nat::seal_program_log() {
   if (::fcntl(program_log_.get(), F_ADD_SEALS, F_SEAL_GROW) != 0) fail_errno("sealing the uplink's log");
@@ -70,10 +77,7 @@ void Nat::seal_program_log() {
 
 void Nat::await_ready() {
   while (program_ && !await_program(*opener_)) {
-    if (uplinks_.size() == 1) {
-      fail(ErrorKind::kFailed, "{} ended: {}", to_string(uplink()),
-           last_lines(read_file(fd_path(program_log_.get())), 2));
-    }
+    if (uplinks_.size() == 1) throw why_program_ended();
     uplinks_.erase(uplinks_.begin());
     start_program(*opener_);
   }
@@ -95,6 +99,7 @@ void Nat::restart_program_when_it_ends(const std::stop_token& stop, const Pipe& 
   const std::stop_callback wake(
       stop, [&] { [[maybe_unused]] const ssize_t written = ::write(wake_up.write_end.get(), "", 1); });
   const int stop_fd = wake_up.read_end.get();
+  std::chrono::seconds delay = kFirstRestartDelay;
   do {
     try {
       if (program_) {
@@ -102,15 +107,24 @@ void Nat::restart_program_when_it_ends(const std::stop_token& stop, const Pipe& 
         poll_until(fds, Deadline::never());
         if (stop.stop_requested()) return;
       }
-      Helper inside(Json{{"do", "reconnect"}}, namespace_.get());
+      // The program gets no more privileges than at first, when "open" made a user namespace for it.
+      Helper inside(Json{{"do", "reconnect"}, {"in_user_namespace", !options_.vmm}}, namespace_.get());
       inside.await();
       start_program(inside);
-      if (await_program(inside, stop_fd)) inside.await();
+      const bool is_up = await_program(inside, stop_fd);
+      if (stop.stop_requested()) return;
+      if (!is_up) throw why_program_ended();
+      inside.await();
       seal_program_log();
-    } catch (const std::exception&) {
+      delay = kFirstRestartDelay;
+    } catch (const std::exception& error) {
       program_.reset();
+      // A supervisor's stderr is its VM's console log.
+      if (delay == kFirstRestartDelay)
+        std::fprintf(stderr, "aenv: the guest is cut off until its uplink starts again: %s\n", error.what());
+      delay = std::min(2 * delay, kLongestRestartDelay);
     }
-  } while (!wait_readable(stop_fd, Deadline::after(kRestartInterval)));
+  } while (!wait_readable(stop_fd, Deadline::after(delay)));
 }
 
 void Nat::enforce(Judge judge) {

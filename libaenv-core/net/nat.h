@@ -3,6 +3,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/error.h"
 #include "net/gateway.h"
 #include "net/helper.h"
 #include "net/uplink.h"
@@ -40,6 +41,7 @@ class Nat {
   void start_program(const Helper& inside);
   // False if the program ended before `inside` saw the uplink come up, or `stop_fd` became readable.
   bool await_program(const Helper& inside, int stop_fd = -1);
+  [[nodiscard]] Error why_program_ended() const;
   void seal_program_log();
   void restart_program_when_it_ends(const std::stop_token& stop, const Pipe& wake_up);
   void update_filter(const Judge& judge);
