@@ -94,9 +94,10 @@ $(BUILD)/obj/%.o: %.cc $(BUILD)/obj/options $(PRECOMPILED)
 	@echo "CXX $<"
 	@$(COMPILE) $(SOUND) $(WARNINGS) $(PRECOMPILED:%=-include-pch %) -c $< -o $@
 
-$(BUILD)/obj/precompiled.pch: scripts/precompiled.h $(BUILD)/obj/options
-	@echo "CXX $<"
-	@$(COMPILE) -fpch-instantiate-templates -x c++-header $< -o $@
+# Only Clang can tell that an upgrade has outdated it, since a package's files keep their old times.
+$(BUILD)/obj/precompiled.pch: scripts/precompiled.h $(BUILD)/obj/options FORCE
+	@$(COMPILE:-M%=) -Xclang -fmodules-validate-system-headers -include-pch $@ -fsyntax-only -x c++ /dev/null 2>/dev/null || \
+	  $(COMPILE:-M%=) -fpch-instantiate-templates -x c++-header $< -o $@
 
 $(BUILD)/obj/tests/%.o: tests/%.cc $(BUILD)/obj/options
 	@mkdir -p $(@D)
