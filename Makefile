@@ -94,6 +94,9 @@ $(BUILD)/obj/%.o: %.cc $(BUILD)/obj/options $(PRECOMPILED)
 	@echo "CXX $<"
 	@$(COMPILE) $(SOUND) $(WARNINGS) $(PRECOMPILED:%=-include-pch %) -c $< -o $@
 
+# This one includes fmt in another mode.
+$(BUILD)/obj/libaenv-core/base/format.o: PRECOMPILED :=
+
 # Only Clang can tell that an upgrade has outdated it, since a package's files keep their old times.
 $(BUILD)/obj/precompiled.pch: scripts/precompiled.h $(BUILD)/obj/options FORCE
 	@$(COMPILE:-M%=) -Xclang -fmodules-validate-system-headers -include-pch $@ -fsyntax-only -x c++ /dev/null 2>/dev/null || \
@@ -230,7 +233,7 @@ tsan: all
 # The part of the library that the parsers need.
 FUZZED := base/* cache/* layer/* agent/* http/* lazy/trace api/rpc \
   net/greeting net/address net/policy net/resolver net/judge net/denials net/lookups net/netlink \
-  guest/extractor guest/tar_stream guest/beneath guest/tree_archive \
+  guest/extractor guest/tar_stream guest/beneath guest/planted_links guest/tree_archive \
   block/disk block/engine block/nbd_* block/upper_folder block/layer_links block/workers block/growth_limit \
   build/dockerfile build/recipe build/plan* build/scope build/words build/image_settings build/metadata \
   build/arguments build/matcher build/pattern build/substitution build/mode_change build/ignore build/selection build/tree \
