@@ -247,6 +247,34 @@ spoil() {
   wait "$reader"
 }
 
+@test "a fetcher of an earlier release, which refuses a request, is replaced" {
+  needs python3
+  pull_app
+  aenv-cache stop
+  mkdir -p "$AENV_STATE_DIR/run/fetch"
+  rm -f "$AENV_STATE_DIR/run/fetch/socket"
+  cat >older.py <<'END'
+import json, os, pathlib, socket, struct, sys
+started = pathlib.Path("/proc/self/stat").read_text().rsplit(")")[-1].split()[19]
+boot = pathlib.Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+os.chdir(sys.argv[1])
+listener = socket.create_server("socket", family=socket.AF_UNIX)
+while True:
+    with listener.accept()[0] as client, client.makefile("rb") as stream:
+        stops = json.loads(stream.read(struct.unpack("<I", stream.read(4))[0]))["op"] == "stop"
+        refusal = {"kind": 1, "errno": 0, "message": "the running fetcher is too old for this; run `aenv-cache stop`"}
+        reply = json.dumps({"result": f"{os.getpid()}/{started}/{boot}"} if stops else {"error": refusal}).encode()
+        client.sendall(struct.pack("<I", len(reply)) + reply)
+    if stops:
+        break
+END
+  background python3 older.py "$AENV_STATE_DIR/run/fetch"
+  older=$!
+  wait_for 10 test -S "$AENV_STATE_DIR/run/fetch/socket"
+  reads_big
+  process_gone "$older"
+}
+
 @test "a folder that is not mounted is down; one that has lost the blob says so at once" {
   export AENV_FETCH_TIMEOUT=200ms
   pull_app
@@ -459,6 +487,47 @@ spoil() {
   wait_for 30 has_no_remote_layers
   wait_for 10 refute has_lease repo
   rm -r repo
+  aenv-lsmt cat app | cmp - "$MADE/disk.raw"
+}
+
+@test "two ways to one repository each keep their lease" {
+  layer 3.tar 'f third size=3000000'
+  make_layout layout 3.tar
+  aenv-push "$(aenv-pull oci:layout --size 32M --state-dir publisher)" dir:repo:second --state-dir publisher
+  ln -s repo link
+  pull_app
+  aenv-pull dir:link:second --name second
+  AENV_DOWNLOAD_RATE=0 start_fetcher
+  for image in app second; do aenv-volume create --from "$image" "of-$image"; done
+  for image in app second; do aenv-repo rm "dir:repo:$image"; done
+  aenv-repo prune dir:repo --grace 0
+  reads_big
+  aenv-lsmt get second --path /third | cmp - <(tar -xOf 3.tar third)
+}
+
+@test "a build on remote layers still needs them after it has been pushed somewhere" {
+  pull_app
+  AENV_DOWNLOAD_RATE=0 start_fetcher
+  mkdir context
+  printf '%s\n' 'FROM app' 'ENV mine=yes' >context/Dockerfile
+  aenv-build --no-snapshot --name built context
+  aenv-push built dir:repo:built
+  succeeds aenv-cache ls --json
+  assert_json 'length == 2 and all(.needed_by | length == 1)'
+}
+
+@test "a download that an earlier run left spoiled begins again from the cache, which is its last copy" {
+  pull_app
+  AENV_DOWNLOAD_RATE=0 start_fetcher
+  aenv-lsmt cat app >/dev/null
+  aenv-volume create --from app saved
+  aenv-cache stop
+  cached=$(largest_in "$AENV_STATE_DIR/cache/blocks")
+  download=$AENV_STATE_DIR/cache/downloads/${cached##*/}
+  install -D -m 644 <(echo spoilt) "$download"
+  rm -r repo
+  aenv-vm ls
+  wait_for 60 has_no_remote_layers
   aenv-lsmt cat app | cmp - "$MADE/disk.raw"
 }
 
