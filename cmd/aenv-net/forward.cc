@@ -85,10 +85,11 @@ int forward(const cli::Args& args) {
     detach(args.store(), vm.id, forwards);
     return 0;
   }
-  // Clients' threads use it until the process ends.
+  // Clients' threads run until the process ends, so neither this nor any other static object may be
+  // destroyed.
   static Log& log = *new Log;
   serve_forwards(args.store(), vm.id, forwards, log);
-  return 0;
+  ::_exit(0);
 }
 
 }  // namespace

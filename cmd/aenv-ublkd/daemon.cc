@@ -36,10 +36,10 @@ class Log final : public Progress {
 };
 
 int run(block::Inheritance inheritance) {
-  // Never destroyed: a worker may still be using it as the process ends.
+  // A worker may run until the process ends, so neither this nor any other static object may be destroyed.
   static Log& log = *new Log;
   block::run_daemon(std::move(inheritance), log);
-  return 0;
+  ::_exit(0);
 }
 
 int serve(const cli::Args& args) {
