@@ -1,7 +1,7 @@
 #include <csignal>
-#include <cstring>
 
 #include "base/json.h"
+#include "base/signal_name.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/guest_command.h"
@@ -26,12 +26,10 @@ agent::Connector connector_of(const cli::Args& args) {
 }
 
 uint32_t parse_signal(std::string_view text) {
-  std::string name = to_lower(text);
-  if (name.starts_with("sig")) name.erase(0, 3);
-  for (int number = 1; number < NSIG; ++number) {
-    const char* known = ::sigabbrev_np(number);
-    if (name == std::to_string(number) || (known != nullptr && name == to_lower(known)))
-      return static_cast<uint32_t>(number);
+  const std::string name = bare_signal_name(text);
+  if (const auto number = signal_named(name)) return static_cast<uint32_t>(*number);
+  for (uint32_t number = 1; number < NSIG; ++number) {
+    if (name == std::to_string(number)) return number;
   }
   fail(ErrorKind::kUsage, "'{}' is not a signal; write TERM, KILL or a number", text);
 }

@@ -1,9 +1,7 @@
 #include "build/metadata.h"
 
-#include <csignal>
-#include <cstring>
-
 #include "base/error.h"
+#include "base/signal_name.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -21,11 +19,8 @@ std::string only_word(const Scope& scope) {
 // A number, or a name in any case, with or without "SIG".
 bool is_signal(std::string_view word) {
   if (const auto number = parse_unsigned(word)) return *number > 0;
-  const std::string lower = to_lower(word);
-  const std::string name = lower.substr(lower.starts_with("sig") ? 3 : 0);
-  for (int number = 1; number <= SIGSYS; ++number) {
-    if (name == to_lower(::sigabbrev_np(number))) return true;
-  }
+  const std::string name = bare_signal_name(word);
+  if (signal_named(name)) return true;
   for (int offset = 1; offset <= 15; ++offset) {
     if (name == fmt::format("rtmin+{}", offset) || (offset < 15 && name == fmt::format("rtmax-{}", offset)))
       return true;
