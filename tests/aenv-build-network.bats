@@ -6,6 +6,7 @@ load helpers
 load vm
 load build
 load images
+load api
 load network
 
 @test "steps have the host's network unless they decline it, and a template's policy binds only its clones" {
@@ -82,4 +83,38 @@ cgi() {
   builds CR "${options[@]}" --name n
   assert_equal "$(file_of n /pinned) $(file_of n /latest/file) $(file_of n /latest/login)" 'one two BEARER SESAME'
   fails 4 "has the checksum $(digest_of <www/private/file)" in_network aenv-build "${options[@]}" --no-cache
+}
+
+@test "a server downloads for ADD to its disk, as far as a step could reach, and only while its client waits" {
+  AENV_NET_ALLOW=good.test start_api
+  client=("${NETWORK_ENTRY[@]}" env "AENV_URL=$API" "AENV_API_KEY=$E2B_API_KEY" aenv-build --no-snapshot)
+  head -c 300k /dev/urandom >www/good/first
+  dockerfile 'ADD http://good.test/first http://good.test/index.html /'
+  succeeds "${client[@]}" --name n
+  file_of n /first | cmp - www/good/first
+  assert_equal "$(file_of n /index.html)" good
+  for host in other.test "$PRIVATE" 127.0.0.1; do
+    dockerfile "ADD http://$host/ /page"
+    fails 1 'ADD can reach only what RUN can' "${client[@]}"
+  done
+
+  truncate -s 200M www/good/large
+  dockerfile "ADD --checksum=$(digest_of </dev/null) http://good.test/large /"
+  fails 4 "has the checksum $(digest_of <www/good/large)" "${client[@]}"
+  (($(awk '/^VmHWM/ { print $2 }' "/proc/$API_PID/status") < 100 * 1024))
+
+  cgi endless 'printf "HTTP/1.0 200 OK\r\n\r\n"; trap "" PIPE; : >begun; while seq 100; do sleep 0.1; done; : >ended'
+  dockerfile 'ADD http://good.test/cgi-bin/endless /'
+  "${client[@]}" 3>&- &
+  wait_for 60 test -e www/good/cgi-bin/begun
+  kill -KILL $!
+  wait_for 30 test -e www/good/cgi-bin/ended
+  wait_for 30 no_vms
+}
+
+@test "ADD's downloads leave the disk's reserve free" {
+  dockerfile 'ADD http://good.test/ /page'
+  AENV_DISK_RESERVE=1000T fails 75 'kept in reserve' in_network aenv-build --no-snapshot
+  assert_contains "$stderr" 'line 2: ADD http://good.test/'
+  no_vms
 }

@@ -65,7 +65,7 @@ END
   dockerfile "COPY --from=dir:$PWD:box /x /x"
   fails 2 "refused on a server" remote aenv-build
   dockerfile "ADD $API/health /x"
-  fails 2 "line 2: a server does not download for ADD" remote aenv-build
+  fails 1 "ADD can reach only what RUN can" remote aenv-build
   refute grep health ../api.log
   dockerfile "RUN true"
   fails 2 "gives guests no network" remote aenv-build --net nat

@@ -22,16 +22,13 @@ store::Entry find_base(Node& node, build::Site& site, const std::string& word, c
   return build::find_base(site, id ? node.catalog->load(*id).id.hex() : word, platform);
 }
 
-// Refuses downloads, and tells the context what will be read.
-void review(const build::Step& step, ClientContext& context) {
+// Tells the context what the step will read.
+void announce_sources(const build::Step& step, ClientContext& context) {
   const auto announce = [&](const build::FileSource& files) {
     if (files.stage) return;
     for (const build::Item& item : build::select(context, files.selector)) context.announce(item.node);
   };
   if (const auto* copy = std::get_if<build::CopyStep>(&step.action)) {
-    if (!copy->downloads.empty())
-      fail(ErrorKind::kUsage,
-           "a server does not download for ADD; fetch the file in a RUN, or into the context");
     announce(copy->files);
   } else if (const auto* run = std::get_if<build::RunStep>(&step.action)) {
     for (const build::Mount& mount : run->mounts) announce(mount.files);
@@ -93,7 +90,8 @@ build::Result build_for_client(Node& node, client::BuildOrder order, const std::
         return find_base(node, site, word, platform);
       });
   for (const build::Stage& stage : plan.stages) {
-    for (const build::Step& step : stage.steps) with_context(step.place, [&] { review(step, context); });
+    for (const build::Step& step : stage.steps)
+      with_context(step.place, [&] { announce_sources(step, context); });
   }
 
   build::Result result = build::carry_out(site, plan, &context);

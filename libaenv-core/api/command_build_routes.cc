@@ -52,6 +52,7 @@ class Conversation final : public build::Observer, public Progress {
     const auto [turn, slot] = take_turn(name, order.options.deadline);
     slot.check_room(order.spec.machine.shape);
     const std::string label = name.empty() ? "unnamed-" + random_hex(12) : name;
+    order.options.stop_downloads = client_gone_.get_token();
     const std::jthread watcher(
         [&, began = timestamp_now()](const std::stop_token& stop) { end_with_client(stop, label, began); });
     const store::Workspace workspace(node_.store);
@@ -81,6 +82,7 @@ class Conversation final : public build::Observer, public Progress {
   void end_with_client(const std::stop_token& stop, const std::string& label, const std::string& began) {
     while (!stop.stop_requested()) {
       if (!client_.has_gone(kPollInterval)) continue;
+      client_gone_.request_stop();
       try {
         for (const sandbox::VmRecord& vm : sandbox::list_vms(node_.store)) {
           const auto mark = vm.labels.find("aenv-build");
@@ -111,6 +113,7 @@ class Conversation final : public build::Observer, public Progress {
 
   Node& node_;
   BuildClient client_;
+  std::stop_source client_gone_;
 };
 
 Json converse(Call& call) {

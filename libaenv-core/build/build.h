@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stop_token>
+
 #include "build/secret.h"
 #include "build/spec.h"
 #include "build/words.h"
@@ -21,6 +23,7 @@ struct Options {
   image::PullOptions pulling;
   std::optional<Milliseconds> max_age;  // of what is taken from the cache; 0 takes nothing
   Deadline deadline = Deadline::never();
+  std::stop_token stop_downloads;
   bool keep_failed = false;
 };
 

@@ -2,11 +2,8 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "build/key.h"
 #include "build/payload.h"
-#include "remote/http.h"
-#include "remote/url.h"
 
 namespace aenv::build {
 namespace {
@@ -37,50 +34,6 @@ void add_action(Key& key, const CopyStep& copy) {
 
 void add_action(Key& key, const FolderStep& folders) {
   key.add(folders.paths, folders.owner, folders.may_be_files);
-}
-
-// BuildKit's secrets HTTP_AUTH_TOKEN_<host> and HTTP_AUTH_HEADER_<host>.
-remote::HttpCredentials credentials_for(const std::string& url, const Secrets& secrets) {
-  const std::string host = remote::UrlParts::parse(url).host;
-  for (const auto& [prefix, scheme] :
-       {std::pair("HTTP_AUTH_TOKEN_", "Bearer "), std::pair("HTTP_AUTH_HEADER_", "")}) {
-    const auto secret = secrets.find(prefix + host);
-    if (secret == secrets.end()) continue;
-    const std::string_view value = trim(secret->second.value);
-    if (value.find_first_of("\r\n") != std::string_view::npos)
-      fail(ErrorKind::kUsage, "the secret '{}' has several lines, and a header has one", secret->first);
-    return {.headers = {fmt::format("Authorization: {}{}", scheme, value)}};
-  }
-  return {};
-}
-
-remote::HttpResponse get(const Site& site, const Network& network, const std::string& url,
-                         uint64_t max_bytes) try {
-  remote::NetworkOptions options = site.options.pulling.network;
-  options.guard = network.guard();
-  return remote::HttpClient(options).send({.url = url,
-                                           .credentials = credentials_for(url, site.options.secrets),
-                                           .max_body_bytes = max_bytes,
-                                           .patience = {.deadline = site.options.deadline}});
-} catch (const remote::ConnectionDenied& denial) {
-  fail(denial.kind(), "{}; ADD can reach only what RUN can, so see --net and --allow", denial.what());
-}
-
-Item fetch(const Site& site, const Network& network, const Download& download, uint64_t max_bytes) {
-  site.progress.begin("downloading", 0, Progress::Unit::kItems);
-  remote::HttpResponse response = get(site, network, download.url, max_bytes);
-  if (!response.ok()) throw remote::unexpected_status(response, {});
-  if (const Digest digest = sha256(response.body); download.checksum.value_or(digest) != digest) {
-    fail(ErrorKind::kDamaged, "what {} sent has the checksum {}", remote::host_of(download.url),
-         digest.to_string());
-  }
-  tm modified{};
-  const bool has_time =
-      ::strptime(response.header("last-modified").c_str(), "%a, %d %b %Y %T", &modified) != nullptr;
-  Item item =
-      make_item(download.file_name, std::move(response.body), 0600, has_time ? ::timegm(&modified) : 0);
-  item.unpack = download.unpack;
-  return item;
 }
 
 }  // namespace
@@ -122,11 +75,8 @@ const std::vector<Item>& StepInputs::selected(Part& part) {
 }
 
 const std::vector<Item>& StepInputs::downloaded() {
-  if (!downloaded_.empty()) return downloaded_;
-  uint64_t left_bytes = kMaxDownloadBytes;
-  for (const Download& download : copy_->downloads)
-    left_bytes -= downloaded_.emplace_back(fetch(site_, network_, download, left_bytes)).node.size_bytes;
-  return downloaded_;
+  if (!downloads_) downloads_ = download_all(site_, network_, copy_->downloads);
+  return downloads_->items;
 }
 
 bool StepInputs::has_unpinned_download() const {
@@ -178,12 +128,10 @@ std::vector<Item> StepInputs::take_copied() {
     for (; file != files.end() && file->source < patterns; ++file)
       items.emplace_back(*file).unpack = copy_->unpack && file->name.starts_with(guest::kSingleFiles);
   };
-  downloaded();
-  for (size_t i = 0; i < downloaded_.size(); ++i) {
+  for (size_t i = 0; i < copy_->downloads.size(); ++i) {
     take_files_of(copy_->downloads[i].patterns_before);
-    items.push_back(std::move(downloaded_[i]));
+    items.push_back(downloaded()[i]);
   }
-  downloaded_.clear();
   take_files_of(SIZE_MAX);
   for (const auto& [name, content] : copy_->documents)
     items.push_back(make_item(name, content, 0644, std::time(nullptr)));

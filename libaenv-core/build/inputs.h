@@ -1,5 +1,6 @@
 #pragma once
 
+#include "build/downloads.h"
 #include "build/network.h"
 #include "build/plan.h"
 #include "build/site.h"
@@ -51,7 +52,7 @@ class StepInputs {
   Digest common_;
   std::vector<Part> parts_;
   size_t selected_count_ = 0;  // in all parts
-  std::vector<Item> downloaded_;
+  std::optional<Downloads> downloads_;
 };
 
 }  // namespace aenv::build

@@ -25,7 +25,7 @@ constexpr size_t kMaxExpandedBytes = 16 * kMiB;  // of one word or here-document
 constexpr size_t kMaxNesting = 64;               // of ${...}
 constexpr size_t kMaxPathBytes = 4095;           // also of a pattern, a user or a mode
 constexpr size_t kMaxIgnoreFileBytes = 2 * kMiB;
-constexpr uint64_t kMaxDownloadBytes = 2 * kGiB;  // of one instruction
+constexpr uint64_t kMaxDownloadBytes = 64 * kGiB;  // of one instruction
 
 // Throws kDamaged if `count` is over `limit`. `what` follows the number: "stages".
 inline void check_limit(uint64_t count, uint64_t limit, std::string_view what) {

@@ -37,7 +37,10 @@ class TextStream final : public image::Stream {
 bool has_content(const Item& item) { return S_ISREG(item.node.mode) && item.first_name.empty(); }
 
 image::StreamPtr open_item(const Item& item) {
-  return item.tree != nullptr ? item.tree->open(item.node) : std::make_unique<TextStream>(item.content);
+  if (item.tree != nullptr) return item.tree->open(item.node);
+  if (const auto& file = item.download)
+    return image::read_range(file->fd, file->range.offset_bytes, file->range.length_bytes, item.node.path);
+  return std::make_unique<TextStream>(item.content);
 }
 
 std::map<std::string, std::string> attributes_of(const Item& item) {

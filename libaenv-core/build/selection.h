@@ -1,6 +1,7 @@
 #pragma once
 
 #include "build/tree.h"
+#include "remote/transfer.h"
 
 namespace aenv::build {
 
@@ -17,8 +18,10 @@ struct Item {
   std::string name;  // in the archive that guest/build_jobs.h describes
   Node node;
   std::string first_name;  // for a hard link: the item that has the content
+  // A file's bytes are in the first of these three that is set.
   Tree* tree = nullptr;
-  std::string content;  // if it has no tree
+  std::optional<remote::FileRange> download;
+  std::string content;
   bool unpack = false;  // should it turn out to be a tar archive
   size_t source = 0;    // the position of the pattern that selected it
 };

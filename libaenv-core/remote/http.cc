@@ -288,9 +288,13 @@ class HttpClient::Exchange {
       if (count > 0) request_.sink(std::as_bytes(data.subspan(skipped, count)));
       delivered_bytes_ += count;
       had_enough_ = skipped + count < data.size();
-    } else if (response_.ok() && response_.body.size() + data.size() > request_.max_body_bytes) {
+    } else if (response_.ok() &&
+               response_.body.size() + response_.stored_bytes + data.size() > request_.max_body_bytes) {
       fail(ErrorKind::kDamaged, "{} sent more than the limit of {} bytes", host_of(response_.url),
            request_.max_body_bytes);
+    } else if (response_.ok() && request_.store_body) {
+      request_.store_body(std::as_bytes(data), response_.stored_bytes);
+      response_.stored_bytes += data.size();
     } else {
       response_.body.append(data.data(), data.size());
       had_enough_ = !response_.ok() && response_.body.size() > kMaxErrorBodyBytes;

@@ -38,6 +38,8 @@ struct HttpRequest {
   Sink sink;
   // Without them the body is collected, and a longer one is kDamaged.
   uint64_t max_body_bytes = 4 * kMiB;
+  // If set, this collects a successful response's body, in place of memory. A retry starts again at offset 0.
+  std::function<void(ByteView, uint64_t offset_bytes)> store_body;
   // Says which responses are passing faults. Without it, has_passing_status does.
   std::function<bool(const HttpResponse&)> should_retry;
   // False for a request that must not be repeated blindly, because the server may have taken a part of it.
@@ -52,6 +54,7 @@ struct HttpResponse {
   std::string url;                                               // after redirects
   std::multimap<std::string, std::string, std::less<>> headers;  // with names in lower case
   std::string body;
+  uint64_t stored_bytes = 0;  // that went to the request's `store_body`
 
   [[nodiscard]] bool ok() const { return status >= 200 && status < 300; }
   // 408, 429 or 5xx.

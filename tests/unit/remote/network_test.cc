@@ -144,6 +144,25 @@ TEST_F(Network, ACutTransferGoesOnWhereItStopped) {
   EXPECT_EQ(registry.requests()[2].headers["range"], "bytes=14-19");
 }
 
+TEST_F(Network, AStoredBodyIsThatOfTheLastAttemptAlone) {
+  const std::vector<std::string> replies = {reply(200, kContent + "never sent").substr(0, 80),
+                                            reply(503, "an error's text"), reply(200, "short")};
+  size_t attempt = 0;
+  Server server([&](Request&) { return replies.at(std::min(attempt++, replies.size() - 1)); });
+  std::string stored(100, '.');
+  HttpRequest request{.url = server.url(), .store_body = [&](ByteView bytes, uint64_t offset_bytes) {
+                        std::ranges::copy(bytes, as_mutable_bytes(stored).subspan(offset_bytes).begin());
+                      }};
+  options_.retries = 2;
+  const HttpResponse response = HttpClient(options_).send(request);
+  EXPECT_EQ(response.body, "");
+  EXPECT_EQ(response.stored_bytes, 5);
+  EXPECT_EQ(stored.substr(0, 10), "short56789");
+
+  request.max_body_bytes = 4;
+  expect_error(ErrorKind::kDamaged, "more than the limit", [&] { HttpClient(options_).send(request); });
+}
+
 TEST_F(Network, AServerThatIgnoresRangesStillGivesTheRightBytes) {
   Server registry([](Request&) { return reply(200, kContent); });
   EXPECT_EQ(read(*open(registry), 10, 3), "abc");

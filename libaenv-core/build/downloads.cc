@@ -1,0 +1,93 @@
+#include "build/downloads.h"
+
+#include "base/reserve_guard.h"
+#include "base/sha256.h"
+#include "base/text.h"
+#include "image/scratch_file.h"
+#include "remote/http.h"
+#include "remote/url.h"
+
+namespace aenv::build {
+namespace {
+
+// BuildKit's secrets HTTP_AUTH_TOKEN_<host> and HTTP_AUTH_HEADER_<host>.
+remote::HttpCredentials credentials_for(const std::string& url, const Secrets& secrets) {
+  const std::string host = remote::UrlParts::parse(url).host;
+  for (const auto& [prefix, scheme] :
+       {std::pair("HTTP_AUTH_TOKEN_", "Bearer "), std::pair("HTTP_AUTH_HEADER_", "")}) {
+    const auto secret = secrets.find(prefix + host);
+    if (secret == secrets.end()) continue;
+    const std::string_view value = trim(secret->second.value);
+    if (value.find_first_of("\r\n") != std::string_view::npos)
+      fail(ErrorKind::kUsage, "the secret '{}' has several lines, and a header has one", secret->first);
+    return {.headers = {fmt::format("Authorization: {}{}", scheme, value)}};
+  }
+  return {};
+}
+
+// Writes the body to `file` from `start_bytes` on.
+remote::HttpResponse get(const Site& site, const Network& network, const std::string& url, int file,
+                         uint64_t start_bytes) try {
+  remote::NetworkOptions options = site.options.pulling.network;
+  options.guard = network.guard();
+  ReserveGuard reserve(DiskReserve::from(site.settings), file);
+  const auto store_body = [&](ByteView bytes, uint64_t offset_bytes) {
+    reserve.admit(bytes.size());
+    pwrite_all(file, bytes, start_bytes + offset_bytes, image::kScratchFileName);
+    site.progress.advance(bytes.size());
+  };
+  site.progress.begin("downloading", 0, Progress::Unit::kBytes);
+  return remote::HttpClient(options).send(
+      {.url = url,
+       .credentials = credentials_for(url, site.options.secrets),
+       .max_body_bytes = kMaxDownloadBytes - start_bytes,
+       .store_body = store_body,
+       .patience = {.deadline = site.options.deadline, .stop = site.options.stop_downloads}});
+} catch (const remote::ConnectionDenied& denial) {
+  fail(denial.kind(), "{}; ADD can reach only what RUN can, so see --net and --allow", denial.what());
+}
+
+Digest digest_of(const remote::FileRange& file) {
+  const image::StreamPtr stream =
+      image::read_range(file.fd, file.range.offset_bytes, file.range.length_bytes, image::kScratchFileName);
+  Sha256 hash;
+  std::vector<std::byte> buffer(256 * kKiB);
+  while (const size_t count = stream->read(buffer)) hash.update(std::span(buffer).first(count));
+  return hash.finish();
+}
+
+Item download(const Site& site, const Network& network, const Download& source, int file,
+              uint64_t start_bytes) {
+  const remote::HttpResponse response = get(site, network, source.url, file, start_bytes);
+  if (!response.ok()) throw remote::unexpected_status(response, {});
+  const remote::FileRange body{file, {start_bytes, response.stored_bytes}};
+  if (source.checksum) {
+    if (const Digest digest = digest_of(body); digest != *source.checksum) {
+      fail(ErrorKind::kDamaged, "what {} sent has the checksum {}", remote::host_of(source.url),
+           digest.to_string());
+    }
+  }
+  tm modified{};
+  const bool has_time =
+      ::strptime(response.header("last-modified").c_str(), "%a, %d %b %Y %T", &modified) != nullptr;
+  Item item = make_item(source.file_name, "", 0600, has_time ? ::timegm(&modified) : 0);
+  item.download = body;
+  item.node.size_bytes = response.stored_bytes;
+  item.unpack = source.unpack;
+  return item;
+}
+
+}  // namespace
+
+Downloads download_all(const Site& site, const Network& network, const std::vector<Download>& sources) {
+  Downloads downloads;
+  if (!sources.empty()) downloads.file = image::open_scratch_file(site.workspace.folder());
+  uint64_t end_bytes = 0;
+  for (const Download& source : sources) {
+    downloads.items.push_back(download(site, network, source, downloads.file.get(), end_bytes));
+    end_bytes += downloads.items.back().node.size_bytes;
+  }
+  return downloads;
+}
+
+}  // namespace aenv::build

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "build/network.h"
+#include "build/selection.h"
+#include "build/steps.h"
+
+namespace aenv::build {
+
+// The files that one ADD has downloaded. They lie end to end in a scratch file in the state directory.
+struct Downloads {
+  UniqueFd file;
+  std::vector<Item> items;  // in the order of the sources; they borrow `file`
+};
+
+// Connects only where a VM with that network could, and leaves the disk's reserve free.
+Downloads download_all(const Site& site, const Network& network, const std::vector<Download>& sources);
+
+}  // namespace aenv::build
