@@ -44,9 +44,11 @@ setup() {
   fi
 
   vm=$(aenv-vm start "$(aenv-pull "oci:$(busybox_image)")" --memory 128M)
-  aenv-vm exec "$vm" -- sh -c 'echo on disk >/note && mkfifo /ask'
-  aenv-vm exec "$vm" -d -- sh -c 'secret=$(cat /proc/sys/kernel/random/uuid); while :; do echo $secret >/ask; done'
-  secret=$(aenv-vm exec "$vm" -- sh -c 'read -r line </ask; echo $line')
+  aenv-vm exec "$vm" -- sh -c 'echo on disk >/note && mkfifo /ask /answer'
+  aenv-vm exec "$vm" -d -- sh -c 'secret=$(cat /proc/sys/kernel/random/uuid)
+    while read -r _ </ask; do echo $secret >/answer; done'
+  ask='echo >/ask; cat /answer'
+  secret=$(aenv-vm exec "$vm" -- sh -c "$ask")
   id=$(aenv-snap create "$vm")
   for place in "${places[@]}"; do in_network aenv-push "$id" "$place:ready"; done
 
@@ -54,7 +56,7 @@ setup() {
     AENV_STATE_DIR=$(other_state "${place%%:*}")
     export AENV_STATE_DIR
     assert_equal "$(in_network aenv-pull "$place:ready")" "$id"
-    succeeds in_network aenv run "$id" -- sh -c 'cat /note; read -r line </ask; echo $line'
+    succeeds in_network aenv run "$id" -- sh -c "cat /note; $ask"
     assert_equal "$output" "on disk"$'\n'"$secret"
   done
 }
