@@ -258,7 +258,8 @@ import json, os, pathlib, socket, struct, sys
 started = pathlib.Path("/proc/self/stat").read_text().rsplit(")")[-1].split()[19]
 boot = pathlib.Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 os.chdir(sys.argv[1])
-listener = socket.create_server("socket", family=socket.AF_UNIX)
+listener = socket.create_server("listening", family=socket.AF_UNIX)
+os.rename("listening", "socket")
 while True:
     with listener.accept()[0] as client, client.makefile("rb") as stream:
         stops = json.loads(stream.read(struct.unpack("<I", stream.read(4))[0]))["op"] == "stop"

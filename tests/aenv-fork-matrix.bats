@@ -90,10 +90,10 @@ ok 3 - python-version=3.1 tls=no|ok 4 - python-version=3.1 tls=a 'b' \$(c)"
 }
 
 @test "a timeout, a missing program and a dead guest each fail their own cell" {
-  matrix 'do: [sleep 1234, "echo c >/proc/sysrq-trigger", poweroff -f, "true"]' --timeout 5s -j 4 \
+  matrix 'do: [sleep 1234, "echo c >/proc/sysrq-trigger", poweroff -f, "true"]' --timeout 10s -j 4 \
     --collect /etc/passwd 'echo begun; eval "$do"'
   assert_equal "$status" 1
-  assert_contains "$output" $'not ok 1 - do=sleep 1234\n# timed out after 5 s\n'
+  assert_contains "$output" $'not ok 1 - do=sleep 1234\n# timed out after 10 s\n'
   assert_contains "$output" $'sysrq-trigger\n# the VM died: '
   assert_contains "$output" $'not ok 3'
   assert_contains "$output" $'ok 4 - do=true\n# 1 passed, 3 failed'

@@ -84,10 +84,9 @@ crash() {
   vm=$(aenv-vm start box --ttl 500ms --on-ttl remove)
   wait_for 60 folder_gone "$vm"
 
-  aenv-vm start box --name sleeper --idle 200ms --ttl 1h --on-ttl remove
+  vm=$(aenv-vm start box --name sleeper --idle 200ms --ttl 1h --on-ttl remove)
   wait_for 90 state_is sleeper paused
   aenv-vm ttl sleeper 100ms
-  vm=$(field sleeper .id)
   gc_removes_it() { aenv-store gc && folder_gone "$vm"; }
   wait_for 30 gc_removes_it
 }

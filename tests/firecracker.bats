@@ -23,7 +23,7 @@ nothing_is_left() {
 @test "the stand-in answers as the real program did, and refuses what the specification does not allow" {
   needs curl
   background firecracker --api-sock api.sock
-  wait_for 10 test -S api.sock
+  wait_for 10 curl -s -o /dev/null --unix-socket api.sock http://localhost/
   send() { curl -s --unix-socket api.sock -X "$1" "http://localhost$2" ${3:+--data "$3"}; }
   local method path request response count=0
   while IFS=$'\t' read -r method path response request; do

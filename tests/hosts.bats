@@ -110,9 +110,10 @@ runtime_folder() {
     (($(aenv-cache status --json | jq .fetcher.fetched_bytes) > 0))
   }
   in_network aenv-vm pool box --size 1
-  in_network aenv-vm start box --name a --idle 1s
+  in_network aenv-vm start box --name a
   in_network aenv-vm pool box --size 0
   reads_from_source a
+  aenv-vm ttl a --idle 1s
   wait_for 60 state_is a paused
   aenv-ublkd stop
   aenv-vm ttl a --idle 1h

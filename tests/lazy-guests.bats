@@ -181,7 +181,8 @@ is_waiting() {
   done
   AENV_STATE_DIR=$(other_state small)
   start_fetcher
-  (while cache_is_within 8388608; do sleep 0.05; done && touch exceeded) 3>&- &
+  # One pass over the files may count both one that is then evicted and the one that takes its room.
+  (while cache_is_within 8388608 || cache_is_within 8388608; do sleep 0.05; done && touch exceeded) 3>&- &
   local watcher=$!
   for n in 1 2 3 4 5 6 7; do
     assert_equal "$(aenv run "dir:repo:$n" -- sh -c 'echo 1 >/proc/sys/vm/drop_caches; md5sum /file')" "${sums[n]}"

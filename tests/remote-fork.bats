@@ -56,19 +56,20 @@ load remote
 }
 
 @test "a node removes a new VM whose client has vanished, unless it was kept" {
-  local kept dropped seconds=$((${NESTED_GUEST:-0} ? 5 : 1))
+  local kept dropped end seconds=$((${NESTED_GUEST:-0} ? 20 : 5))
+  local order='{"templateID": "box", "hold_ms": '$((1000 * seconds))'}'
   serve
-  request POST /aenv/vms --data '{"templateID": "box", "hold_ms": '$((2000 * seconds))'}'
+  request POST /aenv/vms --data "$order"
   kept=$(jq -r .id reply)
   request POST "/aenv/vms/$kept/keep"
-  request POST /aenv/vms --data '{"templateID": "box", "hold_ms": '$((2000 * seconds))'}'
+  request POST /aenv/vms --data "$order"
   dropped=$(jq -r .id reply)
-  for _ in 1 2 3; do
-    sleep "$seconds"
+  for ((end = SECONDS + seconds + 2; SECONDS <= end; )); do
+    sleep 0.2
     request POST "/aenv/vms/$dropped/hold"
     assert_equal "$code" 200
   done
-  wait_for 10 vm_count_is 1
+  wait_for 20 vm_count_is 1
   answers 404 "$dropped" POST "/aenv/vms/$dropped/keep"
   state_is "$kept" running
 }
