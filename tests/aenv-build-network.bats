@@ -61,7 +61,7 @@ cgi() {
     fails 1 'ADD can reach only what RUN can' in_network aenv-build --no-snapshot "${@:2}"
   }
   cgi redirect 'printf "HTTP/1.0 302 Found\r\nLocation: http://%s/\r\n\r\n" "$QUERY_STRING"'
-  for host in 127.0.0.1 "$HOST" "$PRIVATE" "$LINK_LOCAL" private.good.test; do
+  for host in 127.0.0.1 "$HOST" "$PRIVATE" "$LINK_LOCAL" private.good.test six.good.test; do
     add_is_denied "http://$host/"
     add_is_denied "http://good.test/cgi-bin/redirect?$host"
   done
@@ -86,13 +86,17 @@ cgi() {
 }
 
 @test "a server downloads for ADD to its disk, as far as a step could reach, and only while its client waits" {
-  AENV_NET_ALLOW=good.test start_api
+  # Its own proxy is not for clients, and this one would fail them.
+  AENV_NET_ALLOW=good.test http_proxy=http://127.0.0.1:1 start_api
   client=("${NETWORK_ENTRY[@]}" env "AENV_URL=$API" "AENV_API_KEY=$E2B_API_KEY" aenv-build --no-snapshot)
   head -c 300k /dev/urandom >www/good/first
   dockerfile 'ADD http://good.test/first http://good.test/index.html /'
   succeeds "${client[@]}" --name n
   file_of n /first | cmp - www/good/first
   assert_equal "$(file_of n /index.html)" good
+  for narrower in --deny=good.test --net=none; do
+    fails 1 'ADD can reach only what RUN can' "${client[@]}" "$narrower"
+  done
   for host in other.test "$PRIVATE" 127.0.0.1; do
     dockerfile "ADD http://$host/ /page"
     fails 1 'ADD can reach only what RUN can' "${client[@]}"
@@ -101,10 +105,12 @@ cgi() {
   truncate -s 200M www/good/large
   dockerfile "ADD --checksum=$(digest_of </dev/null) http://good.test/large /"
   fails 4 "has the checksum $(digest_of <www/good/large)" "${client[@]}"
-  (($(awk '/^VmHWM/ { print $2 }' "/proc/$API_PID/status") < 100 * 1024))
+  # A sanitizer's own memory would count.
+  [[ ${TSAN_OPTIONS-} ]] || (($(awk '/^VmHWM/ { print $2 }' "/proc/$API_PID/status") < 100 * 1024))
 
   cgi endless 'printf "HTTP/1.0 200 OK\r\n\r\n"; trap "" PIPE; : >begun; while seq 100; do sleep 0.1; done; : >ended'
-  dockerfile 'ADD http://good.test/cgi-bin/endless /'
+  # With a checksum the download begins only once the step's VM is up.
+  dockerfile "ADD --checksum=$(digest_of </dev/null) http://good.test/cgi-bin/endless /"
   "${client[@]}" 3>&- &
   wait_for 60 test -e www/good/cgi-bin/begun
   kill -KILL $!
@@ -112,9 +118,18 @@ cgi() {
   wait_for 30 no_vms
 }
 
-@test "ADD's downloads leave the disk's reserve free" {
+@test "a server whose guests have no uplink connects nowhere for a client" {
+  background env AENV_NET_UPLINK=none aenv-api --listen 8400
+  wait_for 20 listening 8400
+  client=(in_network env "AENV_URL=$API" "AENV_API_KEY=$(aenv-api --print-key)")
   dockerfile 'ADD http://good.test/ /page'
+  fails 1 'ADD can reach only what RUN can' "${client[@]}" aenv-build --no-snapshot
+  fails 1 'policy denies' "${client[@]}" aenv-pull good.test/image
+}
+
+@test "ADD's downloads leave the disk's reserve free, and are not tried again for it" {
+  cgi counted 'echo asked >>requests; printf "HTTP/1.0 200 OK\r\n\r\nbody"'
+  dockerfile 'ADD http://good.test/cgi-bin/counted /page'
   AENV_DISK_RESERVE=1000T fails 75 'kept in reserve' in_network aenv-build --no-snapshot
-  assert_contains "$stderr" 'line 2: ADD http://good.test/'
-  no_vms
+  assert_equal "$(<www/good/cgi-bin/requests)" asked
 }

@@ -83,6 +83,7 @@ build::Result build_for_client(Node& node, client::BuildOrder order, const std::
   confine_network(node, spec.machine.network);
   if (spec.step_network) confine_network(node, *spec.step_network);
   options.pulling.network = network_for_clients(node);
+  options.for_client = true;
 
   build::Site site(node.store, node.settings, spec, options, observer, progress);
   const build::Plan plan =

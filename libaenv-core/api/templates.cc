@@ -9,6 +9,7 @@
 #include "remote/guard.h"
 #include "remote/location.h"
 #include "sandbox/network_choice.h"
+#include "sandbox/network_control.h"
 #include "sandbox/start.h"
 
 namespace aenv::api {
@@ -105,7 +106,8 @@ std::vector<std::string> read_tags(const Fields& fields) {
 
 remote::NetworkOptions network_for_clients(const Node& node) {
   remote::NetworkOptions network = remote::NetworkOptions::load(node.settings);
-  const bool has_network = sandbox::mode_from(node.settings) != net::Mode::kNone;
+  const bool has_network = sandbox::mode_from(node.settings) != net::Mode::kNone &&
+                           sandbox::uplink_from(node.settings) != net::Uplink::kNone;
   network.guard = std::make_shared<const remote::ConnectionGuard>(
       has_network ? sandbox::policy_from(node.settings) : net::Policy::parse({}, {"all"}));
   return network;

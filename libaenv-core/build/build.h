@@ -24,6 +24,8 @@ struct Options {
   std::optional<Milliseconds> max_age;  // of what is taken from the cache; 0 takes nothing
   Deadline deadline = Deadline::never();
   std::stop_token stop_downloads;
+  // A server's client is lent neither the host's proxy nor a network that its guests lack.
+  bool for_client = false;
   bool keep_failed = false;
 };
 

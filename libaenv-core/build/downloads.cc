@@ -10,6 +10,8 @@
 namespace aenv::build {
 namespace {
 
+constexpr std::string_view kOnlyWhatRunCan = "ADD can reach only what RUN can, so see --net and --allow";
+
 // BuildKit's secrets HTTP_AUTH_TOKEN_<host> and HTTP_AUTH_HEADER_<host>.
 remote::HttpCredentials credentials_for(const std::string& url, const Secrets& secrets) {
   const std::string host = remote::UrlParts::parse(url).host;
@@ -30,6 +32,11 @@ remote::HttpResponse get(const Site& site, const Network& network, const std::st
                          uint64_t start_bytes) try {
   remote::NetworkOptions options = site.options.pulling.network;
   options.guard = network.guard();
+  if (site.options.for_client) {
+    if (!network.is_expected()) fail(ErrorKind::kFailed, "the step has no network; {}", kOnlyWhatRunCan);
+    options.environment = options.environment.filtered(
+        [](std::string_view name) { return !to_lower(name).ends_with("_proxy"); });
+  }
   ReserveGuard reserve(DiskReserve::from(site.settings), file);
   const auto store_body = [&](ByteView bytes, uint64_t offset_bytes) {
     reserve.admit(bytes.size());
@@ -44,7 +51,7 @@ remote::HttpResponse get(const Site& site, const Network& network, const std::st
        .store_body = store_body,
        .patience = {.deadline = site.options.deadline, .stop = site.options.stop_downloads}});
 } catch (const remote::ConnectionDenied& denial) {
-  fail(denial.kind(), "{}; ADD can reach only what RUN can, so see --net and --allow", denial.what());
+  fail(denial.kind(), "{}; {}", denial.what(), kOnlyWhatRunCan);
 }
 
 Digest digest_of(const remote::FileRange& file) {

@@ -12,7 +12,7 @@ struct Downloads {
   std::vector<Item> items;  // in the order of the sources; they borrow `file`
 };
 
-// Connects only where a VM with that network could, and leaves the disk's reserve free.
+// Connects only where that network's policy allows, and leaves the disk's reserve free.
 Downloads download_all(const Site& site, const Network& network, const std::vector<Download>& sources);
 
 }  // namespace aenv::build

@@ -45,6 +45,16 @@ bool ConnectionGuard::permits(const std::string& host, const net::Endpoint& endp
          net::Judge(policy_, limits_).permits(destination);
 }
 
+bool ConnectionGuard::permits_directly(const std::string& host, const net::Endpoint& endpoint) const {
+  if (!permits(host, endpoint)) return false;
+  if (endpoint.address.is_v4() || !registries_.empty()) return true;
+  const auto name = net::canonical_name(host);
+  return (name && net::Judge(policy_).allows_name(*name, endpoint.port)) ||
+         std::ranges::any_of(policy_.allow, [&](const net::Rule& rule) {
+           return rule.kind == net::Rule::Kind::kRange && rule.range.contains(endpoint.address);
+         });
+}
+
 bool ConnectionGuard::allows_by_name(const std::string& host, uint16_t port) const {
   const auto name = net::canonical_name(host);
   // Only the operator's own registries and policy can vouch for a name.

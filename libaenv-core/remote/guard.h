@@ -25,6 +25,9 @@ class ConnectionGuard {
   [[nodiscard]] bool may_look_up(const std::string& host) const;
   // `endpoint` is what our own lookup of `host` gave.
   [[nodiscard]] bool permits(const std::string& host, const net::Endpoint& endpoint) const;
+  // The same for a connection that no proxy makes. Guests have no IPv6, so the operator's denials may cover
+  // only IPv4. An IPv6 address therefore needs a rule that allows its name or its range.
+  [[nodiscard]] bool permits_directly(const std::string& host, const net::Endpoint& endpoint) const;
   // Whether a rule allows this very name, so that a proxy may be trusted to look it up.
   [[nodiscard]] bool allows_by_name(const std::string& host, uint16_t port) const;
 

@@ -447,6 +447,7 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
       asked_to_wait = retry_after(response);
       throw overloaded(response);
     } catch (const Error& error) {
+      if (error.error_number() == ENOSPC) throw;  // our disk is full, which asking again cannot mend
       if (delivered_bytes > delivered_before) failures = 0;
       const bool unreachable = error.error_number() == EHOSTUNREACH && delivered_bytes == 0;
       const unsigned allowed = unreachable ? std::min(retries_, kRetriesWhenUnreachable) : retries_;

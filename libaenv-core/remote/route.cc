@@ -34,7 +34,7 @@ void Route::check_proxied_target() {
 
 bool Route::may_connect(const sockaddr* address) {
   if (guard_ == nullptr || !proxy_.empty()) return true;
-  const bool permitted = guard_->permits(url_.host, net::Endpoint::of(address));
+  const bool permitted = guard_->permits_directly(url_.host, net::Endpoint::of(address));
   (permitted ? permitted_some_ : refused_some_) = true;
   return permitted;
 }

@@ -135,6 +135,23 @@ TEST(GuardRegistries, AllowedOnesOpenThemselvesAndThePublicInternet) {
   EXPECT_FALSE(permits("blobs.test", "10.0.0.1", 443));
 }
 
+// Nothing is sent to these addresses either.
+TEST(GuardAddresses, IPv6NeedsARuleOfTheOperators) {
+  const auto permits = [](const ConnectionGuard& guard, const char* host, const char* address) {
+    return guard.permits_directly(host, {net::Address::parse(address).value(), 443});
+  };
+  const net::Policy named = net::Policy::parse({"public", "six.test", "2001:db8:1::/48"}, {});
+  for (const ConnectionGuard& guard :
+       {ConnectionGuard(net::Policy()), ConnectionGuard(net::Policy(), {named})}) {
+    EXPECT_TRUE(permits(guard, "six.test", "203.0.113.5"));
+    EXPECT_FALSE(permits(guard, "six.test", "2001:db8::5"));
+    EXPECT_FALSE(permits(guard, "2001:db8:1::5", "2001:db8:1::5"));
+  }
+  EXPECT_TRUE(permits(ConnectionGuard(named), "six.test", "2001:db8::5"));
+  EXPECT_TRUE(permits(ConnectionGuard(named), "2001:db8:1::5", "2001:db8:1::5"));
+  EXPECT_FALSE(permits(ConnectionGuard(named), "other.test", "2001:db8::5"));
+}
+
 TEST_F(Guard, AProxyIsNoWayAroundIt) {
   Server proxy([](Request& request) { return reply(request.method == "CONNECT" ? 403 : 200, "proxied"); });
   options_.environment = Environment({"all_proxy=" + proxy.url()});
