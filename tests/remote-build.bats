@@ -66,6 +66,7 @@ END
   fails 2 "refused on a server" remote aenv-build
   dockerfile "ADD $API/health /x"
   fails 1 "ADD can reach only what RUN can" remote aenv-build
+  assert_contains "$stderr" "line 2: "
   refute grep health ../api.log
   dockerfile "RUN true"
   fails 2 "gives guests no network" remote aenv-build --net nat

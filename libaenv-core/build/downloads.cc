@@ -1,10 +1,11 @@
 #include "build/downloads.h"
 
 #include "base/reserve_guard.h"
-#include "base/sha256.h"
 #include "base/text.h"
+#include "build/payload.h"
 #include "image/scratch_file.h"
 #include "remote/http.h"
+#include "remote/proxy.h"
 #include "remote/url.h"
 
 namespace aenv::build {
@@ -34,8 +35,7 @@ remote::HttpResponse get(const Site& site, const Network& network, const std::st
   options.guard = network.guard();
   if (site.options.for_client) {
     if (!network.is_expected()) fail(ErrorKind::kFailed, "the step has no network; {}", kOnlyWhatRunCan);
-    options.environment = options.environment.filtered(
-        [](std::string_view name) { return !to_lower(name).ends_with("_proxy"); });
+    options.environment = remote::without_proxies(options.environment);
   }
   ReserveGuard reserve(DiskReserve::from(site.settings), file);
   const auto store_body = [&](ByteView bytes, uint64_t offset_bytes) {
@@ -54,33 +54,23 @@ remote::HttpResponse get(const Site& site, const Network& network, const std::st
   fail(denial.kind(), "{}; {}", denial.what(), kOnlyWhatRunCan);
 }
 
-Digest digest_of(const remote::FileRange& file) {
-  const image::StreamPtr stream =
-      image::read_range(file.fd, file.range.offset_bytes, file.range.length_bytes, image::kScratchFileName);
-  Sha256 hash;
-  std::vector<std::byte> buffer(256 * kKiB);
-  while (const size_t count = stream->read(buffer)) hash.update(std::span(buffer).first(count));
-  return hash.finish();
-}
-
 Item download(const Site& site, const Network& network, const Download& source, int file,
               uint64_t start_bytes) {
   const remote::HttpResponse response = get(site, network, source.url, file, start_bytes);
   if (!response.ok()) throw remote::unexpected_status(response, {});
-  const remote::FileRange body{file, {start_bytes, response.stored_bytes}};
-  if (source.checksum) {
-    if (const Digest digest = digest_of(body); digest != *source.checksum) {
-      fail(ErrorKind::kDamaged, "what {} sent has the checksum {}", remote::host_of(source.url),
-           digest.to_string());
-    }
-  }
   tm modified{};
   const bool has_time =
       ::strptime(response.header("last-modified").c_str(), "%a, %d %b %Y %T", &modified) != nullptr;
   Item item = make_item(source.file_name, "", 0600, has_time ? ::timegm(&modified) : 0);
-  item.download = body;
+  item.download = remote::FileRange{file, {start_bytes, response.stored_bytes}};
   item.node.size_bytes = response.stored_bytes;
   item.unpack = source.unpack;
+  if (source.checksum) {
+    if (const Digest digest = digest_of_file(item, no_progress()); digest != *source.checksum) {
+      fail(ErrorKind::kDamaged, "what {} sent has the checksum {}", remote::host_of(source.url),
+           digest.to_string());
+    }
+  }
   return item;
 }
 

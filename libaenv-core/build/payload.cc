@@ -184,15 +184,19 @@ class ArchiveWriter {
 
 }  // namespace
 
+Digest digest_of_file(const Item& item, Progress& progress) {
+  Sha256 hash;
+  read_content(item, progress, [&](ByteView bytes) { hash.update(bytes); });
+  return hash.finish();
+}
+
 Digest digest_of_content(const std::vector<Item>& items, Progress& progress) {
   begin_reading(items, "reading", progress);
   Key key;
   for (const Item& item : items) {
     const Node& node = item.node;
-    Sha256 content;
-    read_content(item, progress, [&](ByteView bytes) { content.update(bytes); });
     key.add(item.name, item.first_name, node.mode, node.uid, node.gid, node.special_device, node.link_target,
-            content.finish());
+            digest_of_file(item, progress));
     const auto attributes = attributes_of(item);
     key.add(attributes.size());
     for (const auto& [name, value] : attributes) key.add(name, value);

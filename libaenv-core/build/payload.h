@@ -9,6 +9,9 @@
 // What is done with the files that a step has selected.
 namespace aenv::build {
 
+// The SHA-256 of its bytes alone. Only a regular file that is no hard link has any.
+Digest digest_of_file(const Item& item, Progress& progress);
+
 // Of all that a copy preserves, except times. It reads every file.
 Digest digest_of_content(const std::vector<Item>& items, Progress& progress);
 

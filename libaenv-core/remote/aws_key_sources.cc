@@ -8,6 +8,7 @@
 #include "net/address.h"
 #include "remote/credential_helper.h"
 #include "remote/first_of.h"
+#include "remote/proxy.h"
 #include "remote/url.h"
 #include "remote/xml.h"
 
@@ -59,8 +60,7 @@ std::string read_token(const Path& file) {
 
 // An agent on this host is never reached through a proxy, which would see the key or ask for its own.
 NetworkOptions agent_options(NetworkOptions options, Milliseconds timeout) {
-  options.environment =
-      options.environment.filtered([](std::string_view name) { return !to_lower(name).ends_with("_proxy"); });
+  options.environment = without_proxies(options.environment);
   options.timeout = std::min(options.timeout, timeout);
   return options;
 }

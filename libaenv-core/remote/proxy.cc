@@ -40,4 +40,8 @@ std::string proxy_for(const UrlParts& url, const Environment& environment) {
   return first_of({for_scheme, variable("all_proxy"), variable("ALL_PROXY")});
 }
 
+Environment without_proxies(const Environment& environment) {
+  return environment.filtered([](std::string_view name) { return !to_lower(name).ends_with("_proxy"); });
+}
+
 }  // namespace aenv::remote

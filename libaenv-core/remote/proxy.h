@@ -11,4 +11,6 @@ namespace aenv::remote {
 // in libcurl's place because the environment may be a caller's, and because a guard must know the choice.
 std::string proxy_for(const UrlParts& url, const Environment& environment);
 
+Environment without_proxies(const Environment& environment);
+
 }  // namespace aenv::remote
