@@ -16,7 +16,6 @@
 
 PREFIX ?= /usr/local
 BUILD ?= build
-CXXFLAGS ?= -O2
 # The last choice holds, so that `sudo make install` installs what was built.
 KERNEL ?= $(file <$(BUILD)/obj/kernel-choice)
 # Ubuntu 22.04's own compiler is too old, and set-up installs this one beside it.
@@ -44,16 +43,38 @@ WARNINGS := -Wall -Wextra -Wconversion -Wno-missing-field-initializers $(if $(WE
 HARDENING := -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS
 # With -fipa-modref, GCC 12 drops the first value of a variable that a callee assigns from a call that may throw, even
 # if the callee catches the exception. Clang has no such pass, and refuses the option.
-SOUND_GCC := -fno-ipa-modref
-SOUND := $(shell $(CXX) $(SOUND_GCC) -E -x c++ /dev/null >/dev/null 2>&1 && echo $(SOUND_GCC))
-COMPILE = $(CCACHE) $(CXX) $(LANGUAGE) $(HARDENING) $(CPPFLAGS) $(CXXFLAGS) -ffunction-sections -fdata-sections -MMD -MP
+GCC_ONLY := -fno-ipa-modref -fpch-preprocess -Wno-subobject-linkage
+COMPILER := $(shell $(CXX) --version 2>/dev/null | head -n 1 | tr -d "'")
+ifneq ($(findstring clang,$(COMPILER)),)
+GCC_ONLY :=
+CLANG_ONLY := -fpch-instantiate-templates -Xclang -fno-pch-timestamp
+endif
 
-# Each program takes from the archive only what it calls, and --as-needed drops the libraries that this leaves
-# unused. The C++ runtime and the two small C++ libraries are linked in, which saves a millisecond at every start.
+# The linker drops what a program never calls. The C++ runtime and yaml-cpp are linked in, which saves a millisecond
+# at every start.
 LINK = $(CXX) -pthread $(LDFLAGS) -Wl,--as-needed,--gc-sections,-z,relro,-z,now -static-libstdc++ -static-libgcc
-LIBRARIES := -lcurl -lexpat -larchive -lext2fs -lcom_err -lisal -lzstd -llz4 -luring -lfuse3 -lssl -lcrypto -l:libyaml-cpp.a \
-  -lnftables -lmnl -lresolv -lz
 has_static = $(filter /%,$(shell $(CXX) -print-file-name=lib$(1).a))
+
+# Each shared library delays a program's start, libcurl by milliseconds. So a program is given only the libraries
+# that it needs, and one that comes to call another fails to link.
+FOR_STORE := -lisal -lzstd -llz4 -l:libyaml-cpp.a
+# Many programs want only SHA-256 of libcrypto, which takes a millisecond to load.
+FOR_VMS := $(FOR_STORE) -lmnl -lresolv $(if $(call has_static,crypto),-l:libcrypto.a,-lcrypto)
+FOR_REPOSITORIES := $(FOR_STORE) -lcurl -lexpat -lmnl -lresolv -lcrypto
+FOR_IMAGES := $(FOR_REPOSITORIES) -larchive -lext2fs -lcom_err
+FOR_SERVERS := $(FOR_IMAGES) -lssl -lz
+$(foreach name,aenv aenv-vm aenv-snap aenv-fork aenv-net aenv-store aenv-supervisor,$(eval libraries.$(name) := $(FOR_VMS)))
+$(foreach name,aenv-cache aenv-repo,$(eval libraries.$(name) := $(FOR_REPOSITORIES)))
+$(foreach name,aenv-build aenv-pull aenv-push aenv-volume,$(eval libraries.$(name) := $(FOR_IMAGES)))
+$(foreach name,aenv-api aenv-gateway,$(eval libraries.$(name) := $(FOR_SERVERS)))
+libraries.aenv-doctor := $(FOR_VMS) -lext2fs -lcom_err
+libraries.aenv-kernel-import := $(FOR_STORE) -larchive -lcrypto
+libraries.aenv-lsmt := $(FOR_STORE) -lext2fs -lcom_err -lcrypto
+libraries.aenv-net-helper := -lnftables -lmnl -lresolv
+libraries.aenv-remote := -lssl -lcrypto
+libraries.aenv-ublkd := $(FOR_STORE) -luring -lfuse3 -lcrypto
+ALL_LIBRARIES := $(FOR_SERVERS) -luring -lfuse3 -lnftables
+
 # The guest agent runs in images that have no C library. Where a distribution ships these only as shared libraries,
 # as Fedora does, it takes copies of them along in its initramfs.
 GUEST_LIBRARIES := archive acl nettle zstd lz4 lzma bz2 z crypto
@@ -62,7 +83,6 @@ SHARED_GUEST ?= $(strip $(foreach name,$(GUEST_LIBRARIES),$(if $(call has_static
 # Helpers that only our own programs run.
 HELPERS := aenv-supervisor aenv-net-helper aenv-kernel-import aenv-doctor aenv-remote
 PROGRAMS := $(filter-out aenv-guest aenv-launcher aenv-qemu-preload,$(notdir $(wildcard cmd/*)))
-objects_of = $(patsubst %.cc,$(BUILD)/obj/%.o,$(wildcard $(1)))
 
 ARCHIVE := $(BUILD)/libaenv-core.a
 COMMANDS := $(addprefix $(BUILD)/bin/,$(filter-out $(HELPERS),$(PROGRAMS)))
@@ -75,7 +95,6 @@ KERNEL_FOLDER := $(BUILD)/libexec/aenv/kernel
 UNIT_TESTS := $(patsubst tests/unit/%/,$(BUILD)/tests/%,$(wildcard tests/unit/*/))
 TEST_TOOLS := $(patsubst tests/tools/%.cc,$(BUILD)/tests/tools/%,$(wildcard tests/tools/*.cc))
 FAULTS := $(BUILD)/tests/tools/faults.so
-FUZZ_TARGETS := $(filter-out %/entry.o,$(call objects_of,tests/fuzz/*.cc))
 
 .PHONY: all programs test-programs kernel demo test lint bench stress tsan fuzz second-compiler hosts dist deb install uninstall clean FORCE
 .SECONDEXPANSION:
@@ -86,27 +105,6 @@ all: programs kernel
 programs: $(COMMANDS) $(LIBEXEC) $(GUEST) $(PRELOAD) $(PROFILE)
 test-programs: $(LAUNCHER) $(UNIT_TESTS) $(TEST_TOOLS) $(FAULTS)
 
-# PRECOMPILE=1 is for Clang, without ccache.
-PRECOMPILED := $(if $(PRECOMPILE),$(BUILD)/obj/precompiled.pch)
-
-$(BUILD)/obj/%.o: %.cc $(BUILD)/obj/options $(PRECOMPILED)
-	@mkdir -p $(@D)
-	@echo "CXX $<"
-	@$(COMPILE) $(SOUND) $(WARNINGS) $(PRECOMPILED:%=-include-pch %) -c $< -o $@
-
-# This one includes fmt in another mode.
-$(BUILD)/obj/libaenv-core/base/format.o: PRECOMPILED :=
-
-# Only Clang can tell that an upgrade has outdated it, since a package's files keep their old times.
-$(BUILD)/obj/precompiled.pch: scripts/precompiled.h $(BUILD)/obj/options FORCE
-	@$(COMPILE:-M%=) -Xclang -fmodules-validate-system-headers -include-pch $@ -fsyntax-only -x c++ /dev/null 2>/dev/null || \
-	  $(COMPILE:-M%=) -fpch-instantiate-templates -x c++-header $< -o $@
-
-$(BUILD)/obj/tests/%.o: tests/%.cc $(BUILD)/obj/options
-	@mkdir -p $(@D)
-	@echo "CXX $<"
-	@$(COMPILE) -U_FORTIFY_SOURCE -O0 -Itests -c $< -o $@
-
 # A file that changes only when the text does, so that a target can depend on the value of a variable.
 define remember
 @mkdir -p $(@D)
@@ -114,39 +112,37 @@ define remember
 endef
 
 $(BUILD)/obj/options: FORCE
-	$(call remember,$(HARDENING) $(SOUND_GCC)$(WITHOUT_UBLK))
+	$(call remember,$(COMPILER) $(HARDENING) $(CPPFLAGS) $(CXXFLAGS) $(WITHOUT_UBLK))
 
-CORE ?= */*
-CORE_OBJECTS := $(call objects_of,$(CORE:%=libaenv-core/%.cc))
-CORE_OBJECTS := $(filter-out $(if $(WITHOUT_UBLK),$(BUILD)/obj/libaenv-core/block/ublk%),$(CORE_OBJECTS))
+include scripts/units.mk
+
+CORE ?= $(sort $(dir $(wildcard libaenv-core/*/*.cc libaenv-core/*/*/*.cc)))
+CORE_OBJECTS := $(call objects_of,$(CORE))
+FUZZ_TARGETS := $(filter-out %/entry.o,$(call objects_of,tests/fuzz))
 
 $(BUILD)/obj/members: FORCE
 	$(call remember,$(CORE_OBJECTS))
 
+# The archive is thin: it refers to the objects, and holds no copy of them.
 $(ARCHIVE): $(CORE_OBJECTS) $(BUILD)/obj/members
 	@rm -f $@
-	@$(AR) rcs $@ $(CORE_OBJECTS)
+	@$(AR) rcsT $@ $(CORE_OBJECTS)
 
 define link
 @mkdir -p $(@D)
 @echo "LINK $@"
-@$(LINK) $(filter %.o,$^) $(filter %.a,$^) $(1) $(LIBRARIES) -o $@
+@$(LINK) $(filter %.o,$^) $(filter %.a,$^) $(1) -o $@
 endef
 
-$(COMMANDS) $(LIBEXEC): $$(call objects_of,cmd/$$(@F)/*.cc) $(ARCHIVE)
-	$(call link)
-
-# These start often, and want only SHA-256 of libcrypto, which takes a millisecond to load.
-QUICK := $(addprefix $(BUILD)/,bin/aenv bin/aenv-vm bin/aenv-snap bin/aenv-fork libexec/aenv/aenv-supervisor)
-$(QUICK): LIBRARIES := $(if $(call has_static,crypto),$(LIBRARIES:-lcrypto=-l:libcrypto.a),$(LIBRARIES))
+$(COMMANDS) $(LIBEXEC): $$(call objects_of,cmd/$$(@F)) $(ARCHIVE)
+	$(call link,$(libraries.$(@F)))
 
 GUEST_FOLDER := $(BUILD)/libexec/aenv/guest-libraries
 $(BUILD)/obj/guest-choice: FORCE
 	$(call remember,$(SHARED_GUEST))
 
-$(GUEST): LIBRARIES := $(addprefix -l,$(if $(SHARED_GUEST),archive crypto,$(GUEST_LIBRARIES)))
-$(GUEST): $(call objects_of,cmd/aenv-guest/*.cc) $(ARCHIVE) $(BUILD)/obj/guest-choice
-	$(call link,$(if $(SHARED_GUEST),,-static) -s)
+$(GUEST): $(call objects_of,cmd/aenv-guest) $(ARCHIVE) $(BUILD)/obj/guest-choice
+	$(call link,-s $(if $(SHARED_GUEST),-larchive -lcrypto,-static $(GUEST_LIBRARIES:%=-l%)))
 	@rm -rf $(GUEST_FOLDER)
 ifneq ($(SHARED_GUEST),)
 	@ldd $@ | grep -o '/[^ ]*' | while read -r file; do install -D "$$file" "$(GUEST_FOLDER)$$file" || exit; done
@@ -155,22 +151,20 @@ endif
 $(PROFILE): scripts/deploy/apparmor/aenv
 	@install -D -m 644 $< $@
 
-$(LAUNCHER): $(call objects_of,cmd/aenv-launcher/*.cc)
+$(LAUNCHER): $(call objects_of,cmd/aenv-launcher)
 	@echo "LINK $@"
 	@$(CXX) -static -s -Wl,--gc-sections $^ -o $@
 
-# This is loaded into QEMU, so it brings nothing along but the C library.
-$(BUILD)/obj/cmd/aenv-qemu-preload/%.o: COMPILE += -fPIC -fno-exceptions -fno-rtti -U_GLIBCXX_ASSERTIONS
-$(PRELOAD): $(call objects_of,cmd/aenv-qemu-preload/*.cc)
+$(PRELOAD): $(call objects_of,cmd/aenv-qemu-preload)
 	@mkdir -p $(@D)
 	@echo "LINK $@"
 	@$(CXX) -shared -nodefaultlibs $(LDFLAGS) -Wl,--no-undefined,-z,relro,-z,now $^ -lc -lgcc -o $@
 
-$(UNIT_TESTS): $$(call objects_of,tests/unit/$$(@F)/*.cc) $(BUILD)/obj/tests/unit/main.o $(ARCHIVE)
-	$(call link,-lgmock -lgtest)
+$(UNIT_TESTS): $$(call objects_of,tests/unit/$$(@F)) $(BUILD)/obj/tests/unit/main.o $(ARCHIVE)
+	$(call link,-lgmock -lgtest $(ALL_LIBRARIES))
 
 $(TEST_TOOLS): $(BUILD)/obj/tests/tools/$$(@F).o $(ARCHIVE)
-	$(call link)
+	$(call link,$(ALL_LIBRARIES))
 
 $(FAULTS): tests/tools/faults/preload.cc
 	@mkdir -p $(@D)
@@ -179,7 +173,7 @@ $(FAULTS): tests/tools/faults/preload.cc
 
 $(BUILD)/tests/fuzz: $(FUZZ_TARGETS)
 $(BUILD)/fuzzer: $(FUZZ_TARGETS) $(BUILD)/obj/tests/fuzz/entry.o $(ARCHIVE)
-	$(call link)
+	$(call link,$(ALL_LIBRARIES))
 
 kernel: $(KERNEL_FOLDER)
 
@@ -187,7 +181,7 @@ $(BUILD)/obj/kernel-choice: FORCE
 	$(call remember,$(KERNEL))
 
 IMPORT_KERNEL := $(BUILD)/libexec/aenv/aenv-kernel-import
-$(KERNEL_FOLDER): $(BUILD)/obj/kernel-choice $(call objects_of,libaenv-core/kernel/*.cc) | $(IMPORT_KERNEL)
+$(KERNEL_FOLDER): $(BUILD)/obj/kernel-choice $(call objects_of,libaenv-core/image/kernel) | $(IMPORT_KERNEL)
 	@rm -rf $@
 ifneq ($(KERNEL),none)
 	@scripts/bundle-kernel $(IMPORT_KERNEL) $@ '$(KERNEL)'
@@ -227,22 +221,16 @@ stress:
 # What runs in guests and in QEMU cannot have a sanitizer, and comes from the ordinary build.
 tsan: all
 	@$(MAKE) BUILD=$(BUILD)/tsan CXX=clang++-22 CXXFLAGS='-O1 -g1 -w -fsanitize=thread' LDFLAGS=-fsanitize=thread \
-	  GUEST= PRELOAD= FAULTS= LAUNCHER= PRECOMPILE=1 CCACHE= programs test-programs
+	  GUEST= PRELOAD= FAULTS= LAUNCHER= CCACHE= programs test-programs
 	@cd $(BUILD) && cp -a --parents $(patsubst $(BUILD)/%,%,$(GUEST) $(PRELOAD) $(KERNEL_FOLDER)) tsan
 
 # The part of the library that the parsers need.
-FUZZED := base/* cache/* layer/* agent/* http/* lazy/trace api/rpc \
-  net/greeting net/address net/policy net/resolver net/judge net/denials net/lookups net/netlink \
-  guest/extractor guest/tar_stream guest/beneath guest/planted_links guest/tree_archive \
-  block/disk block/engine block/nbd_* block/upper_folder block/layer_links block/workers block/growth_limit \
-  build/dockerfile build/recipe build/plan* build/scope build/words build/image_settings build/metadata \
-  build/arguments build/matcher build/pattern build/substitution build/mode_change build/ignore build/selection build/tree \
-  inspect/filesystem inspect/placement inspect/journal \
-  image/layer_device image/ext4_volume image/image_config remote/oci store/record
+FUZZED := base storage/cache storage/layer storage/store storage/block net guest/protocol guest/archive guest/init \
+  image/repo image/lazy image/ext4 image/oci image/inspect build http server/envd
 SANITIZERS := address,undefined
 fuzz:
 	@scripts/setup run sanitize
-	@$(MAKE) BUILD=$(BUILD)/fuzz CXX=clang++-22 PRECOMPILE=1 CCACHE= CORE='$(FUZZED)' LDFLAGS=-fsanitize=fuzzer,$(SANITIZERS) \
+	@$(MAKE) BUILD=$(BUILD)/fuzz CXX=clang++-22 CCACHE= CORE='$(FUZZED:%=libaenv-core/%)' LDFLAGS=-fsanitize=fuzzer,$(SANITIZERS) \
 	  CXXFLAGS='-O1 -g1 -w -fsanitize=fuzzer-no-link,$(SANITIZERS) -fno-sanitize=vptr -fno-sanitize-recover=all' $(BUILD)/fuzz/fuzzer
 	@scripts/fuzz $(BUILD)/fuzz/fuzzer $(FUZZ)
 
@@ -253,7 +241,7 @@ dist:
 
 # CI's second compiler, with its newer libraries. Without optimisation this takes less than half as long.
 second-compiler:
-	@CXX=clang++ CXXFLAGS=-O0 WERROR=1 scripts/clean-root --debian 13 compile
+	@CXX=clang++ CXXFLAGS='-O0 -U_FORTIFY_SOURCE' WERROR=1 scripts/clean-root --debian 13 compile
 
 hosts:
 	@scripts/setup run test package
@@ -281,5 +269,3 @@ uninstall:
 
 clean:
 	rm -rf $(BUILD)
-
--include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -61,7 +61,7 @@ load commands
 
 @test "every setting is in aenv-config(5)" {
   local key keys
-  keys=$(sed -n '/kKeys = /,/;/p' "$ROOT/libaenv-core/store/settings.cc" | grep -oE '"[a-z0-9-]+"' | tr -d '"')
+  keys=$(sed -n '/kKeys = /,/;/p' "$ROOT/libaenv-core/storage/store/settings.cc" | grep -oE '"[a-z0-9-]+"' | tr -d '"')
   [[ $keys == *memory* ]]
   for key in $keys; do grep -qE "^\.It (.* , )?Ic $key( |$)" "$ROOT/man/aenv-config.5" || assert_equal "" "$key"; done
 }

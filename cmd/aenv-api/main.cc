@@ -1,5 +1,5 @@
-#include "api/build_folder.h"
-#include "api/router.h"
+#include "server/e2b/build_folder.h"
+#include "server/node/router.h"
 #include "base/units.h"
 #include "cli/container_init.h"
 #include "cli/etcd_options.h"
@@ -11,9 +11,9 @@ namespace {
 
 using namespace aenv;
 
-api::Capacity::Limits parse_limits(const cli::Args& args) {
-  api::Capacity::Limits limits;
-  if (const auto most = args.option("max-sandboxes")) limits.sandboxes = most->as(cli::parse_positive);
+server::Capacity::Limits parse_limits(const cli::Args& args) {
+  server::Capacity::Limits limits;
+  if (const auto max = args.option("max-sandboxes")) limits.sandboxes = max->as(cli::parse_positive);
   if (const auto size = args.option("reserve-memory")) limits.reserve_bytes = size->as(parse_size);
   if (const auto size = args.option("max-guest-memory")) limits.promised_bytes = size->as(parse_size);
   return limits;
@@ -23,24 +23,24 @@ int run_server(const cli::Args& args) {
   http::Log log = cli::make_log();
   if (cli::print_credentials(args, cli::parse_etcd_options(args))) return 0;
   const http::ServerOptions options = cli::parse_server_options(args);
-  const api::Capacity::Limits limits = parse_limits(args);
+  const server::Capacity::Limits limits = parse_limits(args);
   cli::guard_container(args.store(), options.stop_timeout, log);
-  cli::Front front(args);
-  api::Node node(args.store(), args.settings(), limits, log, server::make_fleet(args, log));
-  front.secure(node.store, node.fleet ? &node.fleet->secret : nullptr);
+  cli::PublicPort front(args);
+  server::Node node(args.store(), args.settings(), limits, log, server::make_cluster(args, log));
+  front.secure(node.store, node.cluster ? &node.cluster->secret : nullptr);
   node.domain = front.domain;
-  node.shares.most_connections = options.most_connections;
+  node.quotas.max_connections = options.max_connections;
   // Hooks and VMMs inherit our environment.
   ::unsetenv("AENV_API_KEY");
-  api::forget_old_requests(node.store);
+  server::forget_old_requests(node.store);
 
   const UniqueFd stop = cli::prepare_to_serve();
-  http::Service service{
-      .handle = [&](auto& exchange, const auto& malformed) { api::handle(node, exchange, malformed); },
+  http::Handlers service{
+      .handle = [&](auto& exchange, const auto& malformed) { server::handle(node, exchange, malformed); },
       .other_work = [&] { return node.builds_running.load(); }};
   std::vector<http::Port> ports;
   std::optional<server::Membership> membership;
-  if (node.fleet) {
+  if (node.cluster) {
     ports.push_back(membership.emplace(args, node, front.endpoint).take_port());
     service.before_stop = [&](Deadline deadline) { membership->leave(deadline); };
   }

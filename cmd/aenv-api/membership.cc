@@ -28,13 +28,13 @@ Milliseconds find_gc_interval(const cli::Args& args) {
   });
 }
 
-http::Port listen_for_members(const cli::Args& args, const api::Node& node, const net::Endpoint& front) {
+http::Port listen_for_members(const cli::Args& args, const server::Node& node, const net::Endpoint& front) {
   const auto given = args.setting("cluster-listen");
   return {net::listen_tcp(given ? given->as(cli::parse_listen_address) : net::Endpoint{front.address, 0}),
-          node.fleet->secret.tls()};
+          node.cluster->secret.tls()};
 }
 
-http::Url advertised_url(const cli::Args& args, api::Node& node, const net::Endpoint& bound) {
+http::Url advertised_url(const cli::Args& args, server::Node& node, const net::Endpoint& bound) {
   http::Url url{true, bound.address.text(), bound.port};
   if (const auto given = args.setting("advertise")) {
     return given->as([&](const std::string& text) {
@@ -50,7 +50,7 @@ http::Url advertised_url(const cli::Args& args, api::Node& node, const net::Endp
   }
   if (url.host == "0.0.0.0" || url.host == "::") {
     url.host = with_context("finding this host's address, which --advertise could give",
-                            [&] { return node.fleet->etcd.local_address(); });
+                            [&] { return node.cluster->etcd.local_address(); });
   }
   return url;
 }
@@ -67,7 +67,7 @@ std::vector<cli::Option> membership_options() {
       {"--drain-on-stop", "", "on SIGTERM, first move sandboxes to other nodes, or else pause them here"}};
 }
 
-std::shared_ptr<api::Fleet> make_fleet(const cli::Args& args, Progress& log) {
+std::shared_ptr<server::Cluster> make_cluster(const cli::Args& args, Progress& log) {
   const auto etcd = cli::parse_etcd_options(args);
   if (!etcd) {
     for (const cli::Option& option : membership_options()) {
@@ -77,24 +77,24 @@ std::shared_ptr<api::Fleet> make_fleet(const cli::Args& args, Progress& log) {
   }
   if (const auto lease = args.setting("lease")) lease->as(parse_lease);
   find_gc_interval(args);
-  std::optional<cluster::Depot> depot;
+  std::optional<cluster::ClusterRepository> repository;
   if (const auto place = args.setting("repository"))
     place->as(
-        [&](const std::string& text) { depot.emplace(text, remote::NetworkOptions::load(args.settings())); });
-  if (!depot && args.flag("drain-on-stop")) fail(ErrorKind::kUsage, "--drain-on-stop needs --repository");
+        [&](const std::string& text) { repository.emplace(text, repo::NetworkOptions::load(args.settings())); });
+  if (!repository && args.flag("drain-on-stop")) fail(ErrorKind::kUsage, "--drain-on-stop needs --repository");
   cli::check_etcd_protected(*etcd);
-  if (!depot) log.warn("without --repository, templates and paused sandboxes cannot leave this node");
-  return std::make_shared<api::Fleet>(args.store(), *etcd, std::move(depot), log);
+  if (!repository) log.warn("without --repository, templates and paused sandboxes cannot leave this node");
+  return std::make_shared<server::Cluster>(args.store(), *etcd, std::move(repository), log);
 }
 
-Membership::Membership(const cli::Args& args, api::Node& node, const net::Endpoint& front)
+Membership::Membership(const cli::Args& args, server::Node& node, const net::Endpoint& front)
     : node_(node),
       drains_(args.flag("drain-on-stop")),
       port_(listen_for_members(args, node, front)),
       reconciler_(node, find_gc_interval(args)) {
-  if (api::Fleet& fleet = *node.fleet; fleet.depot) {
-    fleet.peers = std::make_shared<cluster::Peers>(node.store, node.settings, fleet.depot->location(),
-                                                   fleet.directory, node.log);
+  if (server::Cluster& cluster = *node.cluster; cluster.repository) {
+    cluster.peers = std::make_shared<cluster::Peers>(node.store, node.settings, cluster.repository->location(),
+                                                   cluster.directory, node.log);
   }
   const auto lease = args.setting("lease");
   heartbeat_.emplace(node, advertised_url(args, node, net::local_endpoint(port_.listener.get())),
@@ -105,7 +105,7 @@ void Membership::leave(Deadline deadline) {
   const ScopeExit stop_beating([&] { heartbeat_.reset(); });
   if (!drains_) return;
   try {
-    parked_.set_value(api::drain_before_stop(node_, deadline));
+    parked_.set_value(server::drain_before_stop(node_, deadline));
   } catch (const std::exception&) {
     parked_.set_exception(std::current_exception());
   }

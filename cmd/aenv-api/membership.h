@@ -2,9 +2,9 @@
 
 #include <future>
 
-#include "api/heartbeat.h"
-#include "api/moves.h"
-#include "api/reconciler.h"
+#include "cluster/heartbeat.h"
+#include "cluster/moves.h"
+#include "cluster/reconciler.h"
 #include "cli/etcd_options.h"
 #include "cli/serving.h"
 
@@ -14,12 +14,12 @@ namespace aenv::server {
 std::vector<cli::Option> membership_options();
 
 // Empty without --etcd.
-std::shared_ptr<api::Fleet> make_fleet(const cli::Args& args, Progress& log);
+std::shared_ptr<server::Cluster> make_cluster(const cli::Args& args, Progress& log);
 
 // The node is a member from now until `leave`.
 class Membership {
  public:
-  Membership(const cli::Args& args, api::Node& node, const net::Endpoint& front);
+  Membership(const cli::Args& args, server::Node& node, const net::Endpoint& front);
 
   // For gateways and peers.
   http::Port take_port() { return std::move(port_); }
@@ -28,13 +28,13 @@ class Membership {
   bool await_drain();
 
  private:
-  api::Node& node_;
+  server::Node& node_;
   const bool drains_;
   http::Port port_;
-  std::promise<api::Parked> parked_;
-  const std::shared_future<api::Parked> outcome_ = parked_.get_future();
-  std::optional<api::Heartbeat> heartbeat_;
-  api::Reconciler reconciler_;
+  std::promise<server::Parked> parked_;
+  const std::shared_future<server::Parked> outcome_ = parked_.get_future();
+  std::optional<server::Heartbeat> heartbeat_;
+  server::Reconciler reconciler_;
 };
 
 }  // namespace aenv::server

@@ -9,7 +9,7 @@
 #include "cli/remote.h"
 #include "cli/vm_options.h"
 #include "client/remote_build.h"
-#include "store/versions.h"
+#include "storage/store/versions.h"
 
 namespace aenv {
 namespace {
@@ -29,7 +29,7 @@ void prefer(std::optional<T>& value, const std::optional<T>& given) {
   if (given) value = given;
 }
 
-void override_network(sandbox::NetworkRequest& network, const sandbox::NetworkRequest& given) {
+void override_network(vm::NetworkRequest& network, const vm::NetworkRequest& given) {
   prefer(network.mode, given.mode);
   if (!given.policy.allow.empty()) network.policy.allow = given.policy.allow;
   net::add_rules(network.policy.deny, given.policy.deny);
@@ -37,24 +37,24 @@ void override_network(sandbox::NetworkRequest& network, const sandbox::NetworkRe
   network.required = given.required;
 }
 
-void override_machine(build::Spec& spec, const sandbox::StartOptions& given) {
-  sandbox::StartOptions& machine = spec.machine;
+void override_machine(build::Spec& spec, const vm::StartOptions& given) {
+  vm::StartOptions& machine = spec.machine;
   prefer(machine.shape.cpus, given.shape.cpus);
   prefer(machine.shape.memory_bytes, given.shape.memory_bytes);
   prefer(machine.shape.vmm, given.shape.vmm);
   prefer(machine.shape.accel, given.shape.accel);
   prefer(machine.shape.kernel, given.shape.kernel);
   prefer(machine.disk_size_bytes, given.disk_size_bytes);
-  for (const sandbox::DriveRequest& drive : given.drives) {
+  for (const vm::DriveRequest& drive : given.drives) {
     std::erase_if(machine.drives,
-                  [&](const sandbox::DriveRequest& other) { return other.mount_path == drive.mount_path; });
+                  [&](const vm::DriveRequest& other) { return other.mount_path == drive.mount_path; });
     machine.drives.push_back(drive);
   }
   override_network(machine.network, given.network);
   if (spec.step_network) override_network(*spec.step_network, given.network);
 }
 
-void override_service(build::Service& service, const cli::Args& args) {
+void override_service(build::StartCommand& service, const cli::Args& args) {
   if (args.flag("start-cmd") && args.flag("start-entrypoint")) {
     fail(ErrorKind::kUsage, "give --start-cmd or --start-entrypoint, not both");
   }
@@ -137,7 +137,7 @@ std::vector<cli::Option> build_options() {
 Request parse_request(const cli::Args& args) {
   if (args.flag("quiet") && args.flag("verbose"))
     fail(ErrorKind::kUsage, "give --quiet or --verbose, not both");
-  const sandbox::StartOptions machine = cli::parse_start_options(args);
+  const vm::StartOptions machine = cli::parse_start_options(args);
   Request request{.options = parse_options(args)};
   const auto context = args.value("CONTEXT");
   const Path file =

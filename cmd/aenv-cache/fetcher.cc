@@ -1,4 +1,4 @@
-#include "lazy/fetcher.h"
+#include "image/lazy/fetcher.h"
 
 #include <sys/signalfd.h>
 
@@ -9,13 +9,13 @@
 #include "base/process.h"
 #include "base/socket.h"
 #include "base/units.h"
-#include "cache/fetcher_link.h"
+#include "storage/cache/fetcher_link.h"
 #include "cli/output.h"
 #include "commands.h"
-#include "lazy/control.h"
-#include "lazy/dependence.h"
-#include "lazy/inventory.h"
-#include "lazy/options.h"
+#include "image/lazy/control.h"
+#include "image/lazy/dependence.h"
+#include "image/lazy/inventory.h"
+#include "image/lazy/options.h"
 
 namespace aenv::cache_command {
 namespace {
@@ -30,7 +30,7 @@ class Log final : public Progress {
       lines_ = 0;
     }
     if (++lines_ > kLinesPerPeriod) return;
-    if (is_ours_ && ::lseek(STDERR_FILENO, 0, SEEK_END) > kMostBytes && ::ftruncate(STDERR_FILENO, 0) != 0)
+    if (is_ours_ && ::lseek(STDERR_FILENO, 0, SEEK_END) > kMaxBytes && ::ftruncate(STDERR_FILENO, 0) != 0)
       return;
     cli::print_message(fmt::format("{} {}", timestamp_now(), message));
   }
@@ -38,7 +38,7 @@ class Log final : public Progress {
 
  private:
   static constexpr unsigned kLinesPerPeriod = 20;
-  static constexpr off_t kMostBytes = kMiB;
+  static constexpr off_t kMaxBytes = kMiB;
 
   std::mutex mutex_;
   Deadline period_ = Deadline::after({});

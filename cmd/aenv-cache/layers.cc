@@ -7,13 +7,13 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "commands.h"
-#include "lazy/control.h"
-#include "lazy/dependence.h"
-#include "lazy/download.h"
-#include "lazy/inventory.h"
-#include "lazy/trace.h"
-#include "remote/location.h"
-#include "store/catalog.h"
+#include "image/lazy/control.h"
+#include "image/lazy/dependence.h"
+#include "image/lazy/download.h"
+#include "image/lazy/inventory.h"
+#include "image/lazy/trace.h"
+#include "image/repo/location.h"
+#include "storage/store/catalog.h"
 
 namespace aenv::cache_command {
 namespace {
@@ -61,7 +61,7 @@ int list(const cli::Args& args) {
       if (!layer) continue;
       std::vector<std::string> sources;
       for (const cache::BlobSource& source : layer->stub.sources) {
-        sources.push_back(remote::Location::decode(source.location).to_string());
+        sources.push_back(repo::Location::decode(source.location).to_string());
       }
       Json items = Json::array();
       for (const lazy::SavedItem& item : needed_by[digest])
@@ -155,8 +155,8 @@ int trace(const cli::Args& args) {
   const store::RecordId id = store::resolve(store, args.operand("REF")).id;
   const std::optional<std::string> bytes = lazy::load_trace(store, id);
   if (const auto file = args.value("import")) {
-    const std::string imported = *file == "-" ? read_to_end(STDIN_FILENO, "stdin", lazy::kMostTraceBytes)
-                                              : read_file(*file, lazy::kMostTraceBytes);
+    const std::string imported = *file == "-" ? read_to_end(STDIN_FILENO, "stdin", lazy::kMaxTraceBytes)
+                                              : read_file(*file, lazy::kMaxTraceBytes);
     with_context(*file, [&] { lazy::save_trace(store, id, imported); });
   } else if (args.flag("forget")) {
     remove_tree(lazy::trace_path(store, id));

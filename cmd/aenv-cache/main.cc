@@ -1,4 +1,4 @@
-#include "cache/fetcher_link.h"
+#include "storage/cache/fetcher_link.h"
 #include "commands.h"
 
 int main(int argc, char** argv) {

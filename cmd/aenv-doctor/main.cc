@@ -7,19 +7,19 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "client/login.h"
-#include "sandbox/doctor.h"
+#include "vm/doctor/doctor.h"
 
 namespace aenv {
 namespace {
 
-std::vector<sandbox::Finding> examine(const cli::Args& args) {
+std::vector<vm::Finding> examine(const cli::Args& args) {
   // It is about this host, whatever server is chosen.
   if (args.is_remote())
     cli::print_warning(fmt::format("this is about this host, but {} has chosen a server for the commands",
                                    client::who_chose_server()));
   const store::Store store = args.is_remote() ? store::Store::open(store::Store::locate({})) : args.store();
   cli::TerminalProgress progress;
-  return sandbox::examine_host(store, store::Settings::load(store), progress);
+  return vm::examine_host(store, store::Settings::load(store), progress);
 }
 
 int doctor(const cli::Args& args) {
@@ -29,8 +29,8 @@ int doctor(const cli::Args& args) {
   }
   cli::JsonListing listing;
   std::vector<std::string> missing;
-  for (const sandbox::Finding& finding : examine(args)) {
-    if (finding.grade == sandbox::Grade::kMissing) missing.push_back(finding.part);
+  for (const vm::Finding& finding : examine(args)) {
+    if (finding.grade == vm::Grade::kMissing) missing.push_back(finding.part);
     if (args.flag("json")) {
       listing.add({{"part", finding.part},
                    {"grade", to_string(finding.grade)},

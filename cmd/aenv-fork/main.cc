@@ -9,7 +9,7 @@ namespace {
 
 using namespace aenv;
 
-constexpr uint64_t kMostChildren = 10'000;
+constexpr uint64_t kMaxChildren = 10'000;
 
 // Even a mistake in the command line must not look like a failed cell, so this is known before parsing.
 bool asks_for_matrix(std::span<char*> words) {
@@ -28,10 +28,10 @@ int fork_vms(const cli::Args& args) {
   }
   if (!args.command().empty()) fail(ErrorKind::kUsage, "a command needs --matrix; or use `aenv run`");
   const cli::Trace trace(args);
-  sandbox::StartOptions options = cli::parse_start_options(args);
+  vm::StartOptions options = cli::parse_start_options(args);
   if (const auto count = args.option("count")) {
     options.count = static_cast<uint32_t>(
-        count->as([](std::string_view text) { return parse_count(text, 1, kMostChildren); }));
+        count->as([](std::string_view text) { return parse_count(text, 1, kMaxChildren); }));
   }
   return cli::start_and_print(args, args.backend().resolve_source(args.operand("VM|REF")), options);
 }

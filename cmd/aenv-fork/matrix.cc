@@ -14,14 +14,14 @@
 namespace aenv::forks {
 namespace {
 
-constexpr uint64_t kMostJobs = 1000;
-constexpr uint64_t kMostRetries = 100;
+constexpr uint64_t kMaxJobs = 1000;
+constexpr uint64_t kMaxRetries = 100;
 constexpr uint64_t kLargestFileBytes = 4 * kMiB;
 
-uint64_t count_option(const cli::Args& args, std::string_view key, uint64_t least, uint64_t most,
+uint64_t count_option(const cli::Args& args, std::string_view key, uint64_t min, uint64_t max,
                       uint64_t fallback) {
   const auto option = args.option(key);
-  return option ? option->as([&](std::string_view text) { return parse_count(text, least, most); })
+  return option ? option->as([&](std::string_view text) { return parse_count(text, min, max); })
                 : fallback;
 }
 
@@ -40,12 +40,12 @@ matrix::Job parse_job(const cli::Args& args) {
   if (args.command().empty()) fail(ErrorKind::kUsage, "no command given; put one after --");
   matrix::Job job{.command = cli::parse_run(args),
                   .start = cli::parse_start_options(args),
-                  .parallel = count_option(args, "jobs", 1, kMostJobs, 1),
-                  .retries = static_cast<uint32_t>(count_option(args, "retries", 0, kMostRetries, 0)),
+                  .parallel = count_option(args, "jobs", 1, kMaxJobs, 1),
+                  .retries = static_cast<uint32_t>(count_option(args, "retries", 0, kMaxRetries, 0)),
                   .fail_fast = args.flag("fail-fast"),
                   .keep_failed = args.flag("keep-failed"),
                   .disk_reserve = DiskReserve::from(args.is_remote() ? store::Settings() : args.settings())};
-  if (!args.flag("jobs")) job.parallel = std::min(args.backend().count_cores(), kMostJobs);
+  if (!args.flag("jobs")) job.parallel = std::min(args.backend().count_cores(), kMaxJobs);
   job.command.argv = args.command();
   std::set<std::string> names;
   for (const std::string& path : args.values("collect")) {
@@ -61,7 +61,7 @@ matrix::Job parse_job(const cli::Args& args) {
 // Otherwise cells would fail or not by how they happen to overlap.
 void check_volumes(const matrix::Job& job, size_t cell_count) {
   if (cell_count < 2 || (job.parallel == 1 && !job.keep_failed)) return;
-  for (const sandbox::MountRequest& volume : job.start.volumes) {
+  for (const vm::MountRequest& volume : job.start.volumes) {
     if (volume.read_only) continue;
     fail(ErrorKind::kUsage,
          "the volume '{}' can have only one writer; add :ro to share it, or use --jobs 1{}", volume.source,
@@ -117,7 +117,7 @@ int run_matrix(const cli::Args& args) {
     const std::string suite = Path(args.operand("matrix")).stem();
     with_context("--junit", [&] { junit.emplace(*path, suite == "-" ? "matrix" : suite, cells); });
   }
-  const sandbox::Source source = args.backend().resolve_source(args.operand("VM|REF"));
+  const vm::Source source = args.backend().resolve_source(args.operand("VM|REF"));
   const matrix::OutputFolder output = open_output(args);
 
   Reporter reporter(cells);

@@ -1,7 +1,7 @@
 #include "cli/etcd_options.h"
 #include "cli/output.h"
 #include "cli/serving.h"
-#include "gateway/gateway.h"
+#include "server/gateway/gateway.h"
 
 namespace {
 
@@ -11,10 +11,10 @@ int run_gateway(const cli::Args& args) {
   const auto etcd = cli::parse_etcd_options(args);
   if (cli::print_credentials(args, etcd)) return 0;
   if (!etcd) fail(ErrorKind::kUsage, "--etcd must be given; one node by itself needs only aenv-api");
-  const cluster::Policy policy =
+  const cluster::PlacementPolicy policy =
       args.option("placement").value_or(store::Setting{"cache"}).as(cluster::parse_policy);
   const http::ServerOptions options = cli::parse_server_options(args);
-  cli::Front front(args);
+  cli::PublicPort front(args);
   cli::check_etcd_protected(*etcd);
 
   const UniqueFd stop = cli::prepare_to_serve();
@@ -22,9 +22,9 @@ int run_gateway(const cli::Args& args) {
   gateway::Gateway gateway(args.store(), *etcd, policy, log);
   front.secure(args.store(), &gateway.secret);
   gateway.domain = front.domain;
-  gateway.shares.most_connections = options.most_connections;
+  gateway.quotas.max_connections = options.max_connections;
 
-  const http::Service service{.handle = [&](auto& exchange, const auto& malformed) {
+  const http::Handlers service{.handle = [&](auto& exchange, const auto& malformed) {
     gateway::handle(gateway, exchange, malformed);
   }};
   // So that the first request after our URL is printed finds us ready, unless etcd is away.

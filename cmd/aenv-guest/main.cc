@@ -10,12 +10,12 @@
 #include "base/file.h"
 #include "base/full_disk.h"
 #include "base/version.h"
-#include "guest/boot.h"
-#include "guest/builtins.h"
-#include "guest/devices.h"
-#include "guest/network.h"
-#include "guest/server.h"
-#include "guest/tree_archive.h"
+#include "guest/init/boot.h"
+#include "guest/init/builtins.h"
+#include "guest/init/devices.h"
+#include "guest/init/network.h"
+#include "guest/init/server.h"
+#include "guest/init/tree_archive.h"
 
 namespace {
 
@@ -62,7 +62,7 @@ The manual is aenv-guest(1).
   std::abort();
 }
 
-// The host's half of a copy out of a VM, as sandbox/copy.cc asks for it.
+// The host's half of a copy out of a VM, as vm/ops/copy.cc asks for it.
 int receive(const std::string& how, const Path& path, const std::string& name,
             const std::string& reserve_text) try {
   const DiskReserve reserve = DiskReserve::parse(reserve_text);

@@ -2,8 +2,8 @@
 
 #include "cli/command.h"
 #include "cli/output.h"
-#include "kernel/import.h"
-#include "store/catalog.h"
+#include "image/kernel/import.h"
+#include "storage/store/catalog.h"
 
 namespace aenv {
 namespace {

@@ -4,10 +4,10 @@
 #include "cli/progress.h"
 #include "cli/stack.h"
 #include "commands.h"
-#include "inspect/verify.h"
-#include "layer/compress.h"
-#include "layer/import.h"
-#include "layer/merge.h"
+#include "image/inspect/verify.h"
+#include "storage/layer/compress.h"
+#include "storage/layer/import.h"
+#include "storage/layer/merge.h"
 #include "operands.h"
 
 namespace aenv::lsmt {

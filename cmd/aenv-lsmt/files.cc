@@ -7,10 +7,10 @@
 #include "cli/progress.h"
 #include "cli/stack.h"
 #include "commands.h"
-#include "guest/planted_links.h"
-#include "inspect/blame.h"
-#include "inspect/compare.h"
-#include "inspect/extract.h"
+#include "guest/archive/planted_links.h"
+#include "image/inspect/blame.h"
+#include "image/inspect/compare.h"
+#include "image/inspect/extract.h"
 #include "operands.h"
 
 namespace aenv::lsmt {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "inspect/subject.h"
+#include "image/inspect/subject.h"
 
 namespace aenv::lsmt {
 

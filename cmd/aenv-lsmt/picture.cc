@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "inspect/strips.h"
+#include "image/inspect/strips.h"
 
 namespace aenv::lsmt {
 namespace {
@@ -27,7 +27,7 @@ const Look& look_of(Cell cell) {
   }};
   return kLooks[static_cast<size_t>(cell)];
 }
-constexpr std::array kLegend{Cell::kMostlyData, Cell::kSomeData, Cell::kHidden, Cell::kZeros, Cell::kNothing};
+constexpr std::array kLegend{Cell::kMaxlyData, Cell::kSomeData, Cell::kHidden, Cell::kZeros, Cell::kNothing};
 
 // Calls `visit(cell, first, count)` for each run of equal cells.
 template <typename Visit>
@@ -39,17 +39,17 @@ void for_each_stretch(const std::vector<Cell>& cells, Visit visit) {
 }
 
 // Safe to show, and at most `most` characters long.
-std::string shortened(std::string_view text, size_t most) {
+std::string shortened(std::string_view text, size_t max) {
   std::string safe = printable(text);
   std::vector<size_t> starts;
   for (size_t i = 0; i < safe.size(); ++i) {
     if ((safe[i] & 0xc0) != 0x80) starts.push_back(i);
   }
-  return starts.size() <= most ? safe : safe.substr(0, starts[most - 2]) + "..";
+  return starts.size() <= max ? safe : safe.substr(0, starts[max - 2]) + "..";
 }
 
-std::string short_label(const inspect::Member& member, size_t most) {
-  return shortened(member.recorded ? member.label() : member.path.filename().string(), most);
+std::string short_label(const inspect::Member& member, size_t max) {
+  return shortened(member.recorded ? member.label() : member.path.filename().string(), max);
 }
 
 std::string sizes_of(const inspect::Strips::Strip& strip) {

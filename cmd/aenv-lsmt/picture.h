@@ -1,6 +1,6 @@
 #pragma once
 
-#include "inspect/subject.h"
+#include "image/inspect/subject.h"
 
 // A stack as one strip per layer, with the top layer first.
 namespace aenv::lsmt {

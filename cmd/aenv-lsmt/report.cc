@@ -6,9 +6,9 @@
 #include "cli/progress.h"
 #include "cli/stack.h"
 #include "commands.h"
-#include "inspect/describe.h"
-#include "inspect/verify.h"
-#include "lazy/download.h"
+#include "image/inspect/describe.h"
+#include "image/inspect/verify.h"
+#include "image/lazy/download.h"
 #include "operands.h"
 
 namespace aenv::layer {
@@ -60,7 +60,7 @@ uint64_t zeroed_bytes(const layer::Layer& layer) {
   return total;
 }
 
-Json json_of(const layer::Uuid& uuid) { return uuid.is_none() ? Json() : Json(uuid.to_string()); }
+Json report_json(const layer::Uuid& uuid) { return uuid.is_none() ? Json() : Json(uuid.to_string()); }
 
 // What could not be read is left out.
 void add_description(Json& json, const inspect::Description& description) {
@@ -75,8 +75,8 @@ void add_description(Json& json, const inspect::Description& description) {
   }
   if (const auto& header = description.header) {
     json["virtual_size_bytes"] = header->virtual_size_bytes;
-    json["uuid"] = json_of(header->uuid);
-    json["parent_uuid"] = json_of(header->parent_uuid);
+    json["uuid"] = report_json(header->uuid);
+    json["parent_uuid"] = report_json(header->parent_uuid);
     json["comment"] = header->user_tag;
   }
   if (const auto& layer = description.layer) {
@@ -158,11 +158,11 @@ int info(const cli::Args& args) {
 // The first few of `items`, and how many more there are.
 template <typename Item, typename Show>
 std::string some_of(const std::vector<Item>& items, Show show) {
-  constexpr size_t kMostShown = 10;
+  constexpr size_t kMaxShown = 10;
   std::vector<std::string> words;
-  for (size_t i = 0; i < std::min(items.size(), kMostShown); ++i) words.push_back(show(items[i]));
-  if (items.size() > kMostShown)
-    words.push_back(fmt::format("and {} more, which --json lists", items.size() - kMostShown));
+  for (size_t i = 0; i < std::min(items.size(), kMaxShown); ++i) words.push_back(show(items[i]));
+  if (items.size() > kMaxShown)
+    words.push_back(fmt::format("and {} more, which --json lists", items.size() - kMaxShown));
   return words.empty() ? "none" : join(words, ", ");
 }
 

@@ -4,7 +4,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "commands.h"
-#include "inspect/claims.h"
+#include "image/inspect/claims.h"
 #include "operands.h"
 
 namespace aenv::lsmt {
@@ -20,13 +20,13 @@ struct Remainder {
 };
 
 // Keeps the first `most` files.
-Remainder cut_files(inspect::LayerUsage& usage, size_t most) {
+Remainder cut_files(inspect::LayerUsage& usage, size_t max) {
   Remainder rest{.overhead = usage.total};
   for (size_t i = 0; i < usage.files.size(); ++i) {
     const Share& file = usage.files[i];
     rest.overhead.bytes -= std::min(rest.overhead.bytes, file.bytes);
     rest.overhead.hidden_bytes -= std::min(rest.overhead.hidden_bytes, file.hidden_bytes);
-    if (i < most) continue;
+    if (i < max) continue;
     ++rest.file_count;
     rest.files.bytes += file.bytes;
     rest.files.hidden_bytes += file.hidden_bytes;
@@ -35,7 +35,7 @@ Remainder cut_files(inspect::LayerUsage& usage, size_t most) {
   return rest;
 }
 
-Json json_of(const Share& share) {
+Json space_json(const Share& share) {
   Json json{{"bytes", share.bytes}, {"hidden_bytes", share.hidden_bytes}};
   if (!share.path.empty()) json["path"] = share.path;
   return json;
@@ -43,7 +43,7 @@ Json json_of(const Share& share) {
 
 int du(const cli::Args& args) {
   const auto top = args.option("top");
-  const size_t most =
+  const size_t max =
       top ? top->as([](std::string_view text) { return parse_count(text, 0, UINT32_MAX); }) : 10;
   const inspect::Subject subject = find_subject(args);
   inspect::FileSystem filesystem(inspect::open_stack(subject));
@@ -60,17 +60,17 @@ int du(const cli::Args& args) {
   };
   for (size_t index = 0; index < usages.size(); ++index) {
     inspect::LayerUsage& usage = usages[index];
-    const Remainder rest = cut_files(usage, most);
-    Json& json = layers.emplace_back(json_of(usage.total));
+    const Remainder rest = cut_files(usage, max);
+    Json& json = layers.emplace_back(space_json(usage.total));
     json["layer"] = index;
     json["digest"] = subject[index].recorded ? Json(subject[index].recorded->digest) : Json();
     json["created_by"] = subject[index].created_by();
     json["files"] = Json::array();
-    json["other_files"] = json_of(rest.files);
-    json["overhead"] = json_of(rest.overhead);
+    json["other_files"] = space_json(rest.files);
+    json["overhead"] = space_json(rest.overhead);
     add_row(usage.total, "Layer " + describe_layer(subject, index));
     for (const Share& file : usage.files) {
-      json["files"].push_back(json_of(file));
+      json["files"].push_back(space_json(file));
       add_row(file, "  " + file.path);
     }
     if (rest.file_count > 0) add_row(rest.files, fmt::format("  ({} more)", rest.file_count));

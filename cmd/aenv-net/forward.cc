@@ -1,4 +1,4 @@
-#include "sandbox/forward.h"
+#include "vm/ops/forward.h"
 
 #include <csignal>
 #include <cstdlib>
@@ -45,13 +45,13 @@ class Log final : public Progress {
   void warn(std::string_view message) override { cli::print_message(message); }
 };
 
-void detach(const store::Store& store, const sandbox::VmId& id,
-            const std::vector<sandbox::Forward>& forwards) {
+void detach(const store::Store& store, const vm::VmId& id,
+            const std::vector<vm::PortForward>& forwards) {
   SpawnOptions options{.program = companion("aenv-net"),
                        .arguments = {"forward", "--state-dir", store.root(), id.text()},
                        .environment = {std::string(kDetachedVariable) + "=1"},
                        .fds = {-1, -1, -1}};
-  for (const sandbox::Forward& forward : forwards) {
+  for (const vm::PortForward& forward : forwards) {
     options.arguments.push_back(std::to_string(forward.guest_port));
     options.fds.push_back(forward.listener.get());
   }
@@ -63,8 +63,8 @@ int forward(const cli::Args& args) {
   for (const std::string& word : args.values("PORTS")) mappings.push_back(parse_mapping(word));
   if (args.flag("stdio") && (args.flag("detach") || mappings.size() > 1 || mappings[0].host.port != 0))
     fail(ErrorKind::kUsage, "--stdio takes one port of the guest's, and no --detach");
-  const sandbox::VmRecord vm = load_vm(args.store(), cli::vm_of(args));
-  if (vm.state == sandbox::VmState::kFailed || vm.state == sandbox::VmState::kLost) throw not_running(vm);
+  const vm::VmRecord vm = load_vm(args.store(), cli::vm_of(args));
+  if (vm.state == vm::VmState::kFailed || vm.state == vm::VmState::kLost) throw not_running(vm);
   std::signal(SIGPIPE, SIG_IGN);
   if (args.flag("stdio")) {
     connect_to_port(args.store(), vm.id, mappings[0].guest_port, STDIN_FILENO, STDOUT_FILENO);
@@ -73,12 +73,12 @@ int forward(const cli::Args& args) {
 
   const bool inherited = std::getenv(kDetachedVariable) != nullptr;
   ::unsetenv(kDetachedVariable);
-  std::vector<sandbox::Forward> forwards;
+  std::vector<vm::PortForward> forwards;
   for (const Mapping& mapping : mappings) {
     const int next_fd = STDERR_FILENO + 1 + static_cast<int>(forwards.size());
     forwards.push_back({inherited ? UniqueFd(next_fd) : net::listen_tcp(mapping.host), mapping.guest_port});
   }
-  for (const sandbox::Forward& entry : forwards)
+  for (const vm::PortForward& entry : forwards)
     cli::print_line(net::local_endpoint(entry.listener.get()).text());
   cli::flush_output();
   if (args.flag("detach")) {

@@ -7,7 +7,7 @@
 #include "cli/vm_options.h"
 #include "net/denials.h"
 #include "net/reach.h"
-#include "sandbox/network_control.h"
+#include "vm/ops/network_control.h"
 #include "subcommands.h"
 
 namespace aenv::net_command {
@@ -19,7 +19,7 @@ struct NamedPolicy {
   net::Policy policy;
 };
 
-std::vector<NamedPolicy> policies_of(const sandbox::VmRecord& record) {
+std::vector<NamedPolicy> policies_of(const vm::VmRecord& record) {
   std::vector<NamedPolicy> policies{{"vm", record.network.policy}};
   for (net::Policy& limit : limits_of(record.checkpoint))
     policies.push_back({fmt::format("snapshot {}", policies.size()), std::move(limit)});
@@ -38,7 +38,7 @@ std::string narrowing_of(const net::Rule& rule, const std::vector<NamedPolicy>& 
   return {};
 }
 
-void print_table(const sandbox::VmRecord& record) {
+void print_table(const vm::VmRecord& record) {
   const std::vector<NamedPolicy> policies = policies_of(record);
   net::ReachCheck check(record.network.policy, limits_of(record));
   cli::Table table({"ACTION", "RULE", "FROM", "NOTE"});
@@ -57,9 +57,9 @@ void print_table(const sandbox::VmRecord& record) {
   table.print();
 }
 
-Json describe(const sandbox::VmRecord& record) {
+Json describe(const vm::VmRecord& record) {
   Json json = record.network.policy;
-  const bool is_running = record.state == sandbox::VmState::kRunning;
+  const bool is_running = record.state == vm::VmState::kRunning;
   json["network"] = !is_running ? to_string(record.network.mode) : record.online ? "nat" : "none";
   json["limits"] = limits_of(record);
   net::ReachCheck check(record.network.policy, limits_of(record));
@@ -72,7 +72,7 @@ Json describe(const sandbox::VmRecord& record) {
   return json;
 }
 
-void print_policy(const sandbox::VmRecord& record, bool as_json) {
+void print_policy(const vm::VmRecord& record, bool as_json) {
   if (as_json) return cli::print_json(describe(record));
   if (has_network(record)) return print_table(record);
   const auto described = record.runtime.find("network");
@@ -80,12 +80,12 @@ void print_policy(const sandbox::VmRecord& record, bool as_json) {
 }
 
 int policy(const cli::Args& args) {
-  sandbox::PolicyChange change{
+  vm::PolicyChange change{
       .drop_limits = args.flag("reset"),
       .remove = with_context("--remove", [&] { return net::parse_rules(args.values("remove")); }),
       .add = cli::parse_rule_options(args)};
-  if (args.flag("reset")) change.replace = sandbox::policy_from(args.settings());
-  const sandbox::VmId id = cli::vm_of(args);
+  if (args.flag("reset")) change.replace = vm::policy_from(args.settings());
+  const vm::VmId id = cli::vm_of(args);
   const bool changes = change.replace || !change.remove.empty() || !change.add.empty();
   if (changes) change_policy(args.store(), id, change);
   if (!changes || args.flag("json")) print_policy(load_vm(args.store(), id), args.flag("json"));
@@ -93,7 +93,7 @@ int policy(const cli::Args& args) {
 }
 
 int denials(const cli::Args& args) {
-  const Path log = denial_log(sandbox::VmFolder(args.store(), cli::vm_of(args)));
+  const Path log = denial_log(vm::VmFolder(args.store(), cli::vm_of(args)));
   cli::JsonListing listing;
   cli::Table table({"TIME", "PROTOCOL", "NAME", "ADDRESS", "PORT"});
   for (const std::string& line : net::read_denials(log)) {

@@ -2,8 +2,8 @@
 #include "cli/network.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "image/pull.h"
-#include "store/catalog.h"
+#include "image/oci/pull.h"
+#include "storage/store/catalog.h"
 
 namespace aenv {
 namespace {
@@ -14,7 +14,7 @@ int pull(const cli::Args& args) {
   image::PullOptions options{.eager = args.flag("eager"),
                              .plain_http = args.flag("plain-http"),
                              .network = cli::network_options(args)};
-  if (const auto platform = args.option("platform")) options.platform = platform->as(remote::Platform::parse);
+  if (const auto platform = args.option("platform")) options.platform = platform->as(repo::Platform::parse);
   if (const auto size = args.option("size")) options.disk_size_bytes = size->as(image::parse_disk_size);
 
   store::Workspace workspace(args.store());

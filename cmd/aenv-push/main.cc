@@ -3,28 +3,28 @@
 #include "cli/network.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "image/push.h"
-#include "store/catalog.h"
+#include "image/oci/push.h"
+#include "storage/store/catalog.h"
 
 namespace aenv {
 namespace {
 
 int push(const cli::Args& args) {
-  const remote::NetworkOptions network = cli::network_options(args);
+  const repo::NetworkOptions network = cli::network_options(args);
   const std::string word = args.operand("DEST");
-  const remote::Reference destination = remote::parse_place(word, network, args.flag("plain-http"));
+  const repo::Reference destination = repo::parse_place(word, network, args.flag("plain-http"));
   if (destination.digest) fail(ErrorKind::kUsage, "'{}': a push goes to a name, not to a digest", word);
 
   const store::RecordId id = store::resolve(args.store(), args.operand("REF")).id;
   store::Workspace workspace(args.store());
   const image::PushResult result = with_context(word, [&] {
     cli::TerminalProgress progress;
-    const auto repository = remote::open_repository(destination.location, network);
+    const auto repository = repo::open_repository(destination.location, network);
     return image::push(workspace, id, *repository, destination.name_or_latest(), progress);
   });
 
   const std::string pinned =
-      remote::Reference{destination.location, destination.name_or_latest(), result.manifest}.to_string();
+      repo::Reference{destination.location, destination.name_or_latest(), result.manifest}.to_string();
   if (!args.flag("json")) {
     cli::print_line(pinned);
     return 0;

@@ -2,7 +2,7 @@
 #include "base/units.h"
 #include "cli/network.h"
 #include "cli/output.h"
-#include "image/listing.h"
+#include "image/oci/listing.h"
 
 namespace aenv {
 namespace {
@@ -11,13 +11,13 @@ namespace {
 // or not as `named` says.
 template <typename Work>
 auto with_repository(const cli::Args& args, const std::string& word, bool named, Work&& work) {
-  const remote::NetworkOptions network = cli::network_options(args);
-  const remote::Reference place = remote::parse_place(word, network, args.flag("plain-http"));
+  const repo::NetworkOptions network = cli::network_options(args);
+  const repo::Reference place = repo::parse_place(word, network, args.flag("plain-http"));
   if (place.digest || place.name.empty() == named) {
     fail(ErrorKind::kUsage, "'{}': give the repository {}", word, named ? "and :NAME" : "without a name");
   }
   return with_context(word,
-                      [&] { return work(*remote::open_repository(place.location, network), place.name); });
+                      [&] { return work(*repo::open_repository(place.location, network), place.name); });
 }
 
 int print_names(const cli::Args& args, const std::vector<image::ListedName>& listed) {
@@ -75,14 +75,14 @@ int remove(const cli::Args& args) {
 }
 
 int prune(const cli::Args& args) {
-  remote::PruneOptions options{.dry_run = args.flag("dry-run")};
+  repo::PruneOptions options{.dry_run = args.flag("dry-run")};
   if (const auto age = args.option("older-than")) options.older_than = age->as(parse_duration);
   if (const auto grace = args.option("grace")) options.grace = grace->as(parse_duration);
-  const std::vector<remote::PrunedBlob> pruned =
+  const std::vector<repo::PrunedBlob> pruned =
       with_repository(args, args.operand("PLACE"), false,
                       [&](auto& repository, const std::string&) { return repository.prune(options); });
   Json array = Json::array();
-  for (const remote::PrunedBlob& blob : pruned) {
+  for (const repo::PrunedBlob& blob : pruned) {
     array.push_back({{"digest", blob.digest}, {"size_bytes", blob.size_bytes}});
     if (!args.flag("json")) cli::print_line(fmt::format("{} {}", blob.digest.to_string(), blob.size_bytes));
   }

@@ -16,8 +16,8 @@ using namespace aenv;
 
 int create(const cli::Args& args) {
   const cli::Trace trace(args);
-  const sandbox::Snapshot snapshot = [&] {
-    const sandbox::VmId vm = cli::vm_of(args);
+  const vm::Snapshot snapshot = [&] {
+    const vm::VmId vm = cli::vm_of(args);
     const cli::OutageNotice notice(args, vm);
     cli::TerminalProgress progress;
     return args.backend().create_snapshot(

@@ -12,7 +12,7 @@ namespace aenv::snap {
 namespace {
 
 // Past this, deeper generations are drawn no further to the right.
-constexpr size_t kMostIndentBytes = 240;
+constexpr size_t kMaxIndentBytes = 240;
 
 struct Family {
   std::map<store::RecordId, store::Record> records;
@@ -70,7 +70,7 @@ void draw(Family& family, const store::RecordId& root) {
     const std::vector<store::RecordId>& children = family.children[line.id];
     for (auto child = children.rbegin(); child != children.rend(); ++child) {
       const bool last = child == children.rbegin();
-      const char* deeper = line.indent.size() >= kMostIndentBytes ? "" : last ? "   " : "│  ";
+      const char* deeper = line.indent.size() >= kMaxIndentBytes ? "" : last ? "   " : "│  ";
       lines.push_back({*child, line.indent + (last ? "└─ " : "├─ "), line.indent + deeper});
     }
   }

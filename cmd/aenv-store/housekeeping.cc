@@ -5,15 +5,15 @@
 #include "base/units.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "kernel/import.h"
-#include "lazy/control.h"
-#include "lazy/dependence.h"
-#include "lazy/inventory.h"
-#include "sandbox/integrity.h"
-#include "sandbox/pool.h"
-#include "sandbox/removal.h"
-#include "store/check.h"
-#include "store/collection.h"
+#include "image/kernel/import.h"
+#include "image/lazy/control.h"
+#include "image/lazy/dependence.h"
+#include "image/lazy/inventory.h"
+#include "vm/ops/integrity.h"
+#include "vm/ops/pool.h"
+#include "vm/ops/removal.h"
+#include "storage/store/check.h"
+#include "storage/store/collection.h"
 
 namespace aenv {
 namespace {
@@ -115,9 +115,9 @@ void shrink_block_cache(const store::Store& store, const store::CollectionPolicy
 void remove_unwanted_vms(const store::Store& store) {
   cli::TerminalProgress progress;
   try {
-    sandbox::remove_abandoned_vms(store, progress);
-    sandbox::remove_overdue_vms(store, progress);
-    sandbox::retire_useless_members(store);
+    vm::remove_abandoned_vms(store, progress);
+    vm::remove_overdue_vms(store, progress);
+    vm::retire_useless_members(store);
   } catch (const Error& error) {
     progress.warn(error.what());
   }
@@ -197,16 +197,16 @@ void print_problems_as_json(const store::CheckResult& result) {
 
 int fsck(const cli::Args& args) {
   const auto layers_of_vm = [&](const std::string& name) {
-    const auto id = sandbox::VmId::parse(name);
-    const auto vm = id ? sandbox::VmFolder(args.store(), *id).observe() : std::nullopt;
-    return vm ? sandbox::published_of(vm->checkpoint.all_layers()) : store::LayerList();
+    const auto id = vm::VmId::parse(name);
+    const auto vm = id ? vm::VmFolder(args.store(), *id).observe() : std::nullopt;
+    return vm ? vm::published_of(vm->checkpoint.all_layers()) : store::LayerList();
   };
   const store::CheckOptions options{!args.flag("quick"), args.flag("repair"), layers_of_vm};
   store::CheckResult result = [&] {
     cli::TerminalProgress progress;
     return store::check(args.store(), options, progress);
   }();
-  for (store::Problem& problem : sandbox::find_vm_damage(args.store(), options.read_layers)) {
+  for (store::Problem& problem : vm::find_vm_damage(args.store(), options.read_layers)) {
     if (std::ranges::count(result.problems, problem.path, &store::Problem::path) == 0)
       result.problems.push_back(std::move(problem));
   }

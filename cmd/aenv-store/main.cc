@@ -2,7 +2,7 @@
 #include "cli/output.h"
 #include "cli/records.h"
 #include "housekeeping.h"
-#include "store/versions.h"
+#include "storage/store/versions.h"
 
 namespace aenv {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "block/launch.h"
+#include "storage/block/launch.h"
 #include "cli/command.h"
 
 namespace aenv::ublkd {

@@ -1,11 +1,11 @@
-#include "block/daemon.h"
+#include "storage/block/daemon.h"
 
 #include <mutex>
 
 #include "base/json.h"
 #include "base/units.h"
-#include "block/client.h"
-#include "block/keeper.h"
+#include "storage/block/client.h"
+#include "storage/block/keeper.h"
 #include "cli/output.h"
 #include "commands.h"
 
@@ -21,14 +21,14 @@ class Log final : public Progress {
       period_end_ = Clock::now() + kPeriod;
       count_ = 0;
     }
-    if (++count_ > kMostPerPeriod) return;
+    if (++count_ > kMaxPerPeriod) return;
     cli::print_message(fmt::format("{}: {}{}", timestamp_now(), message,
-                                   count_ == kMostPerPeriod ? " (more are left out for a while)" : ""));
+                                   count_ == kMaxPerPeriod ? " (more are left out for a while)" : ""));
   }
 
  private:
   static constexpr std::chrono::minutes kPeriod{5};
-  static constexpr uint64_t kMostPerPeriod = 20;
+  static constexpr uint64_t kMaxPerPeriod = 20;
 
   std::mutex mutex_;
   Clock::time_point period_end_;

@@ -3,15 +3,15 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "block/client.h"
-#include "block/upper_folder.h"
+#include "storage/block/client.h"
+#include "storage/block/upper_folder.h"
 #include "cli/completion.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/stack.h"
 #include "commands.h"
-#include "layer/writer.h"
-#include "store/workspace.h"
+#include "storage/layer/writer.h"
+#include "storage/store/workspace.h"
 
 namespace aenv::ublkd {
 namespace {
@@ -38,7 +38,7 @@ void check_reuse(const Path& upper, const std::vector<Path>& layers) {
 Transport transport_of(const cli::Args& args, block::Use use) {
   if (const auto chosen = args.option("transport")) {
     const Transport transport = chosen->as(block::parse_transport);
-    if (const auto obstacle = block::obstacle_to(transport)) fail(ErrorKind::kFailed, "{}", *obstacle);
+    if (const auto obstacle = block::why_unavailable(transport)) fail(ErrorKind::kFailed, "{}", *obstacle);
     return transport;
   }
   if (use == block::Use::kMemory) return *block::choose_transport({Transport::kFuse, Transport::kNbd});

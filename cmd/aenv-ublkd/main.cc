@@ -1,4 +1,4 @@
-#include "block/succession.h"
+#include "storage/block/succession.h"
 #include "cli/output.h"
 #include "commands.h"
 

@@ -9,10 +9,10 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/vm_options.h"
-#include "store/settings.h"
+#include "storage/store/settings.h"
 #include "subcommands.h"
 
-namespace aenv::vm {
+namespace aenv::vm_command {
 namespace {
 
 constexpr std::chrono::seconds kAnswerTimeout{60};
@@ -39,7 +39,7 @@ int exec(const cli::Args& args) {
   run.detached = args.flag("detach");
   if (run.detached && run.has_stdin)
     fail(ErrorKind::kUsage, "a detached command has no input; leave out -i or -d");
-  const sandbox::Guest guest = args.backend().reach(cli::vm_of(args));
+  const vm::Guest guest = args.backend().reach(cli::vm_of(args));
   run.argv = args.command().empty() ? cli::default_command(guest.record.checkpoint.defaults) : args.command();
   const cli::OutageNotice notice(args, guest.record.id);
   return cli::run_in_guest(guest, run);
@@ -49,7 +49,7 @@ int shell(const cli::Args& args) {
   agent::Run run = cli::parse_run(args);
   run.has_stdin = true;
   run.has_terminal = ::isatty(STDIN_FILENO) != 0;
-  const sandbox::Guest guest = args.backend().reach(cli::vm_of(args));
+  const vm::Guest guest = args.backend().reach(cli::vm_of(args));
   const cli::OutageNotice notice(args, guest.record.id);
   return cli::run_in_guest(guest, run);
 }
@@ -120,7 +120,7 @@ int logs(const cli::Args& args) {
 }
 
 // "VM:PATH", unless the word begins as a path does. A VM's name may itself hold colons and slashes.
-sandbox::Place parse_place(client::Backend& backend, const std::string& word) {
+vm::Place parse_place(client::Backend& backend, const std::string& word) {
   const size_t first = word.find(':');
   if (first == std::string::npos || word.front() == '/' || word.front() == '.') return {.path = word};
   for (size_t colon = first; colon != std::string::npos; colon = word.find(':', colon + 1)) {
@@ -136,15 +136,15 @@ int copy(const cli::Args& args) {
   const std::string source = args.operand("SRC");
   const std::string destination = args.operand("DST");
   if (source.empty() || destination.empty()) fail(ErrorKind::kUsage, "a path is empty");
-  const sandbox::Place from = parse_place(args.backend(), source);
-  const sandbox::Place to = parse_place(args.backend(), destination);
+  const vm::Place from = parse_place(args.backend(), source);
+  const vm::Place to = parse_place(args.backend(), destination);
   if (!from.vm && !to.vm) fail(ErrorKind::kUsage, "neither path is in a VM; write one as VM:PATH");
   if (!to.vm && args.flag("user")) fail(ErrorKind::kUsage, "--user is for copying into a VM");
   // A client has no state directory, and so only the environment's settings.
   const DiskReserve reserve = DiskReserve::from(args.is_remote() ? store::Settings() : args.settings());
   const cli::OutageNotice notice(args, (from.vm ? from : to).vm.value().record.id);
   cli::TerminalProgress progress;
-  sandbox::copy_tree(from, to, args.value("user").value_or(""), progress, reserve);
+  vm::copy_tree(from, to, args.value("user").value_or(""), progress, reserve);
   return 0;
 }
 
@@ -219,4 +219,4 @@ std::vector<cli::Command> guest_commands() {
   };
 }
 
-}  // namespace aenv::vm
+}  // namespace aenv::vm_command

@@ -8,28 +8,28 @@
 #include "client/description.h"
 #include "subcommands.h"
 
-namespace aenv::vm {
+namespace aenv::vm_command {
 namespace {
 
 // Every word is checked before anything is done.
-std::vector<sandbox::VmId> named_vms(const cli::Args& args) {
-  std::vector<sandbox::VmId> ids;
+std::vector<vm::VmId> named_vms(const cli::Args& args) {
+  std::vector<vm::VmId> ids;
   for (const std::string& word : args.values("VM")) ids.push_back(args.backend().resolve_vm(word));
   return ids;
 }
 
 int start(const cli::Args& args) {
   const cli::Trace trace(args);
-  const sandbox::StartOptions options = cli::parse_start_options(args);
+  const vm::StartOptions options = cli::parse_start_options(args);
   return cli::start_and_print(args, args.backend().resolve(args.operand("REF")), options);
 }
 
 int for_each_vm(const cli::Args& args, std::string_view doing,
-                const std::function<void(const sandbox::VmId&, Progress&)>& act) {
-  const std::vector<sandbox::VmId> ids = named_vms(args);
+                const std::function<void(const vm::VmId&, Progress&)>& act) {
+  const std::vector<vm::VmId> ids = named_vms(args);
   cli::TerminalProgress progress;
   progress.begin(doing, ids.size() > 1 ? ids.size() : 0, Progress::Unit::kItems);
-  for (const sandbox::VmId& id : ids) {
+  for (const vm::VmId& id : ids) {
     const cli::OutageNotice notice(args, id);
     act(id, progress);
     progress.advance(1);
@@ -39,18 +39,18 @@ int for_each_vm(const cli::Args& args, std::string_view doing,
 
 int pause(const cli::Args& args) {
   return for_each_vm(args, "pausing",
-                     [&](const sandbox::VmId& id, Progress&) { args.backend().pause_vm(id); });
+                     [&](const vm::VmId& id, Progress&) { args.backend().pause_vm(id); });
 }
 
 int resume(const cli::Args& args) {
-  return for_each_vm(args, "resuming", [&](const sandbox::VmId& id, Progress& progress) {
+  return for_each_vm(args, "resuming", [&](const vm::VmId& id, Progress& progress) {
     args.backend().resume_vm(id, progress);
   });
 }
 
 int ttl(const cli::Args& args) {
-  const sandbox::LifetimeChange change = cli::parse_lifetime(args, "DURATION");
-  const sandbox::VmId id = cli::vm_of(args);
+  const vm::LifetimeChange change = cli::parse_lifetime(args, "DURATION");
+  const vm::VmId id = cli::vm_of(args);
   if (change.ttl || change.on_ttl || change.idle) {
     args.backend().change_lifetime(id, change);
   } else {
@@ -61,8 +61,8 @@ int ttl(const cli::Args& args) {
 }
 
 int recover(const cli::Args& args) {
-  const sandbox::RecoveryOptions options{args.value("name"),
-                                         sandbox::parse_mount_path(args.value("path").value_or("/"))};
+  const vm::RecoveryOptions options{args.value("name"),
+                                         vm::parse_mount_path(args.value("path").value_or("/"))};
   const store::RecordId id = [&] {
     cli::TerminalProgress progress;
     return args.backend().recover_disk(cli::vm_of(args), options, progress);
@@ -71,13 +71,13 @@ int recover(const cli::Args& args) {
   return 0;
 }
 
-std::vector<sandbox::VmId> vms_to_remove(const cli::Args& args) {
+std::vector<vm::VmId> vms_to_remove(const cli::Args& args) {
   if (args.flag("VM") && (args.flag("all") || args.flag("filter")))
     fail(ErrorKind::kUsage, "give VMs or {}, not both", args.flag("all") ? "--all" : "--filter");
   if (args.flag("all") || args.flag("filter"))
     cli::refuse_if_target_is_unclear(args, args.flag("all") ? "--all" : "--filter");
   if (args.flag("filter")) {
-    std::vector<sandbox::VmId> ids;
+    std::vector<vm::VmId> ids;
     for (const auto& vm : cli::filter_vms(args, args.backend().list_vms())) ids.push_back(vm.id);
     return ids;
   }
@@ -85,7 +85,7 @@ std::vector<sandbox::VmId> vms_to_remove(const cli::Args& args) {
   if (!args.flag("VM") && !args.flag("force"))
     fail(ErrorKind::kUsage, "nothing to remove; give VMs, --filter or --all");
   if (!args.flag("force")) return named_vms(args);
-  std::vector<sandbox::VmId> ids;
+  std::vector<vm::VmId> ids;
   for (const std::string& word : args.values("VM")) {
     if (const auto id = args.backend().try_resolve_vm(word)) ids.push_back(*id);
   }
@@ -93,9 +93,9 @@ std::vector<sandbox::VmId> vms_to_remove(const cli::Args& args) {
 }
 
 int remove(const cli::Args& args) {
-  const std::vector<sandbox::VmId> ids = vms_to_remove(args);
+  const std::vector<vm::VmId> ids = vms_to_remove(args);
   if (args.flag("dry-run")) {
-    for (const sandbox::VmId& id : ids) cli::print_line(id.text());
+    for (const vm::VmId& id : ids) cli::print_line(id.text());
   } else {
     cli::TerminalProgress progress;
     args.backend().remove_vms(ids, progress);
@@ -149,4 +149,4 @@ std::vector<cli::Command> lifecycle_commands() {
   };
 }
 
-}  // namespace aenv::vm
+}  // namespace aenv::vm_command

@@ -5,29 +5,29 @@
 #include "cli/progress.h"
 #include "cli/vm_options.h"
 #include "client/description.h"
-#include "kernel/kernel.h"
-#include "sandbox/outage.h"
+#include "image/kernel/kernel.h"
+#include "vm/model/outage.h"
 #include "subcommands.h"
 
-namespace aenv::vm {
+namespace aenv::vm_command {
 namespace {
 
-int list(const cli::Args& args) {
+int list_vms(const cli::Args& args) {
   cli::TerminalProgress progress;
   const auto vms = cli::filter_vms(args, args.backend().list_wanted_vms(progress));
   if (args.flag("json")) {
     cli::JsonListing listing;
-    for (const sandbox::VmRecord& vm : vms) listing.add(client::summarize(vm));
+    for (const vm::VmRecord& vm : vms) listing.add(client::summarize(vm));
     listing.finish();
   } else if (args.flag("quiet")) {
-    for (const sandbox::VmRecord& vm : vms) cli::print_line(vm.id.text());
+    for (const vm::VmRecord& vm : vms) cli::print_line(vm.id.text());
   } else {
     auto names = args.backend().list_names();
     cli::Table table({"ID", "NAME", "STATE", "FROM", "CPUS", "MEMORY", "VMM", "CREATED (UTC)", "LABELS"});
-    for (const sandbox::VmRecord& vm : vms) {
+    for (const vm::VmRecord& vm : vms) {
       const store::Machine& machine = vm.checkpoint.machine;
       table.add({vm.id.text(), vm.name,
-                 vm.runtime.contains(sandbox::kWaitingForKey) ? "waiting" : std::string(to_string(vm.state)),
+                 vm.runtime.contains(vm::kWaitingForKey) ? "waiting" : std::string(to_string(vm.state)),
                  names[vm.source].empty() ? vm.source.short_hex() : names[vm.source].front(),
                  std::to_string(machine.cpus), format_size(machine.memory_bytes),
                  machine.vmm + "/" + machine.accel, cli::format_timestamp(vm.created),
@@ -35,9 +35,9 @@ int list(const cli::Args& args) {
     }
     table.print();
     cli::flush_output();
-    for (const sandbox::VmRecord& vm : vms) {
-      if (const auto source = vm.runtime.find(sandbox::kWaitingForKey); source != vm.runtime.end())
-        cli::print_message(sandbox::waiting_error(vm, source->second).what());
+    for (const vm::VmRecord& vm : vms) {
+      if (const auto source = vm.runtime.find(vm::kWaitingForKey); source != vm.runtime.end())
+        cli::print_message(vm::waiting_error(vm, source->second).what());
     }
   }
   return 0;
@@ -86,7 +86,7 @@ std::vector<cli::Command> listing_commands() {
        .summary = "List VMs",
        .example = "aenv-vm ls --json | jq -r '.[] | select(.state == \"paused\").id'",
        .options = cli::kListingOptions + std::vector{cli::filter_option()},
-       .run = list},
+       .run = list_vms},
       {.name = "inspect",
        .summary = "Print all about a VM as JSON",
        .example = "aenv-vm inspect \"$vm\" | jq .runtime",
@@ -108,4 +108,4 @@ std::vector<cli::Command> listing_commands() {
   };
 }
 
-}  // namespace aenv::vm
+}  // namespace aenv::vm_command

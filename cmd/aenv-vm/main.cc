@@ -9,10 +9,10 @@ int main(int argc, char** argv) {
                            "aenv-vm cp ./src \"$vm\":/work\n"
                            "aenv-vm exec \"$vm\" -- make -C /work\n"
                            "aenv-vm rm \"$vm\""};
-  for (const auto& group : {vm::lifecycle_commands(), vm::guest_commands(), vm::listing_commands()}) {
+  for (const auto& group : {vm_command::lifecycle_commands(), vm_command::guest_commands(), vm_command::listing_commands()}) {
     command.subcommands.insert(command.subcommands.end(), group.begin(), group.end());
   }
-  command.subcommands.push_back(vm::stats_command());
-  command.subcommands.push_back(vm::pool_command());
+  command.subcommands.push_back(vm_command::stats_command());
+  command.subcommands.push_back(vm_command::pool_command());
   return cli::run(command, argc, argv);
 }

@@ -1,4 +1,4 @@
-#include "sandbox/pool.h"
+#include "vm/ops/pool.h"
 
 #include "base/json.h"
 #include "base/units.h"
@@ -9,17 +9,17 @@
 #include "cli/vm_options.h"
 #include "subcommands.h"
 
-namespace aenv::vm {
+namespace aenv::vm_command {
 namespace {
 
-constexpr uint64_t kMostMembers = 10'000;
+constexpr uint64_t kMaxMembers = 10'000;
 
-void list(const cli::Args& args) {
+void print_pools(const cli::Args& args) {
   cli::JsonListing listing;
   cli::Table table({"REF", "SIZE", "READY"});
-  for (const sandbox::Pool& pool : sandbox::list_pools(args.store())) {
+  for (const vm::Pool& pool : vm::list_pools(args.store())) {
     std::vector<std::string> ready;
-    for (const sandbox::VmId& id : sandbox::ready_members(args.store(), pool)) ready.push_back(id.text());
+    for (const vm::VmId& id : vm::ready_members(args.store(), pool)) ready.push_back(id.text());
     if (args.flag("json")) {
       listing.add({{"ref", pool.ref}, {"size", pool.size}, {"ready", ready}});
     } else if (args.flag("quiet")) {
@@ -42,17 +42,17 @@ int pool(const cli::Args& args) {
     if (!size && args.flag(option.names.substr(2))) fail(ErrorKind::kUsage, "{} needs --size", option.names);
   }
   if (!args.flag("REF")) {
-    list(args);
+    print_pools(args);
     return 0;
   }
-  const std::string ref = sandbox::pool_ref_of(args.store(), args.operand("REF"));
+  const std::string ref = vm::pool_ref_of(args.store(), args.operand("REF"));
   cli::TerminalProgress progress;
   if (size) {
-    const uint64_t count = size->as([](std::string_view text) { return parse_count(text, 0, kMostMembers); });
-    sandbox::set_pool(args.store(), args.settings(),
+    const uint64_t count = size->as([](std::string_view text) { return parse_count(text, 0, kMaxMembers); });
+    vm::set_pool(args.store(), args.settings(),
                       {ref, static_cast<uint32_t>(count), cli::parse_start_options(args)}, progress);
   } else {
-    sandbox::fill_pool(args.store(), ref, progress);
+    vm::fill_pool(args.store(), ref, progress);
   }
   return 0;
 }
@@ -70,4 +70,4 @@ cli::Command pool_command() {
           .run = pool};
 }
 
-}  // namespace aenv::vm
+}  // namespace aenv::vm_command

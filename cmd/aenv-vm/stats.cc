@@ -1,4 +1,4 @@
-#include "sandbox/stats.h"
+#include "vm/ops/stats.h"
 
 #include "base/json.h"
 #include "base/units.h"
@@ -7,20 +7,20 @@
 #include "client/wire.h"
 #include "subcommands.h"
 
-namespace aenv::vm {
+namespace aenv::vm_command {
 namespace {
 
 constexpr Milliseconds kDefaultInterval{250};
 
-std::vector<sandbox::VmRecord> chosen_vms(const cli::Args& args) {
+std::vector<vm::VmRecord> chosen_vms(const cli::Args& args) {
   if (!args.flag("VM")) return cli::filter_vms(args, args.backend().list_vms());
-  std::vector<sandbox::VmRecord> vms;
+  std::vector<vm::VmRecord> vms;
   for (const std::string& word : args.values("VM"))
     vms.push_back(args.backend().load_vm(args.backend().resolve_vm(word)));
   return args.flag("filter") ? cli::filter_vms(args, std::move(vms)) : vms;
 }
 
-Json describe(const sandbox::VmRecord& vm, const sandbox::VmStats& stats) {
+Json describe(const vm::VmRecord& vm, const vm::VmStats& stats) {
   Json json = client::encode_stats(stats);
   json["id"] = vm.id.text();
   json["name"] = vm.name.empty() ? Json() : Json(vm.name);
@@ -31,15 +31,15 @@ Json describe(const sandbox::VmRecord& vm, const sandbox::VmStats& stats) {
 
 int stats(const cli::Args& args) {
   const auto interval = args.option("interval");
-  const std::vector<sandbox::VmRecord> vms = chosen_vms(args);
-  const std::vector<sandbox::VmStats> all =
+  const std::vector<vm::VmRecord> vms = chosen_vms(args);
+  const std::vector<vm::VmStats> all =
       args.backend().measure_vms(vms, interval ? interval->as(parse_duration) : kDefaultInterval);
   cli::JsonListing listing;
   cli::Table table(
       {"ID", "NAME", "STATE", "CPU", "CPU TIME", "PRIVATE", "SHARED", "MEMORY", "READ", "WRITTEN"});
   for (size_t i = 0; i < vms.size(); ++i) {
-    const sandbox::VmRecord& vm = vms[i];
-    const sandbox::VmStats& used = all[i];
+    const vm::VmRecord& vm = vms[i];
+    const vm::VmStats& used = all[i];
     if (args.flag("json")) listing.add(describe(vm, used));
     table.add({vm.id.text(), vm.name, std::string(to_string(vm.state)),
                fmt::format("{:.0f}%", used.cpu_percent), fmt::format("{:.1f} s", used.cpu_seconds),
@@ -64,4 +64,4 @@ cli::Command stats_command() {
           .run = stats};
 }
 
-}  // namespace aenv::vm
+}  // namespace aenv::vm_command

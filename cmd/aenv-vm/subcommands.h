@@ -4,7 +4,7 @@
 
 #include "cli/command.h"
 
-namespace aenv::vm {
+namespace aenv::vm_command {
 
 // start, pause, resume, ttl, recover and rm.
 std::vector<cli::Command> lifecycle_commands();
@@ -15,4 +15,4 @@ std::vector<cli::Command> listing_commands();
 cli::Command stats_command();
 cli::Command pool_command();
 
-}  // namespace aenv::vm
+}  // namespace aenv::vm_command

@@ -8,12 +8,12 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/vm_options.h"
-#include "image/empty_disk.h"
-#include "image/ext4_format.h"
-#include "image/pull.h"
-#include "sandbox/removal.h"
-#include "sandbox/volume_use.h"
-#include "sandbox/volumes.h"
+#include "image/ext4/empty_disk.h"
+#include "image/ext4/format.h"
+#include "image/oci/pull.h"
+#include "vm/ops/removal.h"
+#include "vm/ops/volume_use.h"
+#include "vm/ops/volumes.h"
 
 namespace {
 
@@ -44,7 +44,7 @@ int create(const cli::Args& args) {
 int clone_volume(const cli::Args& args) {
   {
     cli::TerminalProgress progress;
-    sandbox::clone_volume(args.store(), args.operand("SOURCE"), args.operand("NAME"), cli::parse_labels(args),
+    vm::clone_volume(args.store(), args.operand("SOURCE"), args.operand("NAME"), cli::parse_labels(args),
                           progress);
   }
   cli::print_line(args.operand("NAME"));
@@ -67,7 +67,7 @@ std::vector<store::Volume> filtered_volumes(const cli::Args& args) {
 }
 
 int list(const cli::Args& args) {
-  auto users = sandbox::find_volume_users(args.store());
+  auto users = vm::find_volume_users(args.store());
   cli::JsonListing listing;
   cli::Table table({"NAME", "SIZE", "STORED", "USED BY", "CREATED (UTC)", "LABELS"});
   for (const store::Volume& volume : filtered_volumes(args)) {
@@ -81,7 +81,7 @@ int list(const cli::Args& args) {
     }
     json["stored_bytes"] = stored_bytes;
     std::vector<std::string> used_by;
-    for (const sandbox::VolumeUser& user : users[volume.id]) {
+    for (const vm::VolumeUser& user : users[volume.id]) {
       (user.use.read_only ? json["readers"].emplace_back() : json["writer"]) = user.vm.text();
       used_by.push_back(user.use.read_only ? user.label + ":ro" : user.label);
     }
@@ -118,13 +118,13 @@ int remove_volumes(const cli::Args& args) {
     }
   }
   cli::TerminalProgress progress;
-  if (!args.flag("dry-run")) sandbox::remove_unwanted_users(args.store(), names, progress);
+  if (!args.flag("dry-run")) vm::remove_unwanted_users(args.store(), names, progress);
   if (!args.flag("in-use")) {
-    for (const std::string& name : names) sandbox::check_volume_unused(args.store(), name);
+    for (const std::string& name : names) vm::check_volume_unused(args.store(), name);
   }
   for (const std::string& name : names)
     args.flag("dry-run") ? cli::print_line(name)
-                         : sandbox::remove_volume(args.store(), name, args.flag("in-use"));
+                         : vm::remove_volume(args.store(), name, args.flag("in-use"));
   return 0;
 }
 

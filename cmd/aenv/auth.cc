@@ -10,7 +10,7 @@
 namespace aenv::top {
 namespace {
 
-constexpr uint64_t kMostKeyFileBytes = 64 * kKiB;
+constexpr uint64_t kMaxKeyFileBytes = 64 * kKiB;
 constexpr std::chrono::seconds kCheckPatience{20};
 
 // One line, unseen. Ctrl-C ends the line instead of the process, which would leave the terminal without echo.
@@ -18,7 +18,7 @@ std::string ask_for_key(const termios& usual, const std::string& url) {
   termios hidden = usual;
   hidden.c_lflag &= ~static_cast<tcflag_t>(ECHO | ISIG);
   hidden.c_cc[VEOL] = usual.c_cc[VINTR];
-  std::string line(kMostKeyFileBytes, '\0');
+  std::string line(kMaxKeyFileBytes, '\0');
   {
     ::tcsetattr(STDIN_FILENO, TCSANOW, &hidden);
     const ScopeExit restore([&] { ::tcsetattr(STDIN_FILENO, TCSANOW, &usual); });
@@ -32,11 +32,11 @@ std::string ask_for_key(const termios& usual, const std::string& url) {
 
 std::string read_key(const cli::Args& args, const std::string& url) {
   const std::string file = args.value("key-file").value_or("-");
-  if (file != "-") return client::parse_key(read_file(file, kMostKeyFileBytes), file);
+  if (file != "-") return client::parse_key(read_file(file, kMaxKeyFileBytes), file);
   termios terminal{};
   const bool is_typed = ::tcgetattr(STDIN_FILENO, &terminal) == 0;
   return client::parse_key(
-      is_typed ? ask_for_key(terminal, url) : read_to_end(STDIN_FILENO, "stdin", kMostKeyFileBytes), "stdin");
+      is_typed ? ask_for_key(terminal, url) : read_to_end(STDIN_FILENO, "stdin", kMaxKeyFileBytes), "stdin");
 }
 
 void check(const client::Login& login) {

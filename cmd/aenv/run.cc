@@ -6,7 +6,7 @@
 #include "cli/progress.h"
 #include "cli/remote.h"
 #include "cli/vm_options.h"
-#include "image/source.h"
+#include "image/oci/source.h"
 #include "subcommands.h"
 
 namespace aenv::top {
@@ -37,7 +37,7 @@ std::optional<std::string> pull(const cli::Args& args, const std::string& source
 }
 
 int run(const cli::Args& args) {
-  const sandbox::StartOptions options = cli::parse_start_options(args);
+  const vm::StartOptions options = cli::parse_start_options(args);
   agent::Run request = cli::parse_run(args);
   client::Backend& backend = args.backend();
   std::optional<std::string> ref = args.operand("REF|SOURCE");

@@ -6,7 +6,7 @@ namespace aenv {
 
 Json parse_json(std::string_view text, std::string_view what) {
   // Copying and printing a document recurse, so depth is bounded on the way in.
-  constexpr int kMostDepth = 100;
+  constexpr int kMaxDepth = 100;
   int depth = 0;
   bool quoted = false;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -15,8 +15,8 @@ Json parse_json(std::string_view text, std::string_view what) {
       if (text[i] == '\\') ++i;
     } else if (text[i] == ']' || text[i] == '}') {
       --depth;
-    } else if ((text[i] == '[' || text[i] == '{') && ++depth > kMostDepth) {
-      fail(ErrorKind::kDamaged, "{}: JSON nested more than {} deep", what, kMostDepth);
+    } else if ((text[i] == '[' || text[i] == '{') && ++depth > kMaxDepth) {
+      fail(ErrorKind::kDamaged, "{}: JSON nested more than {} deep", what, kMaxDepth);
     }
   }
   return decoding(what, [&] { return Json::parse(text.begin(), text.end()); });

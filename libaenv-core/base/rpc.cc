@@ -8,7 +8,7 @@
 namespace aenv {
 namespace {
 
-constexpr uint32_t kMostMessageBytes = 64 * kMiB;
+constexpr uint32_t kMaxMessageBytes = 64 * kMiB;
 constexpr std::chrono::seconds kReplyTimeout{10};
 
 Error peer_gone(std::string_view peer) {
@@ -56,7 +56,7 @@ bool receive_message(int socket, Json& message, std::string_view peer, Deadline 
   if (count == 0) return false;
   if (count < header.size()) throw peer_gone(peer);
   const auto length = load_le<uint32_t>(header.data());
-  if (length > kMostMessageBytes) fail(ErrorKind::kDamaged, "{} sent a message of {} bytes", peer, length);
+  if (length > kMaxMessageBytes) fail(ErrorKind::kDamaged, "{} sent a message of {} bytes", peer, length);
   std::string text(length, '\0');
   if (receive_up_to(socket, as_mutable_bytes(text), peer, deadline, received) < length) throw peer_gone(peer);
   message = parse_json(text, fmt::format("a message from {}", peer));

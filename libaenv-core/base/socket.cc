@@ -10,10 +10,10 @@
 namespace aenv {
 namespace {
 
-constexpr size_t kMostFds = 64;
+constexpr size_t kMaxFds = 64;
 
 struct alignas(cmsghdr) ControlBuffer {
-  std::array<char, CMSG_SPACE(kMostFds * sizeof(int))> bytes{};
+  std::array<char, CMSG_SPACE(kMaxFds * sizeof(int))> bytes{};
 };
 
 // Calls bind or connect, and returns its errno or 0.
@@ -73,7 +73,7 @@ std::pair<UniqueFd, UniqueFd> make_socket_pair() {
 
 void send_all(int socket, ByteView bytes, std::string_view what, Deadline deadline,
               std::span<const int> fds) {
-  if (fds.size() > kMostFds) fail(ErrorKind::kFailed, "too many descriptors for one message to {}", what);
+  if (fds.size() > kMaxFds) fail(ErrorKind::kFailed, "too many descriptors for one message to {}", what);
   while (!bytes.empty()) {
     iovec data{const_cast<std::byte*>(bytes.data()), bytes.size()};
     ControlBuffer control;

@@ -21,9 +21,9 @@ size_t printable_length(std::string_view text) {
     if ((byte(i) & 0xc0) != 0x80) return 0;
     code = code << 6 | (byte(i) & 0x3fU);
   }
-  const uint32_t least = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;  // below 0xa0: C1 controls
+  const uint32_t min = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;  // below 0xa0: C1 controls
   const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code >= least && code <= 0x10ffff && !surrogate ? length : 0;
+  return code >= min && code <= 0x10ffff && !surrogate ? length : 0;
 }
 
 }  // namespace

@@ -76,13 +76,13 @@ std::string decode_typed_text(std::string_view bytes, std::string_view what) {
 std::string_view closest_word(std::string_view typed, std::span<const std::string_view> known) {
   const std::string lower = to_lower(typed);
   std::string_view closest;
-  size_t least = SIZE_MAX;
+  size_t min = SIZE_MAX;
   for (const std::string_view word : known) {
     const size_t allowed = word.size() <= 4 ? 1 : 2;
     if (word.size() > kMaxSuggestionBytes || lower.size() > word.size() + allowed) continue;
     const size_t distance = edit_distance(lower, to_lower(word));
-    if (distance <= allowed && distance < least) {
-      least = distance;
+    if (distance <= allowed && distance < min) {
+      min = distance;
       closest = word;
     }
   }

@@ -83,10 +83,10 @@ Milliseconds parse_duration(std::string_view text) {
   return Milliseconds(total_ms);
 }
 
-uint64_t parse_count(std::string_view text, uint64_t least, uint64_t most) {
+uint64_t parse_count(std::string_view text, uint64_t min, uint64_t max) {
   const auto count = parse_unsigned(trim(text));
-  if (!count || *count < least || *count > most) {
-    fail(ErrorKind::kUsage, "'{}' is not a whole number from {} to {}", text, least, most);
+  if (!count || *count < min || *count > max) {
+    fail(ErrorKind::kUsage, "'{}' is not a whole number from {} to {}", text, min, max);
   }
   return *count;
 }

@@ -14,7 +14,7 @@ namespace aenv {
 uint64_t parse_size(std::string_view text);
 // "90" (seconds), "250ms", "30s", "5m", "2h", "7d", "1.5s", "1h30m".
 Milliseconds parse_duration(std::string_view text);
-uint64_t parse_count(std::string_view text, uint64_t least, uint64_t most);
+uint64_t parse_count(std::string_view text, uint64_t min, uint64_t max);
 
 // For people: "512 B", "1.5 GiB".
 std::string format_size(uint64_t size_bytes);

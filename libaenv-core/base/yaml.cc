@@ -18,7 +18,7 @@ namespace {
 
 constexpr uint64_t kLargestFileBytes = 4 * kMiB;
 // The memory that anchors and aliases may take. A few lines of them could otherwise stand for gigabytes.
-constexpr uint64_t kMostCopiedBytes = 32 * kMiB;
+constexpr uint64_t kMaxCopiedBytes = 32 * kMiB;
 constexpr size_t kDeepestNesting = 64;
 
 // `source` from its first token that is not an anchor.
@@ -147,7 +147,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
   void charge_for_copy(const Node& node, size_t depth, const Node& cause) {
     copied_bytes_ += sizeof(Node) + node.text_.size();
-    if (copied_bytes_ > kMostCopiedBytes || depth > kDeepestNesting) {
+    if (copied_bytes_ > kMaxCopiedBytes || depth > kDeepestNesting) {
       cause.reject("the aliases expand to too much");
     }
     for (const Node& item : node.items_) charge_for_copy(item, depth + 1, cause);
@@ -274,7 +274,7 @@ std::string canonical_key(std::string_view typed) {
   return key;
 }
 
-Fields::Fields(const Node& map, std::span<const std::string_view> known, std::string_view noun,
+KnownKeys::KnownKeys(const Node& map, std::span<const std::string_view> known, std::string_view noun,
                std::string_view help)
     : map_(&map) {
   if (!map.is_map() && !map.is_null()) map.reject("expected lines of 'key: value'");
@@ -293,14 +293,14 @@ Fields::Fields(const Node& map, std::span<const std::string_view> known, std::st
   }
 }
 
-const Node* Fields::find(std::string_view key) const {
+const Node* KnownKeys::find(std::string_view key) const {
   for (const Entry& entry : map_->entries(key)) {
     if (canonical_key(entry.name()) == key) return entry.value.is_null() ? nullptr : &entry.value;
   }
   return nullptr;
 }
 
-const Node& Fields::require(std::string_view key) const {
+const Node& KnownKeys::require(std::string_view key) const {
   const Node* value = find(key);
   if (value == nullptr) map_->reject("'{}' is missing", key);
   return *value;

@@ -85,11 +85,11 @@ Node load(const Path& path);
 std::string canonical_key(std::string_view typed);
 
 // A map whose keys we define. It points into the node.
-class Fields {
+class KnownKeys {
  public:
   // `known` holds canonical keys. Any other is an error, "unknown NOUN 'x'", with the nearest known key, or
   // else with `help`, or else with all of them.
-  Fields(const Node& map, std::span<const std::string_view> known, std::string_view noun = "key",
+  KnownKeys(const Node& map, std::span<const std::string_view> known, std::string_view noun = "key",
          std::string_view help = {});
 
   // Null if the key is absent, or has no value.

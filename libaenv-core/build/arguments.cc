@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/text.h"
-#include "remote/oci.h"
+#include "image/repo/oci.h"
 
 namespace aenv::build {
 namespace {
@@ -25,7 +25,7 @@ bool is_hidden_from_steps(std::string_view name) {
 }  // namespace
 
 Variables predefined_arguments(const Variables& given, const std::string& target_stage) {
-  const remote::Platform host = remote::Platform::host();
+  const repo::Platform host = repo::Platform::host();
   Variables arguments{{"TARGETSTAGE", target_stage.empty() ? "default" : target_stage}};
   for (const std::string side : {"BUILD", "TARGET"}) {
     arguments[side + "PLATFORM"] = host.to_string();

@@ -1,15 +1,15 @@
 #include "build/bases.h"
 
 #include "base/text.h"
-#include "image/empty_disk.h"
-#include "image/ext4_format.h"
-#include "image/source.h"
+#include "image/ext4/empty_disk.h"
+#include "image/ext4/format.h"
+#include "image/oci/source.h"
 
 namespace aenv::build {
 namespace {
 
 // Anything shorter is more likely a word, such as "cafe".
-constexpr size_t kLeastIdDigits = 12;
+constexpr size_t kMinIdDigits = 12;
 constexpr std::string_view kLatest = ":latest";
 
 std::optional<store::RecordId> find_local(const store::Store& store, std::string_view word) {
@@ -27,7 +27,7 @@ store::Entry lease_entry(Site& site, const store::RecordId& id) {
 
 store::Entry pull_base(Site& site, const std::string& word, const std::string& platform) {
   image::PullOptions pulling = site.options.pulling;
-  if (!platform.empty()) pulling.platform = remote::Platform::parse(platform);
+  if (!platform.empty()) pulling.platform = repo::Platform::parse(platform);
   // A file may have changed since it was last pulled, and looking costs next to nothing.
   if (const auto transport = image::find_transport(word); transport && transport->is_on_host()) {
     if (!site.options.context)
@@ -37,7 +37,7 @@ store::Entry pull_base(Site& site, const std::string& word, const std::string& p
         word.substr(0, length) + (*site.options.context / word.substr(length)).native();
     return lease_entry(site, image::pull(site.workspace, source, pulling, site.progress));
   }
-  const bool is_native = !pulling.platform || remote::Platform::host().accepts(*pulling.platform);
+  const bool is_native = !pulling.platform || repo::Platform::host().accepts(*pulling.platform);
   const std::string remembered = is_native ? word : word + " for " + platform;
   std::optional<store::RecordId> id;
   if (!site.options.pull && is_native && !is_lower_hex(word)) id = store::try_resolve(site.store, word);
@@ -60,7 +60,7 @@ std::string_view without_usual_tag(std::string_view word) {
 }
 
 bool is_record_id(std::string_view word) {
-  return word.starts_with("sha256:") || (word.size() >= kLeastIdDigits && is_lower_hex(word));
+  return word.starts_with("sha256:") || (word.size() >= kMinIdDigits && is_lower_hex(word));
 }
 
 store::Entry find_base(Site& site, const std::string& word, const std::string& platform) {

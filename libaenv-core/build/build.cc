@@ -3,7 +3,7 @@
 #include "build/bases.h"
 #include "build/context.h"
 #include "build/outline.h"
-#include "store/versions.h"
+#include "storage/store/versions.h"
 
 namespace aenv::build {
 namespace {

@@ -5,7 +5,7 @@
 #include "build/secret.h"
 #include "build/spec.h"
 #include "build/words.h"
-#include "image/pull.h"
+#include "image/oci/pull.h"
 
 // From steps to a named snapshot. The caller must ignore SIGPIPE.
 namespace aenv::build {
@@ -49,15 +49,15 @@ class Observer {
 // The message begins with the step's place and title.
 class StepFailure : public Error {
  public:
-  StepFailure(const Error& cause, std::vector<std::string> last_lines, std::optional<sandbox::VmId> kept_vm)
+  StepFailure(const Error& cause, std::vector<std::string> last_lines, std::optional<vm::VmId> kept_vm)
       : Error(cause), last_lines_(std::move(last_lines)), kept_vm_(std::move(kept_vm)) {}
 
   [[nodiscard]] const std::vector<std::string>& last_lines() const { return last_lines_; }
-  [[nodiscard]] const std::optional<sandbox::VmId>& kept_vm() const { return kept_vm_; }
+  [[nodiscard]] const std::optional<vm::VmId>& kept_vm() const { return kept_vm_; }
 
  private:
   std::vector<std::string> last_lines_;
-  std::optional<sandbox::VmId> kept_vm_;
+  std::optional<vm::VmId> kept_vm_;
 };
 
 struct Result {

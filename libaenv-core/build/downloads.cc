@@ -3,10 +3,10 @@
 #include "base/reserve_guard.h"
 #include "base/text.h"
 #include "build/payload.h"
-#include "image/scratch_file.h"
-#include "remote/http.h"
-#include "remote/proxy.h"
-#include "remote/url.h"
+#include "image/ext4/scratch_file.h"
+#include "image/repo/http.h"
+#include "image/repo/proxy.h"
+#include "image/repo/url.h"
 
 namespace aenv::build {
 namespace {
@@ -14,8 +14,8 @@ namespace {
 constexpr std::string_view kOnlyWhatRunCan = "ADD can reach only what RUN can, so see --net and --allow";
 
 // BuildKit's secrets HTTP_AUTH_TOKEN_<host> and HTTP_AUTH_HEADER_<host>.
-remote::HttpCredentials credentials_for(const std::string& url, const Secrets& secrets) {
-  const std::string host = remote::UrlParts::parse(url).host;
+repo::HttpCredentials credentials_for(const std::string& url, const Secrets& secrets) {
+  const std::string host = repo::UrlParts::parse(url).host;
   for (const auto& [prefix, scheme] :
        {std::pair("HTTP_AUTH_TOKEN_", "Bearer "), std::pair("HTTP_AUTH_HEADER_", "")}) {
     const auto secret = secrets.find(prefix + host);
@@ -29,13 +29,13 @@ remote::HttpCredentials credentials_for(const std::string& url, const Secrets& s
 }
 
 // Writes the body to `file` from `start_bytes` on.
-remote::HttpResponse get(const Site& site, const Network& network, const std::string& url, int file,
+repo::HttpResponse get(const Site& site, const Network& network, const std::string& url, int file,
                          uint64_t start_bytes) try {
-  remote::NetworkOptions options = site.options.pulling.network;
+  repo::NetworkOptions options = site.options.pulling.network;
   options.guard = network.guard();
   if (site.options.for_client) {
     if (!network.is_expected()) fail(ErrorKind::kFailed, "the step has no network; {}", kOnlyWhatRunCan);
-    options.environment = remote::without_proxies(options.environment);
+    options.environment = repo::without_proxies(options.environment);
   }
   ReserveGuard reserve(DiskReserve::from(site.settings), file);
   const auto store_body = [&](ByteView bytes, uint64_t offset_bytes) {
@@ -44,30 +44,30 @@ remote::HttpResponse get(const Site& site, const Network& network, const std::st
     site.progress.advance(bytes.size());
   };
   site.progress.begin("downloading", 0, Progress::Unit::kBytes);
-  return remote::HttpClient(options).send(
+  return repo::HttpClient(options).send(
       {.url = url,
        .credentials = credentials_for(url, site.options.secrets),
        .max_body_bytes = kMaxDownloadBytes - start_bytes,
        .store_body = store_body,
        .patience = {.deadline = site.options.deadline, .stop = site.options.stop_downloads}});
-} catch (const remote::ConnectionDenied& denial) {
+} catch (const repo::ConnectionDenied& denial) {
   fail(denial.kind(), "{}; {}", denial.what(), kOnlyWhatRunCan);
 }
 
 Item download(const Site& site, const Network& network, const Download& source, int file,
               uint64_t start_bytes) {
-  const remote::HttpResponse response = get(site, network, source.url, file, start_bytes);
-  if (!response.ok()) throw remote::unexpected_status(response, {});
+  const repo::HttpResponse response = get(site, network, source.url, file, start_bytes);
+  if (!response.ok()) throw repo::unexpected_status(response, {});
   tm modified{};
   const bool has_time =
       ::strptime(response.header("last-modified").c_str(), "%a, %d %b %Y %T", &modified) != nullptr;
   Item item = make_item(source.file_name, "", 0600, has_time ? ::timegm(&modified) : 0);
-  item.download = remote::FileRange{file, {start_bytes, response.stored_bytes}};
+  item.download = repo::FileRange{file, {start_bytes, response.stored_bytes}};
   item.node.size_bytes = response.stored_bytes;
   item.unpack = source.unpack;
   if (source.checksum) {
     if (const Digest digest = digest_of_file(item, no_progress()); digest != *source.checksum) {
-      fail(ErrorKind::kDamaged, "what {} sent has the checksum {}", remote::host_of(source.url),
+      fail(ErrorKind::kDamaged, "what {} sent has the checksum {}", repo::host_of(source.url),
            digest.to_string());
     }
   }

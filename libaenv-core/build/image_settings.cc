@@ -8,7 +8,7 @@
 #include "build/ignore.h"
 #include "build/limits.h"
 #include "build/recipe.h"
-#include "remote/oci.h"
+#include "image/repo/oci.h"
 
 namespace aenv::build {
 namespace {
@@ -84,7 +84,7 @@ ImageSettings ImageSettings::of(const store::Record& base) {
 }
 
 std::string ImageSettings::to_oci_config() const {
-  const remote::Platform platform = remote::Platform::host();
+  const repo::Platform platform = repo::Platform::host();
   Json whole{{"os", platform.os}, {"architecture", platform.architecture}};
   if (!author.empty()) whole["author"] = author;
   Json& config = whole["config"];

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/deadline.h"
-#include "store/record.h"
+#include "storage/store/record.h"
 
 namespace aenv::build {
 

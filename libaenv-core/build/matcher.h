@@ -51,7 +51,7 @@ class Matcher {
 
  private:
   // The target of the token that leads to it.
-  struct Node {
+  struct TreeEntry {
     uint32_t wildcard = 0;  // that token's position in `wildcards_`, or 0 after a literal
     std::vector<uint32_t> wildcard_children;
     std::vector<uint32_t> matched;
@@ -64,7 +64,7 @@ class Matcher {
   [[nodiscard]] const Token& token_of(uint32_t node) const { return wildcards_[nodes_[node].wildcard]; }
   void enter(Attempts& attempts, Attempt attempt, Budget& budget) const;
 
-  std::vector<Node> nodes_ = std::vector<Node>(1);
+  std::vector<TreeEntry> nodes_ = std::vector<TreeEntry>(1);
   std::vector<Token> wildcards_ = std::vector<Token>(1);
   std::unordered_map<uint64_t, uint32_t> literal_edges_;
   std::map<std::pair<uint32_t, Token>, uint32_t> wildcard_edges_;

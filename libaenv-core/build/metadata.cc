@@ -53,7 +53,7 @@ void expose(const Scope& scope, std::set<std::string>& ports) {
   }
 }
 
-Healthcheck read_healthcheck(const Scope& scope) {
+Healthcheck parse_healthcheck(const Scope& scope) {
   const auto [kind, command] = cut_first_word(scope.instruction().arguments);
   if (to_lower(kind) == "none" && command.empty()) return {.test = {"NONE"}};
   const auto listed = parse_exec_form(command);
@@ -114,7 +114,7 @@ void apply_metadata(const Scope& scope, ImageSettings& settings) {
       expose(scope, settings.ports);
       break;
     case Keyword::kHealthcheck:
-      settings.healthcheck = read_healthcheck(scope);
+      settings.healthcheck = parse_healthcheck(scope);
       break;
     case Keyword::kLabel:
       for (const auto& [name, value] : scope.pairs()) settings.labels[name] = value;

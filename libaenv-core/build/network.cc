@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "build/key.h"
-#include "sandbox/network_control.h"
+#include "vm/ops/network_control.h"
 
 namespace aenv::build {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kMaxNamedDenials = 5;
 
 bool has_uplink(const store::Settings& settings) {
-  const net::Uplink wanted = sandbox::uplink_from(settings);
+  const net::Uplink wanted = vm::uplink_from(settings);
   try {
     return wanted != net::Uplink::kNone && !net::usable_uplinks(wanted).empty();
   } catch (const Error&) {
@@ -21,11 +21,11 @@ bool has_uplink(const store::Settings& settings) {
 
 }  // namespace
 
-Network::Network(const Site& site, const sandbox::NetworkRequest& request, const store::Record& image) {
-  sandbox::Checkpoint checkpoint{.network_limits = image.network_limits};
-  choice_ = sandbox::choose_network(site.settings, request, std::nullopt, checkpoint);
+Network::Network(const Site& site, const vm::NetworkRequest& request, const store::Record& image) {
+  vm::Checkpoint checkpoint{.network_limits = image.network_limits};
+  choice_ = vm::choose_network(site.settings, request, std::nullopt, checkpoint);
   is_expected_ = choice_.mode != net::Mode::kNone && has_uplink(site.settings);
-  limits_ = sandbox::limits_of(checkpoint, choice_);
+  limits_ = vm::limits_of(checkpoint, choice_);
   if (choice_.mode == net::Mode::kNone) limits_.push_back(net::Policy::parse({}, {"all"}));
 }
 
@@ -35,12 +35,12 @@ Network Network::of_steps(const Site& site, const store::Record& image) {
 
 Digest Network::digest() const { return Key().add(dump_json(choice_.policy), dump_json(limits_)).finish(); }
 
-std::shared_ptr<const remote::ConnectionGuard> Network::guard() const {
-  return std::make_shared<const remote::ConnectionGuard>(choice_.policy, limits_);
+std::shared_ptr<const repo::ConnectionGuard> Network::guard() const {
+  return std::make_shared<const repo::ConnectionGuard>(choice_.policy, limits_);
 }
 
-std::string describe_denials(const Site& site, const sandbox::VmId& vm) {
-  std::vector<std::string> denials = sandbox::take_denials(site.store, vm);
+std::string describe_denials(const Site& site, const vm::VmId& vm) {
+  std::vector<std::string> denials = vm::take_denials(site.store, vm);
   if (denials.size() > kMaxNamedDenials) {
     const size_t others = denials.size() - kMaxNamedDenials;
     denials.resize(kMaxNamedDenials);

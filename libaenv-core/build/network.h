@@ -1,7 +1,7 @@
 #pragma once
 
 #include "build/site.h"
-#include "remote/guard.h"
+#include "image/repo/guard.h"
 
 namespace aenv::build {
 
@@ -9,7 +9,7 @@ namespace aenv::build {
 class Network {
  public:
   // `image` may bring limits of its own. A request that cannot take effect is kUsage.
-  Network(const Site& site, const sandbox::NetworkRequest& request, const store::Record& image);
+  Network(const Site& site, const vm::NetworkRequest& request, const store::Record& image);
   // That of the steps that lie on `image`.
   static Network of_steps(const Site& site, const store::Record& image);
 
@@ -18,16 +18,16 @@ class Network {
   // It differs between any two policies that may refuse different connections.
   [[nodiscard]] Digest digest() const;
   // Holds the host's own connections to what such a VM could reach.
-  [[nodiscard]] std::shared_ptr<const remote::ConnectionGuard> guard() const;
+  [[nodiscard]] std::shared_ptr<const repo::ConnectionGuard> guard() const;
 
  private:
-  sandbox::NetworkChoice choice_;
+  vm::NetworkChoice choice_;
   std::vector<net::Policy> limits_;
   bool is_expected_ = false;
 };
 
 // "the network policy denied ...", for what it has refused a VM since the last call, or else empty.
-std::string describe_denials(const Site& site, const sandbox::VmId& vm);
+std::string describe_denials(const Site& site, const vm::VmId& vm);
 // The error, followed by such a description if there is one.
 Error with_denials(const Error& error, const std::string& denials);
 

@@ -5,7 +5,7 @@
 #include "build/network.h"
 #include "build/service.h"
 #include "build/stages.h"
-#include "store/versions.h"
+#include "storage/store/versions.h"
 
 namespace aenv::build {
 namespace {
@@ -15,10 +15,10 @@ store::Entry publish_image(Site& site, store::Record record, const ImageSettings
   record.oci_config = settings.to_oci_config();
   record.origin = {.created = timestamp_now(), .source = "aenv-build"};
   // The operator's rules are a policy, and a client's a limit.
-  const sandbox::NetworkRequest& network = site.spec.machine.network;
-  sandbox::Checkpoint limited{.network_limits = record.network_limits};
-  sandbox::add_limit(limited, network.policy);
-  if (network.limit) sandbox::add_limit(limited, *network.limit);
+  const vm::NetworkRequest& network = site.spec.machine.network;
+  vm::Checkpoint limited{.network_limits = record.network_limits};
+  vm::add_limit(limited, network.policy);
+  if (network.limit) vm::add_limit(limited, *network.limit);
   record.network_limits = limited.network_limits;
   return {site.workspace.publish_record(record), record};
 }

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "build/key.h"
-#include "guest/build_jobs.h"
+#include "guest/init/build_jobs.h"
 
 namespace aenv::build {
 namespace {
@@ -138,7 +138,7 @@ class ArchiveWriter {
   ~ArchiveWriter() { archive_write_fail(archive_.get()); }
 
   void add(const Item& item) {
-    const Node& node = item.node;
+    const TreeEntry& node = item.node;
     const Entry entry(archive_entry_new(), &archive_entry_free);
     archive_entry_copy_pathname(entry.get(), item.name.c_str());
     archive_entry_set_mode(entry.get(), node.mode);
@@ -194,7 +194,7 @@ Digest digest_of_content(const std::vector<Item>& items, Progress& progress) {
   begin_reading(items, "reading", progress);
   Key key;
   for (const Item& item : items) {
-    const Node& node = item.node;
+    const TreeEntry& node = item.node;
     key.add(item.name, item.first_name, node.mode, node.uid, node.gid, node.special_device, node.link_target,
             digest_of_file(item, progress));
     const auto attributes = attributes_of(item);
@@ -207,7 +207,7 @@ Digest digest_of_content(const std::vector<Item>& items, Progress& progress) {
 Digest digest_of_status(const std::vector<Item>& items) {
   Key key;
   for (const Item& item : items) {
-    const Node& node = item.node;
+    const TreeEntry& node = item.node;
     key.add(item.name, node.mode, node.size_bytes, node.inode.first, node.inode.second, node.link_target);
     // A folder's times say only that its entries have changed, and those that matter are items themselves.
     if (node.is_folder()) continue;

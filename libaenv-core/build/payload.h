@@ -20,7 +20,7 @@ Digest digest_of_status(const std::vector<Item>& items);
 // Whether a file changed so recently that another change might get the same time.
 bool changed_just_now(const std::vector<Item>& items);
 
-// Writes the archive that guest/build_jobs.h describes. `chmod` is for every entry.
+// Writes the archive that guest/init/build_jobs.h describes. `chmod` is for every entry.
 void write_archive(std::span<const Item> items, const ModeChange& chmod, int fd, Progress& progress);
 
 // Whether it is a file that holds a tar archive with at least one entry, plain or compressed.

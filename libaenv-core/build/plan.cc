@@ -8,7 +8,7 @@
 #include "build/arguments.h"
 #include "build/metadata.h"
 #include "build/scope.h"
-#include "image/image_config.h"
+#include "image/oci/image_config.h"
 
 namespace aenv::build {
 namespace {

@@ -6,7 +6,7 @@
 #include "build/recipe.h"
 #include "build/steps.h"
 #include "build/words.h"
-#include "store/catalog.h"
+#include "storage/store/catalog.h"
 
 // From a recipe to steps, so that all that can be found wrong without running anything is found first.
 namespace aenv::build {

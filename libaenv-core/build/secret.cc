@@ -9,9 +9,9 @@
 namespace aenv::build {
 namespace {
 
-constexpr uint64_t kMostSecretBytes = kMiB;
-constexpr size_t kLeastSearchedBytes = 12;
-constexpr size_t kLeastHiddenBytes = 4;
+constexpr uint64_t kMaxSecretBytes = kMiB;
+constexpr size_t kMinSearchedBytes = 12;
+constexpr size_t kMinHiddenBytes = 4;
 constexpr size_t kSearchStepBytes = 4 * kMiB;
 
 std::string read_variable(const std::string& name) {
@@ -46,13 +46,13 @@ std::pair<std::string, Secret> load_secret(std::string_view description) {
   const bool from_variable = !fields["env"].empty() || fields["type"] == "env" ||
                              (source.empty() && fields["type"].empty() && !path_exists(id));
   const std::string& where = !fields["env"].empty() ? fields["env"] : source.empty() ? id : source;
-  secret.value = from_variable ? read_variable(where) : read_file(where, kMostSecretBytes);
+  secret.value = from_variable ? read_variable(where) : read_file(where, kMaxSecretBytes);
   return {id, std::move(secret)};
 }
 
 bool holds_secret(const Path& file, const Secret& secret) {
   const std::string_view wanted = trim(secret.value);
-  if (wanted.size() < kLeastSearchedBytes) return false;
+  if (wanted.size() < kMinSearchedBytes) return false;
   const UniqueFd fd = open_file(file, O_RDONLY);
   const uint64_t size_bytes = size_of(fd.get(), file.native());
   std::vector<std::byte> window;
@@ -69,7 +69,7 @@ std::string hide_secrets(std::string line, const Secrets& secrets) {
   std::vector<std::string_view> parts;
   for (const auto& [id, secret] : secrets) {
     for (const std::string_view part : split(secret.value, '\n')) {
-      if (trim(part).size() >= kLeastHiddenBytes) parts.push_back(trim(part));
+      if (trim(part).size() >= kMinHiddenBytes) parts.push_back(trim(part));
     }
   }
   // One may be the start of another.

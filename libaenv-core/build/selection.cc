@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "guest/build_jobs.h"
+#include "guest/init/build_jobs.h"
 
 namespace aenv::build {
 namespace {
@@ -40,15 +40,15 @@ struct Source {
 };
 
 // Gives the node of the literal part, and throws kNotFound if anything is missing that has to exist.
-Node find_start(Tree& tree, const std::string& text, const Source& source) {
-  const std::optional<Node> start = resolve(tree, source.literal);
+TreeEntry find_start(Tree& tree, const std::string& text, const Source& source) {
+  const std::optional<TreeEntry> start = resolve(tree, source.literal);
   if (!start) {
     const bool is_whole = source.wildcards.empty() && source.kept.empty();
     fail(ErrorKind::kNotFound, "'{}'{} {}", text, is_whole ? "" : fmt::format(": '{}'", source.literal),
          tree.explain_absence(source.literal));
   }
   if (!source.wildcards.empty() || std::ranges::any_of(source.kept, has_wildcard)) return *start;
-  std::optional<Node> node = start;
+  std::optional<TreeEntry> node = start;
   for (const std::string& name : source.kept) {
     if (S_ISLNK(node->mode)) {
       fail(ErrorKind::kNotFound, "'{}' leads through the link '{}', which --parents does not follow", text,
@@ -87,13 +87,13 @@ class Selection {
  private:
   struct Match {
     std::string name;  // the last of those that led to it
-    Node node;
+    TreeEntry node;
   };
 
   // A folder that is being walked.
   struct Level {
     std::string path;  // in the destination
-    Node node;
+    TreeEntry node;
     std::vector<std::string> names;
     size_t next = 0;
     IgnoreRules::Verdict exclusion;
@@ -101,14 +101,14 @@ class Selection {
     bool added = false;
   };
 
-  std::optional<Node> child(const Node& folder, const std::string& name) {
+  std::optional<TreeEntry> child(const TreeEntry& folder, const std::string& name) {
     budget_.spend(kLookupUnits + 3 * (folder.path.size() + name.size()));
     return tree_.child(folder, name);
   }
 
   // Those names in a folder that begin as the pattern for one name does. A folder is listed once, however
   // many sources search it.
-  std::vector<std::string> candidates(const Node& folder, const std::string& pattern) {
+  std::vector<std::string> candidates(const TreeEntry& folder, const std::string& pattern) {
     const std::string prefix = pattern.substr(0, pattern.find_first_of(kPatternCharacters));
     if (prefix == pattern) return {pattern};
     const auto [listing, is_new] = listings_.try_emplace(folder.path);
@@ -135,7 +135,7 @@ class Selection {
     }
     for (Match& match : matches) {
       if (!S_ISLNK(match.node.mode)) continue;
-      std::optional<Node> target = resolve(tree_, match.node.path);
+      std::optional<TreeEntry> target = resolve(tree_, match.node.path);
       if (!target) {
         fail(ErrorKind::kNotFound, "'{}' matches the link '{}', whose target is missing", text,
              match.node.path);
@@ -154,7 +154,7 @@ class Selection {
   }
 
   // Also adds the folders above it that were not wanted for themselves.
-  void add_within(std::vector<Level>& levels, const std::string& path, const Node& node) {
+  void add_within(std::vector<Level>& levels, const std::string& path, const TreeEntry& node) {
     size_t depth = levels.size();
     while (!levels[depth - 1].added) --depth;
     for (Level& level : std::span(levels).subspan(depth)) {
@@ -170,20 +170,20 @@ class Selection {
   }
 
   // What a folder holds, or if `kept` has names, as much of that as they match.
-  void add_tree(const Node& top, const std::vector<std::string>& kept) {
+  void add_tree(const TreeEntry& top, const std::vector<std::string>& kept) {
     IgnoreRules included;
     if (!kept.empty()) included.add((kept[0].starts_with('!') ? "\\" : "") + join(kept, "/"));
     // Down to the first wildcard, each level of the walk has one name of the pattern to itself.
     const auto first_wildcard = static_cast<size_t>(std::ranges::find_if(kept, has_wildcard) - kept.begin());
-    const auto names_in = [&](const Node& folder, size_t depth) {
+    const auto names_in = [&](const TreeEntry& folder, size_t depth) {
       return depth <= first_wildcard && depth < kept.size() ? candidates(folder, kept[depth])
                                                             : tree_.names(folder);
     };
     add({.name = std::string(guest::kTreeTop), .node = top});
     std::vector<Level> levels{{.node = top,
                                .names = names_in(top, 0),
-                               .exclusion = excluded_.judge(""),
-                               .inclusion = included.judge(""),
+                               .exclusion = excluded_.evaluator(""),
+                               .inclusion = included.evaluator(""),
                                .added = true}};
     while (!levels.empty()) {
       Level& folder = levels.back();
@@ -194,12 +194,12 @@ class Selection {
       const std::string& name = folder.names[folder.next++];
       budget_.spend(Budget::kEntryUnits);
       Level level{.path = join_path(folder.path, name),
-                  .exclusion = excluded_.judge(folder.exclusion, name),
-                  .inclusion = included.judge(folder.inclusion, name)};
+                  .exclusion = excluded_.evaluator(folder.exclusion, name),
+                  .inclusion = included.evaluator(folder.inclusion, name)};
       const bool is_included = kept.empty() || level.inclusion.ignored;
       if (!is_included && !level.inclusion.may_match_below()) continue;
       if (level.exclusion.ignored && !excluded_.may_except_below(level.exclusion)) continue;
-      std::optional<Node> node = child(folder.node, name);
+      std::optional<TreeEntry> node = child(folder.node, name);
       if (!node) continue;
       level.added = is_included && !level.exclusion.ignored;
       if (level.added) add_within(levels, level.path, *node);

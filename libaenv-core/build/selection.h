@@ -1,7 +1,7 @@
 #pragma once
 
 #include "build/tree.h"
-#include "remote/transfer.h"
+#include "image/repo/transfer.h"
 
 namespace aenv::build {
 
@@ -15,12 +15,12 @@ struct Selector {
 
 // One thing to copy.
 struct Item {
-  std::string name;  // in the archive that guest/build_jobs.h describes
-  Node node;
+  std::string name;  // in the archive that guest/init/build_jobs.h describes
+  TreeEntry node;
   std::string first_name;  // for a hard link: the item that has the content
   // A file's bytes are in the first of these three that is set.
   Tree* tree = nullptr;
-  std::optional<remote::FileRange> download;
+  std::optional<repo::FileRange> download;
   std::string content;
   bool unpack = false;  // should it turn out to be a tar archive
   size_t source = 0;    // the position of the pattern that selected it

@@ -7,14 +7,14 @@
 #include "base/version.h"
 #include "build/key.h"
 #include "build/network.h"
-#include "kernel/kernel.h"
-#include "sandbox/lifecycle.h"
-#include "sandbox/snapshot.h"
+#include "image/kernel/kernel.h"
+#include "vm/ops/lifecycle.h"
+#include "vm/ops/snapshot.h"
 
 namespace aenv::build {
 namespace {
 
-using Words = std::vector<std::string>;
+using CommandWords = std::vector<std::string>;
 
 constexpr std::chrono::seconds kAnswerTimeout{60};
 constexpr std::chrono::seconds kUsualHealthTimeout{30};
@@ -26,14 +26,14 @@ constexpr size_t kMaxCheckOutputBytes = 4096;
 
 // The kernel, agent, VMM and accelerator that a boot would use today, and what it is asked for.
 void add_machine(Key& key, const Site& site) {
-  const sandbox::StartOptions& machine = site.spec.machine;
-  const sandbox::Shape& shape = machine.shape;
+  const vm::StartOptions& machine = site.spec.machine;
+  const vm::Shape& shape = machine.shape;
   const auto setting = [&](std::string_view name) {
     return site.settings.find(name).value_or(store::Setting()).value;
   };
   const vmm::Preference usual = vmm::Preference::from(site.settings);
   const vmm::Preference preference{shape.vmm.value_or(usual.vmm), shape.accel.value_or(usual.accel),
-                                   sandbox::obstacle_to_disk_files()};
+                                   vm::why_disk_files_unavailable()};
   const vmm::Platform platform = vmm::Host(site.store, site.settings).choose(preference, 1, kGiB);
   const std::string kernel_name =
       shape.kernel.value_or(platform.kernel.empty() ? setting("kernel") : platform.kernel);
@@ -44,7 +44,7 @@ void add_machine(Key& key, const Site& site) {
           platform.machine.devices);
   key.add(shape.cpus.value_or(0), shape.cpus ? "" : setting("cpus"), shape.memory_bytes.value_or(0),
           shape.memory_bytes ? "" : setting("memory"), machine.disk_size_bytes.value_or(0));
-  for (const sandbox::DriveRequest& drive : machine.drives)
+  for (const vm::DriveRequest& drive : machine.drives)
     key.add(drive.source.id, drive.mount_path, drive.read_only);
 }
 
@@ -68,7 +68,7 @@ bool can_restore(const Site& site, const store::Entry& snapshot) try {
 
 class Launch {
  public:
-  Launch(Site& site, const store::Entry& image, const ServicePlan& service, sandbox::VmId vm)
+  Launch(Site& site, const store::Entry& image, const ServicePlan& service, vm::VmId vm)
       : site_(site), defaults_(image.record.defaults), service_(service), vm_(std::move(vm)) {}
 
   void run() {
@@ -97,16 +97,16 @@ class Launch {
   }
 
  private:
-  [[nodiscard]] agent::Run command(const Words& argv) const {
+  [[nodiscard]] agent::Run command(const CommandWords& argv) const {
     agent::Run run{.argv = argv};
-    sandbox::apply_defaults(run, defaults_);
+    vm::apply_defaults(run, defaults_);
     return run;
   }
 
   void start() {
     agent::Run run = command(service_.start);
     run.detached = true;
-    started_ = agent::Session(sandbox::connector_for(site_.store, vm_), run, {})
+    started_ = agent::Session(vm::connector_for(site_.store, vm_), run, {})
                    .finish(Deadline::after(kAnswerTimeout))
                    .command;
   }
@@ -115,7 +115,7 @@ class Launch {
   bool start_is_running() {
     if (!started_) return false;
     const auto commands =
-        agent::list_commands(sandbox::connect_to_agent(site_.store, vm_), Deadline::after(kAnswerTimeout));
+        agent::list_commands(vm::connect_to_agent(site_.store, vm_), Deadline::after(kAnswerTimeout));
     const auto ours = std::ranges::find(commands, *started_, &agent::Listed::command);
     if (ours == commands.end()) return false;
     if (ours->exit.status != 0)
@@ -179,19 +179,19 @@ class Launch {
   Site& site_;
   const store::CommandDefaults& defaults_;
   const ServicePlan& service_;
-  const sandbox::VmId vm_;
+  const vm::VmId vm_;
   std::optional<agent::CommandId> started_;
   std::string check_output_;
 };
 
-std::string title_of(const Service& service, const ServicePlan& plan) {
+std::string title_of(const StartCommand& service, const ServicePlan& plan) {
   if (plan.start.empty()) return "SNAPSHOT";
   return to_title("START " + (service.start_entrypoint ? join(plan.start, " ") : service.start));
 }
 
 }  // namespace
 
-ServicePlan plan_service(const Service& service, const ImageSettings& settings) {
+ServicePlan plan_service(const StartCommand& service, const ImageSettings& settings) {
   ServicePlan plan;
   if (service.start_entrypoint) {
     plan.start = settings.defaults.entrypoint;
@@ -200,12 +200,12 @@ ServicePlan plan_service(const Service& service, const ImageSettings& settings) 
   } else if (!service.start.empty()) {
     plan.start = settings.command_for(service.start);
   }
-  const Words& test = settings.healthcheck ? settings.healthcheck->test : Words();
+  const CommandWords& test = settings.healthcheck ? settings.healthcheck->test : CommandWords();
   if (!service.ready.empty()) {
     plan.ready = settings.command_for(service.ready);
   } else if (!service.ready_port && !plan.start.empty() && test.size() > 1) {
     plan.ready =
-        test[0] == "CMD-SHELL" ? settings.shell_command(test[1]) : Words(test.begin() + 1, test.end());
+        test[0] == "CMD-SHELL" ? settings.shell_command(test[1]) : CommandWords(test.begin() + 1, test.end());
     const Milliseconds timeout = settings.healthcheck->timeout;
     plan.attempt_timeout = timeout.count() > 0 ? timeout : kUsualHealthTimeout;
   }
@@ -221,10 +221,10 @@ store::RecordId make_snapshot(Site& site, const store::Entry& image, const Servi
   site.announce(title, usable);
   if (usable) return cached->id;
 
-  sandbox::StartOptions options = site.boot_options(image);
+  vm::StartOptions options = site.boot_options(image);
   options.drives = site.spec.machine.drives;
-  sandbox::NewVms vms = sandbox::start_vms(site.store, site.settings, image, options, site.progress);
-  const sandbox::VmId vm = vms.ids().front();
+  vm::NewVms vms = vm::start_vms(site.store, site.settings, image, options, site.progress);
+  const vm::VmId vm = vms.ids().front();
   Launch launch(site, image, service, vm);
   site.output.clear();
   try {
@@ -244,10 +244,10 @@ store::RecordId make_snapshot(Site& site, const store::Entry& image, const Servi
   launch.show_output();
   const std::string denials = describe_denials(site, vm);
   if (!denials.empty()) site.progress.warn(fmt::format("{}: it passed, but {}", title, denials));
-  const store::RecordId id = sandbox::create_snapshot(site.store, vm, {}, site.progress).id;
+  const store::RecordId id = vm::create_snapshot(site.store, vm, {}, site.progress).id;
   site.workspace.lease({&id, 1});  // until now, the VM has kept it
   // The key is taken again, since the boot may have shown that this host needs a fallback.
-  site.cache.save(key_of(site, image, service, network, sandbox::load_vm(site.store, vm).online), id);
+  site.cache.save(key_of(site, image, service, network, vm::load_vm(site.store, vm).online), id);
   return id;
 }
 

@@ -6,13 +6,13 @@
 // The end of a build: a fresh boot, the start command, the ready check and the snapshot.
 namespace aenv::build {
 
-// A Service, with its commands as words.
+// A StartCommand, with its commands as words.
 struct ServicePlan {
   std::vector<std::string> start;
   std::vector<std::string> ready;
   std::optional<Milliseconds> attempt_timeout;  // of each run of `ready`
 };
-ServicePlan plan_service(const Service& service, const ImageSettings& settings);
+ServicePlan plan_service(const StartCommand& service, const ImageSettings& settings);
 
 // From the cache, if one was made from the same image, service and machine. It is leased.
 store::RecordId make_snapshot(Site& site, const store::Entry& image, const ServicePlan& service);

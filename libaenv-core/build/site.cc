@@ -2,13 +2,13 @@
 
 #include <future>
 
-#include "sandbox/lifecycle.h"
+#include "vm/ops/lifecycle.h"
 
 namespace aenv::build {
 namespace {
 
 constexpr size_t kKeptLines = 20;
-constexpr size_t kMostLineBytes = 4096;
+constexpr size_t kMaxLineBytes = 4096;
 
 }  // namespace
 
@@ -19,7 +19,7 @@ void StepOutput::add(std::string_view bytes) {
     if (byte == '\r') continue;
     if (byte != '\n' && after_return) line_.clear();
     if (byte != '\n') line_ += byte;
-    if (byte == '\n' || line_.size() == kMostLineBytes) flush();
+    if (byte == '\n' || line_.size() == kMaxLineBytes) flush();
   }
 }
 
@@ -46,8 +46,8 @@ void Site::announce(const std::string& title, bool cached) {
   observer.step(reports.back());
 }
 
-sandbox::StartOptions Site::boot_options(const store::Entry& image) const {
-  const sandbox::StartOptions& machine = spec.machine;
+vm::StartOptions Site::boot_options(const store::Entry& image) const {
+  const vm::StartOptions& machine = spec.machine;
   return {.shape = machine.shape,
           .cold = true,
           .disk_size_bytes = std::max(machine.disk_size_bytes.value_or(0), image.record.disk_size_bytes),
@@ -55,7 +55,7 @@ sandbox::StartOptions Site::boot_options(const store::Entry& image) const {
           .labels = {{"aenv-build", spec.name}}};
 }
 
-std::optional<agent::Exit> call_guest(const store::Store& store, const sandbox::VmId& vm,
+std::optional<agent::Exit> call_guest(const store::Store& store, const vm::VmId& vm,
                                       std::variant<agent::Run, agent::Attach> request, Deadline deadline,
                                       int input, const std::function<void(std::string_view)>& on_output) {
   // The guest ends the command. Our own deadline is for a guest that has hung.
@@ -68,12 +68,12 @@ std::optional<agent::Exit> call_guest(const store::Store& store, const sandbox::
   auto session = std::async(std::launch::async, [&] {
     const UniqueFd output = std::move(pipe.write_end);
     const agent::Streams streams{.input = input, .output = output.get(), .errors = output.get()};
-    return agent::Session(sandbox::connector_for(store, vm), request, streams).finish(deadline).exit;
+    return agent::Session(vm::connector_for(store, vm), request, streams).finish(deadline).exit;
   });
   // Otherwise we would wait for a command that nobody wants any more.
   ScopeExit abandon([&] {
     pipe.read_end.reset();
-    sandbox::remove_vms(store, {vm});
+    vm::remove_vms(store, {vm});
   });
   std::string buffer(64 * kKiB, '\0');
   while (const size_t count = read_some(pipe.read_end.get(), as_mutable_bytes(buffer), "a step's output")) {

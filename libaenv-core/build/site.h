@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "agent/session.h"
+#include "guest/protocol/session.h"
 #include "build/build.h"
 #include "build/step_cache.h"
 
@@ -35,7 +35,7 @@ struct Site {
   // Reports the next step.
   void announce(const std::string& title, bool cached);
   // For a fresh boot of the image in the machine that was asked for, without its drives.
-  [[nodiscard]] sandbox::StartOptions boot_options(const store::Entry& image) const;
+  [[nodiscard]] vm::StartOptions boot_options(const store::Entry& image) const;
 
   const store::Store& store;
   const store::Settings& settings;
@@ -52,7 +52,7 @@ struct Site {
 };
 
 // Runs a command in a guest, or attaches to one, and passes on what it prints. `input` may be -1.
-std::optional<agent::Exit> call_guest(const store::Store& store, const sandbox::VmId& vm,
+std::optional<agent::Exit> call_guest(const store::Store& store, const vm::VmId& vm,
                                       std::variant<agent::Run, agent::Attach> request, Deadline deadline,
                                       int input, const std::function<void(std::string_view)>& on_output);
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "build/recipe.h"
-#include "sandbox/start.h"
+#include "vm/ops/start.h"
 
 namespace aenv::build {
 
 // What ends a build. Commands are in shell form or exec form.
-struct Service {
+struct StartCommand {
   std::string start;
   bool start_entrypoint = false;  // ENTRYPOINT and CMD are the start command
   // Both must pass. With neither, a service that was started must pass its HEALTHCHECK.
@@ -23,10 +23,10 @@ struct Spec {
   std::string name;
   std::optional<uint32_t> kept_versions;
   // Of this, the shape, the disk's size, the drives and the network count. Steps see no drives.
-  sandbox::StartOptions machine;
+  vm::StartOptions machine;
   // For the steps, where it is not that of the machine.
-  std::optional<sandbox::NetworkRequest> step_network;
-  Service service;
+  std::optional<vm::NetworkRequest> step_network;
+  StartCommand service;
 };
 
 // The template in a folder, else its Dockerfile. None is kNotFound.

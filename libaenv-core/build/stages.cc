@@ -199,7 +199,7 @@ class StageRunner {
   }
 
   // A new VM, which has the step's user and variables, and has never held a secret.
-  std::optional<sandbox::VmId> keep_failed(const Step& step) {
+  std::optional<vm::VmId> keep_failed(const Step& step) {
     if (!site_.options.keep_failed || !worker_) return std::nullopt;
     try {
       add_layer(worker_->seal(step.title), step.title);

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/deadline.h"
-#include "store/catalog.h"
-#include "store/workspace.h"
+#include "storage/store/catalog.h"
+#include "storage/store/workspace.h"
 
 namespace aenv::build {
 

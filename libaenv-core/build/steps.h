@@ -5,7 +5,7 @@
 #include "base/digest.h"
 #include "build/mode_change.h"
 #include "build/selection.h"
-#include "guest/build_jobs.h"
+#include "guest/init/build_jobs.h"
 
 // The instructions that change the disk, with their variables expanded. Each makes one layer.
 namespace aenv::build {

@@ -7,12 +7,12 @@
 #include "build/dockerfile.h"
 #include "build/spec.h"
 #include "build/words.h"
-#include "store/versions.h"
+#include "storage/store/versions.h"
 
 namespace aenv::build {
 namespace {
 
-using yaml::Fields;
+using yaml::KnownKeys;
 using yaml::Node;
 
 constexpr auto kKeys = std::to_array<std::string_view>(
@@ -65,7 +65,7 @@ Instruction read_long_form(Keyword keyword, const Node& map, const std::string& 
   std::vector<std::string_view> keys(flags.begin(), flags.end());
   if (copies) keys.insert(keys.end(), {"src", "dest"});
   if (!copies) keys.emplace_back("cmd");
-  const Fields fields(map, keys);
+  const KnownKeys fields(map, keys);
 
   Instruction instruction{.keyword = keyword, .place = place};
   for (const std::string_view flag : flags) {
@@ -131,10 +131,10 @@ Instruction read_step(const Node& step) {
   return instruction;
 }
 
-sandbox::NetworkRequest read_network(const Node& node) {
-  sandbox::NetworkRequest request;
+vm::NetworkRequest read_network(const Node& node) {
+  vm::NetworkRequest request;
   if (node.is_map()) {
-    const Fields fields(node, kNetworkKeys);
+    const KnownKeys fields(node, kNetworkKeys);
     const auto rules = [&](std::string_view key) {
       const Node* list = fields.find(key);
       if (list == nullptr) return net::Rules();
@@ -155,18 +155,18 @@ sandbox::NetworkRequest read_network(const Node& node) {
   return request;
 }
 
-sandbox::DriveRequest read_drive(const store::Store& store, const Node& node) {
+vm::DriveRequest read_drive(const store::Store& store, const Node& node) {
   if (!node.is_map())
-    return node.as("a drive", [&](const std::string& text) { return sandbox::parse_drive(store, text); });
-  const Fields fields(node, kDriveKeys);
+    return node.as("a drive", [&](const std::string& text) { return vm::parse_drive(store, text); });
+  const KnownKeys fields(node, kDriveKeys);
   const Node* read_only = fields.find("read-only");
   const std::string text =
       fmt::format("{}:{}:{}", fields.require("from").text("from"), fields.require("path").text("path"),
                   read_only != nullptr && read_only->boolean("read-only") ? "ro" : "rw");
-  return at(node, [&] { return sandbox::parse_drive(store, text); });
+  return at(node, [&] { return vm::parse_drive(store, text); });
 }
 
-void read_recipe(const Node& top, const Fields& fields, const Path& file, Spec& spec) {
+void read_recipe(const Node& top, const KnownKeys& fields, const Path& file, Spec& spec) {
   const Node* from = fields.find("from");
   const Node* steps = fields.find("steps");
   std::vector<Instruction>& instructions = spec.recipe.instructions;
@@ -187,11 +187,11 @@ void read_recipe(const Node& top, const Fields& fields, const Path& file, Spec& 
   }
 }
 
-void read_machine(const store::Store& store, const Fields& fields, Spec& spec) {
-  sandbox::StartOptions& machine = spec.machine;
-  if (const Node* node = fields.find("cpus")) machine.shape.cpus = node->as("cpus", sandbox::parse_cpus);
+void read_machine(const store::Store& store, const KnownKeys& fields, Spec& spec) {
+  vm::StartOptions& machine = spec.machine;
+  if (const Node* node = fields.find("cpus")) machine.shape.cpus = node->as("cpus", vm::parse_cpus);
   if (const Node* node = fields.find("memory"))
-    machine.shape.memory_bytes = node->as("memory", sandbox::parse_memory);
+    machine.shape.memory_bytes = node->as("memory", vm::parse_memory);
   if (const Node* node = fields.find("disk-size"))
     machine.disk_size_bytes = round_up(node->as("disk-size", parse_size), kMiB);
   if (const Node* node = fields.find("network")) machine.network = read_network(*node);
@@ -201,8 +201,8 @@ void read_machine(const store::Store& store, const Fields& fields, Spec& spec) {
   }
 }
 
-Service read_service(const Fields& fields) {
-  Service service;
+StartCommand read_service(const KnownKeys& fields) {
+  StartCommand service;
   if (const Node* node = fields.find("start-cmd")) service.start = command_of(*node, "start-cmd");
   if (const Node* node = fields.find("start-entrypoint")) {
     service.start_entrypoint = node->boolean("start-entrypoint");
@@ -219,7 +219,7 @@ Service read_service(const Fields& fields) {
 
 Spec parse_template(const store::Store& store, std::string_view bytes, const Path& file) {
   const Node top = yaml::parse(bytes, file.native());
-  const Fields fields(top, kKeys);
+  const KnownKeys fields(top, kKeys);
   Spec spec{.service = read_service(fields)};
   if (const Node* name = fields.find("name")) {
     name->as("name", store::check_versioned_name);

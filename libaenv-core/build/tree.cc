@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "inspect/filesystem.h"
+#include "image/inspect/filesystem.h"
 
 namespace aenv::build {
 namespace {
@@ -37,13 +37,13 @@ class Context final : public Tree {
     if (::stat(state_folder.c_str(), &status) == 0) state_inode_ = {status.st_dev, status.st_ino};
   }
 
-  Node root() override {
+  TreeEntry root() override {
     auto node = describe("");
     if (!node) fail(ErrorKind::kNotFound, "the context {} is not a folder", folder_.native());
     return std::move(*node);
   }
 
-  std::vector<std::string> names(const Node& folder) override {
+  std::vector<std::string> names(const TreeEntry& folder) override {
     std::vector<std::string> names;
     std::error_code error;
     for (std::filesystem::directory_iterator entry(folder_ / folder.path, error), end; !error && entry != end;
@@ -55,16 +55,16 @@ class Context final : public Tree {
     return names;
   }
 
-  std::optional<Node> child(const Node& folder, const std::string& name) override {
+  std::optional<TreeEntry> child(const TreeEntry& folder, const std::string& name) override {
     std::optional<Entry> entry = find(folder, name);
     if (!entry || (entry->ignored && !shows_anything(entry->node))) return std::nullopt;
     return std::move(entry->node);
   }
 
-  image::StreamPtr open(const Node& file) override { return std::make_unique<HostFile>(folder_ / file.path); }
+  image::StreamPtr open(const TreeEntry& file) override { return std::make_unique<HostFile>(folder_ / file.path); }
 
   // BuildKit's images keep only this one. The others, such as labels and access lists, describe the host.
-  std::map<std::string, std::string> attributes(const Node& node) override {
+  std::map<std::string, std::string> attributes(const TreeEntry& node) override {
     if (!S_ISREG(node.mode)) return {};
     const Path path = folder_ / node.path;
     std::array<char, XATTR_CAPS_SZ> value{};
@@ -81,28 +81,28 @@ class Context final : public Tree {
 
  private:
   struct Entry {
-    Node node;
+    TreeEntry node;
     bool ignored = false;  // it is a folder, in which an exception may yet match something
   };
 
-  std::optional<Entry> find(const Node& folder, const std::string& name) {
+  std::optional<Entry> find(const TreeEntry& folder, const std::string& name) {
     if (judged_folder_ != folder.path) {
-      folder_verdict_ = ignored_.judge(folder.path);
+      folder_verdict_ = ignored_.evaluator(folder.path);
       judged_folder_ = folder.path;
     }
-    const IgnoreRules::Verdict verdict = ignored_.judge(folder_verdict_, name);
+    const IgnoreRules::Verdict verdict = ignored_.evaluator(folder_verdict_, name);
     if (verdict.ignored && !ignored_.may_except_below(verdict)) return std::nullopt;
-    std::optional<Node> node = describe(join_path(folder.path, name));
+    std::optional<TreeEntry> node = describe(join_path(folder.path, name));
     if (!node || S_ISSOCK(node->mode) || node->inode == state_inode_) return std::nullopt;
     if (verdict.ignored && !node->is_folder()) return std::nullopt;
     return Entry{std::move(*node), verdict.ignored};
   }
 
   // Whether an exception brings back anything within an ignored folder.
-  bool shows_anything(const Node& top) {
+  bool shows_anything(const TreeEntry& top) {
     if (showing_.contains(top.path)) return true;
-    for (std::vector<Node> pending{top}; !pending.empty();) {
-      const Node folder = std::move(pending.back());
+    for (std::vector<TreeEntry> pending{top}; !pending.empty();) {
+      const TreeEntry folder = std::move(pending.back());
       pending.pop_back();
       for (const std::string& name : names(folder)) {
         std::optional<Entry> entry = find(folder, name);
@@ -119,7 +119,7 @@ class Context final : public Tree {
     return false;
   }
 
-  [[nodiscard]] std::optional<Node> describe(const std::string& path) const {
+  [[nodiscard]] std::optional<TreeEntry> describe(const std::string& path) const {
     const Path full = folder_ / path;  // the root gains a slash, so it may be a link
     check_limit(full.native().size(), kMaxPathBytes, "bytes in a path of the context");
     struct stat status {};
@@ -127,7 +127,7 @@ class Context final : public Tree {
       if (errno != ENOENT && errno != ENOTDIR) fail_errno("{}", full.native());
       return std::nullopt;
     }
-    return Node{.path = path,
+    return TreeEntry{.path = path,
                 .mode = status.st_mode,
                 .size_bytes = S_ISREG(status.st_mode) ? static_cast<uint64_t>(status.st_size) : 0,
                 .modified = status.st_mtim,
@@ -170,31 +170,31 @@ class Disk final : public Tree {
   Disk(const std::vector<Path>& layers, std::string label)
       : filesystem_(layer::Stack::open(layers)), label_(std::move(label)) {}
 
-  Node root() override { return describe("", inspect::kRootInode); }
+  TreeEntry root() override { return describe("", inspect::kRootInode); }
 
-  std::vector<std::string> names(const Node& folder) override {
+  std::vector<std::string> names(const TreeEntry& folder) override {
     std::vector<std::string> names;
     for (const inspect::DirectoryEntry& entry : filesystem_.entries(inode_of(folder)))
       names.push_back(entry.name);
     return names;
   }
 
-  std::optional<Node> child(const Node& folder, const std::string& name) override {
+  std::optional<TreeEntry> child(const TreeEntry& folder, const std::string& name) override {
     const auto& entries = filesystem_.entries(inode_of(folder));
     const auto entry = std::ranges::lower_bound(entries, name, {}, &inspect::DirectoryEntry::name);
     const std::string path = join_path(folder.path, name);
     if (entry == entries.end() || entry->name != name || path == "lost+found") return std::nullopt;
     // This also ends the walk of a damaged disk, where a folder may hold itself.
     if (path.size() > PATH_MAX) fail(ErrorKind::kDamaged, "{} has a path of over {} bytes", label_, PATH_MAX);
-    Node node = describe(path, entry->inode);
+    TreeEntry node = describe(path, entry->inode);
     return S_ISSOCK(node.mode) ? std::nullopt : std::optional(std::move(node));
   }
 
-  image::StreamPtr open(const Node& file) override {
+  image::StreamPtr open(const TreeEntry& file) override {
     return std::make_unique<DiskFile>(filesystem_, inode_of(file));
   }
 
-  std::map<std::string, std::string> attributes(const Node& node) override {
+  std::map<std::string, std::string> attributes(const TreeEntry& node) override {
     return filesystem_.attributes(inode_of(node));
   }
 
@@ -203,11 +203,11 @@ class Disk final : public Tree {
   }
 
  private:
-  inspect::Inode inode_of(const Node& node) {
+  inspect::Inode inode_of(const TreeEntry& node) {
     return filesystem_.inode(static_cast<inspect::InodeNumber>(node.inode.second));
   }
 
-  Node describe(const std::string& path, inspect::InodeNumber number) {
+  TreeEntry describe(const std::string& path, inspect::InodeNumber number) {
     // In the order of inspect::FileType.
     constexpr std::array<mode_t, 7> kTypes{S_IFREG, S_IFDIR, S_IFLNK, S_IFCHR, S_IFBLK, S_IFIFO, S_IFSOCK};
     const inspect::Inode inode = filesystem_.inode(number);
@@ -238,20 +238,20 @@ std::unique_ptr<Tree> open_disk(const std::vector<Path>& layers, std::string lab
   return std::make_unique<Disk>(layers, std::move(label));
 }
 
-std::optional<Node> resolve(Tree& tree, std::string_view path) {
+std::optional<TreeEntry> resolve(Tree& tree, std::string_view path) {
   std::vector<std::string> pending;
   const auto push = [&](std::string_view more) {
     const std::vector<std::string_view> names = split(more, '/');
     pending.insert(pending.end(), names.rbegin(), names.rend());
   };
   push(path);
-  std::vector<Node> trail{tree.root()};
+  std::vector<TreeEntry> trail{tree.root()};
   for (int links = 0; !pending.empty();) {
     const std::string name = std::move(pending.back());
     pending.pop_back();
     if (name == ".." && trail.size() > 1) trail.pop_back();
     if (name.empty() || name == "." || name == "..") continue;
-    std::optional<Node> node = trail.back().is_folder() ? tree.child(trail.back(), name) : std::nullopt;
+    std::optional<TreeEntry> node = trail.back().is_folder() ? tree.child(trail.back(), name) : std::nullopt;
     if (!node) return std::nullopt;
     if (!S_ISLNK(node->mode)) {
       trail.push_back(std::move(*node));

@@ -8,12 +8,12 @@
 
 #include "base/file.h"
 #include "build/ignore.h"
-#include "image/stream.h"
+#include "image/oci/stream.h"
 
 // Where COPY takes files from: the context on the host, or the disk of another stage.
 namespace aenv::build {
 
-struct Node {
+struct TreeEntry {
   std::string path;  // from the root, with no link on the way and no slash at either end
   mode_t mode = 0;   // with the type
   uint32_t uid = 0;
@@ -33,13 +33,13 @@ class Tree {
  public:
   virtual ~Tree() = default;
 
-  virtual Node root() = 0;
+  virtual TreeEntry root() = 0;
   // Sorted. `child` may yet hide some of them.
-  virtual std::vector<std::string> names(const Node& folder) = 0;
-  virtual std::optional<Node> child(const Node& folder, const std::string& name) = 0;
+  virtual std::vector<std::string> names(const TreeEntry& folder) = 0;
+  virtual std::optional<TreeEntry> child(const TreeEntry& folder, const std::string& name) = 0;
   // It may end early or late, if the file has changed.
-  virtual image::StreamPtr open(const Node& file) = 0;
-  virtual std::map<std::string, std::string> attributes(const Node& /*node*/) { return {}; }
+  virtual image::StreamPtr open(const TreeEntry& file) = 0;
+  virtual std::map<std::string, std::string> attributes(const TreeEntry& /*node*/) { return {}; }
   // For the error about a path that is not there: "is not in the context".
   [[nodiscard]] virtual std::string explain_absence(const std::string& path) const = 0;
 };
@@ -50,7 +50,7 @@ std::unique_ptr<Tree> open_context(const Path& folder, IgnoreRules ignored, cons
 std::unique_ptr<Tree> open_disk(const std::vector<Path>& layers, std::string label);
 
 // Follows every link, and none leads out of the tree.
-std::optional<Node> resolve(Tree& tree, std::string_view path);
+std::optional<TreeEntry> resolve(Tree& tree, std::string_view path);
 
 std::string join_path(std::string_view folder, std::string_view name);
 

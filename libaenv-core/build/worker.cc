@@ -9,8 +9,8 @@
 #include "build/bases.h"
 #include "build/network.h"
 #include "build/payload.h"
-#include "layer/discard.h"
-#include "sandbox/lifecycle.h"
+#include "storage/layer/discard.h"
+#include "vm/ops/lifecycle.h"
 
 namespace aenv::build {
 namespace {
@@ -18,18 +18,18 @@ namespace {
 constexpr std::chrono::minutes kJobTimeout{10};
 constexpr size_t kMaxListBytes = 256 * kMiB;
 
-sandbox::NewVms boot(Site& site, const store::Entry& image, bool with_scratch) {
-  sandbox::StartOptions options = site.boot_options(image);
+vm::NewVms boot(Site& site, const store::Entry& image, bool with_scratch) {
+  vm::StartOptions options = site.boot_options(image);
   options.network = site.spec.step_network.value_or(options.network);
   if (with_scratch) options.drives.push_back({empty_image(site), std::string(kScratchFolder)});
-  return sandbox::start_vms(site.store, site.settings, image, options, site.progress);
+  return vm::start_vms(site.store, site.settings, image, options, site.progress);
 }
 
 void check_in_time(const std::optional<agent::Exit>& exit) {
   if (exit.value().timed_out) fail(ErrorKind::kFailed, "the build ran out of time");
 }
 
-std::string_view likely_cause(uint32_t status, const sandbox::VmRecord& vm) {
+std::string_view likely_cause(uint32_t status, const vm::VmRecord& vm) {
   if (status == 128 + SIGKILL) return ", as when the guest runs out of memory; try a larger --memory";
   const auto uplink = vm.runtime.find("network_uplink");
   const bool offline = uplink != vm.runtime.end() && uplink->second == "none";
@@ -39,7 +39,7 @@ std::string_view likely_cause(uint32_t status, const sandbox::VmRecord& vm) {
 }
 
 // Of a root filesystem that is frozen.
-std::vector<layer::ByteRange> ask_free_space(const store::Store& store, const sandbox::VmId& id) {
+std::vector<layer::ByteRange> ask_free_space(const store::Store& store, const vm::VmId& id) {
   std::string list;
   const auto exit = call_guest(store, id, agent::Run{.argv = {"build", "free-space"}, .builtin = true},
                                Deadline::after(kJobTimeout), -1, [&](std::string_view bytes) {
@@ -69,7 +69,7 @@ Worker::Worker(Site& site, const store::Entry& image, bool with_scratch)
       id_(vms_.ids().front()),
       layers_(image.record.disk.size()) {}
 
-bool Worker::is_online() const { return sandbox::load_vm(site_.store, id_).online; }
+bool Worker::is_online() const { return vm::load_vm(site_.store, id_).online; }
 
 std::string Worker::run(const guest::StepRequest& request) {
   site_.progress.begin("running", 0, Progress::Unit::kItems);
@@ -83,7 +83,7 @@ std::string Worker::run(const guest::StepRequest& request) {
     check_in_time(exit);
     if (exit->status == 0) return denials;
     fail(ErrorKind::kFailed, "exit status {}{}", exit->status,
-         likely_cause(exit->status, sandbox::load_vm(site_.store, id_)));
+         likely_cause(exit->status, vm::load_vm(site_.store, id_)));
   } catch (const Error& error) {
     throw with_denials(error, denials);
   }
@@ -119,7 +119,7 @@ void Worker::run_place_job(const guest::PlaceRequest& request, const std::functi
     const agent::Run run{
         .argv = {"build", "place", agent::encode(request)}, .has_stdin = true, .builtin = true};
     std::string messages;
-    const auto exit = agent::Session(sandbox::connector_for(site_.store, id_), run,
+    const auto exit = agent::Session(vm::connector_for(site_.store, id_), run,
                                      {.input = input.get(), .kept_errors = &messages})
                           .finish(site_.options.deadline)
                           .exit;
@@ -141,7 +141,7 @@ void Worker::run_place_job(const guest::PlaceRequest& request, const std::functi
 }
 
 void Worker::run_job(const std::string& job) {
-  agent::run_quietly(sandbox::connector_for(site_.store, id_), {.argv = {"build", job}, .builtin = true},
+  agent::run_quietly(vm::connector_for(site_.store, id_), {.argv = {"build", job}, .builtin = true},
                      Deadline::after(kJobTimeout));
 }
 
@@ -151,20 +151,20 @@ Digest Worker::seal(const std::string& title) {
   run_job("freeze");
   Json reply;
   const Json request{{"do", "cut-disks"}, {"created_by", title}};
-  if (sandbox::ask_or_hold(site_.store, id_, request, LockMode::kShared, reply)) {
+  if (vm::ask_or_hold(site_.store, id_, request, LockMode::kShared, reply)) {
     fail(ErrorKind::kFailed, "VM {} was paused", id_.text());
   }
-  const auto cut = decoding("the supervisor's reply", [&] { return reply.get<sandbox::Checkpoint>(); });
+  const auto cut = decoding("the supervisor's reply", [&] { return reply.get<vm::Checkpoint>(); });
   // Firecracker passes no discards on, so the layer still holds the files that the step deleted.
   std::vector<layer::ByteRange> unused;
   if (cut.machine.vmm == "firecracker") unused = ask_free_space(site_.store, id_);
   run_job("thaw");
-  const sandbox::Chain& chain = cut.disks[0].layers;
+  const vm::Chain& chain = cut.disks[0].layers;
   // Freezing writes the superblock, so there is always a layer. A second would be someone else's snapshot.
   if (chain.size() != ++layers_)
     fail(ErrorKind::kRetry, "VM {} was snapshotted or forked during the step", id_.text());
 
-  Path file = sandbox::VmFolder(site_.store, id_).layers().path_of(chain.back());
+  Path file = vm::VmFolder(site_.store, id_).layers().path_of(chain.back());
   const Path trimmed = site_.workspace.folder() / chain.back().file;
   const ScopeExit tidy([&] { ::unlink(trimmed.c_str()); });
   if (!unused.empty()) {

@@ -5,7 +5,7 @@
 #include "build/mode_change.h"
 #include "build/selection.h"
 #include "build/site.h"
-#include "guest/build_jobs.h"
+#include "guest/init/build_jobs.h"
 
 namespace aenv::build {
 
@@ -18,7 +18,7 @@ class Worker {
   // Boots the image's disk. Its record need not have been published.
   Worker(Site& site, const store::Entry& image, bool with_scratch);
 
-  [[nodiscard]] const sandbox::VmId& id() const { return id_; }
+  [[nodiscard]] const vm::VmId& id() const { return id_; }
   void keep() { vms_.keep(); }
 
   // Whether it has a network.
@@ -39,8 +39,8 @@ class Worker {
   void run_job(const std::string& job);
 
   Site& site_;
-  sandbox::NewVms vms_;
-  sandbox::VmId id_;
+  vm::NewVms vms_;
+  vm::VmId id_;
   size_t layers_;
   bool lost_a_layer_ = false;
 };

@@ -6,7 +6,7 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
-#include "api/credentials.h"
+#include "server/common/credentials.h"
 #include "base/random.h"
 #include "base/sha256.h"
 #include "base/text.h"
@@ -138,8 +138,8 @@ http::Tls Authority::server_for(const std::set<std::string>& names) const {
 Authority find_authority(const store::Store& store, const cluster::Secret* secret) {
   if (secret != nullptr) return Authority(secret->authority_seed());
   // Loading the credentials makes their seed on first use.
-  const api::Credentials credentials(store);
-  return Authority(sha256(fmt::format("authority:{}", trim(read_file(api::api_folder(store) / "seed")))));
+  const server::Credentials credentials(store);
+  return Authority(sha256(fmt::format("authority:{}", trim(read_file(server::api_folder(store) / "seed")))));
 }
 
 }  // namespace aenv::cli

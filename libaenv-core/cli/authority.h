@@ -4,7 +4,7 @@
 
 #include "cluster/secret.h"
 #include "http/tls.h"
-#include "store/store.h"
+#include "storage/store/store.h"
 
 namespace aenv::cli {
 

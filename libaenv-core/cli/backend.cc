@@ -2,7 +2,7 @@
 
 #include "client/backend.h"
 
-#include "cache/saved_note.h"
+#include "storage/cache/saved_note.h"
 #include "cli/command.h"
 #include "client/login.h"
 

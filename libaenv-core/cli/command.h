@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "store/settings.h"
-#include "store/store.h"
+#include "storage/store/settings.h"
+#include "storage/store/store.h"
 
 namespace aenv::client {
 class Backend;

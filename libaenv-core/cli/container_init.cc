@@ -11,9 +11,9 @@
 #include "base/json.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "sandbox/lifecycle.h"
-#include "sandbox/tie.h"
-#include "sandbox/vm_record.h"
+#include "vm/ops/lifecycle.h"
+#include "vm/model/owner_lock.h"
+#include "vm/model/record.h"
 
 namespace aenv::cli {
 namespace {
@@ -66,15 +66,15 @@ Ending await_server(pid_t server, const sigset_t& signals, Milliseconds stop_tim
 // Returns whether none is left running. A VM whose supervisor is outside the container is not at risk, and
 // one that is tied to a command ends with that command in any case.
 bool put_vms_to_sleep(const store::Store& store, http::Log& log) {
-  const std::vector<sandbox::VmId> ids = sandbox::list_vm_ids(store);
+  const std::vector<vm::VmId> ids = vm::list_vm_ids(store);
   std::atomic<bool> all_asleep = true;
   for_each_in_parallel(ids.size(), kMaxPausesAtOnce, [&](size_t i, const std::stop_token&) {
-    const sandbox::VmFolder folder(store, ids[i]);
+    const vm::VmFolder folder(store, ids[i]);
     try {
       const auto vm = folder.observe();
-      if (!vm || sandbox::has_ended(*vm) || vm->state == sandbox::VmState::kPaused) return;
-      if (!vm->supervisor || !vm->supervisor->alive() || sandbox::is_tied(folder)) return;
-      sandbox::put_to_sleep(store, ids[i]);
+      if (!vm || vm::has_ended(*vm) || vm->state == vm::VmState::kPaused) return;
+      if (!vm->supervisor || !vm->supervisor->alive() || vm::has_owner(folder)) return;
+      vm::put_to_sleep(store, ids[i]);
       log.write("info", "asleep", {{"sandbox", ids[i].text()}});
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kNotFound) return;

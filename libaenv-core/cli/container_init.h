@@ -2,7 +2,7 @@
 
 #include "base/deadline.h"
 #include "http/log.h"
-#include "store/store.h"
+#include "storage/store/store.h"
 
 namespace aenv::cli {
 

@@ -9,7 +9,7 @@
 
 #include "base/units.h"
 #include "cli/output.h"
-#include "sandbox/lifecycle.h"
+#include "vm/ops/lifecycle.h"
 
 namespace aenv::cli {
 namespace {
@@ -108,8 +108,8 @@ int exit_status_of(const agent::Exit& exit) {
   return exit.timed_out ? kTimedOut : static_cast<int>(exit.status);
 }
 
-int run_in_guest(const sandbox::Guest& guest, agent::Run run, std::optional<Milliseconds> signal_grace) try {
-  sandbox::apply_defaults(run, guest.record.checkpoint.defaults);
+int run_in_guest(const vm::Guest& guest, agent::Run run, std::optional<Milliseconds> signal_grace) try {
+  vm::apply_defaults(run, guest.record.checkpoint.defaults);
   if (run.detached) {
     const agent::Outcome outcome = agent::Session(guest.connector, run, {}).finish();
     print_line(std::to_string(static_cast<uint64_t>(outcome.command)));

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "agent/messages.h"
+#include "guest/protocol/messages.h"
 #include "cli/command.h"
-#include "sandbox/copy.h"
+#include "vm/ops/copy.h"
 
 // Running a command in a guest on our own standard streams.
 namespace aenv::cli {
@@ -16,7 +16,7 @@ agent::Run parse_run(const Args& args);
 
 // Fills in what `run` leaves to the image. Returns the command's exit status, or prints its ID if it is
 // detached. Signals go to the command; with a grace, we then wait no longer than that for it to end.
-int run_in_guest(const sandbox::Guest& guest, agent::Run run,
+int run_in_guest(const vm::Guest& guest, agent::Run run,
                  std::optional<Milliseconds> signal_grace = std::nullopt);
 
 // The image's Entrypoint and Cmd.

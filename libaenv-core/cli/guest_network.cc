@@ -25,8 +25,8 @@ std::vector<Option> guest_network_options() {
          std::vector<Option>{{"--reset-policy", "", "inherit no network policy from the snapshot or VM"}};
 }
 
-sandbox::NetworkRequest parse_guest_network(const Args& args) {
-  sandbox::NetworkRequest request{.policy = parse_rule_options(args), .reset = args.flag("reset-policy")};
+vm::NetworkRequest parse_guest_network(const Args& args) {
+  vm::NetworkRequest request{.policy = parse_rule_options(args), .reset = args.flag("reset-policy")};
   if (const auto mode = args.option("net")) request.mode = mode->as(net::parse_mode);
   if (request.mode == net::Mode::kNone && !request.policy.allow.empty())
     fail(ErrorKind::kUsage, "--allow needs a network, and --net none gives none");

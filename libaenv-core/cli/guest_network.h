@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "sandbox/network_choice.h"
+#include "vm/model/network_choice.h"
 
 // The options that choose a guest's network.
 namespace aenv::cli {
@@ -12,6 +12,6 @@ net::Policy parse_rule_options(const Args& args);
 
 // Those, --net and --reset-policy.
 std::vector<Option> guest_network_options();
-sandbox::NetworkRequest parse_guest_network(const Args& args);
+vm::NetworkRequest parse_guest_network(const Args& args);
 
 }  // namespace aenv::cli

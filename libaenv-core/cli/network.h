@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "remote/network_options.h"
+#include "image/repo/network_options.h"
 
 // What the commands that reach repositories share.
 namespace aenv::cli {
@@ -13,8 +13,8 @@ inline const std::vector<Option> kNetworkOptions{
 
 inline const Completion kPlaces{.words = {"docker://", "s3://", "dir:"}};
 
-inline remote::NetworkOptions network_options(const Args& args) {
-  remote::NetworkOptions options = remote::NetworkOptions::load(args.settings());
+inline repo::NetworkOptions network_options(const Args& args) {
+  repo::NetworkOptions options = repo::NetworkOptions::load(args.settings());
   if (const auto file = args.value("ca-file")) options.ca_file = *file;
   return options;
 }

@@ -4,7 +4,7 @@
 
 namespace aenv::cli {
 
-OutageNotice::OutageNotice(const Args& args, const sandbox::VmId& id) {
+OutageNotice::OutageNotice(const Args& args, const vm::VmId& id) {
   if (args.is_remote()) return;
   watch_.emplace(args.store(), id, [id, was_waiting = false](const std::string& source) mutable {
     if (!std::exchange(was_waiting, !source.empty()) && was_waiting)

@@ -165,8 +165,8 @@ void Parser::assign_operands(const std::vector<std::string>& words, Args& args) 
     const ptrdiff_t spare = (words.end() - word) - std::count_if(operand + 1, operands.end(), is_required);
     const bool several = operand->arity == Arity::kOneOrMore || operand->arity == Arity::kAny;
     if (is_required(*operand) && word == words.end()) refuse(operand->name + " is missing");
-    const ptrdiff_t least = is_required(*operand) ? 1 : 0;
-    const ptrdiff_t count = std::max(least, several ? spare : std::min<ptrdiff_t>(spare, 1));
+    const ptrdiff_t min = is_required(*operand) ? 1 : 0;
+    const ptrdiff_t count = std::max(min, several ? spare : std::min<ptrdiff_t>(spare, 1));
     if (count > 0) args.words_[operand->name].assign(word, word + count);
     word += count;
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "store/catalog.h"
+#include "storage/store/catalog.h"
 
 // What aenv-store and aenv-snap share.
 namespace aenv::cli {

@@ -7,7 +7,7 @@
 
 #include <csignal>
 
-#include "api/credentials.h"
+#include "server/common/credentials.h"
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -89,7 +89,7 @@ std::vector<Option> server_options() {
 
 http::ServerOptions parse_server_options(const Args& args) {
   http::ServerOptions options;
-  if (const auto most = args.option("max-connections")) options.most_connections = most->as(parse_positive);
+  if (const auto max = args.option("max-connections")) options.max_connections = max->as(parse_positive);
   if (const auto time = args.option("client-timeout")) options.client_timeout = time->as(parse_duration);
   if (const auto time = args.option("stop-timeout")) options.stop_timeout = time->as(parse_duration);
   if (options.client_timeout.count() == 0) fail(ErrorKind::kUsage, "--client-timeout cannot be 0");
@@ -109,7 +109,7 @@ net::Endpoint parse_listen_address(const std::string& text) {
 
 uint64_t parse_positive(const std::string& text) { return parse_count(text, 1, 1'000'000); }
 
-Front::Front(const Args& args) : port{.tls = parse_tls(args)} {
+PublicPort::PublicPort(const Args& args) : port{.tls = parse_tls(args)} {
   if (const auto given = args.option("domain")) domain = given->as(parse_domain);
   if (const auto given = args.setting("tls-name")) tls_names_ = parse_tls_names(*given);
   if (port.tls && args.flag("tls-name"))
@@ -123,7 +123,7 @@ Front::Front(const Args& args) : port{.tls = parse_tls(args)} {
   if (domain.empty()) domain = fmt::format("localhost:{}", endpoint.port);
 }
 
-void Front::secure(const store::Store& store, const cluster::Secret* secret) {
+void PublicPort::secure(const store::Store& store, const cluster::Secret* secret) {
   if (!makes_certificate_) return;
   std::vector<std::string> names = names_of_host();
   const std::string domain_name = domain.substr(0, domain.find(':'));
@@ -132,7 +132,7 @@ void Front::secure(const store::Store& store, const cluster::Secret* secret) {
   port.tls = find_authority(store, secret).server_for({names.begin(), names.end()});
 }
 
-void Front::announce(http::Log& log) const {
+void PublicPort::announce(http::Log& log) const {
   const std::string url = fmt::format("{}://{}", port.tls ? "https" : "http", endpoint.text());
   Json fields{{"url", url}};
   if (makes_certificate_) {
@@ -148,12 +148,12 @@ void Front::announce(http::Log& log) const {
 bool print_credentials(const Args& args, const std::optional<cluster::EtcdOptions>& etcd) {
   if (!args.flag("print-key") && !args.flag("print-ca")) return false;
   if (etcd) check_etcd_protected(*etcd);
-  if (args.flag("print-key")) print_line(api::find_key(args.store(), etcd));
+  if (args.flag("print-key")) print_line(server::find_key(args.store(), etcd));
   if (args.flag("print-ca")) {
     std::optional<cluster::Secret> secret;
     if (etcd) {
       cluster::Etcd client(*etcd);
-      secret = api::find_secret(args.store(), client, no_progress());
+      secret = server::find_secret(args.store(), client, no_progress());
     }
     print_line(trim(find_authority(args.store(), secret ? &*secret : nullptr).certificate()));
   }

@@ -17,9 +17,9 @@ net::Endpoint parse_listen_address(const std::string& text);
 uint64_t parse_positive(const std::string& text);
 
 // Where clients reach us, by --listen, --domain and the certificate.
-class Front {
+class PublicPort {
  public:
-  explicit Front(const Args& args);
+  explicit PublicPort(const Args& args);
 
   // Before serving. Beyond loopback, this makes a certificate if none was given. `secret` is the cluster's,
   // if there is one.

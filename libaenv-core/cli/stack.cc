@@ -1,8 +1,8 @@
 #include "cli/stack.h"
 
 #include "base/id_prefix.h"
-#include "store/catalog.h"
-#include "store/verification.h"
+#include "storage/store/catalog.h"
+#include "storage/store/verification.h"
 
 namespace aenv::cli {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "store/record.h"
+#include "storage/store/record.h"
 
 namespace aenv::cli {
 

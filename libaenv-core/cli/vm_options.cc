@@ -7,14 +7,14 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "client/relay.h"
-#include "store/volume.h"
+#include "storage/store/volume.h"
 
 namespace aenv::cli {
 namespace {
 
 std::vector<std::string> vm_words(const store::Store& store) {
   std::vector<std::string> words;
-  for (const sandbox::VmRecord& record : sandbox::list_vms(store)) {
+  for (const vm::VmRecord& record : vm::list_vms(store)) {
     if (!record.name.empty()) words.push_back(record.name);
     words.push_back(record.id.text());
   }
@@ -36,8 +36,8 @@ std::vector<std::string> joined(std::vector<std::string> first, const std::vecto
   return first;
 }
 
-sandbox::DriveRequest parse_drive(const Args& args, std::string_view text) {
-  const sandbox::MountRequest mount = sandbox::parse_mount(text, "REF:PATH[:ro]");
+vm::DriveRequest parse_drive(const Args& args, std::string_view text) {
+  const vm::MountRequest mount = vm::parse_mount(text, "REF:PATH[:ro]");
   return {args.backend().resolve(mount.source), mount.mount_path, mount.read_only};
 }
 
@@ -65,7 +65,7 @@ Operand vm_operand(Arity arity) {
   return {"VM", "a name, an ID or its first 4 or more digits", arity, complete_vms()};
 }
 
-sandbox::VmId vm_of(const Args& args) { return args.backend().resolve_vm(args.operand("VM")); }
+vm::VmId vm_of(const Args& args) { return args.backend().resolve_vm(args.operand("VM")); }
 
 Option label_option() { return {"-l,--label", "KEY=VALUE", "a mark for --filter; may be repeated"}; }
 
@@ -79,9 +79,9 @@ store::Filter parse_filter(const Args& args, const std::vector<std::string>& sta
   return with_context("--filter", [&] { return store::Filter(args.values("filter"), states); });
 }
 
-std::vector<sandbox::VmRecord> filter_vms(const Args& args, std::vector<sandbox::VmRecord> vms) {
-  const store::Filter filter = parse_filter(args, sandbox::state_names());
-  std::erase_if(vms, [&](const sandbox::VmRecord& vm) {
+std::vector<vm::VmRecord> filter_vms(const Args& args, std::vector<vm::VmRecord> vms) {
+  const store::Filter filter = parse_filter(args, vm::state_names());
+  std::erase_if(vms, [&](const vm::VmRecord& vm) {
     return !vm.pool.empty() || !filter.admits(vm.name, vm.labels, to_string(vm.state));
   });
   return vms;
@@ -92,11 +92,11 @@ std::vector<Option> lifetime_options() {
           {"--idle", "DURATION", "pause when unused for this long, and wake on use"}};
 }
 
-sandbox::LifetimeChange parse_lifetime(const Args& args, std::string_view ttl_key) {
-  sandbox::LifetimeChange change{.on_ttl = parsed(args, "on-ttl", sandbox::parse_expiry),
-                                 .idle = parsed(args, "idle", sandbox::parse_time_limit)};
+vm::LifetimeChange parse_lifetime(const Args& args, std::string_view ttl_key) {
+  vm::LifetimeChange change{.on_ttl = parsed(args, "on-ttl", vm::parse_expiry),
+                                 .idle = parsed(args, "idle", vm::parse_time_limit)};
   if (const auto ttl = args.value(ttl_key))
-    change.ttl = with_context("the time to live", [&] { return sandbox::parse_time_limit(*ttl); });
+    change.ttl = with_context("the time to live", [&] { return vm::parse_time_limit(*ttl); });
   return change;
 }
 
@@ -130,21 +130,21 @@ std::vector<Option> machine_options() {
          guest_network_options();
 }
 
-sandbox::StartOptions parse_start_options(const Args& args) {
+vm::StartOptions parse_start_options(const Args& args) {
   if (const auto name = args.value("name")) store::check_name(*name);
-  std::vector<sandbox::DriveRequest> drives;
+  std::vector<vm::DriveRequest> drives;
   for (const std::string& drive : args.values("drive")) {
     drives.push_back(with_context("--drive", [&] { return parse_drive(args, drive); }));
   }
-  std::vector<sandbox::MountRequest> volumes;
+  std::vector<vm::MountRequest> volumes;
   for (const std::string& volume : args.values("volume")) {
     volumes.push_back(
-        with_context("--volume", [&] { return sandbox::parse_mount(volume, "NAME:PATH[:ro]"); }));
+        with_context("--volume", [&] { return vm::parse_mount(volume, "NAME:PATH[:ro]"); }));
   }
   if (args.flag("on-ttl") && !args.flag("ttl")) fail(ErrorKind::kUsage, "--on-ttl needs --ttl");
   return {.name = args.value("name").value_or(""),
-          .shape = {.cpus = parsed(args, "cpus", sandbox::parse_cpus),
-                    .memory_bytes = parsed(args, "memory", sandbox::parse_memory),
+          .shape = {.cpus = parsed(args, "cpus", vm::parse_cpus),
+                    .memory_bytes = parsed(args, "memory", vm::parse_memory),
                     .vmm = parsed(args, "vmm", vmm::parse_vmm),
                     .accel = parsed(args, "accel", vmm::parse_accel),
                     .kernel = args.value("kernel")},
@@ -161,16 +161,16 @@ sandbox::StartOptions parse_start_options(const Args& args) {
           .lifetime = parse_lifetime(args, "ttl")};
 }
 
-int start_and_print(const Args& args, const sandbox::Source& source, const sandbox::StartOptions& options) {
+int start_and_print(const Args& args, const vm::Source& source, const vm::StartOptions& options) {
   const auto vms = [&] {
     TerminalProgress progress;
     return args.backend().start_vms(source, options, progress);
   }();
-  const std::vector<sandbox::VmId> ids = vms->ids();
+  const std::vector<vm::VmId> ids = vms->ids();
   // An ID is printed only once its VM is durable, and a VM whose ID cannot be printed is of no use.
   vms->keep();
   ScopeExit undo([&] { args.backend().remove_vms(ids, no_progress()); });
-  for (const sandbox::VmId& id : ids) print_line(id.text());
+  for (const vm::VmId& id : ids) print_line(id.text());
   flush_output();
   undo.dismiss();
   return 0;

@@ -10,7 +10,7 @@ Completion complete_vms();
 Completion complete_vms_and_refs();
 Operand vm_operand(Arity arity = Arity::kOne);
 // The VM that the operand names.
-sandbox::VmId vm_of(const Args& args);
+vm::VmId vm_of(const Args& args);
 
 // --label, and --filter with what it chooses by.
 Option label_option();
@@ -18,18 +18,18 @@ store::Labels parse_labels(const Args& args);
 Option filter_option();
 store::Filter parse_filter(const Args& args, const std::vector<std::string>& states = {});
 // Those that --filter admits, without the members of pools.
-std::vector<sandbox::VmRecord> filter_vms(const Args& args, std::vector<sandbox::VmRecord> vms);
+std::vector<vm::VmRecord> filter_vms(const Args& args, std::vector<vm::VmRecord> vms);
 
 // --on-ttl and --idle. The parser takes `ttl_key` too.
 std::vector<Option> lifetime_options();
-sandbox::LifetimeChange parse_lifetime(const Args& args, std::string_view ttl_key);
+vm::LifetimeChange parse_lifetime(const Args& args, std::string_view ttl_key);
 
 // The part of start_options that makes up the machine and its network.
 std::vector<Option> machine_options();
 std::vector<Option> start_options();
-sandbox::StartOptions parse_start_options(const Args& args);
+vm::StartOptions parse_start_options(const Args& args);
 
 // Starts VMs and prints their IDs. If that cannot be printed, none is left.
-int start_and_print(const Args& args, const sandbox::Source& source, const sandbox::StartOptions& options);
+int start_and_print(const Args& args, const vm::Source& source, const vm::StartOptions& options);
 
 }  // namespace aenv::cli

@@ -2,22 +2,22 @@
 
 #include <memory>
 
-#include "agent/session.h"
-#include "sandbox/copy.h"
-#include "sandbox/disk_copy.h"
-#include "sandbox/snapshot.h"
-#include "sandbox/start.h"
-#include "sandbox/stats.h"
-#include "store/removal.h"
+#include "guest/protocol/session.h"
+#include "vm/ops/copy.h"
+#include "vm/ops/disk_copy.h"
+#include "vm/ops/snapshot.h"
+#include "vm/ops/start.h"
+#include "vm/ops/stats.h"
+#include "storage/store/removal.h"
 
 // What the commands work on: a state directory here, or a node or cluster through its API.
 namespace aenv::client {
 
-// As sandbox::NewVms: unless they are kept, they are removed when this object or this process ends.
+// As vm::NewVms: unless they are kept, they are removed when this object or this process ends.
 class NewVms {
  public:
   virtual ~NewVms() = default;
-  [[nodiscard]] virtual std::vector<sandbox::VmId> ids() const = 0;
+  [[nodiscard]] virtual std::vector<vm::VmId> ids() const = 0;
   virtual void keep() = 0;
   // As the destructor does, but failures and warnings are told.
   virtual void remove(Progress& progress) = 0;
@@ -27,7 +27,7 @@ class NewVms {
 class Origin {
  public:
   virtual ~Origin() = default;
-  virtual std::unique_ptr<NewVms> start(const sandbox::StartOptions& options, Progress& progress) = 0;
+  virtual std::unique_ptr<NewVms> start(const vm::StartOptions& options, Progress& progress) = 0;
 };
 
 struct Records {
@@ -41,38 +41,38 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  virtual std::optional<sandbox::VmId> try_resolve_vm(const std::string& word) = 0;
-  sandbox::VmId resolve_vm(const std::string& word);
-  virtual sandbox::VmRecord load_vm(const sandbox::VmId& id) = 0;
-  virtual std::vector<sandbox::VmRecord> list_vms() = 0;
+  virtual std::optional<vm::VmId> try_resolve_vm(const std::string& word) = 0;
+  vm::VmId resolve_vm(const std::string& word);
+  virtual vm::VmRecord load_vm(const vm::VmId& id) = 0;
+  virtual std::vector<vm::VmRecord> list_vms() = 0;
   // The same, once those that are abandoned or overdue have been removed.
-  virtual std::vector<sandbox::VmRecord> list_wanted_vms(Progress& progress) = 0;
-  virtual std::vector<sandbox::VmId> list_vm_ids() = 0;
-  virtual Json inspect_vm(const sandbox::VmId& id) = 0;
-  virtual std::string read_console(const sandbox::VmId& id) = 0;
-  virtual std::vector<sandbox::VmStats> measure_vms(const std::vector<sandbox::VmRecord>& vms,
+  virtual std::vector<vm::VmRecord> list_wanted_vms(Progress& progress) = 0;
+  virtual std::vector<vm::VmId> list_vm_ids() = 0;
+  virtual Json inspect_vm(const vm::VmId& id) = 0;
+  virtual std::string read_console(const vm::VmId& id) = 0;
+  virtual std::vector<vm::VmStats> measure_vms(const std::vector<vm::VmRecord>& vms,
                                                     Milliseconds interval) = 0;
 
-  virtual sandbox::Source resolve_source(const std::string& word) = 0;
-  virtual std::unique_ptr<NewVms> start_vms(const sandbox::Source& source,
-                                            const sandbox::StartOptions& options, Progress& progress) = 0;
+  virtual vm::Source resolve_source(const std::string& word) = 0;
+  virtual std::unique_ptr<NewVms> start_vms(const vm::Source& source,
+                                            const vm::StartOptions& options, Progress& progress) = 0;
   // With `cold`, for starts that will boot its disk.
-  virtual std::unique_ptr<Origin> pin(const sandbox::Source& source, bool cold) = 0;
+  virtual std::unique_ptr<Origin> pin(const vm::Source& source, bool cold) = 0;
   // How many guests can be busy at once.
   virtual uint64_t count_cores() = 0;
 
   // Its first call connects, or throws.
-  virtual agent::Connector connector_for(const sandbox::VmId& id) = 0;
-  sandbox::Guest reach(const sandbox::VmId& id) { return {load_vm(id), connector_for(id)}; }
+  virtual agent::Connector connector_for(const vm::VmId& id) = 0;
+  vm::Guest reach(const vm::VmId& id) { return {load_vm(id), connector_for(id)}; }
 
-  virtual void pause_vm(const sandbox::VmId& id) = 0;
-  virtual void resume_vm(const sandbox::VmId& id, Progress& progress) = 0;
-  virtual void change_lifetime(const sandbox::VmId& id, const sandbox::LifetimeChange& change) = 0;
-  virtual void remove_vms(const std::vector<sandbox::VmId>& ids, Progress& progress) = 0;
+  virtual void pause_vm(const vm::VmId& id) = 0;
+  virtual void resume_vm(const vm::VmId& id, Progress& progress) = 0;
+  virtual void change_lifetime(const vm::VmId& id, const vm::LifetimeChange& change) = 0;
+  virtual void remove_vms(const std::vector<vm::VmId>& ids, Progress& progress) = 0;
 
-  virtual store::RecordId recover_disk(const sandbox::VmId& id, const sandbox::RecoveryOptions& options,
+  virtual store::RecordId recover_disk(const vm::VmId& id, const vm::RecoveryOptions& options,
                                        Progress& progress) = 0;
-  virtual sandbox::Snapshot create_snapshot(const sandbox::VmId& id, const sandbox::SnapshotOptions& options,
+  virtual vm::Snapshot create_snapshot(const vm::VmId& id, const vm::SnapshotOptions& options,
                                             Progress& progress) = 0;
   virtual store::RecordId squash_snapshot(const store::Entry& entry, const std::optional<std::string>& name,
                                           Progress& progress) = 0;

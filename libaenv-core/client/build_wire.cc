@@ -2,12 +2,12 @@
 
 #include "base/text.h"
 #include "client/relay.h"
-#include "store/versions.h"
+#include "storage/store/versions.h"
 
 namespace aenv::client {
 namespace {
 
-constexpr uint64_t kMostSecretBytes = kMiB;
+constexpr uint64_t kMaxSecretBytes = kMiB;
 
 Json encode_instruction(const build::Instruction& instruction) {
   Json json{{"keyword", to_string(instruction.keyword)},
@@ -43,7 +43,7 @@ build::Instruction decode_instruction(const Json& json) {
 }
 
 Json encode_spec(const build::Spec& spec) {
-  const build::Service& service = spec.service;
+  const build::StartCommand& service = spec.service;
   Json json{{"escape", std::string(1, spec.recipe.escape)},
             {"instructions", Json::array()},
             {"machine", encode_start(spec.machine)},
@@ -113,7 +113,7 @@ BuildOrder decode_order(const Json& json, const EntryFinder& find_entry) {
   for (const auto& [id, secret] : json.at("secrets").items()) {
     const build::Secret& kept =
         options.secrets[decode_bytes(id)] = {bytes_in(secret.at("value")), secret.at("store")};
-    if (kept.value.size() > kMostSecretBytes) fail(ErrorKind::kUsage, "a secret can have at most 1 MiB");
+    if (kept.value.size() > kMaxSecretBytes) fail(ErrorKind::kUsage, "a secret can have at most 1 MiB");
   }
   return {decode_spec(json.at("spec"), find_entry), std::move(options)};
 }
@@ -129,7 +129,7 @@ build::StepReport decode_step(const Json& json) {
   return {json.at("number"), json.at("total"), bytes_in(json.at("title")), json.at("cached")};
 }
 
-Json encode_node(const build::Node& node) {
+Json encode_node(const build::TreeEntry& node) {
   return {{"name", encode_bytes(Path(node.path).filename().native())},
           {"mode", node.mode},
           {"size", node.size_bytes},
@@ -141,9 +141,9 @@ Json encode_node(const build::Node& node) {
           {"target", encode_bytes(node.link_target)}};
 }
 
-build::Node decode_node(const Json& json, const std::string& folder) {
+build::TreeEntry decode_node(const Json& json, const std::string& folder) {
   const std::string name = bytes_in(json.at("name"));
-  build::Node node{.path = build::join_path(folder, name),
+  build::TreeEntry node{.path = build::join_path(folder, name),
                    .mode = json.at("mode"),
                    .size_bytes = number_field(json, "size", 0, INT64_MAX).value_or(0),
                    .modified = decode_time(json.at("modified")),

@@ -20,8 +20,8 @@ Json encode_step(const build::StepReport& report);
 build::StepReport decode_step(const Json& json);
 
 // An entry of the folder at `folder`.
-Json encode_node(const build::Node& node);
-build::Node decode_node(const Json& json, const std::string& folder);
+Json encode_node(const build::TreeEntry& node);
+build::TreeEntry decode_node(const Json& json, const std::string& folder);
 
 // With a step's last lines and kept VM, if it has them.
 Json encode_failure(const std::exception& failure);

@@ -1,38 +1,38 @@
 #include "client/description.h"
 
 #include "base/json.h"
-#include "sandbox/outage.h"
+#include "vm/model/outage.h"
 
 namespace aenv::client {
 
-std::optional<int64_t> seconds_left(const sandbox::VmRecord& vm) {
-  const sandbox::Lifetime& lifetime = vm.lifetime;
+std::optional<int64_t> seconds_left(const vm::VmRecord& vm) {
+  const vm::Lifetime& lifetime = vm.lifetime;
   if (lifetime.ttl.count() == 0) return std::nullopt;
   return std::chrono::ceil<std::chrono::seconds>(lifetime.time_left().value_or(lifetime.ttl)).count();
 }
 
-Json summarize(const sandbox::VmRecord& vm) {
+Json summarize(const vm::VmRecord& vm) {
   const store::Machine& machine = vm.checkpoint.machine;
-  const bool running = vm.state == sandbox::VmState::kRunning;
+  const bool running = vm.state == vm::VmState::kRunning;
   Json json;
   json["id"] = vm.id.text();
   json["name"] = vm.name.empty() ? Json() : Json(vm.name);
   json["state"] = to_string(vm.state);
   json["failure"] = vm.failure.empty() ? Json() : Json(vm.failure);
-  const auto source = vm.runtime.find(sandbox::kWaitingForKey);
+  const auto source = vm.runtime.find(vm::kWaitingForKey);
   json["waiting_for"] = source == vm.runtime.end() ? Json() : Json(source->second);
   json["created"] = vm.created;
   json["source"] = vm.source.hex();
   json["parent"] = vm.checkpoint.parent.hex();
   json["labels"] = vm.labels;
-  const sandbox::Lifetime& lifetime = vm.lifetime;
+  const vm::Lifetime& lifetime = vm.lifetime;
   const auto left = seconds_left(vm);
   json["ttl_seconds"] = left ? Json(*left) : Json();
   json["on_ttl"] = left ? Json(to_string(lifetime.on_ttl)) : Json();
   json["idle_seconds"] =
       lifetime.idle.count() > 0 ? Json(std::chrono::duration<double>(lifetime.idle).count()) : Json();
-  const sandbox::PauseCause cause = lifetime.expired() ? sandbox::PauseCause::kDeadline : lifetime.paused_by;
-  json["paused_by"] = vm.state == sandbox::VmState::kPaused ? Json(to_string(cause)) : Json();
+  const vm::PauseCause cause = lifetime.expired() ? vm::PauseCause::kDeadline : lifetime.paused_by;
+  json["paused_by"] = vm.state == vm::VmState::kPaused ? Json(to_string(cause)) : Json();
   json["cpus"] = machine.cpus;
   json["memory_bytes"] = machine.memory_bytes;
   json["vmm"] = machine.vmm;
@@ -42,9 +42,9 @@ Json summarize(const sandbox::VmRecord& vm) {
   return json;
 }
 
-Json describe_fully(const store::Store& store, const sandbox::VmRecord& vm) {
-  const sandbox::VmFolder folder(store, vm.id);
-  const auto paths = [&](const sandbox::Chain& chain) {
+Json describe_fully(const store::Store& store, const vm::VmRecord& vm) {
+  const vm::VmFolder folder(store, vm.id);
+  const auto paths = [&](const vm::Chain& chain) {
     Json array = Json::array();
     for (const Path& path : folder.layers().paths_of(chain)) array.push_back(path.native());
     return array;
@@ -58,14 +58,14 @@ Json describe_fully(const store::Store& store, const sandbox::VmRecord& vm) {
   json["runtime"] = vm.runtime;
   json["memory_layers"] = paths(vm.checkpoint.memory);
   Json& disks = json["disks"] = Json::array();
-  for (const sandbox::DiskState& disk : vm.checkpoint.disks) {
+  for (const vm::DiskState& disk : vm.checkpoint.disks) {
     disks.push_back({{"mount_path", disk.mount_path},
                      {"read_only", disk.read_only},
                      {"size_bytes", disk.size_bytes},
                      {"volume", nullptr},
                      {"layers", paths(disk.layers)}});
   }
-  for (const sandbox::VolumeUse& use : vm.volumes) disks[use.slot]["volume"] = use.name;
+  for (const vm::VolumeUse& use : vm.volumes) disks[use.slot]["volume"] = use.name;
   return json;
 }
 

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "sandbox/vm_record.h"
+#include "vm/model/record.h"
 
 // A VM as scripts are told about it.
 namespace aenv::client {
 
 // Until its deadline; all of its time if the clock is stopped. Empty if it has no time to live.
-std::optional<int64_t> seconds_left(const sandbox::VmRecord& vm);
+std::optional<int64_t> seconds_left(const vm::VmRecord& vm);
 
 // For `aenv-vm ls --json`, and for `aenv-vm inspect`.
-Json summarize(const sandbox::VmRecord& vm);
-Json describe_fully(const store::Store& store, const sandbox::VmRecord& vm);
+Json summarize(const vm::VmRecord& vm);
+Json describe_fully(const store::Store& store, const vm::VmRecord& vm);
 
 }  // namespace aenv::client

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "store/settings.h"
+#include "storage/store/settings.h"
 
 // The setting `allow-insecure`, which lists what may do without TLS or authentication beyond loopback.
 namespace aenv::client {

@@ -3,49 +3,49 @@
 #include "base/json.h"
 #include "client/backend.h"
 #include "client/description.h"
-#include "sandbox/lifecycle.h"
+#include "vm/ops/lifecycle.h"
 
 namespace aenv::client {
 namespace {
 
-using sandbox::VmId;
-using sandbox::VmRecord;
+using vm::VmId;
+using vm::VmRecord;
 
 class LocalVms final : public NewVms {
  public:
-  explicit LocalVms(sandbox::NewVms vms) : vms_(std::move(vms)) {}
+  explicit LocalVms(vm::NewVms vms) : vms_(std::move(vms)) {}
 
   [[nodiscard]] std::vector<VmId> ids() const override { return vms_.ids(); }
   void keep() override { vms_.keep(); }
   void remove(Progress& progress) override { vms_.remove(progress); }
 
  private:
-  sandbox::NewVms vms_;
+  vm::NewVms vms_;
 };
 
 class LocalOrigin final : public Origin {
  public:
-  LocalOrigin(const store::Store& store, const store::Settings& settings, sandbox::Source source, bool cold)
+  LocalOrigin(const store::Store& store, const store::Settings& settings, vm::Source source, bool cold)
       : workspace_(store), settings_(settings), source_(std::move(source)) {
     if (const auto* entry = std::get_if<store::Entry>(&source_)) {
       workspace_.lease({&entry->id, 1});
       workspace_.lease_layers(entry->record.all_layers());
     } else if (const auto* id = std::get_if<VmId>(&source_)) {
-      VmRecord record = sandbox::load_vm(store, *id);
-      source_ = sandbox::CapturedVm{std::move(record), sandbox::capture_vm(workspace_, *id, cold).checkpoint,
+      VmRecord record = vm::load_vm(store, *id);
+      source_ = vm::CapturedVm{std::move(record), vm::capture_vm(workspace_, *id, cold).checkpoint,
                                     workspace_.folder()};
     }
   }
 
-  std::unique_ptr<NewVms> start(const sandbox::StartOptions& options, Progress& progress) override {
+  std::unique_ptr<NewVms> start(const vm::StartOptions& options, Progress& progress) override {
     return std::make_unique<LocalVms>(
-        sandbox::start_vms(workspace_.store(), settings_, source_, options, progress));
+        vm::start_vms(workspace_.store(), settings_, source_, options, progress));
   }
 
  private:
   store::Workspace workspace_;
   const store::Settings& settings_;
-  sandbox::Source source_;
+  vm::Source source_;
 };
 
 class LocalBackend final : public Backend {
@@ -54,60 +54,60 @@ class LocalBackend final : public Backend {
       : store_(std::move(store)), settings_(std::move(settings)) {}
 
   std::optional<VmId> try_resolve_vm(const std::string& word) override {
-    return sandbox::try_resolve_vm(store_, word);
+    return vm::try_resolve_vm(store_, word);
   }
-  VmRecord load_vm(const VmId& id) override { return sandbox::load_vm(store_, id); }
-  std::vector<VmRecord> list_vms() override { return sandbox::list_vms(store_); }
+  VmRecord load_vm(const VmId& id) override { return vm::load_vm(store_, id); }
+  std::vector<VmRecord> list_vms() override { return vm::list_vms(store_); }
   std::vector<VmRecord> list_wanted_vms(Progress& progress) override {
-    sandbox::remove_abandoned_vms(store_, progress);
-    return sandbox::remove_overdue_vms(store_, progress);
+    vm::remove_abandoned_vms(store_, progress);
+    return vm::remove_overdue_vms(store_, progress);
   }
-  std::vector<VmId> list_vm_ids() override { return sandbox::list_vm_ids(store_); }
+  std::vector<VmId> list_vm_ids() override { return vm::list_vm_ids(store_); }
   Json inspect_vm(const VmId& id) override { return describe_fully(store_, load_vm(id)); }
   std::string read_console(const VmId& id) override {
-    return read_file_if_exists(sandbox::VmFolder(store_, id).console_log()).value_or("");
+    return read_file_if_exists(vm::VmFolder(store_, id).console_log()).value_or("");
   }
-  std::vector<sandbox::VmStats> measure_vms(const std::vector<VmRecord>& vms,
+  std::vector<vm::VmStats> measure_vms(const std::vector<VmRecord>& vms,
                                             Milliseconds interval) override {
-    return sandbox::measure_vms(store_, vms, interval);
+    return vm::measure_vms(store_, vms, interval);
   }
 
-  sandbox::Source resolve_source(const std::string& word) override {
-    return sandbox::resolve_source(store_, word);
+  vm::Source resolve_source(const std::string& word) override {
+    return vm::resolve_source(store_, word);
   }
-  std::unique_ptr<NewVms> start_vms(const sandbox::Source& source, const sandbox::StartOptions& options,
+  std::unique_ptr<NewVms> start_vms(const vm::Source& source, const vm::StartOptions& options,
                                     Progress& progress) override {
-    return std::make_unique<LocalVms>(sandbox::start_vms(store_, settings_(), source, options, progress));
+    return std::make_unique<LocalVms>(vm::start_vms(store_, settings_(), source, options, progress));
   }
-  std::unique_ptr<Origin> pin(const sandbox::Source& source, bool cold) override {
+  std::unique_ptr<Origin> pin(const vm::Source& source, bool cold) override {
     return std::make_unique<LocalOrigin>(store_, settings_(), source, cold);
   }
   uint64_t count_cores() override { return std::max(std::thread::hardware_concurrency(), 1U); }
 
-  agent::Connector connector_for(const VmId& id) override { return sandbox::connector_for(store_, id); }
+  agent::Connector connector_for(const VmId& id) override { return vm::connector_for(store_, id); }
 
-  void pause_vm(const VmId& id) override { sandbox::pause_vm(store_, id); }
+  void pause_vm(const VmId& id) override { vm::pause_vm(store_, id); }
   void resume_vm(const VmId& id, Progress& progress) override {
-    sandbox::resume_vm(store_, settings_(), id, progress);
+    vm::resume_vm(store_, settings_(), id, progress);
   }
-  void change_lifetime(const VmId& id, const sandbox::LifetimeChange& change) override {
-    sandbox::change_lifetime(store_, id, change);
+  void change_lifetime(const VmId& id, const vm::LifetimeChange& change) override {
+    vm::change_lifetime(store_, id, change);
   }
   void remove_vms(const std::vector<VmId>& ids, Progress& progress) override {
-    sandbox::remove_vms(store_, ids, progress);
+    vm::remove_vms(store_, ids, progress);
   }
 
-  store::RecordId recover_disk(const VmId& id, const sandbox::RecoveryOptions& options,
+  store::RecordId recover_disk(const VmId& id, const vm::RecoveryOptions& options,
                                Progress& progress) override {
-    return sandbox::recover_disk(store_, id, options, progress);
+    return vm::recover_disk(store_, id, options, progress);
   }
-  sandbox::Snapshot create_snapshot(const VmId& id, const sandbox::SnapshotOptions& options,
+  vm::Snapshot create_snapshot(const VmId& id, const vm::SnapshotOptions& options,
                                     Progress& progress) override {
-    return sandbox::create_snapshot(store_, id, options, progress);
+    return vm::create_snapshot(store_, id, options, progress);
   }
   store::RecordId squash_snapshot(const store::Entry& entry, const std::optional<std::string>& name,
                                   Progress& progress) override {
-    return sandbox::squash_snapshot(store_, entry, name, progress);
+    return vm::squash_snapshot(store_, entry, name, progress);
   }
 
   store::Entry resolve(const std::string& ref) override { return store::resolve(store_, ref); }
@@ -144,9 +144,9 @@ class LocalBackend final : public Backend {
 
 }  // namespace
 
-sandbox::VmId Backend::resolve_vm(const std::string& word) {
+vm::VmId Backend::resolve_vm(const std::string& word) {
   const auto id = try_resolve_vm(word);
-  if (!id) throw sandbox::no_such_vm(word);
+  if (!id) throw vm::no_such_vm(word);
   return *id;
 }
 

@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kLocalVariable = "AENV_LOCAL";
 constexpr const char* kStateVariable = "AENV_STATE_DIR";
-constexpr size_t kMostKeyBytes = 4096;
+constexpr size_t kMaxKeyBytes = 4096;
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -40,7 +40,7 @@ std::string parse_key(std::string_view text, std::string_view origin) {
   const std::string decoded = decode_typed_text(text, origin);
   const std::string_view key = trim(decoded);
   if (key.empty()) fail(ErrorKind::kUsage, "{} holds no key; `aenv-api --print-key` shows it", origin);
-  if (key.size() > kMostKeyBytes ||
+  if (key.size() > kMaxKeyBytes ||
       !std::ranges::all_of(key, [](char byte) { return byte > ' ' && byte <= '~'; }))
     fail(ErrorKind::kUsage, "{} must hold a key alone: one word of visible ASCII characters", origin);
   return std::string(key);

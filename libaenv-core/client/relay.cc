@@ -5,7 +5,7 @@
 #include "base/rpc.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "client/room.h"
+#include "client/backpressure.h"
 
 namespace aenv::client {
 namespace {
@@ -17,12 +17,12 @@ constexpr Milliseconds kWorkPatience = std::chrono::hours(2);
 constexpr std::chrono::seconds kPartingTimeout{2};
 constexpr int kQuestionAttempts = 3;
 constexpr Milliseconds kRetryPause{200};
-constexpr size_t kMostMessageBytes = 4096;
+constexpr size_t kMaxMessageBytes = 4096;
 
 // Only the routes of the commands say what kind an error is. Others come from a gateway, or from a stranger.
 Error error_of(const std::string& url, std::string_view target, int status, const Json& reply) {
   const bool has_message = reply.contains("message") && reply["message"].is_string();
-  const std::string message = has_message ? reply["message"].get<std::string>().substr(0, kMostMessageBytes)
+  const std::string message = has_message ? reply["message"].get<std::string>().substr(0, kMaxMessageBytes)
                                           : fmt::format("HTTP status {}", status);
   if (status == 429) return {ErrorKind::kRetry, message, kNoRoom};
   if (const auto kind = kind_in(reply)) return {*kind, message};

@@ -3,12 +3,12 @@
 #include <condition_variable>
 #include <thread>
 
-#include "agent/messages.h"
+#include "guest/protocol/messages.h"
 #include "base/parallel.h"
 #include "base/rpc.h"
 #include "base/socket.h"
 #include "client/relay.h"
-#include "client/tunnel.h"
+#include "http/tunnel.h"
 #include "http/client.h"
 
 namespace aenv::client {
@@ -19,7 +19,7 @@ constexpr std::string_view kCommand = "the command";
 constexpr std::chrono::seconds kRenewalInterval{4};
 constexpr std::chrono::seconds kUndoTimeout{60};
 constexpr std::chrono::seconds kTunnelGrace{1};
-constexpr size_t kMostRequestsAtOnce = 16;
+constexpr size_t kMaxRequestsAtOnce = 16;
 
 std::optional<http::Tls> tls_for(const Login& login) {
   if (login.authorities.empty()) return std::nullopt;
@@ -90,7 +90,7 @@ http::Client::Answer Helper::ask(const Json& call, std::string& body) try {
   const Deadline deadline = Deadline::after(Milliseconds(call.at("patience_ms").get<int64_t>()));
   http::Client::Answer answer = server().ask(request, deadline);
   if (answer.head.status == 101) return answer;
-  body = answer.connection->read_whole_body(http::Client::kMostBodyBytes, deadline);
+  body = answer.connection->read_whole_body(http::Client::kMaxBodyBytes, deadline);
   server().give_back(std::move(answer.connection), answer.head);
   return answer;
 } catch (const http::HttpError& error) {
@@ -134,7 +134,7 @@ void Helper::tell_held(bool renewed, const char* method, const char* suffix, Mil
   for (const std::lock_guard lock(mutex_); const auto& [path, renew] : held_) {
     if (renew == renewed) paths.push_back(path + suffix);
   }
-  for_each_in_parallel(paths.size(), kMostRequestsAtOnce, [&](size_t i, const std::stop_token&) {
+  for_each_in_parallel(paths.size(), kMaxRequestsAtOnce, [&](size_t i, const std::stop_token&) {
     try {
       server().send(request_for(method, paths[i]), Deadline::after(patience));
     } catch (const Error&) {

@@ -5,22 +5,22 @@
 #include "base/text.h"
 #include "client/backend.h"
 #include "client/remote_start.h"
-#include "client/room.h"
+#include "client/backpressure.h"
 #include "client/wire.h"
 #include "http/query.h"
 
 namespace aenv::client {
 namespace {
 
-using sandbox::VmId;
-using sandbox::VmRecord;
+using vm::VmId;
+using vm::VmRecord;
 
-constexpr size_t kMostMeasuredAtOnce = 64;
+constexpr size_t kMaxMeasuredAtOnce = 64;
 constexpr Milliseconds kReconnectPause{200};
 // For a gateway to be replaced, or a VM to arrive on another node.
 constexpr std::chrono::seconds kLongestOutage{20};
 
-// As sandbox::connector_for, and it also waits out a server that is away for a moment.
+// As vm::connector_for, and it also waits out a server that is away for a moment.
 class Reconnector {
  public:
   Reconnector(Relay& relay, const VmId& id) : relay_(&relay), target_(path_of(id) + "/agent") {}
@@ -76,10 +76,10 @@ class RemoteBackend final : public Backend {
     return read(relay_.get(path_of(id) + "/console"),
                 [](const Json& reply) { return decode_bytes(reply.at("text").get<std::string>()); });
   }
-  std::vector<sandbox::VmStats> measure_vms(const std::vector<VmRecord>& vms,
+  std::vector<vm::VmStats> measure_vms(const std::vector<VmRecord>& vms,
                                             Milliseconds interval) override {
-    std::vector<sandbox::VmStats> all(vms.size());
-    for_each_in_parallel(vms.size(), kMostMeasuredAtOnce, [&](size_t i, const std::stop_token&) {
+    std::vector<vm::VmStats> all(vms.size());
+    for_each_in_parallel(vms.size(), kMaxMeasuredAtOnce, [&](size_t i, const std::stop_token&) {
       try {
         const Json request{{"interval_ms", interval.count()}};
         all[i] = read(relay_.send("POST", path_of(vms[i].id) + "/stats", request), decode_stats);
@@ -90,17 +90,17 @@ class RemoteBackend final : public Backend {
     return all;
   }
 
-  sandbox::Source resolve_source(const std::string& word) override {
+  vm::Source resolve_source(const std::string& word) override {
     const auto vm = try_resolve_vm(word);
     // A search for any other meaning may ask the repository.
     const Meaning record = look_up(word, vm && !may_be_id_prefix(to_lower(word)));
-    if (!vm && !record.entry) throw sandbox::no_such_source(word);
+    if (!vm && !record.entry) throw vm::no_such_source(word);
     if (!vm) return *record.entry;
     if (!record.entry) return *vm;
     fail(ErrorKind::kUsage, "'{}' is ambiguous: VM {}, or image or snapshot {}; give the ID", word,
          vm->text(), record.entry->id.short_hex());
   }
-  std::unique_ptr<NewVms> start_vms(const sandbox::Source& source, const sandbox::StartOptions& options,
+  std::unique_ptr<NewVms> start_vms(const vm::Source& source, const vm::StartOptions& options,
                                     Progress& progress) override {
     try {
       if (const auto* id = std::get_if<VmId>(&source)) return fork_remotely(relay_, *id, options, progress);
@@ -109,7 +109,7 @@ class RemoteBackend final : public Backend {
     }
     return pin(source, options.cold)->start(options, progress);
   }
-  std::unique_ptr<Origin> pin(const sandbox::Source& source, bool cold) override {
+  std::unique_ptr<Origin> pin(const vm::Source& source, bool cold) override {
     if (const auto* id = std::get_if<VmId>(&source)) return pin_remotely(relay_, load_vm(*id), cold);
     return pin_remotely(relay_, std::get<store::Entry>(source).id);
   }
@@ -124,23 +124,23 @@ class RemoteBackend final : public Backend {
   void resume_vm(const VmId& id, Progress& progress) override {
     relay_.send("POST", path_of(id) + "/resume", Json::object(), progress);
   }
-  void change_lifetime(const VmId& id, const sandbox::LifetimeChange& change) override {
+  void change_lifetime(const VmId& id, const vm::LifetimeChange& change) override {
     relay_.send("POST", path_of(id) + "/lifetime", change);
   }
   void remove_vms(const std::vector<VmId>& ids, Progress& progress) override {
     remove_remotely(relay_, ids, progress);
   }
 
-  store::RecordId recover_disk(const VmId& id, const sandbox::RecoveryOptions& options,
+  store::RecordId recover_disk(const VmId& id, const vm::RecoveryOptions& options,
                                Progress& progress) override {
     const Json request{{"path", encode_bytes(options.mount_path)}};
     return read(make(path_of(id) + "/recovery", request, options.name, progress), id_in);
   }
-  sandbox::Snapshot create_snapshot(const VmId& id, const sandbox::SnapshotOptions& options,
+  vm::Snapshot create_snapshot(const VmId& id, const vm::SnapshotOptions& options,
                                     Progress& progress) override {
     return read(
         make(path_of(id) + "/snapshots", {{"sync", options.sync_guest}}, options.name, progress),
-        [](const Json& reply) -> sandbox::Snapshot {
+        [](const Json& reply) -> vm::Snapshot {
           return {id_in(reply), reply.at("pause_ms"), reply.at("memory_bytes"), reply.at("disk_bytes")};
         });
   }

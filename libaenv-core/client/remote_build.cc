@@ -25,7 +25,7 @@ std::vector<std::string> drive_refs(const Path& file) {
     for (const yaml::Entry& setting : top.entries("a template")) {
       if (yaml::canonical_key(setting.name()) != "drives") continue;
       for (const yaml::Node& drive : setting.value.items("drives")) {
-        if (!drive.is_map()) refs.push_back(sandbox::parse_mount(drive.text("a drive"), "").source);
+        if (!drive.is_map()) refs.push_back(vm::parse_mount(drive.text("a drive"), "").source);
         for (size_t i = 0; drive.is_map() && i < drive.entries("a drive").size(); ++i) {
           const yaml::Entry& field = drive.entries("a drive")[i];
           if (yaml::canonical_key(field.name()) == "from") refs.push_back(field.value.text("from"));
@@ -79,14 +79,14 @@ class ContextServer {
     send(message);
   }
 
-  [[nodiscard]] const build::Node& find(const Json& path, mode_t type) const {
+  [[nodiscard]] const build::TreeEntry& find(const Json& path, mode_t type) const {
     const auto found = shown_.find(bytes_in(path));
     if (found == shown_.end() || (found->second.mode & S_IFMT) != type)
       fail(ErrorKind::kFailed, "{} asked for something that is not in the context", peer_);
     return found->second;
   }
 
-  Json list(const build::Node& folder) {
+  Json list(const build::TreeEntry& folder) {
     Json nodes = Json::array();
     for (const std::string& name : tree_->names(folder)) {
       if (const auto child = tree_->child(folder, name))
@@ -96,7 +96,7 @@ class ContextServer {
   }
 
   // In pieces, each after a message with its size. Returns the message that ends them.
-  Json send_content(const build::Node& file) {
+  Json send_content(const build::TreeEntry& file) {
     const image::StreamPtr stream = tree_->open(file);
     std::vector<std::byte> piece;
     for (uint64_t left = file.size_bytes; left > 0; left -= piece.size()) {
@@ -112,7 +112,7 @@ class ContextServer {
   const std::unique_ptr<build::Tree> tree_;
   const int socket_;
   const std::string peer_;
-  std::map<std::string, build::Node> shown_;
+  std::map<std::string, build::TreeEntry> shown_;
 };
 
 // Returns the result, if the message is that.

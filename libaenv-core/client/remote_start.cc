@@ -1,15 +1,15 @@
 #include "client/remote_start.h"
 
 #include "base/parallel.h"
-#include "client/room.h"
+#include "client/backpressure.h"
 #include "client/wire.h"
 
 namespace aenv::client {
 namespace {
 
-using sandbox::VmId;
+using vm::VmId;
 
-constexpr size_t kMostRequestsAtOnce = 32;
+constexpr size_t kMaxStartsAtOnce = 32;
 
 class RemoteVms final : public NewVms {
  public:
@@ -38,7 +38,7 @@ class RemoteVms final : public NewVms {
 
   void keep() override {
     const std::vector<VmId> all = ids();
-    for_each_in_parallel(all.size(), kMostRequestsAtOnce, [&](size_t i, const std::stop_token&) {
+    for_each_in_parallel(all.size(), kMaxStartsAtOnce, [&](size_t i, const std::stop_token&) {
       try {
         relay_.send("POST", path_of(all[i]) + "/keep");
       } catch (const Error& error) {
@@ -65,9 +65,9 @@ class RemoteVms final : public NewVms {
   std::vector<std::optional<VmId>> slots_;
 };
 
-void begin_starting(const sandbox::StartOptions& options, Progress& progress) {
-  for (const sandbox::MountRequest& volume : options.volumes)
-    sandbox::check_one_writer(volume, options.count);
+void begin_starting(const vm::StartOptions& options, Progress& progress) {
+  for (const vm::MountRequest& volume : options.volumes)
+    vm::check_one_writer(volume, options.count);
   progress.begin("starting", options.count > 1 ? options.count : 0, Progress::Unit::kItems);
 }
 
@@ -75,16 +75,16 @@ class RecordOrigin : public Origin {
  public:
   RecordOrigin(Relay& relay, const store::RecordId& id) : relay_(relay), id_(id) {}
 
-  std::unique_ptr<NewVms> start(const sandbox::StartOptions& options, Progress& progress) override {
+  std::unique_ptr<NewVms> start(const vm::StartOptions& options, Progress& progress) override {
     begin_starting(options, progress);
     auto vms = std::make_unique<RemoteVms>(relay_, options.count);
-    Room room;
-    for_each_in_parallel(options.count, kMostRequestsAtOnce, [&](size_t i, const std::stop_token&) {
+    Backpressure room;
+    for_each_in_parallel(options.count, kMaxStartsAtOnce, [&](size_t i, const std::stop_token&) {
       Json request = encode_start(options);
       request["templateID"] = id_.hex();
       if (options.count > 1 && !options.name.empty())
         request["name"] = fmt::format("{}-{}", options.name, i + 1);
-      const Room::Place place = room.enter([&] {
+      const Backpressure::Place place = room.enter([&] {
         const Json reply = relay_.send("POST", "/aenv/vms", request, i == 0 ? progress : no_progress());
         decoding("the reply of " + relay_.url(), [&] { vms->add(i, reply.at("id")); });
       });
@@ -100,7 +100,7 @@ class RecordOrigin : public Origin {
 
 class CaptureOrigin final : public RecordOrigin {
  public:
-  CaptureOrigin(Relay& relay, const store::RecordId& id, sandbox::VmRecord vm)
+  CaptureOrigin(Relay& relay, const store::RecordId& id, vm::VmRecord vm)
       : RecordOrigin(relay, id), vm_(std::move(vm)) {
     relay_.hold(path(), false);
   }
@@ -114,8 +114,8 @@ class CaptureOrigin final : public RecordOrigin {
   }
 
   // With what a fork inherits, and a snapshot does not hold.
-  std::unique_ptr<NewVms> start(const sandbox::StartOptions& given, Progress& progress) override {
-    sandbox::StartOptions options = given;
+  std::unique_ptr<NewVms> start(const vm::StartOptions& given, Progress& progress) override {
+    vm::StartOptions options = given;
     options.labels.insert(vm_.labels.begin(), vm_.labels.end());
     options.disk_iops = given.disk_iops.value_or(vm_.limits.iops);
     options.disk_bytes_per_second = given.disk_bytes_per_second.value_or(vm_.limits.bytes_per_second);
@@ -126,7 +126,7 @@ class CaptureOrigin final : public RecordOrigin {
  private:
   [[nodiscard]] std::string path() const { return "/aenv/captures/" + id_.hex(); }
 
-  const sandbox::VmRecord vm_;
+  const vm::VmRecord vm_;
 };
 
 }  // namespace
@@ -135,7 +135,7 @@ std::string path_of(const VmId& id) { return "/aenv/vms/" + id.text(); }
 
 void remove_remotely(Relay& relay, const std::vector<VmId>& ids, Progress& progress) {
   std::vector<std::optional<Error>> errors(ids.size());
-  for_each_in_parallel(ids.size(), kMostRequestsAtOnce, [&](size_t i, const std::stop_token&) {
+  for_each_in_parallel(ids.size(), kMaxStartsAtOnce, [&](size_t i, const std::stop_token&) {
     try {
       relay.send("DELETE", path_of(ids[i]), Json::object(), progress);
     } catch (const Error& error) {
@@ -151,14 +151,14 @@ std::unique_ptr<Origin> pin_remotely(Relay& relay, const store::RecordId& id) {
   return std::make_unique<RecordOrigin>(relay, id);
 }
 
-std::unique_ptr<Origin> pin_remotely(Relay& relay, const sandbox::VmRecord& vm, bool cold) {
+std::unique_ptr<Origin> pin_remotely(Relay& relay, const vm::VmRecord& vm, bool cold) {
   const Json reply = relay.send("POST", path_of(vm.id) + "/captures", {{"sync", cold}});
   const store::RecordId id =
       decoding("the reply of " + relay.url(), [&] { return reply.at("id").get<store::RecordId>(); });
   return std::make_unique<CaptureOrigin>(relay, id, vm);
 }
 
-std::unique_ptr<NewVms> fork_remotely(Relay& relay, const VmId& id, const sandbox::StartOptions& options,
+std::unique_ptr<NewVms> fork_remotely(Relay& relay, const VmId& id, const vm::StartOptions& options,
                                       Progress& progress) {
   begin_starting(options, progress);
   Json request = encode_start(options);

@@ -6,16 +6,16 @@
 // Starting VMs on a server. Until they are kept, their nodes hold them only for as long as the relay asks.
 namespace aenv::client {
 
-std::string path_of(const sandbox::VmId& id);
+std::string path_of(const vm::VmId& id);
 
 // As Backend's.
-void remove_remotely(Relay& relay, const std::vector<sandbox::VmId>& ids, Progress& progress);
+void remove_remotely(Relay& relay, const std::vector<vm::VmId>& ids, Progress& progress);
 // Each VM is asked for by itself, so that a gateway spreads them over its nodes.
 std::unique_ptr<Origin> pin_remotely(Relay& relay, const store::RecordId& id);
 // By way of an unnamed snapshot, which is removed with the result.
-std::unique_ptr<Origin> pin_remotely(Relay& relay, const sandbox::VmRecord& vm, bool cold);
+std::unique_ptr<Origin> pin_remotely(Relay& relay, const vm::VmRecord& vm, bool cold);
 // On the VM's own node. If that is full, the error has kNoRoom.
-std::unique_ptr<NewVms> fork_remotely(Relay& relay, const sandbox::VmId& id,
-                                      const sandbox::StartOptions& options, Progress& progress);
+std::unique_ptr<NewVms> fork_remotely(Relay& relay, const vm::VmId& id,
+                                      const vm::StartOptions& options, Progress& progress);
 
 }  // namespace aenv::client

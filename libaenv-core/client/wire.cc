@@ -1,7 +1,7 @@
 #include "client/wire.h"
 
 #include "base/text.h"
-#include "store/volume.h"
+#include "storage/store/volume.h"
 #include "vmm/machine_check.h"
 
 namespace aenv::client {
@@ -25,7 +25,7 @@ std::string decode_mount_path(const Json& mount) {
   const std::string path = decode_bytes(mount.at("path").get<std::string>());
   if (!path.starts_with('/') || path.find('\0') != std::string::npos)
     fail(ErrorKind::kUsage, "'{}' is not an absolute path", printable(path));
-  return sandbox::parse_mount_path(path);
+  return vm::parse_mount_path(path);
 }
 
 store::Labels decode_labels(const Json& json) {
@@ -35,25 +35,25 @@ store::Labels decode_labels(const Json& json) {
   return store::parse_labels(words);
 }
 
-sandbox::Shape decode_shape(const Json& json) {
-  sandbox::Shape shape{.vmm = choice_field(json, "vmm", vmm::parse_vmm),
+vm::Shape decode_shape(const Json& json) {
+  vm::Shape shape{.vmm = choice_field(json, "vmm", vmm::parse_vmm),
                        .accel = choice_field(json, "accel", vmm::parse_accel),
                        .kernel = optional_field<std::string>(json, "kernel")};
-  if (const auto cpus = number_field(json, "cpuCount", 1, vmm::kMostCpus))
+  if (const auto cpus = number_field(json, "cpuCount", 1, vmm::kMaxCpus))
     shape.cpus = static_cast<uint32_t>(*cpus);
   if (const auto size =
-          number_field(json, "memoryMB", vmm::kLeastMemoryBytes / kMiB, vmm::kMostMemoryBytes / kMiB))
+          number_field(json, "memoryMB", vmm::kMinMemoryBytes / kMiB, vmm::kMaxMemoryBytes / kMiB))
     shape.memory_bytes = round_up(*size * kMiB, 2 * kMiB);
   return shape;
 }
 
 }  // namespace
 
-std::optional<uint64_t> number_field(const Json& object, const char* key, uint64_t least, uint64_t most) {
+std::optional<uint64_t> number_field(const Json& object, const char* key, uint64_t min, uint64_t max) {
   const auto field = optional_field<Json>(object, key);
   if (!field) return std::nullopt;
-  if (!field->is_number_unsigned() || field->get<uint64_t>() < least || field->get<uint64_t>() > most)
-    fail(ErrorKind::kUsage, "{} must be a whole number from {} to {}", key, least, most);
+  if (!field->is_number_unsigned() || field->get<uint64_t>() < min || field->get<uint64_t>() > max)
+    fail(ErrorKind::kUsage, "{} must be a whole number from {} to {}", key, min, max);
   return field->get<uint64_t>();
 }
 
@@ -68,7 +68,7 @@ std::optional<std::string> name_field(const Json& object, const char* key) {
   return name;
 }
 
-Json encode_vm(const sandbox::VmRecord& vm) {
+Json encode_vm(const vm::VmRecord& vm) {
   Json json{{"id", vm.id.text()},
             {"name", vm.name},
             {"created", vm.created},
@@ -89,22 +89,22 @@ Json encode_vm(const sandbox::VmRecord& vm) {
   return json;
 }
 
-sandbox::VmId decode_vm_id(const Json& json) {
-  const auto id = sandbox::VmId::parse(json.get<std::string>());
+vm::VmId decode_vm_id(const Json& json) {
+  const auto id = vm::VmId::parse(json.get<std::string>());
   if (!id) fail(ErrorKind::kDamaged, "that is not the ID of a VM");
   return *id;
 }
 
-sandbox::VmRecord decode_vm(const Json& json) {
-  const std::vector<std::string> states = sandbox::state_names();
+vm::VmRecord decode_vm(const Json& json) {
+  const std::vector<std::string> states = vm::state_names();
   const auto state = std::ranges::find(states, json.at("state").get<std::string>());
   if (state == states.end()) fail(ErrorKind::kDamaged, "a VM is in a state that this aenv does not know");
-  sandbox::VmRecord vm{
+  vm::VmRecord vm{
       .id = decode_vm_id(json.at("id")),
       .name = json.at("name"),
       .created = json.at("created"),
       .source = json.at("source"),
-      .state = static_cast<sandbox::VmState>(state - states.begin()),
+      .state = static_cast<vm::VmState>(state - states.begin()),
       .failure = json.at("failure"),
       .limits = {json.at("disk_iops"), json.at("disk_bytes_per_second")},
       .network = json.at("network"),
@@ -122,7 +122,7 @@ sandbox::VmRecord decode_vm(const Json& json) {
   return vm;
 }
 
-Json encode_stats(const sandbox::VmStats& stats) {
+Json encode_stats(const vm::VmStats& stats) {
   return {{"cpu_seconds", stats.cpu_seconds},
           {"cpu_percent", stats.cpu_percent},
           {"private_bytes", stats.memory.private_bytes},
@@ -134,7 +134,7 @@ Json encode_stats(const sandbox::VmStats& stats) {
           {"upper_bytes", stats.upper_bytes}};
 }
 
-sandbox::VmStats decode_stats(const Json& json) {
+vm::VmStats decode_stats(const Json& json) {
   return {json.at("cpu_seconds"),
           json.at("cpu_percent"),
           {json.at("private_bytes"), json.at("shared_bytes")},
@@ -161,20 +161,20 @@ store::Removal decode_removal(const Json& json) {
   return removal;
 }
 
-sandbox::LifetimeChange decode_lifetime(const Json& json) {
+vm::LifetimeChange decode_lifetime(const Json& json) {
   for (const char* key : {"ttl_ms", "idle_ms"}) duration_field(json, key);
   return json;
 }
 
-Json encode_network(const sandbox::NetworkRequest& request) {
+Json encode_network(const vm::NetworkRequest& request) {
   Json json{{"policy", request.policy}, {"reset", request.reset}};
   if (request.mode) json["mode"] = to_string(*request.mode);
   if (!request.required.empty()) json["required"] = net::Policy{request.required, {}};
   return json;
 }
 
-sandbox::NetworkRequest decode_network(const Json& json) {
-  sandbox::NetworkRequest request{.policy = json.value("policy", net::Policy()),
+vm::NetworkRequest decode_network(const Json& json) {
+  vm::NetworkRequest request{.policy = json.value("policy", net::Policy()),
                                   .reset = json.value("reset", false)};
   request.policy.check();
   const net::Policy required = json.value("required", net::Policy());
@@ -185,13 +185,13 @@ sandbox::NetworkRequest decode_network(const Json& json) {
 }
 
 // A gateway places a start by memoryMB and volumeMounts, so those have the spelling of the E2B API.
-Json encode_start(const sandbox::StartOptions& options) {
+Json encode_start(const vm::StartOptions& options) {
   Json json{{"cold", options.cold},
             {"labels", options.labels},
             {"lifetime", options.lifetime},
             {"network", encode_network(options.network)}};
   if (!options.name.empty()) json["name"] = options.name;
-  const sandbox::Shape& shape = options.shape;
+  const vm::Shape& shape = options.shape;
   put(json, "cpuCount", shape.cpus);
   if (shape.memory_bytes) json["memoryMB"] = *shape.memory_bytes / kMiB;
   put(json, "vmm", shape.vmm);
@@ -200,11 +200,11 @@ Json encode_start(const sandbox::StartOptions& options) {
   put(json, "disk_size_bytes", options.disk_size_bytes);
   put(json, "disk_iops", options.disk_iops);
   put(json, "disk_bytes_per_second", options.disk_bytes_per_second);
-  for (const sandbox::DriveRequest& drive : options.drives) {
+  for (const vm::DriveRequest& drive : options.drives) {
     json["drives"].push_back(
         {{"id", drive.source.id}, {"path", encode_bytes(drive.mount_path)}, {"read_only", drive.read_only}});
   }
-  for (const sandbox::MountRequest& volume : options.volumes) {
+  for (const vm::MountRequest& volume : options.volumes) {
     json["volumeMounts"].push_back({{"name", volume.source},
                                     {"path", encode_bytes(volume.mount_path)},
                                     {"read_only", volume.read_only}});
@@ -212,8 +212,8 @@ Json encode_start(const sandbox::StartOptions& options) {
   return json;
 }
 
-sandbox::StartOptions decode_start(const Json& json, const EntryFinder& find_entry) {
-  sandbox::StartOptions options{
+vm::StartOptions decode_start(const Json& json, const EntryFinder& find_entry) {
+  vm::StartOptions options{
       .name = name_field(json, "name").value_or(""),
       .shape = decode_shape(json),
       .cold = json.value("cold", false),

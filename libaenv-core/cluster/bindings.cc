@@ -15,7 +15,7 @@ std::string binding_key(std::string_view id) { return fmt::format("{}{}", kBindi
 std::string name_key(const std::string& name) { return "vm-names/" + name; }
 std::string request_key(const std::string& request) { return "requests/" + request; }
 std::string held_prefix(const NodeName& node) { return "held/" + node.text() + "/"; }
-std::string passport_prefix(const NodeName& node) { return "passports/" + node.text() + "/"; }
+std::string migration_record_prefix(const NodeName& node) { return "passports/" + node.text() + "/"; }
 
 std::string encode(const Binding& binding) {
   Json json{{"node", binding.node.text()}};
@@ -27,21 +27,21 @@ std::string encode(const Binding& binding) {
   return dump_json(json);
 }
 
-Bindings::Holding holding_in(const Pair& pair) {
+Bindings::Holding holding_in(const KeyValue& pair) {
   return {pair.value == kGone, pair.value == kStored, pair.modified};
 }
 
-Transaction replacing(const sandbox::VmId& id, const Binding& binding) {
+Transaction replacing(const vm::VmId& id, const Binding& binding) {
   return Transaction()
       .expect(binding_key(id.text()), binding.revision)
       .put(binding_key(id.text()), encode(binding));
 }
 
-Transaction removing(const sandbox::VmId& id, const Binding& binding) {
+Transaction removing(const vm::VmId& id, const Binding& binding) {
   Transaction transaction;
   transaction.expect(binding_key(id.text()), binding.revision)
       .remove(binding_key(id.text()))
-      .remove(passport_prefix(binding.node) + id.text());
+      .remove(migration_record_prefix(binding.node) + id.text());
   if (!binding.name.empty()) transaction.remove(name_key(binding.name));
   note_name_used(transaction, binding.name);
   if (!binding.request.empty()) transaction.remove(request_key(binding.request));
@@ -50,7 +50,7 @@ Transaction removing(const sandbox::VmId& id, const Binding& binding) {
 
 }  // namespace
 
-Binding Binding::decode(const Pair& pair) {
+Binding Binding::decode(const KeyValue& pair) {
   const std::string what = "etcd's key " + pair.key;
   const Json json = parse_json(pair.value, what);
   return decoding(what, [&] {
@@ -64,37 +64,37 @@ Binding Binding::decode(const Pair& pair) {
   });
 }
 
-std::optional<sandbox::VmId> sandbox_in(std::string_view key) {
-  return sandbox::VmId::parse(key.substr(key.rfind('/') + 1));
+std::optional<vm::VmId> sandbox_in(std::string_view key) {
+  return vm::VmId::parse(key.substr(key.rfind('/') + 1));
 }
 
-std::optional<Binding> Bindings::find(const sandbox::VmId& id) {
+std::optional<Binding> Bindings::find(const vm::VmId& id) {
   const auto pair = etcd_.get(binding_key(id.text()));
   return pair ? std::optional(Binding::decode(*pair)) : std::nullopt;
 }
 
-std::optional<sandbox::VmId> Bindings::follow(const std::string& key) {
+std::optional<vm::VmId> Bindings::follow(const std::string& key) {
   const auto pair = etcd_.get(key);
-  return pair ? sandbox::VmId::parse(pair->value) : std::nullopt;
+  return pair ? vm::VmId::parse(pair->value) : std::nullopt;
 }
 
-std::optional<sandbox::VmId> Bindings::find_name(const std::string& name) { return follow(name_key(name)); }
+std::optional<vm::VmId> Bindings::find_name(const std::string& name) { return follow(name_key(name)); }
 
-std::optional<sandbox::VmId> Bindings::find_request(const std::string& request) {
+std::optional<vm::VmId> Bindings::find_request(const std::string& request) {
   return follow(request_key(request));
 }
 
-std::vector<sandbox::VmId> Bindings::find_prefix(const std::string& digits) {
-  constexpr size_t kMost = 8;
-  std::vector<sandbox::VmId> ids;
-  for (const Pair& pair : etcd_.list(binding_key(digits), kMost).pairs) {
+std::vector<vm::VmId> Bindings::find_prefix(const std::string& digits) {
+  constexpr size_t kMax = 8;
+  std::vector<vm::VmId> ids;
+  for (const KeyValue& pair : etcd_.list(binding_key(digits), kMax).pairs) {
     if (const auto id = sandbox_in(pair.key)) ids.push_back(*id);
   }
   if (!ids.empty() && was_a_name(etcd_, digits)) ids.clear();
   return ids;
 }
 
-bool Bindings::add(const sandbox::VmId& id, const Binding& binding) {
+bool Bindings::add(const vm::VmId& id, const Binding& binding) {
   Transaction transaction = replacing(id, binding).put(held_prefix(binding.node) + id.text(), "");
   if (!binding.name.empty())
     transaction.expect(name_key(binding.name), {}).put(name_key(binding.name), id.text());
@@ -105,56 +105,56 @@ bool Bindings::add(const sandbox::VmId& id, const Binding& binding) {
   return found && found->node == binding.node;
 }
 
-bool Bindings::mark_stored(const sandbox::VmId& id, const Binding& current, const store::RecordId& snapshot,
-                           const std::string& passport) {
+bool Bindings::mark_stored(const vm::VmId& id, const Binding& current, const store::RecordId& snapshot,
+                           const std::string& migration_record) {
   Binding next = current;
   next.stored = snapshot;
   next.was_stored = true;
   return etcd_.commit(replacing(id, next)
                           .put(held_prefix(current.node) + id.text(), kStored)
-                          .put(passport_prefix(current.node) + id.text(), passport)
-                          .remove(garbage_key(Depot::tag_of(id))));
+                          .put(migration_record_prefix(current.node) + id.text(), migration_record)
+                          .remove(garbage_key(ClusterRepository::tag_of(id))));
 }
 
-bool Bindings::mark_running(const sandbox::VmId& id, const Binding& current) {
+bool Bindings::mark_running(const vm::VmId& id, const Binding& current) {
   Binding next = current;
   next.stored.reset();
   return etcd_.commit(replacing(id, next)
                           .put(held_prefix(current.node) + id.text(), "")
-                          .remove(passport_prefix(current.node) + id.text()));
+                          .remove(migration_record_prefix(current.node) + id.text()));
 }
 
-bool Bindings::prepare_move(const sandbox::VmId& id, const Binding& current, const NodeName& to) {
+bool Bindings::prepare_move(const vm::VmId& id, const Binding& current, const NodeName& to) {
   return to == current.node || etcd_.commit(Transaction()
                                                 .expect(binding_key(id.text()), current.revision)
                                                 .put(held_prefix(to) + id.text(), kGone));
 }
 
-bool Bindings::move(const sandbox::VmId& id, const Binding& current, const NodeName& to,
-                    const std::string& passport) {
+bool Bindings::move(const vm::VmId& id, const Binding& current, const NodeName& to,
+                    const std::string& migration_record) {
   Binding next = current;
   next.node = to;
   Transaction transaction = replacing(id, next)
                                 .put(held_prefix(to) + id.text(), kStored)
-                                .put(passport_prefix(to) + id.text(), passport);
+                                .put(migration_record_prefix(to) + id.text(), migration_record);
   if (to != current.node)
     transaction.put(held_prefix(current.node) + id.text(), kGone)
-        .remove(passport_prefix(current.node) + id.text());
+        .remove(migration_record_prefix(current.node) + id.text());
   if (etcd_.commit(transaction)) return true;
   // The answer to an earlier attempt may have been lost. Only a node itself moves a sandbox there.
   const auto found = to != current.node ? find(id) : std::nullopt;
   return found && found->node == to;
 }
 
-bool Bindings::remove(const sandbox::VmId& id, const Binding& current, const NodeName& remover) {
+bool Bindings::remove(const vm::VmId& id, const Binding& current, const NodeName& remover) {
   Transaction transaction = removing(id, current).remove(last_pause_key(id));
   const std::string held = held_prefix(current.node) + id.text();
   remover == current.node ? transaction.remove(held) : transaction.put(held, kGone);
-  if (current.was_stored) transaction.put(garbage_key(Depot::tag_of(id)), "");
+  if (current.was_stored) transaction.put(garbage_key(ClusterRepository::tag_of(id)), "");
   return etcd_.commit(transaction);
 }
 
-bool Bindings::forget(const sandbox::VmId& id, const Binding& current) {
+bool Bindings::forget(const vm::VmId& id, const Binding& current) {
   Transaction transaction = removing(id, current).remove(held_prefix(current.node) + id.text());
   if (current.was_stored) transaction.put(last_pause_key(id), "");
   return etcd_.commit(transaction) || !find(id);
@@ -162,39 +162,39 @@ bool Bindings::forget(const sandbox::VmId& id, const Binding& current) {
 
 std::set<NodeName> Bindings::nodes_with_stored() {
   std::set<NodeName> nodes;
-  for (const Pair& pair : etcd_.list("held/").pairs) {
+  for (const KeyValue& pair : etcd_.list("held/").pairs) {
     const auto node = NodeName::parse(split(pair.key, '/').at(1));
     if (node && holding_in(pair).stored) nodes.insert(*node);
   }
   return nodes;
 }
 
-std::map<sandbox::VmId, Bindings::Holding> Bindings::holdings(const NodeName& node) {
-  std::map<sandbox::VmId, Holding> found;
-  for (const Pair& pair : etcd_.list(held_prefix(node)).pairs) {
+std::map<vm::VmId, Bindings::Holding> Bindings::holdings(const NodeName& node) {
+  std::map<vm::VmId, Holding> found;
+  for (const KeyValue& pair : etcd_.list(held_prefix(node)).pairs) {
     if (const auto id = sandbox_in(pair.key)) found[*id] = holding_in(pair);
   }
   return found;
 }
 
-std::optional<Bindings::Holding> Bindings::holding(const NodeName& node, const sandbox::VmId& id) {
+std::optional<Bindings::Holding> Bindings::holding(const NodeName& node, const vm::VmId& id) {
   const auto pair = etcd_.get(held_prefix(node) + id.text());
   return pair ? std::optional(holding_in(*pair)) : std::nullopt;
 }
 
-void Bindings::acknowledge(const NodeName& node, const sandbox::VmId& id, const Holding& holding) {
+void Bindings::acknowledge(const NodeName& node, const vm::VmId& id, const Holding& holding) {
   const std::string key = held_prefix(node) + id.text();
   etcd_.commit(Transaction().expect(key, holding.revision).remove(key));
 }
 
-std::optional<std::string> Bindings::passport(const NodeName& node, const sandbox::VmId& id) {
-  auto pair = etcd_.get(passport_prefix(node) + id.text());
+std::optional<std::string> Bindings::migration_record(const NodeName& node, const vm::VmId& id) {
+  auto pair = etcd_.get(migration_record_prefix(node) + id.text());
   return pair ? std::optional(std::move(pair->value)) : std::nullopt;
 }
 
-std::vector<std::string> Bindings::passports(const NodeName& node) {
+std::vector<std::string> Bindings::migration_records(const NodeName& node) {
   std::vector<std::string> texts;
-  for (Pair& pair : etcd_.list(passport_prefix(node)).pairs) texts.push_back(std::move(pair.value));
+  for (KeyValue& pair : etcd_.list(migration_record_prefix(node)).pairs) texts.push_back(std::move(pair.value));
   return texts;
 }
 

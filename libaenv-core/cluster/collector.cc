@@ -1,7 +1,7 @@
 #include "cluster/collector.h"
 
 #include "base/sha256.h"
-#include "cache/stub.h"
+#include "storage/cache/stub.h"
 #include "cluster/index.h"
 
 namespace aenv::cluster {
@@ -12,11 +12,11 @@ constexpr std::chrono::days kUnnamedLife{14};
 // Some registries limit how many blobs a manifest may list.
 constexpr size_t kMaxBlobsPerTag = 100;
 
-std::optional<store::RecordId> record_in(const Pair& pair) {
+std::optional<store::RecordId> record_in(const KeyValue& pair) {
   return Digest::from_hex(std::string_view(pair.key).substr(kUnusedPrefix.size()));
 }
 
-std::map<Digest, uint64_t> blobs_read_from(const store::Store& store, const remote::Location& location) {
+std::map<Digest, uint64_t> blobs_read_from(const store::Store& store, const repo::Location& location) {
   const std::string source = location.encode();
   std::map<Digest, uint64_t> blobs;
   for (const std::string& name : list_directory(store.layers())) {
@@ -42,31 +42,31 @@ bool Collector::is_first_in(const std::string& chore, Milliseconds period) {
   return etcd_.commit(Transaction().expect(key, {}).put(key, self_.text(), lease));
 }
 
-void Collector::tag_blobs_in_use(const Depot& depot) {
+void Collector::tag_blobs_in_use(const ClusterRepository& repository) {
   std::map<std::string, std::map<Digest, uint64_t>> wanted;
   size_t count = 0;
-  for (const auto& blob : blobs_read_from(store_, depot.location()))
-    wanted[Depot::in_use_tag(self_.text(), count++ / kMaxBlobsPerTag)].insert(blob);
+  for (const auto& blob : blobs_read_from(store_, repository.location()))
+    wanted[ClusterRepository::in_use_tag(self_.text(), count++ / kMaxBlobsPerTag)].insert(blob);
 
-  Garbage garbage(etcd_, depot);
+  Garbage garbage(etcd_, repository);
   for (const auto& [tag, blobs] : wanted) {
     // While this node was cut off, another may have removed the tag, and then its entry.
     if (tagged_[tag] == blobs && etcd_.get(garbage_key(tag))) continue;
     tagged_.erase(tag);
     garbage.list(tag, {.node = self_});
-    if (depot.tag_blobs(tag, blobs)) tagged_[tag] = blobs;
+    if (repository.tag_blobs(tag, blobs)) tagged_[tag] = blobs;
   }
   for (size_t number = wanted.size();; ++number) {
-    const std::string tag = Depot::in_use_tag(self_.text(), number);
+    const std::string tag = ClusterRepository::in_use_tag(self_.text(), number);
     if (!etcd_.get(garbage_key(tag))) return;
     tagged_.erase(tag);
-    depot.drop(tag);
+    repository.drop(tag);
     etcd_.commit(Transaction().remove(garbage_key(tag)));
   }
 }
 
 void Collector::spare_records_in_use() {
-  for (const Pair& pair : etcd_.list(std::string(kUnusedPrefix)).pairs) {
+  for (const KeyValue& pair : etcd_.list(std::string(kUnusedPrefix)).pairs) {
     const auto id = record_in(pair);
     if (id && store::find_record_file(store_, *id)) etcd_.commit(Transaction().remove(pair.key));
   }
@@ -78,7 +78,7 @@ void Collector::expire_unnamed_records() {
   for (const store::Entry& entry : index.entries()) unnamed.insert(entry.id);
   for (const auto& [id, names] : index.names()) unnamed.erase(id);
 
-  for (const Pair& pair : etcd_.list(std::string(kUnusedPrefix)).pairs) {
+  for (const KeyValue& pair : etcd_.list(std::string(kUnusedPrefix)).pairs) {
     const auto id = record_in(pair);
     const auto since = parse_time(pair.value);
     if (id && since && unnamed.erase(*id) > 0) {
@@ -95,20 +95,20 @@ void Collector::expire_unnamed_records() {
   }
 }
 
-void Collector::restore_record_tags(const Depot& depot) {
-  if (depot.location().kind == remote::Location::Kind::kRegistry) return;  // which we do not prune
+void Collector::restore_record_tags(const ClusterRepository& repository) {
+  if (repository.location().kind == repo::Location::Kind::kRegistry) return;  // which we do not prune
   Index index(etcd_);
   for (const store::Entry& entry : index.entries()) {
-    const std::string tag = Depot::tag_of(entry.id);
+    const std::string tag = ClusterRepository::tag_of(entry.id);
     const std::optional<Published> published = index.find(entry.id);
-    const std::optional<std::string> tagged = depot.manifest_named(tag);
+    const std::optional<std::string> tagged = repository.manifest_named(tag);
     if (!published || (tagged && sha256(*tagged) == published->manifest)) continue;
     try {
-      depot.restore(tag, published->manifest, std::nullopt);
+      repository.restore(tag, published->manifest, std::nullopt);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kNotFound) throw;
     }
-    if (!index.find(entry.id)) Garbage(etcd_, depot).list(tag, {});
+    if (!index.find(entry.id)) Garbage(etcd_, repository).list(tag, {});
   }
 }
 

@@ -18,14 +18,14 @@ class Collector {
   // from, so that neither a prune nor a registry's own collection takes them, whatever becomes of the
   // template or the pause that they came from. The second keeps the cluster's unnamed records that this
   // node's store still has.
-  void tag_blobs_in_use(const Depot& depot);
+  void tag_blobs_in_use(const ClusterRepository& repository);
   void spare_records_in_use();
 
   // Removes the images and snapshots that for two weeks have had no name and been in no node's store.
   void expire_unnamed_records();
   // Before a prune, which keeps only what is tagged. Another cluster of the same repository may have removed
   // a record's tag, or a simultaneous push may have left it on another manifest than the index has.
-  void restore_record_tags(const Depot& depot);
+  void restore_record_tags(const ClusterRepository& repository);
   // If etcd has used half its quota, which takes an etcd that does not compact by itself.
   void compact_if_filling();
 

@@ -2,15 +2,15 @@
 
 namespace aenv::cluster {
 
-std::shared_ptr<const Members> Directory::members(Clock::duration age) {
+std::shared_ptr<const Members> MemberDirectory::members(Clock::duration age) {
   std::unique_lock lock(mutex_);
   if (members_ && Clock::now() - asked_at_ < age) return members_;
   asked_at_ = Clock::now();
   lock.unlock();
   try {
     Members fresh;
-    for (const Pair& pair : etcd_.list(kNodesPrefix).pairs) apply(fresh, pair);
-    links_.keep_only(fresh);
+    for (const KeyValue& pair : etcd_.list(kNodesPrefix).pairs) apply(fresh, pair);
+    clients_.keep_only(fresh);
     lock.lock();
     members_ = std::make_shared<const Members>(std::move(fresh));
   } catch (const EtcdAway&) {

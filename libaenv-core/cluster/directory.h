@@ -1,27 +1,27 @@
 #pragma once
 
-#include "cluster/links.h"
+#include "cluster/node_clients.h"
 
 namespace aenv::cluster {
 
 // The other nodes, as a node knows them. It asks etcd only when it has a use for them, since every node
 // watching every other would grow with the square of their number. Thread-safe.
-class Directory {
+class MemberDirectory {
  public:
-  Directory(Etcd& etcd, const Secret& secret, NodeName self)
-      : etcd_(etcd), self_(std::move(self)), links_(secret) {}
+  MemberDirectory(Etcd& etcd, const Secret& secret, NodeName self)
+      : etcd_(etcd), self_(std::move(self)), clients_(secret) {}
 
   [[nodiscard]] const NodeName& self() const { return self_; }
   // All of them, this one too, as they were at most `age` ago. While etcd is away, or another thread is
   // asking it, they are as they were last known.
   std::shared_ptr<const Members> members(Clock::duration age = std::chrono::seconds(2));
-  std::shared_ptr<http::Client> client_for(const Member& member) { return links_.client_for(member); }
-  Links& links() { return links_; }
+  std::shared_ptr<http::Client> client_for(const Member& member) { return clients_.client_for(member); }
+  NodeClients& clients() { return clients_; }
 
  private:
   Etcd& etcd_;
   const NodeName self_;
-  Links links_;
+  NodeClients clients_;
   std::mutex mutex_;
   std::shared_ptr<const Members> members_;
   Clock::time_point asked_at_;

@@ -98,25 +98,25 @@ Json Etcd::range_of(const std::string& prefix) const {
   return {{"key", to_base64(root_ + prefix)}, {"range_end", to_base64(end)}};
 }
 
-Pair Etcd::decode(const Json& pair) const {
+KeyValue Etcd::decode(const Json& pair) const {
   return {bytes_in(pair, "key").substr(root_.size()), bytes_in(pair, "value"),
           Revision{number_in(pair, "mod_revision")}, LeaseId{number_in(pair, "lease")}};
 }
 
-std::optional<Pair> Etcd::get(const std::string& key) {
+std::optional<KeyValue> Etcd::get(const std::string& key) {
   Json answer = call("kv/range", {{"key", to_base64(root_ + key)}});
   const Json pairs = list_in(answer, "kvs");
   return pairs.empty() ? std::nullopt : std::optional(decode(pairs[0]));
 }
 
-Listing Etcd::list(const std::string& prefix, size_t most) {
+Listing Etcd::list(const std::string& prefix, size_t max) {
   Listing listing;
   for (Json request = range_of(prefix);;) {
-    request["limit"] = std::min(kPagePairs, most - listing.pairs.size());
+    request["limit"] = std::min(kPagePairs, max - listing.pairs.size());
     Json answer = call("kv/range", request);
     if (listing.pairs.empty()) listing.revision = Revision{number_in(answer.at("header"), "revision")};
     for (const Json& pair : list_in(answer, "kvs")) listing.pairs.push_back(decode(pair));
-    if (!answer.value("more", false) || listing.pairs.size() >= most) return listing;
+    if (!answer.value("more", false) || listing.pairs.size() >= max) return listing;
     request["key"] = to_base64(root_ + listing.pairs.back().key + '\0');
     request["revision"] = text_of(listing.revision);
   }
@@ -124,12 +124,12 @@ Listing Etcd::list(const std::string& prefix, size_t most) {
 
 bool Etcd::commit(const Transaction& transaction) {
   Json conditions = Json::array();
-  for (const Pair& pair : transaction.conditions) {
+  for (const KeyValue& pair : transaction.conditions) {
     conditions.push_back(
         {{"key", to_base64(root_ + pair.key)}, {"target", "MOD"}, {"mod_revision", text_of(pair.modified)}});
   }
   Json changes = Json::array();
-  for (const Pair& pair : transaction.puts) {
+  for (const KeyValue& pair : transaction.puts) {
     changes.emplace_back()["request_put"] = {{"key", to_base64(root_ + pair.key)},
                                              {"value", to_base64(pair.value)},
                                              {"lease", text_of(pair.lease)}};
@@ -171,7 +171,7 @@ Revision Etcd::current_revision() {
 void Etcd::compact(Revision revision) { call("kv/compaction", {{"revision", text_of(revision)}}); }
 
 void Etcd::watch(const std::string& prefix, Revision after, const std::stop_token& stop,
-                 const std::function<void(const Pair&)>& report) {
+                 const std::function<void(const KeyValue&)>& report) {
   Json body;
   body["create_request"] = range_of(prefix);
   body["create_request"]["start_revision"] = text_of(static_cast<int64_t>(after) + 1);
@@ -200,7 +200,7 @@ void Etcd::watch(const std::string& prefix, Revision after, const std::stop_toke
       if (!batch.contains("result") || batch["result"].value("canceled", false))
         throw EtcdAway(fmt::format("etcd has ended a watch: {}", line));
       for (const Json& event : list_in(batch["result"], "events")) {
-        Pair pair = decode(event.at("kv"));
+        KeyValue pair = decode(event.at("kv"));
         if (event.value("type", "") == "DELETE") pair.modified = {};
         report(pair);
       }

@@ -52,7 +52,7 @@ inline bool is_outage(const std::exception& error) {
 
 class EtcdEndpoint;
 
-struct Pair {
+struct KeyValue {
   std::string key;
   std::string value;
   Revision modified{};  // 0 for a key that has been removed
@@ -60,7 +60,7 @@ struct Pair {
 };
 
 struct Listing {
-  std::vector<Pair> pairs;  // sorted, all as of one revision
+  std::vector<KeyValue> pairs;  // sorted, all as of one revision
   Revision revision{};
 };
 
@@ -80,8 +80,8 @@ struct Transaction {
     return *this;
   }
 
-  std::vector<Pair> conditions;
-  std::vector<Pair> puts;
+  std::vector<KeyValue> conditions;
+  std::vector<KeyValue> puts;
   std::vector<std::string> removals;
 };
 
@@ -102,8 +102,8 @@ class Etcd {
 
   [[nodiscard]] const std::string& cluster() const { return options_.cluster; }
 
-  std::optional<Pair> get(const std::string& key);
-  Listing list(const std::string& prefix, size_t most = SIZE_MAX);
+  std::optional<KeyValue> get(const std::string& key);
+  Listing list(const std::string& prefix, size_t max = SIZE_MAX);
   // False if a condition does not hold. That may be the doing of this very call, if an attempt was carried
   // out and its answer lost, so a caller that gets false must read again before it undoes anything.
   bool commit(const Transaction& transaction);
@@ -124,7 +124,7 @@ class Etcd {
   // Reports each change after that revision, in order, until a stop. It throws if it may have missed one, or
   // if the member that it listens to no longer answers.
   void watch(const std::string& prefix, Revision after, const std::stop_token& stop,
-             const std::function<void(const Pair&)>& report);
+             const std::function<void(const KeyValue&)>& report);
 
   // Our own address on the way to etcd.
   std::string local_address();
@@ -134,7 +134,7 @@ class Etcd {
   // Until when the outage that a call has run into is worth waiting out.
   Deadline end_of_patience(Clock::time_point failed_at);
   [[nodiscard]] Json range_of(const std::string& prefix) const;
-  [[nodiscard]] Pair decode(const Json& pair) const;
+  [[nodiscard]] KeyValue decode(const Json& pair) const;
 
   const EtcdOptions options_;
   const std::string root_;

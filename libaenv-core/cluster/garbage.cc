@@ -11,15 +11,15 @@ constexpr std::string_view kGarbagePrefix = "garbage/";
 constexpr std::string_view kLastPausesPrefix = "last-pauses/";
 constexpr std::chrono::minutes kPushAllowance{60};
 
-std::string encode(const GarbageEntry& entry) {
+std::string encode_entry(const GarbageEntry& entry) {
   Json json = Json::object();
   if (entry.not_before != WallTime()) json["not_before"] = format_time(entry.not_before);
-  for (const sandbox::VmId& id : entry.readers) json["readers"].push_back(id.text());
+  for (const vm::VmId& id : entry.readers) json["readers"].push_back(id.text());
   if (entry.node) json["node"] = entry.node->text();
   return dump_json(json);
 }
 
-GarbageEntry decode(const Pair& pair) {
+GarbageEntry decode(const KeyValue& pair) {
   if (pair.value.empty()) return {};
   const std::string what = "etcd's key " + pair.key;
   const Json json = parse_json(pair.value, what);
@@ -27,13 +27,13 @@ GarbageEntry decode(const Pair& pair) {
     GarbageEntry entry{.not_before = parse_time(json.value("not_before", "")).value_or(WallTime()),
                        .node = NodeName::parse(json.value("node", ""))};
     for (const std::string& word : json.value("readers", std::vector<std::string>())) {
-      if (const auto id = sandbox::VmId::parse(word)) entry.readers.push_back(*id);
+      if (const auto id = vm::VmId::parse(word)) entry.readers.push_back(*id);
     }
     return entry;
   });
 }
 
-void remove_if_unchanged(Etcd& etcd, const Pair& pair) {
+void remove_if_unchanged(Etcd& etcd, const KeyValue& pair) {
   etcd.commit(Transaction().expect(pair.key, pair.modified).remove(pair.key));
 }
 
@@ -43,12 +43,12 @@ GarbageEntry GarbageEntry::for_push() { return {.not_before = wall_time() + kPus
 
 std::string garbage_key(const std::string& tag) { return fmt::format("{}{}", kGarbagePrefix, tag); }
 
-std::string last_pause_key(const sandbox::VmId& id) {
+std::string last_pause_key(const vm::VmId& id) {
   return fmt::format("{}{}", kLastPausesPrefix, id.text());
 }
 
 Revision Garbage::list(const std::string& tag, const GarbageEntry& entry) {
-  const std::string value = encode(entry);
+  const std::string value = encode_entry(entry);
   for (;;) {
     etcd_.commit(Transaction().put(garbage_key(tag), value));
     if (const auto pair = etcd_.get(garbage_key(tag))) return pair->modified;
@@ -61,7 +61,7 @@ Garbage::Listed Garbage::list_for_push(const std::string& tag) {
     if (pair && decode(*pair).not_before > wall_time() + kPushAllowance / 2) return {pair->modified, is_new};
     is_new = etcd_.commit(Transaction()
                               .expect(garbage_key(tag), pair ? pair->modified : Revision{})
-                              .put(garbage_key(tag), encode(GarbageEntry::for_push()))) &&
+                              .put(garbage_key(tag), encode_entry(GarbageEntry::for_push()))) &&
              !pair;
   }
 }
@@ -72,8 +72,8 @@ void Garbage::unlist(const std::string& tag, Revision revision) {
 
 bool Garbage::is_needed(const std::string& tag, const GarbageEntry& entry) {
   Bindings bindings(etcd_);
-  const auto exists = [&](const sandbox::VmId& id) { return bindings.find(id).has_value(); };
-  if (const auto id = Depot::paused_in(tag)) return exists(*id) || etcd_.get(last_pause_key(*id));
+  const auto exists = [&](const vm::VmId& id) { return bindings.find(id).has_value(); };
+  if (const auto id = ClusterRepository::paused_in(tag)) return exists(*id) || etcd_.get(last_pause_key(*id));
   if (!entry.node) return std::ranges::any_of(entry.readers, exists);
   return etcd_.get(about_key(*entry.node)) ||
          std::ranges::any_of(bindings.holdings(*entry.node),
@@ -83,28 +83,28 @@ bool Garbage::is_needed(const std::string& tag, const GarbageEntry& entry) {
 // Unlike a sandbox, a template can come back with the same ID, so a node may be publishing it just now. That
 // node enters it in the index only if the entry is unchanged since before its push. We rewrite the entry
 // after removing the tag, so either the node pushes again, or we find the record and put the tag back.
-void Garbage::remove_template_tag(const Pair& pair, const store::RecordId& id) {
-  const std::string tag = Depot::tag_of(id);
+void Garbage::remove_template_tag(const KeyValue& pair, const store::RecordId& id) {
+  const std::string tag = ClusterRepository::tag_of(id);
   Index index(etcd_);
-  Pair entry = pair;
+  KeyValue entry = pair;
   std::optional<std::string> removed;
   if (!index.find(id)) {
-    removed = depot_.manifest_named(tag);
-    depot_.drop(tag);
+    removed = repository_.manifest_named(tag);
+    repository_.drop(tag);
     entry.modified = list(tag, {});
   }
-  if (const auto published = index.find(id); published && !depot_.manifest_named(tag))
-    depot_.restore(tag, published->manifest, removed);
+  if (const auto published = index.find(id); published && !repository_.manifest_named(tag))
+    repository_.restore(tag, published->manifest, removed);
   remove_if_unchanged(etcd_, entry);
 }
 
-void Garbage::remove_unless_needed(const Pair& pair) {
+void Garbage::remove_unless_needed(const KeyValue& pair) {
   const std::string tag = pair.key.substr(kGarbagePrefix.size());
   const GarbageEntry entry = decode(pair);
-  if (const auto id = Depot::template_in(tag)) {
+  if (const auto id = ClusterRepository::template_in(tag)) {
     if (entry.not_before <= wall_time() || Index(etcd_).find(*id)) remove_template_tag(pair, *id);
   } else if (entry.not_before <= wall_time() && !is_needed(tag, entry)) {
-    depot_.drop(tag);
+    repository_.drop(tag);
     remove_if_unchanged(etcd_, pair);
   }
 }
@@ -117,7 +117,7 @@ void Garbage::try_remove(const std::string& tag, Progress& log) try {
 
 void Garbage::sweep() {
   std::optional<Error> failure;
-  for (const Pair& pair : etcd_.list(std::string(kGarbagePrefix)).pairs) {
+  for (const KeyValue& pair : etcd_.list(std::string(kGarbagePrefix)).pairs) {
     try {
       remove_unless_needed(pair);
     } catch (Error& error) {
@@ -127,18 +127,18 @@ void Garbage::sweep() {
     }
   }
   // An operator removes such a tag with `aenv-repo rm`.
-  for (const Pair& pair : etcd_.list(std::string(kLastPausesPrefix)).pairs) {
+  for (const KeyValue& pair : etcd_.list(std::string(kLastPausesPrefix)).pairs) {
     const auto id = sandbox_in(pair.key);
-    if (id && depot_.lacks(Depot::tag_of(*id))) remove_if_unchanged(etcd_, pair);
+    if (id && repository_.lacks(ClusterRepository::tag_of(*id))) remove_if_unchanged(etcd_, pair);
   }
   if (failure) throw Error(*failure);
 }
 
 bool Garbage::may_start(const std::string& tag) {
-  if (Depot::paused_in(tag)) return is_needed(tag, {});
+  if (ClusterRepository::paused_in(tag)) return is_needed(tag, {});
   // With no entry, it may be a template that only an etcd which has lost its data knew.
-  if (const auto id = Depot::template_in(tag)) return Index(etcd_).find(*id) || !etcd_.get(garbage_key(tag));
-  return !Depot::is_only_for_nodes(tag);
+  if (const auto id = ClusterRepository::template_in(tag)) return Index(etcd_).find(*id) || !etcd_.get(garbage_key(tag));
+  return !ClusterRepository::is_only_for_nodes(tag);
 }
 
 }  // namespace aenv::cluster

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/wall_time.h"
-#include "cluster/depot.h"
+#include "cluster/repository.h"
 #include "cluster/member.h"
 
 // Which of the repository's tags may go. A node lists a tag in etcd before it first pushes it, and the
@@ -14,7 +14,7 @@ struct GarbageEntry {
   // Until then the push that it belongs to may still be under way.
   WallTime not_before{};
   // The tag is needed while any of these exists.
-  std::vector<sandbox::VmId> readers;
+  std::vector<vm::VmId> readers;
   // It is needed while this node is a member or may have running sandboxes.
   std::optional<NodeName> node;
 
@@ -23,12 +23,12 @@ struct GarbageEntry {
 
 std::string garbage_key(const std::string& tag);
 // Exists while the last pause of a forgotten sandbox is kept as a template.
-std::string last_pause_key(const sandbox::VmId& id);
+std::string last_pause_key(const vm::VmId& id);
 
 // Thread-safe, and safe on several nodes at once.
 class Garbage {
  public:
-  Garbage(Etcd& etcd, const Depot& depot) : etcd_(etcd), depot_(depot) {}
+  Garbage(Etcd& etcd, const ClusterRepository& repository) : etcd_(etcd), repository_(repository) {}
 
   // Returns the entry's revision.
   Revision list(const std::string& tag, const GarbageEntry& entry);
@@ -52,12 +52,12 @@ class Garbage {
   bool may_start(const std::string& tag);
 
  private:
-  void remove_unless_needed(const Pair& pair);
-  void remove_template_tag(const Pair& pair, const store::RecordId& id);
+  void remove_unless_needed(const KeyValue& pair);
+  void remove_template_tag(const KeyValue& pair, const store::RecordId& id);
   bool is_needed(const std::string& tag, const GarbageEntry& entry);
 
   Etcd& etcd_;
-  const Depot& depot_;
+  const ClusterRepository& repository_;
 };
 
 }  // namespace aenv::cluster

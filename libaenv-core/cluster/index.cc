@@ -9,16 +9,16 @@
 namespace aenv::cluster {
 namespace {
 
-std::string name_key(std::string_view name) { return fmt::format("{}{}", kNamesPrefix, name); }
+std::string record_name_key(std::string_view name) { return fmt::format("{}{}", kNamesPrefix, name); }
 std::string record_key(std::string_view digits) { return fmt::format("{}{}", kRecordsPrefix, digits); }
 
-std::optional<store::RecordId> id_in(const Pair& pair) {
+std::optional<store::RecordId> id_in(const KeyValue& pair) {
   return Digest::from_hex(std::string_view(pair.key).substr(kRecordsPrefix.size()));
 }
 
 }  // namespace
 
-Published Published::decode(const Pair& pair) {
+Published Published::decode(const KeyValue& pair) {
   const std::string what = "etcd's key " + pair.key;
   const Json json = parse_json(pair.value, what);
   return decoding(what, [&] {
@@ -28,7 +28,7 @@ Published Published::decode(const Pair& pair) {
 }
 
 std::optional<store::RecordId> Index::find_name(const std::string& name) {
-  const auto pair = etcd_.get(name_key(name));
+  const auto pair = etcd_.get(record_name_key(name));
   return pair ? Digest::from_hex(pair->value) : std::nullopt;
 }
 
@@ -38,9 +38,9 @@ std::optional<Published> Index::find(const store::RecordId& id) {
 }
 
 std::vector<store::RecordId> Index::find_prefix(const std::string& digits) {
-  constexpr size_t kMost = 8;
+  constexpr size_t kMax = 8;
   std::vector<store::RecordId> ids;
-  for (const Pair& pair : etcd_.list(record_key(digits), kMost).pairs) {
+  for (const KeyValue& pair : etcd_.list(record_key(digits), kMax).pairs) {
     if (const auto id = id_in(pair)) ids.push_back(*id);
   }
   if (!ids.empty() && was_a_name(etcd_, digits)) ids.clear();
@@ -49,7 +49,7 @@ std::vector<store::RecordId> Index::find_prefix(const std::string& digits) {
 
 store::NamesByRecord Index::names() {
   store::NamesByRecord names;
-  for (const Pair& pair : etcd_.list(name_key("")).pairs) {
+  for (const KeyValue& pair : etcd_.list(record_name_key("")).pairs) {
     if (const auto id = Digest::from_hex(pair.value))
       names[*id].push_back(pair.key.substr(kNamesPrefix.size()));
   }
@@ -58,7 +58,7 @@ store::NamesByRecord Index::names() {
 
 std::vector<store::Entry> Index::entries() {
   std::vector<store::Entry> entries;
-  for (const Pair& pair : etcd_.list(record_key("")).pairs) {
+  for (const KeyValue& pair : etcd_.list(record_key("")).pairs) {
     if (const auto id = id_in(pair)) entries.push_back({*id, Published::decode(pair).record});
   }
   std::ranges::sort(entries, {}, [](const store::Entry& entry) -> const std::string& {
@@ -77,13 +77,13 @@ bool Index::add(const store::RecordId& id, Published published, const std::vecto
                              {"manifest", published.manifest},
                              {"build", published.build_id}}));
   for (const std::string& name : std::set(names.begin(), names.end()))
-    transaction.put(name_key(name), id.hex());
-  if (garbage_entry) transaction.expect(garbage_key(Depot::tag_of(id)), *garbage_entry);
+    transaction.put(record_name_key(name), id.hex());
+  if (garbage_entry) transaction.expect(garbage_key(ClusterRepository::tag_of(id)), *garbage_entry);
   return etcd_.commit(transaction.expect(record_key(id.hex()), published.revision));
 }
 
 void Index::remove_name(const std::string& name, const store::RecordId& id) {
-  while (const auto pair = etcd_.get(name_key(name))) {
+  while (const auto pair = etcd_.get(record_name_key(name))) {
     if (pair->value != id.hex()) return;
     Transaction transaction;
     note_name_used(transaction, name);
@@ -98,7 +98,7 @@ bool Index::remove(const store::RecordId& id) {
     etcd_.commit(Transaction()
                      .expect(pair->key, pair->modified)
                      .remove(pair->key)
-                     .put(garbage_key(Depot::tag_of(id)), ""));
+                     .put(garbage_key(ClusterRepository::tag_of(id)), ""));
   }
   return true;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cluster/member.h"
-#include "store/catalog.h"
+#include "storage/store/catalog.h"
 
 // The cluster's images and snapshots. Their layers are in the repository; etcd has their names, and enough to
 // list and place them.
@@ -13,7 +13,7 @@ struct Published {
   std::string build_id;
   Revision revision{};
 
-  static Published decode(const Pair& pair);
+  static Published decode(const KeyValue& pair);
 };
 
 constexpr std::string_view kIndexPrefix = "index/";

@@ -10,7 +10,7 @@
 
 namespace aenv::cluster {
 
-void to_json(Json& json, const Platform& platform) {
+void to_json(Json& json, const NodePlatform& platform) {
   json = {{"vmm", platform.vmm},
           {"version", platform.version},
           {"accel", platform.accel},
@@ -20,7 +20,7 @@ void to_json(Json& json, const Platform& platform) {
           {"host_kernel", platform.host_kernel}};
 }
 
-void from_json(const Json& json, Platform& platform) {
+void from_json(const Json& json, NodePlatform& platform) {
   platform = {json.at("vmm"),
               json.at("version"),
               json.at("accel"),
@@ -34,16 +34,16 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Load, sandboxes, promised_bytes, short_of_mem
 
 namespace {
 
-constexpr size_t kMostNameBytes = 63;
+constexpr size_t kMaxNameBytes = 63;
 constexpr size_t kMarkDigits = 8;
 constexpr std::string_view kNameLetters = "abcdefghijklmnopqrstuvwxyz0123456789-_.";
 
-About decode_about(const Json& json) {
-  About about{.url = http::Url::parse(json.at("url").get<std::string>()),
+NodeInfo decode_about(const Json& json) {
+  NodeInfo about{.url = http::Url::parse(json.at("url").get<std::string>()),
               .cpus = json.at("cpus"),
               .memory_bytes = json.at("memory_bytes"),
-              .most_promised_bytes = json.at("most_promised_bytes"),
-              .most_sandboxes = optional_field<uint64_t>(json, "most_sandboxes"),
+              .max_promised_bytes = json.at("most_promised_bytes"),
+              .max_sandboxes = optional_field<uint64_t>(json, "most_sandboxes"),
               .platforms = json.at("platforms")};
   const std::string marks = json.at("layers");
   for (size_t at = 0; at < marks.size(); at += kMarkDigits)
@@ -60,7 +60,7 @@ Members::const_iterator place_of(const Members& members, const NodeName& name) {
 }  // namespace
 
 std::optional<NodeName> NodeName::parse(std::string_view text) {
-  if (text.empty() || text.size() > kMostNameBytes ||
+  if (text.empty() || text.size() > kMaxNameBytes ||
       text.find_first_not_of(kNameLetters) != std::string_view::npos)
     return std::nullopt;
   NodeName name;
@@ -83,7 +83,7 @@ LayerMark mark_of(const Digest& layer) {
 }
 
 bool Member::can_run(const store::Machine& machine) const {
-  return std::ranges::any_of(about.platforms, [&](const Platform& own) {
+  return std::ranges::any_of(about.platforms, [&](const NodePlatform& own) {
     return own.vmm == machine.vmm && own.accel == machine.accel &&
            !vmm::why_not_restorable(machine, {.architecture = own.architecture,
                                               .vmm_version = own.version,
@@ -102,22 +102,22 @@ std::string about_key(const NodeName& name) { return kNodesPrefix + name.text() 
 
 std::string load_key(const NodeName& name) { return kNodesPrefix + name.text() + "/load"; }
 
-std::string encode(const About& about) {
+std::string encode(const NodeInfo& about) {
   std::string marks;
   for (const LayerMark mark : about.layers) marks += fmt::format("{:08x}", static_cast<uint32_t>(mark));
   Json json{{"url", about.url.text()},
             {"cpus", about.cpus},
             {"memory_bytes", about.memory_bytes},
-            {"most_promised_bytes", about.most_promised_bytes},
+            {"most_promised_bytes", about.max_promised_bytes},
             {"platforms", about.platforms},
             {"layers", marks}};
-  if (about.most_sandboxes) json["most_sandboxes"] = *about.most_sandboxes;
+  if (about.max_sandboxes) json["most_sandboxes"] = *about.max_sandboxes;
   return dump_json(json);
 }
 
 std::string encode(const Load& load) { return dump_json(load); }
 
-void apply(Members& members, const Pair& change) {
+void apply(Members& members, const KeyValue& change) {
   const std::vector<std::string_view> pieces = split(change.key, '/');
   const auto name = pieces.size() == 3 ? NodeName::parse(pieces[1]) : std::nullopt;
   if (!name || (change.key != about_key(*name) && change.key != load_key(*name))) return;

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "cluster/etcd.h"
-#include "store/record.h"
+#include "storage/store/record.h"
 
 // What a node says about itself, for as long as its lease lasts.
 namespace aenv::cluster {
@@ -29,7 +29,7 @@ enum class LayerMark : uint32_t {};
 LayerMark mark_of(const Digest& layer);
 
 // A VMM and accelerator that the node can run.
-struct Platform {
+struct NodePlatform {
   std::string vmm;
   std::string version;
   std::string accel;
@@ -41,15 +41,15 @@ struct Platform {
 };
 
 // The part that seldom changes.
-struct About {
-  static constexpr size_t kMostLayers = 1024;
+struct NodeInfo {
+  static constexpr size_t kMaxLayers = 1024;
 
   http::Url url;  // for members
   unsigned cpus = 1;
   uint64_t memory_bytes = 0;
-  uint64_t most_promised_bytes = 0;
-  std::optional<uint64_t> most_sandboxes;
-  std::vector<Platform> platforms;
+  uint64_t max_promised_bytes = 0;
+  std::optional<uint64_t> max_sandboxes;
+  std::vector<NodePlatform> platforms;
   // Sorted: the layers most recently used of which it has all or a part.
   std::vector<LayerMark> layers;
 };
@@ -65,7 +65,7 @@ struct Load {
 
 struct Member {
   NodeName name;
-  About about;
+  NodeInfo about;
   Load load;
 
   [[nodiscard]] bool holds(LayerMark layer) const { return std::ranges::binary_search(about.layers, layer); }
@@ -80,9 +80,9 @@ std::shared_ptr<const Member> find_member(const Members& members, const NodeName
 constexpr const char* kNodesPrefix = "nodes/";
 std::string about_key(const NodeName& name);
 std::string load_key(const NodeName& name);
-std::string encode(const About& about);
+std::string encode(const NodeInfo& about);
 std::string encode(const Load& load);
 // Takes in a change to one of those keys. A node whose words make no sense is left out.
-void apply(Members& members, const Pair& change);
+void apply(Members& members, const KeyValue& change);
 
 }  // namespace aenv::cluster

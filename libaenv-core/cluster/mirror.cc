@@ -1,6 +1,6 @@
 #include "cluster/mirror.h"
 
-#include "cluster/chores.h"
+#include "cluster/background.h"
 
 namespace aenv::cluster {
 
@@ -13,7 +13,7 @@ Mirror::Mirror(Etcd& etcd, std::string prefix, Follower follower, Progress& log)
 
 void Mirror::run(const std::stop_token& stop) {
   constexpr Milliseconds kRetryInterval{300};
-  Complaint complaint(log_);
+  RepeatedWarning complaint(log_);
   do {
     try {
       Listing listing = etcd_.list(prefix_);

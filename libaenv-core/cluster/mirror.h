@@ -12,8 +12,8 @@ namespace aenv::cluster {
 class Mirror {
  public:
   struct Follower {
-    std::function<void(std::vector<Pair>)> replace;  // first, and after every break
-    std::function<void(const Pair&)> change;
+    std::function<void(std::vector<KeyValue>)> replace;  // first, and after every break
+    std::function<void(const KeyValue&)> change;
   };
 
   Mirror(Etcd& etcd, std::string prefix, Follower follower, Progress& log);

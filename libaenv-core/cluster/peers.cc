@@ -7,13 +7,13 @@
 #include "base/sha256.h"
 #include "base/socket.h"
 #include "base/units.h"
-#include "cache/fetcher_link.h"
+#include "storage/cache/fetcher_link.h"
 
 namespace aenv::cluster {
 namespace {
 
 constexpr std::string_view kClient = "a fetcher";
-constexpr size_t kMostHolders = 3;
+constexpr size_t kMaxHolders = 3;
 // One that only looks in its cache has no origin to wait for.
 constexpr int kHolderShareOfTimeout = 4;
 constexpr Milliseconds kEtcdPatience{250};
@@ -39,13 +39,13 @@ Members ranked_for(const Members& members, const lazy::PeerRead& read) {
 
 }  // namespace
 
-Peers::Peers(const store::Store& store, const store::Settings& settings, const remote::Location& repository,
-             Directory& directory, Progress& log)
+Peers::Peers(const store::Store& store, const store::Settings& settings, const repo::Location& repository,
+             MemberDirectory& directory, Progress& log)
     : directory_(directory),
       log_(log),
       timeout_(load_timeout(settings)),
       socket_path_(lazy::broker_socket(store.root(), repository.encode())),
-      lender_(store, repository, remote::NetworkOptions::load(settings)) {
+      lender_(store, repository, repo::NetworkOptions::load(settings)) {
   remove_tree(socket_path_);
   if (timeout_ == Milliseconds(0)) return;
   make_directories(socket_path_.parent_path(), 0700);
@@ -92,7 +92,7 @@ std::vector<Peers::Question> Peers::questions_for(const lazy::PeerRead& read) {
   std::vector<Question> questions;
   for (const auto& member : usable) {
     if (member->name != directory_.self() && member->holds(mark_of(read.layer)) &&
-        questions.size() < kMostHolders)
+        questions.size() < kMaxHolders)
       questions.push_back({member, kCachedBlocksPath, timeout_ / kHolderShareOfTimeout, Role::kAny});
   }
   const auto home = std::ranges::find_if(usable, [&](const auto& member) {
@@ -104,11 +104,11 @@ std::vector<Peers::Question> Peers::questions_for(const lazy::PeerRead& read) {
 }
 
 std::string Peers::ask(const Question& question, const lazy::PeerRead& read) try {
-  constexpr uint64_t kMostRefusalBytes = 4 * kKiB;
+  constexpr uint64_t kMaxRefusalBytes = 4 * kKiB;
   const http::Request request{"POST", question.path, {{kCallerHeader, "member"}}, dump_json(read)};
   http::Response response =
       directory_.client_for(*question.peer)
-          ->send(request, Deadline::after(question.timeout), read.range.length_bytes + kMostRefusalBytes);
+          ->send(request, Deadline::after(question.timeout), read.range.length_bytes + kMaxRefusalBytes);
   // A prompt refusal costs little, and may be the origin's.
   if (!response.ok()) return {};
   if (response.body.size() > read.range.length_bytes)

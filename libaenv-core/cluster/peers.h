@@ -5,9 +5,9 @@
 
 #include "base/progress.h"
 #include "cluster/directory.h"
-#include "lazy/client_threads.h"
-#include "lazy/lender.h"
-#include "store/settings.h"
+#include "image/lazy/client_threads.h"
+#include "image/lazy/lender.h"
+#include "storage/store/settings.h"
 
 namespace aenv::cluster {
 
@@ -16,11 +16,11 @@ constexpr const char* kCachedBlocksPath = "/cluster/blocks/cached";
 constexpr const char* kFetchedBlocksPath = "/cluster/blocks/fetched";
 
 // A node's part in sharing the blocks of the cluster's repository. While it lives it is the broker that
-// lazy/peer_link.h describes. Thread-safe.
+// image/lazy/peer_link.h describes. Thread-safe.
 class Peers {
  public:
-  Peers(const store::Store& store, const store::Settings& settings, const remote::Location& repository,
-        Directory& directory, Progress& log);
+  Peers(const store::Store& store, const store::Settings& settings, const repo::Location& repository,
+        MemberDirectory& directory, Progress& log);
   ~Peers();
 
   [[nodiscard]] lazy::Lender& lender() { return lender_; }
@@ -48,7 +48,7 @@ class Peers {
   bool is_resting(const NodeName& peer, Role role);
   void pass_over(const NodeName& peer, Role role, std::string_view reason);
 
-  Directory& directory_;
+  MemberDirectory& directory_;
   Progress& log_;
   const Milliseconds timeout_;
   const Path socket_path_;

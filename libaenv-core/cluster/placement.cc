@@ -6,7 +6,7 @@
 namespace aenv::cluster {
 namespace {
 
-constexpr size_t kMostCandidates = 8;
+constexpr size_t kMaxCandidates = 8;
 // A node publishes its load twice a second.
 constexpr Milliseconds kPublishingDelay{700};
 constexpr std::chrono::seconds kBlameTime{3};
@@ -25,7 +25,7 @@ struct Score {
   auto operator<=>(const Score&) const = default;
 };
 
-uint64_t missing_steps(const Member& member, const Demand& demand) {
+uint64_t missing_steps(const Member& member, const Requirements& demand) {
   uint64_t all_bytes = 0;
   uint64_t missing_bytes = 0;
   for (const auto& [mark, size_bytes] : demand.layers) {
@@ -44,8 +44,8 @@ uint64_t scramble(uint64_t number) {
 
 }  // namespace
 
-Demand Demand::of(const store::Record& record) {
-  Demand demand;
+Requirements Requirements::of(const store::Record& record) {
+  Requirements demand;
   for (const store::LayerRef& layer : record.all_layers())
     demand.layers.emplace_back(mark_of(layer.digest), layer.size_bytes);
   if (record.guest) {
@@ -55,11 +55,11 @@ Demand Demand::of(const store::Record& record) {
   return demand;
 }
 
-Policy parse_policy(std::string_view text) {
+PlacementPolicy parse_policy(std::string_view text) {
   const std::string word = to_lower(text);
-  if (word == "cache") return Policy::kCache;
-  if (word == "round-robin") return Policy::kRoundRobin;
-  if (word == "random") return Policy::kRandom;
+  if (word == "cache") return PlacementPolicy::kCache;
+  if (word == "round-robin") return PlacementPolicy::kRoundRobin;
+  if (word == "random") return PlacementPolicy::kRandom;
   fail(ErrorKind::kUsage, "'{}' is not cache, round-robin or random", text);
 }
 
@@ -88,14 +88,14 @@ void Placement::forget_old(Clock::time_point now) {
   });
 }
 
-Members Placement::rank(const Members& members, const Demand& demand) {
+Members Placement::rank(const Members& members, const Requirements& demand) {
   const Clock::time_point now = Clock::now();
   std::vector<Score> scores;
   for (size_t i = 0; i < members.size(); ++i) {
     const Member& member = *members[i];
     if (member.load.draining || (demand.machine && !member.can_run(*demand.machine))) continue;
     scores.push_back(
-        {.missing_steps = policy_ == Policy::kCache ? missing_steps(member, demand) : 0, .index = i});
+        {.missing_steps = policy_ == PlacementPolicy::kCache ? missing_steps(member, demand) : 0, .index = i});
   }
 
   const std::lock_guard lock(mutex_);
@@ -112,17 +112,17 @@ Members Placement::rank(const Members& members, const Demand& demand) {
       load.promised_bytes += under_way_bytes;
       for (const Started& start : started) load.promised_bytes += start.memory_bytes;
       score.doubtful = now < blamed_until;
-      score.crowded = policy_ == Policy::kCache && under_way >= 2 * uint64_t{about.cpus};
+      score.crowded = policy_ == PlacementPolicy::kCache && under_way >= 2 * uint64_t{about.cpus};
     }
-    score.doubtful |= load.short_of_memory || load.sandboxes >= about.most_sandboxes.value_or(UINT64_MAX) ||
-                      load.promised_bytes + demand.memory_bytes > about.most_promised_bytes;
-    if (policy_ == Policy::kCache)
+    score.doubtful |= load.short_of_memory || load.sandboxes >= about.max_sandboxes.value_or(UINT64_MAX) ||
+                      load.promised_bytes + demand.memory_bytes > about.max_promised_bytes;
+    if (policy_ == PlacementPolicy::kCache)
       score.load = static_cast<double>(load.promised_bytes) / static_cast<double>(about.memory_bytes + 1);
-    score.lot = policy_ == Policy::kRoundRobin ? (i + scores.size() - turn % scores.size()) % scores.size()
+    score.lot = policy_ == PlacementPolicy::kRoundRobin ? (i + scores.size() - turn % scores.size()) % scores.size()
                                                : scramble(salt + i);
   }
 
-  const auto best = std::span(scores).first(std::min(scores.size(), kMostCandidates));
+  const auto best = std::span(scores).first(std::min(scores.size(), kMaxCandidates));
   std::ranges::partial_sort(scores, scores.begin() + std::ssize(best), std::less());
   Members ranked;
   for (const Score& score : best) ranked.push_back(members[score.index]);

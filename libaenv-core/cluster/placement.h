@@ -5,17 +5,17 @@
 namespace aenv::cluster {
 
 // What a new sandbox needs, as far as that is known.
-struct Demand {
+struct Requirements {
   std::optional<store::Machine> machine;               // of a snapshot
   std::vector<std::pair<LayerMark, uint64_t>> layers;  // with their sizes in bytes
   uint64_t memory_bytes = kGiB;
 
-  static Demand of(const store::Record& record);
+  static Requirements of(const store::Record& record);
 };
 
-enum class Policy { kCache, kRoundRobin, kRandom };
+enum class PlacementPolicy { kCache, kRoundRobin, kRandom };
 // Anything else is kUsage.
-Policy parse_policy(std::string_view text);
+PlacementPolicy parse_policy(std::string_view text);
 
 // Puts nodes in the order in which to try them. It remembers what it has placed until the nodes' own figures
 // can show that, so that a burst does not all go to one. Thread-safe.
@@ -41,11 +41,11 @@ class Placement {
     bool blamed_ = false;
   };
 
-  explicit Placement(Policy policy) : policy_(policy) {}
+  explicit Placement(PlacementPolicy policy) : policy_(policy) {}
 
   // The best few of those that are compatible and not draining. Those that seem full or have just failed
   // come last, since that may have changed.
-  Members rank(const Members& members, const Demand& demand);
+  Members rank(const Members& members, const Requirements& demand);
 
  private:
   struct Started {
@@ -61,7 +61,7 @@ class Placement {
 
   void forget_old(Clock::time_point now);
 
-  const Policy policy_;
+  const PlacementPolicy policy_;
   std::mutex mutex_;
   std::map<NodeName, Recent> recent_;
   uint64_t turn_ = 0;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cluster/etcd.h"
-#include "store/used_names.h"
+#include "storage/store/used_names.h"
 
 // A name such as "cafe" could be the start of an ID. Once the name is gone, a script that still uses it must
 // not act on whatever has such an ID, so the cluster remembers these names, as a state directory does its

@@ -14,7 +14,7 @@ std::optional<NodeName> find_volume(Etcd& etcd, const std::string& name) {
 
 std::set<NodeName> nodes_with_volumes(Etcd& etcd) {
   std::set<NodeName> nodes;
-  for (const Pair& pair : etcd.list(key_of("")).pairs) {
+  for (const KeyValue& pair : etcd.list(key_of("")).pairs) {
     if (const auto node = NodeName::parse(pair.value)) nodes.insert(*node);
   }
   return nodes;
@@ -30,7 +30,7 @@ void release_volume(Etcd& etcd, const std::string& name, const NodeName& node) {
 }
 
 void release_volumes(Etcd& etcd, const NodeName& node) {
-  for (const Pair& pair : etcd.list(key_of("")).pairs) {
+  for (const KeyValue& pair : etcd.list(key_of("")).pairs) {
     if (pair.value == node.text())
       etcd.commit(Transaction().expect(pair.key, pair.modified).remove(pair.key));
   }

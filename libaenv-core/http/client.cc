@@ -11,7 +11,7 @@
 namespace aenv::http {
 namespace {
 
-constexpr size_t kMostIdleConnections = 32;
+constexpr size_t kMaxIdleConnections = 32;
 constexpr std::chrono::seconds kIdleTimeout{50};
 
 // A server that has vanished is noticed within a quarter of a minute, even on a silent stream.
@@ -34,16 +34,16 @@ UniqueFd connect_to(const Url& url, Deadline deadline) {
 }  // namespace
 
 std::string Response::message() const {
-  constexpr size_t kMostQuotedBytes = 200;
+  constexpr size_t kMaxQuotedBytes = 200;
   const Json json = Json::parse(body, nullptr, false);
   if (json.is_object() && json.contains("message") && json["message"].is_string()) return json["message"];
-  return fmt::format("HTTP {} {}", head.status, trim(std::string_view(body).substr(0, kMostQuotedBytes)));
+  return fmt::format("HTTP {} {}", head.status, trim(std::string_view(body).substr(0, kMaxQuotedBytes)));
 }
 
-std::string Connection::read_whole_body(size_t most_bytes, Deadline deadline) {
+std::string Connection::read_whole_body(size_t max_bytes, Deadline deadline) {
   std::string body;
   for (std::string_view piece; !(piece = reader.read_body(deadline)).empty(); body += piece) {
-    if (body.size() + piece.size() > most_bytes) refuse(502, "the answer of {} is too long", stream->peer());
+    if (body.size() + piece.size() > max_bytes) refuse(502, "the answer of {} is too long", stream->peer());
   }
   return body;
 }
@@ -84,7 +84,7 @@ void Client::give_back(std::unique_ptr<Connection> connection, const Head& respo
   connection->stream->check_while_waiting({});
   connection->idle_since = Clock::now();
   const std::lock_guard lock(mutex_);
-  if (idle_.size() >= kMostIdleConnections) idle_.erase(idle_.begin());
+  if (idle_.size() >= kMaxIdleConnections) idle_.erase(idle_.begin());
   idle_.push_back(std::move(connection));
 }
 
@@ -131,9 +131,9 @@ Client::Answer Client::ask(const Request& request, Deadline deadline, const Prep
   return {std::move(connection), std::move(head)};
 }
 
-Response Client::send(const Request& request, Deadline deadline, size_t most_bytes) {
+Response Client::send(const Request& request, Deadline deadline, size_t max_bytes) {
   Answer answer = ask(request, deadline);
-  std::string body = answer.connection->read_whole_body(most_bytes, deadline);
+  std::string body = answer.connection->read_whole_body(max_bytes, deadline);
   give_back(std::move(answer.connection), answer.head);
   return {std::move(answer.head), std::move(body)};
 }

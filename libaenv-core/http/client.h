@@ -39,8 +39,8 @@ struct Connection {
         stream(std::move(opened)),
         reader(*stream, MessageReader::Kind::kResponses) {}
 
-  // All that is left of the response. More than `most_bytes` is a 502.
-  std::string read_whole_body(size_t most_bytes, Deadline deadline);
+  // All that is left of the response. More than `max_bytes` is a 502.
+  std::string read_whole_body(size_t max_bytes, Deadline deadline);
 
   const UniqueFd socket;
   const std::unique_ptr<Stream> stream;
@@ -51,7 +51,7 @@ struct Connection {
 // Keeps connections to one server. Thread-safe.
 class Client {
  public:
-  static constexpr size_t kMostBodyBytes = 64 * kMiB;
+  static constexpr size_t kMaxBodyBytes = 64 * kMiB;
   // Prepares a connection's stream for one request.
   using Prepare = std::function<void(Stream&)>;
 
@@ -66,7 +66,7 @@ class Client {
 
   [[nodiscard]] const Url& url() const { return url_; }
 
-  Response send(const Request& request, Deadline deadline, size_t most_bytes = kMostBodyBytes);
+  Response send(const Request& request, Deadline deadline, size_t max_bytes = kMaxBodyBytes);
   // The same as far as the response's head. If a kept connection turns out closed, a GET, a HEAD or a request
   // with an Idempotency-Key is sent again on a new one.
   Answer ask(const Request& request, Deadline deadline, const Prepare& prepare = {});

@@ -19,10 +19,10 @@ class HttpError : public Error {
 class GuestError : public HttpError {
  public:
   GuestError(int status, std::string_view message)
-      : HttpError(status, std::string(message.substr(0, kMostBytes))) {}
+      : HttpError(status, std::string(message.substr(0, kMaxBytes))) {}
 
  private:
-  static constexpr size_t kMostBytes = 8192;
+  static constexpr size_t kMaxBytes = 8192;
 };
 
 // Nobody is left to tell.

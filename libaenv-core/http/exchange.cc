@@ -7,9 +7,9 @@
 namespace aenv::http {
 namespace {
 
-constexpr size_t kMostSkippedBytes = 256 * kKiB;
+constexpr size_t kMaxSkippedBytes = 256 * kKiB;
 constexpr Milliseconds kSkipTimeout{1000};
-constexpr uint64_t kMostPageItems = 100;
+constexpr uint64_t kMaxPageItems = 100;
 
 std::string_view query_of(std::string_view target) {
   const size_t mark = target.find('?');
@@ -57,12 +57,12 @@ std::vector<std::string> Exchange::query_list(std::string_view name) const {
   return values;
 }
 
-std::optional<uint64_t> Exchange::query_number(std::string_view name, uint64_t least, uint64_t most) const {
+std::optional<uint64_t> Exchange::query_number(std::string_view name, uint64_t min, uint64_t max) const {
   const auto text = query(name);
   if (!text) return std::nullopt;
   const auto number = parse_unsigned(*text);
-  if (!number || *number < least || *number > most)
-    refuse(400, "{} must be a whole number from {} to {}", name, least, most);
+  if (!number || *number < min || *number > max)
+    refuse(400, "{} must be a whole number from {} to {}", name, min, max);
   return number;
 }
 
@@ -77,17 +77,17 @@ std::string_view Exchange::read_body(Deadline deadline) {
   return reader_.read_body(deadline);
 }
 
-Fields Exchange::read_fields(size_t most_bytes) { return Fields::parse(read_whole_body(most_bytes)); }
+JsonFields Exchange::read_fields(size_t max_bytes) { return JsonFields::parse(read_whole_body(max_bytes)); }
 
-std::string Exchange::read_whole_body(size_t most_bytes) {
+std::string Exchange::read_whole_body(size_t max_bytes) {
   const Deadline deadline = Deadline::after(patience_);
   std::string text;
-  for (uint64_t size = head_.content_length.value_or(0); size <= most_bytes; size = text.size()) {
+  for (uint64_t size = head_.content_length.value_or(0); size <= max_bytes; size = text.size()) {
     const std::string_view piece = read_body(deadline);
     if (piece.empty()) return text;
     text += piece;
   }
-  refuse(413, "the request is over {} MiB", most_bytes / kMiB);
+  refuse(413, "the request is over {} MiB", max_bytes / kMiB);
 }
 
 void Exchange::reply(int status, const Json& json) {
@@ -98,7 +98,7 @@ void Exchange::skip_body() {
   const Deadline deadline = Deadline::after(kSkipTimeout);
   try {
     for (size_t skipped = 0;
-         keep_alive_ && !awaits_invitation_ && !body_is_over() && skipped < kMostSkippedBytes;)
+         keep_alive_ && !awaits_invitation_ && !body_is_over() && skipped < kMaxSkippedBytes;)
       skipped += reader_.read_body(deadline).size();
   } catch (const HttpError&) {
     // The connection then ends with this reply.
@@ -151,7 +151,7 @@ std::string Exchange::switch_protocols() {
 
 void reply_with_page(Exchange& exchange, std::vector<std::pair<std::string, Json>> items, bool descending,
                      bool more_follow) {
-  const uint64_t limit = exchange.query_number("limit", 1, kMostPageItems).value_or(kMostPageItems);
+  const uint64_t limit = exchange.query_number("limit", 1, kMaxPageItems).value_or(kMaxPageItems);
   const std::string token = exchange.query("nextToken").value_or("");
   if (!token.empty() && !is_lower_hex(token)) refuse(400, "nextToken is not one that this server gave");
   const auto precedes = [&](const std::string& a, const std::string& b) {

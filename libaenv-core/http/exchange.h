@@ -9,7 +9,7 @@ namespace aenv::http {
 // One request and its reply. One thread may read the body while another writes the reply.
 class Exchange {
  public:
-  static constexpr size_t kMostJsonBytes = kMiB;
+  static constexpr size_t kMaxJsonBytes = kMiB;
 
   // The client may stall for `patience` at a time.
   Exchange(Stream& stream, MessageReader& reader, Head head, Milliseconds patience);
@@ -27,8 +27,8 @@ class Exchange {
   [[nodiscard]] std::optional<std::string> query(std::string_view name) const;
   // All its values, also where commas part them.
   [[nodiscard]] std::vector<std::string> query_list(std::string_view name) const;
-  [[nodiscard]] std::optional<uint64_t> query_number(std::string_view name, uint64_t least,
-                                                     uint64_t most) const;
+  [[nodiscard]] std::optional<uint64_t> query_number(std::string_view name, uint64_t min,
+                                                     uint64_t max) const;
 
   // For a client that waits to be asked for the body. Reading does this too.
   void invite_body();
@@ -36,8 +36,8 @@ class Exchange {
   std::string_view read_body() { return read_body(Deadline::after(patience_)); }
   std::string_view read_body(Deadline deadline);
   // All of it. A longer one is a 413.
-  std::string read_whole_body(size_t most_bytes = kMostJsonBytes);
-  Fields read_fields(size_t most_bytes = kMostJsonBytes);
+  std::string read_whole_body(size_t max_bytes = kMaxJsonBytes);
+  JsonFields read_fields(size_t max_bytes = kMaxJsonBytes);
   [[nodiscard]] bool body_is_over() const { return reader_.body_is_over(); }
 
   void add_header(std::string name, std::string value) {

@@ -6,7 +6,7 @@
 
 namespace aenv::http {
 
-Fields Fields::parse(std::string_view text) {
+JsonFields JsonFields::parse(std::string_view text) {
   auto json = std::make_shared<Json>();
   try {
     if (!trim(text).empty()) *json = parse_json(text, "the request's JSON");
@@ -17,54 +17,54 @@ Fields Fields::parse(std::string_view text) {
   return {std::move(json), ""};
 }
 
-const Json* Fields::find(const char* key) const {
+const Json* JsonFields::find(const char* key) const {
   if (!object_) return nullptr;
   const auto found = object_->find(key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
 
-void Fields::expect(const char* key, std::string_view kind) const {
+void JsonFields::expect(const char* key, std::string_view kind) const {
   refuse(400, "{}{} must be {}", prefix_, key, kind);
 }
 
-std::string Fields::text_of(const Json& value, const char* key, std::string_view kind) const {
+std::string JsonFields::text_of(const Json& value, const char* key, std::string_view kind) const {
   if (!value.is_string()) expect(key, kind);
   std::string text = value.get<std::string>();
   if (text.find('\0') != std::string::npos) expect(key, "free of NUL characters");
   return text;
 }
 
-std::optional<std::string> Fields::text(const char* key) const {
+std::optional<std::string> JsonFields::text(const char* key) const {
   const Json* value = find(key);
   return value != nullptr ? std::optional(text_of(*value, key, "a string")) : std::nullopt;
 }
 
-std::string Fields::required_text(const char* key) const {
+std::string JsonFields::required_text(const char* key) const {
   std::string value = text(key).value_or("");
   if (value.empty()) expect(key, "given");
   return value;
 }
 
-std::optional<bool> Fields::flag(const char* key) const {
+std::optional<bool> JsonFields::flag(const char* key) const {
   const Json* value = find(key);
   if (value == nullptr) return std::nullopt;
   if (!value->is_boolean()) expect(key, "true or false");
   return value->get<bool>();
 }
 
-std::optional<uint64_t> Fields::number(const char* key, uint64_t least, uint64_t most) const {
+std::optional<uint64_t> JsonFields::number(const char* key, uint64_t min, uint64_t max) const {
   const Json* value = find(key);
   if (value == nullptr) return std::nullopt;
-  if (!value->is_number_unsigned() || value->get<uint64_t>() < least || value->get<uint64_t>() > most)
-    expect(key, fmt::format("a whole number from {} to {}", least, most));
+  if (!value->is_number_unsigned() || value->get<uint64_t>() < min || value->get<uint64_t>() > max)
+    expect(key, fmt::format("a whole number from {} to {}", min, max));
   return value->get<uint64_t>();
 }
 
-bool Fields::is_number(const char* key) const { return has(key) && find(key)->is_number(); }
+bool JsonFields::is_number(const char* key) const { return has(key) && find(key)->is_number(); }
 
-bool Fields::is_list(const char* key) const { return has(key) && find(key)->is_array(); }
+bool JsonFields::is_list(const char* key) const { return has(key) && find(key)->is_array(); }
 
-std::vector<std::string> Fields::texts(const char* key) const {
+std::vector<std::string> JsonFields::texts(const char* key) const {
   constexpr std::string_view kKind = "a list of strings";
   std::vector<std::string> texts;
   if (!has(key)) return texts;
@@ -73,7 +73,7 @@ std::vector<std::string> Fields::texts(const char* key) const {
   return texts;
 }
 
-std::map<std::string, std::string> Fields::text_map(const char* key) const {
+std::map<std::string, std::string> JsonFields::text_map(const char* key) const {
   constexpr std::string_view kKind = "an object of strings";
   std::map<std::string, std::string> texts;
   if (!has(key)) return texts;
@@ -83,7 +83,7 @@ std::map<std::string, std::string> Fields::text_map(const char* key) const {
   return texts;
 }
 
-std::map<std::string, std::string> Fields::variables(const char* key) const {
+std::map<std::string, std::string> JsonFields::variables(const char* key) const {
   auto variables = text_map(key);
   for (const auto& [name, value] : variables) {
     if (name.empty() || name.find('=') != std::string::npos)
@@ -92,15 +92,15 @@ std::map<std::string, std::string> Fields::variables(const char* key) const {
   return variables;
 }
 
-Fields Fields::object(const char* key) const {
+JsonFields JsonFields::object(const char* key) const {
   const Json* value = find(key);
   if (value != nullptr && !value->is_object()) expect(key, "an object");
   return {{object_, value}, prefix_ + key + "."};
 }
 
-std::vector<Fields> Fields::objects(const char* key) const {
+std::vector<JsonFields> JsonFields::objects(const char* key) const {
   constexpr std::string_view kKind = "a list of objects";
-  std::vector<Fields> objects;
+  std::vector<JsonFields> objects;
   if (!has(key)) return objects;
   if (!is_list(key)) expect(key, kKind);
   for (const Json& item : *find(key)) {
@@ -110,7 +110,7 @@ std::vector<Fields> Fields::objects(const char* key) const {
   return objects;
 }
 
-void Fields::refuse_unsupported(std::initializer_list<const char*> keys) const {
+void JsonFields::refuse_unsupported(std::initializer_list<const char*> keys) const {
   for (const char* key : keys) {
     const Json* value = find(key);
     if (value != nullptr && !value->empty() && *value != "")
@@ -118,7 +118,7 @@ void Fields::refuse_unsupported(std::initializer_list<const char*> keys) const {
   }
 }
 
-void Fields::refuse_false(const char* key, std::string_view why) const {
+void JsonFields::refuse_false(const char* key, std::string_view why) const {
   if (flag(key) == false) refuse(400, "{}{}: false is not supported by this server: {}", prefix_, key, why);
 }
 

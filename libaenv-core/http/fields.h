@@ -12,17 +12,17 @@ namespace aenv::http {
 
 // A JSON object that a client sent. Null counts as absent, and a value of the wrong kind is a 400 that names
 // its field.
-class Fields {
+class JsonFields {
  public:
   // No text at all is an empty object.
-  static Fields parse(std::string_view text);
+  static JsonFields parse(std::string_view text);
 
   [[nodiscard]] bool has(const char* key) const { return find(key) != nullptr; }
   // Texts cannot hold NUL.
   [[nodiscard]] std::optional<std::string> text(const char* key) const;
   [[nodiscard]] std::string required_text(const char* key) const;
   [[nodiscard]] std::optional<bool> flag(const char* key) const;
-  [[nodiscard]] std::optional<uint64_t> number(const char* key, uint64_t least, uint64_t most) const;
+  [[nodiscard]] std::optional<uint64_t> number(const char* key, uint64_t min, uint64_t max) const;
   [[nodiscard]] bool is_number(const char* key) const;
   [[nodiscard]] bool is_list(const char* key) const;
   // What is absent is empty.
@@ -30,8 +30,8 @@ class Fields {
   [[nodiscard]] std::map<std::string, std::string> text_map(const char* key) const;
   // A map whose keys can name environment variables.
   [[nodiscard]] std::map<std::string, std::string> variables(const char* key) const;
-  [[nodiscard]] Fields object(const char* key) const;
-  [[nodiscard]] std::vector<Fields> objects(const char* key) const;
+  [[nodiscard]] JsonFields object(const char* key) const;
+  [[nodiscard]] std::vector<JsonFields> objects(const char* key) const;
 
   // A 400 unless each is absent or empty: a request is never carried out in part.
   void refuse_unsupported(std::initializer_list<const char*> keys) const;
@@ -39,7 +39,7 @@ class Fields {
   void refuse_false(const char* key, std::string_view why) const;
 
  private:
-  Fields(std::shared_ptr<const Json> object, std::string prefix)
+  JsonFields(std::shared_ptr<const Json> object, std::string prefix)
       : object_(std::move(object)), prefix_(std::move(prefix)) {}
   [[nodiscard]] const Json* find(const char* key) const;
   [[nodiscard]] std::string text_of(const Json& value, const char* key, std::string_view kind) const;

@@ -31,7 +31,7 @@ namespace {
 
 // A connection that never sees a large message keeps the small buffer.
 constexpr size_t kFirstBufferBytes = 4 * kKiB;
-constexpr size_t kMostBufferBytes = 64 * kKiB;
+constexpr size_t kMaxBufferBytes = 64 * kKiB;
 
 template <bool IsRequest>
 class BeastParser final : public MessageReader::Parser, private beast::basic_parser<IsRequest> {
@@ -39,7 +39,7 @@ class BeastParser final : public MessageReader::Parser, private beast::basic_par
 
  public:
   explicit BeastParser(bool bodiless) {
-    this->header_limit(MessageReader::kMostHeadBytes);
+    this->header_limit(MessageReader::kMaxHeadBytes);
     this->body_limit(UINT64_MAX);
     this->skip(bodiless);
   }
@@ -102,7 +102,7 @@ MessageReader::MessageReader(Stream& stream, Kind kind)
 MessageReader::~MessageReader() = default;
 
 bool MessageReader::fill(Deadline deadline) {
-  if (end_ == buffer_.size()) buffer_.resize(kMostBufferBytes);
+  if (end_ == buffer_.size()) buffer_.resize(kMaxBufferBytes);
   std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
   end_ -= std::exchange(begin_, 0);
   if (end_ == buffer_.size()) refuse(kind_ == Kind::kRequests ? 400 : 502, "a chunk's header has no end");
@@ -126,7 +126,7 @@ void MessageReader::advance(Deadline deadline) {
   if (!error) return;
   if (kind_ == Kind::kResponses)
     refuse(502, "{} gave no whole HTTP response: {}", stream_.peer(), error.message());
-  if (error == beast::error::header_limit) refuse(431, "the headers are over {} KiB", kMostHeadBytes / kKiB);
+  if (error == beast::error::header_limit) refuse(431, "the headers are over {} KiB", kMaxHeadBytes / kKiB);
   refuse(400, "the request is not HTTP/1.1: {}", error.message());
 }
 

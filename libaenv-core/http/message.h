@@ -29,7 +29,7 @@ struct Head {
 class MessageReader {
  public:
   enum class Kind { kRequests, kResponses };
-  static constexpr size_t kMostHeadBytes = 32 * kKiB;
+  static constexpr size_t kMaxHeadBytes = 32 * kKiB;
 
   MessageReader(Stream& stream, Kind kind);
   ~MessageReader();

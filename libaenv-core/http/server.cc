@@ -12,7 +12,7 @@ namespace aenv::http {
 namespace {
 
 // Longer than clients keep an unused connection, so that they are the ones to end it.
-constexpr std::chrono::minutes kIdleTimeout{10};
+constexpr std::chrono::minutes kIdleClientTimeout{10};
 constexpr std::chrono::seconds kPartingTimeout{2};
 constexpr Milliseconds kPollInterval{10};
 
@@ -20,9 +20,9 @@ constexpr Milliseconds kPollInterval{10};
 class Connections {
  public:
   // At the limit, the one that has waited longest makes room, so that silent clients cannot keep others out.
-  bool add(int socket, size_t most) {
+  bool add(int socket, size_t max) {
     const std::lock_guard lock(mutex_);
-    if (idle_since_.size() >= most) {
+    if (idle_since_.size() >= max) {
       const auto oldest =
           std::ranges::min_element(idle_since_, {}, &decltype(idle_since_)::value_type::second);
       if (oldest->second == kBusy) return false;
@@ -63,13 +63,13 @@ class Connections {
   bool stopping_ = false;
 };
 
-void serve_connection(const Service& service, Connections& connections, int socket, const Tls* tls,
+void serve_connection(const Handlers& service, Connections& connections, int socket, const Tls* tls,
                       const ServerOptions& options) {
   net::tune_for_relay(socket);
   const auto stream = Stream::to_client(socket, tls);
   MessageReader reader(*stream, MessageReader::Kind::kRequests);
   for (Clock::duration idle = options.client_timeout; reader.await_message(Deadline::after(idle));
-       idle = kIdleTimeout) {
+       idle = kIdleClientTimeout) {
     Head head;
     std::optional<HttpError> malformed;
     try {
@@ -98,11 +98,11 @@ void turn_away(int socket) {
   net::part_gently(socket, Deadline::after(kPollInterval));
 }
 
-void accept_one(const Service& service, const Port& port, const std::shared_ptr<Connections>& connections,
+void accept_one(const Handlers& service, const Port& port, const std::shared_ptr<Connections>& connections,
                 const ServerOptions& options) {
   const auto client = std::make_shared<UniqueFd>(accept_client(port.listener.get()));
   if (!*client) return;
-  if (!connections->add(client->get(), options.most_connections)) {
+  if (!connections->add(client->get(), options.max_connections)) {
     if (!port.tls) turn_away(client->get());
     return;
   }
@@ -120,7 +120,7 @@ void accept_one(const Service& service, const Port& port, const std::shared_ptr<
 
 }  // namespace
 
-void serve(const Service& service, std::vector<Port>& ports, int stop_fd, const ServerOptions& options,
+void serve(const Handlers& service, std::vector<Port>& ports, int stop_fd, const ServerOptions& options,
            Log& log) {
   const auto connections = std::make_shared<Connections>();
   const auto accept_until = [&](int end_fd, Deadline deadline) {

@@ -10,7 +10,7 @@ struct Port {
   std::optional<Tls> tls;
 };
 
-struct Service {
+struct Handlers {
   // Answers a request, or with `malformed` what should have been one. It must throw nothing.
   std::function<void(Exchange&, const std::optional<HttpError>& malformed)> handle;
   // Runs when the stop has come, while requests are still served.
@@ -20,7 +20,7 @@ struct Service {
 };
 
 struct ServerOptions {
-  size_t most_connections = 1024;
+  size_t max_connections = 1024;
   Milliseconds client_timeout{60'000};
   Milliseconds stop_timeout{20'000};
 };
@@ -28,7 +28,7 @@ struct ServerOptions {
 // Serves each connection on a thread of its own, since the library's calls block, until `stop_fd` is
 // readable. What is in progress then has the stop timeout. Its threads may still run afterwards, so the
 // caller must end the process without destroying anything.
-void serve(const Service& service, std::vector<Port>& ports, int stop_fd, const ServerOptions& options,
+void serve(const Handlers& service, std::vector<Port>& ports, int stop_fd, const ServerOptions& options,
            Log& log);
 
 }  // namespace aenv::http

@@ -4,8 +4,8 @@
 #include <future>
 
 #include "base/text.h"
-#include "sandbox/copy.h"
-#include "sandbox/lifecycle.h"
+#include "vm/ops/copy.h"
+#include "vm/ops/lifecycle.h"
 
 namespace aenv::matrix {
 namespace {
@@ -41,15 +41,15 @@ void Clone::await(const std::function<void()>& work, const std::function<bool()>
 }
 
 std::optional<std::string> Clone::cause_of_death() const try {
-  const sandbox::VmRecord record = backend_.load_vm(id());
-  return record.state == sandbox::VmState::kFailed ? std::optional(record.failure) : std::nullopt;
+  const vm::VmRecord record = backend_.load_vm(id());
+  return record.state == vm::VmState::kFailed ? std::optional(record.failure) : std::nullopt;
 } catch (const Error& error) {
   if (error.kind() != ErrorKind::kNotFound) throw;
   return std::nullopt;
 }
 
 std::optional<std::string> Clone::run(agent::Run command, int log) {
-  sandbox::apply_defaults(command, record_.checkpoint.defaults);
+  vm::apply_defaults(command, record_.checkpoint.defaults);
   const Milliseconds timeout(command.timeout_ms);
   const Deadline deadline =
       command.timeout_ms == 0 ? Deadline::never() : Deadline::after(timeout + kTimeoutGrace);
@@ -77,12 +77,12 @@ std::optional<std::string> Clone::collect(const agent::Run& command, const Path&
                                           const DiskReserve& reserve) {
   if (!exists() || cause_of_death()) return "the VM is gone";
   make_directories(folder);
-  const sandbox::Place source{sandbox::Guest{record_, backend_.connector_for(id())},
+  const vm::Place source{vm::Guest{record_, backend_.connector_for(id())},
                               Path(command.working_dir) / path};
-  const sandbox::Place destination{.path = folder, .name_in_folder = collected_name(path)};
+  const vm::Place destination{.path = folder, .name_in_folder = collected_name(path)};
   StallWatch watch;
   try {
-    await([&] { sandbox::copy_tree(source, destination, {}, watch, reserve); },
+    await([&] { vm::copy_tree(source, destination, {}, watch, reserve); },
           [&] { return watch.stalled(); });
   } catch (const Error& error) {
     if (watch.stalled() && !exists()) return "the guest does not answer";

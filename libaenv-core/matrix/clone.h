@@ -4,7 +4,7 @@
 #include <optional>
 #include <stop_token>
 
-#include "agent/messages.h"
+#include "guest/protocol/messages.h"
 #include "base/disk_reserve.h"
 #include "client/backend.h"
 
@@ -16,7 +16,7 @@ class Clone {
  public:
   Clone(client::Backend& backend, std::unique_ptr<client::NewVms> vm, std::stop_token stop);
 
-  [[nodiscard]] const sandbox::VmId& id() const { return record_.id; }
+  [[nodiscard]] const vm::VmId& id() const { return record_.id; }
   [[nodiscard]] bool exists() const { return vm_ != nullptr; }
 
   // Writes both of the command's streams to `log`. Returns why it failed, or nothing if it passed. Only
@@ -40,7 +40,7 @@ class Clone {
 
   client::Backend& backend_;
   std::unique_ptr<client::NewVms> vm_;
-  sandbox::VmRecord record_;
+  vm::VmRecord record_;
   std::stop_token stop_;
 };
 

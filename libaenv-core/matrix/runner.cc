@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "base/parallel.h"
-#include "client/room.h"
+#include "client/backpressure.h"
 #include "matrix/clone.h"
 
 namespace aenv::matrix {
@@ -22,7 +22,7 @@ constexpr Cancellation kFailFast{Verdict::kSkipped, "another cell failed"};
 // One call of run_cells.
 class Runner final : Progress {
  public:
-  Runner(client::Backend& backend, const sandbox::Source& source, const Job& job, const OutputFolder& output,
+  Runner(client::Backend& backend, const vm::Source& source, const Job& job, const OutputFolder& output,
          Observer& observer)
       : backend_(backend),
         origin_(backend.pin(source, job.start.cold)),
@@ -51,7 +51,7 @@ class Runner final : Progress {
   const OutputFolder& output_;
   Observer& observer_;
 
-  client::Room room_;
+  client::Backpressure room_;
   std::stop_source cancelled_;
   std::atomic<const Cancellation*> why_cancelled_ = nullptr;
   std::atomic<bool> had_error_ = false;
@@ -90,7 +90,7 @@ bool Runner::attempt(size_t position, CellResult& result) {
     result.reason = cancelled ? why_cancelled_.load()->reason : error.what();
     return !cancelled && !is_last && error.kind() != ErrorKind::kUsage;
   };
-  client::Room::Place place;
+  client::Backpressure::Place place;
   std::optional<Clone> clone;
   try {
     place = room_.enter([&] { clone.emplace(start_clone(result.cell)); });
@@ -117,7 +117,7 @@ bool Runner::attempt(size_t position, CellResult& result) {
 
 Clone Runner::start_clone(const Cell& cell) {
   if (cancelled_.stop_requested()) fail(ErrorKind::kFailed, "cancelled while it waited for room");
-  sandbox::StartOptions options = job_.start;
+  vm::StartOptions options = job_.start;
   if (!options.name.empty()) options.name += fmt::format("-{}", cell.number);
   return {backend_, origin_->start(options, *this), cancelled_.get_token()};
 }
@@ -162,7 +162,7 @@ void Runner::keep_or_remove(Clone& clone, CellResult& result) try {
 
 }  // namespace
 
-Kept run_cells(client::Backend& backend, const sandbox::Source& source, const std::vector<Cell>& cells,
+Kept run_cells(client::Backend& backend, const vm::Source& source, const std::vector<Cell>& cells,
                const Job& job, const OutputFolder& output, Observer& observer, const std::stop_token& stop) {
   Runner runner(backend, source, job, output, observer);
   for (const Cell& cell : cells) output.clear(cell);

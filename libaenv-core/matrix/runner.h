@@ -11,7 +11,7 @@ namespace aenv::matrix {
 
 struct Job {
   agent::Run command;
-  sandbox::StartOptions start;  // a name gets "-NUMBER"
+  vm::StartOptions start;  // a name gets "-NUMBER"
   size_t parallel = 1;
   uint32_t retries = 0;
   bool fail_fast = false;
@@ -37,7 +37,7 @@ using Kept = std::vector<std::unique_ptr<client::NewVms>>;
 // Runs the job in a fresh clone for each cell, all from the source as it is now. After an error of ours no
 // more cells begin; after a stop, those under way end too. Returns the clones of failed cells, if the job
 // keeps those: the caller has yet to call `keep`.
-Kept run_cells(client::Backend& backend, const sandbox::Source& source, const std::vector<Cell>& cells,
+Kept run_cells(client::Backend& backend, const vm::Source& source, const std::vector<Cell>& cells,
                const Job& job, const OutputFolder& output, Observer& observer, const std::stop_token& stop);
 
 }  // namespace aenv::matrix

@@ -8,7 +8,7 @@ namespace {
 constexpr uint64_t kShownLogBytes = 4 * kKiB;
 
 // Unescaped, "# TODO" in a title would turn a failure into a pass.
-std::string escaped(std::string_view title) {
+std::string escape_for_tap(std::string_view title) {
   std::string text;
   for (const char letter : title) {
     if (letter == '#' || letter == '\\') text += '\\';
@@ -29,7 +29,7 @@ std::string tap_plan(size_t count) {
 std::string tap_result(size_t position, const CellResult& result) {
   const bool failed = is_failure(result.verdict);
   std::string text =
-      fmt::format("{} {} - {}{}\n", failed ? "not ok" : "ok", position, escaped(result.cell.title()),
+      fmt::format("{} {} - {}{}\n", failed ? "not ok" : "ok", position, escape_for_tap(result.cell.title()),
                   result.verdict == Verdict::kSkipped ? " # SKIP " + printable(result.reason) : "");
   if (failed) text += comment(result.reason);
   for (const std::string& note : result.notes) text += comment(note);

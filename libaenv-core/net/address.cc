@@ -47,11 +47,11 @@ std::optional<Cidr> Cidr::parse(std::string_view text) {
   const auto address = Address::parse(text.substr(0, slash));
   if (!address) return std::nullopt;
   if (slash == std::string_view::npos) return Cidr{*address};
-  const unsigned most = text.find(':') == std::string_view::npos ? 32 : 128;
+  const unsigned max = text.find(':') == std::string_view::npos ? 32 : 128;
   const auto length = parse_unsigned(text.substr(slash + 1));
-  if (!length || *length > most)
-    fail(ErrorKind::kUsage, "'{}' needs a prefix length from 0 to {}", printable(text), most);
-  const unsigned bits = 128 - most + static_cast<unsigned>(*length);
+  if (!length || *length > max)
+    fail(ErrorKind::kUsage, "'{}' needs a prefix length from 0 to {}", printable(text), max);
+  const unsigned bits = 128 - max + static_cast<unsigned>(*length);
   const Cidr range{masked(*address, bits), bits};
   if (range.first != *address) {
     fail(ErrorKind::kUsage, "'{}' has bits set past its prefix; write {} or {}", text, range.text(),

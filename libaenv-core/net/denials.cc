@@ -16,8 +16,8 @@
 namespace aenv::net {
 namespace {
 
-constexpr uint64_t kMostFileBytes = 512 * kKiB;
-constexpr size_t kMostRecent = 256;
+constexpr uint64_t kMaxFileBytes = 512 * kKiB;
+constexpr size_t kMaxRecent = 256;
 constexpr size_t kIpHeaderBytes = 20;
 
 Path older_part(const Path& path) { return path.native() + ".1"; }
@@ -45,13 +45,13 @@ void DenialLog::add(const Denial& denial) try {
 
   const std::lock_guard lock(mutex_);
   std::erase_if(recent_, [](const auto& entry) { return entry.second.passed(); });
-  if (recent_.size() == kMostRecent ||
+  if (recent_.size() == kMaxRecent ||
       !recent_.emplace(fields, Deadline::after(std::chrono::seconds(1))).second)
     return;
   const UniqueFd file = open_file(path_, O_WRONLY | O_CREAT | O_APPEND);
   write_all(file.get(), as_bytes(fmt::format("{{\"time\":\"{}\",{}}}\n", timestamp_now(), fields)),
             path_.native());
-  if (size_of(file.get(), path_.native()) > kMostFileBytes) rename_path(path_, older_part(path_));
+  if (size_of(file.get(), path_.native()) > kMaxFileBytes) rename_path(path_, older_part(path_));
 } catch (const Error&) {
   // The disk is full, or the VM is being removed.
 }

@@ -12,31 +12,31 @@
 namespace aenv::net {
 namespace {
 
-constexpr int kMostWorkers = 512;
+constexpr int kMaxWorkers = 512;
 constexpr std::chrono::seconds kQueryTimeout{10};
 constexpr Milliseconds kRetryInterval{500};
-constexpr size_t kMostDatagramBytes = 1500;
-constexpr std::string_view kGuest = "the guest";
+constexpr size_t kMaxDatagramBytes = 1500;
+constexpr std::string_view kDnsClient = "the guest";
 
 }  // namespace
 
 // What the workers use, who may outlive the gateway.
-struct Gateway::Shared {
-  Shared(GatewaySockets given, const Judge& judge, Path denial_log)
+struct GuestGateway::Shared {
+  Shared(GatewaySockets given, const PolicyEvaluator& evaluator, Path denial_log)
       : sockets(std::move(given)),
         log(std::move(denial_log)),
-        proxy(std::make_shared<Judge>(judge), log, lookups) {}
+        proxy(std::make_shared<PolicyEvaluator>(evaluator), log, lookups) {}
 
   void answer_over_tcp(int client) {
     for (std::array<std::byte, 2> length{};;) {
       const Deadline deadline = Deadline::after(kQueryTimeout);
-      if (read_up_to(client, length, kGuest, deadline) < length.size()) return;
+      if (read_up_to(client, length, kDnsClient, deadline) < length.size()) return;
       std::string query(load_be<uint16_t>(length.data()), '\0');
-      if (read_up_to(client, as_mutable_bytes(query), kGuest, deadline) < query.size()) return;
-      const std::string answer = answer_query(query, false, *proxy.judge(), log, lookups);
+      if (read_up_to(client, as_mutable_bytes(query), kDnsClient, deadline) < query.size()) return;
+      const std::string answer = answer_query(query, false, *proxy.evaluator(), log, lookups);
       if (answer.empty()) return;
       store_be(length.data(), static_cast<uint16_t>(answer.size()));
-      send_all(client, as_bytes(std::string(as_text(length)) + answer), kGuest,
+      send_all(client, as_bytes(std::string(as_text(length)) + answer), kDnsClient,
                Deadline::after(kQueryTimeout));
     }
   }
@@ -48,9 +48,9 @@ struct Gateway::Shared {
   std::atomic<int> workers = 0;
 };
 
-Gateway::Gateway(GatewaySockets sockets, const Judge& judge, Path denial_log, UniqueFd host_changes,
+GuestGateway::GuestGateway(GatewaySockets sockets, const PolicyEvaluator& evaluator, Path denial_log, UniqueFd host_changes,
                  std::function<void()> on_host_change)
-    : shared_(std::make_shared<Shared>(std::move(sockets), judge, std::move(denial_log))),
+    : shared_(std::make_shared<Shared>(std::move(sockets), evaluator, std::move(denial_log))),
       host_changes_(std::move(host_changes)),
       on_host_change_(std::move(on_host_change)) {
   waiter_ = std::thread([this] {
@@ -69,13 +69,13 @@ Gateway::Gateway(GatewaySockets sockets, const Judge& judge, Path denial_log, Un
   });
 }
 
-Gateway::~Gateway() {
+GuestGateway::~GuestGateway() {
   [[maybe_unused]] const ssize_t written = ::write(stop_.write_end.get(), "", 1);
   waiter_.join();
 }
 
-void Gateway::set_judge(const Judge& judge) {
-  shared_->proxy.set_judge(std::make_shared<Judge>(judge));
+void GuestGateway::set_judge(const PolicyEvaluator& evaluator) {
+  shared_->proxy.set_judge(std::make_shared<PolicyEvaluator>(evaluator));
   // The filter logs at most a few hundred packets in a burst, which these rounds cover.
   constexpr int kMaxRounds = 16;
   int rounds = 0;
@@ -85,14 +85,14 @@ void Gateway::set_judge(const Judge& judge) {
   shared_->log.forget_recent();
 }
 
-void Gateway::log_refused_packets() {
+void GuestGateway::log_refused_packets() {
   const std::lock_guard lock(packet_log_mutex_);
   read_packet_log(shared_->sockets.packet_log.get(), shared_->log);
 }
 
 template <typename Work>
-void Gateway::hand_off(Work work) {
-  if (shared_->workers >= kMostWorkers) return;
+void GuestGateway::hand_off(Work work) {
+  if (shared_->workers >= kMaxWorkers) return;
   std::thread([shared = shared_, work = std::move(work)]() mutable {
     try {
       work(*shared);
@@ -104,7 +104,7 @@ void Gateway::hand_off(Work work) {
   ++shared_->workers;
 }
 
-void Gateway::step() {
+void GuestGateway::step() {
   const GatewaySockets& sockets = shared_->sockets;
   enum { kDnsUdp, kDnsTcp, kProxy, kPacketLog, kHostChanges };
   std::vector<pollfd> fds;
@@ -128,8 +128,8 @@ void Gateway::step() {
   }
 }
 
-void Gateway::take_query() {
-  std::string query(kMostDatagramBytes, '\0');
+void GuestGateway::take_query() {
+  std::string query(kMaxDatagramBytes, '\0');
   sockaddr_storage asker{};
   socklen_t length = sizeof asker;
   const ssize_t count = ::recvfrom(shared_->sockets.dns_udp.get(), query.data(), query.size(), 0,
@@ -137,7 +137,7 @@ void Gateway::take_query() {
   if (count <= 0) return;
   query.resize(static_cast<size_t>(count));
   hand_off([query = std::move(query), asker, length](Shared& shared) {
-    const std::string answer = answer_query(query, true, *shared.proxy.judge(), shared.log, shared.lookups);
+    const std::string answer = answer_query(query, true, *shared.proxy.evaluator(), shared.log, shared.lookups);
     if (answer.empty()) return;
     ::sendto(shared.sockets.dns_udp.get(), answer.data(), answer.size(), 0,
              reinterpret_cast<const sockaddr*>(&asker), length);

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "base/file.h"
-#include "net/judge.h"
+#include "net/policy_evaluator.h"
 
 namespace aenv::net {
 
@@ -20,19 +20,19 @@ struct GatewaySockets {
 
 // A guest's resolver, proxy and log of denials. One thread waits for work, and each query or connection gets
 // another, up to a limit.
-class Gateway {
+class GuestGateway {
  public:
   // `on_host_change` runs on that one thread once `host_changes` has a notification, and again later if it
   // throws.
-  Gateway(GatewaySockets sockets, const Judge& judge, Path denial_log, UniqueFd host_changes,
+  GuestGateway(GatewaySockets sockets, const PolicyEvaluator& evaluator, Path denial_log, UniqueFd host_changes,
           std::function<void()> on_host_change);
-  Gateway(const Gateway&) = delete;
-  Gateway& operator=(const Gateway&) = delete;
+  GuestGateway(const GuestGateway&) = delete;
+  GuestGateway& operator=(const GuestGateway&) = delete;
   // Does not wait for queries and connections in progress.
-  ~Gateway();
+  ~GuestGateway();
 
   // On return the log holds all that was refused so far, and takes no later denial for a repeat.
-  void set_judge(const Judge& judge);
+  void set_judge(const PolicyEvaluator& evaluator);
 
  private:
   struct Shared;

@@ -12,7 +12,7 @@
 namespace aenv::net {
 namespace {
 
-constexpr std::string_view kPeer = "the VM's supervisor";
+constexpr std::string_view kSupervisor = "the VM's supervisor";
 // A quarter of the connection tracking that Linux gives a host with between 1 and 4 GiB of memory.
 constexpr uint32_t kMaxGuestConnections = 16384;
 
@@ -24,7 +24,7 @@ class Job {
  private:
   void open(const Json& job, UniqueFd inside);
   void reply(std::span<const int> fds = {}) const {
-    send_message(socket_, {{"result", nullptr}}, kPeer, Deadline::never(), fds);
+    send_message(socket_, {{"result", nullptr}}, kSupervisor, Deadline::never(), fds);
   }
 
   const int socket_;
@@ -36,7 +36,7 @@ class Job {
 void Job::run() {
   Json job;
   std::vector<UniqueFd> fds;
-  if (!receive_message(socket_, job, kPeer, Deadline::never(), &fds)) return;
+  if (!receive_message(socket_, job, kSupervisor, Deadline::never(), &fds)) return;
   const std::string action = job.at("do");
   if (!fds.empty()) check_is_not_ours(fds.front().get());
   if (action == "open") return open(job, fds.empty() ? UniqueFd() : std::move(fds.front()));

@@ -13,7 +13,7 @@ namespace aenv::net {
 namespace {
 
 constexpr int kCreate = NLM_F_CREATE | NLM_F_EXCL;
-constexpr int kMostDumps = 20;
+constexpr int kMaxDumps = 20;
 
 void put_address(nlmsghdr* request, uint16_t type, const Address& address) {
   const size_t length = address.is_v4() ? 4 : 16;
@@ -131,7 +131,7 @@ std::vector<Cidr> Links::routes(uint8_t type) {
       return ranges;
     } catch (const Error& error) {
       // The table changed meanwhile. The rest of that dump is left behind with its socket.
-      if (error.error_number() != EINTR || attempt == kMostDumps) throw;
+      if (error.error_number() != EINTR || attempt == kMaxDumps) throw;
       netlink_ = Netlink(NETLINK_ROUTE);
     }
   }

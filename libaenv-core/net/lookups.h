@@ -3,7 +3,7 @@
 #include <deque>
 #include <mutex>
 
-#include "net/judge.h"
+#include "net/policy_evaluator.h"
 
 namespace aenv::net {
 
@@ -13,7 +13,7 @@ class Lookups {
  public:
   void add(const std::string& name, const std::vector<Address>& addresses);
   // The latest name for this address that a rule allows or denies on this port. Empty if there is none.
-  [[nodiscard]] std::string name_of(const Endpoint& endpoint, const Judge& judge) const;
+  [[nodiscard]] std::string name_of(const Endpoint& endpoint, const PolicyEvaluator& evaluator) const;
 
  private:
   mutable std::mutex mutex_;

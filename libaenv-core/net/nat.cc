@@ -19,12 +19,12 @@ constexpr std::chrono::seconds kLongestRestartDelay{32};
 
 }  // namespace
 
-Nat::Nat(Options options, Judge judge)
+Nat::Nat(Options options, PolicyEvaluator evaluator)
     : options_(std::move(options)),
       uplinks_(usable_uplinks(options_.uplink)),
       host_changes_(watch_addresses()),
-      judge_(std::move(judge)),
-      ruleset_(namespace_ruleset(judge_, Links().own_ranges())) {
+      evaluator_(std::move(evaluator)),
+      ruleset_(namespace_ruleset(evaluator_, Links().own_ranges())) {
   if (options_.vmm) namespace_ = open_file(fmt::format("/proc/{}/ns/net", *options_.vmm), O_RDONLY);
   opener_.emplace(Json{{"do", "open"},
                        {"rules", ruleset_},
@@ -86,7 +86,7 @@ void Nat::await_ready() {
   opener_.reset();
   gateway_.emplace(
       GatewaySockets{std::move(fds.at(0)), std::move(fds.at(1)), std::move(fds.at(2)), std::move(fds.at(3))},
-      judge_, options_.denial_log, std::move(host_changes_), [this] { follow_host(); });
+      evaluator_, options_.denial_log, std::move(host_changes_), [this] { follow_host(); });
   if (!program_) return;
   seal_program_log();
   program_watcher_ = std::jthread([this, wake_up = make_pipe()](const std::stop_token& stop) {
@@ -127,15 +127,15 @@ void Nat::restart_program_when_it_ends(const std::stop_token& stop, const Pipe& 
   } while (!wait_readable(stop_fd, Deadline::after(delay)));
 }
 
-void Nat::enforce(Judge judge) {
+void Nat::enforce(PolicyEvaluator evaluator) {
   const std::lock_guard lock(mutex_);
-  update_filter(judge);
-  judge_ = std::move(judge);
-  gateway_->set_judge(judge_);
+  update_filter(evaluator);
+  evaluator_ = std::move(evaluator);
+  gateway_->set_judge(evaluator_);
 }
 
-void Nat::update_filter(const Judge& judge) {
-  std::string ruleset = namespace_ruleset(judge, Links().own_ranges());
+void Nat::update_filter(const PolicyEvaluator& evaluator) {
+  std::string ruleset = namespace_ruleset(evaluator, Links().own_ranges());
   if (ruleset == ruleset_) return;
   // Should the helper fail, nobody knows which rules hold.
   ruleset_.clear();
@@ -146,7 +146,7 @@ void Nat::update_filter(const Judge& judge) {
 // A new address of the host's must be guarded, and may be on a link that does not forward yet.
 void Nat::follow_host() {
   const std::lock_guard lock(mutex_);
-  update_filter(judge_);
+  update_filter(evaluator_);
   if (has_veth() && !links_to_borrow().empty()) run_helper({{"do", "route"}});
 }
 

@@ -23,7 +23,7 @@ class Nat {
     std::optional<pid_t> vmm;
   };
 
-  Nat(Options options, Judge judge);
+  Nat(Options options, PolicyEvaluator evaluator);
   Nat(const Nat&) = delete;
   Nat& operator=(const Nat&) = delete;
   ~Nat();
@@ -34,7 +34,7 @@ class Nat {
 
   [[nodiscard]] Uplink uplink() const { return uplinks_.front(); }
   // In force on return, for open connections too. It starts no process if the filter stays as it is.
-  void enforce(Judge judge);
+  void enforce(PolicyEvaluator evaluator);
 
  private:
   [[nodiscard]] bool has_veth() const { return uplink() == Uplink::kVeth; }
@@ -44,7 +44,7 @@ class Nat {
   [[nodiscard]] Error why_program_ended() const;
   void seal_program_log();
   void restart_program_when_it_ends(const std::stop_token& stop, const Pipe& wake_up);
-  void update_filter(const Judge& judge);
+  void update_filter(const PolicyEvaluator& evaluator);
   void follow_host();
 
   const Options options_;
@@ -57,9 +57,9 @@ class Nat {
   std::jthread program_watcher_;  // once it runs, only it uses the two above
 
   std::mutex mutex_;  // for the next two, which the gateway's thread uses too
-  Judge judge_;
+  PolicyEvaluator evaluator_;
   std::string ruleset_;
-  std::optional<Gateway> gateway_;
+  std::optional<GuestGateway> gateway_;
 };
 
 }  // namespace aenv::net

@@ -10,10 +10,10 @@
 namespace aenv::net {
 namespace {
 
-constexpr size_t kMostRules = 1024;
-constexpr size_t kMostPorts = 64;
-constexpr size_t kMostNameBytes = 253;
-constexpr size_t kMostLabelBytes = 63;
+constexpr size_t kMaxRules = 1024;
+constexpr size_t kMaxPorts = 64;
+constexpr size_t kMaxNameBytes = 253;
+constexpr size_t kMaxLabelBytes = 63;
 constexpr std::array<std::string_view, 3> kModeNames{"none", "nat", "auto"};
 // In the order of Rule::Kind.
 constexpr std::array<std::string_view, 3> kKeywords{"public", "all", "host"};
@@ -43,11 +43,11 @@ std::string_view to_string(Mode mode) { return kModeNames.at(static_cast<size_t>
 
 std::optional<std::string> canonical_name(std::string_view text) {
   if (text.ends_with('.')) text.remove_suffix(1);
-  if (text.size() > kMostNameBytes) return std::nullopt;
+  if (text.size() > kMaxNameBytes) return std::nullopt;
   const std::string name = to_lower(text);
   const std::vector<std::string_view> labels = split(name, '.');
   for (const std::string_view label : labels) {
-    if (label.empty() || label.size() > kMostLabelBytes ||
+    if (label.empty() || label.size() > kMaxLabelBytes ||
         label.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != std::string_view::npos) {
       return std::nullopt;
     }
@@ -104,7 +104,7 @@ Rules parse_rules(const std::vector<std::string>& words) {
     // An empty word is an error: a variable that is unset must not turn an allow list into none.
     for (const std::string_view piece : split(word, ',')) {
       add_rules(rules, {Rule::parse(piece)});
-      if (rules.size() > kMostRules) fail(ErrorKind::kUsage, "a list holds at most {} rules", kMostRules);
+      if (rules.size() > kMaxRules) fail(ErrorKind::kUsage, "a list holds at most {} rules", kMaxRules);
     }
   }
   return rules;
@@ -131,14 +131,14 @@ Policy Policy::parse(const std::vector<std::string>& allow, const std::vector<st
 void Policy::check() const {
   std::set<uint16_t> ports;
   for (const Rules* rules : {&allow, &deny}) {
-    if (rules->size() > kMostRules) fail(ErrorKind::kUsage, "a list holds at most {} rules", kMostRules);
+    if (rules->size() > kMaxRules) fail(ErrorKind::kUsage, "a list holds at most {} rules", kMaxRules);
     for (const Rule& rule : *rules) {
       if (rule.port != 0) ports.insert(rule.port);
       if (rule.kind == Rule::Kind::kAll && rules == &allow)
         fail(ErrorKind::kUsage, "'all' can only be denied; allow public, host or a private range by name");
     }
   }
-  if (ports.size() > kMostPorts) fail(ErrorKind::kUsage, "a policy names at most {} ports", kMostPorts);
+  if (ports.size() > kMaxPorts) fail(ErrorKind::kUsage, "a policy names at most {} ports", kMaxPorts);
 }
 
 bool denies_all(const Policy& policy) {

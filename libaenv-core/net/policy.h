@@ -5,7 +5,7 @@
 #include "base/json_fwd.h"
 #include "net/address.h"
 
-// What a guest may reach, as users write it. aenv-net(1) has the meaning, and net/judge.h applies it.
+// What a guest may reach, as users write it. aenv-net(1) has the meaning, and net/policy_evaluator.h applies it.
 namespace aenv::net {
 
 enum class Mode {

@@ -24,9 +24,9 @@ constexpr auto kConnectTimeout = 30s;
 // For an address that has others behind it.
 constexpr auto kFirstChoiceTimeout = 3s;
 constexpr auto kPartingTimeout = 2s;
-constexpr size_t kMostGreetingBytes = 64 * kKiB;
+constexpr size_t kMaxGreetingBytes = 64 * kKiB;
 constexpr std::string_view kAccessDeniedAlert = "\x15\x03\x03\x00\x02\x02\x31"sv;
-constexpr std::string_view kGuest = "the guest";
+constexpr std::string_view kGuestPeer = "the guest";
 
 Endpoint original_destination(int guest) {
   sockaddr_in address{};
@@ -39,8 +39,8 @@ Endpoint original_destination(int guest) {
 // Adds what it reads to `bytes`.
 Greeting await_greeting(int guest, std::string& bytes, Deadline deadline) {
   std::array<std::byte, 4 * kKiB> buffer{};
-  while (bytes.size() < kMostGreetingBytes && wait_readable(guest, deadline)) {
-    const size_t count = read_some(guest, buffer, kGuest, deadline);
+  while (bytes.size() < kMaxGreetingBytes && wait_readable(guest, deadline)) {
+    const size_t count = read_some(guest, buffer, kGuestPeer, deadline);
     if (count == 0) break;
     bytes += as_text(std::span(buffer).first(count));
     if (const auto greeting = read_greeting(bytes)) return *greeting;
@@ -49,16 +49,16 @@ Greeting await_greeting(int guest, std::string& bytes, Deadline deadline) {
 }
 
 // Those that are permitted, in the order to try them.
-std::vector<Destination> destinations_for(const Judge& judge, const Endpoint& chosen,
+std::vector<Destination> destinations_for(const PolicyEvaluator& evaluator, const Endpoint& chosen,
                                           const std::string& name) {
-  if (judge.denies_name(name, chosen.port)) return {};
+  if (evaluator.denies_name(name, chosen.port)) return {};
   Links host;
-  if (const Destination direct{chosen, host.is_own(chosen.address)}; judge.permits(direct)) return {direct};
-  if (!judge.allows_name(name, chosen.port)) return {};
+  if (const Destination direct{chosen, host.is_own(chosen.address)}; evaluator.permits(direct)) return {direct};
+  if (!evaluator.allows_name(name, chosen.port)) return {};
   std::vector<Destination> destinations;
   for (const Address& address : addresses_of(name)) {
     Destination destination{{address, chosen.port}, host.is_own(address), name};
-    if (!judge.permits(destination)) continue;
+    if (!evaluator.permits(destination)) continue;
     destinations.insert(address == chosen.address ? destinations.begin() : destinations.end(),
                         std::move(destination));
   }
@@ -75,7 +75,7 @@ void refuse(int guest, const Greeting& greeting, const Endpoint& chosen) {
       "close\r\n\r\n{}",
       text.size(), text);
   const Deadline deadline = Deadline::after(kPartingTimeout);
-  send_all(guest, as_bytes(greeting.protocol == Greeting::Protocol::kTls ? kAccessDeniedAlert : page), kGuest,
+  send_all(guest, as_bytes(greeting.protocol == Greeting::Protocol::kTls ? kAccessDeniedAlert : page), kGuestPeer,
            deadline);
   part_gently(guest, deadline);
 }
@@ -92,22 +92,22 @@ void cut_off(int socket) {
   if (::connect(socket, &nowhere, sizeof nowhere) != 0) ::shutdown(socket, SHUT_RDWR);
 }
 
-bool still_permits(const Judge& judge, const Destination& destination, std::string_view claimed_name) {
-  return judge.permits(destination) && !judge.denies_name(claimed_name, destination.endpoint.port);
+bool still_permits(const PolicyEvaluator& evaluator, const Destination& destination, std::string_view claimed_name) {
+  return evaluator.permits(destination) && !evaluator.denies_name(claimed_name, destination.endpoint.port);
 }
 
 }  // namespace
 
-std::shared_ptr<const Judge> Proxy::judge() const {
+std::shared_ptr<const PolicyEvaluator> Proxy::evaluator() const {
   const std::lock_guard lock(mutex_);
-  return judge_;
+  return evaluator_;
 }
 
-void Proxy::set_judge(std::shared_ptr<const Judge> judge) {
+void Proxy::set_judge(std::shared_ptr<const PolicyEvaluator> evaluator) {
   const std::lock_guard lock(mutex_);
-  judge_ = std::move(judge);
+  evaluator_ = std::move(evaluator);
   for (const Connection& connection : connections_) {
-    if (still_permits(*judge_, connection.destination, connection.claimed_name)) continue;
+    if (still_permits(*evaluator_, connection.destination, connection.claimed_name)) continue;
     log_.add({"tcp", connection.destination.endpoint, connection.claimed_name});
     cut_off(connection.guest);
     cut_off(connection.server);
@@ -116,7 +116,7 @@ void Proxy::set_judge(std::shared_ptr<const Judge> judge) {
 
 // On the web's ports one address serves many names, so there a connection must say which it wants.
 Greeting Proxy::identify(int guest, const Endpoint& chosen, std::string& first_bytes) const {
-  const auto rules = judge();
+  const auto rules = evaluator();
   const bool web = is_web_port(chosen.port);
   const std::string looked_up = web ? "" : lookups_.name_of(chosen, *rules);
   const bool needs_name = web || (looked_up.empty() && !rules->permits({chosen}));
@@ -134,8 +134,8 @@ void Proxy::serve(UniqueFd guest) try {
   std::vector<Destination> destinations;
   if (chosen.address != layout::kGateway) {
     greeting = identify(guest.get(), chosen, first_bytes);
-    destinations = destinations_for(*judge(), chosen, greeting.name);
-  } else if (const Destination host{{layout::kLoopback, chosen.port}, true}; judge()->permits(host)) {
+    destinations = destinations_for(*evaluator(), chosen, greeting.name);
+  } else if (const Destination host{{layout::kLoopback, chosen.port}, true}; evaluator()->permits(host)) {
     destinations = {host};
   }
   if (destinations.empty()) {
@@ -161,7 +161,7 @@ void Proxy::serve(UniqueFd guest) try {
 void Proxy::carry(const Connection& connection, std::string_view first_bytes) {
   std::unique_lock lock(mutex_);
   // The policy may have changed while we were connecting.
-  if (!still_permits(*judge_, connection.destination, connection.claimed_name))
+  if (!still_permits(*evaluator_, connection.destination, connection.claimed_name))
     return reset_on_close(connection.guest);
   const auto entry = connections_.insert(connections_.end(), connection);
   lock.unlock();

@@ -14,12 +14,12 @@ namespace aenv::net {
 // call.
 class Proxy {
  public:
-  Proxy(std::shared_ptr<const Judge> judge, DenialLog& log, const Lookups& lookups)
-      : log_(log), lookups_(lookups), judge_(std::move(judge)) {}
+  Proxy(std::shared_ptr<const PolicyEvaluator> evaluator, DenialLog& log, const Lookups& lookups)
+      : log_(log), lookups_(lookups), evaluator_(std::move(evaluator)) {}
 
-  [[nodiscard]] std::shared_ptr<const Judge> judge() const;
+  [[nodiscard]] std::shared_ptr<const PolicyEvaluator> evaluator() const;
   // Also ends the connections that the new one forbids.
-  void set_judge(std::shared_ptr<const Judge> judge);
+  void set_judge(std::shared_ptr<const PolicyEvaluator> evaluator);
 
   // Returns when the connection has ended. SIGPIPE must be blocked.
   void serve(UniqueFd guest);
@@ -38,7 +38,7 @@ class Proxy {
   DenialLog& log_;
   const Lookups& lookups_;
   mutable std::mutex mutex_;
-  std::shared_ptr<const Judge> judge_;
+  std::shared_ptr<const PolicyEvaluator> evaluator_;
   std::list<Connection> connections_;
 };
 

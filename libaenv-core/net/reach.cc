@@ -6,7 +6,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "net/judge.h"
+#include "net/policy_evaluator.h"
 #include "net/layout.h"
 
 namespace aenv::net {
@@ -69,12 +69,12 @@ struct Samples {
   std::set<std::string> names;
   size_t rule_count = 0;
 
-  Samples(const Judge& judge, const std::vector<Address>& host) : addresses(host.begin(), host.end()) {
-    for (const Cidr& range : judge.ranges()) {
+  Samples(const PolicyEvaluator& evaluator, const std::vector<Address>& host) : addresses(host.begin(), host.end()) {
+    for (const Cidr& range : evaluator.ranges()) {
       addresses.insert({range.first, first_after({range.first}), first_after(range)});
     }
     addresses.insert(first_after(kMulticast));
-    for (const Rule& rule : judge.all_rules()) {
+    for (const Rule& rule : evaluator.all_rules()) {
       ports.insert(rule.port);
       if (rule.is_about_names()) names.insert(sample_name(rule));
       ++rule_count;
@@ -88,7 +88,7 @@ struct Samples {
 class ReachCheck::Search {
  public:
   Search(const Policy& policy, const std::vector<Policy>& limits, ReachCheck& check)
-      : judge_(policy, limits), samples_(judge_, check.host_addresses_), check_(check) {}
+      : evaluator_(policy, limits), samples_(evaluator_, check.host_addresses_), check_(check) {}
 
   bool opens_something(const Rule& rule) {
     if (rule.port != 0) return opens_port(rule, rule.port);
@@ -118,7 +118,7 @@ class ReachCheck::Search {
 
   bool opens_name(const std::string& name, uint16_t port) {
     if (is_out_of_budget()) return true;
-    return judge_.allows_name(name, port) &&
+    return evaluator_.allows_name(name, port) &&
            std::ranges::any_of(samples_.addresses,
                                [&](const Address& address) { return permits(address, port, name); });
   }
@@ -126,13 +126,13 @@ class ReachCheck::Search {
   bool opens_address(const Address& address, uint16_t port) {
     if (is_out_of_budget() || (guest_can_address(address) && permits(address, port, {}))) return true;
     return std::ranges::any_of(samples_.names, [&](const std::string& name) {
-      return is_out_of_budget() || (judge_.allows_name(name, port) && permits(address, port, name));
+      return is_out_of_budget() || (evaluator_.allows_name(name, port) && permits(address, port, name));
     });
   }
 
   bool permits(const Address& address, uint16_t port, const std::string& name) {
     return is_out_of_budget() ||
-           (is_unicast(address) && judge_.permits({{address, port}, is_host(address), name}));
+           (is_unicast(address) && evaluator_.permits({{address, port}, is_host(address), name}));
   }
 
   bool is_host(const Address& address) const {
@@ -145,7 +145,7 @@ class ReachCheck::Search {
     return check_.comparisons_left_ == 0;
   }
 
-  const Judge judge_;
+  const PolicyEvaluator evaluator_;
   const Samples samples_;
   ReachCheck& check_;
 };

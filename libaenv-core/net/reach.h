@@ -7,11 +7,11 @@
 
 namespace aenv::net {
 
-// Finds out whether an allow rule lets a guest reach anything. It asks a Judge about each destination at
+// Finds out whether an allow rule lets a guest reach anything. It asks a PolicyEvaluator about each destination at
 // which the answer could change, so it cannot disagree with what is enforced.
 class ReachCheck {
  public:
-  // As for a Judge.
+  // As for a PolicyEvaluator.
   ReachCheck(Policy policy, std::vector<Policy> limits);
   ReachCheck(const ReachCheck&) = delete;
   ReachCheck& operator=(const ReachCheck&) = delete;

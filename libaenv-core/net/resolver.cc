@@ -16,7 +16,7 @@ constexpr size_t kAnswerFlag = 0x8000, kOpcodeBits = 0x7800, kTruncatedFlag = 0x
 constexpr size_t kPointerToQuestion = 0xc000 | NS_HFIXEDSZ;
 constexpr size_t kHttpsType = 65;
 constexpr size_t kTimeToLiveSeconds = 30;
-constexpr size_t kMostAddresses = 64;
+constexpr size_t kMaxAddresses = 64;
 
 struct Query {
   std::string_view id;
@@ -51,7 +51,7 @@ int look_up(const std::string& name, int family, std::vector<Address>& addresses
   addrinfo* found = nullptr;
   if (const int error = ::getaddrinfo(name.c_str(), nullptr, &hints, &found)) return error;
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
-  for (; found != nullptr && addresses.size() < kMostAddresses; found = found->ai_next)
+  for (; found != nullptr && addresses.size() < kMaxAddresses; found = found->ai_next)
     addresses.push_back(Endpoint::of(found->ai_addr).address);
   return 0;
 }
@@ -82,12 +82,12 @@ std::string pass_on(const Query& query, const std::string& name) {
       .replace(NS_HFIXEDSZ, query.question.size(), query.question);
 }
 
-std::string answer_of(const Query& query, const Judge& judge, DenialLog& log, Lookups& lookups) {
+std::string answer_of(const Query& query, const PolicyEvaluator& evaluator, DenialLog& log, Lookups& lookups) {
   if (!query.name) return reply(query, ns_r_nxdomain);
   const std::string& name = *query.name;
   if (name == layout::kHostName)
     return query.type == ns_t_a ? reply(query, ns_r_noerror, {layout::kGateway}) : reply(query, ns_r_noerror);
-  if (!judge.may_resolve(name)) {
+  if (!evaluator.may_resolve(name)) {
     log.add({"dns", std::nullopt, name});
     // Programs give up on this at once, where they would retry a refusal.
     return reply(query, ns_r_nxdomain);
@@ -99,7 +99,7 @@ std::string answer_of(const Query& query, const Judge& judge, DenialLog& log, Lo
 
 }  // namespace
 
-std::string answer_query(std::string_view message, bool over_udp, const Judge& judge, DenialLog& log,
+std::string answer_query(std::string_view message, bool over_udp, const PolicyEvaluator& evaluator, DenialLog& log,
                          Lookups& lookups) {
   Reader reader(message);
   Query query{.id = reader.take(2)};
@@ -121,7 +121,7 @@ std::string answer_query(std::string_view message, bool over_udp, const Judge& j
   if ((flags & kOpcodeBits) != 0 || network_class != ns_c_in) return reply(query, ns_r_notimpl);
   if (plain) query.name = canonical_name(name);
 
-  const std::string answer = answer_of(query, judge, log, lookups);
+  const std::string answer = answer_of(query, evaluator, log, lookups);
   return over_udp && answer.size() > NS_PACKETSZ ? reply(query, kTruncatedFlag) : answer;
 }
 

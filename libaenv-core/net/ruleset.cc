@@ -77,28 +77,28 @@ std::string accept_rule(std::string_view condition, const std::vector<Span>& spa
   return fmt::format("{} ip daddr {{ {} }} accept\n", condition, join(texts, ", "));
 }
 
-std::string judge_rules(const Judge& judge, const std::vector<Cidr>& host) {
+std::string judge_rules(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host) {
   std::string rules;
-  for (const uint16_t port : judge.ports()) {
+  for (const uint16_t port : evaluator.ports()) {
     const std::string condition = fmt::format("meta l4proto {{ tcp, udp }} th dport {}", port);
-    rules += accept_rule(condition, open_addresses(judge, host, port)) + condition + " return\n";
+    rules += accept_rule(condition, open_addresses(evaluator, host, port)) + condition + " return\n";
   }
-  return rules + accept_rule("", open_addresses(judge, host, 0));
+  return rules + accept_rule("", open_addresses(evaluator, host, 0));
 }
 
 // What goes to the proxy: connections to the host's loopback, and those whose name matters.
-std::string divert_rules(const Judge& judge) {
+std::string divert_rules(const PolicyEvaluator& evaluator) {
   const std::string redirect = fmt::format("redirect to :{}\n", layout::kProxyPort);
   const auto to_host = [&](uint16_t port) {
     return fmt::format("ip daddr {} {} {}", layout::kGateway.text(),
                        port == 0 ? "meta l4proto tcp" : fmt::format("tcp dport {}", port),
-                       judge.permits({{layout::kLoopback, port}, true}) ? redirect : "accept\n");
+                       evaluator.permits({{layout::kLoopback, port}, true}) ? redirect : "accept\n");
   };
   std::string rules;
-  for (const uint16_t port : judge.ports()) rules += to_host(port);
+  for (const uint16_t port : evaluator.ports()) rules += to_host(port);
   rules += to_host(0);
-  if (const std::set<uint16_t> ports = judge.ports_with_names(); !ports.empty()) {
-    if (!judge.denies_some_name()) rules += "jump judge\n";
+  if (const std::set<uint16_t> ports = evaluator.ports_with_names(); !ports.empty()) {
+    if (!evaluator.denies_some_name()) rules += "jump judge\n";
     std::vector<std::string> numbers;
     numbers.reserve(ports.size());
     for (const uint16_t port : ports) numbers.push_back(std::to_string(port));
@@ -109,9 +109,9 @@ std::string divert_rules(const Judge& judge) {
 
 }  // namespace
 
-std::vector<Span> open_addresses(const Judge& judge, const std::vector<Cidr>& host, uint16_t port) {
+std::vector<Span> open_addresses(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host, uint16_t port) {
   std::set<uint64_t> edges{0, kAddressCount};
-  for (const std::vector<Cidr>& ranges : {judge.ranges(), host}) {
+  for (const std::vector<Cidr>& ranges : {evaluator.ranges(), host}) {
     for (const Cidr& range : ranges) {
       const uint64_t first = range.first.v4_number();
       if (range.first.is_v4()) edges.insert({first, first + (uint64_t{1} << (128 - range.bits))});
@@ -123,7 +123,7 @@ std::vector<Span> open_addresses(const Judge& judge, const std::vector<Cidr>& ho
     const Address address = Address::v4(span.first);
     const bool is_host =
         std::any_of(host.begin(), host.end(), [&](const Cidr& range) { return range.contains(address); });
-    if (!judge.permits({{address, port}, is_host})) continue;
+    if (!evaluator.permits({{address, port}, is_host})) continue;
     if (!spans.empty() && spans.back().last + 1 == span.first) {
       spans.back().last = span.last;
     } else {
@@ -137,14 +137,14 @@ std::string connection_limit_ruleset(uint32_t max_connections) {
   return fmt::format(kConnectionLimit, layout::kTap, max_connections);
 }
 
-std::string namespace_ruleset(const Judge& judge, const std::vector<Cidr>& host) {
+std::string namespace_ruleset(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host) {
   using fmt::arg;
   // The proxy cannot read the names in QUIC. Refused, clients turn to TCP.
-  const std::string_view quic = judge.denies_some_name() ? "udp dport 443 goto refuse" : "";
+  const std::string_view quic = evaluator.denies_some_name() ? "udp dport 443 goto refuse" : "";
   return fmt::format(kScript, arg("tap", layout::kTap), arg("guest", layout::kGuest.text()),
                      arg("gateway", layout::kGateway.text()), arg("dns", layout::kDnsPort),
-                     arg("group", layout::kLogGroup), arg("judge", judge_rules(judge, host)),
-                     arg("divert", divert_rules(judge)), arg("quic", quic));
+                     arg("group", layout::kLogGroup), arg("judge", judge_rules(evaluator, host)),
+                     arg("divert", divert_rules(evaluator)), arg("quic", quic));
 }
 
 }  // namespace aenv::net

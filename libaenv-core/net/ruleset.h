@@ -1,6 +1,6 @@
 #pragma once
 
-#include "net/judge.h"
+#include "net/policy_evaluator.h"
 
 namespace aenv::net {
 
@@ -11,10 +11,10 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 // The IPv4 addresses that may be reached on a port whatever their name, in order. `host` is the host's own.
-std::vector<Span> open_addresses(const Judge& judge, const std::vector<Cidr>& host, uint16_t port);
+std::vector<Span> open_addresses(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host, uint16_t port);
 
 // The nftables script that replaces the packet filter of a VM's namespace in one transaction.
-std::string namespace_ruleset(const Judge& judge, const std::vector<Cidr>& host);
+std::string namespace_ruleset(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host);
 
 // A script to run once, beside that one. It bounds the guest's open connections, each of which takes an entry
 // in the host's connection tracking or a socket of the uplink's.

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/file.h"
-#include "store/record.h"
+#include "storage/store/record.h"
 
 // What every VMM hands a kernel.
 namespace aenv::vmm {

@@ -9,7 +9,7 @@
 namespace aenv::vmm {
 namespace {
 
-constexpr int kMostBoots = 6;
+constexpr int kMaxBoots = 6;
 constexpr Milliseconds kLookInterval{20};
 // A timer that has been set but silent for this long has been given up.
 constexpr Milliseconds kLongestCalibration{2000};
@@ -54,9 +54,9 @@ void see_timer_calibrated(Qmp& qmp, Deadline deadline) {
   for (int boots = 1;; ++boots) {
     const auto tick = await_tick(qmp, deadline);
     // A kernel that is built for another rate finds the same twice.
-    if (tick && (is_within(*tick, kUsualTick, 20) || is_within(*tick, last_tick, 3) || boots == kMostBoots))
+    if (tick && (is_within(*tick, kUsualTick, 20) || is_within(*tick, last_tick, 3) || boots == kMaxBoots))
       return;
-    if (boots == kMostBoots)
+    if (boots == kMaxBoots)
       fail(ErrorKind::kFailed, "the host is too busy for an emulated guest to set up its timer");
     last_tick = tick.value_or(0);
     // Any other reset ends QEMU.

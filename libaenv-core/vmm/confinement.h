@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/json_fwd.h"
-#include "store/settings.h"
+#include "storage/store/settings.h"
 
 namespace aenv::vmm {
 
@@ -20,7 +20,7 @@ Strictness strictness_from(const store::Settings& settings);
 // The parts of the confinement that a host may forbid.
 enum class Safeguard { kNamespaces, kUnprivilegedUser, kSeccomp, kResourceLimits };
 
-// How far a VMM is confined, or must be. A VM's record keeps it, and sandbox/isolation.h says how it binds
+// How far a VMM is confined, or must be. A VM's record keeps it, and vm/supervisor/isolation.h says how it binds
 // the VM's later VMMs and its forks.
 struct Isolation {
   Strictness strictness = Strictness::kOff;

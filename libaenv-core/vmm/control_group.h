@@ -27,7 +27,7 @@ class ControlGroup {
     // Only under v2, where joining takes milliseconds unless a process is born in the group.
     UniqueFd birthplace;
   };
-  static constexpr size_t kMostGroups = 3;
+  static constexpr size_t kMaxGroups = 3;
 
   // The groups' paths are first written to the file `ledger`, in case we are killed.
   ControlGroup(const Allowance& allowance, Path ledger);

@@ -51,14 +51,14 @@ struct Instant {
 // The tightest of a few tries, since any one may be interrupted.
 Instant read_both_clocks() {
   Instant best{};
-  uint64_t least_gap = UINT64_MAX;
+  uint64_t min_gap = UINT64_MAX;
   for (int attempt = 0; attempt < 8; ++attempt) {
     timespec now{};
     const uint64_t before = __rdtsc();
     ::clock_gettime(CLOCK_MONOTONIC, &now);
     const uint64_t gap = __rdtsc() - before;
-    if (gap < least_gap) best = {now.tv_sec * 1'000'000'000 + now.tv_nsec, before + gap / 2};
-    least_gap = std::min(least_gap, gap);
+    if (gap < min_gap) best = {now.tv_sec * 1'000'000'000 + now.tv_nsec, before + gap / 2};
+    min_gap = std::min(min_gap, gap);
   }
   return best;
 }

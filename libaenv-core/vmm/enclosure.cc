@@ -17,7 +17,7 @@
 #include "base/error.h"
 #include "base/mapping.h"
 #include "base/text.h"
-#include "layer/import.h"
+#include "storage/layer/import.h"
 #include "vmm/syscall_filter.h"
 
 namespace aenv::vmm {
@@ -82,7 +82,7 @@ struct Enclosure::Outcome {
   const char* failed_step = nullptr;
   bool made_tap = false;
   bool filtered = false;
-  std::array<bool, ControlGroup::kMostGroups> joined{};
+  std::array<bool, ControlGroup::kMaxGroups> joined{};
 };
 
 Enclosure::Enclosure(Path folder, const store::Machine& machine, Isolation required)
@@ -116,10 +116,10 @@ void Enclosure::add_file(const std::string& name, std::string_view content) {
   expose(name, folder_ / name, Access::kRead);
 }
 
-void Enclosure::add_scratch(const std::string& name, uint64_t most_bytes) {
+void Enclosure::add_scratch(const std::string& name, uint64_t max_bytes) {
   scratch_files_.push_back(Path(kJailFolder) / name);
-  scratch_bytes_ += most_bytes;
-  allowance_.memory_bytes += most_bytes;
+  scratch_bytes_ += max_bytes;
+  allowance_.memory_bytes += max_bytes;
 }
 
 void Enclosure::add_tap() {

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "base/process.h"
-#include "store/record.h"
+#include "storage/store/record.h"
 #include "vmm/confinement.h"
 #include "vmm/control_group.h"
 #include "vmm/jail.h"
@@ -25,7 +25,7 @@ class Enclosure {
   void expose_shared(const std::string& name, const Path& host_path);
   void add_file(const std::string& name, std::string_view content);
   // An empty file in memory, which the VMM may fill. It may then make sockets too.
-  void add_scratch(const std::string& name, uint64_t most_bytes);
+  void add_scratch(const std::string& name, uint64_t max_bytes);
   // Asks for a TAP device, which there can be only in a network namespace.
   void add_tap();
   // For a program that signals its threads with tkill(2), as musl does. A seccomp filter cannot tell those

@@ -17,7 +17,7 @@ namespace {
 // Longer than a snapshot may have to wait for a restarted block daemon.
 constexpr std::chrono::seconds kCallTimeout{150};
 constexpr std::chrono::microseconds kSocketInterval{200};
-constexpr uint64_t kMostDeviceStateBytes = 16 * kMiB;
+constexpr uint64_t kMaxDeviceStateBytes = 16 * kMiB;
 constexpr uint32_t kGuestCid = 3;
 
 // From this release on the balloon reports free pages, and memory must come from a regular file.
@@ -147,7 +147,7 @@ void Firecracker::furnish(const Launch& launch) {
     enclosure_.add_file(kStateIn, restore.device_state);
   }
   // Firecracker syncs these while the guest is stopped, so they must not be on a disk.
-  enclosure_.add_scratch(kStateOut, kMostDeviceStateBytes);
+  enclosure_.add_scratch(kStateOut, kMaxDeviceStateBytes);
   enclosure_.add_scratch(kMemoryOut, launch.machine.memory_bytes);
   if (count_of(launch.machine, "net") > 0) enclosure_.add_tap();
   enclosure_.allow_tkill();
@@ -262,7 +262,7 @@ std::string Firecracker::collect(const MemoryTarget& target) {
   const bool whole = !can_diff_ || record_in_doubt_;
   whole ? dump_->store_differing(target) : dump_->store_written(target);
   page_method_ = whole ? "comparison" : "tracking";
-  return read_file(fd_path(state_.get()), kMostDeviceStateBytes);
+  return read_file(fd_path(state_.get()), kMaxDeviceStateBytes);
 }
 
 void Firecracker::confirm() {

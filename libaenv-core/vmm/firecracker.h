@@ -7,7 +7,7 @@ namespace aenv::vmm {
 
 constexpr Release kOldestFirecracker{1, 13};
 constexpr Release kNewestFirecracker{1, 16};
-constexpr uint32_t kMostFirecrackerCpus = 32;
+constexpr uint32_t kMaxFirecrackerCpus = 32;
 
 // Fills in the board and the devices that a new guest gets. It does without the network card if no TAP device
 // can be made for it.

@@ -9,7 +9,7 @@
 namespace aenv::vmm {
 namespace {
 
-constexpr size_t kMostReplyBytes = 64 * kKiB;
+constexpr size_t kMaxReplyBytes = 64 * kKiB;
 constexpr std::string_view kEndOfHead = "\r\n\r\n";
 
 // A reply with no such header has no body.
@@ -63,7 +63,7 @@ FirecrackerApi::Reply FirecrackerApi::receive(Deadline deadline) {
 }
 
 void FirecrackerApi::read_more(Deadline deadline) {
-  if (unread_.size() > kMostReplyBytes) fail(ErrorKind::kFailed, "Firecracker sent an endless reply");
+  if (unread_.size() > kMaxReplyBytes) fail(ErrorKind::kFailed, "Firecracker sent an endless reply");
   std::array<std::byte, 4 * kKiB> buffer;
   if (!wait_readable(socket_.get(), deadline))
     throw Error(ErrorKind::kFailed, "Firecracker did not answer in time", ETIMEDOUT);

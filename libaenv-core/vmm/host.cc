@@ -2,7 +2,7 @@
 
 #include <sys/utsname.h>
 
-#include "agent/frame.h"
+#include "guest/protocol/frame.h"
 #include "base/distribution.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -144,9 +144,9 @@ Program Host::find_firecracker(std::string_view accel) const {
   return program;
 }
 
-std::optional<std::string> Host::obstacle_to_kvm() const {
+std::optional<std::string> Host::why_kvm_unavailable() const {
   if (is_pvm_host())
-    return "this is a PVM host, where " + obstacle_to_pvm().value_or("the accelerator is pvm");
+    return "this is a PVM host, where " + why_pvm_unavailable().value_or("the accelerator is pvm");
   if (!has_cpu_flag("vmx") && !has_cpu_flag("svm")) {
     return "the processor offers neither VT-x nor AMD-V; enable it in the firmware, or nested virtualization "
            "if this host is a VM";
@@ -154,7 +154,7 @@ std::optional<std::string> Host::obstacle_to_kvm() const {
   return why_kvm_device_unavailable();
 }
 
-std::optional<std::string> Host::obstacle_to_pvm() const {
+std::optional<std::string> Host::why_pvm_unavailable() const {
   if (!is_pvm_host()) return "the module kvm_pvm is not loaded";
   if (!settings_.find("pvm-firecracker") || !settings_.find("pvm-kernel")) {
     return "only a Firecracker and a guest kernel that were built for PVM run; name them in the settings "
@@ -163,18 +163,18 @@ std::optional<std::string> Host::obstacle_to_pvm() const {
   return why_kvm_device_unavailable();
 }
 
-std::optional<std::string> Host::obstacle_to_firecracker(const Preference& preference,
+std::optional<std::string> Host::why_firecracker_unavailable(const Preference& preference,
                                                          std::string_view accel) const {
   try {
     static_cast<void>(find_firecracker(accel));
   } catch (const Error& error) {
     // A fault that may pass is no reason to give a guest the larger VMM.
     const bool may_pass = error.kind() == ErrorKind::kRetry || error.error_number() != 0;
-    if (may_pass && preference.vmm.empty() && preference.accel != "tcg" && !obstacle_to_kvm()) throw;
+    if (may_pass && preference.vmm.empty() && preference.accel != "tcg" && !why_kvm_unavailable()) throw;
     return error.what();
   }
-  if (preference.obstacle_to_disk_files)
-    return "Firecracker needs ublk or FUSE for its disks, and " + *preference.obstacle_to_disk_files;
+  if (preference.why_disk_files_unavailable)
+    return "Firecracker needs ublk or FUSE for its disks, and " + *preference.why_disk_files_unavailable;
   return std::nullopt;
 }
 
@@ -184,9 +184,9 @@ std::string Host::choose_accel(const Preference& preference) const {
   if (preference.vmm == "qemu" && preference.accel == "pvm")
     fail(ErrorKind::kUsage, "QEMU does not run on PVM; use Firecracker with pvm");
   if (preference.accel == "tcg") return "tcg";
-  const bool pvm = preference.accel.empty() ? is_pvm_host() && preference.vmm != "qemu" && !obstacle_to_pvm()
+  const bool pvm = preference.accel.empty() ? is_pvm_host() && preference.vmm != "qemu" && !why_pvm_unavailable()
                                             : preference.accel == "pvm";
-  const auto obstacle = pvm ? obstacle_to_pvm() : obstacle_to_kvm();
+  const auto obstacle = pvm ? why_pvm_unavailable() : why_kvm_unavailable();
   if (!obstacle) return pvm ? "pvm" : "kvm";
   if (preference.vmm == "firecracker" && !pvm)
     fail(ErrorKind::kFailed, "Firecracker needs KVM, and {}", *obstacle);
@@ -206,11 +206,11 @@ Platform Host::choose(const Preference& preference, uint32_t cpus, uint64_t memo
   machine.cpu_features = cpu_features(machine.accel);
   if (machine.accel != "tcg" && preference.vmm != "qemu") {
     const bool required = !preference.vmm.empty() || machine.accel == "pvm";
-    const auto obstacle = obstacle_to_firecracker(preference, machine.accel);
+    const auto obstacle = why_firecracker_unavailable(preference, machine.accel);
     if (required && obstacle) fail(ErrorKind::kFailed, "{}", *obstacle);
-    if (required && cpus > kMostFirecrackerCpus)
-      fail(ErrorKind::kUsage, "Firecracker has at most {} CPUs; use --vmm qemu", kMostFirecrackerCpus);
-    if (!obstacle && cpus <= kMostFirecrackerCpus) machine.vmm = "firecracker";
+    if (required && cpus > kMaxFirecrackerCpus)
+      fail(ErrorKind::kUsage, "Firecracker has at most {} CPUs; use --vmm qemu", kMaxFirecrackerCpus);
+    if (!obstacle && cpus <= kMaxFirecrackerCpus) machine.vmm = "firecracker";
   }
   const Program program = machine.vmm == "qemu" ? find_qemu() : find_firecracker(machine.accel);
   record_host(machine, program);
@@ -228,8 +228,8 @@ Platform Host::match(const store::Machine& machine) const {
   check_machine(machine);
   const bool pvm = machine.accel == "pvm";
   if (const auto obstacle = machine.accel == "tcg" ? std::nullopt
-                            : pvm                  ? obstacle_to_pvm()
-                                                   : obstacle_to_kvm()) {
+                            : pvm                  ? why_pvm_unavailable()
+                                                   : why_kvm_unavailable()) {
     fail(ErrorKind::kFailed, "it needs {}, and {}", pvm ? "PVM" : "KVM", *obstacle);
   }
   const Program program = machine.vmm == "qemu" ? find_qemu() : find_firecracker(machine.accel);

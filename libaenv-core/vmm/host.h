@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "store/record.h"
-#include "store/settings.h"
+#include "storage/store/record.h"
+#include "storage/store/settings.h"
 #include "vmm/program.h"
 
 // Choosing a VMM and an accelerator from what this host has.
@@ -16,7 +16,7 @@ struct Preference {
   std::string vmm;
   std::string accel;
   // Why disks cannot be had as devices or files, which is all that Firecracker takes.
-  std::optional<std::string> obstacle_to_disk_files;
+  std::optional<std::string> why_disk_files_unavailable;
 
   static Preference from(const store::Settings& settings);
 };
@@ -49,9 +49,9 @@ class Host {
   Host(store::Store store, const store::Settings& settings) : store_(std::move(store)), settings_(settings) {}
 
   // Why guests cannot run on KVM, with the remedy; empty if nothing is known to be in the way.
-  [[nodiscard]] std::optional<std::string> obstacle_to_kvm() const;
+  [[nodiscard]] std::optional<std::string> why_kvm_unavailable() const;
   // The same for Firecracker, given an accelerator that it can use.
-  [[nodiscard]] std::optional<std::string> obstacle_to_firecracker(const Preference& preference,
+  [[nodiscard]] std::optional<std::string> why_firecracker_unavailable(const Preference& preference,
                                                                    std::string_view accel) const;
 
   // For a boot. The caller fills in the kernel.
@@ -65,7 +65,7 @@ class Host {
   [[nodiscard]] Program find_firecracker(std::string_view accel) const;
   [[nodiscard]] Path find(const char* name, const char* key, const char* usual,
                           std::string (*remedy)()) const;
-  [[nodiscard]] std::optional<std::string> obstacle_to_pvm() const;
+  [[nodiscard]] std::optional<std::string> why_pvm_unavailable() const;
   [[nodiscard]] std::string choose_accel(const Preference& preference) const;
 
   store::Store store_;

@@ -10,7 +10,7 @@
 namespace aenv::vmm {
 namespace {
 
-constexpr size_t kMostWordBytes = 1024;
+constexpr size_t kMaxWordBytes = 1024;
 
 // QEMU's options can name host files.
 void check_word(std::string_view what, std::string_view text, std::string_view allowed_punctuation) {
@@ -18,7 +18,7 @@ void check_word(std::string_view what, std::string_view text, std::string_view a
     return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
            allowed_punctuation.find(letter) != std::string::npos;
   };
-  if (text.empty() || text.size() > kMostWordBytes || !std::all_of(text.begin(), text.end(), is_plain))
+  if (text.empty() || text.size() > kMaxWordBytes || !std::all_of(text.begin(), text.end(), is_plain))
     fail(ErrorKind::kDamaged, "its record gives '{:.80}' as the {}", text, what);
 }
 
@@ -31,10 +31,10 @@ void check_known(std::string_view what, std::string_view word,
 
 void check_devices(const store::Machine& machine) {
   const char* agent = machine.vmm == "qemu" ? "serial-agent" : "vsock-agent";
-  const auto check_count = [&](std::string_view device, size_t least, size_t most) {
+  const auto check_count = [&](std::string_view device, size_t min, size_t max) {
     const auto count =
         static_cast<size_t>(std::count(machine.devices.begin(), machine.devices.end(), device));
-    if (count < least || count > most)
+    if (count < min || count > max)
       fail(ErrorKind::kDamaged, "its record lists the device '{}' {} times", device, count);
   };
   for (const std::string& device : machine.devices)
@@ -48,8 +48,8 @@ void check_devices(const store::Machine& machine) {
 }  // namespace
 
 void check_size(uint32_t cpus, uint64_t memory_bytes) {
-  if (cpus == 0 || cpus > kMostCpus) fail(ErrorKind::kDamaged, "its record gives a machine {} CPUs", cpus);
-  if (memory_bytes < kLeastMemoryBytes || memory_bytes > kMostMemoryBytes || memory_bytes % kMiB != 0)
+  if (cpus == 0 || cpus > kMaxCpus) fail(ErrorKind::kDamaged, "its record gives a machine {} CPUs", cpus);
+  if (memory_bytes < kMinMemoryBytes || memory_bytes > kMaxMemoryBytes || memory_bytes % kMiB != 0)
     fail(ErrorKind::kDamaged, "its record gives a machine {} bytes of memory", memory_bytes);
 }
 

@@ -3,13 +3,13 @@
 // A snapshot's record may come from anyone, and a VMM's options and limits are made from it.
 
 #include "base/bytes.h"
-#include "store/record.h"
+#include "storage/store/record.h"
 
 namespace aenv::vmm {
 
-constexpr uint32_t kMostCpus = 64;
-constexpr uint64_t kLeastMemoryBytes = 128 * kMiB;
-constexpr uint64_t kMostMemoryBytes = 1024 * kGiB;
+constexpr uint32_t kMaxCpus = 64;
+constexpr uint64_t kMinMemoryBytes = 128 * kMiB;
+constexpr uint64_t kMaxMemoryBytes = 1024 * kGiB;
 
 // Each throws kDamaged for what no aenv would have written, and kFailed for what a newer one might have.
 void check_size(uint32_t cpus, uint64_t memory_bytes);

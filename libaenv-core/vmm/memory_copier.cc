@@ -13,7 +13,7 @@ constexpr uint64_t kSmallEnoughBytes = kMiB;
 // What the guest is still changing gets copied twice, which would much enlarge a layer smaller than this.
 constexpr uint64_t kWorthStartingEarlyBytes = 6 * kMiB;
 // More than this goes straight to the layer, rather than hold a second copy of the guest in memory.
-constexpr uint64_t kMostHeldBytes = 64 * kMiB;
+constexpr uint64_t kMaxHeldBytes = 64 * kMiB;
 
 void write_runs(std::span<const PageRun> runs, ByteView bytes, layer::LayerWriter& layer) {
   for (const PageRun& run : runs) {
@@ -102,7 +102,7 @@ void MemoryCopier::save(const MemoryTarget& target) {
   step_done("paused: finding the last changed pages");
   if (!options_.may_copy_ahead) pages = owed_;
   const uint64_t size = size_bytes(pages);
-  if (size > kMostHeldBytes) return copy(pages, target.layer);
+  if (size > kMaxHeldBytes) return copy(pages, target.layer);
   held_bytes_ = Mapping::anonymous(size);
   memory_.read(pages, held_bytes_.bytes());
   held_pages_ = std::move(pages);

@@ -5,14 +5,14 @@
 #include <algorithm>
 
 #include "base/mapping.h"
-#include "layer/import.h"
+#include "storage/layer/import.h"
 #include "vmm/page_set.h"
 
 namespace aenv::vmm {
 namespace {
 
 constexpr const char* kName = "the guest's saved memory";
-constexpr uint64_t kBatchBytes = 512 * kKiB;
+constexpr uint64_t kDumpBatchBytes = 512 * kKiB;
 // More than a huge page.
 constexpr uint64_t kProbeBytes = 4 * kMiB;
 
@@ -25,10 +25,10 @@ template <typename Use>
 void read_data(const layer::FileSource& source, uint64_t memory_bytes, Use&& use) {
   if (source.size_bytes() != memory_bytes)
     fail(ErrorKind::kFailed, "{} is not the size of its memory", kName);
-  const Mapping buffer = Mapping::anonymous(kBatchBytes);
+  const Mapping buffer = Mapping::anonymous(kDumpBatchBytes);
   for (const layer::ByteRange& range : layer::data_ranges(source)) {
-    for (uint64_t at = range.offset_bytes; at < range.end_bytes(); at += kBatchBytes) {
-      const MutableBytes bytes = buffer.bytes().first(std::min(kBatchBytes, range.end_bytes() - at));
+    for (uint64_t at = range.offset_bytes; at < range.end_bytes(); at += kDumpBatchBytes) {
+      const MutableBytes bytes = buffer.bytes().first(std::min(kDumpBatchBytes, range.end_bytes() - at));
       source.read(at, bytes);
       use(at, bytes);
     }
@@ -74,7 +74,7 @@ void MemoryDump::store_written(const MemoryTarget& target) const {
 
 void MemoryDump::store_differing(const MemoryTarget& target) const {
   const layer::Stack previous = target.open_previous();
-  const Mapping before = Mapping::anonymous(kBatchBytes);
+  const Mapping before = Mapping::anonymous(kDumpBatchBytes);
   read_data(source_of(file_), memory_bytes_, [&](uint64_t offset_bytes, ByteView bytes) {
     previous.read_padded(offset_bytes, before.bytes().first(bytes.size()));
     for (uint64_t at = 0; at < bytes.size(); at += kPageBytes) {

@@ -30,7 +30,7 @@ struct ScanRequest {
 };
 constexpr unsigned long kPagemapScan = _IOWR('f', 16, ScanRequest);
 // What one exact scan covers. It grows while there is little to pass over.
-constexpr uint64_t kLeastWindowBytes = kMiB, kMostWindowBytes = 64 * kMiB;
+constexpr uint64_t kMinWindowBytes = kMiB, kMaxWindowBytes = 64 * kMiB;
 
 // Bits of an entry in /proc/PID/pagemap.
 constexpr uint64_t kEntryPresent = uint64_t{1} << 63, kEntrySwapped = uint64_t{1} << 62,
@@ -74,7 +74,7 @@ void ProcessMemory::take_written(PageSet& found) {
     return std::span(regions).first(static_cast<size_t>(count));
   };
   const uint64_t end = address_ + size_bytes_;
-  uint64_t window_bytes = kLeastWindowBytes;
+  uint64_t window_bytes = kMinWindowBytes;
   for (uint64_t next = address_; next < end;) {
     ScanRequest quick{
         .start = next, .end = end, .max_pages = 1, .required = kIsWritten, .any_of = kIsPresent | kIsSwapped};
@@ -82,7 +82,7 @@ void ProcessMemory::take_written(PageSet& found) {
     if (unprotected.empty()) break;
     const uint64_t start = unprotected.front().start;
     window_bytes =
-        start - next < kLeastWindowBytes ? std::min(2 * window_bytes, kMostWindowBytes) : kLeastWindowBytes;
+        start - next < kMinWindowBytes ? std::min(2 * window_bytes, kMaxWindowBytes) : kMinWindowBytes;
     ScanRequest exact{.flags = kScanProtectMatching,
                       .start = start,
                       .end = std::min(start + window_bytes, end),

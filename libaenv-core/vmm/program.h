@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "store/store.h"
+#include "storage/store/store.h"
 
 // What a VMM's program says of itself.
 namespace aenv::vmm {

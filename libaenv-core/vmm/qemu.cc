@@ -20,7 +20,7 @@ namespace {
 
 // Longer than a stop may have to wait for a restarted block daemon.
 constexpr std::chrono::seconds kCommandTimeout{150};
-constexpr uint64_t kMostDeviceStateBytes = 64 * kMiB;
+constexpr uint64_t kMaxMigrationStreamBytes = 64 * kMiB;
 // The first address above the holes and ROMs of a PC's first megabyte.
 constexpr uint64_t kPlainRamAddress = kMiB;
 
@@ -226,7 +226,7 @@ void Qemu::save(const MemoryTarget& target) {
 
 std::string Qemu::collect(const MemoryTarget& target) {
   copier().collect(target);
-  return read_file(fd_path(state_.get()), kMostDeviceStateBytes);
+  return read_file(fd_path(state_.get()), kMaxMigrationStreamBytes);
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 namespace aenv::vmm {
 namespace {
 
-constexpr size_t kMostMessageBytes = kMiB;
+constexpr size_t kMaxMessageBytes = kMiB;
 
 Error qemu_gone() { return {ErrorKind::kFailed, "QEMU exited", ECONNRESET}; }
 
@@ -62,7 +62,7 @@ void Qmp::await_migration(Deadline deadline) {
 Json Qmp::receive(Deadline deadline) {
   size_t end = 0;
   while ((end = unread_.find('\n')) == std::string::npos) {
-    if (unread_.size() > kMostMessageBytes) fail(ErrorKind::kFailed, "QEMU sent an endless message");
+    if (unread_.size() > kMaxMessageBytes) fail(ErrorKind::kFailed, "QEMU sent an endless message");
     std::array<std::byte, 4 * kKiB> buffer;
     if (!wait_readable(socket_.get(), deadline))
       throw Error(ErrorKind::kFailed, "QEMU did not answer in time", ETIMEDOUT);

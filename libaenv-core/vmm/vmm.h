@@ -5,8 +5,8 @@
 #include <variant>
 
 #include "base/process.h"
-#include "layer/writer.h"
-#include "store/record.h"
+#include "storage/layer/writer.h"
+#include "storage/store/record.h"
 #include "vmm/confinement.h"
 #include "vmm/program.h"
 

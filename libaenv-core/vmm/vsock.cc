@@ -2,21 +2,21 @@
 
 #include <thread>
 
-#include "agent/frame.h"
+#include "guest/protocol/frame.h"
 #include "base/socket.h"
 #include "vmm/firecracker_api.h"
 
 namespace aenv::vmm {
 namespace {
 
-constexpr Milliseconds kMostPatience{8000};
+constexpr Milliseconds kMaxPatience{8000};
 constexpr Milliseconds kRetryInterval{2};
-constexpr size_t kMostGreetingBytes = 32;
+constexpr size_t kMaxGreetingBytes = 32;
 
 // "OK PORT\n", or the end of the connection if nothing listens in the guest.
 bool read_greeting(int socket, Deadline deadline) {
   std::string line;
-  while (!line.ends_with('\n') && line.size() < kMostGreetingBytes) {
+  while (!line.ends_with('\n') && line.size() < kMaxGreetingBytes) {
     line.push_back('\0');
     if (read_some(socket, as_mutable_bytes(line).last(1), "the guest", deadline) == 0) return false;
   }
@@ -51,7 +51,7 @@ UniqueFd connect_vsock_agent(const Path& socket, Milliseconds patience, Deadline
       if (error.kind() != ErrorKind::kRetry && number != ECONNRESET && number != EPIPE) throw;
     }
     if (attempt.passed()) {
-      patience = std::min(2 * patience, kMostPatience);
+      patience = std::min(2 * patience, kMaxPatience);
     } else {
       std::this_thread::sleep_for(kRetryInterval);
     }

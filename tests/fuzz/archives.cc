@@ -4,8 +4,8 @@
 #include "base/error.h"
 #include "fuzz/tar_builder.h"
 #include "fuzz/target.h"
-#include "guest/extractor.h"
-#include "guest/tree_archive.h"
+#include "guest/archive/extractor.h"
+#include "guest/init/tree_archive.h"
 
 namespace aenv::fuzz {
 namespace {

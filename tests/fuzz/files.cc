@@ -4,18 +4,18 @@
 #include "build/dockerfile.h"
 #include "build/plan.h"
 #include "fuzz/target.h"
-#include "layer/blob.h"
-#include "layer/compress.h"
-#include "layer/crc32c.h"
-#include "layer/writer.h"
-#include "lazy/trace.h"
+#include "storage/layer/blob.h"
+#include "storage/layer/compress.h"
+#include "storage/layer/crc32c.h"
+#include "storage/layer/writer.h"
+#include "image/lazy/trace.h"
 
 namespace aenv::fuzz {
 namespace {
 
 using namespace aenv::layer;
 
-constexpr uint64_t kMostReadBytes = 16 * kKiB;
+constexpr uint64_t kMaxReadBytes = 16 * kKiB;
 
 class TextSource final : public Source {
  public:
@@ -63,14 +63,14 @@ void read_layer(std::string_view input) {
   const Stack stack = Stack({layer}).with(layer);
   std::vector<std::byte> buffer;
   for (const Extent& extent : stack.extents()) {
-    buffer.resize(std::min(extent.length.bytes() + kSectorBytes, kMostReadBytes));
+    buffer.resize(std::min(extent.length.bytes() + kSectorBytes, kMaxReadBytes));
     stack.read_padded(extent.offset.bytes(), buffer);
   }
 }
 
 void read_zfile(std::string_view input) {
   const ZFileSource file(std::make_shared<TextSource>(input));
-  std::vector<std::byte> buffer(std::min(file.size_bytes(), kMostReadBytes));
+  std::vector<std::byte> buffer(std::min(file.size_bytes(), kMaxReadBytes));
   for (const uint64_t offset : {uint64_t{0}, (file.size_bytes() - buffer.size()) / 3}) {
     const ByteRange needed = file.stored_range({offset, buffer.size()});
     require(needed.offset_bytes + needed.length_bytes <= input.size(), "a ZFile's blocks lie in it");
@@ -113,12 +113,12 @@ void read_trace(std::string_view input) {
 // A context in which every path is a folder.
 class AnyPath final : public build::Tree {
  public:
-  build::Node root() override { return {.mode = S_IFDIR}; }
-  std::vector<std::string> names(const build::Node& /*folder*/) override { return {}; }
-  std::optional<build::Node> child(const build::Node& folder, const std::string& name) override {
-    return build::Node{.path = build::join_path(folder.path, name), .mode = S_IFDIR};
+  build::TreeEntry root() override { return {.mode = S_IFDIR}; }
+  std::vector<std::string> names(const build::TreeEntry& /*folder*/) override { return {}; }
+  std::optional<build::TreeEntry> child(const build::TreeEntry& folder, const std::string& name) override {
+    return build::TreeEntry{.path = build::join_path(folder.path, name), .mode = S_IFDIR};
   }
-  image::StreamPtr open(const build::Node& /*file*/) override {
+  image::StreamPtr open(const build::TreeEntry& /*file*/) override {
     throw std::logic_error("a plan reads no file");
   }
   [[nodiscard]] std::string explain_absence(const std::string& /*path*/) const override {

@@ -5,13 +5,13 @@
 
 #include <thread>
 
-#include "agent/link.h"
-#include "agent/session.h"
-#include "api/rpc.h"
+#include "guest/protocol/link.h"
+#include "guest/protocol/session.h"
+#include "server/envd/rpc.h"
 #include "base/socket.h"
-#include "block/nbd_protocol.h"
+#include "storage/block/nbd_protocol.h"
 #include "fuzz/target.h"
-#include "layer/writer.h"
+#include "storage/layer/writer.h"
 #include "net/greeting.h"
 
 namespace aenv::fuzz {
@@ -22,14 +22,14 @@ using agent::FrameType;
 // Longer than any input may take, so that a wait shows as a hang.
 constexpr std::chrono::minutes kPatience{10};
 // Fits in a socket's buffer.
-constexpr size_t kMostInputBytes = 64 * kKiB;
+constexpr size_t kMaxInputBytes = 64 * kKiB;
 
 // The other end of a connection. It says its piece, and then only listens.
 class Peer {
  public:
   explicit Peer(std::string_view input) {
     std::tie(ours_, theirs_) = make_socket_pair();
-    write_all(theirs_.get(), as_bytes(input.substr(0, kMostInputBytes)), "the input");
+    write_all(theirs_.get(), as_bytes(input.substr(0, kMaxInputBytes)), "the input");
     ::shutdown(theirs_.get(), SHUT_WR);
     set_nonblocking(ours_.get());
     listener_ = std::jthread([this] {
@@ -165,9 +165,9 @@ void serve_call(std::string_view input) try {
   http::Exchange exchange(*stream, reader, reader.read_head(deadline), kPatience);
   static_cast<void>(exchange.query_list("state"));
   const bool streams = exchange.path() == "/stream";
-  api::Rpc call(exchange, streams);
-  const auto look_at = [](const http::Fields& request) {
-    const http::Fields process = request.object("process");
+  server::Rpc call(exchange, streams);
+  const auto look_at = [](const http::JsonFields& request) {
+    const http::JsonFields process = request.object("process");
     static_cast<void>(process.texts("args"));
     static_cast<void>(process.variables("envs"));
     static_cast<void>(request.number("pid", 1, UINT32_MAX));

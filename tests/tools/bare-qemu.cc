@@ -13,11 +13,11 @@
 #include <csignal>
 #include <cstdio>
 
-#include "agent/session.h"
+#include "guest/protocol/session.h"
 #include "base/json.h"
 #include "base/socket.h"
-#include "kernel/kernel.h"
-#include "store/store.h"
+#include "image/kernel/kernel.h"
+#include "storage/store/store.h"
 #include "vmm/boot.h"
 #include "vmm/host.h"
 #include "vmm/qemu.h"

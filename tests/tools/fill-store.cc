@@ -5,7 +5,7 @@
 #include "base/sha256.h"
 #include "base/units.h"
 #include "cli/command.h"
-#include "store/catalog.h"
+#include "storage/store/catalog.h"
 
 namespace aenv {
 namespace {

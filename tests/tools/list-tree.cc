@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "image/libext2fs.h"
+#include "image/ext4/libext2fs.h"
 
 namespace aenv {
 namespace {

@@ -15,7 +15,7 @@
 #include "base/units.h"
 #include "cluster/bindings.h"
 #include "cluster/index.h"
-#include "cluster/presence.h"
+#include "cluster/node_lease.h"
 #include "cluster/secret.h"
 #include "http/server.h"
 #include "net/tcp.h"
@@ -36,18 +36,18 @@ struct Node {
   [[nodiscard]] cluster::Load load() const { return {sandboxes, sandboxes * kGiB}; }
 
   const cluster::NodeName name;
-  cluster::Presence presence;
+  cluster::NodeLease presence;
   std::atomic<uint64_t> sandboxes = 0;
 };
 
 // Its summary is full, and one in four has the template.
-cluster::About describe(size_t number, uint16_t port, const store::Record& base) {
-  cluster::About about{
+cluster::NodeInfo describe(size_t number, uint16_t port, const store::Record& base) {
+  cluster::NodeInfo about{
       .url = {true, net::Address::v4(kFirstAddress + static_cast<uint32_t>(number)).text(), port},
       .cpus = 64,
       .memory_bytes = 512 * kGiB,
-      .most_promised_bytes = 5120 * kGiB};
-  for (size_t i = 0; i < cluster::About::kMostLayers; ++i) {
+      .max_promised_bytes = 5120 * kGiB};
+  for (size_t i = 0; i < cluster::NodeInfo::kMaxLayers; ++i) {
     const bool is_shared = number % 4 == 0 && i < base.disk.size();
     about.layers.push_back(
         cluster::mark_of(is_shared ? base.disk[i].digest : sha256(fmt::format("{} {}", number, i))));
@@ -78,13 +78,13 @@ int main(int argc, char** argv) try {
   std::deque<Node> nodes;
   while (nodes.size() < parse_count(argv[3], 1, 10'000)) nodes.emplace_back(etcd, nodes.size());
   const auto bind = [&](Node& node, const std::string& request) {
-    sandbox::VmId id = sandbox::VmId::random();
+    vm::VmId id = vm::VmId::random();
     if (!bindings.add(id, {.node = node.name, .request = sha256(request).hex(), .attempt = 1}))
       fail(ErrorKind::kFailed, "a binding was refused");
     ++node.sandboxes;
     return id;
   };
-  std::vector<sandbox::VmId> ids(parse_count(argv[4], 0, 10'000'000));
+  std::vector<vm::VmId> ids(parse_count(argv[4], 0, 10'000'000));
   for_each_in_parallel(ids.size(), kThreads, [&](size_t i, const std::stop_token&) {
     ids[i] = bind(nodes[i % nodes.size()], random_hex(32));
   });
@@ -100,16 +100,16 @@ int main(int argc, char** argv) try {
   std::thread([&] {
     for (;; std::this_thread::sleep_for(Milliseconds(500))) beat();
   }).detach();
-  for (const sandbox::VmId& id : ids) std::cout << id.text() << '\n';
+  for (const vm::VmId& id : ids) std::cout << id.text() << '\n';
   std::cout << "ready\n" << std::flush;
 
-  const http::Service service{.handle = [&](http::Exchange& exchange, const auto& /*malformed*/) {
+  const http::Handlers service{.handle = [&](http::Exchange& exchange, const auto& /*malformed*/) {
     if (exchange.head().method != "POST") return exchange.reply(204);
     Node& node = nodes.at(net::local_endpoint(exchange.stream().fd()).address.v4_number() - kFirstAddress);
     exchange.reply(201, {{"sandboxID", bind(node, exchange.header("Idempotency-Key").value()).text()}});
   }};
   http::Log log([](std::string_view line) { std::cerr << line; });
-  http::serve(service, ports, -1, {.most_connections = 10'000}, log);
+  http::serve(service, ports, -1, {.max_connections = 10'000}, log);
 } catch (const std::exception& error) {
   std::cerr << "simulate-nodes: " << error.what() << '\n';
   return 1;

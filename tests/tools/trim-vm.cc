@@ -5,7 +5,7 @@
 #include "base/socket.h"
 #include "base/units.h"
 #include "cli/command.h"
-#include "sandbox/deleted_data.h"
+#include "vm/ops/deleted_data.h"
 
 namespace aenv {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 int trim_vm(const cli::Args& args) {
   const store::Store store = store::Store::open(store::Store::locate(std::nullopt));
   const Path socket = store.vms() / args.operand("VM-ID") / "live/agent.sock";
-  sandbox::trim_running_disk(block::Client(store), args.operand("EXPORT"),
+  vm::trim_running_disk(block::Client(store), args.operand("EXPORT"),
                              parse_count(args.operand("SLOT"), 0, 25),
                              [&] { return try_connect_unix(socket); });
   return 0;

@@ -6,7 +6,7 @@
 #include <optional>
 #include <set>
 
-#include "agent/messages.h"
+#include "guest/protocol/messages.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "net/layout.h"

@@ -3,10 +3,10 @@
 #include <csignal>
 #include <future>
 
-#include "agent/link.h"
-#include "agent/session.h"
+#include "guest/protocol/link.h"
+#include "guest/protocol/session.h"
 #include "base/socket.h"
-#include "guest/account.h"
+#include "guest/init/account.h"
 #include "unit/support.h"
 
 namespace aenv::agent {
@@ -77,7 +77,7 @@ TEST_F(LinkTest, AFloodCutsOffOneClientOnly) {
   send_frame(flooded.get(), {FrameType::kList, 0, {}});
   const ChannelId channel = receive().channel;
   for (int i = 0; i < 200; ++i)
-    send_frame(guest_.get(), {FrameType::kStdout, channel, std::string(kMostDataBytes, 'x')});
+    send_frame(guest_.get(), {FrameType::kStdout, channel, std::string(kMaxDataBytes, 'x')});
   EXPECT_EQ(receive().type, FrameType::kClose);
   answer_while([&] { link_.freeze(soon()); });
 }

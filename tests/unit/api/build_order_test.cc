@@ -1,8 +1,8 @@
-#include "api/build_order.h"
+#include "server/e2b/build_recipe.h"
 
 #include "unit/build/planning.h"
 
-namespace aenv::api {
+namespace aenv::server {
 namespace {
 
 TEST(BuildOrder, ThePathsOfACopyAreTakenAsTheyAre) {
@@ -22,4 +22,4 @@ TEST(BuildOrder, ThePathsOfACopyAreTakenAsTheyAre) {
 }
 
 }  // namespace
-}  // namespace aenv::api
+}  // namespace aenv::server

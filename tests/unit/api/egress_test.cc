@@ -1,12 +1,12 @@
-#include "api/egress.h"
+#include "server/e2b/egress.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "net/judge.h"
+#include "net/policy_evaluator.h"
 
-namespace aenv::api {
+namespace aenv::server {
 namespace {
 
 // Nothing is sent to these addresses: the judge is only asked about them.
@@ -20,7 +20,7 @@ TEST(Egress, MeansWhatTheProtocolSaysAndOpensNothingPrivate) {
       if (random() % 4 == 0) egress.allow.emplace_back(range);
       if (random() % 4 == 0) egress.deny.emplace_back(range);
     }
-    const net::Judge judge({}, {to_limit(egress)});
+    const net::PolicyEvaluator evaluator({}, {to_limit(egress)});
     for (const std::string text :
          {"203.0.113.5", "203.0.113.6", "203.0.113.200", "198.51.100.1", "192.0.2.1", "10.1.1.1"}) {
       const net::Address address = net::Address::parse(text).value();
@@ -30,10 +30,10 @@ TEST(Egress, MeansWhatTheProtocolSaysAndOpensNothingPrivate) {
       };
       const bool expected = !text.starts_with("10.") &&
                             (listed(egress.allow) || (egress.internet == true && !listed(egress.deny)));
-      ASSERT_EQ(judge.permits({{address, 443}}), expected) << "round " << round << ", " << text;
+      ASSERT_EQ(evaluator.permits({{address, 443}}), expected) << "round " << round << ", " << text;
     }
   }
 }
 
 }  // namespace
-}  // namespace aenv::api
+}  // namespace aenv::server

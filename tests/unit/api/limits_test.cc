@@ -2,15 +2,15 @@
 
 #include <list>
 
-#include "api/capacity.h"
-#include "api/credentials.h"
-#include "api/reply_budget.h"
-#include "api/retention.h"
-#include "api/share.h"
+#include "service/capacity.h"
+#include "server/common/credentials.h"
+#include "server/envd/reply_budget.h"
+#include "server/e2b/retention.h"
+#include "server/common/quota.h"
 #include "base/lock.h"
 #include "unit/support.h"
 
-namespace aenv::api {
+namespace aenv::server {
 namespace {
 
 namespace fs = std::filesystem;
@@ -102,10 +102,10 @@ TEST(Replies, OnlySoManyAreLargeAtOnce) {
 }
 
 TEST(Connections, OneSandboxsCommandsHoldAtMostHalf) {
-  Shares shares{.most_connections = 8};
-  std::list<Share> open;
+  Quotas quotas{.max_connections = 8};
+  std::list<QuotaSlot> open;
   const auto call = [&](const char* sandbox) {
-    return refusal_of([&] { open.emplace_back(shares, sandbox, Share::Kind::kEnvd); });
+    return refusal_of([&] { open.emplace_back(quotas, sandbox, QuotaSlot::Kind::kEnvd); });
   };
   for (int i = 0; i < 4; ++i) EXPECT_EQ(call("a"), 0);
   EXPECT_EQ(call("a"), 429);
@@ -115,4 +115,4 @@ TEST(Connections, OneSandboxsCommandsHoldAtMostHalf) {
 }
 
 }  // namespace
-}  // namespace aenv::api
+}  // namespace aenv::server

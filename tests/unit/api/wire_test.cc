@@ -5,13 +5,13 @@
 
 #include <random>
 
-#include "api/bodies.h"
-#include "api/rpc.h"
+#include "server/envd/bodies.h"
+#include "server/envd/rpc.h"
 #include "base/base64.h"
 #include "base/wall_time.h"
 #include "http/query.h"
 
-namespace aenv::api {
+namespace aenv::server {
 namespace {
 
 Body in_pieces(std::string bytes, std::mt19937& random, size_t longest) {
@@ -123,4 +123,4 @@ TEST(FormatHead, KeepsAValueOnItsLine) {
 }
 
 }  // namespace
-}  // namespace aenv::api
+}  // namespace aenv::server

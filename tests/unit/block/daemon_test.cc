@@ -7,14 +7,14 @@
 #include "base/json.h"
 #include "base/rpc.h"
 #include "base/socket.h"
-#include "block/client.h"
-#include "block/launch.h"
-#include "block/nbd_protocol.h"
-#include "block/runtime_folder.h"
-#include "layer/index_log.h"
+#include "storage/block/client.h"
+#include "storage/block/launch.h"
+#include "storage/block/nbd_protocol.h"
+#include "storage/block/runtime_folder.h"
+#include "storage/layer/index_log.h"
 #include "unit/layer/support.h"
 #ifndef AENV_WITHOUT_UBLK
-#include "block/ublk_control.h"
+#include "storage/block/ublk_control.h"
 #endif
 
 namespace aenv::block {
@@ -128,7 +128,7 @@ class BlockDaemon : public ::testing::Test {
 class FuseDaemon : public BlockDaemon {
  protected:
   void SetUp() override {
-    if (const auto obstacle = obstacle_to(Transport::kFuse)) GTEST_SKIP() << *obstacle;
+    if (const auto obstacle = why_unavailable(Transport::kFuse)) GTEST_SKIP() << *obstacle;
   }
 };
 

@@ -1,4 +1,4 @@
-#include "block/disk.h"
+#include "storage/block/disk.h"
 
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -7,8 +7,8 @@
 #include <csignal>
 #include <thread>
 
-#include "block/engine.h"
-#include "layer/merge.h"
+#include "storage/block/engine.h"
+#include "storage/layer/merge.h"
 #include "unit/block/support.h"
 
 namespace aenv::block {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "block/growth_limit.h"
-#include "layer/index_log.h"
+#include "storage/block/growth_limit.h"
+#include "storage/layer/index_log.h"
 #include "unit/block/support.h"
 
 namespace aenv::block {

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "block/disk.h"
+#include "storage/block/disk.h"
 #include "unit/layer/support.h"
 
 namespace aenv::block::test {

@@ -15,7 +15,7 @@ Member node(const std::string& name, uint64_t promised_gib = 0) {
           {.url = {true, name, 1},
            .cpus = 2,
            .memory_bytes = 16 * kGiB,
-           .most_promised_bytes = 32 * kGiB,
+           .max_promised_bytes = 32 * kGiB,
            .platforms = {{"qemu", "7.2.0", "kvm", {"vendor=AMD", "avx"}}}},
           {.sandboxes = promised_gib, .promised_bytes = promised_gib * kGiB}};
 }
@@ -43,7 +43,7 @@ TEST(Placement, PrefersLayersByTheirSizeAndThenTheLeastLoad) {
   nodes[0].about.layers = {small};
   nodes[2].about.layers = nodes[3].about.layers = {large};
   EXPECT_EQ(
-      names(Placement(Policy::kCache).rank(cluster_of(nodes), {.layers = {{large, kGiB}, {small, kMiB}}})),
+      names(Placement(PlacementPolicy::kCache).rank(cluster_of(nodes), {.layers = {{large, kGiB}, {small, kMiB}}})),
       "dcba");
 }
 
@@ -56,7 +56,7 @@ TEST(Placement, LeavesOutNodesThatAreDrainingOrCannotRestore) {
   nodes[4].about.platforms[0].vmm = "firecracker";
   const store::Machine machine{
       .vmm = "qemu", .vmm_version = "7.2.9", .accel = "kvm", .cpu_features = {"vendor=AMD", "avx"}};
-  for (const Policy policy : {Policy::kCache, Policy::kRoundRobin, Policy::kRandom}) {
+  for (const PlacementPolicy policy : {PlacementPolicy::kCache, PlacementPolicy::kRoundRobin, PlacementPolicy::kRandom}) {
     EXPECT_EQ(names(Placement(policy).rank(cluster_of(nodes), {.machine = machine})), "f");
     EXPECT_EQ(Placement(policy).rank(cluster_of(nodes), {}).size(), 5);
   }
@@ -64,16 +64,16 @@ TEST(Placement, LeavesOutNodesThatAreDrainingOrCannotRestore) {
 
 TEST(Placement, TriesFullAndFailingNodesLast) {
   std::vector<Member> nodes{node("a", 1), node("b", 2), node("c", 3), node("d", 32), node("e", 20)};
-  nodes[0].about.most_sandboxes = 1;
+  nodes[0].about.max_sandboxes = 1;
   nodes[1].load.short_of_memory = true;
-  Placement placement(Policy::kCache);
+  Placement placement(PlacementPolicy::kCache);
   Placement::Attempt(placement, nodes[2].name, kGiB).blame_node();
   EXPECT_EQ(names(placement.rank(cluster_of(nodes), {})), "eabcd");
 }
 
 TEST(Placement, SpreadsABurstBeforeTheNodesHaveReportedIt) {
   const Members members = cluster_of({node("a"), node("b"), node("c")});
-  Placement placement(Policy::kCache);
+  Placement placement(PlacementPolicy::kCache);
   std::list<Placement::Attempt> attempts;
   std::multiset<std::string> chosen;
   for (int i = 0; i < 9; ++i) {
@@ -86,9 +86,9 @@ TEST(Placement, SpreadsABurstBeforeTheNodesHaveReportedIt) {
 
 TEST(Placement, TakesTurnsOrDrawsLotsWhateverTheLoad) {
   const Members members = cluster_of({node("a", 9), node("b"), node("c", 5)});
-  Placement turns(Policy::kRoundRobin);
+  Placement turns(PlacementPolicy::kRoundRobin);
   for (const char* order : {"abc", "bca", "cab", "abc"}) EXPECT_EQ(names(turns.rank(members, {})), order);
-  Placement lots(Policy::kRandom);
+  Placement lots(PlacementPolicy::kRandom);
   std::set<std::string> orders;
   for (int i = 0; i < 500; ++i) orders.insert(names(lots.rank(members, {})));
   EXPECT_EQ(orders.size(), 6);

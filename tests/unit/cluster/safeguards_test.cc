@@ -2,8 +2,8 @@
 
 #include "base/sha256.h"
 #include "client/insecure.h"
-#include "cluster/depot.h"
-#include "cluster/presence.h"
+#include "cluster/repository.h"
+#include "cluster/node_lease.h"
 #include "net/loopback.h"
 
 namespace aenv::cluster {
@@ -29,13 +29,13 @@ TEST(WriteBudget, DoesNotDelayABurstAfterAQuietTime) {
 
 TEST(Tags, OursAreToldFromThoseOfUsers) {
   const store::RecordId record = sha256("record");
-  const sandbox::VmId vm = sandbox::VmId::parse("0123456789abcdef").value();
-  EXPECT_EQ(Depot::template_in(Depot::tag_of(record)), record);
-  EXPECT_EQ(Depot::paused_in(Depot::tag_of(vm)), vm);
-  EXPECT_TRUE(Depot::is_only_for_nodes(Depot::new_fork_tag()));
-  EXPECT_TRUE(Depot::is_only_for_nodes(Depot::in_use_tag("a", 0)));
+  const vm::VmId vm = vm::VmId::parse("0123456789abcdef").value();
+  EXPECT_EQ(ClusterRepository::template_in(ClusterRepository::tag_of(record)), record);
+  EXPECT_EQ(ClusterRepository::paused_in(ClusterRepository::tag_of(vm)), vm);
+  EXPECT_TRUE(ClusterRepository::is_only_for_nodes(ClusterRepository::new_fork_tag()));
+  EXPECT_TRUE(ClusterRepository::is_only_for_nodes(ClusterRepository::in_use_tag("a", 0)));
   for (const char* tag : {"aenv-tools", "paused-job", "fork-of-redis", "fork-1234", "0123456789abcdef", ""}) {
-    EXPECT_FALSE(Depot::template_in(tag) || Depot::paused_in(tag) || Depot::is_only_for_nodes(tag)) << tag;
+    EXPECT_FALSE(ClusterRepository::template_in(tag) || ClusterRepository::paused_in(tag) || ClusterRepository::is_only_for_nodes(tag)) << tag;
   }
 }
 

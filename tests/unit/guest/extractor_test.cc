@@ -1,8 +1,8 @@
-#include "guest/extractor.h"
+#include "guest/archive/extractor.h"
 
 #include "fuzz/tar_builder.h"
-#include "guest/planted_links.h"
-#include "guest/tree_archive.h"
+#include "guest/archive/planted_links.h"
+#include "guest/init/tree_archive.h"
 #include "unit/support.h"
 
 namespace aenv::guest {

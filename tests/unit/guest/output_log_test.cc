@@ -1,4 +1,4 @@
-#include "guest/output_log.h"
+#include "guest/init/output_log.h"
 
 #include <gtest/gtest.h>
 

@@ -1,10 +1,10 @@
-#include "image/published.h"
+#include "image/oci/published.h"
 
 #include "base/sha256.h"
-#include "image/listing.h"
-#include "image/pull.h"
-#include "image/push.h"
-#include "layer/import.h"
+#include "image/oci/listing.h"
+#include "image/oci/pull.h"
+#include "image/oci/push.h"
+#include "storage/layer/import.h"
 #include "unit/remote/server.h"
 #include "unit/support.h"
 
@@ -22,7 +22,7 @@ class StrictRegistry : public testing::Test {
     if (request.method == "POST") return reply(202, "", "Location: /upload");
     if (request.method == "PUT") {
       const bool is_blob = last.starts_with("upload");
-      if (!is_blob && !remote::is_image_config(remote::parse_manifest(request.body).config.value()))
+      if (!is_blob && !repo::is_image_config(repo::parse_manifest(request.body).config.value()))
         return reply(400);
       objects_[is_blob ? sha256(request.body).to_string() : last] = request.body;
       return reply(201);
@@ -48,13 +48,13 @@ class StrictRegistry : public testing::Test {
   test::Scratch scratch_;
   std::map<std::string, std::string> objects_;
   test::Server server_{[this](Request& request) { return serve(request); }};
-  const remote::NetworkOptions network_{.environment = Environment(std::vector<std::string>())};
+  const repo::NetworkOptions network_{.environment = Environment(std::vector<std::string>())};
 };
 
 TEST_F(StrictRegistry, ASnapshotTravelsUnderTheStandardTypeAndIsListedWithOneFetch) {
   const std::string place = server_.host() + "/app";
   const auto repository =
-      remote::open_repository(remote::parse_reference(place, network_, true).location, network_);
+      repo::open_repository(repo::parse_reference(place, network_, true).location, network_);
   store::Workspace here(store::Store::open(scratch_ / "here"));
   const store::RecordId id = add_snapshot(here);
   const Digest manifest = push(here, id, *repository, "a", no_progress()).manifest;

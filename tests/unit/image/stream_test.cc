@@ -1,13 +1,13 @@
-#include "image/stream.h"
+#include "image/oci/stream.h"
 
 #include <zstd.h>
 
 #include <random>
 
 #include "base/sha256.h"
-#include "image/downloads.h"
-#include "image/layer_device.h"
-#include "layer/layer.h"
+#include "image/oci/downloads.h"
+#include "image/ext4/layer_device.h"
+#include "storage/layer/layer.h"
 #include "unit/support.h"
 
 namespace aenv::image {
@@ -51,13 +51,13 @@ TEST(ReadAhead, AFailureArrivesInPlaceOfTheEndAndStays) {
 }
 
 // Sends a little, then nothing until it is told to stop.
-class StalledRepository final : public remote::Repository {
+class StalledRepository final : public repo::Repository {
  public:
   std::string manifest_named(const std::string&) override { return ""; }
   std::string manifest_by_digest(const Digest&) override { return ""; }
   uint64_t blob_size(const Digest&) override { return 0; }
-  void read_blob(const Digest&, remote::ByteRange, const remote::Sink& sink,
-                 const remote::Patience& patience) override {
+  void read_blob(const Digest&, repo::ByteRange, const repo::Sink& sink,
+                 const repo::Patience& patience) override {
     sink(as_bytes(noise(300 * kKiB, 1)));
     while (!patience.stop.stop_requested()) std::this_thread::sleep_for(Milliseconds(1));
     stopped = true;
@@ -71,7 +71,7 @@ TEST(Downloads, CanBeReadWhileTheyArriveAndAbandonedWhenTheyStall) {
   const test::Scratch scratch;
   StalledRepository repository;
   {
-    const remote::Descriptor blob{"", Digest(), kGiB};
+    const repo::Descriptor blob{"", Digest(), kGiB};
     Downloads downloads(repository, {blob}, scratch.path());
     ReadAhead stream(decompressed(downloads.open(blob)));
     EXPECT_TRUE(noise(300 * kKiB, 1).starts_with(as_text(stream.next())));

@@ -1,4 +1,4 @@
-#include "layer/ext4_bitmaps.h"
+#include "storage/layer/ext4_bitmaps.h"
 
 #include <sstream>
 

@@ -1,4 +1,4 @@
-#include "layer/follower.h"
+#include "storage/layer/follower.h"
 
 #include <random>
 

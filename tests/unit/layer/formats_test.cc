@@ -1,9 +1,9 @@
-#include "layer/blob.h"
-#include "layer/compress.h"
-#include "layer/crc32c.h"
-#include "layer/import.h"
-#include "layer/tar_wrapper.h"
-#include "layer/unsealed.h"
+#include "storage/layer/blob.h"
+#include "storage/layer/compress.h"
+#include "storage/layer/crc32c.h"
+#include "storage/layer/import.h"
+#include "storage/layer/tar_wrapper.h"
+#include "storage/layer/unsealed.h"
 #include "support.h"
 
 namespace aenv::layer::test {
@@ -13,7 +13,7 @@ std::shared_ptr<const FileSource> source_of(ByteView bytes) {
   return std::make_shared<FileSource>(make_memory_file("test", bytes), "blob");
 }
 
-Bytes contents_of(const Source& source) {
+Bytes contents_of(const ByteSource& source) {
   Bytes bytes(source.size_bytes());
   source.read(0, bytes);
   return bytes;

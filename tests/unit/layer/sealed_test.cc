@@ -1,7 +1,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
-#include "layer/discard.h"
-#include "layer/merge.h"
+#include "storage/layer/discard.h"
+#include "storage/layer/merge.h"
 #include "unit/layer/support.h"
 
 namespace aenv::layer::test {

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "layer/writer.h"
+#include "storage/layer/writer.h"
 #include "unit/support.h"
 
 namespace aenv::layer::test {

@@ -1,4 +1,4 @@
-#include "layer/sync.h"
+#include "storage/layer/sync.h"
 
 #include <sys/stat.h>
 

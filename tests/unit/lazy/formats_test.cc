@@ -1,5 +1,5 @@
-#include "layer/crc32c.h"
-#include "lazy/trace.h"
+#include "storage/layer/crc32c.h"
+#include "image/lazy/trace.h"
 #include "support.h"
 
 namespace aenv::lazy {

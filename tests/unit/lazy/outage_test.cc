@@ -1,9 +1,9 @@
-#include "cache/outage.h"
+#include "storage/cache/outage.h"
 
 #include <atomic>
 #include <future>
 
-#include "cache/fetcher_link.h"
+#include "storage/cache/fetcher_link.h"
 #include "support.h"
 
 namespace aenv::lazy {

@@ -1,15 +1,15 @@
 #include "base/json.h"
 #include "base/rpc.h"
 #include "base/socket.h"
-#include "cache/fetcher_link.h"
-#include "lazy/lender.h"
-#include "lazy/peer_sources.h"
+#include "storage/cache/fetcher_link.h"
+#include "image/lazy/lender.h"
+#include "image/lazy/peer_sources.h"
 #include "support.h"
 
 namespace aenv::lazy {
 namespace {
 
-using remote::ByteRange;
+using repo::ByteRange;
 
 struct Summed {
   explicit Summed(size_t size_bytes) {
@@ -50,11 +50,11 @@ class Peers : public ::testing::Test, public BlobSources {
  protected:
   using Peer = std::function<std::string(std::string right)>;
 
-  void read(const cache::Stub&, ByteRange range, const remote::Sink& sink, const remote::Patience&) override {
+  void read(const cache::Stub&, ByteRange range, const repo::Sink& sink, const repo::Patience&) override {
     sink(as_bytes(mirrored.value_or(blob.bytes)).subspan(range.offset_bytes, range.length_bytes));
   }
-  void read_without_mirrors(const cache::Stub&, ByteRange range, const remote::Sink& sink,
-                            const remote::Patience&) override {
+  void read_without_mirrors(const cache::Stub&, ByteRange range, const repo::Sink& sink,
+                            const repo::Patience&) override {
     sink(as_bytes(blob.bytes).subspan(range.offset_bytes, range.length_bytes));
   }
 
@@ -87,7 +87,7 @@ class Peers : public ::testing::Test, public BlobSources {
     }
   }
 
-  void expect_right(ByteRange range, const remote::Patience& patience = {}) {
+  void expect_right(ByteRange range, const repo::Patience& patience = {}) {
     std::string got;
     sources.read(
         blob.stub, range, [&](ByteView bytes) { got += as_text(bytes); }, patience);
@@ -176,7 +176,7 @@ TEST_F(Peers, ACachedChunkThatNobodyCheckedIsCheckedFirst) {
 
 TEST_F(Peers, ASilentBrokerLeavesTheOriginItsTime) {
   listen();
-  const remote::Patience patience{Deadline::after(std::chrono::seconds(2))};
+  const repo::Patience patience{Deadline::after(std::chrono::seconds(2))};
   expect_right({0, kChunkBytes}, patience);
   EXPECT_FALSE(patience.deadline.passed());
 }
@@ -199,7 +199,7 @@ TEST(PeerRead, RefusesRangesOutsideTheBlobOrAcrossChunks) {
 TEST(Lender, GivesNothingOfAnotherRepositoryAndBelievesNoSize) {
   const Scratch scratch;
   const store::Store store = store::Store::open(scratch / "state");
-  const remote::Location ours{.kind = remote::Location::Kind::kFolder, .path = scratch / "ours"};
+  const repo::Location ours{.kind = repo::Location::Kind::kFolder, .path = scratch / "ours"};
   const std::string bytes = noise(2 * kChunkBytes, 2);
   cache::Stub stub = stub_for(bytes);
   stub.server = server_of(ours);

@@ -1,38 +1,38 @@
 #include <atomic>
 
-#include "image/push.h"
-#include "layer/writer.h"
-#include "remote/object_repository.h"
+#include "image/oci/push.h"
+#include "storage/layer/writer.h"
+#include "image/repo/object_repository.h"
 #include "support.h"
 
 namespace aenv::lazy {
 namespace {
 
-using remote::ByteRange;
+using repo::ByteRange;
 
 // A folder that counts how often a claim is written.
-class CountingStore final : public remote::ObjectStore {
+class CountingStore final : public repo::ObjectStore {
  public:
   CountingStore(const Path& root, std::atomic<size_t>& claim_writes)
-      : folder_(remote::open_folder({.path = root})), claim_writes_(claim_writes) {}
+      : folder_(repo::open_folder({.path = root})), claim_writes_(claim_writes) {}
 
   void put(const std::string& key, const std::string& content) override {
     if (key.starts_with("claims/")) ++claim_writes_;
     folder_->put(key, content);
   }
-  void put_blob(const std::string& key, const remote::Descriptor& blob, int fd) override {
+  void put_blob(const std::string& key, const repo::Descriptor& blob, int fd) override {
     folder_->put_blob(key, blob, fd);
   }
   std::optional<uint64_t> size_of(const std::string& key) override { return folder_->size_of(key); }
   std::optional<std::string> get(const std::string& key, uint64_t limit_bytes) override {
     return folder_->get(key, limit_bytes);
   }
-  void read(const std::string& key, ByteRange range, const remote::Sink& sink,
-            const remote::Patience& patience) override {
+  void read(const std::string& key, ByteRange range, const repo::Sink& sink,
+            const repo::Patience& patience) override {
     folder_->read(key, range, sink, patience);
   }
-  std::vector<remote::ObjectInfo> list(const std::string& folder) override { return folder_->list(folder); }
-  void remove(const std::string& key, const remote::Patience& patience) override {
+  std::vector<repo::ObjectInfo> list(const std::string& folder) override { return folder_->list(folder); }
+  void remove(const std::string& key, const repo::Patience& patience) override {
     folder_->remove(key, patience);
   }
   void discard_unfinished(const std::string& folder, WallTime before) override {
@@ -40,7 +40,7 @@ class CountingStore final : public remote::ObjectStore {
   }
 
  private:
-  std::unique_ptr<remote::ObjectStore> folder_;
+  std::unique_ptr<repo::ObjectStore> folder_;
   std::atomic<size_t>& claim_writes_;
 };
 
@@ -66,8 +66,8 @@ class Publishing : public ::testing::Test {
   store::Record image{.disk_size_bytes = kMiB};
   std::atomic<size_t> claim_writes = 0;
   CountingStore objects{scratch / "repo", claim_writes};
-  std::unique_ptr<remote::SharedRepository> repository =
-      remote::open_object_repository(std::make_unique<CountingStore>(scratch / "repo", claim_writes));
+  std::unique_ptr<repo::SharedRepository> repository =
+      repo::open_object_repository(std::make_unique<CountingStore>(scratch / "repo", claim_writes));
 };
 
 TEST_F(Publishing, APushWritesItsClaimOnceHoweverManyLayersItHas) {
@@ -79,26 +79,26 @@ TEST_F(Publishing, APushWritesItsClaimOnceHoweverManyLayersItHas) {
 
 TEST_F(Publishing, APruneSparesABlobUntilItsLastLeaseEndsOrLapses) {
   push_with_layer();
-  const Digest blob = remote::parse_manifest(repository->manifest_named("name")).layers.at(0).digest;
+  const Digest blob = repo::parse_manifest(repository->manifest_named("name")).layers.at(0).digest;
   repository->remove_name("name");
-  const std::string ended(remote::kLeaseIdDigits, 'a');
-  const std::string lapsing(remote::kLeaseIdDigits, 'b');
+  const std::string ended(repo::kLeaseIdDigits, 'a');
+  const std::string lapsing(repo::kLeaseIdDigits, 'b');
   const Path lapsing_file = scratch / "repo/leases" / lapsing;
-  for (const std::string& id : {ended, lapsing}) remote::set_lease(objects, id, {blob});
+  for (const std::string& id : {ended, lapsing}) repo::set_lease(objects, id, {blob});
   EXPECT_EQ(prune(), 2);  // the manifest and the configuration
 
-  remote::set_lease(objects, ended, {});
+  repo::set_lease(objects, ended, {});
   const auto now = std::filesystem::file_time_type::clock::now();
-  std::filesystem::last_write_time(lapsing_file, now - remote::kLeaseLife + std::chrono::days(1));
+  std::filesystem::last_write_time(lapsing_file, now - repo::kLeaseLife + std::chrono::days(1));
   EXPECT_EQ(prune(), 0);
-  std::filesystem::last_write_time(lapsing_file, now - remote::kLeaseLife - std::chrono::days(1));
+  std::filesystem::last_write_time(lapsing_file, now - repo::kLeaseLife - std::chrono::days(1));
   EXPECT_EQ(prune(), 1);
   EXPECT_TRUE(objects.list("leases").empty());
 }
 
 TEST_F(Publishing, ALeaseMakesNoRepositoryWhereAShareIsNotMounted) {
   expect_error(ErrorKind::kNotFound, "no repository", [&] {
-    remote::set_lease(objects, std::string(remote::kLeaseIdDigits, 'a'), {sha256("blob")});
+    repo::set_lease(objects, std::string(repo::kLeaseIdDigits, 'a'), {sha256("blob")});
   });
   EXPECT_FALSE(path_exists(scratch / "repo"));
 }

@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "base/sha256.h"
-#include "cache/chunk_file.h"
-#include "cache/stub.h"
+#include "storage/cache/chunk_file.h"
+#include "storage/cache/stub.h"
 #include "unit/support.h"
 
 namespace aenv::lazy {

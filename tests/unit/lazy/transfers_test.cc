@@ -1,11 +1,11 @@
-#include "lazy/transfers.h"
+#include "image/lazy/transfers.h"
 
 #include <sys/stat.h>
 
 #include <future>
 
-#include "lazy/completion.h"
-#include "lazy/starts.h"
+#include "image/lazy/completion.h"
+#include "image/lazy/starts.h"
 #include "support.h"
 
 namespace aenv::lazy {
@@ -19,8 +19,8 @@ class FakeSources final : public BlobSources {
  public:
   enum class Mood { kWell, kStalled, kDown, kEmptyReply, kHalfReply, kLost, kWrongBytes };
 
-  void read(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
-            const remote::Patience& patience) override {
+  void read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
+            const repo::Patience& patience) override {
     std::unique_lock lock(mutex_);
     requests_.push_back(range);
     const Mood& now = moods_[stub.server[0]];
@@ -39,8 +39,8 @@ class FakeSources final : public BlobSources {
     for (size_t at = 0; at < bytes.size(); at += 10'000) sink(as_bytes(bytes.substr(at, 10'000)));
   }
 
-  void read_from_origin(const cache::Stub& stub, remote::ByteRange range, const remote::Sink& sink,
-                        const remote::Patience& patience) override {
+  void read_from_origin(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
+                        const repo::Patience& patience) override {
     cache::Stub of_origin = stub;
     of_origin.server[0] = 'o';
     read(of_origin, range, sink, patience);
@@ -55,7 +55,7 @@ class FakeSources final : public BlobSources {
     moods_[server] = mood;
     changed_.notify_all();
   }
-  std::vector<remote::ByteRange> requests() {
+  std::vector<repo::ByteRange> requests() {
     const std::scoped_lock lock(mutex_);
     return requests_;
   }
@@ -65,11 +65,11 @@ class FakeSources final : public BlobSources {
   std::condition_variable_any changed_;
   std::map<Digest, std::string> blobs_;
   std::map<char, Mood> moods_;
-  std::vector<remote::ByteRange> requests_;
+  std::vector<repo::ByteRange> requests_;
 };
 using Mood = FakeSources::Mood;
 
-remote::ByteRange chunks(uint64_t first, uint64_t count) {
+repo::ByteRange chunks(uint64_t first, uint64_t count) {
   return {first * kChunkBytes, count * kChunkBytes};
 }
 

@@ -4,7 +4,7 @@
 #include "matrix/combinations.h"
 #include "matrix/junit.h"
 #include "matrix/tap.h"
-#include "remote/xml.h"
+#include "image/repo/xml.h"
 #include "unit/support.h"
 
 namespace aenv::matrix {
@@ -196,7 +196,7 @@ TEST(Reports, NoOutputOrValueBreaksThem) {
     }
   }
   JunitReport(scratch / "report.xml", noise(), {}).write(results);
-  EXPECT_EQ(remote::XmlElement::parse(read_file(scratch / "report.xml")).children.at(0).children.size(), 200);
+  EXPECT_EQ(repo::XmlElement::parse(read_file(scratch / "report.xml")).children.at(0).children.size(), 200);
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ namespace {
 using namespace std::string_literals;
 using Words = std::vector<std::string>;
 
-Judge judge(const Words& allow, const Words& deny = {}) { return Judge(Policy::parse(allow, deny)); }
+PolicyEvaluator evaluator(const Words& allow, const Words& deny = {}) { return PolicyEvaluator(Policy::parse(allow, deny)); }
 
 Destination to(const char* address, uint16_t port = 443, std::string name = {}) {
   return {{Address::parse(address).value(), port}, false, std::move(name)};
@@ -36,8 +36,8 @@ TEST(Rule, RefusesWhatCouldBeMisread) {
   }
 }
 
-TEST(Judge, GuardsEverySpellingOfAPrivateAddress) {
-  for (const Judge& wide : {judge({}), judge({"public"}), judge({"0.0.0.0/0", "::/0"}), judge({"a.test"})}) {
+TEST(PolicyEvaluator, GuardsEverySpellingOfAPrivateAddress) {
+  for (const PolicyEvaluator& wide : {evaluator({}), evaluator({"public"}), evaluator({"0.0.0.0/0", "::/0"}), evaluator({"a.test"})}) {
     for (const char* address : {"0.0.0.0", "10.1.1.1", "100.64.0.1", "127.0.0.2", "169.254.7.7", "172.31.0.1",
                                 "192.168.1.1", "255.255.255.255", "::", "::1", "::ffff:10.1.1.1", "fd00::1",
                                 "fe80::1", "64:ff9b::a01:101", "2002:a01:101::1"}) {
@@ -48,8 +48,8 @@ TEST(Judge, GuardsEverySpellingOfAPrivateAddress) {
   }
 }
 
-TEST(Judge, LetsTheNarrowestNameDecide) {
-  const Judge names = judge({"*.a.test", "ok.bad.a.test"}, {"*.bad.a.test", "all", "203.0.113.9"});
+TEST(PolicyEvaluator, LetsTheNarrowestNameDecide) {
+  const PolicyEvaluator names = evaluator({"*.a.test", "ok.bad.a.test"}, {"*.bad.a.test", "all", "203.0.113.9"});
   for (const char* name : {"x.a.test", "x.y.a.test", "bad.a.test", "ok.bad.a.test"}) {
     EXPECT_TRUE(names.may_resolve(name)) << name;
     EXPECT_TRUE(names.permits(to("203.0.113.1", 443, name))) << name;
@@ -60,7 +60,7 @@ TEST(Judge, LetsTheNarrowestNameDecide) {
     EXPECT_FALSE(names.may_resolve(name)) << name;
     EXPECT_FALSE(names.permits(to("203.0.113.1", 443, name))) << name;
   }
-  EXPECT_FALSE(judge({"203.0.113.0/24"}).may_resolve("a.test"));
+  EXPECT_FALSE(evaluator({"203.0.113.0/24"}).may_resolve("a.test"));
 }
 
 class RandomPolicies : public testing::Test {
@@ -89,7 +89,7 @@ class RandomPolicies : public testing::Test {
 
 TEST_F(RandomPolicies, TheFilterAgreesWithTheJudge) {
   for (int round = 0; round < 300; ++round) {
-    const Judge random({rules(), rules()}, {{rules(), rules()}});
+    const PolicyEvaluator random({rules(), rules()}, {{rules(), rules()}});
     const Address own = Address::v4(address());
     const uint16_t number = port();
     const std::vector<Span> spans = open_addresses(random, {{own}}, number);
@@ -107,10 +107,10 @@ TEST_F(RandomPolicies, ALimitNeverWidens) {
   for (int round = 0; round < 5000; ++round) {
     const Policy policy{rules(), rules()};
     const Destination where{{Address::v4(address()), port()}, round % 4 == 0, round % 2 == 0 ? "a.test" : ""};
-    const bool alone = Judge(policy).permits(where);
-    const bool limited = Judge(policy, {{rules(), rules()}}).permits(where);
+    const bool alone = PolicyEvaluator(policy).permits(where);
+    const bool limited = PolicyEvaluator(policy, {{rules(), rules()}}).permits(where);
     ASSERT_LE(limited, alone) << round;
-    ASSERT_EQ(Judge(policy, {policy}).permits(where), alone) << round;
+    ASSERT_EQ(PolicyEvaluator(policy, {policy}).permits(where), alone) << round;
     narrowed += limited != alone;
   }
   EXPECT_GT(narrowed, 100);
@@ -157,7 +157,7 @@ TEST(Greeting, HasNoNameUnlessItHasExactlyOne) {
 }
 
 TEST(Lookups, GiveTheLatestNameThatHasARuleForThePort) {
-  const Judge rules = judge({"ssh.test:22", "*.db.test:5432"}, {"mail.test:25"});
+  const PolicyEvaluator rules = evaluator({"ssh.test:22", "*.db.test:5432"}, {"mail.test:25"});
   const Address shared = to("203.0.113.1").endpoint.address;
   Lookups lookups;
   for (const char* name : {"ssh.test", "a.db.test", "b.db.test", "mail.test", "a.db.test"})
@@ -175,7 +175,7 @@ TEST(Lookups, GiveTheLatestNameThatHasARuleForThePort) {
 TEST(Resolver, AnswersDamagedQueriesWithoutAnAddress) {
   DenialLog log("/dev/null");
   Lookups lookups;
-  const Judge closed = judge({}, {"all"});
+  const PolicyEvaluator closed = evaluator({}, {"all"});
   const std::string query = "id\1\0\0\1\0\0\0\0\0\0\1a\4TeSt\0\0\1\0\1"s;
   EXPECT_EQ(answer_query(query, true, closed, log, lookups), "id\x81\x83" + query.substr(4));
   std::mt19937 random(1);

@@ -1,16 +1,16 @@
 // Every service here is a server on loopback. No test gives the code an address of a real one.
-#include "remote/aws_credentials.h"
+#include "image/repo/aws_credentials.h"
 
 #include <atomic>
 
 #include "base/parallel.h"
-#include "remote/aws_key_chain.h"
-#include "remote/object_store.h"
-#include "remote/repository.h"
+#include "image/repo/aws_key_chain.h"
+#include "image/repo/object_store.h"
+#include "image/repo/repository.h"
 #include "unit/remote/server.h"
 #include "unit/support.h"
 
-namespace aenv::remote {
+namespace aenv::repo {
 namespace {
 
 using test::expect_error;
@@ -351,4 +351,4 @@ TEST_F(AwsKeys, OnlyALocalAgentMayUsePlainHttp) {
 }
 
 }  // namespace
-}  // namespace aenv::remote
+}  // namespace aenv::repo

@@ -1,8 +1,8 @@
-#include "remote/aws_profile.h"
+#include "image/repo/aws_profile.h"
 
 #include "unit/support.h"
 
-namespace aenv::remote {
+namespace aenv::repo {
 namespace {
 
 class AwsFiles : public ::testing::Test {
@@ -59,4 +59,4 @@ TEST_F(AwsFiles, ATitleMayBeSpacedAndQuoted) {
 }
 
 }  // namespace
-}  // namespace aenv::remote
+}  // namespace aenv::repo

@@ -1,9 +1,9 @@
 #include <sys/stat.h>
 
-#include "remote/object_store.h"
+#include "image/repo/object_store.h"
 #include "unit/support.h"
 
-namespace aenv::remote {
+namespace aenv::repo {
 namespace {
 
 mode_t mode_of(const Path& path) { return static_cast<mode_t>(std::filesystem::status(path).permissions()); }
@@ -44,4 +44,4 @@ TEST(FolderStore, TheFolderDecidesWhoMayReadAndTheUmaskDoesNot) {
 }
 
 }  // namespace
-}  // namespace aenv::remote
+}  // namespace aenv::repo

@@ -1,13 +1,13 @@
-#include "remote/guard.h"
+#include "image/repo/guard.h"
 
 #include "base/sha256.h"
-#include "remote/http.h"
-#include "remote/proxy.h"
-#include "remote/repository.h"
+#include "image/repo/http.h"
+#include "image/repo/proxy.h"
+#include "image/repo/repository.h"
 #include "unit/remote/server.h"
 #include "unit/support.h"
 
-namespace aenv::remote {
+namespace aenv::repo {
 namespace {
 
 using test::expect_error;
@@ -178,4 +178,4 @@ TEST(Proxy, NoProxyCoversDomainsAddressesAndRanges) {
 }
 
 }  // namespace
-}  // namespace aenv::remote
+}  // namespace aenv::repo

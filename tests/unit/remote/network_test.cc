@@ -1,11 +1,11 @@
 #include "base/parallel.h"
 #include "base/sha256.h"
-#include "remote/registry_session.h"
-#include "remote/repository.h"
+#include "image/repo/registry_session.h"
+#include "image/repo/repository.h"
 #include "unit/remote/server.h"
 #include "unit/support.h"
 
-namespace aenv::remote {
+namespace aenv::repo {
 namespace {
 
 using test::expect_error;
@@ -317,4 +317,4 @@ TEST(Challenge, ParametersMayBeQuotedOrBare) {
 }
 
 }  // namespace
-}  // namespace aenv::remote
+}  // namespace aenv::repo

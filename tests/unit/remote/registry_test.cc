@@ -4,12 +4,12 @@
 
 #include "base/base64.h"
 #include "base/sha256.h"
-#include "remote/registry_upload.h"
-#include "remote/repository.h"
+#include "image/repo/registry_upload.h"
+#include "image/repo/repository.h"
 #include "unit/remote/server.h"
 #include "unit/support.h"
 
-namespace aenv::remote {
+namespace aenv::repo {
 namespace {
 
 using test::expect_error;
@@ -262,4 +262,4 @@ TEST_F(Registries, ARegistryThatTakesNoChunksGetsTheBlobWhole) {
 }
 
 }  // namespace
-}  // namespace aenv::remote
+}  // namespace aenv::repo

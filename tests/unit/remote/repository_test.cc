@@ -1,11 +1,11 @@
 #include <future>
 
 #include "base/sha256.h"
-#include "remote/claim.h"
-#include "remote/object_repository.h"
+#include "image/repo/claim.h"
+#include "image/repo/object_repository.h"
 #include "unit/support.h"
 
-namespace aenv::remote {
+namespace aenv::repo {
 namespace {
 
 using test::expect_error;
@@ -166,4 +166,4 @@ TEST_F(PruneRace, APushWhoseClaimLapsedDoesNotMoveTheName) {
 }
 
 }  // namespace
-}  // namespace aenv::remote
+}  // namespace aenv::repo

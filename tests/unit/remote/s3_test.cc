@@ -1,12 +1,12 @@
 // The faults of S3 that SeaweedFS cannot be made to show.
 #include "base/sha256.h"
-#include "remote/object_store.h"
-#include "remote/page_budget.h"
-#include "remote/xml.h"
+#include "image/repo/object_store.h"
+#include "image/repo/page_budget.h"
+#include "image/repo/xml.h"
 #include "unit/remote/server.h"
 #include "unit/support.h"
 
-namespace aenv::remote {
+namespace aenv::repo {
 namespace {
 
 using test::expect_error;
@@ -105,4 +105,4 @@ TEST(Xml, EntitiesAreRefused) {
 }
 
 }  // namespace
-}  // namespace aenv::remote
+}  // namespace aenv::repo

@@ -1,11 +1,11 @@
 // What a guest prints, or holds in its memory, takes a bounded part of the host's disk.
 
-#include "sandbox/compaction.h"
-#include "sandbox/console.h"
-#include "sandbox/layer_space.h"
+#include "vm/ops/compaction.h"
+#include "vm/supervisor/console.h"
+#include "vm/ops/layer_space.h"
 #include "unit/layer/support.h"
 
-namespace aenv::sandbox {
+namespace aenv::vm {
 namespace {
 
 using namespace layer::test;
@@ -65,4 +65,4 @@ TEST(Console, KeepsOnlyTheEndOfAFlood) {
 }
 
 }  // namespace
-}  // namespace aenv::sandbox
+}  // namespace aenv::vm

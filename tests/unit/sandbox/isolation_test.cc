@@ -1,9 +1,9 @@
-#include "sandbox/isolation.h"
+#include "vm/supervisor/isolation.h"
 
 #include "base/json.h"
 #include "unit/support.h"
 
-namespace aenv::sandbox {
+namespace aenv::vm {
 namespace {
 
 using testing::ElementsAre;
@@ -46,4 +46,4 @@ TEST(Isolation, IsStoredByName) {
 }
 
 }  // namespace
-}  // namespace aenv::sandbox
+}  // namespace aenv::vm

@@ -1,10 +1,10 @@
 #include <functional>
 #include <set>
 
-#include "sandbox/pool_record.h"
+#include "vm/ops/pool_record.h"
 #include "unit/support.h"
 
-namespace aenv::sandbox {
+namespace aenv::vm {
 namespace {
 
 using Change = std::function<void(VmRecord&, LaunchPlan&)>;
@@ -47,4 +47,4 @@ TEST(PoolKey, IgnoresWhatAMemberIsGivenWhenItIsTaken) {
 }
 
 }  // namespace
-}  // namespace aenv::sandbox
+}  // namespace aenv::vm

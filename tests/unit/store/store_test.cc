@@ -1,11 +1,11 @@
 #include <random>
 
 #include "base/sha256.h"
-#include "store/check.h"
-#include "store/collection.h"
-#include "store/removal.h"
-#include "store/settings.h"
-#include "store/workspace.h"
+#include "storage/store/check.h"
+#include "storage/store/collection.h"
+#include "storage/store/removal.h"
+#include "storage/store/settings.h"
+#include "storage/store/workspace.h"
 #include "unit/support.h"
 
 namespace aenv::store {

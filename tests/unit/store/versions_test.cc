@@ -1,10 +1,10 @@
-#include "store/versions.h"
+#include "storage/store/versions.h"
 
 #include <set>
 
 #include "base/text.h"
-#include "store/catalog.h"
-#include "store/workspace.h"
+#include "storage/store/catalog.h"
+#include "storage/store/workspace.h"
 #include "unit/support.h"
 
 namespace aenv::store {

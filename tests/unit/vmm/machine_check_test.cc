@@ -52,9 +52,9 @@ TEST(MachineCheck, EachBoardKeepsTheHardwareThatItsSnapshotsHave) {
 
 TEST(MachineCheck, ImpossibleSizesAndCountsAreDamage) {
   const auto damaged = ErrorKind::kDamaged;
-  for (const uint32_t cpus : {0U, kMostCpus + 1, UINT32_MAX})
+  for (const uint32_t cpus : {0U, kMaxCpus + 1, UINT32_MAX})
     expect_refusal(damaged, "CPUs", [&](Machine& m) { m.cpus = cpus; });
-  for (const uint64_t size : {uint64_t{0}, kGiB + 1, kMostMemoryBytes + kMiB})
+  for (const uint64_t size : {uint64_t{0}, kGiB + 1, kMaxMemoryBytes + kMiB})
     expect_refusal(damaged, "bytes of memory", [&](Machine& m) { m.memory_bytes = size; });
   expect_refusal(damaged, "'disk' 6 times", [](Machine& m) { m.devices.emplace_back("disk"); });
   expect_refusal(damaged, "'net' 2 times", [](Machine& m) { m.devices.emplace_back("net"); });

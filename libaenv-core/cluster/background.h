@@ -1,0 +1,35 @@
+#pragma once
+
+#include <stop_token>
+
+#include "base/deadline.h"
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/stoppable_sleep.h"
+
+// For work that a thread repeats in the background.
+namespace aenv::cluster {
+
+// False if a stop has come instead.
+inline bool rest(const std::stop_token& stop, Clock::duration time) {
+  return sleep_until(Clock::now() + time, stop);
+}
+
+// Logs a lasting failure when it begins, and then once a minute.
+class RepeatedWarning {
+ public:
+  explicit RepeatedWarning(Progress& log) : log_(log) {}
+
+  void make(std::string_view doing, const std::exception& error) {
+    if (!next_.passed()) return;
+    log_.warn(fmt::format("{}: {}", doing, error.what()));
+    next_ = Deadline::after(std::chrono::minutes(1));
+  }
+  void withdraw() { next_ = Deadline::after({}); }
+
+ private:
+  Progress& log_;
+  Deadline next_ = Deadline::after({});
+};
+
+}  // namespace aenv::cluster

@@ -1,0 +1,83 @@
+#include "cluster/node_lease.h"
+
+#include "net/hosts.h"
+#include "net/tcp.h"
+
+namespace aenv::cluster {
+namespace {
+
+// A node that restarts may get another port, and need not wait for its old lease if nothing listens at the
+// old one.
+bool may_be_another_process(const http::Url& earlier, const http::Url& ours) try {
+  constexpr std::chrono::seconds kConnectTimeout{1};
+  if (earlier == ours) return false;
+  if (earlier.host == ours.host)
+    net::connect_tcp(net::look_up(earlier.host, earlier.port).front(), Deadline::after(kConnectTimeout));
+  return true;
+} catch (const Error& error) {
+  return error.error_number() != ECONNREFUSED;
+}
+
+}  // namespace
+
+bool WriteBudget::spend(size_t bytes, Clock::time_point now) {
+  constexpr Clock::duration kTimePerByte = Milliseconds(10);
+  constexpr Clock::duration kMaxSavings = 128 * 1024 * kTimePerByte;
+  const Clock::time_point paid_off = std::max(paid_off_, now) + static_cast<int64_t>(bytes) * kTimePerByte;
+  if (paid_off - now > kMaxSavings) return false;
+  paid_off_ = paid_off;
+  return true;
+}
+
+bool NodeLease::renew() {
+  if (!lease_ || !renewal_.passed()) return lease_.has_value();
+  const Deadline next = Deadline::after(Milliseconds(ttl_) / 3);
+  if (!etcd_.renew(*lease_)) lease_.reset();
+  renewal_ = next;
+  return lease_.has_value();
+}
+
+void NodeLease::join(const NodeInfo& about, const Load& load) {
+  const auto old = etcd_.get(about_key(name_));
+  Members earlier;
+  if (old) apply(earlier, *old);
+  if (!earlier.empty() && may_be_another_process(earlier[0]->about.url, about.url)) {
+    fail(ErrorKind::kRetry,
+         "{} is a member as node {} too; unless it has just stopped, its state directory is a copy of this "
+         "one, and api/node must be removed from one of them",
+         earlier[0]->about.url.authority(), name_.text());
+  }
+  about_ = encode(about);
+  load_ = encode(load);
+  const LeaseId lease = etcd_.grant(ttl_);
+  if (!etcd_.commit(Transaction()
+                        .expect(about_key(name_), old ? old->modified : Revision{})
+                        .put(about_key(name_), about_, lease)
+                        .put(load_key(name_), load_, lease))) {
+    fail(ErrorKind::kRetry, "node {} changed in etcd while it was joining", name_.text());
+  }
+  lease_ = lease;
+}
+
+void NodeLease::update(const std::string& key, std::string value, std::string& last) {
+  last.clear();
+  etcd_.commit(Transaction().put(key, value, *lease_));
+  last = std::move(value);
+}
+
+void NodeLease::publish(const NodeInfo& about) {
+  std::string value = encode(about);
+  if (lease_ && value != about_ && about_budget_.spend(value.size(), Clock::now()))
+    update(about_key(name_), std::move(value), about_);
+}
+
+void NodeLease::publish(const Load& load) {
+  std::string value = encode(load);
+  if (lease_ && value != load_) update(load_key(name_), std::move(value), load_);
+}
+
+void NodeLease::leave() {
+  if (const auto lease = std::exchange(lease_, std::nullopt)) etcd_.revoke(*lease);
+}
+
+}  // namespace aenv::cluster

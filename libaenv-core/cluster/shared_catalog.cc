@@ -1,0 +1,170 @@
+#include "cluster/shared_catalog.h"
+
+#include "server/common/credentials.h"
+#include "base/id_prefix.h"
+#include "base/json.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "cluster/used_names.h"
+
+namespace aenv::server {
+namespace {
+
+Path names_file(const store::Store& store) { return api_folder(store) / "names.json"; }
+
+}  // namespace
+
+SharedCatalog::SharedCatalog(const store::Store& store, cluster::Etcd& etcd, const cluster::ClusterRepository& repository,
+                             Progress& log)
+    : store_(store), own_(catalog_of(store)), etcd_(etcd), index_(etcd), repository_(repository), log_(log) {
+  const Path file = names_file(store_);
+  const auto text = read_file_if_exists(file);
+  if (!text) return;
+  const Json json = parse_json(*text, file.native());
+  decoding(file.native(), [&] {
+    json.at("epoch").get_to(epoch_);
+    json.at("names").get_to(passed_on_);
+  });
+}
+
+void SharedCatalog::save() const {
+  write_file_atomically(names_file(store_), dump_json({{"epoch", epoch_}, {"names", passed_on_}}));
+}
+
+bool SharedCatalog::is_news(const std::string& name, const store::RecordId& id) {
+  const std::lock_guard lock(mutex_);
+  const auto known = passed_on_.find(name);
+  return known == passed_on_.end() || known->second != id;
+}
+
+// Without an ID, whatever each name means here.
+void SharedCatalog::note_passed_on(const std::vector<std::string>& names,
+                                   const std::optional<store::RecordId>& id) {
+  const std::lock_guard lock(mutex_);
+  bool changed = false;
+  for (const std::string& name : names) {
+    if (const auto meaning = id ? id : own_->find_name(name)) {
+      passed_on_[name] = *meaning;
+      changed = true;
+    }
+  }
+  if (changed) save();
+}
+
+store::NamesByRecord SharedCatalog::news() {
+  store::NamesByRecord names = own_->names();
+  for (auto& entry : names)
+    std::erase_if(entry.second, [&](const std::string& name) { return !is_news(name, entry.first); });
+  std::erase_if(names, [](const auto& entry) { return entry.second.empty(); });
+  return names;
+}
+
+void SharedCatalog::pass_on_names(bool check_etcd) {
+  if (check_etcd) {
+    const std::string epoch = etcd_.settle("epoch", random_hex(16));
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(epoch_, epoch) != epoch) passed_on_.clear();
+    // So that a name which is given again counts as news.
+    if (std::erase_if(passed_on_, [&](const auto& entry) { return !own_->find_name(entry.first); }) > 0)
+      save();
+  }
+  std::optional<Error> failure;
+  for (const auto& [id, names] : news()) {
+    try {
+      if (!store::find_record_file(store_, id)) continue;
+      enter(id, names);
+      note_passed_on(names, id);
+    } catch (Error& error) {
+      if (cluster::is_outage(error)) throw;
+      error.add_context(names.front());
+      failure = error;
+    }
+  }
+  if (failure) throw Error(*failure);
+}
+
+std::optional<store::RecordId> SharedCatalog::find_name(const std::string& name) {
+  const auto own = own_->find_name(name);
+  return own && is_news(name, *own) ? own : index_.find_name(name);
+}
+
+std::optional<store::RecordId> SharedCatalog::find(const std::string& ref) {
+  if (const auto named = find_name(ref)) return named;
+  std::string digits = to_lower(ref);
+  if (digits.starts_with("sha256:")) digits.erase(0, digits.find(':') + 1);
+  if (may_be_id_prefix(digits)) {
+    const std::vector<store::RecordId> ids = index_.find_prefix(digits);
+    if (ids.size() > 1) {
+      fail(ErrorKind::kUsage, "'{}' is ambiguous: {}, {}; give more of the ID", ref, ids[0].short_hex(),
+           ids[1].short_hex());
+    }
+    if (!ids.empty()) return ids[0];
+  }
+  if (const auto own = own_->find_name(ref) ? std::nullopt : own_->find(ref);
+      own && !cluster::was_a_name(etcd_, ref))
+    return own;
+  if (!garbage_.may_start(ref)) return std::nullopt;
+  store::Workspace workspace(store_);
+  return repository_.pull_if_named(workspace, ref);
+}
+
+store::NamesByRecord SharedCatalog::names() { return index_.names(); }
+
+std::optional<store::Record> SharedCatalog::record(const store::RecordId& id) {
+  if (auto own = own_->record(id)) return own;
+  auto published = index_.find(id);
+  return published ? std::optional(std::move(published->record)) : std::nullopt;
+}
+
+std::string SharedCatalog::build_id(const store::RecordId& id) {
+  const auto published = index_.find(id);
+  return published ? published->build_id : own_->build_id(id);
+}
+
+store::Entry SharedCatalog::load(const store::RecordId& id) {
+  store::Workspace workspace(store_);
+  if (!store::find_record_file(store_, id)) {
+    if (const auto published = index_.find(id)) repository_.pull(workspace, published->manifest);
+  }
+  return own_->load(id);
+}
+
+void SharedCatalog::enter(const store::RecordId& id, const std::vector<std::string>& names) {
+  const std::string tag = cluster::ClusterRepository::tag_of(id);
+  for (std::span rest(names);;) {
+    auto published = index_.find(id);
+    std::optional<cluster::Garbage::Listed> listed;
+    if (!published) {
+      store::Record record = own_->load(id).record;
+      listed = garbage_.list_for_push(tag);
+      published = {std::move(record), repository_.push(store_, id, tag), own_->build_id(id)};
+    }
+    // A build whose every step was cached has made the same record again.
+    if (const auto build = recall_build_id(store_, id)) published->build_id = *build;
+    const auto batch = rest.first(std::min(rest.size(), cluster::Index::kMaxNamesAtOnce));
+    if (!index_.add(id, *published, {batch.begin(), batch.end()},
+                    listed ? std::optional(listed->revision) : std::nullopt))
+      continue;
+    // An older entry is left to the next sweep, which checks that no removal has taken the tag meanwhile.
+    if (listed && listed->is_new) garbage_.unlist(tag, listed->revision);
+    rest = rest.subspan(batch.size());
+    if (rest.empty()) return;
+  }
+}
+
+void SharedCatalog::publish(const store::RecordId& id, const std::vector<std::string>& names) {
+  for (const std::string& name : names) store::check_name(name);
+  enter(id, names);
+  note_passed_on(names, std::nullopt);
+}
+
+void SharedCatalog::remove(const std::vector<store::Removal>& removals) {
+  for (const store::Removal& removal : removals) {
+    note_passed_on(removal.names, std::nullopt);
+    for (const std::string& name : removal.names) index_.remove_name(name, removal.id);
+    if (index_.remove(removal.id)) garbage_.try_remove(cluster::ClusterRepository::tag_of(removal.id), log_);
+  }
+  own_->remove(removals);
+}
+
+}  // namespace aenv::server

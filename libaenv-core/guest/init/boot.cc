@@ -1,0 +1,105 @@
+#include "guest/init/boot.h"
+
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <array>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "guest/init/boot_id.h"
+#include "guest/init/devices.h"
+
+namespace aenv::guest {
+namespace {
+
+constexpr rlim_t kDescriptorLimit = 1 << 20;
+constexpr rlim_t kSoftDescriptorLimit = 1 << 16;
+
+struct Mount {
+  const char* type;
+  const char* path;
+  unsigned long flags;
+  const char* options;
+};
+
+constexpr unsigned long kPlain = MS_NOSUID | MS_NODEV | MS_NOEXEC;
+// /tmp and /run stay on the disk, as in a container: images keep files there, and snapshots' disks show them.
+constexpr auto kMounts = std::to_array<Mount>({
+    {"proc", "/proc", kPlain, ""},
+    {"sysfs", "/sys", kPlain, ""},
+    {"cgroup2", "/sys/fs/cgroup", kPlain, ""},
+    {"devtmpfs", "/dev", MS_NOSUID, "mode=0755"},
+    {"devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=0620,ptmxmode=0666"},
+    {"tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, "mode=1777"},
+    {"mqueue", "/dev/mqueue", kPlain, ""},
+});
+
+void mount_filesystem(const Mount& mount) {
+  struct stat status {};
+  if (::lstat(mount.path, &status) == 0 && !S_ISDIR(status.st_mode)) ::unlink(mount.path);
+  make_directories(mount.path);
+  // A kernel may lack a filesystem that only some programs want.
+  if (::mount(mount.type, mount.path, mount.type, mount.flags, mount.options) != 0 && errno != ENODEV) {
+    fail_errno("mounting {}", mount.path);
+  }
+}
+
+// The host names them so that they sort in load order.
+void load_modules() {
+  for (const std::string& name : list_directory("/modules")) {
+    const UniqueFd module = open_file(Path("/modules") / name, O_RDONLY);
+    if (::syscall(SYS_finit_module, module.get(), "", 0) != 0 && errno != EEXIST && errno != ENODEV) {
+      fail_errno("loading the module {}", name);
+    }
+  }
+}
+
+void switch_root() {
+  mount_disk(0, "/root", false);
+  ::umount2("/dev", MNT_DETACH);
+  remove_tree("/modules");
+  if (::chdir("/root") != 0 || ::mount(".", "/", nullptr, MS_MOVE, nullptr) != 0 || ::chroot(".") != 0 ||
+      ::chdir("/") != 0) {
+    fail_errno("making the image the root");
+  }
+}
+
+void add_device_links() {
+  for (const auto& [name, target] : {std::pair{"/dev/fd", "/proc/self/fd"},
+                                     {"/dev/stdin", "/proc/self/fd/0"},
+                                     {"/dev/stdout", "/proc/self/fd/1"},
+                                     {"/dev/stderr", "/proc/self/fd/2"}}) {
+    if (::symlink(target, name) != 0 && errno != EEXIST) fail_errno("making {}", name);
+  }
+}
+
+}  // namespace
+
+void raise_loopback() {
+  const UniqueFd socket = checked_fd(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "making a socket");
+  ifreq request{};
+  std::strcpy(request.ifr_name, "lo");
+  request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
+  if (::ioctl(socket.get(), SIOCSIFFLAGS, &request) != 0) fail_errno("bringing up the loopback interface");
+}
+
+void boot() {
+  ::umask(022);
+  mount_filesystem({"devtmpfs", "/dev", 0, ""});
+  load_modules();
+  switch_root();
+  for (const Mount& mount : kMounts) mount_filesystem(mount);
+  add_device_links();
+  cover_boot_id();
+  raise_loopback();
+  const rlimit descriptors{kSoftDescriptorLimit, kDescriptorLimit};
+  ::setrlimit(RLIMIT_NOFILE, &descriptors);
+}
+
+}  // namespace aenv::guest

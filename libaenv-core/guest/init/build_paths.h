@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/file.h"
+#include "guest/archive/extractor.h"
+
+// The paths that a Dockerfile names in the guest, which need not exist yet.
+namespace aenv::guest {
+
+// Where an absolute path leads. Every link is followed, also the last and also one whose target is missing.
+Path follow_links(const Path& path);
+
+// Makes the folders of a path that are missing, and returns them, the outermost first. The umask applies.
+std::vector<Path> make_folders(const Path& folder, mode_t permissions, const std::optional<Owner>& owner);
+
+}  // namespace aenv::guest

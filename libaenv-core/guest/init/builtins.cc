@@ -1,0 +1,107 @@
+#include "guest/init/builtins.h"
+
+#include <mntent.h>
+#include <sys/stat.h>
+
+#include <set>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "guest/init/build_jobs.h"
+#include "guest/init/devices.h"
+#include "guest/init/file_jobs.h"
+#include "guest/init/free_space.h"
+#include "guest/init/network.h"
+#include "guest/init/tree_archive.h"
+
+namespace aenv::guest {
+namespace {
+
+std::set<Path> mounted_disks() {
+  std::set<Path> folders{"/"};
+  FILE* table = ::setmntent("/proc/self/mounts", "r");
+  if (table == nullptr) return folders;
+  const ScopeExit close([&] { ::endmntent(table); });
+  while (const mntent* entry = ::getmntent(table)) {
+    if (std::string_view(entry->mnt_fsname).starts_with("/dev/vd")) folders.insert(entry->mnt_dir);
+  }
+  return folders;
+}
+
+void sync_filesystems() {
+  ::sync();
+  // Only this call reports what could not be written.
+  for (const Path& folder : mounted_disks()) {
+    const UniqueFd top(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (top && ::syncfs(top.get()) != 0) fail_errno("syncing the disk at {}", folder.native());
+  }
+}
+
+// A new volume looks like the folder that it covers, as programs expect of it, or else belongs to `user`. It
+// is quite empty, since some refuse a folder that is not.
+void mount_new_volume(uint32_t slot, const Path& folder, const std::string& user) {
+  struct stat like {};
+  if (::stat(folder.c_str(), &like) != 0) {
+    const Account account = find_account(user);
+    like.st_uid = account.uid;
+    like.st_gid = account.gid;
+    like.st_mode = 0755;
+  }
+  mount_disk(slot, folder, false);
+  ::rmdir((folder / "lost+found").c_str());
+  if (::chown(folder.c_str(), like.st_uid, like.st_gid) != 0 ||
+      ::chmod(folder.c_str(), like.st_mode & ALLPERMS) != 0) {
+    fail_errno("{}", folder.native());
+  }
+}
+
+void dispatch(const std::vector<std::string>& words) {
+  const auto is = [&](std::string_view name, size_t operands) {
+    return words.size() == operands + 1 && words[0] == name;
+  };
+  if (is("sync", 0)) {
+    sync_filesystems();
+  } else if (is("pack", 1)) {
+    pack_tree(words[1], STDOUT_FILENO);
+  } else if (is("unpack", 2) || is("unpack", 3)) {
+    unpack_tree(STDIN_FILENO, words[1], words[2],
+                words.size() > 3 ? std::optional(find_account(words[3])) : std::nullopt);
+  } else if (is("mount", 4) || is("mount-new", 4)) {
+    const auto slot = static_cast<uint32_t>(parse_count(words[1], 1, 25));
+    await_disk_size(slot, parse_size(words[2]));
+    words[0] == "mount" ? mount_disk(slot, words[3], words[4] == "ro")
+                        : mount_new_volume(slot, words[3], words[4]);
+  } else if (is("free-ranges", 1)) {
+    list_free_ranges(static_cast<uint32_t>(parse_count(words[1], 0, 25)), STDOUT_FILENO);
+  } else if (is("connect", 1)) {
+    connect_streams_to(static_cast<uint16_t>(parse_count(words[1], 1, UINT16_MAX)));
+  } else if (is("grow", 1)) {
+    await_disk_size(0, parse_size(words[1]));
+    grow_filesystem("/", parse_size(words[1]));
+  } else {
+    fail(ErrorKind::kUsage, "this guest's agent has no job '{}'; start it again with --cold", words.at(0));
+  }
+}
+
+}  // namespace
+
+int run_builtin(const std::vector<std::string>& words) {
+  const auto report = [](const std::exception& error) {
+    const std::string line = std::string(error.what()) + "\n";
+    [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, line.data(), line.size());
+  };
+  try {
+    if (words.at(0) == "build") return run_build_job(words);
+    if (words.at(0) == "files") return run_file_job(words);
+    dispatch(words);
+    return 0;
+  } catch (const Error& error) {
+    report(error);
+    return static_cast<int>(error.kind());
+  } catch (const std::exception& error) {
+    report(error);
+    return static_cast<int>(ErrorKind::kFailed);
+  }
+}
+
+}  // namespace aenv::guest

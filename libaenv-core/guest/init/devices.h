@@ -1,0 +1,25 @@
+#pragma once
+
+#include "guest/protocol/messages.h"
+#include "base/file.h"
+
+namespace aenv::guest {
+
+// Mounts the ext4 on the disk in a slot; 0 is the root's. The folder is made if need be.
+void mount_disk(uint32_t slot, const Path& folder, bool read_only);
+// Waits until the guest has noticed that the disk in a slot is this large.
+void await_disk_size(uint32_t slot, uint64_t size_bytes);
+// Grows a mounted ext4.
+void grow_filesystem(const Path& folder, uint64_t size_bytes);
+
+// Waits for the virtio-serial port, and opens it without blocking.
+UniqueFd open_serial_port();
+UniqueFd listen_vsock();
+// Empty unless the caller is the host.
+UniqueFd accept_vsock(int listener);
+
+// Sets the clock, the key of the kernel's random generator, the hostname and /dev/aenv, as far as `hello`
+// asks.
+void take_identity(const agent::Hello& hello, int random_device);
+
+}  // namespace aenv::guest

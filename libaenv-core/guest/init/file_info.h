@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+
+#include "base/file.h"
+#include "guest/init/file_jobs.h"
+
+namespace aenv::guest {
+
+// Describes files on stdout.
+class FileReporter {
+ public:
+  // Reads the names of users and groups.
+  FileReporter();
+
+  // Of a link itself. Empty if there is nothing at `path`.
+  [[nodiscard]] std::optional<FileInfo> find(const Path& path) const;
+  void report(const Path& path) const;
+  static void report(const FileInfo& info);
+
+ private:
+  std::map<uint64_t, std::string> users_;
+  std::map<uint64_t, std::string> groups_;
+};
+
+// Clients' own keys and values, which are kept as extended attributes. These replace all that the file had.
+void set_attributes(int file, const std::vector<std::string>& attributes);
+
+// Reports events until it is killed.
+[[noreturn]] void watch_folder(const Path& folder, bool recursive, const FileReporter& reporter);
+
+Usage measure_usage();
+
+}  // namespace aenv::guest

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "guest/protocol/messages.h"
+#include "base/fd.h"
+
+namespace aenv::guest {
+
+// The guest's side of its network, which needs no tool from the image.
+class Network {
+ public:
+  // Covers /etc/hosts and /etc/resolv.conf with files in memory, so that neither reaches a disk.
+  Network();
+
+  // Gives the hostname an address, and brings the card up or down, as far as `hello` asks.
+  void follow(const agent::Hello& hello);
+
+ private:
+  void name_self(const std::string& hostname);
+
+  UniqueFd hosts_;
+  std::string own_line_;  // of the hosts file
+  bool online_ = false;
+};
+
+// Connects the standard streams to a TCP port of this guest, until its server closes the connection.
+void connect_streams_to(uint16_t port);
+
+}  // namespace aenv::guest

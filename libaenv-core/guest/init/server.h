@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "guest/init/command.h"
+
+namespace aenv::guest {
+
+// The agent: serves the host's requests and reaps every process, on one thread.
+class Server {
+ public:
+  struct Options {
+    // One of these: a port that lasts, or a listener to which the host connects anew after each freeze.
+    UniqueFd port;
+    UniqueFd vsock_listener;
+    std::function<void(const agent::Hello&)> take_identity;
+  };
+
+  explicit Server(Options options);
+  [[noreturn]] void serve();
+
+ private:
+  void step();
+  void serve_link(short events);
+  void receive(const agent::Frame& frame);
+  void greet(const agent::Frame& frame);
+  void run(const agent::Frame& frame);
+  void feed(const agent::Frame& frame);
+  Command* find(agent::CommandId id, agent::ChannelId asker);
+  void reap();
+  void forget_old_commands();
+
+  UniqueFd link_;
+  const UniqueFd listener_;
+  const std::function<void(const agent::Hello&)> take_identity_;
+  UniqueFd child_signals_;
+  agent::FrameReader reader_;
+  agent::FrameWriter writer_;
+  bool frozen_ = true;  // until the first greeting
+  uint64_t last_command_ = 0;
+  std::map<agent::CommandId, Command> commands_;
+  std::map<agent::ChannelId, agent::CommandId> channels_;
+};
+
+}  // namespace aenv::guest

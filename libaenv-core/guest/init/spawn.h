@@ -1,0 +1,22 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <variant>
+
+#include "guest/protocol/messages.h"
+#include "base/fd.h"
+
+namespace aenv::guest {
+
+// A command's process, which leads a session of its own, and our ends of its streams. They do not block.
+struct Process {
+  pid_t pid = 0;
+  UniqueFd input;
+  UniqueFd output;
+  UniqueFd errors;  // empty with a terminal, where `input` and `output` are both its master
+};
+
+std::variant<Process, agent::Failure> spawn(agent::Run run);
+
+}  // namespace aenv::guest

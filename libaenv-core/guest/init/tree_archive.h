@@ -1,0 +1,31 @@
+#pragma once
+
+#include "base/disk_reserve.h"
+#include "base/file.h"
+#include "guest/init/account.h"
+
+// The two halves of `aenv-vm cp`, which run on either side of the link.
+namespace aenv::guest {
+
+// Writes a file or tree as a pax archive whose entries are named "tree" and "tree/...". Links are not
+// followed.
+void pack_tree(const Path& source, int output);
+
+// Unpacks such an archive as cp(1) would copy a tree called `name`: into `destination` if that is a folder,
+// else as `destination`, whose parents are made. Modes, links and times survive. A file is written through a
+// `destination` that is a device, a pipe or a link. Nothing in the archive can reach outside the one tree.
+//
+// With an `owner`, which is for a guest, all that is made becomes that user's. Without, it is the caller's,
+// and includes no devices or set-ID files, and a large copy stops at the `reserve` of the disk that it goes
+// to.
+void unpack_tree(int input, const Path& destination, const std::string& name,
+                 const std::optional<Account>& owner, const DiskReserve& reserve = {});
+
+// Unpacks it on the host as `name` in `folder`. A link of that name is not followed.
+void unpack_tree_into(int input, const Path& folder, const std::string& name,
+                      const DiskReserve& reserve = {});
+
+// Writes the archive's one file to `destination`, which another process has opened with O_PATH as `handle`.
+void unpack_file_through(int input, int handle, const Path& destination, const DiskReserve& reserve);
+
+}  // namespace aenv::guest

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/random.h"
+#include "storage/layer/head_start.h"
+#include "storage/store/workspace.h"
+
+namespace aenv::image {
+
+// A layer file that is being written, from front to back, in a workspace.
+class DraftLayer {
+ public:
+  static constexpr const char* kName = "a new layer in the state directory";
+
+  explicit DraftLayer(const store::Workspace& workspace)
+      : path_(workspace.folder() / random_hex(16)), fd_(open_file(path_, O_RDWR | O_CREAT | O_EXCL)) {}
+
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  // Must see every byte of the file, in order. It hashes them, and sends earlier ones on their way to the
+  // disk so that publishing has little left to sync.
+  void note(ByteView bytes) { head_start_.note(bytes); }
+  store::NewLayer finish() { return {path_, head_start_.finish()}; }
+
+ private:
+  Path path_;
+  UniqueFd fd_;
+  layer::HeadStart head_start_{fd_.get()};
+};
+
+}  // namespace aenv::image

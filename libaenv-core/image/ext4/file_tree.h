@@ -1,0 +1,70 @@
+#pragma once
+
+#include <set>
+#include <span>
+#include <unordered_map>
+
+#include "image/ext4/inodes.h"
+
+namespace aenv::image {
+
+// The names in an ext4 while one layer is applied to it. It tells what this layer put there from what lower
+// layers did, because whiteouts remove only the latter. Directories are edited in memory and written whole.
+class FileTree {
+ public:
+  static constexpr InodeNumber kRoot = EXT2_ROOT_INO;
+  using Components = std::span<const std::string_view>;
+
+  explicit FileTree(Ext4Inodes& inodes);
+
+  // Both follow symbolic links, which cannot lead out of the root. The second makes what is missing.
+  std::optional<InodeNumber> find_directory(Components path);
+  InodeNumber make_directories(Components path);
+
+  std::optional<DirectoryEntry> find(InodeNumber directory, std::string_view name);
+  // Each of these replaces whatever has the name, except that a directory only takes new attributes.
+  void put_directory(InodeNumber directory, std::string_view name, const FileAttributes& attributes);
+  void put_hard_link(InodeNumber directory, std::string_view name, DirectoryEntry target);
+  void put_new_inode(InodeNumber directory, std::string_view name, DirectoryEntry entry);
+  void set_directory_attributes(InodeNumber directory, const FileAttributes& attributes);
+  void remove(InodeNumber directory, std::string_view name);
+
+  // Remove what lower layers left at one name, and in a whole directory.
+  void white_out(InodeNumber directory, std::string_view name);
+  void make_opaque(InodeNumber directory);
+
+  // Call between entries: writes directories out if they have come to take too much memory.
+  void limit_memory();
+  void write_directories();
+
+ private:
+  enum Mark : uint8_t {
+    kOurs = 1,       // this layer made the inode, or put something at or under the directory
+    kDescribed = 2,  // this layer gave the directory's attributes
+    kOpaque = 4,     // nothing under the directory comes from below
+  };
+  struct OpenDirectory {
+    Directory content;
+    bool changed = false;
+  };
+
+  std::optional<InodeNumber> walk(Components path, bool create);
+  InodeNumber add_directory(InodeNumber parent, std::string_view name, const FileAttributes& attributes);
+  void link(InodeNumber directory, std::string_view name, DirectoryEntry entry);
+  // Removes the name if it is from below. If it is a directory that this layer uses, returns that instead.
+  std::optional<InodeNumber> remove_if_lower(InodeNumber directory, std::string_view name);
+  void claim(InodeNumber directory);
+  OpenDirectory& open(InodeNumber directory);
+  uint8_t& marks(InodeNumber inode);
+
+  Ext4Inodes& inodes_;
+  std::unordered_map<InodeNumber, OpenDirectory> open_;
+  size_t open_bytes_ = 0;  // an estimate
+  size_t entries_since_writing_ = 0;
+  InodeNumber last_changed_ = kRoot;
+  std::vector<uint8_t> marks_;
+  // Names that this layer gave to inodes of lower layers.
+  std::set<std::pair<InodeNumber, std::string>> our_links_;
+};
+
+}  // namespace aenv::image

@@ -1,0 +1,50 @@
+#include "image/inspect/describe.h"
+
+#include "storage/layer/tar_wrapper.h"
+
+namespace aenv::inspect {
+namespace {
+
+// For a blob that does not open, such as one that is cut short: the first header, wherever a wrapper may put
+// it.
+void salvage(const layer::ByteSource& stored, Description& description) {
+  for (const uint64_t offset : {uint64_t{0}, layer::kTarBlockBytes, sizeof(layer::TarPrefix)}) {
+    if (offset >= stored.size_bytes()) return;
+    layer::HeaderBlock block{};
+    stored.read(offset, MutableBytes(block).first(std::min(block.size(), stored.size_bytes() - offset)));
+    description.header = layer::decode_header(block);
+    if (layer::ZFileHeader::has_magic(block)) {
+      layer::ZFileHeader::Block start;
+      std::memcpy(start.data(), block.data(), start.size());
+      description.zfile = layer::ZFileHeader::decode(start);
+    }
+    if (description.header || description.zfile) {
+      description.tar = offset != 0;
+      return;
+    }
+  }
+}
+
+}  // namespace
+
+Description describe(const Member& member) {
+  Description description;
+  std::shared_ptr<const layer::ByteSource> stored;
+  try {
+    stored = member.open();
+    description.stored_bytes = member.unsealed ? size_of(member.path) : stored->size_bytes();
+    const layer::Blob blob = layer::Blob::open(stored);
+    description.tar = blob.tar_payload.has_value();
+    if (blob.zfile) description.zfile = blob.zfile->header();
+    description.header = layer::read_header(*blob.contents);
+    description.header = layer::read_trailer(*blob.contents);
+    description.layer = layer::Layer::open(blob.contents);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kDamaged) throw;
+    description.fault = error.what();
+    if (stored && !description.zfile && !description.header) salvage(*stored, description);
+  }
+  return description;
+}
+
+}  // namespace aenv::inspect

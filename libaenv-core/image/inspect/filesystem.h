@@ -1,0 +1,97 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "storage/layer/byte_range.h"
+#include "storage/layer/stack.h"
+
+namespace aenv::image {
+class Ext4Volume;
+}
+
+namespace aenv::inspect {
+
+using InodeNumber = uint32_t;
+constexpr InodeNumber kRootInode = 2;
+
+enum class FileType { kFile, kDirectory, kSymlink, kCharacterDevice, kBlockDevice, kFifo, kSocket };
+
+struct Inode {
+  InodeNumber number = 0;
+  uint32_t generation = 0;
+  FileType type = FileType::kFile;
+  uint32_t permissions = 0;  // the low twelve bits of the mode
+  uint32_t uid = 0;
+  uint32_t gid = 0;
+  uint32_t links = 0;
+  uint64_t size_bytes = 0;
+  int64_t modified_seconds = 0;
+  uint32_t modified_nanoseconds = 0;
+  uint32_t device_major = 0;
+  uint32_t device_minor = 0;
+};
+
+struct DirectoryEntry {
+  std::string name;
+  InodeNumber inode;
+
+  bool operator==(const DirectoryEntry&) const = default;
+};
+
+// Where a file lies on the disk, in whole blocks.
+struct Placement {
+  struct Run {
+    uint64_t file_offset_bytes;
+    layer::ByteRange disk;
+
+    bool operator==(const Run&) const = default;
+  };
+  std::vector<Run> data;  // ascending in the file; the rest of it is zeros
+  std::vector<layer::ByteRange>
+      overhead;  // its block map, its attribute block, and blocks reserved but unwritten
+  std::optional<std::string> inline_data;  // all of a file that lives in its inode
+};
+
+// A part of the disk that belongs to no file.
+struct Structure {
+  std::string name;
+  layer::ByteRange disk;
+};
+
+// The ext4 on a stack as it would be once mounted: the journal is replayed in memory. Nothing is written.
+// Whatever is wrong with it is kDamaged. For one thread at a time.
+class FileSystem {
+ public:
+  static bool is_on(const layer::Stack& stack);
+  explicit FileSystem(layer::Stack stack);
+  ~FileSystem();
+
+  [[nodiscard]] const layer::Stack& stack() const;
+
+  Inode inode(InodeNumber number);
+  // Sorted, without "." and "..". Every name is a single, distinct path component. Kept as long as this
+  // object.
+  const std::vector<DirectoryEntry>& entries(const Inode& directory);
+  std::string link_target(const Inode& link);
+  std::map<std::string, std::string> attributes(const Inode& inode);
+  Placement placement(const Inode& inode);
+  // Holes, and what lies past the last block, read as zeros.
+  void read(const Placement& file, uint64_t offset_bytes, MutableBytes buffer);
+
+  // Whether the journal has newer bytes for any of this range than the stack shows there.
+  [[nodiscard]] bool is_replayed(layer::ByteRange range) const;
+  layer::ByteRange location_of(InodeNumber number);
+  std::vector<Structure> structures();
+
+ private:
+  class Disk;
+
+  void replay();
+
+  std::unique_ptr<Disk> disk_;
+  std::unique_ptr<image::Ext4Volume> volume_;
+  std::map<InodeNumber, std::vector<DirectoryEntry>> directories_;
+};
+
+}  // namespace aenv::inspect

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "image/ext4/volume.h"
+#include "image/inspect/filesystem.h"
+
+namespace aenv::inspect {
+
+// Follows an inode's extent tree or indirect blocks. This is FileSystem::placement.
+Placement read_placement(image::Ext4Volume& volume, InodeNumber number);
+
+}  // namespace aenv::inspect

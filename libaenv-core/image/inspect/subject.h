@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+
+#include "storage/layer/blob.h"
+#include "storage/layer/stack.h"
+#include "storage/store/record.h"
+#include "storage/store/store.h"
+
+namespace aenv::inspect {
+
+// A layer to look at. It is opened only on demand, since it may be damaged or missing.
+struct Member {
+  Path path;
+  Path index_path;                          // of an upper that has one
+  std::optional<store::LayerRef> recorded;  // for a layer of an image or snapshot
+  std::optional<store::RecordId> snapshot;  // the one that sealed it, if that is still here
+  std::vector<std::string> snapshot_names;
+  bool unsealed = false;
+  // Its bytes as they are stored.
+  std::function<std::shared_ptr<const layer::ByteSource>()> open;
+
+  // Short, for people: the start of the digest, or else the path.
+  [[nodiscard]] std::string label() const { return recorded ? recorded->digest.short_hex() : path.string(); }
+  // For people: the build step or the snapshot.
+  [[nodiscard]] std::string created_by() const;
+};
+
+// Bottom first.
+using Subject = std::vector<Member>;
+
+// An upper's data file followed by its index file counts as one layer.
+Subject subject_of_files(const std::vector<Path>& paths);
+Subject subject_of_layers(const store::Store& store, const store::LayerList& layers);
+
+// Fills in Member::snapshot from the record with this ID and its ancestors.
+void find_snapshots(const store::Store& store, store::RecordId id, Subject& subject);
+
+layer::Stack open_stack(const Subject& subject);
+
+// The bottom `count` layers.
+layer::Stack lower_part(const layer::Stack& stack, size_t count);
+// For each layer, where its data shows from above, coalesced.
+std::vector<std::vector<layer::ByteRange>> shown_data(const layer::Stack& stack);
+
+}  // namespace aenv::inspect

@@ -1,0 +1,189 @@
+#include "image/kernel/gather.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "image/kernel/archive_reader.h"
+#include "image/kernel/binaries.h"
+
+namespace aenv::kernel {
+namespace {
+
+struct Driver {
+  std::string_view module;
+  // For a driver that a guest cannot boot without: text that shows it to be built in.
+  std::string_view built_in_mark;
+};
+
+// ext4 asks for its checksum by algorithm at run time, so that is not among its dependencies.
+constexpr std::array<Driver, 8> kDrivers{{
+    {"virtio_mmio", "virtio-mmio"},
+    {"virtio_blk", "virtio_blk"},
+    {"virtio_console"},
+    {"virtio_net"},
+    {"virtio_balloon"},
+    {"vmw_vsock_virtio_transport"},
+    {"crc32c_generic"},
+    {"ext4", "EXT4-fs"},
+}};
+
+// A file in a tree is read only if it turns out to be needed; one in a package has to be read in passing.
+struct Candidate {
+  Path path;
+  std::optional<std::string> content;
+
+  [[nodiscard]] std::string read() const { return content ? *content : read_file(path, kLargestFileBytes); }
+};
+
+struct Candidates {
+  std::vector<Candidate> images;
+  std::multimap<std::string, Candidate> modules;
+};
+
+// Linux makes no difference between "-" and "_" in these.
+std::string canonical_name(std::string name) {
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
+
+std::optional<std::string> module_name(const Path& path) {
+  const Path file = path.extension() == ".ko" ? path.filename() : path.stem();
+  if (file.extension() != ".ko") return std::nullopt;
+  return canonical_name(file.stem());
+}
+
+bool is_image_name(const Path& path) {
+  const std::string name = path.filename();
+  // Fedora keeps a unified kernel image and checksums under such names.
+  if (name.ends_with(".efi") || name.ends_with(".hmac")) return false;
+  return name == "vmlinuz" || name == "vmlinux" || name == "bzImage" || name.starts_with("vmlinuz-") ||
+         name.starts_with("vmlinux-");
+}
+
+void add(Candidates& found, Candidate file) {
+  if (const auto name = module_name(file.path)) {
+    found.modules.emplace(*name, std::move(file));
+  } else if (is_image_name(file.path)) {
+    found.images.push_back(std::move(file));
+  }
+}
+
+void search_tree(const Path& tree, Candidates& found) {
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator entry(tree, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (!entry->is_symlink() && entry->is_regular_file()) add(found, {.path = entry->path()});
+  }
+  if (error) throw system_error(error.value(), "searching " + tree.native());
+}
+
+void search_archive(std::string_view archive, Candidates& found) {
+  ArchiveReader files(archive, ArchiveReader::Format::kArchive);
+  uint64_t held_bytes = 0;
+  while (const auto path = files.next()) {
+    if (!module_name(*path) && !is_image_name(*path)) continue;
+    std::string content = files.read();
+    held_bytes += content.capacity();
+    if (held_bytes > 2 * kLargestFileBytes) fail(ErrorKind::kDamaged, "it is too large for a kernel package");
+    add(found, {.path = *path, .content = std::move(content)});
+  }
+}
+
+void search_debian_package(std::string_view package, Candidates& found) {
+  ArchiveReader members(package, ArchiveReader::Format::kArchive);
+  while (const auto member = members.next()) {
+    if (member->starts_with("data.tar")) search_archive(members.read(), found);
+  }
+}
+
+void search(const Path& source, Candidates& found) {
+  std::error_code ignored;  // reading it reports the same
+  if (std::filesystem::is_directory(source, ignored)) return search_tree(source, found);
+  std::string file = read_file(source, kLargestFileBytes);
+  if (file.starts_with("!<arch>\n")) {
+    with_context(source.native(), [&] { search_debian_package(file, found); });
+  } else if (file.starts_with("\xed\xab\xee\xdb")) {
+    with_context(source.native(), [&] { search_archive(file, found); });
+  } else {
+    found.images.push_back({.path = source, .content = std::move(file)});
+  }
+}
+
+const Candidate& only_image(const Candidates& found) {
+  if (found.images.empty()) {
+    fail(ErrorKind::kDamaged,
+         "it holds no vmlinuz or vmlinux; add the package that does, which is linux-image-VERSION, "
+         "linux-binary-VERSION or kernel-core");
+  }
+  // Fedora has the same file in /boot and beside the modules.
+  const Candidate& first = found.images.front();
+  const auto is_same = [&](const Candidate& other) { return other.read() == first.read(); };
+  if (std::all_of(found.images.begin() + 1, found.images.end(), is_same)) return first;
+  std::vector<std::string> paths;
+  paths.reserve(found.images.size());
+  for (const Candidate& image : found.images) paths.push_back(image.path);
+  std::ranges::sort(paths);
+  fail(ErrorKind::kUsage, "it holds several kernels ({}); name one, and use --modules", join(paths, ", "));
+}
+
+// Adds modules to a kernel's parts, each once and after its dependencies.
+class ModulePicker {
+ public:
+  ModulePicker(const Candidates& found, Parts& parts) : found_(found), parts_(parts) {}
+
+  // False if there is no such module for this kernel's version.
+  bool pick(const std::string& name) {
+    if (picked_.contains(name)) return true;
+    for (auto [next, end] = found_.modules.equal_range(name); next != end; ++next) {
+      const Candidate& file = next->second;
+      std::string elf = with_context(file.path.native(), [&] { return decompress(file.read()); });
+      const ModuleInfo info = with_context(file.path.native(), [&] { return describe_module(elf); });
+      if (info.kernel_version != parts_.version) continue;
+      picked_.insert(name);
+      for (const std::string& dependency : info.dependencies) {
+        if (pick(canonical_name(dependency))) continue;
+        fail(ErrorKind::kDamaged, "the module {} needs {}, which is missing", name, dependency);
+      }
+      parts_.modules.push_back({name, std::move(elf)});
+      return true;
+    }
+    return false;
+  }
+
+ private:
+  const Candidates& found_;
+  Parts& parts_;
+  std::set<std::string> picked_;
+};
+
+Parts assemble(const Candidates& found) {
+  Parts parts{.vmlinux = extract_vmlinux(only_image(found).read())};
+  parts.version = version_of(parts.vmlinux);
+  ModulePicker picker(found, parts);
+  for (const Driver& driver : kDrivers) {
+    if (picker.pick(std::string(driver.module))) continue;
+    if (parts.vmlinux.find(driver.built_in_mark) != std::string::npos) continue;
+    fail(ErrorKind::kDamaged, "Linux {} has no {} driver built in; give its modules with --modules",
+         parts.version, driver.module);
+  }
+  return parts;
+}
+
+}  // namespace
+
+Parts gather(const std::vector<Path>& sources, const std::optional<Path>& modules) {
+  Candidates found;
+  for (const Path& source : sources) search(source, found);
+  if (modules) {
+    Candidates more;
+    search(*modules, more);
+    found.modules.merge(more.modules);
+  }
+  return with_context(join({sources.begin(), sources.end()}, ", "), [&] { return assemble(found); });
+}
+
+}  // namespace aenv::kernel

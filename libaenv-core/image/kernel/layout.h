@@ -1,0 +1,27 @@
+#pragma once
+
+#include "storage/store/store.h"
+
+// Where kernels live. kernels/HEX/ is a kernel; kernels/names/NAME and kernels/default each hold an ID.
+namespace aenv::kernel::layout {
+
+constexpr int kRecordFormat = 1;
+constexpr const char* kRecord = "kernel.json";
+constexpr const char* kImage = "vmlinux";
+constexpr const char* kModules = "modules";
+
+inline Path kernels(const store::Store& store) { return store.root() / "kernels"; }
+inline Path names(const store::Store& store) { return kernels(store) / "names"; }
+inline Path default_pointer(const store::Store& store) { return kernels(store) / "default"; }
+inline Path module(const Path& folder, const std::string& name) { return folder / kModules / (name + ".ko"); }
+// What the files of the kernel in `folder` were when they last matched its ID.
+inline Path verified_note(const store::Store& store, const Path& folder) {
+  return store.cache() / "kernels" / folder.filename();
+}
+
+// A kernel's ID is the digest of one such line for its image, and then one for each module.
+inline std::string listing_line(std::string_view name, const Digest& content) {
+  return std::string(name) + " " + content.hex() + "\n";
+}
+
+}  // namespace aenv::kernel::layout

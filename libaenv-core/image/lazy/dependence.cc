@@ -1,0 +1,117 @@
+#include "image/lazy/dependence.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/damage.h"
+#include "base/json.h"
+#include "storage/cache/saved_note.h"
+#include "image/lazy/peer_link.h"
+#include "storage/store/catalog.h"
+#include "storage/store/mentions.h"
+#include "storage/store/volume.h"
+
+namespace aenv::lazy {
+namespace {
+
+Path pushed_note(const store::Store& store, const store::RecordId& id) {
+  return store.derived_from(id) / "pushed";
+}
+
+// A file that cannot be read is for `aenv-store fsck` to report, and must not hide the others.
+template <typename Work>
+void unless_unreadable(const Work& work) {
+  try {
+    decoding("a record", work);
+  } catch (const Error& error) {
+    if (!is_damage(error)) throw;
+  }
+}
+
+class Survey {
+ public:
+  explicit Survey(const store::Store& store) : store_(store) {}
+
+  std::vector<NeededLayer> run() {
+    for (const std::string& name : list_directory(store_.layers()))
+      unless_unreadable([&] { add_layer(name); });
+    if (layers_.empty()) return {};
+    for (const Path& folder : {store_.snapshots(), store_.images()}) {
+      for (const store::RecordId& id : store::list_ids(folder))
+        unless_unreadable([&] { add_record(folder, id); });
+    }
+    for (const std::string& id : list_directory(store_.vms())) unless_unreadable([&] { add_vm(id); });
+    for (const std::string& name : store::list_volume_names(store_)) {
+      unless_unreadable([&] {
+        add({"volume", name, store::volume_folder(store_, name) / store::kVolumeFile}, false);
+      });
+    }
+    std::vector<NeededLayer> needed;
+    for (auto& entry : layers_) {
+      if (!entry.second.needed_by.empty()) needed.push_back(std::move(entry.second));
+    }
+    return needed;
+  }
+
+ private:
+  void add_layer(const std::string& name) {
+    const std::optional<cache::Stub> stub = cache::read_stub(store_.layers() / name);
+    if (!stub) return;
+    const auto has_broker = [&](const cache::BlobSource& source) {
+      return path_exists(broker_socket(store_.root(), source.location));
+    };
+    layers_[stub->layer] = {*stub, {}, std::ranges::any_of(stub->sources, has_broker)};
+  }
+
+  void add_record(const Path& folder, const store::RecordId& id) {
+    const std::optional<store::Record> record = store::find_record(store_, id);
+    if (!record || record->origin.manifest) return;
+    add({record->kind(), id.hex(), folder / store::record_file_name(id)},
+        path_exists(pushed_note(store_, id)));
+  }
+
+  // A VM has a fence while its cluster's repository holds it, and while it runs its node tags what it reads.
+  void add_vm(const std::string& id) {
+    const Path folder = store_.vms() / id;
+    const Path file = folder / "vm.json";
+    const std::optional<std::string> text = read_file_if_exists(file);
+    if (!text) return;
+    if (parse_json(*text, file.native()).at("state") == "paused") {
+      add({"vm", id, file}, path_exists(folder / "fence"));
+    } else if (path_exists(once_paused_note(folder))) {
+      add({"vm", id, file}, true);
+    }
+  }
+
+  void add(const SavedItem& item, bool is_pushed) {
+    const std::vector<Digest> mentions = store::mentions_in(item.file);
+    for (const Digest& digest : std::set(mentions.begin(), mentions.end())) {
+      const auto layer = layers_.find(digest);
+      if (layer != layers_.end() && !(is_pushed && layer->second.is_from_cluster))
+        layer->second.needed_by.push_back(item);
+    }
+  }
+
+  const store::Store& store_;
+  std::map<Digest, NeededLayer> layers_;  // every remote one
+};
+
+}  // namespace
+
+std::vector<NeededLayer> find_needed_layers(const store::Store& store) { return Survey(store).run(); }
+
+void note_pushed(const store::Store& store, const store::RecordId& id, const store::LayerList& layers) try {
+  if (std::ranges::none_of(store::layer_paths(store, layers), cache::is_stub)) return;
+  make_directories(store.derived_from(id));
+  write_file_atomically(pushed_note(store, id), "", Durability::kCrash);
+} catch (const Error&) {
+  // Without the note its layers are downloaded, which does no harm.
+}
+
+void resume_saving_all(const store::Store& store) {
+  if (!find_needed_layers(store).empty()) cache::write_saved_note(store.root());
+  cache::resume_saving(store.root());
+}
+
+}  // namespace aenv::lazy

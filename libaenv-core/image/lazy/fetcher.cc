@@ -1,0 +1,299 @@
+#include "image/lazy/fetcher.h"
+
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+
+#include <array>
+
+#include "base/json.h"
+#include "base/process.h"
+#include "base/rpc.h"
+#include "base/socket.h"
+#include "storage/cache/fetcher_link.h"
+#include "image/lazy/client_threads.h"
+#include "image/lazy/completion.h"
+#include "image/lazy/last_copy.h"
+#include "image/lazy/peer_sources.h"
+#include "image/lazy/resumable_download.h"
+#include "image/lazy/saver.h"
+#include "image/lazy/starts.h"
+#include "storage/store/catalog.h"
+#include "storage/store/settings.h"
+
+namespace aenv::lazy {
+namespace {
+
+constexpr std::string_view kReader = "a reader";
+constexpr Milliseconds kTick{250};
+// Long enough for the next command of a script to find its connections and tokens.
+constexpr std::chrono::seconds kIdleFor{3};
+
+Deadline reply_deadline() { return Deadline::after(cache::kFetcherPatience); }
+
+// A state directory that was removed may be back, with a fetcher of its own.
+bool still_named(int file) {
+  struct stat status {};
+  return ::fstat(file, &status) == 0 && status.st_nlink > 0;
+}
+
+class Fetcher {
+ public:
+  Fetcher(const store::Store& store, Options options, Lifetime lifetime, Progress& log)
+      : store_(store),
+        lifetime_(lifetime),
+        options_(std::move(options)),
+        log_(log),
+        sources_(store),
+        peers_(store.root(), sources_),
+        cache_(
+            cache::blocks_folder(store.root()), options_.cache_size_bytes,
+            [this](const std::string& name) { return secure_before_eviction(store_, sources_, name, log_); },
+            options_.reserve),
+        transfers_(cache_, peers_, options_.fetch_timeout, log),
+        saver_(store, sources_, transfers_, options_, log),
+        completion_(cache_, transfers_, options_, log,
+                    [this](const Digest& layer) {
+                      return !saver_.will_download(layer) && cache::is_stub(store_.layer_path(layer));
+                    }),
+        recorder_(store, log) {}
+
+  ~Fetcher() {
+    // Readers see a fetcher that has gone, and ask the next one. Reports already sent are still read.
+    clients_.hang_up();
+    transfers_.cancel();
+    clients_.join();
+    recorder_.finish_all();
+  }
+
+  void run(int listener, int socket_file, int stop_fd) {
+    Deadline idle = Deadline::after(kIdleFor);
+    while (!stopping_ && (lifetime_ == Lifetime::kUntilStopped || !idle.passed()) &&
+           still_named(socket_file)) {
+      std::array<pollfd, 3> fds{{{listener, POLLIN, 0}, {stop_fd, POLLIN, 0}, {wakeup_.get(), POLLIN, 0}}};
+      poll_until(fds, Deadline::after(kTick));
+      if (fds[1].revents != 0) return;
+      eventfd_t ignored = 0;
+      if (fds[2].revents != 0) ::eventfd_read(wakeup_.get(), &ignored);
+      if (fds[0].revents != 0) clients_.accept(listener);
+      if (!clients_.empty() || recorder_.recordings() > 0 || saver_.is_busy())
+        idle = Deadline::after(kIdleFor);
+      clients_.forget_done();
+      recorder_.finish_overdue();
+    }
+  }
+
+ private:
+  void serve(int socket) {
+    Json request;
+    if (!receive_message(socket, request, kReader, reply_deadline())) return;
+    // One that was started by hand keeps to the environment that it was given.
+    if (lifetime_ == Lifetime::kUntilIdle) {
+      for (const Json& access : request.value("access", Json::array())) sources_.offer(access);
+    }
+    const std::string op = request.value("op", "");
+    if (op == "read") return read(socket, request);
+    if (op == "admit") return admit(socket, request);
+    if (op == "watch") return watch(socket, request);
+    if (op == "start") return start(socket, request);
+    reply_with(socket, [&] { return answer(op, request); });
+    if (op == "stop") stopping_ = true;
+  }
+
+  Json answer(const std::string& op, const Json& request) {
+    if (op == "status") return status();
+    if (op == "stop") return ProcessId::self().to_string();
+    if (op == "forget") {
+      const std::shared_ptr<Blob> blob = blob_of(request);
+      blob->check_range(request.at("offset"), request.at("length"));
+      blob->entry().erase(cache::ChunkRange::covering(request.at("offset"), request.at("length")));
+    } else if (op == "saved") {
+      std::vector<Digest> layers;
+      for (const Json& name : request.at("layers"))
+        layers.push_back(Digest::from_hex(name.get<std::string>()).value_or(Digest()));
+      saver_.wake(layers);
+    } else if (op == "finish") {
+      recorder_.finish(request.at("id").get<Digest>());
+    } else if (op == "trim") {
+      if (!cache_.trim(request.at("size"))) {
+        fail(ErrorKind::kRetry, "some blocks could not be evicted; see {}",
+             cache::fetcher_log(store_.root()).native());
+      }
+    } else {
+      fail(ErrorKind::kFailed, "the running fetcher is too old for this; run `aenv-cache stop`");
+    }
+    return {};
+  }
+
+  // A reader's stub may be a link to one that a later pull has replaced with fresher sources.
+  std::shared_ptr<Blob> blob_of(const Json& request) {
+    cache::Stub stub = cache::Stub::decode(request.at("stub").get<std::string>(), "a reader's stub");
+    const std::optional<cache::Stub> current = cache::read_stub(store_.layer_path(stub.layer));
+    if (current && current->cache_name() == stub.cache_name()) {
+      stub.sources = current->sources;
+      stub.tail = current->tail;
+      stub.trusts_origin = current->trusts_origin;
+    }
+    return transfers_.open(stub);
+  }
+
+  void read(int socket, const Json& request) {
+    const auto promise = [&] { reply_with(socket, [&] { return options_.fetch_timeout.count(); }); };
+    promise();
+    std::vector<std::byte> bytes;
+    const bool fetched = reply_with(socket, [&] {
+      bytes.resize(std::min(request.at("length").get<uint64_t>(), cache::kMaxReadBytes));
+      const bool keep = request.at("keep");
+      const bool for_peer = request.value("for_peer", false);
+      const auto timeout_ms = optional_field<Milliseconds::rep>(request, "timeout_ms");
+      transfers_.read(
+          blob_of(request), request.at("offset"), bytes,
+          {.keep = keep,
+           .read_ahead = keep && !for_peer,
+           .for_peer = for_peer,
+           .timeout = timeout_ms ? std::optional(std::min(Milliseconds(*timeout_ms), options_.fetch_timeout))
+                                 : std::nullopt,
+           .on_progress = promise});
+      return Json();
+    });
+    if (fetched) send_all(socket, bytes, kReader, reply_deadline());
+  }
+
+  // For a stub that has no sums and does not say that its source may be trusted.
+  void admit(int socket, const Json& request) {
+    Deadline next_promise = Deadline::after({});
+    const auto promise = [&](uint64_t /*fetched_bytes*/) {
+      if (pollfd reader{socket, POLLRDHUP, 0}; poll_until({&reader, 1}, Deadline::after({})))
+        throw Error(ErrorKind::kRetry, "the reader has gone", ECONNRESET);
+      if (!next_promise.passed()) return;
+      next_promise = Deadline::after(kTick);
+      reply_with(socket, [&] { return options_.fetch_timeout.count(); });
+    };
+    reply_with(socket, [&] {
+      promise(0);
+      const std::shared_ptr<const cache::Stub> stub = blob_of(request)->stub();
+      if (!vouches_for_blobs(repo::Location::decode(stub->sources.front().location)) ||
+          !options_.network.registry_mirrors.empty()) {
+        download_resumably(store_, transfers_, *stub, {.reserve = options_.reserve, .on_progress = promise});
+      }
+      return Json();
+    });
+  }
+
+  void watch(int socket, const Json& request) {
+    const std::shared_ptr<Blob> blob = blob_of(request);
+    const Digest layer = blob->stub()->layer;
+    fetch_index_ahead(transfers_, blob);
+    const std::shared_ptr<void> completing = completion_.add(blob);
+    recorder_.add_reader(layer, socket);
+    const ScopeExit leave([&] { recorder_.remove_reader(socket); });
+    std::array<std::byte, cache::kReportBytes> report{};
+    while (read_up_to(socket, report, kReader) == report.size()) {
+      recorder_.note(layer, {load_le<uint64_t>(&report[0]), load_le<uint64_t>(&report[8])});
+    }
+  }
+
+  void start(int socket, const Json& request) {
+    const auto id = request.at("id").get<Digest>();
+    const auto mode = request.at("mode").get<StartMode>();
+    std::vector<std::shared_ptr<Blob>> blobs;
+    std::optional<std::string> trace;
+    const auto prefetch = [&] {
+      return replay(transfers_, blobs, trace ? decode_trace(*trace) : Trace(), cache_.limit_bytes() / 2);
+    };
+    const bool begun = reply_with(socket, [&] {
+      blobs = open_layers(id);
+      if (mode != StartMode::kRecord && mode != StartMode::kCold) trace = read_trace_file(store_, id);
+      if (mode == StartMode::kWarm) {
+        if (!prefetch()) {
+          fail(ErrorKind::kRetry, "some blocks could not be fetched; see {}",
+               cache::fetcher_log(store_.root()).native());
+        }
+      } else if (mode == StartMode::kRecord) {
+        recorder_.finish(id);
+        recorder_.begin(id, blobs, Deadline::after(kLongestRecording));
+      } else if (mode == StartMode::kEither && !trace && options_.trace_duration > Milliseconds(0)) {
+        recorder_.begin(id, blobs, Deadline::after(options_.trace_duration));
+      }
+      return Json();
+    });
+    if (begun && mode != StartMode::kWarm && trace) prefetch();
+  }
+
+  std::vector<std::shared_ptr<Blob>> open_layers(const store::RecordId& id) {
+    const std::optional<store::Record> record = store::find_record(store_, id);
+    if (!record) fail(ErrorKind::kNotFound, "no image or snapshot {}", id.short_hex());
+    std::vector<std::shared_ptr<Blob>> blobs;
+    for (const store::LayerRef& layer : record->all_layers()) {
+      const std::optional<cache::Stub> stub = cache::read_stub(store_.layer_path(layer.digest));
+      blobs.push_back(stub ? transfers_.open(*stub) : nullptr);
+      if (stub) fetch_index_ahead(transfers_, blobs.back());
+    }
+    return blobs;
+  }
+
+  [[nodiscard]] Json status() const {
+    const Transfers::Counters counters = transfers_.counters();
+    return {{"pid", ::getpid()},
+            {"on_demand", lifetime_ == Lifetime::kUntilIdle},
+            {"limit_bytes", cache_.limit_bytes()},
+            {"requests", counters.requests},
+            {"fetched_bytes", counters.fetched_bytes},
+            {"peer_bytes", peers_.peer_bytes()},
+            {"origin_bytes", peers_.origin_bytes()},
+            {"misses", counters.misses},
+            {"waiting_ms", std::chrono::duration_cast<Milliseconds>(counters.waiting).count()},
+            {"waiting_reads", counters.waiting_reads},
+            {"recordings", recorder_.recordings()}};
+  }
+
+  static constexpr std::chrono::hours kLongestRecording{1};
+
+  const store::Store store_;
+  const Lifetime lifetime_;
+  const Options options_;
+  Progress& log_;
+  Repositories sources_;
+  PeerSources peers_;
+  BlockCache cache_;
+  Transfers transfers_;
+  Saver saver_;
+  Completion completion_;
+  Recorder recorder_;
+  const UniqueFd wakeup_ = checked_fd(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "making an eventfd");
+  std::atomic<bool> stopping_ = false;
+  ClientThreads clients_{[this](int socket) { serve(socket); }, [this] { ::eventfd_write(wakeup_.get(), 1); },
+                         log_};
+};
+
+void refuse_waiting_clients(int listener, const Error& reason) {
+  const Deadline deadline = Deadline::after(kTick);
+  while (wait_readable(listener, deadline) && !deadline.passed()) {
+    const UniqueFd client = accept_client(listener);
+    Json request;
+    if (!client || !receive_message(client.get(), request, kReader, reply_deadline())) continue;
+    const bool is_stop = request.value("op", "") == "stop";
+    reply_with(client.get(),
+               [&]() -> Json { return is_stop ? ProcessId::self().to_string() : throw reason; });
+  }
+}
+
+}  // namespace
+
+void run_fetcher(const store::Store& store, UniqueFd listener, int stop_fd, Lifetime lifetime,
+                 Progress& log) {
+  const UniqueFd socket_file = open_file(cache::fetcher_socket(store.root()), O_PATH);
+  std::optional<Fetcher> fetcher;
+  const ScopeExit withdraw([&] {
+    if (still_named(socket_file.get())) remove_tree(cache::fetcher_socket(store.root()));
+    listener.reset();
+  });
+  try {
+    fetcher.emplace(store, Options::load(store::Settings::load(store)), lifetime, log);
+  } catch (const Error& error) {
+    refuse_waiting_clients(listener.get(), error);
+    throw;
+  }
+  fetcher->run(listener.get(), socket_file.get(), stop_fd);
+}
+
+}  // namespace aenv::lazy

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "base/progress.h"
+#include "image/lazy/transfers.h"
+#include "storage/store/store.h"
+
+namespace aenv::lazy {
+
+// For BlockCache::MayEvict. A file that holds all of a remote layer may be its last copy: unless the source
+// confirms that it has the blob, this first makes it an ordinary layer of the store.
+bool secure_before_eviction(const store::Store& store, BlobSources& sources, const std::string& cache_name,
+                            Progress& log) noexcept;
+
+}  // namespace aenv::lazy

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "base/progress.h"
+#include "image/repo/repository.h"
+#include "storage/store/workspace.h"
+
+namespace aenv::lazy {
+
+// A layer as a manifest describes it. With equal digests the layer is the blob itself, else its contents.
+struct RemoteLayer {
+  store::LayerRef layer;
+  Digest blob;
+  uint64_t blob_size_bytes = 0;
+  std::optional<Digest> tail;  // as image/lazy/chunk_sums.h describes
+};
+
+// An open repository, and what it takes to open it again.
+struct Origin {
+  repo::Repository& repository;
+  repo::Location location;
+  repo::NetworkOptions network;
+};
+
+// Leases these layers, and durably puts a stub in the place of each that the store lacks. It reads and checks
+// their indexes, and no data. It returns the layers that cannot stay remote, which the caller must download:
+// those whose blocks nothing would vouch for, and those for which the store has another server's stub, since
+// only the digest can show who is right.
+std::vector<RemoteLayer> add_remote_layers(store::Workspace& workspace, const Origin& origin,
+                                           const std::vector<RemoteLayer>& layers, Progress& progress);
+
+}  // namespace aenv::lazy

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "image/lazy/peer_link.h"
+#include "image/repo/repository.h"
+#include "storage/store/store.h"
+
+namespace aenv::lazy {
+
+// Gives peers the blocks of one repository, and of no other. Thread-safe.
+class Lender {
+ public:
+  Lender(store::Store store, const repo::Location& location, const repo::NetworkOptions& network);
+
+  // As much of the start of the range as the cache has, which may be nothing.
+  [[nodiscard]] std::string cached(const PeerRead& read) const;
+  // All of the range. The fetcher gets what the cache lacks from the repository itself, and keeps it.
+  std::string fetched(const PeerRead& read);
+
+ private:
+  // The store's own stub is kNotFound if its blob is from another repository of the same server.
+  [[nodiscard]] cache::Stub stub_for(const PeerRead& read) const;
+  void check_size(const PeerRead& read);
+
+  const store::Store store_;
+  const std::string server_;
+  const cache::BlobSource source_;
+  const std::unique_ptr<repo::Repository> repository_;
+  std::mutex mutex_;
+  std::map<Digest, uint64_t> sizes_;
+};
+
+}  // namespace aenv::lazy

@@ -1,0 +1,198 @@
+#include "image/lazy/peer_sources.h"
+
+#include <sys/socket.h>
+
+#include "base/json.h"
+#include "base/rpc.h"
+#include "base/socket.h"
+
+namespace aenv::lazy {
+namespace {
+
+using cache::kChunkBytes;
+using repo::ByteRange;
+
+constexpr std::string_view kBroker = "aenv-api";
+constexpr std::chrono::seconds kBrokerPatience{2};
+constexpr std::chrono::seconds kBrokerRest{10};
+constexpr std::chrono::minutes kSumsKeptFor{5};
+
+ByteRange tail_of(const cache::Stub& stub) {
+  const uint64_t offset_bytes = ChunkSums::tail_offset_bytes(stub.blob_size_bytes);
+  return {offset_bytes, stub.blob_size_bytes - offset_bytes};
+}
+
+// The origin keeps half of the time that is left.
+Deadline share_of(const repo::Patience& patience) {
+  return Deadline::after((patience.deadline.time() - Clock::now()) / 2);
+}
+
+// One connection to the broker.
+class Offers {
+ public:
+  Offers(UniqueFd socket, const repo::Patience& patience)
+      : socket_(std::move(socket)),
+        limit_(share_of(patience)),
+        on_stop_(patience.stop, [this] { ::shutdown(socket_.get(), SHUT_RDWR); }) {}
+
+  // Sends a request or a verdict, and returns the next bytes that a peer gave. Empty if there are no more.
+  std::string next(const Json& message, uint64_t max_bytes) try {
+    Deadline promised = Deadline::after(kBrokerPatience);
+    const ScopeExit evaluator([&] { silent_ = promised.passed(); });
+    send_message(socket_.get(), message, kBroker, promised);
+    for (Json news;
+         max_bytes > 0 && receive_message(socket_.get(), news, kBroker, std::min(promised, limit_));) {
+      promised = Deadline::after(Milliseconds(news.value("within_ms", 0)) + kBrokerPatience);
+      std::string bytes(std::min(news.value("length", uint64_t{0}), max_bytes), '\0');
+      if (bytes.empty()) continue;
+      if (read_up_to(socket_.get(), as_mutable_bytes(bytes), kBroker, promised) == bytes.size()) return bytes;
+    }
+    return {};
+  } catch (const std::exception&) {
+    return {};  // the origin has it too
+  }
+
+  // Whether the broker itself let a promise lapse.
+  [[nodiscard]] bool fell_silent() const { return silent_; }
+
+ private:
+  const UniqueFd socket_;
+  const Deadline limit_;
+  const std::stop_callback<std::function<void()>> on_stop_;
+  bool silent_ = false;
+};
+
+}  // namespace
+
+std::optional<Path> PeerSources::broker_of(const cache::Stub& stub) const {
+  if (!stub.tail || Clock::now() < broker_rests_until_.load()) return std::nullopt;
+  for (const cache::BlobSource& source : stub.sources) {
+    if (Path socket = broker_socket(state_directory_, source.location); path_exists(socket)) return socket;
+  }
+  return std::nullopt;
+}
+
+void PeerSources::ask_peers(const cache::Stub& stub, ByteRange range, bool whole, const Taker& take,
+                            const repo::Patience& patience) {
+  const std::optional<Path> broker = broker_of(stub);
+  UniqueFd socket;
+  try {
+    if (broker) socket = try_connect_unix(*broker);
+  } catch (const Error&) {
+    // As if there were none.
+  }
+  if (!socket) return;
+  Offers offers(std::move(socket), patience);
+  uint64_t left_bytes = range.length_bytes;
+  std::string bytes =
+      offers.next(PeerRead{stub.layer, stub.blob, stub.blob_size_bytes, range, whole}, left_bytes);
+  while (!bytes.empty()) {
+    const bool right = take(as_bytes(bytes));
+    if (right) {
+      peer_bytes_ += bytes.size();
+      left_bytes -= bytes.size();
+    }
+    bytes = offers.next(right, left_bytes);
+  }
+  if (offers.fell_silent()) broker_rests_until_ = Clock::now() + kBrokerRest;
+}
+
+void PeerSources::read_from_origin(const cache::Stub& stub, ByteRange range, const repo::Sink& sink,
+                                   const repo::Patience& patience) {
+  const repo::Sink counting = [&](ByteView bytes) {
+    origin_bytes_ += bytes.size();
+    sink(bytes);
+  };
+  stub.trusts_origin ? origin_.read_without_mirrors(stub, range, counting, patience)
+                     : origin_.read(stub, range, counting, patience);
+}
+
+// Offers the range to `take` in pieces of this size. From a piece that is wrong on, it asks once more and
+// passes by any mirror.
+void PeerSources::ask_origin(const cache::Stub& stub, ByteRange range, uint64_t piece_bytes,
+                             const Taker& take, const repo::Patience& patience) {
+  for (const auto read : {&BlobSources::read, &BlobSources::read_without_mirrors}) {
+    std::string piece;
+    bool wrong = false;
+    const repo::Sink sink = [&](ByteView bytes) {
+      origin_bytes_ += bytes.size();
+      while (!bytes.empty() && !wrong) {
+        const size_t count = std::min<uint64_t>(bytes.size(), piece_bytes - piece.size());
+        piece += as_text(bytes.first(count));
+        bytes = bytes.subspan(count);
+        if (piece.size() < piece_bytes) continue;
+        wrong = !take(as_bytes(piece));
+        if (!wrong) range = {range.offset_bytes + piece_bytes, range.length_bytes - piece_bytes};
+        piece.clear();
+      }
+    };
+    (origin_.*read)(stub, range, sink, patience);
+    if (range.length_bytes == 0) return;
+    if (!wrong) fail(ErrorKind::kRetry, "{} sent too few bytes", describe_source(stub));
+  }
+  fail(ErrorKind::kDamaged, "{}: the part of blob {} at offset {} fails its checksum", describe_source(stub),
+       stub.blob.short_hex(), range.offset_bytes);
+}
+
+ChunkSums PeerSources::load_sums(const cache::Stub& stub, const repo::Patience& patience) {
+  const ByteRange tail = tail_of(stub);
+  std::optional<ChunkSums> sums;
+  const Taker take = [&](ByteView bytes) {
+    sums = ChunkSums::from_tail(std::string(as_text(bytes)), stub.blob_size_bytes, stub.tail.value());
+    return sums.has_value();
+  };
+  take(as_bytes(cache::read_cached(state_directory_, stub, tail.offset_bytes, tail.length_bytes)));
+  if (!sums && tail.length_bytes <= kMaxPeerReadBytes) ask_peers(stub, tail, true, take, patience);
+  if (!sums) ask_origin(stub, tail, tail.length_bytes, take, patience);
+  return std::move(sums).value();
+}
+
+std::shared_ptr<const ChunkSums> PeerSources::sums_of(const cache::Stub& stub,
+                                                      const repo::Patience& patience) {
+  std::shared_ptr<KnownSums> known;
+  {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<KnownSums>& slot = sums_[{stub.tail.value(), stub.blob_size_bytes}];
+    if (!slot) slot = std::make_shared<KnownSums>();
+    known = slot;
+    known->forget_at = Deadline::after(kSumsKeptFor);
+    std::erase_if(sums_, [](const auto& item) { return item.second->forget_at.passed(); });
+  }
+  const std::scoped_lock lock(known->mutex);
+  if (!known->sums) known->sums = load_sums(stub, patience);
+  return {known, &*known->sums};
+}
+
+void PeerSources::read(const cache::Stub& stub, ByteRange range, const repo::Sink& sink,
+                       const repo::Patience& patience) {
+  if (!stub.tail) return read_from_origin(stub, range, sink, patience);
+  const std::shared_ptr<const ChunkSums> sums = sums_of(stub, patience);
+  const bool striped = is_striped(stub);
+  const uint64_t tail_at = tail_of(stub).offset_bytes;
+  uint64_t at = range.offset_bytes;
+  while (at < std::min(range.end_bytes(), tail_at)) {
+    const uint64_t end =
+        std::min({range.end_bytes(), tail_at, striped ? round_up(at + 1, kStripeBytes) : tail_at});
+    const Taker take = [&](ByteView chunks) {
+      if (!sums->match(at / kChunkBytes, chunks)) return false;
+      chunks = chunks.subspan(at % kChunkBytes);
+      chunks = chunks.first(std::min<uint64_t>(chunks.size(), end - at));
+      sink(chunks);
+      at += chunks.size();
+      return true;
+    };
+    const auto rest = [&] {
+      const uint64_t from = at - at % kChunkBytes;
+      return ByteRange{from, round_up(end, kChunkBytes) - from};
+    };
+    // The cache may hold chunks that nobody has checked yet, such as those that were fetched for a peer.
+    const std::string cached =
+        cache::read_cached(state_directory_, stub, rest().offset_bytes, rest().length_bytes);
+    if (!cached.empty()) take(as_bytes(cached));
+    if (at < end) ask_peers(stub, rest(), false, take, patience);
+    if (at < end) ask_origin(stub, rest(), kChunkBytes, take, patience);
+  }
+  if (at < range.end_bytes()) sink(sums->tail().subspan(at - tail_at, range.end_bytes() - at));
+}
+
+}  // namespace aenv::lazy

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "image/lazy/dependence.h"
+#include "image/lazy/leases.h"
+#include "image/lazy/options.h"
+#include "image/lazy/transfers.h"
+
+namespace aenv::lazy {
+
+// Makes what was saved here stand on its own: it leases the remote layers under it where their repository
+// allows that, downloads them one by one, and then gives the leases up. It works for as long as the note of
+// storage/cache/saved_note.h exists, and finds its work in the records themselves, so a kill loses none of it.
+// Thread-safe.
+class Saver {
+ public:
+  Saver(const store::Store& store, Repositories& repositories, Transfers& transfers, const Options& options,
+        Progress& log);
+
+  // Something with these layers has been saved. Returns once they are leased, or that has failed.
+  void wake(const std::vector<Digest>& layers);
+  // Whether the fetcher must stay for it. After an hour without a byte it leaves the rest to a later one.
+  [[nodiscard]] bool is_busy();
+  [[nodiscard]] bool will_download(const Digest& layer);
+
+ private:
+  enum class Outcome {
+    kIdle,      // nothing is left that it could do
+    kProgress,  // it should look again at once
+    kStalled,   // it should look again later
+  };
+
+  void run(const std::stop_token& stop);
+  Outcome work(const std::stop_token& stop);
+  Outcome finish();
+  [[nodiscard]] bool is_due(const NeededLayer& layer) const;
+  void download(const NeededLayer& layer, const std::stop_token& stop);
+  void discard_other_downloads(const std::vector<NeededLayer>& needed) const;
+
+  const store::Store store_;
+  Transfers& transfers_;
+  const Options& options_;
+  Progress& log_;
+  Leases leases_;
+
+  std::mutex mutex_;
+  std::condition_variable_any woken_;
+  bool was_woken_ = false;
+  bool has_work_;
+  Clock::time_point last_progress_ = Clock::now();
+  std::set<Digest> queued_;
+  std::jthread thread_;
+};
+
+}  // namespace aenv::lazy

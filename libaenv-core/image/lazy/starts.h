@@ -1,0 +1,66 @@
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "image/lazy/control.h"
+#include "image/lazy/options.h"
+#include "image/lazy/trace.h"
+#include "image/lazy/transfers.h"
+
+namespace aenv::lazy {
+
+// Queues the start of a blob and its index, which opening the layer reads.
+void fetch_index_ahead(Transfers& transfers, const std::shared_ptr<Blob>& blob);
+
+// Fetches what a trace lists, in its order, up to `limit_bytes`, and waits for it. `blobs` has one for each
+// layer of the record, or null where that is local. False if a fetch failed.
+bool replay(Transfers& transfers, const std::vector<std::shared_ptr<Blob>>& blobs, const Trace& trace,
+            uint64_t limit_bytes);
+
+// Turns what readers report into traces. Thread-safe.
+class Recorder {
+ public:
+  Recorder(store::Store store, Progress& log) : store_(std::move(store)), log_(log) {}
+
+  // A reader has this layer open until `remove_reader`, and is told over `socket` when to report.
+  void add_reader(const Digest& layer, int socket);
+  void remove_reader(int socket);
+  void note(const Digest& layer, layer::ByteRange range);
+
+  // Records until the deadline, or until all these layers have been closed. `blobs` is as for replay. A
+  // recording in progress for this record goes on instead.
+  void begin(const store::RecordId& id, std::vector<std::shared_ptr<Blob>> blobs, Deadline deadline);
+  void finish(const store::RecordId& id);
+  void finish_overdue();
+  void finish_all();
+  [[nodiscard]] size_t recordings() const;
+
+ private:
+  struct Recording {
+    store::RecordId id;
+    std::vector<std::shared_ptr<Blob>> blobs;
+    std::map<Digest, uint32_t> layers;
+    uint64_t failures_before;
+    Deadline deadline;
+    Deadline abandoned = Deadline::never();
+    Trace trace;
+    std::set<std::pair<uint32_t, uint64_t>> pages_seen;
+  };
+  struct Reader {
+    Digest layer;
+    std::optional<bool> reporting;
+  };
+
+  void finish_if(const std::function<bool(const Recording&)>& done);
+  // Tells readers whether to report, and notes which recordings have none.
+  void update();
+
+  const store::Store store_;
+  Progress& log_;
+  mutable std::mutex mutex_;
+  std::list<Recording> recordings_;
+  std::map<int, Reader> readers_;
+};
+
+}  // namespace aenv::lazy

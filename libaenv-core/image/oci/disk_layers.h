@@ -1,0 +1,24 @@
+#pragma once
+
+#include "image/oci/image_config.h"
+#include "image/repo/repository.h"
+
+namespace aenv::image {
+
+struct DiskLayer {
+  repo::Descriptor blob;
+  std::optional<Digest> diff_id;  // of the uncompressed tar, where the image states it
+  std::string step;               // what made it
+};
+
+// The blobs that an image's disk is made of, bottom first.
+struct DiskLayers {
+  bool native = false;  // all are overlaybd layers; otherwise all are tar archives
+  std::vector<DiskLayer> layers;
+};
+
+// For a turboOCI image these are the original tar layers. An image that we cannot make a disk of is kDamaged.
+DiskLayers find_disk_layers(repo::Repository& repository, const std::vector<repo::Descriptor>& listed,
+                            const ImageConfig& config);
+
+}  // namespace aenv::image

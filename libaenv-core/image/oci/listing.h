@@ -1,0 +1,17 @@
+#pragma once
+
+#include "image/repo/repository.h"
+
+namespace aenv::image {
+
+struct ListedName {
+  std::string name;
+  std::string kind;  // "image", "snapshot", "index", "artifact", or "damaged"
+  Digest manifest;
+  uint64_t size_bytes = 0;  // of its blobs; 0 for an index
+};
+
+// Fetches the manifest of each name. One that has been removed meanwhile is left out.
+std::vector<ListedName> describe_names(repo::Repository& repository, const std::vector<std::string>& names);
+
+}  // namespace aenv::image

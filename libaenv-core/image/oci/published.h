@@ -1,0 +1,52 @@
+#pragma once
+
+#include "image/oci/hints.h"
+#include "image/repo/oci.h"
+#include "storage/store/record.h"
+
+// The form that images and snapshots have in repositories, as aenv-repository(5) describes it.
+namespace aenv::image {
+
+constexpr std::string_view kSnapshotConfigType = "application/vnd.aenv.snapshot.config.v1+json";
+
+// What a layer of a manifest is.
+enum class LayerForm {
+  kTar,
+  kNative,        // overlaybd
+  kTurbo,         // overlaybd metadata for a tar layer that is stored beside it
+  kAcceleration,  // overlaybd's prefetch trace, which is no part of the disk
+};
+LayerForm form_of(const repo::Descriptor& layer);
+
+// A native layer that says it holds a filesystem that guests cannot mount is kDamaged.
+void check_filesystem_type(const repo::Descriptor& layer);
+
+// The untouched tar layer that a turboOCI layer indexes, whose size is not stated. Empty for the stock
+// filesystem that some of these images begin with.
+std::optional<Digest> turbo_target(const repo::Descriptor& layer);
+
+// Describes a blob that holds `layer` in overlaybd's tar wrapper.
+repo::Descriptor describe_blob(const BlobHint& blob, const store::LayerRef& layer);
+// The digest of the blob's tail, if it ends in its chunks' sums.
+std::optional<Digest> tail_of(const repo::Descriptor& blob);
+
+repo::Descriptor describe_trace_layer(std::string_view content);
+
+// `blobs` are those of the record's all_layers(), and perhaps a trace layer. The origin is left out.
+std::string encode_config(std::string_view record_text, const std::vector<repo::Descriptor>& blobs);
+repo::Manifest make_manifest(const store::Record& record, const std::string& config,
+                               std::vector<repo::Descriptor> blobs);
+
+// The same with the configuration type of an ordinary image, for registries that refuse other types, as Quay
+// does before 3.12. An annotation then says that it is a snapshot.
+repo::Manifest with_standard_types(repo::Manifest snapshot);
+// True of either form.
+bool is_snapshot(const repo::Manifest& manifest);
+
+// The text of the record that aenv-push put into a configuration, with `origin` added. Empty if there is
+// none, or if another tool has since changed the image's layers.
+std::optional<std::string> embedded_record(std::string_view config,
+                                           const std::vector<repo::Descriptor>& blobs,
+                                           const store::Origin& origin);
+
+}  // namespace aenv::image

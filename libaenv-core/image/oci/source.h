@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <functional>
+
+#include "base/text.h"
+#include "image/repo/repository.h"
+
+namespace aenv::image {
+
+// How a SOURCE word begins, unless it means a registry.
+struct Transport {
+  enum class Kind { kLayout, kFolder, kBucket };  // an archive holds a layout
+
+  std::string_view prefix;
+  Kind kind;
+
+  [[nodiscard]] bool is_layout() const { return kind == Kind::kLayout; }
+  [[nodiscard]] bool is_on_host() const { return kind != Kind::kBucket; }
+};
+
+// In any letter case. It is inline so that a program can ask without linking what opens sources.
+inline std::optional<Transport> find_transport(std::string_view word) {
+  constexpr auto kTransports = std::to_array<Transport>({{"oci:", Transport::Kind::kLayout},
+                                                         {"oci-archive:", Transport::Kind::kLayout},
+                                                         {"docker-archive:", Transport::Kind::kLayout},
+                                                         {"dir:", Transport::Kind::kFolder},
+                                                         {"s3:", Transport::Kind::kBucket}});
+  const std::string lower = to_lower(word);
+  for (const Transport& transport : kTransports) {
+    if (lower.starts_with(transport.prefix)) return transport;
+  }
+  return std::nullopt;
+}
+
+// What a SOURCE word stands for.
+struct ImageSource {
+  std::unique_ptr<repo::Repository> repository;
+  std::optional<repo::Location> location;     // none for a layout or an archive
+  std::optional<Digest> stated_digest;          // of the manifest, if a registry has told it
+  std::function<std::string()> fetch_manifest;  // or the index
+  std::string description;                      // for the record, so it holds no host path
+};
+
+// Fetches nothing from a repository yet. Docker Hub counts each fetch of a manifest as a pull, and a caller
+// who knows the stated digest needs none.
+ImageSource open_source(const std::string& word, const repo::NetworkOptions& network, bool plain_http,
+                   const Path& scratch_folder);
+
+}  // namespace aenv::image

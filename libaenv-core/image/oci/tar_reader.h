@@ -1,0 +1,56 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/bytes.h"
+#include "image/ext4/file_attributes.h"
+
+struct archive;
+
+namespace aenv::image {
+
+struct TarEntry {
+  std::string path;  // the archive's bytes, in no particular encoding
+  FileAttributes attributes;
+  uint64_t size_bytes = 0;
+  uint64_t content_offset_bytes = 0;  // in the archive
+  bool hard_link = false;
+  std::string link_target;
+  uint64_t device_major = 0;
+  uint64_t device_minor = 0;
+};
+
+// Reads ustar, pax and GNU archives without copying their content. Whatever is malformed is kDamaged.
+class TarReader {
+ public:
+  // Gives the archive in runs that stay valid until the next call, then an empty one.
+  using ImageSource = std::function<ByteView()>;
+  // Passes over up to so many bytes after the last run, and returns how many.
+  using Skipper = std::function<uint64_t(uint64_t)>;
+
+  explicit TarReader(ImageSource source, Skipper skipper = {});
+  TarReader(const TarReader&) = delete;
+  TarReader& operator=(const TarReader&) = delete;
+
+  std::optional<TarEntry> next_entry();
+  // The current entry's content. A piece is valid until the next call.
+  std::optional<FilePiece> next_piece();
+
+ private:
+  ByteView next_run();
+  [[noreturn]] void fail_reading(std::string_view where);
+
+  ImageSource source_;
+  Skipper skipper_;
+  std::exception_ptr source_failure_;  // exceptions must not unwind through the C library
+  uint64_t supplied_bytes_ = 0;
+  bool source_ended_ = false;
+  uint64_t content_end_bytes_ = 0;  // where in the archive the last piece ended
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+};
+
+}  // namespace aenv::image

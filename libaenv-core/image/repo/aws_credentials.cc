@@ -1,0 +1,137 @@
+#include "image/repo/aws_credentials.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "base/sha256.h"
+#include "image/repo/aws_key_chain.h"
+#include "image/repo/patient_lock.h"
+
+namespace aenv::repo {
+namespace {
+
+constexpr size_t kMaxSharedKeys = 256;
+// EC2 has the next key ready at least this long before the last one expires.
+constexpr WallTime::duration kMaxRenewalLead = std::chrono::minutes(5);
+// How long we go on with a key after its source has failed, or has given one that is already due.
+constexpr WallTime::duration kRenewalPause = std::chrono::seconds(10);
+
+WallTime renewal_time(const AwsKey& key, WallTime now) {
+  if (!key.expires) return WallTime::max();
+  // Our clock may be ahead, and AWS extends keys during its own outages, so S3 is left to judge such a key.
+  if (*key.expires <= now) return now + kRenewalPause;
+  return *key.expires - std::min(kMaxRenewalLead, (*key.expires - now) / 2);
+}
+
+Digest fingerprint(const AwsProfile& profile, const Environment& environment,
+                   const std::string& metadata_url) {
+  std::string text = metadata_url + "\n" + environment.encode();
+  for (const auto& [title, keys] : profile.sections) {
+    for (const auto& [key, value] : keys) text += fmt::format("\n{}\n{}\n{}", title, key, value);
+  }
+  return sha256(text);
+}
+
+}  // namespace
+
+class AwsCredentials::SharedKey {
+ public:
+  struct State {
+    std::optional<AwsKey> key;
+    WallTime renewal;
+    uint64_t searches = 0;         // that have ended
+    std::optional<Error> failure;  // of the last one
+  };
+
+  static std::shared_ptr<SharedKey> of(const Digest& fingerprint) {
+    static std::mutex mutex;
+    static std::map<Digest, std::shared_ptr<SharedKey>> all;
+    const std::scoped_lock lock(mutex);
+    if (all.size() == kMaxSharedKeys && !all.contains(fingerprint)) all.clear();
+    std::shared_ptr<SharedKey>& shared = all[fingerprint];
+    if (!shared) shared = std::make_shared<SharedKey>();
+    return shared;
+  }
+
+  State get() {
+    const std::scoped_lock lock(mutex_);
+    return state_;
+  }
+
+  // Only with `search` held.
+  void set(State state) {
+    const std::scoped_lock lock(mutex_);
+    state_ = std::move(state);
+  }
+
+  // Held while the sources are asked, so that one search serves every thread.
+  std::timed_mutex search;
+
+ private:
+  std::mutex mutex_;
+  State state_;
+};
+
+AwsCredentials::AwsCredentials(const AwsProfile& profile, NetworkOptions options,
+                               std::string usual_metadata_url, std::function<WallTime()> clock)
+    : options_(std::move(options)),
+      usual_metadata_url_(std::move(usual_metadata_url)),
+      clock_(std::move(clock)),
+      shared_(SharedKey::of(fingerprint(profile, options_.environment, usual_metadata_url_))) {}
+
+AwsKey AwsCredentials::current(const Patience& patience) {
+  const SharedKey::State state = shared_->get();
+  const WallTime now = clock_();
+  if (state.key && now < state.renewal) return *state.key;
+  if (!state.key || state.key->expires <= now) {
+    const auto lock = lock_within(shared_->search, patience, "a key for AWS");
+    return renew(state.searches, false, patience);
+  }
+
+  const std::unique_lock lock(shared_->search, std::try_to_lock);
+  if (!lock) return *state.key;
+  // The request that does this for everybody must not use up its own patience on a source that hangs.
+  constexpr auto kMaxEarlyWait = std::chrono::seconds(10);
+  try {
+    return renew(state.searches, false,
+                 {std::min(patience.deadline, Deadline::after(kMaxEarlyWait)), patience.stop});
+  } catch (const Error&) {
+    SharedKey::State later = shared_->get();
+    later.renewal = std::min(clock_() + kRenewalPause, state.key->expires.value());
+    shared_->set(std::move(later));
+    return *state.key;
+  }
+}
+
+AwsKey AwsCredentials::replace(const AwsKey& refused, const Patience& patience) {
+  const SharedKey::State state = shared_->get();
+  if (state.key && !state.key->same_as(refused)) return *state.key;
+  const auto lock = lock_within(shared_->search, patience, "a key for AWS");
+  return renew(state.searches, true, patience);
+}
+
+AwsKey AwsCredentials::renew(uint64_t searches_seen, bool was_refused, const Patience& patience) {
+  SharedKey::State state = shared_->get();
+  if (state.searches == searches_seen) {
+    const MetadataProbe probe = state.key && state.key->expires ? MetadataProbe::kExpected
+                                : was_refused                   ? MetadataProbe::kTry
+                                                                : MetadataProbe::kSkip;
+    try {
+      const AwsProfile profile = AwsProfile::load(options_.environment);
+      state.key = find_aws_key({profile, options_, patience}, usual_metadata_url_, probe);
+      state.renewal = renewal_time(*state.key, clock_());
+      state.failure.reset();
+    } catch (const Error& error) {
+      // Those who wait may have more patience than we had.
+      if (patience.deadline.passed() || patience.stop.stop_requested()) throw;
+      state.failure = error;
+    }
+    ++state.searches;
+    shared_->set(state);
+  }
+  if (state.failure) throw Error(*state.failure);
+  return state.key.value();
+}
+
+}  // namespace aenv::repo

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/environment.h"
+#include "base/file.h"
+#include "image/repo/transfer.h"
+
+namespace aenv::repo {
+
+struct HelperResult {
+  int status = 0;
+  std::string output;  // holds secrets, so no message may quote it
+  std::string errors;
+};
+
+// Runs a program that prints a login or a key, with no other variables than `environment`. It is killed after
+// a minute or when patience runs out, which is kRetry, and when it has printed over 1 MiB, which is kDamaged.
+HelperResult run_credential_helper(const Path& program, std::vector<std::string> arguments,
+                                   std::string_view input, const Environment& environment,
+                                   const Patience& patience);
+
+}  // namespace aenv::repo

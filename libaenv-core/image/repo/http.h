@@ -1,0 +1,129 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "image/repo/network_options.h"
+#include "image/repo/transfer.h"
+
+namespace aenv::repo {
+
+// What proves who is asking. It is sent to the request's own origin and nowhere else.
+struct HttpCredentials {
+  std::vector<std::string> headers;
+  std::string aws_region;  // if set, the request is signed for the service there, with the key below
+  std::string aws_service;
+  std::string key_id;
+  std::string secret_key;
+};
+
+struct HttpResponse;
+
+struct HttpRequest {
+  std::string method = "GET";
+  std::string url;
+  std::vector<std::string> headers;  // "Name: value"
+  HttpCredentials credentials;
+  // At most one of these.
+  std::string body;
+  std::optional<FileRange> body_file;
+  bool body_is_secret = false;  // so no redirect may take it to another origin
+  // With both of these, a successful response gives exactly that range to the sink.
+  std::optional<ByteRange> range;
+  Sink sink;
+  // Without them the body is collected, and a longer one is kDamaged.
+  uint64_t max_body_bytes = 4 * kMiB;
+  // If set, this collects a successful response's body, in place of memory. A retry starts again at offset 0.
+  std::function<void(ByteView, uint64_t offset_bytes)> store_body;
+  // Says which responses are passing faults. Without it, has_passing_status does.
+  std::function<bool(const HttpResponse&)> should_retry;
+  // False for a request that must not be repeated blindly, because the server may have taken a part of it.
+  bool resend_if_cut = true;
+  // For how long the server may be silent while it works, beyond the usual timeout.
+  Milliseconds work_time{};
+  Patience patience;
+};
+
+struct HttpResponse {
+  long status = 0;
+  std::string url;                                               // after redirects
+  std::multimap<std::string, std::string, std::less<>> headers;  // with names in lower case
+  std::string body;
+  uint64_t stored_bytes = 0;  // that went to the request's `store_body`
+
+  [[nodiscard]] bool ok() const { return status >= 200 && status < 300; }
+  // 408, 429 or 5xx.
+  [[nodiscard]] bool has_passing_status() const;
+  // Empty if there is none.
+  [[nodiscard]] std::string header(std::string_view name) const;
+};
+
+// Lets a request for a range be sent again, as with new credentials, without repeating what its sink has had.
+class Resumption {
+ public:
+  // `request` is borrowed, and its sink works only while this lives.
+  explicit Resumption(HttpRequest& request);
+  Resumption(const Resumption&) = delete;
+  Resumption& operator=(const Resumption&) = delete;
+
+  // Narrows the request to what is left. Returns whether the sink has had anything since the last call.
+  bool advance();
+
+ private:
+  HttpRequest& request_;
+  uint64_t delivered_bytes_ = 0;
+};
+
+struct TlsFiles {
+  std::vector<Path> authorities;  // besides the system's
+  Path client_certificate;
+  Path client_key;
+};
+
+// Thread-safe. Connections are kept, one for each request that was ever in flight at once. Proxies come from
+// the options' environment. What the options' guard refuses is ConnectionDenied.
+class HttpClient {
+ public:
+  explicit HttpClient(const NetworkOptions& options, TlsFiles tls = {});
+  ~HttpClient();
+
+  // Follows redirects, resumes a cut range, and retries with back-off after network faults, 408, 429 and 5xx.
+  // When the retries run out the error is kRetry. Any other status is returned.
+  HttpResponse send(const HttpRequest& request);
+
+ private:
+  class Exchange;
+  using Handle = std::unique_ptr<void, void (*)(void*)>;
+
+  Handle take_handle();
+  void configure(void* handle, const HttpRequest& request) const;
+  HttpResponse follow_redirects(const HttpRequest& request, uint64_t& delivered_bytes);
+
+  Milliseconds timeout_;
+  unsigned retries_;
+  Environment environment_;
+  std::shared_ptr<const ConnectionGuard> guard_;
+  TlsFiles tls_;
+  const std::optional<Path> system_authorities_;
+  std::string authorities_;  // PEM; empty for the system's alone
+  std::mutex mutex_;
+  std::vector<Handle> idle_;
+};
+
+// A `work_time` for a server that must move this much into place.
+[[nodiscard]] Milliseconds time_to_store(uint64_t size_bytes);
+
+// The URL that a response points to, as for an upload or a next page. It never leads from https to plain
+// http.
+[[nodiscard]] std::string resolve_link(const HttpResponse& response, const std::string& target);
+
+// The error for a response that the caller did not want: kNotFound for 404, else kFailed. `detail` is the
+// server's own explanation.
+[[nodiscard]] Error unexpected_status(const HttpResponse& response, std::string_view detail);
+
+}  // namespace aenv::repo

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <mutex>
+#include <string_view>
+
+#include "base/error.h"
+#include "image/repo/transfer.h"
+
+namespace aenv::repo {
+
+// For a mutex that is held while a server is asked. When patience runs out it is kRetry.
+inline std::unique_lock<std::timed_mutex> lock_within(std::timed_mutex& mutex, const Patience& patience,
+                                                      std::string_view awaited) {
+  std::unique_lock lock(mutex, std::defer_lock);
+  while (!lock.try_lock_for(Milliseconds(100))) {
+    if (patience.deadline.passed() || patience.stop.stop_requested())
+      fail(ErrorKind::kRetry, "gave up waiting for {}", awaited);
+  }
+  return lock;
+}
+
+}  // namespace aenv::repo

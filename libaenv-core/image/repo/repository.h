@@ -1,0 +1,103 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "image/repo/location.h"
+#include "image/repo/oci.h"
+#include "image/repo/transfer.h"
+
+namespace aenv::repo {
+
+// Somewhere that holds named manifests and the blobs that they list. Any thread may call, and calls run side
+// by side. What is missing is kNotFound, and what may work later is kRetry.
+class Repository {
+ public:
+  virtual ~Repository() = default;
+
+  virtual std::string manifest_named(const std::string& name) = 0;
+  // The digest of that manifest, if asking for it is cheaper than fetching the manifest, which some
+  // registries ration. `name` may be a digest too. An empty result says nothing about the name.
+  virtual std::optional<Digest> peek_digest(const std::string& /*name*/) { return std::nullopt; }
+  // Not checked against its digest: fetch_manifest does that.
+  virtual std::string manifest_by_digest(const Digest& digest) = 0;
+
+  virtual uint64_t blob_size(const Digest& digest) = 0;
+  // Gives `sink` exactly that range of the blob, or throws. Only the whole blob can be checked against its
+  // digest.
+  virtual void read_blob(const Digest& digest, ByteRange range, const Sink& sink,
+                         const Patience& patience) = 0;
+  // Where the blob lies, if it is in a local file. The descriptor lives as long as the repository.
+  virtual std::optional<FileRange> local_blob(const Digest& /*digest*/) { return std::nullopt; }
+};
+
+// What Upload::commit throws when a registry does not accept a manifest's form. It is kFailed.
+class ManifestRefused : public Error {
+ public:
+  explicit ManifestRefused(std::string message) : Error(ErrorKind::kFailed, std::move(message)) {}
+};
+
+// One name being pushed. What it has found or put is safe from pruning while it lives.
+class Upload {
+ public:
+  virtual ~Upload() = default;
+
+  // Says which blobs `has_blob` and `commit` will be asked about, so that all can be protected at once.
+  virtual void expect(const std::vector<Digest>& /*digests*/) {}
+  // Any thread may call these two.
+  virtual bool has_blob(const Descriptor& blob) = 0;
+  virtual void put_blob(const Descriptor& blob, int fd) = 0;
+  // Stores the manifest, then moves the name to it atomically.
+  virtual void commit(const std::string& name, const std::string& manifest) = 0;
+};
+
+struct PruneOptions {
+  Milliseconds older_than{};
+  // For how long what a name has left is kept, since hosts that pulled it lazily still read from it.
+  Milliseconds grace = std::chrono::days(7);
+  bool dry_run = false;
+};
+
+struct PrunedBlob {
+  Digest digest;
+  uint64_t size_bytes = 0;
+};
+
+// A registry, a bucket or a folder.
+class SharedRepository : public Repository {
+ public:
+  // It must not outlive the repository.
+  virtual std::unique_ptr<Upload> start_upload() = 0;
+  // Sorted.
+  virtual std::vector<std::string> list_names() = 0;
+  // When it returns, the name can be neither pulled nor listed, and other names are as they were. It is
+  // kNotFound only if there was no such name. The number of requests does not depend on the number of names.
+  virtual void remove_name(const std::string& name) = 0;
+  // Removes the blobs that no name, no name of late and no upload in progress needs.
+  virtual std::vector<PrunedBlob> prune(const PruneOptions& options) = 0;
+};
+
+// Makes no request. A registry that the options do not allow is refused. Keep the result: it holds the
+// connections and the tokens.
+std::unique_ptr<SharedRepository> open_repository(const Location& location, const NetworkOptions& options);
+
+// These check what they get against its digest.
+std::string fetch_manifest(Repository& repository, const Digest& digest);
+std::string fetch_manifest(Repository& repository, const Reference& reference);
+// A blob of up to `limit_bytes`.
+std::string fetch_small_blob(Repository& repository, const Descriptor& blob, uint64_t limit_bytes);
+
+// Copies to the start of `buffer`, which shrinks to what is still empty.
+Sink filling(MutableBytes& buffer);
+// Fills `buffer` from the blob, or throws.
+void read_blob_range(Repository& repository, const Digest& digest, uint64_t offset_bytes, MutableBytes buffer,
+                     const Patience& patience);
+
+Digest digest_of(FileRange file, std::string_view name);
+
+// For implementations: read_blob from a file. A range that ends past the blob is kDamaged.
+void read_file_range(FileRange blob, ByteRange range, const Sink& sink, std::string_view name);
+
+}  // namespace aenv::repo

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+// A tombstone is an empty image that takes a removed name's place, in a registry that cannot delete a tag
+// alone. It is recognised by its digest, so these texts must never change.
+namespace aenv::repo::tombstone {
+
+// Each name has a manifest of its own, so deleting that by its digest takes no other tag with it.
+std::string manifest(std::string_view name);
+
+// The two blobs that it lists. Some registries refuse an image that has no layer.
+std::string config();
+std::string layer();
+
+}  // namespace aenv::repo::tombstone

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace aenv::repo {
+
+// As much of XML as S3 uses: elements and their text.
+struct XmlElement {
+  std::string name;
+  std::string text;
+  std::vector<XmlElement> children;
+
+  // Returns the root. Throws kDamaged.
+  static XmlElement parse(std::string_view document);
+  // The text of the first child with that name, or nothing.
+  [[nodiscard]] std::string field(std::string_view child_name) const;
+};
+
+std::string escape_xml(std::string_view text);
+
+}  // namespace aenv::repo

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "server/common/http_names.h"
+#include "cluster/secret.h"
+#include "storage/store/store.h"
+
+namespace aenv::server {
+
+// What the server keeps in the state directory. Only its owner can enter it.
+Path api_folder(const store::Store& store);
+
+// Takes the same time wherever they differ, and whatever their lengths.
+bool same_secret(std::string_view given, std::string_view expected);
+
+// What follows "Bearer " in the Authorization header, else nothing.
+std::string bearer_token(const Exchange& exchange);
+
+// The cluster's. A copy in the state directory lets a server begin while etcd is away; without one that is
+// kRetry.
+cluster::Secret find_secret(const store::Store& store, cluster::Etcd& etcd, Progress& log);
+
+// The API key that a server has, or would have.
+std::string find_key(const store::Store& store, const std::optional<cluster::EtcdOptions>& cluster);
+
+class Credentials {
+ public:
+  enum class Purpose { kEnvd, kTraffic, kVolume, kUpload };
+
+  // The key is AENV_API_KEY, else the state directory's, which is made on first use.
+  explicit Credentials(const store::Store& store);
+  // Its members all give the same tokens, and have one key unless they were given or have kept another.
+  static Credentials of_cluster(const store::Store& store, const cluster::Secret& secret);
+
+  [[nodiscard]] const std::string& key() const { return key_; }
+  // Derived, so tokens need no storage, outlast pauses and restarts, and differ in each fork.
+  [[nodiscard]] std::string token(Purpose purpose, std::string_view subject) const;
+
+  // Whether a request's X-API-Key, or its bearer token, is the key.
+  [[nodiscard]] bool is_key_of(const Exchange& exchange) const;
+  // The same, but else a 401.
+  void check_key(const Exchange& exchange) const;
+
+ private:
+  Credentials(const store::Store& store, const std::string& fresh_key, std::string seed);
+
+  std::string key_;
+  std::string seed_;
+};
+
+}  // namespace aenv::server

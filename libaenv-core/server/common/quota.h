@@ -1,0 +1,49 @@
+#pragma once
+
+#include <mutex>
+#include <set>
+
+#include "http/error.h"
+
+namespace aenv::server {
+
+// A guest need never answer, and its ports can be reached without the key. So that the server stays usable
+// for others, requests to one sandbox's ports may hold a quarter of its connections, those to all sandboxes'
+// ports three quarters, and one sandbox's commands and file calls half.
+struct Quotas {
+  size_t max_connections = 0;
+  std::mutex mutex;
+  // These hold a sandbox's ID once for each open request.
+  std::multiset<std::string> to_ports;
+  std::multiset<std::string> to_envd;
+};
+
+// One such request. Too many is a 429.
+class QuotaSlot {
+ public:
+  enum class Kind { kPort, kEnvd };
+
+  QuotaSlot(Quotas& quotas, const std::string& sandbox, Kind kind = Kind::kPort)
+      : mutex_(quotas.mutex), open_(kind == Kind::kPort ? quotas.to_ports : quotas.to_envd) {
+    const size_t quarter = std::max<size_t>(quotas.max_connections / 4, 1);
+    const std::lock_guard lock(mutex_);
+    if (kind == Kind::kEnvd && open_.count(sandbox) >= 2 * quarter)
+      http::refuse(429, "this sandbox has too many commands and file calls open");
+    if (kind == Kind::kPort && (open_.count(sandbox) >= quarter || open_.size() >= 3 * quarter))
+      http::refuse(429, "too many requests to sandboxes' ports are open");
+    entry_ = open_.insert(sandbox);
+  }
+  QuotaSlot(const QuotaSlot&) = delete;
+  QuotaSlot& operator=(const QuotaSlot&) = delete;
+  ~QuotaSlot() {
+    const std::lock_guard lock(mutex_);
+    open_.erase(entry_);
+  }
+
+ private:
+  std::mutex& mutex_;
+  std::multiset<std::string>& open_;
+  std::multiset<std::string>::iterator entry_;
+};
+
+}  // namespace aenv::server

@@ -1,0 +1,207 @@
+// The calls of a template's build: ask, upload, start, and follow.
+
+#include <sys/stat.h>
+
+#include <thread>
+
+#include "service/admission.h"
+#include "server/e2b/build_folder.h"
+#include "server/e2b/build_recipe.h"
+#include "server/e2b/retention.h"
+#include "server/node/router.h"
+#include "server/e2b/shape.h"
+#include "server/e2b/templates.h"
+#include "server/e2b/uploads.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "base/wall_time.h"
+#include "build/build.h"
+#include "guest/archive/extractor.h"
+#include "http/query.h"
+
+namespace aenv::server {
+namespace {
+
+constexpr std::chrono::hours kBuildTimeout{6};
+constexpr std::chrono::hours kUploadLinkLife{2};
+
+void request_build(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
+  const JsonFields fields = exchange.read_fields();
+  const std::string word =
+      fields.required_text(!fields.has("name") && fields.has("alias") ? "alias" : "name");
+  const TemplateName name = TemplateName::parse(word);
+  std::vector<std::string> tags = read_tags(fields);
+  if ((tags.empty() || name.base != word) && std::ranges::count(tags, name.tag) == 0)
+    tags.insert(tags.begin(), name.tag);
+  BuildRequest request{.template_id = name.base,
+                       .shape = parse_shape(fields),
+                       .free_disk_bytes = fields.number("minFreeDiskMb", 0, kMiB).value_or(0) * kMiB};
+  for (const std::string& tag : tags) request.names.push_back(TemplateName{name.base, tag}.stored());
+  check_disk_room(node);
+  const Json names = Json::array({name.base});
+  exchange.reply(202, {{"templateID", name.base},
+                       {"buildID", BuildFolder::create(node.store, request).id()},
+                       {"public", false},
+                       {"names", names},
+                       {"aliases", names},
+                       {"tags", tags}});
+}
+
+std::string upload_token(const Node& node, const std::string& hash, uint64_t end) {
+  return node.credentials.token(Credentials::Purpose::kUpload, fmt::format("{}:{}", hash, end));
+}
+
+// Marks it as used just now, and returns whether it is there.
+bool renew_upload(const Node& node, const std::string& hash) {
+  return ::utimensat(AT_FDCWD, upload_file(node.store, hash).c_str(), nullptr, 0) == 0;
+}
+
+// The SDKs send no key with an upload, so its link carries a token. A gateway finds the node by the template.
+void offer_upload(Node& node, Exchange& exchange, const Parameters& parameters) {
+  const std::string& hash = parameters[1];
+  const bool present = renew_upload(node, hash);
+  const auto end = static_cast<uint64_t>(unix_seconds(wall_time() + kUploadLinkLife));
+  const std::string url = fmt::format("{}://{}/uploads/{}?expires={}&token={}&template={}", exchange.scheme(),
+                                      exchange.header("Host").value_or(node.domain), hash, end,
+                                      upload_token(node, hash, end), http::escape(parameters[0]));
+  exchange.reply(201, {{"present", present}, {"url", url}});
+}
+
+void take_upload(Node& node, Exchange& exchange, const Parameters& parameters) {
+  const uint64_t end = exchange.query_number("expires", 0, INT64_MAX).value_or(0);
+  if (!same_secret(exchange.query("token").value_or(""), upload_token(node, parameters[0], end)) ||
+      static_cast<int64_t>(end) < unix_seconds(wall_time())) {
+    refuse(401, "this link is wrong, or has expired");
+  }
+  const Path path = upload_file(node.store, parameters[0]);
+  make_directories(path.parent_path());
+  const uint64_t stated_bytes = exchange.head().content_length.value_or(0);
+  const auto check_size = [](uint64_t size_bytes) {
+    if (size_bytes > kMaxUploadBytes) refuse(413, "an upload can have at most 8 GiB");
+  };
+  check_size(stated_bytes);
+  make_room_for_upload(node.store, exchange.head().content_length.value_or(kMaxUploadBytes));
+  check_disk_room(node, std::max<uint64_t>(stated_bytes, 1));
+  const guest::SpaceCheck check_space = guest::keep_reserve(node.disk_reserve);
+  AtomicFile file(path, 0600);
+  uint64_t written = 0;
+  for (std::string_view piece; !(piece = exchange.read_body()).empty();) {
+    check_size(written + piece.size());
+    check_space(file.fd(), piece.size());
+    write_all(file.fd(), as_bytes(piece), "the upload");
+    written += piece.size();
+  }
+  file.commit();
+  exchange.reply(200);
+}
+
+// A build in progress, and its log.
+class Build final : public build::Observer, public Progress {
+ public:
+  Build(Node& node, BuildSlot slot, BuildFolder folder, BuildOrder order)
+      : node_(node),
+        slot_(std::move(slot)),
+        folder_(std::move(folder)),
+        order_(std::move(order)),
+        lock_(folder_.begin()) {}
+
+  void run() {
+    try {
+      node_.metrics.stage("build", [&] { make(); });
+      folder_.succeed();
+    } catch (const std::exception& error) {
+      // The engine's messages begin with the place that we gave the instruction.
+      const std::string_view message = error.what();
+      constexpr std::string_view kPlace = "step ";
+      if (message.starts_with(kPlace))
+        step_ = message.substr(kPlace.size(),
+                               message.find_first_not_of("0123456789", kPlace.size()) - kPlace.size());
+      const ScopeExit conclude([&] { folder_.fail(step_, message); });
+      folder_.log("error", step_, message);
+    }
+  }
+
+ private:
+  void make() {
+    const BuildRequest request = folder_.request();
+    folder_.log("info", step_, "FROM " + order_.base);
+    const store::Entry base = order_.base_is_template
+                                  ? load_template(node_, order_.base)
+                                  : load_image(node_, order_.base, std::nullopt, order_.force);
+    const store::Workspace workspace(node_.store);
+    build::Options options{.context = workspace.folder() / "context",
+                           .deadline = Deadline::after(kBuildTimeout)};
+    options.pulling.network = network_for_clients(node_);
+    make_directories(*options.context, 0700);
+    for (size_t i = 0; i < order_.steps.size(); ++i) {
+      const std::string& hash = order_.steps[i].files_hash;
+      if (hash.empty() || path_exists(*options.context / hash)) continue;
+      with_context(fmt::format("step {}", i + 1), [&] {
+        unpack_upload(upload_file(node_.store, hash), *options.context / hash, node_.disk_reserve);
+      });
+    }
+    if (order_.force) options.max_age = Milliseconds(0);
+    build::Spec spec = order_.to_spec(base);
+    spec.machine.shape = request.shape;
+    if (request.free_disk_bytes > 0)
+      spec.machine.disk_size_bytes = base.record.disk_size_bytes + request.free_disk_bytes;
+    const store::RecordId id = build::build(node_.store, node_.settings, spec, options, *this, *this).id;
+    remember_build_id(node_.store, id, folder_.id());
+    node_.catalog->publish(id, request.names);
+  }
+
+  void step(const build::StepReport& report) override {
+    if (report.number == report.total) step_ = "finalize";
+    folder_.log("info", step_,
+                fmt::format("[{}/{}] {}{}", report.number, report.total, report.title,
+                            report.cached ? " (cached)" : ""));
+  }
+  void output(std::string_view line) override { folder_.log("info", step_, line); }
+  void warn(std::string_view message) override { folder_.log("warn", "base", message); }
+
+  Node& node_;
+  const BuildSlot slot_;
+  const BuildFolder folder_;
+  const BuildOrder order_;
+  const FileLock lock_;
+  std::string step_ = "base";
+};
+
+void start_build(Node& node, Exchange& exchange, const Parameters& parameters) {
+  BuildFolder folder = BuildFolder::open(node.store, parameters[0], parameters[1]);
+  BuildOrder order = BuildOrder::parse(exchange.read_fields());
+  if (!find_template(node, order.base) && order.base_is_template) load_template(node, order.base);
+  for (const BuildStep& step : order.steps) {
+    if (!step.files_hash.empty() && !renew_upload(node, step.files_hash))
+      refuse(400, "the files for COPY {} have not been uploaded", step.arguments[0]);
+  }
+  auto slot = BuildSlot::try_take(node);
+  if (!slot) refuse(429, "the node runs at most {} builds at once", BuildSlot::kMax);
+  slot->check_room(folder.request().shape);
+  std::thread([&node,
+               build = std::make_unique<Build>(node, std::move(*slot), std::move(folder), std::move(order))] {
+    try {
+      build->run();
+    } catch (const std::exception& error) {
+      node.log.warn(error.what());
+    }
+  }).detach();
+  exchange.reply(202);
+}
+
+void follow_build(Node& node, Exchange& exchange, const Parameters& parameters) {
+  const uint64_t offset = exchange.query_number("logsOffset", 0, INT32_MAX).value_or(0);
+  exchange.reply(200, BuildFolder::open(node.store, parameters[0], parameters[1]).describe(offset));
+}
+
+}  // namespace
+
+Routes build_routes() {
+  return {{"POST", "/v3/templates", request_build},
+          {"GET", "/templates/*/files/*", offer_upload},
+          {"PUT", "/uploads/*", take_upload, Access::kOpen},
+          {"POST", "/v2/templates/*/builds/*", start_build},
+          {"GET", "/templates/*/builds/*/status", follow_build}};
+}
+
+}  // namespace aenv::server

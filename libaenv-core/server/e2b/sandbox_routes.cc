@@ -1,0 +1,179 @@
+// The calls on sandboxes that exist.
+
+#include "server/e2b/egress.h"
+#include "service/lifecycle.h"
+#include "server/node/router.h"
+#include "server/e2b/templates.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "base/wall_time.h"
+#include "http/query.h"
+#include "vm/ops/lifecycle.h"
+#include "vm/ops/network_control.h"
+#include "vm/ops/removal.h"
+
+namespace aenv::server {
+namespace {
+
+// What a listing's query asks for.
+class Selection {
+ public:
+  Selection(const Node& node, const Exchange& exchange) : states_(exchange.query_list("state")) {
+    for (const std::string& state : states_) {
+      if (state != "running" && state != "paused")
+        refuse(400, "state must be running or paused, not '{}'", state);
+    }
+    // The SDKs escape each piece once more than a query within a query needs.
+    for (const auto& [key, value] : http::parse_query(exchange.query("metadata").value_or("")))
+      metadata_.emplace_back(percent_decode(key), percent_decode(value));
+    if (const auto text = exchange.query("startedAfter")) {
+      const auto time = parse_time(*text);
+      if (!time) refuse(400, "startedAfter must be a time as RFC 3339 writes it");
+      started_after_ = format_time(*time);
+    }
+    template_ = exchange.query("template").value_or("");
+    if (!template_.empty()) source_ = find_template(node, template_);
+  }
+
+  [[nodiscard]] bool admits(const Sandbox& sandbox) const {
+    const auto has = [&](const auto& wanted) {
+      const auto label = sandbox.vm.labels.find(wanted.first);
+      return label != sandbox.vm.labels.end() && label->second == wanted.second;
+    };
+    const std::string& own = sandbox.profile.template_id;
+    return (states_.empty() || std::ranges::count(states_, sandbox.is_paused() ? "paused" : "running") > 0) &&
+           std::ranges::all_of(metadata_, has) && sandbox.vm.created >= started_after_ &&
+           (template_.empty() || own == template_ || TemplateName::parse(own).base == template_ ||
+            sandbox.vm.source == source_);
+  }
+
+ private:
+  std::vector<std::string> states_;
+  std::vector<std::pair<std::string, std::string>> metadata_;
+  std::string started_after_;
+  std::string template_;
+  std::optional<store::RecordId> source_;
+};
+
+void list(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
+  const Selection selection(node, exchange);
+  const std::string order = exchange.query("order").value_or("desc");
+  if (order != "asc" && order != "desc") refuse(400, "order must be asc or desc");
+  std::vector<std::pair<std::string, Json>> items;
+  for (const Sandbox& sandbox : list_sandboxes(node, exchange)) {
+    if (selection.admits(sandbox))
+      items.emplace_back(sandbox.vm.created + sandbox.id(), describe_listed(sandbox));
+  }
+  http::reply_with_page(exchange, std::move(items), order == "desc");
+}
+
+void list_running(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
+  const Selection selection(node, exchange);
+  Json items = Json::array();
+  for (const Sandbox& sandbox : list_sandboxes(node, exchange)) {
+    if (!sandbox.is_paused() && selection.admits(sandbox)) items.push_back(describe_listed(sandbox));
+  }
+  exchange.reply(200, items);
+}
+
+void get(Node& node, Exchange& exchange, const Parameters& parameters) {
+  exchange.reply(200, describe_detail(node, exchange, load_sandbox(node, exchange, parameters[0])));
+}
+
+// A VM that has failed is no sandbox any more, but this is how its client clears it away.
+void kill(Node& node, Exchange& exchange, const Parameters& parameters) {
+  const vm::VmId id = load_own_vm(node, parameters[0]).id;
+  exchange.notes.sandbox = id.text();
+  remove_sandbox(node, id, node.log);
+  exchange.reply(204);
+}
+
+Sandbox load_running(Node& node, Exchange& exchange, const std::string& id) {
+  Sandbox sandbox = load_sandbox(node, exchange, id);
+  if (sandbox.is_paused()) refuse(409, "sandbox {} is paused; connect to it first", id);
+  return sandbox;
+}
+
+void pause(Node& node, Exchange& exchange, const Parameters& parameters) {
+  exchange.read_fields().refuse_false("memory", "a pause always keeps memory");
+  const Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
+  // The SDKs take this refusal for success, so it must be as safe.
+  pause_sandbox(node, sandbox.vm.id);
+  if (sandbox.is_paused()) refuse(409, "sandbox {} is paused; connect to it first", sandbox.id());
+  exchange.reply(204);
+}
+
+// A VM with no deadline has a later one already.
+void extend(const Node& node, const Sandbox& sandbox, Milliseconds ttl) {
+  if (sandbox.vm.lifetime.time_left().value_or(ttl) < ttl)
+    vm::change_lifetime(node.store, sandbox.vm.id, {.ttl = ttl});
+}
+
+template <bool MayBeRunning>
+void connect(Node& node, Exchange& exchange, const Parameters& parameters) {
+  const JsonFields fields = exchange.read_fields();
+  fields.refuse_false("memory", "a sandbox always resumes with its memory");
+  const Milliseconds ttl = seconds_field(fields, "timeout").value_or(kUsualTimeout);
+  const auto auto_pause = fields.flag("autoPause");
+  const Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
+  if (!sandbox.is_paused() && !MayBeRunning) refuse(409, "sandbox {} is already running", sandbox.id());
+  if (auto_pause) {
+    vm::change_lifetime(node.store, sandbox.vm.id,
+                             {.on_ttl = *auto_pause ? vm::Expiry::kPause : vm::Expiry::kRemove});
+  }
+  if (sandbox.is_paused()) {
+    resume_sandbox(node, sandbox.vm.id,
+                   sandbox.vm.lifetime.ttl.count() > 0 ? std::optional(ttl) : std::nullopt);
+  } else {
+    extend(node, sandbox, ttl);
+  }
+  exchange.reply(sandbox.is_paused() ? 201 : 200,
+                 describe_access(node, exchange, sandbox.vm.id, sandbox.profile));
+}
+
+void set_timeout(Node& node, Exchange& exchange, const Parameters& parameters) {
+  const auto ttl = seconds_field(exchange.read_fields(), "timeout");
+  if (!ttl) refuse(400, "timeout must be given");
+  vm::change_lifetime(node.store, load_running(node, exchange, parameters[0]).vm.id, {.ttl = ttl});
+  exchange.reply(204);
+}
+
+void refresh(Node& node, Exchange& exchange, const Parameters& parameters) {
+  constexpr std::chrono::seconds kUsualRefresh{15};
+  const Milliseconds ttl = seconds_field(exchange.read_fields(), "duration").value_or(kUsualRefresh);
+  extend(node, load_running(node, exchange, parameters[0]), ttl);
+  exchange.reply(204);
+}
+
+void set_network(Node& node, Exchange& exchange, const Parameters& parameters) {
+  const JsonFields fields = exchange.read_fields();
+  fields.refuse_unsupported({"allowPublicTraffic", "maskRequestHost"});
+  const Egress egress = parse_egress(fields, fields.flag("allow_internet_access"));
+  const net::Policy limit = to_limit(egress);
+  Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
+  // So that the profile tells of the last change to have been made.
+  const FileLock turn = lock_sandbox(node.store, sandbox.vm.id);
+  node.metrics.stage("network", [&] { vm::change_policy(node.store, sandbox.vm.id, {.limit = limit}); });
+  sandbox.profile.egress = egress;
+  write_profile({node.store, sandbox.vm.id}, sandbox.profile, Durability::kPowerCut);
+  refresh_stored(node, sandbox.vm.id);
+  exchange.reply(204);
+}
+
+}  // namespace
+
+Routes sandbox_routes() {
+  return {{"GET", "/v2/sandboxes", list},
+          {"GET", "/sandboxes", list_running},
+          {"GET", "/sandboxes/*", get},
+          {"DELETE", "/sandboxes/*", kill},
+          {"POST", "/sandboxes/*/pause", pause},
+          {"POST", "/v2/sandboxes/*/connect", connect<true>},
+          {"POST", "/sandboxes/*/connect", connect<true>},
+          {"POST", "/sandboxes/*/resume", connect<false>},
+          {"POST", "/sandboxes/*/timeout", set_timeout},
+          {"POST", "/sandboxes/*/refreshes", refresh},
+          {"PUT", "/sandboxes/*/network", set_network}};
+}
+
+}  // namespace aenv::server

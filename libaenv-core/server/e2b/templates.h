@@ -1,0 +1,47 @@
+#pragma once
+
+#include "server/common/node.h"
+#include "image/repo/network_options.h"
+#include "storage/store/catalog.h"
+
+// A template is a name in the store, and its tags are the names NAME:TAG. The bare name is the tag "default".
+namespace aenv::server {
+
+constexpr std::string_view kDefaultTag = "default";
+
+struct TemplateName {
+  std::string base;
+  std::string tag;
+
+  static TemplateName parse(std::string_view word);
+  // Its name in the store. What cannot be one is a 400.
+  [[nodiscard]] std::string stored() const;
+};
+
+// By their tags.
+std::map<std::string, store::RecordId> list_tags(const store::NamesByRecord& names, std::string_view base);
+
+// A name, NAME:BUILD, an ID of at least twelve digits, or a registry reference that has been pulled.
+std::optional<store::RecordId> find_template(const Node& node, const std::string& word);
+// The same, but none is a 404.
+store::Entry load_template(const Node& node, const std::string& word);
+// A template, else an image from an allowed registry: never anything that names a place on this host, or a
+// bucket. With `refresh`, what was pulled before is asked for again.
+store::Entry load_image(Node& node, const std::string& word, std::optional<uint64_t> disk_size_bytes,
+                        bool refresh);
+
+// What a sandbox of it gets.
+struct TemplateShape {
+  uint32_t cpus;
+  uint64_t memory_bytes;
+};
+TemplateShape shape_of(const Node& node, const store::Record& record);
+
+// The field "tags". Too many is a 400.
+std::vector<std::string> read_tags(const JsonFields& fields);
+
+// For images that a client names. The host then connects only where this node's guests could, and to the
+// registries that the operator has listed.
+repo::NetworkOptions network_for_clients(const Node& node);
+
+}  // namespace aenv::server

@@ -1,0 +1,98 @@
+// What sandboxes use, as their guests see it. A sample is taken when one is asked for and at no other time,
+// so an idle guest stays idle.
+
+#include "server/envd/envd.h"
+#include "service/lifecycle.h"
+#include "server/node/router.h"
+#include "base/json.h"
+#include "base/parallel.h"
+#include "base/text.h"
+#include "base/wall_time.h"
+
+namespace aenv::server {
+namespace {
+
+constexpr size_t kMaxKeptSamples = 720;
+constexpr size_t kMaxSandboxes = 100;
+constexpr size_t kMaxAtOnce = 16;
+constexpr std::chrono::seconds kSampleTimeout{20};
+
+guest::Usage measure(const Envd& envd) {
+  return FileJob(envd.agent(), "usage", {}, envd.exchange, Deadline::after(kSampleTimeout)).usage();
+}
+
+// Null unless it is running.
+Json take_sample(const Envd& envd) try {
+  if (envd.sandbox.vm.state != vm::VmState::kRunning) return {};
+  const guest::Usage usage = measure(envd);
+  const WallTime now = wall_time();
+  return {{"timestamp", format_time(now)},
+          {"timestampUnix", unix_seconds(now)},
+          {"cpuCount", usage.cpus},
+          {"cpuUsedPct", usage.busy_permille / 10.0},
+          {"memUsed", usage.memory_used_bytes},
+          {"memTotal", usage.memory_bytes},
+          {"memCache", usage.memory_cache_bytes},
+          {"diskUsed", usage.disk_used_bytes},
+          {"diskTotal", usage.disk_bytes}};
+} catch (const HttpError&) {
+  return {};
+}
+
+void history(Node& node, Exchange& exchange, const Parameters& parameters) {
+  const uint64_t start = exchange.query_number("start", 0, INT64_MAX).value_or(0);
+  const uint64_t end = exchange.query_number("end", 0, INT64_MAX).value_or(INT64_MAX);
+  const Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
+  Json sample = take_sample({node, sandbox, exchange});
+
+  const Path file = vm::VmFolder(node.store, sandbox.vm.id).path() / "usage.json";
+  Json kept = Json::parse(read_file_if_exists(file).value_or(""), nullptr, false);
+  if (!kept.is_array()) kept = Json::array();
+  if (!sample.is_null()) {
+    if (kept.size() >= kMaxKeptSamples) kept.erase(size_t{0});
+    kept.push_back(std::move(sample));
+    write_file_atomically(file, dump_json(kept), Durability::kCrash);
+  }
+  Json chosen = Json::array();
+  for (Json& item : kept) {
+    if (item.at("timestampUnix") >= start && item.at("timestampUnix") <= end)
+      chosen.push_back(std::move(item));
+  }
+  exchange.reply(200, chosen);
+}
+
+void newest(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
+  const std::vector<std::string> ids = exchange.query_list("sandbox_ids");
+  if (ids.empty() || ids.size() > kMaxSandboxes)
+    refuse(400, "sandbox_ids must list from 1 to {} sandboxes", kMaxSandboxes);
+  std::vector<Json> samples(ids.size());
+  for_each_in_parallel(ids.size(), kMaxAtOnce, [&](size_t i, const std::stop_token&) {
+    if (const auto sandbox = find_sandbox(node.store, ids[i]))
+      samples[i] = take_sample({node, *sandbox, exchange});
+  });
+  Json sandboxes = Json::object();
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (!samples[i].is_null()) sandboxes[ids[i]] = std::move(samples[i]);
+  }
+  exchange.reply(200, {{"sandboxes", sandboxes}});
+}
+
+}  // namespace
+
+void report_usage(const Envd& envd) {
+  const guest::Usage usage = measure(envd);
+  envd.exchange.reply(200, {{"ts", unix_seconds(wall_time())},
+                            {"cpu_count", usage.cpus},
+                            {"cpu_used_pct", usage.busy_permille / 10.0},
+                            {"mem_total", usage.memory_bytes},
+                            {"mem_used", usage.memory_used_bytes},
+                            {"mem_cache", usage.memory_cache_bytes},
+                            {"disk_used", usage.disk_used_bytes},
+                            {"disk_total", usage.disk_bytes}});
+}
+
+Routes usage_routes() {
+  return {{"GET", "/sandboxes/metrics", newest}, {"GET", "/sandboxes/*/metrics", history}};
+}
+
+}  // namespace aenv::server

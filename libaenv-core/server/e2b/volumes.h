@@ -1,0 +1,52 @@
+#pragma once
+
+#include "server/common/http_names.h"
+#include "storage/store/volume.h"
+
+namespace aenv::server {
+
+// The label of a volume that sandboxes only read, and so can share.
+constexpr const char* kReadOnlyLabel = "api.read-only";
+
+inline bool is_read_only(const store::Volume& volume) { return volume.labels.contains(kReadOnlyLabel); }
+
+inline Path volume_turn_file(const store::Store& store, const store::Volume& volume) {
+  return store.run() / ("api-volume-" + volume.id);
+}
+
+// Held while a hidden VM reaches its files, so that others wait for that to go instead of finding the volume
+// in use.
+inline FileLock await_volume(const store::Store& store, const store::Volume& volume) {
+  return FileLock::acquire(volume_turn_file(store, volume), LockMode::kExclusive,
+                           Deadline::after(std::chrono::minutes(1)));
+}
+
+// Its ID in the protocol is its name. None is a 404.
+inline store::Volume load_volume(const store::Store& store, const std::string& name) {
+  try {
+    store::check_volume_name(name);
+  } catch (const Error&) {
+    throw store::no_such_volume(name);
+  }
+  return store::load_volume(store, name);
+}
+
+struct VolumeMount {
+  std::string name;
+  std::string path;
+};
+
+// From the field volumeMounts. The SDKs send a list, and AgentENV's clients a map.
+inline std::vector<VolumeMount> parse_volume_mounts(const JsonFields& fields) {
+  constexpr const char* kKey = "volumeMounts";
+  std::vector<VolumeMount> mounts;
+  if (fields.is_list(kKey)) {
+    for (const JsonFields& mount : fields.objects(kKey))
+      mounts.push_back({mount.required_text("name"), mount.required_text("path")});
+  } else {
+    for (const auto& [path, name] : fields.text_map(kKey)) mounts.push_back({name, path});
+  }
+  return mounts;
+}
+
+}  // namespace aenv::server

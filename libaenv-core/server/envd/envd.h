@@ -1,0 +1,56 @@
+#pragma once
+
+#include "server/envd/guest_channel.h"
+#include "server/envd/guest_files.h"
+#include "server/envd/rpc.h"
+#include "server/common/sandboxes.h"
+
+// envd's protocol, which we serve on the host and carry out through the guest's agent.
+namespace aenv::server {
+
+// What one request is for.
+struct Envd {
+  Node& node;
+  const Sandbox& sandbox;
+  Exchange& exchange;
+
+  [[nodiscard]] UniqueFd agent() const { return reach_agent(node, sandbox.vm.id); }
+  [[nodiscard]] GuestChannel channel() const { return {agent(), exchange.stream().fd()}; }
+  [[nodiscard]] std::string user_or_default(const std::string& chosen) const {
+    return chosen.empty() ? sandbox.vm.checkpoint.defaults.user : chosen;
+  }
+  // The image's, then the sandbox's.
+  [[nodiscard]] std::vector<std::string> environment() const {
+    std::vector<std::string> entries = sandbox.vm.checkpoint.defaults.env;
+    for (const auto& [name, value] : sandbox.profile.variables)
+      entries.push_back(fmt::format("{}={}", name, value));
+    return entries;
+  }
+};
+
+struct RpcMethod {
+  std::string_view path;
+  void (*handler)(const Envd&, Rpc&);
+  bool streams = false;
+};
+
+// Each is in the file of its name.
+std::vector<RpcMethod> process_service();
+std::vector<RpcMethod> filesystem_service();
+
+// GET and POST /files.
+void download_file(const Envd& envd);
+void upload_files(const Envd& envd);
+// GET /metrics.
+void report_usage(const Envd& envd);
+
+// "KEY=VALUE" entries as an object. Later ones win.
+Json entries_as_object(const std::vector<std::string>& entries);
+// The next frame of a stream. Meanwhile it keeps the stream alive with `keepalive`, and heeds the deadline.
+agent::Frame await_event(Rpc& rpc, GuestChannel& channel, const Json& keepalive);
+
+// The route's pattern, for the log. An unknown one is a 404.
+std::string envd_route(const Exchange& exchange);
+void serve_envd(const Envd& envd);
+
+}  // namespace aenv::server

@@ -1,0 +1,78 @@
+#include "server/envd/guest_job.h"
+
+#include <sys/socket.h>
+
+#include "service/admission.h"
+#include "server/common/sandboxes.h"
+#include "server/common/http_names.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "vm/ops/lifecycle.h"
+
+namespace aenv::server {
+namespace {
+
+std::optional<std::string> carry(UniqueFd agent, std::vector<std::string> words, UniqueFd input,
+                                 UniqueFd output) try {
+  std::string complaint;
+  const agent::Run run{.argv = std::move(words), .has_stdin = true, .builtin = true};
+  const agent::Outcome outcome =
+      agent::Session(agent::once(std::move(agent)), run,
+                     {.input = input.get(), .output = output.get(), .kept_errors = &complaint})
+          .finish();
+  if (outcome.exit && outcome.exit->status == 0) return std::nullopt;
+  return complaint.empty() ? "the job in the sandbox was ended" : last_lines(complaint, 1);
+} catch (const Error&) {
+  return "the sandbox has paused or ended";
+}
+
+}  // namespace
+
+UniqueFd reach_agent(Node& node, const vm::VmId& id) try {
+  if (UniqueFd agent = try_connect_unix(vm::VmFolder(node.store, id).agent_socket())) return agent;
+  // Requests that arrive together take turns, so that the VM is admitted once.
+  const FileLock turn = lock_sandbox(node.store, id);
+  const vm::VmRecord vm = vm::load_vm(node.store, id);
+  if (!vm::is_asleep(vm)) return vm::connect_to_agent(node.store, id);
+  const auto ticket = admit(node, 1, vm.checkpoint.machine.memory_bytes);
+  return vm::connect_to_agent(node.store, id);
+} catch (const HttpError&) {
+  throw;
+} catch (const Error& error) {
+  if (error.error_number() == EMFILE) throw;
+  refuse(502, "the sandbox is not running");
+}
+
+GuestJob::GuestJob(UniqueFd agent, std::vector<std::string> words, int client_socket)
+    : agent_(checked_fd(::fcntl(agent.get(), F_DUPFD_CLOEXEC, 0), "reaching the sandbox")) {
+  Pipe in = make_pipe();
+  Pipe out = make_pipe();
+  input_ = std::move(in.write_end);
+  output_ = std::move(out.read_end);
+  stream_ = Stream::to_guest(output_.get(), input_.get());
+  stream_->watch(client_socket);
+  failure_ = std::async(std::launch::async, carry, std::move(agent), std::move(words), std::move(in.read_end),
+                        std::move(out.write_end));
+}
+
+void GuestJob::hang_up() const { ::shutdown(agent_.get(), SHUT_RDWR); }
+
+void GuestJob::cancel() {
+  hang_up();
+  // The session ends once it has passed on what had arrived.
+  std::array<char, 16 * kKiB> unwanted;
+  while (wait_readable(output_.get(), Deadline::never()) &&
+         ::read(output_.get(), unwanted.data(), unwanted.size()) != 0) {
+  }
+  failure_.wait();
+}
+
+bool GuestJob::await_end(Deadline deadline) const {
+  return std::shared_future(failure_).wait_until(deadline.time()) == std::future_status::ready;
+}
+
+void GuestJob::check_success() const {
+  if (const auto& failure = failure_.get()) throw GuestError(502, *failure);
+}
+
+}  // namespace aenv::server

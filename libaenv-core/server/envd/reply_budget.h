@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+
+#include "base/bytes.h"
+#include "http/error.h"
+
+namespace aenv::server {
+
+// Counts what one reply gathers in memory from a guest. Only a few replies in the process may be large at
+// once, so that the server's memory does not grow with its connections.
+class ReplyBudget {
+ public:
+  static constexpr size_t kMaxBytes = 32 * kMiB;
+  static constexpr size_t kLargeBytes = kMiB;
+  static constexpr size_t kMaxLargeReplies = 16;
+
+  ReplyBudget() = default;
+  ReplyBudget(const ReplyBudget&) = delete;
+  ReplyBudget& operator=(const ReplyBudget&) = delete;
+  ~ReplyBudget() {
+    if (size_bytes_ > kLargeBytes) --large_replies();
+  }
+
+  // False once the reply is larger than any may be. Too many large replies is a 429.
+  [[nodiscard]] bool add(size_t size_bytes) {
+    const bool was_large = size_bytes_ > kLargeBytes;
+    size_bytes_ += size_bytes;
+    if (!was_large && size_bytes_ > kLargeBytes && ++large_replies() > kMaxLargeReplies)
+      http::refuse(429, "the server is sending too many large listings");
+    return size_bytes_ <= kMaxBytes;
+  }
+
+ private:
+  static std::atomic<size_t>& large_replies() {
+    static std::atomic<size_t> count = 0;
+    return count;
+  }
+
+  size_t size_bytes_ = 0;
+};
+
+}  // namespace aenv::server

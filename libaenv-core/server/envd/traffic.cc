@@ -1,0 +1,106 @@
+#include "server/envd/traffic.h"
+
+#include "server/common/destination.h"
+#include "server/envd/envd.h"
+#include "service/lifecycle.h"
+#include "server/envd/proxy.h"
+#include "base/text.h"
+#include "net/address.h"
+
+namespace aenv::server {
+namespace {
+
+constexpr std::chrono::seconds kMinLifeAfterWaking{300};
+
+std::optional<Destination> destination_by_signature(const Node& node, const Exchange& exchange) {
+  if (!may_be_signed_link(exchange)) return std::nullopt;
+  return Destination{find_signer(node.credentials, exchange, [&] {
+    std::vector<std::string> ids;
+    for (const vm::VmId& id : vm::list_vm_ids(node.store)) ids.push_back(id.text());
+    return ids;
+  })};
+}
+
+// The calls that list, create, restart and remove the code interpreter's contexts. They run no code.
+bool is_context_call(const Exchange& exchange) {
+  const std::string_view path = exchange.path();
+  return (path == "/contexts" || path.starts_with("/contexts/")) &&
+         path.find_first_of(".%") == std::string_view::npos;
+}
+
+void authorize(const Node& node, const Exchange& exchange, const Sandbox& sandbox, uint16_t port) {
+  using Purpose = Credentials::Purpose;
+  constexpr std::string_view kAccessToken = "X-Access-Token";
+  const auto has = [&](std::string_view header, Purpose purpose) {
+    return same_secret(exchange.header(header).value_or(""), node.credentials.token(purpose, sandbox.id()));
+  };
+  const auto require = [&](std::string_view header, Purpose purpose, int status) {
+    if (!has(header, purpose)) refuse(status, "{} is missing, or is not this sandbox's", header);
+  };
+  if (port != kEnvdPort && !sandbox.profile.public_traffic)
+    require(kTrafficTokenHeader, Purpose::kTraffic, 403);
+  if (!sandbox.profile.secure) return;
+  if (port == kEnvdPort && exchange.path() != "/health" &&
+      (exchange.header(kAccessToken) || !is_signed_for(node.credentials, exchange, sandbox.id()))) {
+    require(kAccessToken, Purpose::kEnvd, 401);
+  }
+  // With its context calls, the JavaScript SDK sends only the traffic token.
+  if (port == kInterpreterPort && !(is_context_call(exchange) && has(kTrafficTokenHeader, Purpose::kTraffic)))
+    require(kAccessToken, Purpose::kEnvd, 401);
+}
+
+void wake(Node& node, const Sandbox& sandbox) {
+  const Milliseconds ttl = sandbox.vm.lifetime.ttl;
+  try {
+    resume_sandbox(
+        node, sandbox.vm.id,
+        ttl.count() > 0 ? std::optional(std::max<Milliseconds>(ttl, kMinLifeAfterWaking)) : std::nullopt);
+  } catch (const NotHere& error) {
+    throw NotHere(502, error.what());
+  } catch (const HttpError&) {
+    throw;
+  } catch (const Error& error) {
+    // Whoever sent this need not have the key, and the reason may name paths on the host.
+    node.log.warn(error.what());
+    refuse(502, "the sandbox could not be resumed");
+  }
+}
+
+}  // namespace
+
+bool serve_traffic(Node& node, Exchange& exchange) {
+  auto destination = stated_destination(exchange);
+  if (!destination) destination = destination_by_signature(node, exchange);
+  if (!destination) return false;
+  const bool to_envd = destination->port == kEnvdPort;
+  exchange.notes.route = to_envd ? "envd " + envd_route(exchange) : "proxy";
+
+  // The SDKs know a sandbox that is gone or paused by this status alone.
+  const auto sandbox = find_own_sandbox(node, destination->sandbox);
+  if (!sandbox) throw NotHere(502, "the sandbox was not found");
+  exchange.notes.sandbox = sandbox->id();
+  authorize(node, exchange, *sandbox, destination->port);
+  if (sandbox->is_paused()) {
+    // The SDKs ask for its health after every stream that a pause has cut, which must not undo the pause.
+    if (!sandbox->profile.auto_resume || (to_envd && exchange.path() == "/health"))
+      refuse(502, "the sandbox is paused");
+    wake(node, *sandbox);
+  }
+  wake_if_stored(node, sandbox->vm);
+  if (to_envd) {
+    const QuotaSlot share(node.quotas, sandbox->id(), QuotaSlot::Kind::kEnvd);
+    // Here a full node can still answer with its status, which a stream that has begun cannot.
+    if (vm::is_asleep(sandbox->vm) && exchange.path() != "/health") reach_agent(node, sandbox->vm.id);
+    serve_envd({node, *sandbox, exchange});
+  } else {
+    // AgentENV's clients may put this before the guest's path.
+    const std::string& target = exchange.head().target;
+    const bool prefixed =
+        destination->by_header && exchange.header("X-Agentenv-Sandbox-Id") && target.starts_with("/proxy/");
+    proxy(node, *sandbox, destination->port, prefixed ? target.substr(target.find('/', 1)) : target,
+          exchange);
+  }
+  return true;
+}
+
+}  // namespace aenv::server

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <future>
+
+#include "server/gateway/gateway.h"
+
+namespace aenv::gateway {
+
+// The client's request as a node is to get it: without the API key, which we have checked, and with what the
+// node must know about us. It has no body.
+http::Request onward_request(const Gateway& gateway, const http::Exchange& exchange);
+
+// Sends a node's whole answer on to the client.
+void deliver(http::Exchange& exchange, const http::Response& response);
+
+// One request on its way to a node, and the answer on its way back, both unbuffered. But a short body is
+// read first, so that the request can be tried on another node.
+class Forward {
+ public:
+  enum class Body { kAny, kJson };
+
+  Forward(Gateway& gateway, http::Exchange& exchange, Body body = Body::kAny);
+  Forward(const Forward&) = delete;
+  Forward& operator=(const Forward&) = delete;
+  ~Forward() { hang_up(); }
+
+  // Of a kJson request.
+  [[nodiscard]] http::JsonFields fields() const { return http::JsonFields::parse(request_.body); }
+  void set_header(const std::string& name, std::string value);
+  // Whether nothing of the request has been used up.
+  [[nodiscard]] bool can_ask() const { return !upload_began_; }
+
+  // Returns the head of the node's answer. It waits for that as long as the client does, unless the node's
+  // lease runs out.
+  const http::Head& ask(const cluster::Member& member);
+  [[nodiscard]] bool has_answer() const { return answered_ && answer_.connection; }
+  // One of these follows.
+  void deliver();
+  http::Response keep_answer();
+
+ private:
+  void start_upload(std::function<void()> work);
+  void tunnel();
+  void finish();
+  void hang_up();
+
+  Gateway& gateway_;
+  http::Exchange& exchange_;
+  http::Request request_;
+  std::shared_ptr<http::Client> client_;
+  http::Client::Answer answer_;
+  std::atomic<bool> answered_ = false;
+  bool upload_began_ = false;
+  std::future<void> upload_;
+};
+
+}  // namespace aenv::gateway

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "server/common/credentials.h"
+#include "service/metrics.h"
+#include "server/common/quota.h"
+#include "server/gateway/view.h"
+
+namespace aenv::gateway {
+
+// What all requests share. None of it matters once the process has ended.
+struct Gateway {
+  Gateway(const store::Store& store, const cluster::EtcdOptions& options, cluster::PlacementPolicy policy,
+          http::Log& events)
+      : log(events),
+        etcd(options),
+        secret(server::find_secret(store, etcd, log)),
+        credentials(server::Credentials::of_cluster(store, secret)),
+        placement(policy) {}
+
+  http::Log& log;
+  cluster::Etcd etcd;
+  const cluster::Secret secret;
+  const server::Credentials credentials;
+  cluster::Placement placement;
+  cluster::Bindings bindings{etcd};
+  cluster::NodeClients clients{secret};
+  ClusterView view{etcd, clients, log};
+  server::Metrics metrics;
+
+  // These two are set before serving.
+  std::string domain;
+  server::Quotas quotas;
+};
+
+// Answers and logs a request, or with `malformed` what should have been one. It throws nothing.
+void handle(Gateway& gateway, http::Exchange& exchange, const std::optional<http::HttpError>& malformed);
+
+}  // namespace aenv::gateway

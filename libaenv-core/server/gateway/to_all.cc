@@ -1,0 +1,220 @@
+#include <set>
+#include <thread>
+
+#include "base/json.h"
+#include "base/parallel.h"
+#include "base/text.h"
+#include "cluster/volumes.h"
+#include "server/gateway/forward.h"
+#include "server/gateway/members.h"
+#include "server/gateway/routing.h"
+
+namespace aenv::gateway {
+namespace {
+
+constexpr size_t kMaxAtOnce = 32;
+constexpr std::chrono::seconds kAnswerTimeout{25};
+constexpr std::chrono::seconds kReadyTimeout{2};
+// Longer than a node takes to conclude that etcd is down.
+constexpr std::chrono::seconds kViewTimeout{12};
+constexpr Milliseconds kViewPollInterval{200};
+
+[[noreturn]] void refuse_without(const std::set<std::string>& nodes, std::string_view what) {
+  http::refuse(503,
+               "the answer would lack the {} of nodes that have gone: {}; bring each back, or forget it with "
+               "DELETE /nodes/NODE",
+               what, join(std::vector(nodes.begin(), nodes.end()), ", "));
+}
+
+bool is_any_in_touch_with_etcd(Gateway& gateway, const cluster::Members& members) {
+  std::atomic<bool> found = false;
+  for_each_in_parallel(members.size(), kMaxAtOnce, [&](size_t i, const std::stop_token&) {
+    try {
+      if (!found) gateway.clients.call(*members[i], "GET", "/ready", {}, Deadline::after(kReadyTimeout));
+      found = true;
+    } catch (const http::HttpError&) {
+      // If it does not answer at all, the listing will say so.
+    }
+  });
+  return found;
+}
+
+// While etcd is down, no node joins and no sandbox moves, so the last view holds. That is not so if only this
+// gateway is cut off from it.
+void await_usable_view(Gateway& gateway) {
+  const Deadline deadline = Deadline::after(kViewTimeout);
+  while (!gateway.view.is_current() && is_any_in_touch_with_etcd(gateway, *gateway.view.members())) {
+    if (deadline.passed())
+      http::refuse(503, "this gateway is cut off from etcd, so it may not know every node");
+    std::this_thread::sleep_for(kViewPollInterval);
+  }
+}
+
+// Asks several nodes the same. A client would take a part for the whole, so anything less is a 503.
+class Broadcast {
+ public:
+  Broadcast(Gateway& gateway, Exchange& exchange)
+      : gateway_(gateway), request_(onward_request(gateway, exchange)) {
+    request_.headers.emplace_back(http::kPageKeysHeader, "1");
+    await_usable_view(gateway);
+  }
+
+  void ask(const cluster::Members& members) {
+    std::vector<std::string> missing;
+    for_each_in_parallel(members.size(), kMaxAtOnce, [&](size_t i, const std::stop_token&) {
+      if (ask_one(*members[i], request_)) return;
+      const std::lock_guard lock(mutex_);
+      missing.push_back(members[i]->name.text());
+    });
+    std::ranges::sort(missing);
+    if (!missing.empty()) http::refuse(503, "not every node answers; missing: {}", join(missing, ", "));
+  }
+
+  // A sandbox that changes nodes meanwhile can be missed by both, so the node that has gained it is asked
+  // again.
+  void ask_for_sandboxes() {
+    constexpr int kMaxRounds = 8;
+    std::map<cluster::NodeName, Clock::time_point> asked_at;
+    for (int round = 0;; ++round) {
+      const auto members = some_members(gateway_);
+      cluster::Members due;
+      for (const auto& member : *members) {
+        if (!asked_at.contains(member->name) ||
+            gateway_.view.has_gained_since(member->name, asked_at[member->name]))
+          due.push_back(member);
+      }
+      if (due.empty()) return;
+      if (round == kMaxRounds)
+        http::refuse(503, "sandboxes keep changing nodes, so some might be missed; ask again");
+      for (const auto& member : due) asked_at[member->name] = Clock::now();
+      check_none_has_gone(*members);
+      ask(due);
+      ask_for_those_of_gone_nodes(*due.front());
+    }
+  }
+
+  Json joined() {
+    Json all = Json::array();
+    for (auto& [node, answer] : answers) std::ranges::move(answer, std::back_inserter(all));
+    return all;
+  }
+
+  std::map<cluster::NodeName, Json> answers;
+  bool more_follow = false;
+
+ private:
+  // Only its own node can describe a sandbox that is not stored.
+  void check_none_has_gone(const cluster::Members& members) const {
+    std::set<std::string> gone;
+    for (const cluster::NodeName& name : gateway_.view.nodes_with_unstored()) {
+      if (!answers.contains(name) && !cluster::find_member(members, name)) gone.insert(name.text());
+    }
+    if (!gone.empty()) refuse_without(gone, "sandboxes");
+  }
+
+  // What nodes that have gone had stored is listed by one that has not.
+  void ask_for_those_of_gone_nodes(const cluster::Member& member) {
+    std::vector<std::string> absent;
+    for (const cluster::NodeName& name : gateway_.view.nodes_with_stored()) {
+      if (!answers.contains(name)) absent.push_back(name.text());
+    }
+    if (absent.empty()) return;
+    http::Request request = request_;
+    request.headers.emplace_back(cluster::kAlsoForHeader, join(absent, ","));
+    if (!ask_one(member, request))
+      http::refuse(503, "the sandboxes that are stored for {} cannot be listed just now", join(absent, ", "));
+  }
+
+  // A mistake in the request is thrown.
+  bool ask_one(const cluster::Member& member, const http::Request& request) {
+    http::Response response;
+    try {
+      const auto client = gateway_.clients.client_for(member);
+      const Deadline deadline = Deadline::after(kAnswerTimeout);
+      auto answer = client->ask(request, deadline, [&](http::Stream& stream) {
+        stream.check_while_waiting([&] {
+          if (!gateway_.view.member(member.name)) http::refuse(504, "node {} has gone", member.name.text());
+        });
+      });
+      response = {answer.head, answer.connection->read_whole_body(http::Client::kMaxBodyBytes, deadline)};
+      client->give_back(std::move(answer.connection), answer.head);
+    } catch (const http::HttpError& error) {
+      gateway_.log.warn(error.what());
+      return false;
+    }
+    if (response.head.status >= 500) return false;
+    if (!response.ok()) throw http::HttpError(response.head.status, response.message());
+    Json json = parse_json(response.body, "the answer of node " + member.name.text());
+    const std::lock_guard lock(mutex_);
+    answers[member.name] = std::move(json);
+    more_follow = more_follow || http::find_header(response.head.headers, "X-Next-Token");
+    return true;
+  }
+
+  Gateway& gateway_;
+  http::Request request_;
+  std::mutex mutex_;
+};
+
+}  // namespace
+
+void join_lists(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
+  Broadcast survey(gateway, exchange);
+  survey.ask(*gateway.view.members());
+  exchange.reply(200, survey.joined());
+}
+
+void join_volume_lists(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
+  Broadcast survey(gateway, exchange);
+  const auto members = gateway.view.members();
+  std::set<std::string> gone;
+  for (const cluster::NodeName& name : cluster::nodes_with_volumes(gateway.etcd)) {
+    if (!cluster::find_member(*members, name)) gone.insert(name.text());
+  }
+  if (!gone.empty()) refuse_without(gone, "volumes");
+  survey.ask(*members);
+  exchange.reply(200, survey.joined());
+}
+
+void join_sandbox_lists(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
+  Broadcast survey(gateway, exchange);
+  survey.ask_for_sandboxes();
+  // One that is moving may be on two nodes.
+  std::set<std::string> seen;
+  Json unique = Json::array();
+  for (Json& item : survey.joined()) {
+    const std::string id = item.value("sandboxID", item.value("id", ""));
+    if (id.empty() || seen.insert(id).second) unique.push_back(std::move(item));
+  }
+  exchange.reply(200, unique);
+}
+
+// Each node gives its first page after the client's token, so the first page of them all is among those.
+void merge_sandbox_pages(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
+  Broadcast survey(gateway, exchange);
+  survey.ask_for_sandboxes();
+  std::map<std::string, Json> items;
+  for (Json& pair : survey.joined()) items[pair.at(0)] = std::move(pair.at(1));
+  http::reply_with_page(exchange, {std::move_iterator(items.begin()), std::move_iterator(items.end())},
+                        exchange.query("order") != "asc", survey.more_follow);
+}
+
+void merge_usage(Gateway& gateway, Exchange& exchange, const Parameters& parameters) {
+  cluster::Members owners;
+  for (const std::string& word : exchange.query_list("sandbox_ids")) {
+    const auto place = gateway.view.find(vm::VmId::parse(word).value_or(vm::VmId()));
+    const auto member = place ? gateway.view.member(place->node) : nullptr;
+    if (place && !place->stored && !member) refuse_without({place->node.text()}, "sandboxes");
+    if (member &&
+        std::ranges::none_of(owners, [&](const auto& owner) { return owner->name == member->name; }))
+      owners.push_back(member);
+  }
+  if (owners.empty()) return to_any_node(gateway, exchange, parameters);
+  Broadcast survey(gateway, exchange);
+  survey.ask(owners);
+  Json sandboxes = Json::object();
+  for (const auto& [node, answer] : survey.answers) sandboxes.update(answer.at("sandboxes"));
+  exchange.reply(200, {{"sandboxes", sandboxes}});
+}
+
+}  // namespace aenv::gateway

@@ -1,0 +1,138 @@
+#include "cluster/migration_record.h"
+#include "base/json.h"
+#include "cluster/repository.h"
+#include "server/gateway/forward.h"
+#include "server/gateway/members.h"
+#include "server/gateway/routing.h"
+
+namespace aenv::gateway {
+namespace {
+
+constexpr int kMaxRounds = 5;
+constexpr std::chrono::minutes kAdoptionTimeout{1};
+
+std::optional<Owner> ask_etcd(Gateway& gateway, const vm::VmId& id) {
+  const auto binding = gateway.metrics.stage("lookup", [&] { return gateway.bindings.find(id); });
+  return binding ? std::optional(Owner::of(*binding)) : std::nullopt;
+}
+
+std::optional<Owner> look_up(Gateway& gateway, const vm::VmId& id) {
+  auto known = gateway.view.find(id);
+  return known ? known : ask_etcd(gateway, id);
+}
+
+// Has another node take over a sandbox that is stored. Returns why none did.
+std::optional<std::string> relocate(Gateway& gateway, const vm::VmId& id, const cluster::NodeName& from,
+                                    bool needs_room) {
+  const auto migration_record = gateway.bindings.migration_record(from, id);
+  // It has moved or resumed since.
+  if (!migration_record) return std::nullopt;
+  const cluster::Requirements demand = server::MigrationRecord::decode(*migration_record).demand();
+  std::string failure = "no other node can run it";
+  for (const auto& member : gateway.placement.rank(*gateway.view.members(), demand)) {
+    if (member->name == from) continue;
+    cluster::Placement::Attempt attempt(gateway.placement, member->name, demand.memory_bytes);
+    try {
+      gateway.metrics.stage("relocate", [&] {
+        gateway.clients.call(*member, "POST", "/cluster/sandboxes/" + id.text() + "/adopt",
+                           {{"needs_room", needs_room}}, Deadline::after(kAdoptionTimeout));
+      });
+      attempt.succeed();
+      return std::nullopt;
+    } catch (const http::HttpError& error) {
+      if (error.status() == 404 || error.status() == 409) return std::nullopt;
+      attempt.blame_node();
+      failure = error.what();
+    }
+  }
+  return failure;
+}
+
+// One request for one sandbox.
+class OwnerRequest {
+ public:
+  OwnerRequest(Gateway& gateway, Exchange& exchange, vm::VmId id)
+      : gateway_(gateway), exchange_(exchange), id_(std::move(id)), forward_(gateway, exchange) {}
+
+  // False if the sandbox may be elsewhere by now.
+  bool try_at(const Owner& place) {
+    const auto member = gateway_.view.member(place.node);
+    if (!member) return give_up_on(place, fmt::format("node {} has gone", place.node.text()));
+    const http::Head* head = nullptr;
+    try {
+      head = &forward_.ask(*member);
+    } catch (const http::HttpError& error) {
+      if (!forward_.can_ask()) throw;
+      return give_up_on(place, error.what(), dynamic_cast<const http::Unreachable*>(&error) == nullptr);
+    }
+    const bool not_here = http::find_header(head->headers, cluster::kNotHereHeader).has_value();
+    const bool is_full = http::find_header(head->headers, cluster::kFullHeader).has_value();
+    if (!not_here && !is_full) {
+      forward_.deliver();
+      return true;
+    }
+
+    const http::Response refusal = forward_.keep_answer();
+    if (is_elsewhere(place, is_full)) {
+      if (forward_.can_ask()) return false;
+      http::refuse(503, "the sandbox has moved to another node; send the request again");
+    }
+    deliver(exchange_, refusal);
+    return true;
+  }
+
+ private:
+  bool is_elsewhere(const Owner& tried, bool is_full) try {
+    const auto now = ask_etcd(gateway_, id_);
+    return now &&
+           (now->node != tried.node || (is_full && now->stored && !relocate(gateway_, id_, now->node, true)));
+  } catch (const cluster::EtcdAway&) {
+    return false;
+  }
+
+  // A request that the node may have carried out is tried elsewhere only if the sandbox is still stored.
+  bool give_up_on(const Owner& tried, const std::string& reason, bool may_have_arrived = false) {
+    const auto now = ask_etcd(gateway_, id_);
+    if (!may_have_arrived && (!now || now->node != tried.node)) return false;
+    if (now && now->stored) {
+      const auto failure = relocate(gateway_, id_, now->node, false);
+      if (!failure) return false;
+      http::refuse(503, "sandbox {} is stored, but {}, and {}", id_.text(), reason, *failure);
+    }
+    http::refuse(503, "sandbox {} cannot answer until its node is back: {}{}", id_.text(), reason,
+                 tried.was_stored ? "; its last pause is the template " + cluster::ClusterRepository::tag_of(id_) : "");
+  }
+
+  Gateway& gateway_;
+  Exchange& exchange_;
+  const vm::VmId id_;
+  Forward forward_;
+};
+
+}  // namespace
+
+void to_owner(Gateway& gateway, Exchange& exchange, std::string_view id, int missing_status) {
+  const auto parsed = vm::VmId::parse(id);
+  if (auto place = parsed ? look_up(gateway, *parsed) : std::nullopt) {
+    exchange.notes.sandbox = id;
+    OwnerRequest pursuit(gateway, exchange, *parsed);
+    for (int round = 1; place; place = ask_etcd(gateway, *parsed), ++round) {
+      if (round > kMaxRounds) http::refuse(503, "sandbox {} keeps moving", id);
+      if (pursuit.try_at(*place)) return;
+    }
+  }
+  http::refuse(missing_status, "the sandbox '{}' was not found", id);
+}
+
+void remove_at_owner(Gateway& gateway, Exchange& exchange, const Parameters& parameters) {
+  const auto id = vm::VmId::parse(parameters[0]);
+  const auto place = id ? look_up(gateway, *id) : std::nullopt;
+  if (!place || gateway.view.member(place->node)) return to_owner(gateway, exchange, parameters[0], 404);
+
+  exchange.notes.sandbox = id->text();
+  gateway.clients.call(*cluster::order_for(*some_members(gateway), id->text()).front(), "DELETE",
+                     "/cluster/sandboxes/" + id->text(), {}, Deadline::after(kAdoptionTimeout));
+  exchange.reply(204);
+}
+
+}  // namespace aenv::gateway

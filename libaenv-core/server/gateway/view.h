@@ -1,0 +1,93 @@
+#pragma once
+
+#include <shared_mutex>
+#include <unordered_map>
+
+#include "cluster/bindings.h"
+#include "cluster/node_clients.h"
+#include "cluster/mirror.h"
+#include "cluster/placement.h"
+
+namespace aenv::gateway {
+
+// As much of a binding as routing takes.
+struct Owner {
+  cluster::NodeName node;
+  bool stored = false;
+  bool was_stored = false;
+
+  static Owner of(const cluster::Binding& binding) {
+    return {binding.node, binding.stored.has_value(), binding.was_stored};
+  }
+};
+
+// The cluster as etcd last told of it. It may be a moment behind, or far behind while etcd is away; nodes
+// refuse what is not theirs, so that costs only time. Thread-safe.
+class ClusterView {
+ public:
+  ClusterView(cluster::Etcd& etcd, cluster::NodeClients& clients, Progress& log);
+
+  [[nodiscard]] bool is_filled() const;
+  [[nodiscard]] bool is_current() const;
+
+  [[nodiscard]] std::shared_ptr<const cluster::Members> members() const;
+  [[nodiscard]] std::shared_ptr<const cluster::Member> member(const cluster::NodeName& name) const {
+    return cluster::find_member(*members(), name);
+  }
+
+  [[nodiscard]] std::optional<Owner> find(const vm::VmId& id) const;
+  [[nodiscard]] size_t sandbox_count() const;
+  [[nodiscard]] std::vector<std::string> sandbox_ids() const;
+  // Members or not.
+  [[nodiscard]] std::vector<cluster::NodeName> nodes_with_stored() const;
+  [[nodiscard]] std::vector<cluster::NodeName> nodes_with_unstored() const;
+  // Whether a sandbox may have moved to this node since then.
+  [[nodiscard]] bool has_gained_since(const cluster::NodeName& node, Clock::time_point time) const;
+
+  // By a template's name or its whole ID.
+  [[nodiscard]] std::optional<cluster::Requirements> demand_of(const std::string& word) const;
+
+ private:
+  // Some tens of bytes for each sandbox.
+  class Table {
+   public:
+    void apply(const cluster::KeyValue& change);
+
+    struct Tally {
+      size_t all = 0;
+      size_t stored = 0;
+    };
+    using Nodes = std::map<cluster::NodeName, Tally>;
+    struct Row {
+      Nodes::iterator node;
+      bool stored;
+      bool was_stored;
+    };
+    Nodes nodes;
+    std::unordered_map<uint64_t, Row> rows;
+    // Moves are known only from `filled_at` on.
+    Clock::time_point filled_at = Clock::now();
+    std::map<cluster::NodeName, Clock::time_point> last_arrivals;
+  };
+
+  struct Templates {
+    void apply(const cluster::KeyValue& change);
+
+    std::unordered_map<std::string, std::string> names;
+    std::unordered_map<std::string, cluster::Requirements> demands;
+  };
+
+  // Keeps `part` current. It is replaced whole, so nobody sees it half filled.
+  template <typename Part>
+  cluster::Mirror::Follower follower_for(Part& part);
+  void set_members(cluster::Members members);
+
+  cluster::NodeClients& clients_;
+  mutable std::shared_mutex mutex_;
+  std::shared_ptr<const cluster::Members> members_ = std::make_shared<const cluster::Members>();
+  Table table_;
+  Templates templates_;
+  std::array<cluster::Mirror, 3> mirrors_;
+};
+
+}  // namespace aenv::gateway

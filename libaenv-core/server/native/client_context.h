@@ -1,0 +1,66 @@
+#pragma once
+
+#include <mutex>
+
+#include "base/disk_reserve.h"
+#include "base/json.h"
+#include "build/tree.h"
+
+namespace aenv::server {
+
+// The command at the other end of a build. Any thread may tell it something, and one may ask.
+class BuildClient {
+ public:
+  BuildClient(int socket, Milliseconds patience) : socket_(socket), patience_(patience) {}
+
+  void tell(const Json& message);
+  Json receive();
+  void receive_bytes(MutableBytes buffer);
+  [[nodiscard]] bool has_gone(Milliseconds wait = {}) const;
+
+ private:
+  const int socket_;
+  const Milliseconds patience_;
+  std::mutex mutex_;
+};
+
+// A context that stays on the client's host. Each folder and file is asked for once, when it is needed, so a
+// build sees it as it was then. Its names never become paths here: all contents go into one scratch file.
+class ClientContext final : public build::Tree {
+ public:
+  ClientContext(BuildClient& client, build::TreeEntry root, const Path& scratch_file, const DiskReserve& reserve);
+
+  // Whoever opens this file will soon open those that are announced after it, so they are asked for together.
+  void announce(const build::TreeEntry& file);
+
+  build::TreeEntry root() override { return root_; }
+  std::vector<std::string> names(const build::TreeEntry& folder) override;
+  std::optional<build::TreeEntry> child(const build::TreeEntry& folder, const std::string& name) override;
+  image::StreamPtr open(const build::TreeEntry& file) override;
+  [[nodiscard]] std::string explain_absence(const std::string& path) const override;
+
+ private:
+  using Listing = std::map<std::string, build::TreeEntry>;
+  struct Content {
+    uint64_t size_bytes = 0;
+    size_t position = 0;  // in `announced_`
+    std::optional<uint64_t> offset_bytes;
+    Json failure;
+  };
+
+  const Listing& listing_of(const build::TreeEntry& folder);
+  void fetch_from(size_t position);
+  void receive(Content& content);
+
+  BuildClient& client_;
+  const build::TreeEntry root_;
+  const UniqueFd scratch_;
+  const DiskReserve reserve_;
+  uint64_t scratch_bytes_ = 0;
+  uint64_t listed_bytes_ = 0;
+  std::map<std::string, Listing> listings_;
+  std::map<std::string, Content> contents_;
+  std::vector<std::string> announced_;
+};
+
+}  // namespace aenv::server

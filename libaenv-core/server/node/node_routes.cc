@@ -1,0 +1,134 @@
+// The calls about the node itself.
+
+#include <mntent.h>
+#include <sys/statvfs.h>
+#include <sys/utsname.h>
+
+#include <thread>
+
+#include "cluster/cluster.h"
+#include "service/lifecycle.h"
+#include "server/node/router.h"
+#include "server/common/sandboxes.h"
+#include "server/e2b/templates.h"
+#include "service/uuid.h"
+#include "base/json.h"
+#include "base/sha256.h"
+#include "base/text.h"
+#include "base/version.h"
+
+namespace aenv::server {
+namespace {
+
+void health(Node& /*node*/, Exchange& exchange, const Parameters& /*parameters*/) { exchange.reply(204); }
+
+void metrics(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
+  std::string text = node.metrics.text();
+  const Capacity::Load load = node.capacity.running();
+  text += gauge("aenv_sandboxes_running", load.sandboxes, "Guests that run, whoever started them.");
+  text += gauge("aenv_memory_promised_bytes", load.promised_bytes, "Their sizes together.");
+  text +=
+      gauge("aenv_memory_available_bytes", HostMemory::measure().available_bytes, "What the host has left.");
+  text += gauge("aenv_api_builds_running", node.builds_running, "Template builds in progress.");
+  exchange.reply_text(200, kMetricsType, text);
+}
+
+Json describe_machine(const utsname& host) {
+  const std::string text = read_file("/proc/cpuinfo");
+  const auto fact = [&](std::string_view name) {
+    for (const std::string_view line : split(text, '\n')) {
+      if (trim(line.substr(0, line.find(':'))) == name)
+        return std::string(trim(line.substr(line.find(':') + 1)));
+    }
+    return std::string("unknown");
+  };
+  return {{"cpuArchitecture", host.machine},
+          {"cpuFamily", fact("cpu family")},
+          {"cpuModel", fact("model")},
+          {"cpuModelName", fact("model name")}};
+}
+
+// The one that holds the state directory.
+Json describe_disk(const store::Store& store) {
+  struct statvfs disk {};
+  ::statvfs(store.root().c_str(), &disk);
+  Json json{{"usedBytes", (disk.f_blocks - disk.f_bfree) * disk.f_frsize},
+            {"totalBytes", disk.f_blocks * disk.f_frsize}};
+  const std::string folder = std::filesystem::canonical(store.root()) / "";
+  const std::unique_ptr<FILE, int (*)(FILE*)> mounts(::setmntent("/proc/self/mounts", "re"), ::endmntent);
+  std::array<char, 2 * PATH_MAX> buffer;
+  for (mntent mount{};
+       mounts && ::getmntent_r(mounts.get(), &mount, buffer.data(), buffer.size()) != nullptr;) {
+    if (folder.starts_with((Path(mount.mnt_dir) / "").native()))
+      json.update(
+          {{"mountPoint", mount.mnt_dir}, {"device", mount.mnt_fsname}, {"filesystemType", mount.mnt_type}});
+  }
+  return json;
+}
+
+Json describe_node(Node& node, const Exchange& exchange) {
+  struct Totals {
+    uint64_t count = 0, cpus = 0, memory_bytes = 0;
+  } running, paused;
+  for (const Sandbox& sandbox : list_sandboxes(node, exchange)) {
+    Totals& totals = sandbox.is_paused() ? paused : running;
+    const store::Machine& machine = sandbox.vm.checkpoint.machine;
+    totals = {totals.count + 1, totals.cpus + machine.cpus, totals.memory_bytes + machine.memory_bytes};
+  }
+  utsname host{};
+  ::uname(&host);
+  const unsigned cpus = std::max(std::thread::hardware_concurrency(), 1U);
+  double load = 0;
+  ::getloadavg(&load, 1);
+  const HostMemory memory = HostMemory::measure();
+  const Metrics::Outcomes starts = node.metrics.outcomes("start");
+  return {
+      {"id", node.cluster ? node.cluster->name().text() : host.nodename},
+      {"serviceInstanceID", as_uuid(sha256(ProcessId::self().to_string()).hex())},
+      {"clusterID", as_uuid((node.cluster ? sha256("id:" + node.cluster->secret.text()) : Digest()).hex())},
+      {"version", kVersion},
+      {"commit", ""},
+      {"status", node.cluster && node.cluster->draining ? "draining" : "ready"},
+      {"sandboxCount", running.count},
+      {"sandboxPausedCount", paused.count},
+      {"sandboxStartingCount", std::ranges::count(vm::list_vms(node.store), vm::VmState::kStarting,
+                                                  &vm::VmRecord::state)},
+      {"createSuccesses", starts.successes},
+      {"createFails", starts.failures},
+      {"machineInfo", describe_machine(host)},
+      {"metrics",
+       {{"cpuCount", cpus},
+        {"cpuPercent", std::min(100U, static_cast<unsigned>(100 * load / cpus))},
+        {"allocatedCPU", running.cpus},
+        {"allocatedMemoryBytes", running.memory_bytes},
+        {"pausedAllocatedCPU", paused.cpus},
+        {"pausedAllocatedMemoryBytes", paused.memory_bytes},
+        {"memoryTotalBytes", memory.total_bytes},
+        {"memoryUsedBytes", memory.total_bytes - std::min(memory.total_bytes, memory.available_bytes)},
+        {"disks", Json::array({describe_disk(node.store)})}}}};
+}
+
+void list_nodes(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
+  exchange.reply(200, Json::array({describe_node(node, exchange)}));
+}
+
+void get_node(Node& node, Exchange& exchange, const Parameters& parameters) {
+  Json json = describe_node(node, exchange);
+  if (json.at("id") != parameters[0]) refuse(404, "no node '{}'", parameters[0]);
+  Json& builds = json["cachedBuilds"] = Json::array();
+  for (const auto& [id, names] : node.catalog->names()) {
+    if (store::find_record_file(node.store, id)) builds.push_back(node.catalog->build_id(id));
+  }
+  exchange.reply(200, json);
+}
+
+}  // namespace
+
+Routes node_routes() {
+  return {{"GET", "/health", health, Access::kOpen},
+          {"GET", "/metrics", metrics},
+          {"GET", "/nodes", list_nodes},
+          {"GET", "/nodes/*", get_node}};
+}
+
+}  // namespace aenv::server

@@ -1,0 +1,155 @@
+#include "service/capacity.h"
+
+#include <thread>
+
+#include "server/common/http_names.h"
+#include "base/text.h"
+#include "base/units.h"
+
+namespace aenv::server {
+namespace {
+
+constexpr std::chrono::seconds kTurnTimeout{15};
+// Under the default limits, which are coarse, starts may share a census for this long.
+constexpr std::chrono::seconds kCensusLife{1};
+constexpr int kMaxCensusesForOneStart = 3;
+// What a guest takes of its own as soon as it runs. The reserve is for what it takes later.
+constexpr uint64_t kStartBytes = 64 * kMiB;
+
+// From lines like "NAME 123 kB".
+uint64_t figure_in(std::string_view text, std::string_view name) {
+  for (const std::string_view line : split(text, '\n')) {
+    if (line.starts_with(name))
+      return parse_unsigned(split(trim(line.substr(name.size())), ' ').front()).value_or(0);
+  }
+  return 0;
+}
+
+std::string read_group_file(const char* name) {
+  const UniqueFd file(::open((Path("/sys/fs/cgroup") / name).c_str(), O_RDONLY | O_CLOEXEC));
+  return file ? read_to_end(file.get(), name, kMiB) : "";
+}
+
+}  // namespace
+
+HostMemory HostMemory::measure() {
+  const std::string text = read_file("/proc/meminfo");
+  HostMemory memory{figure_in(text, "MemTotal:") * kKiB, figure_in(text, "MemAvailable:") * kKiB};
+  // The top group has a limit only as a container sees it.
+  for (const auto& [limit_file, use_file, statistics_file, idle_cache] :
+       {std::array{"memory.max", "memory.current", "memory.stat", "inactive_file "},
+        std::array{"memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat",
+                   "total_inactive_file "}}) {
+    const uint64_t limit = figure_in(read_group_file(limit_file), "");
+    if (limit == 0 || limit >= memory.total_bytes) continue;
+    const uint64_t room = limit + figure_in(read_group_file(statistics_file), idle_cache);
+    memory.total_bytes = limit;
+    memory.available_bytes =
+        std::min(memory.available_bytes, room - std::min(room, figure_in(read_group_file(use_file), "")));
+  }
+  return memory;
+}
+
+Capacity::Ticket::~Ticket() {
+  const std::lock_guard lock(capacity_.mutex_);
+  capacity_.starting_ = capacity_.starting_ - load_;
+  capacity_.returned_ = capacity_.returned_ + load_;
+  capacity_.end_turn();
+}
+
+void Capacity::end_turn() {
+  --tickets_;
+  turn_.notify_all();
+}
+
+// A record is read once in each life of a VM's supervisor.
+Capacity::Census Capacity::take_census(Clock::time_point not_before) {
+  const std::lock_guard counting(census_mutex_);
+  if (census_ && census_->began >= not_before) return *census_;
+  Census census{.began = Clock::now()};
+  {
+    const std::lock_guard lock(mutex_);
+    census.returned_before = returned_;
+  }
+  std::map<vm::VmId, Guest> now;
+  for (const vm::VmId& id : vm::list_vm_ids(store_)) {
+    const vm::VmFolder folder(store_, id);
+    if (const auto old = known_.find(id); old != known_.end() && old->second.supervisor.alive()) {
+      now.insert(*old);
+    } else if (const auto record = path_exists(folder.live()) ? folder.observe() : std::nullopt;
+               record && record->state == vm::VmState::kRunning && record->supervisor &&
+               record->pool.empty()) {
+      now.insert({id, {*record->supervisor, record->checkpoint.machine.memory_bytes}});
+    }
+  }
+  known_ = std::move(now);
+  for (const auto& [id, guest] : known_) census.running = census.running + Load{1, guest.memory_bytes};
+  census_ = census;
+  return census;
+}
+
+Capacity::Load Capacity::running() { return take_census(Clock::now()).running; }
+
+void Capacity::close(Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  turn_.wait_until(lock, std::min(deadline, Deadline::after(kTurnTimeout)).time(),
+                   [&] { return tickets_ == 0; });
+}
+
+void Capacity::open() {
+  const std::lock_guard lock(mutex_);
+  closed_ = false;
+}
+
+bool Capacity::has_memory_for(uint64_t count, const HostMemory& memory) const {
+  return memory.available_bytes >=
+         limits_.reserve_bytes.value_or(memory.total_bytes / 10) + count * kStartBytes;
+}
+
+std::optional<std::string> Capacity::why_full(Load running, Load starting, const HostMemory& memory) const {
+  const Load total = running + starting;
+  if (limits_.sandboxes && total.sandboxes > *limits_.sandboxes)
+    return fmt::format("it runs at most {} sandboxes", *limits_.sandboxes);
+  if (const uint64_t max_bytes = max_promised_bytes(memory); total.promised_bytes > max_bytes)
+    return fmt::format("its guests may have at most {} of memory together", format_size(max_bytes));
+  if (!has_memory_for(starting.sandboxes, memory))
+    return fmt::format("it has only {} of memory available", format_size(memory.available_bytes));
+  return std::nullopt;
+}
+
+Capacity::Ticket Capacity::admit(uint64_t count, uint64_t memory_bytes_each) {
+  // More at once would be no sooner done.
+  const size_t max_tickets = 2 * std::max(std::thread::hardware_concurrency(), 1U);
+  {
+    std::unique_lock lock(mutex_);
+    if (!turn_.wait_for(lock, kTurnTimeout, [&] { return tickets_ < max_tickets; }))
+      refuse(429, "the node is busy starting other sandboxes");
+    if (closed_) refuse(429, "the node is draining");
+    ++tickets_;
+  }
+  ScopeExit give_up([&] {
+    const std::lock_guard lock(mutex_);
+    end_turn();
+  });
+  const Load wanted{count, count * memory_bytes_each};
+  const bool is_exact = limits_.sandboxes || limits_.promised_bytes;
+  const Clock::time_point asked = Clock::now();
+  for (int attempt = 1;; ++attempt) {
+    const Census census = take_census(attempt == 1 && !is_exact ? asked - kCensusLife : Clock::now());
+    const HostMemory memory = HostMemory::measure();
+    const std::lock_guard lock(mutex_);
+    // These may be in the census too, so the sum errs only towards a refusal, which we then check.
+    const Load since = returned_ - census.returned_before;
+    const auto reason = why_full(census.running + since, starting_ + wanted, memory);
+    if (!reason) {
+      starting_ = starting_ + wanted;
+      give_up.dismiss();
+      return {*this, wanted};
+    }
+    if ((census.began >= asked && since.sandboxes == 0) || attempt == kMaxCensusesForOneStart)
+      refuse(429, "the node is full: {}", *reason);
+  }
+}
+
+}  // namespace aenv::server

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+
+#include "storage/store/removal.h"
+
+namespace aenv::server {
+
+// The images and snapshots that clients can name: the store's, or the whole cluster's. Thread-safe.
+class Catalog {
+ public:
+  virtual ~Catalog() = default;
+
+  virtual std::optional<store::RecordId> find_name(const std::string& name) = 0;
+  // A REF, as store::try_resolve takes it.
+  virtual std::optional<store::RecordId> find(const std::string& ref) = 0;
+  virtual store::NamesByRecord names() = 0;
+  // For describing it; `oci_config` may be left out.
+  virtual std::optional<store::Record> record(const store::RecordId& id) = 0;
+  // All of them, oldest first. One that cannot be read is left out, and its error added to `problems`.
+  virtual std::vector<store::Entry> entries(std::vector<std::string>& problems) = 0;
+  // The ID of the build that made it, or else one made from its own.
+  virtual std::string build_id(const store::RecordId& id) = 0;
+
+  // For using it: on return it is in this node's store, though its layers may be remote.
+  virtual store::Entry load(const store::RecordId& id) = 0;
+  // Makes one that is known, or new in this node's store, outlast the node and go by these names too, if any.
+  virtual void publish(const store::RecordId& id, const std::vector<std::string>& names) = 0;
+  // As store::carry_out.
+  virtual void remove(const std::vector<store::Removal>& removals) = 0;
+
+  // As store::plan_removal.
+  store::Removal plan_removal(const std::string& ref, const store::NamesByRecord& names);
+};
+
+std::unique_ptr<Catalog> catalog_of(const store::Store& store);
+
+// Before the record is published.
+void remember_build_id(const store::Store& store, const store::RecordId& id, const std::string& build_id);
+std::optional<std::string> recall_build_id(const store::Store& store, const store::RecordId& id);
+
+}  // namespace aenv::server

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "base/progress.h"
+#include "storage/block/launch.h"
+
+namespace aenv::block {
+
+// Serves until it is stopped, is idle, or finds its state directory gone. Call it before any thread is
+// started: it takes over the process's signals, and may replace or end the process. `log` must last until the
+// process ends.
+void run_daemon(Inheritance inheritance, Progress& log);
+
+}  // namespace aenv::block

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
+#include <vector>
+
+#include "base/progress.h"
+#include "storage/block/export.h"
+#include "storage/block/growth_limit.h"
+#include "storage/block/upper_folder.h"
+#include "storage/block/workers.h"
+#include "storage/cache/outage.h"
+#include "storage/layer/byte_range.h"
+
+namespace aenv::block {
+
+// What an export serves, whatever its transport: sealed layers, and perhaps an upper. Any thread may call.
+// Ranges may have any alignment. Errors carry the errno for the request's reply.
+class Disk : public std::enable_shared_from_this<Disk> {
+ public:
+  // Where part of a read comes from: a local file if `fd` is not -1, else `source`.
+  struct Segment {
+    int fd;
+    const layer::ByteSource* source;
+    uint64_t offset_bytes;
+    MutableBytes into;
+    const std::string* name;
+  };
+  // Keeps the files of some segments open.
+  using Pin = std::shared_ptr<const void>;
+
+  struct Counters {
+    std::atomic<uint64_t> reads, read_bytes, writes, written_bytes, discards, flushes, errors,
+        zero_copy_reads;
+  };
+
+  // `log` hears of failed requests, and outlives every job of the disk.
+  Disk(std::shared_ptr<const layer::Stack> layers, Progress& log);
+  Disk(std::unique_ptr<UpperFolder> folder, UpperFolder::Contents contents, Progress& log,
+       DiskReserve reserve = {});
+
+  [[nodiscard]] uint64_t size_bytes() const { return size_bytes_; }
+  [[nodiscard]] bool writable() const { return writable_; }
+  void check_writable() const;
+
+  // Fills in the zeros of a read, and lists the rest in `segments`. Does no I/O.
+  Pin locate(uint64_t offset_bytes, MutableBytes buffer, std::vector<Segment>& segments) const;
+  void read(uint64_t offset_bytes, MutableBytes buffer) const;
+  void write(uint64_t offset_bytes, ByteView data);
+  void zero(uint64_t offset_bytes, uint64_t length_bytes);
+  // Returns only when all that was written before the call is durable, whatever restack is under way.
+  void flush();
+
+  // As the Client's methods of these names.
+  void begin_trim();
+  [[nodiscard]] bool needs_trim(const std::vector<layer::ByteRange>& unused);
+  void trim(const std::vector<layer::ByteRange>& unused);
+
+  // As Client::restack. `on_cut` hears whether there is a layer as soon as writes may go on.
+  bool restack(const Path& destination, const std::function<void(bool)>& on_cut);
+  void rebase(const std::vector<Path>& paths, StackCache& stacks);
+  void resize(uint64_t size_bytes);
+  // Waits for changes in progress and lets go of the folder. Later requests fail.
+  void close();
+
+  // Lets the host forget its copy of these bytes of the layer files.
+  void drop_cached(uint64_t offset_bytes, uint64_t length_bytes) const;
+
+  // Fills in what only the disk knows.
+  void describe(ExportInfo& info) const;
+  [[nodiscard]] std::vector<Path> layer_paths() const;
+
+  // The one place where a request's failure is counted, logged and turned into an errno. 0 for success.
+  template <typename Work>
+  int attempt(Work&& work) noexcept {
+    try {
+      work();
+      return 0;
+    } catch (const std::exception& error) {
+      return note_failure(error);
+    }
+  }
+  void count_read(uint64_t length_bytes);
+  void count_zero_copy_read(uint64_t length_bytes);
+
+  // Each disk has its own, so that one that is stalled delays no other.
+  Workers& workers() { return workers_; }
+  // Whether reads of remote layers wait for a source that is away.
+  cache::PatientReads& patient_reads() { return patient_reads_; }
+
+ private:
+  struct View {
+    std::shared_ptr<const layer::Stack> sealed;
+    std::shared_ptr<layer::Upper> frozen;  // cut, and not yet sealed
+    std::shared_ptr<layer::Upper> upper;
+  };
+
+  [[nodiscard]] std::shared_ptr<const View> view() const;
+  void set_view(View view);
+  // Keeps other changes out while it lives.
+  struct Change {
+    std::unique_lock<std::mutex> lock;
+    std::shared_ptr<const View> view;
+  };
+  [[nodiscard]] Change begin_change();
+  void flush_below(const View& now);
+  void take_space(const layer::Upper& upper, uint64_t growth_bytes);
+  void write_sectors(layer::Upper& upper, uint64_t offset_bytes, ByteView sectors);
+  void patch(layer::Upper& upper, uint64_t unit_bytes, uint64_t offset_bytes, ByteView data);
+  void zero_range(layer::Upper& upper, layer::ByteRange range);
+  [[nodiscard]] std::vector<layer::ByteRange> trimmable(const View& now, layer::ByteRange unused) const;
+  bool cut(const Path& destination);
+  void seal_frozen();
+  int note_failure(const std::exception& error) noexcept;
+
+  const bool writable_;
+  std::atomic<uint64_t> size_bytes_;
+  Progress& log_;
+  Counters counters_;
+  Workers workers_{16};
+  mutable cache::PatientReads patient_reads_;
+
+  // In the order of taking.
+  std::mutex restack_mutex_;                // changes of shape, one at a time
+  mutable std::shared_mutex folder_mutex_;  // exclusive to close
+  std::mutex write_mutex_;                  // keeps writes out of a cut
+  mutable std::mutex view_mutex_;
+
+  // These two need `write_mutex_`.
+  GrowthLimit growth_;
+  std::optional<layer::ExtentMap> written_since_trim_began_;
+
+  // The last failure that was logged. A guest can repeat one as fast as it likes.
+  std::mutex logged_mutex_;
+  int logged_error_ = 0;
+  Clock::time_point logged_at_;
+
+  std::unique_ptr<UpperFolder> folder_;
+  std::shared_ptr<const View> view_;  // null once closed
+};
+
+}  // namespace aenv::block

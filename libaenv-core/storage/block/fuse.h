@@ -1,0 +1,58 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "storage/block/endpoint.h"
+#include "storage/block/fuse_files.h"
+
+struct fuse_session;
+
+namespace aenv::block {
+
+// One FUSE mount with a file for each export, so that a new export needs no mount of its own. The mount and
+// the kernel's connection outlive this object, and can pass to another process. Nothing is answered before
+// `start`.
+class FuseServer : public std::enable_shared_from_this<FuseServer> {
+ public:
+  // Mounts on an empty folder; or, given the connection of an earlier server, takes over its mount, and
+  // answers what that left unanswered in the journal.
+  FuseServer(Path folder, int journal, int inherited = -1);
+  ~FuseServer();
+
+  // Lazily, and quietly if nothing is there.
+  static void unmount(const Path& folder);
+  // Has the kernel send again what a dead server read and never answered. False before Linux 6.9.
+  static bool resend_requests(int connection);
+
+  [[nodiscard]] int connection() const;
+  // `id` is hexadecimal, and gives the file both its name and its inode number. Any thread may call.
+  std::unique_ptr<Endpoint> serve(const std::string& id, std::shared_ptr<Disk> disk, Use use);
+  void start();
+  // Answers all that it has read, and reads no more.
+  void stop();
+  // Whether someone else has unmounted it.
+  [[nodiscard]] bool lost() const { return lost_; }
+  // Lets the host forget the layers' copy of memory that a long-lived export has in its own page cache.
+  void drop_second_copies() const;
+
+ private:
+  class FileEndpoint;
+
+  void mount(const Path& point);
+  void process(MutableBytes message);
+  void serve_requests(std::vector<fuse::Journal::Slot> unanswered);
+
+  const Path folder_;
+  fuse::Journal journal_;
+  fuse::Directory directory_;
+  std::unique_ptr<fuse_session, void (*)(fuse_session*)> session_;
+  UniqueFd stop_event_;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> lost_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace aenv::block

@@ -1,0 +1,74 @@
+#pragma once
+
+// How a daemon comes to run: its files, and what one process hands to the next.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/process.h"
+#include "storage/store/store.h"
+
+namespace aenv::block {
+
+constexpr std::string_view kDaemonProgram = "aenv-ublkd";
+
+// The installed program, or the running one if that has been removed. Throws if neither can be run.
+Path daemon_program();
+
+// The daemon's part of a state directory.
+struct DaemonFiles {
+  explicit DaemonFiles(Path path) : folder(std::move(path)) {}
+  explicit DaemonFiles(const store::Store& store) : folder(store.run() / "ublkd") {}
+
+  // Held from before the socket is bound until the daemon and its keeper have both gone.
+  [[nodiscard]] Path lock() const { return folder / "lock"; }
+  // Removed by a daemon that ends in order.
+  [[nodiscard]] Path socket() const { return folder / "socket"; }
+  [[nodiscard]] Path log() const { return folder / "log"; }
+  // The PID and the program of a daemon that was started on demand.
+  [[nodiscard]] Path identity() const { return folder / "identity"; }
+  // A link to the runtime folder, if that could not have its usual name.
+  [[nodiscard]] Path runtime_link() const { return folder / "runtime"; }
+  [[nodiscard]] Path exports() const { return folder / "exports"; }
+
+  // For appending. A log that has grown large starts again.
+  [[nodiscard]] UniqueFd open_log() const;
+  // Empties the log if it has grown large.
+  void trim_log() const;
+
+  Path folder;
+};
+
+// What must stay open for clients not to notice that the daemon is another process. It travels as a command
+// line and inherited descriptors.
+struct Inheritance {
+  enum class Role { kDaemon, kKeeper };
+
+  // Takes the lock and binds the socket. Empty if another daemon has them.
+  static std::optional<Inheritance> claim(const DaemonFiles& files);
+  // Empty unless `arguments`, without the program's name, came from this class.
+  static std::optional<Inheritance> receive(const std::vector<std::string>& arguments);
+
+  // Sends the descriptors to a successor, and receives them there.
+  void send(int socket) const;
+  static std::optional<Inheritance> receive(const DaemonFiles& files, int socket);
+
+  // How to start a process that inherits all this in `new_role`.
+  [[nodiscard]] SpawnOptions spawn_options(Role new_role, int log) const;
+  // Becomes the daemon, running the program as it is now installed.
+  [[noreturn]] void become_daemon() const;
+
+  DaemonFiles files;
+  Role role = Role::kDaemon;
+  UniqueFd lock;
+  UniqueFd listener;
+  UniqueFd fuse;            // the kernel's connection, once there is a mount
+  UniqueFd fuse_journal;    // the requests that have been read from it
+  bool fuse_quiet = false;  // every request that was read from it has been answered
+  bool stays = false;       // does not leave when idle
+  unsigned quick_deaths = 0;
+  pid_t daemon_pid = 0;  // for a keeper: its parent
+};
+
+}  // namespace aenv::block

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "storage/layer/stack.h"
+
+// How the daemon keeps hold of layer files whose names may go at any time.
+namespace aenv::block {
+
+// A hard link, or a symbolic one where the host allows none.
+void link_layer(const Path& layer, const Path& link);
+
+// Equal for lists of the same files, whatever their paths.
+std::string identity_of(const std::vector<Path>& layers);
+
+// Lets all the clones of a snapshot share one index and one descriptor per layer. Thread-safe.
+class StackCache {
+ public:
+  std::shared_ptr<const layer::Stack> open(const std::vector<Path>& layers);
+
+ private:
+  struct Slot {
+    std::mutex opening;
+    std::weak_ptr<const layer::Stack> stack;
+  };
+
+  std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<Slot>> slots_;
+};
+
+}  // namespace aenv::block

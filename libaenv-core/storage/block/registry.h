@@ -1,0 +1,93 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "storage/block/record.h"
+#include "storage/block/transports.h"
+#include "storage/cache/source_access.h"
+
+namespace aenv::block {
+
+// The exports of one daemon, and who refers to them. Thread-safe: exports are opened and closed outside its
+// lock, so one that is slow delays no other. The methods are those of Client.
+class Registry {
+ public:
+  Registry(Transports& transports, Progress& log);
+
+  // Takes up the exports of the last daemon. Called once, first.
+  void recover();
+
+  ExportInfo add(const ExportRequest& request, DiskReserve reserve, const cache::AccessLease& access);
+  void release(const ProcessId& holder);
+  void remove(const std::string& id, bool force);
+  [[nodiscard]] std::vector<ExportInfo> list() const;
+  [[nodiscard]] ExportInfo stat(const std::string& id) const;
+  [[nodiscard]] std::shared_ptr<Disk> disk(const std::string& id) const;
+  void rebase(const std::string& id, const std::vector<Path>& layers);
+  void resize(const std::string& id, uint64_t size_bytes);
+  // The holder's exports. `connection` is kept open until one of them dies or goes.
+  std::vector<ExportInfo> watch(const ProcessId& holder, UniqueFd connection,
+                                const cache::AccessLease& access);
+
+  // Has every holder ask again.
+  void alert_all_watchers();
+
+  // Drops the references of dead holders, and exports that nobody has come back for. A few times a second.
+  void tend();
+
+  [[nodiscard]] bool empty() const;
+  [[nodiscard]] std::vector<pid_t> live_holders() const;
+  // Syncs and ends every export. Only those with a private upper are kept for the next daemon.
+  void close_all();
+
+ private:
+  struct Export {
+    ExportRecord record;
+    std::string key;             // equal for requests that this export satisfies
+    std::shared_ptr<Disk> disk;  // null if it could not be opened
+    std::mutex endpoint_mutex;
+    std::unique_ptr<Endpoint> endpoint;  // null if dead
+    std::optional<Clock::time_point> unused_since;
+    std::set<cache::AccessLease> access;  // of those who took a plain reference
+  };
+  struct Holder {
+    UniqueFd pidfd;
+    UniqueFd watcher;
+    cache::AccessLease access;
+  };
+  // An upper is synced unless its holder has let go of it.
+  enum class Ending { kReleased, kRemoved, kStopped };
+  using Lock = std::unique_lock<std::mutex>;
+
+  [[nodiscard]] const DaemonFiles& files() const { return transports_.files(); }
+  [[nodiscard]] std::shared_ptr<Export> find(const std::string& id) const;
+  [[nodiscard]] static ExportInfo describe(const Export& item);
+  [[nodiscard]] std::shared_ptr<Disk> open_disk(const ExportRecord& record, const std::vector<Path>& layers);
+  std::shared_ptr<Export> create(const ExportRequest& request, DiskReserve reserve, const std::string& key);
+  void recover(Export& item);
+  void reopen(Export& item);
+
+  void track(const ProcessId& holder);
+  void keep_access(Export& item, const ExportRequest& request, const cache::AccessLease& access);
+  void join(Export& item, const ExportRequest& request);
+  void release(const ProcessId& holder, Lock& lock);
+  void save_quietly(const Export& item) const;
+  void alert_watchers(const Export& item);
+  void retire(const std::shared_ptr<Export>& item, Lock& lock, Ending ending);
+
+  Transports& transports_;
+  Progress& log_;
+  StackCache stacks_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable settled_;
+  std::map<std::string, std::shared_ptr<Export>> exports_;  // by ID
+  std::map<std::string, Holder> holders_;                   // by ProcessId::to_string
+  std::multiset<std::string> busy_;  // keys of exports being opened or closed, and holders being released
+};
+
+}  // namespace aenv::block

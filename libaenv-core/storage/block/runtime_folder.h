@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/lock.h"
+#include "storage/block/launch.h"
+
+namespace aenv::block {
+
+// Where a daemon has its FUSE mount, and links to the folders of its NBD sockets. It is outside the state
+// directory, whose path may be too long for a socket's address, and which users remove, copy and archive with
+// tools that a mount would stop.
+//
+// It is named for the inode of the daemon's lock, so that the next daemon finds it, and that of a copied
+// state directory does not. In /tmp another user can take that name first. The folder then gets a random
+// suffix, and a link in the state directory leads the next daemon to it.
+class RuntimeFolder {
+ public:
+  // Makes it if need be.
+  static RuntimeFolder of(const Inheritance& inheritance);
+  // This user's other folders whose daemon is dead and whose state directory is gone.
+  [[nodiscard]] std::vector<RuntimeFolder> abandoned_siblings() const;
+
+  // The path without any suffix. It is the same for every daemon of one state directory.
+  [[nodiscard]] const Path& usual_path() const { return usual_path_; }
+  [[nodiscard]] Path mount_point() const { return path_ / "fuse"; }
+  [[nodiscard]] Path nbd_socket(const std::string& id) const { return path_ / id / "nbd"; }
+  // The mark on its ublk devices. A newer version must find those of an older.
+  [[nodiscard]] uint64_t owner() const;
+
+  // Makes the folder again if a cleaner of /tmp has been at it, and then returns true. That may change its
+  // path, so it must not run beside any call but `usual_path`, `owner` and `abandoned_siblings`.
+  bool renew();
+  // Has `nbd_socket(id)` lead into `folder`, unless it leads somewhere already.
+  void link(const std::string& id, const Path& folder) const;
+
+  // Undoes the mount, if there is one.
+  void unmount() const;
+  void remove() const;
+
+ private:
+  explicit RuntimeFolder(Path path) : path_(path), usual_path_(path.replace_extension()) {}
+  [[nodiscard]] bool at_home() const;
+  [[nodiscard]] bool make();
+  [[nodiscard]] bool make_or_move();
+
+  Path path_;
+  Path usual_path_;
+  Path home_;  // the daemon's lock
+  Path link_;  // DaemonFiles::runtime_link
+  std::optional<FileLock> lock_;
+};
+
+}  // namespace aenv::block

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <set>
+#include <shared_mutex>
+#include <vector>
+
+#include "storage/block/endpoint.h"
+#include "storage/block/ublk_device.h"
+
+namespace aenv::block {
+
+// The ublk devices of one daemon: those of exports, and a few that are prepared for the next. Thread-safe.
+class UblkServer : public std::enable_shared_from_this<UblkServer> {
+ public:
+  // Devices are marked with `owner`, which is the same for every daemon of one state directory.
+  explicit UblkServer(uint64_t owner);
+
+  // At `location` if that names a device number that is free.
+  std::unique_ptr<Endpoint> serve(std::shared_ptr<Disk> disk, const std::string& location);
+  // Null if the last daemon left no device there that the kernel can hand over.
+  std::unique_ptr<Endpoint> resume(std::shared_ptr<Disk> disk, const std::string& location);
+
+  // Prepares devices in place of those that `serve` has taken.
+  void refill();
+  // Removes the devices marked with `owner` that this process does not serve.
+  void remove_orphans(uint64_t owner);
+
+ private:
+  class DeviceEndpoint;
+  using OwnedDevice = std::shared_ptr<ublk::Device>;
+
+  OwnedDevice own(const ublk::DeviceInfo& info);
+  OwnedDevice prepare(ublk::DeviceId id);
+
+  const std::shared_ptr<const ublk::Control> control_ = std::make_shared<ublk::Control>();
+  const uint64_t owner_;
+
+  std::shared_mutex adding_;  // exclusive to look for orphans
+  std::mutex mutex_;
+  std::multiset<ublk::DeviceId> owned_;
+  std::atomic<bool> refill_wanted_ = false;
+  std::vector<OwnedDevice> prepared_;  // last, since they leave `owned_` as they go
+};
+
+}  // namespace aenv::block

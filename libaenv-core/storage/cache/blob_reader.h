@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "storage/cache/chunk_file.h"
+#include "storage/cache/stub.h"
+
+namespace aenv::cache {
+
+// Reads a remote blob: what is cached straight from its file, and the rest through the fetcher, which is kept
+// running meanwhile. Any thread may call. Ranges must lie inside the blob.
+class BlobReader {
+ public:
+  BlobReader(Path state_directory, Stub stub);
+
+  [[nodiscard]] const Stub& stub() const { return stub_; }
+
+  // While the source is down this waits, up to the setting fetch-timeout; the error is then kRetry.
+  void read(uint64_t offset_bytes, MutableBytes buffer);
+  // The same, but what it fetches does not enter the cache.
+  void read_through(uint64_t offset_bytes, MutableBytes buffer) const;
+  // Makes the next read of these bytes fetch them again.
+  void forget(uint64_t offset_bytes, uint64_t length_bytes) const;
+  // Adds a read of the layer's contents to the trace, if one is being recorded. Never waits or fails.
+  void report(uint64_t offset_bytes, uint64_t length_bytes);
+
+ private:
+  std::shared_ptr<const ChunkFile> file();
+  void reopen_file();
+  void watch(bool may_launch);
+
+  const Path state_directory_;
+  const Stub stub_;
+  const std::string stub_text_;
+
+  std::mutex file_mutex_;
+  std::shared_ptr<const ChunkFile> file_;
+
+  std::mutex watch_mutex_;
+  UniqueFd watch_;  // empty while no fetcher runs
+  Deadline next_watch_ = Deadline::never();
+  bool reporting_ = false;
+};
+
+}  // namespace aenv::cache

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <vector>
+
+#include "base/file.h"
+#include "storage/cache/stub.h"
+
+namespace aenv::cache {
+
+// What is fetched, checked and evicted as one.
+constexpr uint64_t kChunkBytes = 32 * kKiB;
+
+inline Path blocks_folder(const Path& state_directory) { return state_directory / "cache/blocks"; }
+
+// Chunks `first` up to, but without, `end`.
+struct ChunkRange {
+  uint64_t first = 0;
+  uint64_t end = 0;
+
+  static ChunkRange covering(uint64_t offset_bytes, uint64_t length_bytes) {
+    if (length_bytes == 0) return {};
+    return {offset_bytes / kChunkBytes, (offset_bytes + length_bytes - 1) / kChunkBytes + 1};
+  }
+};
+
+// Copies what a read at `offset_bytes` wants of one chunk into that read's buffer.
+void copy_from_chunk(uint64_t chunk, ByteView data, uint64_t offset_bytes, MutableBytes buffer);
+
+// What comparing a whole blob with its digests has shown.
+enum class Verdict : uint32_t { kNone = 0, kGood = 0x646f6f67, kBad = 0x21646162 };
+
+// The cached parts of one blob, in a sparse file: the verdict, a checksum for each chunk, then the chunks. A
+// chunk is present only if it matches its checksum. So nothing is ever synced or locked: what a crash, damage
+// or a concurrent eviction leaves is simply absent. Any thread may call; one process writes.
+class ChunkFile {
+ public:
+  // With an empty descriptor every chunk is absent.
+  ChunkFile(UniqueFd fd, uint64_t blob_size_bytes);
+
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  // Whether the file is missing, or has lost its name.
+  [[nodiscard]] bool removed() const;
+  [[nodiscard]] uint64_t chunk_count() const { return chunk_count_; }
+  [[nodiscard]] uint64_t chunk_size_bytes(uint64_t chunk) const;
+
+  // Fills in a read's part of one chunk. False if that is absent, or was written with less trust.
+  [[nodiscard]] bool read(uint64_t chunk, uint64_t offset_bytes, MutableBytes buffer,
+                          Trust required = Trust::kNone) const;
+  // For each chunk, whether it has a checksum. Reading may still find it damaged.
+  [[nodiscard]] std::vector<bool> listed(ChunkRange chunks) const;
+  [[nodiscard]] uint64_t listed_bytes() const;
+  [[nodiscard]] Verdict verdict() const;
+
+  // These two withdraw a good verdict.
+  void write(uint64_t chunk, ByteView data, Trust trust = Trust::kNone) const;
+  // False if the filesystem cannot give the space back.
+  bool erase(ChunkRange chunks) const;
+  void set_verdict(Verdict verdict) const;
+
+ private:
+  [[nodiscard]] uint32_t word(uint64_t index) const;
+  void set_word(uint64_t index, uint32_t value) const;
+
+  UniqueFd fd_;
+  uint64_t blob_size_bytes_;
+  uint64_t chunk_count_;
+  uint64_t data_offset_bytes_;
+};
+
+// The blob's file in the cache, for reading. One that cannot be opened is as good as an empty one.
+ChunkFile open_cached(const Path& state_directory, const Stub& stub);
+// A range of the blob, up to the first chunk that is absent. The caller must check it.
+std::string read_cached(const Path& state_directory, const Stub& stub, uint64_t offset_bytes,
+                        uint64_t length_bytes);
+
+}  // namespace aenv::cache

@@ -1,0 +1,111 @@
+#include "storage/cache/stub.h"
+
+#include <array>
+#include <cstdlib>
+
+#include "base/json.h"
+#include "base/text.h"
+
+namespace aenv::cache {
+namespace {
+
+constexpr std::string_view kMagic = "aenv remote layer\n";
+constexpr uint64_t kVersion = 1;
+constexpr uint64_t kMaxStubBytes = 16 * kMiB;
+
+bool has_magic(int fd) {
+  std::array<char, kMagic.size()> start{};
+  if (::pread(fd, start.data(), start.size(), 0) < 0 && errno == EIO) fail_errno("reading a layer");
+  return std::string_view(start.data(), start.size()) == kMagic;
+}
+
+}  // namespace
+
+uint64_t Stub::download_bytes() const {
+  return blob_size_bytes + (layer == blob ? 0 : std::min(layer_size_bytes, UINT64_MAX - blob_size_bytes));
+}
+
+std::string Stub::cache_name() const { return layer.hex() + "." + blob.hex() + "." + server; }
+
+std::string Stub::encode() const {
+  Json places = Json::array();
+  for (const BlobSource& source : sources) {
+    places.push_back({{"location", source.location}, {"authorities", source.authorities}});
+  }
+  Json fields{{"version", kVersion},
+              {"layer", layer},
+              {"layer_size_bytes", layer_size_bytes},
+              {"blob", blob},
+              {"blob_size_bytes", blob_size_bytes},
+              {"index_offset_bytes", index_offset_bytes},
+              {"server", server},
+              {"sources", places}};
+  if (tail) fields["tail"] = *tail;
+  if (trusts_origin) fields["trusts_origin"] = true;
+  return std::string(kMagic) + dump_json(fields, 2) + "\n";
+}
+
+Stub Stub::decode(std::string_view text, std::string_view what) {
+  if (!text.starts_with(kMagic)) fail(ErrorKind::kDamaged, "{}: not the stub of a remote layer", what);
+  const Json fields = parse_json(text.substr(kMagic.size()), what);
+  return decoding(what, [&] {
+    if (const auto version = fields.at("version").get<uint64_t>(); version > kVersion) {
+      fail(ErrorKind::kFailed, "a remote layer of format {}, and this aenv knows only {}; upgrade aenv",
+           version, kVersion);
+    }
+    Stub stub{.layer = fields.at("layer").get<Digest>(),
+              .layer_size_bytes = fields.at("layer_size_bytes").get<uint64_t>(),
+              .blob = fields.at("blob").get<Digest>(),
+              .blob_size_bytes = fields.at("blob_size_bytes").get<uint64_t>(),
+              .index_offset_bytes = fields.at("index_offset_bytes").get<uint64_t>(),
+              .server = fields.at("server").get<std::string>(),
+              .tail = optional_field<Digest>(fields, "tail"),
+              .trusts_origin = fields.value("trusts_origin", false)};
+    if (stub.blob_size_bytes > kMaxSummedBlobBytes) stub.tail.reset();
+    for (const Json& place : fields.at("sources")) {
+      stub.sources.push_back({place.at("location").get<std::string>(), place.value("authorities", "")});
+    }
+    if (stub.sources.empty()) fail(ErrorKind::kDamaged, "the stub names no source");
+    if (stub.server.size() != kServerDigits || !is_lower_hex(stub.server)) {
+      fail(ErrorKind::kDamaged, "the stub's server is not {} hex digits", kServerDigits);
+    }
+    if (stub.blob_size_bytes > kMaxBlobBytes || stub.index_offset_bytes > stub.blob_size_bytes) {
+      fail(ErrorKind::kDamaged, "the stub's blob cannot have {} bytes", stub.blob_size_bytes);
+    }
+    return stub;
+  });
+}
+
+bool is_stub(const Path& path) {
+  const UniqueFd fd = open_if_exists(path, O_RDONLY | O_NONBLOCK);
+  return fd && has_magic(fd.get());
+}
+
+std::optional<Stub> read_stub(int fd, std::string_view what) {
+  if (!has_magic(fd)) return std::nullopt;
+  std::string text(std::min(size_of(fd, what), kMaxStubBytes), '\0');
+  pread_exact(fd, as_mutable_bytes(text), 0, what);
+  return Stub::decode(text, what);
+}
+
+std::optional<Stub> read_stub(const Path& path) {
+  const UniqueFd fd = open_if_exists(path, O_RDONLY | O_NONBLOCK);
+  return fd ? read_stub(fd.get(), path.native()) : std::nullopt;
+}
+
+Path state_directory_of(const Path& stub_path) {
+  std::error_code ignored;
+  for (Path folder = std::filesystem::weakly_canonical(std::filesystem::absolute(stub_path), ignored);
+       folder.has_relative_path();) {
+    folder = folder.parent_path();
+    if (path_exists(folder / "format") && path_exists(folder / "layers")) return folder;
+  }
+  const char* chosen = std::getenv("AENV_STATE_DIR");
+  if (chosen != nullptr && *chosen != '\0') return std::filesystem::absolute(chosen);
+  fail(ErrorKind::kDamaged,
+       "{}: stands for a remote layer, and is in no state directory; `aenv-lsmt layers` fetches the layer "
+       "itself",
+       stub_path.native());
+}
+
+}  // namespace aenv::cache

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "storage/layer/zfile.h"
+
+namespace aenv::layer {
+
+// A layer as it is stored or sent: [tar [ZFile [LSMT]]], where the outer two are optional.
+struct Blob {
+  std::shared_ptr<const ByteSource> stored;
+  std::optional<ByteRange> tar_payload;
+  std::shared_ptr<const ZFileSource> zfile;  // null if it is not compressed
+  std::shared_ptr<const ByteSource> contents;    // for Layer::open
+
+  // Finds the containers by their first bytes. A failure to read is passed on, never taken for another
+  // format.
+  static Blob open(std::shared_ptr<const ByteSource> stored);
+
+  // The bytes of `stored` that reading this range of `contents` needs.
+  [[nodiscard]] ByteRange stored_range(ByteRange range) const;
+};
+
+}  // namespace aenv::layer

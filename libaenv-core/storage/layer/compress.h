@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+
+#include "base/progress.h"
+#include "storage/layer/source.h"
+#include "storage/layer/zfile_format.h"
+
+namespace aenv::layer {
+
+struct CompressOptions {
+  Compression compression = Compression::kZstd;
+  int zstd_level = 3;
+  // 4, 8, 16 or 32 KiB: containerd/overlaybd cannot read back a larger block that did not shrink.
+  uint64_t block_bytes = 4 * kKiB;
+  // In the tar wrapper, as registries hold layers.
+  bool tar = false;
+};
+
+// Writes `contents` as a ZFile with checksums, using every core, and returns the size written. It does not
+// sync. `fd` is an empty file or, without `tar`, a pipe; in a file the header is completed, which saves
+// readers a request. The same contents, options and library versions give the same bytes. Bad options are
+// kUsage.
+uint64_t compress(const ByteSource& contents, int fd, const std::string& name,
+                  const CompressOptions& options = {}, Progress& progress = no_progress());
+
+// Writes all of a source in order, reading ahead on every core. This is how a blob's contents are
+// decompressed. `on_bytes` sees what is written.
+void copy_source(const ByteSource& contents, int fd, const std::string& name, Progress& progress = no_progress(),
+                 const std::function<void(ByteView)>& on_bytes = {});
+
+}  // namespace aenv::layer

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "storage/layer/format.h"
+#include "storage/layer/source.h"
+
+namespace aenv::layer {
+
+// A sealed LSMT layer whose header, trailer and index have been checked. Immutable; copies share everything.
+class Layer {
+ public:
+  // Whatever is wrong with the bytes is kDamaged, and the message begins with the source's name.
+  static Layer open(const Path& path);
+  static Layer open(std::shared_ptr<const ByteSource> source);
+  // For data whose index lies elsewhere, and has been checked. The header stands for the trailer too.
+  static Layer from_parts(std::shared_ptr<const ByteSource> source, const Header& header,
+                          std::vector<Extent> extents);
+
+  [[nodiscard]] const ByteSource& source() const { return *contents_->source; }
+  [[nodiscard]] const std::string& name() const { return source().name(); }
+  [[nodiscard]] const Header& header() const { return contents_->header; }
+  [[nodiscard]] const Header& trailer() const { return contents_->trailer; }
+  // 0 means that of the layers below.
+  [[nodiscard]] uint64_t virtual_size_bytes() const { return trailer().virtual_size_bytes; }
+  // The index without its padding: ascending, with no overlap.
+  [[nodiscard]] std::span<const Extent> extents() const { return contents_->extents; }
+  // How much data the index points to.
+  [[nodiscard]] uint64_t data_bytes() const;
+
+ private:
+  struct Contents {
+    std::shared_ptr<const ByteSource> source;
+    Header header;
+    Header trailer;
+    std::vector<Extent> extents;
+  };
+  explicit Layer(std::shared_ptr<const Contents> contents) : contents_(std::move(contents)) {}
+
+  std::shared_ptr<const Contents> contents_;
+};
+
+// The steps of Layer::open, for showing what can be read of a damaged file.
+Header read_header(const ByteSource& source);
+Header read_trailer(const ByteSource& source);
+
+}  // namespace aenv::layer

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "storage/layer/layer.h"
+
+namespace aenv::layer {
+
+constexpr size_t kMaxLayers = 255;
+
+// Sealed layers seen as one disk through one merged index. Immutable, so any thread may read.
+class Stack {
+ public:
+  // No layers: a disk of size 0.
+  Stack() = default;
+  // More than kMaxLayers is kDamaged.
+  explicit Stack(std::vector<Layer> bottom_first);
+  static Stack open(const std::vector<Path>& bottom_first);
+
+  // This stack with one more layer on top, without merging the others again.
+  [[nodiscard]] Stack with(Layer top) const;
+
+  // That of the highest layer that states one.
+  [[nodiscard]] uint64_t size_bytes() const { return size_bytes_; }
+  [[nodiscard]] const std::vector<Layer>& layers() const { return layers_; }
+  // What shows from above, ascending, and cut at the disk's end if it has a size. Extent::layer indexes
+  // `layers`.
+  [[nodiscard]] std::vector<Extent> extents() const;
+  // The same uncut, for lookups with for_each_run.
+  [[nodiscard]] const ExtentIndex& index() const { return index_; }
+
+  // At any alignment. A range that ends past the disk's end is kUsage.
+  void read(uint64_t offset_bytes, MutableBytes buffer) const;
+  // The same below a larger disk: what no layer maps reads as zeros, wherever it is.
+  void read_padded(uint64_t offset_bytes, MutableBytes buffer) const;
+
+ private:
+  Stack(std::vector<Layer> layers, std::vector<Extent> merged);
+
+  std::vector<Layer> layers_;
+  ExtentIndex index_;
+  uint64_t size_bytes_ = 0;
+};
+
+// Throws kDamaged for more than kMaxLayers.
+void check_depth(size_t layer_count);
+
+}  // namespace aenv::layer

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "storage/store/record.h"
+#include "storage/store/store.h"
+
+// Finding images and snapshots, and naming them.
+namespace aenv::store {
+
+struct Entry {
+  RecordId id;
+  Record record;
+};
+
+std::string record_file_name(const RecordId& id);
+std::optional<Path> find_record_file(const Store& store, const RecordId& id);
+std::optional<Record> find_record(const Store& store, const RecordId& id);
+// The IDs of the records in images() or snapshots(), sorted.
+std::vector<RecordId> list_ids(const Path& folder);
+// Those records, oldest first and without their bulky `oci_config`. One that cannot be read is left out, and
+// its error added to `problems`.
+std::vector<Entry> list_entries(const Path& folder, std::vector<std::string>& problems);
+
+// A REF is a name, an ID, a unique prefix of an ID, or else a source as it was last pulled. A word with two
+// meanings is kUsage. A word that was once a name is no prefix.
+std::optional<RecordId> try_resolve(const Store& store, std::string_view ref);
+// The same, but an unknown word is kNotFound, and a record that does not match its ID is kDamaged. The record
+// is marked as used.
+Entry resolve(const Store& store, std::string_view ref);
+Error no_such_ref(std::string_view ref);
+
+// The time of last use is the record file's modification time.
+void mark_used(const Store& store, const RecordId& id);
+
+// Throws kUsage for a word that cannot be a name, of a record or of a VM. Check before doing the work.
+void check_name(std::string_view name);
+std::string name_to_file_name(std::string_view name);
+
+// Durably makes `name` mean `id`. If the name has kept versions, what it meant before joins them.
+void set_name(const Store& store, std::string_view name, const RecordId& id);
+// The same without regard to versions.
+void write_name(const Store& store, std::string_view name, const RecordId& id);
+std::optional<RecordId> find_name(const Store& store, std::string_view name);
+void remove_name(const Store& store, std::string_view name);
+// Every record that has names, with its names sorted. A name that is damaged is left out, and its error added
+// to `problems`.
+using NamesByRecord = std::map<RecordId, std::vector<std::string>>;
+NamesByRecord list_names(const Store& store, std::vector<std::string>* problems = nullptr);
+
+// Notes that pulling `source` gave `id`, so that the same word then works as a REF. This is no name: it does
+// not keep the record from collection.
+void remember_source(const Store& store, std::string_view source, const RecordId& id);
+
+std::vector<Path> layer_paths(const Store& store, const LayerList& layers);
+
+}  // namespace aenv::store

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+
+#include "base/progress.h"
+#include "storage/store/record.h"
+#include "storage/store/store.h"
+
+namespace aenv::store {
+
+struct Problem {
+  Path path;
+  std::string message;
+  // What cannot be used because of it: "image 5f70bf18a086 (ready)", "vm 9c1d...".
+  std::vector<std::string> affects;
+  // What repair did about it, if anything.
+  std::string action;
+  // Whether repair left nothing to be done: all that it affected can be made again.
+  bool solved = false;
+};
+
+struct CheckOptions {
+  bool read_layers = true;  // else only their presence and sizes are checked
+  // Clears debris, drops caches that depend on damage, and moves damaged files to damaged/, where they are
+  // kept. Pulling an image again then puts sound ones in their place.
+  bool repair = false;
+  // The published layers that the VM with this ID needs.
+  std::function<LayerList(const std::string&)> layers_of_vm;
+};
+
+struct CheckResult {
+  std::vector<Problem> problems;
+  std::vector<Path> debris;  // harmless; removed if repairing
+  size_t records = 0;
+  size_t layers = 0;
+};
+
+// Safe beside any other command.
+CheckResult check(const Store& store, const CheckOptions& options, Progress& progress);
+
+}  // namespace aenv::store

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "storage/store/catalog.h"
+#include "storage/store/id_index.h"
+
+namespace aenv::store {
+
+// What removing one REF comes to.
+struct Removal {
+  RecordId id;
+  bool is_snapshot = false;
+  std::vector<std::string> names;
+  // False when the REF was one of several names: then that name alone goes.
+  bool record = true;
+};
+
+// `name` is the REF, if that is a name.
+Removal removal_of(const RecordId& id, std::string_view name, const NamesByRecord& names);
+// Throws as `resolve` does. It does not read the record, so a damaged one can be removed.
+Removal plan_removal(const Store& store, std::string_view ref, const NamesByRecord& names, IdIndex& ids);
+
+// Removes names and records, then every layer that nothing needs any more. VMs and other records keep the
+// layers that they use.
+void carry_out(const Store& store, const std::vector<Removal>& removals);
+
+}  // namespace aenv::store

@@ -1,0 +1,104 @@
+#include "storage/store/volume.h"
+
+#include "base/json.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "storage/cache/saved_note.h"
+#include "storage/store/catalog.h"
+
+namespace aenv::store {
+namespace {
+
+constexpr uint64_t kVolumeFormat = 1;
+
+FileLock lock_volumes(const Store& store) {
+  return FileLock::acquire(store.run() / "volumes.lock", LockMode::kExclusive);
+}
+
+void write_volume(const Store& store, const Volume& volume) {
+  const Json json{{"format", kVolumeFormat},         {"id", volume.id},
+                  {"created", volume.created},       {"labels", volume.labels},
+                  {"size_bytes", volume.size_bytes}, {"layers", volume.layers}};
+  write_file_atomically(volume_folder(store, volume.name) / kVolumeFile, dump_json(json, 2) + "\n");
+  cache::note_saved(store.root(), layer_paths(store, volume.layers));
+}
+
+}  // namespace
+
+Path volumes_folder(const Store& store) { return store.root() / "volumes"; }
+
+Path volume_folder(const Store& store, std::string_view name) {
+  check_volume_name(name);
+  return volumes_folder(store) / name_to_file_name(name);
+}
+
+void check_volume_name(std::string_view name) {
+  check_name(name);
+  if (name.find(':') != std::string_view::npos)
+    fail(ErrorKind::kUsage, "'{}' cannot name a volume: it holds a colon", name);
+}
+
+bool volume_exists(const Store& store, std::string_view name) {
+  return path_exists(volume_folder(store, name) / kVolumeFile);
+}
+
+Error no_such_volume(std::string_view name) {
+  return {ErrorKind::kNotFound, fmt::format("no volume '{}'; `aenv-volume ls` lists them", name)};
+}
+
+std::optional<Volume> find_volume(const Store& store, std::string_view name) {
+  const Path file = volume_folder(store, name) / kVolumeFile;
+  const auto text = read_file_if_exists(file);
+  if (!text) return std::nullopt;
+  const Json json = parse_json(*text, file.native());
+  return decoding(file.native(), [&] {
+    if (const auto format = json.at("format").get<uint64_t>(); format > kVolumeFormat)
+      fail(ErrorKind::kFailed, "format {} is newer than this aenv knows; upgrade aenv", format);
+    return Volume{std::string(name),     json.at("id"),
+                  json.at("created"),    json.at("labels").get<Labels>(),
+                  json.at("size_bytes"), json.at("layers").get<LayerList>()};
+  });
+}
+
+Volume load_volume(const Store& store, std::string_view name) {
+  auto volume = find_volume(store, name);
+  if (!volume) throw no_such_volume(name);
+  return std::move(*volume);
+}
+
+std::vector<std::string> list_volume_names(const Store& store) {
+  std::vector<std::string> names;
+  for (const std::string& entry : list_directory(volumes_folder(store))) {
+    if (path_exists(volumes_folder(store) / entry / kVolumeFile)) names.push_back(percent_decode(entry));
+  }
+  return names;
+}
+
+bool add_volume(const Store& store, Volume volume) {
+  const FileLock lock = lock_volumes(store);
+  if (volume_exists(store, volume.name)) return false;
+  make_directories(volume_folder(store, volume.name), 0700);
+  volume.id = random_hex(16);
+  volume.created = timestamp_now();
+  write_volume(store, volume);
+  sync_path(volumes_folder(store));
+  sync_path(store.root());
+  return true;
+}
+
+void set_volume_layers(const Store& store, std::string_view name, std::string_view id, LayerList layers) {
+  const FileLock lock = lock_volumes(store);
+  auto volume = find_volume(store, name);
+  if (!volume || volume->id != id) return;
+  volume->layers = std::move(layers);
+  write_volume(store, *volume);
+}
+
+void discard_volume(const Store& store, std::string_view name) {
+  const FileLock lock = lock_volumes(store);
+  remove_tree(volume_folder(store, name));
+  sync_path(volumes_folder(store));
+}
+
+}  // namespace aenv::store

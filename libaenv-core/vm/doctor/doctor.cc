@@ -1,0 +1,166 @@
+#include "vm/doctor/doctor.h"
+
+#include <sys/statvfs.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "storage/block/host.h"
+#include "image/kernel/kernel.h"
+#include "vm/supervisor/exports.h"
+#include "vm/ops/launcher.h"
+#include "vm/doctor/network.h"
+#include "vm/doctor/trial_guest.h"
+#include "vmm/enclosure.h"
+#include "vmm/host.h"
+#include "vmm/process_memory.h"
+
+namespace aenv::vm {
+namespace {
+
+constexpr uint64_t kComfortableFreeBytes = 2 * kGiB;
+
+Finding graded(std::string part, std::string choice, const std::optional<std::string>& shortfall) {
+  return {std::move(part), shortfall ? Grade::kWorks : Grade::kBest, std::move(choice),
+          shortfall.value_or("")};
+}
+
+// For a part without which no VM starts.
+template <typename Examine>
+Finding essential(const std::string& part, Examine&& examine) {
+  try {
+    return examine();
+  } catch (const Error& error) {
+    return {part, Grade::kMissing, "none", error.what()};
+  }
+}
+
+Finding examine_state(const store::Store& store) {
+  struct statvfs filesystem {};
+  if (::statvfs(store.root().c_str(), &filesystem) != 0) fail_errno("{}", store.root().native());
+  const uint64_t free_bytes = uint64_t{filesystem.f_bavail} * filesystem.f_frsize;
+  return graded("state", fmt::format("{}, {} free", store.root().native(), format_size(free_bytes)),
+                free_bytes < kComfortableFreeBytes
+                    ? std::optional("the disk is nearly full; run `aenv-store gc`")
+                    : std::nullopt);
+}
+
+std::optional<std::string> why_not_firecracker(const vmm::Host& host, const vmm::Preference& preference,
+                                               const store::Machine& machine) {
+  if (machine.vmm == "firecracker") return std::nullopt;
+  if (!preference.vmm.empty()) return "the setting vmm asks for it";
+  auto obstacle = host.why_firecracker_unavailable(preference, "kvm");
+  if (machine.accel != "tcg") return obstacle;
+  return "Firecracker is better, but needs KVM" + (obstacle ? ". Also, " + *obstacle : "");
+}
+
+Finding examine_memory_export(const store::Machine& machine, const LaunchPlan& plan) {
+  if (const auto transport = memory_transport(machine, plan))
+    return graded("memory export", std::string(to_string(*transport)), std::nullopt);
+  return graded(
+      "memory export", "file (a flat copy of each snapshot's memory)",
+      block::why_unavailable(block::Transport::kFuse).value_or("the setting memory-export asks for it"));
+}
+
+Finding examine_tracking(const store::Machine& machine, const LaunchPlan& plan) {
+  std::optional<std::string> obstacle;
+  if (!plan.write_tracking) {
+    obstacle = "the setting write-tracking is off";
+  } else if (machine.accel == "pvm") {
+    obstacle = "PVM's record of changed pages is not relied on";
+  } else if (machine.vmm != "firecracker" && !vmm::host_tracks_writes()) {
+    obstacle =
+        "write tracking needs Linux 6.7, so upgrade the host's kernel; a container also needs "
+        "`--security-opt seccomp=unconfined`";
+  }
+  return graded("changed pages", obstacle ? "comparison (a longer pause for each snapshot)" : "tracking",
+                obstacle);
+}
+
+Finding examine_confinement(const std::map<std::string, std::string>& facts) {
+  if (const auto shortfall = facts.find(vmm::kShortfallFact); shortfall != facts.end())
+    return graded("confinement", "partial", shortfall->second + "; see aenv-security(7)");
+  const std::string& found = facts.at("confinement");
+  return graded("confinement", found,
+                found == "off" ? std::optional("the setting confinement is off") : std::nullopt);
+}
+
+// Tells a host that cannot confine a VMM from one whose guest has failed for another reason.
+Finding try_confinement(const store::Store& store, vmm::Strictness strictness) {
+  return essential("confinement", [&] {
+    const store::Workspace workspace(store);
+    vmm::Enclosure enclosure(workspace.folder() / "vmm", {.accel = "tcg", .cpus = 1}, {strictness, {}});
+    static_cast<void>(enclosure.spawn({.program = companion("aenv-guest"), .arguments = {"--version"}}));
+    return examine_confinement(enclosure.confinement().facts);
+  });
+}
+
+// For a guest that failed although the host seems to have all that it needs.
+Error explain(const Error& error, const store::Machine& machine) {
+  if (!is_guest_failure(error)) return error;
+  if (error.error_number() == ETIMEDOUT)
+    return with_remedy(error, "on a slow host, run `export AENV_BOOT_TIMEOUT=5m`");
+  // Then the error names another platform already.
+  if (!machine.accel.empty() && machine.accel != "tcg") return error;
+  return with_remedy(error,
+                     fmt::format("mend or replace QEMU: {}, or use the archive that aenv-hosts(7) describes",
+                                 vmm::how_to_get_qemu()));
+}
+
+}  // namespace
+
+std::string_view to_string(Grade grade) {
+  return grade == Grade::kBest ? "best" : grade == Grade::kWorks ? "works" : "MISSING";
+}
+
+std::vector<Finding> examine_host(const store::Store& store, const store::Settings& settings,
+                                  Progress& progress) {
+  std::optional<VmRecord> guest;
+  std::optional<Error> failure;
+  try {
+    guest = run_trial_guest(store, progress);
+  } catch (const Error& error) {
+    failure = error;
+  }
+  const vmm::Host host(store, settings);
+  const LaunchPlan plan = LaunchPlan::from(settings);
+  vmm::Preference preference = vmm::Preference::from(settings);
+  preference.why_disk_files_unavailable = why_disk_files_unavailable();
+  std::vector<Finding> findings{examine_state(store)};
+
+  store::Machine machine;
+  std::string own_kernel;
+  findings.push_back(essential("vmm", [&] {
+    const vmm::Platform platform = host.choose(preference, 1, kGiB);
+    machine = platform.machine;
+    own_kernel = platform.kernel;
+    return graded("vmm",
+                  fmt::format("{} {}, {}", machine.vmm, machine.vmm_version, platform.program.path.native()),
+                  why_not_firecracker(host, preference, machine));
+  }));
+  const auto no_kvm = host.why_kvm_unavailable();
+  const bool emulated = machine.accel.empty() ? no_kvm.has_value() : machine.accel == "tcg";
+  findings.push_back(
+      graded("accelerator",
+             emulated                ? "tcg (emulation, many times slower than KVM)"
+             : machine.accel.empty() ? "kvm"
+                                     : machine.accel,
+             emulated ? std::optional(no_kvm.value_or("the setting accel asks for it")) : std::nullopt));
+  findings.push_back(essential("kernel", [&] {
+    const std::string name =
+        own_kernel.empty() ? settings.find("kernel").value_or(store::Setting()).value : own_kernel;
+    return graded("kernel", (name.empty() ? kernel::find(store) : kernel::find(store, name)).version,
+                  std::nullopt);
+  }));
+
+  findings.push_back(graded("disk export", std::string(to_string(disk_transport(machine))),
+                            block::why_unavailable(block::Transport::kUblk)));
+  findings.push_back(examine_memory_export(machine, plan));
+  findings.push_back(examine_tracking(machine, plan));
+  findings.push_back(guest ? examine_confinement(guest->runtime) : try_confinement(store, plan.strictness));
+  findings.push_back(examine_network(store, settings));
+  findings.push_back(failure ? Finding{"guest", Grade::kMissing, "none", explain(*failure, machine).what()}
+                             : graded("guest", "booted, snapshotted and restored", std::nullopt));
+  return findings;
+}
+
+}  // namespace aenv::vm

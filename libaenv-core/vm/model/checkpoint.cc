@@ -1,0 +1,221 @@
+#include "vm/model/checkpoint.h"
+
+#include <sys/stat.h>
+
+#include <future>
+#include <set>
+
+#include "base/json.h"
+#include "base/random.h"
+#include "base/sha256.h"
+#include "base/timeline.h"
+#include "base/units.h"
+#include "storage/layer/sync.h"
+#include "vm/ops/integrity.h"
+
+namespace aenv::vm {
+
+Chain chain_of(const store::LayerList& layers) {
+  Chain chain;
+  for (const store::LayerRef& layer : layers)
+    chain.push_back({layer.digest, {}, layer.size_bytes, layer.created_by});
+  return chain;
+}
+
+store::LayerList published_of(const Chain& chain) {
+  store::LayerList layers;
+  for (const SealedLayer& layer : chain) {
+    if (layer.digest) layers.push_back({*layer.digest, layer.size_bytes, layer.created_by});
+  }
+  return layers;
+}
+
+Checkpoint Checkpoint::of(const store::Entry& entry) {
+  const store::Record& record = entry.record;
+  Checkpoint checkpoint{.parent = entry.id,
+                        .defaults = record.defaults,
+                        .oci_config = record.oci_config,
+                        .disks = {{"/", false, record.disk_size_bytes, chain_of(record.disk)}}};
+  checkpoint.network_limits = record.network_limits;
+  if (!record.guest) return checkpoint;
+  for (const store::Drive& drive : record.guest->drives) {
+    checkpoint.disks.push_back({drive.mount_path, drive.read_only, 0, chain_of(drive.layers)});
+  }
+  checkpoint.machine = record.guest->machine;
+  checkpoint.memory = chain_of(record.guest->memory);
+  checkpoint.device_state = chain_of({record.guest->device_state});
+  checkpoint.device_state_bytes = record.guest->device_state_bytes;
+  return checkpoint;
+}
+
+void Checkpoint::forget_guest() {
+  memory.clear();
+  device_state.clear();
+  device_state_bytes = 0;
+}
+
+void Checkpoint::for_each_layer(const std::function<void(SealedLayer&)>& visit) {
+  for (DiskState& disk : disks) std::for_each(disk.layers.begin(), disk.layers.end(), visit);
+  std::for_each(memory.begin(), memory.end(), visit);
+  std::for_each(device_state.begin(), device_state.end(), visit);
+}
+
+Chain Checkpoint::all_layers() const {
+  Chain all = memory;
+  all.insert(all.end(), device_state.begin(), device_state.end());
+  for (const DiskState& disk : disks) all.insert(all.end(), disk.layers.begin(), disk.layers.end());
+  return all;
+}
+
+Path LayerPlace::path_of(const SealedLayer& layer) const {
+  return layer.digest ? store_.layer_path(*layer.digest) : folder_ / layer.file;
+}
+
+std::vector<Path> LayerPlace::paths_of(const Chain& chain) const {
+  std::vector<Path> paths;
+  for (const SealedLayer& layer : chain) paths.push_back(path_of(layer));
+  return paths;
+}
+
+SealedLayer LayerPlace::new_layer(std::string created_by) const {
+  make_directories(folder_);
+  return {.file = random_hex(16), .created_by = std::move(created_by)};
+}
+
+void LayerPlace::link_from(const LayerPlace& other, const Checkpoint& checkpoint) const {
+  for (const SealedLayer& layer : checkpoint.all_layers()) {
+    if (layer.digest) continue;
+    // Not its parents too: an owner that has gone must stay gone.
+    if (::mkdir(folder_.c_str(), 0755) != 0 && errno != EEXIST) fail_errno("making {}", folder_.native());
+    if (path_exists(other.path_of(layer))) link_or_copy(other.path_of(layer), path_of(layer));
+  }
+}
+
+void LayerPlace::sync(Checkpoint& checkpoint) const {
+  const Chain layers = checkpoint.all_layers();
+  std::future<void> sums = std::async(std::launch::async, [&] { add_sums(checkpoint, *this); });
+  for (const SealedLayer& layer : layers) {
+    if (!layer.digest) aenv::layer::sync_sealed(path_of(layer));
+  }
+  sync_path(folder_);
+  sums.get();
+}
+
+void LayerPlace::remove_all_but(const Checkpoint& checkpoint) const {
+  std::set<std::string> kept;
+  for (const SealedLayer& layer : checkpoint.all_layers()) kept.insert(layer.file);
+  for (const std::string& name : list_directory(folder_)) {
+    if (!kept.contains(name)) remove_tree(folder_ / name);
+  }
+}
+
+void lease(store::Workspace& workspace, const Checkpoint& checkpoint) {
+  std::vector<Digest> digests;
+  for (const store::LayerRef& layer : published_of(checkpoint.all_layers())) digests.push_back(layer.digest);
+  workspace.lease(digests);
+}
+
+void publish_layers(store::Workspace& workspace, Checkpoint& checkpoint, Progress& progress) {
+  const LayerPlace place(workspace.store(), workspace.folder());
+  // Or damage would be given a digest, and pass for sound from then on.
+  verify_own_layers(checkpoint.all_layers(), place, Reread::kAlways);
+  uint64_t total_bytes = 0;
+  for (const SealedLayer& layer : checkpoint.all_layers()) {
+    if (layer.digest) continue;
+    total_bytes += layer.size_bytes;
+    // The disk writes while we hash.
+    ::sync_file_range(open_file(place.path_of(layer), O_RDONLY).get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+  }
+  progress.begin("storing", total_bytes, Progress::Unit::kBytes);
+  std::vector<store::NewLayer> hashed;
+  checkpoint.for_each_layer([&](SealedLayer& layer) {
+    if (layer.digest && !layer.shared) return;
+    const Path path = place.folder() / layer.file;
+    if (!layer.digest) layer.digest = sha256_file(path, progress);
+    layer.shared = false;
+    hashed.push_back({path, *layer.digest});
+  });
+  step_done("hashing the layers");
+  workspace.publish_layers(hashed);
+  step_done("syncing the layers");
+}
+
+void adopt_digests(Checkpoint& checkpoint, const Checkpoint& published) {
+  const Chain known = published.all_layers();
+  checkpoint.parent = published.parent;
+  checkpoint.for_each_layer([&](SealedLayer& layer) {
+    const auto same = std::find_if(known.begin(), known.end(),
+                                   [&](const SealedLayer& other) { return other.file == layer.file; });
+    if (!layer.digest && same != known.end()) layer = {same->digest, {}, layer.size_bytes, layer.created_by};
+  });
+}
+
+store::Record to_record(const Checkpoint& checkpoint, std::string vm) {
+  store::GuestState guest{.machine = checkpoint.machine,
+                          .memory = published_of(checkpoint.memory),
+                          .device_state = published_of(checkpoint.device_state).at(0),
+                          .device_state_bytes = checkpoint.device_state_bytes,
+                          .parent = checkpoint.parent,
+                          .vm = std::move(vm)};
+  for (const DiskState& disk : std::span(checkpoint.disks).subspan(1)) {
+    guest.drives.push_back({disk.mount_path, disk.read_only, published_of(disk.layers)});
+  }
+  return {.disk = published_of(checkpoint.disks.front().layers),
+          .disk_size_bytes = checkpoint.disks.front().size_bytes,
+          .defaults = checkpoint.defaults,
+          .oci_config = checkpoint.oci_config,
+          .guest = std::move(guest),
+          .network_limits = checkpoint.network_limits,
+          .origin = {.created = timestamp_now()}};
+}
+
+void to_json(Json& json, const SealedLayer& layer) {
+  if (layer.digest) json["digest"] = *layer.digest;
+  if (!layer.file.empty()) json["file"] = layer.file;
+  json["size_bytes"] = layer.size_bytes;
+  json["created_by"] = layer.created_by;
+  if (layer.shared) json["shared"] = true;
+  if (!layer.sum || layer.digest) return;
+  json["crc32c"] = layer.sum->crc32c;
+  json["verified"] = {{"file", layer.sum->stamp}, {"change_time_ns", layer.sum->change_time}};
+}
+
+void from_json(const Json& json, SealedLayer& layer) {
+  layer.digest = optional_field<Digest>(json, "digest");
+  layer.file = optional_field<std::string>(json, "file").value_or("");
+  json.at("size_bytes").get_to(layer.size_bytes);
+  json.at("created_by").get_to(layer.created_by);
+  layer.shared = json.value("shared", false);
+  if (!json.contains("crc32c")) return;
+  const Json& verified = json.at("verified");
+  layer.sum = LayerSum{json.at("crc32c"), verified.at("file"), verified.at("change_time_ns")};
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DiskState, mount_path, read_only, size_bytes, layers)
+
+void to_json(Json& json, const Checkpoint& checkpoint) {
+  json["parent"] = checkpoint.parent;
+  json["defaults"] = checkpoint.defaults;
+  json["oci_config"] = checkpoint.oci_config;
+  json["disks"] = checkpoint.disks;
+  json["machine"] = checkpoint.machine;
+  json["memory"] = checkpoint.memory;
+  json["device_state"] = checkpoint.device_state;
+  json["device_state_bytes"] = checkpoint.device_state_bytes;
+  json["network_limits"] = checkpoint.network_limits;
+}
+
+void from_json(const Json& json, Checkpoint& checkpoint) {
+  json.at("parent").get_to(checkpoint.parent);
+  json.at("defaults").get_to(checkpoint.defaults);
+  json.at("oci_config").get_to(checkpoint.oci_config);
+  json.at("disks").get_to(checkpoint.disks);
+  json.at("machine").get_to(checkpoint.machine);
+  json.at("memory").get_to(checkpoint.memory);
+  json.at("device_state").get_to(checkpoint.device_state);
+  json.at("device_state_bytes").get_to(checkpoint.device_state_bytes);
+  if (json.contains("network_limits")) json.at("network_limits").get_to(checkpoint.network_limits);
+  if (checkpoint.disks.empty()) fail(ErrorKind::kDamaged, "it lists no disk");
+}
+
+}  // namespace aenv::vm

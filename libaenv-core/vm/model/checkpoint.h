@@ -1,0 +1,106 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "storage/store/catalog.h"
+#include "storage/store/workspace.h"
+
+namespace aenv::vm {
+
+// The checksum of an unpublished layer, and its file as it was when that last held. See integrity.h.
+struct LayerSum {
+  uint32_t crc32c = 0;
+  std::string stamp;
+  int64_t change_time = 0;  // 0 if the file had other names
+
+  auto operator<=>(const LayerSum&) const = default;
+};
+
+// A sealed layer that a VM uses. A new one is usable before it is hashed: until it is published, it is a file
+// in the `layers` folder of each VM or workspace that needs it. Those are hard links, so the last to go frees
+// it.
+struct SealedLayer {
+  std::optional<Digest> digest;
+  std::string file;  // if there is no digest
+  uint64_t size_bytes = 0;
+  std::string created_by;
+  bool shared = false;  // unpublished, but a fork may have given it to other VMs
+  std::optional<LayerSum> sum;
+};
+using Chain = std::vector<SealedLayer>;
+Chain chain_of(const store::LayerList& layers);
+// Leaves out the layers that have no digest.
+store::LayerList published_of(const Chain& chain);
+
+struct DiskState {
+  std::string mount_path;  // "/" for the first
+  bool read_only = false;
+  uint64_t size_bytes = 0;
+  Chain layers;
+};
+
+// All that a VM can be started from: an image, a snapshot, a paused VM, or a running one at some instant.
+struct Checkpoint {
+  store::RecordId parent;  // the image or snapshot that it is, or else that it last was
+  store::CommandDefaults defaults;
+  std::string oci_config;
+  std::vector<DiskState> disks;
+  store::Machine machine;
+  Chain memory;
+  Chain device_state;  // one layer; none where the guest has to boot
+  uint64_t device_state_bytes = 0;
+  std::vector<store::NetworkLimit> network_limits;
+
+  static Checkpoint of(const store::Entry& entry);
+
+  [[nodiscard]] bool needs_boot() const { return device_state.empty(); }
+  // Leaves the disks, for a cold boot.
+  void forget_guest();
+  void for_each_layer(const std::function<void(SealedLayer&)>& visit);
+  [[nodiscard]] Chain all_layers() const;
+};
+
+// Where the layers of a checkpoint are, for the VM or workspace whose folder is given.
+class LayerPlace {
+ public:
+  LayerPlace(const store::Store& store, const Path& owner) : store_(store), folder_(owner / "layers") {}
+
+  [[nodiscard]] const store::Store& store() const { return store_; }
+  [[nodiscard]] const Path& folder() const { return folder_; }
+  [[nodiscard]] Path path_of(const SealedLayer& layer) const;
+  [[nodiscard]] std::vector<Path> paths_of(const Chain& chain) const;
+
+  // A name for a layer that is yet to be written.
+  [[nodiscard]] SealedLayer new_layer(std::string created_by) const;
+  // Gives this place the checkpoint's unpublished layers. One that is missing is left for its user to find
+  // out, since a disk can be saved without the memory.
+  void link_from(const LayerPlace& other, const Checkpoint& checkpoint) const;
+  // Makes the unpublished layers durable, and gives them sums.
+  void sync(Checkpoint& checkpoint) const;
+  void remove_all_but(const Checkpoint& checkpoint) const;
+
+ private:
+  store::Store store_;
+  Path folder_;
+};
+
+// Keeps the published layers from collection. They are checked where they are used.
+void lease(store::Workspace& workspace, const Checkpoint& checkpoint);
+
+// Hashes the workspace's unpublished layers and adds them to the store. Each keeps its `file` beside its new
+// digest.
+void publish_layers(store::Workspace& workspace, Checkpoint& checkpoint, Progress& progress);
+// Takes over what `publish_layers` found out about a copy of the checkpoint, and that copy's parent.
+void adopt_digests(Checkpoint& checkpoint, const Checkpoint& published);
+// Of a checkpoint whose layers are all published.
+store::Record to_record(const Checkpoint& checkpoint, std::string vm);
+
+void to_json(Json& json, const Checkpoint& checkpoint);
+void from_json(const Json& json, Checkpoint& checkpoint);
+
+}  // namespace aenv::vm

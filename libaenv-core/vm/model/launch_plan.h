@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "guest/protocol/messages.h"
+#include "base/deadline.h"
+#include "base/file.h"
+#include "base/json_fwd.h"
+#include "storage/block/export.h"
+#include "net/uplink.h"
+#include "storage/store/settings.h"
+#include "vmm/confinement.h"
+
+namespace aenv::vm {
+
+// What a supervisor needs to know beyond the VM's record: things of this host and this start. A server
+// that outlives an upgrade sends it to a newer supervisor, so fields may only be added.
+struct LaunchPlan {
+  Path program;
+  // For a boot.
+  Path kernel;
+  std::vector<Path> modules;
+  // For a restore. Without FUSE, guest memory is flattened into this file, unless another VM has done so.
+  Path flat_memory;
+  bool flat_memory_is_cached = false;
+  bool use_fuse = true;
+  bool use_ublk = false;  // in preference, if the VMM takes its memory from a device
+
+  // What the guest has yet to do with its disks: mount the last so many, and fill the first.
+  size_t new_drives = 0;
+  bool grow_root = false;
+
+  bool resuming = false;
+  // It wakes because something wants it, so nobody would hear that it has lost its network.
+  bool waking = false;
+  bool write_tracking = true;
+  Milliseconds timeout{0};
+  vmm::Strictness strictness = vmm::Strictness::kAuto;
+  std::optional<net::Uplink> uplink;  // if absent, the supervisor's own settings decide
+
+  // The starter's, as storage/cache/source_access.h describes. A shared supervisor's own environment would not do.
+  std::vector<std::string> access;
+
+  // The part that settings decide.
+  static LaunchPlan from(const store::Settings& settings);
+};
+
+// Why this user's disks can be neither devices nor files, with the remedy.
+std::optional<std::string> why_disk_files_unavailable();
+
+void to_json(Json& json, const LaunchPlan& plan);
+void from_json(const Json& json, LaunchPlan& plan);
+
+}  // namespace aenv::vm

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "net/policy.h"
+#include "vm/model/checkpoint.h"
+#include "storage/store/settings.h"
+
+// Which network a new VM gets, and what its snapshots pass on.
+namespace aenv::vm {
+
+// What the operator has chosen for one VM. The limits that it inherits from snapshots are in its checkpoint.
+struct NetworkChoice {
+  net::Mode mode = net::Mode::kNone;
+  net::Policy policy;
+  // What a client of the API has asked for, which can only narrow that. Forks have it too, and snapshots do
+  // not.
+  net::Policy limit;
+};
+
+// What the user asked for in so many words.
+struct NetworkRequest {
+  std::optional<net::Mode> mode;
+  // Its allow list, if it has one, replaces that of the parent VM or the settings. Its deny list adds to
+  // theirs.
+  net::Policy policy;
+  // Begin from the settings, whatever the snapshot or the parent VM had.
+  bool reset = false;
+  std::optional<net::Policy> limit;
+  // The allow rules that the user or a client gave for this very VM, in `policy` or in `limit`. Unlike those
+  // of a template, which its clones inherit, they are an error if the VM is to have no network.
+  net::Rules required;
+};
+
+net::Mode mode_from(const store::Settings& settings);
+net::Policy policy_from(const store::Settings& settings);
+
+// `parent` is that of the VM being forked, if any. A reset clears the checkpoint's limits. An allow rule
+// of the request's that could not take effect is kUsage.
+NetworkChoice choose_network(const store::Settings& settings, const NetworkRequest& request,
+                             const std::optional<NetworkChoice>& parent, Checkpoint& checkpoint);
+
+// The checkpoint's limits. One that makes no sense is kDamaged.
+std::vector<net::Policy> limits_of(const Checkpoint& checkpoint);
+// The same, followed by the choice's own limit.
+std::vector<net::Policy> limits_of(const Checkpoint& checkpoint, const NetworkChoice& choice);
+// Makes a policy bind every VM that is started from the checkpoint.
+void add_limit(Checkpoint& checkpoint, const net::Policy& policy);
+
+void to_json(Json& json, const NetworkChoice& choice);
+void from_json(const Json& json, NetworkChoice& choice);
+
+}  // namespace aenv::vm

@@ -1,0 +1,146 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/process.h"
+#include "vm/model/checkpoint.h"
+#include "vm/model/lifetime.h"
+#include "vm/model/network_choice.h"
+#include "storage/store/labels.h"
+#include "vmm/vmm.h"
+
+// VMs as the state directory has them.
+namespace aenv::vm {
+
+class VmId {
+ public:
+  VmId() = default;
+  static VmId random();
+  static std::optional<VmId> parse(std::string_view text);
+
+  [[nodiscard]] const std::string& text() const { return text_; }
+  auto operator<=>(const VmId&) const = default;
+
+ private:
+  explicit VmId(std::string text) : text_(std::move(text)) {}
+  std::string text_;
+};
+
+enum class VmState {
+  kStarting,
+  kRunning,
+  kPaused,
+  kFailed,  // its guest or its VMM ended, or its disk became unusable
+  kLost,    // its supervisor was killed, or the host went down; never stored
+};
+std::string_view to_string(VmState state);
+std::vector<std::string> state_names();
+
+// One of a VM's disks is this volume. Forks and snapshots have that disk as a plain drive.
+struct VolumeUse {
+  std::string name;
+  std::string id;
+  size_t slot = 0;
+  bool read_only = false;
+};
+
+struct VmRecord {
+  VmId id;
+  std::string name;
+  std::string created;
+  store::RecordId source;  // the image or snapshot that it, or the VM it was forked from, began as
+  VmState state = VmState::kStarting;
+  std::string failure;
+  vmm::DiskLimits limits;
+  NetworkChoice network;
+  bool online = false;       // it had a network when it last ran
+  vmm::Isolation isolation;  // of the VMM that last ran it, or its parent
+  store::Labels labels;
+  Lifetime lifetime;
+  std::vector<VolumeUse> volumes;
+  std::string pool;  // the one in which it waits for a start
+  // While the VM runs, this lacks what has happened since its last snapshot, fork or pause.
+  Checkpoint checkpoint;
+  std::optional<ProcessId> supervisor;
+  std::optional<ProcessId> vmm;
+  // How it runs on this host, for people.
+  std::map<std::string, std::string> runtime;
+
+  // For messages: its name, else its ID.
+  [[nodiscard]] const std::string& label() const { return name.empty() ? id.text() : name; }
+  [[nodiscard]] bool writes_volumes() const;
+};
+
+// Failed or lost.
+bool has_ended(const VmRecord& record);
+// Paused for being idle, and so to be resumed by whatever wants it.
+bool is_asleep(const VmRecord& record);
+// What the guest and hooks are told about a VM: one line of JSON.
+std::string metadata_of(const VmRecord& record);
+
+// The files of one VM. Whoever holds its lock exclusively is the one that may change them: its supervisor, or
+// a command while there is none.
+class VmFolder {
+ public:
+  VmFolder(const store::Store& store, const VmId& id) : VmFolder(store, store.vms() / id.text()) {}
+  // A folder that is yet to take its place, or has left it.
+  VmFolder(store::Store store, Path path) : store_(std::move(store)), path_(std::move(path)) {}
+
+  [[nodiscard]] const Path& path() const { return path_; }
+  [[nodiscard]] Path record_file() const { return path_ / "vm.json"; }
+  [[nodiscard]] Path lock_file() const { return path_ / "lock"; }
+  [[nodiscard]] Path console_log() const { return path_ / "console.log"; }
+  // While this exists the VM does not resume, since another node of its cluster may have taken it over.
+  [[nodiscard]] Path fence() const { return path_ / "fence"; }
+  [[nodiscard]] LayerPlace layers() const { return {store_, path_}; }
+  // What exists only while it runs.
+  [[nodiscard]] Path live() const { return path_ / "live"; }
+  [[nodiscard]] Path agent_socket() const { return live() / "agent.sock"; }
+  [[nodiscard]] Path control_socket() const { return live() / "control.sock"; }
+  [[nodiscard]] Path vmm_folder() const { return live() / "vmm"; }
+  [[nodiscard]] Path upper(size_t slot) const { return live() / ("disk" + std::to_string(slot)); }
+
+  // As stored. Empty if the VM is gone.
+  [[nodiscard]] std::optional<VmRecord> read() const;
+  // The same, but kLost where nothing is running it any more, or where the record cannot be read.
+  [[nodiscard]] std::optional<VmRecord> observe() const;
+  // Always durable for the writer of a volume.
+  void write(const VmRecord& record, Durability durability) const;
+
+ private:
+  store::Store store_;
+  Path path_;
+};
+
+// A VM is given by its name, its ID or a unique prefix of that. A word with two meanings is kUsage, and one
+// that was once a name is no prefix.
+std::optional<VmId> try_resolve_vm(const store::Store& store, std::string_view word);
+// The same, but an unknown word is kNotFound.
+VmId resolve_vm(const store::Store& store, std::string_view word);
+Error no_such_vm(std::string_view word);
+// Observed. One that is gone is kNotFound.
+VmRecord load_vm(const store::Store& store, const VmId& id);
+std::vector<VmId> list_vm_ids(const store::Store& store);
+// Observed, oldest first.
+std::vector<VmRecord> list_vms(const store::Store& store);
+
+// Moves a prepared folder into place, under the record's name if it has one. A name in use is an error.
+void register_vm(const store::Store& store, const VmFolder& draft, const VmRecord& record);
+// The same for a VM that is in place already, and has had no name.
+void register_name(const store::Store& store, const VmRecord& record);
+// Makes a VM disappear at once, then deletes its files. Needs no free space. Its processes must be gone.
+void discard_vm(const store::Store& store, const VmRecord& record);
+// Durably, for a VM that is to outlast a power cut.
+void sync_registration(const store::Store& store, const VmRecord& record);
+// The same, along with their records and folders, for VMs by their IDs and names. It waits for the disk once.
+void sync_new_vms(const store::Store& store, const std::map<VmId, std::string>& names);
+
+// The error for a VM that cannot be used in the state that it is in.
+Error not_running(const VmRecord& record);
+
+void to_json(Json& json, const VmRecord& record);
+void from_json(const Json& json, VmRecord& record);
+
+}  // namespace aenv::vm

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "vm/model/checkpoint.h"
+
+// Keeping stacks shallow. Only layers that snapshots made are merged: an image's stay shared with other
+// images.
+namespace aenv::vm {
+
+constexpr size_t kMaxSnapshotLayers = 32;
+
+// What `created_by` begins with in those layers.
+constexpr std::string_view kSnapshotLayerMark = "snapshot of VM ";
+
+// How many of those are at the top of a chain.
+size_t snapshot_layers(const Chain& chain);
+
+// How many layers at the top to merge so that a chain is no longer too deep, or 0. It goes down as far as
+// layers are small beside those above them, so that over time each byte is copied only a few times.
+size_t layers_past_depth(const Chain& chain);
+
+// The same for a VM that pauses again and again, whatever the depth: layers that are its alone, and that
+// newer ones have largely replaced, are only a burden.
+size_t layers_past_use(const Chain& chain);
+
+// The same for a volume, whose past nobody needs: layers that are small beside those above them.
+size_t layers_outgrown(const Chain& chain);
+
+// Replaces the top `count` layers with one new layer.
+Chain merge_top(Chain chain, size_t count, const LayerPlace& place, Progress& progress = no_progress());
+
+}  // namespace aenv::vm

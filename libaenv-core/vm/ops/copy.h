@@ -1,0 +1,29 @@
+#pragma once
+
+#include "guest/protocol/session.h"
+#include "base/disk_reserve.h"
+#include "vm/model/record.h"
+
+namespace aenv::vm {
+
+// A VM, and the way to its agent.
+struct Guest {
+  VmRecord record;
+  agent::Connector connector;
+};
+
+// On the host, or in a VM, where a relative path starts from the image's working directory.
+struct Place {
+  std::optional<Guest> vm;
+  Path path;
+  // For a destination on the host: `path` is a folder, and the copy gets this name in it. Since the user did
+  // not name that entry, a link there is not followed.
+  std::string name_in_folder;
+};
+
+// Copies as cp(1) does a tree; "DIR/." stands for a folder's contents. Copies in a VM belong to `user`, or if
+// that is empty to the image's own. Copies on the host leave the `reserve` of their disk free.
+void copy_tree(const Place& source, const Place& destination, const std::string& user, Progress& progress,
+               const DiskReserve& reserve = {});
+
+}  // namespace aenv::vm

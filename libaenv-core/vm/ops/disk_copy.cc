@@ -1,0 +1,72 @@
+#include "vm/ops/disk_copy.h"
+
+#include "base/units.h"
+#include "vm/ops/deleted_data.h"
+#include "vm/ops/salvage.h"
+#include "vm/ops/snapshot.h"
+
+namespace aenv::vm {
+namespace {
+
+constexpr std::chrono::minutes kLockTimeout{10};
+
+size_t slot_at(const VmRecord& record, const std::string& mount_path) {
+  if (mount_path == "/") return 0;
+  const auto& disks = record.checkpoint.disks;
+  const auto found = std::ranges::find(disks, mount_path, &DiskState::mount_path);
+  if (found == disks.end())
+    fail(ErrorKind::kNotFound, "VM {} has no disk at {}; `aenv-vm inspect` lists them", record.label(),
+         mount_path);
+  return static_cast<size_t>(found - disks.begin());
+}
+
+DiskState take_disk(store::Workspace& workspace, const VmId& id, size_t slot) {
+  const store::Store& store = workspace.store();
+  try {
+    if (!has_ended(load_vm(store, id))) return capture_vm(workspace, id, true).checkpoint.disks.at(slot);
+  } catch (const Error&) {
+    // It may have ended just now. While a removal holds its lock, only the dead supervisor shows that.
+    const VmRecord record = load_vm(store, id);
+    if (!has_ended(record) && (!record.supervisor || record.supervisor->alive())) throw;
+  }
+  // Shared, so that others still see that it has ended.
+  const VmFolder folder(store, id);
+  const FileLock lock =
+      FileLock::acquire(folder.lock_file(), LockMode::kShared, Deadline::after(kLockTimeout));
+  const FileLock turn = FileLock::acquire(folder.path() / "salvage.lock", LockMode::kExclusive);
+  return salvage_disk(workspace, load_vm(store, id), slot);
+}
+
+}  // namespace
+
+DiskState copy_disk(store::Workspace& workspace, const VmId& id, size_t slot, Progress& progress) {
+  progress.begin("capturing", 0, Progress::Unit::kItems);
+  const bool needs_trim = !passes_discards(load_vm(workspace.store(), id).checkpoint.machine);
+  Checkpoint part{.disks = {take_disk(workspace, id, slot)}};
+  if (needs_trim)
+    trim_detached_disk(part.disks.front(), LayerPlace(workspace.store(), workspace.folder()), progress);
+  publish_layers(workspace, part, progress);
+  return part.disks.front();
+}
+
+store::RecordId recover_disk(const store::Store& store, const VmId& id, const RecoveryOptions& options,
+                             Progress& progress) {
+  if (options.name) store::check_name(*options.name);
+  const VmRecord record = load_vm(store, id);
+  const size_t slot = slot_at(record, options.mount_path);
+  store::Workspace workspace(store);
+  const DiskState disk = copy_disk(workspace, id, slot, progress);
+  store::Record image{.disk = published_of(disk.layers),
+                      .disk_size_bytes = disk.size_bytes,
+                      .origin = {.created = timestamp_now()}};
+  image.network_limits = record.checkpoint.network_limits;
+  if (slot == 0) {
+    image.defaults = record.checkpoint.defaults;
+    image.oci_config = record.checkpoint.oci_config;
+  }
+  const store::RecordId image_id = workspace.publish_record(image);
+  if (options.name) store::set_name(store, *options.name, image_id);
+  return image_id;
+}
+
+}  // namespace aenv::vm

@@ -1,0 +1,164 @@
+#include "vm/ops/launcher.h"
+
+#include <sys/socket.h>
+
+#include <thread>
+
+#include "base/damage.h"
+#include "base/json.h"
+#include "base/rpc.h"
+#include "base/shared_process.h"
+#include "base/socket.h"
+#include "base/timeline.h"
+#include "storage/cache/source_access.h"
+#include "vm/ops/integrity.h"
+#include "vm/ops/removal.h"
+#include "vm/supervisor/supervisor.h"
+#include "vm/model/owner_lock.h"
+#include "vm/model/claim.h"
+
+namespace aenv::vm {
+namespace {
+
+constexpr std::string_view kPeer = "the VM's supervisor";
+
+// A layer may have been damaged while the member waited in its pool.
+bool is_sound(const store::Store& store, const VmId& member) try {
+  const auto record = VmFolder(store, member).read();
+  if (record) verify_published_layers(record->checkpoint.all_layers(), store);
+  return record.has_value();
+} catch (const Error& error) {
+  if (!is_damage(error)) throw;
+  return false;
+}
+
+}  // namespace
+
+UniqueFd spawn_supervisor(const store::Store& store, const VmRecord& record, FileLock lock,
+                          const LaunchPlan& plan) {
+  auto [ours, theirs] = make_socket_pair();
+  send_message(ours.get(), plan, kPeer, Deadline::never());
+  const UniqueFd log = open_file(VmFolder(store, record.id).console_log(), O_WRONLY | O_CREAT | O_APPEND);
+  static_assert(kStarterFd == 3 && kVmLockFd == 4);
+  SpawnOptions options{.program = companion("aenv-supervisor"),
+                       .arguments = {"--state-dir", store.root(), record.id.text()},
+                       .fds = {-1, -1, log.get(), theirs.get(), lock.fd()}};
+  // A pool's member and a VM that wakes may be another job's, and must not end with this one.
+  if (record.pool.empty() && !plan.waking) {
+    spawn_detached(options);
+  } else {
+    spawn_shared(with_own_path(std::move(options)));
+  }
+  return std::move(ours);
+}
+
+// The supervisor bounds every wait of its own.
+Json await_supervisor(int socket) { return receive_reply(socket, kPeer, Deadline::never()); }
+
+bool is_guest_failure(const Error& error) {
+  const int number = error.error_number();
+  return number == ETIMEDOUT || number == ECONNRESET || number == EPROTO;
+}
+
+Error with_remedy(const Error& error, std::string_view remedy) {
+  return {error.kind(), fmt::format("{}; {}", error.what(), remedy), error.error_number()};
+}
+
+NewVms::~NewVms() {
+  try {
+    remove(no_progress());
+  } catch (const std::exception&) {
+    // Each supervisor does the same when its socket closes.
+  }
+}
+
+void NewVms::remove(Progress& progress) {
+  const ScopeExit let_go([&] { vms_.clear(); });
+  if (!vms_.empty()) remove_vms(store_, ids(), progress);
+}
+
+void NewVms::begin(const store::Workspace& workspace, const VmRecord& record, const LaunchPlan& plan) {
+  const VmFolder draft(store_, workspace.folder() / record.id.text());
+  make_directories(draft.path());
+  FileLock lock = FileLock::acquire(draft.lock_file(), LockMode::kExclusive);
+  draft.layers().link_from(LayerPlace(store_, workspace.folder()), record.checkpoint);
+  draft.write(record, Durability::kCrash);
+  claim_new_vm(draft, record.id);
+  FileLock owner_lock = take_owner_lock(store_, draft);
+  ScopeExit forget([&] { unlist_owner_lock(store_, record.id); });
+  register_vm(store_, draft, record);
+  forget.dismiss();
+  vms_.push_back({record.id, {}, std::move(owner_lock), record.name});
+  vms_.back().socket = spawn_supervisor(store_, record, std::move(lock), plan);
+}
+
+void NewVms::start(const store::Workspace& workspace, const std::vector<VmRecord>& records,
+                   const LaunchPlan& plan, Progress& progress) {
+  raise_descriptor_limit();
+  remove_abandoned_vms(store_, list_abandoned_vms(store_), progress);
+  verify_for_start(records.front().checkpoint, LayerPlace(store_, workspace.folder()), plan);
+  step_done("checking the layers");
+  // More at once would be no sooner done, and each would come nearer to its deadline.
+  const size_t max_at_once = 2 * std::max(std::thread::hardware_concurrency(), 1U);
+  progress.begin(records.front().checkpoint.needs_boot() ? "booting" : "starting",
+                 records.size() > 1 ? records.size() : 0, Progress::Unit::kItems);
+  std::vector<pollfd> waiting;
+  Clock::time_point last_begun;
+  Json last_steps;
+  for (auto next = records.begin(); next != records.end() || !waiting.empty();) {
+    for (; next != records.end() && waiting.size() < max_at_once; ++next) {
+      last_begun = Clock::now();
+      begin(workspace, *next, plan);
+      waiting.push_back({vms_.back().socket.get(), POLLIN, 0});
+    }
+    poll_until(waiting, Deadline::never());
+    for (const pollfd& entry : waiting) {
+      if (entry.revents == 0) continue;
+      Json steps = await_supervisor(entry.fd);
+      if (entry.fd == vms_.back().socket.get()) last_steps = std::move(steps);
+    }
+    progress.advance(std::erase_if(waiting, [](const pollfd& entry) { return entry.revents != 0; }));
+  }
+  if (records.size() > 1) step_done("starting VMs, until it was the last one's turn", last_begun);
+  steps_done(last_steps);
+}
+
+bool NewVms::adopt(const VmId& member, const VmRecord& record) {
+  if (!is_sound(store_, member)) return false;
+  UniqueFd socket = try_connect_unix(VmFolder(store_, member).control_socket());
+  if (!socket) return false;
+  const Json request{{"do", "adopt"},
+                     {"name", record.name},
+                     {"labels", record.labels},
+                     {"lifetime", record.lifetime},
+                     {"created", record.created},
+                     {"access", cache::known_access()}};
+  try {
+    if (!call(socket.get(), request, kPeer, Deadline::never()).get<bool>()) return false;
+  } catch (const Error& error) {
+    if (error.error_number() == ECONNRESET || error.error_number() == EPIPE) return false;
+    throw;
+  }
+  vms_.push_back({member, std::move(socket), take_owner_lock(store_, {store_, member}), record.name});
+  return true;
+}
+
+std::vector<VmId> NewVms::ids() const {
+  std::vector<VmId> ids;
+  for (const Started& vm : vms_) ids.push_back(vm.id);
+  return ids;
+}
+
+void NewVms::keep() {
+  std::map<VmId, std::string> names;
+  for (const Started& vm : vms_) {
+    remove_owner_lock(store_, vm.id);
+    names[vm.id] = vm.name;
+  }
+  // This also keeps the ties from coming back. If we are killed here, the supervisors still remove the VMs.
+  sync_new_vms(store_, names);
+  step_done("syncing the VM's record");
+  for (const Started& vm : std::exchange(vms_, {})) ::send(vm.socket.get(), "k", 1, MSG_NOSIGNAL);
+}
+
+}  // namespace aenv::vm

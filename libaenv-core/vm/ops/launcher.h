@@ -1,0 +1,60 @@
+#pragma once
+
+#include "base/progress.h"
+#include "vm/model/launch_plan.h"
+#include "vm/model/record.h"
+
+namespace aenv::vm {
+
+// Starts a supervisor for a VM whose lock the caller holds, and hands the lock on. Returns the socket on
+// which it will reply.
+UniqueFd spawn_supervisor(const store::Store& store, const VmRecord& record, FileLock lock,
+                          const LaunchPlan& plan);
+// Returns the steps that it took, for a Timeline.
+Json await_supervisor(int socket);
+
+// Whether a supervisor's error is that the VMM refused the machine or ended, or that the guest did not
+// answer.
+bool is_guest_failure(const Error& error);
+// The same error, with "; REMEDY" at its end.
+Error with_remedy(const Error& error, std::string_view remedy);
+
+// VMs that were started together. Unless they are kept, they are removed when this object or this process
+// ends.
+class NewVms {
+ public:
+  explicit NewVms(store::Store store) : store_(std::move(store)) {}
+  NewVms(NewVms&&) = default;
+  NewVms& operator=(NewVms&&) = delete;
+  ~NewVms();
+
+  // Starts one VM for each record, several at a time, and returns when all can run commands. The records'
+  // unpublished layers are the workspace's, and all have the same checkpoint.
+  void start(const store::Workspace& workspace, const std::vector<VmRecord>& records, const LaunchPlan& plan,
+             Progress& progress);
+
+  // Makes a member of a pool the VM that `record` describes, but for its ID. False if it is no longer to be
+  // had.
+  bool adopt(const VmId& member, const VmRecord& record);
+
+  [[nodiscard]] std::vector<VmId> ids() const;
+  // On return the VMs outlast this process and a power cut, so their IDs may be told.
+  void keep();
+  // As the destructor does, but failures and warnings are told. A VM that is left is abandoned.
+  void remove(Progress& progress);
+
+ private:
+  struct Started {
+    VmId id;
+    UniqueFd socket;
+    FileLock owner_lock;
+    std::string name;
+  };
+
+  void begin(const store::Workspace& workspace, const VmRecord& record, const LaunchPlan& plan);
+
+  store::Store store_;
+  std::vector<Started> vms_;
+};
+
+}  // namespace aenv::vm

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "vm/ops/start.h"
+
+// Pools as the state directory has them. A member is a running VM whose record names the pool. Only its
+// supervisor can change that, so it alone decides which of several starts gets it.
+namespace aenv::vm {
+
+struct Pool {
+  std::string ref;  // a name, which it follows when that moves, or else a whole ID
+  uint32_t size = 0;
+  StartOptions options;  // only the machine, its limits and its network count
+  // aenv's variables as they were when the pool was set, so that no job that causes a refill shapes the new
+  // members. Absent in a pool that was set by a release which did not keep them.
+  std::optional<Environment> variables;
+};
+
+std::optional<Pool> find_pool(const store::Store& store, const std::string& ref);
+std::vector<Pool> list_pools(const store::Store& store);
+void write_pool(const store::Store& store, const Pool& pool);
+void discard_pool(const store::Store& store, const std::string& ref);
+// Empty if its REF has been removed.
+std::optional<store::RecordId> source_of(const store::Store& store, const Pool& pool);
+
+// A digest of the record and the plan, without what a member is given when it is taken, and of the privileges
+// that decide how this process could confine and connect a VM. A new field of either counts by itself.
+Digest pool_key(VmRecord record, LaunchPlan plan);
+
+// The members that starts may ask for. Withdrawing one is false if another process came first.
+std::vector<VmId> list_ready_markers(const store::Store& store, const std::string& ref);
+void add_ready_marker(const store::Store& store, const std::string& ref, const VmId& member, const Digest& key);
+bool is_ready_for(const store::Store& store, const std::string& ref, const VmId& member, const Digest& key);
+bool remove_ready_marker(const store::Store& store, const std::string& ref, const VmId& member);
+
+// Has another process top the pool up, unless one is waiting to do so already.
+void refill_in_background(const store::Store& store, const std::string& ref);
+// For a refill that is about to count the members: any gap that opens from here on needs another refill.
+void note_refill_begun(const store::Store& store, const std::string& ref);
+
+// Gives as many of the records as it can to members that fit them, from the front, and returns the rest.
+std::vector<VmRecord> take_from_pools(const store::Store& store, std::vector<VmRecord> records,
+                                      const LaunchPlan& plan, NewVms& vms);
+
+}  // namespace aenv::vm

@@ -1,0 +1,213 @@
+#include "vm/ops/removal.h"
+
+#include <sys/socket.h>
+
+#include <thread>
+
+#include "guest/protocol/session.h"
+#include "base/json.h"
+#include "base/rpc.h"
+#include "base/socket.h"
+#include "storage/block/client.h"
+#include "vm/ops/hooks.h"
+#include "vm/ops/network_control.h"
+#include "vm/model/owner_lock.h"
+#include "vm/model/claim.h"
+#include "vm/ops/volume_use.h"
+#include "vmm/enclosure.h"
+
+namespace aenv::vm {
+namespace {
+
+constexpr std::chrono::seconds kKillTimeout{30};
+// Another command may be saving the VM's volumes, or running its hooks.
+constexpr std::chrono::minutes kRemovalLockTimeout{10};
+constexpr std::chrono::minutes kVolumeSyncTimeout{2};
+constexpr Milliseconds kRemovalPollInterval{2};
+
+bool has_no_process(const VmRecord& record) { return has_ended(record) || record.state == VmState::kPaused; }
+
+bool is_past_removal(const Lifetime& lifetime) {
+  return lifetime.on_ttl == Expiry::kRemove && lifetime.expired();
+}
+
+// The process that listens on the VM's control socket. A copy of a socket has none.
+std::optional<ProcessId> find_listener(const VmFolder& folder) {
+  const UniqueFd socket = try_connect_unix(folder.control_socket());
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (!socket || ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
+  return ProcessId::of(peer.pid);
+}
+
+// As `observe`, but the processes that the record names are the VM's own in this very state directory.
+std::optional<VmRecord> observe_own_processes(const VmFolder& folder) {
+  auto record = folder.observe();
+  if (!record) return record;
+  if (ran_elsewhere(folder, *record)) {
+    record->supervisor.reset();
+    record->vmm.reset();
+  } else if (record->state == VmState::kLost && !record->supervisor) {
+    record->supervisor = find_listener(folder);  // only its record may be damaged
+  }
+  return record;
+}
+
+// Throws if the supervisor finds that the VM has failed.
+void throw_if_failed(const VmFolder& folder) {
+  try {
+    if (const UniqueFd socket = try_connect_unix(folder.control_socket()))
+      call(socket.get(), {{"do", "check"}}, "the VM's supervisor", Deadline::after(kVolumeSyncTimeout));
+  } catch (const Error& error) {
+    // An older supervisor does not know the request.
+    if (error.error_number() == ECONNRESET) throw;
+  }
+  if (const auto now = folder.observe(); now && has_ended(*now)) throw not_running(*now);
+}
+
+// What the guest still holds in its cache would die with it.
+void sync_volumes(const VmFolder& folder, const VmRecord& record, Progress& progress) {
+  const auto is_running = [&] {
+    const auto now = folder.observe();
+    return now && now->state == VmState::kRunning;
+  };
+  if (!record.writes_volumes() || !is_running()) return;
+  try {
+    // The socket is away while the VM pauses for being idle, which syncs too.
+    const auto connect = [&] {
+      if (!is_running()) fail(ErrorKind::kFailed, "it has stopped");
+      return try_connect_unix(folder.agent_socket());
+    };
+    agent::run_quietly(connect, {.argv = {"sync"}, .builtin = true}, Deadline::after(kVolumeSyncTimeout));
+    // Its guest may not have heard that the host's page cache lost them.
+    if (record.checkpoint.machine.vmm == "firecracker") throw_if_failed(folder);
+  } catch (const Error& error) {
+    const auto now = folder.observe();
+    if (!now || now->state == VmState::kPaused) return;
+    progress.warn(fmt::format("VM {} did not write out its files, so its volumes may lack the latest: {}",
+                              record.label(), error.what()));
+  }
+}
+
+void remove_vm(const store::Store& store, const VmRecord& found, Progress& progress) {
+  const VmFolder folder(store, found.id);
+  for (const Deadline deadline = Deadline::after(kRemovalLockTimeout); !deadline.passed();
+       std::this_thread::sleep_for(kRemovalPollInterval)) {
+    const auto record = observe_own_processes(folder);
+    if (!record) return;
+    // The VMM dies with its supervisor, but a moment later.
+    for (const auto& process : {record->supervisor, record->vmm}) {
+      if (process) process->kill_and_wait(Deadline::after(kKillTimeout));
+    }
+    const auto lock = FileLock::try_acquire_existing(folder.lock_file(), LockMode::kExclusive);
+    if (!lock && path_exists(folder.lock_file())) continue;
+    auto last = folder.observe();
+    if (!last) return;
+    if (ran_elsewhere(folder, *last)) {
+      cancel_stop_hooks(store, found.id);
+    } else {
+      if (last->supervisor) block::Client(store).release(*last->supervisor);
+      vmm::clear_enclosure(folder.vmm_folder());
+    }
+    if (has_ended(found)) last->state = found.state;
+    return finish_removal(store, *last, progress);
+  }
+  fail(ErrorKind::kRetry, "it is busy");
+}
+
+}  // namespace
+
+void remove_vms(const store::Store& store, const std::vector<VmId>& ids, Progress& progress) {
+  // They take a while to die, and can do that side by side.
+  std::vector<VmRecord> records;
+  std::vector<VmRecord> networks;
+  std::optional<Error> first_error;
+  const auto attempt = [&](const VmId& id, const std::function<void()>& work) {
+    try {
+      with_context("removing VM " + id.text(), work);
+    } catch (const Error& error) {
+      if (!first_error) first_error = error;
+    }
+  };
+  for (const VmId& id : ids) {
+    attempt(id, [&] {
+      const VmFolder folder(store, id);
+      auto record = observe_own_processes(folder);
+      if (!record) return;
+      sync_volumes(folder, *record, progress);
+      if (record->supervisor) record->supervisor->kill();
+      networks.push_back(*record);
+      networks.back().id = network_id_of(folder, *record);
+      records.push_back(std::move(*record));
+    });
+  }
+  for (const VmRecord& record : records) attempt(record.id, [&] { remove_vm(store, record, progress); });
+  clear_networks(networks, progress);
+  if (first_error) throw Error(*first_error);
+}
+
+bool is_overdue(const VmRecord& record) { return has_no_process(record) && is_past_removal(record.lifetime); }
+
+std::vector<VmRecord> remove_overdue_vms(const store::Store& store, Progress& progress) {
+  std::vector<VmRecord> records = list_vms(store);
+  std::erase_if(records, [&](const VmRecord& record) {
+    try {
+      if (!is_overdue(record)) return false;
+      remove_vms(store, {record.id}, progress);
+      return true;
+    } catch (const Error& error) {
+      progress.warn(error.what());
+      return false;
+    }
+  });
+  return records;
+}
+
+void remove_abandoned_vms(const store::Store& store, Progress& progress) {
+  list_abandoned_vms(store);  // which forgets the ties of VMs that are gone
+  remove_abandoned_vms(store, list_vm_ids(store), progress);
+}
+
+void remove_abandoned_vms(const store::Store& store, const std::vector<VmId>& ids, Progress& progress) {
+  for (const VmId& id : ids) {
+    try {
+      const VmFolder folder(store, id);
+      const auto record = is_abandoned(folder) ? folder.observe() : std::nullopt;
+      if (record && has_no_process(*record)) remove_vms(store, {id}, progress);
+    } catch (const Error& error) {
+      progress.warn(error.what());
+    }
+  }
+}
+
+void remove_if_unwanted(const store::Store& store, const VmId& id, Progress& progress) try {
+  const VmFolder folder(store, id);
+  for (const Deadline deadline = Deadline::after(kVolumeSyncTimeout); !deadline.passed();
+       std::this_thread::sleep_for(10 * kRemovalPollInterval)) {
+    const auto record = folder.observe();
+    if (!record || !(is_past_removal(record->lifetime) || is_abandoned(folder))) return;
+    if (has_no_process(*record)) return remove_vms(store, {id}, progress);
+  }
+} catch (const Error& error) {
+  progress.warn(error.what());
+}
+
+void remove_unwanted_users(const store::Store& store, const std::set<std::string>& volumes,
+                           Progress& progress) {
+  if (volumes.empty()) return;
+  for (const VmRecord& vm : list_vms(store)) {
+    if (std::ranges::any_of(vm.volumes, [&](const VolumeUse& use) { return volumes.contains(use.name); }))
+      remove_if_unwanted(store, vm.id, progress);
+  }
+}
+
+void finish_removal(const store::Store& store, const VmRecord& record, Progress& progress) {
+  hand_back_volumes(store, record, progress);
+  run_stop_hooks(store, record, has_ended(record) ? to_string(record.state) : "removed", progress);
+  unlist_owner_lock(store, record.id);
+  discard_vm(store, record);
+  // Brought back by a power cut, it would later overwrite what the volume's next writer left.
+  if (record.writes_volumes()) sync_path(store.vms());
+}
+
+}  // namespace aenv::vm

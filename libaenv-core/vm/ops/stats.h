@@ -1,0 +1,22 @@
+#pragma once
+
+#include "storage/block/export.h"
+#include "vm/ops/process_usage.h"
+#include "vm/model/record.h"
+
+namespace aenv::vm {
+
+// Of a VM's VMM and supervisor together, since it last started or resumed.
+struct VmStats {
+  double cpu_seconds = 0;
+  double cpu_percent = 0;  // of one CPU, over the interval
+  MemoryUsage memory;
+  block::ExportCounters disk;  // all its disks
+  uint64_t upper_bytes = 0;    // what it has on them since its last snapshot
+};
+
+// One for each VM, all zero for one that is not running. It takes `interval` if any is.
+std::vector<VmStats> measure_vms(const store::Store& store, const std::vector<VmRecord>& vms,
+                                 Milliseconds interval);
+
+}  // namespace aenv::vm

@@ -1,0 +1,70 @@
+#include "vm/ops/volume_use.h"
+
+#include "vm/ops/compaction.h"
+#include "vm/ops/deleted_data.h"
+#include "vm/ops/salvage.h"
+
+namespace aenv::vm {
+
+std::map<std::string, std::vector<VolumeUser>> find_volume_users(const store::Store& store) {
+  std::map<std::string, std::vector<VolumeUser>> users;
+  for (const VmRecord& vm : list_vms(store)) {
+    for (const VolumeUse& use : vm.volumes) users[use.id].push_back({vm.id, vm.label(), use});
+  }
+  return users;
+}
+
+FileLock lock_volume(const store::Store& store, std::string_view name, LockMode mode) {
+  if (!store::volume_exists(store, name)) throw store::no_such_volume(name);
+  return FileLock::acquire(store::volume_folder(store, name) / "lock", mode);
+}
+
+VolumeClaim::VolumeClaim(store::Workspace& workspace, const std::vector<MountRequest>& requests,
+                         Checkpoint& checkpoint) {
+  if (requests.empty()) return;
+  const store::Store& store = workspace.store();
+  // Everyone locks in the order of the names.
+  std::map<std::string, LockMode> modes;
+  for (const MountRequest& request : requests) {
+    if (!modes.emplace(request.source, request.read_only ? LockMode::kShared : LockMode::kExclusive).second)
+      fail(ErrorKind::kUsage, "the volume '{}' is given twice", request.source);
+  }
+  for (const auto& [name, mode] : modes) locks_.push_back(lock_volume(store, name, mode));
+
+  // Before the volumes are read: a writer changes its volume, and only then disappears.
+  auto users = find_volume_users(store);
+  for (const MountRequest& request : requests) {
+    const store::Volume volume = store::load_volume(store, request.source);
+    for (const VolumeUser& user : users[volume.id]) {
+      if (request.read_only && user.use.read_only) continue;
+      fail(ErrorKind::kRetry, "VM {} is {} the volume '{}'; remove that VM, or use `aenv-volume clone`",
+           user.label, user.use.read_only ? "reading" : "writing", volume.name);
+    }
+    workspace.lease_layers(volume.layers);
+    uses_.push_back({volume.name, volume.id, checkpoint.disks.size(), request.read_only});
+    checkpoint.disks.push_back(
+        {request.mount_path, request.read_only, volume.size_bytes, chain_of(volume.layers)});
+  }
+}
+
+void hand_back_volumes(const store::Store& store, const VmRecord& record, Progress& progress) {
+  for (const VolumeUse& use : record.volumes) {
+    if (use.read_only) continue;
+    with_context(fmt::format("saving the volume '{}'", use.name), [&] {
+      const auto volume = store::find_volume(store, use.name);
+      if (!volume || volume->id != use.id) return;
+      store::Workspace workspace(store);
+      Checkpoint part{.disks = {salvage_disk(workspace, record, use.slot)}};
+      const LayerPlace place(store, workspace.folder());
+      if (!passes_discards(record.checkpoint.machine))
+        trim_detached_disk(part.disks.front(), place, progress);
+      Chain& layers = part.disks.front().layers;
+      if (const size_t count = std::max(layers_past_depth(layers), layers_outgrown(layers)))
+        layers = merge_top(layers, count, place);
+      publish_layers(workspace, part, progress);
+      store::set_volume_layers(store, use.name, use.id, published_of(layers));
+    });
+  }
+}
+
+}  // namespace aenv::vm

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "vm/model/mount_request.h"
+#include "vm/model/record.h"
+#include "storage/store/volume.h"
+
+// How VMs use volumes. To its VM a volume is a drive like any other. A writer's version becomes the volume's
+// when the VM is removed, and until then, in whatever state, the VM is its only user.
+namespace aenv::vm {
+
+struct VolumeUser {
+  VmId vm;
+  std::string label;
+  VolumeUse use;
+};
+// By the volumes' IDs.
+std::map<std::string, std::vector<VolumeUser>> find_volume_users(const store::Store& store);
+
+// While it is held exclusively the volume gains no user, and while it is shared no writer.
+FileLock lock_volume(const store::Store& store, std::string_view name, LockMode mode);
+
+// The right to give volumes to new VMs. It must last until they are registered.
+class VolumeClaim {
+ public:
+  // Adds the disks to the checkpoint. A volume that is taken is kRetry.
+  VolumeClaim(store::Workspace& workspace, const std::vector<MountRequest>& requests, Checkpoint& checkpoint);
+
+  [[nodiscard]] const std::vector<VolumeUse>& uses() const { return uses_; }
+
+ private:
+  std::vector<FileLock> locks_;
+  std::vector<VolumeUse> uses_;
+};
+
+// Gives each volume what this VM wrote to it. The VM is not running, and the caller holds its lock. It may be
+// done again after a failure or a crash.
+void hand_back_volumes(const store::Store& store, const VmRecord& record, Progress& progress);
+
+}  // namespace aenv::vm

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <thread>
+
+#include "base/file.h"
+
+namespace aenv::vm {
+
+// Copies what a guest's console and its VMM print into a log. A guest cannot fill the host's disk that way:
+// when the log grows large, its older half goes.
+class ConsoleLog {
+ public:
+  explicit ConsoleLog(Path path);
+  // Every writer must be gone by then.
+  ~ConsoleLog();
+
+  // For the VMM.
+  [[nodiscard]] int write_end() const { return pipe_.write_end.get(); }
+  // Once the VMM is gone: the last thing that it or the guest said, as one line that begins with ": ", or
+  // nothing.
+  std::string last_words();
+
+ private:
+  void copy();
+  void append(UniqueFd& log, std::string_view text) const;
+
+  Path path_;
+  Pipe pipe_;
+  std::string tail_;
+  std::thread copier_;
+};
+
+}  // namespace aenv::vm

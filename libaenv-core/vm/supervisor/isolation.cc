@@ -1,0 +1,14 @@
+#include "vm/supervisor/isolation.h"
+
+namespace aenv::vm {
+
+vmm::Isolation required_isolation(const vmm::Isolation& earlier, const LaunchPlan& plan) {
+  if (!plan.waking)
+    return {earlier.strictness == vmm::Strictness::kStrict ? earlier.strictness : plan.strictness, {}};
+  vmm::Isolation required = earlier.at_least(plan.strictness);
+  // Whether a user can make a cgroup differs from one login to the next, and keeps no guest in.
+  required.safeguards.erase(vmm::Safeguard::kResourceLimits);
+  return required;
+}
+
+}  // namespace aenv::vm

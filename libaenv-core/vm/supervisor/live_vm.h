@@ -1,0 +1,74 @@
+#pragma once
+
+#include <memory>
+
+#include "guest/protocol/link.h"
+#include "vm/supervisor/console.h"
+#include "vm/supervisor/exports.h"
+#include "vm/supervisor/vm_network.h"
+#include "vm/supervisor/writeback_watch.h"
+
+namespace aenv::vm {
+
+// A guest that is running, inside its supervisor. It keeps `record` up to date, and leaves storing it to the
+// caller.
+class LiveVm {
+ public:
+  // Returns when the guest can run a command.
+  LiveVm(const store::Store& store, const VmFolder& folder, VmRecord& record, const LaunchPlan& plan);
+
+  // Tells the guest again who it is, as the record now says.
+  void renew_identity();
+  // Also tells the block daemon what this process now knows of reaching sources.
+  void renew_watch();
+  [[nodiscard]] Clock::time_point last_client() const { return link_.last_client(); }
+  VmNetwork& network() { return network_; }
+
+  void sync_guest();
+  struct Cut {
+    double pause_ms = 0;
+    std::optional<SealedLayer> hashed;  // the new layer of memory, with its file and its digest
+  };
+  // Brings the record's checkpoint up to this instant. The guest runs on, whether or not this succeeds.
+  // With `sync`, the guest first writes out its files.
+  Cut cut(bool sync, bool to_publish);
+  // The same, and calls `store` while the guest is still stopped. Only if that throws does it run again.
+  void cut_and_stop(const std::function<void()>& store);
+  // Seals the disks alone, under the running guest, and reads none of its memory.
+  void cut_disks(const std::string& created_by);
+  // Adds to the checkpoint what a cut that failed has sealed all the same.
+  void finish_cut() { exports_.finish_cut(record_.checkpoint); }
+  // After a cut that could not reach the agent again, no command gets through until `carry_on` succeeds.
+  [[nodiscard]] bool is_frozen() const { return frozen_; }
+  void carry_on();
+  // Merges stacks that have grown too deep.
+  void compact();
+
+  // Descriptors that poll readable when `failure` should be called.
+  [[nodiscard]] std::vector<int> alarms() const;
+  // Why the guest cannot go on, if it cannot. It has then been ended.
+  std::optional<std::string> failure();
+
+ private:
+  void launch(const LaunchPlan& plan, const vmm::Program& program);
+  void set_up_disks(const LaunchPlan& plan);
+  void run_builtin(std::string_view doing, std::vector<std::string> words);
+  void trim_disks(bool required);
+  Cut cut_then(const std::function<void()>* while_stopped, bool sync, bool to_publish);
+  // Ends the VMM, and returns what it or the guest said last.
+  std::string end_vmm();
+
+  const VmFolder& folder_;
+  VmRecord& record_;
+  VmNetwork network_;
+  Exports exports_;
+  std::optional<WritebackWatch> writeback_;
+  ConsoleLog console_;
+  std::unique_ptr<vmm::Vmm> vmm_;
+  agent::Link link_;
+  std::optional<block::Watch> watch_;
+  std::optional<std::string> failure_;
+  bool frozen_ = false;
+};
+
+}  // namespace aenv::vm

@@ -1,0 +1,402 @@
+#include "vm/supervisor/supervisor.h"
+
+#include <malloc.h>
+
+#include "base/json.h"
+#include "base/rpc.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "base/timeline.h"
+#include "storage/block/client.h"
+#include "storage/cache/outage.h"
+#include "storage/cache/saved_note.h"
+#include "storage/cache/source_access.h"
+#include "image/lazy/dependence.h"
+#include "vm/ops/compaction.h"
+#include "vm/ops/hooks.h"
+#include "vm/supervisor/idle_watch.h"
+#include "vm/supervisor/live_vm.h"
+#include "vm/model/outage.h"
+#include "vm/ops/pool_record.h"
+#include "vm/ops/removal.h"
+#include "vm/supervisor/start_guard.h"
+#include "vm/model/owner_lock.h"
+#include "storage/store/catalog.h"
+#include "vmm/enclosure.h"
+
+namespace aenv::vm {
+namespace {
+
+constexpr std::chrono::seconds kRequestTimeout{10};
+// The wall clock may be set, or the host suspended, so a deadline is looked at this often.
+constexpr Milliseconds kDeadlineLookInterval{10'000};
+constexpr std::chrono::seconds kThawRetryInterval{1};
+constexpr std::chrono::minutes kPauseRetryInterval{1};
+constexpr std::chrono::seconds kOutageLookInterval{1};
+
+class Supervisor {
+ public:
+  Supervisor(const store::Store& store, const VmId& id, Progress& log)
+      : store_(store), folder_(store, id), log_(log) {}
+  void run();
+
+ private:
+  void start(const LaunchPlan& plan);
+  // False once there is nothing left to supervise.
+  bool step();
+  bool hear_starter();
+  Json answer(const Json& request);
+  Json capture(const std::string& workspace, bool sync, bool to_publish);
+  void note_published(const Checkpoint& published);
+  void pause(PauseCause cause);
+  void start_clocks();
+  [[nodiscard]] Deadline next_alarm() const;
+  void act_on_clocks();
+  void pause_if_idle();
+  bool adopt(const Json& request);
+  [[nodiscard]] Path spare_file() const { return folder_.live() / "spare"; }
+  void keep_spare_room() const;
+  void sync_vm();
+  void store_record(Durability durability);
+  bool check_for_failure();
+  void remove_vm();
+  [[nodiscard]] bool is_waiting() const { return !awaited_source(store_.root(), record_).empty(); }
+  // For work that no client waits for.
+  bool attempt(std::string_view doing, const std::function<void()>& work);
+
+  const store::Store& store_;
+  const VmFolder folder_;
+  Progress& log_;
+  UniqueFd starter_{kStarterFd};
+  bool starter_only_resumed_ = false;
+  VmRecord record_;
+  cache::AccessLease access_;
+  UniqueFd control_;
+  std::optional<LiveVm> vm_;
+  std::optional<IdleWatch> idle_;
+  Deadline not_before_ = Deadline::after({});  // after a pause of our own has failed
+};
+
+void Supervisor::run() {
+  Json request;
+  LaunchPlan plan;
+  const bool asked = receive_message(starter_.get(), request, "the starter", Deadline::never());
+  const bool started = reply_with(starter_.get(), [&] {
+    const Timeline timeline;
+    step_done("registering the VM and starting its supervisor");
+    record_ = folder_.read().value();
+    if (!asked) fail(ErrorKind::kFailed, "no plan");
+    request.get_to(plan);
+    start(plan);
+    step_done("storing the VM's record");
+    return timeline.encoded();
+  });
+  if (!started) {
+    vm_.reset();
+    if (record_.id == VmId()) return;  // unread, so it may be any kind of VM
+    return record_.state == VmState::kStarting ? remove_vm() : remove_tree(folder_.live());
+  }
+  starter_only_resumed_ = plan.resuming;
+  do {
+    ::malloc_trim(0);
+  } while (step());
+  if (record_.state == VmState::kFailed) run_stop_hooks(store_, record_, "failed", log_);
+}
+
+void Supervisor::start(const LaunchPlan& plan) {
+  access_ = cache::lease_access(plan.access);
+  // From here on `rm` can end us.
+  record_.supervisor = ProcessId::self();
+  folder_.write(record_, plan.resuming ? Durability::kPowerCut : Durability::kCrash);
+  vmm::clear_enclosure(folder_.vmm_folder());
+  remove_tree(folder_.live());
+  make_directories(folder_.live());
+  control_ = listen_unix(folder_.control_socket());
+  if (record_.checkpoint.machine.vmm == "firecracker") keep_spare_room();
+  if (plan.resuming) check_sources_for_resume(store_, record_);
+  guard_start(store_, record_, [&] { vm_.emplace(store_, folder_, record_, plan); });
+  start_clocks();
+  // After a power cut, a VM that has run on must not pass for the paused one that it was.
+  VmRecord running = record_;
+  running.state = VmState::kRunning;
+  ScopeExit undo([&] { folder_.write(record_, Durability::kPowerCut); });
+  folder_.write(running, plan.resuming ? Durability::kPowerCut : Durability::kCrash);
+  if (record_.writes_volumes()) sync_vm();
+  undo.dismiss();
+  record_.state = VmState::kRunning;
+}
+
+// For the record of a VM that fails because the host's disk is full.
+void Supervisor::keep_spare_room() const {
+  constexpr off_t kSpareBytes = 64 * kKiB;
+  ::fallocate(open_file(spare_file(), O_WRONLY | O_CREAT).get(), 0, 0, kSpareBytes);
+}
+
+// So that what the guest flushes can be found after a power cut.
+void Supervisor::sync_vm() {
+  sync_path(folder_.record_file());
+  sync_path(folder_.path());
+  sync_registration(store_, record_);
+}
+
+bool Supervisor::attempt(std::string_view doing, const std::function<void()>& work) try {
+  with_context(doing, work);
+  return true;
+} catch (const Error& error) {
+  log_.warn(error.what());
+  return false;
+}
+
+void Supervisor::start_clocks() {
+  record_.lifetime.wind();
+  idle_.reset();
+  // Its starter is using it, if only to run hooks or to wait for the other clones.
+  if (record_.lifetime.idle.count() > 0 && record_.vmm && !starter_)
+    idle_.emplace(record_.vmm->pid, record_.lifetime.idle);
+}
+
+Deadline Supervisor::next_alarm() const {
+  Deadline alarm = idle_ ? idle_->next_look() : Deadline::never();
+  if (const auto left = record_.lifetime.time_left())
+    alarm = std::min(alarm, Deadline::after(std::min(*left, kDeadlineLookInterval)));
+  alarm = std::max(alarm, not_before_);
+  return vm_->is_frozen() ? std::min(alarm, Deadline::after(kThawRetryInterval)) : alarm;
+}
+
+void Supervisor::act_on_clocks() {
+  if (!not_before_.passed()) return;
+  const Lifetime& lifetime = record_.lifetime;
+  const bool is_due = lifetime.expired() || (idle_ && idle_->next_look().passed());
+  // A guest that waits is not idle, and can neither be paused nor write out its volumes.
+  const bool needs_guest =
+      !lifetime.expired() || lifetime.on_ttl != Expiry::kRemove || record_.writes_volumes();
+  if (is_due && needs_guest && is_waiting()) {
+    not_before_ = Deadline::after(kOutageLookInterval);
+    if (idle_ && record_.vmm) idle_.emplace(record_.vmm->pid, lifetime.idle);
+    return;
+  }
+  const bool done = attempt("stopping the VM", [&] {
+    if (!record_.lifetime.expired()) return pause_if_idle();
+    record_.lifetime.on_ttl == Expiry::kRemove ? remove_vm() : pause(PauseCause::kDeadline);
+  });
+  if (!done) not_before_ = Deadline::after(kPauseRetryInterval);
+}
+
+void Supervisor::pause_if_idle() {
+  const Clock::time_point last_client = vm_->last_client();
+  if (!idle_ || !idle_->next_look().passed() || !idle_->is_idle(last_client)) return;
+  // A client that got in from here on would be cut off. Without the socket it waits, and then wakes the VM.
+  const Path hidden = folder_.live() / "hidden.sock";
+  rename_path(folder_.agent_socket(), hidden);
+  const ScopeExit show([&] {
+    if (vm_) rename_path(hidden, folder_.agent_socket());
+  });
+  if (vm_->last_client() == last_client) pause(PauseCause::kIdle);
+}
+
+bool Supervisor::adopt(const Json& request) {
+  if (record_.pool.empty() || starter_) return false;
+  VmRecord wanted = record_;
+  request.at("name").get_to(wanted.name);
+  request.at("labels").get_to(wanted.labels);
+  request.at("lifetime").get_to(wanted.lifetime);
+  request.at("created").get_to(wanted.created);
+  wanted.pool.clear();
+  register_name(store_, wanted);
+  record_ = std::move(wanted);
+  access_ = cache::lease_access(request.value("access", *access_));
+  const bool ready = attempt("leaving the pool", [&] {
+    vm_->renew_identity();
+    start_clocks();
+    folder_.write(record_, Durability::kCrash);
+  });
+  if (!ready) remove_vm();
+  return ready;
+}
+
+bool Supervisor::step() {
+  enum { kStarter, kControl };
+  std::vector<pollfd> fds{{starter_.get(), POLLIN, 0}, {control_.get(), POLLIN, 0}};
+  for (const int fd : vm_->alarms()) fds.push_back({fd, POLLIN, 0});
+  poll_until(fds, next_alarm());
+  if (fds[kStarter].revents != 0 && !hear_starter()) return false;
+  if (check_for_failure()) return false;
+  if (vm_->is_frozen()) attempt("reaching the guest after a snapshot", [&] { vm_->carry_on(); });
+  if (UniqueFd client = fds[kControl].revents != 0 ? accept_client(control_.get()) : UniqueFd()) {
+    const std::string pool = record_.pool;
+    reply_with(client.get(), [&] {
+      Json request;
+      receive_message(client.get(), request, "the client", Deadline::after(kRequestTimeout));
+      return answer(request);
+    });
+    if (record_.pool != pool) {
+      starter_ = std::move(client);
+      idle_.reset();
+      if (vm_) vm_->renew_watch();
+      if (vm_ && check_for_failure()) return false;
+      attempt("refilling the pool", [&] { refill_in_background(store_, pool); });
+    }
+  }
+  if (vm_) act_on_clocks();
+  return vm_.has_value();
+}
+
+bool Supervisor::hear_starter() {
+  std::byte keep{};
+  const bool kept = read_some(starter_.get(), {&keep, 1}, "the starter") == 1;
+  starter_.reset();
+  if (std::exchange(starter_only_resumed_, false)) {
+    attempt("watching the command that started the VM", [&] { starter_ = watch_owner(folder_); });
+  } else if (!kept) {
+    remove_vm();
+    return false;
+  } else if (record_.pool.empty()) {
+    attempt("syncing the VM's record", [&] { sync_vm(); });
+  }
+  start_clocks();
+  return true;
+}
+
+Json Supervisor::answer(const Json& request) try {
+  const std::string action = request.at("do");
+  if (action == "capture")
+    return capture(request.at("workspace"), request.at("sync"), request.value("publish", false));
+  if (action == "cut-disks") {
+    vm_->cut_disks(request.at("created_by"));
+    store_record(Durability::kCrash);
+    return record_.checkpoint;
+  }
+  // Only a VM that has not failed gets as far as an answer.
+  if (action == "check") return {};
+  if (action == "adopt") return adopt(request);
+  if (action == "published") {
+    note_published(request.at("checkpoint").get<Checkpoint>());
+  } else if (action == "pause") {
+    pause(request.at("asleep") ? PauseCause::kIdle : PauseCause::kRequest);
+  } else if (action == "lifetime") {
+    record_.lifetime.apply(request.at("change").get<LifetimeChange>());
+    start_clocks();
+    folder_.write(record_, Durability::kPowerCut);
+  } else if (action == "policy") {
+    vm_->network().change_policy(request.at("change"));
+    folder_.write(record_, Durability::kCrash);
+  } else if (action == "hook-environment") {
+    set_hook_environment(Environment::decode(request.at("environment").get<std::string>()));
+  } else if (action == "retire") {
+    if (!record_.pool.empty()) remove_vm();
+  } else {
+    fail(ErrorKind::kFailed, "this VM was started by an older aenv, which cannot '{}'; pause and resume it",
+         action);
+  }
+  return {};
+} catch (const Error& error) {
+  // That says more than the broken call does.
+  if (vm_ && check_for_failure()) throw not_running(record_);
+  if (vm_ && error.error_number() == ETIMEDOUT) refuse_if_waiting(store_.root(), record_);
+  throw;
+}
+
+Json Supervisor::capture(const std::string& workspace, bool sync, bool to_publish) {
+  if (!is_lower_hex(workspace)) fail(ErrorKind::kUsage, "'{}' is not a workspace", workspace);
+  refuse_if_waiting(store_.root(), record_);
+  const Timeline timeline;
+  step_done("reaching the supervisor");
+  const LiveVm::Cut cut = vm_->cut(sync, to_publish);
+  vm_->compact();
+  record_.checkpoint.for_each_layer([](SealedLayer& layer) { layer.shared = !layer.digest; });
+  store_record(Durability::kCrash);
+  LayerPlace(store_, store_.tmp() / workspace).link_from(folder_.layers(), record_.checkpoint);
+  step_done("merging deep stacks and linking the layers");
+  Json result{{"checkpoint", record_.checkpoint}, {"pause_ms", cut.pause_ms}, {"steps", timeline.encoded()}};
+  if (cut.hashed) result["digests"][cut.hashed->file] = *cut.hashed->digest;
+  return result;
+}
+
+void Supervisor::note_published(const Checkpoint& published) {
+  // Or the layer of a cut that failed half way would be taken for debris.
+  vm_->finish_cut();
+  adopt_digests(record_.checkpoint, published);
+  store_record(Durability::kCrash);
+}
+
+void Supervisor::pause(PauseCause cause) {
+  refuse_if_waiting(store_.root(), record_);
+  // It may be removed without running again.
+  if (record_.writes_volumes()) vm_->sync_guest();
+  vm_->cut_and_stop([&] {
+    // The write may fail when the paused record is already in place.
+    ScopeExit undo([&] {
+      folder_.write(record_, Durability::kCrash);  // in case no sync works
+      store_record(Durability::kPowerCut);
+    });
+    VmRecord paused = record_;
+    paused.state = VmState::kPaused;
+    paused.lifetime.note_pause(cause);
+    paused.supervisor.reset();
+    paused.vmm.reset();
+    paused.runtime.clear();
+    const auto compact = [&](Chain& chain) {
+      const size_t count = std::max(layers_past_depth(chain), layers_past_use(chain));
+      if (count > 0) chain = merge_top(chain, count, folder_.layers());
+    };
+    compact(paused.checkpoint.memory);
+    for (DiskState& disk : paused.checkpoint.disks) compact(disk.layers);
+    folder_.layers().sync(paused.checkpoint);
+    sync_registration(store_, paused);
+    open_file(lazy::once_paused_note(folder_.path()), O_WRONLY | O_CREAT, 0600);
+    folder_.write(paused, Durability::kPowerCut);
+    undo.dismiss();
+    record_ = std::move(paused);
+  });
+  // While the layers are still open, so that the fetcher need not be started again.
+  cache::note_saved(store_.root(), store::layer_paths(store_, published_of(record_.checkpoint.all_layers())));
+  vm_.reset();
+  run_stop_hooks(store_, record_, "paused", log_);
+  remove_tree(folder_.live());
+  folder_.layers().remove_all_but(record_.checkpoint);
+}
+
+void Supervisor::store_record(Durability durability) {
+  folder_.write(record_, durability);
+  folder_.layers().remove_all_but(record_.checkpoint);
+}
+
+bool Supervisor::check_for_failure() {
+  const auto failure = vm_->failure();
+  if (!failure) return false;
+  record_.state = VmState::kFailed;
+  record_.failure = *failure;
+  record_.vmm.reset();
+  // Before its clients are cut off, so that they find the reason.
+  ScopeExit end([&] { vm_.reset(); });
+  ::unlink(spare_file().c_str());
+  folder_.write(record_, Durability::kCrash);
+  return true;
+}
+
+void Supervisor::remove_vm() {
+  if (vm_ && record_.writes_volumes()) {
+    attempt("before removing the VM", [&] {
+      refuse_if_waiting(store_.root(), record_);
+      vm_->sync_guest();
+    });
+  }
+  // A VMM cannot end while the kernel waits for one of its reads, and only the daemon can fail those.
+  if (vm_ && record_.vmm && !cache::list_outages(store_.root()).empty()) {
+    record_.vmm->kill();
+    attempt("withdrawing the VM's disks", [&] { block::Client(store_).release(ProcessId::self()); });
+  }
+  vm_.reset();
+  finish_removal(store_, record_, log_);
+}
+
+}  // namespace
+
+void supervise(const store::Store& store, const VmId& id, Progress& log) {
+  // Each further arena would be private memory in every one of many supervisors.
+  ::mallopt(M_ARENA_MAX, 1);
+  raise_descriptor_limit();
+  Supervisor(store, id, log).run();
+}
+
+}  // namespace aenv::vm

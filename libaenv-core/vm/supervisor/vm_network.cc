@@ -1,0 +1,87 @@
+#include "vm/supervisor/vm_network.h"
+
+#include "base/json.h"
+#include "vm/ops/network_control.h"
+#include "vm/model/claim.h"
+
+namespace aenv::vm {
+namespace {
+
+net::PolicyEvaluator evaluator_of(const VmRecord& record) { return net::PolicyEvaluator(record.network.policy, limits_of(record)); }
+
+// Firecracker opens its TAP by name, so its jail has made the namespace.
+bool has_own_tap(const VmRecord& record) { return record.checkpoint.machine.vmm == "firecracker"; }
+
+}  // namespace
+
+VmNetwork::VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record, bool waking,
+                     std::optional<net::Uplink> uplink)
+    : folder_(folder), record_(record), must_stay_online_(waking && record.online) {
+  if (record_.network.mode == net::Mode::kNone) return;
+  uplink_ = uplink ? *uplink : uplink_from(store::Settings::load(store));
+  if (!has_own_tap(record_)) attempt([&] { begin(std::nullopt); });
+}
+
+void VmNetwork::begin(std::optional<pid_t> vmm) {
+  nat_.emplace(net::Nat::Options{network_id_of(folder_, record_).text(), uplink_, denial_log(folder_), vmm},
+               evaluator_of(record_));
+}
+
+void VmNetwork::attempt(const std::function<void()>& step) try { step(); } catch (const Error& error) {
+  nat_.reset();
+  why_none_ = error.what();
+  if (must_stay_online_) {
+    fail(ErrorKind::kFailed,
+         "the guest cannot have its network back: {}; `aenv-vm resume {}` wakes it without one", error.what(),
+         record_.label());
+  }
+  // An allow list says that the guest needs what is on it.
+  const NetworkChoice& choice = record_.network;
+  if (choice.mode == net::Mode::kAuto && choice.policy.allow.empty() && choice.limit.allow.empty()) return;
+  fail(ErrorKind::kFailed, "the guest cannot have a network: {}; see `aenv doctor`, or use --net none",
+       error.what());
+}
+
+UniqueFd VmNetwork::take_tap() {
+  UniqueFd tap;
+  if (nat_) attempt([&] { tap = nat_->await_tap(); });
+  return tap;
+}
+
+agent::Connectivity VmNetwork::connect(vmm::Vmm& vmm) {
+  if (record_.network.mode != net::Mode::kNone && has_own_tap(record_)) {
+    attempt([&] {
+      if (!vmm.has_network_card()) fail(ErrorKind::kFailed, "its machine has no network card");
+      begin(vmm.process().pid());
+      nat_->await_tap();
+    });
+  }
+  if (nat_) attempt([&] { nat_->await_ready(); });
+  record_.runtime["network"] = nat_ ? "nat" : why_none_ ? "none: " + *why_none_ : "none";
+  if (why_none_) record_.runtime[kNetworkFailureFact] = *why_none_;
+  record_.runtime["network_uplink"] = nat_ ? to_string(nat_->uplink()) : "none";
+  record_.online = nat_.has_value();
+  return nat_ ? agent::Connectivity::kOnline : agent::Connectivity::kOffline;
+}
+
+void VmNetwork::change_policy(const Json& change) {
+  VmRecord changed = record_;
+  apply(change.get<PolicyChange>(), changed);
+  if (nat_) nat_->enforce(evaluator_of(changed));
+  record_.network = changed.network;
+  record_.checkpoint.network_limits = changed.checkpoint.network_limits;
+}
+
+void warn_if_offline(const store::Store& store, const std::vector<VmId>& ids, Progress& progress) {
+  for (const VmId& id : ids) {
+    auto record = VmFolder(store, id).read();
+    // VMs that start together have one mode.
+    if (record && record->network.mode != net::Mode::kAuto) return;
+    if (!record || !record->runtime.contains(kNetworkFailureFact)) continue;
+    return progress.warn(
+        fmt::format("the guest has no network, because {}; to do without one quietly, use --net none",
+                    record->runtime[kNetworkFailureFact]));
+  }
+}
+
+}  // namespace aenv::vm

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "guest/protocol/messages.h"
+#include "base/progress.h"
+#include "net/nat.h"
+#include "vm/model/record.h"
+
+namespace aenv::vm {
+
+// The key in a record's `runtime` that says why a VM which was to have a network has none.
+constexpr const char* kNetworkFailureFact = "network_failure";
+
+// A running VM's network, inside its supervisor. With the mode "auto", it goes without where the host cannot
+// provide one, and says why in the record. It keeps `record` up to date, and leaves storing it to the caller.
+class VmNetwork {
+ public:
+  // Begins the work, which goes on while the caller does other things. A VM that is `waking` fails rather
+  // than lose the network that it had. Without an `uplink`, this process's settings choose one.
+  VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record, bool waking,
+            std::optional<net::Uplink> uplink = std::nullopt);
+
+  // For a VMM that is handed its TAP. Empty if there is none to hand over.
+  UniqueFd take_tap();
+  // Returns once packets can pass, with what to tell the guest.
+  agent::Connectivity connect(vmm::Vmm& vmm);
+
+  // Takes a PolicyChange. After a failure the old policy is still the record's.
+  void change_policy(const Json& change);
+
+ private:
+  void begin(std::optional<pid_t> vmm);
+  void attempt(const std::function<void()>& step);
+
+  const VmFolder& folder_;
+  VmRecord& record_;
+  const bool must_stay_online_;
+  net::Uplink uplink_ = net::Uplink::kAuto;
+  std::optional<std::string> why_none_;
+  std::optional<net::Nat> nat_;
+};
+
+// Says so if any of these VMs was to have a network, and has just started without one.
+void warn_if_offline(const store::Store& store, const std::vector<VmId>& ids, Progress& progress);
+
+}  // namespace aenv::vm
