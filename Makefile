@@ -195,20 +195,20 @@ demo:
 
 test:
 	@scripts/setup run test
-	@scripts/make-real-image >/dev/null || { echo 'The tests that need the real image cannot run.' >&2; [ -z "$$CI" ]; }
-	@scripts/make-postgres-image >/dev/null || { echo 'The tests that need PostgreSQL cannot run.' >&2; [ -z "$$CI" ]; }
-	@scripts/make-interpreter-image >/dev/null || { echo 'The tests of the code interpreter cannot run.' >&2; [ -z "$$CI" ]; }
-	@scripts/e2b-sdk --install >/dev/null || { echo 'The tests of aenv-api cannot run.' >&2; [ -z "$$CI" ]; }
-	@for major in 7 10 11; do scripts/fetch-qemu $$major >/dev/null || { echo "The tests on QEMU $$major cannot run." >&2; [ -z "$$CI" ]; } || exit; done
-	@scripts/seaweedfs --install >/dev/null || echo 'The tests of S3 will be skipped.' >&2
-	@scripts/make-container-runtime >/dev/null || { echo 'The test of the container image cannot run.' >&2; [ -z "$$CI" ]; }
-	@scripts/orchestrators --install >/dev/null || echo 'The tests of Nomad, Kubernetes and Compose will be skipped.' >&2
+	@tests/images/make-real-image >/dev/null || { echo 'The tests that need the real image cannot run.' >&2; [ -z "$$CI" ]; }
+	@tests/images/make-postgres-image >/dev/null || { echo 'The tests that need PostgreSQL cannot run.' >&2; [ -z "$$CI" ]; }
+	@tests/images/make-interpreter-image >/dev/null || { echo 'The tests of the code interpreter cannot run.' >&2; [ -z "$$CI" ]; }
+	@tests/lib/e2b-sdk --install >/dev/null || { echo 'The tests of aenv-api cannot run.' >&2; [ -z "$$CI" ]; }
+	@for major in 7 10 11; do tests/lib/fetch-qemu $$major >/dev/null || { echo "The tests on QEMU $$major cannot run." >&2; [ -z "$$CI" ]; } || exit; done
+	@tests/lib/seaweedfs --install >/dev/null || echo 'The tests of S3 will be skipped.' >&2
+	@tests/images/make-container-runtime >/dev/null || { echo 'The test of the container image cannot run.' >&2; [ -z "$$CI" ]; }
+	@tests/lib/orchestrators --install >/dev/null || echo 'The tests of Nomad, Kubernetes and Compose will be skipped.' >&2
 	@$(MAKE) all test-programs
 	@scripts/test $(TESTS)
 
 bench:
 	@scripts/setup run bench
-	@scripts/e2b-sdk --install >/dev/null || true
+	@tests/lib/e2b-sdk --install >/dev/null || true
 	@$(MAKE) all $(TEST_TOOLS)
 	@scripts/bench/run $(BENCH)
 

@@ -3,7 +3,7 @@
 # shellcheck source=scripts/bench/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 needs qemu-system-x86_64 qemu-img jq socat
-image=$("$ROOT/scripts/make-real-image") || skip "the real image could not be made"
+image=$("$ROOT/tests/images/make-real-image") || skip "the real image could not be made"
 export AENV_VMM=qemu
 aenv-pull "oci:$image" --name real >/dev/null
 

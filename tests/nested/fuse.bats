@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 
-load ../helpers
-load ../aenv-ublkd
+load ../lib/helpers
+load ../lib/aenv-ublkd
 
 @test "a user who is not root is served over FUSE, across the death of the daemon" {
   become_user

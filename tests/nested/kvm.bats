@@ -4,9 +4,9 @@
 
 # Here KVM may itself be emulated.
 : "${BATS_TEST_TIMEOUT:=900}"
-load ../helpers
-load ../vm
-load ../aenv-ublkd
+load ../lib/helpers
+load ../lib/vm
+load ../lib/aenv-ublkd
 
 use_kvm() {
   choose_machine

@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 
-load ../helpers
-load ../aenv-ublkd
+load ../lib/helpers
+load ../lib/aenv-ublkd
 
 setup_file() {
   cd "$BATS_FILE_TMPDIR" || return

@@ -1,0 +1,78 @@
+#!/usr/bin/env bats
+# The checks that every other test and benchmark relies on must themselves be able to fail.
+load ../lib/helpers
+
+@test "a process that a test leaves behind is reported and ended" {
+  setsid sleep 100 3>&- &
+  local pid=$!
+  disown
+  wait_for 5 grep -q '^sleep' "/proc/$pid/cmdline"
+  run clear_leftovers "$SCRATCH"
+  assert_equal "$status" 1
+  assert_contains "$output" "process left behind: $pid sleep 100"
+  wait_for 5 process_gone "$pid"
+}
+
+@test "a mount that a test leaves behind is reported and removed" {
+  mkdir -p "$AENV_STATE_DIR/mount"
+  mount -t tmpfs none "$AENV_STATE_DIR/mount" || skip "this user cannot mount"
+  run clear_leftovers "$SCRATCH"
+  assert_equal "$status $output" "1 mount left behind: $AENV_STATE_DIR/mount"
+  assert_equal "$(mounts_under "$SCRATCH")" ""
+}
+
+@test "a test that hangs on a grandchild fails at its time limit, and says what was waiting" {
+  printf '%s\n' BATS_TEST_TIMEOUT=7 "load '$ROOT/tests/lib/helpers'" "hang() { run sh -c 'sleep 100; :'; }" \
+    '@test hangs { hang; hang; }' >hang.bats
+  run timeout 60 env -i "PATH=${PATH//"$BATS_LIBEXEC":/}" bats --tap hang.bats 3>&-
+  assert_equal "$status" 1
+  assert_contains "$output" "not ok 1 hangs"
+  [[ $output == *"did not end in time"*" sleep"* ]]
+}
+
+@test "fails wants the status, the text and a single line" {
+  fails 3 gone sh -c 'echo "aenv: gone" >&2; exit 3'
+  refute fails 4 gone sh -c 'echo "aenv: gone" >&2; exit 3'
+  refute fails 3 other sh -c 'echo "aenv: gone" >&2; exit 3'
+  refute fails 3 gone sh -c 'printf "aenv: gone\nmore\n" >&2; exit 3'
+  refute succeeds sh -c 'echo noise >&2'
+}
+
+@test "the private network has loopback and nothing else" {
+  needs socat
+  needs_private_network
+  assert_equal "$(in_network ip -json link show up | jq -r '.[].ifname')" lo
+  assert_equal "$(in_network ip route)" ""
+  assert_equal "$(printenv AENV_NET_UPLINK), there $(in_network printenv AENV_NET_UPLINK)" "none, there "
+  background socat TCP-LISTEN:5000,bind=127.0.0.1,fork /dev/null
+  wait_for 10 listening 5000
+}
+
+@test "the busybox image is a valid layout, and the same every time" {
+  needs umoci
+  "$ROOT/scripts/make-busybox-image" "a b"
+  diff -r "a b" "$(busybox_image)"
+  umoci unpack --rootless --image "a b:latest" bundle
+  assert_equal "$(bundle/rootfs/bin/cut -d: -f1,3 bundle/rootfs/etc/passwd)" $'root:0\nuser:1000'
+}
+
+@test "a benchmark reports medians, ratios and missed targets" {
+  cat >bench <<SCRIPT
+source "$ROOT/scripts/bench/lib.sh"
+ours() { seq 100; }
+peer() { echo 101; }
+compare Title ms '<=1/3' 3 aenv ours other peer
+SCRIPT
+  succeeds env -u ROUNDS XDG_CACHE_HOME="$PWD" bash bench
+  assert_equal "$(tr -s ' ' <<<"$output")" "Title
+ aenv 50.5 ms (p99 99, 1 to 100, n=300)
+ other 101 ms (p99 101, 101 to 101, n=3)
+ ratio to other 0.5 target <= 1/3: MISSED"
+}
+
+@test "a file whose set-up lacks a program skips its tests, and says why" {
+  printf '%s\n' "load '$ROOT/tests/lib/helpers'" 'setup_file() { needs no-such-program; seed_state false; }' \
+    '@test "one" { false; }' >lacking.bats
+  succeeds env -i PATH=/usr/bin:/bin "$BATS_ROOT/bin/bats" --tap lacking.bats
+  assert_contains "$output" "ok 1 one # skip no-such-program is not installed"
+}
