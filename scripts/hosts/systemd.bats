@@ -116,7 +116,9 @@ field() {
   exportfs -o rw,no_root_squash,fsid=0 127.0.0.1:/srv/export
   mount -t nfs4 127.0.0.1:/ /mnt/nfs
   run -2 aenv-store ls --state-dir /mnt/nfs/new/state
-  [[ $output == *'is on NFS'* && -z $(ls -A /srv/export) ]]
+  [[ $output == *'is on NFS'* ]]
+  run -0 ls -A /srv/export
+  [[ -z $output ]]
   umount /mnt/nfs
 }
 

@@ -14,7 +14,8 @@ sums_in() { timeout 60 aenv run "$1" "${@:2}" -- sh -c "$FILES"; }
 state_of() { aenv-vm inspect "$1" 2>/dev/null | jq -r .state; }
 ids_of() { printf '%s\n' "$@" | xargs -n 1 aenv-store inspect 2>/dev/null | jq -r .id; }
 was_ended() { [[ $may_end ]] && has_ended "$1"; }
-same() { [[ $1 == "$2" ]] || ! echo "expected '$2', and found '$1'" >&2; }
+is_gone() { [[ $(aenv-store inspect "$1" &>/dev/null || echo $?) == 3 ]]; }
+same() { [[ $2 && $1 == "$2" ]] || ! echo "expected '$2', and found '$1'" >&2; }
 has_accounts() { same "$(aenv-lsmt get "$@" --path /etc/group | head -n 1)" root:x:0:; }
 
 # "box" is an image, and "ready" a snapshot of it with data in memory and on the disk.
@@ -95,13 +96,13 @@ before_remove() {
   aenv-pull oci:layout --size 64M --name pulled
   command=(aenv-store rm -f pulled)
 }
-after_remove() { ! aenv-store inspect pulled 2>/dev/null && has_accounts box; }
+after_remove() { is_gone pulled && has_accounts box; }
 
 before_gc() {
   unnamed=$(aenv-pull oci:layout --size 32M)
   command=(aenv-store gc --older-than 0)
 }
-after_gc() { ! aenv-store inspect "$unnamed" 2>/dev/null && has_accounts box; }
+after_gc() { is_gone "$unnamed" && has_accounts box; }
 
 before_volume() {
   aenv-volume rm -f made

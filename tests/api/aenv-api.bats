@@ -66,7 +66,7 @@ create() {
 @test "the SDK works over TLS, and plain text gets nowhere" {
   make_certificate
   API=https://127.0.0.1:8400 start_api --tls-cert cert.pem --tls-key key.pem
-  refute request GET /health
+  refuses_plain_text "$API/health"
   NODE_EXTRA_CA_CERTS=cert.pem sdk commands hello
 }
 
@@ -136,7 +136,7 @@ create() {
   request GET /templates/t/files/abc
   link=$(jq -r .url reply)
   answers 507 'kept in reserve' PUT "${link#"$API"}" --data archive
-  assert_equal "$(ls -A "$AENV_STATE_DIR/api/uploads")" ''
+  prints_nothing find "$AENV_STATE_DIR/api" -path '*/api/uploads/*'
   no_vms
 }
 
@@ -157,7 +157,7 @@ create() {
   export AENV_NET_ALLOW=host:${REGISTRY#*:}
   AENV_NET=none start_api
   answers 403 'policy denies' POST /aenv/pulls --data "{\"source\": \"$REGISTRY/box\"}"
-  assert_equal "$(new_requests)" ''
+  prints_nothing new_requests
   stop_api
   AENV_NET=auto start_api
   answers 404 box POST /aenv/pulls --data "{\"source\": \"$REGISTRY/box\"}"
@@ -272,5 +272,5 @@ CASES
   read -r rounds _ < <(sdk load crowd 8 4)
   ((rounds > 0))
   no_vms
-  assert_equal "$(ls -A "$AENV_STATE_DIR/tmp")" ''
+  prints_nothing ls -A "$AENV_STATE_DIR/tmp"
 }

@@ -16,7 +16,7 @@ load ../lib/remote
   fails 75 "the node is full" remote aenv-fork parent -n 2
   fails 75 "the node is full" remote aenv-fork box -n 2
   vm_count_is 3
-  assert_equal "$(aenv-snap ls -q)" ""
+  prints_nothing aenv-snap ls -q
   aenv-vm rm child-1
   fails 1 "is already named 'child-2'" remote aenv-fork box -n 2 --name child
   vm_count_is 2
@@ -36,7 +36,7 @@ load ../lib/remote
   assert_equal "$(cat aenv-results/*/files/n aenv-results/1-*/output.log | xargs)" "1 2 3 4 mark"
   assert_contains "$(cat report.xml)" 'failures="1"'
   assert_equal "$(aenv-vm ls --json | jq -r '.[].name' | xargs)" "parent cell-4"
-  assert_equal "$(aenv-snap ls -q)" ""
+  prints_nothing aenv-snap ls -q
 }
 
 @test "a matrix that is interrupted or killed leaves no clone and no snapshot" {
@@ -51,7 +51,7 @@ load ../lib/remote
     kill "-$signal" $!
     assert_status $((128 + $(kill -l "$signal"))) $!
     wait_for 10 vm_count_is 1
-    wait_for 10 sh -c 'test -z "$(aenv-snap ls -q)"'
+    wait_for 10 prints_nothing aenv-snap ls -q
   done
 }
 

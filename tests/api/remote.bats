@@ -101,7 +101,7 @@ load ../lib/remote
   succeeds remote aenv-snap squash ready --name flat
   assert_equal "$(aenv-snap inspect flat | jq -r .id)" "$output"
   succeeds remote aenv-snap rm -f ready flat absent
-  assert_equal "$(aenv-snap ls -q)" ""
+  prints_nothing aenv-snap ls -q
   succeeds remote aenv-vm rm --all
   no_vms
 }
@@ -144,9 +144,9 @@ load ../lib/remote
   assert_equal "$(xargs <out)" "before again after"
 
   "${REMOTE[@]}" aenv-vm exec vm -- sleep 61 3>&- &
-  wait_for 20 runs_in vm 61
+  wait_for 20 attached_count_is 1 vm 61
   kill -KILL $!
-  wait_for 5 refute runs_in vm 61
+  wait_for 5 attached_count_is 0 vm 61
 }
 
 @test "a command outlasts a lost connection, with nothing lost or repeated" {

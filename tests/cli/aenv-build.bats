@@ -59,7 +59,7 @@ setup() {
   succeeds aenv-build "${WEB[@]}"
   assert_equal "$output" "$first"
   succeeds aenv-build "${WEB[@]}" --quiet
-  assert_equal "$output" ''
+  assert_empty "$output"
   assert_boots 0
   fails 3 'web~1' aenv-store inspect web~1
 }
@@ -104,7 +104,7 @@ setup() {
 @test "a failed step shows its line and the end of its output, and leaves the name and no VM" {
   dockerfile 'RUN seq 100; printf "\033[31mred\033[0m\033]0;title\a\n" >&2; exit 7'
   run -1 --separate-stderr aenv-build "${WEB[@]}" --quiet
-  assert_equal "$output" ''
+  assert_empty "$output"
   assert_equal "${#stderr_lines[@]} ${stderr_lines[0]}" '21 aenv-build: | 82'
   assert_contains "${stderr_lines[19]}" '| red'
   [[ $stderr != *$'\e'* && ${stderr_lines[20]} == 'aenv-build: Dockerfile line 2: RUN seq 100;'*': exit status 7' ]]
@@ -148,7 +148,7 @@ setup() {
   two=$!
   fails 75 "another build of 'web' is still running" aenv-build "${WEB[@]}" --timeout 100ms
   assert_equal "$(id_of web)" "$first"
-  aenv-store gc --older-than 0 --max-size 0 || true
+  aenv-store gc --older-than 0 --max-size 0
   open_gate
   until process_gone $one && process_gone $two; do
     aenv-store gc --older-than 0 >/dev/null
@@ -252,7 +252,8 @@ END
   aenv-store gc --older-than 0
   new_requests >/dev/null
   builds '' --name n --no-snapshot
-  assert_equal "$(new_requests) $(aenv-lsmt ls -q n --path /monday)" ' /monday'
+  prints_nothing new_requests
+  assert_equal "$(aenv-lsmt ls -q n --path /monday)" /monday
   builds '' --name n --no-snapshot --pull
   aenv-lsmt ls n --path /tuesday
 }

@@ -87,7 +87,7 @@ spoil() {
     reads_big
     $way
     mv repo away
-    assert_equal "$(aenv-cache ls -q)" ""
+    prints_nothing aenv-cache ls -q
     succeeds aenv-lsmt verify app
     aenv-lsmt cat app | cmp - "$MADE/disk.raw"
     mv away repo
@@ -98,7 +98,7 @@ spoil() {
 @test "converting an image replaces its stubs" {
   pull_app
   succeeds aenv-pull "oci:$MADE/layout" --size 64M
-  assert_equal "$(aenv-cache ls -q)" ""
+  prints_nothing aenv-cache ls -q
 }
 
 @test "damaged, cut and deleted cache files are fetched again" {
@@ -202,10 +202,11 @@ spoil() {
   succeeds in_network aenv-pull --ca-file cert.pem 127.0.0.1:5443/foreign --name foreign
   id=$output
   assert_equal "$(aenv-cache ls foreign -q)" "$(for file in "${files[@]}"; do digest_of <"$file"; done)"
-  in_network aenv-lsmt cat foreign | cmp - <(aenv-lsmt cat "${files[@]}")
+  aenv-lsmt cat "${files[@]}" -o golden.raw
+  in_network aenv-lsmt cat foreign | cmp - golden.raw
   in_network aenv-push foreign dir:repo:foreign
   succeeds in_network aenv-cache fetch foreign
-  aenv-lsmt cat foreign | cmp - <(aenv-lsmt cat "${files[@]}")
+  aenv-lsmt cat foreign | cmp - golden.raw
 
   AENV_STATE_DIR=$(other_state plain)
   assert_equal "$(in_network aenv-pull --plain-http "$REGISTRY/foreign")" "$id"
@@ -353,7 +354,8 @@ END
   # In the other order, the honest pull drives the forgery out.
   AENV_STATE_DIR=$(other_state second)
   succeeds aenv-pull dir:forged:app --name app
-  refute reads_big
+  aenv-lsmt get app --path /big -o forged.big
+  refute cmp -s forged.big "$MADE/big"
   pull_app
   reads_big
 }
@@ -486,7 +488,7 @@ END
   aenv-cache stop
   aenv-vm ls
   wait_for 30 has_no_remote_layers
-  wait_for 10 refute has_lease repo
+  wait_for 10 refute compgen -G 'repo/leases/*'
   rm -r repo
   aenv-lsmt cat app | cmp - "$MADE/disk.raw"
 }

@@ -86,7 +86,8 @@ ok 3 - python-version=3.1 tls=no|ok 4 - python-version=3.1 tls=a 'b' \$(c)"
   aenv-vm exec cell-1 -d -- sh -c 'sleep 0.2; touch /go'
   assert_status 0 "$fork"
   assert_equal "$(cat aenv-results/*/output.log | xargs)" "first first first"
-  assert_equal "$(aenv-snap ls -q)$(find "$AENV_STATE_DIR"/{vms,tmp} -type f)" ""
+  prints_nothing aenv-snap ls -q
+  prints_nothing find "$AENV_STATE_DIR"/{vms,tmp} -type f
 }
 
 @test "a timeout, a missing program and a dead guest each fail their own cell" {
@@ -160,7 +161,7 @@ not ok 2 - do=echo evidence >/clue; false|ok 3 - do=true # SKIP another cell fai
   fails 2 "--junit needs --matrix" aenv-fork box --junit report.xml
   fails 2 "a command needs --matrix" aenv-fork box -- true
   fails 125 "cannot shrink" aenv-fork box --matrix matrix.yaml --disk-size 1M -- true
-  assert_equal "$output" ""
+  assert_empty "$output"
   fails 125 "nobody-here" aenv-fork box --matrix matrix.yaml -j 1 -u nobody-here --junit report.xml -- true
   assert_contains "${lines[-1]}" "Bail out! a=1: "
   assert_equal "$(xpath 'concat(count(//error), count(//skipped))')" 30
@@ -203,7 +204,8 @@ not ok 2 - do=echo evidence >/clue; false|ok 3 - do=true # SKIP another cell fai
   assert_equal "$(grep -r other aenv-results*)" aenv-results-2/1-0/output.log:other
   terminal send-keys C-c
   wait_for 30 shows '^Bail out! interrupted$'
-  refute shows 'running'
+  screen=$(terminal capture-pane -p)
+  refute grep running <<<"$screen"
   no_vms
   terminal send-keys exit Enter
 }

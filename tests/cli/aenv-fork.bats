@@ -7,7 +7,7 @@ load ../lib/vm
   aenv-vm start box --name a
   guest a 'echo parent | tee /file >/dev/shm/file'
   aenv-fork -n 2 a --name running
-  assert_equal "$(aenv-snap ls -q)" ""
+  prints_nothing aenv-snap ls -q
   aenv-snap create a --name ready
   aenv-vm pause a
   aenv-fork -n 2 a --name paused
@@ -22,7 +22,7 @@ load ../lib/vm
   done
   aenv-snap rm ready
   aenv-vm rm --all
-  assert_equal "$(find "$AENV_STATE_DIR"/{vms,tmp} -type f)" ""
+  prints_nothing find "$AENV_STATE_DIR"/{vms,tmp} -type f
 }
 
 @test "clones have the right time and their own randomness from their first command" {
@@ -90,7 +90,8 @@ load ../lib/vm
 # With it, about one emulated clone in a hundred dies in its first moments on a busy host.
 @test "an emulated kernel does without CMPXCHG16B" {
   aenv-vm start box --name a
-  [[ $(field a .accel) == tcg ]] || skip "this guest is not emulated"
+  succeeds field a .accel
+  [[ $output == tcg ]] || skip "this guest is not emulated"
   succeeds guest a 'grep ^flags /proc/cpuinfo'
   [[ $output == *" sse2 "* && $output != *" cx16 "* ]]
 }
@@ -101,7 +102,7 @@ load ../lib/vm
   aenv-fork -n 100 box >children
   assert_equal "$(aenv-ublkd ls --json | jq -c 'map(select(.writable | not).references)')" '[100]'
   xargs -P4 -I{} aenv-vm exec {} -- hostname <children >hostnames
-  diff <(sort hostnames) <(sort children)
+  assert_equal "$(sort hostnames)" "$(sort children)"
 }
 
 @test "a short name means its VM or snapshot, however many IDs of the other kind begin so" {

@@ -157,7 +157,7 @@ D /var/cache/big"
   run -1 aenv-lsmt diff three one --path /var --exit-code --json
   assert_json '. == [{path: "/var/cache/big", change: "added", type: "file", differences: []}]'
   succeeds aenv-lsmt diff two three --path /etc --exit-code
-  assert_equal "$output" ""
+  assert_empty "$output"
   fails 3 "no such file on either disk" aenv-lsmt diff one two --path /never
 }
 

@@ -51,7 +51,8 @@ golden_hash() {
   chmod u+w upper.*
   printf torn >>upper.index
   aenv-lsmt merge upper.data upper.index -o sealed.lsmt
-  aenv-lsmt cat sealed.lsmt | cmp - <(aenv-lsmt cat "$SHARED/golden/upper-committed.lsmt")
+  aenv-lsmt cat "$SHARED/golden/upper-committed.lsmt" -o committed.raw
+  aenv-lsmt cat sealed.lsmt | cmp - committed.raw
   fails 4 "is not its data file" aenv-lsmt cat sealed.lsmt upper.index
   fails 4 "never sealed" aenv-lsmt cat upper.data
   truncate -s 8K upper.data
@@ -172,7 +173,8 @@ golden_hash() {
   local id layers
   id=$(aenv-pull "oci:$(busybox_image)" --name box --size 64M)
   mapfile -t layers < <(aenv-lsmt layers box)
-  aenv-lsmt cat "${id::12}" | cmp - <(aenv-lsmt cat "${layers[@]}")
+  aenv-lsmt cat "${layers[@]}" -o layers.raw
+  aenv-lsmt cat "${id::12}" | cmp - layers.raw
   fails 2 "only a snapshot has memory" aenv-lsmt map box --memory
   fails 3 "no image, snapshot or file 'bux'" aenv-lsmt info bux
   fails 3 "./box: No such file" aenv-lsmt info ./box

@@ -19,7 +19,8 @@ serving_vm() {
   assert_equal "$(in_network curl -sS http://127.0.0.2:8081)" six
   assert_equal "$(in_network curl -sS --parallel 'http://127.0.0.1:8080/?[1-8]' | grep -c hello)" 8
   assert_equal "$(in_network curl -sS http://127.0.0.1:8080/large | sha256sum)" "$(guest "$vm" 'sha256sum </www/large')"
-  refute in_network curl -s http://127.0.0.1:8082
+  # The forwarder accepts the connection, and closes it when the guest refuses its own.
+  exits '52|56' '' in_network curl -s http://127.0.0.1:8082
   wait_for 5 grep -q '82: Connection refused' "$SCRATCH/background.log"
   fails 1 'Address already in use' in_network aenv-net forward "$vm" 8080:80
   aenv-vm rm "$vm"
@@ -59,7 +60,7 @@ serving_vm() {
   aenv-snap create second --name taken
   for file in hosts resolv.conf; do
     succeeds aenv-lsmt get taken --path /etc/$file
-    assert_equal "$output" ''
+    assert_empty "$output"
   done
 }
 

@@ -43,7 +43,7 @@ with_docker_rules() {
   before=$(host_state)
   first=$(start curl)
   second=$(start curl)
-  [[ $(host_state) != "$before" ]]
+  assert_differs "$(host_state)" "$before"
   succeeds on_host aenv-vm rm "$first"
   reaches "$second" good "http://$GOOD"
   succeeds on_host aenv-vm pause "$second"
@@ -93,7 +93,7 @@ with_docker_rules() {
   "${WORLD[@]}" ip route add 192.168.7.0/24 via "$HOST"
   vm=$(start curl)
   reaches "$vm" good "http://$GOOD"
-  refute nsenter -t "$neighbour" -n curl -s --max-time 1 "http://$GOOD"
+  exits 28 'timed out' nsenter -t "$neighbour" -n curl -sS --max-time 1 "http://$GOOD"
   in_network sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
   start curl
   routed() { assert_equal "$(nsenter -t "$neighbour" -n curl -s --max-time 5 "http://$GOOD")" good; }
@@ -196,7 +196,7 @@ as_ordinary_user() {
   vm=$(on_host env "PATH=$PWD/bin:$PATH" AENV_NET_UPLINK=pasta aenv-vm start curl --net nat)
   uplink() { pgrep --parent "$(field "$vm" .supervisor_pid)" 'pas(ta|st)'; }
   before=$(readlink "/proc/$(uplink)/ns/user")
-  [[ $before != "$(in_network readlink /proc/self/ns/user)" ]]
+  assert_differs "$before" "$(in_network readlink /proc/self/ns/user)"
   echo 'out of order' >broken
   kill -KILL "$(uplink)"
   wait_for 30 grep 'cut off .* pasta ended: out of order' "$AENV_STATE_DIR/vms/$vm/console.log"

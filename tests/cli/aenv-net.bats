@@ -28,7 +28,7 @@ load ../lib/network
   in_network ip address add 198.51.100.2/32 dev lo
   serve late 198.51.100.2
   wait_for 5 host_reaches late http://198.51.100.2
-  wait_for 10 refute curl_in "$vm" http://198.51.100.2
+  wait_for 10 refused "$vm" 7 http://198.51.100.2
   wait_for 5 denied "$vm" '.address == "198.51.100.2"'
 }
 
@@ -40,8 +40,9 @@ load ../lib/network
     ip address add fd00:1::2/64 dev eth0
     ip route add default via fe80::400:ff:fe00:1 dev eth0'
   reaches "$vm" good "http://$GOOD"
-  refute curl_in "$vm" --max-time 1 --interface 10.213.0.9 "http://$GOOD"
-  refute curl_in "$vm" --max-time 1 "http://[$PRIVATE6]"
+  # These packets may be rejected or dropped.
+  exits '7|28' 'curl: ' curl_in "$vm" --max-time 1 --interface 10.213.0.9 "http://$GOOD"
+  exits '7|28' 'curl: ' curl_in "$vm" --max-time 1 "http://[$PRIVATE6]"
 }
 
 @test "clones have one address, and cannot reach each other whatever is allowed" {
@@ -100,14 +101,16 @@ load ../lib/network
   assert_equal "$(guest "$vm" 'echo SSH-2.0-test | nc good.test 22')" SSH-2.0-test
   reaches "$vm" welcome --max-time 10 telnet://good.test:25
   for name in other.test private.good.test; do
-    assert_equal "$(guest "$vm" "echo SSH-2.0-test | nc $name 22")" ''
+    # The connection may be reset before nc has written to it.
+    prints_nothing guest "$vm" "echo SSH-2.0-test | nc $name 22 || [ \$? = 1 ]"
   done
   denied "$vm" ".address == \"$OTHER\" and .port == 22"
   denied "$vm" '.name == "private.good.test" and .port == 22'
 
   succeeds aenv-net policy "$vm" --reset --deny good.test:25
   reaches "$vm" welcome --max-time 10 "telnet://$OTHER:25"
-  assert_equal "$(curl_in "$vm" telnet://good.test:25)" ''
+  refused "$vm" 56 telnet://good.test:25
+  assert_empty "$output"
   denied "$vm" '.name == "good.test" and .port == 25'
 }
 
@@ -119,8 +122,8 @@ load ../lib/network
   aenv-net policy "$vm" --allow good.test
   refused "$vm" 6 http://secret1.other.test
   refused "$vm" 22 -H 'Host: secret2.other.test' "http://$GOOD"
-  refute guest "$vm" 'nslookup -type=txt secret3.good.test'
-  refute guest "$vm" "timeout 2 nslookup -type=a secret4.test $OTHER"
+  exits 1 secret3.good.test guest "$vm" 'nslookup -type=txt secret3.good.test'
+  exits '1|143' '' guest "$vm" "timeout 2 nslookup -type=a secret4.test $OTHER"
   reaches "$vm" good http://good.test
   grep -q open.test outside.log
   grep -q good.test dns.log
@@ -153,7 +156,7 @@ load ../lib/network
   # A clone's copies of them end, and leave the parent's alone.
   clone=$(on_host aenv-fork "$vm")
   wait_for 10 guest "$clone" 'test -e /tmp/direct.ended -a -e /tmp/good.test.ended'
-  refute guest "$vm" 'ls /tmp/*.ended'
+  prints_nothing guest "$vm" "find /tmp -name '*.ended'"
 
   succeeds aenv-net policy "$vm" --remove "$OTHER" --remove good.test:7000
   wait_for 10 guest "$vm" 'test -e /tmp/direct.ended -a -e /tmp/good.test.ended'
@@ -189,10 +192,10 @@ load ../lib/network
 
 @test "a pool's members wait with their network, and serve only starts with the same policy" {
   succeeds on_host aenv-vm pool curl --size 1 --allow good.test
-  member() { aenv-vm pool --json | jq -er '.[].ready[]'; }
+  member() { aenv-vm pool --json | jq -r '.[].ready[]' | grep .; }
   waiting=$(member)
   in_network ip link show "aenv-${waiting:0:10}"
-  refute test "$(start curl)" = "$waiting"
+  assert_differs "$(start curl)" "$waiting"
   for _ in first refilled; do
     wait_for 30 member
     waiting=$(member)
@@ -207,7 +210,7 @@ load ../lib/network
   on_host aenv-vm exec "$vm" -- sh -c 'mkdir /www; echo awake >/www/index.html; httpd -h /www'
   address=$(on_host aenv-net forward -d "$vm" 80)
   wait_for 30 state_is "$vm" paused
-  wait_for 10 refute in_network ip link show "aenv-${vm:0:10}"
+  wait_for 10 exits 1 'does not exist' in_network ip link show "aenv-${vm:0:10}"
   assert_equal "$(in_network curl -sS "http://$address")" awake
   reaches "$vm" good http://good.test
   refused "$vm" 6 http://other.test

@@ -197,7 +197,8 @@ setup() {
   tar -cf 1.tar striped
   convert 1.tar
   assert_file striped "content=$(sha256sum <striped | cut -c1-64)"
-  (($(aenv-lsmt map image | wc -l) < 50))
+  succeeds aenv-lsmt map image
+  ((${#lines[@]} < 50))
 }
 
 @test "disks of awkward sizes are sound" {

@@ -64,7 +64,9 @@ local_id() {
   publish oci:layout team/app:v1
   new_requests
   succeeds pull --plain-http "$REGISTRY/team/app:v1" --name app
-  refute grep "$(digest_of <1.tar.gz)" <(new_requests)
+  requests=$(new_requests)
+  assert_contains "$requests" "$(digest_of <3.tar.gz)"
+  refute grep "$(digest_of <1.tar.gz)" <<<"$requests"
   check_disk app
   assert_paths f three
 }
@@ -196,7 +198,7 @@ END
   echo "allowed-registries: ['127.0.0.1:5001', '$REGISTRY/team']" >"$AENV_STATE_DIR/config.yaml"
   new_requests
   fails 1 "not among the allowed-registries" pull --plain-http "$REGISTRY/teammate/app"
-  assert_equal "$(new_requests)" ""
+  prints_nothing new_requests
   succeeds pull --plain-http "$REGISTRY/team/app:v1"
 }
 

@@ -150,7 +150,7 @@ make_index() {
   fails 3 app aenv-store inspect app
   make_layout layout 2.tar
   succeeds aenv-pull oci:layout
-  assert_equal "$(ls "$AENV_STATE_DIR/tmp")" ""
+  prints_nothing ls "$AENV_STATE_DIR/tmp"
 }
 
 @test "a wrong digest is refused" {
@@ -227,7 +227,7 @@ END
   layer big.tar 'f big size=3000000'
   make_layout layout big.tar
   fails 75 "is kept in reserve; free some space" in_small_disk aenv-pull oci:layout --state-dir small
-  assert_equal "$output" ""
+  assert_empty "$output"
 }
 
 @test "a native overlaybd image from another converter is pulled as it is" {

@@ -26,7 +26,7 @@ setup() {
   make_layout layout 1.tar 2.tar
   aenv-pull oci:layout --name image
   succeeds aenv run image --cold --memory 256M -- /bin/sh -c 'PATH=/bin:/usr/bin; cd /crowd && touch $(seq 50) &&
-    find . -type f -size 0 | wc -l && ! dmesg | grep -i "ext4-fs \(error\|warning\)"'
+    find . -type f -size 0 | wc -l && dmesg >/log && ! grep -i "ext4-fs \(error\|warning\)" /log'
   assert_equal "$output" 9050
 }
 

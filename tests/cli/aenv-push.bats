@@ -101,7 +101,7 @@ round_trip() {
   needs_s3
   place="s3://bucket/a prefix/with+signs&more"
   round_trip "$place"
-  assert_equal "$(in_network aenv-repo prune "$place")" ""
+  prints_nothing in_network aenv-repo prune "$place"
   succeeds in_network aenv-repo prune "$place" --grace 0 --json
   assert_json 'length == 5'
 
@@ -158,7 +158,8 @@ round_trip() {
 
   assert_equal "$(in_network aenv-pull "$REGISTRY/app" --eager --state-dir "$(other_state whole)")" "$(id_of app)"
   in_network aenv-pull "$REGISTRY/app" --name app --state-dir "$(other_state lazy)"
-  cmp <(in_network aenv-lsmt cat app --state-dir "$(other_state lazy)") <(aenv-lsmt cat app)
+  aenv-lsmt cat app -o app.raw
+  in_network aenv-lsmt cat app --state-dir "$(other_state lazy)" | cmp - app.raw
 }
 
 @test "an image is published as native overlaybd, which other tools can copy" {
@@ -199,7 +200,7 @@ round_trip() {
   printf X | dd of="$top" bs=1 seek=5000 conv=notrunc status=none
   fails 4 "does not match its digest" aenv-push app dir:repo:name
   assert_equal "$(aenv-pull dir:repo:name)" "$(id_of base)"
-  assert_equal "$(ls repo/claims)" ""
+  prints_nothing ls repo/claims
 }
 
 @test "a repository's damage is found by a pull, and a cut object is mended by a push" {
@@ -233,10 +234,10 @@ round_trip() {
 
 @test "a new folder is private, and one that is shared with a group is readable by it, whatever the umask" {
   (umask 002 && aenv-push app dir:private:app)
-  assert_equal "$(find private -perm /go=rwx)" ""
+  prints_nothing find private -perm /go=rwx
   mkdir -m 2770 shared
   (umask 077 && aenv-push app dir:shared:app)
-  assert_equal "$(find shared ! -perm -g=rw -o -perm /o=rwx)" ""
+  prints_nothing find shared ! -perm -g=rw -o -perm /o=rwx
 }
 
 @test "bad destinations are refused" {

@@ -53,10 +53,10 @@ pulls_afresh() {
 
 @test "prune removes only what no name needs" {
   touch repo/objects/README
-  assert_equal "$(aenv-repo prune dir:repo)" ""
+  prints_nothing aenv-repo prune dir:repo
   aenv-repo rm dir:repo:a
   before=$(ls repo/objects)
-  assert_equal "$(aenv-repo prune dir:repo --grace 0 --older-than 1h)" ""
+  prints_nothing aenv-repo prune dir:repo --grace 0 --older-than 1h
   plan=$(aenv-repo prune dir:repo --grace 0 --dry-run)
   assert_equal "$(ls repo/objects)" "$before"
 
@@ -69,22 +69,25 @@ pulls_afresh() {
 @test "what a name has left outlives it by a week, for hosts that pulled it lazily" {
   local name
   touch -d '1 year ago' repo/{objects,names,recent}/*
-  assert_equal "$(aenv-repo prune dir:repo) $(ls repo/recent)" " "
+  prints_nothing aenv-repo prune dir:repo
+  prints_nothing ls repo/recent
   for name in a b; do aenv-pull dir:repo:$name --name $name --state-dir "$(other_state lazy)"; done
   aenv-push c dir:repo:a
   aenv-push c dir:repo:a
   aenv-repo rm dir:repo:b
   assert_equal "$(ls repo/recent | wc -l)" 3
   touch -d '6 days ago' repo/recent/*
-  assert_equal "$(aenv-repo prune dir:repo)" ""
+  prints_nothing aenv-repo prune dir:repo
   for name in a b; do
-    cmp <(aenv-lsmt cat $name --state-dir "$(other_state lazy)") <(aenv-lsmt cat $name)
+    aenv-lsmt cat $name -o $name.raw
+    aenv-lsmt cat $name --state-dir "$(other_state lazy)" | cmp - $name.raw
   done
 
   touch -d '8 days ago' repo/recent/*
-  assert_equal "$(aenv-repo prune dir:repo --grace 30d)" ""
+  prints_nothing aenv-repo prune dir:repo --grace 30d
   succeeds aenv-repo prune dir:repo
-  assert_equal "${#lines[@]} $(ls repo/recent)" "6 "
+  assert_equal "${#lines[@]}" 6
+  prints_nothing ls repo/recent
   pulls_afresh dir:repo:a
 }
 
@@ -97,7 +100,8 @@ pulls_afresh() {
   [[ -e repo/objects/$top ]]
   touch -d '2 days ago' repo/claims/push-1 repo/objects/.tmp-old
   aenv-repo prune dir:repo --grace 0
-  [[ ! -e repo/objects/$top && ! -e repo/objects/.tmp-old && -e repo/objects/.tmp-new && -z $(ls repo/claims) ]]
+  [[ ! -e repo/objects/$top && ! -e repo/objects/.tmp-old && -e repo/objects/.tmp-new ]]
+  prints_nothing ls repo/claims
 }
 
 @test "a damaged name stops a prune, and can be removed" {

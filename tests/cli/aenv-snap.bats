@@ -30,7 +30,7 @@ holds_only_changes() {
   guest a 'echo 0 >/proc/sys/vm/dirty_writeback_centisecs; mount -o remount,commit=600 /; echo written >/file'
   aenv-snap create a --name unsynced --no-sync
   aenv-snap create a --name synced
-  refute aenv-lsmt get unsynced --path /file
+  fails 3 "/file: no such file" aenv-lsmt get unsynced --path /file
   assert_equal "$(aenv-lsmt get synced --path /file)" written
   assert_equal "$(aenv run unsynced -- cat /file)" written
 }
@@ -46,8 +46,9 @@ holds_only_changes() {
   first=$(aenv-vm exec -d a -- sh -ec "$churn" 1) second=$(aenv-vm exec -d a -- sh -ec "$churn" 2)
   wait_for 60 guest a 'test -d /tmp/d2'
   seq 4 | xargs -P2 -I{} aenv-snap create a --no-sync --name round{}
-  for vm in a $(for round in 1 2 3 4; do aenv-vm start "round$round"; done); do
-    guest "$vm" 'touch /stop; ! dmesg | grep -E "EXT4-fs error|BUG|I/O error"'
+  for round in 1 2 3 4; do aenv-vm start "round$round" --name "clone$round"; done
+  for vm in a clone{1..4}; do
+    guest "$vm" 'touch /stop; dmesg >/log; ! grep -E "EXT4-fs error|BUG|I/O error" /log'
     aenv-vm wait "$vm" "$first"
     aenv-vm wait "$vm" "$second"
   done
@@ -97,7 +98,7 @@ holds_only_changes() {
   local delay id
   for delay in 0.005 0.02 0.05 0.1 0.2; do
     guest a "head -c $((2 << 20)) /dev/urandom >/dev/shm/$delay; echo $delay >>/file"
-    id=$(timeout -s KILL "$delay" aenv-snap create a --name last || true)
+    id=$(timeout -s KILL "$delay" aenv-snap create a --name last || (($? == 137)))
     [[ -z $id ]] || aenv run "$id" -- test -e "/dev/shm/$delay"
   done
   aenv-snap create a --name last
@@ -183,7 +184,8 @@ holds_only_changes() {
 
 @test "writes are tracked wherever the host can, in a guest that booted as in one that was restored" {
   needs_qemu
-  [[ $(aenv doctor) =~ changed\ pages\ +tracking ]] || skip "this kernel cannot track writes"
+  run -0 aenv doctor
+  [[ $output =~ changed\ pages\ +tracking ]] || skip "this kernel cannot track writes"
   for vm in "$(aenv-vm start box --cold)" "$(aenv-vm start box)"; do
     aenv-snap create "$vm"
     assert_equal "$(field "$vm" .runtime.changed_pages_by)" tracking

@@ -42,10 +42,11 @@ damage() {
 
 @test "an empty state directory lists nothing, collects nothing and is sound" {
   AENV_STATE_DIR=$(other_state empty)
-  assert_equal "$(aenv-store ls --json) $(aenv-store ls -q)" "[] "
+  assert_equal "$(aenv-store ls --json)" "[]"
+  prints_nothing aenv-store ls -q
   succeeds aenv-store gc
   succeeds aenv-store fsck
-  assert_equal "$output" ""
+  assert_empty "$output"
   fails 3 "no image or snapshot 'a'" aenv-store inspect a
 }
 
@@ -119,9 +120,9 @@ damage() {
   touch -d '30 days ago' "$AENV_STATE_DIR"/images/*
   forget a '50 minutes ago'
   succeeds aenv-store gc -v
-  assert_equal "$output" ""
+  assert_empty "$output"
   touch -d '2 hours ago' "$AENV_STATE_DIR/images/$A.json"
-  assert_equal "$(aenv-store gc --older-than 1d -v)" ""
+  prints_nothing aenv-store gc --older-than 1d -v
   succeeds aenv-store gc --dry-run
   assert_equal "${lines[0]} ${#lines[@]} $(layer_count)" "image $A 2 4"
   succeeds aenv-store gc --json
@@ -134,7 +135,7 @@ damage() {
 @test "using an image saves it from gc" {
   forget a '2 hours ago'
   aenv-lsmt info "$A" >/dev/null
-  assert_equal "$(aenv-store gc -v)" ""
+  prints_nothing aenv-store gc -v
 }
 
 @test "gc --max-size removes the least recently used until it fits, and says when it cannot" {
@@ -142,7 +143,7 @@ damage() {
   forget b '3 hours ago'
   local total
   total=$(aenv-store df --json | jq .total_bytes)
-  assert_equal "$(aenv-store gc -v --max-size "$total")" ""
+  prints_nothing aenv-store gc -v --max-size "$total"
   succeeds aenv-store gc --max-size $((total - 1))
   assert_equal "$(aenv-store ls -q)" "$A"
   aenv-store tag "$A" kept
@@ -183,7 +184,8 @@ damage() {
   assert_equal "$(aenv-vm exec "$vm" -- cat /file /etc/group | head -n 2 | xargs)" "mine root:x:0:"
   aenv-vm rm "$vm"
   aenv-store gc --older-than 0
-  assert_equal "$(aenv-store ls -q) $(layer_count)" " 0"
+  prints_nothing aenv-store ls -q
+  assert_equal "$(layer_count)" 0
 }
 
 @test "gc works on a full disk" {
@@ -191,7 +193,7 @@ damage() {
   mount -t tmpfs -o size=16M none small || skip "this user cannot mount"
   forget a '2 hours ago'
   cp -a "$AENV_STATE_DIR" small/state
-  refute cp /dev/zero small/filler
+  exits 1 'No space left' cp /dev/zero small/filler
   succeeds aenv-store gc -v --state-dir small/state
   umount small
   assert_equal "${lines[0]}" "image $A"
@@ -295,5 +297,5 @@ damage() {
   (($(du -sk "$AENV_STATE_DIR" | cut -f1) < 600))
   succeeds in_network aenv-lsmt verify a
   aenv-store rm a
-  assert_equal "$(find "$AENV_STATE_DIR"/{layers,cache/blocks} -type f ! -name '.*')" ""
+  prints_nothing find "$AENV_STATE_DIR"/{layers,cache/blocks} -type f ! -name '.*'
 }

@@ -29,14 +29,14 @@ change() {
   succeeds add_nbd base.lsmt top.lsmt
   assert_contains "$output" nbd+unix://
   reads_as "$output" disk.raw
-  refute qemu-io -f raw -c 'write 0 512' "$output"
+  exits 1 'Permission denied' qemu-io -f raw -c 'write 0 512' "$output"
 }
 
 @test "a FUSE export reads as its stack and refuses writes" {
   needs_fuse
   file=$(aenv-ublkd add base.lsmt top.lsmt --transport FUSE)
   cmp "$file" disk.raw
-  refute dd if=/dev/zero of="$file" count=1 conv=notrunc status=none
+  exits 1 'Read-only file system' dd if=/dev/zero of="$file" count=1 conv=notrunc status=none
   succeeds aenv-ublkd rm "$file"
   [[ ! -e $file ]]
 }
@@ -104,7 +104,7 @@ change() {
     dd if=base.lsmt of="$target" bs=1000001 seek=15 count=3 conv=notrunc,fsync status=none
     fallocate --punch-hole --offset 777 --length 1M "$target"
   done
-  refute truncate -s 0 "$file"
+  exits 1 'Operation not permitted' truncate -s 0 "$file"
   cmp "$file" disk.raw
 }
 
@@ -196,7 +196,7 @@ change() {
   for target in "$file" disk.raw; do dd if=top.lsmt of="$target" conv=notrunc,fsync bs=1M status=none; done
   exec {reader}<"$file"
   kill_daemon_and_keeper
-  refute head -c 1 <&"$reader"
+  exits 1 'Transport endpoint is not connected' head -c 1 <&"$reader"
   exec {reader}<&-
   succeeds aenv-ublkd ls --json
   assert_json '.[0].state == "dead"'
@@ -219,7 +219,7 @@ change() {
     cp "$layer" whole
     qemu-io -r -f raw -c 'read 0 4k' "$disk"
     truncate -s 8k "$layer"
-    refute qemu-io -r -f raw -c 'read 512k 4k' "$disk"
+    exits 1 'Input/output error' qemu-io -r -f raw -c 'read 512k 4k' "$disk"
     has_more "$disk" errors 0
     grep -F "$layer" "$AENV_STATE_DIR/run/ublkd/log"
     cat whole >"$layer"
@@ -254,7 +254,7 @@ change() {
   fails 2 "multiple of 512" add_nbd base.lsmt --rw --size 20000001
   fails 2 "folder of its own" add_nbd base.lsmt --upper .
   fails 3 "holds no disk" add_nbd --upper nowhere
-  assert_equal "$(aenv-ublkd ls -q)" ""
+  prints_nothing aenv-ublkd ls -q
 
   fails 2 "read-only" aenv-ublkd restack "$(add_nbd base.lsmt)"
   disk=$(add_nbd base.lsmt --rw)

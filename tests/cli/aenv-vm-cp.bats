@@ -91,7 +91,7 @@ describe() {
   fails 1 "results/link is a symbolic link" aenv-vm cp a:/out/. results
   fails 1 "copied out of a VM" aenv-vm cp a:/out/link/. results/link
   fails 1 "copied out of a VM" aenv-vm cp results/link/. a:/taken
-  assert_equal "$(ls outside)" ""
+  prints_nothing ls outside
   fails 1 "is a device" aenv-vm cp a:/dev/null device
 
   # Archives that no honest agent sends.
@@ -99,8 +99,7 @@ describe() {
   for name in ../outside/planted tree/../outside/planted "$PWD/outside/planted" other; do
     tar -cPf hostile.tar --no-recursion --transform "s|^src/file\$|$name|;s|^src\$|tree|" src src/file
     rm -rf unpacked
-    run aenv-guest unpack unpacked src <hostile.tar
-    ((status != 0))
-    assert_equal "$(ls outside)$(ls unpacked)" ""
+    exits 4 'is outside' aenv-guest unpack unpacked src <hostile.tar
+    prints_nothing find . -path './outside/*' -o -path './unpacked/*'
   done
 }

@@ -17,7 +17,7 @@ load ../lib/vm
 @test "drives are mounted, and snapshots, forks and cold boots carry them" {
   aenv-vm start box --name a --drive box:/data --drive box:/mnt/tools:ro
   guest a 'echo mine >/data/file; cmp /mnt/tools/etc/passwd /etc/passwd'
-  refute guest a 'touch /mnt/tools/file'
+  exits 1 'Read-only file system' guest a 'touch /mnt/tools/file'
   aenv-fork a --name forked --drive box:/more
   guest forked 'echo theirs >/data/file; test -e /more/etc/passwd'
   aenv-snap create a --name ready
@@ -25,9 +25,9 @@ load ../lib/vm
   aenv-vm pause forked
   aenv-vm resume forked
   assert_equal "$(guest cold 'cat /data/file')" mine
-  refute guest cold 'touch /mnt/tools/file'
+  exits 1 'Read-only file system' guest cold 'touch /mnt/tools/file'
   assert_equal "$(guest forked 'sync; echo 3 >/proc/sys/vm/drop_caches; cat /data/file')" theirs
-  refute aenv run box --drive box:/data -- test -e /data/file
+  succeeds aenv run box --drive box:/data -- test -e /data/etc -a ! -e /data/file
 
   fails 2 "/data already has a disk" aenv-vm start ready --drive box:/data/
   fails 2 "at most 4 drives" aenv-fork forked --drive box:/x --drive box:/y

@@ -15,7 +15,7 @@ setup() {
   assert_equal "$output" $'<><a b><$HOME><[x,y]><--><-e><\xff\n>'
   run --separate-stderr guest a 'echo out; echo err >&2; exit 7'
   assert_equal "$status $output $stderr" "7 out err"
-  assert_equal "$(echo ignored | aenv-vm exec a -- cat)" ""
+  echo ignored | prints_nothing aenv-vm exec a -- cat
 }
 
 @test "tens of thousands of arguments and variables arrive, and the last value of a variable holds" {
@@ -38,7 +38,7 @@ setup() {
 @test "a timeout ends the command and its children, even if they ignore SIGTERM" {
   run aenv-vm exec a --timeout "$((${NESTED_GUEST:-0} ? 5000 : 2000))ms" -- sh -c 'trap "" TERM; echo begun; sleep 1234 & wait'
   assert_equal "$status $output" "124 begun"
-  refute guest a 'pidof sleep'
+  exits 1 '' guest a 'pidof sleep'
 }
 
 @test "the environment, user and folder can be chosen" {

@@ -20,6 +20,20 @@ crash() {
   wait_for 30 process_gone "$vmm"
 }
 
+# cpu_centiseconds PID: user and system time together.
+cpu_centiseconds() {
+  local stat fields
+  read -r stat <"/proc/$1/stat" || return
+  read -ra fields <<<"${stat##*) }"
+  echo $((fields[11] + fields[12]))
+}
+
+# has_computed_until PID CENTISECONDS
+has_computed_until() {
+  local used
+  used=$(cpu_centiseconds "$1") && ((used >= $2))
+}
+
 @test "labels choose exactly a job's own VMs, and forks inherit them" {
   aenv-vm start box --name a --label job=1 --label 'note=x="y", $z'
   aenv-fork a --name a-child --label role
@@ -28,7 +42,7 @@ crash() {
   assert_equal "$(names --filter label=job=1)" "a a-child"
   assert_equal "$(names --filter LABEL=job --filter label=role)" a-child
   assert_equal "$(names --filter 'name=a*' --filter state=Running)" "a a-child"
-  assert_equal "$(names --filter state=paused)" ""
+  prints_nothing names --filter state=paused
 
   # Unset variables must not widen a filter.
   succeeds aenv-vm rm --filter label=job=
@@ -109,7 +123,8 @@ crash() {
   job=$(aenv-vm exec -d a -- sh -c 'until [ -e /stop ]; do :; done')
   aenv-vm ttl a --idle 1s
   first=$(field a .vmm_pid)
-  sleep 3
+  # The VMM must live to use three more seconds of CPU, which takes at least three times the limit.
+  wait_for 60 has_computed_until "$first" $(($(cpu_centiseconds "$first") + 300))
   guest a 'touch /stop; echo kept >/dev/shm/file; sleep 3'
   assert_equal "$(field a .vmm_pid)" "$first"
 

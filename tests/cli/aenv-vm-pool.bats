@@ -13,7 +13,7 @@ members() {
 }
 
 holds() {
-  [[ $(members | wc -l) == "$1" ]]
+  aenv-vm pool --json | json_holds "[.[].ready[]] | length == $1"
 }
 
 @test "a start takes a waiting clone, gives it an identity, and the pool refills" {
@@ -28,20 +28,21 @@ holds() {
   assert_equal "$(guest one hostname)" one
   assert_equal "$(guest one 'cat /dev/aenv/metadata.json' | jq -r .labels.job)" 1
   (($(aenv-vm ttl one) > 3000))
-  refute test "$(guest one 'head -c 16 /dev/urandom | od -x')" = "$(guest "$two" 'head -c 16 /dev/urandom | od -x')"
+  assert_differs "$(guest one 'head -c 16 /dev/urandom | od -x')" "$(guest "$two" 'head -c 16 /dev/urandom | od -x')"
   wait_for 90 holds 2
 
   # None of these uses a member up.
   waiting=$(members)
   fails 1 "already named 'one'" aenv-vm start box --name one
-  refute grep -F "$(aenv-vm start box --disk-iops 1000)" <<<"$waiting"
+  succeeds aenv-vm start box --disk-iops 1000
+  refute grep -F "$output" <<<"$waiting"
   aenv-vm pool box
   assert_equal "$(members)" "$waiting"
 
   aenv-vm pause one
   aenv-vm resume one
   aenv-vm pool box --size 0
-  assert_equal "$(aenv-vm pool -q)" ""
+  prints_nothing aenv-vm pool -q
   assert_equal "$(find "$AENV_STATE_DIR/vms" -name vm.json | wc -l)" 3
   fails 3 "--size makes one" aenv-vm pool box
   fails 2 "--cpus needs --size" aenv-vm pool box --cpus 2
@@ -52,8 +53,8 @@ holds() {
   local waiting vm
   waiting=$(members)
   vm=$(aenv-vm start box)
-  refute test "$(field "$vm" .runtime.confinement)" = off
-  refute test "$(AENV_CONFINEMENT=off AENV_WRITE_TRACKING=off aenv-vm start box)" = "$waiting"
+  assert_differs "$(field "$vm" .runtime.confinement)" off
+  assert_differs "$(AENV_CONFINEMENT=off AENV_WRITE_TRACKING=off aenv-vm start box)" "$waiting"
   aenv-vm pool box
   assert_equal "$(AENV_CONFINEMENT=off aenv-vm start box)" "$waiting"
 

@@ -34,7 +34,7 @@ load ../lib/vm
   assert_equal "$(cat one other | xargs)" "2 2"
   assert_equal "$(boots)" 2
   succeeds aenv-store rm box
-  assert_equal "$(ls "$AENV_STATE_DIR/layers")" ""
+  prints_nothing ls "$AENV_STATE_DIR/layers"
 }
 
 @test "a cached boot that is damaged is made again" {
@@ -102,8 +102,7 @@ load ../lib/vm
   guest a 'echo memory >/dev/shm/kept'
   aenv-vm pause a
   AENV_QEMU=/nonexistent fails 1 "is not installed" aenv-vm resume a
-  AENV_BOOT_TIMEOUT=1ms run aenv-vm resume a
-  ((status != 0))
+  AENV_BOOT_TIMEOUT=1ms exits 1 'aenv-vm: ' aenv-vm resume a
   state_is a paused
   succeeds aenv-vm resume a
   assert_equal "$(guest a 'cat /dev/shm/kept')" memory

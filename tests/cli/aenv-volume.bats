@@ -15,7 +15,7 @@ volume() {
 @test "a volume outlives its VMs and gc, with no sync by the guest" {
   succeeds aenv-volume create cache --size 1G --label job=1
   assert_equal "$output" cache
-  assert_equal "$(on cache 'ls -A; echo one >file')" ""
+  prints_nothing on cache 'ls -A; echo one >file'
   aenv-vm start box --name a --volume cache:/data
   guest a 'echo two >>/data/file'
   aenv-vm pause a
@@ -50,7 +50,7 @@ volume() {
 
   aenv-fork -n 2 box --name reader --volume data:/data:ro
   assert_equal "$(guest reader-2 'cat /data/file')" written
-  refute guest reader-1 'touch /data/file'
+  exits 1 'Read-only file system' guest reader-1 'touch /data/file'
   assert_equal "$(volume data '.readers | length')" 2
   fails 75 "is reading the volume" aenv-vm start box --volume data:/data
   fails 2 "only one writer" aenv-fork -n 2 box --volume data:/data
@@ -209,7 +209,7 @@ volume() {
   aenv-volume rm data --in-use
   aenv-volume create data
   aenv-vm rm a
-  assert_equal "$(on data 'ls -A')" ""
+  prints_nothing on data 'ls -A'
 }
 
 @test "a volume that is rewritten again and again stays small" {

@@ -35,7 +35,7 @@ load ../lib/commands
       grep -qE -- "(^|[^a-z-])$word([^a-z-]|$)" <<<"$page" || missing+=("${command[*]}: $word")
     done
   done < <(commands)
-  assert_equal "$(printf '%s\n' "${missing[@]}")" ""
+  prints_nothing printf '%s\n' "${missing[@]}"
 }
 
 @test "every command is known to each shell's completion" {
@@ -72,7 +72,7 @@ load ../lib/commands
     succeeds ldd "$BUILD/bin/$program"
     refute grep -E 'libcurl|libarchive|libstdc\+\+' <<<"$output"
   done
-  [[ -d $BUILD/libexec/aenv/guest-libraries ]] || refute ldd "$BUILD/bin/aenv-guest"
+  [[ -d $BUILD/libexec/aenv/guest-libraries ]] || exits 1 'not a dynamic executable' ldd "$BUILD/bin/aenv-guest"
 }
 
 @test "an installation is whole wherever it is put, and uninstalls cleanly" {
@@ -83,13 +83,13 @@ load ../lib/commands
   for program in $(programs); do
     [[ -f $root/share/man/man1/$program.1 && -f $root/share/bash-completion/completions/$program ]]
   done
-  assert_equal "$(find "$root" ! -perm -o+r)" ""
+  prints_nothing find "$root" ! -perm -o+r
   if [[ -d $root/libexec/aenv/kernel ]]; then
     succeeds "$root/bin/aenv" run "oci:$(busybox_image)" -- echo installed
     assert_equal "$output" installed
   fi
   make -C "$ROOT" uninstall DESTDIR="$PWD/staged root" PREFIX=/opt/aenv
-  assert_equal "$(find "$root" ! -type d)" ""
+  prints_nothing find "$root" ! -type d
 }
 
 @test "a user who is not root runs a matrix from an installation in their home, and reads its manual" {

@@ -16,6 +16,7 @@ run_examples() {
   for program; do
     while read -ra command; do
       example=$("${command[@]}" --help | sed -n '/^Example:/,/^$/s/^  //p')
+      assert_contains "$example" aenv
       [[ ! ${seen[$example]-} ]] || continue
       seen[$example]=1
       run_example "${command[*]}" "$example" || failed=1

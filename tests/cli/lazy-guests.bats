@@ -25,9 +25,10 @@ pull_into() {
   start_fetcher
 }
 
+# disk_is_cached true|false
 disk_is_cached() {
-  aenv-cache ls --json | jq -e --argjson top "$(aenv-store inspect ready | jq '.disk[-1].digest')" \
-    'any(.id == $top and .cached_bytes > 20 * 1048576)'
+  aenv-cache ls --json | json_holds "any(.id == \$top and .cached_bytes > 20 * 1048576) == $1" \
+    --argjson top "$(aenv-store inspect ready | jq '.disk[-1].digest')"
 }
 
 @test "a snapshot is restored without its memory or disk being downloaded, and its trace serves the next host" {
@@ -71,12 +72,12 @@ disk_is_cached() {
   # Only the trace would bring back the file, which the guest has no reason to read again.
   aenv-cache clear
   aenv-fork b --name c
-  wait_for 30 disk_is_cached
+  wait_for 30 disk_is_cached true
   aenv-vm rm c
   aenv-cache clear
-  refute disk_is_cached
+  disk_is_cached false
   aenv-vm resume b
-  wait_for 30 disk_is_cached
+  wait_for 30 disk_is_cached true
 
   aenv-cache trace ready --forget
   aenv-fork b
@@ -131,7 +132,8 @@ is_waiting() {
   # Running again, it still counts as saved.
   aenv-vm rm memory disk
   aenv-vm resume paused
-  refute needs_no_source
+  succeeds aenv-cache status --json
+  assert_json '.needed_layers > 0'
   aenv-vm pause paused
 
   # Once its layers are downloaded, it needs no source.

@@ -71,7 +71,7 @@ restore_cache() {
 
 @test "the GitHub job builds the template, runs its shard, and leaves a cache at rest" {
   restore_cache "$AENV_STATE_DIR"
-  assert_equal "$(cat "$FIRST_JOB"/job.{errors,mounts})" ""
+  prints_nothing cat "$FIRST_JOB"/job.{errors,mounts}
   assert_contains "$(prove --norc --exec cat "$FIRST_JOB/job.tap")" "Tests=4,"
   assert_equal "$(xmllint --xpath 'count(//testcase[system-out and not(failure)])' "$FIRST_JOB/results/junit.xml")" 4
   assert_contains "$(cat "$FIRST_JOB"/results/1-*/output.log)" "DELETE 10000"
@@ -138,7 +138,10 @@ SCRIPT
     /etc/systemd/system/templates.{service,timer}
   sed -i -E "s#/(usr/local|srv)/#$here&#g" etc/cron.d/* etc/systemd/system/*
   ln -s "$BUILD"/bin/* usr/local/bin
-  assert_equal "$(systemd-analyze verify etc/systemd/system/* 2>&1 | grep templates)" ""
+  # The host's own units may give it the status 1.
+  run systemd-analyze verify etc/systemd/system/*
+  ((status <= 1))
+  refute grep templates <<<"$output"
   for name in "${!AENV_@}"; do variables+=("$name=${!name}"); done
   bare() { env -i "${variables[@]}" "$(grep ^PATH= etc/cron.d/templates)" /bin/sh -c "$1"; }
   cron() { bare "$(tail -n 1 etc/cron.d/templates | cut -d' ' -f7-)"; }
@@ -158,7 +161,7 @@ SCRIPT
   find "$AENV_STATE_DIR" -path "$AENV_STATE_DIR/run" -prune -o -exec touch -h -d '3 days ago' {} +
   mv srv/templates/site site
   run --separate-stderr timer
-  [[ $status != 0 && $stderr == *"web.yaml line 5"* ]] || complain "expected the step to be named"
+  [[ $status -gt 0 && $status -lt 125 && $stderr == *"web.yaml line 5"* ]] || complain "expected the step to be named"
   assert_equal "$(served)" monday
   fails 3 "no image or snapshot" aenv-store inspect "$stray"
 

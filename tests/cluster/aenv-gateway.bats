@@ -32,7 +32,7 @@ has_published() {
   old_sdk sandboxes lifecycle
   each_in_turn 'sandboxes '{lifecycle,forks,idempotency} 'templates tags'
   assert_equal "$(keys '' | grep -vE '^(nodes|index|chores)/|^garbage/aenv-in-use-' | xargs)" "epoch format secret"
-  assert_equal "$(aenv-repo ls "$AENV_REPOSITORY" | grep -c paused-)" 0
+  prints_nothing tags paused-
 }
 
 @test "commands, files and ports stream through it, in bounded memory" {
@@ -47,19 +47,22 @@ has_published() {
   sdk cluster pagingAcrossNodes
 }
 
-# is_counted_once NODE: for 0.7 s a gateway adds a start to what the node has published, which may include it.
-is_counted_once() {
-  wait_for 10 has_published "$1" 1 && sleep 0.8
+# count_only_published NODE PORT: for a moment a gateway adds its own starts to the load that a node has published,
+# which may include them already. So this goes on with a new gateway, which knows only the published load.
+count_only_published() {
+  wait_for 10 has_published "$1" 1
+  start_gateway "$2"
+  use_gateway "$2"
 }
 
 @test "a sandbox goes where its layers are, else where there is least load, and never where there is no room" {
   start_cluster --max-sandboxes 2
   assert_equal "$(nodes_of "$(sdk cluster create)")" a
-  is_counted_once a
+  count_only_published a 8401
   assert_equal "$(nodes_of "$(sdk cluster create)")" a
   third=$(nodes_of "$(sdk cluster create)")
   [[ $third == [bc] ]]
-  is_counted_once "$third"
+  count_only_published "$third" 8402
   assert_equal "$(nodes_of "$(sdk cluster create)")" "$third"
   sdk cluster create
   sdk cluster create
@@ -69,8 +72,8 @@ is_counted_once() {
   answers 404 "no node 'z'" POST /v2/sandboxes --data '{"templateID": "base"}' --header 'Aenv-Node: z'
 
   sdk cluster killAll
-  start_gateway 8401 --placement Round-Robin
-  use_gateway 8401
+  start_gateway 8403 --placement Round-Robin
+  use_gateway 8403
   for node in a b c; do wait_for 10 has_published "$node" 0; done
   assert_equal "$(for _ in 1 2 3; do nodes_of "$(sdk cluster create)"; done | sort | xargs)" "a b c"
 }
@@ -124,8 +127,10 @@ is_counted_once() {
   wait_for 20 is "$(xargs -n 1 <<<"$parent $other" | sort | xargs)" vms_on a
 
   assert_equal "$(sdk cluster fork "$parent" 4)" RateLimitError
-  assert_equal "$(vms_on b)$(vms_on c)" "$paused"
-  assert_equal "$(tags fork-)" ""
+  on_b=$(vms_on b)
+  on_c=$(vms_on c)
+  assert_equal "$on_b$on_c" "$paused"
+  prints_nothing tags fork-
   children=$(sdk cluster fork "$parent" 3)
   assert_equal "$(vms_on b | wc -w) $(vms_on c | wc -w)" "2 2"
 
@@ -133,7 +138,7 @@ is_counted_once() {
   fork=$(tags fork-)
   [[ $fork ]]
   request DELETE "/sandboxes/$paused"
-  assert_equal "$(tags paused-)" ""
+  prints_nothing tags paused-
   for template in "$fork" "paused-$paused"; do
     answers 404 "no template" POST /v2/sandboxes --data "{\"templateID\": \"$template\"}"
   done
@@ -150,7 +155,7 @@ is_counted_once() {
   sdk cluster pause "$paused"
   succeeds sdk cluster acrossDrain "$running" b
   assert_json '. == {moved: [$running], stored: [$paused], stayed: {}}' --arg running "$running" --arg paused "$paused"
-  refute is_ready "$(node_url b)"
+  exits 22 'error: 503' in_network curl --silent --show-error --fail "$(node_url b)/ready"
   answers 429 "draining" POST /v2/sandboxes --data '{"templateID": "base"}' --header 'Aenv-Node: b'
   sdk cluster whole "$running" "$paused"
   wait_for 20 is "" vms_on b
@@ -180,8 +185,8 @@ is_counted_once() {
     answers 404 "no such route" GET /absent
   done
   openssl req -x509 -newkey ed25519 -nodes -subj /CN=other -keyout other.key -out other.pem 2>/dev/null
-  refute in_network curl --silent --insecure "https://$(node_address a):8001/health"
-  refute in_network curl --silent --insecure --cert other.pem --key other.key "https://$(node_address a):8001/health"
+  refuses_client "https://$(node_address a):8001/health"
+  refuses_client --cert other.pem --key other.key "https://$(node_address a):8001/health"
   refute grep -F "$E2B_API_KEY" ./*.log
 }
 

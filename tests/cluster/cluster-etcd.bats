@@ -35,7 +35,7 @@ stop_node() {
   end_process KILL "${MEMBER_PID[$(etcd_leader)]}"
   stop_node a
   assert_equal "$(in_node b aenv-vm ls -q --filter state=running | sort | xargs)" "$(xargs -n 1 <<<"$first $second" | sort | xargs)"
-  assert_equal "$(vms_on a)" ""
+  prints_nothing vms_on a
   sdk cluster whole "$first" "$second"
 }
 

@@ -25,9 +25,9 @@ start_with() {
   wait_for 60 has_template base
 }
 
-# Unlike `inspect`, this does not count as a use.
-has_record() {
-  compgen -G "$AENV_STATE_DIR/snapshots/${1#sha256:}*"
+# record_of ID: looking at this file, unlike `inspect`, does not count as a use.
+record_of() {
+  echo "$AENV_STATE_DIR/snapshots/${1#sha256:}.json"
 }
 
 @test "a killed sandbox cannot start while its removal fails, and then goes from the repository and the node" {
@@ -47,10 +47,10 @@ has_record() {
   wait_for 30 is "paused-$kept" tags paused-
   assert_equal "$(tags mine)" mine
 
-  has_record "$pause"
+  test -e "$(record_of "$pause")"
   touch -d '2 hours ago' "$AENV_STATE_DIR"/snapshots/*
-  wait_for 30 refute has_record "$pause"
-  has_record "$by_hand"
+  wait_for 30 test ! -e "$(record_of "$pause")"
+  test -e "$(record_of "$by_hand")"
   sdk cluster whole "$kept"
 }
 
@@ -64,7 +64,8 @@ has_record() {
   API=$(node_url b) request DELETE "/templates/$name"
   assert_equal "$code" 204
   await_sweep
-  wait_for 30 is "$(in_node b aenv-cache ls -q | wc -l)" jq '.layers | length' "$SCRATCH/repository/names/aenv-in-use-b-0"
+  succeeds in_node b aenv-cache ls -q
+  wait_for 30 is "${#lines[@]}" jq '.layers | length' "$SCRATCH/repository/names/aenv-in-use-b-0"
   aenv-repo prune "$AENV_REPOSITORY" --older-than 0 --grace 0
 
   end_process KILL "${NODE_PID[a]}"
@@ -100,5 +101,5 @@ has_record() {
   first=$(etcdctl put --write-out json /other 1 | jq .header.revision)
   etcdctl get --rev "$first" /other
   for _ in {1..15}; do head -c 300k /dev/zero | etcdctl put /other; done
-  wait_for 30 refute etcdctl get --rev "$first" /other
+  wait_for 30 exits 1 'has been compacted' etcdctl get --rev "$first" /other
 }

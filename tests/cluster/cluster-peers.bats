@@ -147,9 +147,9 @@ served_by() {
   pull_on b
   reads_big b
   succeeds in_node b aenv-cache ls -q
-  assert_equal "$output" ""
+  assert_empty "$output"
   succeeds served_by a
-  assert_equal "$output" ""
+  assert_empty "$output"
 }
 
 @test "only members get blocks" {
@@ -164,7 +164,7 @@ served_by() {
   make_certificate
   for identity in '' '--cert cert.pem --key key.pem'; do
     # shellcheck disable=SC2086
-    refute in_network curl --silent --insecure $identity --header 'Aenv-Caller: member' --data "$body" \
+    refuses_client $identity --header 'Aenv-Caller: member' --data "$body" \
       "https://$(node_address a):8001/cluster/blocks/cached"
   done
   reads_big b

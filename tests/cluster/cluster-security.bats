@@ -46,7 +46,7 @@ etcd_is_refused() {
   fails 2 "$1" in_network aenv-api --listen 0
   fails 2 "$1" in_network aenv-gateway --listen 0
   fails 2 "--allow-insecure etcd" in_network aenv-gateway --print-key
-  assert_equal "$(keys '')" ""
+  prints_nothing keys ''
 }
 
 @test "a server beyond loopback makes a certificate, whose authority outlasts a restart" {
@@ -54,8 +54,8 @@ etcd_is_refused() {
   serve 8400 aenv-api --domain sandboxes.test --tls-name 'api.test,*.other.test,10.9.9.9'
   assert_equal "$URL" https://0.0.0.0:8400
   for name in "$HUB" localhost api.test x.other.test 10.9.9.9 80-abc.sandboxes.test; do is_trusted_as "$name" 8400; done
-  refute is_trusted_as stranger.test 8400
-  refute in_network curl --silent --fail "http://$HUB:8400/health"
+  exits 60 '' is_trusted_as stranger.test 8400
+  refuses_plain_text "http://$HUB:8400/health"
   fails 1 "--ca-file" in_network aenv auth "https://$HUB:8400" <<<"$AENV_API_KEY"
   succeeds in_network aenv auth "https://$HUB:8400" --ca-file ca.pem <<<"$AENV_API_KEY"
   in_network openssl s_client -brief -connect "$HUB:8400" -CAfile ca.pem -x509_strict -verify_return_error </dev/null
@@ -64,7 +64,7 @@ etcd_is_refused() {
   serve 8400 aenv-api
   is_trusted_as "$HUB" 8400
   serve 8401 aenv-api --state-dir other
-  refute is_trusted_as "$HUB" 8401
+  exits 60 '' is_trusted_as "$HUB" 8401
   fails 2 "is neither a host name nor an address" in_network aenv-api --listen 0 --tls-name 'a,b c/'
   fails 2 "'yes' is not listen, etcd or client" in_network aenv-api --listen 0 --allow-insecure yes
 }

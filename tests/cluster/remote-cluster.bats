@@ -27,7 +27,7 @@ count_on() {
   echo 'n: [1, 2, 3, 4]' >matrix.yaml
   succeeds remote aenv-fork app --matrix matrix.yaml --collect /tmp/n -- sh -c 'echo "$(cat /file) $n" >/tmp/n'
   assert_equal "$(cat aenv-results/*/files/n | xargs)" "built 1 built 2 built 3 built 4"
-  assert_equal "$(vms_on a)$(vms_on b)$(vms_on c)" ""
+  for node in a b c; do prints_nothing vms_on "$node"; done
 
   # Its own node is full.
   succeeds remote aenv-vm start app --name parent -l job=7
@@ -51,7 +51,7 @@ count_on() {
   assert_status 5 "$command"
   assert_equal "$(xargs <out)" "mark later"
   succeeds remote aenv-vm rm --all
-  assert_equal "$(vms_on a)$(vms_on b)$(vms_on c)" ""
+  for node in a b c; do prints_nothing vms_on "$node"; done
 
   # A name that has gone is never taken for the start of an ID.
   local vm

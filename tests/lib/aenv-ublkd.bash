@@ -30,7 +30,7 @@ kill_daemon() {
   pid=$(daemon_field pid)
   kill -KILL "$pid"
   wait_for 30 process_gone "$pid"
-  [[ $(daemon_field pid) != "$pid" ]]
+  assert_differs "$(daemon_field pid)" "$pid"
 }
 
 kill_daemon_and_keeper() {

@@ -44,7 +44,18 @@ request() {
 answers() {
   request "${@:3}"
   assert_equal "$code $(jq .code reply)" "$1 $1" || complain "${*:3}"
-  assert_contains "$(jq -r .message reply)" "$2"
+  [[ -z $2 ]] || assert_contains "$(jq -r .message reply)" "$2"
+}
+
+# refuses_plain_text URL: a server accepts the connection, and then closes it or sends a TLS alert.
+refuses_plain_text() {
+  exits '1|52|56' '' in_network curl --silent --show-error --max-time 20 "$1"
+}
+
+# refuses_client CURL-ARGUMENT...: a server accepts the connection, and ends it over the client's certificate. Which
+# status curl then has depends on how far it had got with its request.
+refuses_client() {
+  exits '16|35|52|55|56' '' in_network curl --silent --show-error --max-time 20 --insecure "$@"
 }
 
 seed_api() {

@@ -18,7 +18,8 @@ id_of() {
 # builds STEPS OPTION...: succeeds, with an R in STEPS for each step that ran and a C for each from the cache.
 builds() {
   succeeds "${NETWORK_ENTRY[@]}" aenv-build --json "${@:2}"
-  assert_equal "$(jq -j '.steps[] | if .cached then "C" else "R" end' <<<"$output")" "$1"
+  # shellcheck disable=SC2016
+  assert_json '.steps | map(if .cached then "C" else "R" end) | join("") == $steps' --arg steps "$1"
 }
 
 # From here on, $BOOTS has a line for each VM that starts.

@@ -103,12 +103,16 @@ etcdctl() {
 
 # keys PREFIX: those that the cluster has, without their root.
 keys() {
+  local -
+  set -o pipefail
   etcdctl get --keys-only --prefix "/aenv/default/$1" | sed -n 's|^/aenv/default/||p'
 }
 
 # tags PREFIX: those in the cluster's repository, on one line.
 tags() {
-  in_network aenv-repo ls "$AENV_REPOSITORY" | grep -o "^$1[^ ]*" | xargs
+  local -
+  set -o pipefail
+  in_network aenv-repo ls -q "$AENV_REPOSITORY" | sed -n "/^$1/p" | xargs
 }
 
 # Returns once some node has gone through the whole list of garbage, of which this entry is the last.
@@ -208,6 +212,8 @@ heal() {
 
 # vms_on NODE: sorted.
 vms_on() {
+  local -
+  set -o pipefail
   aenv-vm ls -q --state-dir "$(node_state "$1")" | sort | xargs
 }
 
@@ -219,9 +225,10 @@ nodes_of() {
   done | sort | xargs
 }
 
-# is EXPECTED COMMAND...: for wait_for.
+# is EXPECTED COMMAND...: it succeeds and prints that. This is for wait_for.
 is() {
-  [[ $("${@:2}") == "$1" ]]
+  local printed
+  printed=$("${@:2}") && [[ $printed == "$1" ]]
 }
 
 # A snapshot, which the other nodes need not boot.

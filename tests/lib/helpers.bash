@@ -109,6 +109,10 @@ other_state() {
 }
 
 # --- Assertions
+#
+# A command that crashes prints nothing and fails, so no check may be satisfied by either of those alone. The status
+# of "$(COMMAND)" is lost when it is an argument, and so is that of all but the last command of a pipeline.
+# scripts/check-assertions finds the usual mistakes.
 
 # Prints what the last `run` saw after a message, and fails.
 complain() {
@@ -131,30 +135,70 @@ fails() {
     complain "expected status $expected and one line with '$text' from: $*"
 }
 
-# assert_equal ACTUAL EXPECTED
-assert_equal() {
-  [[ $1 == "$2" ]] && return
-  printf 'expected: %s\n  actual: %s\n' "$2" "$1" >&2
+# exits STATUS TEXT COMMAND...: for the refusals of other programs, on the host or in a guest. STATUS may list
+# alternatives, as in "52|56", and TEXT must be in stdout or stderr. A command in a dead VM has the status 125.
+exits() {
+  local output status=0 stderr=''
+  output=$("${@:3}" 2>&1) || status=$?
+  [[ $status =~ ^($1)$ && $output == *"$2"* ]] || complain "expected status $1 and '$2' from: ${*:3}"
+}
+
+# prints_nothing COMMAND...: status 0 and nothing on stdout. If COMMAND is a function, every command of its pipelines
+# must succeed.
+prints_nothing() {
+  local output status=0 stderr=''
+  output=$(set -o pipefail && "$@") || status=$?
+  [[ $status == 0 && -z $output ]] || complain "expected success and no output from: $*"
+}
+
+# assert_empty "$VARIABLE": for text from a command whose status has been checked.
+assert_empty() {
+  [[ -z $1 ]] && return
+  printf 'expected nothing\n  actual: %s\n' "$1" >&2
   return 1
 }
 
-# assert_contains TEXT PART
+# assert_equal ACTUAL EXPECTED: EXPECTED must not be empty, or two commands that both crashed would agree.
+assert_equal() {
+  [[ $2 && $1 == "$2" ]] && return
+  printf 'expected: %s\n  actual: %s\n' "${2:-(an empty value, which assert_equal never accepts)}" "$1" >&2
+  return 1
+}
+
+# assert_differs ONE OTHER: neither may be empty.
+assert_differs() {
+  [[ $1 && $2 && $1 != "$2" ]] && return
+  printf 'expected two different values\n    one: %s\n  other: %s\n' "$1" "$2" >&2
+  return 1
+}
+
+# assert_contains TEXT PART: PART must not be empty.
 assert_contains() {
-  [[ $1 == *"$2"* ]] && return
+  [[ $2 && $1 == *"$2"* ]] && return
   printf 'expected to find: %s\n              in: %s\n' "$2" "$1" >&2
   return 1
 }
 
-# refute COMMAND...: Bats ignores a failing `! COMMAND`.
+# refute grep|test|compgen|cmp ARGUMENT...: it answers "no", with status 1. Any other status is an error, such as a
+# missing file. Bats ignores a failing `! COMMAND`.
 refute() {
-  "$@" || return 0
-  echo "expected to fail: $*" >&2
+  local status=0
+  "$@" || status=$?
+  ((status == 1)) && return
+  echo "expected status 1, not $status, from: $*" >&2
   return 1
+}
+
+# json_holds FILTER [JQ-OPTION...]: the filter is true of stdin. The status of jq 1.6 alone would not do, because it
+# is 0 when the input is empty.
+json_holds() {
+  local results
+  results=$(jq --exit-status "${@:2}" "$1") && [[ $results ]]
 }
 
 # assert_json FILTER [JQ-OPTION...]: the filter is true of $output.
 assert_json() {
-  jq -e "${@:2}" "$1" <<<"$output" >/dev/null || complain "expected to be true: $1"
+  json_holds "$@" <<<"$output" || complain "expected to be true: $1"
 }
 
 # --- What a test needs

@@ -76,7 +76,8 @@ convert() {
 
 # assert_paths PATH...: tree.txt lists these and no others.
 assert_paths() {
-  assert_equal "$(tail -n +2 tree.txt | cut -d' ' -f1 | cut -c3- | paste -sd' ')" "$*"
+  [[ -s tree.txt ]] || return
+  assert_equal "paths: $(tail -n +2 tree.txt | cut -d' ' -f1 | cut -c3- | paste -sd' ')" "paths: $*"
 }
 
 # assert_file PATH TEXT...: its line in tree.txt holds each TEXT.
@@ -104,7 +105,7 @@ needs_root_for_umoci() {
 
 # No record, name or temporary file is left.
 assert_nothing_published() {
-  assert_equal "$(find "$AENV_STATE_DIR"/{images,snapshots,names,tmp} -mindepth 1 2>/dev/null)" ""
+  [[ ! -e $AENV_STATE_DIR ]] || prints_nothing find "$AENV_STATE_DIR"/{images,snapshots,names,tmp} -mindepth 1
 }
 
 layer_count() {

@@ -23,7 +23,7 @@ start_fetcher() {
 
 # fetcher_has FILTER
 fetcher_has() {
-  aenv-cache status --json | jq -e ".fetcher // empty | $1" | grep -qvx 'false\|null'
+  aenv-cache status --json | jq ".fetcher // empty | $1" | grep -qvx 'false\|null'
 }
 
 # all_layers_are STATE

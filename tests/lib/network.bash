@@ -151,8 +151,8 @@ reaches() {
   assert_equal "$output" "$2"
 }
 
-# refused VM CURL-STATUS CURL-ARGUMENT...: 6 is an unknown name, 7 a refused connection, 22 an HTTP error and 35
-# a TLS alert. None of them is a wait.
+# refused VM CURL-STATUS CURL-ARGUMENT...: 6 is an unknown name, 7 a refused connection, 22 an HTTP error, 35
+# a TLS alert and 56 a reset connection. None of them is a wait.
 refused() {
   run --separate-stderr curl_in "$1" "${@:3}"
   [[ $status == "$2" ]] || complain "expected curl's status $2 for: ${*:3}"
@@ -160,7 +160,7 @@ refused() {
 
 # denied VM FILTER: the VM's log has such a denial.
 denied() {
-  on_host aenv-net denials "$1" --json | jq -e "any($2)" >/dev/null
+  on_host aenv-net denials "$1" --json | json_holds "any($2)"
 }
 
 # All that aenv may change on the host.

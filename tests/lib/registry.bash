@@ -35,7 +35,7 @@ await_registry_log() {
 
 # new_requests: prints "METHOD PATH" for each request that the registry has served since the last call.
 new_requests() {
-  await_registry_log
+  await_registry_log || return
   sed -nE '/\/mark-/d; s/.*"([A-Z]+ [^ ?]+).* HTTP\/.*/\1/p' "$SCRATCH/background.log"
   : >"$SCRATCH/background.log"
 }

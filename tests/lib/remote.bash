@@ -37,21 +37,23 @@ client() {
   "${CLIENT[@]}" "$@"
 }
 
-# same COMMAND...: it prints the same and exits the same for a client as on the node.
+# same COMMAND...: it prints the same and exits the same for a client as on the node, and no signal ends it.
 same() {
   local expected
   status=0
   output=$("$@" 2>&1) || status=$?
   expected="$status $output" status=0
   output=$(remote "$@" 2>&1) || status=$?
-  assert_equal "$status $output" "$expected" || complain "$*"
+  { assert_equal "$status $output" "$expected" && ((status < 128)); } || complain "$*"
 }
 
 vm_count_is() {
-  [[ $(aenv-vm ls -q | wc -l) == "$1" ]]
+  local vms
+  vms=$(aenv-vm ls -q) && [[ $(wc -w <<<"$vms") == "$1" ]]
 }
 
-# runs_in VM WORD: a command with that word is attached there.
-runs_in() {
-  aenv-vm ps "$1" 2>/dev/null | grep -q "attached .*$2"
+# attached_count_is NUMBER VM WORD: that many commands with the word are attached there.
+attached_count_is() {
+  local commands
+  commands=$(aenv-vm ps "$2") && [[ $(grep -c "attached .*$3" <<<"$commands") == "$1" ]]
 }

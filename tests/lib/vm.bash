@@ -56,6 +56,8 @@ guest() {
 
 # field VM FILTER
 field() {
+  local -
+  set -o pipefail
   aenv-vm inspect "$1" | jq -r "$2"
 }
 
@@ -64,7 +66,13 @@ state_is() {
 }
 
 no_vms() {
-  [[ -z $(aenv-vm ls -q) ]]
+  prints_nothing aenv-vm ls -q
+}
+
+# cgroups_named NAME: other cgroups may vanish during the search, for which find has the status 1.
+cgroups_named() {
+  [[ $1 ]] || return
+  find /sys/fs/cgroup -type d -name "$1" || (($? == 1))
 }
 
 # private_kib PID

@@ -72,7 +72,7 @@ CHANGE='head -c 64k /dev/urandom | tee "/work/$HOSTNAME" >"/dev/shm/$HOSTNAME"'
   local group
   group=$(field g3 .runtime.vmm_cgroup)
   aenv-vm rm g3
-  assert_equal "$(find /sys/fs/cgroup -name "$group")" ''
+  prints_nothing cgroups_named "$group"
 }
 
 @test "guests on ublk carry on when the block daemon is killed and upgraded under them" {
@@ -119,7 +119,8 @@ CHANGE='head -c 64k /dev/urandom | tee "/work/$HOSTNAME" >"/dev/shm/$HOSTNAME"'
     aenv-vm start box --name a
     guest a 'echo flushed >/file; sync'
     head -c "$(($(df --output=avail -B1 "$small" | tail -n 1) - (1 << 20)))" /dev/zero >"$small/filler"
-    refute guest a 'dd if=/dev/urandom of=/large bs=1M count=4 conv=fsync'
+    # The guest may see the error before its VM is stopped. The checks below say why it was stopped.
+    exits '1|125' '' guest a 'dd if=/dev/urandom of=/large bs=1M count=4 conv=fsync'
     wait_for 10 state_is a failed
     assert_contains "$(field a .failure)" "lost writes to its disk"
     rm "$small/filler"

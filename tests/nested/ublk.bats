@@ -51,7 +51,7 @@ is_reading() {
   assert_equal "$(blockdev --getro --getsize64 "$device")" $'1\n16777216'
   assert_contains "$(cat "/sys/block/${device#/dev/}/queue/scheduler")" "[none]"
   cmp "$device" disk.raw
-  refute dd if=/dev/zero of="$device" count=1 oflag=direct status=none
+  exits 1 'Operation not permitted' dd if=/dev/zero of="$device" count=1 oflag=direct status=none
   wait_for 20 prepared 2
 
   aenv-lsmt cat base.lsmt -o base.raw
@@ -113,7 +113,7 @@ is_reading() {
   rm -r "$AENV_STATE_DIR"
   aenv-ublkd rm "$(aenv-ublkd add base.lsmt --transport nbd)"
   aenv-ublkd stop
-  refute wait "$reader"
+  wait "$reader" || (($? == 1))
   grep "Input/output error" reader.log
   wait_for 20 no_new_devices
 }
@@ -148,7 +148,8 @@ is_reading() {
 @test "with no slot free, add says what to do and leaves nothing, and works once one is given back" {
   take_ublk_slots
   fails 1 "ublks_max" aenv-ublkd add base.lsmt --rw
-  assert_equal "$(aenv-ublkd ls -q | wc -l) $(devices)" "0 $devices_before"
+  prints_nothing aenv-ublkd ls -q
+  no_new_devices
   free_ublk_slots
   cmp "$(aenv-ublkd add base.lsmt top.lsmt --rw)" disk.raw
 }

@@ -36,8 +36,6 @@ pid_of() { jq -r ".$2 | split(\"/\")[0]" "$AENV_STATE_DIR/vms/$1/vm.json"; }
 # status_of PID FIELD
 status_of() { awk -v field="$2:" '$1 == field { print $2 }' "/proc/$1/status"; }
 
-cgroups_named() { find /sys/fs/cgroup -type d -name "$1"; }
-
 assert_unprivileged() {
   assert_equal "$(status_of "$1" Seccomp) $(status_of "$1" NoNewPrivs)" '2 1'
   assert_equal "$(status_of "$1" CapEff) $(status_of "$1" CapPrm)" '0000000000000000 0000000000000000'
@@ -46,7 +44,7 @@ assert_unprivileged() {
 assert_jailed() {
   local kind
   for kind in ipc mnt net pid uts; do
-    refute test "$(readlink "/proc/$1/ns/$kind")" = "$(readlink "/proc/self/ns/$kind")"
+    assert_differs "$(readlink "/proc/$1/ns/$kind")" "$(readlink "/proc/self/ns/$kind")"
   done
   # By its name alone: root may not look at another user's FUSE file.
   compgen -G "/proc/$1/root/vm/disk[0]"
@@ -101,7 +99,7 @@ probe() {
   uid=$(status_of "$pid" Uid)
   ((uid > 65535))
   assert_equal "$(status_of "$pid" Gid)/$(status_of "$pid" Groups)" "$uid/"
-  refute test "$uid" = "$(status_of "$(pid_of "$other" vmm)" Uid)"
+  assert_differs "$uid" "$(status_of "$(pid_of "$other" vmm)" Uid)"
   succeeds aenv-vm inspect "$vm"
   assert_json '.runtime | .vmm_uid == $uid and .vmm_namespaces == "ipc mnt net pid uts" and .vmm_files == "own"
     and .vmm_seccomp == "filter" and .vmm_capabilities == "none"' --arg uid "$uid"
@@ -136,11 +134,11 @@ probe() {
   assert_equal "$(fact "$vm" vmm_memory_limit_bytes)" $((mib << 20))
 
   aenv-vm pause "$vm"
-  assert_equal "$(cgroups_named "$group")" ''
+  prints_nothing cgroups_named "$group"
   aenv-vm resume "$vm"
   group=$(fact "$vm" vmm_cgroup)
   aenv-vm rm "$vm"
-  assert_equal "$(cgroups_named "$group")" ''
+  prints_nothing cgroups_named "$group"
 
   vm=$(aenv-vm start base)
   group=$(fact "$vm" vmm_cgroup)
@@ -148,7 +146,7 @@ probe() {
   kill -KILL "$(pid_of "$vm" supervisor)"
   wait_for 10 process_gone "$pid"
   aenv-vm rm "$vm"
-  assert_equal "$(cgroups_named "$group")" ''
+  prints_nothing cgroups_named "$group"
 }
 
 @test "a user who is not root gets a user namespace" {
@@ -242,11 +240,10 @@ EOF
 @test "where nothing can confine a VMM, a start is refused unless confinement is off" {
   [[ -z $TEST_FIRECRACKER ]] || skip "Firecracker's network card needs namespaces"
   export AENV_MEMORY_EXPORT=file
-  before=$(aenv-vm ls -q)
   fails 1 'nothing here can confine the VMM: it would have no namespaces' without namespaces,landlock aenv-vm start base
   # shellcheck disable=SC2154
   assert_contains "$stderr" 'export AENV_CONFINEMENT=off'
-  assert_equal "$(aenv-vm ls -q)" "$before"
+  no_vms
   run -1 --separate-stderr without namespaces,landlock aenv doctor --json
   assert_json '.[] | select(.part == "confinement") | .grade == "MISSING" and (.advice | contains("no Landlock"))'
   AENV_CONFINEMENT=off succeeds without namespaces,landlock aenv run base -- true

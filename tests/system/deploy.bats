@@ -102,7 +102,7 @@ start_pod() {
   start_pod node --privileged --volume /dev:/dev --volume "$PWD/state:/var/lib/aenv" \
     --volume "$PWD/repository:/repository" --env AENV_REPOSITORY=dir:/repository --env AENV_MEMORY=256M
   start_pod gateway --user 65534:65534 --cap-drop ALL --read-only --read-only-tmpfs=false --tmpfs /tmp
-  refute responds "$GATEWAY/health"
+  refuses_plain_text "$GATEWAY/health"
   GATEWAY=https://127.0.0.1:8080
   with_storage podman exec gateway aenv-gateway --print-ca >ca.pem
   export E2B_{API,SANDBOX,VOLUME_API}_URL=$GATEWAY {NODE_EXTRA_CA_CERTS,CURL_CA_BUNDLE}="$PWD/ca.pem"
@@ -195,8 +195,8 @@ start_pod() {
     background env "${words[@]}"
     wait_for 30 in_network "${check[@]}"
   done
-  refute responds --insecure https://127.0.0.1:2379/health
-  refute responds "$GATEWAY/health"
+  refuses_client https://127.0.0.1:2379/health
+  refuses_plain_text "$GATEWAY/health"
 }
 
 # --- Nomad
@@ -237,7 +237,7 @@ END
   passes_checks() { in_network nomad alloc checks -json "$(allocation_of "$1")" 2>/dev/null | jq 'map(.Status) == ["success"]' | grep -qx true; }
   wait_for 60 passes_checks node
   wait_for 60 passes_checks gateway
-  has_node() { in_network curl --silent --header "X-API-Key: $KEY" "$GATEWAY/nodes" | jq -e 'length == 1' >/dev/null; }
+  has_node() { in_network curl --silent --header "X-API-Key: $KEY" "$GATEWAY/nodes" | json_holds 'length == 1'; }
   wait_for 60 has_node
   id=$(sdk deployed create)
   assert_equal "$(aenv-vm ls -q --state-dir "$(other_state node)")" "$id"

@@ -15,6 +15,8 @@ trim() {
 
 # stored REF: the bytes of all its disk's layers, whether they show or not.
 stored() {
+  local -
+  set -o pipefail
   aenv-store inspect "$1" | jq -r '.disk[].digest | ltrimstr("sha256:")' | while read -r layer; do
     cat "$AENV_STATE_DIR/layers/$layer"
   done
@@ -86,7 +88,7 @@ stored() {
     aenv-vm start box --name modest
     aenv-vm start box --name greedy
     head -c "$(($(df --output=avail -B1 "$small" | tail -n 1) - (64 << 20)))" /dev/zero >"$small/filler"
-    refute guest greedy 'dd if=/dev/zero of=/large bs=1M count=100 oflag=direct status=none'
+    exits 1 "writing '/large'" guest greedy 'dd if=/dev/zero of=/large bs=1M count=100 oflag=direct status=none'
     grep -q "kept in reserve" "$small/run/ublkd/log"
     # Nor can it take the rest with its memory.
     guest greedy 'yes | head -c 1m >/dev/shm/0; for i in $(seq 70); do cp /dev/shm/0 /dev/shm/$i; done'

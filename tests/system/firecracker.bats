@@ -16,7 +16,7 @@ requests() { aenv-vm logs "$1" | awk -v path="$2" '$2 == path { sub(/^[^{]*/, ""
 snapshot_types() { requests "$1" /snapshot/create | jq -r .snapshot_type | xargs; }
 
 nothing_is_left() {
-  assert_equal "$(aenv-vm ls -q)" ''
+  prints_nothing aenv-vm ls -q
   assert_equal "$(aenv-ublkd ls --json | jq 'map(select(.writable)) | length')" 0
 }
 
@@ -62,7 +62,8 @@ nothing_is_left() {
     on_host aenv-vm pause "$child"
     on_host aenv-vm resume "$child"
     assert_equal "$(ask "$child" peek 4096), $(ask "$child" peek 8192), $(ask "$child" peek 12288)" 'memory 1, memory 2, memory 3'
-    assert_equal "$(ask "$child" peek 40960)/$(ask "$child" get)" '/disk 3'
+    prints_nothing ask "$child" peek 40960
+    assert_equal "$(ask "$child" get)" 'disk 3'
     assert_equal "$(snapshot_types "$child")" Diff
   done
 }
@@ -77,9 +78,9 @@ nothing_is_left() {
   for name in snapped forked paused; do ask "$name" delete; done
   aenv-snap create snapped --name after
   assert_equal "$(aenv-lsmt cat before --length 512 | tr -d '\0')" 'a secret'
-  assert_equal "$(aenv-lsmt cat after --length 512 | tr -d '\0')" ''
+  aenv-lsmt cat after --length 512 | cmp - <(head -c 512 /dev/zero)
   fork forked --name child
-  assert_equal "$(ask child get)" ''
+  prints_nothing ask child get
   grep -rqa 'a secret' "$AENV_STATE_DIR/vms/$(field paused .id)"
   aenv-vm pause paused
   refute grep -rqa 'a secret' "$AENV_STATE_DIR/vms/$(field paused .id)"
@@ -136,7 +137,8 @@ nothing_is_left() {
     vm=$(start box --cold --memory 4G)
     ask "$vm" poke "$high" high
     clone=$(fork "$vm")
-    assert_equal "$(ask "$clone" peek "$high")/$(ask "$clone" peek 4096)/$(snapshot_types "$vm")" "high//$type"
+    assert_equal "$(ask "$clone" peek "$high") $(snapshot_types "$vm")" "high $type"
+    prints_nothing ask "$clone" peek 4096
   done <<<$'1.14.0 Full\n1.15.0 Diff'
 }
 
@@ -184,7 +186,7 @@ nothing_is_left() {
   done
   assert_equal "$(<received)" "$parent$clone"
   succeeds "${online[@]}" aenv-vm rm --all
-  assert_equal "$(in_network nft list ruleset)" ''
+  prints_nothing in_network nft list ruleset
 }
 
 @test "a Firecracker that dies in the middle of a call gives one error and leaves nothing" {

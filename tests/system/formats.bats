@@ -34,7 +34,8 @@ write_everything() {
 restores_snapshot() {
   assert_equal "$(aenv-lsmt get snapshot --path /etc/motd)" second
   start snapshot --name clone
-  assert_equal "$(ask clone peek 4096)/$(ask clone peek 8192)" remembered/
+  assert_equal "$(ask clone peek 4096)" remembered
+  prints_nothing ask clone peek 8192
 }
 
 # open_everything ARCHIVE

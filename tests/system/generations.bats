@@ -54,7 +54,7 @@ three_generations() {
       assert_equal "$(ask "$child")" "$data"
       # The next child, and the parent, must see neither of these.
       guest "$child" 'head -c 1M /dev/urandom >"/work/$HOSTNAME"'
-      [[ $(ask "$child" change) != "$data" ]]
+      assert_differs "$(ask "$child" change)" "$data"
     done
     assert_equal "$(ask "$parent")" "$data"
     assert_equal "$(files "$parent")" "$written"

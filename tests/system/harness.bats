@@ -18,7 +18,7 @@ load ../lib/helpers
   mount -t tmpfs none "$AENV_STATE_DIR/mount" || skip "this user cannot mount"
   run clear_leftovers "$SCRATCH"
   assert_equal "$status $output" "1 mount left behind: $AENV_STATE_DIR/mount"
-  assert_equal "$(mounts_under "$SCRATCH")" ""
+  prints_nothing mounts_under "$SCRATCH"
 }
 
 @test "a test that hangs on a grandchild fails at its time limit, and says what was waiting" {
@@ -32,18 +32,65 @@ load ../lib/helpers
 
 @test "fails wants the status, the text and a single line" {
   fails 3 gone sh -c 'echo "aenv: gone" >&2; exit 3'
-  refute fails 4 gone sh -c 'echo "aenv: gone" >&2; exit 3'
-  refute fails 3 other sh -c 'echo "aenv: gone" >&2; exit 3'
-  refute fails 3 gone sh -c 'printf "aenv: gone\nmore\n" >&2; exit 3'
-  refute succeeds sh -c 'echo noise >&2'
+  run -1 fails 4 gone sh -c 'echo "aenv: gone" >&2; exit 3'
+  run -1 fails 3 other sh -c 'echo "aenv: gone" >&2; exit 3'
+  run -1 fails 3 gone sh -c 'printf "aenv: gone\nmore\n" >&2; exit 3'
+  run -1 succeeds sh -c 'echo noise >&2'
+}
+
+@test "no check takes a crash for silence, for a refusal or for agreement" {
+  crash() { sh -c 'kill -KILL $$'; }
+  crash_in_pipeline() { crash | cat; }
+  prints_nothing true
+  run -1 prints_nothing echo word
+  run -1 prints_nothing crash
+  run -1 prints_nothing crash_in_pipeline
+  exits '1|2' gone sh -c 'echo gone >&2; exit 2'
+  run -1 exits 2 other sh -c 'echo gone >&2; exit 2'
+  run -1 exits '1|37' '' crash
+  refute grep word /dev/null
+  run -1 refute grep word missing
+  run -1 assert_equal "$(crash)" "$(crash)"
+  run -1 assert_differs "$(crash)" word
+  run -1 assert_contains word "$(crash)"
+  json_holds '. == 1' <<<1
+  run -1 json_holds '. == 1' <<<2
+  run ! json_holds '. == 1' </dev/null
+}
+
+@test "the lint finds the checks that a crash would pass" {
+  local line
+  # The dashes keep the lint from finding these lines in this file.
+  while read -r line; do
+    echo "  ${line//--/}" >weak.bats
+    exits 1 weak.bats:1: "$ROOT/scripts/check-assertions" weak.bats
+  done <<'END'
+assert_--equal "$(aenv-vm ls -q)" ""
+assert_--equal "$(aenv-vm ls -q | wc -l)" 0
+assert_--equal "$(aenv-repo ls dir:a | grep -c b)" 0
+assert_--empty "$(aenv-vm ls -q)"
+[[ -z $--(aenv-vm ls -q) ]]
+[[ $--(field a .id) != "$id" ]]
+ref--ute guest a 'touch /file'
+wait_for 10 ref--ute curl_in a http://b
+ref--ute test "$(aenv-vm start box)" = "$id"
+ref--ute grep a <(aenv-vm logs b)
+--! aenv-vm inspect a
+((sta--tus != 0))
+aenv-vm ls --json | j--q -e 'length == 0'
+aenv-lsmt cat a | cmp - <--(aenv-lsmt cat b)
+END
+  succeeds "$ROOT/scripts/check-assertions" "$BATS_TEST_FILENAME"
 }
 
 @test "the private network has loopback and nothing else" {
   needs socat
   needs_private_network
   assert_equal "$(in_network ip -json link show up | jq -r '.[].ifname')" lo
-  assert_equal "$(in_network ip route)" ""
-  assert_equal "$(printenv AENV_NET_UPLINK), there $(in_network printenv AENV_NET_UPLINK)" "none, there "
+  prints_nothing in_network ip route
+  assert_equal "$(printenv AENV_NET_UPLINK)" none
+  run -0 in_network env
+  refute grep ^AENV_NET_UPLINK= <<<"$output"
   background socat TCP-LISTEN:5000,bind=127.0.0.1,fork /dev/null
   wait_for 10 listening 5000
 }

@@ -85,7 +85,7 @@ runtime_folder() {
   as_user aenv-snap create second
   as_user aenv-vm exec first -- sh -c 'echo alive >/file; sync'
   # The limited job does not take the daemon back.
-  [[ $(daemon_field pid) != "$daemon" ]]
+  assert_differs "$(daemon_field pid)" "$daemon"
   daemon=$(daemon_field pid)
   as_user "${limited[@]}" aenv-vm start box
   assert_equal "$(daemon_field pid)" "$daemon"
@@ -182,7 +182,7 @@ runtime_folder() {
   succeeds aenv-snap rm saved
   aenv-store gc --older-than 0
   aenv-store fsck
-  assert_equal "$(ls "$AENV_STATE_DIR/vms")" ""
+  prints_nothing ls "$AENV_STATE_DIR/vms"
 }
 
 teardown() {

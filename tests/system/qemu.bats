@@ -136,7 +136,8 @@ cached_boot() {
     fails 1 'cannot start VMs yet: see guest' aenv doctor --json
     assert_json '.[] | select(.part == "guest") | .grade == "MISSING" and (.advice | contains($fault) and contains("`"))' --arg fault "no $fault here"
   done
-  assert_equal "$(aenv-store ls -q && ls "$AENV_STATE_DIR/layers" && ls -A "$AENV_STATE_DIR/tmp")" "$before"
+  assert_equal "$(aenv-store ls -q && ls "$AENV_STATE_DIR/layers")" "$before"
+  prints_nothing ls -A "$AENV_STATE_DIR/tmp"
   no_vms
 }
 

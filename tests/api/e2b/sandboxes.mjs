@@ -195,7 +195,9 @@ export async function coldStart(registry) {
 export async function egress(good, other, secluded) {
   const reaches = async (sandbox) => {
     const targets = ['good.test', good, other, secluded]
-    const script = targets.map((target) => `curl -sf --max-time 20 http://${target} || echo -`).join('\n')
+    // These are curl's statuses for an unknown name, a refused connection and an HTTP error.
+    const orRefused = '|| case $? in 6 | 7 | 22) echo - ;; *) echo "status-$?" ;; esac'
+    const script = targets.map((target) => `curl -sf --max-time 20 http://${target} ${orRefused}`).join('\n')
     return (await run(sandbox, script)).split('\n').join(' ')
   }
   const sandbox = await Sandbox.create('curl', { network: { denyOut: [other], allowOut: [secluded] } })
