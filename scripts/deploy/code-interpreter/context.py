@@ -86,6 +86,8 @@ class Context:
         self.id = str(uuid.uuid4())
         self.cwd = cwd
         self.closed = False
+        self._host = ""
+        self._has_passing = False
         self._turn = threading.Lock()
         self._folder = tempfile.TemporaryDirectory(prefix="kernel-")
         Path(cwd).mkdir(parents=True, exist_ok=True)
@@ -134,20 +136,19 @@ class Context:
         # Sockets in a private folder, which no proxied port can reach.
         base = Path(self._folder.name)
         self._session = Session()
-        file, info = write_connection_file(
-            str(base / "kernel.json"), transport="ipc", ip=str(base / "socket"), key=self._session.key
-        )
+        prefix = str(base / "socket")
+        file, info = write_connection_file(str(base / "kernel.json"), transport="ipc", ip=prefix, key=self._session.key)
         options = ["--HistoryManager.enabled=False", "--InteractiveShell.colors=NoColor"]
         self._kernel = subprocess.Popen(
             [sys.executable, "-m", "ipykernel_launcher", "-f", file, *options], cwd=self.cwd, start_new_session=True
         )
         # Plain sockets: the library's clients are tied to one thread's event loop, and each request has a thread.
         self._shell = zmq.Context.instance().socket(zmq.DEALER)
-        self._shell.connect(f"ipc://{info['ip']}-{info['shell_port']}")
+        self._shell.connect(f"ipc://{prefix}-{int(info['shell_port'])}")
         self._output = zmq.Context.instance().socket(zmq.SUB)
         self._output.set_hwm(0)
         self._output.subscribe(b"")
-        self._output.connect(f"ipc://{info['ip']}-{info['iopub_port']}")
+        self._output.connect(f"ipc://{prefix}-{int(info['iopub_port'])}")
         # What the kernel publishes before our subscription has reached it is lost.
         while not self._output.poll(LOOK_INTERVAL_MS):
             if not self._is_alive():
@@ -178,8 +179,15 @@ class Context:
                 raise RuntimeError(f"{event['name']}: {event['value']}")
 
     def _run(self, code: str, silent: bool, abandoned: Callable[[], bool]) -> Iterator[Event]:
-        content = {"code": code, "silent": silent, "store_history": not silent, "allow_stdin": False, "stop_on_error": False}
-        request = self._session.send(self._shell, "execute_request", content)["header"]["msg_id"]
+        content = {
+            "code": code,
+            "silent": silent,
+            "store_history": not silent,
+            "allow_stdin": False,
+            "stop_on_error": False,
+        }
+        request = self._session.msg("execute_request", content)
+        self._session.send(self._shell, request)
         running = interrupted = False
         while True:
             # The kernel ignores the signal until it has begun.
@@ -192,7 +200,7 @@ class Context:
                 yield error_event("KernelDied", "the kernel has ended, and the next code gets a new one")
                 return
             _, message = self._session.recv(self._output)
-            if message["parent_header"].get("msg_id") != request:
+            if message is None or message["parent_header"].get("msg_id") != request["header"]["msg_id"]:
                 continue
             running = running or message["msg_type"] == "execute_input"
             if message["msg_type"] == "status" and message["content"]["execution_state"] == "idle":
