@@ -1,7 +1,7 @@
 # make            the programs, in build/bin
 # make demo       set up, then walk the whole pipeline on a small image
 # make test       set up, then run every test
-# make lint       formatting, static analysis and manual checks
+# make lint       check the C++, the shell scripts, the Python, the JavaScript and the manual
 # make bench      measure beside the peers
 # make stress     kills, full disks, I/O errors, power cuts, a soak, clusters and ThreadSanitizer; needs root
 # make fuzz       every parser under libFuzzer, ASan and UBSan
@@ -257,9 +257,12 @@ lint:
 	@scripts/setup run lint
 	@JOBS=$(JOBS) scripts/lint
 
-# The lint parses sources with the compiler's flags.
+# The lint parses sources with the compiler's flags, and in the same units.
 print-language-flags: FORCE
 	@echo $(LANGUAGE)
+
+print-units: FORCE
+	@printf '%s\n' $(UNITS)
 
 install: all
 	@scripts/install '$(DESTDIR)$(PREFIX)'
