@@ -1,18 +1,18 @@
-#include "server/e2b/build_folder.h"
-#include "server/node/router.h"
 #include "base/units.h"
 #include "cli/container_init.h"
 #include "cli/etcd_options.h"
 #include "cli/output.h"
 #include "cli/serving.h"
 #include "membership.h"
+#include "server/e2b/build_folder.h"
+#include "server/node/router.h"
 
 namespace {
 
 using namespace aenv;
 
-server::Capacity::Limits parse_limits(const cli::Args& args) {
-  server::Capacity::Limits limits;
+service::Capacity::Limits parse_limits(const cli::Args& args) {
+  service::Capacity::Limits limits;
   if (const auto max = args.option("max-sandboxes")) limits.sandboxes = max->as(cli::parse_positive);
   if (const auto size = args.option("reserve-memory")) limits.reserve_bytes = size->as(parse_size);
   if (const auto size = args.option("max-guest-memory")) limits.promised_bytes = size->as(parse_size);
@@ -23,30 +23,31 @@ int run_server(const cli::Args& args) {
   http::Log log = cli::make_log();
   if (cli::print_credentials(args, cli::parse_etcd_options(args))) return 0;
   const http::ServerOptions options = cli::parse_server_options(args);
-  const server::Capacity::Limits limits = parse_limits(args);
+  const service::Capacity::Limits limits = parse_limits(args);
   cli::guard_container(args.store(), options.stop_timeout, log);
-  cli::PublicPort front(args);
-  server::Node node(args.store(), args.settings(), limits, log, server::make_cluster(args, log));
-  front.secure(node.store, node.cluster ? &node.cluster->secret : nullptr);
-  node.domain = front.domain;
+  cli::PublicPort public_port(args);
+  server::Node node(args.store(), args.settings(), limits, log, server::parse_cluster_options(args, log));
+  public_port.secure(node.store, node.cluster ? &node.cluster->secret : nullptr);
+  node.domain = public_port.domain;
   node.quotas.max_connections = options.max_connections;
   // Hooks and VMMs inherit our environment.
   ::unsetenv("AENV_API_KEY");
   server::forget_old_requests(node.store);
+  node.local_ownership.remove_unused_keys();
 
   const UniqueFd stop = cli::prepare_to_serve();
-  http::Handlers service{
+  http::Handlers handlers{
       .handle = [&](auto& exchange, const auto& malformed) { server::handle(node, exchange, malformed); },
-      .other_work = [&] { return node.builds_running.load(); }};
+      .other_work = [&] { return node.capacity.builds_running(); }};
   std::vector<http::Port> ports;
   std::optional<server::Membership> membership;
   if (node.cluster) {
-    ports.push_back(membership.emplace(args, node, front.endpoint).take_port());
-    service.before_stop = [&](Deadline deadline) { membership->leave(deadline); };
+    ports.push_back(membership.emplace(args, node, public_port.endpoint).take_port());
+    handlers.before_stop = [&](Deadline deadline) { membership->leave(deadline); };
   }
-  front.announce(log);
-  ports.push_back(std::move(front.port));
-  http::serve(service, ports, stop.get(), options, log);
+  public_port.announce(log);
+  ports.push_back(std::move(public_port.port));
+  http::serve(handlers, ports, stop.get(), options, log);
   ::_exit(!membership || membership->await_drain() ? 0 : 1);
 }
 

@@ -13,7 +13,7 @@ constexpr std::chrono::seconds kUsualLease{10};
 std::chrono::seconds parse_lease(const std::string& text) {
   const auto lease = std::chrono::ceil<std::chrono::seconds>(parse_duration(text));
   if (lease.count() < 2 || lease > std::chrono::hours(1))
-    fail(ErrorKind::kUsage, "'{}' is not from 2s to 1h", text);
+    fail(ErrorCode::kUsage, "'{}' is not from 2s to 1h", text);
   return lease;
 }
 
@@ -23,14 +23,16 @@ Milliseconds find_gc_interval(const cli::Args& args) {
     // A record that was used stays in the store for an hour, and a collection must find it there.
     if (interval != Milliseconds(0) &&
         (interval < std::chrono::seconds(1) || interval > std::chrono::minutes(30)))
-      fail(ErrorKind::kUsage, "'{}' is neither 0 nor from 1s to 30m", text);
+      fail(ErrorCode::kUsage, "'{}' is neither 0 nor from 1s to 30m", text);
     return interval;
   });
 }
 
-http::Port listen_for_members(const cli::Args& args, const server::Node& node, const net::Endpoint& front) {
+http::Port listen_for_members(const cli::Args& args, const server::Node& node,
+                              const net::Endpoint& public_endpoint) {
   const auto given = args.setting("cluster-listen");
-  return {net::listen_tcp(given ? given->as(cli::parse_listen_address) : net::Endpoint{front.address, 0}),
+  return {net::listen_tcp(given ? given->as(cli::parse_listen_address)
+                                : net::Endpoint{public_endpoint.address, 0}),
           node.cluster->secret.tls()};
 }
 
@@ -44,7 +46,7 @@ http::Url advertised_url(const cli::Args& args, server::Node& node, const net::E
         return http::Url::parse(has_port ? "https://" + text
                                          : fmt::format("https://{}:{}", text, bound.port));
       } catch (const Error&) {
-        fail(ErrorKind::kUsage, "'{}' is not HOST[:PORT]", text);
+        fail(ErrorCode::kUsage, "'{}' is not HOST[:PORT]", text);
       }
     });
   }
@@ -67,37 +69,39 @@ std::vector<cli::Option> membership_options() {
       {"--drain-on-stop", "", "on SIGTERM, first move sandboxes to other nodes, or else pause them here"}};
 }
 
-std::shared_ptr<server::Cluster> make_cluster(const cli::Args& args, Progress& log) {
+std::optional<cluster::ClusterOptions> parse_cluster_options(const cli::Args& args, Progress& log) {
   const auto etcd = cli::parse_etcd_options(args);
   if (!etcd) {
     for (const cli::Option& option : membership_options()) {
-      if (args.flag(option.names.substr(2))) fail(ErrorKind::kUsage, "{} needs --etcd", option.names);
+      if (args.flag(option.names.substr(2))) fail(ErrorCode::kUsage, "{} needs --etcd", option.names);
     }
-    return nullptr;
+    return std::nullopt;
   }
   if (const auto lease = args.setting("lease")) lease->as(parse_lease);
   find_gc_interval(args);
   std::optional<cluster::ClusterRepository> repository;
   if (const auto place = args.setting("repository"))
-    place->as(
-        [&](const std::string& text) { repository.emplace(text, repo::NetworkOptions::load(args.settings())); });
-  if (!repository && args.flag("drain-on-stop")) fail(ErrorKind::kUsage, "--drain-on-stop needs --repository");
+    place->as([&](const std::string& text) {
+      repository.emplace(text, repo::NetworkOptions::load(args.settings()));
+    });
+  if (!repository && args.flag("drain-on-stop"))
+    fail(ErrorCode::kUsage, "--drain-on-stop needs --repository");
   cli::check_etcd_protected(*etcd);
   if (!repository) log.warn("without --repository, templates and paused sandboxes cannot leave this node");
-  return std::make_shared<server::Cluster>(args.store(), *etcd, std::move(repository), log);
+  return cluster::ClusterOptions{*etcd, std::move(repository)};
 }
 
-Membership::Membership(const cli::Args& args, server::Node& node, const net::Endpoint& front)
+Membership::Membership(const cli::Args& args, server::Node& node, const net::Endpoint& public_endpoint)
     : node_(node),
       drains_(args.flag("drain-on-stop")),
-      port_(listen_for_members(args, node, front)),
-      reconciler_(node, find_gc_interval(args)) {
-  if (server::Cluster& cluster = *node.cluster; cluster.repository) {
-    cluster.peers = std::make_shared<cluster::Peers>(node.store, node.settings, cluster.repository->location(),
-                                                   cluster.directory, node.log);
+      port_(listen_for_members(args, node, public_endpoint)),
+      reconciler_(node.as_member(), find_gc_interval(args)) {
+  if (cluster::Cluster& cluster = *node.cluster; cluster.repository) {
+    cluster.peers = std::make_shared<cluster::Peers>(
+        node.store, node.settings, cluster.repository->location(), cluster.directory, node.log);
   }
   const auto lease = args.setting("lease");
-  heartbeat_.emplace(node, advertised_url(args, node, net::local_endpoint(port_.listener.get())),
+  heartbeat_.emplace(node.as_member(), advertised_url(args, node, net::local_endpoint(port_.listener.get())),
                      lease ? lease->as(parse_lease) : kUsualLease);
 }
 
@@ -105,9 +109,9 @@ void Membership::leave(Deadline deadline) {
   const ScopeExit stop_beating([&] { heartbeat_.reset(); });
   if (!drains_) return;
   try {
-    parked_.set_value(server::drain_before_stop(node_, deadline));
+    paused_.set_value(cluster::drain_before_stop(node_.as_member(), deadline));
   } catch (const std::exception&) {
-    parked_.set_exception(std::current_exception());
+    paused_.set_exception(std::current_exception());
   }
 }
 

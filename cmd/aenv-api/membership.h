@@ -2,11 +2,12 @@
 
 #include <future>
 
-#include "cluster/heartbeat.h"
-#include "cluster/moves.h"
-#include "cluster/reconciler.h"
 #include "cli/etcd_options.h"
 #include "cli/serving.h"
+#include "cluster/drain.h"
+#include "cluster/heartbeat.h"
+#include "cluster/reconciler.h"
+#include "server/common/node.h"
 
 // Joining a cluster, as the options say.
 namespace aenv::server {
@@ -14,12 +15,12 @@ namespace aenv::server {
 std::vector<cli::Option> membership_options();
 
 // Empty without --etcd.
-std::shared_ptr<server::Cluster> make_cluster(const cli::Args& args, Progress& log);
+std::optional<cluster::ClusterOptions> parse_cluster_options(const cli::Args& args, Progress& log);
 
 // The node is a member from now until `leave`.
 class Membership {
  public:
-  Membership(const cli::Args& args, server::Node& node, const net::Endpoint& front);
+  Membership(const cli::Args& args, server::Node& node, const net::Endpoint& public_endpoint);
 
   // For gateways and peers.
   http::Port take_port() { return std::move(port_); }
@@ -31,10 +32,10 @@ class Membership {
   server::Node& node_;
   const bool drains_;
   http::Port port_;
-  std::promise<server::Parked> parked_;
-  const std::shared_future<server::Parked> outcome_ = parked_.get_future();
-  std::optional<server::Heartbeat> heartbeat_;
-  server::Reconciler reconciler_;
+  std::promise<cluster::PausedForStop> paused_;
+  const std::shared_future<cluster::PausedForStop> outcome_ = paused_.get_future();
+  std::optional<cluster::Heartbeat> heartbeat_;
+  cluster::Reconciler reconciler_;
 };
 
 }  // namespace aenv::server

@@ -1,8 +1,9 @@
 #include "base/json.h"
+#include "build/context.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "client/remote_build.h"
 #include "options.h"
+#include "service/engines.h"
 
 namespace aenv {
 namespace {
@@ -22,14 +23,40 @@ void print_guest_line(std::string_view line) {
   cli::print_message(plain);
 }
 
-class Narrator final : public build::Observer {
+class Reporter final : public build::Observer {
  public:
+  // Unless it narrates every step, it shows only the last lines of one that fails.
+  explicit Reporter(bool narrates) : narrates_(narrates) {}
+
   void step(const build::StepReport& report) override {
-    cli::print_message(fmt::format("[{}/{}] {}{}", report.number, report.total, report.title,
-                                   report.cached ? " (cached)" : ""));
+    if (narrates_)
+      cli::print_message(fmt::format("[{}/{}] {}{}", report.number, report.total, report.title,
+                                     report.cached ? " (cached)" : ""));
   }
-  void output(std::string_view line) override { print_guest_line(line); }
+  void output(std::string_view line) override {
+    if (narrates_) print_guest_line(line);
+  }
+  void failed(const build::FailureReport& report) override {
+    if (!narrates_) std::ranges::for_each(report.last_lines, print_guest_line);
+    kept_vm_ = report.kept_vm;
+  }
+
+  [[nodiscard]] const std::optional<vm::VmId>& kept_vm() const { return kept_vm_; }
+
+ private:
+  const bool narrates_;
+  std::optional<vm::VmId> kept_vm_;
 };
+
+// The context leaves out the state directory, even when the build is a server's. A client need not have one.
+Path state_folder(const cli::Args& args) {
+  if (!args.is_remote()) return args.store().root();
+  try {
+    return store::Store::locate({});
+  } catch (const Error&) {
+    return {};
+  }
+}
 
 Json to_json(const build::Result& result) {
   Json steps = Json::array();
@@ -43,23 +70,17 @@ Json to_json(const build::Result& result) {
 
 build::Result build_and_report(const cli::Args& args, const Request& request) {
   const bool quiet = args.flag("quiet");
-  const bool narrates = args.flag("verbose") || (!quiet && ::isatty(STDERR_FILENO) != 0);
-  Narrator narrator;
-  build::Observer silent;
-  std::optional<cli::TerminalProgress> progress;
-  if (!quiet) progress.emplace();
-  build::Observer& observer = narrates ? narrator : silent;
-  Progress& shown = progress ? *progress : no_progress();
+  Reporter reporter(args.flag("verbose") || (!quiet && ::isatty(STDERR_FILENO) != 0));
+  std::optional<cli::TerminalProgress> terminal;
+  Progress& progress = quiet ? no_progress() : terminal.emplace();
+  const auto context =
+      build::open_build_context(request.context, request.spec.dockerfile, state_folder(args), progress);
   try {
-    return args.is_remote()
-               ? client::build_remotely(client::chosen_login(), request.spec, request.options, observer,
-                                        shown)
-               : build::build(args.store(), args.settings(), request.spec, request.options, observer, shown);
-  } catch (const build::StepFailure& failure) {
-    if (!narrates) std::ranges::for_each(failure.last_lines(), print_guest_line);
-    if (!failure.kept_vm()) throw;
-    fail(failure.kind(), "{0}; look into it with `aenv-vm shell {1}`, then `aenv-vm rm {1}`", failure.what(),
-         failure.kept_vm()->text());
+    return args.service().build(request.spec, request.options, *context, reporter, progress);
+  } catch (const Error& error) {
+    if (!reporter.kept_vm()) throw;
+    throw error.with_remedy(fmt::format("look into it with `aenv-vm shell {0}`, then `aenv-vm rm {0}`",
+                                        reporter.kept_vm()->text()));
   }
 }
 
@@ -87,6 +108,8 @@ int main(int argc, char** argv) {
       .operands = {{"CONTEXT", "the folder that COPY reads; else that of FILE, else this one",
                     Arity::kOptional, kFiles}},
       .options = aenv::build_options(),
+      .follows_server = true,
+      .engines = &aenv::service::kAllEngines,
       .run = aenv::run_build};
   return run(program, argc, argv);
 }

@@ -8,7 +8,6 @@
 #include "cli/network.h"
 #include "cli/remote.h"
 #include "cli/vm_options.h"
-#include "client/remote_build.h"
 #include "storage/store/versions.h"
 
 namespace aenv {
@@ -37,8 +36,8 @@ void override_network(vm::NetworkRequest& network, const vm::NetworkRequest& giv
   network.required = given.required;
 }
 
-void override_machine(build::Spec& spec, const vm::StartOptions& given) {
-  vm::StartOptions& machine = spec.machine;
+void override_machine(build::Spec& spec, const vm::VmSpec& given) {
+  vm::VmSpec& machine = spec.machine;
   prefer(machine.shape.cpus, given.shape.cpus);
   prefer(machine.shape.memory_bytes, given.shape.memory_bytes);
   prefer(machine.shape.vmm, given.shape.vmm);
@@ -56,7 +55,7 @@ void override_machine(build::Spec& spec, const vm::StartOptions& given) {
 
 void override_service(build::StartCommand& service, const cli::Args& args) {
   if (args.flag("start-cmd") && args.flag("start-entrypoint")) {
-    fail(ErrorKind::kUsage, "give --start-cmd or --start-entrypoint, not both");
+    fail(ErrorCode::kUsage, "give --start-cmd or --start-entrypoint, not both");
   }
   if (args.flag("start-cmd") || args.flag("start-entrypoint")) {
     service.start = args.value("start-cmd").value_or("");
@@ -72,7 +71,7 @@ build::Variables parse_arguments(const cli::Args& args) {
   for (const std::string& word : args.values("build-arg")) {
     const size_t equals = word.find('=');
     if (word.empty() || equals == 0)
-      fail(ErrorKind::kUsage, "--build-arg: write KEY=VALUE, or KEY to pass a variable on");
+      fail(ErrorCode::kUsage, "--build-arg: write KEY=VALUE, or KEY to pass a variable on");
     const char* value = equals == std::string::npos ? std::getenv(word.c_str()) : word.c_str() + equals + 1;
     if (value != nullptr) arguments[word.substr(0, equals)] = value;
   }
@@ -86,11 +85,9 @@ build::Options parse_options(const cli::Args& args) {
                          .snapshot = !args.flag("no-snapshot"),
                          .pull = args.flag("pull"),
                          .keep_failed = args.flag("keep-failed")};
-  if (args.is_remote()) {
-    cli::refuse_registry_options(args);
-  } else {
-    options.pulling = {.plain_http = args.flag("plain-http"), .network = cli::network_options(args)};
-  }
+  if (args.is_remote()) cli::refuse_registry_options(args);
+  options.pulling.plain_http = args.flag("plain-http");
+  options.ca_file = args.value("ca-file");
   for (const std::string& description : args.values("secret")) {
     auto [id, secret] = with_context("--secret", [&] { return build::load_secret(description); });
     options.secrets[id] = std::move(secret);
@@ -101,7 +98,7 @@ build::Options parse_options(const cli::Args& args) {
     options.deadline = Deadline::after(timeout->as(parse_duration));
   for (const char* flag : {"start-cmd", "start-entrypoint", "ready-cmd", "ready-port", "drive"}) {
     if (!options.snapshot && args.flag(flag))
-      fail(ErrorKind::kUsage, "--{} needs a snapshot; drop --no-snapshot", flag);
+      fail(ErrorCode::kUsage, "--{} needs a snapshot; drop --no-snapshot", flag);
   }
   return options;
 }
@@ -136,22 +133,20 @@ std::vector<cli::Option> build_options() {
 
 Request parse_request(const cli::Args& args) {
   if (args.flag("quiet") && args.flag("verbose"))
-    fail(ErrorKind::kUsage, "give --quiet or --verbose, not both");
-  const vm::StartOptions machine = cli::parse_start_options(args);
+    fail(ErrorCode::kUsage, "give --quiet or --verbose, not both");
+  const vm::VmSpec machine = cli::parse_start_options(args);
   Request request{.options = parse_options(args)};
   const auto context = args.value("CONTEXT");
   const Path file =
       args.flag("file") ? Path(args.operand("file")) : build::find_spec_file(context.value_or("."));
-  request.options.context = context                  ? Path(*context)
-                            : file.has_parent_path() ? file.parent_path()
-                                                     : Path(".");
+  request.context = context ? Path(*context) : file.has_parent_path() ? file.parent_path() : Path(".");
 
-  build::Spec& spec = request.spec = args.is_remote() ? client::load_remote_spec(args.backend(), file)
-                                                      : build::load_spec(args.store(), file);
+  request.options.base_folder = request.context;
+  build::Spec& spec = request.spec = build::load_spec(cli::entry_finder(args), file);
   spec.name = args.value("name").value_or(spec.name);
   if (const auto kept = args.option("keep")) spec.kept_versions = kept->as(store::parse_kept_versions);
   if (spec.kept_versions && spec.name.empty())
-    fail(ErrorKind::kUsage, "versions are kept of a name; add --name");
+    fail(ErrorCode::kUsage, "versions are kept of a name; add --name");
   override_machine(spec, machine);
   override_service(spec.service, args);
   return request;

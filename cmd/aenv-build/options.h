@@ -10,6 +10,7 @@ std::vector<cli::Option> build_options();
 struct Request {
   build::Spec spec;  // the file's, with the flags over it
   build::Options options;
+  Path context;  // the folder that COPY reads
 };
 Request parse_request(const cli::Args& args);
 

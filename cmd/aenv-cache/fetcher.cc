@@ -9,13 +9,13 @@
 #include "base/process.h"
 #include "base/socket.h"
 #include "base/units.h"
-#include "storage/cache/fetcher_link.h"
 #include "cli/output.h"
 #include "commands.h"
 #include "image/lazy/control.h"
 #include "image/lazy/dependence.h"
 #include "image/lazy/inventory.h"
 #include "image/lazy/options.h"
+#include "storage/cache/fetcher_link.h"
 
 namespace aenv::cache_command {
 namespace {
@@ -65,7 +65,7 @@ int serve(const cli::Args& args) {
   lazy::Options::load(args.settings());
   make_directories(cache::fetcher_folder(root), 0700);
   const auto lock = FileLock::try_acquire(cache::fetcher_lock(root), LockMode::kExclusive);
-  if (!lock) fail(ErrorKind::kRetry, "a fetcher is already running; `aenv-cache stop` ends it");
+  if (!lock) fail(ErrorCode::kRetry, "a fetcher is already running; `aenv-cache stop` ends it");
   Log log;
   run(args.store(), listen_unix(cache::fetcher_socket(root)), lazy::Lifetime::kUntilStopped, log);
   return 0;

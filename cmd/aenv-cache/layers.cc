@@ -83,7 +83,7 @@ int list(const cli::Args& args) {
       }
     } catch (const Error& error) {
       cli::print_message(error.what());
-      status = static_cast<int>(error.kind());
+      status = exit_status_of(error.code());
     }
   }
   if (args.flag("json")) {
@@ -120,7 +120,7 @@ int record(const cli::Args& args) {
         return cache::is_stub(args.store().layer_path(layer.digest));
       })) {
     fail(
-        ErrorKind::kFailed,
+        ErrorCode::kFailed,
         "{} has no remote layers, and only their reads are recorded; push it, and pull it into another state "
         "directory",
         args.operand("REF"));
@@ -149,7 +149,7 @@ int trace(const cli::Args& args) {
   const std::set<std::string> actions{"json", "output", "import", "forget"};
   if (std::count_if(actions.begin(), actions.end(), [&](const std::string& key) { return args.flag(key); }) >
       1) {
-    fail(ErrorKind::kUsage, "give only one of --json, --output, --import and --forget");
+    fail(ErrorCode::kUsage, "give only one of --json, --output, --import and --forget");
   }
   const store::Store& store = args.store();
   const store::RecordId id = store::resolve(store, args.operand("REF")).id;
@@ -161,7 +161,7 @@ int trace(const cli::Args& args) {
   } else if (args.flag("forget")) {
     remove_tree(lazy::trace_path(store, id));
   } else if (!bytes) {
-    fail(ErrorKind::kNotFound, "{} has no trace; starting it while its layers are remote records one",
+    fail(ErrorCode::kNotFound, "{} has no trace; starting it while its layers are remote records one",
          args.operand("REF"));
   } else if (const auto output = args.value("output")) {
     *output == "-" ? cli::print(*bytes) : write_file_atomically(*output, *bytes);

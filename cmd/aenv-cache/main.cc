@@ -1,5 +1,5 @@
-#include "storage/cache/fetcher_link.h"
 #include "commands.h"
+#include "storage/cache/fetcher_link.h"
 
 int main(int argc, char** argv) {
   using namespace aenv;

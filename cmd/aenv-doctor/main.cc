@@ -44,7 +44,7 @@ int doctor(const cli::Args& args) {
   }
   if (args.flag("json")) listing.finish();
   if (!missing.empty())
-    fail(ErrorKind::kFailed, "this host cannot start VMs yet: see {}", join(missing, " and "));
+    fail(ErrorCode::kFailed, "this host cannot start VMs yet: see {}", join(missing, " and "));
   return 0;
 }
 

@@ -20,20 +20,20 @@ bool asks_for_matrix(std::span<char*> words) {
 }
 
 int fork_vms(const cli::Args& args) {
-  if (args.flag("matrix") && args.flag("trace")) fail(ErrorKind::kUsage, "--trace does not go with --matrix");
+  if (args.flag("matrix") && args.flag("trace")) fail(ErrorCode::kUsage, "--trace does not go with --matrix");
   if (args.flag("matrix")) return forks::run_matrix(args);
   for (const cli::Option& option : forks::matrix_options()) {
     const std::string key = option.names.substr(option.names.find("--") + 2);
-    if (args.flag(key)) fail(ErrorKind::kUsage, "--{} needs --matrix", key);
+    if (args.flag(key)) fail(ErrorCode::kUsage, "--{} needs --matrix", key);
   }
-  if (!args.command().empty()) fail(ErrorKind::kUsage, "a command needs --matrix; or use `aenv run`");
+  if (!args.command().empty()) fail(ErrorCode::kUsage, "a command needs --matrix; or use `aenv run`");
   const cli::Trace trace(args);
-  vm::StartOptions options = cli::parse_start_options(args);
+  service::StartRequest request{.spec = cli::parse_start_options(args)};
   if (const auto count = args.option("count")) {
-    options.count = static_cast<uint32_t>(
+    request.count = static_cast<uint32_t>(
         count->as([](std::string_view text) { return parse_count(text, 1, kMaxChildren); }));
   }
-  return cli::start_and_print(args, args.backend().resolve_source(args.operand("VM|REF")), options);
+  return cli::start_and_print(args, args.service().resolve_source(args.operand("VM|REF")), request);
 }
 
 }  // namespace
@@ -57,6 +57,7 @@ int main(int argc, char** argv) {
                  cli::start_options() + forks::matrix_options(),
       .takes_command = true,
       .returns_guest_status = asks_for_matrix({argv, static_cast<size_t>(argc)}),
+      .follows_server = true,
       .run = fork_vms};
   return cli::run(command, argc, argv);
 }

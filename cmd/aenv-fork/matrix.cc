@@ -21,8 +21,7 @@ constexpr uint64_t kLargestFileBytes = 4 * kMiB;
 uint64_t count_option(const cli::Args& args, std::string_view key, uint64_t min, uint64_t max,
                       uint64_t fallback) {
   const auto option = args.option(key);
-  return option ? option->as([&](std::string_view text) { return parse_count(text, min, max); })
-                : fallback;
+  return option ? option->as([&](std::string_view text) { return parse_count(text, min, max); }) : fallback;
 }
 
 std::vector<matrix::Cell> read_cells(const cli::Args& args) {
@@ -37,7 +36,7 @@ std::vector<matrix::Cell> read_cells(const cli::Args& args) {
 }
 
 matrix::Job parse_job(const cli::Args& args) {
-  if (args.command().empty()) fail(ErrorKind::kUsage, "no command given; put one after --");
+  if (args.command().empty()) fail(ErrorCode::kUsage, "no command given; put one after --");
   matrix::Job job{.command = cli::parse_run(args),
                   .start = cli::parse_start_options(args),
                   .parallel = count_option(args, "jobs", 1, kMaxJobs, 1),
@@ -45,13 +44,13 @@ matrix::Job parse_job(const cli::Args& args) {
                   .fail_fast = args.flag("fail-fast"),
                   .keep_failed = args.flag("keep-failed"),
                   .disk_reserve = DiskReserve::from(args.is_remote() ? store::Settings() : args.settings())};
-  if (!args.flag("jobs")) job.parallel = std::min(args.backend().count_cores(), kMaxJobs);
+  if (!args.flag("jobs")) job.parallel = std::min(args.service().count_cores(), kMaxJobs);
   job.command.argv = args.command();
   std::set<std::string> names;
   for (const std::string& path : args.values("collect")) {
     const std::string name = with_context("--collect", [&] { return matrix::collected_name(path); });
     if (!names.insert(name).second) {
-      fail(ErrorKind::kUsage, "--collect: two paths are called '{}'; collect a folder that holds them", name);
+      fail(ErrorCode::kUsage, "--collect: two paths are called '{}'; collect a folder that holds them", name);
     }
     job.collect.emplace_back(path);
   }
@@ -63,7 +62,7 @@ void check_volumes(const matrix::Job& job, size_t cell_count) {
   if (cell_count < 2 || (job.parallel == 1 && !job.keep_failed)) return;
   for (const vm::MountRequest& volume : job.start.volumes) {
     if (volume.read_only) continue;
-    fail(ErrorKind::kUsage,
+    fail(ErrorCode::kUsage,
          "the volume '{}' can have only one writer; add :ro to share it, or use --jobs 1{}", volume.source,
          job.keep_failed ? " without --keep-failed" : "");
   }
@@ -74,7 +73,7 @@ matrix::OutputFolder open_output(const cli::Args& args) {
   try {
     return matrix::OutputFolder::usual();
   } catch (const Error& error) {
-    fail(error.kind(), "{}; name a folder for the logs with --output", error.what());
+    fail(error.code(), "{}; name a folder for the logs with --output", error.what());
   }
 }
 
@@ -104,7 +103,7 @@ std::vector<cli::Option> matrix_options() {
 }
 
 int run_matrix(const cli::Args& args) {
-  if (args.flag("count")) fail(ErrorKind::kUsage, "--count does not go with --matrix; use --jobs");
+  if (args.flag("count")) fail(ErrorCode::kUsage, "--count does not go with --matrix; use --jobs");
   const std::vector<matrix::Cell> cells = read_cells(args);
   if (args.flag("dry-run")) {
     for (const matrix::Cell& cell : cells) cli::print_line(fmt::format("{}\t{}", cell.number, cell.title()));
@@ -117,13 +116,13 @@ int run_matrix(const cli::Args& args) {
     const std::string suite = Path(args.operand("matrix")).stem();
     with_context("--junit", [&] { junit.emplace(*path, suite == "-" ? "matrix" : suite, cells); });
   }
-  const vm::Source source = args.backend().resolve_source(args.operand("VM|REF"));
+  const service::Source source = args.service().resolve_source(args.operand("VM|REF"));
   const matrix::OutputFolder output = open_output(args);
 
   Reporter reporter(cells);
   const InterruptWatch interrupts([&] { reporter.redraw(); });
   matrix::Kept kept =
-      matrix::run_cells(args.backend(), source, cells, job, output, reporter, interrupts.token());
+      matrix::run_cells(args.service(), source, cells, job, output, reporter, interrupts.token());
   const bool interrupted = interrupts.token().stop_requested();
   if (interrupted) kept.clear();
   const std::optional<std::string> trouble = interrupted ? "interrupted" : first_error(reporter.results());
@@ -132,7 +131,7 @@ int run_matrix(const cli::Args& args) {
   interrupts.die_if_interrupted();
   for (const auto& vm : kept) vm->keep();
 
-  if (trouble) fail(ErrorKind::kFailed, "{}", *trouble);
+  if (trouble) fail(ErrorCode::kFailed, "{}", *trouble);
   if (reporter.tally().failed == 0) return 0;
   cli::print_message(fmt::format("{} of {} cells failed", reporter.tally().failed, cells.size()));
   return 1;

@@ -10,31 +10,31 @@ using namespace aenv;
 int run_gateway(const cli::Args& args) {
   const auto etcd = cli::parse_etcd_options(args);
   if (cli::print_credentials(args, etcd)) return 0;
-  if (!etcd) fail(ErrorKind::kUsage, "--etcd must be given; one node by itself needs only aenv-api");
+  if (!etcd) fail(ErrorCode::kUsage, "--etcd must be given; one node by itself needs only aenv-api");
   const cluster::PlacementPolicy policy =
       args.option("placement").value_or(store::Setting{"cache"}).as(cluster::parse_policy);
   const http::ServerOptions options = cli::parse_server_options(args);
-  cli::PublicPort front(args);
+  cli::PublicPort public_port(args);
   cli::check_etcd_protected(*etcd);
 
   const UniqueFd stop = cli::prepare_to_serve();
   http::Log log = cli::make_log();
   gateway::Gateway gateway(args.store(), *etcd, policy, log);
-  front.secure(args.store(), &gateway.secret);
-  gateway.domain = front.domain;
+  public_port.secure(args.store(), &gateway.secret);
+  gateway.domain = public_port.domain;
   gateway.quotas.max_connections = options.max_connections;
 
-  const http::Handlers service{.handle = [&](auto& exchange, const auto& malformed) {
+  const http::Handlers handlers{.handle = [&](auto& exchange, const auto& malformed) {
     gateway::handle(gateway, exchange, malformed);
   }};
   // So that the first request after our URL is printed finds us ready, unless etcd is away.
   for (const Deadline deadline = Deadline::after(std::chrono::seconds(5));
        !gateway.view.is_filled() && !deadline.passed();)
     std::this_thread::sleep_for(Milliseconds(2));
-  front.announce(log);
+  public_port.announce(log);
   std::vector<http::Port> ports;
-  ports.push_back(std::move(front.port));
-  http::serve(service, ports, stop.get(), options, log);
+  ports.push_back(std::move(public_port.port));
+  http::serve(handlers, ports, stop.get(), options, log);
   ::_exit(0);
 }
 

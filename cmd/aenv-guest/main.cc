@@ -76,7 +76,7 @@ int receive(const std::string& how, const Path& path, const std::string& name,
   return 0;
 } catch (const Error& error) {
   std::fprintf(stderr, "%s\n", error.what());
-  return static_cast<int>(error.kind());
+  return exit_status_of(error.code());
 }
 
 }  // namespace

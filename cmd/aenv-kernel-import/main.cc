@@ -12,7 +12,7 @@ int import_kernel(const cli::Args& args) {
   const auto name = args.value("name");
   const auto output = args.value("output");
   if (name && output)
-    fail(ErrorKind::kUsage, "--name is for the state directory, so it cannot go with --output");
+    fail(ErrorCode::kUsage, "--name is for the state directory, so it cannot go with --output");
   if (name) store::check_name(*name);
   const std::vector<std::string> sources = args.values("SOURCE");
   const kernel::Parts parts = kernel::gather({sources.begin(), sources.end()}, args.value("modules"));

@@ -5,10 +5,10 @@
 #include "cli/stack.h"
 #include "commands.h"
 #include "image/inspect/verify.h"
+#include "operands.h"
 #include "storage/layer/compress.h"
 #include "storage/layer/import.h"
 #include "storage/layer/merge.h"
-#include "operands.h"
 
 namespace aenv::lsmt {
 namespace {
@@ -19,7 +19,7 @@ const cli::Option kFileOutput{"-o,--output", "FILE", "the file to write; - is st
 // Runs `write(Destination&, Progress&)`, which makes a layer.
 template <typename Write>
 int write_layer(const cli::Args& args, const inspect::Subject& inputs, Write write) {
-  if (!args.flag("output")) fail(ErrorKind::kUsage, "say where to write with -o FILE, or -o - for stdout");
+  if (!args.flag("output")) fail(ErrorCode::kUsage, "say where to write with -o FILE, or -o - for stdout");
   Destination output(args.value("output"), inputs);
   cli::TerminalProgress progress;
   write(output, progress);
@@ -36,11 +36,11 @@ int cat(const cli::Args& args) {
   const inspect::Subject subject = find_subject(args);
   const layer::Stack stack = inspect::open_stack(subject);
   if (stack.size_bytes() == 0 && !stack.extents().empty()) {
-    fail(ErrorKind::kDamaged, "no layer of the stack gives the disk's size; add the layers below");
+    fail(ErrorCode::kDamaged, "no layer of the stack gives the disk's size; add the layers below");
   }
   const layer::ByteRange range = chosen_range(args, stack.size_bytes());
   if (!args.flag("output") && !args.flag("length") && ::isatty(STDOUT_FILENO) != 0) {
-    fail(ErrorKind::kUsage, "a whole disk would flood the terminal; give -o FILE or --length");
+    fail(ErrorCode::kUsage, "a whole disk would flood the terminal; give -o FILE or --length");
   }
   Destination output(args.value("output"), subject);
   cli::TerminalProgress bar;
@@ -52,7 +52,7 @@ int cat(const cli::Args& args) {
 
 int import(const cli::Args& args) {
   const std::string path = args.operand("RAW");
-  if (path == "-") fail(ErrorKind::kUsage, "a raw disk cannot come from stdin; it must be a seekable file");
+  if (path == "-") fail(ErrorCode::kUsage, "a raw disk cannot come from stdin; it must be a seekable file");
   const layer::FileSource raw(path);
   inspect::Subject inputs = find_subject(args, args.values("base"));
   const layer::Stack base = inspect::open_stack(inputs);
@@ -75,11 +75,11 @@ layer::CompressOptions compress_options(const cli::Args& args) {
   layer::CompressOptions options{.tar = args.flag("tar")};
   const std::string algorithm = to_lower(args.value("algorithm").value_or("zstd"));
   if (algorithm != "zstd" && algorithm != "lz4")
-    fail(ErrorKind::kUsage, "--algorithm: '{}' is neither zstd nor lz4", algorithm);
+    fail(ErrorCode::kUsage, "--algorithm: '{}' is neither zstd nor lz4", algorithm);
   if (algorithm == "lz4") options.compression = layer::Compression::kLz4;
   if (const auto size = args.option("block-size")) options.block_bytes = size->as(parse_size);
   if (const auto level = args.option("level")) {
-    if (algorithm == "lz4") fail(ErrorKind::kUsage, "--level is for zstd only");
+    if (algorithm == "lz4") fail(ErrorCode::kUsage, "--level is for zstd only");
     options.zstd_level =
         static_cast<int>(level->as([](std::string_view text) { return parse_count(text, 1, 19); }));
   }

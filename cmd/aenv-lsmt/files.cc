@@ -108,7 +108,7 @@ int ls(const cli::Args& args) {
 }
 
 int get(const cli::Args& args) {
-  if (!args.flag("path")) fail(ErrorKind::kUsage, "say which file with --path");
+  if (!args.flag("path")) fail(ErrorCode::kUsage, "say which file with --path");
   cli::verify_stack(args, args.values("STACK"));
   const inspect::Subject subject = find_subject(args);
   FileSystem filesystem(inspect::open_stack(subject));
@@ -121,13 +121,13 @@ int get(const cli::Args& args) {
   if (target && *target != "-") guest::check_path_to_write(*target);
   if (file.is_directory()) {
     if (!target || *target == "-")
-      fail(ErrorKind::kUsage, "{} is a directory; copy it with -o NEW-NAME", file.path);
+      fail(ErrorCode::kUsage, "{} is a directory; copy it with -o NEW-NAME", file.path);
     cli::TerminalProgress progress;
     inspect::copy_tree(filesystem, file, *target, progress);
     return 0;
   }
   if (file.inode.type != FileType::kFile)
-    fail(ErrorKind::kUsage, "{} is a special file, which has no contents", file.path);
+    fail(ErrorCode::kUsage, "{} is a special file, which has no contents", file.path);
   Destination output(target, subject);
   with_context(file.path, [&] {
     (output.is_file() ? inspect::copy_file : inspect::stream_file)(filesystem, file.inode, output.fd(),
@@ -142,7 +142,7 @@ int blame(const cli::Args& args) {
   FileSystem filesystem(inspect::open_stack(subject));
   if (!inspect::try_find(filesystem, chosen_path(args), inspect::Follow::kInnerLinks)) {
     if (const auto remover = inspect::remover_of(filesystem.stack(), chosen_path(args))) {
-      fail(ErrorKind::kNotFound, "{}: was removed by layer {}", chosen_path(args),
+      fail(ErrorCode::kNotFound, "{}: was removed by layer {}", chosen_path(args),
            describe_layer(subject, *remover));
     }
   }
@@ -187,7 +187,7 @@ int diff(const cli::Args& args) {
   std::vector<std::string> after = args.values("STACK");
   if (before.empty()) {
     if (after.size() != 2)
-      fail(ErrorKind::kUsage, "give two REFs, or one STACK and the other's layers with --base");
+      fail(ErrorCode::kUsage, "give two REFs, or one STACK and the other's layers with --base");
     before = {after[0]};
     after = {after[1]};
   }

@@ -44,7 +44,7 @@ void print_extents_as_json(const layer::Stack& stack) {
 
 int map(const cli::Args& args) {
   if (int{args.flag("list")} + int{args.flag("draw")} + int{args.flag("json")} + int{args.flag("svg")} > 1) {
-    fail(ErrorKind::kUsage, "give only one of --list, --draw, --json and --svg");
+    fail(ErrorCode::kUsage, "give only one of --list, --draw, --json and --svg");
   }
   const inspect::Subject subject = find_subject(args);
   const layer::Stack stack = inspect::open_stack(subject);

@@ -28,7 +28,7 @@ inspect::Subject find_subject(const cli::Args& args, const std::vector<std::stri
     inspect::find_snapshots(args.store(), stack.id, subject);
     return subject;
   }
-  if (args.flag("memory")) fail(ErrorKind::kUsage, "--memory goes with a snapshot, not with layer files");
+  if (args.flag("memory")) fail(ErrorCode::kUsage, "--memory goes with a snapshot, not with layer files");
   return inspect::subject_of_files(stack.paths);
 }
 
@@ -58,11 +58,11 @@ layer::ByteRange chosen_range(const cli::Args& args, uint64_t disk_bytes,
 
 Destination::Destination(const std::optional<std::string>& word, const inspect::Subject& inputs) {
   if (!word || *word == "-" || *word == "/dev/stdout") return;
-  if (word->empty()) fail(ErrorKind::kUsage, "the name of the output is empty");
+  if (word->empty()) fail(ErrorCode::kUsage, "the name of the output is empty");
   name_ = *word;
   for (const inspect::Member& input : inputs) {
     if (is_same_file(input.path, name_) || is_same_file(input.index_path, name_)) {
-      fail(ErrorKind::kUsage, "{} is an input too; write to another file", name_);
+      fail(ErrorCode::kUsage, "{} is an input too; write to another file", name_);
     }
   }
   std::error_code ignored;  // opening it reports the same

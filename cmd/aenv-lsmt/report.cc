@@ -151,7 +151,7 @@ int info(const cli::Args& args) {
     }
   }
   if (args.flag("json")) cli::print_json(json);
-  if (!first_fault.empty()) throw Error(ErrorKind::kDamaged, first_fault);
+  if (!first_fault.empty()) throw Error(ErrorCode::kDamaged, first_fault);
   return 0;
 }
 
@@ -204,7 +204,7 @@ int verify(const cli::Args& args) {
   }
   if (result.faults.empty()) return 0;
   const size_t others = result.faults.size() - 1;
-  fail(ErrorKind::kDamaged, "{}{}", result.faults[0].message,
+  fail(ErrorCode::kDamaged, "{}{}", result.faults[0].message,
        others > 0 ? fmt::format(" (and {} more)", others) : "");
 }
 

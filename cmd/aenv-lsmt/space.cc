@@ -120,7 +120,7 @@ class OwnerPrinter {
 };
 
 int owner(const cli::Args& args) {
-  if (args.flag("sector") == args.flag("offset")) fail(ErrorKind::kUsage, "give either --sector or --offset");
+  if (args.flag("sector") == args.flag("offset")) fail(ErrorCode::kUsage, "give either --sector or --offset");
   inspect::FileSystem filesystem(inspect::open_stack(find_subject(args)));
   const layer::ByteRange range =
       chosen_range(args, filesystem.stack().size_bytes(), args.flag("sector") ? layer::kSectorBytes : 1);

@@ -35,7 +35,7 @@ Mapping parse_mapping(std::string_view text) {
   if (text.empty() || to_lower(text) == "localhost") return mapping;
   const bool bracketed = text.starts_with('[') && text.ends_with(']');
   const auto address = net::Address::parse(bracketed ? text.substr(1, text.size() - 2) : text);
-  if (!address) fail(ErrorKind::kUsage, "'{}' is not an IP address", text);
+  if (!address) fail(ErrorCode::kUsage, "'{}' is not an IP address", text);
   mapping.host.address = *address;
   return mapping;
 }
@@ -45,8 +45,7 @@ class Log final : public Progress {
   void warn(std::string_view message) override { cli::print_message(message); }
 };
 
-void detach(const store::Store& store, const vm::VmId& id,
-            const std::vector<vm::PortForward>& forwards) {
+void detach(const store::Store& store, const vm::VmId& id, const std::vector<vm::PortForward>& forwards) {
   SpawnOptions options{.program = companion("aenv-net"),
                        .arguments = {"forward", "--state-dir", store.root(), id.text()},
                        .environment = {std::string(kDetachedVariable) + "=1"},
@@ -62,7 +61,7 @@ int forward(const cli::Args& args) {
   std::vector<Mapping> mappings;
   for (const std::string& word : args.values("PORTS")) mappings.push_back(parse_mapping(word));
   if (args.flag("stdio") && (args.flag("detach") || mappings.size() > 1 || mappings[0].host.port != 0))
-    fail(ErrorKind::kUsage, "--stdio takes one port of the guest's, and no --detach");
+    fail(ErrorCode::kUsage, "--stdio takes one port of the guest's, and no --detach");
   const vm::VmRecord vm = load_vm(args.store(), cli::vm_of(args));
   if (vm.state == vm::VmState::kFailed || vm.state == vm::VmState::kLost) throw not_running(vm);
   std::signal(SIGPIPE, SIG_IGN);

@@ -8,6 +8,7 @@ int main(int argc, char** argv) {
                                  "aenv-net policy \"$vm\" --allow example.org --allow '*.example.net'\n"
                                  "aenv-net denials \"$vm\"\n"
                                  "curl \"http://$(aenv-net forward -d \"$vm\" 8000)/\"",
+                             .follows_server = true,
                              .subcommands = {net_command::policy_command(), net_command::denials_command(),
                                              net_command::forward_command()}};
   return cli::run(command, argc, argv);

@@ -7,8 +7,8 @@
 #include "cli/vm_options.h"
 #include "net/denials.h"
 #include "net/reach.h"
-#include "vm/ops/network_control.h"
 #include "subcommands.h"
+#include "vm/ops/network_control.h"
 
 namespace aenv::net_command {
 namespace {

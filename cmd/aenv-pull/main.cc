@@ -2,27 +2,29 @@
 #include "cli/network.h"
 #include "cli/output.h"
 #include "cli/progress.h"
+#include "cli/remote.h"
 #include "image/oci/pull.h"
+#include "service/engines.h"
 #include "storage/store/catalog.h"
 
 namespace aenv {
 namespace {
 
-int pull(const cli::Args& args) {
-  const auto name = args.value("name");
-  if (name) store::check_name(*name);
-  image::PullOptions options{.eager = args.flag("eager"),
-                             .plain_http = args.flag("plain-http"),
-                             .network = cli::network_options(args)};
-  if (const auto platform = args.option("platform")) options.platform = platform->as(repo::Platform::parse);
-  if (const auto size = args.option("size")) options.disk_size_bytes = size->as(image::parse_disk_size);
+constexpr service::Engines kEngines{.pull = service::pull_image};
 
-  store::Workspace workspace(args.store());
+int pull(const cli::Args& args) {
+  if (args.is_remote()) cli::refuse_registry_options(args);
+  const service::PullRequest request{.source = args.operand("SOURCE"),
+                                     .name = args.value("name"),
+                                     .eager = args.flag("eager"),
+                                     .platform = args.value("platform"),
+                                     .disk_size = args.value("size"),
+                                     .plain_http = args.flag("plain-http"),
+                                     .ca_file = args.value("ca-file")};
   const store::RecordId id = [&] {
     cli::TerminalProgress progress;
-    return image::pull(workspace, args.operand("SOURCE"), options, progress);
+    return args.service().pull(request, progress);
   }();
-  if (name) store::set_name(args.store(), *name, id);
   cli::print_line(id.hex());
   return 0;
 }
@@ -53,6 +55,8 @@ int main(int argc, char** argv) {
                                       "docker-archive:FILE, or a DEST of aenv-push",
                                       Arity::kOne, transports}},
                         .options = options + kNetworkOptions,
+                        .follows_server = true,
+                        .engines = &aenv::kEngines,
                         .run = aenv::pull};
   return run(program, argc, argv);
 }

@@ -13,7 +13,7 @@ int push(const cli::Args& args) {
   const repo::NetworkOptions network = cli::network_options(args);
   const std::string word = args.operand("DEST");
   const repo::Reference destination = repo::parse_place(word, network, args.flag("plain-http"));
-  if (destination.digest) fail(ErrorKind::kUsage, "'{}': a push goes to a name, not to a digest", word);
+  if (destination.digest) fail(ErrorCode::kUsage, "'{}': a push goes to a name, not to a digest", word);
 
   const store::RecordId id = store::resolve(args.store(), args.operand("REF")).id;
   store::Workspace workspace(args.store());
@@ -56,6 +56,7 @@ int main(int argc, char** argv) {
                    {"DEST", "docker://REFERENCE, s3://BUCKET/PREFIX:NAME or dir:PATH:NAME", Arity::kOne,
                     kPlaces}},
       .options = std::vector{kJsonOption} + kNetworkOptions,
+      .follows_server = true,
       .run = aenv::push};
   return run(program, argc, argv);
 }

@@ -14,7 +14,7 @@ auto with_repository(const cli::Args& args, const std::string& word, bool named,
   const repo::NetworkOptions network = cli::network_options(args);
   const repo::Reference place = repo::parse_place(word, network, args.flag("plain-http"));
   if (place.digest || place.name.empty() == named) {
-    fail(ErrorKind::kUsage, "'{}': give the repository {}", word, named ? "and :NAME" : "without a name");
+    fail(ErrorCode::kUsage, "'{}': give the repository {}", word, named ? "and :NAME" : "without a name");
   }
   return with_context(word,
                       [&] { return work(*repo::open_repository(place.location, network), place.name); });
@@ -38,7 +38,7 @@ int print_names(const cli::Args& args, const std::vector<image::ListedName>& lis
   } else {
     table.print();
   }
-  return damaged ? static_cast<int>(ErrorKind::kDamaged) : 0;
+  return damaged ? exit_status_of(ErrorCode::kDamaged) : 0;
 }
 
 int list(const cli::Args& args) {
@@ -60,7 +60,7 @@ int remove(const cli::Args& args) {
                       [](auto& repository, const std::string& name) { repository.manifest_named(name); });
       if (std::find(present.begin(), present.end(), word) == present.end()) present.push_back(word);
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kNotFound || !args.flag("force")) throw;
+      if (error.code() != ErrorCode::kNotFound || !args.flag("force")) throw;
     }
   }
   for (const std::string& word : present) {

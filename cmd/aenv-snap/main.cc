@@ -20,8 +20,7 @@ int create(const cli::Args& args) {
     const vm::VmId vm = cli::vm_of(args);
     const cli::OutageNotice notice(args, vm);
     cli::TerminalProgress progress;
-    return args.backend().create_snapshot(
-        vm, {.name = args.value("name"), .sync_guest = !args.flag("no-sync")}, progress);
+    return args.service().snapshot(vm, args.value("name"), {.sync_guest = !args.flag("no-sync")}, progress);
   }();
   if (args.flag("json")) {
     cli::print_json({{"id", snapshot.id.hex()},
@@ -37,8 +36,8 @@ int create(const cli::Args& args) {
 int squash(const cli::Args& args) {
   const store::RecordId id = [&] {
     cli::TerminalProgress progress;
-    return args.backend().squash_snapshot(args.backend().resolve(args.operand("REF")), args.value("name"),
-                                          progress);
+    return args.service().squash(args.service().resolve(args.operand("REF")).id, args.value("name"),
+                                 progress);
   }();
   cli::print_line(id.hex());
   return 0;
@@ -52,6 +51,7 @@ int main(int argc, char** argv) {
       .name = "aenv-snap",
       .summary = "Snapshot a VM's memory and disks, and look after snapshots",
       .example = "aenv-snap create \"$vm\" --name ready\naenv-snap tree",
+      .follows_server = true,
       .subcommands = {
           {.name = "create",
            .summary = "Snapshot a VM, which runs on, and print the snapshot's ID",

@@ -6,7 +6,7 @@
 #include "base/units.h"
 #include "cli/completion.h"
 #include "cli/output.h"
-#include "client/backend.h"
+#include "service/vm_service.h"
 
 namespace aenv::snap {
 namespace {
@@ -21,14 +21,15 @@ struct Family {
   std::map<store::RecordId, std::vector<std::string>> names;
 };
 
-Family read_family(client::Backend& backend, const std::vector<store::Entry>& snapshots) {
-  Family family{.names = backend.list_names()};
+Family read_family(service::VmService& service, const std::vector<store::Entry>& snapshots) {
+  Family family{.names = service.list_names()};
   for (const store::Entry& entry : snapshots) family.records[entry.id] = entry.record;
   for (const store::Entry& entry : snapshots) {
     const store::RecordId& parent = entry.record.guest.value().parent;
     if (!family.records.contains(parent) && !family.children.contains(parent)) {
       family.roots.push_back(parent);
-      if (auto image = backend.find_record(parent)) family.records[parent] = std::move(*image);
+      if (auto image = service.look_up(parent.hex(), service::Lookup::kId))
+        family.records[parent] = std::move(image->record);
     }
     family.children[parent].push_back(entry.id);
   }
@@ -77,16 +78,16 @@ void draw(Family& family, const store::RecordId& root) {
 }
 
 int show_tree(const cli::Args& args) {
-  const auto [snapshots, problems] = args.backend().list_records(false);
-  Family family = read_family(args.backend(), snapshots);
+  const auto [snapshots, problems] = args.service().list_records(false);
+  Family family = read_family(args.service(), snapshots);
   if (const auto ref = args.value("REF")) {
-    store::Entry entry = args.backend().resolve(*ref);
+    store::Entry entry = args.service().resolve(*ref);
     family.roots = {entry.id};
     family.records[entry.id] = std::move(entry.record);
   }
   for (const store::RecordId& root : family.roots) draw(family, root);
   for (const std::string& problem : problems) cli::print_message(problem);
-  return problems.empty() ? 0 : static_cast<int>(ErrorKind::kDamaged);
+  return problems.empty() ? 0 : exit_status_of(ErrorCode::kDamaged);
 }
 
 }  // namespace

@@ -9,11 +9,11 @@
 #include "image/lazy/control.h"
 #include "image/lazy/dependence.h"
 #include "image/lazy/inventory.h"
+#include "storage/store/check.h"
+#include "storage/store/collection.h"
 #include "vm/ops/integrity.h"
 #include "vm/ops/pool.h"
 #include "vm/ops/removal.h"
-#include "storage/store/check.h"
-#include "storage/store/collection.h"
 
 namespace aenv {
 namespace {
@@ -148,7 +148,7 @@ int gc(const cli::Args& args) {
   }
   cli::flush_output();
   if (!result.damaged_names.empty())
-    fail(ErrorKind::kDamaged, "no image or snapshot was removed, since {}", result.damaged_names.front());
+    fail(ErrorCode::kDamaged, "no image or snapshot was removed, since {}", result.damaged_names.front());
   if (!result.illegible.empty()) {
     cli::print_warning(fmt::format("no layer is removed while {} is damaged; see `aenv-store fsck`",
                                    result.illegible.begin()->native()));
@@ -218,7 +218,7 @@ int fsck(const cli::Args& args) {
 
   const auto left = std::ranges::count(result.problems, false, &store::Problem::solved);
   if (left == 0) return 0;
-  fail(ErrorKind::kDamaged, "{} problem{} in {}; {}pull or make again what is affected, or remove it", left,
+  fail(ErrorCode::kDamaged, "{} problem{} in {}; {}pull or make again what is affected, or remove it", left,
        left == 1 ? "" : "s", args.store().root().native(), options.repair ? "" : "run with --repair, then ");
 }
 

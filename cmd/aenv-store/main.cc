@@ -48,6 +48,7 @@ int main(int argc, char** argv) {
       .name = "aenv-store",
       .summary = "Look after the images and snapshots in the state directory",
       .example = "aenv-store ls\naenv-store tag nightly stable\naenv-store gc --max-size 20G",
+      .follows_server = true,
       .subcommands = {list_records_command("aenv-store", RecordKinds::kAll),
                       inspect_record_command("aenv-store", RecordKinds::kAll), aenv::tag_command(),
                       aenv::rollback_command(), remove_records_command("aenv-store", RecordKinds::kAll),

@@ -9,8 +9,8 @@ int main(int argc, char** argv) {
                              .operands = {{"ID", "the VM"}},
                              .run = [](const cli::Args& args) {
                                cli::TerminalProgress log;
-                               vm::supervise(args.store(),
-                                                  vm::resolve_vm(args.store(), args.operand("ID")), log);
+                               vm::supervise(args.store(), vm::resolve_vm(args.store(), args.operand("ID")),
+                                             log);
                                return 0;
                              }};
   return cli::run(command, argc, argv);

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "storage/block/launch.h"
 #include "cli/command.h"
+#include "storage/block/launch.h"
 
 namespace aenv::ublkd {
 

@@ -4,10 +4,10 @@
 
 #include "base/json.h"
 #include "base/units.h"
-#include "storage/block/client.h"
-#include "storage/block/keeper.h"
 #include "cli/output.h"
 #include "commands.h"
+#include "storage/block/client.h"
+#include "storage/block/keeper.h"
 
 namespace aenv::ublkd {
 namespace {
@@ -54,17 +54,17 @@ int serve(const cli::Args& args) {
     }
     const std::optional<block::DaemonInfo> running = client.daemon();
     if (running && (running->stays || !client.list().empty())) {
-      fail(ErrorKind::kFailed, "a daemon is already serving {} as process {}", args.store().root().native(),
+      fail(ErrorCode::kFailed, "a daemon is already serving {} as process {}", args.store().root().native(),
            running->pid);
     }
     if (running) client.stop();
   }
-  fail(ErrorKind::kRetry, "another process is holding {}", files.lock().native());
+  fail(ErrorCode::kRetry, "another process is holding {}", files.lock().native());
 }
 
 int status(const cli::Args& args) {
   const std::optional<block::DaemonInfo> daemon = block::Client(args.store()).daemon();
-  if (!daemon) fail(ErrorKind::kNotFound, "no daemon is serving {}", args.store().root().native());
+  if (!daemon) fail(ErrorCode::kNotFound, "no daemon is serving {}", args.store().root().native());
   if (args.flag("json")) {
     cli::print_json(
         {{"pid", daemon->pid}, {"keeper_pid", daemon->keeper_pid}, {"io_uring", daemon->io_uring}});

@@ -3,13 +3,13 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "storage/block/client.h"
-#include "storage/block/upper_folder.h"
 #include "cli/completion.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/stack.h"
 #include "commands.h"
+#include "storage/block/client.h"
+#include "storage/block/upper_folder.h"
 #include "storage/layer/writer.h"
 #include "storage/store/workspace.h"
 
@@ -27,10 +27,10 @@ bool same_file(const Path& a, const Path& b) {
 void check_reuse(const Path& upper, const std::vector<Path>& layers) {
   const std::optional<std::vector<Path>> base = block::UpperFolder::base_layers(upper);
   if (!base && layers.empty())
-    fail(ErrorKind::kNotFound, "{} holds no disk; name a STACK for one", upper.native());
+    fail(ErrorCode::kNotFound, "{} holds no disk; name a STACK for one", upper.native());
   if (base && !layers.empty() &&
       !std::equal(base->begin(), base->end(), layers.begin(), layers.end(), same_file)) {
-    fail(ErrorKind::kUsage, "{} holds a disk over other layers; leave out the STACK to serve that",
+    fail(ErrorCode::kUsage, "{} holds a disk over other layers; leave out the STACK to serve that",
          upper.native());
   }
 }
@@ -38,7 +38,7 @@ void check_reuse(const Path& upper, const std::vector<Path>& layers) {
 Transport transport_of(const cli::Args& args, block::Use use) {
   if (const auto chosen = args.option("transport")) {
     const Transport transport = chosen->as(block::parse_transport);
-    if (const auto obstacle = block::why_unavailable(transport)) fail(ErrorKind::kFailed, "{}", *obstacle);
+    if (const auto obstacle = block::why_unavailable(transport)) fail(ErrorCode::kFailed, "{}", *obstacle);
     return transport;
   }
   if (use == block::Use::kMemory) return *block::choose_transport({Transport::kFuse, Transport::kNbd});
@@ -49,9 +49,9 @@ int add(const cli::Args& args) {
   block::ExportRequest request{.upper_folder = args.value("upper"),
                                .use = args.flag("memory") ? block::Use::kMemory : block::Use::kDisk,
                                .private_upper = args.flag("rw") && !args.flag("upper")};
-  if (request.upper_folder == Path()) fail(ErrorKind::kUsage, "the name given to --upper is empty");
+  if (request.upper_folder == Path()) fail(ErrorCode::kUsage, "the name given to --upper is empty");
   if (args.values("STACK").empty() && !request.upper_folder)
-    fail(ErrorKind::kUsage, "STACK is missing; see --help");
+    fail(ErrorCode::kUsage, "STACK is missing; see --help");
   if (const auto size = args.option("size")) request.size_bytes = size->as(parse_size);
   request.transport = transport_of(args, request.use);
   if (const auto words = args.values("STACK"); !words.empty()) {
@@ -130,8 +130,8 @@ int stat(const cli::Args& args) {
 
 // All that can be found wrong with the output is found before the cut, which cannot be undone.
 void check_output(const Path& output) {
-  if (output.empty() || output == "-") fail(ErrorKind::kUsage, "--output needs the name of a new file");
-  if (path_exists(output)) fail(ErrorKind::kUsage, "{} exists; name a new file", output.native());
+  if (output.empty() || output == "-") fail(ErrorCode::kUsage, "--output needs the name of a new file");
+  if (path_exists(output)) fail(ErrorCode::kUsage, "{} exists; name a new file", output.native());
   if (::access(std::filesystem::absolute(output).parent_path().c_str(), W_OK) != 0) {
     fail_errno("creating {}", output.native());
   }
@@ -155,9 +155,9 @@ int restack(const cli::Args& args) {
   const block::Client client(args.store());
   const block::ExportInfo info = client.stat(args.operand("EXPORT"));
   if (!info.upper_folder)
-    fail(ErrorKind::kUsage, "{} is read-only; add it with --rw", args.operand("EXPORT"));
+    fail(ErrorCode::kUsage, "{} is read-only; add it with --rw", args.operand("EXPORT"));
   if (!info.holders.empty()) {
-    fail(ErrorKind::kUsage,
+    fail(ErrorCode::kUsage,
          "{} belongs to a VM, whose snapshots would miss the layer; use `aenv-snap create`",
          args.operand("EXPORT"));
   }
@@ -184,7 +184,7 @@ int restack(const cli::Args& args) {
       std::filesystem::permissions(layer, std::filesystem::perms{0600});
       sync_path(layer);
       if (!is_delivered && !link_or_copy(layer, *output))
-        fail(ErrorKind::kFailed, "{} exists", output->native());
+        fail(ErrorCode::kFailed, "{} exists", output->native());
       sync_path(std::filesystem::absolute(*output).parent_path());
       cli::print_line(output->native());
     } else {
@@ -195,7 +195,7 @@ int restack(const cli::Args& args) {
     }
     cli::flush_output();
   } catch (const Error& error) {
-    fail(error.kind(), "{}; the layer is sealed, and the next restack gives it", error.what());
+    fail(error.code(), "{}; the layer is sealed, and the next restack gives it", error.what());
   }
   remove_tree(cut);
   sync_path(*info.upper_folder);
@@ -213,9 +213,9 @@ int remove(const cli::Args& args) {
     try {
       block::Client(args.store()).remove(word, args.flag("force"));
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::kNotFound && args.flag("force")) continue;
+      if (error.code() == ErrorCode::kNotFound && args.flag("force")) continue;
       cli::print_message(error.what());
-      status = static_cast<int>(error.kind());
+      status = exit_status_of(error.code());
     }
   }
   return status;

@@ -1,6 +1,6 @@
-#include "storage/block/succession.h"
 #include "cli/output.h"
 #include "commands.h"
+#include "storage/block/succession.h"
 
 int main(int argc, char** argv) {
   using namespace aenv;

@@ -22,7 +22,7 @@ agent::CommandId command_of(const cli::Args& args) {
 }
 
 agent::Connector connector_of(const cli::Args& args) {
-  return args.backend().connector_for(cli::vm_of(args));
+  return args.service().connector_for(cli::vm_of(args));
 }
 
 uint32_t parse_signal(std::string_view text) {
@@ -31,17 +31,17 @@ uint32_t parse_signal(std::string_view text) {
   for (uint32_t number = 1; number < NSIG; ++number) {
     if (name == std::to_string(number)) return number;
   }
-  fail(ErrorKind::kUsage, "'{}' is not a signal; write TERM, KILL or a number", text);
+  fail(ErrorCode::kUsage, "'{}' is not a signal; write TERM, KILL or a number", text);
 }
 
 int exec(const cli::Args& args) {
   agent::Run run = cli::parse_run(args);
   run.detached = args.flag("detach");
   if (run.detached && run.has_stdin)
-    fail(ErrorKind::kUsage, "a detached command has no input; leave out -i or -d");
-  const vm::Guest guest = args.backend().reach(cli::vm_of(args));
-  run.argv = args.command().empty() ? cli::default_command(guest.record.checkpoint.defaults) : args.command();
-  const cli::OutageNotice notice(args, guest.record.id);
+    fail(ErrorCode::kUsage, "a detached command has no input; leave out -i or -d");
+  const vm::Guest guest = args.service().reach(cli::vm_of(args));
+  run.argv = args.command().empty() ? cli::default_command(guest.defaults) : args.command();
+  const cli::OutageNotice notice(args, guest.id);
   return cli::run_in_guest(guest, run);
 }
 
@@ -49,8 +49,8 @@ int shell(const cli::Args& args) {
   agent::Run run = cli::parse_run(args);
   run.has_stdin = true;
   run.has_terminal = ::isatty(STDIN_FILENO) != 0;
-  const vm::Guest guest = args.backend().reach(cli::vm_of(args));
-  const cli::OutageNotice notice(args, guest.record.id);
+  const vm::Guest guest = args.service().reach(cli::vm_of(args));
+  const cli::OutageNotice notice(args, guest.id);
   return cli::run_in_guest(guest, run);
 }
 
@@ -100,8 +100,8 @@ int kill(const cli::Args& args) {
 }
 
 int console(const cli::Args& args) {
-  if (args.flag("follow")) fail(ErrorKind::kUsage, "--follow needs the ID of a command");
-  const std::string log = args.backend().read_console(cli::vm_of(args));
+  if (args.flag("follow")) fail(ErrorCode::kUsage, "--follow needs the ID of a command");
+  const std::string log = args.service().read_console(cli::vm_of(args));
   auto lines = split(log, '\n');
   if (lines.back().empty()) lines.pop_back();
   for (const std::string_view line : lines) cli::print_line(printable(line));
@@ -120,29 +120,29 @@ int logs(const cli::Args& args) {
 }
 
 // "VM:PATH", unless the word begins as a path does. A VM's name may itself hold colons and slashes.
-vm::Place parse_place(client::Backend& backend, const std::string& word) {
+vm::Place parse_place(service::VmService& service, const std::string& word) {
   const size_t first = word.find(':');
   if (first == std::string::npos || word.front() == '/' || word.front() == '.') return {.path = word};
   for (size_t colon = first; colon != std::string::npos; colon = word.find(':', colon + 1)) {
-    if (const auto id = backend.try_resolve_vm(word.substr(0, colon))) {
-      return {backend.reach(*id), colon + 1 == word.size() ? "." : word.substr(colon + 1)};
+    if (const auto id = service.find_vm(word.substr(0, colon))) {
+      return {service.reach(*id), colon + 1 == word.size() ? "." : word.substr(colon + 1)};
     }
   }
   if (word.find('/') < first || path_exists(word)) return {.path = word};
-  return {backend.reach(backend.resolve_vm(word.substr(0, first))), {}};
+  return {service.reach(service.resolve_vm(word.substr(0, first))), {}};
 }
 
 int copy(const cli::Args& args) {
   const std::string source = args.operand("SRC");
   const std::string destination = args.operand("DST");
-  if (source.empty() || destination.empty()) fail(ErrorKind::kUsage, "a path is empty");
-  const vm::Place from = parse_place(args.backend(), source);
-  const vm::Place to = parse_place(args.backend(), destination);
-  if (!from.vm && !to.vm) fail(ErrorKind::kUsage, "neither path is in a VM; write one as VM:PATH");
-  if (!to.vm && args.flag("user")) fail(ErrorKind::kUsage, "--user is for copying into a VM");
+  if (source.empty() || destination.empty()) fail(ErrorCode::kUsage, "a path is empty");
+  const vm::Place from = parse_place(args.service(), source);
+  const vm::Place to = parse_place(args.service(), destination);
+  if (!from.vm && !to.vm) fail(ErrorCode::kUsage, "neither path is in a VM; write one as VM:PATH");
+  if (!to.vm && args.flag("user")) fail(ErrorCode::kUsage, "--user is for copying into a VM");
   // A client has no state directory, and so only the environment's settings.
   const DiskReserve reserve = DiskReserve::from(args.is_remote() ? store::Settings() : args.settings());
-  const cli::OutageNotice notice(args, (from.vm ? from : to).vm.value().record.id);
+  const cli::OutageNotice notice(args, (from.vm ? from : to).vm.value().id);
   cli::TerminalProgress progress;
   vm::copy_tree(from, to, args.value("user").value_or(""), progress, reserve);
   return 0;
@@ -161,8 +161,7 @@ std::vector<cli::Command> guest_commands() {
       .files = true,
       .from_store =
           [](const store::Store& store) { return with_colons(cli::complete_vms().from_store(store)); },
-      .from_server =
-          [](client::Relay& server) { return with_colons(cli::complete_vms().from_server(server)); }};
+      .from_server = []() { return with_colons(cli::complete_vms().from_server()); }};
   return {
       {.name = "exec",
        .summary = "Run a command in a VM, and exit with its status",

@@ -5,7 +5,6 @@
 #include "cli/remote.h"
 #include "cli/trace.h"
 #include "cli/vm_options.h"
-#include "client/description.h"
 #include "subcommands.h"
 
 namespace aenv::vm_command {
@@ -14,14 +13,14 @@ namespace {
 // Every word is checked before anything is done.
 std::vector<vm::VmId> named_vms(const cli::Args& args) {
   std::vector<vm::VmId> ids;
-  for (const std::string& word : args.values("VM")) ids.push_back(args.backend().resolve_vm(word));
+  for (const std::string& word : args.values("VM")) ids.push_back(args.service().resolve_vm(word));
   return ids;
 }
 
 int start(const cli::Args& args) {
   const cli::Trace trace(args);
-  const vm::StartOptions options = cli::parse_start_options(args);
-  return cli::start_and_print(args, args.backend().resolve(args.operand("REF")), options);
+  const service::StartRequest request{.spec = cli::parse_start_options(args)};
+  return cli::start_and_print(args, args.service().resolve(args.operand("REF")), request);
 }
 
 int for_each_vm(const cli::Args& args, std::string_view doing,
@@ -38,34 +37,31 @@ int for_each_vm(const cli::Args& args, std::string_view doing,
 }
 
 int pause(const cli::Args& args) {
-  return for_each_vm(args, "pausing",
-                     [&](const vm::VmId& id, Progress&) { args.backend().pause_vm(id); });
+  return for_each_vm(args, "pausing", [&](const vm::VmId& id, Progress&) { args.service().pause(id); });
 }
 
 int resume(const cli::Args& args) {
-  return for_each_vm(args, "resuming", [&](const vm::VmId& id, Progress& progress) {
-    args.backend().resume_vm(id, progress);
-  });
+  return for_each_vm(args, "resuming",
+                     [&](const vm::VmId& id, Progress& progress) { args.service().resume(id, progress); });
 }
 
 int ttl(const cli::Args& args) {
   const vm::LifetimeChange change = cli::parse_lifetime(args, "DURATION");
   const vm::VmId id = cli::vm_of(args);
   if (change.ttl || change.on_ttl || change.idle) {
-    args.backend().change_lifetime(id, change);
+    args.service().change_lifetime(id, change);
   } else {
-    const auto seconds = client::seconds_left(args.backend().load_vm(id));
+    const auto seconds = args.service().describe_vm(id).seconds_left();
     cli::print_line(seconds ? std::to_string(*seconds) : "none");
   }
   return 0;
 }
 
 int recover(const cli::Args& args) {
-  const vm::RecoveryOptions options{args.value("name"),
-                                         vm::parse_mount_path(args.value("path").value_or("/"))};
+  const std::string path = vm::parse_mount_path(args.value("path").value_or("/"));
   const store::RecordId id = [&] {
     cli::TerminalProgress progress;
-    return args.backend().recover_disk(cli::vm_of(args), options, progress);
+    return args.service().recover_disk(cli::vm_of(args), path, args.value("name"), progress);
   }();
   cli::print_line(id.hex());
   return 0;
@@ -73,21 +69,23 @@ int recover(const cli::Args& args) {
 
 std::vector<vm::VmId> vms_to_remove(const cli::Args& args) {
   if (args.flag("VM") && (args.flag("all") || args.flag("filter")))
-    fail(ErrorKind::kUsage, "give VMs or {}, not both", args.flag("all") ? "--all" : "--filter");
+    fail(ErrorCode::kUsage, "give VMs or {}, not both", args.flag("all") ? "--all" : "--filter");
   if (args.flag("all") || args.flag("filter"))
     cli::refuse_if_target_is_unclear(args, args.flag("all") ? "--all" : "--filter");
   if (args.flag("filter")) {
     std::vector<vm::VmId> ids;
-    for (const auto& vm : cli::filter_vms(args, args.backend().list_vms())) ids.push_back(vm.id);
+    for (const auto& vm :
+         cli::filter_vms(args, args.service().list_vms(service::Listing::kAsFound, no_progress())))
+      ids.push_back(vm.id);
     return ids;
   }
-  if (args.flag("all")) return args.backend().list_vm_ids();
+  if (args.flag("all")) return args.service().list_vm_ids();
   if (!args.flag("VM") && !args.flag("force"))
-    fail(ErrorKind::kUsage, "nothing to remove; give VMs, --filter or --all");
+    fail(ErrorCode::kUsage, "nothing to remove; give VMs, --filter or --all");
   if (!args.flag("force")) return named_vms(args);
   std::vector<vm::VmId> ids;
   for (const std::string& word : args.values("VM")) {
-    if (const auto id = args.backend().try_resolve_vm(word)) ids.push_back(*id);
+    if (const auto id = args.service().find_vm(word)) ids.push_back(*id);
   }
   return ids;
 }
@@ -98,7 +96,7 @@ int remove(const cli::Args& args) {
     for (const vm::VmId& id : ids) cli::print_line(id.text());
   } else {
     cli::TerminalProgress progress;
-    args.backend().remove_vms(ids, progress);
+    args.service().remove(ids, progress);
   }
   return 0;
 }

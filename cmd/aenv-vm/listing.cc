@@ -4,47 +4,44 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/vm_options.h"
-#include "client/description.h"
 #include "image/kernel/kernel.h"
-#include "vm/model/outage.h"
 #include "subcommands.h"
+#include "vm/model/outage.h"
 
 namespace aenv::vm_command {
 namespace {
 
 int list_vms(const cli::Args& args) {
   cli::TerminalProgress progress;
-  const auto vms = cli::filter_vms(args, args.backend().list_wanted_vms(progress));
+  const auto vms = cli::filter_vms(args, args.service().list_vms(service::Listing::kAfterCleanUp, progress));
   if (args.flag("json")) {
     cli::JsonListing listing;
-    for (const vm::VmRecord& vm : vms) listing.add(client::summarize(vm));
+    for (const service::VmInfo& vm : vms) listing.add(service::summarize(vm).json());
     listing.finish();
   } else if (args.flag("quiet")) {
-    for (const vm::VmRecord& vm : vms) cli::print_line(vm.id.text());
+    for (const service::VmInfo& vm : vms) cli::print_line(vm.id.text());
   } else {
-    auto names = args.backend().list_names();
+    auto names = args.service().list_names();
     cli::Table table({"ID", "NAME", "STATE", "FROM", "CPUS", "MEMORY", "VMM", "CREATED (UTC)", "LABELS"});
-    for (const vm::VmRecord& vm : vms) {
-      const store::Machine& machine = vm.checkpoint.machine;
-      table.add({vm.id.text(), vm.name,
-                 vm.runtime.contains(vm::kWaitingForKey) ? "waiting" : std::string(to_string(vm.state)),
-                 names[vm.source].empty() ? vm.source.short_hex() : names[vm.source].front(),
-                 std::to_string(machine.cpus), format_size(machine.memory_bytes),
-                 machine.vmm + "/" + machine.accel, cli::format_timestamp(vm.created),
-                 store::format_labels(vm.labels)});
+    for (const service::VmInfo& vm : vms) {
+      const store::Machine& machine = vm.machine;
+      table.add(
+          {vm.id.text(), vm.name, !vm.waiting_for.empty() ? "waiting" : std::string(to_string(vm.state)),
+           names[vm.source].empty() ? vm.source.short_hex() : names[vm.source].front(),
+           std::to_string(machine.cpus), format_size(machine.memory_bytes), machine.vmm + "/" + machine.accel,
+           cli::format_timestamp(vm.created), store::format_labels(vm.labels)});
     }
     table.print();
     cli::flush_output();
-    for (const vm::VmRecord& vm : vms) {
-      if (const auto source = vm.runtime.find(vm::kWaitingForKey); source != vm.runtime.end())
-        cli::print_message(vm::waiting_error(vm, source->second).what());
+    for (const service::VmInfo& vm : vms) {
+      if (!vm.waiting_for.empty()) cli::print_message(vm::waiting_error(vm.label(), vm.waiting_for).what());
     }
   }
   return 0;
 }
 
 int inspect(const cli::Args& args) {
-  cli::print_json(args.backend().inspect_vm(cli::vm_of(args)));
+  cli::print_json(args.service().inspect_vm(cli::vm_of(args)).json());
   return 0;
 }
 
@@ -72,7 +69,7 @@ int list_kernels(const cli::Args& args) {
   } else if (!args.flag("quiet")) {
     table.print();
   }
-  return problems.empty() ? 0 : static_cast<int>(ErrorKind::kDamaged);
+  return problems.empty() ? 0 : exit_status_of(ErrorCode::kDamaged);
 }
 
 // It needs libarchive, which would slow every other subcommand.

@@ -8,8 +8,10 @@ int main(int argc, char** argv) {
                            "vm=$(aenv-vm start \"$image\")\n"
                            "aenv-vm cp ./src \"$vm\":/work\n"
                            "aenv-vm exec \"$vm\" -- make -C /work\n"
-                           "aenv-vm rm \"$vm\""};
-  for (const auto& group : {vm_command::lifecycle_commands(), vm_command::guest_commands(), vm_command::listing_commands()}) {
+                           "aenv-vm rm \"$vm\"",
+                       .follows_server = true};
+  for (const auto& group :
+       {vm_command::lifecycle_commands(), vm_command::guest_commands(), vm_command::listing_commands()}) {
     command.subcommands.insert(command.subcommands.end(), group.begin(), group.end());
   }
   command.subcommands.push_back(vm_command::stats_command());

@@ -37,9 +37,9 @@ void print_pools(const cli::Args& args) {
 int pool(const cli::Args& args) {
   if (args.is_remote()) cli::refuse_remotely("keeping a pool", "run this on the node");
   const auto size = args.option("size");
-  if (size && !args.flag("REF")) fail(ErrorKind::kUsage, "--size needs a REF");
+  if (size && !args.flag("REF")) fail(ErrorCode::kUsage, "--size needs a REF");
   for (const cli::Option& option : cli::machine_options()) {
-    if (!size && args.flag(option.names.substr(2))) fail(ErrorKind::kUsage, "{} needs --size", option.names);
+    if (!size && args.flag(option.names.substr(2))) fail(ErrorCode::kUsage, "{} needs --size", option.names);
   }
   if (!args.flag("REF")) {
     print_pools(args);
@@ -50,7 +50,7 @@ int pool(const cli::Args& args) {
   if (size) {
     const uint64_t count = size->as([](std::string_view text) { return parse_count(text, 0, kMaxMembers); });
     vm::set_pool(args.store(), args.settings(),
-                      {ref, static_cast<uint32_t>(count), cli::parse_start_options(args)}, progress);
+                 {ref, static_cast<uint32_t>(count), cli::parse_start_options(args)}, progress);
   } else {
     vm::fill_pool(args.store(), ref, progress);
   }

@@ -4,7 +4,6 @@
 #include "base/units.h"
 #include "cli/output.h"
 #include "cli/vm_options.h"
-#include "client/wire.h"
 #include "subcommands.h"
 
 namespace aenv::vm_command {
@@ -12,39 +11,42 @@ namespace {
 
 constexpr Milliseconds kDefaultInterval{250};
 
-std::vector<vm::VmRecord> chosen_vms(const cli::Args& args) {
-  if (!args.flag("VM")) return cli::filter_vms(args, args.backend().list_vms());
-  std::vector<vm::VmRecord> vms;
+std::vector<service::VmInfo> chosen_vms(const cli::Args& args) {
+  if (!args.flag("VM"))
+    return cli::filter_vms(args, args.service().list_vms(service::Listing::kAsFound, no_progress()));
+  std::vector<service::VmInfo> vms;
   for (const std::string& word : args.values("VM"))
-    vms.push_back(args.backend().load_vm(args.backend().resolve_vm(word)));
+    vms.push_back(args.service().describe_vm(args.service().resolve_vm(word)));
   return args.flag("filter") ? cli::filter_vms(args, std::move(vms)) : vms;
 }
 
-Json describe(const vm::VmRecord& vm, const vm::VmStats& stats) {
-  Json json = client::encode_stats(stats);
+Json describe(const service::VmInfo& vm, const vm::VmStats& stats) {
+  Json json = stats;
   json["id"] = vm.id.text();
   json["name"] = vm.name.empty() ? Json() : Json(vm.name);
   json["state"] = to_string(vm.state);
-  json["memory_bytes"] = vm.checkpoint.machine.memory_bytes;
+  json["memory_bytes"] = vm.machine.memory_bytes;
   return json;
 }
 
 int stats(const cli::Args& args) {
   const auto interval = args.option("interval");
-  const std::vector<vm::VmRecord> vms = chosen_vms(args);
+  const std::vector<service::VmInfo> vms = chosen_vms(args);
+  std::vector<vm::VmId> ids;
+  for (const service::VmInfo& vm : vms) ids.push_back(vm.id);
   const std::vector<vm::VmStats> all =
-      args.backend().measure_vms(vms, interval ? interval->as(parse_duration) : kDefaultInterval);
+      args.service().measure_vms(ids, interval ? interval->as(parse_duration) : kDefaultInterval);
   cli::JsonListing listing;
   cli::Table table(
       {"ID", "NAME", "STATE", "CPU", "CPU TIME", "PRIVATE", "SHARED", "MEMORY", "READ", "WRITTEN"});
   for (size_t i = 0; i < vms.size(); ++i) {
-    const vm::VmRecord& vm = vms[i];
+    const service::VmInfo& vm = vms[i];
     const vm::VmStats& used = all[i];
     if (args.flag("json")) listing.add(describe(vm, used));
     table.add({vm.id.text(), vm.name, std::string(to_string(vm.state)),
                fmt::format("{:.0f}%", used.cpu_percent), fmt::format("{:.1f} s", used.cpu_seconds),
                format_size(used.memory.private_bytes), format_size(used.memory.shared_bytes),
-               format_size(vm.checkpoint.machine.memory_bytes), format_size(used.disk.read_bytes),
+               format_size(vm.machine.memory_bytes), format_size(used.disk.read_bytes),
                format_size(used.disk.written_bytes)});
   }
   args.flag("json") ? listing.finish() : table.print();

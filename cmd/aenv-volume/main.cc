@@ -23,7 +23,7 @@ int create(const cli::Args& args) {
   store::Volume volume{.name = args.operand("NAME"), .labels = cli::parse_labels(args)};
   store::check_volume_name(volume.name);
   const auto size = args.option("size");
-  if (size && args.flag("from")) fail(ErrorKind::kUsage, "give --size or --from, not both");
+  if (size && args.flag("from")) fail(ErrorCode::kUsage, "give --size or --from, not both");
   store::Workspace workspace(args.store());
   if (const auto ref = args.value("from")) {
     const store::Record record = store::resolve(args.store(), *ref).record;
@@ -36,7 +36,7 @@ int create(const cli::Args& args) {
     volume.layers.front().created_by = store::kEmptyVolumeMark;
   }
   if (!store::add_volume(args.store(), volume) && !args.flag("if-missing"))
-    fail(ErrorKind::kFailed, "there is already a volume '{}'; --if-missing accepts that", volume.name);
+    fail(ErrorCode::kFailed, "there is already a volume '{}'; --if-missing accepts that", volume.name);
   cli::print_line(volume.name);
   return 0;
 }
@@ -45,7 +45,7 @@ int clone_volume(const cli::Args& args) {
   {
     cli::TerminalProgress progress;
     vm::clone_volume(args.store(), args.operand("SOURCE"), args.operand("NAME"), cli::parse_labels(args),
-                          progress);
+                     progress);
   }
   cli::print_line(args.operand("NAME"));
   return 0;
@@ -103,9 +103,9 @@ int list(const cli::Args& args) {
 
 // Every volume is checked before any is removed.
 int remove_volumes(const cli::Args& args) {
-  if (args.flag("NAME") && args.flag("filter")) fail(ErrorKind::kUsage, "give volumes or --filter, not both");
+  if (args.flag("NAME") && args.flag("filter")) fail(ErrorCode::kUsage, "give volumes or --filter, not both");
   if (!args.flag("NAME") && !args.flag("filter") && !args.flag("force"))
-    fail(ErrorKind::kUsage, "nothing to remove; give volumes, or --filter");
+    fail(ErrorCode::kUsage, "nothing to remove; give volumes, or --filter");
   std::set<std::string> names;
   if (args.flag("filter")) {
     for (const store::Volume& volume : filtered_volumes(args)) names.insert(volume.name);
@@ -123,8 +123,7 @@ int remove_volumes(const cli::Args& args) {
     for (const std::string& name : names) vm::check_volume_unused(args.store(), name);
   }
   for (const std::string& name : names)
-    args.flag("dry-run") ? cli::print_line(name)
-                         : vm::remove_volume(args.store(), name, args.flag("in-use"));
+    args.flag("dry-run") ? cli::print_line(name) : vm::remove_volume(args.store(), name, args.flag("in-use"));
   return 0;
 }
 
@@ -138,6 +137,7 @@ int main(int argc, char** argv) {
       .example =
           "aenv-volume create cache\n"
           "aenv run ready --volume cache:/var/cache/build -- make",
+      .follows_server = true,
       .subcommands = {
           {.name = "create",
            .summary = "Make a volume, and print its name",

@@ -4,7 +4,7 @@
 
 #include "cli/output.h"
 #include "client/insecure.h"
-#include "client/relay.h"
+#include "client/remote_service.h"
 #include "subcommands.h"
 
 namespace aenv::top {
@@ -39,11 +39,8 @@ std::string read_key(const cli::Args& args, const std::string& url) {
       is_typed ? ask_for_key(terminal, url) : read_to_end(STDIN_FILENO, "stdin", kMaxKeyFileBytes), "stdin");
 }
 
-void check(const client::Login& login) {
-  client::Relay relay(login, kCheckPatience);
-  if (!relay.get("/aenv/server").contains("cores"))
-    fail(ErrorKind::kFailed, "{} is no aenv-api or aenv-gateway", login.url);
-}
+// Any call shows whether the server is one of ours, and takes the key.
+void check(const client::Login& login) { client::RemoteService(login, kCheckPatience).count_cores(); }
 
 void warn_if_overruled() {
   if (const auto variable = client::what_keeps_commands_local())
@@ -53,7 +50,7 @@ void warn_if_overruled() {
 int save(const cli::Args& args) {
   client::Login login{.url = client::parse_server_url(args.operand("URL"))};
   if (const auto file = args.value("ca-file")) {
-    if (!login.url.starts_with("https://")) fail(ErrorKind::kUsage, "--ca-file needs an https:// URL");
+    if (!login.url.starts_with("https://")) fail(ErrorCode::kUsage, "--ca-file needs an https:// URL");
     login.authorities = client::read_authorities(*file);
   } else if (const char* usual = std::getenv("AENV_CA_FILE"); usual != nullptr && *usual != '\0') {
     login.authorities = with_context("AENV_CA_FILE", [&] { return client::read_authorities(usual); });
@@ -76,10 +73,10 @@ int show(const cli::Args& args) {
 }
 
 int auth(const cli::Args& args) {
-  if (args.flag("URL") && args.flag("forget")) fail(ErrorKind::kUsage, "give a URL or --forget, not both");
+  if (args.flag("URL") && args.flag("forget")) fail(ErrorCode::kUsage, "give a URL or --forget, not both");
   if (args.flag("URL")) return save(args);
   for (const char* key : {"key-file", "ca-file", "allow-insecure"}) {
-    if (args.flag(key)) fail(ErrorKind::kUsage, "--{} needs a URL", key);
+    if (args.flag(key)) fail(ErrorCode::kUsage, "--{} needs a URL", key);
   }
   if (!args.flag("forget")) return show(args);
   remove_tree(client::login_file());

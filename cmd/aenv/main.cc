@@ -21,6 +21,8 @@ int main(int argc, char** argv) {
       .name = "aenv",
       .summary = "Turn OCI images into microVMs, snapshot them and fork them. `aenv NAME` runs aenv-NAME",
       .example = "aenv doctor\naenv run docker://python:3.12 -- python3 -c 'print(6 * 7)'",
+      .follows_server = true,
+      .engines = &top::kRunEngines,
       .subcommands = {top::run_command(), top::auth_command(),
                       step("doctor", "Try a guest on this host, and say what it uses and how to get better"),
                       step("pull", "Make an image's layers into a disk"),

@@ -7,6 +7,7 @@
 #include "cli/remote.h"
 #include "cli/vm_options.h"
 #include "image/oci/source.h"
+#include "service/local_service.h"
 #include "subcommands.h"
 
 namespace aenv::top {
@@ -21,11 +22,12 @@ bool is_local_source(std::string_view word) {
   return transport && transport->is_layout();
 }
 
-// Empty if aenv-pull failed, which has then said why.
-std::optional<std::string> pull(const cli::Args& args, const std::string& source) {
-  std::vector<std::string> words{"--state-dir", args.store().root()};
-  if (args.flag("plain-http")) words.emplace_back("--plain-http");
-  words.insert(words.end(), {"--", source});
+// `aenv` starts too often to load the libraries that pulling needs, so it runs aenv-pull.
+store::RecordId pull_in_child(service::LocalService& service, store::Workspace& /*workspace*/,
+                              const service::PullRequest& request, Progress& /*progress*/) {
+  std::vector<std::string> words{"--state-dir", service.store().root()};
+  if (request.plain_http) words.emplace_back("--plain-http");
+  words.insert(words.end(), {"--", request.source});
   Pipe output = make_pipe();
   Child child({.program = companion("aenv-pull"),
                .arguments = words,
@@ -33,23 +35,28 @@ std::optional<std::string> pull(const cli::Args& args, const std::string& source
                .die_with_parent = true});
   output.write_end.reset();
   const std::string id(trim(read_to_end(output.read_end.get(), "the output of aenv-pull", kMiB)));
-  return child.wait() == 0 ? std::optional(id) : std::nullopt;
+  if (child.wait() != 0) throw Error(ErrorCode::kFailed, "");
+  return Digest::parse("sha256:" + id);
+}
+
+store::Entry find_or_pull(const cli::Args& args) {
+  service::VmService& service = args.service();
+  const std::string word = args.operand("REF|SOURCE");
+  if (word.find_first_of(":/") == std::string::npos || service.look_up(word, service::Lookup::kName))
+    return service.resolve(word);
+  if (args.is_remote()) cli::refuse_registry_options(args);
+  const service::PullRequest request{.source = word,
+                                     .refresh = args.flag("pull") || is_local_source(word),
+                                     .plain_http = args.flag("plain-http")};
+  cli::TerminalProgress progress;
+  return service.resolve(service.pull(request, progress).hex());
 }
 
 int run(const cli::Args& args) {
-  const vm::StartOptions options = cli::parse_start_options(args);
+  const service::StartRequest start{.spec = cli::parse_start_options(args)};
   agent::Run request = cli::parse_run(args);
-  client::Backend& backend = args.backend();
-  std::optional<std::string> ref = args.operand("REF|SOURCE");
-  const bool may_be_source = ref->find_first_of(":/") != std::string::npos && !backend.is_name(*ref);
-  if (may_be_source && args.is_remote()) {
-    ref = cli::pull_on_server(args, {{"source", *ref}, {"refresh", args.flag("pull")}}).hex();
-  } else if (may_be_source && (args.flag("pull") || is_local_source(*ref) || !backend.is_ref(*ref))) {
-    ref = pull(args, *ref);
-    if (!ref) return cli::kOwnFailure;
-  }
-  const store::Entry entry = backend.resolve(*ref);
-
+  service::VmService& service = args.service();
+  const store::Entry entry = find_or_pull(args);
   store::CommandDefaults defaults = entry.record.defaults;
   if (const auto program = args.value("entrypoint")) {
     defaults.entrypoint.assign(program->empty() ? 0 : 1, *program);
@@ -60,10 +67,10 @@ int run(const cli::Args& args) {
 
   const auto vms = [&] {
     cli::TerminalProgress progress;
-    return backend.start_vms(entry, options, progress);
+    return service.start(entry, start, progress);
   }();
   const cli::OutageNotice notice(args, vms->ids().front());
-  const int status = cli::run_in_guest(backend.reach(vms->ids().front()), request, kSignalGrace);
+  const int status = cli::run_in_guest(service.reach(vms->ids().front()), request, kSignalGrace);
   // Only this gives the volumes what the command wrote.
   cli::TerminalProgress progress;
   vms->remove(progress);
@@ -71,6 +78,8 @@ int run(const cli::Args& args) {
 }
 
 }  // namespace
+
+const service::Engines kRunEngines{.pull = pull_in_child};
 
 cli::Command run_command() {
   return {.name = "run",

@@ -5,6 +5,8 @@
 namespace aenv::top {
 
 cli::Command run_command();
+// What the service needs for that command.
+extern const service::Engines kRunEngines;
 cli::Command auth_command();
 
 }  // namespace aenv::top

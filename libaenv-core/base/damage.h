@@ -7,7 +7,7 @@ namespace aenv {
 // Whether an error in reading a stored file means that the file is bad: it makes no sense, or the disk has
 // lost it.
 inline bool is_damage(const Error& error) {
-  return error.kind() == ErrorKind::kDamaged || error.error_number() == EIO;
+  return error.code() == ErrorCode::kDamaged || error.error_number() == EIO;
 }
 
 }  // namespace aenv

@@ -10,7 +10,7 @@ Digest Digest::parse(std::string_view text) {
   if (text.starts_with(kPrefix)) {
     if (const auto digest = from_hex(text.substr(kPrefix.size()))) return *digest;
   }
-  fail(ErrorKind::kDamaged, "'{}' is not a SHA-256 digest", text.substr(0, 160));
+  fail(ErrorCode::kDamaged, "'{}' is not a SHA-256 digest", text.substr(0, 160));
 }
 
 std::optional<Digest> Digest::from_hex(std::string_view hex) {

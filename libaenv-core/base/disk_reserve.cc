@@ -60,7 +60,7 @@ uint64_t DiskReserve::room_bytes(const DiskSpace& space) const {
 
 void DiskReserve::check(const DiskSpace& space, uint64_t growth_bytes) const {
   if (growth_bytes <= room_bytes(space)) return;
-  throw Error(ErrorKind::kRetry,
+  throw Error(ErrorCode::kLowDiskSpace,
               fmt::format("the host's disk has {} free, and {} is kept in reserve; free some space with "
                           "`aenv-store gc`, or lower the setting disk-reserve",
                           format_size(space.free_bytes), format_size(size_bytes(space))),

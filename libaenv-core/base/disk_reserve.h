@@ -38,7 +38,7 @@ class DiskReserve {
   [[nodiscard]] uint64_t size_bytes(const DiskSpace& space) const;
   // How much may still be written before the reserve is reached.
   [[nodiscard]] uint64_t room_bytes(const DiskSpace& space) const;
-  // Throws kRetry, with ENOSPC, unless there is room for `growth_bytes` more. A long write asks again as it
+  // Throws kLowDiskSpace unless there is room for `growth_bytes` more. A long write asks again as it
   // goes, since others write too.
   void check(const DiskSpace& space, uint64_t growth_bytes) const;
 

@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/codec.h"
 #include "base/text.h"
 
 namespace aenv {
 namespace {
 
-std::string_view name_of(std::string_view entry) { return entry.substr(0, entry.find('=')); }
+std::string_view name_in(std::string_view entry) { return entry.substr(0, entry.find('=')); }
 
 }  // namespace
 
@@ -19,7 +20,7 @@ std::string Environment::value(std::string_view name) const {
     const char* own = std::getenv(std::string(name).c_str());
     return own != nullptr ? own : "";
   }
-  const auto found = std::ranges::find(*entries_, name, name_of);
+  const auto found = std::ranges::find(*entries_, name, name_in);
   return found == entries_->end() ? "" : found->substr(std::min(name.size() + 1, found->size()));
 }
 
@@ -32,7 +33,7 @@ std::vector<std::string> Environment::entries() const {
 
 Environment Environment::filtered(const std::function<bool(std::string_view)>& keep) const {
   std::vector<std::string> kept = entries();
-  std::erase_if(kept, [&](const std::string& entry) { return !keep(name_of(entry)); });
+  std::erase_if(kept, [&](const std::string& entry) { return !keep(name_in(entry)); });
   std::ranges::sort(kept);
   return Environment(std::move(kept));
 }
@@ -54,6 +55,11 @@ Environment Environment::decode(std::string_view text) {
 
 bool is_setting_variable(std::string_view name) {
   return name.starts_with("AENV_") && name != "AENV_API_KEY" && name != "AENV_URL";
+}
+
+void serialize(Codec& codec, Environment& environment) {
+  codec.as_text(
+      environment, [](const Environment& value) { return value.encode(); }, Environment::decode);
 }
 
 }  // namespace aenv

@@ -33,4 +33,7 @@ class Environment {
 // Whether a variable is one of aenv's settings, as opposed to a login or anything of another program's.
 bool is_setting_variable(std::string_view name);
 
+class Codec;
+void serialize(Codec& codec, Environment& environment);
+
 }  // namespace aenv

@@ -1,5 +1,8 @@
 #pragma once
 
+// base/ is what every program needs and that knows nothing of VMs: errors, files, processes, JSON, and
+// messages between our own processes. This file has the one exception type.
+
 #include <cerrno>
 #include <exception>
 #include <string>
@@ -10,48 +13,121 @@
 
 namespace aenv {
 
-// What a script would treat differently. The values are the commands' exit statuses.
-enum class ErrorKind {
-  kFailed = 1,
-  kUsage = 2,
-  kNotFound = 3,
-  kDamaged = 4,  // damaged or invalid data
-  kRetry = 75,
+// Why something failed, as far as a caller may act on it. Add a code when a caller must tell a failure from
+// the rest, and never look at a message's words. error.cc gives each code its exit status, and http/status.cc
+// its HTTP status.
+enum class ErrorCode {
+  // The general codes, one for each exit status.
+  kFailed,
+  kUsage,
+  kNotFound,
+  kDamaged,  // damaged or invalid data
+  kRetry,
+
+  // This host.
+  kDiskFull,      // a write found no space
+  kLowDiskSpace,  // a write was not begun, because it would take the disk's reserve
+  kNoFreeDevice,  // the kernel allows no more ublk devices
+  kDisconnected,  // another process closed its connection or exited
+  kStopping,      // another process gave up a request because it is about to exit
+
+  // A VM.
+  kPaused,           // it was paused on request, and a command in it may wait for a resume
+  kNoAnswer,         // its guest or its VMM did not answer in time
+  kVmmRefused,       // its VMM rejected a request
+  kProgramNotFound,  // the guest has no such program
+  kCannotExecute,    // the guest has the program, but cannot run it
+
+  // A request that was understood and refused.
+  kConflict,  // a name is taken, or the object is in another state than the request needs
+  kUnauthorized,
+  kDenied,           // a policy forbids it
+  kOverloaded,       // the node has no room, or is draining
+  kNotHere,          // this node lacks the VM, but another node of its cluster may have it
+  kManifestRefused,  // a registry does not take this kind of manifest
+
+  // A server that we depend on.
+  kUnreachable,           // no connection could be made, so nothing was sent
+  kUntrustedCertificate,  // nothing was sent for this reason either
+  kUpstreamFailed,
+  kUpstreamTimeout,
+  kUnavailable,
+  kEtcdAway,         // etcd gave no answer, so a change that was asked for may have been made or not
+  kEtcdRefused,      // etcd will not carry out this call, however often it is made
+  kEtcdUnprotected,  // whoever reaches this etcd could read the cluster's secret, so we do not use it
+
+  // An HTTP client of ours.
+  kClientGone,  // nobody waits for the reply any more
+  kClientTooSlow,
+  kWrongMethod,
+  kWrongEncoding,
+  kWrongMediaType,
+  kBodyTooLarge,
+  kHeadersTooLarge,
 };
 
-// The one exception type. The message is one line: the object, the cause, then "; remedy" where one is known.
+// The general code that has the same exit status.
+ErrorCode general_code_of(ErrorCode code);
+int exit_status_of(ErrorCode code);
+// The general code with that exit status, or kFailed if there is none.
+ErrorCode code_of_exit_status(int status);
+// How a code is written in messages between processes. An unknown name gives `fallback`.
+std::string_view name_of(ErrorCode code);
+ErrorCode code_named(std::string_view name, ErrorCode fallback);
+
+// The message is one line: the object, the cause, then "; remedy" where one is known.
 class Error : public std::exception {
  public:
-  Error(ErrorKind kind, std::string message, int error_number = 0)
-      : kind_(kind), message_(std::move(message)), error_number_(error_number) {}
+  Error(ErrorCode code, std::string message, int error_number = 0);
+  Error(const Error&);
+  Error& operator=(const Error&);
+  ~Error() override;
+
+  // An error in a guest's own words. They are for the guest's user, so a server keeps them out of its log.
+  static Error from_guest(ErrorCode code, std::string_view message);
 
   [[nodiscard]] const char* what() const noexcept override { return message_.c_str(); }
-  [[nodiscard]] ErrorKind kind() const noexcept { return kind_; }
-  // The errno of the system call that failed, or 0.
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+  // Whether the same work may succeed later.
+  [[nodiscard]] bool is_temporary() const { return general_code_of(code_) == ErrorCode::kRetry; }
+  [[nodiscard]] bool is_from_guest() const noexcept { return is_from_guest_; }
+  // The errno of the system call that failed, or the one that a block device or a file job is to report. Else
+  // 0.
   [[nodiscard]] int error_number() const noexcept { return error_number_; }
+
   // Puts "DOING: " before the message.
   void add_context(std::string_view doing);
+  // The same error, with "; REMEDY" at its end.
+  [[nodiscard]] Error with_remedy(std::string_view remedy) const;
+  [[nodiscard]] Error with_code(ErrorCode code) const;
 
  private:
-  ErrorKind kind_;
+  ErrorCode code_;
   std::string message_;
   int error_number_;
+  bool is_from_guest_ = false;
 };
 
-template <typename... Args>
-[[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
-  throw Error(kind, fmt::format(format, std::forward<Args>(args)...));
-}
+// An exception of the standard library or another one becomes kFailed.
+Error as_error(const std::exception& exception);
 
-// "DOING: strerror". ENOENT is kNotFound; the rest are kFailed.
+// "DOING: strerror", with the code that fits the errno.
 [[nodiscard]] Error system_error(int error_number, std::string_view doing);
+
+// For `fail` and `fail_errno`, which have thousands of callers and so must compile to little.
+[[noreturn]] void throw_error(ErrorCode code, fmt::string_view format, fmt::format_args args);
+[[noreturn]] void throw_errno(fmt::string_view format, fmt::format_args args);
+
+template <typename... Args>
+[[noreturn]] void fail(ErrorCode code, fmt::format_string<const Args&...> format, const Args&... args) {
+  throw_error(code, format, fmt::make_format_args(args...));
+}
 
 // Throws the error for the current errno. The arguments are evaluated first, so they must not make system
 // calls.
 template <typename... Args>
-[[noreturn]] void fail_errno(fmt::format_string<Args...> format, Args&&... args) {
-  const int error_number = errno;
-  throw system_error(error_number, fmt::format(format, std::forward<Args>(args)...));
+[[noreturn]] void fail_errno(fmt::format_string<const Args&...> format, const Args&... args) {
+  throw_errno(format, fmt::make_format_args(args...));
 }
 
 // Runs `work`, and adds `doing` to any Error that it throws.

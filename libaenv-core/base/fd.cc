@@ -49,7 +49,7 @@ bool wait_readable(int fd, Deadline deadline) {
 
 size_t read_some(int fd, MutableBytes buffer, std::string_view what, Deadline deadline) {
   for (bool wait = deadline != Deadline::never();; wait = true) {
-    if (wait && !wait_readable(fd, deadline)) fail(ErrorKind::kRetry, "{} did not answer in time", what);
+    if (wait && !wait_readable(fd, deadline)) fail(ErrorCode::kRetry, "{} did not answer in time", what);
     const ssize_t count = ::read(fd, buffer.data(), buffer.size());
     if (count >= 0) return static_cast<size_t>(count);
     if (errno == ECONNRESET) return 0;
@@ -72,7 +72,7 @@ std::string read_to_end(int fd, std::string_view what, uint64_t limit_bytes) {
   std::array<std::byte, 16 * kKiB> buffer;
   while (const size_t count = read_some(fd, buffer, what)) {
     if (content.size() + count > limit_bytes) {
-      fail(ErrorKind::kDamaged, "{} is larger than the limit of {} bytes", what, limit_bytes);
+      fail(ErrorCode::kDamaged, "{} is larger than the limit of {} bytes", what, limit_bytes);
     }
     content += as_text({buffer.data(), count});
   }
@@ -98,7 +98,7 @@ void pread_exact(int fd, MutableBytes buffer, uint64_t offset_bytes, std::string
     const ssize_t count = ::pread(fd, buffer.data(), buffer.size(), static_cast<off_t>(offset_bytes));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_errno("reading {}", what);
-    if (count == 0) fail(ErrorKind::kDamaged, "{} ends early, before byte {}", what, offset_bytes);
+    if (count == 0) fail(ErrorCode::kDamaged, "{} ends early, before byte {}", what, offset_bytes);
     buffer = buffer.subspan(static_cast<size_t>(count));
     offset_bytes += static_cast<uint64_t>(count);
   }

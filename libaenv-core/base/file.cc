@@ -49,7 +49,7 @@ uint64_t size_of(int fd, std::string_view what) {
   struct stat status {};
   if (::fstat(fd, &status) != 0) fail_errno("{}", what);
   if (S_ISREG(status.st_mode)) return static_cast<uint64_t>(status.st_size);
-  if (!S_ISBLK(status.st_mode)) fail(ErrorKind::kUsage, "{} is not a regular file or a block device", what);
+  if (!S_ISBLK(status.st_mode)) fail(ErrorCode::kUsage, "{} is not a regular file or a block device", what);
   const off_t position = ::lseek(fd, 0, SEEK_CUR);
   const off_t end = ::lseek(fd, 0, SEEK_END);
   if (end < 0 || ::lseek(fd, position, SEEK_SET) < 0) fail_errno("{}", what);

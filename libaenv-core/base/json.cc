@@ -16,7 +16,7 @@ Json parse_json(std::string_view text, std::string_view what) {
     } else if (text[i] == ']' || text[i] == '}') {
       --depth;
     } else if ((text[i] == '[' || text[i] == '{') && ++depth > kMaxDepth) {
-      fail(ErrorKind::kDamaged, "{}: JSON nested more than {} deep", what, kMaxDepth);
+      fail(ErrorCode::kDamaged, "{}: JSON nested more than {} deep", what, kMaxDepth);
     }
   }
   return decoding(what, [&] { return Json::parse(text.begin(), text.end()); });

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/codec.h"
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/json_fwd.h"
@@ -27,7 +28,7 @@ decltype(auto) decoding(std::string_view what, Decode&& decode) {
     return with_context(what, decode);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
-    fail(ErrorKind::kDamaged, "{}: {}", what, message.substr(message.find("] ") + 2));
+    fail(ErrorCode::kDamaged, "{}: {}", what, message.substr(message.find("] ") + 2));
   }
 }
 
@@ -42,4 +43,16 @@ std::optional<T> optional_field(const Json& object, const char* key) {
 void to_json(Json& json, const Digest& digest);
 void from_json(const Json& json, Digest& digest);
 
+template <typename T>
+concept Serializable = requires(Codec& codec, T& value) {
+  serialize(codec, value);
+};
+
 }  // namespace aenv
+
+// So that a type with a `serialize` can be part of a document that is built by hand.
+template <aenv::Serializable T>
+struct nlohmann::adl_serializer<T> {
+  static void to_json(aenv::Json& json, const T& value) { aenv::Codec::write(json, aenv::ValueRef(value)); }
+  static void from_json(const aenv::Json& json, T& value) { aenv::Codec::read(json, aenv::ValueRef(value)); }
+};

@@ -31,7 +31,7 @@ std::optional<FileLock> FileLock::take(const Path& path, int operation, bool cre
     } else if (errno == EWOULDBLOCK) {
       return std::nullopt;
     } else if (errno == EBADF) {
-      fail(ErrorKind::kFailed, "{} cannot be locked on a network filesystem; use a local one", path.native());
+      fail(ErrorCode::kFailed, "{} cannot be locked on a network filesystem; use a local one", path.native());
     } else if (errno != EINTR) {
       fail_errno("locking {}", path.native());
     }
@@ -42,7 +42,7 @@ FileLock FileLock::acquire(const Path& path, LockMode mode, Deadline deadline) {
   if (deadline == Deadline::never()) return *take(path, operation_of(mode), true);
   for (Milliseconds pause(1);; pause = std::min(pause * 2, Milliseconds(16))) {
     if (auto lock = try_acquire(path, mode)) return std::move(*lock);
-    if (deadline.passed()) fail(ErrorKind::kRetry, "another process is holding {}", path.native());
+    if (deadline.passed()) fail(ErrorCode::kRetry, "another process is holding {}", path.native());
     std::this_thread::sleep_for(pause);
   }
 }

@@ -12,6 +12,7 @@
 #include <cstdlib>
 
 #include "base/cgroup.h"
+#include "base/codec.h"
 #include "base/error.h"
 #include "base/socket.h"
 #include "base/text.h"
@@ -179,7 +180,7 @@ std::optional<ProcessId> ProcessId::of(pid_t pid) {
 
 ProcessId ProcessId::self() {
   const auto id = of(::getpid());
-  if (!id) fail(ErrorKind::kFailed, "/proc is not mounted");
+  if (!id) fail(ErrorCode::kFailed, "/proc is not mounted");
   return *id;
 }
 
@@ -190,7 +191,7 @@ ProcessId ProcessId::parse(std::string_view text) {
     const auto start = parse_unsigned(parts[1]);
     if (pid && start && *pid <= INT_MAX) return {static_cast<pid_t>(*pid), *start, std::string(parts[2])};
   }
-  fail(ErrorKind::kDamaged, "'{}' does not name a process", text);
+  fail(ErrorCode::kDamaged, "'{}' does not name a process", text);
 }
 
 std::string ProcessId::to_string() const { return fmt::format("{}/{}/{}", pid, start_ticks, boot_id); }
@@ -211,7 +212,7 @@ void ProcessId::kill_and_wait(Deadline deadline) const {
   const UniqueFd pidfd = open();
   if (!pidfd) return;
   pidfd_signal(pidfd.get(), SIGKILL);
-  if (!wait_readable(pidfd.get(), deadline)) fail(ErrorKind::kRetry, "process {} has not ended yet", pid);
+  if (!wait_readable(pidfd.get(), deadline)) fail(ErrorCode::kRetry, "process {} has not ended yet", pid);
 }
 
 Child::Child(const SpawnOptions& options) {
@@ -267,7 +268,7 @@ ProgramResult run_program(const Path& program, const std::vector<std::string>& a
   const UniqueFd output = make_memory_file("output");
   Child child({.program = program, .arguments = arguments, .fds = {-1, output.get(), output.get()}});
   const auto status = child.wait(deadline);
-  if (!status) fail(ErrorKind::kRetry, "{} did not finish in time", program.native());
+  if (!status) fail(ErrorCode::kRetry, "{} did not finish in time", program.native());
   ::lseek(output.get(), 0, SEEK_SET);
   return {*status, read_to_end(output.get(), "the output of " + program.native(), 64 * kMiB)};
 }
@@ -313,7 +314,7 @@ std::optional<Path> find_companion(std::string_view name) {
 
 Path companion(std::string_view name) {
   const auto path = find_companion(name);
-  if (!path) fail(ErrorKind::kFailed, "{} is missing from this installation; install aenv again", name);
+  if (!path) fail(ErrorCode::kFailed, "{} is missing from this installation; install aenv again", name);
   return *path;
 }
 
@@ -322,6 +323,11 @@ void raise_descriptor_limit() {
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void serialize(Codec& codec, ProcessId& process) {
+  codec.as_text(
+      process, [](const ProcessId& value) { return value.to_string(); }, ProcessId::parse);
 }
 
 }  // namespace aenv

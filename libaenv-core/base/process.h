@@ -104,4 +104,7 @@ Path companion(std::string_view name);
 // Daemons and forks of many VMs need more descriptors than the usual soft limit.
 void raise_descriptor_limit();
 
+class Codec;
+void serialize(Codec& codec, ProcessId& process);
+
 }  // namespace aenv

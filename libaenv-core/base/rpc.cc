@@ -12,7 +12,7 @@ constexpr uint32_t kMaxMessageBytes = 64 * kMiB;
 constexpr std::chrono::seconds kReplyTimeout{10};
 
 Error peer_gone(std::string_view peer) {
-  return {ErrorKind::kFailed, fmt::format("{} went away before it answered", peer), ECONNRESET};
+  return {ErrorCode::kDisconnected, fmt::format("{} went away before it answered", peer)};
 }
 
 size_t receive_up_to(int socket, MutableBytes buffer, std::string_view peer, Deadline deadline,
@@ -26,14 +26,26 @@ size_t receive_up_to(int socket, MutableBytes buffer, std::string_view peer, Dea
   return filled;
 }
 
-Json error_reply(const Error& error) {
-  return {{"error",
-           {{"kind", static_cast<int>(error.kind())},
-            {"message", encode_bytes(error.what())},
-            {"errno", error.error_number()}}}};
-}
+Json error_reply(const Error& error) { return {{"error", ErrorMessage::of(error)}}; }
 
 }  // namespace
+
+ErrorMessage ErrorMessage::of(const Error& error) {
+  return {std::string(name_of(error.code())), exit_status_of(error.code()), error.what(),
+          error.error_number()};
+}
+
+Error ErrorMessage::to_error() const {
+  return {code_named(code, code_of_exit_status(exit_status)), message, error_number};
+}
+
+void serialize(Codec& codec, ErrorMessage& error) {
+  codec.allow_any_bytes();
+  codec.defaulted("code", error.code);
+  codec.required("kind", error.exit_status);
+  codec.required("message", error.message);
+  codec.required("errno", error.error_number);
+}
 
 void send_message(int socket, const Json& message, std::string_view peer, Deadline deadline,
                   std::span<const int> fds) {
@@ -42,7 +54,7 @@ void send_message(int socket, const Json& message, std::string_view peer, Deadli
   try {
     send_all(socket, as_bytes(frame), peer, deadline, fds);
   } catch (const Error& error) {
-    if (error.error_number() == EPIPE || error.error_number() == ECONNRESET) throw peer_gone(peer);
+    if (error.code() == ErrorCode::kDisconnected) throw peer_gone(peer);
     throw;
   }
 }
@@ -56,7 +68,7 @@ bool receive_message(int socket, Json& message, std::string_view peer, Deadline 
   if (count == 0) return false;
   if (count < header.size()) throw peer_gone(peer);
   const auto length = load_le<uint32_t>(header.data());
-  if (length > kMaxMessageBytes) fail(ErrorKind::kDamaged, "{} sent a message of {} bytes", peer, length);
+  if (length > kMaxMessageBytes) fail(ErrorCode::kDamaged, "{} sent a message of {} bytes", peer, length);
   std::string text(length, '\0');
   if (receive_up_to(socket, as_mutable_bytes(text), peer, deadline, received) < length) throw peer_gone(peer);
   message = parse_json(text, fmt::format("a message from {}", peer));
@@ -68,11 +80,22 @@ Json receive_reply(int socket, std::string_view peer, Deadline deadline, std::ve
   if (!receive_message(socket, reply, peer, deadline, fds)) throw peer_gone(peer);
   const std::string what = fmt::format("the reply of {}", peer);
   if (!reply.contains("error")) return decoding(what, [&] { return std::move(reply.at("result")); });
-  throw decoding(what, [&] {
-    const Json& error = reply.at("error");
-    return Error(static_cast<ErrorKind>(error.at("kind").get<int>()),
-                 decode_bytes(error.at("message").get<std::string>()), error.at("errno").get<int>());
-  });
+  throw decoding(what, [&] { return reply.at("error").get<ErrorMessage>().to_error(); });
+}
+
+Document receive_result(int socket, std::string_view peer, Deadline deadline) {
+  return Document(receive_reply(socket, peer, deadline));
+}
+
+std::optional<Document> receive_document(int socket, std::string_view peer, Deadline deadline,
+                                         std::vector<UniqueFd>* fds) {
+  Json message;
+  if (!receive_message(socket, message, peer, deadline, fds)) return std::nullopt;
+  return Document(std::move(message));
+}
+
+bool reply_with_document(int socket, const std::function<Document()>& work) {
+  return reply_with(socket, [&] { return work().json(); });
 }
 
 Json call(int socket, const Json& request, std::string_view peer, Deadline deadline) {
@@ -84,10 +107,8 @@ bool reply_with(int socket, const std::function<Json()>& work) {
   Json reply;
   try {
     reply = {{"result", work()}};
-  } catch (const Error& error) {
-    reply = error_reply(error);
   } catch (const std::exception& error) {
-    reply = error_reply(Error(ErrorKind::kFailed, error.what()));
+    reply = error_reply(as_error(error));
   }
   try {
     send_message(socket, reply, "the client", Deadline::after(kReplyTimeout));

@@ -73,7 +73,7 @@ std::pair<UniqueFd, UniqueFd> make_socket_pair() {
 
 void send_all(int socket, ByteView bytes, std::string_view what, Deadline deadline,
               std::span<const int> fds) {
-  if (fds.size() > kMaxFds) fail(ErrorKind::kFailed, "too many descriptors for one message to {}", what);
+  if (fds.size() > kMaxFds) fail(ErrorCode::kFailed, "too many descriptors for one message to {}", what);
   while (!bytes.empty()) {
     iovec data{const_cast<std::byte*>(bytes.data()), bytes.size()};
     ControlBuffer control;
@@ -95,7 +95,7 @@ void send_all(int socket, ByteView bytes, std::string_view what, Deadline deadli
       fds = {};
     } else if (errno == EAGAIN) {
       pollfd entry{socket, POLLOUT, 0};
-      if (!poll_until({&entry, 1}, deadline)) fail(ErrorKind::kRetry, "{} is not reading", what);
+      if (!poll_until({&entry, 1}, deadline)) fail(ErrorCode::kRetry, "{} is not reading", what);
     } else if (errno != EINTR) {
       fail_errno("sending to {}", what);
     }
@@ -116,7 +116,7 @@ size_t receive_some(int socket, MutableBytes buffer, std::string_view what, Dead
     if (count < 0) {
       if (errno == ECONNRESET) return 0;
       if (errno != EAGAIN && errno != EINTR) fail_errno("reading from {}", what);
-      if (!wait_readable(socket, deadline)) fail(ErrorKind::kRetry, "{} did not answer in time", what);
+      if (!wait_readable(socket, deadline)) fail(ErrorCode::kRetry, "{} did not answer in time", what);
       continue;
     }
     const cmsghdr* header = CMSG_FIRSTHDR(&message);

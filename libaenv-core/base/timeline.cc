@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "base/json.h"
-
 namespace aenv {
 namespace {
 
@@ -15,12 +13,6 @@ Timeline::Timeline() : outer_(std::exchange(current, this)) {}
 
 Timeline::~Timeline() { current = outer_; }
 
-Json Timeline::encoded() const {
-  Json steps = Json::array();
-  for (const Step& step : steps_) steps.push_back({step.name, step.ended.time_since_epoch().count()});
-  return steps;
-}
-
 void step_done(std::string_view name, Clock::time_point ended) {
   if (current == nullptr) return;
   // Another process may have got ahead of this one.
@@ -28,10 +20,14 @@ void step_done(std::string_view name, Clock::time_point ended) {
   current->steps_.push_back({std::string(name), std::max(ended, last)});
 }
 
-void steps_done(const Json& encoded) {
-  if (current == nullptr || !encoded.is_array()) return;
-  for (const Json& step : encoded)
-    step_done(step.at(0).get<std::string>(), Clock::time_point(Clock::duration(step.at(1).get<int64_t>())));
+void steps_done(const std::vector<Timeline::Step>& steps) {
+  for (const Timeline::Step& step : steps) step_done(step.name, step.ended);
+}
+
+void serialize(Codec& codec, Timeline::Step& step) {
+  std::pair pair(step.name, int64_t{step.ended.time_since_epoch().count()});
+  codec.visit(pair);
+  if (codec.is_reading()) step = {pair.first, Clock::time_point(Clock::duration(pair.second))};
 }
 
 }  // namespace aenv

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/codec.h"
 #include "base/deadline.h"
-#include "base/json_fwd.h"
 
 namespace aenv {
 
@@ -24,8 +24,6 @@ class Timeline {
 
   [[nodiscard]] Clock::time_point began() const { return began_; }
   [[nodiscard]] const std::vector<Step>& steps() const { return steps_; }
-  // For `steps_done` in the process that waits for this one. Both read the same clock.
-  [[nodiscard]] Json encoded() const;
 
  private:
   friend void step_done(std::string_view name, Clock::time_point ended);
@@ -37,6 +35,9 @@ class Timeline {
 
 // Without a timeline these do nothing.
 void step_done(std::string_view name, Clock::time_point ended = Clock::now());
-void steps_done(const Json& encoded);
+// For the steps of another process, which reads the same clock.
+void steps_done(const std::vector<Timeline::Step>& steps);
+
+void serialize(Codec& codec, Timeline::Step& step);
 
 }  // namespace aenv

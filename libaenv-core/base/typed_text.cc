@@ -26,7 +26,7 @@ std::string from_utf16(std::string_view bytes, std::string_view what) {
        decoded_bytes = 2 + 2 * static_cast<size_t>(next - units.begin())) {
     const utf::code_point point = utf::utf_traits<char16_t>::decode(next, units.end());
     if (!utf::is_valid_codepoint(point))
-      fail(ErrorKind::kDamaged, "{}: broken UTF-16 at byte {}; save it as UTF-8", what, decoded_bytes);
+      fail(ErrorCode::kDamaged, "{}: broken UTF-16 at byte {}; save it as UTF-8", what, decoded_bytes);
     utf::utf_traits<char>::encode(point, std::back_inserter(text));
   }
   return text;
@@ -65,7 +65,7 @@ std::string decode_typed_text(std::string_view bytes, std::string_view what) {
   text.reserve(bytes.size());
   for (size_t i = 0; i < bytes.size(); ++i) {
     if (bytes[i] == '\0') {
-      fail(ErrorKind::kDamaged, "{} line {}: holds a NUL byte, so it is not text; save it as UTF-8", what,
+      fail(ErrorCode::kDamaged, "{} line {}: holds a NUL byte, so it is not text; save it as UTF-8", what,
            std::count(text.begin(), text.end(), '\n') + 1);
     }
     if (!bytes.substr(i).starts_with("\r\n")) text += bytes[i];

@@ -62,7 +62,7 @@ uint64_t parse_size(std::string_view text) {
   const std::string lower = to_lower(trim(text));
   std::string_view rest = lower;
   const auto size = take_quantity(rest, kUnits);
-  if (!size || !rest.empty()) fail(ErrorKind::kUsage, "'{}' is not a size; write 512M, 4G or 4GiB", text);
+  if (!size || !rest.empty()) fail(ErrorCode::kUsage, "'{}' is not a size; write 512M, 4G or 4GiB", text);
   return *size;
 }
 
@@ -77,7 +77,7 @@ Milliseconds parse_duration(std::string_view text) {
     // Only a lone number means seconds: "1h30" could as well mean minutes.
     const auto part = take_quantity(rest, std::span(kUnits).subspan(first ? 0 : 1));
     if (!part || (total_ms += *part) > kCenturyMs) {
-      fail(ErrorKind::kUsage, "'{}' is not a duration; write 90, 30s, 5m or 7d", text);
+      fail(ErrorCode::kUsage, "'{}' is not a duration; write 90, 30s, 5m or 7d", text);
     }
   }
   return Milliseconds(total_ms);
@@ -86,7 +86,7 @@ Milliseconds parse_duration(std::string_view text) {
 uint64_t parse_count(std::string_view text, uint64_t min, uint64_t max) {
   const auto count = parse_unsigned(trim(text));
   if (!count || *count < min || *count > max) {
-    fail(ErrorKind::kUsage, "'{}' is not a whole number from {} to {}", text, min, max);
+    fail(ErrorCode::kUsage, "'{}' is not a whole number from {} to {}", text, min, max);
   }
   return *count;
 }

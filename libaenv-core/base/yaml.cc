@@ -275,7 +275,7 @@ std::string canonical_key(std::string_view typed) {
 }
 
 KnownKeys::KnownKeys(const Node& map, std::span<const std::string_view> known, std::string_view noun,
-               std::string_view help)
+                     std::string_view help)
     : map_(&map) {
   if (!map.is_map() && !map.is_null()) map.reject("expected lines of 'key: value'");
   std::set<std::string> seen;

@@ -53,7 +53,7 @@ class Node {
 
   template <typename... Args>
   [[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) const {
-    fail(ErrorKind::kDamaged, "{}: {}", place(), fmt::format(format, std::forward<Args>(args)...));
+    fail(ErrorCode::kDamaged, "{}: {}", place(), fmt::format(format, std::forward<Args>(args)...));
   }
 
  private:
@@ -90,7 +90,7 @@ class KnownKeys {
   // `known` holds canonical keys. Any other is an error, "unknown NOUN 'x'", with the nearest known key, or
   // else with `help`, or else with all of them.
   KnownKeys(const Node& map, std::span<const std::string_view> known, std::string_view noun = "key",
-         std::string_view help = {});
+            std::string_view help = {});
 
   // Null if the key is absent, or has no value.
   [[nodiscard]] const Node* find(std::string_view key) const;

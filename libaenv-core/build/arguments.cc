@@ -72,7 +72,7 @@ void declare_arguments(const Scope& scope, const Variables& given, const Variabl
   for (const std::string_view word : scope.typed_words()) {
     const size_t equals = word.find('=');
     const std::string name = scope.expand(word.substr(0, equals));
-    if (name.empty()) fail(ErrorKind::kDamaged, "'{}' is not KEY or KEY=VALUE", word);
+    if (name.empty()) fail(ErrorCode::kDamaged, "'{}' is not KEY or KEY=VALUE", word);
     if (&variables != &globals && is_hidden_from_steps(name)) continue;
     // A default that is not used is not expanded, so ${NAME:?} in it cannot fail.
     if (const auto value = given.find(name); value != given.end()) {

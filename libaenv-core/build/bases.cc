@@ -30,11 +30,11 @@ store::Entry pull_base(Site& site, const std::string& word, const std::string& p
   if (!platform.empty()) pulling.platform = repo::Platform::parse(platform);
   // A file may have changed since it was last pulled, and looking costs next to nothing.
   if (const auto transport = image::find_transport(word); transport && transport->is_on_host()) {
-    if (!site.options.context)
-      fail(ErrorKind::kUsage, "this build has no context, so it cannot read '{}'", word);
+    if (!site.options.base_folder)
+      fail(ErrorCode::kUsage, "this build has no context, so it cannot read '{}'", word);
     const size_t length = transport->prefix.size();
     const std::string source =
-        word.substr(0, length) + (*site.options.context / word.substr(length)).native();
+        word.substr(0, length) + (*site.options.base_folder / word.substr(length)).native();
     return lease_entry(site, image::pull(site.workspace, source, pulling, site.progress));
   }
   const bool is_native = !pulling.platform || repo::Platform::host().accepts(*pulling.platform);
@@ -67,7 +67,7 @@ store::Entry find_base(Site& site, const std::string& word, const std::string& p
   if (word == "scratch") return empty_image(site);
   for (const std::string& own : {site.spec.name, site.options.image_name}) {
     if (own.empty() || (word != own && word != own + std::string(kLatest))) continue;
-    fail(ErrorKind::kUsage,
+    fail(ErrorCode::kUsage,
          "'{0}' is also the name of the result, so each build would lie on the last; choose another name, or "
          "write docker://{0}",
          word);

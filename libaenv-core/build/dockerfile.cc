@@ -61,7 +61,7 @@ class DockerfileReader {
       const std::string where = place();
       with_context(where, [&] { read_instruction(where); });
     }
-    if (recipe_.instructions.empty()) fail(ErrorKind::kDamaged, "{} has no instructions", file_name_);
+    if (recipe_.instructions.empty()) fail(ErrorCode::kDamaged, "{} has no instructions", file_name_);
     return std::move(recipe_);
   }
 
@@ -87,7 +87,7 @@ class DockerfileReader {
       if (value.empty()) return;
       if (key == "syntax" || key == "check") continue;
       if (key != "escape") return;
-      if (value != "\\" && value != "`") fail(ErrorKind::kDamaged, "{}: escape is \\ or `", place());
+      if (value != "\\" && value != "`") fail(ErrorCode::kDamaged, "{}: escape is \\ or `", place());
       recipe_.escape = value.front();
     }
   }
@@ -130,7 +130,7 @@ class DockerfileReader {
       if (line == document.name) return document;
       document.content.append(line) += '\n';
     }
-    fail(ErrorKind::kDamaged, "no line that is just '{}' ends the here-document", document.name);
+    fail(ErrorCode::kDamaged, "no line that is just '{}' ends the here-document", document.name);
   }
 
   std::string_view rest_;

@@ -22,7 +22,7 @@ repo::HttpCredentials credentials_for(const std::string& url, const Secrets& sec
     if (secret == secrets.end()) continue;
     const std::string_view value = trim(secret->second.value);
     if (value.find_first_of("\r\n") != std::string_view::npos)
-      fail(ErrorKind::kUsage, "the secret '{}' has several lines, and a header has one", secret->first);
+      fail(ErrorCode::kUsage, "the secret '{}' has several lines, and a header has one", secret->first);
     return {.headers = {fmt::format("Authorization: {}{}", scheme, value)}};
   }
   return {};
@@ -30,11 +30,11 @@ repo::HttpCredentials credentials_for(const std::string& url, const Secrets& sec
 
 // Writes the body to `file` from `start_bytes` on.
 repo::HttpResponse get(const Site& site, const Network& network, const std::string& url, int file,
-                         uint64_t start_bytes) try {
+                       uint64_t start_bytes) try {
   repo::NetworkOptions options = site.options.pulling.network;
   options.guard = network.guard();
   if (site.options.for_client) {
-    if (!network.is_expected()) fail(ErrorKind::kFailed, "the step has no network; {}", kOnlyWhatRunCan);
+    if (!network.is_expected()) fail(ErrorCode::kFailed, "the step has no network; {}", kOnlyWhatRunCan);
     options.environment = repo::without_proxies(options.environment);
   }
   ReserveGuard reserve(DiskReserve::from(site.settings), file);
@@ -49,9 +49,10 @@ repo::HttpResponse get(const Site& site, const Network& network, const std::stri
        .credentials = credentials_for(url, site.options.secrets),
        .max_body_bytes = kMaxDownloadBytes - start_bytes,
        .store_body = store_body,
-       .patience = {.deadline = site.options.deadline, .stop = site.options.stop_downloads}});
-} catch (const repo::ConnectionDenied& denial) {
-  fail(denial.kind(), "{}; {}", denial.what(), kOnlyWhatRunCan);
+       .patience = {.deadline = site.options.deadline, .stop = site.options.stop}});
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::kDenied) throw;
+  throw error.with_remedy(kOnlyWhatRunCan);
 }
 
 Item download(const Site& site, const Network& network, const Download& source, int file,
@@ -67,7 +68,7 @@ Item download(const Site& site, const Network& network, const Download& source, 
   item.unpack = source.unpack;
   if (source.checksum) {
     if (const Digest digest = digest_of_file(item, no_progress()); digest != *source.checksum) {
-      fail(ErrorKind::kDamaged, "what {} sent has the checksum {}", repo::host_of(source.url),
+      fail(ErrorCode::kDamaged, "what {} sent has the checksum {}", repo::host_of(source.url),
            digest.to_string());
     }
   }

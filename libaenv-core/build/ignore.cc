@@ -69,7 +69,7 @@ IgnoreRules IgnoreRules::parse(std::string_view bytes, std::string_view file_nam
 void IgnoreRules::add(std::string_view pattern) {
   const std::string clean = clean_pattern(trim(pattern));
   if (clean.empty()) return;
-  if (clean == "!") fail(ErrorKind::kDamaged, "a '!' needs a pattern after it");
+  if (clean == "!") fail(ErrorCode::kDamaged, "a '!' needs a pattern after it");
   const bool is_exception = clean.starts_with('!');
   (is_exception ? exceptions_ : exclusions_)
       .add(parse_path_pattern(clean.substr(is_exception ? 1 : 0)), ++count_);

@@ -116,7 +116,7 @@ bool StepInputs::unchanged() try {
     return part.files->stage || digest_of_status(select_files(part)) == digest_of_status(selected(part));
   });
 } catch (const Error& error) {
-  if (error.kind() != ErrorKind::kNotFound) throw;
+  if (error.code() != ErrorCode::kNotFound) throw;
   return false;
 }
 

@@ -29,7 +29,7 @@ constexpr uint64_t kMaxDownloadBytes = 64 * kGiB;  // of one instruction
 
 // Throws kDamaged if `count` is over `limit`. `what` follows the number: "stages".
 inline void check_limit(uint64_t count, uint64_t limit, std::string_view what) {
-  if (count > limit) fail(ErrorKind::kDamaged, "it is over the limit of {} {}", limit, what);
+  if (count > limit) fail(ErrorCode::kDamaged, "it is over the limit of {} {}", limit, what);
 }
 
 // Bounds work that grows with the product of several inputs, each of which is within its own limit. A unit is
@@ -50,7 +50,7 @@ class Budget {
 
   void spend(uint64_t units) {
     spent_ += units;
-    if (spent_ > allowed_) throw Error(ErrorKind::kDamaged, refusal_);
+    if (spent_ > allowed_) throw Error(ErrorCode::kDamaged, refusal_);
   }
   void grant(uint64_t units) { allowed_ += units; }
   [[nodiscard]] uint64_t spent() const { return spent_; }

@@ -12,7 +12,7 @@ namespace aenv::build {
 inline void check_line_ends(std::string_view text, std::string_view file_name) {
   const std::string_view content = trim(text);
   if (content.find('\n') == std::string_view::npos && content.find('\r') != std::string_view::npos)
-    fail(ErrorKind::kDamaged, "{} ends its lines with CR alone; save it with LF or CRLF", file_name);
+    fail(ErrorCode::kDamaged, "{} ends its lines with CR alone; save it with LF or CRLF", file_name);
 }
 
 }  // namespace aenv::build

@@ -12,7 +12,7 @@ std::string only_word(const Scope& scope) {
   std::string word = scope.expand(scope.instruction().arguments);
   check_limit(word.size(), kMaxPathBytes, "bytes in a word");
   if (!cut_first_word(word).second.empty())
-    fail(ErrorKind::kDamaged, "{} takes one word", to_string(scope.instruction().keyword));
+    fail(ErrorCode::kDamaged, "{} takes one word", to_string(scope.instruction().keyword));
   return word;
 }
 
@@ -38,7 +38,7 @@ void add_ports(std::string_view word, std::set<std::string>& ports, Budget& budg
   const auto last = parse_unsigned(ends.back());
   if (!first || !last || ends.size() > 2 || *first > *last || *last > UINT16_MAX ||
       (protocol != "tcp" && protocol != "udp" && protocol != "sctp")) {
-    fail(ErrorKind::kDamaged, "'{}' is not a port such as 80, 53/udp or 8000-8010", word);
+    fail(ErrorCode::kDamaged, "'{}' is not a port such as 80, 53/udp or 8000-8010", word);
   }
   budget.spend((*last - *first + 1) * Budget::kEntryUnits);
   for (uint64_t port = *first; port <= *last; ++port) ports.insert(fmt::format("{}/{}", port, protocol));
@@ -58,7 +58,7 @@ Healthcheck parse_healthcheck(const Scope& scope) {
   if (to_lower(kind) == "none" && command.empty()) return {.test = {"NONE"}};
   const auto listed = parse_exec_form(command);
   if (to_lower(kind) != "cmd" || command.empty() || (listed && listed->empty())) {
-    fail(ErrorKind::kDamaged, "write HEALTHCHECK [FLAGS] CMD COMMAND, or HEALTHCHECK NONE");
+    fail(ErrorCode::kDamaged, "write HEALTHCHECK [FLAGS] CMD COMMAND, or HEALTHCHECK NONE");
   }
   const auto duration = [&](std::string_view name) {
     return with_context(fmt::format("--{}", name),
@@ -80,7 +80,7 @@ Healthcheck parse_healthcheck(const Scope& scope) {
 std::string read_trigger(const Instruction& instruction) {
   const Keyword keyword = parse_keyword(cut_first_word(instruction.arguments).first);
   if (keyword == Keyword::kOnbuild || keyword == Keyword::kFrom || keyword == Keyword::kMaintainer)
-    fail(ErrorKind::kDamaged, "{} cannot follow ONBUILD", to_string(keyword));
+    fail(ErrorCode::kDamaged, "{} cannot follow ONBUILD", to_string(keyword));
   std::string text = instruction.arguments;
   for (const HereDocument& document : instruction.documents) text += "\n" + document.content + document.name;
   return text;
@@ -92,7 +92,7 @@ std::vector<std::string> read_volumes(const Scope& scope) {
   std::vector<std::string> paths = scope.words();
   for (std::string& path : paths) {
     path = std::string(trim(path));
-    if (path.empty()) fail(ErrorKind::kDamaged, "a volume's path is empty");
+    if (path.empty()) fail(ErrorCode::kDamaged, "a volume's path is empty");
   }
   return paths;
 }
@@ -128,12 +128,12 @@ void apply_metadata(const Scope& scope, ImageSettings& settings) {
     case Keyword::kShell:
       settings.shell = parse_exec_form(text).value_or(std::vector<std::string>());
       if (settings.shell.empty())
-        fail(ErrorKind::kDamaged, R"(SHELL takes a list such as ["/bin/bash", "-c"])");
+        fail(ErrorCode::kDamaged, R"(SHELL takes a list such as ["/bin/bash", "-c"])");
       break;
     case Keyword::kStopSignal:
       settings.stop_signal = only_word(scope);
       if (!is_signal(settings.stop_signal))
-        fail(ErrorKind::kDamaged, "'{}' is not a signal such as SIGTERM or 15", settings.stop_signal);
+        fail(ErrorCode::kDamaged, "'{}' is not a signal such as SIGTERM or 15", settings.stop_signal);
       break;
     case Keyword::kUser:
       defaults.user = only_word(scope);

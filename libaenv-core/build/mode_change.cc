@@ -73,7 +73,7 @@ std::optional<mode_t> changed(mode_t mode, std::string_view text) {
 }  // namespace
 
 ModeChange::ModeChange(std::string text) : text_(std::move(text)) {
-  if (!changed(S_IFREG, text_)) fail(ErrorKind::kDamaged, "'{}' is not a mode such as 755 or u+x", text_);
+  if (!changed(S_IFREG, text_)) fail(ErrorCode::kDamaged, "'{}' is not a mode such as 755 or u+x", text_);
 }
 
 std::optional<mode_t> ModeChange::octal() const { return parse_octal(text_); }

@@ -51,7 +51,7 @@ std::string describe_denials(const Site& site, const vm::VmId& vm) {
 
 Error with_denials(const Error& error, const std::string& denials) {
   if (denials.empty()) return error;
-  return {error.kind(), fmt::format("{}; {}; see --allow", error.what(), denials), error.error_number()};
+  return error.with_remedy(denials + "; see --allow");
 }
 
 }  // namespace aenv::build

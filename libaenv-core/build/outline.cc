@@ -29,7 +29,7 @@ void check_names(const Spec& spec, const Options& options) {
   if (!spec.name.empty()) store::check_versioned_name(spec.name);
   if (!options.image_name.empty()) store::check_name(options.image_name);
   if (options.snapshot && !spec.name.empty() && spec.name == options.image_name)
-    fail(ErrorKind::kUsage, "the image and the snapshot cannot both be named '{}'", spec.name);
+    fail(ErrorCode::kUsage, "the image and the snapshot cannot both be named '{}'", spec.name);
 }
 
 Path turn_file(const store::Store& store, const std::string& name) {

@@ -44,7 +44,7 @@ class PatternReader {
 
  private:
   [[noreturn]] void reject(std::string_view reason) const {
-    fail(ErrorKind::kDamaged, "the pattern '{}' {}", text_, reason);
+    fail(ErrorCode::kDamaged, "the pattern '{}' {}", text_, reason);
   }
 
   bool skip(std::u32string_view prefix) {

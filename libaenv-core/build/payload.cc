@@ -60,7 +60,7 @@ void read_content(const Item& item, Progress& progress, const std::function<void
   for (uint64_t left = item.node.size_bytes; left > 0; left -= buffer.size()) {
     buffer.resize(std::min<uint64_t>(left, kBlockBytes));
     if (stream->read(buffer) < buffer.size()) {
-      fail(ErrorKind::kRetry, "{} shrank while it was being copied", item.node.path);
+      fail(ErrorCode::kRetry, "{} shrank while it was being copied", item.node.path);
     }
     take(buffer);
     progress.advance(buffer.size());
@@ -112,7 +112,7 @@ class ArchiveReader {
   [[noreturn]] void reject() {
     if (failure_) std::rethrow_exception(failure_);
     const char* message = archive_error_string(archive_.get());
-    fail(ErrorKind::kDamaged, "{} is a damaged archive: {}", name_,
+    fail(ErrorCode::kDamaged, "{} is a damaged archive: {}", name_,
          message != nullptr ? message : "it ends early");
   }
 
@@ -172,7 +172,7 @@ class ArchiveWriter {
   void check(la_ssize_t result) {
     if (result >= 0) return;
     const char* message = archive_error_string(archive_.get());
-    throw Error(ErrorKind::kFailed,
+    throw Error(ErrorCode::kFailed,
                 fmt::format("sending files: {}", message != nullptr ? message : "it was cut short"),
                 archive_errno(archive_.get()));
   }
@@ -236,7 +236,7 @@ bool is_tar_archive(const Item& item) {
 void write_decompressed(const Item& item, int fd, Progress& progress) {
   begin_reading({&item, 1}, "unpacking", progress);
   ArchiveReader reader(item, archive_read_support_format_raw, progress);
-  if (!reader.open()) fail(ErrorKind::kRetry, "{} changed while it was being copied", item.node.path);
+  if (!reader.open()) fail(ErrorCode::kRetry, "{} changed while it was being copied", item.node.path);
   std::vector<std::byte> buffer(kBlockBytes);
   while (const size_t count = reader.read(buffer))
     write_all(fd, std::span(buffer).first(count), "sending files");

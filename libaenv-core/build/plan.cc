@@ -45,7 +45,7 @@ class Planner {
     with_context("--build-arg", [&] { check_limit(input_.arguments.size(), kMaxVariables, "variables"); });
     for (const Instruction& instruction : recipe_.instructions)
       with_context(instruction.place, [&] { outline(instruction); });
-    if (written_.empty()) fail(ErrorKind::kDamaged, "there is no FROM");
+    if (written_.empty()) fail(ErrorCode::kDamaged, "there is no FROM");
     declare_globals();
     plan_stages(find_target());
     make_volumes(drafts_.back());
@@ -80,7 +80,7 @@ class Planner {
         if (input_.arguments.contains(name)) declared_.insert(std::move(name));
       }
     } else if (instruction.keyword != Keyword::kArg) {
-      fail(ErrorKind::kDamaged, "only ARG may come before the first FROM");
+      fail(ErrorCode::kDamaged, "only ARG may come before the first FROM");
     }
   }
 
@@ -88,8 +88,8 @@ class Planner {
     const std::vector<std::string> words = split_words(from.arguments, recipe_.escape);
     if (words.size() == 1) return {};
     if (words.size() != 3 || to_lower(words[1]) != "as")
-      fail(ErrorKind::kDamaged, "write FROM IMAGE [AS NAME]");
-    if (parse_unsigned(words[2])) fail(ErrorKind::kDamaged, "a stage cannot be named by a number");
+      fail(ErrorCode::kDamaged, "write FROM IMAGE [AS NAME]");
+    if (parse_unsigned(words[2])) fail(ErrorCode::kDamaged, "a stage cannot be named by a number");
     return to_lower(words[2]);
   }
 
@@ -120,7 +120,7 @@ class Planner {
   [[nodiscard]] size_t find_target() const {
     if (input_.target.empty()) return written_.size() - 1;
     const auto target = find_named(input_.target, written_.size());
-    if (!target) fail(ErrorKind::kUsage, "--target: there is no stage '{}'", input_.target);
+    if (!target) fail(ErrorCode::kUsage, "--target: there is no stage '{}'", input_.target);
     return *target;
   }
 
@@ -157,7 +157,7 @@ class Planner {
   std::optional<StageIndex> require(size_t position) {
     const WrittenStage& written = written_[position];
     if (written.begun && !written.planned)
-      fail(ErrorKind::kDamaged, "{} depends on itself", label_of(position));
+      fail(ErrorCode::kDamaged, "{} depends on itself", label_of(position));
     if (!written.planned) awaited_.push_back(position);
     return written.planned;
   }
@@ -170,7 +170,7 @@ class Planner {
   StageIndex find_stage(const std::string& word) {
     std::optional<size_t> position = find_named(word, written_.size());
     if (!position) position = parse_unsigned(word);
-    if (position >= written_.size()) fail(ErrorKind::kDamaged, "there is no stage {}; the first is 0", word);
+    if (position >= written_.size()) fail(ErrorCode::kDamaged, "there is no stage {}; the first is 0", word);
     if (position) return require(*position).value_or(StageIndex());
     if (const auto known = images_.find(word); known != images_.end()) return known->second;
     check_limit(written_.size() + images_.size() + 1, kMaxStages, "stages");
@@ -193,7 +193,7 @@ class Planner {
     const Scope scope = global_scope(written_[position].instructions.front());
     const std::string image = scope.expand(scope.typed_words().front());
     if (image.empty())
-      fail(ErrorKind::kDamaged, "the image is empty; is its variable declared before the first FROM?");
+      fail(ErrorCode::kDamaged, "the image is empty; is its variable declared before the first FROM?");
     Draft& draft = written_[position].draft;
     if (const auto parent = find_named(image, position); !parent) {
       draft = draft_from_image(image, scope.flag("platform").value_or(""));
@@ -207,7 +207,7 @@ class Planner {
                .last_volume = earlier.last_volume};
     }
     if (!draft.stage.settings.triggers.empty())
-      fail(ErrorKind::kDamaged, "'{}' has ONBUILD instructions, which a build cannot run", image);
+      fail(ErrorCode::kDamaged, "'{}' has ONBUILD instructions, which a build cannot run", image);
     // What the base has stored with ENV comes back, even if an ARG hid it there.
     for (const std::string& entry : draft.stage.settings.defaults.env) {
       const size_t equals = std::min(entry.find('='), entry.size());
@@ -218,7 +218,7 @@ class Planner {
 
   void check(const FileSource& files) {
     if (files.stage || files.selector.patterns.empty()) return;
-    if (input_.context == nullptr) fail(ErrorKind::kUsage, "this build has no context to take files from");
+    if (input_.context == nullptr) fail(ErrorCode::kUsage, "this build has no context to take files from");
     check_sources(*input_.context, files.selector, budget_);
   }
 
@@ -281,7 +281,7 @@ class Planner {
 
   static void add_step(Step step, Draft& draft) {
     if (++draft.layers > image::kMaxImageLayers) {
-      fail(ErrorKind::kDamaged, "an image has at most {} layers; join some steps", image::kMaxImageLayers);
+      fail(ErrorCode::kDamaged, "an image has at most {} layers; join some steps", image::kMaxImageLayers);
     }
     draft.stage.steps.push_back(std::move(step));
   }

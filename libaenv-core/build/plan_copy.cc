@@ -38,7 +38,7 @@ CopyStep plan_copy(const Scope& scope, const StageFinder& find_stage) {
   const bool is_add = instruction.keyword == Keyword::kAdd;
   std::vector<std::string> sources = scope.words();
   if (sources.size() < 2)
-    fail(ErrorKind::kDamaged, "{} needs a source and a destination", to_string(instruction.keyword));
+    fail(ErrorCode::kDamaged, "{} needs a source and a destination", to_string(instruction.keyword));
   check_limit(sources.size() - 1, kMaxSources, "sources");
   const std::string destination = scope.settings().absolute(sources.back());
   const Path last_name = Path(sources.back()).filename();
@@ -66,9 +66,9 @@ CopyStep plan_copy(const Scope& scope, const StageFinder& find_stage) {
     if (!step.documents.empty() && source->starts_with("<<")) {
       if ((*source == "<<" || *source == "<<-") && source + 1 != sources.end()) ++source;
     } else if (source->empty()) {
-      fail(ErrorKind::kDamaged, "a source is empty; is its variable declared with ARG in this stage?");
+      fail(ErrorCode::kDamaged, "a source is empty; is its variable declared with ARG in this stage?");
     } else if (is_git_address(*source)) {
-      fail(ErrorKind::kDamaged, "a Git repository is not supported as a source; use RUN git clone");
+      fail(ErrorCode::kDamaged, "a Git repository is not supported as a source; use RUN git clone");
     } else if (!is_url(*source)) {
       check_limit(source->size(), kMaxPathBytes, "bytes in a path");
       step.files.selector.patterns.push_back(*source);
@@ -79,12 +79,12 @@ CopyStep plan_copy(const Scope& scope, const StageFinder& find_stage) {
                                 .unpack = unpack.value_or(false),
                                 .patterns_before = step.files.selector.patterns.size()});
     } else {
-      fail(ErrorKind::kDamaged, "COPY does not download; use ADD");
+      fail(ErrorCode::kDamaged, "COPY does not download; use ADD");
     }
   }
   if (const auto checksum = scope.flag("checksum")) {
     if (step.downloads.size() != 1 || !step.files.selector.patterns.empty())
-      fail(ErrorKind::kDamaged, "--checksum is for one URL");
+      fail(ErrorCode::kDamaged, "--checksum is for one URL");
     step.downloads[0].checksum =
         with_context("--checksum", [&] { return Digest::parse(to_lower(*checksum)); });
   }

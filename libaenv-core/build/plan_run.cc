@@ -62,7 +62,7 @@ class MountFields {
 
   void finish(std::string_view type) const {
     if (!fields_.empty())
-      fail(ErrorKind::kDamaged, "type={} does not take '{}'", type, fields_.begin()->first);
+      fail(ErrorCode::kDamaged, "type={} does not take '{}'", type, fields_.begin()->first);
   }
 
  private:
@@ -85,7 +85,7 @@ void read_cache(MountFields& fields, Mount& mount, const StageFinder& find_stage
   fields.take_ownership(mount.place, "755");
   const auto from = fields.take("from");
   const auto source = fields.take("source");
-  if (source && !from) fail(ErrorKind::kDamaged, "the source of a cache needs a 'from'");
+  if (source && !from) fail(ErrorCode::kDamaged, "the source of a cache needs a 'from'");
   if (!from) return;
   mount.files = {.stage = find_stage(*from),
                  .selector = {.patterns = {source.value_or("/")}, .has_wildcards = false}};
@@ -97,7 +97,7 @@ void read_cache(MountFields& fields, Mount& mount, const StageFinder& find_stage
 bool read_secret(MountFields& fields, Mount& mount) {
   std::string& target = mount.place.target;
   mount.id = fields.take("id").value_or(fields.take("source").value_or(Path(target).filename()));
-  if (mount.id.empty()) fail(ErrorKind::kDamaged, "a secret needs an id");
+  if (mount.id.empty()) fail(ErrorCode::kDamaged, "a secret needs an id");
   mount.variable = fields.take("env").value_or("");
   if (target.empty() && mount.variable.empty()) target = Path("/run/secrets") / Path(mount.id).filename();
   fields.take_ownership(mount.place, "400");
@@ -128,16 +128,16 @@ std::optional<Mount> plan_mount(std::string_view text, const Scope& scope, const
     mount.type = Mount::Type::kSecret;
     required = read_secret(fields, mount);
   } else {
-    fail(ErrorKind::kDamaged, "type={} is not supported; there are bind, cache, secret and tmpfs", type);
+    fail(ErrorCode::kDamaged, "type={} is not supported; there are bind, cache, secret and tmpfs", type);
   }
   fields.take("id");  // BuildKit allows one for every type
   fields.finish(type);
   if (mount.place.target == "/" || (mount.place.target.empty() && mount.variable.empty())) {
-    fail(ErrorKind::kDamaged, "it needs a target, other than /");
+    fail(ErrorCode::kDamaged, "it needs a target, other than /");
   }
   if (mount.type != Mount::Type::kSecret || has_secret(mount.id)) return mount;
   if (required)
-    fail(ErrorKind::kUsage, "the secret '{0}' is required; add --secret id={0},src=FILE", mount.id);
+    fail(ErrorCode::kUsage, "the secret '{0}' is required; add --secret id={0},src=FILE", mount.id);
   return std::nullopt;
 }
 
@@ -165,7 +165,7 @@ void plan_command(const Scope& scope, RunStep& step) {
   } else {
     argv = scope.settings().shell_command(documents[0].content);
   }
-  if (argv.empty()) fail(ErrorKind::kDamaged, "RUN needs a command");
+  if (argv.empty()) fail(ErrorCode::kDamaged, "RUN needs a command");
 }
 
 }  // namespace
@@ -174,12 +174,12 @@ RunStep plan_run(const Scope& scope, const StageFinder& find_stage, const Secret
   const std::string network = to_lower(scope.flag("network").value_or("default"));
   // The host of a step is its VM, whose network it has by default.
   if (network != "default" && network != "host" && network != "none")
-    fail(ErrorKind::kDamaged, "--network is default, host or none");
-  if (!scope.typed_flags("device").empty()) fail(ErrorKind::kDamaged, "RUN --device is not supported");
+    fail(ErrorCode::kDamaged, "--network is default, host or none");
+  if (!scope.typed_flags("device").empty()) fail(ErrorCode::kDamaged, "RUN --device is not supported");
   // Either way, root can do as it likes in a VM of its own.
   const std::string security = to_lower(scope.flag("security").value_or("sandbox"));
   if (security != "sandbox" && security != "insecure")
-    fail(ErrorKind::kDamaged, "--security is sandbox or insecure");
+    fail(ErrorCode::kDamaged, "--security is sandbox or insecure");
 
   RunStep step{.request = {.working_dir = scope.settings().absolute("."),
                            .user = scope.settings().defaults.user,

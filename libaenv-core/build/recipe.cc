@@ -43,11 +43,11 @@ Flag parse_flag(Keyword keyword, std::string_view word) {
   if (equals != std::string_view::npos) flag.value = word.substr(equals + 1);
   const auto known = flags_of(keyword);
   if (std::ranges::find(known, flag.name) == known.end()) {
-    fail(ErrorKind::kDamaged, "{} --{} is not supported{}", to_string(keyword), flag.name,
+    fail(ErrorCode::kDamaged, "{} --{} is not supported{}", to_string(keyword), flag.name,
          suggestion(flag.name, known, "--"));
   }
   const bool is_switch = std::ranges::count(kSwitches, flag.name) > 0;
-  if (!flag.value && !is_switch) fail(ErrorKind::kDamaged, "write --{}=VALUE, with no space", flag.name);
+  if (!flag.value && !is_switch) fail(ErrorCode::kDamaged, "write --{}=VALUE, with no space", flag.name);
   return flag;
 }
 
@@ -79,7 +79,7 @@ Keyword parse_keyword(std::string_view word) {
   for (size_t i = 0; i < kKeywords.size(); ++i) {
     if (to_lower(kKeywords[i]) == lower) return static_cast<Keyword>(i);
   }
-  fail(ErrorKind::kDamaged, "unknown instruction '{}'{}", word.substr(0, 60),
+  fail(ErrorCode::kDamaged, "unknown instruction '{}'{}", word.substr(0, 60),
        suggestion(word, kKeywords, ""));
 }
 
@@ -126,9 +126,9 @@ void Instruction::check() const {
   const bool is_command =
       keyword == Keyword::kRun || keyword == Keyword::kCmd || keyword == Keyword::kEntrypoint;
   if (!is_command && cut_first_word(arguments).first.empty())
-    fail(ErrorKind::kDamaged, "{} needs an argument", to_string(keyword));
+    fail(ErrorCode::kDamaged, "{} needs an argument", to_string(keyword));
   if (const auto list = parse_list(list_part(keyword, arguments)); list && !holds_only_strings(*list))
-    fail(ErrorKind::kDamaged, "a JSON list can hold only strings; put each word in double quotes");
+    fail(ErrorCode::kDamaged, "a JSON list can hold only strings; put each word in double quotes");
 }
 
 std::string Instruction::title() const {

@@ -24,7 +24,7 @@ std::vector<std::pair<std::string, std::string>> Scope::pairs() const {
   for (const std::string_view word : words) {
     const size_t equals = word.find('=');
     std::string name = equals == std::string_view::npos ? "" : expand(word.substr(0, equals));
-    if (name.empty()) fail(ErrorKind::kDamaged, "'{}' is not KEY=VALUE; quote a value that has spaces", word);
+    if (name.empty()) fail(ErrorCode::kDamaged, "'{}' is not KEY=VALUE; quote a value that has spaces", word);
     pairs.emplace_back(std::move(name), expand(word.substr(equals + 1)));
   }
   budget_.spend(cost_of(pairs));
@@ -49,7 +49,7 @@ std::optional<std::string> Scope::flag(std::string_view name) const {
 std::string Scope::expand_origin(std::string_view typed) const {
   std::string name = expand(typed);
   if (name.empty() && !typed.empty())
-    fail(ErrorKind::kDamaged, "from={} is empty; is its variable declared with ARG in this stage?", typed);
+    fail(ErrorCode::kDamaged, "from={} is empty; is its variable declared with ARG in this stage?", typed);
   return name;
 }
 
@@ -62,13 +62,13 @@ bool parse_switch(std::string_view text, std::string_view what) {
   const std::string word = to_lower(text);
   if (word == "true" || word == "t" || word == "1") return true;
   if (word == "false" || word == "f" || word == "0") return false;
-  fail(ErrorKind::kDamaged, "{}: '{}' is neither true nor false", what, text);
+  fail(ErrorCode::kDamaged, "{}: '{}' is neither true nor false", what, text);
 }
 
 uint32_t parse_permissions(std::string_view text, std::string_view what) {
   const auto bits = parse_unsigned(text, 8);
   if (!bits || *bits > ALLPERMS)
-    fail(ErrorKind::kDamaged, "{}: '{}' is not an octal mode such as 755", what, text);
+    fail(ErrorCode::kDamaged, "{}: '{}' is not an octal mode such as 755", what, text);
   return static_cast<uint32_t>(*bits);
 }
 

@@ -16,7 +16,7 @@ constexpr size_t kSearchStepBytes = 4 * kMiB;
 
 std::string read_variable(const std::string& name) {
   const char* value = std::getenv(name.c_str());
-  if (value == nullptr) fail(ErrorKind::kNotFound, "the variable {} is not set", name);
+  if (value == nullptr) fail(ErrorCode::kNotFound, "the variable {} is not set", name);
   return value;
 }
 
@@ -41,7 +41,7 @@ std::pair<std::string, Secret> load_secret(std::string_view description) {
   }
   const std::string id = fields["id"];
   // The text is not repeated, in case it is the secret itself.
-  if (id.empty()) fail(ErrorKind::kUsage, "write id=ID,src=FILE or id=ID,env=VARIABLE");
+  if (id.empty()) fail(ErrorCode::kUsage, "write id=ID,src=FILE or id=ID,env=VARIABLE");
   const std::string& source = fields["src"];
   const bool from_variable = !fields["env"].empty() || fields["type"] == "env" ||
                              (source.empty() && fields["type"].empty() && !path_exists(id));

@@ -44,19 +44,19 @@ TreeEntry find_start(Tree& tree, const std::string& text, const Source& source) 
   const std::optional<TreeEntry> start = resolve(tree, source.literal);
   if (!start) {
     const bool is_whole = source.wildcards.empty() && source.kept.empty();
-    fail(ErrorKind::kNotFound, "'{}'{} {}", text, is_whole ? "" : fmt::format(": '{}'", source.literal),
+    fail(ErrorCode::kNotFound, "'{}'{} {}", text, is_whole ? "" : fmt::format(": '{}'", source.literal),
          tree.explain_absence(source.literal));
   }
   if (!source.wildcards.empty() || std::ranges::any_of(source.kept, has_wildcard)) return *start;
   std::optional<TreeEntry> node = start;
   for (const std::string& name : source.kept) {
     if (S_ISLNK(node->mode)) {
-      fail(ErrorKind::kNotFound, "'{}' leads through the link '{}', which --parents does not follow", text,
+      fail(ErrorCode::kNotFound, "'{}' leads through the link '{}', which --parents does not follow", text,
            node->path);
     }
     const std::string path = join_path(node->path, name);
     node = node->is_folder() ? tree.child(*node, name) : std::nullopt;
-    if (!node) fail(ErrorKind::kNotFound, "'{}' {}", text, tree.explain_absence(path));
+    if (!node) fail(ErrorCode::kNotFound, "'{}' {}", text, tree.explain_absence(path));
   }
   return *start;
 }
@@ -137,7 +137,7 @@ class Selection {
       if (!S_ISLNK(match.node.mode)) continue;
       std::optional<TreeEntry> target = resolve(tree_, match.node.path);
       if (!target) {
-        fail(ErrorKind::kNotFound, "'{}' matches the link '{}', whose target is missing", text,
+        fail(ErrorCode::kNotFound, "'{}' matches the link '{}', whose target is missing", text,
              match.node.path);
       }
       match.node = std::move(*target);

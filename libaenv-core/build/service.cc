@@ -10,6 +10,7 @@
 #include "image/kernel/kernel.h"
 #include "vm/ops/lifecycle.h"
 #include "vm/ops/snapshot.h"
+#include "vmm/host.h"
 
 namespace aenv::build {
 namespace {
@@ -26,7 +27,7 @@ constexpr size_t kMaxCheckOutputBytes = 4096;
 
 // The kernel, agent, VMM and accelerator that a boot would use today, and what it is asked for.
 void add_machine(Key& key, const Site& site) {
-  const vm::StartOptions& machine = site.spec.machine;
+  const vm::VmSpec& machine = site.spec.machine;
   const vm::Shape& shape = machine.shape;
   const auto setting = [&](std::string_view name) {
     return site.settings.find(name).value_or(store::Setting()).value;
@@ -119,7 +120,7 @@ class Launch {
     const auto ours = std::ranges::find(commands, *started_, &agent::Listed::command);
     if (ours == commands.end()) return false;
     if (ours->exit.status != 0)
-      fail(ErrorKind::kFailed, "the start command ended with exit status {}", ours->exit.status);
+      fail(ErrorCode::kFailed, "the start command ended with exit status {}", ours->exit.status);
     return !ours->exited;
   }
 
@@ -157,9 +158,9 @@ class Launch {
       const auto reason = check(deadline);
       if (!reason) return check_output_.clear();
       start_is_running();
-      if (site_.options.deadline.passed()) fail(ErrorKind::kFailed, "the build ran out of time: {}", *reason);
+      if (site_.options.deadline.passed()) fail(ErrorCode::kFailed, "the build ran out of time: {}", *reason);
       if (deadline.passed()) {
-        fail(ErrorKind::kFailed, "not ready after {:g} s: {}; if it needs longer, raise --ready-timeout",
+        fail(ErrorCode::kFailed, "not ready after {:g} s: {}; if it needs longer, raise --ready-timeout",
              static_cast<double>(timeout.count()) / 1000, *reason);
       }
       std::this_thread::sleep_for(pause);
@@ -170,8 +171,9 @@ class Launch {
   void warm_up() {
     try {
       attempt({.argv = {"/bin/sh", "-c", "env true"}}, Deadline::after(kAnswerTimeout));
-    } catch (const agent::Refusal&) {
+    } catch (const Error& error) {
       // An image need not have a shell.
+      if (!error.is_from_guest()) throw;
     }
     check_output_.clear();
   }
@@ -196,7 +198,7 @@ ServicePlan plan_service(const StartCommand& service, const ImageSettings& setti
   if (service.start_entrypoint) {
     plan.start = settings.defaults.entrypoint;
     plan.start.insert(plan.start.end(), settings.defaults.cmd.begin(), settings.defaults.cmd.end());
-    if (plan.start.empty()) fail(ErrorKind::kUsage, "there is no ENTRYPOINT or CMD to start");
+    if (plan.start.empty()) fail(ErrorCode::kUsage, "there is no ENTRYPOINT or CMD to start");
   } else if (!service.start.empty()) {
     plan.start = settings.command_for(service.start);
   }
@@ -221,9 +223,10 @@ store::RecordId make_snapshot(Site& site, const store::Entry& image, const Servi
   site.announce(title, usable);
   if (usable) return cached->id;
 
-  vm::StartOptions options = site.boot_options(image);
+  vm::VmSpec options = site.boot_options(image);
   options.drives = site.spec.machine.drives;
-  vm::NewVms vms = vm::start_vms(site.store, site.settings, image, options, site.progress);
+  vm::NewVms vms = vm::start_vms(site.store, site.settings, image, options, {}, site.progress);
+  site.observer.vm_started(vms.ids().front());
   const vm::VmId vm = vms.ids().front();
   Launch launch(site, image, service, vm);
   site.output.clear();
@@ -238,13 +241,14 @@ store::RecordId make_snapshot(Site& site, const store::Entry& image, const Servi
     }
     if (site.options.keep_failed) vms.keep();
     if (!service.start.empty()) error.add_context(title);
-    throw StepFailure(error, site.output.last_lines(),
-                      site.options.keep_failed ? std::optional(vm) : std::nullopt);
+    site.observer.failed(
+        {site.output.last_lines(), site.options.keep_failed ? std::optional(vm) : std::nullopt});
+    throw;
   }
   launch.show_output();
   const std::string denials = describe_denials(site, vm);
   if (!denials.empty()) site.progress.warn(fmt::format("{}: it passed, but {}", title, denials));
-  const store::RecordId id = vm::create_snapshot(site.store, vm, {}, site.progress).id;
+  const store::RecordId id = vm::create_snapshot(site.workspace, vm, {}, site.progress).id;
   site.workspace.lease({&id, 1});  // until now, the VM has kept it
   // The key is taken again, since the boot may have shown that this host needs a fallback.
   site.cache.save(key_of(site, image, service, network, vm::load_vm(site.store, vm).online), id);

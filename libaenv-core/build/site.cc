@@ -46,13 +46,13 @@ void Site::announce(const std::string& title, bool cached) {
   observer.step(reports.back());
 }
 
-vm::StartOptions Site::boot_options(const store::Entry& image) const {
-  const vm::StartOptions& machine = spec.machine;
-  return {.shape = machine.shape,
+vm::VmSpec Site::boot_options(const store::Entry& image) const {
+  const vm::VmSpec& machine = spec.machine;
+  return {.labels = {{"aenv-build", spec.name}},
+          .shape = machine.shape,
           .cold = true,
           .disk_size_bytes = std::max(machine.disk_size_bytes.value_or(0), image.record.disk_size_bytes),
-          .network = machine.network,
-          .labels = {{"aenv-build", spec.name}}};
+          .network = machine.network};
 }
 
 std::optional<agent::Exit> call_guest(const store::Store& store, const vm::VmId& vm,

@@ -2,9 +2,10 @@
 
 #include <deque>
 
-#include "guest/protocol/session.h"
 #include "build/build.h"
 #include "build/step_cache.h"
+#include "guest/protocol/session.h"
+#include "vm/ops/start.h"
 
 namespace aenv::build {
 
@@ -35,7 +36,7 @@ struct Site {
   // Reports the next step.
   void announce(const std::string& title, bool cached);
   // For a fresh boot of the image in the machine that was asked for, without its drives.
-  [[nodiscard]] vm::StartOptions boot_options(const store::Entry& image) const;
+  [[nodiscard]] vm::VmSpec boot_options(const store::Entry& image) const;
 
   const store::Store& store;
   const store::Settings& settings;

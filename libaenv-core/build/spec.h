@@ -1,7 +1,7 @@
 #pragma once
 
 #include "build/recipe.h"
-#include "vm/ops/start.h"
+#include "vm/model/spec.h"
 
 namespace aenv::build {
 
@@ -23,7 +23,7 @@ struct Spec {
   std::string name;
   std::optional<uint32_t> kept_versions;
   // Of this, the shape, the disk's size, the drives and the network count. Steps see no drives.
-  vm::StartOptions machine;
+  vm::VmSpec machine;
   // For the steps, where it is not that of the machine.
   std::optional<vm::NetworkRequest> step_network;
   StartCommand service;
@@ -32,8 +32,8 @@ struct Spec {
 // The template in a folder, else its Dockerfile. None is kNotFound.
 Path find_spec_file(const Path& folder);
 // A template if its name ends in .yaml or .yml, and else a Dockerfile. "-" is a Dockerfile on stdin.
-Spec load_spec(const store::Store& store, const Path& file);
+Spec load_spec(const vm::FindEntry& find_entry, const Path& file);
 // Errors are kDamaged, and begin "FILE line N: ".
-Spec parse_template(const store::Store& store, std::string_view bytes, const Path& file);
+Spec parse_template(const vm::FindEntry& find_entry, std::string_view bytes, const Path& file);
 
 }  // namespace aenv::build

@@ -65,7 +65,8 @@ class StageRunner {
         add_layer(take_step(step), step.title);
       } catch (Error& error) {
         error.add_context(step.place + ": " + step.title);
-        throw StepFailure(error, site_.output.last_lines(), keep_failed(step));
+        site_.observer.failed({site_.output.last_lines(), keep_failed(step)});
+        throw;
       }
     }
     return std::move(image_);
@@ -103,7 +104,7 @@ class StageRunner {
   }
 
   Digest take_step(const Step& step) {
-    if (site_.options.deadline.passed()) fail(ErrorKind::kFailed, "the build ran out of time");
+    if (site_.options.deadline.passed()) fail(ErrorCode::kFailed, "the build ran out of time");
     StepInputs inputs(site_, sources_, step, image_.record, *network_);
     const std::optional<Digest> quick_key = inputs.quick_key();
     std::optional<CacheHit> hit = quick_key ? find_cached(*quick_key) : std::nullopt;

@@ -55,7 +55,7 @@ std::optional<store::Entry> StepCache::find_snapshot(const Digest& key) try {
   store::mark_used(workspace_.store(), id);
   return store::Entry{id, std::move(*record)};
 } catch (const Error& error) {
-  if (error.kind() != ErrorKind::kDamaged) throw;
+  if (error.code() != ErrorCode::kDamaged) throw;
   return std::nullopt;
 }
 
@@ -75,7 +75,7 @@ std::optional<store::RecordId> StepCache::restore_base(std::string_view source) 
   if (!text) return std::nullopt;
   return workspace_.publish_record_text(std::string_view(*text).substr(text->find('\n') + 1));
 } catch (const Error& error) {
-  if (error.kind() != ErrorKind::kDamaged) throw;
+  if (error.code() != ErrorCode::kDamaged) throw;
   return std::nullopt;
 }
 

@@ -155,15 +155,15 @@ vm::NetworkRequest read_network(const Node& node) {
   return request;
 }
 
-vm::DriveRequest read_drive(const store::Store& store, const Node& node) {
+vm::DriveRequest read_drive(const vm::FindEntry& find_entry, const Node& node) {
   if (!node.is_map())
-    return node.as("a drive", [&](const std::string& text) { return vm::parse_drive(store, text); });
+    return node.as("a drive", [&](const std::string& text) { return vm::parse_drive(text, find_entry); });
   const KnownKeys fields(node, kDriveKeys);
   const Node* read_only = fields.find("read-only");
   const std::string text =
       fmt::format("{}:{}:{}", fields.require("from").text("from"), fields.require("path").text("path"),
                   read_only != nullptr && read_only->boolean("read-only") ? "ro" : "rw");
-  return at(node, [&] { return vm::parse_drive(store, text); });
+  return at(node, [&] { return vm::parse_drive(text, find_entry); });
 }
 
 void read_recipe(const Node& top, const KnownKeys& fields, const Path& file, Spec& spec) {
@@ -187,8 +187,8 @@ void read_recipe(const Node& top, const KnownKeys& fields, const Path& file, Spe
   }
 }
 
-void read_machine(const store::Store& store, const KnownKeys& fields, Spec& spec) {
-  vm::StartOptions& machine = spec.machine;
+void read_machine(const vm::FindEntry& find_entry, const KnownKeys& fields, Spec& spec) {
+  vm::VmSpec& machine = spec.machine;
   if (const Node* node = fields.find("cpus")) machine.shape.cpus = node->as("cpus", vm::parse_cpus);
   if (const Node* node = fields.find("memory"))
     machine.shape.memory_bytes = node->as("memory", vm::parse_memory);
@@ -197,7 +197,7 @@ void read_machine(const store::Store& store, const KnownKeys& fields, Spec& spec
   if (const Node* node = fields.find("network")) machine.network = read_network(*node);
   if (const Node* node = fields.find("build-network")) spec.step_network = read_network(*node);
   if (const Node* node = fields.find("drives")) {
-    for (const Node& drive : node->items("drives")) machine.drives.push_back(read_drive(store, drive));
+    for (const Node& drive : node->items("drives")) machine.drives.push_back(read_drive(find_entry, drive));
   }
 }
 
@@ -217,7 +217,7 @@ StartCommand read_service(const KnownKeys& fields) {
 
 }  // namespace
 
-Spec parse_template(const store::Store& store, std::string_view bytes, const Path& file) {
+Spec parse_template(const vm::FindEntry& find_entry, std::string_view bytes, const Path& file) {
   const Node top = yaml::parse(bytes, file.native());
   const KnownKeys fields(top, kKeys);
   Spec spec{.service = read_service(fields)};
@@ -228,7 +228,7 @@ Spec parse_template(const store::Store& store, std::string_view bytes, const Pat
   if (const Node* keep = fields.find("keep"))
     spec.kept_versions = keep->as("keep", store::parse_kept_versions);
   read_recipe(top, fields, file, spec);
-  read_machine(store, fields, spec);
+  read_machine(find_entry, fields, spec);
   return spec;
 }
 

@@ -39,7 +39,7 @@ class Context final : public Tree {
 
   TreeEntry root() override {
     auto node = describe("");
-    if (!node) fail(ErrorKind::kNotFound, "the context {} is not a folder", folder_.native());
+    if (!node) fail(ErrorCode::kNotFound, "the context {} is not a folder", folder_.native());
     return std::move(*node);
   }
 
@@ -61,7 +61,9 @@ class Context final : public Tree {
     return std::move(entry->node);
   }
 
-  image::StreamPtr open(const TreeEntry& file) override { return std::make_unique<HostFile>(folder_ / file.path); }
+  image::StreamPtr open(const TreeEntry& file) override {
+    return std::make_unique<HostFile>(folder_ / file.path);
+  }
 
   // BuildKit's images keep only this one. The others, such as labels and access lists, describe the host.
   std::map<std::string, std::string> attributes(const TreeEntry& node) override {
@@ -127,15 +129,16 @@ class Context final : public Tree {
       if (errno != ENOENT && errno != ENOTDIR) fail_errno("{}", full.native());
       return std::nullopt;
     }
-    return TreeEntry{.path = path,
-                .mode = status.st_mode,
-                .size_bytes = S_ISREG(status.st_mode) ? static_cast<uint64_t>(status.st_size) : 0,
-                .modified = status.st_mtim,
-                .changed = status.st_ctim,
-                .special_device = status.st_rdev,
-                .inode = {status.st_dev, status.st_ino},
-                .links = status.st_nlink,
-                .link_target = S_ISLNK(status.st_mode) ? std::filesystem::read_symlink(full).native() : ""};
+    return TreeEntry{
+        .path = path,
+        .mode = status.st_mode,
+        .size_bytes = S_ISREG(status.st_mode) ? static_cast<uint64_t>(status.st_size) : 0,
+        .modified = status.st_mtim,
+        .changed = status.st_ctim,
+        .special_device = status.st_rdev,
+        .inode = {status.st_dev, status.st_ino},
+        .links = status.st_nlink,
+        .link_target = S_ISLNK(status.st_mode) ? std::filesystem::read_symlink(full).native() : ""};
   }
 
   const Path folder_;
@@ -185,7 +188,7 @@ class Disk final : public Tree {
     const std::string path = join_path(folder.path, name);
     if (entry == entries.end() || entry->name != name || path == "lost+found") return std::nullopt;
     // This also ends the walk of a damaged disk, where a folder may hold itself.
-    if (path.size() > PATH_MAX) fail(ErrorKind::kDamaged, "{} has a path of over {} bytes", label_, PATH_MAX);
+    if (path.size() > PATH_MAX) fail(ErrorCode::kDamaged, "{} has a path of over {} bytes", label_, PATH_MAX);
     TreeEntry node = describe(path, entry->inode);
     return S_ISSOCK(node.mode) ? std::nullopt : std::optional(std::move(node));
   }

@@ -84,7 +84,7 @@ class Expander {
     const std::string escapable{'"', '$', escape_};
     std::string result;
     while (!skip(quote)) {
-      if (rest_.empty()) fail(ErrorKind::kDamaged, "a {} is never closed", quote);
+      if (rest_.empty()) fail(ErrorCode::kDamaged, "a {} is never closed", quote);
       const char letter = take();
       if (quote == '"' && letter == '$') {
         append(result, read_variable());
@@ -114,7 +114,7 @@ class Expander {
     const std::string_view name = read_name();
     if (name.empty() && !braced) return "$";
     if (name.empty())
-      fail(ErrorKind::kDamaged, "'${{' is not followed by a name; write \\$ for a dollar sign");
+      fail(ErrorCode::kDamaged, "'${{' is not followed by a name; write \\$ for a dollar sign");
     const auto found = variables_.find(name);
     const auto value =
         found == variables_.end() ? std::nullopt : std::optional<std::string_view>(found->second);
@@ -122,7 +122,7 @@ class Expander {
     check_limit(++depth_, kMaxNesting, "variables within one another");
     std::string result = rest_.empty() ? "" : read_modified(name, value);
     --depth_;
-    if (!skip('}')) fail(ErrorKind::kDamaged, "'${{{}' lacks its '}}'", name);
+    if (!skip('}')) fail(ErrorCode::kDamaged, "'${{{}' lacks its '}}'", name);
     return result;
   }
 
@@ -134,11 +134,11 @@ class Expander {
       const bool set = value && !(colon && value->empty());
       if (modifier == '+') return set ? word : "";
       if (modifier == '?' && !set)
-        fail(ErrorKind::kDamaged, "{}: {}", name, word.empty() ? "has no value" : word);
+        fail(ErrorCode::kDamaged, "{}: {}", name, word.empty() ? "has no value" : word);
       return set ? std::string(*value) : word;
     }
     if (colon || (modifier != '#' && modifier != '%' && modifier != '/')) {
-      fail(ErrorKind::kDamaged, "'{}{}' cannot follow '${{{}'", colon ? ":" : "", modifier, name);
+      fail(ErrorCode::kDamaged, "'{}{}' cannot follow '${{{}'", colon ? ":" : "", modifier, name);
     }
     const bool doubled = skip(modifier);
     const std::string pattern = read(Escapes::kKept, modifier == '/' ? "/}" : "}");

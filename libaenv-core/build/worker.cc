@@ -3,7 +3,6 @@
 #include <csignal>
 #include <future>
 
-#include "base/json.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "build/bases.h"
@@ -11,6 +10,7 @@
 #include "build/payload.h"
 #include "storage/layer/discard.h"
 #include "vm/ops/lifecycle.h"
+#include "vm/ops/supervisor_client.h"
 
 namespace aenv::build {
 namespace {
@@ -19,14 +19,16 @@ constexpr std::chrono::minutes kJobTimeout{10};
 constexpr size_t kMaxListBytes = 256 * kMiB;
 
 vm::NewVms boot(Site& site, const store::Entry& image, bool with_scratch) {
-  vm::StartOptions options = site.boot_options(image);
+  vm::VmSpec options = site.boot_options(image);
   options.network = site.spec.step_network.value_or(options.network);
   if (with_scratch) options.drives.push_back({empty_image(site), std::string(kScratchFolder)});
-  return vm::start_vms(site.store, site.settings, image, options, site.progress);
+  vm::NewVms vms = vm::start_vms(site.store, site.settings, image, options, {}, site.progress);
+  site.observer.vm_started(vms.ids().front());
+  return vms;
 }
 
 void check_in_time(const std::optional<agent::Exit>& exit) {
-  if (exit.value().timed_out) fail(ErrorKind::kFailed, "the build ran out of time");
+  if (exit.value().timed_out) fail(ErrorCode::kFailed, "the build ran out of time");
 }
 
 std::string_view likely_cause(uint32_t status, const vm::VmRecord& vm) {
@@ -44,10 +46,10 @@ std::vector<layer::ByteRange> ask_free_space(const store::Store& store, const vm
   const auto exit = call_guest(store, id, agent::Run{.argv = {"build", "free-space"}, .builtin = true},
                                Deadline::after(kJobTimeout), -1, [&](std::string_view bytes) {
                                  if ((list += bytes).size() > kMaxListBytes)
-                                   fail(ErrorKind::kFailed, "the guest's list of free space is too long");
+                                   fail(ErrorCode::kFailed, "the guest's list of free space is too long");
                                });
   check_in_time(exit);
-  if (exit->status != 0) fail(ErrorKind::kFailed, "listing the guest's free space: {}", last_lines(list, 1));
+  if (exit->status != 0) fail(ErrorCode::kFailed, "listing the guest's free space: {}", last_lines(list, 1));
   std::vector<layer::ByteRange> ranges;
   for (const std::string_view line : split(trim(list), '\n')) {
     if (line.empty()) continue;
@@ -55,7 +57,7 @@ std::vector<layer::ByteRange> ask_free_space(const store::Store& store, const vm
     const auto offset = parse_unsigned(words.front());
     const auto length = parse_unsigned(words.back());
     if (words.size() != 2 || !offset || !length || *length > UINT64_MAX - *offset)
-      fail(ErrorKind::kFailed, "the guest's list of free space is damaged");
+      fail(ErrorCode::kFailed, "the guest's list of free space is damaged");
     ranges.push_back({*offset, *length});
   }
   return ranges;
@@ -82,7 +84,7 @@ std::string Worker::run(const guest::StepRequest& request) {
   try {
     check_in_time(exit);
     if (exit->status == 0) return denials;
-    fail(ErrorKind::kFailed, "exit status {}{}", exit->status,
+    fail(ErrorCode::kFailed, "exit status {}{}", exit->status,
          likely_cause(exit->status, vm::load_vm(site_.store, id_)));
   } catch (const Error& error) {
     throw with_denials(error, denials);
@@ -125,8 +127,8 @@ void Worker::run_place_job(const guest::PlaceRequest& request, const std::functi
                           .exit;
     check_in_time(exit);
     if (exit->status == 0) return;
-    const bool is_damaged = exit->status == static_cast<uint32_t>(ErrorKind::kDamaged);
-    fail(is_damaged ? ErrorKind::kDamaged : ErrorKind::kFailed, "{}",
+    const bool is_damaged = std::cmp_equal(exit->status, exit_status_of(ErrorCode::kDamaged));
+    fail(is_damaged ? ErrorCode::kDamaged : ErrorCode::kFailed, "{}",
          messages.empty() ? fmt::format("exit status {}", exit->status) : last_lines(messages, 1));
   });
   try {
@@ -146,15 +148,12 @@ void Worker::run_job(const std::string& job) {
 }
 
 Digest Worker::seal(const std::string& title) {
-  if (std::exchange(lost_a_layer_, true)) fail(ErrorKind::kFailed, "its layer was dropped");
+  if (std::exchange(lost_a_layer_, true)) fail(ErrorCode::kFailed, "its layer was dropped");
   site_.progress.begin("storing", 0, Progress::Unit::kBytes);
   run_job("freeze");
-  Json reply;
-  const Json request{{"do", "cut-disks"}, {"created_by", title}};
-  if (vm::ask_or_hold(site_.store, id_, request, LockMode::kShared, reply)) {
-    fail(ErrorKind::kFailed, "VM {} was paused", id_.text());
-  }
-  const auto cut = decoding("the supervisor's reply", [&] { return reply.get<vm::Checkpoint>(); });
+  const auto outcome = vm::ask_or_hold(site_.store, id_, vm::CutDisks{title}, LockMode::kShared);
+  if (outcome.held) fail(ErrorCode::kFailed, "VM {} was paused", id_.text());
+  const vm::Checkpoint& cut = outcome.reply;
   // Firecracker passes no discards on, so the layer still holds the files that the step deleted.
   std::vector<layer::ByteRange> unused;
   if (cut.machine.vmm == "firecracker") unused = ask_free_space(site_.store, id_);
@@ -162,7 +161,7 @@ Digest Worker::seal(const std::string& title) {
   const vm::Chain& chain = cut.disks[0].layers;
   // Freezing writes the superblock, so there is always a layer. A second would be someone else's snapshot.
   if (chain.size() != ++layers_)
-    fail(ErrorKind::kRetry, "VM {} was snapshotted or forked during the step", id_.text());
+    fail(ErrorCode::kRetry, "VM {} was snapshotted or forked during the step", id_.text());
 
   Path file = vm::VmFolder(site_.store, id_).layers().path_of(chain.back());
   const Path trimmed = site_.workspace.folder() / chain.back().file;
@@ -176,7 +175,7 @@ Digest Worker::seal(const std::string& title) {
   // hold their files.
   for (const auto& [id, secret] : site_.options.secrets) {
     if (secret.may_be_stored || !holds_secret(file, secret)) continue;
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "it wrote the secret '{}' to the disk; if that is meant, add ',store' to its --secret", id);
   }
   const store::NewLayer layer{file, sha256_file(file, site_.progress)};

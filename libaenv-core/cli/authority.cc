@@ -6,11 +6,11 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
-#include "server/common/credentials.h"
 #include "base/random.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "net/address.h"
+#include "server/common/credentials.h"
 
 namespace aenv::cli {
 namespace {
@@ -19,7 +19,7 @@ template <typename Object>
 using Owned = std::unique_ptr<Object, void (*)(Object*)>;
 
 void check(bool succeeded) {
-  if (!succeeded) fail(ErrorKind::kFailed, "OpenSSL cannot make a certificate: {}", http::last_tls_failure());
+  if (!succeeded) fail(ErrorCode::kFailed, "OpenSSL cannot make a certificate: {}", http::last_tls_failure());
 }
 
 template <typename Object>
@@ -139,7 +139,7 @@ Authority find_authority(const store::Store& store, const cluster::Secret* secre
   if (secret != nullptr) return Authority(secret->authority_seed());
   // Loading the credentials makes their seed on first use.
   const server::Credentials credentials(store);
-  return Authority(sha256(fmt::format("authority:{}", trim(read_file(server::api_folder(store) / "seed")))));
+  return Authority(sha256(fmt::format("authority:{}", trim(read_file(store.api() / "seed")))));
 }
 
 }  // namespace aenv::cli

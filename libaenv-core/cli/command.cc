@@ -70,10 +70,11 @@ int run(const Command& program, int argc, char** argv) {
 
   const std::vector<std::string> words(argv + 1, argv + argc);
   Parser parser(program);
-  const auto failure = [&](ErrorKind kind, std::string_view message) {
+  const auto failure = [&](ErrorCode code, std::string_view message) {
     flush_output_quietly();
-    print_message(message);
-    return parser.chosen().returns_guest_status ? kOwnFailure : static_cast<int>(kind);
+    // An error without a message is a child process's, which has printed its own.
+    if (!message.empty()) print_message(message);
+    return parser.chosen().returns_guest_status ? kOwnFailure : exit_status_of(code);
   };
   try {
     int status = 0;
@@ -81,19 +82,19 @@ int run(const Command& program, int argc, char** argv) {
       print_completions(program, {words.begin() + 1, words.end()});
     } else if (auto args = parser.parse(words)) {
       args->is_remote_ = !args->flag("state-dir") && goes_to_server(program);
-      status = args->is_remote() && program.name == "aenv-pull" ? pull_remotely(*args)
-                                                                : parser.chosen().run(*args);
+      args->engines_ = program.engines;
+      status = parser.chosen().run(*args);
     }
     flush_output();
     return status;
   } catch (const Error& error) {
     pollfd output{STDOUT_FILENO, 0, 0};
     const bool reader_left = error.error_number() == EPIPE && ::poll(&output, 1, 0) > 0;
-    return reader_left ? 128 + SIGPIPE : failure(error.kind(), error.what());
+    return reader_left ? 128 + SIGPIPE : failure(error.code(), error.what());
   } catch (const std::bad_alloc&) {
-    return failure(ErrorKind::kFailed, "out of memory");
+    return failure(ErrorCode::kFailed, "out of memory");
   } catch (const std::exception& error) {
-    return failure(ErrorKind::kFailed, error.what());
+    return failure(ErrorCode::kFailed, error.what());
   }
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// cli/ is what the commands share: their command lines, their output, and their way to a VmService. A command
+// is a table, from which its parsing, its --help and its shell completion all come.
+
 #include <functional>
 #include <map>
 #include <memory>
@@ -10,12 +13,11 @@
 #include "storage/store/settings.h"
 #include "storage/store/store.h"
 
-namespace aenv::client {
-class Backend;
-class Relay;
-}  // namespace aenv::client
+namespace aenv::service {
+class VmService;
+struct Engines;
+}  // namespace aenv::service
 
-// A command is a table. Parsing, --help and shell completion all come from it.
 namespace aenv::cli {
 
 // What the shell offers for a value.
@@ -24,7 +26,7 @@ struct Completion {
   std::vector<std::string> words;
   std::function<std::vector<std::string>(const store::Store&)> from_store;
   // Instead, when the command would go to a server.
-  std::function<std::vector<std::string>(client::Relay&)> from_server;
+  std::function<std::vector<std::string>()> from_server;
 };
 inline const Completion kFiles{.files = true};
 
@@ -61,8 +63,13 @@ struct Command {
   bool returns_guest_status = false;
   // Its words reach `run` unparsed, as Args::command, for it to hand to another program.
   bool passes_words_on = false;
-  std::function<int(const Args&)> run;  // returns the exit status
-  std::vector<Command> subcommands;     // instead of `run`
+  // These two count only in a whole program.
+  // Each subcommand works on the server if one is chosen, or is refused. Other programs are always about this
+  // host.
+  bool follows_server = false;
+  const service::Engines* engines = nullptr;  // if it pulls or builds
+  std::function<int(const Args&)> run;        // returns the exit status
+  std::vector<Command> subcommands;           // instead of `run`
 };
 
 // A parsed command line. Keys are options' long names without the dashes, and operands' names.
@@ -84,7 +91,7 @@ class Args {
   // Whether the command is to work on a server, and not on this host.
   [[nodiscard]] bool is_remote() const { return is_remote_; }
   // That server, or else the state directory.
-  [[nodiscard]] client::Backend& backend() const;
+  [[nodiscard]] service::VmService& service() const;
   // Opened, and set up if need be, on first use. A command that is remote is refused instead.
   [[nodiscard]] const store::Store& store() const;
   [[nodiscard]] const store::Settings& settings() const;
@@ -96,9 +103,10 @@ class Args {
   std::map<std::string, std::vector<std::string>, std::less<>> words_;
   std::vector<std::string> command_;
   bool is_remote_ = false;
+  const service::Engines* engines_ = nullptr;
   mutable std::optional<store::Store> store_;
   mutable std::optional<store::Settings> settings_;
-  mutable std::shared_ptr<client::Backend> backend_;
+  mutable std::shared_ptr<service::VmService> service_;
 };
 
 // All of main: parses, runs, prints any error as one line, checks stdout, and returns the exit status.

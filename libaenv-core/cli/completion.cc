@@ -7,12 +7,10 @@
 #include "cli/output.h"
 #include "cli/parser.h"
 #include "cli/remote.h"
-#include "client/relay.h"
+#include "client/remote_service.h"
 
 namespace aenv::cli {
 namespace {
-
-constexpr std::chrono::seconds kServerPatience{1};
 
 // Where in the command line the word being typed stands.
 struct Position {
@@ -84,21 +82,23 @@ std::vector<std::string> refs_in(const store::Store& store, const std::vector<Pa
   return words;
 }
 
-std::vector<std::string> names_on(client::Relay& server) {
+std::vector<std::string> names_on_server() {
   std::vector<std::string> words;
-  for (const Json& record : server.get("/aenv/names")) {
-    for (const Json& name : record.at("names")) words.push_back(printable(name.get<std::string>()));
+  for (const auto& [id, names] : server_for_completion()->list_names()) {
+    for (const std::string& name : names) words.push_back(printable(name));
   }
   return words;
+}
+
+std::vector<std::string> all_refs_in(const store::Store& store) {
+  return refs_in(store, {store.images(), store.snapshots()});
 }
 
 std::vector<std::string> look_up_words(const Command& program, const Position& at,
                                        const Completion& completion) {
   if (!completion.from_store) return {};
   if (!at.state_dir && goes_to_server(program)) {
-    if (!completion.from_server) return {};
-    client::Relay server(client::chosen_login(), kServerPatience);
-    return completion.from_server(server);
+    return completion.from_server ? completion.from_server() : std::vector<std::string>();
   }
   const Path root = store::Store::locate(at.state_dir);
   return path_exists(root / "format") ? completion.from_store(store::Store::open(root))
@@ -107,20 +107,18 @@ std::vector<std::string> look_up_words(const Command& program, const Position& a
 
 }  // namespace
 
-Completion complete_refs() {
-  return {.from_store =
-              [](const store::Store& store) {
-                return refs_in(store, {store.images(), store.snapshots()});
-              },
-          .from_server = names_on};
+std::unique_ptr<service::VmService> server_for_completion() {
+  return std::make_unique<client::RemoteService>(client::chosen_login(), std::chrono::seconds(1));
 }
+
+Completion complete_refs() { return {.from_store = all_refs_in, .from_server = names_on_server}; }
 
 Completion complete_snapshots() {
   return {.from_store = [](const store::Store& store) { return refs_in(store, {store.snapshots()}); },
-          .from_server = names_on};
+          .from_server = names_on_server};
 }
 
-Completion complete_stack() { return {.files = true, .from_store = complete_refs().from_store}; }
+Completion complete_stack() { return {.files = true, .from_store = all_refs_in}; }
 
 void print_completions(const Command& program, const std::vector<std::string>& words) {
   const std::string current = words.empty() ? "" : words.back();

@@ -11,9 +11,9 @@
 #include "base/json.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "vm/ops/lifecycle.h"
 #include "vm/model/owner_lock.h"
 #include "vm/model/record.h"
+#include "vm/ops/lifecycle.h"
 
 namespace aenv::cli {
 namespace {
@@ -77,7 +77,7 @@ bool put_vms_to_sleep(const store::Store& store, http::Log& log) {
       vm::put_to_sleep(store, ids[i]);
       log.write("info", "asleep", {{"sandbox", ids[i].text()}});
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::kNotFound) return;
+      if (error.code() == ErrorCode::kNotFound) return;
       all_asleep = false;
       log.write("error", "not paused", {{"sandbox", ids[i].text()}, {"error", error.what()}});
     }

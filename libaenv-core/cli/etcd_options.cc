@@ -1,7 +1,6 @@
 #include "cli/etcd_options.h"
 
 #include "base/text.h"
-#include "base/typed_text.h"
 #include "base/units.h"
 #include "client/insecure.h"
 #include "cluster/member.h"
@@ -12,13 +11,13 @@ namespace {
 std::string parse_cluster_name(const std::string& text) {
   const auto name = cluster::NodeName::parse(to_lower(text));
   if (!name)
-    fail(ErrorKind::kUsage, "'{}' is not a name of up to 63 letters, digits, '-', '_' and '.'", text);
+    fail(ErrorCode::kUsage, "'{}' is not a name of up to 63 letters, digits, '-', '_' and '.'", text);
   return name->text();
 }
 
 std::string read_password(const std::string& file) {
-  std::string password(trim(decode_typed_text(read_file(file, kMiB), file)));
-  if (password.empty()) fail(ErrorKind::kDamaged, "{} holds no password", file);
+  std::string password(trim(read_file(file, kMiB)));
+  if (password.empty()) fail(ErrorCode::kDamaged, "{} holds no password", file);
   return password;
 }
 
@@ -38,7 +37,7 @@ std::optional<cluster::EtcdOptions> parse_etcd_options(const Args& args) {
   const auto endpoints = args.setting("etcd");
   if (!endpoints) {
     for (const Option& option : etcd_options()) {
-      if (args.flag(option.names.substr(2))) fail(ErrorKind::kUsage, "{} needs --etcd", option.names);
+      if (args.flag(option.names.substr(2))) fail(ErrorCode::kUsage, "{} needs --etcd", option.names);
     }
     return std::nullopt;
   }
@@ -47,14 +46,14 @@ std::optional<cluster::EtcdOptions> parse_etcd_options(const Args& args) {
                                .user = text("etcd-user")};
   for (const std::string& word : endpoints->as_list())
     options.endpoints.push_back(store::Setting{word, endpoints->origin}.as(http::Url::parse));
-  if (options.endpoints.empty()) fail(ErrorKind::kUsage, "{} names no URL", endpoints->origin);
+  if (options.endpoints.empty()) fail(ErrorCode::kUsage, "{} names no URL", endpoints->origin);
   if (options.tls.certificate.empty() != options.tls.key.empty())
-    fail(ErrorKind::kUsage, "--etcd-cert and --etcd-key go together");
+    fail(ErrorCode::kUsage, "--etcd-cert and --etcd-key go together");
   if (!(options.tls.authorities.empty() && options.tls.key.empty()) &&
       !std::ranges::all_of(options.endpoints, &http::Url::secure))
-    fail(ErrorKind::kUsage, "certificates are given for etcd, so its URLs must begin with https://");
+    fail(ErrorCode::kUsage, "certificates are given for etcd, so its URLs must begin with https://");
   if (options.user.empty() != text("etcd-password-file").empty())
-    fail(ErrorKind::kUsage, "--etcd-user and --etcd-password-file go together");
+    fail(ErrorCode::kUsage, "--etcd-user and --etcd-password-file go together");
   if (!options.user.empty()) options.password = args.setting("etcd-password-file")->as(read_password);
   if (const auto name = args.setting("cluster")) options.cluster = name->as(parse_cluster_name);
   options.allow_insecure = client::is_allowed(client::Insecure::kEtcd, args.setting("allow-insecure"));
@@ -63,8 +62,9 @@ std::optional<cluster::EtcdOptions> parse_etcd_options(const Args& args) {
 
 void check_etcd_protected(const cluster::EtcdOptions& options) try {
   cluster::Etcd(options).check_protected();
-} catch (const cluster::EtcdUnprotected& error) {
-  fail(ErrorKind::kUsage, "{}", error.what());
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::kEtcdUnprotected) throw;
+  fail(ErrorCode::kUsage, "{}", error.what());
 }
 
 }  // namespace aenv::cli

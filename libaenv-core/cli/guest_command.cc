@@ -86,7 +86,7 @@ agent::Run parse_run(const Args& args) {
     run.timeout_ms = static_cast<uint64_t>(timeout->as(parse_duration).count());
   for (const std::string& entry : args.values("env")) {
     if (entry.empty() || entry.front() == '=')
-      fail(ErrorKind::kUsage, "--env: '{}' has no name; write KEY=VALUE", entry);
+      fail(ErrorCode::kUsage, "--env: '{}' has no name; write KEY=VALUE", entry);
     if (entry.find('=') != std::string::npos) {
       run.env.push_back(entry);
     } else if (const char* value = std::getenv(entry.c_str())) {
@@ -100,7 +100,7 @@ std::vector<std::string> default_command(const store::CommandDefaults& defaults)
   std::vector<std::string> words = defaults.entrypoint;
   words.insert(words.end(), defaults.cmd.begin(), defaults.cmd.end());
   if (words.empty())
-    fail(ErrorKind::kUsage, "no command given, and the image has none of its own; put one after --");
+    fail(ErrorCode::kUsage, "no command given, and the image has none of its own; put one after --");
   return words;
 }
 
@@ -109,7 +109,7 @@ int exit_status_of(const agent::Exit& exit) {
 }
 
 int run_in_guest(const vm::Guest& guest, agent::Run run, std::optional<Milliseconds> signal_grace) try {
-  vm::apply_defaults(run, guest.record.checkpoint.defaults);
+  vm::apply_defaults(run, guest.defaults);
   if (run.detached) {
     const agent::Outcome outcome = agent::Session(guest.connector, run, {}).finish();
     print_line(std::to_string(static_cast<uint64_t>(outcome.command)));
@@ -128,17 +128,16 @@ int run_in_guest(const vm::Guest& guest, agent::Run run, std::optional<Milliseco
       run.timeout_ms == 0 ? Deadline::never() : Deadline::after(Milliseconds(run.timeout_ms) + kTimeoutGrace);
   const agent::Outcome outcome = agent::Session(guest.connector, run, streams).finish(deadline);
   if (outcome.skipped_bytes > 0) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "{} bytes of output were lost, which went unread for too long after VM {} resumed",
-         outcome.skipped_bytes, guest.record.label());
+         outcome.skipped_bytes, guest.label);
   }
-  if (!outcome.exit) fail(ErrorKind::kFailed, "the guest did not say how the command ended");
+  if (!outcome.exit) fail(ErrorCode::kFailed, "the guest did not say how the command ended");
   return exit_status_of(*outcome.exit);
-} catch (const agent::Refusal& refusal) {
-  const bool not_found = refusal.reason() == agent::FailureKind::kProgramNotFound;
-  if (!not_found && refusal.reason() != agent::FailureKind::kCannotExecute) throw;
-  print_message(refusal.what());
-  return not_found ? kCommandNotFound : kCannotExecute;
+} catch (const Error& error) {
+  if (!agent::is_bad_program(error)) throw;
+  print_message(error.what());
+  return error.code() == ErrorCode::kProgramNotFound ? kCommandNotFound : kCannotExecute;
 }
 
 }  // namespace aenv::cli

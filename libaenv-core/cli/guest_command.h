@@ -1,7 +1,7 @@
 #pragma once
 
-#include "guest/protocol/messages.h"
 #include "cli/command.h"
+#include "guest/protocol/messages.h"
 #include "vm/ops/copy.h"
 
 // Running a command in a guest on our own standard streams.

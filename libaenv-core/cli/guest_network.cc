@@ -29,7 +29,7 @@ vm::NetworkRequest parse_guest_network(const Args& args) {
   vm::NetworkRequest request{.policy = parse_rule_options(args), .reset = args.flag("reset-policy")};
   if (const auto mode = args.option("net")) request.mode = mode->as(net::parse_mode);
   if (request.mode == net::Mode::kNone && !request.policy.allow.empty())
-    fail(ErrorKind::kUsage, "--allow needs a network, and --net none gives none");
+    fail(ErrorCode::kUsage, "--allow needs a network, and --net none gives none");
   request.required = request.policy.allow;
   return request;
 }

@@ -42,7 +42,7 @@ std::vector<std::string> split_empty_values(const std::vector<std::string>& word
   for (const std::string& word : words) {
     const bool is_value = !result.empty() && find_valued_option(options, result.back()) != nullptr;
     if (!is_value && has_too_many_flags(word, options))
-      fail(ErrorKind::kUsage, "'{:.20}...' has too many letters to be options", word);
+      fail(ErrorCode::kUsage, "'{:.20}...' has too many letters to be options", word);
     const std::string name = word.substr(0, word.size() - 1);
     if (!is_value && word.starts_with("--") && word.ends_with('=') &&
         find_valued_option(options, name) != nullptr) {
@@ -177,7 +177,7 @@ void Parser::assign_operands(const std::vector<std::string>& words, Args& args) 
 }
 
 void Parser::refuse(std::string_view mistake) const {
-  fail(ErrorKind::kUsage, "{}; see `{} --help`", mistake, title_);
+  fail(ErrorCode::kUsage, "{}; see `{} --help`", mistake, title_);
 }
 
 }  // namespace aenv::cli

@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "cli/completion.h"
 #include "cli/output.h"
-#include "client/backend.h"
+#include "service/vm_service.h"
 
 namespace aenv::cli {
 namespace {
@@ -23,7 +23,7 @@ Operand ref_operand(RecordKinds kinds, Arity arity) {
 
 void check_kind(RecordKinds kinds, bool is_snapshot, std::string_view ref) {
   if (kinds == RecordKinds::kSnapshots && !is_snapshot) {
-    fail(ErrorKind::kNotFound, "'{}' is an image, not a snapshot; use aenv-store", ref);
+    fail(ErrorCode::kNotFound, "'{}' is an image, not a snapshot; use aenv-store", ref);
   }
 }
 
@@ -47,9 +47,9 @@ Json summary_of(const store::Entry& entry, const std::vector<std::string>& names
 }
 
 int list(const Args& args, RecordKinds kinds) {
-  const auto [entries, problems] = args.backend().list_records(kinds == RecordKinds::kAll);
+  const auto [entries, problems] = args.service().list_records(kinds == RecordKinds::kAll);
   for (const std::string& problem : problems) print_message(problem);
-  auto names = args.backend().list_names();
+  auto names = args.service().list_names();
   if (args.flag("json")) {
     JsonListing listing;
     for (const store::Entry& entry : entries) listing.add(summary_of(entry, names[entry.id]));
@@ -65,28 +65,30 @@ int list(const Args& args, RecordKinds kinds) {
     }
     table.print();
   }
-  return problems.empty() ? 0 : static_cast<int>(ErrorKind::kDamaged);
+  return problems.empty() ? 0 : exit_status_of(ErrorCode::kDamaged);
 }
 
 int inspect(const Args& args, RecordKinds kinds) {
-  const store::Entry entry = args.backend().resolve(args.operand("REF"));
+  const store::Entry entry = args.service().resolve(args.operand("REF"));
   check_kind(kinds, entry.record.is_snapshot(), args.operand("REF"));
   Json json = entry.record;
-  json.update(summary_of(entry, args.backend().list_names()[entry.id]));
+  json.update(summary_of(entry, args.service().list_names()[entry.id]));
   print_json(json);
   return 0;
 }
 
 int remove(const Args& args, RecordKinds kinds) {
-  if (!args.flag("REF") && !args.flag("force")) fail(ErrorKind::kUsage, "nothing to remove; give a REF");
+  if (!args.flag("REF") && !args.flag("force")) fail(ErrorCode::kUsage, "nothing to remove; give a REF");
   // Every word is checked before anything goes.
-  std::vector<std::string> refs = args.values("REF");
-  if (args.flag("force"))
-    std::erase_if(refs, [&](const std::string& ref) { return !args.backend().is_ref(ref); });
-  const std::vector<store::Removal> removals = args.backend().plan_removals(refs);
-  for (size_t i = 0; i < removals.size(); ++i) check_kind(kinds, removals[i].is_snapshot, refs.at(i));
+  const std::vector<std::string> refs = args.values("REF");
+  const auto planned = args.service().plan_removals(refs);
+  std::vector<store::Removal> removals;
+  for (size_t i = 0; i < refs.size(); ++i) {
+    if (!planned[i] && !args.flag("force")) throw store::no_such_ref(refs[i]);
+    if (planned[i]) check_kind(kinds, removals.emplace_back(*planned[i]).is_snapshot, refs[i]);
+  }
   if (!args.flag("dry-run")) {
-    args.backend().carry_out(removals);
+    args.service().remove_records(removals);
     return 0;
   }
   for (const store::Removal& removal : removals) {

@@ -6,8 +6,7 @@
 // What becomes of a command when a server is chosen.
 namespace aenv::cli {
 
-// Those programs that are about VMs, volumes, images or snapshots follow the choice: each subcommand works on
-// the server or is refused. The others are always about this host.
+// See Command::follows_server.
 bool goes_to_server(const Command& program);
 
 // "WHAT does not work on a server; REMEDY", and how to work on this host instead.
@@ -18,10 +17,5 @@ void refuse_registry_options(const Args& args);
 // For a command that removes VMs without naming them. It is refused if the caller names both a server and a
 // state directory that exists, since it may have been meant for either.
 void refuse_if_target_is_unclear(const Args& args, std::string_view what);
-
-// Has the server pull what the request names.
-Digest pull_on_server(const Args& args, const Json& request);
-// aenv-pull, done by the server.
-int pull_remotely(const Args& args);
 
 }  // namespace aenv::cli

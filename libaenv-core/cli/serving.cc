@@ -7,7 +7,6 @@
 
 #include <csignal>
 
-#include "server/common/credentials.h"
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -19,6 +18,7 @@
 #include "net/loopback.h"
 #include "net/policy.h"
 #include "net/tcp.h"
+#include "server/common/credentials.h"
 
 namespace aenv::cli {
 namespace {
@@ -26,14 +26,14 @@ namespace {
 std::string parse_domain(const std::string& text) {
   const size_t colon = text.find(':');
   const auto name = net::canonical_name(text.substr(0, colon));
-  if (!name) fail(ErrorKind::kUsage, "'{}' is not DOMAIN[:PORT]", text);
+  if (!name) fail(ErrorCode::kUsage, "'{}' is not DOMAIN[:PORT]", text);
   return colon == std::string::npos ? *name
                                     : fmt::format("{}:{}", *name, net::parse_port(text.substr(colon + 1)));
 }
 
 std::optional<http::Tls> parse_tls(const Args& args) {
   if (args.flag("tls-cert") != args.flag("tls-key"))
-    fail(ErrorKind::kUsage, "--tls-cert and --tls-key go together");
+    fail(ErrorCode::kUsage, "--tls-cert and --tls-key go together");
   if (!args.flag("tls-cert")) return std::nullopt;
   return http::Tls::server(args.operand("tls-cert"), args.operand("tls-key"));
 }
@@ -44,7 +44,7 @@ std::vector<std::string> parse_tls_names(const store::Setting& setting) {
     const std::string wildcard = word.starts_with("*.") ? "*." : "";
     const auto name = net::Address::parse(word) ? word : net::canonical_name(word.substr(wildcard.size()));
     if (!name)
-      fail(ErrorKind::kUsage, "{}: '{}' is neither a host name nor an address", setting.origin, word);
+      fail(ErrorCode::kUsage, "{}: '{}' is neither a host name nor an address", setting.origin, word);
     names.push_back(wildcard + *name);
   }
   return names;
@@ -92,7 +92,7 @@ http::ServerOptions parse_server_options(const Args& args) {
   if (const auto max = args.option("max-connections")) options.max_connections = max->as(parse_positive);
   if (const auto time = args.option("client-timeout")) options.client_timeout = time->as(parse_duration);
   if (const auto time = args.option("stop-timeout")) options.stop_timeout = time->as(parse_duration);
-  if (options.client_timeout.count() == 0) fail(ErrorKind::kUsage, "--client-timeout cannot be 0");
+  if (options.client_timeout.count() == 0) fail(ErrorCode::kUsage, "--client-timeout cannot be 0");
   return options;
 }
 
@@ -103,7 +103,7 @@ net::Endpoint parse_listen_address(const std::string& text) {
   const auto address = net::Address::parse(host.empty() || host == "localhost" ? "127.0.0.1" : host);
   const auto port = parse_unsigned(text.substr(colon + 1));
   if (!address || !port || *port > UINT16_MAX)
-    fail(ErrorKind::kUsage, "'{}' is not [ADDRESS:]PORT, such as 8000, 0.0.0.0:8000 or [::1]:8000", text);
+    fail(ErrorCode::kUsage, "'{}' is not [ADDRESS:]PORT, such as 8000, 0.0.0.0:8000 or [::1]:8000", text);
   return {*address, static_cast<uint16_t>(*port)};
 }
 
@@ -113,7 +113,7 @@ PublicPort::PublicPort(const Args& args) : port{.tls = parse_tls(args)} {
   if (const auto given = args.option("domain")) domain = given->as(parse_domain);
   if (const auto given = args.setting("tls-name")) tls_names_ = parse_tls_names(*given);
   if (port.tls && args.flag("tls-name"))
-    fail(ErrorKind::kUsage, "--tls-name is for the certificate that is made when --tls-cert is not given");
+    fail(ErrorCode::kUsage, "--tls-name is for the certificate that is made when --tls-cert is not given");
   const bool may_be_plain = client::is_allowed(client::Insecure::kListen, args.setting("allow-insecure"));
   port.listener =
       net::listen_tcp(args.option("listen").value_or(store::Setting{"8000"}).as(parse_listen_address));
@@ -153,7 +153,7 @@ bool print_credentials(const Args& args, const std::optional<cluster::EtcdOption
     std::optional<cluster::Secret> secret;
     if (etcd) {
       cluster::Etcd client(*etcd);
-      secret = server::find_secret(args.store(), client, no_progress());
+      secret = cluster::Secret::find(args.store(), client, no_progress());
     }
     print_line(trim(find_authority(args.store(), secret ? &*secret : nullptr).certificate()));
   }

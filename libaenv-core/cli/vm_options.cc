@@ -6,8 +6,8 @@
 #include "cli/guest_network.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "client/relay.h"
 #include "storage/store/volume.h"
+#include "vmm/host.h"
 
 namespace aenv::cli {
 namespace {
@@ -21,12 +21,12 @@ std::vector<std::string> vm_words(const store::Store& store) {
   return words;
 }
 
-std::vector<std::string> vms_on(client::Relay& server) {
+std::vector<std::string> vms_on_server() {
   std::vector<std::string> words;
-  for (const Json& vm : server.get("/aenv/vms")) {
-    for (const char* key : {"name", "id"}) {
-      if (const std::string word = vm.at(key); !word.empty()) words.push_back(printable(word));
-    }
+  for (const service::VmInfo& vm :
+       server_for_completion()->list_vms(service::Listing::kAsFound, no_progress())) {
+    if (!vm.name.empty()) words.push_back(printable(vm.name));
+    words.push_back(vm.id.text());
   }
   return words;
 }
@@ -34,11 +34,6 @@ std::vector<std::string> vms_on(client::Relay& server) {
 std::vector<std::string> joined(std::vector<std::string> first, const std::vector<std::string>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
-}
-
-vm::DriveRequest parse_drive(const Args& args, std::string_view text) {
-  const vm::MountRequest mount = vm::parse_mount(text, "REF:PATH[:ro]");
-  return {args.backend().resolve(mount.source), mount.mount_path, mount.read_only};
 }
 
 template <typename Parse>
@@ -49,23 +44,25 @@ auto parsed(const Args& args, std::string_view key, Parse&& parse) {
 
 }  // namespace
 
-Completion complete_vms() { return {.from_store = vm_words, .from_server = vms_on}; }
+Completion complete_vms() { return {.from_store = vm_words, .from_server = vms_on_server}; }
 
 Completion complete_vms_and_refs() {
-  return {
-      .from_store =
-          [](const store::Store& store) {
-            return joined(vm_words(store), complete_refs().from_store(store));
-          },
-      .from_server =
-          [](client::Relay& server) { return joined(vms_on(server), complete_refs().from_server(server)); }};
+  return {.from_store =
+              [](const store::Store& store) {
+                return joined(vm_words(store), complete_refs().from_store(store));
+              },
+          .from_server = []() { return joined(vms_on_server(), complete_refs().from_server()); }};
 }
 
 Operand vm_operand(Arity arity) {
   return {"VM", "a name, an ID or its first 4 or more digits", arity, complete_vms()};
 }
 
-vm::VmId vm_of(const Args& args) { return args.backend().resolve_vm(args.operand("VM")); }
+vm::VmId vm_of(const Args& args) { return args.service().resolve_vm(args.operand("VM")); }
+
+vm::FindEntry entry_finder(const Args& args) {
+  return [&args](const std::string& ref) { return args.service().resolve(ref); };
+}
 
 Option label_option() { return {"-l,--label", "KEY=VALUE", "a mark for --filter; may be repeated"}; }
 
@@ -79,9 +76,9 @@ store::Filter parse_filter(const Args& args, const std::vector<std::string>& sta
   return with_context("--filter", [&] { return store::Filter(args.values("filter"), states); });
 }
 
-std::vector<vm::VmRecord> filter_vms(const Args& args, std::vector<vm::VmRecord> vms) {
+std::vector<service::VmInfo> filter_vms(const Args& args, std::vector<service::VmInfo> vms) {
   const store::Filter filter = parse_filter(args, vm::state_names());
-  std::erase_if(vms, [&](const vm::VmRecord& vm) {
+  std::erase_if(vms, [&](const service::VmInfo& vm) {
     return !vm.pool.empty() || !filter.admits(vm.name, vm.labels, to_string(vm.state));
   });
   return vms;
@@ -94,7 +91,7 @@ std::vector<Option> lifetime_options() {
 
 vm::LifetimeChange parse_lifetime(const Args& args, std::string_view ttl_key) {
   vm::LifetimeChange change{.on_ttl = parsed(args, "on-ttl", vm::parse_expiry),
-                                 .idle = parsed(args, "idle", vm::parse_time_limit)};
+                            .idle = parsed(args, "idle", vm::parse_time_limit)};
   if (const auto ttl = args.value(ttl_key))
     change.ttl = with_context("the time to live", [&] { return vm::parse_time_limit(*ttl); });
   return change;
@@ -130,19 +127,20 @@ std::vector<Option> machine_options() {
          guest_network_options();
 }
 
-vm::StartOptions parse_start_options(const Args& args) {
+vm::VmSpec parse_start_options(const Args& args) {
   if (const auto name = args.value("name")) store::check_name(*name);
   std::vector<vm::DriveRequest> drives;
   for (const std::string& drive : args.values("drive")) {
-    drives.push_back(with_context("--drive", [&] { return parse_drive(args, drive); }));
+    drives.push_back(with_context("--drive", [&] { return vm::parse_drive(drive, entry_finder(args)); }));
   }
   std::vector<vm::MountRequest> volumes;
   for (const std::string& volume : args.values("volume")) {
-    volumes.push_back(
-        with_context("--volume", [&] { return vm::parse_mount(volume, "NAME:PATH[:ro]"); }));
+    volumes.push_back(with_context("--volume", [&] { return vm::parse_mount(volume, "NAME:PATH[:ro]"); }));
   }
-  if (args.flag("on-ttl") && !args.flag("ttl")) fail(ErrorKind::kUsage, "--on-ttl needs --ttl");
+  if (args.flag("on-ttl") && !args.flag("ttl")) fail(ErrorCode::kUsage, "--on-ttl needs --ttl");
   return {.name = args.value("name").value_or(""),
+          .labels = parse_labels(args),
+          .lifetime = parse_lifetime(args, "ttl"),
           .shape = {.cpus = parsed(args, "cpus", vm::parse_cpus),
                     .memory_bytes = parsed(args, "memory", vm::parse_memory),
                     .vmm = parsed(args, "vmm", vmm::parse_vmm),
@@ -152,24 +150,22 @@ vm::StartOptions parse_start_options(const Args& args) {
           .disk_size_bytes = parsed(args, "disk-size",
                                     [](std::string_view text) { return round_up(parse_size(text), kMiB); }),
           .drives = std::move(drives),
+          .volumes = std::move(volumes),
           .disk_iops = parsed(args, "disk-iops",
                               [](std::string_view text) { return parse_count(text, 0, UINT32_MAX); }),
           .disk_bytes_per_second = parsed(args, "disk-rate", parse_size),
-          .network = parse_guest_network(args),
-          .volumes = std::move(volumes),
-          .labels = parse_labels(args),
-          .lifetime = parse_lifetime(args, "ttl")};
+          .network = parse_guest_network(args)};
 }
 
-int start_and_print(const Args& args, const vm::Source& source, const vm::StartOptions& options) {
+int start_and_print(const Args& args, const service::Source& source, const service::StartRequest& request) {
   const auto vms = [&] {
     TerminalProgress progress;
-    return args.backend().start_vms(source, options, progress);
+    return args.service().start(source, request, progress);
   }();
   const std::vector<vm::VmId> ids = vms->ids();
   // An ID is printed only once its VM is durable, and a VM whose ID cannot be printed is of no use.
   vms->keep();
-  ScopeExit undo([&] { args.backend().remove_vms(ids, no_progress()); });
+  ScopeExit undo([&] { args.service().remove(ids, no_progress()); });
   for (const vm::VmId& id : ids) print_line(id.text());
   flush_output();
   undo.dismiss();

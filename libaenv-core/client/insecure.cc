@@ -16,7 +16,7 @@ bool is_allowed(Insecure what, const std::optional<store::Setting>& setting) {
   for (const std::string& typed : setting->as_list()) {
     const std::string word = to_lower(typed);
     if (std::ranges::find(kWords, word) == kWords.end())
-      fail(ErrorKind::kUsage, "{}: '{}' is not listen, etcd or client", setting->origin, typed);
+      fail(ErrorCode::kUsage, "{}: '{}' is not listen, etcd or client", setting->origin, typed);
     allowed = allowed || word == kWords.at(static_cast<size_t>(what));
   }
   return allowed;
@@ -28,7 +28,7 @@ void check_key_is_encrypted(std::string_view url) {
   if (server.secure || net::is_loopback(server.host)) return;
   const char* value = std::getenv(kVariable);
   if (value != nullptr && is_allowed(Insecure::kClient, store::Setting{value, kVariable})) return;
-  fail(ErrorKind::kUsage,
+  fail(ErrorCode::kUsage,
        "{} would get the API key unencrypted; use an https:// URL, or on a private test network run "
        "`aenv auth URL --allow-insecure client` or set {}=client",
        url, kVariable);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/json.h"
 #include "base/text.h"
 #include "base/typed_text.h"
 #include "client/insecure.h"
@@ -29,20 +28,26 @@ std::optional<Path> find_login_file() {
 
 }  // namespace
 
+void serialize(Codec& codec, Login& login) {
+  codec.required("url", login.url);
+  codec.required("key", login.key);
+  codec.defaulted("authorities", login.authorities);
+  codec.defaulted("allow_insecure", login.allow_insecure);
+}
+
 std::string parse_server_url(std::string_view text) {
   // It is not repeated, since it holds a password.
   if (text.find('@') != std::string_view::npos)
-    fail(ErrorKind::kUsage, "a server's URL takes no user or password; the key is given apart");
+    fail(ErrorCode::kUsage, "a server's URL takes no user or password; the key is given apart");
   return http::Url::parse(text).text();
 }
 
 std::string parse_key(std::string_view text, std::string_view origin) {
-  const std::string decoded = decode_typed_text(text, origin);
-  const std::string_view key = trim(decoded);
-  if (key.empty()) fail(ErrorKind::kUsage, "{} holds no key; `aenv-api --print-key` shows it", origin);
+  const std::string_view key = trim(text);
+  if (key.empty()) fail(ErrorCode::kUsage, "{} holds no key; `aenv-api --print-key` shows it", origin);
   if (key.size() > kMaxKeyBytes ||
       !std::ranges::all_of(key, [](char byte) { return byte > ' ' && byte <= '~'; }))
-    fail(ErrorKind::kUsage, "{} must hold a key alone: one word of visible ASCII characters", origin);
+    fail(ErrorCode::kUsage, "{} must hold a key alone: one word of visible ASCII characters", origin);
   return std::string(key);
 }
 
@@ -50,13 +55,13 @@ std::string read_authorities(const Path& file) {
   const std::string bytes = read_file(file, 4 * kMiB);
   std::string text = bytes.starts_with('\x30') ? "" : decode_typed_text(bytes, file.native());  // not DER
   if (text.find("-----BEGIN CERTIFICATE-----") == std::string::npos)
-    fail(ErrorKind::kDamaged, "{} holds no certificate in PEM form", file.native());
+    fail(ErrorCode::kDamaged, "{} holds no certificate in PEM form", file.native());
   return text;
 }
 
 Path login_file() {
   const auto file = find_login_file();
-  if (!file) fail(ErrorKind::kUsage, "there is no place for a login, since HOME is not set; use AENV_URL");
+  if (!file) fail(ErrorCode::kUsage, "there is no place for a login, since HOME is not set; use AENV_URL");
   return *file;
 }
 
@@ -64,27 +69,21 @@ std::optional<Login> read_saved_login() try {
   const auto file = find_login_file();
   const auto text = file ? read_file_if_exists(*file) : std::nullopt;
   if (!text) return std::nullopt;
-  const Json json = parse_json(*text, file->native());
-  return decoding(file->native(), [&] {
-    return Login{parse_server_url(json.at("url").get<std::string>()),
-                 parse_key(json.at("key").get<std::string>(), "it"), json.value("authorities", ""),
-                 json.value("allow_insecure", false)};
-  });
+  Login login = from_json_text<Login>(*text, file->native());
+  login.url = parse_server_url(login.url);
+  login.key = parse_key(login.key, "it");
+  return login;
 } catch (const Error& error) {
   if (error.error_number() != 0) throw;
   // The parser's own words may quote the key.
-  fail(ErrorKind::kDamaged, "{} is damaged; run `aenv auth URL` again, or `aenv auth --forget`",
+  fail(ErrorCode::kDamaged, "{} is damaged; run `aenv auth URL` again, or `aenv auth --forget`",
        login_file().native());
 }
 
 void save_login(const Login& login) {
   const Path file = login_file();
   make_directories(file.parent_path(), 0700);
-  const Json json{{"url", login.url},
-                  {"key", login.key},
-                  {"authorities", login.authorities},
-                  {"allow_insecure", login.allow_insecure}};
-  write_file_atomically(file, dump_json(json, 2) + "\n", Durability::kPowerCut, 0600);
+  write_file_atomically(file, to_json_text(login, 2) + "\n", Durability::kPowerCut, 0600);
 }
 
 std::optional<std::string_view> what_keeps_commands_local() {
@@ -113,11 +112,11 @@ Login chosen_login() {
     if (url.empty() || key.empty()) throw;
   }
   if (login.url.empty())
-    fail(ErrorKind::kNotFound, "no server is chosen; run `aenv auth URL`, or set AENV_URL");
+    fail(ErrorCode::kNotFound, "no server is chosen; run `aenv auth URL`, or set AENV_URL");
   if (!login.allow_insecure) check_key_is_encrypted(login.url);
   if (!key.empty()) login.key = parse_key(key, "AENV_API_KEY");
   if (login.key.empty())
-    fail(ErrorKind::kUsage, "there is no key for {0}; set AENV_API_KEY, or run `aenv auth {0}`", login.url);
+    fail(ErrorCode::kUsage, "there is no key for {0}; set AENV_API_KEY, or run `aenv auth {0}`", login.url);
   if (const std::string file = variable("AENV_CA_FILE"); !file.empty())
     login.authorities += "\n" + with_context("AENV_CA_FILE", [&] { return read_authorities(file); });
   return login;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "base/codec.h"
 #include "base/file.h"
 
 // Which server the commands go to, if any.
@@ -14,6 +15,8 @@ struct Login {
   std::string authorities;      // PEM text, trusted beside the system's
   bool allow_insecure = false;  // the key may go to this URL without TLS
 };
+
+void serialize(Codec& codec, Login& login);
 
 // "SCHEME://HOST:PORT" in its one spelling. Anything else is kUsage.
 std::string parse_server_url(std::string_view text);

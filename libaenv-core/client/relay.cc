@@ -5,7 +5,8 @@
 #include "base/rpc.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "client/backpressure.h"
+#include "http/status.h"
+#include "service/backpressure.h"
 
 namespace aenv::client {
 namespace {
@@ -19,38 +20,43 @@ constexpr int kQuestionAttempts = 3;
 constexpr Milliseconds kRetryPause{200};
 constexpr size_t kMaxMessageBytes = 4096;
 
-// Only the routes of the commands say what kind an error is. Others come from a gateway, or from a stranger.
-Error error_of(const std::string& url, std::string_view target, int status, const Json& reply) {
-  const bool has_message = reply.contains("message") && reply["message"].is_string();
-  const std::string message = has_message ? reply["message"].get<std::string>().substr(0, kMaxMessageBytes)
-                                          : fmt::format("HTTP status {}", status);
-  if (status == 429) return {ErrorKind::kRetry, message, kNoRoom};
-  if (const auto kind = kind_in(reply)) return {*kind, message};
-  if (status == 401)
-    return {ErrorKind::kFailed, url + " refuses the key; `aenv-api --print-key` there shows the right one"};
-  if (status >= 502 && status <= 504) return {ErrorKind::kRetry, url + ": " + message, kUnreachable};
+std::optional<service::ErrorReply> parse_error_reply(const std::string& body) try {
+  auto reply = from_json_text<service::ErrorReply>(body, "the reply");
+  reply.message.resize(std::min(reply.message.size(), kMaxMessageBytes));
+  return reply;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+// The native routes name an error's code. A reply without one comes from a gateway, or from some other
+// server.
+Error error_of(const std::string& url, std::string_view target, const RelayAnswer& answer) {
+  const int status = answer.status;
+  const auto reply = parse_error_reply(answer.body);
+  const std::string message = reply ? reply->message : fmt::format("HTTP status {}", status);
+  const bool names_code = reply && !reply->code_name.empty();
+  const Error error(
+      names_code ? code_named(reply->code_name, ErrorCode::kFailed) : http::code_of_status(status), message);
   constexpr std::string_view kVms = "/aenv/vms/";
-  if (status == 404 && has_message && target.starts_with(kVms)) {
-    return {ErrorKind::kNotFound,
+  const bool is_vm_missing = names_code ? error.code() == ErrorCode::kNotHere : reply && status == 404;
+
+  if (is_vm_missing && target.starts_with(kVms))
+    return {ErrorCode::kNotFound,
             fmt::format("VM {} has been removed", split(target.substr(kVms.size()), '/').front())};
-  }
-  if (!has_message || status == 404 || status == 405) {
-    return {ErrorKind::kFailed,
+  if (http::is_server_failure(error)) return {error.code(), url + ": " + message};
+  if (names_code || error.code() == ErrorCode::kOverloaded) return error;
+  if (status == 401)
+    return {ErrorCode::kUnauthorized,
+            url + " refuses the key; `aenv-api --print-key` there shows the right one"};
+  if (!reply || status == 404 || status == 405) {
+    return {ErrorCode::kFailed,
             fmt::format("{} is no aenv-api or aenv-gateway of this version: it answers {} to {}", url, status,
                         target.substr(0, target.find('?')))};
   }
-  return {status == 400 ? ErrorKind::kUsage : ErrorKind::kFailed, url + ": " + message};
+  return {error.code(), url + ": " + message};
 }
 
 }  // namespace
-
-std::optional<ErrorKind> kind_in(const Json& reply) {
-  for (const ErrorKind kind : {ErrorKind::kFailed, ErrorKind::kUsage, ErrorKind::kNotFound,
-                               ErrorKind::kDamaged, ErrorKind::kRetry}) {
-    if (reply.contains("kind") && reply["kind"] == static_cast<int>(kind)) return kind;
-  }
-  return std::nullopt;
-}
 
 Relay::Relay(const Login& login, Milliseconds patience) : Relay(login, patience, make_socket_pair()) {}
 
@@ -62,7 +68,7 @@ Relay::Relay(const Login& login, Milliseconds patience, std::pair<UniqueFd, Uniq
       helper_({.program = companion(kHelper), .fds = {sockets.second.get()}, .directory = "/", .prepare = [] {
                  return ::setsid() < 0 ? errno : 0;
                }}) {
-  tell({{"url", login.url}, {"key", login.key}, {"authorities", login.authorities}});
+  tell(Document::of(login));
 }
 
 Relay::~Relay() {
@@ -70,68 +76,66 @@ Relay::~Relay() {
   helper_.wait(Deadline::after(kPartingTimeout));
 }
 
-void Relay::tell(const Json& message, std::span<const int> fds) {
+void Relay::tell(const Document& message, std::span<const int> fds) {
   const std::lock_guard lock(mutex_);
-  send_message(control_.get(), message, kHelper, Deadline::never(), fds);
+  send_message(control_.get(), message.json(), kHelper, Deadline::never(), fds);
 }
 
-Json Relay::exchange(const Json& request, UniqueFd& socket) {
+Document Relay::exchange(const RelayCall& call, UniqueFd& socket) {
   auto [ours, theirs] = make_socket_pair();
-  tell(request, std::array{theirs.get()});
+  tell(Document::of(call), std::array{theirs.get()});
   theirs.reset();
   socket = std::move(ours);
   // The helper bounds every wait of its own.
-  const Json answer = receive_reply(socket.get(), kHelper, Deadline::never());
-  const int status = answer.at("status");
-  if (status == 101) return {};
-  if (status == 204 && request.at("method") == "DELETE") return Json::object();
-  Json reply;
+  const auto answer = receive_result(socket.get(), kHelper, Deadline::never()).as<RelayAnswer>(kHelper);
+  if (answer.status == 101) return {};
+  // A gateway answers so when it removes a VM whose node has gone.
+  if (answer.status == 204 && call.method == "DELETE") return Document::of(service::WorkReply());
   try {
-    reply = parse_json(answer.at("body").get<std::string>(), "the reply");
+    if (answer.status == 200 && call.upgrade.empty()) return Document::parse(answer.body, "the reply");
   } catch (const Error&) {
     // The error below says more.
   }
-  if (status == 200 && reply.is_structured() && !request.contains("upgrade")) return reply;
-  throw error_of(url_, request.at("target").get<std::string>(), status, reply);
+  throw error_of(url_, call.target, answer);
 }
 
-Json Relay::get(const std::string& target) {
+Document Relay::get_document(const std::string& target) {
   const Deadline deadline = Deadline::after(patience_);
   for (int attempt = 1;; ++attempt) {
     try {
       UniqueFd socket;
-      return exchange({{"method", "GET"}, {"target", target}, {"patience_ms", patience_.count()}}, socket);
+      return exchange({.method = "GET", .target = target, .patience = patience_}, socket);
     } catch (const Error& error) {
-      if (error.error_number() != kUnreachable || attempt == kQuestionAttempts || deadline.passed()) throw;
+      const bool may_pass = http::is_server_failure(error) && error.is_temporary();
+      if (!may_pass || attempt == kQuestionAttempts || deadline.passed()) throw;
     }
     std::this_thread::sleep_for(attempt * kRetryPause);
   }
 }
 
-Json Relay::send(std::string_view method, const std::string& target, const Json& body, Progress& progress) {
+Document Relay::send_document(std::string_view method, const std::string& target, const Document& body,
+                              Progress& progress) {
   UniqueFd socket;
-  Json reply = exchange({{"method", method},
-                         {"target", target},
-                         {"body", dump_json(body)},
-                         {"patience_ms", kWorkPatience.count()}},
-                        socket);
-  decoding("the reply of " + url_, [&] {
-    for (const Json& warning : reply.value("warnings", Json::array()))
-      progress.warn(warning.get<std::string>());
-  });
-  return reply;
+  const RelayCall call{
+      .method = std::string(method), .target = target, .body = body.text(), .patience = kWorkPatience};
+  const auto reply = exchange(call, socket).as<service::WorkReply>(reply_name());
+  for (const std::string& warning : reply.warnings) progress.warn(warning);
+  return reply.result;
 }
 
 UniqueFd Relay::upgrade(const std::string& target, std::string_view protocol) {
   UniqueFd socket;
-  exchange(
-      {{"method", "GET"}, {"target", target}, {"upgrade", protocol}, {"patience_ms", kWorkPatience.count()}},
-      socket);
+  exchange({.method = "GET", .target = target, .upgrade = std::string(protocol), .patience = kWorkPatience},
+           socket);
   return socket;
 }
 
-void Relay::hold(const std::string& path, bool renew) { tell({{"hold", path}, {"renew", renew}}); }
+void Relay::hold(const std::string& path, bool renew) {
+  tell(Document::of(RelayHold{.path = path, .is_renewed = renew}));
+}
 
-void Relay::release(const std::string& path) { tell({{"release", path}}); }
+void Relay::release(const std::string& path) {
+  tell(Document::of(RelayHold{.path = path, .is_held = false}));
+}
 
 }  // namespace aenv::client

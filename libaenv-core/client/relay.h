@@ -1,42 +1,41 @@
 #pragma once
 
 #include <mutex>
+#include <string>
 
-#include "base/json.h"
 #include "base/process.h"
 #include "base/progress.h"
 #include "client/login.h"
+#include "client/relay_messages.h"
+#include "service/wire.h"
 
 namespace aenv::client {
 
-// What an upgraded connection carries.
-constexpr std::string_view kAgentProtocol = "aenv-agent";
-constexpr std::string_view kBuildProtocol = "aenv-build";
-
-// The error number of a server that cannot be reached, or of a gateway that cannot reach a node.
-constexpr int kUnreachable = EHOSTUNREACH;
-
-// The field "kind" of an error.
-std::optional<ErrorKind> kind_in(const Json& reply);
-
-// A command's way to a server. The connections are those of a helper process, so that commands need not load
-// TLS, and so that something is left to clear up when a command is killed. Thread-safe.
+// A command's way to a server. The connections belong to a helper process, so that commands need not load
+// TLS, and so that something is left to clean up when a command is killed. Thread-safe.
 class Relay {
  public:
-  // `patience` is for the answer to a question.
-  explicit Relay(const Login& login, Milliseconds patience = std::chrono::minutes(2));
+  // `patience` is how long a GET may take.
+  Relay(const Login& login, Milliseconds patience);
   ~Relay();
 
-  // For a question, which is asked again if the server cannot be reached.
-  Json get(const std::string& target);
-  // For work, which may take long. Returns the reply's result, and passes on its warnings.
-  Json send(std::string_view method, const std::string& target, const Json& body = Json::object(),
-            Progress& progress = no_progress());
-  // A socket whose other end is the server's.
+  // A GET, which is repeated if the server cannot be reached.
+  template <typename Result>
+  Result get(const std::string& target) {
+    return service::decode_body<Result>(get_document(target), reply_name());
+  }
+  // Any other request. It may take long, and its warnings go to `progress`.
+  template <typename Result = service::Nothing, typename Body = service::Nothing>
+  Result send(std::string_view method, const std::string& target, const Body& body = {},
+              Progress& progress = no_progress()) {
+    return service::decode_body<Result>(send_document(method, target, service::encode_body(body), progress),
+                                        reply_name());
+  }
+  // Returns a socket whose other end is the server's.
   UniqueFd upgrade(const std::string& target, std::string_view protocol);
 
-  // Until it is released, what is at `path` is deleted when this process ends. With `renew`, the server is
-  // told now and then that it is still wanted.
+  // Until `path` is released, the helper sends it a DELETE when this process ends. With `renew`, it also
+  // tells the server now and then that the VM there is still wanted.
   void hold(const std::string& path, bool renew);
   void release(const std::string& path);
 
@@ -44,13 +43,17 @@ class Relay {
 
  private:
   Relay(const Login& login, Milliseconds patience, std::pair<UniqueFd, UniqueFd> sockets);
-  void tell(const Json& message, std::span<const int> fds = {});
-  // The reply's document, unless it is an error. The call has a socket of its own, which is left in `socket`.
-  Json exchange(const Json& request, UniqueFd& socket);
+  [[nodiscard]] std::string reply_name() const { return "the reply of " + url_; }
+  Document get_document(const std::string& target);
+  Document send_document(std::string_view method, const std::string& target, const Document& body,
+                         Progress& progress);
+  void tell(const Document& message, std::span<const int> fds = {});
+  // Returns the reply's body, or throws its error. The call's own socket is left in `socket`.
+  Document exchange(const RelayCall& call, UniqueFd& socket);
 
   const std::string url_;
   const Milliseconds patience_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // keeps the messages of two threads from mixing on `control_`
   UniqueFd control_;
   Child helper_;
 };

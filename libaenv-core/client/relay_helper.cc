@@ -3,13 +3,13 @@
 #include <condition_variable>
 #include <thread>
 
-#include "guest/protocol/messages.h"
 #include "base/parallel.h"
 #include "base/rpc.h"
 #include "base/socket.h"
 #include "client/relay.h"
-#include "http/tunnel.h"
+#include "guest/protocol/messages.h"
 #include "http/client.h"
+#include "http/tunnel.h"
 
 namespace aenv::client {
 namespace {
@@ -29,12 +29,12 @@ std::optional<http::Tls> tls_for(const Login& login) {
     tls.trust_system_authorities();
     return tls;
   } catch (const Error&) {
-    fail(ErrorKind::kDamaged, "a certificate in the file of authorities is damaged");
+    fail(ErrorCode::kDamaged, "a certificate in the file of authorities is damaged");
   }
 }
 
 // A session sends a command again if it had no answer, which is safe only when the VM's side has closed.
-void forbid_repeat(const TunnelEnd& end, int socket) {
+void forbid_repeat(const http::TunnelEnd& end, int socket) {
   const bool began_with_run =
       end.first_sent.size() >= 8 &&
       load_le<uint32_t>(as_bytes(end.first_sent).data() + 4) == static_cast<uint32_t>(agent::FrameType::kRun);
@@ -51,8 +51,8 @@ class Helper {
  public:
   explicit Helper(Login login) : login_(std::move(login)) {}
 
-  void serve_call(const Json& call, int socket);
-  void change_holds(const Json& message);
+  void serve_call(const RelayCall& call, int socket);
+  void change_holds(const RelayHold& hold);
   [[noreturn]] void renew_for_ever();
   // Once the command has ended.
   void clear_up();
@@ -63,7 +63,7 @@ class Helper {
   http::Request request_for(std::string method, std::string target) const {
     return {std::move(method), std::move(target), {{"X-API-Key", login_.key}}};
   }
-  http::Client::Answer ask(const Json& call, std::string& body);
+  http::Client::Answer ask(const RelayCall& call, std::string& body);
   // To each path that is held with or without renewal. Failures are left to the holds' running out.
   void tell_held(bool renewed, const char* method, const char* suffix, Milliseconds patience);
 
@@ -81,29 +81,28 @@ http::Client& Helper::server() {
   return *server_;
 }
 
-http::Client::Answer Helper::ask(const Json& call, std::string& body) try {
-  http::Request request = request_for(call.at("method"), call.at("target"));
-  request.body = call.value("body", "");
+http::Client::Answer Helper::ask(const RelayCall& call, std::string& body) try {
+  http::Request request = request_for(call.method, call.target);
+  request.body = call.body;
   if (!request.body.empty()) request.headers.emplace_back("Content-Type", "application/json");
-  if (const auto protocol = optional_field<std::string>(call, "upgrade"))
-    request.headers.insert(request.headers.end(), {{"Connection", "Upgrade"}, {"Upgrade", *protocol}});
-  const Deadline deadline = Deadline::after(Milliseconds(call.at("patience_ms").get<int64_t>()));
+  if (!call.upgrade.empty())
+    request.headers.insert(request.headers.end(), {{"Connection", "Upgrade"}, {"Upgrade", call.upgrade}});
+  const Deadline deadline = Deadline::after(call.patience);
   http::Client::Answer answer = server().ask(request, deadline);
   if (answer.head.status == 101) return answer;
   body = answer.connection->read_whole_body(http::Client::kMaxBodyBytes, deadline);
   server().give_back(std::move(answer.connection), answer.head);
   return answer;
-} catch (const http::HttpError& error) {
-  if (std::string_view(error.what()).starts_with("the certificate of"))
-    fail(ErrorKind::kFailed, "{}; a private authority is given by `aenv auth --ca-file` or AENV_CA_FILE",
-         error.what());
-  throw Error(ErrorKind::kRetry, error.what(), kUnreachable);
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::kUntrustedCertificate) throw;
+  throw error.with_remedy("a private authority is given by `aenv auth --ca-file` or AENV_CA_FILE")
+      .with_code(ErrorCode::kFailed);
 }
 
-void Helper::serve_call(const Json& call, int socket) {
+void Helper::serve_call(const RelayCall& call, int socket) {
   std::unique_ptr<http::Connection> upgraded;
   std::optional<ScopeExit<std::function<void()>>> count_down;
-  reply_with(socket, [&]() -> Json {
+  reply_with_document(socket, [&] {
     std::string body;
     http::Client::Answer answer = ask(call, body);
     upgraded = std::move(answer.connection);
@@ -116,17 +115,17 @@ void Helper::serve_call(const Json& call, int socket) {
         tunnel_ended_.notify_all();
       });
     }
-    return {{"status", answer.head.status}, {"body", std::move(body)}};
+    return Document::of(RelayAnswer{answer.head.status, std::move(body)});
   });
   if (!upgraded) return;
-  const TunnelEnd end = run_tunnel(*upgraded->stream, upgraded->reader.take_surplus(), socket);
-  if (call.value("upgrade", "") == kAgentProtocol) forbid_repeat(end, socket);
+  const http::TunnelEnd end = http::run_tunnel(*upgraded->stream, upgraded->reader.take_surplus(), socket);
+  if (call.upgrade == service::kAgentProtocol) forbid_repeat(end, socket);
 }
 
-void Helper::change_holds(const Json& message) {
+void Helper::change_holds(const RelayHold& hold) {
   const std::lock_guard lock(mutex_);
-  if (message.contains("hold")) held_[message["hold"]] = message.at("renew");
-  if (message.contains("release")) held_.erase(message["release"].get<std::string>());
+  held_.erase(hold.path);
+  if (hold.is_held) held_[hold.path] = hold.is_renewed;
 }
 
 void Helper::tell_held(bool renewed, const char* method, const char* suffix, Milliseconds patience) {
@@ -162,21 +161,21 @@ void Helper::clear_up() {
 }  // namespace
 
 void serve_relay(int control) {
-  Json message;
-  if (!receive_message(control, message, kCommand, Deadline::never())) ::_exit(0);
-  Helper helper({message.at("url"), message.at("key"), message.at("authorities")});
+  const auto login = receive_document(control, kCommand, Deadline::never());
+  if (!login) ::_exit(0);
+  Helper helper(login->as<Login>(kCommand));
   raise_descriptor_limit();
   std::thread([&] { helper.renew_for_ever(); }).detach();
   try {
-    for (std::vector<UniqueFd> fds; receive_message(control, message, kCommand, Deadline::never(), &fds);
-         fds.clear()) {
+    for (std::vector<UniqueFd> fds;
+         const auto message = receive_document(control, kCommand, Deadline::never(), &fds); fds.clear()) {
       if (fds.empty()) {
-        helper.change_holds(message);
+        helper.change_holds(message->as<RelayHold>(kCommand));
         continue;
       }
-      std::thread([&helper, message, socket = std::move(fds.front())] {
+      std::thread([&helper, call = message->as<RelayCall>(kCommand), socket = std::move(fds.front())] {
         try {
-          helper.serve_call(message, socket.get());
+          helper.serve_call(call, socket.get());
         } catch (const std::exception&) {
           // The command sees the call's socket close.
         }

@@ -1,31 +1,31 @@
-#include "client/remote_start.h"
+// RemoteService, as far as it starts and forks VMs.
 
 #include "base/parallel.h"
-#include "client/backpressure.h"
-#include "client/wire.h"
+#include "client/remote_service.h"
+#include "http/status.h"
+#include "service/backpressure.h"
+#include "vm/model/mount_request.h"
 
 namespace aenv::client {
 namespace {
 
+using service::StartRequest;
 using vm::VmId;
 
-constexpr size_t kMaxStartsAtOnce = 32;
-
-class RemoteVms final : public NewVms {
+// Until they are kept, their nodes hold these VMs only for as long as the relay's helper goes on asking.
+class RemoteVms final : public service::NewVms {
  public:
-  RemoteVms(Relay& relay, size_t count) : relay_(relay), slots_(count) {}
+  RemoteVms(RemoteService& service, Relay& relay, size_t count)
+      : service_(service), relay_(relay), slots_(count) {}
   ~RemoteVms() override {
-    try {
-      remove(no_progress());
-    } catch (const std::exception&) {
-      // Their nodes do the same when the holds run out.
-    }
+    // If this fails, their nodes do the same when the holds run out.
+    const ScopeExit undo([&] { remove(no_progress()); });
   }
 
   // Any thread may fill a position of its own.
-  void add(size_t position, const Json& id) {
-    slots_.at(position) = decode_vm_id(id);
-    relay_.hold(path_of(*slots_[position]), true);
+  void add(size_t position, const VmId& id) {
+    slots_.at(position) = id;
+    relay_.hold(path_of(id), true);
   }
 
   [[nodiscard]] std::vector<VmId> ids() const override {
@@ -38,11 +38,11 @@ class RemoteVms final : public NewVms {
 
   void keep() override {
     const std::vector<VmId> all = ids();
-    for_each_in_parallel(all.size(), kMaxStartsAtOnce, [&](size_t i, const std::stop_token&) {
+    for_each_in_parallel(all.size(), kMaxVmRequestsAtOnce, [&](size_t i, const std::stop_token&) {
       try {
         relay_.send("POST", path_of(all[i]) + "/keep");
       } catch (const Error& error) {
-        if (error.error_number() != kUnreachable) throw;
+        if (!http::is_server_failure(error)) throw;
         relay_.send("POST", path_of(all[i]) + "/keep");
       }
     });
@@ -51,7 +51,7 @@ class RemoteVms final : public NewVms {
 
   void remove(Progress& progress) override {
     const ScopeExit forget([&] { let_go(); });
-    remove_remotely(relay_, ids(), progress);
+    service_.remove(ids(), progress);
   }
 
  private:
@@ -61,32 +61,39 @@ class RemoteVms final : public NewVms {
     for (const VmId& id : all) relay_.release(path_of(id));
   }
 
+  RemoteService& service_;
   Relay& relay_;
   std::vector<std::optional<VmId>> slots_;
 };
 
-void begin_starting(const vm::StartOptions& options, Progress& progress) {
-  for (const vm::MountRequest& volume : options.volumes)
-    vm::check_one_writer(volume, options.count);
-  progress.begin("starting", options.count > 1 ? options.count : 0, Progress::Unit::kItems);
+void begin_starting(const StartRequest& request, Progress& progress) {
+  for (const vm::MountRequest& volume : request.spec.volumes) vm::check_one_writer(volume, request.count);
+  progress.begin("starting", request.count > 1 ? request.count : 0, Progress::Unit::kItems);
 }
 
-class RecordOrigin : public Origin {
- public:
-  RecordOrigin(Relay& relay, const store::RecordId& id) : relay_(relay), id_(id) {}
+std::vector<VmId> ask_for_vms(Relay& relay, const std::string& target, const service::StartBody& body,
+                              Progress& progress) {
+  auto ids = relay.send<std::vector<VmId>>("POST", target, body, progress);
+  if (ids.size() != body.count)
+    fail(ErrorCode::kDamaged, "{} has started {} VMs, not {}", relay.url(), ids.size(), body.count);
+  return ids;
+}
 
-  std::unique_ptr<NewVms> start(const vm::StartOptions& options, Progress& progress) override {
-    begin_starting(options, progress);
-    auto vms = std::make_unique<RemoteVms>(relay_, options.count);
-    Backpressure room;
-    for_each_in_parallel(options.count, kMaxStartsAtOnce, [&](size_t i, const std::stop_token&) {
-      Json request = encode_start(options);
-      request["templateID"] = id_.hex();
-      if (options.count > 1 && !options.name.empty())
-        request["name"] = fmt::format("{}-{}", options.name, i + 1);
-      const Backpressure::Place place = room.enter([&] {
-        const Json reply = relay_.send("POST", "/aenv/vms", request, i == 0 ? progress : no_progress());
-        decoding("the reply of " + relay_.url(), [&] { vms->add(i, reply.at("id")); });
+// Each VM is asked for by itself, so that a gateway spreads them over its nodes.
+class PinnedRecord : public service::PinnedSource {
+ public:
+  PinnedRecord(RemoteService& service, Relay& relay, const store::RecordId& id)
+      : service_(service), relay_(relay), id_(id) {}
+
+  std::unique_ptr<service::NewVms> start(const StartRequest& request, Progress& progress) override {
+    begin_starting(request, progress);
+    auto vms = std::make_unique<RemoteVms>(service_, relay_, request.count);
+    service::Backpressure room;
+    for_each_in_parallel(request.count, kMaxVmRequestsAtOnce, [&](size_t i, const std::stop_token&) {
+      service::StartBody body{.source = id_.hex(), .spec = request.spec};
+      body.spec.name = vm::name_in_batch(request.spec.name, i, request.count);
+      const service::Backpressure::Slot slot = room.enter([&] {
+        vms->add(i, ask_for_vms(relay_, "/aenv/vms", body, i == 0 ? progress : no_progress()).front());
       });
       progress.advance(1);
     });
@@ -94,81 +101,64 @@ class RecordOrigin : public Origin {
   }
 
  protected:
+  RemoteService& service_;
   Relay& relay_;
   const store::RecordId id_;
 };
 
-class CaptureOrigin final : public RecordOrigin {
+// A VM, pinned as an unnamed snapshot that is removed with this object.
+class PinnedVm final : public PinnedRecord {
  public:
-  CaptureOrigin(Relay& relay, const store::RecordId& id, vm::VmRecord vm)
-      : RecordOrigin(relay, id), vm_(std::move(vm)) {
+  PinnedVm(RemoteService& service, Relay& relay, service::ForkPoint point)
+      : PinnedRecord(service, relay, point.snapshot), inheritable_(std::move(point.inheritable)) {
     relay_.hold(path(), false);
   }
-  ~CaptureOrigin() override {
-    try {
+  ~PinnedVm() override {
+    // If this fails, garbage collection takes the snapshot, which has no name.
+    const ScopeExit remove([&] {
       relay_.send("DELETE", path());
       relay_.release(path());
-    } catch (const std::exception&) {
-      // It has no name, so collection takes it.
-    }
+    });
   }
 
-  // With what a fork inherits, and a snapshot does not hold.
-  std::unique_ptr<NewVms> start(const vm::StartOptions& given, Progress& progress) override {
-    vm::StartOptions options = given;
-    options.labels.insert(vm_.labels.begin(), vm_.labels.end());
-    options.disk_iops = given.disk_iops.value_or(vm_.limits.iops);
-    options.disk_bytes_per_second = given.disk_bytes_per_second.value_or(vm_.limits.bytes_per_second);
-    if (!given.network.mode && vm_.network.mode == net::Mode::kNone) options.network.mode = net::Mode::kNone;
-    return RecordOrigin::start(options, progress);
+  std::unique_ptr<service::NewVms> start(const StartRequest& request, Progress& progress) override {
+    return PinnedRecord::start({.spec = vm::inherit(request.spec, inheritable_), .count = request.count},
+                               progress);
   }
 
  private:
-  [[nodiscard]] std::string path() const { return "/aenv/captures/" + id_.hex(); }
+  [[nodiscard]] std::string path() const { return "/aenv/fork-points/" + id_.hex(); }
 
-  const vm::VmRecord vm_;
+  const vm::VmSpec inheritable_;
 };
 
 }  // namespace
 
-std::string path_of(const VmId& id) { return "/aenv/vms/" + id.text(); }
+std::unique_ptr<service::PinnedSource> RemoteService::pin(const service::Source& source, bool for_cold_boot) {
+  if (const auto* entry = std::get_if<store::Entry>(&source))
+    return std::make_unique<PinnedRecord>(*this, relay_, entry->id);
+  const std::string target = path_of(std::get<VmId>(source)) + "/fork-points";
+  return std::make_unique<PinnedVm>(
+      *this, relay_,
+      relay_.send<service::ForkPoint>("POST", target, service::MakeRecordBody{.sync_guest = for_cold_boot}));
+}
 
-void remove_remotely(Relay& relay, const std::vector<VmId>& ids, Progress& progress) {
-  std::vector<std::optional<Error>> errors(ids.size());
-  for_each_in_parallel(ids.size(), kMaxStartsAtOnce, [&](size_t i, const std::stop_token&) {
+std::unique_ptr<service::NewVms> RemoteService::start(const service::Source& source,
+                                                      const StartRequest& request, Progress& progress) {
+  // A fork is fastest on its parent's node. Only if that is full does it go by way of a snapshot.
+  if (const auto* parent = std::get_if<VmId>(&source)) {
     try {
-      relay.send("DELETE", path_of(ids[i]), Json::object(), progress);
+      begin_starting(request, progress);
+      auto vms = std::make_unique<RemoteVms>(*this, relay_, request.count);
+      const auto ids = ask_for_vms(relay_, path_of(*parent) + "/forks",
+                                   {.spec = request.spec, .count = request.count}, progress);
+      for (size_t i = 0; i < ids.size(); ++i) vms->add(i, ids[i]);
+      return vms;
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kNotFound) errors[i] = error;
+      if (error.code() != ErrorCode::kOverloaded) throw;
     }
-  });
-  for (const auto& error : errors) {
-    if (error) throw Error(*error);
   }
-}
-
-std::unique_ptr<Origin> pin_remotely(Relay& relay, const store::RecordId& id) {
-  return std::make_unique<RecordOrigin>(relay, id);
-}
-
-std::unique_ptr<Origin> pin_remotely(Relay& relay, const vm::VmRecord& vm, bool cold) {
-  const Json reply = relay.send("POST", path_of(vm.id) + "/captures", {{"sync", cold}});
-  const store::RecordId id =
-      decoding("the reply of " + relay.url(), [&] { return reply.at("id").get<store::RecordId>(); });
-  return std::make_unique<CaptureOrigin>(relay, id, vm);
-}
-
-std::unique_ptr<NewVms> fork_remotely(Relay& relay, const VmId& id, const vm::StartOptions& options,
-                                      Progress& progress) {
-  begin_starting(options, progress);
-  Json request = encode_start(options);
-  request["count"] = options.count;
-  auto vms = std::make_unique<RemoteVms>(relay, options.count);
-  const Json reply = relay.send("POST", path_of(id) + "/forks", request, progress);
-  decoding("the reply of " + relay.url(), [&] {
-    for (size_t i = 0; i < options.count; ++i) vms->add(i, reply.at("ids").at(i));
-  });
-  return vms;
+  return pin(source, request.spec.cold)->start(request, progress);
 }
 
 }  // namespace aenv::client

@@ -20,12 +20,12 @@ class RepeatedWarning {
  public:
   explicit RepeatedWarning(Progress& log) : log_(log) {}
 
-  void make(std::string_view doing, const std::exception& error) {
+  void report(std::string_view doing, const std::exception& error) {
     if (!next_.passed()) return;
     log_.warn(fmt::format("{}: {}", doing, error.what()));
     next_ = Deadline::after(std::chrono::minutes(1));
   }
-  void withdraw() { next_ = Deadline::after({}); }
+  void clear() { next_ = Deadline::after({}); }
 
  private:
   Progress& log_;

@@ -1,6 +1,5 @@
 #include "cluster/bindings.h"
 
-#include "base/json.h"
 #include "base/text.h"
 #include "cluster/garbage.h"
 #include "cluster/used_names.h"
@@ -17,16 +16,6 @@ std::string request_key(const std::string& request) { return "requests/" + reque
 std::string held_prefix(const NodeName& node) { return "held/" + node.text() + "/"; }
 std::string migration_record_prefix(const NodeName& node) { return "passports/" + node.text() + "/"; }
 
-std::string encode(const Binding& binding) {
-  Json json{{"node", binding.node.text()}};
-  if (binding.stored) json["stored"] = *binding.stored;
-  if (binding.was_stored) json["was_stored"] = true;
-  if (!binding.name.empty()) json["name"] = binding.name;
-  if (!binding.request.empty()) json["request"] = binding.request;
-  if (binding.attempt != 0) json["attempt"] = binding.attempt;
-  return dump_json(json);
-}
-
 Bindings::Holding holding_in(const KeyValue& pair) {
   return {pair.value == kGone, pair.value == kStored, pair.modified};
 }
@@ -34,7 +23,7 @@ Bindings::Holding holding_in(const KeyValue& pair) {
 Transaction replacing(const vm::VmId& id, const Binding& binding) {
   return Transaction()
       .expect(binding_key(id.text()), binding.revision)
-      .put(binding_key(id.text()), encode(binding));
+      .put(binding_key(id.text()), to_json_text(binding));
 }
 
 Transaction removing(const vm::VmId& id, const Binding& binding) {
@@ -50,18 +39,19 @@ Transaction removing(const vm::VmId& id, const Binding& binding) {
 
 }  // namespace
 
+void serialize(Codec& codec, Binding& binding) {
+  codec.required("node", binding.node);
+  codec.optional("stored", binding.stored);
+  codec.optional("was_stored", binding.was_stored);
+  codec.optional("name", binding.name);
+  codec.optional("request", binding.request);
+  codec.optional("attempt", binding.attempt);
+}
+
 Binding Binding::decode(const KeyValue& pair) {
-  const std::string what = "etcd's key " + pair.key;
-  const Json json = parse_json(pair.value, what);
-  return decoding(what, [&] {
-    return Binding{NodeName::parse(json.at("node").get<std::string>()).value_or(NodeName()),
-                   optional_field<Digest>(json, "stored"),
-                   json.value("was_stored", false),
-                   json.value("name", ""),
-                   json.value("request", ""),
-                   json.value("attempt", uint64_t{0}),
-                   pair.modified};
-  });
+  auto binding = from_json_text<Binding>(pair.value, "etcd's key " + pair.key);
+  binding.revision = pair.modified;
+  return binding;
 }
 
 std::optional<vm::VmId> sandbox_in(std::string_view key) {
@@ -194,7 +184,8 @@ std::optional<std::string> Bindings::migration_record(const NodeName& node, cons
 
 std::vector<std::string> Bindings::migration_records(const NodeName& node) {
   std::vector<std::string> texts;
-  for (KeyValue& pair : etcd_.list(migration_record_prefix(node)).pairs) texts.push_back(std::move(pair.value));
+  for (KeyValue& pair : etcd_.list(migration_record_prefix(node)).pairs)
+    texts.push_back(std::move(pair.value));
   return texts;
 }
 

@@ -23,6 +23,8 @@ struct Binding {
   static Binding decode(const KeyValue& pair);
 };
 
+void serialize(Codec& codec, Binding& binding);
+
 constexpr std::string_view kBindingsPrefix = "sandboxes/";
 
 // Each change is made only if `current` still is, and says whether it was.
@@ -38,14 +40,15 @@ class Bindings {
 
   // False if the ID, the name or the request has a sandbox already.
   bool add(const vm::VmId& id, const Binding& binding);
-  // `passport` is what another node needs besides the snapshot.
+  // `migration_record` is what another node needs besides the snapshot.
   bool mark_stored(const vm::VmId& id, const Binding& current, const store::RecordId& snapshot,
                    const std::string& migration_record);
   bool mark_running(const vm::VmId& id, const Binding& current);
   // Before a node makes a copy, so that it drops that again unless `move` follows.
   bool prepare_move(const vm::VmId& id, const Binding& current, const NodeName& to);
   // Of one that is stored. Its node is left word to drop its copy.
-  bool move(const vm::VmId& id, const Binding& current, const NodeName& to, const std::string& migration_record);
+  bool move(const vm::VmId& id, const Binding& current, const NodeName& to,
+            const std::string& migration_record);
   // Its node is left word too, until it calls `acknowledge`; unless that is `remover`. Its last pause
   // becomes garbage.
   bool remove(const vm::VmId& id, const Binding& current, const NodeName& remover);

@@ -1,57 +1,46 @@
 #include "cluster/cluster.h"
 
-#include "server/common/credentials.h"
 #include "base/text.h"
 #include "base/typed_text.h"
 
-namespace aenv::server {
+namespace aenv::cluster {
 namespace {
 
 FileLock become_sole_member(const store::Store& store) {
   auto lock = FileLock::try_acquire(store.run() / "member.lock", LockMode::kExclusive);
-  if (!lock) fail(ErrorKind::kRetry, "another aenv-api has made {} a member already", store.root().native());
+  if (!lock) fail(ErrorCode::kRetry, "another aenv-api has made {} a member already", store.root().native());
   return std::move(*lock);
 }
 
-cluster::NodeName find_name(const store::Store& store) {
-  const Path file = api_folder(store) / "node";
-  if (!path_exists(file)) write_file_atomically(file, cluster::NodeName::invent().text() + "\n");
-  const auto name =
-      cluster::NodeName::parse(to_lower(trim(decode_typed_text(read_file(file), file.native()))));
+NodeName find_node_name(const store::Store& store) {
+  const Path file = store.api() / "node";
+  if (!path_exists(file)) write_file_atomically(file, NodeName::invent().text() + "\n");
+  const auto name = NodeName::parse(to_lower(trim(decode_typed_text(read_file(file), file.native()))));
   if (!name)
-    fail(ErrorKind::kDamaged, "{} must hold a name of up to 63 letters, digits, '-', '_' and '.'",
+    fail(ErrorCode::kDamaged, "{} must hold a name of up to 63 letters, digits, '-', '_' and '.'",
          file.native());
   return *name;
 }
 
 }  // namespace
 
-Cluster::Cluster(const store::Store& store, const cluster::EtcdOptions& options,
-             std::optional<cluster::ClusterRepository> repository, Progress& log)
-    : sole_member(become_sole_member(store)),
-      etcd(options),
-      secret(find_secret(store, etcd, log)),
-      directory(etcd, secret, find_name(store)),
-      repository(std::move(repository)) {}
+Cluster::Cluster(store::Store state, ClusterOptions options, service::Metrics& server_metrics,
+                 http::Log& server_log)
+    : store(std::move(state)),
+      metrics(server_metrics),
+      log(server_log),
+      member_lock(become_sole_member(store)),
+      etcd(std::move(options.etcd)),
+      secret(Secret::find(store, etcd, log)),
+      directory(etcd, secret, find_node_name(store)),
+      repository(std::move(options.repository)) {
+  if (repository) catalog.emplace(store, etcd, *repository, log);
+}
 
-const cluster::ClusterRepository& Cluster::require_repository() const {
+const ClusterRepository& Cluster::require_repository() const {
   if (!repository)
-    http::refuse(400, "node {} has no --repository, through which to move sandboxes", name().text());
+    fail(ErrorCode::kUsage, "node {} has no --repository, through which to move sandboxes", name().text());
   return *repository;
 }
 
-void Cluster::note_bound(const vm::VmId& id, bool is_bound) {
-  const std::lock_guard lock(bound.mutex);
-  if (is_bound) {
-    bound.ids.insert(id);
-  } else {
-    bound.ids.erase(id);
-  }
-}
-
-bool Cluster::was_bound(const vm::VmId& id) {
-  const std::lock_guard lock(bound.mutex);
-  return bound.ids.contains(id);
-}
-
-}  // namespace aenv::server
+}  // namespace aenv::cluster

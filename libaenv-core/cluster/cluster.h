@@ -1,52 +1,60 @@
 #pragma once
 
-#include "service/turns.h"
-#include "base/lock.h"
-#include "cluster/bindings.h"
+// cluster/ makes several nodes one service. etcd records which nodes exist, which node has each VM, and the
+// names of images and snapshots. A repository that all nodes share holds the layers. ownership_state.h is the
+// place to start.
+
+#include <atomic>
+
 #include "cluster/directory.h"
+#include "cluster/etcd_ownership.h"
 #include "cluster/garbage.h"
 #include "cluster/placement.h"
+#include "cluster/secret.h"
+#include "cluster/shared_catalog.h"
+#include "http/log.h"
+#include "service/metrics.h"
 
 namespace aenv::cluster {
-class Peers;
-}
 
-namespace aenv::server {
+class Peers;
+
+struct ClusterOptions {
+  EtcdOptions etcd;
+  std::optional<ClusterRepository> repository;  // without one, nothing leaves its node
+};
 
 // What a node has for being part of a cluster.
 struct Cluster {
-  // A node that has been a member before can begin while etcd is away.
-  Cluster(const store::Store& store, const cluster::EtcdOptions& options,
-        std::optional<cluster::ClusterRepository> repository, Progress& log);
+  // A node that has been a member before can start while etcd is away.
+  Cluster(store::Store state, ClusterOptions options, service::Metrics& server_metrics,
+          http::Log& server_log);
 
-  [[nodiscard]] const cluster::NodeName& name() const { return directory.self(); }
-  // Without one, nothing leaves its node: a 400 that says so.
-  [[nodiscard]] const cluster::ClusterRepository& require_repository() const;
-  [[nodiscard]] cluster::Garbage garbage() { return {etcd, require_repository()}; }
+  [[nodiscard]] const NodeName& name() const { return directory.self(); }
+  // Throws kUsage if there is none.
+  [[nodiscard]] const ClusterRepository& require_repository() const;
+  [[nodiscard]] Garbage garbage() { return {etcd, require_repository()}; }
 
-  const FileLock sole_member;  // of this state directory
-  cluster::Etcd etcd;
-  const cluster::Secret secret;
-  cluster::Bindings bindings{etcd};
-  cluster::MemberDirectory directory;
-  cluster::Placement placement{cluster::PlacementPolicy::kCache};
-  const std::optional<cluster::ClusterRepository> repository;
-  std::shared_ptr<cluster::Peers> peers;  // with a depot, from before serving
-  Turns turns;
-
-  // The sandboxes that this process has seen both bound to the node and in its store.
-  struct Bound {
-    std::mutex mutex;
-    std::set<vm::VmId> ids;
-  } bound;
-  void note_bound(const vm::VmId& id, bool is_bound);
-  bool was_bound(const vm::VmId& id);
+  const store::Store store;
+  service::Metrics& metrics;
+  http::Log& log;
+  const FileLock member_lock;  // keeps two servers from making one state directory a member twice
+  Etcd etcd;
+  const Secret secret;
+  Bindings bindings{etcd};
+  MemberDirectory directory;
+  Placement placement{PlacementPolicy::kCache};
+  EtcdOwnership ownership{*this};
+  const std::optional<ClusterRepository> repository;
+  // These two exist only with a repository. `peers` is set before serving.
+  std::optional<SharedCatalog> catalog;
+  std::shared_ptr<Peers> peers;
 
   std::atomic<bool> joined = false;
   std::atomic<bool> draining = false;
   std::atomic<bool> stopping = false;  // so the drain cannot be called off
-  // Something may have been missed, so the next reconciliation is to look at everything.
+  // A change may have been missed, so the next reconciliation is to look at everything.
   std::atomic<bool> in_doubt = true;
 };
 
-}  // namespace aenv::server
+}  // namespace aenv::cluster

@@ -1,8 +1,8 @@
 #include "cluster/collector.h"
 
 #include "base/sha256.h"
-#include "storage/cache/stub.h"
 #include "cluster/index.h"
+#include "storage/cache/stub.h"
 
 namespace aenv::cluster {
 namespace {
@@ -26,7 +26,7 @@ std::map<Digest, uint64_t> blobs_read_from(const store::Store& store, const repo
         blobs[stub->blob] = stub->blob_size_bytes;
     } catch (const Error& error) {
       // No guest can read through a damaged stub.
-      if (error.kind() != ErrorKind::kDamaged) throw;
+      if (error.code() != ErrorCode::kDamaged) throw;
     }
   }
   return blobs;
@@ -106,7 +106,7 @@ void Collector::restore_record_tags(const ClusterRepository& repository) {
     try {
       repository.restore(tag, published->manifest, std::nullopt);
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kNotFound) throw;
+      if (error.code() != ErrorCode::kNotFound) throw;
     }
     if (!index.find(entry.id)) Garbage(etcd_, repository).list(tag, {});
   }

@@ -13,7 +13,8 @@ std::shared_ptr<const Members> MemberDirectory::members(Clock::duration age) {
     clients_.keep_only(fresh);
     lock.lock();
     members_ = std::make_shared<const Members>(std::move(fresh));
-  } catch (const EtcdAway&) {
+  } catch (const Error& error) {
+    if (!is_etcd_failure(error)) throw;
     lock.lock();
     asked_at_ = Clock::now();
     if (!members_) members_ = std::make_shared<const Members>();

@@ -50,10 +50,9 @@ void Etcd::check_protected() {
   for (const auto& endpoint : endpoints_) {
     try {
       endpoint->check_protected();
-    } catch (const EtcdUnprotected&) {
-      throw;
-    } catch (const Error&) {
-      // It is away.
+    } catch (const Error& error) {
+      // Any other failure means that it is away.
+      if (error.code() == ErrorCode::kEtcdUnprotected) throw;
     }
   }
 }
@@ -81,13 +80,14 @@ Json Etcd::call(const std::string& path, const Json& body) {
         outage_began_.reset();
         return answer;
       } catch (const Error& error) {
-        if (dynamic_cast<const EtcdRefused*>(&error) != nullptr) ++refusals;
+        if (error.code() == ErrorCode::kEtcdRefused || error.code() == ErrorCode::kEtcdUnprotected)
+          ++refusals;
         failures.emplace_back(error.what());
         current_ = (position + 1) % endpoints_.size();
       }
     }
-    if (refusals == failures.size()) throw EtcdRefused(failures.front());
-    if (end_of_patience(began).passed()) throw EtcdAway(join(failures, ", and "));
+    if (refusals == failures.size()) throw Error(ErrorCode::kEtcdRefused, failures.front());
+    if (end_of_patience(began).passed()) throw Error(ErrorCode::kEtcdAway, join(failures, ", and "));
     std::this_thread::sleep_for(delay);
   }
 }
@@ -191,14 +191,14 @@ void Etcd::watch(const std::string& prefix, Revision after, const std::stop_toke
   for (std::string text;;) {
     const std::string_view piece = answer.connection->reader.read_body(Deadline::after(kMaxWatchSilence));
     next_probe = Deadline::after(kWatchProbeInterval);
-    if (piece.empty()) throw EtcdAway("etcd has ended a watch");
+    if (piece.empty()) throw Error(ErrorCode::kEtcdAway, "etcd has ended a watch");
     text += piece;
     if (piece.find('\n') == std::string_view::npos) continue;
     const std::vector<std::string_view> lines = split(text, '\n');
     for (const std::string_view line : std::span(lines).first(lines.size() - 1)) {
       Json batch = parse_json(line, "etcd's watch");
       if (!batch.contains("result") || batch["result"].value("canceled", false))
-        throw EtcdAway(fmt::format("etcd has ended a watch: {}", line));
+        throw Error(ErrorCode::kEtcdAway, fmt::format("etcd has ended a watch: {}", line));
       for (const Json& event : list_in(batch["result"], "events")) {
         KeyValue pair = decode(event.at("kv"));
         if (event.value("type", "") == "DELETE") pair.modified = {};

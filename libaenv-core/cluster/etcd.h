@@ -21,33 +21,13 @@ struct EtcdOptions {
   bool allow_insecure = false;
 };
 
-// etcd gave no answer, or refused. A change that was asked for may yet have been made.
-class EtcdAway : public http::HttpError {
- public:
-  explicit EtcdAway(std::string message) : HttpError(503, std::move(message)) {}
-};
-
-// etcd has answered that it will not carry out this call, so another attempt would not help.
-class EtcdRefused : public EtcdAway {
- public:
-  using EtcdAway::EtcdAway;
-};
-
-// Whoever reaches this etcd could read the cluster's secret, so we do not use it.
-class EtcdUnprotected : public EtcdRefused {
- public:
-  EtcdUnprotected(std::string_view url, std::string_view fault)
-      : EtcdRefused(fmt::format(
-            "etcd at {} {}, so whoever reaches it could join the cluster; give it TLS and either "
-            "--client-cert-auth or a user, as aenv-cluster(7) shows, or on a private test network pass "
-            "--allow-insecure etcd",
-            url, fault)) {}
-};
-
 // Whether any other call to etcd would fail now too.
-inline bool is_outage(const std::exception& error) {
-  return dynamic_cast<const EtcdAway*>(&error) != nullptr &&
-         dynamic_cast<const EtcdRefused*>(&error) == nullptr;
+inline bool is_outage(const std::exception& error) { return as_error(error).code() == ErrorCode::kEtcdAway; }
+
+// Whether etcd has failed a call, for that or any other reason.
+inline bool is_etcd_failure(const Error& error) {
+  return error.code() == ErrorCode::kEtcdAway || error.code() == ErrorCode::kEtcdRefused ||
+         error.code() == ErrorCode::kEtcdUnprotected;
 }
 
 class EtcdEndpoint;
@@ -96,7 +76,7 @@ class Etcd {
   explicit Etcd(EtcdOptions options);
   ~Etcd();
 
-  // Throws EtcdUnprotected now, for an endpoint that a later call would pass over for that reason. An
+  // Throws kEtcdUnprotected now, for an endpoint that a later call would pass over for that reason. An
   // endpoint that is away is checked when it first answers.
   void check_protected();
 

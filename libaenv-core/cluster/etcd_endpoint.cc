@@ -5,6 +5,7 @@
 #include "base/base64.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "http/status.h"
 #include "net/loopback.h"
 
 namespace aenv::cluster {
@@ -22,7 +23,15 @@ bool may_pass(const http::Response& response) {
 }
 
 [[noreturn]] void report_failure(const http::Url& url, std::string_view message) {
-  http::refuse(502, "etcd at {} fails: {}", url.authority(), message);
+  fail(ErrorCode::kUpstreamFailed, "etcd at {} fails: {}", url.authority(), message);
+}
+
+[[noreturn]] void fail_unprotected(std::string_view url, std::string_view fault) {
+  fail(ErrorCode::kEtcdUnprotected,
+       "etcd at {} {}, so whoever reaches it could join the cluster; give it TLS and either "
+       "--client-cert-auth or a user, "
+       "as aenv-cluster(7) shows, or on a private test network pass --allow-insecure etcd",
+       url, fault);
 }
 
 bool has_grpc_status(const http::Response& response, int status) {
@@ -73,7 +82,8 @@ std::string EtcdEndpoint::log_in() {
   // So the members of a cluster can be given their password first, and authentication turned on afterwards.
   if (has_grpc_status(response, kFailedPrecondition)) return "";
   if (may_pass(response)) report_failure(url(), response.message());
-  throw EtcdRefused(fmt::format("etcd refuses the user '{}': {}", options_.user, response.message()));
+  throw Error(ErrorCode::kEtcdRefused,
+              fmt::format("etcd refuses the user '{}': {}", options_.user, response.message()));
 }
 
 http::Request EtcdEndpoint::request_for(const std::string& path, const Json& body) {
@@ -112,12 +122,13 @@ Json EtcdEndpoint::call(const std::string& path, const Json& body) {
     } else if (may_pass(response)) {
       report_failure(url(), response.message());
     } else if (response.head.status == 404 && !Json::accept(response.body)) {
-      throw EtcdRefused(
-          fmt::format("etcd at {} serves no JSON gateway; it needs version 3.4 or later, and "
-                      "`enable-grpc-gateway: true` if it has a configuration file",
-                      url().authority()));
+      throw Error(ErrorCode::kEtcdRefused,
+                  fmt::format("etcd at {} serves no JSON gateway; it needs version 3.4 or later, and "
+                              "`enable-grpc-gateway: true` if it has a configuration file",
+                              url().authority()));
     } else {
-      throw EtcdRefused(fmt::format("etcd at {} refuses: {}", url().authority(), response.message()));
+      throw Error(ErrorCode::kEtcdRefused,
+                  fmt::format("etcd at {} refuses: {}", url().authority(), response.message()));
     }
   }
 }
@@ -150,8 +161,8 @@ bool EtcdEndpoint::answers_strangers() {
   try {
     http::Client stranger(url(), tls_for(url(), {.authorities = options_.tls.authorities}), "etcd");
     response = stranger.send(probe, Deadline::after(kCallTimeout));
-  } catch (const http::HttpError& error) {
-    if (error.status() == 504) throw;
+  } catch (const Error& error) {
+    if (!http::is_server_failure(error) || error.code() == ErrorCode::kUpstreamTimeout) throw;
     // It has hung up on the stranger. That was a refusal, unless it has just stopped, in which case this
     // throws.
     send(probe);
@@ -181,16 +192,15 @@ void EtcdEndpoint::check_protected() {
   if (is_accepted_) return;
   const bool is_local = net::is_loopback(url().host);
   if (!is_local && !url().secure)
-    throw EtcdUnprotected(url().text(), "would carry the cluster's secret unencrypted");
+    fail_unprotected(url().text(), "would carry the cluster's secret unencrypted");
   const bool is_open = answers_strangers();
-  if (is_open && !is_local) throw EtcdUnprotected(url().text(), "answers without credentials");
+  if (is_open && !is_local) fail_unprotected(url().text(), "answers without credentials");
   const MemberUrls urls = list_members();
   if (is_open && !urls.for_clients.empty())
-    throw EtcdUnprotected(url().text(),
-                          "answers without credentials, and serves " + urls.for_clients.front() + " too");
+    fail_unprotected(url().text(),
+                     "answers without credentials, and serves " + urls.for_clients.front() + " too");
   for (const std::string& peer : urls.for_peers) {
-    if (peer.starts_with("http://"))
-      throw EtcdUnprotected(url().text(), "copies its keys unencrypted to " + peer);
+    if (peer.starts_with("http://")) fail_unprotected(url().text(), "copies its keys unencrypted to " + peer);
   }
   is_accepted_ = true;
 }

@@ -14,15 +14,15 @@ class EtcdEndpoint {
   // Whether it has ever sent a response, even a failure.
   [[nodiscard]] bool has_answered() const { return has_answered_; }
 
-  // Makes one attempt. A refusal that will be the same next time is EtcdRefused. Any other Error may pass.
+  // Makes one attempt. A refusal that will be the same next time is kEtcdRefused. Any other Error may pass.
   Json call(const std::string& path, const Json& body);
   // Sends a call whose answer is a stream, and returns when the head of that has come.
   http::Client::Answer open_stream(const std::string& path, const Json& body);
   // The value of one of the member's Prometheus gauges.
   std::optional<double> gauge(std::string_view name);
 
-  // Throws EtcdUnprotected if anyone who reaches the member over a network could read our keys. Both kinds of
-  // call begin with this, until it has passed once.
+  // Throws kEtcdUnprotected if anyone who reaches the member over a network could read our keys. Both kinds
+  // of call begin with this, until it has passed once.
   void check_protected();
 
  private:

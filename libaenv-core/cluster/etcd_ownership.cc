@@ -1,218 +1,329 @@
 #include "cluster/etcd_ownership.h"
 
+#include <algorithm>
+#include <list>
+
+#include "cluster/cluster.h"
+#include "cluster/fence.h"
 #include "cluster/migration_record.h"
-#include "base/json.h"
-#include "vm/ops/lifecycle.h"
 #include "vm/ops/removal.h"
 #include "vm/ops/snapshot.h"
+#include "vm/ops/supervisor_client.h"
 
-namespace aenv::server {
+namespace aenv::cluster {
 namespace {
 
-// A fence is empty for as long as etcd cannot have heard of it.
-constexpr std::string_view kAnnounced = "stored\n";
-
-Path fence_of(const Node& node, const vm::VmId& id) { return vm::VmFolder(node.store, id).fence(); }
-
-[[noreturn]] void not_here(const vm::VmId& id) {
-  throw NotHere(404, fmt::format("sandbox {} has moved to another node, or been removed", id.text()));
+[[noreturn]] void fail_not_here(const vm::VmId& id) {
+  fail(ErrorCode::kNotHere, "sandbox {} has moved to another node, or been removed", id.text());
 }
 
-bool is_snapshot_of(const Node& node, const store::RecordId& snapshot, const vm::VmRecord& vm) {
-  const auto record = store::find_record(node.store, snapshot);
+bool is_snapshot_of(const store::Store& store, const store::RecordId& snapshot, const vm::VmRecord& vm) {
+  const auto record = store::find_record(store, snapshot);
   const store::LayerList layers = vm::published_of(vm.checkpoint.all_layers());
   return record && layers.size() == vm.checkpoint.all_layers().size() &&
          std::ranges::is_permutation(record->all_layers(), layers, {}, &store::LayerRef::digest,
                                      &store::LayerRef::digest);
 }
 
-// An earlier attempt may have made one already.
-store::RecordId snapshot_of(Node& node, const vm::VmRecord& vm) {
-  return is_snapshot_of(node, vm.checkpoint.parent, vm)
-             ? vm.checkpoint.parent
-             : vm::create_snapshot(node.store, vm.id, {.purpose = "a pause"}, node.log).id;
-}
-
-// Makes a paused VM of it, fenced.
-void unpack(Node& node, MigrationRecord migration_record) {
-  store::Workspace workspace(node.store);
-  const store::RecordId snapshot = node.cluster->require_repository().pull(workspace, migration_record.manifest);
-  vm::VmRecord& vm = migration_record.sandbox.vm;
-  vm.checkpoint.oci_config = store::resolve(node.store, snapshot.hex()).record.oci_config;
-  vm::lease(workspace, vm.checkpoint);
-
-  const vm::VmFolder draft(node.store, workspace.folder() / vm.id.text());
-  make_directories(draft.path());
-  const FileLock lock = FileLock::acquire(draft.lock_file(), LockMode::kExclusive);
-  draft.write(vm, Durability::kPowerCut);
-  write_profile(draft, migration_record.sandbox.profile, Durability::kPowerCut);
-  write_file_atomically(draft.fence(), kAnnounced);
-  vm::register_vm(node.store, draft, vm);
-  vm::sync_registration(node.store, vm);
-}
-
 }  // namespace
 
-bool is_fenced(const Node& node, const vm::VmId& id) { return path_exists(fence_of(node, id)); }
+vm::VmFolder EtcdOwnership::folder_of(const vm::VmId& id) const { return {cluster_.store, id}; }
 
-bool may_be_stored(const Node& node, const vm::VmId& id) {
-  return !read_file_if_exists(fence_of(node, id)).value_or("").empty();
+bool EtcdOwnership::can_move(const vm::VmRecord& record) const {
+  return cluster_.repository && record.volumes.empty();
 }
 
-bool is_newer_than_stored(const Node& node, const vm::VmId& id) {
-  const vm::VmFolder folder(node.store, id);
-  std::error_code missing;
-  const auto changed = [&](const Path& file) { return std::filesystem::last_write_time(file, missing); };
-  return std::max(changed(folder.record_file()), changed(profile_file(folder))) > changed(folder.fence());
+std::set<vm::VmId> EtcdOwnership::seen_here() {
+  const std::lock_guard lock(seen_mutex_);
+  return seen_here_;
 }
 
-bool can_move(const Node& node, const vm::VmRecord& vm) {
-  return node.cluster && node.cluster->repository && vm.volumes.empty();
+void EtcdOwnership::note_seen_here(const vm::VmId& id, bool is_here) {
+  const std::lock_guard lock(seen_mutex_);
+  is_here ? void(seen_here_.insert(id)) : void(seen_here_.erase(id));
 }
 
-std::optional<cluster::Binding> own_binding(Node& node, const Turn& turn) {
-  Cluster& cluster = *node.cluster;
-  const vm::VmId& id = turn.id();
+EtcdOwnership::Examination EtcdOwnership::examine(const VmLock& lock) {
+  const vm::VmFolder folder = folder_of(lock.id());
+  Examination found{{path_exists(folder.record_file()), read_fence(folder)},
+                    cluster_.bindings.find(lock.id())};
+  EtcdView& view = found.evidence.etcd;
+  if (found.binding && found.binding->node == cluster_.name()) {
+    view = found.binding->stored ? EtcdView::kStoredHere : EtcdView::kRunningHere;
+    if (found.evidence.has_copy) note_seen_here(lock.id(), true);
+    return found;
+  }
+  const auto holding = cluster_.bindings.holding(cluster_.name(), lock.id());
+  view = holding && holding->gone ? EtcdView::kReleased
+         : found.binding          ? EtcdView::kElsewhere
+                                  : EtcdView::kNothing;
+  if (!found.evidence.has_copy) note_seen_here(lock.id(), false);
+  return found;
+}
+
+Circumstances EtcdOwnership::circumstances_of(const vm::VmId& id, const std::optional<vm::VmRecord>& record) {
+  Circumstances found{.is_draining = cluster_.draining};
+  if (record) {
+    found.is_paused = record->state == vm::VmState::kPaused;
+    found.is_asleep = vm::is_asleep(*record);
+    found.is_overdue = vm::is_overdue(*record);
+    found.can_move = can_move(*record);
+    found.has_profile = path_exists(folder_of(id).profile_file());
+  }
+  const std::lock_guard lock(seen_mutex_);
+  found.was_seen_here = seen_here_.contains(id);
+  return found;
+}
+
+std::optional<Binding> EtcdOwnership::bind(const VmLock& lock) {
+  const vm::VmId& id = lock.id();
+  // If the first try fails, another node's VM has this one's name, and it is bound without.
   for (bool with_name = true;; with_name = false) {
-    auto binding = cluster.bindings.find(id);
-    if (binding && binding->node == cluster.name()) {
-      cluster.note_bound(id, true);
-      return binding;
+    auto [evidence, binding] = examine(lock);
+    switch (state_of(evidence)) {
+      case OwnershipState::kOwned:
+      case OwnershipState::kStoring:
+      case OwnershipState::kStored:
+      case OwnershipState::kUnfenced:
+      case OwnershipState::kMissing:
+        return binding;
+      case OwnershipState::kReleased:
+        drop_copy(lock);
+        return std::nullopt;
+      case OwnershipState::kAbsent:
+        return std::nullopt;
+      case OwnershipState::kDuplicate:
+        fail(ErrorCode::kConflict, "VM {} is bound to node {}, but is here too; remove one of them",
+             id.text(), binding.value().node.text());
+      case OwnershipState::kUnbound:
+        break;
     }
-    if (cluster.bindings.holding(cluster.name(), id).value_or(cluster::Bindings::Holding()).gone) {
-      drop_copy(node, turn);
-      return std::nullopt;
-    }
-    // Only an etcd that has lost changes comes to this, and then nobody can tell which is the newer.
-    if (binding)
-      refuse(409, "VM {} is bound to node {}, but is here too; remove one of them", id.text(),
-             binding->node.text());
-    // A command on this host has made it, or etcd has lost its data. Another node's VM may have its name.
-    const std::string name = vm::load_vm(node.store, id).name;
-    // Only a sandbox that the API has made or paused can have left a pause in the repository.
-    if (cluster.repository && path_exists(profile_file({node.store, id})))
-      cluster.garbage().list(cluster::ClusterRepository::tag_of(id), cluster::GarbageEntry::for_push());
-    cluster.bindings.add(id, {.node = cluster.name(), .name = with_name ? name : ""});
+    const std::string name = vm::load_vm(cluster_.store, id).name;
+    // If etcd has lost its data, the repository may have an earlier pause, which nothing else would ever
+    // remove.
+    if (cluster_.repository && path_exists(folder_of(id).profile_file()))
+      cluster_.garbage().list(ClusterRepository::tag_of(id), GarbageEntry::for_push());
+    cluster_.bindings.add(id, {.node = cluster_.name(), .name = with_name ? name : ""});
   }
 }
 
-void drop_copy(Node& node, const Turn& turn) {
-  Cluster& cluster = *node.cluster;
-  vm::remove_vms(node.store, {turn.id()}, node.log);
-  // Once the word is taken back, a copy that a power cut restored would pass for a new VM.
-  sync_path(node.store.vms());
-  cluster.note_bound(turn.id(), false);
-  if (const auto holding = cluster.bindings.holding(cluster.name(), turn.id()); holding && holding->gone)
-    cluster.bindings.acknowledge(cluster.name(), turn.id(), *holding);
+Binding EtcdOwnership::require_binding(const VmLock& lock) {
+  auto binding = bind(lock);
+  if (!binding) fail_not_here(lock.id());
+  return std::move(*binding);
 }
 
-bool store_sandbox(Node& node, const Turn& turn) {
-  Cluster& cluster = *node.cluster;
-  const vm::VmId& id = turn.id();
-  auto binding = own_binding(node, turn);
-  if (!binding) not_here(id);
+void EtcdOwnership::drop_copy(const VmLock& lock) {
+  const vm::VmId& id = lock.id();
+  vm::remove_vms(cluster_.store, {id}, cluster_.log);
+  // Once the holding has gone, a copy that a power cut brought back would be kUnbound, and would run again.
+  sync_path(cluster_.store.vms());
+  note_seen_here(id, false);
+  if (const auto holding = cluster_.bindings.holding(cluster_.name(), id); holding && holding->gone)
+    cluster_.bindings.acknowledge(cluster_.name(), id, *holding);
+}
 
-  const Path fence = fence_of(node, id);
-  {
-    Json unused;
-    const auto held = vm::ask_or_hold(node.store, id, Json(), LockMode::kExclusive, unused);
-    if (!held) return false;
-    if (!path_exists(fence)) write_file_atomically(fence, "", Durability::kCrash);
+void EtcdOwnership::settle(const vm::VmId& id) {
+  // Only a VM that is fenced can have left, so one that runs needs no call to etcd.
+  if (!is_locked(id) && !is_fenced(folder_of(id))) return;
+  const VmLock held = lock(id);
+  if (is_fenced(folder_of(id))) bind(held);
+}
+
+void EtcdOwnership::erase_released(std::vector<vm::VmRecord>& records) try {
+  if (!cluster_.joined) return;
+  auto holdings = cluster_.bindings.holdings(cluster_.name());
+  std::erase_if(records, [&](const vm::VmRecord& record) { return holdings[record.id].gone; });
+} catch (const Error& error) {
+  // Nothing moves while etcd is away.
+  if (!is_etcd_failure(error)) throw;
+}
+
+// An earlier attempt may have made one already.
+store::RecordId EtcdOwnership::snapshot_of_paused(store::Workspace& workspace, const vm::VmRecord& record) {
+  if (is_snapshot_of(cluster_.store, record.checkpoint.parent, record)) return record.checkpoint.parent;
+  return vm::create_snapshot(workspace, record.id, {.purpose = "a pause"}, cluster_.log).id;
+}
+
+bool EtcdOwnership::store(const VmLock& lock) {
+  const vm::VmId& id = lock.id();
+  const vm::VmFolder folder = folder_of(id);
+  std::optional<Binding> binding = require_binding(lock);
+  if (const auto paused = vm::hold_if_paused(cluster_.store, id)) {
+    raise_fence(folder);
+  } else {
+    return false;
   }
-  const ScopeExit unfence([&] {
-    if (size_of(fence) == 0) remove_tree(fence);
+  ScopeExit undo([&] {
+    if (read_fence(folder) == Fence::kUnannounced) lift_fence(folder);
   });
 
-  const store::RecordId snapshot = snapshot_of(node, vm::load_vm(node.store, id));
-  const std::string tag = cluster::ClusterRepository::tag_of(id);
-  if (!binding->was_stored) cluster.garbage().list(tag, {});
-  const Digest manifest =
-      node.metrics.stage("store", [&] { return cluster.require_repository().push(node.store, snapshot, tag); });
-  write_file_atomically(fence, kAnnounced);
-  const vm::VmRecord vm = vm::load_vm(node.store, id);
-  if (!is_snapshot_of(node, snapshot, vm))
-    refuse(409, "sandbox {} changed while it was being stored", id.text());
-  const std::string migration_record = MigrationRecord{{vm, read_profile(node.store, vm)}, manifest}.encode();
-  while (!cluster.bindings.mark_stored(id, *binding, snapshot, migration_record)) {
-    binding = own_binding(node, turn);
+  store::Workspace workspace(cluster_.store);
+  const store::RecordId snapshot = snapshot_of_paused(workspace, vm::load_vm(cluster_.store, id));
+  const std::string tag = ClusterRepository::tag_of(id);
+  if (!binding->was_stored) cluster_.garbage().list(tag, {});
+  const Digest manifest = cluster_.metrics.stage(
+      "store", [&] { return cluster_.require_repository().push(cluster_.store, snapshot, tag); });
+  announce_fence(folder);
+  undo.dismiss();
+
+  const vm::VmRecord record = vm::load_vm(cluster_.store, id);
+  if (!is_snapshot_of(cluster_.store, snapshot, record))
+    fail(ErrorCode::kConflict, "sandbox {} changed while it was being stored", id.text());
+  const vm::Profile profile = vm::profile_of(cluster_.store, record);
+  const std::string migration_record = MigrationRecord{record, profile, manifest}.encode();
+  while (!cluster_.bindings.mark_stored(id, *binding, snapshot, migration_record)) {
+    binding = bind(lock);
     if (binding) continue;
-    // If it was killed during the push, the tag may have come after its removal.
-    cluster.garbage().list(tag, {});
-    cluster.garbage().try_remove(tag, node.log);
-    not_here(id);
+    // A client has removed the VM during the push, perhaps before the tag existed.
+    cluster_.garbage().list(tag, {});
+    cluster_.garbage().try_remove(tag, cluster_.log);
+    fail_not_here(id);
   }
+  // The VM is stored whether or not this succeeds. If it fails, the reconciler only stores it once more.
+  const ScopeExit note([&] { mark_fence_current(folder, record, profile); });
   return true;
 }
 
-void claim_sandbox(Node& node, const Turn& turn) {
-  const Path fence = fence_of(node, turn.id());
-  if (!path_exists(fence)) return;
-  if (node.cluster->draining) refuse(429, "the node is draining");
-  // Even a binding that is not stored is written anew, so that a transaction still on its way to etcd fails.
-  for (bool is_ours = size_of(fence) == 0; !is_ours;) {
-    const auto binding = own_binding(node, turn);
-    if (!binding) not_here(turn.id());
-    is_ours = node.cluster->bindings.mark_running(turn.id(), *binding);
+void EtcdOwnership::release(const VmLock& lock) {
+  const vm::VmFolder folder = folder_of(lock.id());
+  const auto record = folder.observe();
+  if (!record) fail_not_here(lock.id());
+  if (!can_move(*record)) return;
+  try {
+    // The profile tells the reconciler to finish the job, if we cannot.
+    if (!path_exists(folder.profile_file()))
+      vm::write_profile(folder, vm::profile_of(cluster_.store, *record), Durability::kPowerCut);
+    if (!store(lock)) fail(ErrorCode::kUnavailable, "a command has resumed it");
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kNotHere) throw;
+    // Never kConflict, whose status the E2B SDKs take for success.
+    fail(ErrorCode::kUnavailable, "sandbox {} is paused on its node, but not yet stored: {}; pause it again",
+         lock.id().text(), error.what());
   }
-  remove_tree(fence);
-  sync_path(fence.parent_path());
 }
 
-void adopt_sandbox(Node& node, const Turn& turn) {
-  Cluster& cluster = *node.cluster;
-  const vm::VmId& id = turn.id();
-  const Path folder = vm::VmFolder(node.store, id).path();
-  ScopeExit look_again([&] { cluster.in_doubt = true; });
+void EtcdOwnership::note_change(const VmLock& lock) {
+  if (is_fenced(folder_of(lock.id()))) store(lock);
+}
+
+void EtcdOwnership::claim(const VmLock& lock) {
+  const vm::VmFolder folder = folder_of(lock.id());
+  const Fence fence = read_fence(folder);
+  if (fence == Fence::kNone) return;
+  if (cluster_.draining) fail(ErrorCode::kOverloaded, "the node is draining");
+  // Even a binding that is not stored is written again, so that a `mark_stored` still on its way to etcd
+  // fails.
+  while (is_announced(fence) && !cluster_.bindings.mark_running(lock.id(), require_binding(lock))) {
+  }
+  lift_fence(folder);
+}
+
+// Makes a paused and fenced VM of it.
+void EtcdOwnership::unpack(std::string_view migration_record) {
+  auto [record, profile, manifest] = MigrationRecord::decode(migration_record);
+  store::Workspace workspace(cluster_.store);
+  const store::RecordId snapshot = cluster_.require_repository().pull(workspace, manifest);
+  record.checkpoint.oci_config = store::resolve(cluster_.store, snapshot.hex()).record.oci_config;
+  vm::lease(workspace, record.checkpoint);
+
+  const vm::VmFolder draft(cluster_.store, workspace.folder() / record.id.text());
+  make_directories(draft.path());
+  const FileLock lock = FileLock::acquire(draft.lock_file(), LockMode::kExclusive);
+  draft.write(record, Durability::kPowerCut);
+  vm::write_profile(draft, profile, Durability::kPowerCut);
+  mark_fence_current(draft, record, profile);
+  vm::register_vm(cluster_.store, draft, record);
+  vm::sync_registration(cluster_.store, record);
+}
+
+void EtcdOwnership::adopt(const VmLock& lock) {
+  const vm::VmId& id = lock.id();
+  Bindings& bindings = cluster_.bindings;
+  ScopeExit reconcile([&] { cluster_.in_doubt = true; });
   for (;;) {
-    const auto binding = cluster.bindings.find(id);
-    if (!binding) refuse(404, "no sandbox '{}'", id.text());
-    if (binding->node == cluster.name() && path_exists(folder)) break;
-    if (!binding->stored) refuse(409, "sandbox {} runs on node {}", id.text(), binding->node.text());
-    const auto migration_record = cluster.bindings.migration_record(binding->node, id);
+    const auto binding = bindings.find(id);
+    if (!binding) fail(ErrorCode::kNotFound, "no sandbox '{}'", id.text());
+    if (binding->node == cluster_.name() && path_exists(folder_of(id).path())) break;
+    if (!binding->stored)
+      fail(ErrorCode::kConflict, "sandbox {} runs on node {}", id.text(), binding->node.text());
+    const auto migration_record = bindings.migration_record(binding->node, id);
     if (!migration_record) {
-      const auto now = cluster.bindings.find(id);
+      const auto now = bindings.find(id);
       if (now && now->revision == binding->revision)
-        fail(ErrorKind::kDamaged, "etcd lacks the description of sandbox {}", id.text());
+        fail(ErrorCode::kDamaged, "etcd lacks the description of sandbox {}", id.text());
       continue;
     }
-
-    if (!cluster.bindings.prepare_move(id, *binding, cluster.name())) continue;
-    // What is left from an earlier stay.
-    vm::remove_vms(node.store, {id}, node.log);
-    node.metrics.stage("adopt", [&] { unpack(node, MigrationRecord::decode(*migration_record)); });
-    if (cluster.bindings.move(id, *binding, cluster.name(), *migration_record)) break;
-    drop_copy(node, turn);
+    if (!bindings.prepare_move(id, *binding, cluster_.name())) continue;
+    // A copy may be left from an earlier stay.
+    vm::remove_vms(cluster_.store, {id}, cluster_.log);
+    cluster_.metrics.stage("adopt", [&] { unpack(*migration_record); });
+    if (bindings.move(id, *binding, cluster_.name(), *migration_record)) break;
+    drop_copy(lock);
   }
-  cluster.note_bound(id, true);
-  look_again.dismiss();
+  note_seen_here(id, true);
+  reconcile.dismiss();
 }
 
-bool unbind_sandbox(Node& node, const Turn& turn) {
-  Cluster& cluster = *node.cluster;
-  std::optional<cluster::Binding> last;
-  while (const auto binding = cluster.bindings.find(turn.id())) {
+bool EtcdOwnership::unbind(const VmLock& lock) {
+  const vm::VmId& id = lock.id();
+  std::optional<Binding> last;
+  while (const auto binding = cluster_.bindings.find(id)) {
     last = binding;
-    const bool has_copy = path_exists(vm::VmFolder(node.store, turn.id()).path());
-    if (cluster.bindings.remove(turn.id(), *binding, has_copy ? cluster::NodeName() : cluster.name())) break;
+    const bool has_copy = path_exists(folder_of(id).path());
+    if (cluster_.bindings.remove(id, *binding, has_copy ? NodeName() : cluster_.name())) break;
   }
-  cluster.note_bound(turn.id(), false);
-  if (last && last->was_stored && cluster.repository)
-    cluster.garbage().try_remove(cluster::ClusterRepository::tag_of(turn.id()), node.log);
+  note_seen_here(id, false);
+  if (last && last->was_stored && cluster_.repository)
+    cluster_.garbage().try_remove(ClusterRepository::tag_of(id), cluster_.log);
   return last.has_value();
 }
 
-void remove_overdue_of_gone_nodes(Node& node) {
-  Cluster& cluster = *node.cluster;
-  for (const cluster::NodeName& name : cluster.bindings.nodes_with_stored()) {
-    if (cluster.etcd.get(cluster::about_key(name))) continue;
-    for (const std::string& migration_record : cluster.bindings.migration_records(name)) {
-      const vm::VmRecord vm = MigrationRecord::decode(migration_record).sandbox.vm;
-      const auto binding = vm::is_overdue(vm) ? cluster.bindings.find(vm.id) : std::nullopt;
-      // The removal fails if the binding changes after this second look at its deadline.
-      if (binding && binding->node == name && cluster.bindings.migration_record(name, vm.id) == migration_record)
-        cluster.bindings.remove(vm.id, *binding, {});
+void EtcdOwnership::remove(const std::vector<vm::VmId>& ids, Progress& progress) {
+  // The locks are taken in the order of the IDs, so that two such calls cannot wait for each other.
+  std::list<VmLock> locks;
+  std::vector<vm::VmId> unfenced;
+  std::optional<vm::VmId> missing;
+  for (const vm::VmId& id : std::set(ids.begin(), ids.end())) {
+    const VmLock& held = locks.emplace_back(mutexes_, id);
+    if (!path_exists(folder_of(id).path())) {
+      missing = id;
+    } else if (!is_fenced(folder_of(id))) {
+      unfenced.push_back(id);
+      continue;
+    } else {
+      // It would live on without our copy, and may be on its way to another node. So etcd comes first.
+      unbind(held);
+      drop_copy(held);
+    }
+    locks.pop_back();
+  }
+  // These exist only here, so they can go while etcd is away. They are then kMissing until the reconciler
+  // sees them.
+  vm::remove_vms(cluster_.store, unfenced, progress);
+  try {
+    for (const VmLock& held : locks) {
+      if (cluster_.joined) unbind(held);
+    }
+  } catch (const Error& error) {
+    if (!is_etcd_failure(error)) throw;
+  }
+  if (missing) fail_not_here(*missing);
+}
+
+void EtcdOwnership::remove_overdue_of_gone_nodes() {
+  Bindings& bindings = cluster_.bindings;
+  for (const NodeName& name : bindings.nodes_with_stored()) {
+    if (cluster_.etcd.get(node_info_key(name))) continue;
+    for (const std::string& migration_record : bindings.migration_records(name)) {
+      const vm::VmRecord record = MigrationRecord::decode(migration_record).vm;
+      const auto binding = vm::is_overdue(record) ? bindings.find(record.id) : std::nullopt;
+      // The deadline may have changed before we read the binding, so we read it again. If it changes after
+      // that, the binding has changed too, and the removal fails.
+      if (binding && binding->node == name && bindings.migration_record(name, record.id) == migration_record)
+        bindings.remove(record.id, *binding, {});
     }
   }
 }
 
-}  // namespace aenv::server
+}  // namespace aenv::cluster

@@ -1,38 +1,82 @@
 #pragma once
 
-#include "cluster/cluster.h"
-#include "server/common/sandboxes.h"
+#include <mutex>
+#include <set>
 
-// How a node of a cluster gives sandboxes up and takes them over. Before etcd can say that one is stored, its
-// folder gets a fence, which keeps it from resuming; the fence goes only after etcd has said that it is this
-// node's to run.
-namespace aenv::server {
+#include "cluster/bindings.h"
+#include "cluster/ownership_state.h"
+#include "service/ownership.h"
 
-bool is_fenced(const Node& node, const vm::VmId& id);
-// Whether it has a fence of which etcd may have heard.
-bool may_be_stored(const Node& node, const vm::VmId& id);
-// Whether its record or profile has changed since it was stored.
-bool is_newer_than_stored(const Node& node, const vm::VmId& id);
-// It has no volume, and there is a repository.
-bool can_move(const Node& node, const vm::VmRecord& vm);
+namespace aenv::cluster {
 
-// Its binding, which is made if it has none. If it has moved or been removed, our copy is dropped and the
-// result is empty.
-std::optional<cluster::Binding> own_binding(Node& node, const Turn& turn);
+struct Cluster;
+using service::VmLock;
 
-// For one that has moved or been removed.
-void drop_copy(Node& node, const Turn& turn);
+// Ownership on a node of a cluster: the transitions of ownership_state.h, made in etcd, in the repository and
+// in the VM's folder. Each can be cut short at any point, and the reconciler then finishes or undoes it.
+// Thread-safe.
+class EtcdOwnership final : public service::Ownership {
+ public:
+  explicit EtcdOwnership(Cluster& cluster) : cluster_(cluster) {}
 
-// Puts a paused sandbox into the repository, and says so in etcd. False if it is not paused after all.
-bool store_sandbox(Node& node, const Turn& turn);
-// Lets it resume here. If it is another node's, that is NotHere.
-void claim_sandbox(Node& node, const Turn& turn);
-// Makes a stored sandbox this node's. It stays stored.
-void adopt_sandbox(Node& node, const Turn& turn);
-// Removes it from the cluster, and from the repository, wherever it is. False if it was not known. A copy
-// here is left to `drop_copy`.
-bool unbind_sandbox(Node& node, const Turn& turn);
-// Removes the stored sandboxes whose time has run out, and whose node is not there to do so.
-void remove_overdue_of_gone_nodes(Node& node);
+  // These are in etcd_registry.cc.
+  std::optional<vm::VmId> find(const std::string& word) override;
+  std::unique_ptr<service::Reservation> reserve(const service::RequestKey& key) override;
+  std::optional<vm::VmId> add(const std::vector<vm::VmId>& ids, const service::RequestKey& key) override;
+  bool claim_volume(const std::string& name) override;
+  void release_volume(const std::string& name) override;
 
-}  // namespace aenv::server
+  void settle(const vm::VmId& id) override;
+  void erase_released(std::vector<vm::VmRecord>& records) override;
+  VmLock lock(const vm::VmId& id) override { return {mutexes_, id}; }
+  void release(const VmLock& lock) override;
+  void note_change(const VmLock& lock) override;
+  void claim(const VmLock& lock) override;
+  // A VM that has no folder here is kNotHere, since it may live on elsewhere.
+  void remove(const std::vector<vm::VmId>& ids, Progress& progress) override;
+
+  // The rest is for the reconciler, for drains, and for other members' requests.
+
+  struct Examination {
+    Evidence evidence;
+    std::optional<Binding> binding;
+  };
+  Examination examine(const VmLock& lock);
+  [[nodiscard]] Circumstances circumstances_of(const vm::VmId& id, const std::optional<vm::VmRecord>& record);
+
+  // Makes sure that etcd has the VM as this node's, and returns its binding. A VM that is kReleased is
+  // dropped instead, and the result is empty. kDuplicate is kConflict.
+  std::optional<Binding> bind(const VmLock& lock);
+  // To kStored. False if the VM is not paused after all.
+  bool store(const VmLock& lock);
+  // Takes over a VM that is stored on any node. It stays stored.
+  void adopt(const VmLock& lock);
+  // Removes the VM from etcd and the repository, wherever it is. False if it was not known. A copy here is
+  // then kReleased.
+  bool unbind(const VmLock& lock);
+  // From kReleased to kAbsent.
+  void drop_copy(const VmLock& lock);
+  // Removes the stored VMs whose time has run out, and whose node is not there to do so.
+  void remove_overdue_of_gone_nodes();
+
+  bool is_locked(const vm::VmId& id) { return mutexes_.is_locked(id); }
+  // The VMs of Circumstances::was_seen_here.
+  std::set<vm::VmId> seen_here();
+  void note_seen_here(const vm::VmId& id, bool is_here);
+
+ private:
+  [[nodiscard]] vm::VmFolder folder_of(const vm::VmId& id) const;
+  [[nodiscard]] bool can_move(const vm::VmRecord& record) const;
+  // As `bind`, but a VM that is dropped is kNotHere.
+  Binding require_binding(const VmLock& lock);
+  store::RecordId snapshot_of_paused(store::Workspace& workspace, const vm::VmRecord& record);
+  void unpack(std::string_view migration_record);
+  bool has_ended(const vm::VmId& id, const Binding& binding);
+
+  Cluster& cluster_;
+  service::VmMutexes mutexes_;
+  std::mutex seen_mutex_;  // guards the set, which requests and the reconciler both change
+  std::set<vm::VmId> seen_here_;
+};
+
+}  // namespace aenv::cluster

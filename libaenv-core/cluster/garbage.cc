@@ -1,6 +1,5 @@
 #include "cluster/garbage.h"
 
-#include "base/json.h"
 #include "cluster/bindings.h"
 #include "cluster/index.h"
 
@@ -11,26 +10,9 @@ constexpr std::string_view kGarbagePrefix = "garbage/";
 constexpr std::string_view kLastPausesPrefix = "last-pauses/";
 constexpr std::chrono::minutes kPushAllowance{60};
 
-std::string encode_entry(const GarbageEntry& entry) {
-  Json json = Json::object();
-  if (entry.not_before != WallTime()) json["not_before"] = format_time(entry.not_before);
-  for (const vm::VmId& id : entry.readers) json["readers"].push_back(id.text());
-  if (entry.node) json["node"] = entry.node->text();
-  return dump_json(json);
-}
-
-GarbageEntry decode(const KeyValue& pair) {
-  if (pair.value.empty()) return {};
-  const std::string what = "etcd's key " + pair.key;
-  const Json json = parse_json(pair.value, what);
-  return decoding(what, [&] {
-    GarbageEntry entry{.not_before = parse_time(json.value("not_before", "")).value_or(WallTime()),
-                       .node = NodeName::parse(json.value("node", ""))};
-    for (const std::string& word : json.value("readers", std::vector<std::string>())) {
-      if (const auto id = vm::VmId::parse(word)) entry.readers.push_back(*id);
-    }
-    return entry;
-  });
+GarbageEntry garbage_entry_in(const KeyValue& pair) {
+  return pair.value.empty() ? GarbageEntry()
+                            : from_json_text<GarbageEntry>(pair.value, "etcd's key " + pair.key);
 }
 
 void remove_if_unchanged(Etcd& etcd, const KeyValue& pair) {
@@ -39,16 +21,22 @@ void remove_if_unchanged(Etcd& etcd, const KeyValue& pair) {
 
 }  // namespace
 
+void serialize(Codec& codec, GarbageEntry& entry) {
+  std::string not_before = entry.not_before == WallTime() ? "" : format_time(entry.not_before);
+  codec.optional("not_before", not_before);
+  codec.optional("readers", entry.readers);
+  codec.optional("node", entry.node);
+  if (codec.is_reading()) entry.not_before = parse_time(not_before).value_or(WallTime());
+}
+
 GarbageEntry GarbageEntry::for_push() { return {.not_before = wall_time() + kPushAllowance}; }
 
 std::string garbage_key(const std::string& tag) { return fmt::format("{}{}", kGarbagePrefix, tag); }
 
-std::string last_pause_key(const vm::VmId& id) {
-  return fmt::format("{}{}", kLastPausesPrefix, id.text());
-}
+std::string last_pause_key(const vm::VmId& id) { return fmt::format("{}{}", kLastPausesPrefix, id.text()); }
 
 Revision Garbage::list(const std::string& tag, const GarbageEntry& entry) {
-  const std::string value = encode_entry(entry);
+  const std::string value = to_json_text(entry);
   for (;;) {
     etcd_.commit(Transaction().put(garbage_key(tag), value));
     if (const auto pair = etcd_.get(garbage_key(tag))) return pair->modified;
@@ -58,10 +46,11 @@ Revision Garbage::list(const std::string& tag, const GarbageEntry& entry) {
 Garbage::Listed Garbage::list_for_push(const std::string& tag) {
   for (bool is_new = false;;) {
     const auto pair = etcd_.get(garbage_key(tag));
-    if (pair && decode(*pair).not_before > wall_time() + kPushAllowance / 2) return {pair->modified, is_new};
+    if (pair && garbage_entry_in(*pair).not_before > wall_time() + kPushAllowance / 2)
+      return {pair->modified, is_new};
     is_new = etcd_.commit(Transaction()
                               .expect(garbage_key(tag), pair ? pair->modified : Revision{})
-                              .put(garbage_key(tag), encode_entry(GarbageEntry::for_push()))) &&
+                              .put(garbage_key(tag), to_json_text(GarbageEntry::for_push()))) &&
              !pair;
   }
 }
@@ -75,7 +64,7 @@ bool Garbage::is_needed(const std::string& tag, const GarbageEntry& entry) {
   const auto exists = [&](const vm::VmId& id) { return bindings.find(id).has_value(); };
   if (const auto id = ClusterRepository::paused_in(tag)) return exists(*id) || etcd_.get(last_pause_key(*id));
   if (!entry.node) return std::ranges::any_of(entry.readers, exists);
-  return etcd_.get(about_key(*entry.node)) ||
+  return etcd_.get(node_info_key(*entry.node)) ||
          std::ranges::any_of(bindings.holdings(*entry.node),
                              [](const auto& held) { return !held.second.gone && !held.second.stored; });
 }
@@ -100,7 +89,7 @@ void Garbage::remove_template_tag(const KeyValue& pair, const store::RecordId& i
 
 void Garbage::remove_unless_needed(const KeyValue& pair) {
   const std::string tag = pair.key.substr(kGarbagePrefix.size());
-  const GarbageEntry entry = decode(pair);
+  const GarbageEntry entry = garbage_entry_in(pair);
   if (const auto id = ClusterRepository::template_in(tag)) {
     if (entry.not_before <= wall_time() || Index(etcd_).find(*id)) remove_template_tag(pair, *id);
   } else if (entry.not_before <= wall_time() && !is_needed(tag, entry)) {
@@ -137,7 +126,8 @@ void Garbage::sweep() {
 bool Garbage::may_start(const std::string& tag) {
   if (ClusterRepository::paused_in(tag)) return is_needed(tag, {});
   // With no entry, it may be a template that only an etcd which has lost its data knew.
-  if (const auto id = ClusterRepository::template_in(tag)) return Index(etcd_).find(*id) || !etcd_.get(garbage_key(tag));
+  if (const auto id = ClusterRepository::template_in(tag))
+    return Index(etcd_).find(*id) || !etcd_.get(garbage_key(tag));
   return !ClusterRepository::is_only_for_nodes(tag);
 }
 

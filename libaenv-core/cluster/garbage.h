@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/wall_time.h"
-#include "cluster/repository.h"
 #include "cluster/member.h"
+#include "cluster/repository.h"
 
 // Which of the repository's tags may go. A node lists a tag in etcd before it first pushes it, and the
 // transaction that ends its last use lists it again. The entry stays until the tag has been removed, so
@@ -20,6 +20,8 @@ struct GarbageEntry {
 
   static GarbageEntry for_push();
 };
+
+void serialize(Codec& codec, GarbageEntry& entry);
 
 std::string garbage_key(const std::string& tag);
 // Exists while the last pause of a forgotten sandbox is kept as a template.

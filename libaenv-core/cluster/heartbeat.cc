@@ -1,19 +1,19 @@
 #include "cluster/heartbeat.h"
 
-#include "cluster/cluster.h"
 #include "base/json.h"
 #include "cluster/background.h"
+#include "cluster/cluster.h"
 #include "vm/ops/start.h"
 #include "vmm/host.h"
 
-namespace aenv::server {
+namespace aenv::cluster {
 namespace {
 
-constexpr Milliseconds kInterval{500};
+constexpr Milliseconds kBeatInterval{500};
 
-std::vector<cluster::NodePlatform> find_platforms(const Node& node) {
-  const vmm::Host host(node.store, node.settings);
-  std::vector<cluster::NodePlatform> platforms;
+std::vector<NodePlatform> find_platforms(const ThisNode& node) {
+  const vmm::Host host(node.service.store(), node.service.settings());
+  std::vector<NodePlatform> platforms;
   for (const vmm::Preference& preference :
        {vmm::Preference{"firecracker", "kvm"}, {"firecracker", "pvm"}, {"qemu", "kvm"}, {"qemu", "tcg"}}) {
     try {
@@ -28,8 +28,8 @@ std::vector<cluster::NodePlatform> find_platforms(const Node& node) {
   return platforms;
 }
 
-cluster::NodeInfo describe(const Node& node, http::Url url) {
-  const HostMemory memory = HostMemory::measure();
+NodeInfo describe_node(const ThisNode& node, http::Url url) {
+  const service::HostMemory memory = service::HostMemory::measure();
   return {.url = std::move(url),
           .cpus = std::max(std::thread::hardware_concurrency(), 1U),
           .memory_bytes = memory.total_bytes,
@@ -40,67 +40,67 @@ cluster::NodeInfo describe(const Node& node, http::Url url) {
 
 }  // namespace
 
-Heartbeat::Heartbeat(Node& node, http::Url url, std::chrono::seconds lease)
+Heartbeat::Heartbeat(ThisNode node, http::Url url, std::chrono::seconds lease)
     : node_(node),
-      presence_(node.cluster->etcd, node.cluster->name(), lease),
-      about_(describe(node, std::move(url))),
+      lease_(node.cluster.etcd, node.cluster.name(), lease),
+      info_(describe_node(node, std::move(url))),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 // A remote layer counts too: it is there because something was started from it.
 void Heartbeat::refresh_layers() {
-  const Path folder = node_.store.layers();
+  const Path folder = node_.cluster.store.layers();
   const auto changed = std::filesystem::last_write_time(folder);
   if (std::exchange(layers_changed_, changed) == changed) return;
-  std::multimap<std::filesystem::file_time_type, cluster::LayerMark, std::greater<>> newest;
+  std::multimap<std::filesystem::file_time_type, LayerMark, std::greater<>> newest;
   for (const std::string& name : list_directory(folder)) {
     std::error_code gone;
     if (const auto digest = Digest::from_hex(name))
-      newest.emplace(std::filesystem::last_write_time(folder / name, gone), cluster::mark_of(*digest));
-    if (newest.size() > cluster::NodeInfo::kMaxLayers) newest.erase(std::prev(newest.end()));
+      newest.emplace(std::filesystem::last_write_time(folder / name, gone), mark_of(*digest));
+    if (newest.size() > NodeInfo::kMaxLayers) newest.erase(std::prev(newest.end()));
   }
-  about_.layers.clear();
-  for (const auto& [time, mark] : newest) about_.layers.push_back(mark);
-  std::ranges::sort(about_.layers);
+  info_.layers.clear();
+  for (const auto& [time, mark] : newest) info_.layers.push_back(mark);
+  std::ranges::sort(info_.layers);
 }
 
 void Heartbeat::beat() {
-  Cluster& cluster = *node_.cluster;
-  const bool is_member = presence_.renew();
+  Cluster& cluster = node_.cluster;
+  const bool is_member = lease_.renew();
   refresh_layers();
-  const Capacity::Load running = node_.capacity.running();
-  const cluster::Load load{running.sandboxes, running.promised_bytes,
-                           !node_.capacity.has_memory_for(1, HostMemory::measure()), cluster.draining};
+  const service::Capacity::Load running = node_.capacity.running();
+  const Load load{running.sandboxes, running.promised_bytes,
+                  !node_.capacity.has_memory_for(1, service::HostMemory::measure()), cluster.draining};
   if (is_member) {
-    presence_.publish(about_);
-    presence_.publish(load);
+    lease_.publish(info_);
+    lease_.publish(load);
     return;
   }
   if (cluster.secret.settle(cluster.etcd) != cluster.secret)
-    fail(ErrorKind::kFailed, "the cluster has a new secret; restart this node");
-  presence_.join(about_, load);
+    fail(ErrorCode::kFailed, "the cluster has a new secret; restart this node");
+  lease_.join(info_, load);
   cluster.in_doubt = true;
-  node_.log.write("info", "joined", {{"node", cluster.name().text()}, {"url", about_.url.text()}});
+  node_.cluster.log.write("info", "joined", {{"node", cluster.name().text()}, {"url", info_.url.text()}});
 }
 
 void Heartbeat::run(const std::stop_token& stop) {
-  cluster::RepeatedWarning complaint(node_.log);
+  RepeatedWarning warning(node_.cluster.log);
   do {
     try {
       beat();
-      node_.cluster->joined = true;
-      complaint.withdraw();
+      node_.cluster.joined = true;
+      warning.clear();
     } catch (const std::exception& error) {
-      node_.cluster->joined = false;
-      presence_.doubt();
-      complaint.make("staying in the cluster", error);
+      node_.cluster.joined = false;
+      lease_.doubt();
+      warning.report("staying in the cluster", error);
     }
-  } while (cluster::rest(stop, kInterval));
+  } while (rest(stop, kBeatInterval));
 
   try {
-    if (node_.cluster->joined.exchange(false)) presence_.leave();
+    if (node_.cluster.joined.exchange(false)) lease_.leave();
   } catch (const Error& error) {
-    node_.log.warn(error.what());
+    node_.cluster.log.warn(error.what());
   }
 }
 
-}  // namespace aenv::server
+}  // namespace aenv::cluster

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "base/json.h"
 #include "cluster/garbage.h"
 #include "cluster/used_names.h"
 
@@ -18,13 +17,16 @@ std::optional<store::RecordId> id_in(const KeyValue& pair) {
 
 }  // namespace
 
+static void serialize(Codec& codec, Published& published) {
+  codec.required("record", published.record);
+  codec.required("manifest", published.manifest);
+  codec.required("build", published.build_id);
+}
+
 Published Published::decode(const KeyValue& pair) {
-  const std::string what = "etcd's key " + pair.key;
-  const Json json = parse_json(pair.value, what);
-  return decoding(what, [&] {
-    return Published{store::decode_record(dump_json(json.at("record"))), json.at("manifest"),
-                     json.at("build"), pair.modified};
-  });
+  auto published = from_json_text<Published>(pair.value, "etcd's key " + pair.key);
+  published.revision = pair.modified;
+  return published;
 }
 
 std::optional<store::RecordId> Index::find_name(const std::string& name) {
@@ -72,10 +74,7 @@ bool Index::add(const store::RecordId& id, Published published, const std::vecto
   published.record.oci_config.clear();
   published.record.origin.blobs.clear();
   Transaction transaction;
-  transaction.put(record_key(id.hex()),
-                  dump_json({{"record", Json::parse(store::encode_record(published.record))},
-                             {"manifest", published.manifest},
-                             {"build", published.build_id}}));
+  transaction.put(record_key(id.hex()), to_json_text(published));
   for (const std::string& name : std::set(names.begin(), names.end()))
     transaction.put(record_name_key(name), id.hex());
   if (garbage_entry) transaction.expect(garbage_key(ClusterRepository::tag_of(id)), *garbage_entry);

@@ -2,7 +2,6 @@
 
 #include <sys/utsname.h>
 
-#include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "vmm/cpu.h"
@@ -10,46 +9,23 @@
 
 namespace aenv::cluster {
 
-void to_json(Json& json, const NodePlatform& platform) {
-  json = {{"vmm", platform.vmm},
-          {"version", platform.version},
-          {"accel", platform.accel},
-          {"cpu_features", platform.cpu_features},
-          {"architecture", platform.architecture},
-          {"host_cpu", platform.host_cpu},
-          {"host_kernel", platform.host_kernel}};
-}
-
-void from_json(const Json& json, NodePlatform& platform) {
-  platform = {json.at("vmm"),
-              json.at("version"),
-              json.at("accel"),
-              json.at("cpu_features").get<std::vector<std::string>>(),
-              json.value("architecture", ""),
-              json.value("host_cpu", ""),
-              json.value("host_kernel", "")};
-}
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Load, sandboxes, promised_bytes, short_of_memory, draining)
-
 namespace {
 
 constexpr size_t kMaxNameBytes = 63;
 constexpr size_t kMarkDigits = 8;
 constexpr std::string_view kNameLetters = "abcdefghijklmnopqrstuvwxyz0123456789-_.";
 
-NodeInfo decode_about(const Json& json) {
-  NodeInfo about{.url = http::Url::parse(json.at("url").get<std::string>()),
-              .cpus = json.at("cpus"),
-              .memory_bytes = json.at("memory_bytes"),
-              .max_promised_bytes = json.at("most_promised_bytes"),
-              .max_sandboxes = optional_field<uint64_t>(json, "most_sandboxes"),
-              .platforms = json.at("platforms")};
-  const std::string marks = json.at("layers");
-  for (size_t at = 0; at < marks.size(); at += kMarkDigits)
-    about.layers.push_back(
-        static_cast<LayerMark>(parse_unsigned(marks.substr(at, kMarkDigits), 16).value_or(0)));
-  return about;
+std::string format_marks(const std::vector<LayerMark>& marks) {
+  std::string text;
+  for (const LayerMark mark : marks) text += fmt::format("{:08x}", static_cast<uint32_t>(mark));
+  return text;
+}
+
+std::vector<LayerMark> parse_marks(std::string_view text) {
+  std::vector<LayerMark> marks;
+  for (size_t at = 0; at < text.size(); at += kMarkDigits)
+    marks.push_back(static_cast<LayerMark>(parse_unsigned(text.substr(at, kMarkDigits), 16).value_or(0)));
+  return marks;
 }
 
 Members::const_iterator place_of(const Members& members, const NodeName& name) {
@@ -83,7 +59,7 @@ LayerMark mark_of(const Digest& layer) {
 }
 
 bool Member::can_run(const store::Machine& machine) const {
-  return std::ranges::any_of(about.platforms, [&](const NodePlatform& own) {
+  return std::ranges::any_of(info.platforms, [&](const NodePlatform& own) {
     return own.vmm == machine.vmm && own.accel == machine.accel &&
            !vmm::why_not_restorable(machine, {.architecture = own.architecture,
                                               .vmm_version = own.version,
@@ -98,41 +74,62 @@ std::shared_ptr<const Member> find_member(const Members& members, const NodeName
   return found != members.end() && (*found)->name == name ? *found : nullptr;
 }
 
-std::string about_key(const NodeName& name) { return kNodesPrefix + name.text() + "/about"; }
+std::string node_info_key(const NodeName& name) { return kNodesPrefix + name.text() + "/about"; }
 
 std::string load_key(const NodeName& name) { return kNodesPrefix + name.text() + "/load"; }
 
-std::string encode(const NodeInfo& about) {
-  std::string marks;
-  for (const LayerMark mark : about.layers) marks += fmt::format("{:08x}", static_cast<uint32_t>(mark));
-  Json json{{"url", about.url.text()},
-            {"cpus", about.cpus},
-            {"memory_bytes", about.memory_bytes},
-            {"most_promised_bytes", about.max_promised_bytes},
-            {"platforms", about.platforms},
-            {"layers", marks}};
-  if (about.max_sandboxes) json["most_sandboxes"] = *about.max_sandboxes;
-  return dump_json(json);
+void serialize(Codec& codec, NodeName& name) {
+  codec.as_text(name, std::mem_fn(&NodeName::text),
+                [](const std::string& text) { return NodeName::parse(text).value_or(NodeName()); });
 }
 
-std::string encode(const Load& load) { return dump_json(load); }
+static void serialize(Codec& codec, NodePlatform& platform) {
+  codec.required("vmm", platform.vmm);
+  codec.required("version", platform.version);
+  codec.required("accel", platform.accel);
+  codec.required("cpu_features", platform.cpu_features);
+  codec.defaulted("architecture", platform.architecture);
+  codec.defaulted("host_cpu", platform.host_cpu);
+  codec.defaulted("host_kernel", platform.host_kernel);
+}
+
+void serialize(Codec& codec, NodeInfo& info) {
+  std::string url = codec.is_reading() ? "" : info.url.text();
+  std::string marks = format_marks(info.layers);
+  codec.required("url", url);
+  codec.required("cpus", info.cpus);
+  codec.required("memory_bytes", info.memory_bytes);
+  codec.required("most_promised_bytes", info.max_promised_bytes);
+  codec.optional("most_sandboxes", info.max_sandboxes);
+  codec.required("platforms", info.platforms);
+  codec.required("layers", marks);
+  if (!codec.is_reading()) return;
+  info.url = http::Url::parse(url);
+  info.layers = parse_marks(marks);
+}
+
+void serialize(Codec& codec, Load& load) {
+  codec.required("sandboxes", load.sandboxes);
+  codec.required("promised_bytes", load.promised_bytes);
+  codec.required("short_of_memory", load.short_of_memory);
+  codec.required("draining", load.draining);
+}
 
 void apply(Members& members, const KeyValue& change) {
   const std::vector<std::string_view> pieces = split(change.key, '/');
   const auto name = pieces.size() == 3 ? NodeName::parse(pieces[1]) : std::nullopt;
-  if (!name || (change.key != about_key(*name) && change.key != load_key(*name))) return;
+  if (!name || (change.key != node_info_key(*name) && change.key != load_key(*name))) return;
   const auto old = find_member(members, *name);
   const auto place = old ? members.erase(place_of(members, *name)) : place_of(members, *name);
   // Its two keys come in this order, and go together.
-  const bool is_about = change.key == about_key(*name);
-  if (change.modified == Revision{} || (!old && !is_about)) return;
+  const bool is_info = change.key == node_info_key(*name);
+  if (change.modified == Revision{} || (!old && !is_info)) return;
   try {
     Member member = old ? *old : Member{*name};
-    const Json json = Json::parse(change.value);
-    if (is_about) {
-      member.about = decode_about(json);
+    if (is_info) {
+      member.info = from_json_text<NodeInfo>(change.value, change.key);
     } else {
-      member.load = json;
+      member.load = from_json_text<Load>(change.value, change.key);
     }
     members.insert(place, std::make_shared<const Member>(std::move(member)));
   } catch (const std::exception&) {

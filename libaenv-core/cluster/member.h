@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/codec.h"
 #include "cluster/etcd.h"
 #include "storage/store/record.h"
 
@@ -24,6 +25,9 @@ class NodeName {
   std::string text_;
 };
 
+// Text that is no name reads as the empty name, which no node has.
+void serialize(Codec& codec, NodeName& name);
+
 // The start of a layer's digest. Two layers may share one, which costs only a poorer choice.
 enum class LayerMark : uint32_t {};
 LayerMark mark_of(const Digest& layer);
@@ -34,7 +38,7 @@ struct NodePlatform {
   std::string version;
   std::string accel;
   std::vector<std::string> cpu_features;
-  // As in store::Machine. A node of an earlier release gives none.
+  // As in store::Machine. A node of format 1 may leave these out.
   std::string architecture;
   std::string host_cpu;
   std::string host_kernel;
@@ -65,10 +69,10 @@ struct Load {
 
 struct Member {
   NodeName name;
-  NodeInfo about;
+  NodeInfo info;
   Load load;
 
-  [[nodiscard]] bool holds(LayerMark layer) const { return std::ranges::binary_search(about.layers, layer); }
+  [[nodiscard]] bool holds(LayerMark layer) const { return std::ranges::binary_search(info.layers, layer); }
   // Whether it can restore a snapshot of that machine.
   [[nodiscard]] bool can_run(const store::Machine& machine) const;
 };
@@ -78,10 +82,10 @@ using Members = std::vector<std::shared_ptr<const Member>>;
 std::shared_ptr<const Member> find_member(const Members& members, const NodeName& name);
 
 constexpr const char* kNodesPrefix = "nodes/";
-std::string about_key(const NodeName& name);
+std::string node_info_key(const NodeName& name);
 std::string load_key(const NodeName& name);
-std::string encode(const NodeInfo& about);
-std::string encode(const Load& load);
+void serialize(Codec& codec, NodeInfo& info);
+void serialize(Codec& codec, Load& load);
 // Takes in a change to one of those keys. A node whose words make no sense is left out.
 void apply(Members& members, const KeyValue& change);
 

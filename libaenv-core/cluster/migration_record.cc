@@ -1,27 +1,28 @@
 #include "cluster/migration_record.h"
 
-#include "base/json.h"
+namespace aenv::cluster {
 
-namespace aenv::server {
+static void serialize(Codec& codec, MigrationRecord& record) {
+  codec.required("vm", record.vm);
+  codec.required("profile", record.profile);
+  codec.required("manifest", record.manifest);
+}
 
-cluster::Requirements MigrationRecord::demand() const {
-  return cluster::Requirements::of(vm::to_record(sandbox.vm.checkpoint, ""));
+Requirements MigrationRecord::requirements() const {
+  return Requirements::of(vm::to_record(vm.checkpoint, ""));
 }
 
 std::string MigrationRecord::encode() const {
-  vm::VmRecord vm = sandbox.vm;
-  // The snapshot has the first, and the rest is about this host.
-  vm.checkpoint.oci_config.clear();
-  vm.supervisor.reset();
-  vm.vmm.reset();
-  vm.runtime.clear();
-  return dump_json({{"vm", vm}, {"profile", sandbox.profile}, {"manifest", manifest}});
+  MigrationRecord portable = *this;
+  portable.vm.checkpoint.oci_config.clear();
+  portable.vm.supervisor.reset();
+  portable.vm.vmm.reset();
+  portable.vm.runtime.clear();
+  return to_json_text(portable);
 }
 
 MigrationRecord MigrationRecord::decode(std::string_view text) {
-  constexpr std::string_view kWhat = "a stored sandbox's description in etcd";
-  const Json json = parse_json(text, kWhat);
-  return decoding(kWhat, [&] { return MigrationRecord{{json.at("vm"), json.at("profile")}, json.at("manifest")}; });
+  return from_json_text<MigrationRecord>(text, "a stored sandbox's description in etcd");
 }
 
-}  // namespace aenv::server
+}  // namespace aenv::cluster

@@ -1,19 +1,20 @@
 #pragma once
 
-#include "server/common/sandboxes.h"
 #include "cluster/placement.h"
+#include "vm/model/record.h"
 
-namespace aenv::server {
+namespace aenv::cluster {
 
-// All that another node needs to take over a paused sandbox.
+// All that another node needs to take over a paused VM. etcd has one for each VM that is stored.
 struct MigrationRecord {
-  Sandbox sandbox;  // whose layers are all published
+  vm::VmRecord vm;  // whose layers are all published
+  vm::Profile profile;
   Digest manifest;  // of a snapshot in the repository that has those layers
 
-  [[nodiscard]] cluster::Requirements demand() const;
-
+  [[nodiscard]] Requirements requirements() const;
+  // Leaves out what is about this host, and what the snapshot has.
   [[nodiscard]] std::string encode() const;
   static MigrationRecord decode(std::string_view text);
 };
 
-}  // namespace aenv::server
+}  // namespace aenv::cluster

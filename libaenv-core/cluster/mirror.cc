@@ -13,18 +13,18 @@ Mirror::Mirror(Etcd& etcd, std::string prefix, Follower follower, Progress& log)
 
 void Mirror::run(const std::stop_token& stop) {
   constexpr Milliseconds kRetryInterval{300};
-  RepeatedWarning complaint(log_);
+  RepeatedWarning warning(log_);
   do {
     try {
       Listing listing = etcd_.list(prefix_);
       follower_.replace(std::exchange(listing.pairs, {}));
       current_ = true;
       filled_ = true;
-      complaint.withdraw();
+      warning.clear();
       etcd_.watch(prefix_, listing.revision, stop, follower_.change);
     } catch (const std::exception& error) {
       current_ = false;
-      if (!stop.stop_requested()) complaint.make("following " + prefix_, error);
+      if (!stop.stop_requested()) warning.report("following " + prefix_, error);
     }
   } while (rest(stop, kRetryInterval));
 }

@@ -26,9 +26,10 @@ class NodeClients {
 
   // The one that keeps our connections to it.
   std::shared_ptr<http::Client> client_for(const Member& member);
-  // A request of our own. A failure is thrown with the node's status and message.
-  Json call(const Member& member, const std::string& method, const std::string& target, const Json& body,
-            Deadline deadline);
+  // A request of our own, which returns the reply's body. An error reply is thrown, with the code of its
+  // status.
+  std::string call(const Member& member, const std::string& method, const std::string& target,
+                   const std::string& body, Deadline deadline);
   // Closes the connections to all others.
   void keep_only(const Members& members);
 

@@ -37,24 +37,24 @@ bool NodeLease::renew() {
   return lease_.has_value();
 }
 
-void NodeLease::join(const NodeInfo& about, const Load& load) {
-  const auto old = etcd_.get(about_key(name_));
+void NodeLease::join(const NodeInfo& info, const Load& load) {
+  const auto old = etcd_.get(node_info_key(name_));
   Members earlier;
   if (old) apply(earlier, *old);
-  if (!earlier.empty() && may_be_another_process(earlier[0]->about.url, about.url)) {
-    fail(ErrorKind::kRetry,
+  if (!earlier.empty() && may_be_another_process(earlier[0]->info.url, info.url)) {
+    fail(ErrorCode::kRetry,
          "{} is a member as node {} too; unless it has just stopped, its state directory is a copy of this "
          "one, and api/node must be removed from one of them",
-         earlier[0]->about.url.authority(), name_.text());
+         earlier[0]->info.url.authority(), name_.text());
   }
-  about_ = encode(about);
-  load_ = encode(load);
+  info_ = to_json_text(info);
+  load_ = to_json_text(load);
   const LeaseId lease = etcd_.grant(ttl_);
   if (!etcd_.commit(Transaction()
-                        .expect(about_key(name_), old ? old->modified : Revision{})
-                        .put(about_key(name_), about_, lease)
+                        .expect(node_info_key(name_), old ? old->modified : Revision{})
+                        .put(node_info_key(name_), info_, lease)
                         .put(load_key(name_), load_, lease))) {
-    fail(ErrorKind::kRetry, "node {} changed in etcd while it was joining", name_.text());
+    fail(ErrorCode::kRetry, "node {} changed in etcd while it was joining", name_.text());
   }
   lease_ = lease;
 }
@@ -65,14 +65,14 @@ void NodeLease::update(const std::string& key, std::string value, std::string& l
   last = std::move(value);
 }
 
-void NodeLease::publish(const NodeInfo& about) {
-  std::string value = encode(about);
-  if (lease_ && value != about_ && about_budget_.spend(value.size(), Clock::now()))
-    update(about_key(name_), std::move(value), about_);
+void NodeLease::publish(const NodeInfo& info) {
+  std::string value = to_json_text(info);
+  if (lease_ && value != info_ && info_budget_.spend(value.size(), Clock::now()))
+    update(node_info_key(name_), std::move(value), info_);
 }
 
 void NodeLease::publish(const Load& load) {
-  std::string value = encode(load);
+  std::string value = to_json_text(load);
   if (lease_ && value != load_) update(load_key(name_), std::move(value), load_);
 }
 

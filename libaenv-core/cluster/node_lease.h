@@ -26,9 +26,9 @@ class NodeLease {
   // Makes the next `renew` ask.
   void doubt() { renewal_ = Deadline::after({}); }
   // Takes the place of an earlier process of this node. If one runs on another host, it has to wait.
-  void join(const NodeInfo& about, const Load& load);
+  void join(const NodeInfo& info, const Load& load);
   // These write only what has changed. The first may leave a change to a later call.
-  void publish(const NodeInfo& about);
+  void publish(const NodeInfo& info);
   void publish(const Load& load);
   void leave();
 
@@ -40,8 +40,8 @@ class NodeLease {
   const std::chrono::seconds ttl_;
   std::optional<LeaseId> lease_;
   Deadline renewal_ = Deadline::after({});
-  std::string about_;
-  WriteBudget about_budget_;
+  std::string info_;
+  WriteBudget info_budget_;
   std::string load_;
 };
 

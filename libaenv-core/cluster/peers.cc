@@ -112,10 +112,11 @@ std::string Peers::ask(const Question& question, const lazy::PeerRead& read) try
   // A prompt refusal costs little, and may be the origin's.
   if (!response.ok()) return {};
   if (response.body.size() > read.range.length_bytes)
-    fail(ErrorKind::kDamaged, "it sent more than was asked");
+    fail(ErrorCode::kDamaged, "it sent more than was asked");
   return std::move(response.body);
 } catch (const Error& error) {
-  pass_over(question.peer->name, http::status_of(error) == 504 ? question.role : Role::kAny, error.what());
+  pass_over(question.peer->name, error.code() == ErrorCode::kUpstreamTimeout ? question.role : Role::kAny,
+            error.what());
   return {};
 }
 

@@ -25,10 +25,10 @@ struct Score {
   auto operator<=>(const Score&) const = default;
 };
 
-uint64_t missing_steps(const Member& member, const Requirements& demand) {
+uint64_t missing_steps(const Member& member, const Requirements& needs) {
   uint64_t all_bytes = 0;
   uint64_t missing_bytes = 0;
-  for (const auto& [mark, size_bytes] : demand.layers) {
+  for (const auto& [mark, size_bytes] : needs.layers) {
     all_bytes += size_bytes;
     if (!member.holds(mark)) missing_bytes += size_bytes;
   }
@@ -45,14 +45,14 @@ uint64_t scramble(uint64_t number) {
 }  // namespace
 
 Requirements Requirements::of(const store::Record& record) {
-  Requirements demand;
+  Requirements needs;
   for (const store::LayerRef& layer : record.all_layers())
-    demand.layers.emplace_back(mark_of(layer.digest), layer.size_bytes);
+    needs.layers.emplace_back(mark_of(layer.digest), layer.size_bytes);
   if (record.guest) {
-    demand.machine = record.guest->machine;
-    demand.memory_bytes = record.guest->machine.memory_bytes;
+    needs.machine = record.guest->machine;
+    needs.memory_bytes = record.guest->machine.memory_bytes;
   }
-  return demand;
+  return needs;
 }
 
 PlacementPolicy parse_policy(std::string_view text) {
@@ -60,7 +60,7 @@ PlacementPolicy parse_policy(std::string_view text) {
   if (word == "cache") return PlacementPolicy::kCache;
   if (word == "round-robin") return PlacementPolicy::kRoundRobin;
   if (word == "random") return PlacementPolicy::kRandom;
-  fail(ErrorKind::kUsage, "'{}' is not cache, round-robin or random", text);
+  fail(ErrorCode::kUsage, "'{}' is not cache, round-robin or random", text);
 }
 
 Placement::Attempt::Attempt(Placement& placement, NodeName node, uint64_t memory_bytes)
@@ -88,14 +88,14 @@ void Placement::forget_old(Clock::time_point now) {
   });
 }
 
-Members Placement::rank(const Members& members, const Requirements& demand) {
+Members Placement::rank(const Members& members, const Requirements& needs) {
   const Clock::time_point now = Clock::now();
   std::vector<Score> scores;
   for (size_t i = 0; i < members.size(); ++i) {
     const Member& member = *members[i];
-    if (member.load.draining || (demand.machine && !member.can_run(*demand.machine))) continue;
+    if (member.load.draining || (needs.machine && !member.can_run(*needs.machine))) continue;
     scores.push_back(
-        {.missing_steps = policy_ == PlacementPolicy::kCache ? missing_steps(member, demand) : 0, .index = i});
+        {.missing_steps = policy_ == PlacementPolicy::kCache ? missing_steps(member, needs) : 0, .index = i});
   }
 
   const std::lock_guard lock(mutex_);
@@ -104,7 +104,7 @@ Members Placement::rank(const Members& members, const Requirements& demand) {
   const auto salt = static_cast<uint64_t>(now.time_since_epoch().count());
   for (size_t i = 0; i < scores.size(); ++i) {
     Score& score = scores[i];
-    const auto& [name, about, published] = *members[score.index];
+    const auto& [name, info, published] = *members[score.index];
     Load load = published;
     if (const auto recent = recent_.find(name); recent != recent_.end()) {
       const auto& [under_way, under_way_bytes, started, blamed_until] = recent->second;
@@ -112,14 +112,15 @@ Members Placement::rank(const Members& members, const Requirements& demand) {
       load.promised_bytes += under_way_bytes;
       for (const Started& start : started) load.promised_bytes += start.memory_bytes;
       score.doubtful = now < blamed_until;
-      score.crowded = policy_ == PlacementPolicy::kCache && under_way >= 2 * uint64_t{about.cpus};
+      score.crowded = policy_ == PlacementPolicy::kCache && under_way >= 2 * uint64_t{info.cpus};
     }
-    score.doubtful |= load.short_of_memory || load.sandboxes >= about.max_sandboxes.value_or(UINT64_MAX) ||
-                      load.promised_bytes + demand.memory_bytes > about.max_promised_bytes;
+    score.doubtful |= load.short_of_memory || load.sandboxes >= info.max_sandboxes.value_or(UINT64_MAX) ||
+                      load.promised_bytes + needs.memory_bytes > info.max_promised_bytes;
     if (policy_ == PlacementPolicy::kCache)
-      score.load = static_cast<double>(load.promised_bytes) / static_cast<double>(about.memory_bytes + 1);
-    score.lot = policy_ == PlacementPolicy::kRoundRobin ? (i + scores.size() - turn % scores.size()) % scores.size()
-                                               : scramble(salt + i);
+      score.load = static_cast<double>(load.promised_bytes) / static_cast<double>(info.memory_bytes + 1);
+    score.lot = policy_ == PlacementPolicy::kRoundRobin
+                    ? (i + scores.size() - turn % scores.size()) % scores.size()
+                    : scramble(salt + i);
   }
 
   const auto best = std::span(scores).first(std::min(scores.size(), kMaxCandidates));

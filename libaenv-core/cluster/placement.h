@@ -45,7 +45,7 @@ class Placement {
 
   // The best few of those that are compatible and not draining. Those that seem full or have just failed
   // come last, since that may have changed.
-  Members rank(const Members& members, const Requirements& demand);
+  Members rank(const Members& members, const Requirements& needs);
 
  private:
   struct Started {

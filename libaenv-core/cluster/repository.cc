@@ -4,10 +4,10 @@
 #include "base/random.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "http/error.h"
+#include "http/status.h"
+#include "image/lazy/dependence.h"
 #include "image/oci/pull.h"
 #include "image/oci/push.h"
-#include "image/lazy/dependence.h"
 #include "storage/store/catalog.h"
 
 namespace aenv::cluster {
@@ -18,7 +18,7 @@ auto as_gateway_failure(const repo::Location& location, Work&& work) try {
   return work();
 } catch (const Error& error) {
   if (error.error_number() == ENOSPC) throw;
-  http::refuse(502, "the repository {}: {}", location.to_string(), error.what());
+  fail(ErrorCode::kUpstreamFailed, "the repository {}: {}", location.to_string(), error.what());
 }
 
 constexpr std::string_view kForkPrefix = "fork-";
@@ -46,7 +46,9 @@ void commit_as_image(repo::Upload& upload, const std::string& tag,
 
 }  // namespace
 
-std::string ClusterRepository::new_fork_tag() { return fmt::format("{}{}", kForkPrefix, random_hex(kForkDigits)); }
+std::string ClusterRepository::new_fork_tag() {
+  return fmt::format("{}{}", kForkPrefix, random_hex(kForkDigits));
+}
 
 std::string ClusterRepository::in_use_tag(const std::string& node, size_t number) {
   return fmt::format("{}{}-{}", kInUsePrefix, node, number);
@@ -65,16 +67,18 @@ bool ClusterRepository::is_only_for_nodes(std::string_view tag) {
   return tag.starts_with(kInUsePrefix) || (digits.size() == kForkDigits && is_lower_hex(digits));
 }
 
-ClusterRepository::ClusterRepository(const std::string& place, repo::NetworkOptions network) : network_(std::move(network)) {
+ClusterRepository::ClusterRepository(const std::string& place, repo::NetworkOptions network)
+    : network_(std::move(network)) {
   const repo::Reference reference = repo::parse_place(place, network_, false);
   if (!reference.name.empty() || reference.digest)
-    fail(ErrorKind::kUsage, "'{}' is one image; leave out its name to give the repository", place);
+    fail(ErrorCode::kUsage, "'{}' is one image; leave out its name to give the repository", place);
   location_ = reference.location;
   // This refuses a registry that is not allowed.
   repo::open_repository(location_, network_);
 }
 
-Digest ClusterRepository::push(const store::Store& store, const store::RecordId& id, const std::string& tag) const {
+Digest ClusterRepository::push(const store::Store& store, const store::RecordId& id,
+                               const std::string& tag) const {
   store::Workspace workspace(store);
   const Digest manifest = as_gateway_failure(location_, [&] {
     return image::push(workspace, id, *repo::open_repository(location_, network_), tag, no_progress())
@@ -86,20 +90,20 @@ Digest ClusterRepository::push(const store::Store& store, const store::RecordId&
 
 store::RecordId ClusterRepository::pull(store::Workspace& workspace, const Digest& manifest) const {
   return as_gateway_failure(location_, [&] {
-    return image::pull(workspace, repo::Reference{location_, "", manifest}.to_string(),
-                       {.network = network_}, no_progress());
+    return image::pull(workspace, repo::Reference{location_, "", manifest}.to_string(), {.network = network_},
+                       no_progress());
   });
 }
 
 std::optional<store::RecordId> ClusterRepository::pull_if_named(store::Workspace& workspace,
-                                                    const std::string& tag) const {
+                                                                const std::string& tag) const {
   return as_gateway_failure(location_, [&]() -> std::optional<store::RecordId> {
     try {
       if (!repo::is_valid_name(tag)) return std::nullopt;
       return image::pull(workspace, repo::Reference{location_, tag}.to_string(), {.network = network_},
                          no_progress());
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kNotFound) throw;
+      if (error.code() != ErrorCode::kNotFound) throw;
       return std::nullopt;
     }
   });
@@ -111,7 +115,7 @@ void ClusterRepository::drop(const std::string& tag) const {
     try {
       repository->remove_name(tag);
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kNotFound) throw;
+      if (error.code() != ErrorCode::kNotFound) throw;
       // A folder that is not mounted has no such name either, for now. This throws for it.
       if (location_.kind == repo::Location::Kind::kFolder) repository->list_names();
     }
@@ -121,7 +125,7 @@ void ClusterRepository::drop(const std::string& tag) const {
 std::optional<std::string> ClusterRepository::manifest_named(const std::string& tag) const try {
   return repo::open_repository(location_, network_)->manifest_named(tag);
 } catch (const Error& error) {
-  if (error.kind() != ErrorKind::kNotFound) throw;
+  if (error.code() != ErrorCode::kNotFound) throw;
   return std::nullopt;
 }
 
@@ -131,7 +135,7 @@ bool ClusterRepository::lacks(const std::string& tag) const {
 }
 
 void ClusterRepository::restore(const std::string& tag, const Digest& manifest,
-                    const std::optional<std::string>& copy) const {
+                                const std::optional<std::string>& copy) const {
   const auto repository = repo::open_repository(location_, network_);
   const std::string text =
       copy && sha256(*copy) == manifest ? *copy : repo::fetch_manifest(*repository, manifest);
@@ -165,7 +169,7 @@ uint64_t ClusterRepository::prune() const try {
   return freed_bytes;
 } catch (const Error& error) {
   // Nothing has been pushed yet.
-  if (error.kind() != ErrorKind::kNotFound) throw;
+  if (error.code() != ErrorCode::kNotFound) throw;
   return 0;
 }
 

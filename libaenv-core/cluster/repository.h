@@ -2,8 +2,8 @@
 
 #include "image/repo/location.h"
 #include "image/repo/repository.h"
-#include "vm/model/record.h"
 #include "storage/store/workspace.h"
+#include "vm/model/record.h"
 
 namespace aenv::cluster {
 

@@ -1,5 +1,6 @@
 #include "cluster/secret.h"
 
+#include "base/file.h"
 #include "base/random.h"
 #include "base/sha256.h"
 
@@ -14,9 +15,25 @@ Secret Secret::random() { return Secret(random_hex(64)); }
 
 Secret Secret::settle(Etcd& etcd) const {
   if (const std::string format = etcd.settle("format", kFormat); format != kFormat)
-    fail(ErrorKind::kFailed, "the cluster has format {}, which is newer than this aenv knows; upgrade aenv",
+    fail(ErrorCode::kFailed, "the cluster has format {}, which is newer than this aenv knows; upgrade aenv",
          format);
   return Secret(etcd.settle("secret", text_));
+}
+
+Secret Secret::find(const store::Store& store, Etcd& etcd, Progress& log) {
+  const Path file = store.api() / ("secret-" + etcd.cluster());
+  make_directories(file.parent_path(), 0700);
+  const auto kept = read_file_if_exists(file);
+  Secret secret = kept ? Secret(*kept) : random();
+  try {
+    secret = secret.settle(etcd);
+  } catch (const Error& error) {
+    if (!is_etcd_failure(error)) throw;
+    if (!kept) throw error.with_code(ErrorCode::kRetry);
+    log.warn(error.what());
+  }
+  if (kept != secret.text()) write_file_atomically(file, secret.text(), Durability::kPowerCut, 0600);
+  return secret;
 }
 
 http::Tls Secret::tls() const { return http::Tls::mutual(sha256("tls:" + text_)); }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "base/progress.h"
 #include "cluster/etcd.h"
+#include "storage/store/store.h"
 
 namespace aenv::cluster {
 
@@ -12,6 +14,10 @@ class Secret {
 
   // The cluster's, which becomes this one if it has none. A cluster of a newer format is refused untouched.
   [[nodiscard]] Secret settle(Etcd& etcd) const;
+
+  // The cluster's. A copy in the state directory lets a server start while etcd is away. Without one, that is
+  // kRetry.
+  static Secret find(const store::Store& store, Etcd& etcd, Progress& log);
 
   [[nodiscard]] const std::string& text() const { return text_; }
   // None of these reveals another.

@@ -1,40 +1,66 @@
 #include "cluster/shared_catalog.h"
 
-#include "server/common/credentials.h"
 #include "base/id_prefix.h"
-#include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "cluster/used_names.h"
+#include "storage/store/versions.h"
 
-namespace aenv::server {
+namespace aenv::cluster {
 namespace {
 
-Path names_file(const store::Store& store) { return api_folder(store) / "names.json"; }
+Path names_file(const store::Store& store) { return store.api() / "names.json"; }
+
+class CatalogNames final : public store::NameTable {
+ public:
+  explicit CatalogNames(service::Catalog& catalog) : catalog_(catalog) {}
+
+  std::optional<store::RecordId> find(const std::string& name) override { return catalog_.find_name(name); }
+  std::map<std::string, store::RecordId> find_all(const std::string& prefix) override {
+    std::map<std::string, store::RecordId> found;
+    for (const auto& [id, names] : catalog_.names()) {
+      for (const std::string& name : names) {
+        if (name.starts_with(prefix)) found[name.substr(prefix.size())] = id;
+      }
+    }
+    return found;
+  }
+  bool has_record(const store::RecordId& id) override { return catalog_.record(id).has_value(); }
+  void set(const std::string& name, const store::RecordId& id) override { catalog_.publish(id, {name}); }
+  void remove(const std::string& name) override {
+    if (const auto id = find(name)) catalog_.remove({{.id = *id, .names = {name}, .record = false}});
+  }
+
+ private:
+  service::Catalog& catalog_;
+};
 
 }  // namespace
 
-SharedCatalog::SharedCatalog(const store::Store& store, cluster::Etcd& etcd, const cluster::ClusterRepository& repository,
-                             Progress& log)
-    : store_(store), own_(catalog_of(store)), etcd_(etcd), index_(etcd), repository_(repository), log_(log) {
-  const Path file = names_file(store_);
-  const auto text = read_file_if_exists(file);
-  if (!text) return;
-  const Json json = parse_json(*text, file.native());
-  decoding(file.native(), [&] {
-    json.at("epoch").get_to(epoch_);
-    json.at("names").get_to(passed_on_);
-  });
+static void serialize(Codec& codec, PassedOnNames& passed_on) {
+  codec.required("epoch", passed_on.epoch);
+  codec.required("names", passed_on.names);
 }
 
-void SharedCatalog::save() const {
-  write_file_atomically(names_file(store_), dump_json({{"epoch", epoch_}, {"names", passed_on_}}));
+SharedCatalog::SharedCatalog(const store::Store& store, Etcd& etcd, const ClusterRepository& repository,
+                             Progress& log)
+    : store_(store),
+      own_(service::catalog_of(store)),
+      etcd_(etcd),
+      index_(etcd),
+      repository_(repository),
+      log_(log) {
+  const Path file = names_file(store_);
+  if (const auto text = read_file_if_exists(file))
+    passed_on_ = from_json_text<PassedOnNames>(*text, file.native());
 }
+
+void SharedCatalog::save() const { write_file_atomically(names_file(store_), to_json_text(passed_on_)); }
 
 bool SharedCatalog::is_news(const std::string& name, const store::RecordId& id) {
   const std::lock_guard lock(mutex_);
-  const auto known = passed_on_.find(name);
-  return known == passed_on_.end() || known->second != id;
+  const auto known = passed_on_.names.find(name);
+  return known == passed_on_.names.end() || known->second != id;
 }
 
 // Without an ID, whatever each name means here.
@@ -44,7 +70,7 @@ void SharedCatalog::note_passed_on(const std::vector<std::string>& names,
   bool changed = false;
   for (const std::string& name : names) {
     if (const auto meaning = id ? id : own_->find_name(name)) {
-      passed_on_[name] = *meaning;
+      passed_on_.names[name] = *meaning;
       changed = true;
     }
   }
@@ -63,9 +89,9 @@ void SharedCatalog::pass_on_names(bool check_etcd) {
   if (check_etcd) {
     const std::string epoch = etcd_.settle("epoch", random_hex(16));
     const std::lock_guard lock(mutex_);
-    if (std::exchange(epoch_, epoch) != epoch) passed_on_.clear();
+    if (std::exchange(passed_on_.epoch, epoch) != epoch) passed_on_.names.clear();
     // So that a name which is given again counts as news.
-    if (std::erase_if(passed_on_, [&](const auto& entry) { return !own_->find_name(entry.first); }) > 0)
+    if (std::erase_if(passed_on_.names, [&](const auto& entry) { return !own_->find_name(entry.first); }) > 0)
       save();
   }
   std::optional<Error> failure;
@@ -75,7 +101,7 @@ void SharedCatalog::pass_on_names(bool check_etcd) {
       enter(id, names);
       note_passed_on(names, id);
     } catch (Error& error) {
-      if (cluster::is_outage(error)) throw;
+      if (is_outage(error)) throw;
       error.add_context(names.front());
       failure = error;
     }
@@ -95,13 +121,12 @@ std::optional<store::RecordId> SharedCatalog::find(const std::string& ref) {
   if (may_be_id_prefix(digits)) {
     const std::vector<store::RecordId> ids = index_.find_prefix(digits);
     if (ids.size() > 1) {
-      fail(ErrorKind::kUsage, "'{}' is ambiguous: {}, {}; give more of the ID", ref, ids[0].short_hex(),
+      fail(ErrorCode::kUsage, "'{}' is ambiguous: {}, {}; give more of the ID", ref, ids[0].short_hex(),
            ids[1].short_hex());
     }
     if (!ids.empty()) return ids[0];
   }
-  if (const auto own = own_->find_name(ref) ? std::nullopt : own_->find(ref);
-      own && !cluster::was_a_name(etcd_, ref))
+  if (const auto own = own_->find_name(ref) ? std::nullopt : own_->find(ref); own && !was_a_name(etcd_, ref))
     return own;
   if (!garbage_.may_start(ref)) return std::nullopt;
   store::Workspace workspace(store_);
@@ -114,6 +139,16 @@ std::optional<store::Record> SharedCatalog::record(const store::RecordId& id) {
   if (auto own = own_->record(id)) return own;
   auto published = index_.find(id);
   return published ? std::optional(std::move(published->record)) : std::nullopt;
+}
+
+std::vector<store::Entry> SharedCatalog::entries(bool with_images, std::vector<std::string>& /*problems*/) {
+  std::vector<store::Entry> images;
+  std::vector<store::Entry> snapshots;
+  for (store::Entry& entry : index_.entries())
+    (entry.record.is_snapshot() ? snapshots : images).push_back(std::move(entry));
+  if (!with_images) return snapshots;
+  std::ranges::move(snapshots, std::back_inserter(images));
+  return images;
 }
 
 std::string SharedCatalog::build_id(const store::RecordId& id) {
@@ -130,18 +165,18 @@ store::Entry SharedCatalog::load(const store::RecordId& id) {
 }
 
 void SharedCatalog::enter(const store::RecordId& id, const std::vector<std::string>& names) {
-  const std::string tag = cluster::ClusterRepository::tag_of(id);
+  const std::string tag = ClusterRepository::tag_of(id);
   for (std::span rest(names);;) {
     auto published = index_.find(id);
-    std::optional<cluster::Garbage::Listed> listed;
+    std::optional<Garbage::Listed> listed;
     if (!published) {
       store::Record record = own_->load(id).record;
       listed = garbage_.list_for_push(tag);
       published = {std::move(record), repository_.push(store_, id, tag), own_->build_id(id)};
     }
     // A build whose every step was cached has made the same record again.
-    if (const auto build = recall_build_id(store_, id)) published->build_id = *build;
-    const auto batch = rest.first(std::min(rest.size(), cluster::Index::kMaxNamesAtOnce));
+    if (const auto build = service::recall_build_id(store_, id)) published->build_id = *build;
+    const auto batch = rest.first(std::min(rest.size(), Index::kMaxNamesAtOnce));
     if (!index_.add(id, *published, {batch.begin(), batch.end()},
                     listed ? std::optional(listed->revision) : std::nullopt))
       continue;
@@ -158,13 +193,19 @@ void SharedCatalog::publish(const store::RecordId& id, const std::vector<std::st
   note_passed_on(names, std::nullopt);
 }
 
+bool SharedCatalog::publish_version(const std::string& name, const store::RecordId& id,
+                                    std::optional<uint32_t> kept) {
+  CatalogNames table(*this);
+  return store::publish_version(table, name, id, kept);
+}
+
 void SharedCatalog::remove(const std::vector<store::Removal>& removals) {
   for (const store::Removal& removal : removals) {
     note_passed_on(removal.names, std::nullopt);
     for (const std::string& name : removal.names) index_.remove_name(name, removal.id);
-    if (index_.remove(removal.id)) garbage_.try_remove(cluster::ClusterRepository::tag_of(removal.id), log_);
+    if (index_.remove(removal.id)) garbage_.try_remove(ClusterRepository::tag_of(removal.id), log_);
   }
   own_->remove(removals);
 }
 
-}  // namespace aenv::server
+}  // namespace aenv::cluster

@@ -1,27 +1,33 @@
 #pragma once
 
-#include "service/catalog.h"
 #include "cluster/garbage.h"
 #include "cluster/index.h"
+#include "service/catalog.h"
 
-namespace aenv::server {
+namespace aenv::cluster {
+
+// The node's names that the cluster has heard of, as api/names.json keeps them.
+struct PassedOnNames {
+  std::string epoch;  // changes when etcd loses its data
+  std::map<std::string, store::RecordId> names;
+};
 
 // The cluster's catalog. The node's store is a cache of it, in which what came from elsewhere has no name. A
 // name that a command gives there is passed on to the cluster once.
-class SharedCatalog final : public Catalog {
+class SharedCatalog final : public service::Catalog {
  public:
-  SharedCatalog(const store::Store& store, cluster::Etcd& etcd, const cluster::ClusterRepository& repository, Progress& log);
+  SharedCatalog(const store::Store& store, Etcd& etcd, const ClusterRepository& repository, Progress& log);
 
   std::optional<store::RecordId> find_name(const std::string& name) override;
   std::optional<store::RecordId> find(const std::string& ref) override;
   store::NamesByRecord names() override;
   std::optional<store::Record> record(const store::RecordId& id) override;
-  std::vector<store::Entry> entries(std::vector<std::string>& /*problems*/) override {
-    return index_.entries();
-  }
+  std::vector<store::Entry> entries(bool with_images, std::vector<std::string>& problems) override;
   std::string build_id(const store::RecordId& id) override;
   store::Entry load(const store::RecordId& id) override;
   void publish(const store::RecordId& id, const std::vector<std::string>& names) override;
+  bool publish_version(const std::string& name, const store::RecordId& id,
+                       std::optional<uint32_t> kept) override;
   void remove(const std::vector<store::Removal>& removals) override;
 
   // Publishes the names that commands have given or moved. After etcd has lost its data, that is all of them.
@@ -37,15 +43,14 @@ class SharedCatalog final : public Catalog {
 
   const store::Store store_;
   const std::unique_ptr<Catalog> own_;
-  cluster::Etcd& etcd_;
-  cluster::Index index_;
-  const cluster::ClusterRepository& repository_;
-  cluster::Garbage garbage_{etcd_, repository_};
+  Etcd& etcd_;
+  Index index_;
+  const ClusterRepository& repository_;
+  Garbage garbage_{etcd_, repository_};
   Progress& log_;
 
-  std::mutex mutex_;
-  std::string epoch_;  // tells one life of etcd's data from another
-  std::map<std::string, store::RecordId> passed_on_;
+  std::mutex mutex_;  // guards `passed_on_`, and keeps two threads from saving it at once
+  PassedOnNames passed_on_;
 };
 
-}  // namespace aenv::server
+}  // namespace aenv::cluster

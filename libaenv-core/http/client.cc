@@ -43,7 +43,8 @@ std::string Response::message() const {
 std::string Connection::read_whole_body(size_t max_bytes, Deadline deadline) {
   std::string body;
   for (std::string_view piece; !(piece = reader.read_body(deadline)).empty(); body += piece) {
-    if (body.size() + piece.size() > max_bytes) refuse(502, "the answer of {} is too long", stream->peer());
+    if (body.size() + piece.size() > max_bytes)
+      fail(ErrorCode::kUpstreamFailed, "the answer of {} is too long", stream->peer());
   }
   return body;
 }
@@ -63,7 +64,8 @@ std::unique_ptr<Connection> Client::connect(Deadline deadline) const try {
   auto stream = Stream::to_server(socket.get(), tls_ ? &*tls_ : nullptr, url_.host, name_, deadline);
   return std::make_unique<Connection>(std::move(socket), std::move(stream));
 } catch (const Error& error) {
-  throw Unreachable(error.what());
+  if (error.code() == ErrorCode::kUntrustedCertificate) throw;
+  throw Error(ErrorCode::kUnreachable, error.what());
 }
 
 std::unique_ptr<Connection> Client::take(Deadline deadline) {
@@ -111,19 +113,19 @@ Client::Answer Client::ask(const Request& request, Deadline deadline, const Prep
   const auto send_on = [&](Connection& connection) {
     write(connection, request, deadline, prepare);
     if (!connection.reader.await_message(deadline))
-      refuse(502, "{} closed the connection without an answer", name_);
+      fail(ErrorCode::kUpstreamFailed, "{} closed the connection without an answer", name_);
   };
   std::unique_ptr<Connection> connection = take(deadline);
   try {
     send_on(*connection);
-  } catch (const HttpError& error) {
+  } catch (const Error& error) {
     const bool may_repeat = request.method == "GET" || request.method == "HEAD" ||
                             find_header(request.headers, "Idempotency-Key");
-    if (!may_repeat || !connection->idle_since || error.status() != 502) throw;
+    if (!may_repeat || !connection->idle_since || error.code() != ErrorCode::kUpstreamFailed) throw;
     try {
       connection = connect(deadline);
-    } catch (const Unreachable&) {
-      throw HttpError(error);
+    } catch (const Error&) {
+      throw Error(error);  // the first attempt may have arrived
     }
     send_on(*connection);
   }

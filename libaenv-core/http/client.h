@@ -1,19 +1,14 @@
 #pragma once
 
 #include "base/json_fwd.h"
-#include "http/error.h"
 #include "http/message.h"
+#include "http/status.h"
 #include "http/url.h"
 
 // HTTP/1.1 towards our own servers and etcd, with streams and upgrades. It uses no proxy and follows no
-// redirect. A server that fails is a 502, and one that is too slow a 504. SIGPIPE must be ignored.
+// redirect. A server that fails is kUpstreamFailed, and one that is too slow kUpstreamTimeout. SIGPIPE must
+// be ignored.
 namespace aenv::http {
-
-// No connection could be made, so nothing was sent.
-class Unreachable : public HttpError {
- public:
-  explicit Unreachable(std::string message) : HttpError(502, std::move(message)) {}
-};
 
 struct Request {
   std::string method = "GET";

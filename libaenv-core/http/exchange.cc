@@ -42,7 +42,8 @@ std::string Exchange::media_type() const {
 std::optional<std::string> Exchange::query(std::string_view name) const {
   for (auto& [key, value] : parse_query(query_of(head_.target))) {
     if (key != name) continue;
-    if (value.find('\0') != std::string::npos) refuse(400, "{} must be free of NUL characters", name);
+    if (value.find('\0') != std::string::npos)
+      fail(ErrorCode::kUsage, "{} must be free of NUL characters", name);
     return std::move(value);
   }
   return std::nullopt;
@@ -62,7 +63,7 @@ std::optional<uint64_t> Exchange::query_number(std::string_view name, uint64_t m
   if (!text) return std::nullopt;
   const auto number = parse_unsigned(*text);
   if (!number || *number < min || *number > max)
-    refuse(400, "{} must be a whole number from {} to {}", name, min, max);
+    fail(ErrorCode::kUsage, "{} must be a whole number from {} to {}", name, min, max);
   return number;
 }
 
@@ -87,7 +88,7 @@ std::string Exchange::read_whole_body(size_t max_bytes) {
     if (piece.empty()) return text;
     text += piece;
   }
-  refuse(413, "the request is over {} MiB", max_bytes / kMiB);
+  fail(ErrorCode::kBodyTooLarge, "the request is over {} MiB", max_bytes / kMiB);
 }
 
 void Exchange::reply(int status, const Json& json) {
@@ -100,8 +101,9 @@ void Exchange::skip_body() {
     for (size_t skipped = 0;
          keep_alive_ && !awaits_invitation_ && !body_is_over() && skipped < kMaxSkippedBytes;)
       skipped += reader_.read_body(deadline).size();
-  } catch (const HttpError&) {
-    // The connection then ends with this reply.
+  } catch (const Error& error) {
+    // Otherwise the connection ends with this reply.
+    if (error.code() == ErrorCode::kClientGone) throw;
   }
   keep_alive_ = keep_alive_ && body_is_over();
 }
@@ -127,7 +129,8 @@ void Exchange::begin_reply(int status, std::optional<uint64_t> length, std::stri
 std::string Exchange::frame(std::string_view bytes) {
   if (bodiless_ || bytes.empty()) return {};
   if (bytes_owed_) {
-    if (bytes.size() > *bytes_owed_) refuse(502, "the sandbox sent more than it announced");
+    if (bytes.size() > *bytes_owed_)
+      fail(ErrorCode::kUpstreamFailed, "the reply is longer than was announced");
     *bytes_owed_ -= bytes.size();
   }
   return chunked_ ? format_chunk(bytes) : std::string(bytes);
@@ -136,7 +139,8 @@ std::string Exchange::frame(std::string_view bytes) {
 void Exchange::write(std::string_view bytes) { stream_.write(frame(bytes), patience_); }
 
 void Exchange::end_reply() {
-  if (bytes_owed_.value_or(0) > 0) refuse(502, "the sandbox sent less than it announced");
+  if (bytes_owed_.value_or(0) > 0)
+    fail(ErrorCode::kUpstreamFailed, "the reply is shorter than was announced");
   if (chunked_) stream_.write(format_chunk({}), patience_);
   whole_ = true;
 }
@@ -153,7 +157,8 @@ void reply_with_page(Exchange& exchange, std::vector<std::pair<std::string, Json
                      bool more_follow) {
   const uint64_t limit = exchange.query_number("limit", 1, kMaxPageItems).value_or(kMaxPageItems);
   const std::string token = exchange.query("nextToken").value_or("");
-  if (!token.empty() && !is_lower_hex(token)) refuse(400, "nextToken is not one that this server gave");
+  if (!token.empty() && !is_lower_hex(token))
+    fail(ErrorCode::kUsage, "nextToken is not one that this server gave");
   const auto precedes = [&](const std::string& a, const std::string& b) {
     return descending ? a > b : a < b;
   };

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "http/error.h"
 #include "http/fields.h"
 #include "http/message.h"
+#include "http/status.h"
 
 namespace aenv::http {
 
@@ -27,8 +27,7 @@ class Exchange {
   [[nodiscard]] std::optional<std::string> query(std::string_view name) const;
   // All its values, also where commas part them.
   [[nodiscard]] std::vector<std::string> query_list(std::string_view name) const;
-  [[nodiscard]] std::optional<uint64_t> query_number(std::string_view name, uint64_t min,
-                                                     uint64_t max) const;
+  [[nodiscard]] std::optional<uint64_t> query_number(std::string_view name, uint64_t min, uint64_t max) const;
 
   // For a client that waits to be asked for the body. Reading does this too.
   void invite_body();
@@ -62,10 +61,10 @@ class Exchange {
   [[nodiscard]] Stream& stream() const { return stream_; }
   [[nodiscard]] Milliseconds patience() const { return patience_; }
 
-  // For the log. None of it may be a secret, or a path in the guest.
+  // For the log. None of it may be a secret.
   struct Notes {
     std::string route = "unknown";
-    std::string sandbox;
+    std::string subject;  // the ID of what the request is about
     std::string error;
   } notes;
 

@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "http/error.h"
+#include "http/status.h"
 
 namespace aenv::http {
 
@@ -11,9 +11,9 @@ JsonFields JsonFields::parse(std::string_view text) {
   try {
     if (!trim(text).empty()) *json = parse_json(text, "the request's JSON");
   } catch (const Error& error) {
-    refuse(400, "{}", error.what());
+    fail(ErrorCode::kUsage, "{}", error.what());
   }
-  if (!json->is_object() && !json->is_null()) refuse(400, "the request must be a JSON object");
+  if (!json->is_object() && !json->is_null()) fail(ErrorCode::kUsage, "the request must be a JSON object");
   return {std::move(json), ""};
 }
 
@@ -24,7 +24,7 @@ const Json* JsonFields::find(const char* key) const {
 }
 
 void JsonFields::expect(const char* key, std::string_view kind) const {
-  refuse(400, "{}{} must be {}", prefix_, key, kind);
+  fail(ErrorCode::kUsage, "{}{} must be {}", prefix_, key, kind);
 }
 
 std::string JsonFields::text_of(const Json& value, const char* key, std::string_view kind) const {
@@ -87,7 +87,7 @@ std::map<std::string, std::string> JsonFields::variables(const char* key) const 
   auto variables = text_map(key);
   for (const auto& [name, value] : variables) {
     if (name.empty() || name.find('=') != std::string::npos)
-      refuse(400, "{}{}: '{}' cannot name a variable", prefix_, key, name);
+      fail(ErrorCode::kUsage, "{}{}: '{}' cannot name a variable", prefix_, key, name);
   }
   return variables;
 }
@@ -114,12 +114,13 @@ void JsonFields::refuse_unsupported(std::initializer_list<const char*> keys) con
   for (const char* key : keys) {
     const Json* value = find(key);
     if (value != nullptr && !value->empty() && *value != "")
-      refuse(400, "{}{} is not supported by this server", prefix_, key);
+      fail(ErrorCode::kUsage, "{}{} is not supported by this server", prefix_, key);
   }
 }
 
 void JsonFields::refuse_false(const char* key, std::string_view why) const {
-  if (flag(key) == false) refuse(400, "{}{}: false is not supported by this server: {}", prefix_, key, why);
+  if (flag(key) == false)
+    fail(ErrorCode::kUsage, "{}{}: false is not supported by this server: {}", prefix_, key, why);
 }
 
 }  // namespace aenv::http

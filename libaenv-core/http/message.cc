@@ -5,20 +5,20 @@
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
 
-#include "http/error.h"
+#include "http/status.h"
 
 namespace aenv::http {
 
 namespace beast = boost::beast::http;
-using ErrorCode = boost::beast::error_code;
+using ParseError = boost::beast::error_code;
 
 // Beast's parser for either kind of message, with what it has found.
 class MessageReader::Parser {
  public:
   virtual ~Parser() = default;
   // Takes one step, and returns how many bytes that used.
-  virtual size_t feed(std::string_view bytes, ErrorCode& error) = 0;
-  virtual void end_input(ErrorCode& error) = 0;
+  virtual size_t feed(std::string_view bytes, ParseError& error) = 0;
+  virtual void end_input(ParseError& error) = 0;
   [[nodiscard]] virtual bool finished() const = 0;
 
   Head head;
@@ -44,10 +44,10 @@ class BeastParser final : public MessageReader::Parser, private beast::basic_par
     this->skip(bodiless);
   }
 
-  size_t feed(std::string_view bytes, ErrorCode& error) override {
+  size_t feed(std::string_view bytes, ParseError& error) override {
     return this->put(boost::asio::const_buffer(bytes.data(), bytes.size()), error);
   }
-  void end_input(ErrorCode& error) override {
+  void end_input(ParseError& error) override {
     if (!this->got_some()) {
       error = beast::error::partial_message;
     } else {
@@ -57,30 +57,30 @@ class BeastParser final : public MessageReader::Parser, private beast::basic_par
   [[nodiscard]] bool finished() const override { return this->is_done(); }
 
  private:
-  void on_request_impl(beast::verb, Text method, Text target, int version, ErrorCode&) override {
+  void on_request_impl(beast::verb, Text method, Text target, int version, ParseError&) override {
     head = {.method = std::string(method), .target = std::string(target), .is_http_1_0 = version < 11};
   }
-  void on_response_impl(int status, Text, int, ErrorCode&) override { head.status = status; }
-  void on_field_impl(beast::field, Text name, Text value, ErrorCode&) override {
+  void on_response_impl(int status, Text, int, ParseError&) override { head.status = status; }
+  void on_field_impl(beast::field, Text name, Text value, ParseError&) override {
     if (!has_head) head.headers.emplace_back(std::string(name), std::string(value));
   }
-  void on_header_impl(ErrorCode&) override {
+  void on_header_impl(ParseError&) override {
     has_head = true;
     is_chunked = this->chunked();
     if (const auto length = this->content_length()) head.content_length = *length;
     head.keep_alive = this->keep_alive();
     head.upgrade = this->upgrade();
   }
-  size_t on_body_impl(Text body, ErrorCode&) override {
+  size_t on_body_impl(Text body, ParseError&) override {
     piece = {body.data(), body.size()};
     return body.size();
   }
-  size_t on_chunk_body_impl(uint64_t, Text body, ErrorCode& error) override {
+  size_t on_chunk_body_impl(uint64_t, Text body, ParseError& error) override {
     return on_body_impl(body, error);
   }
-  void on_body_init_impl(const boost::optional<uint64_t>&, ErrorCode&) override {}
-  void on_chunk_header_impl(uint64_t, Text, ErrorCode&) override {}
-  void on_finish_impl(ErrorCode&) override {}
+  void on_body_init_impl(const boost::optional<uint64_t>&, ParseError&) override {}
+  void on_chunk_header_impl(uint64_t, Text, ParseError&) override {}
+  void on_finish_impl(ParseError&) override {}
 };
 
 }  // namespace
@@ -105,14 +105,16 @@ bool MessageReader::fill(Deadline deadline) {
   if (end_ == buffer_.size()) buffer_.resize(kMaxBufferBytes);
   std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
   end_ -= std::exchange(begin_, 0);
-  if (end_ == buffer_.size()) refuse(kind_ == Kind::kRequests ? 400 : 502, "a chunk's header has no end");
+  if (end_ == buffer_.size())
+    fail(kind_ == Kind::kRequests ? ErrorCode::kUsage : ErrorCode::kUpstreamFailed,
+         "a chunk's header has no end");
   const size_t count = stream_.read(std::span(buffer_).subspan(end_), deadline);
   end_ += count;
   return count > 0;
 }
 
 void MessageReader::advance(Deadline deadline) {
-  ErrorCode error = beast::error::need_more;
+  ParseError error = beast::error::need_more;
   if (begin_ < end_) {
     error = {};
     begin_ += parser_->feed({buffer_.data() + begin_, end_ - begin_}, error);
@@ -121,13 +123,14 @@ void MessageReader::advance(Deadline deadline) {
     if (!parser_->piece.empty() || fill(deadline)) return;
     error = {};
     parser_->end_input(error);
-    if (error && kind_ == Kind::kRequests) throw ClientGone();
+    if (error && kind_ == Kind::kRequests) fail_client_gone();
   }
   if (!error) return;
   if (kind_ == Kind::kResponses)
-    refuse(502, "{} gave no whole HTTP response: {}", stream_.peer(), error.message());
-  if (error == beast::error::header_limit) refuse(431, "the headers are over {} KiB", kMaxHeadBytes / kKiB);
-  refuse(400, "the request is not HTTP/1.1: {}", error.message());
+    fail(ErrorCode::kUpstreamFailed, "{} gave no whole HTTP response: {}", stream_.peer(), error.message());
+  if (error == beast::error::header_limit)
+    fail(ErrorCode::kHeadersTooLarge, "the headers are over {} KiB", kMaxHeadBytes / kKiB);
+  fail(ErrorCode::kUsage, "the request is not HTTP/1.1: {}", error.message());
 }
 
 bool MessageReader::await_message(Deadline deadline) { return begin_ < end_ || fill(deadline); }
@@ -142,7 +145,8 @@ Head MessageReader::read_head(Deadline deadline, bool bodiless) {
   // A body whose end two parties could see in different places.
   if (find_header(parser_->head.headers, "Transfer-Encoding") &&
       (!parser_->is_chunked || parser_->head.content_length))
-    refuse(kind_ == Kind::kRequests ? 400 : 502, "Transfer-Encoding must be chunked, with no Content-Length");
+    fail(kind_ == Kind::kRequests ? ErrorCode::kUsage : ErrorCode::kUpstreamFailed,
+         "Transfer-Encoding must be chunked, with no Content-Length");
   return std::move(parser_->head);
 }
 

@@ -71,10 +71,11 @@ void serve_connection(const Handlers& service, Connections& connections, int soc
   for (Clock::duration idle = options.client_timeout; reader.await_message(Deadline::after(idle));
        idle = kIdleClientTimeout) {
     Head head;
-    std::optional<HttpError> malformed;
+    std::optional<Error> malformed;
     try {
       head = reader.read_head(Deadline::after(options.client_timeout));
-    } catch (const HttpError& error) {
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kClientGone) throw;
       malformed = error;
     }
     if (!connections.mark(socket, true)) return;

@@ -12,7 +12,7 @@ struct Port {
 
 struct Handlers {
   // Answers a request, or with `malformed` what should have been one. It must throw nothing.
-  std::function<void(Exchange&, const std::optional<HttpError>& malformed)> handle;
+  std::function<void(Exchange&, const std::optional<Error>& malformed)> handle;
   // Runs when the stop has come, while requests are still served.
   std::function<void(Deadline)> before_stop = [](Deadline) {};
   // How much is in progress besides requests.

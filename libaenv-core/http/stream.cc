@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "http/error.h"
+#include "http/status.h"
 
 namespace aenv::http {
 
@@ -47,22 +47,23 @@ std::unique_ptr<Stream> Stream::to_server(int socket, const Tls* tls, const std:
     if (reason == SSL_ERROR_WANT_READ || reason == SSL_ERROR_WANT_WRITE) {
       stream->await(socket, reason == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT, deadline);
     } else if (const long verdict = ::SSL_get_verify_result(ssl); verdict != X509_V_OK) {
-      refuse(502, "the certificate of {} is not trusted: {}", stream->peer_,
-             ::X509_verify_cert_error_string(verdict));
+      fail(ErrorCode::kUntrustedCertificate, "the certificate of {} is not trusted: {}", stream->peer_,
+           ::X509_verify_cert_error_string(verdict));
     } else {
-      refuse(502, "TLS with {} failed: {}", stream->peer_, last_tls_failure());
+      fail(ErrorCode::kUpstreamFailed, "TLS with {} failed: {}", stream->peer_, last_tls_failure());
     }
   }
 }
 
-std::unique_ptr<Stream> Stream::to_guest(int read_fd, int write_fd) {
-  return std::unique_ptr<Stream>(new Stream(read_fd, write_fd, false, "the sandbox"));
+std::unique_ptr<Stream> Stream::over_pipes(int read_fd, int write_fd, std::string peer) {
+  return std::unique_ptr<Stream>(new Stream(read_fd, write_fd, false, std::move(peer)));
 }
 
 void Stream::lose() const {
-  if (is_client_) throw ClientGone();
-  if (ssl_ && ::ERR_peek_error() != 0) refuse(502, "TLS with {} failed: {}", peer_, last_tls_failure());
-  refuse(502, "the connection to {} was cut off", peer_);
+  if (is_client_) fail_client_gone();
+  if (ssl_ && ::ERR_peek_error() != 0)
+    fail(ErrorCode::kUpstreamFailed, "TLS with {} failed: {}", peer_, last_tls_failure());
+  fail(ErrorCode::kUpstreamFailed, "the connection to {} was cut off", peer_);
 }
 
 bool Stream::wait(int fd, short events, Deadline deadline) const {
@@ -96,8 +97,8 @@ Stream::Attempt Stream::attempt(bool reading, char* data, size_t size) {
 
 void Stream::await(int fd, short events, Deadline deadline) const {
   if (wait(fd, events, deadline)) return;
-  if (is_client_) refuse(408, "the client was too slow");
-  refuse(504, "{} did not answer in time", peer_);
+  if (is_client_) fail(ErrorCode::kClientTooSlow, "the client was too slow");
+  fail(ErrorCode::kUpstreamTimeout, "{} did not answer in time", peer_);
 }
 
 size_t Stream::read(std::span<char> buffer, Deadline deadline) {
@@ -126,7 +127,7 @@ void Stream::say_goodbye() {
 bool await_unless_gone(int fd, short events, int client_socket, Deadline deadline) {
   std::array<pollfd, 2> fds{{{fd, events, 0}, {client_socket, POLLRDHUP, 0}}};
   const bool ready = poll_until(fds, deadline);
-  if (fds[1].revents != 0) throw ClientGone();
+  if (fds[1].revents != 0) fail_client_gone();
   return ready;
 }
 

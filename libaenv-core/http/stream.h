@@ -14,20 +14,22 @@ namespace aenv::http {
 // Bytes to and from a client or a server, on borrowed descriptors. One thread may read while another writes.
 // SIGPIPE must be ignored.
 //
-// A client that fails is ClientGone, and one that is too slow a 408. For a server those are 502 and 504.
+// A client that fails is kClientGone, and one that is too slow kClientTooSlow. For a server those are
+// kUpstreamFailed and kUpstreamTimeout.
 class Stream {
  public:
   static std::unique_ptr<Stream> to_client(int socket, const Tls* tls);
   // Shakes hands if there is TLS, and checks that the certificate is `host`'s. `peer` names it in errors.
   static std::unique_ptr<Stream> to_server(int socket, const Tls* tls, const std::string& host,
                                            std::string peer, Deadline deadline);
-  static std::unique_ptr<Stream> to_guest(int read_fd, int write_fd);
+  // To a server that is reached through two pipes.
+  static std::unique_ptr<Stream> over_pipes(int read_fd, int write_fd, std::string peer);
 
   // Returns 0 at the end.
   size_t read(std::span<char> buffer, Deadline deadline);
   // `patience` is for each bit of progress.
   void write(std::string_view bytes, std::optional<Milliseconds> patience = std::nullopt);
-  // From now on, waits end with ClientGone once this socket has hung up. -1 for none.
+  // From now on, waits end with kClientGone once this socket has hung up. -1 for none.
   void watch(int client_socket) { watched_ = client_socket; }
   // From now on, long waits call this a few times a second, and end with what it throws.
   void check_while_waiting(std::function<void()> check) { check_ = std::move(check); }
@@ -64,7 +66,7 @@ class Stream {
   std::shared_ptr<ssl_st> ssl_;
 };
 
-// Waits for `fd` as poll does. Throws ClientGone if `client_socket` hangs up first.
+// Waits for `fd` as poll does. Throws kClientGone if `client_socket` hangs up first.
 bool await_unless_gone(int fd, short events, int client_socket, Deadline deadline);
 
 }  // namespace aenv::http

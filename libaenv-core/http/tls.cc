@@ -12,7 +12,7 @@ namespace {
 void check_file(int result, const Path& file, std::string_view wanted) {
   if (result == 1) return;
   open_file(file, O_RDONLY);
-  fail(ErrorKind::kDamaged, "{} is not {}: {}", file.native(), wanted, last_tls_failure());
+  fail(ErrorCode::kDamaged, "{} is not {}: {}", file.native(), wanted, last_tls_failure());
 }
 
 // The handshake proves that the peer holds the key of its certificate, so the key is all there is to check.
@@ -33,7 +33,7 @@ std::string last_tls_failure() {
 
 Tls::Tls() : context_(::SSL_CTX_new(::TLS_method()), ::SSL_CTX_free) {
   SSL_CTX* const context = context_.get();
-  if (context == nullptr) fail(ErrorKind::kFailed, "OpenSSL cannot start: {}", last_tls_failure());
+  if (context == nullptr) fail(ErrorCode::kFailed, "OpenSSL cannot start: {}", last_tls_failure());
   SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
   ::SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
   SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS);
@@ -92,7 +92,7 @@ Tls Tls::mutual(const Digest& secret) {
       ::X509_gmtime_adj(::X509_getm_notAfter(fields), 0) == nullptr ||
       ::X509_set_pubkey(fields, key.get()) != 1 || ::X509_sign(fields, key.get(), nullptr) <= 0 ||
       ::SSL_CTX_use_certificate(context, fields) != 1 || ::SSL_CTX_use_PrivateKey(context, key.get()) != 1) {
-    fail(ErrorKind::kFailed, "OpenSSL cannot make a certificate: {}", last_tls_failure());
+    fail(ErrorCode::kFailed, "OpenSSL cannot make a certificate: {}", last_tls_failure());
   }
   SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
   ::SSL_CTX_set_num_tickets(context, 0);

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/socket.h"
 
-namespace aenv::client {
+namespace aenv::http {
 namespace {
 
 constexpr size_t kLengthBytes = sizeof(uint32_t);
@@ -25,7 +25,7 @@ void probe(int socket) {
 }
 
 // True once `local` has closed, and the peer has been told.
-bool send_pieces(int local, http::Stream& peer, int stop, std::string& first_sent) {
+bool send_pieces(int local, Stream& peer, int stop, std::string& first_sent) {
   std::vector<char> piece(kLengthBytes + kMaxPieceBytes);
   for (;;) {
     std::array<pollfd, 2> fds{{{local, POLLIN, 0}, {stop, POLLIN, 0}}};
@@ -43,7 +43,7 @@ bool send_pieces(int local, http::Stream& peer, int stop, std::string& first_sen
 }
 
 // True if the peer said that it was done.
-bool receive_pieces(http::Stream& peer, std::string pending, int local, bool& received_any) {
+bool receive_pieces(Stream& peer, std::string pending, int local, bool& received_any) {
   std::vector<char> buffer(kMaxPieceBytes);
   for (bool local_is_open = true;;) {
     const size_t length = pending.size() < kLengthBytes ? 1 : load_le<uint32_t>(as_bytes(pending).data());
@@ -67,7 +67,7 @@ bool receive_pieces(http::Stream& peer, std::string pending, int local, bool& re
 
 }  // namespace
 
-TunnelEnd run_tunnel(http::Stream& peer, std::string early, int local) {
+TunnelEnd run_tunnel(Stream& peer, std::string early, int local) {
   probe(peer.fd());
   TunnelEnd end;
   Pipe stop = make_pipe();
@@ -94,4 +94,4 @@ TunnelEnd run_tunnel(http::Stream& peer, std::string early, int local) {
   return end;
 }
 
-}  // namespace aenv::client
+}  // namespace aenv::http

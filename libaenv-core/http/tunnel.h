@@ -2,7 +2,7 @@
 
 #include "http/stream.h"
 
-namespace aenv::client {
+namespace aenv::http {
 
 struct TunnelEnd {
   bool was_cut = false;  // neither end had closed its socket
@@ -13,6 +13,6 @@ struct TunnelEnd {
 // Joins a local socket to an upgraded connection whose other end does the same, until either socket closes.
 // Bytes cross in pieces, each after its length in 32 bits, little-endian. A length of 0 is the end, so that a
 // lost connection is never taken for one. `early` is what has been read from `peer` already.
-TunnelEnd run_tunnel(http::Stream& peer, std::string early, int local);
+TunnelEnd run_tunnel(Stream& peer, std::string early, int local);
 
-}  // namespace aenv::client
+}  // namespace aenv::http

@@ -8,7 +8,7 @@ namespace aenv::http {
 
 Url Url::parse(std::string_view text) {
   const auto refuse = [&] {
-    fail(ErrorKind::kUsage, "'{}' is not a URL of the form http://HOST[:PORT] or https://HOST[:PORT]", text);
+    fail(ErrorCode::kUsage, "'{}' is not a URL of the form http://HOST[:PORT] or https://HOST[:PORT]", text);
   };
   const std::string lower = to_lower(trim(text));
   Url url{.secure = lower.starts_with("https://")};

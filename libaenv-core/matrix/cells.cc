@@ -259,7 +259,7 @@ Shard Shard::parse(std::string_view text) {
   const uint64_t index = parse_unsigned(parts.front()).value_or(0);
   const uint64_t count = parse_unsigned(parts.back()).value_or(0);
   if (parts.size() != 2 || index == 0 || index > count) {
-    fail(ErrorKind::kUsage, "'{}' is not I/N with I from 1 to N, such as 2/4", text);
+    fail(ErrorCode::kUsage, "'{}' is not I/N with I from 1 to N, such as 2/4", text);
   }
   return {index, count};
 }

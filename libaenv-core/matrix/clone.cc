@@ -26,10 +26,10 @@ class StallWatch final : public Progress {
 
 }  // namespace
 
-Clone::Clone(client::Backend& backend, std::unique_ptr<client::NewVms> vm, std::stop_token stop)
-    : backend_(backend),
+Clone::Clone(service::VmService& service, std::unique_ptr<service::NewVms> vm, std::stop_token stop)
+    : service_(service),
       vm_(std::move(vm)),
-      record_(backend_.load_vm(vm_->ids().front())),
+      guest_(service_.reach(vm_->ids().front())),
       stop_(std::move(stop)) {}
 
 void Clone::await(const std::function<void()>& work, const std::function<bool()>& stalled) {
@@ -41,31 +41,28 @@ void Clone::await(const std::function<void()>& work, const std::function<bool()>
 }
 
 std::optional<std::string> Clone::cause_of_death() const try {
-  const vm::VmRecord record = backend_.load_vm(id());
+  const service::VmInfo record = service_.describe_vm(id());
   return record.state == vm::VmState::kFailed ? std::optional(record.failure) : std::nullopt;
 } catch (const Error& error) {
-  if (error.kind() != ErrorKind::kNotFound) throw;
+  if (error.code() != ErrorCode::kNotFound) throw;
   return std::nullopt;
 }
 
 std::optional<std::string> Clone::run(agent::Run command, int log) {
-  vm::apply_defaults(command, record_.checkpoint.defaults);
+  vm::apply_defaults(command, guest_.defaults);
   const Milliseconds timeout(command.timeout_ms);
   const Deadline deadline =
       command.timeout_ms == 0 ? Deadline::never() : Deadline::after(timeout + kTimeoutGrace);
   agent::Outcome outcome;
   try {
-    agent::Session session(backend_.connector_for(id()), command, {.output = log, .errors = log});
+    agent::Session session(guest_.connector, command, {.output = log, .errors = log});
     await([&] { outcome = session.finish(deadline); }, [] { return false; });
-  } catch (const agent::Refusal& refusal) {
-    const agent::FailureKind kind = refusal.reason();
-    if (kind != agent::FailureKind::kProgramNotFound && kind != agent::FailureKind::kCannotExecute) throw;
-    return refusal.what();
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (agent::is_bad_program(error)) return error.what();
     if (const auto cause = cause_of_death()) return "the VM died: " + *cause;
     throw;
   }
-  if (!outcome.exit) fail(ErrorKind::kFailed, "the guest did not say how the command ended");
+  if (!outcome.exit) fail(ErrorCode::kFailed, "the guest did not say how the command ended");
   if (outcome.exit->timed_out) {
     return fmt::format("timed out after {:g} s", static_cast<double>(timeout.count()) / 1000);
   }
@@ -77,17 +74,15 @@ std::optional<std::string> Clone::collect(const agent::Run& command, const Path&
                                           const DiskReserve& reserve) {
   if (!exists() || cause_of_death()) return "the VM is gone";
   make_directories(folder);
-  const vm::Place source{vm::Guest{record_, backend_.connector_for(id())},
-                              Path(command.working_dir) / path};
+  const vm::Place source{guest_, Path(command.working_dir) / path};
   const vm::Place destination{.path = folder, .name_in_folder = collected_name(path)};
   StallWatch watch;
   try {
-    await([&] { vm::copy_tree(source, destination, {}, watch, reserve); },
-          [&] { return watch.stalled(); });
+    await([&] { vm::copy_tree(source, destination, {}, watch, reserve); }, [&] { return watch.stalled(); });
   } catch (const Error& error) {
     if (watch.stalled() && !exists()) return "the guest does not answer";
     if (stop_.stop_requested()) throw;
-    if (error.kind() == ErrorKind::kNotFound) return "the guest has no such file";
+    if (error.code() == ErrorCode::kNotFound) return "the guest has no such file";
     if (cause_of_death()) return "the VM is gone";
     throw;
   }
@@ -103,7 +98,7 @@ std::string collected_name(const Path& path) {
   const Path normal = path.lexically_normal();
   const std::string name = (normal.has_filename() ? normal : normal.parent_path()).filename();
   if (normal == "/" || name == ".." || path.empty()) {
-    fail(ErrorKind::kUsage, "'{}' does not end in the name of a file or folder", path.native());
+    fail(ErrorCode::kUsage, "'{}' does not end in the name of a file or folder", path.native());
   }
   return name == "." ? "workdir" : name;
 }

@@ -4,9 +4,9 @@
 #include <optional>
 #include <stop_token>
 
-#include "guest/protocol/messages.h"
 #include "base/disk_reserve.h"
-#include "client/backend.h"
+#include "guest/protocol/messages.h"
+#include "service/vm_service.h"
 
 namespace aenv::matrix {
 
@@ -14,9 +14,9 @@ namespace aenv::matrix {
 // requested during a call, which then throws.
 class Clone {
  public:
-  Clone(client::Backend& backend, std::unique_ptr<client::NewVms> vm, std::stop_token stop);
+  Clone(service::VmService& service, std::unique_ptr<service::NewVms> vm, std::stop_token stop);
 
-  [[nodiscard]] const vm::VmId& id() const { return record_.id; }
+  [[nodiscard]] const vm::VmId& id() const { return guest_.id; }
   [[nodiscard]] bool exists() const { return vm_ != nullptr; }
 
   // Writes both of the command's streams to `log`. Returns why it failed, or nothing if it passed. Only
@@ -29,7 +29,7 @@ class Clone {
 
   // Unlike the destructor, tells of what goes wrong, as with saving a volume.
   void remove(Progress& progress);
-  std::unique_ptr<client::NewVms> release() { return std::move(vm_); }
+  std::unique_ptr<service::NewVms> release() { return std::move(vm_); }
 
  private:
   // Runs `work`, which waits for the guest, and ends that wait by removing the VM upon a stop, or if
@@ -38,9 +38,9 @@ class Clone {
   // Why the guest is no more, if it died of itself.
   [[nodiscard]] std::optional<std::string> cause_of_death() const;
 
-  client::Backend& backend_;
-  std::unique_ptr<client::NewVms> vm_;
-  vm::VmRecord record_;
+  service::VmService& service_;
+  std::unique_ptr<service::NewVms> vm_;
+  vm::Guest guest_;
   std::stop_token stop_;
 };
 

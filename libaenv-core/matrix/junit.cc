@@ -65,7 +65,7 @@ JunitReport::JunitReport(Path path, std::string suite, std::span<const Cell> cel
   std::error_code ignored;
   const auto type = std::filesystem::symlink_status(path_, ignored).type();
   if (std::filesystem::is_directory(path_, ignored) || !path_.has_filename()) {
-    fail(ErrorKind::kUsage, "{} is a folder; name the report's file", path_.native());
+    fail(ErrorCode::kUsage, "{} is a folder; name the report's file", path_.native());
   }
   is_stream_ = type != std::filesystem::file_type::regular && type != std::filesystem::file_type::not_found;
   if (is_stream_) return;

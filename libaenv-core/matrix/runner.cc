@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "base/parallel.h"
-#include "client/backpressure.h"
 #include "matrix/clone.h"
+#include "service/backpressure.h"
 
 namespace aenv::matrix {
 namespace {
@@ -22,10 +22,10 @@ constexpr Cancellation kFailFast{Verdict::kSkipped, "another cell failed"};
 // One call of run_cells.
 class Runner final : Progress {
  public:
-  Runner(client::Backend& backend, const vm::Source& source, const Job& job, const OutputFolder& output,
-         Observer& observer)
-      : backend_(backend),
-        origin_(backend.pin(source, job.start.cold)),
+  Runner(service::VmService& service, const service::Source& source, const Job& job,
+         const OutputFolder& output, Observer& observer)
+      : service_(service),
+        source_(service.pin(source, job.start.cold)),
         job_(job),
         output_(output),
         observer_(observer) {}
@@ -45,13 +45,13 @@ class Runner final : Progress {
   void collect(Clone& clone, CellResult& result);
   void keep_or_remove(Clone& clone, CellResult& result);
 
-  client::Backend& backend_;
-  const std::unique_ptr<client::Origin> origin_;
+  service::VmService& service_;
+  const std::unique_ptr<service::PinnedSource> source_;
   const Job& job_;
   const OutputFolder& output_;
   Observer& observer_;
 
-  client::Backpressure room_;
+  service::Backpressure room_;
   std::stop_source cancelled_;
   std::atomic<const Cancellation*> why_cancelled_ = nullptr;
   std::atomic<bool> had_error_ = false;
@@ -88,12 +88,12 @@ bool Runner::attempt(size_t position, CellResult& result) {
     const bool cancelled = cancelled_.stop_requested();
     result.verdict = cancelled ? why_cancelled_.load()->verdict : Verdict::kError;
     result.reason = cancelled ? why_cancelled_.load()->reason : error.what();
-    return !cancelled && !is_last && error.kind() != ErrorKind::kUsage;
+    return !cancelled && !is_last && error.code() != ErrorCode::kUsage;
   };
-  client::Backpressure::Place place;
+  service::Backpressure::Slot slot;
   std::optional<Clone> clone;
   try {
-    place = room_.enter([&] { clone.emplace(start_clone(result.cell)); });
+    slot = room_.enter([&] { clone.emplace(start_clone(result.cell)); });
   } catch (const Error& error) {
     return note_error(error);
   }
@@ -116,10 +116,10 @@ bool Runner::attempt(size_t position, CellResult& result) {
 }
 
 Clone Runner::start_clone(const Cell& cell) {
-  if (cancelled_.stop_requested()) fail(ErrorKind::kFailed, "cancelled while it waited for room");
-  vm::StartOptions options = job_.start;
-  if (!options.name.empty()) options.name += fmt::format("-{}", cell.number);
-  return {backend_, origin_->start(options, *this), cancelled_.get_token()};
+  if (cancelled_.stop_requested()) fail(ErrorCode::kFailed, "cancelled while it waited for room");
+  service::StartRequest request{.spec = job_.start};
+  request.spec.name = vm::numbered_name(job_.start.name, cell.number);
+  return {service_, source_->start(request, *this), cancelled_.get_token()};
 }
 
 agent::Run Runner::command_for(const CellResult& result) const {
@@ -162,9 +162,9 @@ void Runner::keep_or_remove(Clone& clone, CellResult& result) try {
 
 }  // namespace
 
-Kept run_cells(client::Backend& backend, const vm::Source& source, const std::vector<Cell>& cells,
+Kept run_cells(service::VmService& service, const service::Source& source, const std::vector<Cell>& cells,
                const Job& job, const OutputFolder& output, Observer& observer, const std::stop_token& stop) {
-  Runner runner(backend, source, job, output, observer);
+  Runner runner(service, source, job, output, observer);
   for (const Cell& cell : cells) output.clear(cell);
   const std::stop_callback on_stop(stop, [&] { runner.cancel(kInterrupted); });
   for_each_in_parallel(cells.size(), job.parallel, [&](size_t position, const std::stop_token& broken) {

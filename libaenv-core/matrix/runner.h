@@ -3,15 +3,15 @@
 #include <stop_token>
 
 #include "base/disk_reserve.h"
-#include "client/backend.h"
 #include "matrix/output_folder.h"
 #include "matrix/result.h"
+#include "service/vm_service.h"
 
 namespace aenv::matrix {
 
 struct Job {
   agent::Run command;
-  vm::StartOptions start;  // a name gets "-NUMBER"
+  vm::VmSpec start;  // a name gets "-NUMBER"
   size_t parallel = 1;
   uint32_t retries = 0;
   bool fail_fast = false;
@@ -32,12 +32,12 @@ class Observer {
   virtual void on_warning(std::string_view message) = 0;
 };
 
-using Kept = std::vector<std::unique_ptr<client::NewVms>>;
+using Kept = std::vector<std::unique_ptr<service::NewVms>>;
 
 // Runs the job in a fresh clone for each cell, all from the source as it is now. After an error of ours no
 // more cells begin; after a stop, those under way end too. Returns the clones of failed cells, if the job
 // keeps those: the caller has yet to call `keep`.
-Kept run_cells(client::Backend& backend, const vm::Source& source, const std::vector<Cell>& cells,
+Kept run_cells(service::VmService& service, const service::Source& source, const std::vector<Cell>& cells,
                const Job& job, const OutputFolder& output, Observer& observer, const std::stop_token& stop);
 
 }  // namespace aenv::matrix

@@ -50,11 +50,11 @@ std::optional<Cidr> Cidr::parse(std::string_view text) {
   const unsigned max = text.find(':') == std::string_view::npos ? 32 : 128;
   const auto length = parse_unsigned(text.substr(slash + 1));
   if (!length || *length > max)
-    fail(ErrorKind::kUsage, "'{}' needs a prefix length from 0 to {}", printable(text), max);
+    fail(ErrorCode::kUsage, "'{}' needs a prefix length from 0 to {}", printable(text), max);
   const unsigned bits = 128 - max + static_cast<unsigned>(*length);
   const Cidr range{masked(*address, bits), bits};
   if (range.first != *address) {
-    fail(ErrorKind::kUsage, "'{}' has bits set past its prefix; write {} or {}", text, range.text(),
+    fail(ErrorCode::kUsage, "'{}' has bits set past its prefix; write {} or {}", text, range.text(),
          address->text());
   }
   return range;
@@ -101,7 +101,7 @@ std::string Endpoint::text() const {
 uint16_t parse_port(std::string_view text) {
   const auto number = parse_unsigned(text);
   if (!number || *number == 0 || *number > UINT16_MAX)
-    fail(ErrorKind::kUsage, "'{}' is not a port from 1 to 65535", printable(text));
+    fail(ErrorCode::kUsage, "'{}' is not a port from 1 to 65535", printable(text));
   return static_cast<uint16_t>(*number);
 }
 

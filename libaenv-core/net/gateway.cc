@@ -48,8 +48,8 @@ struct GuestGateway::Shared {
   std::atomic<int> workers = 0;
 };
 
-GuestGateway::GuestGateway(GatewaySockets sockets, const PolicyEvaluator& evaluator, Path denial_log, UniqueFd host_changes,
-                 std::function<void()> on_host_change)
+GuestGateway::GuestGateway(GatewaySockets sockets, const PolicyEvaluator& evaluator, Path denial_log,
+                           UniqueFd host_changes, std::function<void()> on_host_change)
     : shared_(std::make_shared<Shared>(std::move(sockets), evaluator, std::move(denial_log))),
       host_changes_(std::move(host_changes)),
       on_host_change_(std::move(on_host_change)) {
@@ -137,7 +137,8 @@ void GuestGateway::take_query() {
   if (count <= 0) return;
   query.resize(static_cast<size_t>(count));
   hand_off([query = std::move(query), asker, length](Shared& shared) {
-    const std::string answer = answer_query(query, true, *shared.proxy.evaluator(), shared.log, shared.lookups);
+    const std::string answer =
+        answer_query(query, true, *shared.proxy.evaluator(), shared.log, shared.lookups);
     if (answer.empty()) return;
     ::sendto(shared.sockets.dns_udp.get(), answer.data(), answer.size(), 0,
              reinterpret_cast<const sockaddr*>(&asker), length);

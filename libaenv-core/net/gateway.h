@@ -24,8 +24,8 @@ class GuestGateway {
  public:
   // `on_host_change` runs on that one thread once `host_changes` has a notification, and again later if it
   // throws.
-  GuestGateway(GatewaySockets sockets, const PolicyEvaluator& evaluator, Path denial_log, UniqueFd host_changes,
-          std::function<void()> on_host_change);
+  GuestGateway(GatewaySockets sockets, const PolicyEvaluator& evaluator, Path denial_log,
+               UniqueFd host_changes, std::function<void()> on_host_change);
   GuestGateway(const GuestGateway&) = delete;
   GuestGateway& operator=(const GuestGateway&) = delete;
   // Does not wait for queries and connections in progress.

@@ -46,10 +46,11 @@ void run_helper(const Json& job, int network_namespace) {
 }
 
 void try_namespace() {
-  Helper helper(Json{{"do", "open"},
-                     {"rules", namespace_ruleset(PolicyEvaluator(Policy::parse({"example.com", "host"}, {})), {})},
-                     {"uplink", "none"},
-                     {"in_user_namespace", false}});
+  Helper helper(
+      Json{{"do", "open"},
+           {"rules", namespace_ruleset(PolicyEvaluator(Policy::parse({"example.com", "host"}, {})), {})},
+           {"uplink", "none"},
+           {"in_user_namespace", false}});
   const std::vector<UniqueFd> namespace_and_tap = helper.await();
   helper.await();
 }

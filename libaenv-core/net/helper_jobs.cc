@@ -56,7 +56,7 @@ void Job::run() {
     for (const Json& name : job.at("links")) links.remove(name);
     close_host_router(host_filter_.emplace());
   } else {
-    fail(ErrorKind::kFailed, "aenv-net-helper cannot '{}'; pause and resume the VM", action);
+    fail(ErrorCode::kFailed, "aenv-net-helper cannot '{}'; pause and resume the VM", action);
   }
   reply();
 }

@@ -116,7 +116,7 @@ void set_legacy_rules(bool wanted) {
     };
     if ((run("-C").status == 0) == wanted) continue;
     if (const ProgramResult result = run(wanted ? "-A" : "-D"); result.status != 0)
-      fail(ErrorKind::kFailed, "{}: {}", program->native(), last_lines(result.output, 1));
+      fail(ErrorCode::kFailed, "{}: {}", program->native(), last_lines(result.output, 1));
   }
 }
 

@@ -12,7 +12,7 @@ std::vector<Endpoint> look_up(const std::string& host, uint16_t port) {
   const addrinfo wanted{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error = ::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &wanted, &found))
-    fail(ErrorKind::kRetry, "looking up {}: {}", host, ::gai_strerror(error));
+    fail(ErrorCode::kRetry, "looking up {}: {}", host, ::gai_strerror(error));
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
   std::vector<Endpoint> endpoints;
   for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next)

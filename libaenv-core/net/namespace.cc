@@ -37,7 +37,7 @@ void enter_new_user_namespace() try {
   write_text("/proc/self/gid_map", group);
 } catch (const Error& error) {
   // From unshare, ENOSPC is no word on the host's disk.
-  fail(ErrorKind::kFailed, "this user may not make a user namespace ({}); {}",
+  fail(ErrorCode::kFailed, "this user may not make a user namespace ({}); {}",
        error.error_number() == ENOSPC ? "the host allows no more" : error.what(),
        how_to_allow_user_namespaces());
 }
@@ -51,7 +51,7 @@ Address claim_address(Links& host, int link, const std::string& name) {
         Address::v4(kNextHop.v4_number() + 1 + static_cast<uint32_t>((start + step) % kCount));
     if (host.try_route_to(link, address)) return address;
   }
-  fail(ErrorKind::kFailed, "all {} addresses for VMs are in use", kCount);
+  fail(ErrorCode::kFailed, "all {} addresses for VMs are in use", kCount);
 }
 
 }  // namespace
@@ -69,7 +69,7 @@ UniqueFd make_namespace(bool in_user_namespace) {
 
 void check_is_not_ours(int network_namespace) {
   if (std::filesystem::equivalent(fd_path(network_namespace), "/proc/self/ns/net"))
-    fail(ErrorKind::kFailed, "the VM has no network namespace of its own");
+    fail(ErrorCode::kFailed, "the VM has no network namespace of its own");
 }
 
 void enter_namespace(int network_namespace) {
@@ -124,7 +124,7 @@ void leave_by_veth(Links& links, int host_namespace, const std::string& name) {
 
 void await_uplink(Links& links) {
   for (const Deadline deadline = Deadline::after(kUplinkTimeout); !links.has_default_route();) {
-    if (deadline.passed()) fail(ErrorKind::kFailed, "the uplink did not come up");
+    if (deadline.passed()) fail(ErrorCode::kFailed, "the uplink did not come up");
     std::this_thread::sleep_for(Milliseconds(1));
   }
 }

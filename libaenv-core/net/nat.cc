@@ -66,7 +66,7 @@ bool Nat::await_program(const Helper& inside, int stop_fd) {
 }
 
 Error Nat::why_program_ended() const {
-  return {ErrorKind::kFailed, fmt::format("{} ended: {}", to_string(uplink()),
+  return {ErrorCode::kFailed, fmt::format("{} ended: {}", to_string(uplink()),
                                           last_lines(read_file(fd_path(program_log_.get())), 2))};
 }
 

@@ -19,7 +19,7 @@ nft_ctx* make_context() {
 
 Nftables::Nftables() : context_(make_context(), nft_ctx_free) {
   if (!context_ || nft_ctx_buffer_output(context_.get()) != 0 || nft_ctx_buffer_error(context_.get()) != 0)
-    fail(ErrorKind::kFailed, "libnftables does not start");
+    fail(ErrorCode::kFailed, "libnftables does not start");
   nft_ctx_output_set_flags(context_.get(), NFT_CTX_OUTPUT_HANDLE);
 }
 
@@ -28,7 +28,7 @@ void Nftables::run(const std::string& script) {
   // The message, the line that it is about, and a line of markers.
   std::vector<std::string_view> lines = split(nft_ctx_get_error_buffer(context_.get()), '\n');
   lines.resize(2);
-  fail(ErrorKind::kFailed, "nftables: {} ({})", lines[0], trim(lines[1]).substr(0, 100));
+  fail(ErrorCode::kFailed, "nftables: {} ({})", lines[0], trim(lines[1]).substr(0, 100));
 }
 
 std::optional<std::string> Nftables::list(const std::string& command) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "base/json.h"
 #include "base/text.h"
 #include "net/layout.h"
 
@@ -35,7 +34,7 @@ uint16_t take_port(std::string_view& text) {
 Mode parse_mode(std::string_view text) {
   const auto* const found = std::find(kModeNames.begin(), kModeNames.end(), to_lower(trim(text)));
   if (found == kModeNames.end())
-    fail(ErrorKind::kUsage, "'{}' is not one of auto, nat, none", printable(text));
+    fail(ErrorCode::kUsage, "'{}' is not one of auto, nat, none", printable(text));
   return static_cast<Mode>(found - kModeNames.begin());
 }
 
@@ -60,7 +59,7 @@ std::optional<std::string> canonical_name(std::string_view text) {
 Rule Rule::parse(std::string_view text) {
   const std::string lowered = to_lower(trim(text));
   if (lowered.find("://") != std::string::npos)
-    fail(ErrorKind::kUsage, "'{}' is a URL; give only its host name", printable(text));
+    fail(ErrorCode::kUsage, "'{}' is a URL; give only its host name", printable(text));
   std::string_view target = lowered;
   Rule rule{.port = take_port(target)};
   if (const auto* const found = std::find(kKeywords.begin(), kKeywords.end(), target);
@@ -73,11 +72,11 @@ Rule Rule::parse(std::string_view text) {
     rule.kind = target.starts_with("*.") ? Kind::kSubdomains : Kind::kName;
     rule.name = canonical_name(target.substr(rule.kind == Kind::kSubdomains ? 2 : 0)).value_or("");
     if (rule.name.empty()) {
-      fail(ErrorKind::kUsage, "'{}' is not an address, a CIDR range, NAME, *.NAME, public, host or all",
+      fail(ErrorCode::kUsage, "'{}' is not an address, a CIDR range, NAME, *.NAME, public, host or all",
            printable(text));
     }
     if (rule.name == layout::kHostName || rule.name == "localhost")
-      fail(ErrorKind::kUsage, "'{}' would match nothing; for the host's ports write host or host:PORT",
+      fail(ErrorCode::kUsage, "'{}' would match nothing; for the host's ports write host or host:PORT",
            printable(text));
   }
   return rule;
@@ -104,7 +103,7 @@ Rules parse_rules(const std::vector<std::string>& words) {
     // An empty word is an error: a variable that is unset must not turn an allow list into none.
     for (const std::string_view piece : split(word, ',')) {
       add_rules(rules, {Rule::parse(piece)});
-      if (rules.size() > kMaxRules) fail(ErrorKind::kUsage, "a list holds at most {} rules", kMaxRules);
+      if (rules.size() > kMaxRules) fail(ErrorCode::kUsage, "a list holds at most {} rules", kMaxRules);
     }
   }
   return rules;
@@ -131,27 +130,36 @@ Policy Policy::parse(const std::vector<std::string>& allow, const std::vector<st
 void Policy::check() const {
   std::set<uint16_t> ports;
   for (const Rules* rules : {&allow, &deny}) {
-    if (rules->size() > kMaxRules) fail(ErrorKind::kUsage, "a list holds at most {} rules", kMaxRules);
+    if (rules->size() > kMaxRules) fail(ErrorCode::kUsage, "a list holds at most {} rules", kMaxRules);
     for (const Rule& rule : *rules) {
       if (rule.port != 0) ports.insert(rule.port);
       if (rule.kind == Rule::Kind::kAll && rules == &allow)
-        fail(ErrorKind::kUsage, "'all' can only be denied; allow public, host or a private range by name");
+        fail(ErrorCode::kUsage, "'all' can only be denied; allow public, host or a private range by name");
     }
   }
-  if (ports.size() > kMaxPorts) fail(ErrorKind::kUsage, "a policy names at most {} ports", kMaxPorts);
+  if (ports.size() > kMaxPorts) fail(ErrorCode::kUsage, "a policy names at most {} ports", kMaxPorts);
 }
 
 bool denies_all(const Policy& policy) {
   return std::count(policy.deny.begin(), policy.deny.end(), Rule{.kind = Rule::Kind::kAll}) > 0;
 }
 
-void to_json(Json& json, const Policy& policy) {
-  json = {{"allow", to_words(policy.allow)}, {"deny", to_words(policy.deny)}};
+void serialize(Codec& codec, Policy& policy) {
+  std::vector<std::string> allow = to_words(policy.allow);
+  std::vector<std::string> deny = to_words(policy.deny);
+  codec.defaulted("allow", allow);
+  codec.defaulted("deny", deny);
+  if (codec.is_reading()) policy = Policy::parse(allow, deny);
 }
 
-void from_json(const Json& json, Policy& policy) {
-  using Words = std::vector<std::string>;
-  policy = Policy::parse(json.value("allow", Words()), json.value("deny", Words()));
+void serialize(Codec& codec, Mode& mode) {
+  codec.as_text(
+      mode, [](Mode value) { return to_string(value); }, parse_mode);
+}
+
+void serialize(Codec& codec, Rule& rule) {
+  codec.as_text(
+      rule, [](const Rule& value) { return value.text(); }, Rule::parse);
 }
 
 }  // namespace aenv::net

@@ -2,10 +2,11 @@
 
 #include <vector>
 
-#include "base/json_fwd.h"
+#include "base/codec.h"
 #include "net/address.h"
 
-// What a guest may reach, as users write it. aenv-net(1) has the meaning, and net/policy_evaluator.h applies it.
+// What a guest may reach, as users write it. aenv-net(1) has the meaning, and net/policy_evaluator.h applies
+// it.
 namespace aenv::net {
 
 enum class Mode {
@@ -65,7 +66,8 @@ bool denies_all(const Policy& policy);
 std::optional<std::string> canonical_name(std::string_view text);
 
 // {"allow": [RULE...], "deny": [RULE...]}. A list that is absent is empty.
-void to_json(Json& json, const Policy& policy);
-void from_json(const Json& json, Policy& policy);
+void serialize(Codec& codec, Policy& policy);
+void serialize(Codec& codec, Mode& mode);
+void serialize(Codec& codec, Rule& rule);
 
 }  // namespace aenv::net

@@ -53,7 +53,8 @@ std::vector<Destination> destinations_for(const PolicyEvaluator& evaluator, cons
                                           const std::string& name) {
   if (evaluator.denies_name(name, chosen.port)) return {};
   Links host;
-  if (const Destination direct{chosen, host.is_own(chosen.address)}; evaluator.permits(direct)) return {direct};
+  if (const Destination direct{chosen, host.is_own(chosen.address)}; evaluator.permits(direct))
+    return {direct};
   if (!evaluator.allows_name(name, chosen.port)) return {};
   std::vector<Destination> destinations;
   for (const Address& address : addresses_of(name)) {
@@ -75,8 +76,8 @@ void refuse(int guest, const Greeting& greeting, const Endpoint& chosen) {
       "close\r\n\r\n{}",
       text.size(), text);
   const Deadline deadline = Deadline::after(kPartingTimeout);
-  send_all(guest, as_bytes(greeting.protocol == Greeting::Protocol::kTls ? kAccessDeniedAlert : page), kGuestPeer,
-           deadline);
+  send_all(guest, as_bytes(greeting.protocol == Greeting::Protocol::kTls ? kAccessDeniedAlert : page),
+           kGuestPeer, deadline);
   part_gently(guest, deadline);
 }
 
@@ -92,7 +93,8 @@ void cut_off(int socket) {
   if (::connect(socket, &nowhere, sizeof nowhere) != 0) ::shutdown(socket, SHUT_RDWR);
 }
 
-bool still_permits(const PolicyEvaluator& evaluator, const Destination& destination, std::string_view claimed_name) {
+bool still_permits(const PolicyEvaluator& evaluator, const Destination& destination,
+                   std::string_view claimed_name) {
   return evaluator.permits(destination) && !evaluator.denies_name(claimed_name, destination.endpoint.port);
 }
 

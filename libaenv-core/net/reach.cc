@@ -6,8 +6,8 @@
 #include <set>
 
 #include "base/error.h"
-#include "net/policy_evaluator.h"
 #include "net/layout.h"
+#include "net/policy_evaluator.h"
 
 namespace aenv::net {
 namespace {
@@ -69,7 +69,8 @@ struct Samples {
   std::set<std::string> names;
   size_t rule_count = 0;
 
-  Samples(const PolicyEvaluator& evaluator, const std::vector<Address>& host) : addresses(host.begin(), host.end()) {
+  Samples(const PolicyEvaluator& evaluator, const std::vector<Address>& host)
+      : addresses(host.begin(), host.end()) {
     for (const Cidr& range : evaluator.ranges()) {
       addresses.insert({range.first, first_after({range.first}), first_after(range)});
     }
@@ -183,7 +184,7 @@ void check_rules_take_effect(const Rules& rules, const Policy& policy, const std
   ReachCheck check(policy, limits);
   for (const Rule& rule : rules) {
     if (const auto reason = check.why_ineffective(rule))
-      fail(ErrorKind::kUsage, "allowing {} would have no effect: {}", rule.text(), *reason);
+      fail(ErrorCode::kUsage, "allowing {} would have no effect: {}", rule.text(), *reason);
   }
 }
 

@@ -7,8 +7,8 @@
 
 namespace aenv::net {
 
-// Finds out whether an allow rule lets a guest reach anything. It asks a PolicyEvaluator about each destination at
-// which the answer could change, so it cannot disagree with what is enforced.
+// Finds out whether an allow rule lets a guest reach anything. It asks a PolicyEvaluator about each
+// destination at which the answer could change, so it cannot disagree with what is enforced.
 class ReachCheck {
  public:
   // As for a PolicyEvaluator.

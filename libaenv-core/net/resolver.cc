@@ -82,7 +82,8 @@ std::string pass_on(const Query& query, const std::string& name) {
       .replace(NS_HFIXEDSZ, query.question.size(), query.question);
 }
 
-std::string answer_of(const Query& query, const PolicyEvaluator& evaluator, DenialLog& log, Lookups& lookups) {
+std::string answer_of(const Query& query, const PolicyEvaluator& evaluator, DenialLog& log,
+                      Lookups& lookups) {
   if (!query.name) return reply(query, ns_r_nxdomain);
   const std::string& name = *query.name;
   if (name == layout::kHostName)
@@ -99,8 +100,8 @@ std::string answer_of(const Query& query, const PolicyEvaluator& evaluator, Deni
 
 }  // namespace
 
-std::string answer_query(std::string_view message, bool over_udp, const PolicyEvaluator& evaluator, DenialLog& log,
-                         Lookups& lookups) {
+std::string answer_query(std::string_view message, bool over_udp, const PolicyEvaluator& evaluator,
+                         DenialLog& log, Lookups& lookups) {
   Reader reader(message);
   Query query{.id = reader.take(2)};
   const size_t flags = reader.number(2);

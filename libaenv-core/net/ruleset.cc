@@ -109,7 +109,8 @@ std::string divert_rules(const PolicyEvaluator& evaluator) {
 
 }  // namespace
 
-std::vector<Span> open_addresses(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host, uint16_t port) {
+std::vector<Span> open_addresses(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host,
+                                 uint16_t port) {
   std::set<uint64_t> edges{0, kAddressCount};
   for (const std::vector<Cidr>& ranges : {evaluator.ranges(), host}) {
     for (const Cidr& range : ranges) {

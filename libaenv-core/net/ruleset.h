@@ -11,7 +11,8 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 // The IPv4 addresses that may be reached on a port whatever their name, in order. `host` is the host's own.
-std::vector<Span> open_addresses(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host, uint16_t port);
+std::vector<Span> open_addresses(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host,
+                                 uint16_t port);
 
 // The nftables script that replaces the packet filter of a VM's namespace in one transaction.
 std::string namespace_ruleset(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host);

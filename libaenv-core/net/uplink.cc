@@ -56,7 +56,7 @@ std::vector<std::string> slirp_arguments(pid_t inside) {
 Uplink parse_uplink(std::string_view text) {
   const auto* const found = std::find(kNames.begin(), kNames.end(), to_lower(trim(text)));
   if (found == kNames.end())
-    fail(ErrorKind::kUsage, "'{}' is not one of auto, veth, pasta, slirp4netns, none", printable(text));
+    fail(ErrorCode::kUsage, "'{}' is not one of auto, veth, pasta, slirp4netns, none", printable(text));
   return static_cast<Uplink>(found - kNames.begin());
 }
 
@@ -68,9 +68,9 @@ bool may_use_veth() {
 }
 
 std::vector<Uplink> usable_uplinks(Uplink wanted) {
-  if (wanted == Uplink::kNone) fail(ErrorKind::kFailed, "the setting net-uplink is none");
+  if (wanted == Uplink::kNone) fail(ErrorCode::kFailed, "the setting net-uplink is none");
   if (::access("/dev/net/tun", R_OK | W_OK) != 0) {
-    fail(ErrorKind::kFailed, "this user cannot open /dev/net/tun; {}",
+    fail(ErrorCode::kFailed, "this user cannot open /dev/net/tun; {}",
          path_exists("/dev/net/tun")
              ? "run `sudo chmod 666 /dev/net/tun`"
              : "run `sudo modprobe tun`, or give the container `--device /dev/net/tun`");
@@ -78,7 +78,7 @@ std::vector<Uplink> usable_uplinks(Uplink wanted) {
   if (wanted == Uplink::kAuto || wanted == Uplink::kVeth) {
     if (may_use_veth()) return {Uplink::kVeth};
     if (wanted == Uplink::kVeth)
-      fail(ErrorKind::kFailed, "a veth needs CAP_NET_ADMIN, CAP_SYS_ADMIN and a writable /proc/sys");
+      fail(ErrorCode::kFailed, "a veth needs CAP_NET_ADMIN, CAP_SYS_ADMIN and a writable /proc/sys");
   }
   std::vector<Uplink> uplinks;
   for (const Uplink uplink : {Uplink::kPasta, Uplink::kSlirp}) {
@@ -87,7 +87,7 @@ std::vector<Uplink> usable_uplinks(Uplink wanted) {
   }
   if (!uplinks.empty()) return uplinks;
   const char* package = wanted == Uplink::kSlirp ? "slirp4netns" : "passt";
-  fail(ErrorKind::kFailed, "{} is not installed; {}",
+  fail(ErrorCode::kFailed, "{} is not installed; {}",
        wanted == Uplink::kAuto ? "an uplink for this user" : to_string(wanted),
        how_to_install(package, package));
 }
@@ -97,6 +97,11 @@ Child start_uplink(Uplink uplink, pid_t inside, int log_fd) {
                 .arguments = uplink == Uplink::kPasta ? pasta_arguments(inside) : slirp_arguments(inside),
                 .fds = {-1, -1, log_fd},
                 .die_with_parent = true});
+}
+
+void serialize(Codec& codec, Uplink& uplink) {
+  codec.as_text(
+      uplink, [](Uplink value) { return to_string(value); }, parse_uplink);
 }
 
 }  // namespace aenv::net

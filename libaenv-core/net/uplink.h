@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/codec.h"
 #include "base/process.h"
 
 // What connects a VM's namespace to the host's network.
@@ -7,6 +8,7 @@ namespace aenv::net {
 
 enum class Uplink { kAuto, kVeth, kPasta, kSlirp, kNone };
 Uplink parse_uplink(std::string_view text);
+void serialize(Codec& codec, Uplink& uplink);
 std::string_view to_string(Uplink uplink);
 
 // Whether this process may make namespaces and change the host's network.

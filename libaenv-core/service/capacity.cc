@@ -2,11 +2,10 @@
 
 #include <thread>
 
-#include "server/common/http_names.h"
 #include "base/text.h"
 #include "base/units.h"
 
-namespace aenv::server {
+namespace aenv::service {
 namespace {
 
 constexpr std::chrono::seconds kTurnTimeout{15};
@@ -50,11 +49,11 @@ HostMemory HostMemory::measure() {
   return memory;
 }
 
-Capacity::Ticket::~Ticket() {
-  const std::lock_guard lock(capacity_.mutex_);
-  capacity_.starting_ = capacity_.starting_ - load_;
-  capacity_.returned_ = capacity_.returned_ + load_;
-  capacity_.end_turn();
+void Capacity::return_ticket(Load load) {
+  const std::lock_guard lock(mutex_);
+  starting_ = starting_ - load;
+  returned_ = returned_ + load;
+  end_turn();
 }
 
 void Capacity::end_turn() {
@@ -124,8 +123,8 @@ Capacity::Ticket Capacity::admit(uint64_t count, uint64_t memory_bytes_each) {
   {
     std::unique_lock lock(mutex_);
     if (!turn_.wait_for(lock, kTurnTimeout, [&] { return tickets_ < max_tickets; }))
-      refuse(429, "the node is busy starting other sandboxes");
-    if (closed_) refuse(429, "the node is draining");
+      fail(ErrorCode::kOverloaded, "the node is busy starting other sandboxes");
+    if (closed_) fail(ErrorCode::kOverloaded, "the node is draining");
     ++tickets_;
   }
   ScopeExit give_up([&] {
@@ -138,18 +137,44 @@ Capacity::Ticket Capacity::admit(uint64_t count, uint64_t memory_bytes_each) {
   for (int attempt = 1;; ++attempt) {
     const Census census = take_census(attempt == 1 && !is_exact ? asked - kCensusLife : Clock::now());
     const HostMemory memory = HostMemory::measure();
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     // These may be in the census too, so the sum errs only towards a refusal, which we then check.
     const Load since = returned_ - census.returned_before;
     const auto reason = why_full(census.running + since, starting_ + wanted, memory);
     if (!reason) {
       starting_ = starting_ + wanted;
       give_up.dismiss();
-      return {*this, wanted};
+      lock.unlock();
+      return {nullptr, [this, wanted](void*) { return_ticket(wanted); }};
     }
     if ((census.began >= asked && since.sandboxes == 0) || attempt == kMaxCensusesForOneStart)
-      refuse(429, "the node is full: {}", *reason);
+      fail(ErrorCode::kOverloaded, "the node is full: {}", *reason);
   }
 }
 
-}  // namespace aenv::server
+Capacity::Ticket Capacity::admit_new(uint64_t count, uint64_t memory_bytes_each) {
+  if (reserve_.room_bytes(DiskSpace::of(store_.root())) == 0) {
+    fail(ErrorCode::kOverloaded,
+         "the node is full: its disk has no more free space than the setting disk-reserve keeps");
+  }
+  return admit(count, memory_bytes_each);
+}
+
+std::optional<Capacity::Ticket> Capacity::try_admit_build() {
+  for (size_t running = builds_running_; running < kMaxBuilds;) {
+    if (builds_running_.compare_exchange_weak(running, running + 1))
+      return Ticket(nullptr, [this](void*) { --builds_running_; });
+  }
+  return std::nullopt;
+}
+
+void Capacity::check_disk_room(uint64_t growth_bytes) const {
+  reserve_.check(DiskSpace::of(store_.root()), growth_bytes);
+}
+
+void Capacity::check_disk_room_for_snapshot() const {
+  const DiskSpace space = DiskSpace::of(store_.root());
+  if (space.free_bytes < reserve_.size_bytes(space) / 2) reserve_.check(space, 1);
+}
+
+}  // namespace aenv::service

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <mutex>
 
+#include "base/disk_reserve.h"
+#include "service/admission.h"
 #include "vm/model/record.h"
 
-namespace aenv::server {
+namespace aenv::service {
 
 // Of the host, or of our container where that has less.
 struct HostMemory {
@@ -16,9 +19,12 @@ struct HostMemory {
   static HostMemory measure();
 };
 
-// Decides whether there is room for more guests. VMs that commands started count too. Thread-safe.
-class Capacity {
+// A server's admission: by the number of guests, their memory, the disk's reserve and the number of builds.
+// VMs that commands on the host have started count too.
+class Capacity final : public Admission {
  public:
+  static constexpr size_t kMaxBuilds = 4;
+
   struct Limits {
     std::optional<uint64_t> sandboxes;       // that run at once
     std::optional<uint64_t> reserve_bytes;   // to stay available; else a tenth of the host's memory
@@ -36,25 +42,17 @@ class Capacity {
     }
   };
 
-  // Holds room for guests until they are running.
-  class Ticket {
-   public:
-    Ticket(const Ticket&) = delete;
-    Ticket& operator=(const Ticket&) = delete;
-    ~Ticket();
+  Capacity(store::Store store, Limits limits, DiskReserve reserve = {})
+      : store_(std::move(store)), limits_(limits), reserve_(reserve) {}
 
-   private:
-    friend class Capacity;
-    Ticket(Capacity& capacity, Load load) : capacity_(capacity), load_(load) {}
+  // This also waits a while for other starts, since only a few at once are admitted.
+  Ticket admit(uint64_t count, uint64_t memory_bytes_each) override;
+  Ticket admit_new(uint64_t count, uint64_t memory_bytes_each) override;
+  std::optional<Ticket> try_admit_build() override;
+  void check_disk_room(uint64_t growth_bytes) const override;
+  void check_disk_room_for_snapshot() const override;
 
-    Capacity& capacity_;
-    const Load load_;
-  };
-
-  Capacity(store::Store store, Limits limits) : store_(std::move(store)), limits_(limits) {}
-
-  // Waits a while for its turn among other starts. No room is a 429.
-  Ticket admit(uint64_t count, uint64_t memory_bytes_each);
+  [[nodiscard]] size_t builds_running() const { return builds_running_; }
   Load running();
 
   // While it is closed there is no room. Closing waits for the starts that are under way.
@@ -81,6 +79,7 @@ class Capacity {
   };
 
   Census take_census(Clock::time_point not_before);
+  void return_ticket(Load load);
   // These two need `mutex_`.
   void end_turn();
   [[nodiscard]] std::optional<std::string> why_full(Load running, Load starting,
@@ -88,6 +87,9 @@ class Capacity {
 
   const store::Store store_;
   const Limits limits_;
+  const DiskReserve reserve_;
+  std::atomic<size_t> builds_running_ = 0;
+  // It keeps two starts from both being given the last of the room.
   std::mutex mutex_;
   std::condition_variable turn_;
   bool closed_ = false;
@@ -101,4 +103,4 @@ class Capacity {
   std::map<vm::VmId, Guest> known_;
 };
 
-}  // namespace aenv::server
+}  // namespace aenv::service

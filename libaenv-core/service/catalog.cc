@@ -1,10 +1,12 @@
 #include "service/catalog.h"
 
-#include "service/uuid.h"
+#include "base/damage.h"
 #include "base/error.h"
-#include "base/id_prefix.h"
+#include "service/uuid.h"
+#include "storage/store/id_index.h"
+#include "storage/store/versions.h"
 
-namespace aenv::server {
+namespace aenv::service {
 namespace {
 
 Path build_id_file(const store::Store& store, const store::RecordId& id) {
@@ -26,14 +28,15 @@ class StoreCatalog final : public Catalog {
     return store::find_record(store_, id);
   }
 
-  std::vector<store::Entry> entries(std::vector<std::string>& problems) override {
-    std::vector<store::Entry> all = store::list_entries(store_.images(), problems);
+  std::optional<store::Entry> look_up(const std::string& ref) override {
+    return find(ref) ? std::optional(store::resolve(store_, ref)) : std::nullopt;
+  }
+  std::vector<store::Entry> entries(bool with_images, std::vector<std::string>& problems) override {
+    std::vector<store::Entry> all;
+    if (with_images) all = store::list_entries(store_.images(), problems);
     std::ranges::move(store::list_entries(store_.snapshots(), problems), std::back_inserter(all));
-    std::ranges::stable_sort(
-        all, {}, [](const store::Entry& entry) -> const std::string& { return entry.record.origin.created; });
     return all;
   }
-
   std::string build_id(const store::RecordId& id) override {
     return recall_build_id(store_, id).value_or(as_uuid(id.hex()));
   }
@@ -44,6 +47,21 @@ class StoreCatalog final : public Catalog {
     for (const std::string& name : names) store::set_name(store_, name, id);
   }
 
+  bool publish_version(const std::string& name, const store::RecordId& id,
+                       std::optional<uint32_t> kept) override {
+    return store::publish_version(store_, name, id, kept);
+  }
+  // One index serves all the REFs, of which there may be thousands.
+  std::vector<std::optional<store::Removal>> plan_removals(const std::vector<std::string>& refs) override {
+    const store::NamesByRecord all_names = names();
+    store::IdIndex ids(store_);
+    std::vector<std::optional<store::Removal>> removals(refs.size());
+    for (size_t i = 0; i < refs.size(); ++i) {
+      if (store::try_resolve(store_, refs[i], ids))
+        removals[i] = store::plan_removal(store_, refs[i], all_names, ids);
+    }
+    return removals;
+  }
   void remove(const std::vector<store::Removal>& removals) override { store::carry_out(store_, removals); }
 
  private:
@@ -52,16 +70,27 @@ class StoreCatalog final : public Catalog {
 
 }  // namespace
 
-store::Removal Catalog::plan_removal(const std::string& ref, const store::NamesByRecord& names) {
+std::optional<store::Entry> Catalog::look_up(const std::string& ref) {
   const auto id = find(ref);
-  if (!id) fail(ErrorKind::kNotFound, "no image or snapshot '{}'{}", ref, id_prefix_hint(ref));
-  store::Removal removal = store::removal_of(*id, find_name(ref) == id ? ref : "", names);
-  try {
-    removal.is_snapshot = record(*id).value_or(store::Record()).is_snapshot();
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kDamaged && error.error_number() != EIO) throw;
+  auto found = id ? record(*id) : std::nullopt;
+  return found ? std::optional(store::Entry{*id, std::move(*found)}) : std::nullopt;
+}
+
+std::vector<std::optional<store::Removal>> Catalog::plan_removals(const std::vector<std::string>& refs) {
+  const store::NamesByRecord all_names = names();
+  std::vector<std::optional<store::Removal>> removals(refs.size());
+  for (size_t i = 0; i < refs.size(); ++i) {
+    const auto id = find(refs[i]);
+    if (!id) continue;
+    removals[i] = store::removal_of(*id, find_name(refs[i]) == id ? refs[i] : "", all_names);
+    try {
+      removals[i]->is_snapshot = record(*id).value_or(store::Record()).is_snapshot();
+    } catch (const Error& error) {
+      // A record that cannot be read can still be removed.
+      if (!is_damage(error)) throw;
+    }
   }
-  return removal;
+  return removals;
 }
 
 std::unique_ptr<Catalog> catalog_of(const store::Store& store) {
@@ -78,4 +107,4 @@ std::optional<std::string> recall_build_id(const store::Store& store, const stor
   return text && is_uuid(*text) ? text : std::nullopt;
 }
 
-}  // namespace aenv::server
+}  // namespace aenv::service

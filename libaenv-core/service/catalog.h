@@ -4,7 +4,7 @@
 
 #include "storage/store/removal.h"
 
-namespace aenv::server {
+namespace aenv::service {
 
 // The images and snapshots that clients can name: the store's, or the whole cluster's. Thread-safe.
 class Catalog {
@@ -14,11 +14,14 @@ class Catalog {
   virtual std::optional<store::RecordId> find_name(const std::string& name) = 0;
   // A REF, as store::try_resolve takes it.
   virtual std::optional<store::RecordId> find(const std::string& ref) = 0;
+  // The same with its record, which is marked as used if it is in this host's store.
+  virtual std::optional<store::Entry> look_up(const std::string& ref);
   virtual store::NamesByRecord names() = 0;
   // For describing it; `oci_config` may be left out.
   virtual std::optional<store::Record> record(const store::RecordId& id) = 0;
-  // All of them, oldest first. One that cannot be read is left out, and its error added to `problems`.
-  virtual std::vector<store::Entry> entries(std::vector<std::string>& problems) = 0;
+  // Images and then snapshots, each oldest first. One that cannot be read is left out, and its error added to
+  // `problems`.
+  virtual std::vector<store::Entry> entries(bool with_images, std::vector<std::string>& problems) = 0;
   // The ID of the build that made it, or else one made from its own.
   virtual std::string build_id(const store::RecordId& id) = 0;
 
@@ -26,17 +29,19 @@ class Catalog {
   virtual store::Entry load(const store::RecordId& id) = 0;
   // Makes one that is known, or new in this node's store, outlast the node and go by these names too, if any.
   virtual void publish(const store::RecordId& id, const std::vector<std::string>& names) = 0;
+  // As store::publish_version.
+  virtual bool publish_version(const std::string& name, const store::RecordId& id,
+                               std::optional<uint32_t> kept) = 0;
+  // As VmService::plan_removals.
+  virtual std::vector<std::optional<store::Removal>> plan_removals(const std::vector<std::string>& refs);
   // As store::carry_out.
   virtual void remove(const std::vector<store::Removal>& removals) = 0;
-
-  // As store::plan_removal.
-  store::Removal plan_removal(const std::string& ref, const store::NamesByRecord& names);
 };
 
 std::unique_ptr<Catalog> catalog_of(const store::Store& store);
 
-// Before the record is published.
+// The E2B API names builds by UUIDs. Remember one before its record is published.
 void remember_build_id(const store::Store& store, const store::RecordId& id, const std::string& build_id);
 std::optional<std::string> recall_build_id(const store::Store& store, const store::RecordId& id);
 
-}  // namespace aenv::server
+}  // namespace aenv::service

@@ -4,7 +4,7 @@
 
 #include "base/format.h"
 
-namespace aenv::server {
+namespace aenv::service {
 
 void Metrics::Histogram::add(double seconds) {
   for (size_t i = 0; i < counts.size(); ++i) counts[i] += seconds <= kBoundsSeconds[i] ? 1U : 0U;
@@ -71,4 +71,4 @@ std::string gauge(std::string_view name, uint64_t value, std::string_view help) 
   return metric_heading(name, "gauge", help) + fmt::format("{} {}\n", name, value);
 }
 
-}  // namespace aenv::server
+}  // namespace aenv::service

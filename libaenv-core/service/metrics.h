@@ -7,7 +7,7 @@
 
 #include "base/deadline.h"
 
-namespace aenv::server {
+namespace aenv::service {
 
 // What the server has done since it started. Thread-safe. Labels come from the source, never from a client.
 class Metrics {
@@ -66,4 +66,4 @@ std::string gauge(std::string_view name, uint64_t value, std::string_view help);
 
 constexpr std::string_view kMetricsType = "text/plain; version=0.0.4";
 
-}  // namespace aenv::server
+}  // namespace aenv::service

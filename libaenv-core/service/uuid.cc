@@ -3,7 +3,7 @@
 #include "base/format.h"
 #include "base/text.h"
 
-namespace aenv::server {
+namespace aenv::service {
 
 std::string as_uuid(std::string_view hex) {
   return fmt::format("{}-{}-{}-{}-{}", hex.substr(0, 8), hex.substr(8, 4), hex.substr(12, 4),
@@ -16,4 +16,4 @@ bool is_uuid(std::string_view text) {
   return hex.size() == 32 && is_lower_hex(hex) && as_uuid(hex) == text;
 }
 
-}  // namespace aenv::server
+}  // namespace aenv::service

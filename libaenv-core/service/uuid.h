@@ -3,10 +3,10 @@
 #include <string>
 #include <string_view>
 
-namespace aenv::server {
+namespace aenv::service {
 
 // The first 32 digits, with dashes.
 std::string as_uuid(std::string_view hex);
 bool is_uuid(std::string_view text);
 
-}  // namespace aenv::server
+}  // namespace aenv::service

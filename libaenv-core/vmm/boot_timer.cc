@@ -43,7 +43,7 @@ std::optional<uint64_t> await_tick(Qmp& qmp, Deadline deadline) {
     if (*count != 0 && (*mode & kMasked) == 0) return (*mode & kPeriodic) != 0 ? *count : kUsualTick;
     if (*count != 0 && overdue) return std::nullopt;
     given_up = *count == 0 ? Deadline::never() : std::min(given_up, Deadline::after(kLongestCalibration));
-    if (deadline.passed()) throw Error(ErrorKind::kFailed, "the guest did not start its timer", ETIMEDOUT);
+    if (deadline.passed()) throw Error(ErrorCode::kNoAnswer, "the guest did not start its timer");
   }
 }
 
@@ -57,7 +57,7 @@ void see_timer_calibrated(Qmp& qmp, Deadline deadline) {
     if (tick && (is_within(*tick, kUsualTick, 20) || is_within(*tick, last_tick, 3) || boots == kMaxBoots))
       return;
     if (boots == kMaxBoots)
-      fail(ErrorKind::kFailed, "the host is too busy for an emulated guest to set up its timer");
+      fail(ErrorCode::kFailed, "the host is too busy for an emulated guest to set up its timer");
     last_tick = tick.value_or(0);
     // Any other reset ends QEMU.
     qmp.post("set-action", {{"reboot", "reset"}}, deadline);

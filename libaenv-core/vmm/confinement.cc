@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/json.h"
 #include "base/text.h"
 
 namespace aenv::vmm {
@@ -16,7 +15,7 @@ constexpr std::array<std::string_view, 4> kSafeguardNames{"namespaces", "unprivi
 
 Strictness parse_strictness(const std::string& text) {
   const auto* const found = std::ranges::find(kStrictnessNames, to_lower(trim(text)));
-  if (found == kStrictnessNames.end()) fail(ErrorKind::kUsage, "'{}' is not one of auto, strict, off", text);
+  if (found == kStrictnessNames.end()) fail(ErrorCode::kUsage, "'{}' is not one of auto, strict, off", text);
   return static_cast<Strictness>(found - kStrictnessNames.begin());
 }
 
@@ -31,20 +30,26 @@ Isolation Isolation::at_least(Strictness asked) const {
   return {is_stricter ? asked : strictness, safeguards};
 }
 
-void to_json(Json& json, const Isolation& isolation) {
-  json["confinement"] = kStrictnessNames.at(static_cast<size_t>(isolation.strictness));
-  Json& names = json["safeguards"] = Json::array();
+void serialize(Codec& codec, Isolation& isolation) {
+  std::string strictness(kStrictnessNames.at(static_cast<size_t>(isolation.strictness)));
+  std::vector<std::string> names;
   for (const Safeguard safeguard : isolation.safeguards)
-    names.push_back(kSafeguardNames.at(static_cast<size_t>(safeguard)));
-}
-
-void from_json(const Json& json, Isolation& isolation) {
-  isolation = {parse_strictness(json.at("confinement").get<std::string>()), {}};
-  const auto names = json.at("safeguards").get<std::vector<std::string>>();
+    names.emplace_back(kSafeguardNames.at(static_cast<size_t>(safeguard)));
+  codec.required("confinement", strictness);
+  codec.required("safeguards", names);
+  if (!codec.is_reading()) return;
+  // A later release may know more safeguards.
+  isolation = {parse_strictness(strictness), {}};
   for (size_t i = 0; i < kSafeguardNames.size(); ++i) {
     if (std::ranges::count(names, kSafeguardNames[i]) > 0)
       isolation.safeguards.insert(static_cast<Safeguard>(i));
   }
+}
+
+void serialize(Codec& codec, Strictness& strictness) {
+  int number = static_cast<int>(strictness);
+  codec.visit(number);
+  if (codec.is_reading()) strictness = static_cast<Strictness>(number);
 }
 
 }  // namespace aenv::vmm

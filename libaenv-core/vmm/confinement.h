@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "base/json_fwd.h"
+#include "base/codec.h"
 #include "storage/store/settings.h"
 
 namespace aenv::vmm {
@@ -20,8 +20,8 @@ Strictness strictness_from(const store::Settings& settings);
 // The parts of the confinement that a host may forbid.
 enum class Safeguard { kNamespaces, kUnprivilegedUser, kSeccomp, kResourceLimits };
 
-// How far a VMM is confined, or must be. A VM's record keeps it, and vm/supervisor/isolation.h says how it binds
-// the VM's later VMMs and its forks.
+// How far a VMM is confined, or must be. A VM's record keeps it, and vm/supervisor/isolation.h says how it
+// binds the VM's later VMMs and its forks.
 struct Isolation {
   Strictness strictness = Strictness::kOff;
   std::set<Safeguard> safeguards;
@@ -29,8 +29,8 @@ struct Isolation {
   // The same safeguards, with the stricter of the two settings.
   [[nodiscard]] Isolation at_least(Strictness asked) const;
 };
-void to_json(Json& json, const Isolation& isolation);
-void from_json(const Json& json, Isolation& isolation);
+void serialize(Codec& codec, Isolation& isolation);
+void serialize(Codec& codec, Strictness& strictness);
 
 // What is in force around a VMM.
 struct Confinement {

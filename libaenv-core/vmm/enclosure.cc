@@ -187,7 +187,7 @@ std::optional<Child> Enclosure::start_jailed(const SpawnOptions& options, Outcom
       refusal = error.error_number() == ENOSPC
                     ? fmt::format("{}: the host allows no more", outcome.failed_step)
                     : system_error(error.error_number(), outcome.failed_step).what();
-      if (!is_refusal(error.error_number())) fail(ErrorKind::kFailed, "confining the VMM: {}", refusal);
+      if (!is_refusal(error.error_number())) fail(ErrorCode::kFailed, "confining the VMM: {}", refusal);
     }
   }
   shortfalls_[Safeguard::kNamespaces] =
@@ -217,7 +217,7 @@ SpawnOptions Enclosure::furnish_in_place(SpawnOptions options) {
 // processes. Either one alone would leave it free to act as the user.
 Child Enclosure::start_with_landlock(const SpawnOptions& options, Outcome& outcome) {
   const auto refuse = [&](std::string_view lack) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "nothing here can confine the VMM: it would have {}, and {}; if you trust the guest as you trust "
          "this user, run `export AENV_CONFINEMENT=off`",
          shortfalls_.at(Safeguard::kNamespaces), lack);
@@ -274,12 +274,12 @@ void Enclosure::describe_safeguards() {
     if (required_.safeguards.contains(safeguard)) lost.push_back(shortfall->second);
   }
   if (required_.strictness == Strictness::kStrict && !missing.empty()) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "the setting confinement is strict, and the VMM would have {}; see aenv-security(7)",
          join(missing, " and "));
   }
   if (!lost.empty()) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "the VMM would have {}, and so be less confined than before the VM slept; `aenv-vm resume` accepts "
          "that",
          join(lost, " and "));

@@ -157,7 +157,7 @@ UniqueFd Firecracker::connect_api() {
   for (;; std::this_thread::sleep_for(kSocketInterval)) {
     if (wait_readable(process_->pidfd(), Deadline::after({}))) throw firecracker_gone();
     if (UniqueFd socket = try_connect_unix(enclosure_.path_of(kApiSocket))) return socket;
-    if (launch_deadline_.passed()) throw Error(ErrorKind::kFailed, "Firecracker does not listen", ETIMEDOUT);
+    if (launch_deadline_.passed()) throw Error(ErrorCode::kNoAnswer, "Firecracker does not listen");
   }
 }
 
@@ -193,7 +193,7 @@ void Firecracker::configure(const Launch& launch) {
 
 void Firecracker::load(const Launch& launch) {
   if (count_of(launch.machine, "net") > 0 && !enclosure_.has_tap()) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "the guest has a network card, for which Firecracker needs /dev/net/tun and a network namespace "
          "(see `aenv doctor`); add --cold to boot its disk instead");
   }
@@ -253,7 +253,7 @@ void Firecracker::resume() {
     // In 1.16, vsock hangs after a pause with no snapshot. The pages stay in the dump for the next one.
     if (!snapshot_since_stop_) create_snapshot();
   } catch (const Error& error) {
-    if (error.error_number() != EPROTO) throw;
+    if (error.code() != ErrorCode::kVmmRefused) throw;
   }
   call("PATCH", "/vm", {{"state", "Resumed"}});
 }

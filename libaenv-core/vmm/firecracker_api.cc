@@ -29,7 +29,7 @@ std::string fault_in(const std::string& body) {
 
 }  // namespace
 
-Error firecracker_gone() { return {ErrorKind::kFailed, "Firecracker exited", ECONNRESET}; }
+Error firecracker_gone() { return {ErrorCode::kDisconnected, "Firecracker exited"}; }
 
 void FirecrackerApi::call(std::string_view method, std::string_view path, const Json& body,
                           Deadline deadline) {
@@ -44,9 +44,9 @@ void FirecrackerApi::call(std::string_view method, std::string_view path, const 
     ++unanswered_;
     const Reply reply = receive(deadline);
     --unanswered_;
-    if (!reply.accepted) throw Error(ErrorKind::kFailed, "Firecracker: " + fault_in(reply.body), EPROTO);
+    if (!reply.accepted) throw Error(ErrorCode::kVmmRefused, "Firecracker: " + fault_in(reply.body));
   } catch (const Error& error) {
-    if (error.error_number() == EPIPE || error.error_number() == ECONNRESET) throw firecracker_gone();
+    if (error.code() == ErrorCode::kDisconnected) throw firecracker_gone();
     throw;
   }
 }
@@ -63,10 +63,10 @@ FirecrackerApi::Reply FirecrackerApi::receive(Deadline deadline) {
 }
 
 void FirecrackerApi::read_more(Deadline deadline) {
-  if (unread_.size() > kMaxReplyBytes) fail(ErrorKind::kFailed, "Firecracker sent an endless reply");
+  if (unread_.size() > kMaxReplyBytes) fail(ErrorCode::kFailed, "Firecracker sent an endless reply");
   std::array<std::byte, 4 * kKiB> buffer;
   if (!wait_readable(socket_.get(), deadline))
-    throw Error(ErrorKind::kFailed, "Firecracker did not answer in time", ETIMEDOUT);
+    throw Error(ErrorCode::kNoAnswer, "Firecracker did not answer in time");
   const size_t count = read_some(socket_.get(), buffer, "Firecracker");
   if (count == 0) throw firecracker_gone();
   unread_ += as_text({buffer.data(), count});

@@ -2,10 +2,10 @@
 
 #include <sys/utsname.h>
 
-#include "guest/protocol/frame.h"
 #include "base/distribution.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "guest/protocol/frame.h"
 #include "vmm/cpu.h"
 #include "vmm/firecracker.h"
 #include "vmm/machine_check.h"
@@ -26,7 +26,7 @@ std::string parse_choice(std::string_view text, const std::vector<std::string>& 
   std::string word = to_lower(trim(text));
   if (word == "auto") return {};
   if (std::find(choices.begin(), choices.end(), word) == choices.end()) {
-    fail(ErrorKind::kUsage, "'{}' is not one of auto, {}", text, join(choices, ", "));
+    fail(ErrorCode::kUsage, "'{}' is not one of auto, {}", text, join(choices, ", "));
   }
   return word;
 }
@@ -120,7 +120,7 @@ Path Host::find(const char* name, const char* key, const char* usual, std::strin
   const auto setting = settings_.find(key);
   const auto path = setting ? find_program(setting->value) : find_bundled_or_in_path(usual);
   if (!path) {
-    fail(ErrorKind::kFailed, "{} ({}) is not installed; {}", name, setting ? setting->value : usual,
+    fail(ErrorCode::kFailed, "{} ({}) is not installed; {}", name, setting ? setting->value : usual,
          setting ? "correct " + setting->origin : remedy());
   }
   return *path;
@@ -138,7 +138,7 @@ Program Host::find_firecracker(std::string_view accel) const {
       find("Firecracker", pvm ? "pvm-firecracker" : "firecracker", "firecracker", how_to_get_firecracker));
   const Release release = release_of(program.version);
   if (release < kOldestFirecracker || (release > kNewestFirecracker && !pvm)) {
-    fail(ErrorKind::kFailed, "Firecracker {} is not supported, only 1.{} to 1.{}; {}", program.version,
+    fail(ErrorCode::kFailed, "Firecracker {} is not supported, only 1.{} to 1.{}; {}", program.version,
          kOldestFirecracker.second, kNewestFirecracker.second, how_to_get_firecracker());
   }
   return program;
@@ -164,12 +164,13 @@ std::optional<std::string> Host::why_pvm_unavailable() const {
 }
 
 std::optional<std::string> Host::why_firecracker_unavailable(const Preference& preference,
-                                                         std::string_view accel) const {
+                                                             std::string_view accel) const {
   try {
     static_cast<void>(find_firecracker(accel));
   } catch (const Error& error) {
     // A fault that may pass is no reason to give a guest the larger VMM.
-    const bool may_pass = error.kind() == ErrorKind::kRetry || error.error_number() != 0;
+    const bool may_pass = error.is_temporary() || error.error_number() != 0 ||
+                          error.code() == ErrorCode::kNoAnswer || error.code() == ErrorCode::kDisconnected;
     if (may_pass && preference.vmm.empty() && preference.accel != "tcg" && !why_kvm_unavailable()) throw;
     return error.what();
   }
@@ -180,18 +181,19 @@ std::optional<std::string> Host::why_firecracker_unavailable(const Preference& p
 
 std::string Host::choose_accel(const Preference& preference) const {
   if (preference.vmm == "firecracker" && preference.accel == "tcg")
-    fail(ErrorKind::kUsage, "Firecracker cannot emulate; use QEMU with tcg");
+    fail(ErrorCode::kUsage, "Firecracker cannot emulate; use QEMU with tcg");
   if (preference.vmm == "qemu" && preference.accel == "pvm")
-    fail(ErrorKind::kUsage, "QEMU does not run on PVM; use Firecracker with pvm");
+    fail(ErrorCode::kUsage, "QEMU does not run on PVM; use Firecracker with pvm");
   if (preference.accel == "tcg") return "tcg";
-  const bool pvm = preference.accel.empty() ? is_pvm_host() && preference.vmm != "qemu" && !why_pvm_unavailable()
-                                            : preference.accel == "pvm";
+  const bool pvm = preference.accel.empty()
+                       ? is_pvm_host() && preference.vmm != "qemu" && !why_pvm_unavailable()
+                       : preference.accel == "pvm";
   const auto obstacle = pvm ? why_pvm_unavailable() : why_kvm_unavailable();
   if (!obstacle) return pvm ? "pvm" : "kvm";
   if (preference.vmm == "firecracker" && !pvm)
-    fail(ErrorKind::kFailed, "Firecracker needs KVM, and {}", *obstacle);
+    fail(ErrorCode::kFailed, "Firecracker needs KVM, and {}", *obstacle);
   if (!preference.accel.empty())
-    fail(ErrorKind::kFailed, "{} is not usable: {}", pvm ? "PVM" : "KVM", *obstacle);
+    fail(ErrorCode::kFailed, "{} is not usable: {}", pvm ? "PVM" : "KVM", *obstacle);
   return "tcg";
 }
 
@@ -207,9 +209,9 @@ Platform Host::choose(const Preference& preference, uint32_t cpus, uint64_t memo
   if (machine.accel != "tcg" && preference.vmm != "qemu") {
     const bool required = !preference.vmm.empty() || machine.accel == "pvm";
     const auto obstacle = why_firecracker_unavailable(preference, machine.accel);
-    if (required && obstacle) fail(ErrorKind::kFailed, "{}", *obstacle);
+    if (required && obstacle) fail(ErrorCode::kFailed, "{}", *obstacle);
     if (required && cpus > kMaxFirecrackerCpus)
-      fail(ErrorKind::kUsage, "Firecracker has at most {} CPUs; use --vmm qemu", kMaxFirecrackerCpus);
+      fail(ErrorCode::kUsage, "Firecracker has at most {} CPUs; use --vmm qemu", kMaxFirecrackerCpus);
     if (!obstacle && cpus <= kMaxFirecrackerCpus) machine.vmm = "firecracker";
   }
   const Program program = machine.vmm == "qemu" ? find_qemu() : find_firecracker(machine.accel);
@@ -230,14 +232,14 @@ Platform Host::match(const store::Machine& machine) const {
   if (const auto obstacle = machine.accel == "tcg" ? std::nullopt
                             : pvm                  ? why_pvm_unavailable()
                                                    : why_kvm_unavailable()) {
-    fail(ErrorKind::kFailed, "it needs {}, and {}", pvm ? "PVM" : "KVM", *obstacle);
+    fail(ErrorCode::kFailed, "it needs {}, and {}", pvm ? "PVM" : "KVM", *obstacle);
   }
   const Program program = machine.vmm == "qemu" ? find_qemu() : find_firecracker(machine.accel);
   Platform platform{program, machine};
   record_host(platform.machine, program);
   store::Machine offered = platform.machine;
   offered.cpu_features = cpu_features(machine.accel);
-  if (const auto reason = why_not_restorable(machine, offered)) fail(ErrorKind::kFailed, "{}", *reason);
+  if (const auto reason = why_not_restorable(machine, offered)) fail(ErrorCode::kFailed, "{}", *reason);
   return platform;
 }
 

@@ -52,7 +52,7 @@ class Host {
   [[nodiscard]] std::optional<std::string> why_kvm_unavailable() const;
   // The same for Firecracker, given an accelerator that it can use.
   [[nodiscard]] std::optional<std::string> why_firecracker_unavailable(const Preference& preference,
-                                                                   std::string_view accel) const;
+                                                                       std::string_view accel) const;
 
   // For a boot. The caller fills in the kernel.
   [[nodiscard]] Platform choose(const Preference& preference, uint32_t cpus, uint64_t memory_bytes) const;

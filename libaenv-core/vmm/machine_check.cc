@@ -19,14 +19,14 @@ void check_word(std::string_view what, std::string_view text, std::string_view a
            allowed_punctuation.find(letter) != std::string::npos;
   };
   if (text.empty() || text.size() > kMaxWordBytes || !std::all_of(text.begin(), text.end(), is_plain))
-    fail(ErrorKind::kDamaged, "its record gives '{:.80}' as the {}", text, what);
+    fail(ErrorCode::kDamaged, "its record gives '{:.80}' as the {}", text, what);
 }
 
 void check_known(std::string_view what, std::string_view word,
                  std::initializer_list<std::string_view> known) {
   check_word(what, word, ".-_");
   if (std::find(known.begin(), known.end(), word) == known.end())
-    fail(ErrorKind::kFailed, "this aenv does not know the {} '{}'; upgrade it", what, word);
+    fail(ErrorCode::kFailed, "this aenv does not know the {} '{}'; upgrade it", what, word);
 }
 
 void check_devices(const store::Machine& machine) {
@@ -35,7 +35,7 @@ void check_devices(const store::Machine& machine) {
     const auto count =
         static_cast<size_t>(std::count(machine.devices.begin(), machine.devices.end(), device));
     if (count < min || count > max)
-      fail(ErrorKind::kDamaged, "its record lists the device '{}' {} times", device, count);
+      fail(ErrorCode::kDamaged, "its record lists the device '{}' {} times", device, count);
   };
   for (const std::string& device : machine.devices)
     check_known("device", device, {agent, "balloon", "net", "disk"});
@@ -48,9 +48,9 @@ void check_devices(const store::Machine& machine) {
 }  // namespace
 
 void check_size(uint32_t cpus, uint64_t memory_bytes) {
-  if (cpus == 0 || cpus > kMaxCpus) fail(ErrorKind::kDamaged, "its record gives a machine {} CPUs", cpus);
+  if (cpus == 0 || cpus > kMaxCpus) fail(ErrorCode::kDamaged, "its record gives a machine {} CPUs", cpus);
   if (memory_bytes < kMinMemoryBytes || memory_bytes > kMaxMemoryBytes || memory_bytes % kMiB != 0)
-    fail(ErrorKind::kDamaged, "its record gives a machine {} bytes of memory", memory_bytes);
+    fail(ErrorCode::kDamaged, "its record gives a machine {} bytes of memory", memory_bytes);
 }
 
 void check_machine(const store::Machine& machine) {
@@ -59,7 +59,7 @@ void check_machine(const store::Machine& machine) {
   check_known("accelerator", machine.accel, {"kvm", "pvm", "tcg"});
   const bool qemu = machine.vmm == "qemu";
   if (machine.accel == (qemu ? "pvm" : "tcg"))
-    fail(ErrorKind::kDamaged, "its record has {} run on {}", machine.vmm, machine.accel);
+    fail(ErrorCode::kDamaged, "its record has {} run on {}", machine.vmm, machine.accel);
   if (qemu) {
     check_known("board", machine.type, {kMicrovm, kLegacyMicrovm, kQuietMicrovm});
   } else {
@@ -71,16 +71,16 @@ void check_machine(const store::Machine& machine) {
 }
 
 void check_drives(const std::vector<store::Drive>& drives) {
-  if (drives.size() >= kDiskSlots) fail(ErrorKind::kDamaged, "its record lists {} drives", drives.size());
+  if (drives.size() >= kDiskSlots) fail(ErrorCode::kDamaged, "its record lists {} drives", drives.size());
   std::set<Path> taken{"/"};
   for (const store::Drive& drive : drives) {
     const Path path = drive.mount_path;
     if (!path.is_absolute() || path != path.lexically_normal() || !path.has_filename() ||
         drive.mount_path.find('\0') != std::string::npos || !taken.insert(path).second) {
-      fail(ErrorKind::kDamaged, "its record mounts a drive at '{:.80}'", drive.mount_path);
+      fail(ErrorCode::kDamaged, "its record mounts a drive at '{:.80}'", drive.mount_path);
     }
     if (drive.layers.empty())
-      fail(ErrorKind::kDamaged, "its record gives the drive at {:.80} no layer", drive.mount_path);
+      fail(ErrorCode::kDamaged, "its record gives the drive at {:.80} no layer", drive.mount_path);
   }
 }
 

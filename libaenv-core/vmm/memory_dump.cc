@@ -24,7 +24,7 @@ layer::FileSource source_of(const UniqueFd& file) {
 template <typename Use>
 void read_data(const layer::FileSource& source, uint64_t memory_bytes, Use&& use) {
   if (source.size_bytes() != memory_bytes)
-    fail(ErrorKind::kFailed, "{} is not the size of its memory", kName);
+    fail(ErrorCode::kFailed, "{} is not the size of its memory", kName);
   const Mapping buffer = Mapping::anonymous(kDumpBatchBytes);
   for (const layer::ByteRange& range : layer::data_ranges(source)) {
     for (uint64_t at = range.offset_bytes; at < range.end_bytes(); at += kDumpBatchBytes) {

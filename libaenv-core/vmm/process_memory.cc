@@ -70,7 +70,7 @@ void ProcessMemory::take_written(PageSet& found) {
     request.returned = kIsWritten;
     const int count = ::ioctl(pagemap_.get(), kPagemapScan, &request);
     if (count < 0) fail_errno("finding the guest's changed pages");
-    if (request.walk_end <= request.start) fail(ErrorKind::kFailed, "the guest's memory is gone");
+    if (request.walk_end <= request.start) fail(ErrorCode::kFailed, "the guest's memory is gone");
     return std::span(regions).first(static_cast<size_t>(count));
   };
   const uint64_t end = address_ + size_bytes_;
@@ -126,7 +126,7 @@ void ProcessMemory::read(std::span<const PageRun> runs, MutableBytes buffer) con
     const ssize_t count = ::process_vm_readv(pid_, &local, 1, remote.data(), remote.size(), 0);
     if (count < 0) fail_errno("reading the guest's memory");
     if (static_cast<size_t>(count) != total)
-      fail(ErrorKind::kFailed, "part of the guest's memory cannot be read");
+      fail(ErrorCode::kFailed, "part of the guest's memory cannot be read");
     buffer = buffer.subspan(total);
     runs = runs.subspan(batch.size());
   }

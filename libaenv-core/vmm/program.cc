@@ -24,7 +24,7 @@ std::string ask_version(const Path& path) {
   const std::string_view rest = line.substr(std::min(line.find_first_of("0123456789"), line.size()));
   const std::string_view version = rest.substr(0, rest.find_first_not_of("0123456789."));
   if (result.status != 0 || version.empty())
-    fail(ErrorKind::kFailed, "{} does not give its version: {}", path.native(), last_lines(result.output, 2));
+    fail(ErrorCode::kFailed, "{} does not give its version: {}", path.native(), last_lines(result.output, 2));
   return std::string(version);
 }
 
@@ -46,7 +46,7 @@ void ask_capabilities(Qmp& qmp, Program& program) {
 Program ask_qemu(const Path& path) {
   Program program{path, ask_version(path)};
   if (release_of(program.version) < kOldestQemu)
-    fail(ErrorKind::kFailed, "QEMU {} is too old; install {}.0 or later", program.version, kOldestQemu.first);
+    fail(ErrorCode::kFailed, "QEMU {} is too old; install {}.0 or later", program.version, kOldestQemu.first);
   auto [monitor, theirs] = make_socket_pair();
   const UniqueFd messages = make_memory_file("messages");
   const Child qemu(
@@ -61,7 +61,7 @@ Program ask_qemu(const Path& path) {
     ask_capabilities(qmp, program);
   } catch (const Error& error) {
     const std::string said = last_lines(read_file(fd_path(messages.get())), 2);
-    fail(ErrorKind::kFailed, "{} does not say what it offers: {}", path.native(),
+    fail(ErrorCode::kFailed, "{} does not say what it offers: {}", path.native(),
          said.empty() ? error.what() : said);
   }
   return program;

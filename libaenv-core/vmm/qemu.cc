@@ -163,13 +163,13 @@ Qemu::Qemu(const Launch& launch)
   limit_disks(launch);
   const bool preloaded = receive_tracker(preload.get(), launch.write_tracking);
   if (!preloaded && restore != nullptr && restore->memory_is_plain_file) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "{} did not load our library, and could damage memory that other VMs share; use a "
          "dynamically linked QEMU, or make FUSE available",
          launch.program.path.native());
   }
   if (!preloaded && tsc_mhz) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "{} did not load our library, and the guest's clock would run wrong on this processor; use a "
          "dynamically linked QEMU",
          launch.program.path.native());
@@ -209,7 +209,7 @@ MemoryCopier& Qemu::copier() {
   const size_t number = answer.rfind(" is 0x");
   const auto address =
       number == std::string::npos ? std::nullopt : parse_unsigned(trim(answer.substr(number + 6)), 16);
-  if (!address) fail(ErrorKind::kFailed, "QEMU does not say where the guest's memory is: {}", answer);
+  if (!address) fail(ErrorCode::kFailed, "QEMU does not say where the guest's memory is: {}", answer);
   ProcessMemory memory(process_->pid(), *address - kPlainRamAddress, memory_bytes_);
   if (userfaultfd_) memory.start_tracking(std::move(userfaultfd_));
   return copier_.emplace(std::move(memory), MemoryCopier::Options{.may_copy_ahead = !direct_io_,

@@ -10,12 +10,12 @@ namespace {
 
 constexpr size_t kMaxMessageBytes = kMiB;
 
-Error qemu_gone() { return {ErrorKind::kFailed, "QEMU exited", ECONNRESET}; }
+Error qemu_gone() { return {ErrorCode::kDisconnected, "QEMU exited"}; }
 
 void send_to_qemu(int socket, ByteView bytes, Deadline deadline) try {
   send_all(socket, bytes, "QEMU", deadline);
 } catch (const Error& error) {
-  if (error.error_number() == EPIPE || error.error_number() == ECONNRESET) throw qemu_gone();
+  if (error.code() == ErrorCode::kDisconnected) throw qemu_gone();
   throw;
 }
 
@@ -37,9 +37,8 @@ Json Qmp::execute(std::string_view command, const Json& arguments, Deadline dead
     Json reply = receive(deadline);
     const uint64_t id = decoding("QEMU's reply", [&] { return reply.value("id", uint64_t{0}); });
     if (id >= first && reply.contains("error")) {
-      throw Error(ErrorKind::kFailed,
-                  "QEMU: " + decoding("QEMU's reply", [&] { return reply["error"].value("desc", ""); }),
-                  EPROTO);
+      throw Error(ErrorCode::kVmmRefused,
+                  "QEMU: " + decoding("QEMU's reply", [&] { return reply["error"].value("desc", ""); }));
     }
     if (id == last_id_) return std::move(reply["return"]);
   }
@@ -62,10 +61,10 @@ void Qmp::await_migration(Deadline deadline) {
 Json Qmp::receive(Deadline deadline) {
   size_t end = 0;
   while ((end = unread_.find('\n')) == std::string::npos) {
-    if (unread_.size() > kMaxMessageBytes) fail(ErrorKind::kFailed, "QEMU sent an endless message");
+    if (unread_.size() > kMaxMessageBytes) fail(ErrorCode::kFailed, "QEMU sent an endless message");
     std::array<std::byte, 4 * kKiB> buffer;
     if (!wait_readable(socket_.get(), deadline))
-      throw Error(ErrorKind::kFailed, "QEMU did not answer in time", ETIMEDOUT);
+      throw Error(ErrorCode::kNoAnswer, "QEMU did not answer in time");
     const size_t count = read_some(socket_.get(), buffer, "QEMU");
     if (count == 0) throw qemu_gone();
     unread_ += as_text({buffer.data(), count});

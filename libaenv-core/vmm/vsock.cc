@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "guest/protocol/frame.h"
 #include "base/socket.h"
+#include "guest/protocol/frame.h"
 #include "vmm/firecracker_api.h"
 
 namespace aenv::vmm {
@@ -47,8 +47,7 @@ UniqueFd connect_vsock_agent(const Path& socket, Milliseconds patience, Deadline
     try {
       if (ping(connection.get(), attempt)) return connection;
     } catch (const Error& error) {
-      const int number = error.error_number();
-      if (error.kind() != ErrorKind::kRetry && number != ECONNRESET && number != EPIPE) throw;
+      if (!error.is_temporary() && error.code() != ErrorCode::kDisconnected) throw;
     }
     if (attempt.passed()) {
       patience = std::min(2 * patience, kMaxPatience);
@@ -56,7 +55,7 @@ UniqueFd connect_vsock_agent(const Path& socket, Milliseconds patience, Deadline
       std::this_thread::sleep_for(kRetryInterval);
     }
   }
-  throw Error(ErrorKind::kFailed, "the guest did not answer in time", ETIMEDOUT);
+  throw Error(ErrorCode::kNoAnswer, "the guest did not answer in time");
 }
 
 }  // namespace aenv::vmm

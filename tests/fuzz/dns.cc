@@ -19,11 +19,11 @@ void answer(std::string_view query) {
   net::DenialLog log({});  // which cannot be written
   net::Lookups lookups;
   const std::string reply = net::answer_query(query, true, evaluator, log, lookups);
-  if (reply.empty()) fail(ErrorKind::kDamaged, "it deserves no answer");
+  if (reply.empty()) fail(ErrorCode::kDamaged, "it deserves no answer");
   require(reply.size() >= kHeaderBytes && reply.size() <= kMaxUdpBytes, "an answer fits a datagram");
   require(reply.starts_with(query.substr(0, 2)), "an answer has its query's ID");
   require(net::answer_query(reply, true, evaluator, log, lookups).empty(), "an answer is not answered");
-  if ((reply[3] & 0xf) == kFormatError) fail(ErrorKind::kDamaged, "it is malformed");
+  if ((reply[3] & 0xf) == kFormatError) fail(ErrorCode::kDamaged, "it is malformed");
 }
 
 std::string query_for(std::string_view name, char type) {

@@ -4,11 +4,11 @@
 #include "build/dockerfile.h"
 #include "build/plan.h"
 #include "fuzz/target.h"
+#include "image/lazy/trace.h"
 #include "storage/layer/blob.h"
 #include "storage/layer/compress.h"
 #include "storage/layer/crc32c.h"
 #include "storage/layer/writer.h"
-#include "image/lazy/trace.h"
 
 namespace aenv::fuzz {
 namespace {

@@ -5,14 +5,14 @@
 
 #include <thread>
 
+#include "base/socket.h"
+#include "fuzz/target.h"
 #include "guest/protocol/link.h"
 #include "guest/protocol/session.h"
-#include "server/envd/rpc.h"
-#include "base/socket.h"
-#include "storage/block/nbd_protocol.h"
-#include "fuzz/target.h"
-#include "storage/layer/writer.h"
 #include "net/greeting.h"
+#include "server/envd/rpc.h"
+#include "storage/block/nbd_protocol.h"
+#include "storage/layer/writer.h"
 
 namespace aenv::fuzz {
 namespace {
@@ -85,7 +85,7 @@ void serve_nbd(std::string_view input) {
   const ScratchDisk scratch;
   const Peer client(input);
   if (!block::nbd::negotiate(client.socket(), *scratch.disk, "disk"))
-    fail(ErrorKind::kDamaged, "no handshake");
+    fail(ErrorCode::kDamaged, "no handshake");
   block::nbd::transmit(client.socket(), scratch.disk);
 }
 
@@ -130,7 +130,7 @@ void hear_guest(std::string_view input) {
         require(wait_readable(link.broken_fd(), deadline), "a link notices the end of its guest");
         link.greet({}, deadline);
       });
-  if (refusals == 3) fail(ErrorKind::kDamaged, "no reader took it");
+  if (refusals == 3) fail(ErrorCode::kDamaged, "no reader took it");
 }
 
 std::vector<std::string> guest_seeds() {
@@ -177,9 +177,9 @@ void serve_call(std::string_view input) try {
     if (!streams) return look_at(call.request());
     while (const auto request = call.next_request(deadline)) look_at(*request);
   });
-  if (!exchange.notes.error.empty()) fail(ErrorKind::kDamaged, "{}", exchange.notes.error);
+  if (!exchange.notes.error.empty()) fail(ErrorCode::kDamaged, "{}", exchange.notes.error);
 } catch (const http::ClientGone&) {
-  fail(ErrorKind::kDamaged, "it ends early");
+  fail(ErrorCode::kDamaged, "it ends early");
 }
 
 std::vector<std::string> call_seeds() {
@@ -204,7 +204,7 @@ void read_name(std::string_view input) {
   // The proxy decides as soon as it gets an answer, so what comes later must not name anyone else.
   if (const auto early = net::read_greeting(input.substr(0, input.size() / 2)); early && !early->name.empty())
     require(greeting && greeting->name == early->name, "a name does not depend on how the bytes arrive");
-  if (!greeting || greeting->name.empty()) fail(ErrorKind::kDamaged, "it names nobody");
+  if (!greeting || greeting->name.empty()) fail(ErrorCode::kDamaged, "it names nobody");
   require(std::ranges::all_of(greeting->name, [](char letter) { return letter > ' ' && letter < 127; }),
           "a name is plain text");
 }

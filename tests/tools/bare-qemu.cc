@@ -13,9 +13,9 @@
 #include <csignal>
 #include <cstdio>
 
-#include "guest/protocol/session.h"
 #include "base/json.h"
 #include "base/socket.h"
+#include "guest/protocol/session.h"
 #include "image/kernel/kernel.h"
 #include "storage/store/store.h"
 #include "vmm/boot.h"
@@ -82,11 +82,11 @@ class Guest {
         const bool failed = frame->type == agent::FrameType::kFailure ||
                             (frame->type == agent::FrameType::kExit &&
                              agent::decode<agent::Exit>(frame->payload).status != 0);
-        if (failed) fail(ErrorKind::kFailed, "the command failed in the guest");
+        if (failed) fail(ErrorCode::kFailed, "the command failed in the guest");
         if (frame->type == awaited && frame->channel == channel_) return;
       }
       if (!wait_readable(agent_.get(), soon()) || !reader_.read_from(agent_.get()))
-        fail(ErrorKind::kFailed, "the guest stopped");
+        fail(ErrorCode::kFailed, "the guest stopped");
     }
   }
   void run(const std::vector<std::string>& argv) {

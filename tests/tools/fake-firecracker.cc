@@ -86,7 +86,7 @@ class Firecracker {
       const Json body = text.empty() ? Json() : parse_json(text, "the body");
       specification_.check(method, path, body, started_);
       reply = carry_out(method, path, body);
-      if (failing_) fail(ErrorKind::kFailed, "as the test asked");
+      if (failing_) fail(ErrorCode::kFailed, "as the test asked");
       status = reply.is_null() ? 204 : 200;
     } catch (const Error& error) {
       reply = {{"fault_message", error.what()}};
@@ -108,7 +108,7 @@ class Firecracker {
                         : paused_ ? "Paused"
                                   : "Running"}};
     }
-    if (method == "GET") fail(ErrorKind::kFailed, "the stand-in does not keep {}", path);
+    if (method == "GET") fail(ErrorCode::kFailed, "the stand-in does not keep {}", path);
     if (path == "/actions") {
       boot();
     } else if (path == "/vm") {
@@ -182,7 +182,7 @@ class Firecracker {
     if (!paused_) specification_.refuse("unavailable while running");
     reset_vsock();
     const bool diff = body.value("snapshot_type", "Full") == "Diff";
-    if (diff && !tracking_) fail(ErrorKind::kFailed, "a diff without tracking would lose swapped pages");
+    if (diff && !tracking_) fail(ErrorCode::kFailed, "a diff without tracking would lose swapped pages");
     const std::set<uint64_t> dirty = std::exchange(guest_.dirty, {});
     if (failing_) return;
     const Json state{{"minor", minor_}, {"configuration", configuration_}, {"touched", guest_.touched}};
@@ -261,7 +261,7 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
   const std::string version(trim(read_file(Path(words.at(0)) / "version")));
   if (words.at(1) == "--version") return std::printf("Firecracker v%s\n\n", version.c_str()) < 0 ? 1 : 0;
-  if (words.at(1) != "--api-sock") fail(ErrorKind::kUsage, "expected --api-sock");
+  if (words.at(1) != "--api-sock") fail(ErrorCode::kUsage, "expected --api-sock");
   std::signal(SIGPIPE, SIG_IGN);
   test::Firecracker(words.at(0), version).serve(words.at(2));
 } catch (const std::exception& error) {

@@ -25,7 +25,7 @@ struct File {
 using Tree = std::map<std::string, File>;
 
 void check(long code, const std::string& path) {
-  if (code != 0) fail(ErrorKind::kFailed, "{}: error {}", path, code);
+  if (code != 0) fail(ErrorCode::kFailed, "{}: error {}", path, code);
 }
 
 void read_host(const Path& at, const std::string& path, Tree& tree) {

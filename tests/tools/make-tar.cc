@@ -56,7 +56,7 @@ void add_entry(archive* out, std::string_view line) {
   if (type == 'h') archive_entry_set_hardlink(entry, keys["to"].c_str());
   if (archive_write_header(out, entry) < ARCHIVE_WARN ||
       archive_write_data(out, content.data(), content.size()) < 0) {
-    fail(ErrorKind::kFailed, "{}: {}", line, archive_error_string(out));
+    fail(ErrorCode::kFailed, "{}: {}", line, archive_error_string(out));
   }
   archive_entry_free(entry);
 }

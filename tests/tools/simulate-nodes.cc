@@ -66,7 +66,7 @@ store::Record publish_template(cluster::Etcd& etcd) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 5) fail(ErrorKind::kUsage, "usage: simulate-nodes ETCD-URL CLUSTER NODES SANDBOXES");
+  if (argc != 5) fail(ErrorCode::kUsage, "usage: simulate-nodes ETCD-URL CLUSTER NODES SANDBOXES");
   std::signal(SIGPIPE, SIG_IGN);
   cluster::Etcd etcd({.endpoints = {http::Url::parse(argv[1])}, .cluster = argv[2]});
   cluster::Bindings bindings(etcd);
@@ -80,7 +80,7 @@ int main(int argc, char** argv) try {
   const auto bind = [&](Node& node, const std::string& request) {
     vm::VmId id = vm::VmId::random();
     if (!bindings.add(id, {.node = node.name, .request = sha256(request).hex(), .attempt = 1}))
-      fail(ErrorKind::kFailed, "a binding was refused");
+      fail(ErrorCode::kFailed, "a binding was refused");
     ++node.sandboxes;
     return id;
   };

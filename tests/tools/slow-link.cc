@@ -117,7 +117,7 @@ UniqueFd loopback_socket(int (*call)(int, const sockaddr*, socklen_t), uint64_t 
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 6) fail(ErrorKind::kUsage, "needs PORT TO-PORT ROUND-TRIP-MS MBIT-PER-SECOND COUNT-FILE");
+    if (argc != 6) fail(ErrorCode::kUsage, "needs PORT TO-PORT ROUND-TRIP-MS MBIT-PER-SECOND COUNT-FILE");
     run(argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "slow-link: %s\n", error.what());

@@ -26,7 +26,7 @@ int main() try {
     const Clock::time_point began = Clock::now();
     const http::Response response = client.send(request, Deadline::after(std::chrono::minutes(1)));
     const double elapsed_ms = milliseconds_since(began);
-    if (!response.ok()) fail(ErrorKind::kFailed, "{}{}: {}", url, request.target, response.message());
+    if (!response.ok()) fail(ErrorCode::kFailed, "{}{}: {}", url, request.target, response.message());
     std::cout << fmt::format("{} {:.4f}\n", url, elapsed_ms);
   }
 } catch (const std::exception& error) {

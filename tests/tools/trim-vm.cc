@@ -14,8 +14,7 @@ int trim_vm(const cli::Args& args) {
   const store::Store store = store::Store::open(store::Store::locate(std::nullopt));
   const Path socket = store.vms() / args.operand("VM-ID") / "live/agent.sock";
   vm::trim_running_disk(block::Client(store), args.operand("EXPORT"),
-                             parse_count(args.operand("SLOT"), 0, 25),
-                             [&] { return try_connect_unix(socket); });
+                        parse_count(args.operand("SLOT"), 0, 25), [&] { return try_connect_unix(socket); });
   return 0;
 }
 

@@ -87,15 +87,15 @@ const TarHeader* Extractor::next() {
 
 void Extractor::count(uint64_t size_bytes) {
   if (++entries_ > options_.max_entries)
-    fail(ErrorKind::kDamaged, "{} has more than {} entries", options_.what, options_.max_entries);
+    fail(ErrorCode::kDamaged, "{} has more than {} entries", options_.what, options_.max_entries);
   if (size_bytes > options_.max_total_bytes - total_bytes_)
-    fail(ErrorKind::kDamaged, "{} holds more than {}", options_.what, format_size(options_.max_total_bytes));
+    fail(ErrorCode::kDamaged, "{} holds more than {}", options_.what, format_size(options_.max_total_bytes));
   total_bytes_ += size_bytes;
 }
 
 std::string Extractor::checked_path(std::string_view path) const {
   const auto refuse = [&](std::string_view reason) {
-    fail(ErrorKind::kDamaged, "{} has '{}', which {}", options_.what,
+    fail(ErrorCode::kDamaged, "{} has '{}', which {}", options_.what,
          printable(path.substr(0, kMaxShownBytes)), reason);
   };
   if (path.size() >= PATH_MAX) refuse(fmt::format("is longer than {} bytes", PATH_MAX - 1));
@@ -117,7 +117,7 @@ std::string Extractor::shown(const std::string& path) const {
 void Extractor::fail_at(const std::string& path) const {
   const int error = errno;
   if (error == EXDEV || error == ELOOP)
-    fail(ErrorKind::kFailed, "{} may not follow the symbolic link on the way to {}", options_.what,
+    fail(ErrorCode::kFailed, "{} may not follow the symbolic link on the way to {}", options_.what,
          shown(path));
   throw system_error(error, shown(path));
 }
@@ -210,7 +210,7 @@ void Extractor::place_folder(const Slot& slot, std::optional<mode_t> present) {
   if (unfinished_.insert_or_assign(slot.path, FolderAttributes{permissions(), entry_.modified}).second)
     unfinished_bytes_ += kMapNodeBytes + slot.path.size();
   if (unfinished_bytes_ > kMaxUnfinishedBytes)
-    fail(ErrorKind::kDamaged, "{} has too many folders; copy it in parts", options_.what);
+    fail(ErrorCode::kDamaged, "{} has too many folders; copy it in parts", options_.what);
 }
 
 void Extractor::finish() {
@@ -233,18 +233,18 @@ void Extractor::finish() {
 void Extractor::check_replaceable(const Slot& slot, mode_t present) const {
   if ((present & S_IFMT) == (entry_.mode & S_IFMT)) return;
   if (S_ISDIR(present) || (entry_.is_folder() && !S_ISLNK(present))) {
-    fail(ErrorKind::kFailed, "{} is {}a folder, and what is copied there is{}", shown(slot.path),
+    fail(ErrorCode::kFailed, "{} is {}a folder, and what is copied there is{}", shown(slot.path),
          entry_.is_folder() ? "not " : "", entry_.is_folder() ? "" : " not");
   }
   if (S_ISREG(present) || options_.replace_special_files) return;
-  fail(ErrorKind::kFailed, "{} is {}, which {} may neither replace nor write through; remove it first",
+  fail(ErrorCode::kFailed, "{} is {}, which {} may neither replace nor write through; remove it first",
        shown(slot.path), name_of_type(present), options_.what);
 }
 
 void Extractor::place(std::string_view path, std::string_view first_path) {
   const std::string checked = checked_path(path);
   if (is_device(entry_.mode) && !options_.privileged)
-    fail(ErrorKind::kFailed, "{} is a device, which is not copied to the host", shown(checked));
+    fail(ErrorCode::kFailed, "{} is a device, which is not copied to the host", shown(checked));
   const Slot slot = open_slot(checked);
   if (options_.check_space) options_.check_space(slot.folder.get(), kPageBytes);
   std::optional<mode_t> present;
@@ -305,7 +305,7 @@ void Extractor::create_file(const Slot& slot, const std::string& name) {
 // root.
 void Extractor::create_hard_link(const Slot& slot, const std::string& name, std::string_view first_path) {
   if (entry_.size_bytes > 0)
-    fail(ErrorKind::kDamaged, "{} has content for the hard link {}", options_.what, shown(slot.path));
+    fail(ErrorCode::kDamaged, "{} has content for the hard link {}", options_.what, shown(slot.path));
   const std::string first = checked_path(first_path);
   const std::string first_name = last_name_of(first);
   const UniqueFd folder = open_folder(root_, parent_of(first), O_PATH, options_.links);
@@ -314,7 +314,7 @@ void Extractor::create_hard_link(const Slot& slot, const std::string& name, std:
     fail_at(first);
   if (S_ISDIR(status.st_mode) ||
       (!options_.privileged && (is_device(status.st_mode) || (status.st_mode & (S_ISUID | S_ISGID)) != 0))) {
-    fail(ErrorKind::kDamaged, "{} has a hard link to {}, which is a folder, a device or a set-ID file",
+    fail(ErrorCode::kDamaged, "{} has a hard link to {}, which is a folder, a device or a set-ID file",
          options_.what, shown(first));
   }
   entry_.mode = status.st_mode;
@@ -329,7 +329,7 @@ void Extractor::create_special_file(const Slot& slot, const std::string& name) c
   const int folder = slot.folder.get();
   const bool link = S_ISLNK(entry_.mode);
   if (!link && !S_ISFIFO(entry_.mode) && !is_device(entry_.mode))
-    fail(ErrorKind::kDamaged, "{} gives {} an unknown type", options_.what, shown(slot.path));
+    fail(ErrorCode::kDamaged, "{} gives {} an unknown type", options_.what, shown(slot.path));
   // chmod(2) follows links, so a device gets its mode as it is made. Only a guest's single-threaded job makes
   // devices, and so it can change the umask.
   const std::optional<mode_t> mask = is_device(entry_.mode) ? std::optional(::umask(0)) : std::nullopt;
@@ -387,7 +387,7 @@ void Extractor::write_content_to(int output, const std::string& name) {
   // No sender of ours leaves holes, and a hole of any size would have to be written out as zeros.
   const auto require_written = [&](uint64_t size_bytes) {
     if (written_bytes != size_bytes)
-      fail(ErrorKind::kDamaged, "{} has a sparse file, which cannot be written to {}", options_.what, name);
+      fail(ErrorCode::kDamaged, "{} has a sparse file, which cannot be written to {}", options_.what, name);
   };
   struct stat status {};
   const bool takes_space = options_.check_space && ::fstat(output, &status) == 0 && S_ISREG(status.st_mode);

@@ -45,7 +45,7 @@ void walk(Path at, const Path& path, bool is_written, int& links_left) {
     std::error_code error;
     const Path target = fs::read_symlink(link, error);
     const auto refuse = [&](std::string_view reason) {
-      fail(ErrorKind::kFailed,
+      fail(ErrorCode::kFailed,
            "{} is a symbolic link to {}, {}; remove it, or name its target if you mean that",
            printable(link.native()), printable(target.native()), reason);
     };

@@ -73,7 +73,7 @@ TarStream::TarStream(int input, Compression compression, std::string what)
 
 size_t TarStream::fill_buffer() {
   if (header_bytes_ > kMaxHeaderBytes)
-    fail(ErrorKind::kDamaged, "{} has a header of over {} MiB", what_, kMaxHeaderBytes / kMiB);
+    fail(ErrorCode::kDamaged, "{} has a header of over {} MiB", what_, kMaxHeaderBytes / kMiB);
   const la_ssize_t count = decompressor_
                                ? archive_read_data(decompressor_.get(), buffer_.data(), buffer_.size())
                                : static_cast<la_ssize_t>(read_some(input_, buffer_, what_));
@@ -85,7 +85,7 @@ size_t TarStream::fill_buffer() {
 void TarStream::fail_reading(archive* from) const {
   if (failure_) std::rethrow_exception(failure_);
   const char* reason = archive_error_string(from);
-  fail(ErrorKind::kDamaged, "{}: {}", what_, reason != nullptr ? reason : "it was cut short");
+  fail(ErrorCode::kDamaged, "{}: {}", what_, reason != nullptr ? reason : "it was cut short");
 }
 
 std::optional<TarHeader> TarStream::next_header() {
@@ -113,7 +113,7 @@ std::optional<TarStream::Piece> TarStream::next_piece() {
   if (result != ARCHIVE_OK) fail_reading(tar_.get());
   const auto start = static_cast<uint64_t>(offset);
   if (start < position_bytes_ || start > size_bytes_ || size > size_bytes_ - start)
-    fail(ErrorKind::kDamaged, "{} has a file whose pieces overlap or lie beyond its end", what_);
+    fail(ErrorCode::kDamaged, "{} has a file whose pieces overlap or lie beyond its end", what_);
   position_bytes_ = start + size;
   return Piece{start, {static_cast<const std::byte*>(bytes), size}};
 }

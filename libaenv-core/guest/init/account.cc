@@ -69,13 +69,13 @@ Account find_account(std::string_view user, std::string_view passwd, std::string
   } else if (const auto uid = parse_id(user_word == "root" ? "0" : user_word)) {
     account.uid = *uid;
   } else {
-    fail(ErrorKind::kNotFound, "the guest has no user '{}'", user_word);
+    fail(ErrorCode::kNotFound, "the guest has no user '{}'", user_word);
   }
 
   if (!group_word.empty()) {
     const auto row = find_by_word(group, group_word);
     const auto gid = parse_id(row ? (*row)[kId] : group_word == "root" ? "0" : group_word);
-    if (!gid) fail(ErrorKind::kNotFound, "the guest has no group '{}'", group_word);
+    if (!gid) fail(ErrorCode::kNotFound, "the guest has no group '{}'", group_word);
     account.gid = *gid;
   }
   account.groups = {account.gid};

@@ -7,10 +7,10 @@
 
 #include <thread>
 
-#include "guest/protocol/messages.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "guest/protocol/messages.h"
 
 namespace aenv::guest {
 namespace {
@@ -96,7 +96,7 @@ int run_build_job(const std::vector<std::string>& words) {
   } else if (job == "free-space") {
     write_all(STDOUT_FILENO, as_bytes(list_free_space()), "the list");
   } else {
-    fail(ErrorKind::kUsage, "this guest's agent has no job 'build {}'", job);
+    fail(ErrorCode::kUsage, "this guest's agent has no job 'build {}'", job);
   }
   return 0;
 }

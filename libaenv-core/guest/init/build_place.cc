@@ -7,10 +7,10 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "guest/archive/extractor.h"
 #include "guest/init/account.h"
 #include "guest/init/build_jobs.h"
 #include "guest/init/build_paths.h"
-#include "guest/archive/extractor.h"
 
 // Where the files of a step go, and what they may replace, as BuildKit has it. The extractor creates them.
 namespace aenv::guest {
@@ -150,7 +150,7 @@ class Placer {
     if (request_.overlays) {
       clear_way(path, entry);
     } else if (entry.is_folder() && fs::is_symlink(status_of(path)) && !is_folder(path)) {
-      fail(ErrorKind::kFailed, "{} is a link that leads to no folder, and a folder is copied there",
+      fail(ErrorCode::kFailed, "{} is a link that leads to no folder, and a folder is copied there",
            path.native());
     } else if (kind == kFoldersOnTheWay && fs::is_directory(status_of(path))) {
       if (::chmod(path.c_str(), entry.mode & ALLPERMS) != 0) fail_errno("{}", path.native());

@@ -8,13 +8,13 @@
 #include <array>
 #include <cstdlib>
 
-#include "guest/protocol/messages.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "guest/init/account.h"
 #include "guest/init/boot.h"
 #include "guest/init/build_jobs.h"
 #include "guest/init/build_paths.h"
+#include "guest/protocol/messages.h"
 
 namespace aenv::guest {
 namespace {
@@ -133,7 +133,7 @@ int become_command(StepRequest request, const Account& account) {
   ::execvp(request.argv.at(0).c_str(), argv.data());
   const Error error = system_error(errno, request.argv[0]);
   write_all(STDOUT_FILENO, as_bytes(fmt::format("{}\n", error.what())), "stdout");
-  return error.kind() == ErrorKind::kNotFound ? kNotFound : kCannotExecute;
+  return error.code() == ErrorCode::kNotFound ? kNotFound : kCannotExecute;
 }
 
 // Gives the status of `work` as a shell would. Meanwhile it reaps any other child.

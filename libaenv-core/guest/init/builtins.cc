@@ -79,7 +79,7 @@ void dispatch(const std::vector<std::string>& words) {
     await_disk_size(0, parse_size(words[1]));
     grow_filesystem("/", parse_size(words[1]));
   } else {
-    fail(ErrorKind::kUsage, "this guest's agent has no job '{}'; start it again with --cold", words.at(0));
+    fail(ErrorCode::kUsage, "this guest's agent has no job '{}'; start it again with --cold", words.at(0));
   }
 }
 
@@ -97,10 +97,10 @@ int run_builtin(const std::vector<std::string>& words) {
     return 0;
   } catch (const Error& error) {
     report(error);
-    return static_cast<int>(error.kind());
+    return exit_status_of(error.code());
   } catch (const std::exception& error) {
     report(error);
-    return static_cast<int>(ErrorKind::kFailed);
+    return exit_status_of(ErrorCode::kFailed);
   }
 }
 

@@ -56,7 +56,7 @@ void Command::attach(agent::ChannelId channel, const agent::Attach& request) {
   const uint64_t taken = offset - std::min(offset, request.output_offset - request.output_taken);
   if (mode == AttachMode::kOwn) {
     if (input_cut_) {
-      fail(ErrorKind::kFailed,
+      fail(ErrorCode::kFailed,
            "command {} went on without its input, since we came back too long after the VM resumed",
            static_cast<uint64_t>(id_));
     }

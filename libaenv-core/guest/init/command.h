@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "guest/protocol/messages.h"
 #include "guest/init/output_log.h"
 #include "guest/init/spawn.h"
+#include "guest/protocol/messages.h"
 
 namespace aenv::guest {
 

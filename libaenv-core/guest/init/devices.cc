@@ -28,7 +28,7 @@ constexpr unsigned long kExt4ResizeFs = _IOW('f', 16, uint64_t);
 
 void await(std::string_view what, const std::function<bool()>& condition) {
   for (const Deadline deadline = Deadline::after(kDeviceTimeout); !condition();) {
-    if (deadline.passed()) fail(ErrorKind::kFailed, "{} did not appear", what);
+    if (deadline.passed()) fail(ErrorCode::kFailed, "{} did not appear", what);
     std::this_thread::sleep_for(Milliseconds(1));
   }
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "guest/protocol/messages.h"
 #include "base/file.h"
+#include "guest/protocol/messages.h"
 
 namespace aenv::guest {
 

@@ -22,7 +22,7 @@ constexpr uint64_t kPageBytes = 4096;
 Account account_of(const FileRequest& request) try {
   return find_account(request.user);
 } catch (const Error& error) {
-  throw Error(error.kind(), error.what(), EUSERS);
+  throw Error(error.code(), error.what(), EUSERS);
 }
 
 // Returns how much there was, up to `max_bytes`.
@@ -58,7 +58,7 @@ class Job {
     if (job == "read") return read(path);
     if (job == "write") return write(path);
     if (job == "watch") watch_folder(path, request_.recursive, reporter_);
-    fail(ErrorKind::kUsage, "this guest's agent has no job '{}' for files; start it again with --cold", job);
+    fail(ErrorCode::kUsage, "this guest's agent has no job '{}' for files; start it again with --cold", job);
   }
 
  private:
@@ -133,7 +133,7 @@ class Job {
   void remove(const Path& path) const {
     // An unset variable in a client must not empty the disk or a home.
     if (path == "/" || request_.path.empty())
-      throw Error(ErrorKind::kUsage, "give the path to remove, and not /", EINVAL);
+      throw Error(ErrorCode::kUsage, "give the path to remove, and not /", EINVAL);
     if (!request_.may_be_done && !reporter_.find(path)) throw system_error(ENOENT, path.native());
     std::error_code error;
     fs::remove_all(path, error);
@@ -146,7 +146,7 @@ class Job {
     if (::stat(path.c_str(), &status) != 0) return std::nullopt;
     if (S_ISDIR(status.st_mode)) throw system_error(EISDIR, path.native());
     if (!S_ISREG(status.st_mode))
-      throw Error(ErrorKind::kUsage, path.native() + " is not a regular file", EINVAL);
+      throw Error(ErrorCode::kUsage, path.native() + " is not a regular file", EINVAL);
     return static_cast<uint64_t>(status.st_size);
   }
 

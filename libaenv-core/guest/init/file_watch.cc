@@ -68,7 +68,7 @@ class Watch {
 
   void pass_on(const inotify_event& event) {
     if ((event.mask & IN_Q_OVERFLOW) != 0)
-      fail(ErrorKind::kFailed, "events came faster than they were read, and some are lost");
+      fail(ErrorCode::kFailed, "events came faster than they were read, and some are lost");
     if ((event.mask & IN_IGNORED) != 0) folders_.erase(event.wd);
     if (event.len == 0 || !folders_.contains(event.wd)) return;
     const Path name = folders_.at(event.wd) / &event.name[0];

@@ -144,7 +144,7 @@ void connect_streams_to(uint16_t port) {
   std::signal(SIGPIPE, SIG_IGN);
   const UniqueFd server = connect_to(port);
   if (!net::relay({STDIN_FILENO, server.get()}, {server.get(), STDOUT_FILENO}, false))
-    fail(ErrorKind::kFailed, "the connection to port {} was cut off", port);
+    fail(ErrorCode::kFailed, "the connection to port {} was cut off", port);
 }
 
 }  // namespace aenv::guest

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "guest/protocol/messages.h"
 #include "base/fd.h"
+#include "guest/protocol/messages.h"
 
 namespace aenv::guest {
 

@@ -4,8 +4,8 @@
 
 #include <variant>
 
-#include "guest/protocol/messages.h"
 #include "base/fd.h"
+#include "guest/protocol/messages.h"
 
 namespace aenv::guest {
 

@@ -26,7 +26,7 @@ void check(archive* from, la_ssize_t result, std::string_view what, la_ssize_t w
   if (result >= worst) return;
   if (archive_errno(from) > 0 && archive_errno(from) != EILSEQ) throw system_error(archive_errno(from), what);
   const char* message = archive_error_string(from);
-  fail(ErrorKind::kFailed, "{}: {}", what, message != nullptr ? message : "the copy was cut short");
+  fail(ErrorCode::kFailed, "{}: {}", what, message != nullptr ? message : "the copy was cut short");
 }
 
 void pack_content(const std::string& path, int64_t size_bytes, archive* writer) {
@@ -35,7 +35,7 @@ void pack_content(const std::string& path, int64_t size_bytes, archive* writer) 
   for (auto left = static_cast<uint64_t>(size_bytes); left > 0;) {
     const size_t count =
         read_some(file.get(), std::span(buffer).first(std::min<uint64_t>(left, buffer.size())), path);
-    if (count == 0) fail(ErrorKind::kFailed, "{} shrank while it was being copied", path);
+    if (count == 0) fail(ErrorCode::kFailed, "{} shrank while it was being copied", path);
     check(writer, archive_write_data(writer, buffer.data(), count), path, 0);
     left -= count;
   }
@@ -67,17 +67,17 @@ ExtractOptions options_for(const std::optional<Account>& owner, const DiskReserv
 const TarHeader& read_top(Extractor& archive) {
   const TarHeader* top = archive.next();
   if (top == nullptr || top->hard_link || (top->name != kTop && top->name != std::string(kTop) + "/"))
-    fail(ErrorKind::kDamaged, "the copy does not begin with the file or folder that was asked for");
+    fail(ErrorCode::kDamaged, "the copy does not begin with the file or folder that was asked for");
   return *top;
 }
 
 void expect_end(Extractor& archive) {
-  if (archive.next() != nullptr) fail(ErrorKind::kDamaged, "the copy has more than the one file");
+  if (archive.next() != nullptr) fail(ErrorCode::kDamaged, "the copy has more than the one file");
 }
 
 std::string path_in_tree(std::string_view name) {
   if (!name.starts_with(std::string(kTop) + "/"))
-    fail(ErrorKind::kDamaged, "'{}' is outside the tree that is being copied", printable(name));
+    fail(ErrorCode::kDamaged, "'{}' is outside the tree that is being copied", printable(name));
   return "." + std::string(name.substr(kTop.size()));
 }
 
@@ -94,7 +94,7 @@ void place_tree(Extractor& archive, const TarHeader& top, const std::string& nam
   }
   while (const TarHeader* entry = archive.next()) {
     const std::string path = path_in_tree(entry->name);
-    if (Path(path).lexically_normal() == ".") fail(ErrorKind::kDamaged, "the copy describes its top twice");
+    if (Path(path).lexically_normal() == ".") fail(ErrorCode::kDamaged, "the copy describes its top twice");
     archive.place(path, entry->hard_link ? path_in_tree(*entry->hard_link) : "");
   }
   archive.finish();
@@ -103,7 +103,7 @@ void place_tree(Extractor& archive, const TarHeader& top, const std::string& nam
 // Opens `path`, which stands for `destination`, only once it is clear that a file is coming.
 void write_through(Extractor& archive, const TarHeader& top, const Path& path, const Path& destination) {
   if (!top.has_content()) {
-    fail(ErrorKind::kFailed, "{} is not a folder, and only a file can be written through it",
+    fail(ErrorCode::kFailed, "{} is not a folder, and only a file can be written through it",
          destination.native());
   }
   const UniqueFd output(::open(path.c_str(), O_WRONLY | O_TRUNC | O_NOCTTY | O_CLOEXEC));
@@ -165,12 +165,12 @@ void unpack_tree(int input, const Path& destination, const std::string& name,
   struct stat present {};
   if (::lstat(target.c_str(), &present) == 0) {
     if (top.is_folder())
-      fail(ErrorKind::kFailed, "{} is not a folder, and what is copied is", target.native());
+      fail(ErrorCode::kFailed, "{} is not a folder, and what is copied is", target.native());
     if (top.has_content() && !S_ISREG(present.st_mode)) return write_through(archive, top, target, target);
   }
   // The next copy to the same destination would be written through this link, wherever the guest aimed it.
   if (!owner && S_ISLNK(top.mode)) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "what is copied is a symbolic link to {}, which may not become the destination itself; copy what it "
          "points to, or copy the link into a folder",
          printable(top.link_target));

@@ -34,7 +34,7 @@ void discard_front(std::string& bytes, size_t& count) {
 
 void FrameWriter::add(const Frame& frame) {
   if (frame.payload.size() > kMaxPayloadBytes) {
-    fail(ErrorKind::kUsage, "the command and its environment take more than {} bytes", kMaxPayloadBytes);
+    fail(ErrorCode::kUsage, "the command and its environment take more than {} bytes", kMaxPayloadBytes);
   }
   append_number(bytes_, static_cast<uint32_t>(frame.payload.size()));
   append_number(bytes_, static_cast<uint32_t>(frame.type));
@@ -71,7 +71,7 @@ std::optional<Frame> FrameReader::next() {
   if (rest.size() < kFrameHeaderBytes) return std::nullopt;
   const size_t length = word_at(rest, 0);
   if (length > kMaxPayloadBytes)
-    fail(ErrorKind::kDamaged, "the agent's link carried a frame of {} bytes", length);
+    fail(ErrorCode::kDamaged, "the agent's link carried a frame of {} bytes", length);
   if (rest.size() < kFrameHeaderBytes + length) return std::nullopt;
   taken_ += kFrameHeaderBytes + length;
   return Frame{static_cast<FrameType>(word_at(rest, 1)), word_at(rest, 2),
@@ -82,7 +82,7 @@ Fields Fields::decode(std::string_view payload) {
   Fields fields;
   while (!payload.empty()) {
     if (payload.size() < kFieldHeaderBytes || word_at(payload, 1) > payload.size() - kFieldHeaderBytes) {
-      fail(ErrorKind::kDamaged, "the agent's link carried a malformed message");
+      fail(ErrorCode::kDamaged, "the agent's link carried a malformed message");
     }
     const size_t length = word_at(payload, 1);
     fields.add(word_at(payload, 0), payload.substr(kFieldHeaderBytes, length));

@@ -62,7 +62,7 @@ uint32_t Link::greet(Hello hello, Deadline deadline) {
     const auto began = Clock::now();
     hello.time_ns = wall_clock_ns();
     const Answer answer = ask(FrameType::kHello, encode(hello), deadline);
-    if (!answer.error.empty()) fail(ErrorKind::kFailed, "in the guest: {}", answer.error.substr(0, 500));
+    if (!answer.error.empty()) fail(ErrorCode::kFailed, "in the guest: {}", answer.error.substr(0, 500));
     if (Clock::now() - began < kClockTolerance || attempt == kMaxClockCorrections) return answer.protocol;
     hello = {};
   }
@@ -80,8 +80,8 @@ Answer Link::ask(FrameType type, std::string_view payload, Deadline deadline) {
   wake();
   answered_.wait_until(lock, deadline.time(), [&] { return answer_ || !guest_; });
   if (answer_) return *answer_;
-  if (!guest_) throw Error(ErrorKind::kFailed, "the guest stopped", ECONNRESET);
-  throw Error(ErrorKind::kFailed, "the guest did not answer in time", ETIMEDOUT);
+  if (!guest_) throw Error(ErrorCode::kDisconnected, "the guest stopped");
+  throw Error(ErrorCode::kNoAnswer, "the guest did not answer in time");
 }
 
 UniqueFd Link::open_client() {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <thread>
 
-#include "guest/protocol/messages.h"
 #include "base/fd.h"
+#include "guest/protocol/messages.h"
 
 namespace aenv::agent {
 

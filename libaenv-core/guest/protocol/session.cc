@@ -14,6 +14,14 @@
 namespace aenv::agent {
 namespace {
 
+Error error_of(const Failure& failure) {
+  const ErrorCode code = failure.kind == FailureKind::kNoSuchCommand     ? ErrorCode::kNotFound
+                         : failure.kind == FailureKind::kProgramNotFound ? ErrorCode::kProgramNotFound
+                         : failure.kind == FailureKind::kCannotExecute   ? ErrorCode::kCannotExecute
+                                                                         : ErrorCode::kFailed;
+  return Error::from_guest(code, failure.message.substr(0, 1000));
+}
+
 constexpr Milliseconds kPausedPollInterval{50};
 constexpr Milliseconds kAnswerGrace{10'000};
 constexpr int kMaxFruitlessConnections = 3;
@@ -38,11 +46,11 @@ void exchange(UniqueFd connection, const Frame& request, Deadline deadline,
   writer.write_to(connection.get());
   for (FrameReader reader;;) {
     if (!wait_readable(connection.get(), deadline))
-      fail(ErrorKind::kRetry, "the guest did not answer in time");
-    if (!reader.read_from(connection.get())) fail(ErrorKind::kFailed, "the guest stopped");
+      fail(ErrorCode::kRetry, "the guest did not answer in time");
+    if (!reader.read_from(connection.get())) fail(ErrorCode::kFailed, "the guest stopped");
     while (const auto frame = reader.next()) {
       if (frame->type == FrameType::kDone) return;
-      if (frame->type == FrameType::kFailure) throw Refusal(decode<Failure>(frame->payload));
+      if (frame->type == FrameType::kFailure) throw error_of(decode<Failure>(frame->payload));
       on_frame(*frame);
     }
   }
@@ -52,15 +60,10 @@ void exchange(UniqueFd connection, const Frame& request, Deadline deadline,
 
 Connector once(UniqueFd connection) {
   return [kept = std::make_shared<UniqueFd>(std::move(connection))] {
-    if (!*kept) fail(ErrorKind::kFailed, "the guest stopped");
+    if (!*kept) fail(ErrorCode::kFailed, "the guest stopped");
     return std::move(*kept);
   };
 }
-
-Refusal::Refusal(const Failure& failure)
-    : Error(failure.kind == FailureKind::kNoSuchCommand ? ErrorKind::kNotFound : ErrorKind::kFailed,
-            failure.message.substr(0, 1000)),
-      reason_(failure.kind) {}
 
 Session::Session(Connector connector, std::variant<Run, Attach> request, Streams streams)
     : connector_(std::move(connector)), request_(std::move(request)), streams_(streams) {
@@ -100,7 +103,7 @@ void Session::reconnect() {
   }
   if (!socket_) return;
   if (++fruitless_connections_ > kMaxFruitlessConnections)
-    fail(ErrorKind::kFailed, "the guest does not answer");
+    fail(ErrorCode::kFailed, "the guest does not answer");
   set_nonblocking(socket_.get());
   reader_ = {};
   writer_ = {};
@@ -155,7 +158,7 @@ void Session::receive(const Frame& frame) {
     case FrameType::kStderr:
       output_received_ += frame.payload.size();
       if (output_received_ - output_written_ > 2 * kWindowBytes) {
-        fail(ErrorKind::kFailed, "the guest sent more output than it was allowed to");
+        fail(ErrorCode::kFailed, "the guest sent more output than it was allowed to");
       }
       if (frame.payload.empty()) break;
       if (std::string* kept = frame.type == FrameType::kStderr ? streams_.kept_errors : nullptr) {
@@ -180,7 +183,7 @@ void Session::receive(const Frame& frame) {
       done_ = true;
       break;
     case FrameType::kFailure:
-      throw Refusal(decode<Failure>(frame.payload));
+      throw error_of(decode<Failure>(frame.payload));
     default:
       break;
   }
@@ -280,10 +283,10 @@ void Session::write_output() {
 void run_quietly(Connector connector, const Run& run, Deadline deadline) {
   std::string messages;
   const Outcome outcome = Session(std::move(connector), run, {.kept_errors = &messages}).finish(deadline);
-  if (!outcome.exit || outcome.exit->timed_out) fail(ErrorKind::kFailed, "the guest did not finish in time");
+  if (!outcome.exit || outcome.exit->timed_out) fail(ErrorCode::kFailed, "the guest did not finish in time");
   if (outcome.exit->status == 0) return;
   const std::string text = last_lines(messages, 2);
-  fail(ErrorKind::kFailed, "{}", text.empty() ? fmt::format("exit status {}", outcome.exit->status) : text);
+  fail(ErrorCode::kFailed, "{}", text.empty() ? fmt::format("exit status {}", outcome.exit->status) : text);
 }
 
 void send_signal(UniqueFd connection, const Signal& signal, Deadline deadline) {
@@ -296,7 +299,7 @@ std::vector<Listed> list_commands(UniqueFd connection, Deadline deadline) {
   exchange(std::move(connection), {FrameType::kList, 0, {}}, deadline, [&](const Frame& frame) {
     total_bytes += frame.payload.size();
     if (commands.size() == kMaxListed || total_bytes > 64 * kMiB) {
-      fail(ErrorKind::kFailed, "the guest lists too many commands");
+      fail(ErrorCode::kFailed, "the guest lists too many commands");
     }
     if (frame.type == FrameType::kListed) commands.push_back(decode<Listed>(frame.payload));
   });

@@ -5,10 +5,10 @@
 #include <optional>
 #include <variant>
 
-#include "guest/protocol/messages.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/progress.h"
+#include "guest/protocol/messages.h"
 
 // A client's side of a channel.
 namespace aenv::agent {
@@ -18,15 +18,10 @@ using Connector = std::function<UniqueFd()>;
 // A connector for one connection that is already open.
 Connector once(UniqueFd connection);
 
-// The guest's refusal of a request.
-class Refusal : public Error {
- public:
-  explicit Refusal(const Failure& failure);
-  [[nodiscard]] FailureKind reason() const { return reason_; }
-
- private:
-  FailureKind reason_;
-};
+// Whether the guest has refused a command because its program is missing or cannot be run.
+inline bool is_bad_program(const Error& error) {
+  return error.code() == ErrorCode::kProgramNotFound || error.code() == ErrorCode::kCannotExecute;
+}
 
 // Borrowed descriptors, which may block. -1 means no input, or output that is thrown away.
 struct Streams {

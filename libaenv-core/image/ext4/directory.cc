@@ -135,7 +135,7 @@ std::vector<std::byte> encode_directory(const struct_ext2_filsys& filesystem, In
   const bool deep = links.size() > link_capacity(kRootLinksOffset);
   if (deep) links = add_inner_nodes(blocks, links);
   if (links.size() > link_capacity(kRootLinksOffset)) {
-    fail(ErrorKind::kDamaged, "a directory has {} entries, which is more than ext4 can index",
+    fail(ErrorCode::kDamaged, "a directory has {} entries, which is more than ext4 can index",
          directory.entries.size());
   }
   blocks.put_root(links, deep ? 1 : 0);

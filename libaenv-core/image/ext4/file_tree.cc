@@ -47,7 +47,7 @@ std::optional<InodeNumber> FileTree::walk(Components path, bool create) {
       current = entry->inode;
     } else if (entry && entry->type == EXT2_FT_SYMLINK) {
       if (targets.size() == kMaxSymlinks) {
-        throw Error(ErrorKind::kDamaged, "too many levels of symbolic links", ELOOP);
+        throw Error(ErrorCode::kDamaged, "too many levels of symbolic links", ELOOP);
       }
       const std::string& target = targets.emplace_back(inodes_.read_symlink(entry->inode));
       if (target.starts_with('/')) current = kRoot;
@@ -56,7 +56,7 @@ std::optional<InodeNumber> FileTree::walk(Components path, bool create) {
     } else if (!create) {
       return std::nullopt;
     } else if (entry && (marks(entry->inode) & kOurs) != 0) {
-      fail(ErrorKind::kDamaged, "{} is not a directory", printable(name));
+      fail(ErrorCode::kDamaged, "{} is not a directory", printable(name));
     } else {
       current = add_directory(current, name, {});
     }
@@ -110,7 +110,7 @@ void FileTree::put_new_inode(InodeNumber directory, std::string_view name, Direc
 }
 
 void FileTree::link(InodeNumber directory, std::string_view name, DirectoryEntry entry) {
-  if (name.size() > EXT2_NAME_LEN) fail(ErrorKind::kDamaged, "a name is longer than {} bytes", EXT2_NAME_LEN);
+  if (name.size() > EXT2_NAME_LEN) fail(ErrorCode::kDamaged, "a name is longer than {} bytes", EXT2_NAME_LEN);
   remove(directory, name);
   OpenDirectory& parent = open(directory);
   parent.content.entries.emplace(name, entry);

@@ -112,12 +112,12 @@ Ext4Inodes::Ext4Inodes(LayerDevice& device)
 
 InodeNumber Ext4Inodes::create_file(const FileAttributes& attributes, uint64_t size_bytes,
                                     const PieceSource& pieces) {
-  if (size_bytes > kMaxFileBytes) fail(ErrorKind::kDamaged, "a size of {} bytes is beyond ext4", size_bytes);
+  if (size_bytes > kMaxFileBytes) fail(ErrorCode::kDamaged, "a size of {} bytes is beyond ext4", size_bytes);
   ContentWriter content(*this);
   uint64_t end_bytes = 0;
   while (const auto piece = pieces()) {
     if (piece->offset_bytes < end_bytes || piece->offset_bytes + piece->bytes.size() > size_bytes) {
-      fail(ErrorKind::kDamaged, "the parts of this sparse file overlap or lie beyond its end");
+      fail(ErrorCode::kDamaged, "the parts of this sparse file overlap or lie beyond its end");
     }
     end_bytes = piece->offset_bytes + piece->bytes.size();
     content.write(*piece);
@@ -128,9 +128,9 @@ InodeNumber Ext4Inodes::create_file(const FileAttributes& attributes, uint64_t s
 }
 
 InodeNumber Ext4Inodes::create_symlink(const FileAttributes& attributes, std::string_view target) {
-  if (target.empty()) fail(ErrorKind::kDamaged, "the symbolic link has no target");
+  if (target.empty()) fail(ErrorCode::kDamaged, "the symbolic link has no target");
   if (target.size() >= kBlockBytes) {
-    fail(ErrorKind::kDamaged, "the link's target is longer than {} bytes", kBlockBytes - 1);
+    fail(ErrorCode::kDamaged, "the link's target is longer than {} bytes", kBlockBytes - 1);
   }
   Inode inode{};
   set_size(inode.fields, target.size());
@@ -145,7 +145,7 @@ InodeNumber Ext4Inodes::create_symlink(const FileAttributes& attributes, std::st
 
 InodeNumber Ext4Inodes::create_special(const FileAttributes& attributes, uint64_t major, uint64_t minor) {
   if (major >= 1 << 12 || minor >= 1 << 20) {
-    fail(ErrorKind::kDamaged, "the device number {}:{} is beyond Linux", major, minor);
+    fail(ErrorCode::kDamaged, "the device number {}:{} is beyond Linux", major, minor);
   }
   Inode inode{};
   const bool small = major < 256 && minor < 256;
@@ -185,10 +185,10 @@ void Ext4Inodes::write_xattrs(InodeNumber number, const FileAttributes& attribut
   const ScopeExit close([&] { ext2fs_xattrs_close(&handle); });
   for (const auto& [name, value] : attributes.xattrs) {
     const std::string doing = "storing the xattr " + printable(name.substr(0, kMaxXattrNameBytes));
-    if (name.size() > kMaxXattrNameBytes) fail(ErrorKind::kDamaged, "{}: its name is too long", doing);
+    if (name.size() > kMaxXattrNameBytes) fail(ErrorCode::kDamaged, "{}: its name is too long", doing);
     const errcode_t code = ext2fs_xattr_set(handle, name.c_str(), value.data(), value.size());
     if (code == EXT2_ET_EA_NO_SPACE) {
-      fail(ErrorKind::kDamaged, "{}: ext4 has room for about 4 KiB of xattrs on a file", doing);
+      fail(ErrorCode::kDamaged, "{}: ext4 has room for about 4 KiB of xattrs on a file", doing);
     }
     volume_.check(code, doing);
   }
@@ -264,7 +264,7 @@ void Ext4Inodes::write_directory(InodeNumber number, const Directory& directory)
 void Ext4Inodes::add_link(InodeNumber number) {
   Inode inode = read_inode(number);
   if (inode.fields.i_links_count == EXT2_LINK_MAX) {
-    fail(ErrorKind::kDamaged, "ext4 allows a file {} hard links", EXT2_LINK_MAX);
+    fail(ErrorCode::kDamaged, "ext4 allows a file {} hard links", EXT2_LINK_MAX);
   }
   ++inode.fields.i_links_count;
   write_inode(number, inode);

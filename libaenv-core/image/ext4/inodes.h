@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "image/ext4/directory.h"
-#include "image/ext4/format.h"
-#include "image/ext4/volume.h"
 #include "image/ext4/file_attributes.h"
+#include "image/ext4/format.h"
 #include "image/ext4/layer_device.h"
+#include "image/ext4/volume.h"
 
 namespace aenv::image {
 

@@ -108,12 +108,12 @@ void Ext4Volume::check(errcode_t code, std::string_view doing) {
   if (device_failure_) std::rethrow_exception(std::exchange(device_failure_, nullptr));
   if (code == 0) return;
   if (code == EXT2_ET_BLOCK_ALLOC_FAIL) fail_disk_full("blocks");
-  fail(ErrorKind::kDamaged, "{}: {}", doing, error_message(code));
+  fail(ErrorCode::kDamaged, "{}: {}", doing, error_message(code));
 }
 
 void fail_disk_full(std::string_view lacking) {
   throw Error(
-      ErrorKind::kFailed,
+      ErrorCode::kDiskFull,
       fmt::format("the image is too large for its disk, which is out of {}; pass a larger --size", lacking),
       ENOSPC);
 }

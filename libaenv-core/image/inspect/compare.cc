@@ -109,7 +109,7 @@ class TreeComparer {
 
   void queue_entries(const File& before, const File& after) {
     if (!entered_.insert(after.inode.number).second) {
-      fail(ErrorKind::kDamaged, "the directory has a second name, which may make a loop");
+      fail(ErrorCode::kDamaged, "the directory has a second name, which may make a loop");
     }
     std::map<std::string_view, Pair, std::greater<>> pairs;
     for (const DirectoryEntry& entry : old_.entries(before.inode))
@@ -147,7 +147,7 @@ void compare_trees(FileSystem& old_filesystem, FileSystem& new_filesystem, std::
                    bool compare_times, const std::function<void(const Change&)>& report) {
   TreeComparer::Pair top{try_find(old_filesystem, path, Follow::kInnerLinks),
                          try_find(new_filesystem, path, Follow::kInnerLinks)};
-  if (!top.before && !top.after) fail(ErrorKind::kNotFound, "{}: no such file on either disk", path);
+  if (!top.before && !top.after) fail(ErrorCode::kNotFound, "{}: no such file on either disk", path);
   TreeComparer(old_filesystem, new_filesystem, compare_times, report).run(std::move(top));
 }
 

@@ -40,7 +40,7 @@ Description describe(const Member& member) {
     description.header = layer::read_trailer(*blob.contents);
     description.layer = layer::Layer::open(blob.contents);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kDamaged) throw;
+    if (error.code() != ErrorCode::kDamaged) throw;
     description.fault = error.what();
     if (stored && !description.zfile && !description.header) salvage(*stored, description);
   }

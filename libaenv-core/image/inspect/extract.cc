@@ -94,7 +94,7 @@ void copy_file(FileSystem& filesystem, const Inode& file, int fd, const std::str
 void copy_tree(FileSystem& filesystem, const File& top, const Path& destination, Progress& progress) {
   const Path folder = destination.has_filename() ? destination : destination.parent_path();
   if (path_exists(folder))
-    fail(ErrorKind::kUsage, "{} already exists; a directory is copied to a new name", folder.native());
+    fail(ErrorCode::kUsage, "{} already exists; a directory is copied to a new name", folder.native());
   const Path draft = folder.parent_path() / (".tmp-" + random_hex(16));
   const ScopeExit clean_up([&] { remove_tree(draft); });
   progress.begin("copying", 0, Progress::Unit::kItems);

@@ -18,7 +18,7 @@ class FileSystem::Disk final : public image::Device {
 
   void read(uint64_t offset_bytes, MutableBytes buffer) override {
     if (offset_bytes > stack_.size_bytes() || buffer.size() > stack_.size_bytes() - offset_bytes) {
-      fail(ErrorKind::kDamaged, "the filesystem reaches past the end of its disk");
+      fail(ErrorCode::kDamaged, "the filesystem reaches past the end of its disk");
     }
     stack_.read(offset_bytes, buffer);
     const uint64_t end = offset_bytes + buffer.size();
@@ -64,7 +64,7 @@ FileType type_of(uint32_t mode) {
     case LINUX_S_IFSOCK:
       return FileType::kSocket;
     default:
-      fail(ErrorKind::kDamaged, "its inode is not in use, or is of no known type");
+      fail(ErrorCode::kDamaged, "its inode is not in use, or is of no known type");
   }
 }
 
@@ -79,9 +79,9 @@ void check_names(const std::vector<DirectoryEntry>& sorted) {
   for (size_t i = 0; i < sorted.size(); ++i) {
     const std::string& name = sorted[i].name;
     if (name.empty() || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-      fail(ErrorKind::kDamaged, "it has an entry with the impossible name '{}'", name.c_str());
+      fail(ErrorCode::kDamaged, "it has an entry with the impossible name '{}'", name.c_str());
     }
-    if (i > 0 && name == sorted[i - 1].name) fail(ErrorKind::kDamaged, "it has two entries named '{}'", name);
+    if (i > 0 && name == sorted[i - 1].name) fail(ErrorCode::kDamaged, "it has two entries named '{}'", name);
   }
 }
 
@@ -94,7 +94,7 @@ bool FileSystem::is_on(const layer::Stack& stack) {
 }
 
 FileSystem::FileSystem(layer::Stack stack) : disk_(std::make_unique<Disk>(std::move(stack))) {
-  if (!is_on(disk_->stack())) fail(ErrorKind::kDamaged, "the disk holds no ext4 filesystem");
+  if (!is_on(disk_->stack())) fail(ErrorCode::kDamaged, "the disk holds no ext4 filesystem");
   volume_ = std::make_unique<image::Ext4Volume>(*disk_, image::Ext4Volume::Access::kReadOnly);
   ext2_super_block* super = volume_->get()->super;
   if (ext2fs_has_feature_journal(super) == 0 || ext2fs_has_feature_journal_needs_recovery(super) == 0) return;
@@ -106,7 +106,7 @@ FileSystem::~FileSystem() = default;
 
 void FileSystem::replay() {
   const InodeNumber number = volume_->get()->super->s_journal_inum;
-  if (number == 0) fail(ErrorKind::kFailed, "it is on another device");
+  if (number == 0) fail(ErrorCode::kFailed, "it is on another device");
   const Inode file = inode(number);
   const Placement place = placement(file);
   const uint32_t block_bytes = volume_->get()->blocksize;
@@ -115,7 +115,7 @@ void FileSystem::replay() {
       [&](uint64_t block, MutableBytes buffer) { read(place, block * block_bytes, buffer); }};
   for (const auto& [home, copy] : replay_journal(journal)) {
     if (home >= stack().size_bytes() / block_bytes)
-      fail(ErrorKind::kDamaged, "it writes past the end of the disk");
+      fail(ErrorCode::kDamaged, "it writes past the end of the disk");
     std::vector<std::byte> block(block_bytes);
     journal.read_block(copy.journal_block, block);
     if (copy.escaped) store_be(block.data(), kJournalMagic);
@@ -147,7 +147,7 @@ Inode FileSystem::inode(InodeNumber number) {
   if (inode.type == FileType::kCharacterDevice || inode.type == FileType::kBlockDevice)
     decode_device(raw, inode);
   if (inode.size_bytes >> 32 > volume_->get()->blocksize)
-    fail(ErrorKind::kDamaged, "its size is more than ext4 allows");
+    fail(ErrorCode::kDamaged, "its size is more than ext4 allows");
   return inode;
 }
 
@@ -171,7 +171,7 @@ const std::vector<DirectoryEntry>& FileSystem::entries(const Inode& directory) {
 
 std::string FileSystem::link_target(const Inode& link) {
   if (link.size_bytes == 0 || link.size_bytes > PATH_MAX)
-    fail(ErrorKind::kDamaged, "its target has an impossible length");
+    fail(ErrorCode::kDamaged, "its target has an impossible length");
   std::string target(link.size_bytes, '\0');
   read(placement(link), 0, as_mutable_bytes(target));
   return target;

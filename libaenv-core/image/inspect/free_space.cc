@@ -34,7 +34,7 @@ class JournalMap {
 
  private:
   [[noreturn]] static void damaged() {
-    fail(ErrorKind::kDamaged, "the filesystem's journal cannot be found");
+    fail(ErrorCode::kDamaged, "the filesystem's journal cannot be found");
   }
 
   // A journal has no holes, and few enough extents for a tree of two levels.

@@ -55,7 +55,7 @@ class Replayer {
   bool read_superblock() {
     journal_.read_block(0, block_);
     if (word(0) != kJournalMagic || (word(kTypeAt) != kSuperblockV1 && word(kTypeAt) != kSuperblockV2)) {
-      fail(ErrorKind::kDamaged, "the journal has no superblock");
+      fail(ErrorCode::kDamaged, "the journal has no superblock");
     }
     first_ = word(kFirstAt);
     end_ = word(kLengthAt);
@@ -66,10 +66,10 @@ class Replayer {
     if (position_ == 0) return false;
     if (word(kBlockSizeAt) != block_.size() || end_ > journal_.block_count || first_ == 0 ||
         position_ < first_ || position_ >= end_) {
-      fail(ErrorKind::kDamaged, "the journal's superblock does not fit the journal");
+      fail(ErrorCode::kDamaged, "the journal's superblock does not fit the journal");
     }
     if (has(~kKnownFeatures)) {
-      fail(ErrorKind::kFailed, "the journal has features ({:#x}) that only e2fsck or a mount can replay",
+      fail(ErrorCode::kFailed, "the journal has features ({:#x}) that only e2fsck or a mount can replay",
            features_ & ~kKnownFeatures);
     }
     return true;

@@ -36,7 +36,7 @@ class Builder {
   }
 
   Placement finish() {
-    if (!sound_) fail(ErrorKind::kDamaged, "its block map overlaps itself or leaves the disk");
+    if (!sound_) fail(ErrorCode::kDamaged, "its block map overlaps itself or leaves the disk");
     return std::move(placement_);
   }
 

@@ -7,9 +7,9 @@ namespace aenv::inspect {
 // What a layer has in one column of a picture.
 enum class Cell : uint8_t {
   kNothing,
-  kZeros,       // zeroed mappings
-  kHidden,      // data that higher layers mostly hide
-  kSomeData,    // data that shows, in under half of the column
+  kZeros,      // zeroed mappings
+  kHidden,     // data that higher layers mostly hide
+  kSomeData,   // data that shows, in under half of the column
   kMaxlyData,  // or in more
 };
 

@@ -42,7 +42,7 @@ Subject subject_of_layers(const store::Store& store, const store::LayerList& lay
     const Path path = store.layer_path(recorded.digest);
     const auto open = [path, digest = recorded.digest] {
       if (!path_exists(path))
-        fail(ErrorKind::kDamaged, "layer {} is missing from the store", digest.to_string());
+        fail(ErrorCode::kDamaged, "layer {} is missing from the store", digest.to_string());
       return layer::open_stored(path);
     };
     subject.push_back({.path = path, .recorded = recorded, .open = open});
@@ -68,7 +68,7 @@ void find_snapshots(const store::Store& store, store::RecordId id, Subject& subj
     }
   } catch (const Error& error) {
     // Damage elsewhere in the store must not keep anyone from looking at these layers.
-    if (error.kind() != ErrorKind::kDamaged) throw;
+    if (error.code() != ErrorCode::kDamaged) throw;
   }
 }
 

@@ -30,7 +30,7 @@ void walk_from(FileSystem& filesystem, Pending top, const std::function<void(con
     try {
       const File file{next.path, filesystem.inode(next.number)};
       if (file.is_directory() && !directories.insert(next.number).second) {
-        fail(ErrorKind::kDamaged, "the directory has a second name, which may make a loop");
+        fail(ErrorCode::kDamaged, "the directory has a second name, which may make a loop");
       }
       visit(file);
       if (!file.is_directory()) continue;
@@ -40,7 +40,7 @@ void walk_from(FileSystem& filesystem, Pending top, const std::function<void(con
       }
     } catch (Error& error) {
       error.add_context(next.path);
-      if (!on_damage || error.kind() != ErrorKind::kDamaged) throw;
+      if (!on_damage || error.code() != ErrorCode::kDamaged) throw;
       on_damage(next.path, next.number, error);
     }
   }
@@ -92,8 +92,8 @@ std::optional<File> try_find(FileSystem& filesystem, std::string_view path, Foll
 File find(FileSystem& filesystem, std::string_view path, Follow follow) {
   if (auto file = try_find(filesystem, path, follow)) return std::move(*file);
   const auto link = try_find(filesystem, path, Follow::kInnerLinks);
-  if (!link) fail(ErrorKind::kNotFound, "{}: no such file on the disk", path);
-  fail(ErrorKind::kNotFound, "{}: is a link to {}, which is not on the disk", path,
+  if (!link) fail(ErrorCode::kNotFound, "{}: no such file on the disk", path);
+  fail(ErrorCode::kNotFound, "{}: is a link to {}, which is not on the disk", path,
        filesystem.link_target(link->inode));
 }
 

@@ -17,7 +17,7 @@ std::optional<std::string> damage_in(Work work) {
     work();
     return std::nullopt;
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kDamaged && error.error_number() != EIO) throw;
+    if (error.code() != ErrorCode::kDamaged && error.error_number() != EIO) throw;
     return error.what();
   }
 }

@@ -45,7 +45,7 @@ std::string ArchiveReader::read() {
   for (;;) {
     const size_t size = content.size();
     if (size > kLargestFileBytes) {
-      fail(ErrorKind::kDamaged, "it expands to more than {}", format_size(kLargestFileBytes));
+      fail(ErrorCode::kDamaged, "it expands to more than {}", format_size(kLargestFileBytes));
     }
     content.resize(size + kStepBytes);
     const la_ssize_t count = archive_read_data(archive_.get(), content.data() + size, kStepBytes);
@@ -59,7 +59,7 @@ std::string ArchiveReader::read() {
 
 void ArchiveReader::fail_with_cause() const {
   const char* cause = archive_error_string(archive_.get());
-  fail(ErrorKind::kDamaged, "it cannot be unpacked: {}", cause != nullptr ? cause : "the data ends early");
+  fail(ErrorCode::kDamaged, "it cannot be unpacked: {}", cause != nullptr ? cause : "the data ends early");
 }
 
 }  // namespace aenv::kernel

@@ -19,7 +19,7 @@ constexpr size_t kPayloadLengthAt = 0x24c;
 
 std::string_view slice(std::string_view file, uint64_t offset, uint64_t length) {
   if (offset > file.size() || length > file.size() - offset)
-    fail(ErrorKind::kDamaged, "the file is cut short");
+    fail(ErrorCode::kDamaged, "the file is cut short");
   return file.substr(offset, length);
 }
 
@@ -70,7 +70,7 @@ std::string extract_vmlinux(std::string_view file) {
   const bool is_bzimage = file.size() > kPayloadLengthAt && file.substr(kSetupMagicAt, 4) == "HdrS";
   std::string vmlinux = decompress(is_bzimage ? bzimage_payload(file) : file);
   if (!is_x86_64_elf(vmlinux) || elf_section(vmlinux, ".text").empty()) {
-    fail(ErrorKind::kDamaged,
+    fail(ErrorCode::kDamaged,
          "it is not an x86-64 Linux kernel; give a linux-image package, vmlinuz or vmlinux");
   }
   return vmlinux;
@@ -84,11 +84,11 @@ std::string version_of(std::string_view vmlinux) {
     const bool plain = std::ranges::all_of(version, [](char c) { return c > ' ' && c <= '~' && c != '/'; });
     if (plain && parse_unsigned(version.substr(0, 1))) return std::string(version);
   }
-  fail(ErrorKind::kDamaged, "it is a program, but not a Linux kernel");
+  fail(ErrorCode::kDamaged, "it is a program, but not a Linux kernel");
 }
 
 ModuleInfo describe_module(std::string_view elf) {
-  if (!is_x86_64_elf(elf)) fail(ErrorKind::kDamaged, "it is not an x86-64 kernel module");
+  if (!is_x86_64_elf(elf)) fail(ErrorCode::kDamaged, "it is not an x86-64 kernel module");
   ModuleInfo info;
   for (std::string_view entry : split(elf_section(elf, ".modinfo"), '\0')) {
     const std::string_view value = entry.substr(entry.find('=') + 1);

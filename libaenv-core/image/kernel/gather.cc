@@ -88,7 +88,7 @@ void search_archive(std::string_view archive, Candidates& found) {
     if (!module_name(*path) && !is_image_name(*path)) continue;
     std::string content = files.read();
     held_bytes += content.capacity();
-    if (held_bytes > 2 * kLargestFileBytes) fail(ErrorKind::kDamaged, "it is too large for a kernel package");
+    if (held_bytes > 2 * kLargestFileBytes) fail(ErrorCode::kDamaged, "it is too large for a kernel package");
     add(found, {.path = *path, .content = std::move(content)});
   }
 }
@@ -115,7 +115,7 @@ void search(const Path& source, Candidates& found) {
 
 const Candidate& only_image(const Candidates& found) {
   if (found.images.empty()) {
-    fail(ErrorKind::kDamaged,
+    fail(ErrorCode::kDamaged,
          "it holds no vmlinuz or vmlinux; add the package that does, which is linux-image-VERSION, "
          "linux-binary-VERSION or kernel-core");
   }
@@ -127,7 +127,7 @@ const Candidate& only_image(const Candidates& found) {
   paths.reserve(found.images.size());
   for (const Candidate& image : found.images) paths.push_back(image.path);
   std::ranges::sort(paths);
-  fail(ErrorKind::kUsage, "it holds several kernels ({}); name one, and use --modules", join(paths, ", "));
+  fail(ErrorCode::kUsage, "it holds several kernels ({}); name one, and use --modules", join(paths, ", "));
 }
 
 // Adds modules to a kernel's parts, each once and after its dependencies.
@@ -146,7 +146,7 @@ class ModulePicker {
       picked_.insert(name);
       for (const std::string& dependency : info.dependencies) {
         if (pick(canonical_name(dependency))) continue;
-        fail(ErrorKind::kDamaged, "the module {} needs {}, which is missing", name, dependency);
+        fail(ErrorCode::kDamaged, "the module {} needs {}, which is missing", name, dependency);
       }
       parts_.modules.push_back({name, std::move(elf)});
       return true;
@@ -167,7 +167,7 @@ Parts assemble(const Candidates& found) {
   for (const Driver& driver : kDrivers) {
     if (picker.pick(std::string(driver.module))) continue;
     if (parts.vmlinux.find(driver.built_in_mark) != std::string::npos) continue;
-    fail(ErrorKind::kDamaged, "Linux {} has no {} driver built in; give its modules with --modules",
+    fail(ErrorCode::kDamaged, "Linux {} has no {} driver built in; give its modules with --modules",
          parts.version, driver.module);
   }
   return parts;

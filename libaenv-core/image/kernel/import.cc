@@ -58,7 +58,7 @@ Digest import(const store::Store& store, const Parts& parts, const std::optional
 }
 
 Digest write_folder(const Parts& parts, const Path& folder) {
-  if (path_exists(folder)) fail(ErrorKind::kUsage, "{} already exists", folder.native());
+  if (path_exists(folder)) fail(ErrorCode::kUsage, "{} already exists", folder.native());
   const Digest id = id_of(parts);
   const Path draft =
       (folder.has_filename() ? folder : folder.parent_path()).parent_path() / (".tmp-" + random_hex(16));
@@ -87,7 +87,7 @@ std::vector<std::pair<Path, std::string>> find_damage(const store::Store& store)
     try {
       const auto id = read_pointer(pointer);
       if (id && !path_exists(layout::kernels(store) / id->hex()))
-        fail(ErrorKind::kDamaged, "{} means kernel {}, which is missing", pointer.native(), id->short_hex());
+        fail(ErrorCode::kDamaged, "{} means kernel {}, which is missing", pointer.native(), id->short_hex());
     } catch (const Error& error) {
       damage.emplace_back(pointer, fmt::format("{}; delete that file", error.what()));
     }

@@ -17,7 +17,7 @@ Kernel find_default(const store::Store& store) {
     return load(layout::kernels(store) / id->hex());
   }
   if (const auto bundled = find_companion("kernel")) return load(*bundled);
-  fail(ErrorKind::kNotFound,
+  fail(ErrorCode::kNotFound,
        "there is no guest kernel; run `aenv-vm kernel import /boot/vmlinuz-$(uname -r) /lib/modules/$(uname "
        "-r)`, or give that a kernel's packages");
 }
@@ -50,7 +50,7 @@ Kernel load(const Path& folder) {
   const Json record = parse_json(read_file(path), path.native());
   return decoding(path.native(), [&] {
     if (record.at("format") != layout::kRecordFormat) {
-      fail(ErrorKind::kDamaged, "this kernel was imported by a newer aenv");
+      fail(ErrorCode::kDamaged, "this kernel was imported by a newer aenv");
     }
     Kernel kernel{.id = record.at("id").get<Digest>(),
                   .version = record.at("version").get<std::string>(),
@@ -99,15 +99,15 @@ Kernel find(const store::Store& store, std::optional<std::string_view> ref) {
   const bool may_be_id = ref->starts_with("sha256:") || store::stands_for_id(store, *ref);
   std::erase_if(matches, [&](const Listed& listed) { return !answers_to(listed, *ref, may_be_id); });
   if (matches.empty() && !problems.empty())
-    fail(ErrorKind::kDamaged, "there is no kernel '{}' that can be read: {}", *ref, problems.front());
+    fail(ErrorCode::kDamaged, "there is no kernel '{}' that can be read: {}", *ref, problems.front());
   if (matches.empty())
-    fail(ErrorKind::kNotFound, "there is no kernel '{}'; see `aenv-vm kernel ls`{}", *ref,
+    fail(ErrorCode::kNotFound, "there is no kernel '{}'; see `aenv-vm kernel ls`{}", *ref,
          id_prefix_hint(*ref));
   if (matches.size() == 1) return matches.front().kernel;
   std::vector<std::string> ids;
   ids.reserve(matches.size());
   for (const Listed& match : matches) ids.push_back(match.kernel.id.short_hex());
-  fail(ErrorKind::kUsage, "kernel '{}' could mean {}", *ref, join(ids, " or "));
+  fail(ErrorCode::kUsage, "kernel '{}' could mean {}", *ref, join(ids, " or "));
 }
 
 }  // namespace aenv::kernel

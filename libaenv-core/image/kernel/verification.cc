@@ -24,10 +24,10 @@ void verify(const Path& folder) try {
   std::string listing = layout::listing_line(layout::kImage, sha256_file(kernel.image));
   for (const Path& module : kernel.modules)
     listing += layout::listing_line(module.stem().native(), sha256_file(module));
-  if (sha256(listing).hex() != folder.filename()) fail(ErrorKind::kDamaged, "it does not match its ID");
+  if (sha256(listing).hex() != folder.filename()) fail(ErrorCode::kDamaged, "it does not match its ID");
 } catch (const Error& error) {
-  if (!is_damage(error) && error.kind() != ErrorKind::kNotFound) throw;
-  fail(ErrorKind::kDamaged, "kernel {}: {}; import it again", folder.filename().native().substr(0, 12),
+  if (!is_damage(error) && error.code() != ErrorCode::kNotFound) throw;
+  fail(ErrorCode::kDamaged, "kernel {}: {}; import it again", folder.filename().native().substr(0, 12),
        error.what());
 }
 

@@ -24,7 +24,7 @@ class CachedSource final : public layer::ByteSource {
     for (uint64_t chunk = chunks.first; chunk < chunks.end; ++chunk) {
       if (file_->read(chunk, offset_bytes, buffer)) continue;
       absent_ = chunk;
-      fail(ErrorKind::kNotFound, "chunk {} of {} has left the cache", chunk, name_);
+      fail(ErrorCode::kNotFound, "chunk {} of {} has left the cache", chunk, name_);
     }
   }
   [[nodiscard]] std::optional<uint64_t> absent() const { return absent_; }

@@ -18,7 +18,7 @@ constexpr std::chrono::seconds kRetryInterval{10};
 Digest digest_of(const layer::ByteSource& source, const std::stop_token& stop) {
   Sha256 hash;
   read_in_order(source, [&](ByteView bytes) {
-    if (stop.stop_requested()) fail(ErrorKind::kRetry, "the fetcher is stopping");
+    if (stop.stop_requested()) fail(ErrorCode::kRetry, "the fetcher is stopping");
     hash.update(bytes);
   });
   return hash.finish();
@@ -126,7 +126,7 @@ void Completion::verify(Task& task, const std::stop_token& stop) {
   } catch (const Error& error) {
     if (const std::optional<uint64_t> chunk = cached->absent()) {
       entry.erase({*chunk, *chunk + 1});
-    } else if (error.kind() != ErrorKind::kDamaged) {
+    } else if (error.code() != ErrorCode::kDamaged) {
       throw;
     } else if (std::exchange(task.mismatched, true)) {
       entry.evaluator(Verdict::kBad);

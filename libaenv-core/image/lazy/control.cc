@@ -22,7 +22,7 @@ Json ask_if_running(const store::Store& store, const Json& request) {
   try {
     return socket ? call(socket.get(), request, cache::kFetcherPeer, soon()) : Json();
   } catch (const Error& error) {
-    if (error.error_number() != ECONNRESET) throw;
+    if (error.code() != ErrorCode::kDisconnected) throw;
     return {};
   }
 }
@@ -53,7 +53,7 @@ void stop_fetcher(const store::Store& store) {
   const Json answer = ask_if_running(store, {{"op", "stop"}});
   if (!answer.is_string()) return;
   const UniqueFd process = ProcessId::parse(answer.get<std::string>()).open();
-  if (process && !wait_readable(process.get(), soon())) fail(ErrorKind::kRetry, "the fetcher does not stop");
+  if (process && !wait_readable(process.get(), soon())) fail(ErrorCode::kRetry, "the fetcher does not stop");
 }
 
 }  // namespace aenv::lazy

@@ -6,8 +6,8 @@
 
 #include "base/damage.h"
 #include "base/json.h"
-#include "storage/cache/saved_note.h"
 #include "image/lazy/peer_link.h"
+#include "storage/cache/saved_note.h"
 #include "storage/store/catalog.h"
 #include "storage/store/mentions.h"
 #include "storage/store/volume.h"

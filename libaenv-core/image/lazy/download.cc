@@ -27,7 +27,7 @@ void download_layer(store::Workspace& workspace, const cache::Stub& stub, Progre
   try {
     install_layer(workspace, stub, stream);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kDamaged) throw;
+    if (error.code() != ErrorCode::kDamaged) throw;
     // The fault may lie in a part that was cached.
     reader.forget(0, stub.blob_size_bytes);
     install_layer(workspace, stub, stream);
@@ -39,21 +39,21 @@ void download_layer(store::Workspace& workspace, const cache::Stub& stub, Progre
 
 void check_blob_digest(const cache::Stub& stub, const Digest& actual) {
   if (actual == stub.blob) return;
-  fail(ErrorKind::kDamaged, "the bytes of blob {} have the digest {}", stub.blob.to_string(),
+  fail(ErrorCode::kDamaged, "the bytes of blob {} have the digest {}", stub.blob.to_string(),
        actual.to_string());
 }
 
 void check_layer_digest(const cache::Stub& stub, const Digest& actual) {
   if (actual == stub.layer) return;
-  fail(ErrorKind::kDamaged, "blob {} holds the layer {}, not the one that its manifest names",
+  fail(ErrorCode::kDamaged, "blob {} holds the layer {}, not the one that its manifest names",
        stub.blob.to_string(), actual.to_string());
 }
 
 std::shared_ptr<const layer::ByteSource> unpack(const cache::Stub& stub,
-                                            std::shared_ptr<const layer::ByteSource> blob) {
+                                                std::shared_ptr<const layer::ByteSource> blob) {
   std::shared_ptr<const layer::ByteSource> contents = layer::Blob::open(std::move(blob)).contents;
   if (contents->size_bytes() != stub.layer_size_bytes) {
-    fail(ErrorKind::kDamaged, "blob {} holds a layer of {} bytes, and its manifest says {}",
+    fail(ErrorCode::kDamaged, "blob {} holds a layer of {} bytes, and its manifest says {}",
          stub.blob.to_string(), contents->size_bytes(), stub.layer_size_bytes);
   }
   return contents;

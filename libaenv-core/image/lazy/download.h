@@ -30,6 +30,6 @@ void check_blob_digest(const cache::Stub& stub, const Digest& actual);
 void check_layer_digest(const cache::Stub& stub, const Digest& actual);
 // The contents of a blob that is unpacked to make the layer. A size other than the stub's is kDamaged.
 std::shared_ptr<const layer::ByteSource> unpack(const cache::Stub& stub,
-                                            std::shared_ptr<const layer::ByteSource> blob);
+                                                std::shared_ptr<const layer::ByteSource> blob);
 
 }  // namespace aenv::lazy

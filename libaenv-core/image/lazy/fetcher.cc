@@ -9,7 +9,6 @@
 #include "base/process.h"
 #include "base/rpc.h"
 #include "base/socket.h"
-#include "storage/cache/fetcher_link.h"
 #include "image/lazy/client_threads.h"
 #include "image/lazy/completion.h"
 #include "image/lazy/last_copy.h"
@@ -17,6 +16,7 @@
 #include "image/lazy/resumable_download.h"
 #include "image/lazy/saver.h"
 #include "image/lazy/starts.h"
+#include "storage/cache/fetcher_link.h"
 #include "storage/store/catalog.h"
 #include "storage/store/settings.h"
 
@@ -115,11 +115,11 @@ class Fetcher {
       recorder_.finish(request.at("id").get<Digest>());
     } else if (op == "trim") {
       if (!cache_.trim(request.at("size"))) {
-        fail(ErrorKind::kRetry, "some blocks could not be evicted; see {}",
+        fail(ErrorCode::kRetry, "some blocks could not be evicted; see {}",
              cache::fetcher_log(store_.root()).native());
       }
     } else {
-      fail(ErrorKind::kFailed, "the running fetcher is too old for this; run `aenv-cache stop`");
+      fail(ErrorCode::kFailed, "the running fetcher is too old for this; run `aenv-cache stop`");
     }
     return {};
   }
@@ -163,7 +163,7 @@ class Fetcher {
     Deadline next_promise = Deadline::after({});
     const auto promise = [&](uint64_t /*fetched_bytes*/) {
       if (pollfd reader{socket, POLLRDHUP, 0}; poll_until({&reader, 1}, Deadline::after({})))
-        throw Error(ErrorKind::kRetry, "the reader has gone", ECONNRESET);
+        throw Error(ErrorCode::kStopping, "the reader has gone");
       if (!next_promise.passed()) return;
       next_promise = Deadline::after(kTick);
       reply_with(socket, [&] { return options_.fetch_timeout.count(); });
@@ -205,7 +205,7 @@ class Fetcher {
       if (mode != StartMode::kRecord && mode != StartMode::kCold) trace = read_trace_file(store_, id);
       if (mode == StartMode::kWarm) {
         if (!prefetch()) {
-          fail(ErrorKind::kRetry, "some blocks could not be fetched; see {}",
+          fail(ErrorCode::kRetry, "some blocks could not be fetched; see {}",
                cache::fetcher_log(store_.root()).native());
         }
       } else if (mode == StartMode::kRecord) {
@@ -221,7 +221,7 @@ class Fetcher {
 
   std::vector<std::shared_ptr<Blob>> open_layers(const store::RecordId& id) {
     const std::optional<store::Record> record = store::find_record(store_, id);
-    if (!record) fail(ErrorKind::kNotFound, "no image or snapshot {}", id.short_hex());
+    if (!record) fail(ErrorCode::kNotFound, "no image or snapshot {}", id.short_hex());
     std::vector<std::shared_ptr<Blob>> blobs;
     for (const store::LayerRef& layer : record->all_layers()) {
       const std::optional<cache::Stub> stub = cache::read_stub(store_.layer_path(layer.digest));

@@ -39,7 +39,7 @@ bool secure_before_eviction(const store::Store& store, BlobSources& sources, con
     log.warn(fmt::format("evicting {}: {}", cache_name.substr(0, 12), error.what()));
     // A copy that is damaged or has gaps is none.
     const auto* ours = dynamic_cast<const Error*>(&error);
-    return ours != nullptr && (ours->kind() == ErrorKind::kDamaged || ours->kind() == ErrorKind::kNotFound);
+    return ours != nullptr && (ours->code() == ErrorCode::kDamaged || ours->code() == ErrorCode::kNotFound);
   }
 }
 

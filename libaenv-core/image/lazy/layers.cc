@@ -5,10 +5,10 @@
 
 #include "base/parallel.h"
 #include "base/random.h"
-#include "storage/layer/blob.h"
-#include "storage/layer/layer.h"
 #include "image/lazy/download.h"
 #include "image/lazy/peer_sources.h"
+#include "storage/layer/blob.h"
+#include "storage/layer/layer.h"
 
 namespace aenv::lazy {
 namespace {
@@ -143,7 +143,7 @@ class StubWriter {
     try {
       return cache::read_stub(workspace_.store().layer_path(layer));
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kDamaged) throw;
+      if (error.code() != ErrorCode::kDamaged) throw;
       return std::nullopt;
     }
   }

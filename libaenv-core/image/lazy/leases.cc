@@ -79,8 +79,7 @@ void Leases::write(const cache::BlobSource& source, const std::set<Digest>& blob
   const std::string lease = sha256(dump_json(Json::array({id_, source.location, source.authorities})))
                                 .hex()
                                 .substr(0, repo::kLeaseIdDigits);
-  repositories_.write_to(source,
-                         [&](repo::ObjectStore& objects) { repo::set_lease(objects, lease, blobs); });
+  repositories_.write_to(source, [&](repo::ObjectStore& objects) { repo::set_lease(objects, lease, blobs); });
   written_[source] = {blobs, now};
   if (blobs.empty()) written_.erase(source);
   resting_until_.erase(source);

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "storage/cache/fetcher_link.h"
 #include "image/lazy/sources.h"
+#include "storage/cache/fetcher_link.h"
 
 namespace aenv::lazy {
 namespace {
@@ -30,7 +30,7 @@ cache::Stub Lender::stub_for(const PeerRead& read) const {
   if (!own || own->cache_name() != claimed.cache_name()) return claimed;
   const auto is_ours = [&](const cache::BlobSource& source) { return source.location == source_.location; };
   if (own->blob_size_bytes != read.blob_size_bytes || std::ranges::none_of(own->sources, is_ours))
-    fail(ErrorKind::kNotFound, "this node has no such blob from the cluster's repository");
+    fail(ErrorCode::kNotFound, "this node has no such blob from the cluster's repository");
   return std::move(*own);
 }
 
@@ -45,7 +45,7 @@ void Lender::check_size(const PeerRead& read) {
     sizes_[read.blob] = size_bytes;
   }
   if (const uint64_t size_bytes = sizes_.at(read.blob); size_bytes != read.blob_size_bytes)
-    fail(ErrorKind::kUsage, "the blob has {} bytes, not {}", size_bytes, read.blob_size_bytes);
+    fail(ErrorCode::kUsage, "the blob has {} bytes, not {}", size_bytes, read.blob_size_bytes);
 }
 
 std::string Lender::cached(const PeerRead& read) const {

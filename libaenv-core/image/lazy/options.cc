@@ -16,7 +16,7 @@ Options Options::load(const store::Settings& settings) {
   read("cache-size", options.cache_size_bytes, parse_size);
   read("fetch-timeout", options.fetch_timeout, [](std::string_view text) {
     const Milliseconds timeout = parse_duration(text);
-    if (timeout == Milliseconds(0)) fail(ErrorKind::kUsage, "no fetch could succeed in no time");
+    if (timeout == Milliseconds(0)) fail(ErrorCode::kUsage, "no fetch could succeed in no time");
     return timeout;
   });
   read("download-rate", options.download_bytes_per_second, parse_size);

@@ -26,7 +26,7 @@ void from_json(const Json& json, PeerRead& read) {
       length > std::min(kMaxPeerReadBytes, read.blob_size_bytes - offset) ||
       offset % cache::kChunkBytes != 0 ||
       (length % cache::kChunkBytes != 0 && offset + length != read.blob_size_bytes)) {
-    fail(ErrorKind::kUsage, "{} bytes at offset {} are not up to {} in whole chunks of a blob of {}", length,
+    fail(ErrorCode::kUsage, "{} bytes at offset {} are not up to {} in whole chunks of a blob of {}", length,
          offset, kMaxPeerReadBytes, read.blob_size_bytes);
   }
 }

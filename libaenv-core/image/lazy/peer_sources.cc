@@ -128,9 +128,9 @@ void PeerSources::ask_origin(const cache::Stub& stub, ByteRange range, uint64_t 
     };
     (origin_.*read)(stub, range, sink, patience);
     if (range.length_bytes == 0) return;
-    if (!wrong) fail(ErrorKind::kRetry, "{} sent too few bytes", describe_source(stub));
+    if (!wrong) fail(ErrorCode::kRetry, "{} sent too few bytes", describe_source(stub));
   }
-  fail(ErrorKind::kDamaged, "{}: the part of blob {} at offset {} fails its checksum", describe_source(stub),
+  fail(ErrorCode::kDamaged, "{}: the part of blob {} at offset {} fails its checksum", describe_source(stub),
        stub.blob.short_hex(), range.offset_bytes);
 }
 

@@ -64,7 +64,7 @@ void download_resumably(const store::Store& store, Transfers& transfers, const c
     store::Workspace workspace(store);
     install_checked_blob(workspace, stub, path, options.reserve, heartbeat);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kDamaged) throw;
+    if (error.code() != ErrorCode::kDamaged) throw;
     remove_tree(path);
     // The fault may be in what an earlier run left, and the cache may be the last copy.
     if (!is_resumed) erase_cached();

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/stoppable_sleep.h"
-#include "storage/cache/saved_note.h"
 #include "image/lazy/resumable_download.h"
+#include "storage/cache/saved_note.h"
 #include "storage/store/inventory.h"
 
 namespace aenv::lazy {
@@ -143,9 +143,9 @@ void Saver::download(const NeededLayer& layer, const std::stop_token& stop) {
       const std::scoped_lock lock(mutex_);
       step_began = last_progress_ = Clock::now();
     }
-    if (stop.stop_requested()) fail(ErrorKind::kRetry, "the fetcher is stopping");
+    if (stop.stop_requested()) fail(ErrorCode::kRetry, "the fetcher is stopping");
     if (std::ranges::none_of(layer.needed_by, path_exists, &SavedItem::file))
-      fail(ErrorKind::kNotFound, "what needed it has been removed");
+      fail(ErrorCode::kNotFound, "what needed it has been removed");
   };
   download_resumably(store_, transfers_, layer.stub,
                      {.urgency = Urgency::kAhead,

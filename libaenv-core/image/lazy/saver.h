@@ -14,8 +14,8 @@ namespace aenv::lazy {
 
 // Makes what was saved here stand on its own: it leases the remote layers under it where their repository
 // allows that, downloads them one by one, and then gives the leases up. It works for as long as the note of
-// storage/cache/saved_note.h exists, and finds its work in the records themselves, so a kill loses none of it.
-// Thread-safe.
+// storage/cache/saved_note.h exists, and finds its work in the records themselves, so a kill loses none of
+// it. Thread-safe.
 class Saver {
  public:
   Saver(const store::Store& store, Repositories& repositories, Transfers& transfers, const Options& options,

@@ -46,7 +46,7 @@ bool vouches_for_blobs(const repo::Location& location) {
 }
 
 std::unique_ptr<repo::SharedRepository> open_without_mirrors(const repo::Location& location,
-                                                               repo::NetworkOptions options) {
+                                                             repo::NetworkOptions options) {
   options.registry_mirrors.clear();
   return repo::open_repository(location, options);
 }
@@ -97,14 +97,14 @@ std::shared_ptr<const Repositories::Opened> Repositories::open(const cache::Blob
 }
 
 void Repositories::note_result(const cache::BlobSource& source, const std::string& access,
-                               std::optional<ErrorKind> failure) {
+                               std::optional<ErrorCode> failure) {
   const std::scoped_lock lock(mutex_);
   std::vector<Route>& routes = routes_[source];
   const auto route = std::ranges::find(routes, access, &Route::access);
   if (route == routes.end()) return;
-  if (!failure || failure == ErrorKind::kFailed) route->has_worked = !failure;
+  if (!failure || failure == ErrorCode::kFailed) route->has_worked = !failure;
   // The next attempt looks for credentials anew, so that logging in again needs no restart.
-  if (failure == ErrorKind::kFailed) route->opened.reset();
+  if (failure == ErrorCode::kFailed) route->opened.reset();
   failure ? std::rotate(route, route + 1, routes.end()) : std::rotate(routes.begin(), route, route + 1);
 }
 
@@ -112,8 +112,8 @@ void Repositories::read_from(const cache::BlobSource& source, const std::functio
                              const repo::Patience& patience) {
   // Of several failures, the one that says most about the source. An outage of a route that has worked comes
   // first, and then the source's own answer, since another job's dead proxy also looks like an outage.
-  const auto weight = [](const Route& route, ErrorKind kind) {
-    return kind == ErrorKind::kRetry ? (route.has_worked ? 3 : 1) : kind == ErrorKind::kFailed ? 0 : 2;
+  const auto weight = [](const Route& route, ErrorCode kind) {
+    return kind == ErrorCode::kRetry ? (route.has_worked ? 3 : 1) : kind == ErrorCode::kFailed ? 0 : 2;
   };
   std::optional<Error> failure;
   int failure_weight = -1;
@@ -128,11 +128,11 @@ void Repositories::read_from(const cache::BlobSource& source, const std::functio
     } catch (const Error& error) {
       // What cannot be opened, as for a file of certificates that has gone with its job, says nothing of the
       // source.
-      const ErrorKind kind = opened ? error.kind() : ErrorKind::kFailed;
+      const ErrorCode kind = opened ? general_code_of(error.code()) : ErrorCode::kFailed;
       note_result(source, route.access, kind);
       // A login that was made for an earlier read may only have expired. The route gets one more turn, with a
       // new one.
-      if (kind == ErrorKind::kFailed && route.opened) {
+      if (kind == ErrorCode::kFailed && route.opened) {
         routes.push_back({.access = route.access});
         continue;
       }
@@ -140,8 +140,7 @@ void Repositories::read_from(const cache::BlobSource& source, const std::functio
         failure = error;
         failure_weight = weight(route, kind);
       }
-      if (error.kind() == ErrorKind::kRetry && (patience.deadline.passed() || patience.stop.stop_requested()))
-        break;
+      if (error.is_temporary() && (patience.deadline.passed() || patience.stop.stop_requested())) break;
     }
   }
   throw Error(failure.value());
@@ -162,7 +161,7 @@ void Repositories::write_to(const cache::BlobSource& source,
       return write(*(is_bucket ? repo::open_bucket(location, impatient) : repo::open_folder(location)));
     } catch (Error& error) {
       error.add_context(location.to_string());
-      if (error.kind() == ErrorKind::kRetry && route.has_worked) throw;
+      if (error.is_temporary() && route.has_worked) throw;
       failure = error;
     }
   }
@@ -201,12 +200,12 @@ void Repositories::read_any(const cache::Stub& stub, repo::ByteRange range, cons
           patience);
     } catch (Error& error) {
       // A shared folder that is not mounted is down, not empty.
-      if (location.kind == repo::Location::Kind::kFolder && error.kind() == ErrorKind::kNotFound &&
+      if (location.kind == repo::Location::Kind::kFolder && error.code() == ErrorCode::kNotFound &&
           list_directory(location.path).empty()) {
-        error = Error(ErrorKind::kRetry, "the folder is missing or empty");
+        error = Error(ErrorCode::kRetry, "the folder is missing or empty");
       }
       error.add_context(location.to_string());
-      if (error.kind() == ErrorKind::kRetry) throw;
+      if (error.is_temporary()) throw;
       if (!first_failure) first_failure = error;
     }
   }

@@ -4,9 +4,9 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "storage/cache/stub.h"
 #include "image/repo/object_store.h"
 #include "image/repo/repository.h"
+#include "storage/cache/stub.h"
 #include "storage/store/store.h"
 
 namespace aenv::lazy {
@@ -20,8 +20,8 @@ class BlobSources {
   virtual void read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
                     const repo::Patience& patience) = 0;
   // The same, and never from a registry's mirror.
-  virtual void read_without_mirrors(const cache::Stub& stub, repo::ByteRange range,
-                                    const repo::Sink& sink, const repo::Patience& patience) {
+  virtual void read_without_mirrors(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
+                                    const repo::Patience& patience) {
     read(stub, range, sink, patience);
   }
   // The same as `read`, but never from a peer, and not checked against the blob's sums.
@@ -45,7 +45,7 @@ std::string describe_source(const cache::Stub& stub);
 bool vouches_for_blobs(const repo::Location& location);
 // The same repository, reached without mirrors.
 std::unique_ptr<repo::SharedRepository> open_without_mirrors(const repo::Location& location,
-                                                               repo::NetworkOptions options);
+                                                             repo::NetworkOptions options);
 
 // The repositories that stubs name. Each is opened once for an environment, so that all layers share its
 // connections and tokens.
@@ -87,7 +87,7 @@ class Repositories final : public BlobSources {
   std::vector<Route> routes_to_try(const cache::BlobSource& source);
   std::shared_ptr<const Opened> open(const cache::BlobSource& source, const std::string& access);
   void note_result(const cache::BlobSource& source, const std::string& access,
-                   std::optional<ErrorKind> failure);
+                   std::optional<ErrorCode> failure);
 
   const store::Store store_;
   std::mutex mutex_;

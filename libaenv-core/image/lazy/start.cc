@@ -1,7 +1,7 @@
 #include "image/lazy/start.h"
 
-#include "storage/cache/stub.h"
 #include "image/lazy/control.h"
+#include "storage/cache/stub.h"
 #include "storage/store/catalog.h"
 
 namespace aenv::lazy {

@@ -43,18 +43,18 @@ std::string encode_trace(const Trace& trace) {
 Trace decode_trace(std::string_view bytes) {
   const ByteView all = as_bytes(bytes);
   if (all.size() < kPartBytes || load_le<uint32_t>(all.data()) != kMagic) {
-    fail(ErrorKind::kDamaged, "not a prefetch trace: it does not begin with the magic number");
+    fail(ErrorCode::kDamaged, "not a prefetch trace: it does not begin with the magic number");
   }
   if (all.size() > kMaxTraceBytes) {
-    fail(ErrorKind::kDamaged, "the trace has {} bytes, and the limit is {}", all.size(), kMaxTraceBytes);
+    fail(ErrorCode::kDamaged, "the trace has {} bytes, and the limit is {}", all.size(), kMaxTraceBytes);
   }
   const ByteView records = all.subspan(kPartBytes);
   if (load_le<uint64_t>(&all[kDataSizeAt]) != records.size() || records.size() % kPartBytes != 0) {
-    fail(ErrorKind::kDamaged, "the trace is not as long as its header says");
+    fail(ErrorCode::kDamaged, "the trace is not as long as its header says");
   }
   const auto checksum = load_le<uint32_t>(&all[kChecksumAt]);
   if (checksum != layer::raw_crc32c(0, records) && checksum != ~layer::raw_crc32c(~0U, records)) {
-    fail(ErrorKind::kDamaged, "the trace fails its checksum");
+    fail(ErrorCode::kDamaged, "the trace fails its checksum");
   }
   Trace trace;
   for (size_t at = 0; at < records.size(); at += kPartBytes) {
@@ -62,7 +62,7 @@ Trace decode_trace(std::string_view bytes) {
     const layer::ByteRange range{load_le<uint64_t>(&records[at + kOffsetAt]),
                                  load_le<uint64_t>(&records[at + kCountAt])};
     if (range.offset_bytes > INT64_MAX || range.length_bytes > INT64_MAX) {
-      fail(ErrorKind::kDamaged, "record {} of the trace has a negative offset or length", at / kPartBytes);
+      fail(ErrorCode::kDamaged, "record {} of the trace has a negative offset or length", at / kPartBytes);
     }
     trace.push_back({load_le<uint32_t>(&records[at + kLayerAt]), range});
   }

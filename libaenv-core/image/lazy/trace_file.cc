@@ -17,7 +17,7 @@ std::optional<std::string> read_trace_file(const store::Store& store, const stor
     if (bytes) decode_trace(*bytes);
     return bytes;
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kDamaged) throw;
+    if (error.code() != ErrorCode::kDamaged) throw;
     return std::nullopt;
   }
 }

@@ -19,7 +19,7 @@ constexpr Milliseconds kFirstRetryDelay{100};
 constexpr Milliseconds kLongestPause{2000};
 constexpr std::chrono::minutes kLogInterval{1};
 
-[[noreturn]] void fail_cancelled() { throw Error(ErrorKind::kRetry, "the fetcher is stopping", ECONNRESET); }
+[[noreturn]] void fail_cancelled() { throw Error(ErrorCode::kStopping, "the fetcher is stopping"); }
 
 // A round trip costs as much as several chunks, so a miss takes along the absent ones that follow it: a few,
 // or after a run of present ones, which a sequential reader leaves, as many as that.
@@ -60,7 +60,7 @@ void Blob::refresh(const cache::Stub& later) {
 void Blob::check_range(uint64_t offset_bytes, uint64_t length_bytes) const {
   const uint64_t size_bytes = stub()->blob_size_bytes;
   if (offset_bytes > size_bytes || length_bytes > size_bytes - offset_bytes) {
-    fail(ErrorKind::kDamaged, "{} bytes at offset {} lie past the blob's end", length_bytes, offset_bytes);
+    fail(ErrorCode::kDamaged, "{} bytes at offset {} lie past the blob's end", length_bytes, offset_bytes);
   }
 }
 
@@ -128,7 +128,7 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
   std::unique_lock lock(blob->mutex_);
   const std::shared_ptr<const cache::ChunkFile> file = blob->entry_.file();
   if (file->verdict() == cache::Verdict::kBad) {
-    fail(ErrorKind::kDamaged,
+    fail(ErrorCode::kDamaged,
          "its source does not hold the bytes that its digest names; once that is mended, run `aenv-cache "
          "clear`");
   }
@@ -162,8 +162,8 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
       const std::string cause =
           failure ? failure->what() : describe_source(*blob->stub()) + " does not answer";
       // Whoever brings a timeout of its own asks again.
-      if (options.timeout) throw Error(ErrorKind::kRetry, cause);
-      fail(ErrorKind::kRetry, "gave up after {:g} s: {}", std::chrono::duration<double>(timeout).count(),
+      if (options.timeout) throw Error(ErrorCode::kRetry, cause);
+      fail(ErrorCode::kRetry, "gave up after {:g} s: {}", std::chrono::duration<double>(timeout).count(),
            cause);
     }
     if (options.on_progress) options.on_progress();
@@ -175,12 +175,12 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
       const Blob::Chunk& chunk = *item.second;
       while (!wait_until(give_up_at, [&] { return chunk.settled; })) renew_or_give_up();
       failure = chunk.failure;
-      if (failure ? failure->kind() == ErrorKind::kRetry : chunk.trust < required) {
+      if (failure ? failure->is_temporary() : chunk.trust < required) {
         missing.push_back(item.first);
       } else if (!failure) {
         cache::copy_from_chunk(item.first, chunk.data, offset_bytes, buffer);
       } else {
-        throw Error(failure->kind(), failure->what());
+        throw Error(failure->code(), failure->what());
       }
     }
     if (missing.empty()) return;
@@ -322,11 +322,11 @@ void Transfers::carry(Blob& blob, Chunks run) {
     (sources_.*read)(*stub, {at, end_of(run.rbegin()->first) - at}, sink,
                      {Deadline::after(timeout_), stop_.get_token()});
     if (run.empty()) return;
-    failure = Error(ErrorKind::kRetry, "its source sent too few bytes");
+    failure = Error(ErrorCode::kRetry, "its source sent too few bytes");
   } catch (const Error& error) {
     failure = error;
   } catch (const std::exception& error) {
-    failure = Error(ErrorKind::kFailed, error.what());
+    failure = Error(ErrorCode::kFailed, error.what());
   }
 
   const std::scoped_lock lock(blob.mutex_);
@@ -345,8 +345,8 @@ void Transfers::carry(Blob& blob, Chunks run) {
   }
   for (const auto& item : run) {
     // A chunk that is wrong says nothing of the others, which their readers ask for again.
-    const bool is_bystander = failure->kind() == ErrorKind::kDamaged && item.first != failed_chunk;
-    item.second->failure = is_bystander ? Error(ErrorKind::kRetry, failure->what()) : *failure;
+    const bool is_bystander = failure->code() == ErrorCode::kDamaged && item.first != failed_chunk;
+    item.second->failure = is_bystander ? Error(ErrorCode::kRetry, failure->what()) : *failure;
     item.second->settled = true;
     blob.pending_.erase(item.first);
   }

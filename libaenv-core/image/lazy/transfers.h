@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "base/progress.h"
-#include "storage/layer/source.h"
 #include "image/lazy/block_cache.h"
 #include "image/lazy/sources.h"
+#include "storage/layer/source.h"
 
 namespace aenv::lazy {
 

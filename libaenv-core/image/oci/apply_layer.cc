@@ -22,11 +22,11 @@ std::string shown(std::string_view path) {
 
 // The names from the root down. A leading slash means the image's root.
 std::vector<std::string_view> components_of(std::string_view path) {
-  if (path.size() > PATH_MAX) fail(ErrorKind::kDamaged, "the path is longer than {} bytes", PATH_MAX);
+  if (path.size() > PATH_MAX) fail(ErrorCode::kDamaged, "the path is longer than {} bytes", PATH_MAX);
   std::vector<std::string_view> names;
   for (const std::string_view name : split(path, '/')) {
     if (name == "..") {
-      if (names.empty()) fail(ErrorKind::kDamaged, "the path leaves the image");
+      if (names.empty()) fail(ErrorCode::kDamaged, "the path leaves the image");
       names.pop_back();
     } else if (!name.empty() && name != ".") {
       names.push_back(name);
@@ -64,7 +64,7 @@ class LayerApplier {
     const std::vector<std::string_view> path = components_of(entry.path);
     const bool directory = !entry.hard_link && S_ISDIR(entry.attributes.mode);
     if (path.empty()) {
-      if (!directory) fail(ErrorKind::kDamaged, "the root of the image must be a directory");
+      if (!directory) fail(ErrorCode::kDamaged, "the root of the image must be a directory");
       return tree_.set_directory_attributes(FileTree::kRoot, entry.attributes);
     }
     const std::string_view name = path.back();
@@ -86,7 +86,7 @@ class LayerApplier {
 
   void apply_whiteout(FileTree::Components folder, std::string_view marker) {
     const std::string_view name = marker.substr(kWhiteoutPrefix.size());
-    if (name.empty() || name == "." || name == "..") fail(ErrorKind::kDamaged, "the whiteout names no file");
+    if (name.empty() || name == "." || name == "..") fail(ErrorCode::kDamaged, "the whiteout names no file");
     const auto parent = tree_.find_directory(folder);
     if (!parent) return;
     if (marker == kOpaqueMarker) return tree_.make_opaque(*parent);
@@ -96,11 +96,11 @@ class LayerApplier {
   DirectoryEntry find_link_target(std::string_view target) {
     return with_context("hard link to " + shown(target), [&] {
       const std::vector<std::string_view> path = components_of(target);
-      if (path.empty()) fail(ErrorKind::kDamaged, "it is a directory");
+      if (path.empty()) fail(ErrorCode::kDamaged, "it is a directory");
       const auto parent = tree_.find_directory(FileTree::Components(path).first(path.size() - 1));
       const auto found = parent ? tree_.find(*parent, path.back()) : std::nullopt;
-      if (!found) fail(ErrorKind::kDamaged, "there is no such file");
-      if (found->type == EXT2_FT_DIR) fail(ErrorKind::kDamaged, "it is a directory");
+      if (!found) fail(ErrorCode::kDamaged, "there is no such file");
+      if (found->type == EXT2_FT_DIR) fail(ErrorCode::kDamaged, "it is a directory");
       return *found;
     });
   }
@@ -142,7 +142,7 @@ class LayerApplier {
       case S_IFIFO:
         return {inodes_.create_special(attributes, 0, 0), EXT2_FT_FIFO};
       default:
-        fail(ErrorKind::kDamaged, "the entry is of no known type");
+        fail(ErrorCode::kDamaged, "the entry is of no known type");
     }
   }
 

@@ -6,11 +6,11 @@
 #include "base/reserve_guard.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "image/ext4/draft_layer.h"
+#include "image/ext4/layer_device.h"
 #include "image/oci/apply_layer.h"
 #include "image/oci/downloads.h"
-#include "image/ext4/draft_layer.h"
 #include "image/oci/hints.h"
-#include "image/ext4/layer_device.h"
 #include "image/oci/tar_reader.h"
 #include "storage/layer/merge.h"
 #include "storage/store/settings.h"
@@ -50,7 +50,7 @@ void apply_blob(StreamPtr blob, const DiskLayer& layer, uint64_t limit_bytes, La
       const ByteView run = tar.next();
       stream_failed = false;
       if ((tar_bytes += run.size()) > limit_bytes) {
-        fail(ErrorKind::kDamaged, "the layer expands to over {}, which is four times its disk",
+        fail(ErrorCode::kDamaged, "the layer expands to over {}, which is four times its disk",
              format_size(limit_bytes));
       }
       return run;
@@ -59,11 +59,11 @@ void apply_blob(StreamPtr blob, const DiskLayer& layer, uint64_t limit_bytes, La
   } catch (const Error& error) {
     // A fault of the blob has nothing to do with the entry that was being read, and it explains a bad
     // archive.
-    if (stream_failed || error.kind() == ErrorKind::kDamaged) read_to_the_end(tar);
+    if (stream_failed || error.code() == ErrorCode::kDamaged) read_to_the_end(tar);
     throw;
   }
   if (!read_to_the_end(tar)) {
-    fail(ErrorKind::kDamaged, "over {} follows the end of the archive", format_size(kMaxTrailingBytes));
+    fail(ErrorCode::kDamaged, "over {} follows the end of the archive", format_size(kMaxTrailingBytes));
   }
 }
 

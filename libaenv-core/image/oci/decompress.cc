@@ -34,7 +34,7 @@ class DecompressingStream final : public Stream {
       const bool starved = input_.empty();
       const size_t produced = step(buffer.subspan(count));
       if (starved && produced == 0 && inside_member_) {
-        fail(ErrorKind::kDamaged, "the compressed data is cut short");
+        fail(ErrorCode::kDamaged, "the compressed data is cut short");
       }
       count += produced;
     }
@@ -92,8 +92,8 @@ class DecompressingStream final : public Stream {
     gzip_->next_out = reinterpret_cast<uint8_t*>(output.data());
     gzip_->avail_out = static_cast<uint32_t>(output.size());
     const int status = isal_inflate(gzip_.get());
-    if (status == ISAL_INCORRECT_CHECKSUM) fail(ErrorKind::kDamaged, "the gzip data fails its checksum");
-    if (status < 0) fail(ErrorKind::kDamaged, "the gzip data is damaged");
+    if (status == ISAL_INCORRECT_CHECKSUM) fail(ErrorCode::kDamaged, "the gzip data fails its checksum");
+    if (status < 0) fail(ErrorCode::kDamaged, "the gzip data is damaged");
     input_ = input_.last(gzip_->avail_in);
     inside_member_ = gzip_->block_state != ISAL_BLOCK_FINISH;
     return output.size() - gzip_->avail_out;
@@ -104,7 +104,7 @@ class DecompressingStream final : public Stream {
     ZSTD_outBuffer out{output.data(), output.size(), 0};
     const size_t hint = ZSTD_decompressStream(zstd_.get(), &out, &in);
     if (ZSTD_isError(hint) != 0)
-      fail(ErrorKind::kDamaged, "cannot decode the zstd data: {}", ZSTD_getErrorName(hint));
+      fail(ErrorCode::kDamaged, "cannot decode the zstd data: {}", ZSTD_getErrorName(hint));
     input_ = input_.subspan(in.pos);
     inside_member_ = hint != 0;
     return out.pos;

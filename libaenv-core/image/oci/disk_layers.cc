@@ -11,9 +11,9 @@ namespace {
 
 void check_is_tar(const repo::Descriptor& blob) {
   const std::string& type = blob.media_type;
-  if (type.ends_with("+encrypted")) fail(ErrorKind::kDamaged, "it is encrypted; decrypt the image first");
+  if (type.ends_with("+encrypted")) fail(ErrorCode::kDamaged, "it is encrypted; decrypt the image first");
   if (!type.empty() && type.find(".tar") == std::string::npos) {
-    fail(ErrorKind::kDamaged, "it has the type {}, and is no part of a filesystem", printable(type));
+    fail(ErrorCode::kDamaged, "it has the type {}, and is no part of a filesystem", printable(type));
   }
 }
 
@@ -33,8 +33,8 @@ std::vector<std::string> steps_by_layer(const ImageConfig& config,
 uint64_t size_of_original(repo::Repository& repository, const Digest& target) try {
   return repository.blob_size(target);
 } catch (const Error& error) {
-  if (error.kind() != ErrorKind::kNotFound) throw;
-  fail(ErrorKind::kNotFound,
+  if (error.code() != ErrorCode::kNotFound) throw;
+  fail(ErrorCode::kNotFound,
        "this turboOCI image only points to it, and it is missing; copy the original image to the same place");
 }
 
@@ -63,7 +63,7 @@ DiskLayers find_disk_layers(repo::Repository& repository, const std::vector<repo
         return;
       }
       if (form != (disk.native ? LayerForm::kNative : LayerForm::kTar)) {
-        fail(ErrorKind::kDamaged, "the image mixes overlaybd layers with others");
+        fail(ErrorCode::kDamaged, "the image mixes overlaybd layers with others");
       }
       if (form == LayerForm::kTar) check_is_tar(listed[i]);
       if (form == LayerForm::kNative) check_filesystem_type(listed[i]);

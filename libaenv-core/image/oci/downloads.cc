@@ -28,7 +28,7 @@ class Downloads::Reader final : public Stream {
       return download_.arrived_bytes >= offset_bytes_ + count || download_.failure || interrupted_;
     });
     if (download_.failure) std::rethrow_exception(download_.failure);
-    if (interrupted_) fail(ErrorKind::kFailed, "the download was abandoned");
+    if (interrupted_) fail(ErrorCode::kFailed, "the download was abandoned");
     lock.unlock();
     pread_exact(download_.file.get(), buffer.first(count), offset_bytes_, kScratchFileName);
     offset_bytes_ += count;
@@ -65,7 +65,7 @@ StreamPtr Downloads::open(const repo::Descriptor& blob) {
   if (Download* download = find(blob)) return std::make_unique<Reader>(*this, *download);
   const repo::FileRange local = repository_.local_blob(blob.digest).value();
   if (local.range.length_bytes != blob.size_bytes) {
-    fail(ErrorKind::kDamaged, "the blob has {} bytes, not {}", local.range.length_bytes, blob.size_bytes);
+    fail(ErrorCode::kDamaged, "the blob has {} bytes, not {}", local.range.length_bytes, blob.size_bytes);
   }
   return read_range(local.fd, local.range.offset_bytes, blob.size_bytes, "the blob");
 }

@@ -41,7 +41,7 @@ UniqueFd plain_copy(int fd, const Path& scratch_folder) {
   std::vector<std::byte> buffer(256 * kKiB);
   while (const size_t count = plain->read(buffer)) {
     if (count > allowed_bytes)
-      fail(ErrorKind::kDamaged, "the archive expands over {} times; decompress it first", kMaxExpansion);
+      fail(ErrorCode::kDamaged, "the archive expands over {} times; decompress it first", kMaxExpansion);
     allowed_bytes -= count;
     write_all(copy.get(), {buffer.data(), count}, kScratchFileName);
   }
@@ -53,7 +53,7 @@ std::string normal(const Path& path) { return path.lexically_normal().relative_p
 }  // namespace
 
 FileSet::FileSet(const Path& path, const Path& scratch_folder) {
-  if (path == "-" && ::isatty(STDIN_FILENO) != 0) fail(ErrorKind::kUsage, "standard input is a terminal");
+  if (path == "-" && ::isatty(STDIN_FILENO) != 0) fail(ErrorCode::kUsage, "standard input is a terminal");
   archive_ = path == "-" ? checked_fd(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "standard input")
                          : open_file(path, O_RDONLY);
   if (std::error_code ignored; path != "-" && std::filesystem::is_directory(path, ignored)) {
@@ -81,7 +81,7 @@ void FileSet::index_archive() {
   TarReader reader(next_run, advance);
   for (size_t count = 0; const auto entry = reader.next_entry(); ++count) {
     if (count == kMaxArchiveEntries)
-      fail(ErrorKind::kDamaged, "an image's archive has at most {} entries", count);
+      fail(ErrorCode::kDamaged, "an image's archive has at most {} entries", count);
     const std::string name = normal(entry->path);
     if (entry->hard_link) {
       links_[name] = normal(entry->link_target);
@@ -89,7 +89,7 @@ void FileSet::index_archive() {
       links_[name] = normal(Path(name).parent_path() / entry->link_target);
     } else if (S_ISREG(entry->attributes.mode)) {
       if (entry->size_bytes > size_bytes - entry->content_offset_bytes) {
-        fail(ErrorKind::kDamaged, "the archive ends inside {}", printable(name));
+        fail(ErrorCode::kDamaged, "the archive ends inside {}", printable(name));
       }
       files_[name] = {archive_.get(), {entry->content_offset_bytes, entry->size_bytes}};
     }
@@ -112,14 +112,14 @@ std::optional<repo::FileRange> FileSet::find(const std::string& name) {
 
 repo::FileRange FileSet::demand(const std::string& name) {
   const auto file = find(name);
-  if (!file) fail(ErrorKind::kDamaged, "{} is missing", printable(name));
+  if (!file) fail(ErrorCode::kDamaged, "{} is missing", printable(name));
   return *file;
 }
 
 std::string FileSet::read(const std::string& name, uint64_t limit_bytes) {
   const repo::FileRange file = demand(name);
   if (file.range.length_bytes > limit_bytes) {
-    fail(ErrorKind::kDamaged, "{} is over the limit of {} bytes", printable(name), limit_bytes);
+    fail(ErrorCode::kDamaged, "{} is over the limit of {} bytes", printable(name), limit_bytes);
   }
   std::string content(file.range.length_bytes, '\0');
   pread_exact(file.fd, as_mutable_bytes(content), file.range.offset_bytes, name);

@@ -42,10 +42,10 @@ ImageConfig ImageConfig::parse(std::string_view text) {
 
 void check_layer_count(size_t in_manifest, size_t in_config) {
   if (in_manifest > kMaxImageLayers) {
-    fail(ErrorKind::kDamaged, "the image has {} layers, and the limit is {}", in_manifest, kMaxImageLayers);
+    fail(ErrorCode::kDamaged, "the image has {} layers, and the limit is {}", in_manifest, kMaxImageLayers);
   }
   if (in_manifest != in_config) {
-    fail(ErrorKind::kDamaged, "the manifest lists {} layers, but the configuration {}", in_manifest,
+    fail(ErrorCode::kDamaged, "the manifest lists {} layers, but the configuration {}", in_manifest,
          in_config);
   }
 }

@@ -64,16 +64,15 @@ class Describer {
 
 }  // namespace
 
-std::vector<ListedName> describe_names(repo::Repository& repository,
-                                       const std::vector<std::string>& names) {
+std::vector<ListedName> describe_names(repo::Repository& repository, const std::vector<std::string>& names) {
   std::vector<ListedName> listed(names.size());
   Describer describer(repository);
   for_each_in_parallel(names.size(), kParallelRequests, [&](size_t i, const std::stop_token&) {
     try {
       describer.describe(names[i], listed[i]);
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::kNotFound) return;
-      if (error.kind() != ErrorKind::kDamaged) throw;
+      if (error.code() == ErrorCode::kNotFound) return;
+      if (error.code() != ErrorCode::kDamaged) throw;
       listed[i].kind = "damaged";
     }
     listed[i].name = names[i];

@@ -27,7 +27,7 @@ bool answers_to(const Names& names, const std::string& wanted) {
 
 // Which of a list of images are meant. There are several if they go by the same names, as platforms do.
 std::vector<size_t> choose(const std::vector<Names>& images, const std::string& name) {
-  if (images.empty()) fail(ErrorKind::kNotFound, "it holds no image");
+  if (images.empty()) fail(ErrorCode::kNotFound, "it holds no image");
   const bool alike = std::count(images.begin(), images.end(), images.front()) == std::ssize(images);
   std::vector<size_t> chosen;
   std::set<std::string> tags;
@@ -40,9 +40,9 @@ std::vector<size_t> choose(const std::vector<Names>& images, const std::string& 
   }
   const std::string listed = tags.empty() ? "none" : join({tags.begin(), tags.end()}, ", ");
   if (chosen.empty() && !name.empty())
-    fail(ErrorKind::kNotFound, "there is no tag '{}'; it has: {}", name, listed);
+    fail(ErrorCode::kNotFound, "there is no tag '{}'; it has: {}", name, listed);
   if (chosen.empty() || images[chosen.front()] != images[chosen.back()]) {
-    fail(ErrorKind::kUsage, "it holds several images; add :TAG with one of: {}", listed);
+    fail(ErrorCode::kUsage, "it holds several images; add :TAG with one of: {}", listed);
   }
   return chosen;
 }
@@ -117,7 +117,7 @@ class DockerArchive final : public LocalImage {
       for (const Json& image : list)
         images.push_back(optional_field<Names>(image, "RepoTags").value_or(Names()));
       const std::vector<size_t> chosen = choose(images, name);
-      if (chosen.size() > 1) fail(ErrorKind::kUsage, "it holds several images that no tag tells apart");
+      if (chosen.size() > 1) fail(ErrorCode::kUsage, "it holds several images that no tag tells apart");
       list.at(chosen.front()).at("Config").get_to(config_file);
       layer_files = optional_field<Names>(list.at(chosen.front()), "Layers").value_or(Names());
     });
@@ -159,7 +159,7 @@ std::unique_ptr<repo::Repository> open_local_image(const Path& path, const Path&
   auto files = std::make_unique<FileSet>(path, scratch_folder);
   if (files->find("index.json")) return std::make_unique<OciLayout>(std::move(files));
   if (files->find("manifest.json")) return std::make_unique<DockerArchive>(std::move(files));
-  fail(ErrorKind::kDamaged, "it has neither an OCI layout's index.json nor docker save's manifest.json");
+  fail(ErrorCode::kDamaged, "it has neither an OCI layout's index.json nor docker save's manifest.json");
 }
 
 }  // namespace aenv::image

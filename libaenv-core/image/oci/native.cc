@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "image/oci/hints.h"
 #include "image/lazy/download.h"
+#include "image/oci/hints.h"
 
 namespace aenv::image {
 namespace {

@@ -64,7 +64,7 @@ LayerForm form_of(const repo::Descriptor& layer) {
   const std::string stated = layer.annotation(overlaybd_key("blob-digest"));
   if (stated.empty()) return LayerForm::kTar;
   if (stated != layer.digest.to_string()) {
-    fail(ErrorKind::kDamaged,
+    fail(ErrorCode::kDamaged,
          "overlaybd layer {} was changed, perhaps compressed, by a tool that copied it; copy the image again "
          "with its "
          "digests preserved",
@@ -77,7 +77,7 @@ void check_filesystem_type(const repo::Descriptor& layer) {
   const std::string type = layer.annotation(overlaybd_key("blob-fs-type"));
   // The driver for ext4 also mounts its predecessors.
   if (type.empty() || type == "ext4" || type == "ext3" || type == "ext2") return;
-  fail(ErrorKind::kDamaged,
+  fail(ErrorCode::kDamaged,
        "its filesystem is {}, and guests mount only ext4; pull the original OCI image, or convert it with "
        "--fstype ext4",
        printable(type.substr(0, 40)));
@@ -90,9 +90,9 @@ std::optional<Digest> turbo_target(const repo::Descriptor& layer) {
 
 repo::Descriptor describe_blob(const BlobHint& blob, const store::LayerRef& layer) {
   repo::Annotations annotations{{overlaybd_key("blob-digest"), blob.digest.to_string()},
-                                  {overlaybd_key("blob-size"), std::to_string(blob.size_bytes)},
-                                  {overlaybd_key("version"), "0.1.0"},
-                                  {kLayerDigestKey, layer.digest.to_string()}};
+                                {overlaybd_key("blob-size"), std::to_string(blob.size_bytes)},
+                                {overlaybd_key("version"), "0.1.0"},
+                                {kLayerDigestKey, layer.digest.to_string()}};
   if (blob.tail) annotations[kTailKey] = blob.tail->hex();
   return {std::string(repo::kOciTarType), blob.digest, blob.size_bytes, std::move(annotations)};
 }
@@ -123,7 +123,7 @@ std::string encode_config(std::string_view record_text, const std::vector<repo::
 }
 
 repo::Manifest make_manifest(const store::Record& record, const std::string& config,
-                               std::vector<repo::Descriptor> blobs) {
+                             std::vector<repo::Descriptor> blobs) {
   const std::string type(record.is_snapshot() ? kSnapshotConfigType : repo::kOciConfigType);
   return {.config = repo::Descriptor{type, sha256(config), config.size()}, .layers = std::move(blobs)};
 }

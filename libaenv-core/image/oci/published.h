@@ -35,7 +35,7 @@ repo::Descriptor describe_trace_layer(std::string_view content);
 // `blobs` are those of the record's all_layers(), and perhaps a trace layer. The origin is left out.
 std::string encode_config(std::string_view record_text, const std::vector<repo::Descriptor>& blobs);
 repo::Manifest make_manifest(const store::Record& record, const std::string& config,
-                               std::vector<repo::Descriptor> blobs);
+                             std::vector<repo::Descriptor> blobs);
 
 // The same with the configuration type of an ordinary image, for registries that refuse other types, as Quay
 // does before 3.12. An annotation then says that it is a snapshot.

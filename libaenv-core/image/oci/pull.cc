@@ -4,17 +4,17 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "storage/cache/stub.h"
-#include "image/oci/convert.h"
 #include "image/ext4/format.h"
+#include "image/lazy/trace.h"
+#include "image/oci/convert.h"
 #include "image/oci/hints.h"
 #include "image/oci/image_config.h"
 #include "image/oci/native.h"
 #include "image/oci/published.h"
 #include "image/oci/source.h"
 #include "image/oci/trace_layer.h"
+#include "storage/cache/stub.h"
 #include "storage/layer/stack.h"
-#include "image/lazy/trace.h"
 #include "storage/store/catalog.h"
 
 namespace aenv::image {
@@ -42,9 +42,7 @@ class Puller {
   }
 
  private:
-  [[nodiscard]] repo::Platform platform() const {
-    return options_.platform.value_or(repo::Platform::host());
-  }
+  [[nodiscard]] repo::Platform platform() const { return options_.platform.value_or(repo::Platform::host()); }
 
   // Covers all that can change the outcome. A new location is one more source for remote layers.
   [[nodiscard]] Digest request_key(const Digest& manifest) const {
@@ -81,7 +79,7 @@ class Puller {
       const std::optional<cache::Stub> stub = cache::read_stub(workspace_.store().layer_path(layer));
       return stub && stub->trust() != cache::Trust::kNone;
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kDamaged) throw;
+      if (error.code() != ErrorCode::kDamaged) throw;
       return false;
     }
   }
@@ -90,7 +88,7 @@ class Puller {
     repo::Manifest manifest = repo::parse_manifest(manifest_);
     for (int depth = 0; !manifest.config; ++depth) {
       if (depth == kMaxIndexDepth)
-        fail(ErrorKind::kDamaged, "indexes are nested over {} deep", kMaxIndexDepth);
+        fail(ErrorCode::kDamaged, "indexes are nested over {} deep", kMaxIndexDepth);
       const Digest chosen = repo::choose_platform(manifest.manifests, platform()).digest;
       manifest = repo::parse_manifest(repo::fetch_manifest(*source_.repository, chosen));
     }
@@ -103,7 +101,7 @@ class Puller {
     if (built_for.architecture.empty() || built_for.os.empty() || wanted.accepts(built_for)) return;
     const std::string mismatch =
         fmt::format("the image is for {}, not {}", printable(built_for.to_string()), wanted.to_string());
-    if (options_.platform) throw Error(ErrorKind::kNotFound, mismatch);
+    if (options_.platform) throw Error(ErrorCode::kNotFound, mismatch);
     progress_.warn(mismatch + ", so its programs will not run on this host");
   }
 
@@ -111,7 +109,7 @@ class Puller {
     const repo::Descriptor& config_blob = manifest.config.value();
     const bool snapshot = is_snapshot(manifest);
     if (!snapshot && !repo::is_image_config(config_blob)) {
-      fail(ErrorKind::kDamaged, "it is not an image but an artifact of the type {}",
+      fail(ErrorCode::kDamaged, "it is not an image but an artifact of the type {}",
            printable(config_blob.media_type));
     }
     store::Record record{.origin = {timestamp_now(), source_.description, sha256(manifest_)}};
@@ -129,7 +127,7 @@ class Puller {
     if (const auto text = embedded_record(record.oci_config, blobs, record.origin)) {
       return with_trace(pull_record(*text, blobs), trace);
     }
-    if (snapshot) fail(ErrorKind::kDamaged, "the snapshot's record does not match its manifest");
+    if (snapshot) fail(ErrorCode::kDamaged, "the snapshot's record does not match its manifest");
     record.defaults = config.defaults;
     const DiskLayers disk = find_disk_layers(*source_.repository, manifest.layers, config);
     return with_trace(pull_image(std::move(record), disk), disk.native ? trace : std::nullopt);
@@ -159,7 +157,7 @@ class Puller {
       fetch_native(layers);
       record.disk_size_bytes =
           layer::Stack::open(store::layer_paths(workspace_.store(), record.disk)).size_bytes();
-      if (record.disk_size_bytes == 0) fail(ErrorKind::kDamaged, "none of its layers gives the disk a size");
+      if (record.disk_size_bytes == 0) fail(ErrorCode::kDamaged, "none of its layers gives the disk a size");
       check_size_option(record.disk_size_bytes);
     } else {
       record.disk_size_bytes = options_.disk_size_bytes.value_or(kDefaultDiskBytes);
@@ -186,7 +184,7 @@ class Puller {
     try {
       if (layer) lazy::save_trace(workspace_.store(), id, fetch_trace(*source_.repository, *layer));
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kDamaged) throw;
+      if (error.code() != ErrorCode::kDamaged) throw;
       progress_.warn(fmt::format("ignoring the image's prefetch trace: {}", error.what()));
     }
     return id;
@@ -194,7 +192,7 @@ class Puller {
 
   void check_size_option(uint64_t size_bytes) const {
     if (options_.disk_size_bytes.value_or(size_bytes) == size_bytes) return;
-    fail(ErrorKind::kUsage, "it comes with a disk of {}, which --size cannot change",
+    fail(ErrorCode::kUsage, "it comes with a disk of {}, which --size cannot change",
          format_size(size_bytes));
   }
 
@@ -210,7 +208,7 @@ class Puller {
 uint64_t parse_disk_size(std::string_view text) {
   const uint64_t size_bytes = parse_size(text);
   if (size_bytes < kMinDiskBytes || size_bytes > kMaxDiskBytes) {
-    fail(ErrorKind::kUsage, "a disk has from {} to {}", format_size(kMinDiskBytes),
+    fail(ErrorCode::kUsage, "a disk has from {} to {}", format_size(kMinDiskBytes),
          format_size(kMaxDiskBytes));
   }
   return round_up(size_bytes, kMiB);

@@ -8,9 +8,9 @@
 namespace aenv::image {
 
 struct PullOptions {
-  std::optional<repo::Platform> platform;  // else the host's
-  std::optional<uint64_t> disk_size_bytes;   // else the default
-  bool eager = false;                        // no layer may stay remote
+  std::optional<repo::Platform> platform;   // else the host's
+  std::optional<uint64_t> disk_size_bytes;  // else the default
+  bool eager = false;                       // no layer may stay remote
   bool plain_http = false;
   repo::NetworkOptions network;
 };

@@ -7,16 +7,16 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/sha256.h"
-#include "storage/cache/stub.h"
+#include "image/ext4/scratch_file.h"
+#include "image/lazy/chunk_sums.h"
+#include "image/lazy/trace.h"
 #include "image/oci/hints.h"
 #include "image/oci/published.h"
-#include "image/ext4/scratch_file.h"
 #include "image/oci/trace_layer.h"
+#include "storage/cache/stub.h"
 #include "storage/layer/blob.h"
 #include "storage/layer/compress.h"
 #include "storage/layer/remote_layer.h"
-#include "image/lazy/chunk_sums.h"
-#include "image/lazy/trace.h"
 #include "storage/store/catalog.h"
 
 namespace aenv::image {
@@ -132,8 +132,8 @@ class Pusher {
     try {
       upload_->commit(name, index.text);
       return sha256(index.text);
-    } catch (const repo::ManifestRefused&) {
-      if (!is_snapshot(index.manifest)) throw;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kManifestRefused || !is_snapshot(index.manifest)) throw;
     }
     const std::string text = repo::encode_manifest(with_standard_types(index.manifest));
     upload_->commit(name, text);
@@ -187,7 +187,7 @@ class Pusher {
       if (as_it_is) write_all(fd, bytes, kScratchFileName);
     });
     if (stored != layer.digest && (!stub || stored != stub->blob)) {
-      fail(ErrorKind::kDamaged, "it is damaged {}",
+      fail(ErrorCode::kDamaged, "it is damaged {}",
            stub ? "where it was pulled from" : "in the store; run aenv-store fsck");
     }
     if (as_it_is) {
@@ -221,7 +221,7 @@ PushResult push(store::Workspace& workspace, const store::RecordId& id, repo::Sh
                 const std::string& name, Progress& progress) {
   workspace.lease({&id, 1});
   const auto file = store::find_record_file(workspace.store(), id);
-  if (!file) fail(ErrorKind::kNotFound, "{} has just been removed", id.short_hex());
+  if (!file) fail(ErrorCode::kNotFound, "{} has just been removed", id.short_hex());
   // Its text, which may have fields that this version does not know.
   const std::string text = read_file(*file);
   return Pusher(workspace, repository, progress).run(text, lazy::load_trace(workspace.store(), id), name);

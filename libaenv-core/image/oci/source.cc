@@ -12,20 +12,20 @@ std::pair<Path, std::string> split_path_and_tag(const std::string& text) {
     const std::string path = text.substr(0, end);
     if (path == "-" || path_exists(path)) return {path, text.substr(std::min(end + 1, text.size()))};
   }
-  if (text.empty()) fail(ErrorKind::kUsage, "a path must follow the colon");
+  if (text.empty()) fail(ErrorCode::kUsage, "a path must follow the colon");
   throw system_error(ENOENT, text.substr(0, text.rfind(':')));
 }
 
 // Other tools say "dir:" for a folder that holds one image.
 void refuse_layout(const Path& folder) {
   if (path_exists(folder / "oci-layout") && !path_exists(folder / "names"))
-    fail(ErrorKind::kUsage, "it is an OCI layout; write oci: in place of dir:");
+    fail(ErrorCode::kUsage, "it is an OCI layout; write oci: in place of dir:");
 }
 
 }  // namespace
 
 ImageSource open_source(const std::string& word, const repo::NetworkOptions& network, bool plain_http,
-                   const Path& scratch_folder) {
+                        const Path& scratch_folder) {
   ImageSource source;
   if (const auto transport = find_transport(word); transport && transport->is_layout()) {
     with_context(word, [&] {

@@ -36,7 +36,7 @@ inline std::optional<Transport> find_transport(std::string_view word) {
 // What a SOURCE word stands for.
 struct ImageSource {
   std::unique_ptr<repo::Repository> repository;
-  std::optional<repo::Location> location;     // none for a layout or an archive
+  std::optional<repo::Location> location;       // none for a layout or an archive
   std::optional<Digest> stated_digest;          // of the manifest, if a registry has told it
   std::function<std::string()> fetch_manifest;  // or the index
   std::string description;                      // for the record, so it holds no host path
@@ -45,6 +45,6 @@ struct ImageSource {
 // Fetches nothing from a repository yet. Docker Hub counts each fetch of a manifest as a pull, and a caller
 // who knows the stated digest needs none.
 ImageSource open_source(const std::string& word, const repo::NetworkOptions& network, bool plain_http,
-                   const Path& scratch_folder);
+                        const Path& scratch_folder);
 
 }  // namespace aenv::image

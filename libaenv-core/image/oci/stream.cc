@@ -69,7 +69,7 @@ std::function<void(ByteView)> digest_checker(const Digest& digest, std::string w
     if (!bytes.empty()) return hash->update(bytes);
     const Digest actual = hash->finish();
     if (actual != digest) {
-      fail(ErrorKind::kDamaged, "{} has the digest {}, not {}", what, actual.to_string(), digest.to_string());
+      fail(ErrorCode::kDamaged, "{} has the digest {}, not {}", what, actual.to_string(), digest.to_string());
     }
   };
 }

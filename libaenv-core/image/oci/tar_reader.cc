@@ -18,7 +18,7 @@ std::string text_or_empty(const char* text) { return text == nullptr ? "" : text
 
 uint32_t owner_id(int64_t id, std::string_view kind) {
   // The highest value means "no owner" to Linux.
-  if (id < 0 || id >= UINT32_MAX) fail(ErrorKind::kDamaged, "the {} {} does not fit in 32 bits", kind, id);
+  if (id < 0 || id >= UINT32_MAX) fail(ErrorCode::kDamaged, "the {} {} does not fit in 32 bits", kind, id);
   return static_cast<uint32_t>(id);
 }
 
@@ -70,7 +70,7 @@ TarReader::TarReader(ImageSource source, Skipper skipper)
   };
   if (archive_read_open2(archive_.get(), this, nullptr, read, skip, nullptr) != ARCHIVE_OK) {
     if (source_failure_) std::rethrow_exception(source_failure_);
-    fail(ErrorKind::kDamaged, "not a tar archive, plain or compressed with gzip or zstd");
+    fail(ErrorCode::kDamaged, "not a tar archive, plain or compressed with gzip or zstd");
   }
 }
 
@@ -88,8 +88,8 @@ ByteView TarReader::next_run() {
 
 void TarReader::fail_reading(std::string_view where) {
   if (source_failure_) std::rethrow_exception(source_failure_);
-  if (source_ended_) fail(ErrorKind::kDamaged, "the archive ends inside {}", where);
-  fail(ErrorKind::kDamaged, "the archive is malformed in {}: {}", where,
+  if (source_ended_) fail(ErrorCode::kDamaged, "the archive ends inside {}", where);
+  fail(ErrorCode::kDamaged, "the archive is malformed in {}: {}", where,
        printable(text_or_empty(archive_error_string(archive_.get()))));
 }
 

@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "image/lazy/trace.h"
 #include "image/oci/stream.h"
 #include "image/oci/tar_reader.h"
-#include "image/lazy/trace.h"
 
 namespace aenv::image {
 namespace {
@@ -33,7 +33,7 @@ std::string pack_trace(std::string_view trace) {
       archive_write_header(out.get(), entry.get()) != ARCHIVE_OK ||
       archive_write_data(out.get(), trace.data(), trace.size()) != std::ssize(trace) ||
       archive_write_close(out.get()) != ARCHIVE_OK) {
-    fail(ErrorKind::kFailed, "packing the trace: {}", archive_error_string(out.get()));
+    fail(ErrorCode::kFailed, "packing the trace: {}", archive_error_string(out.get()));
   }
   packed.resize(used);
   return packed;
@@ -48,7 +48,7 @@ std::string fetch_trace(repo::Repository& repository, const repo::Descriptor& la
   TarReader reader([&] {
     const ByteView run = tar.next();
     if ((tar_bytes += run.size()) > kLimitBytes)
-      fail(ErrorKind::kDamaged, "it has over {} bytes", kLimitBytes);
+      fail(ErrorCode::kDamaged, "it has over {} bytes", kLimitBytes);
     return run;
   });
   while (const auto entry = reader.next_entry()) {
@@ -57,7 +57,7 @@ std::string fetch_trace(repo::Repository& repository, const repo::Descriptor& la
     while (const auto piece = reader.next_piece()) trace += as_text(piece->bytes);
     return trace;
   }
-  fail(ErrorKind::kDamaged, "it holds no file called {}", kFileName);
+  fail(ErrorCode::kDamaged, "it holds no file called {}", kFileName);
 }
 
 }  // namespace aenv::image

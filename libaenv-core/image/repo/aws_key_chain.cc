@@ -17,13 +17,13 @@ AwsKey from(const std::string& origin, const Source& source) try {
   return key;
 } catch (const Error& error) {
   // Callers would take the other kinds for news about the repository.
-  fail(error.kind() == ErrorKind::kRetry ? ErrorKind::kRetry : ErrorKind::kFailed,
-       "getting a key from {}: {}", origin, error.what());
+  fail(error.is_temporary() ? ErrorCode::kRetry : ErrorCode::kFailed, "getting a key from {}: {}", origin,
+       error.what());
 }
 
 AwsKey checked(AwsKey key) {
   if (!key.empty() && key.secret.empty())
-    fail(ErrorKind::kFailed, "the key from {} has no secret access key", key.origin);
+    fail(ErrorCode::kFailed, "the key from {} has no secret access key", key.origin);
   return key;
 }
 
@@ -91,7 +91,7 @@ class KeyChain {
     // The AWS CLI has made the session, and keeps it fresh.
     return from("the single sign-on of " + origin, [&] {
       const auto cli = find_program("aws", lookup_.options.environment);
-      if (!cli) fail(ErrorKind::kFailed, "it needs the AWS CLI, which is not in PATH");
+      if (!cli) fail(ErrorCode::kFailed, "it needs the AWS CLI, which is not in PATH");
       return key_from_program(lookup_, *cli,
                               {"configure", "export-credentials", "--format=process", "--profile=" + name});
     });
@@ -100,7 +100,7 @@ class KeyChain {
   [[nodiscard]] AwsKey from_web_identity(AwsRole role, const Path& token_file) const {
     role.external_id.clear();  // that action has no such parameter
     return from("the web identity in " + token_file.native(), [&] {
-      if (role.arn.empty()) fail(ErrorKind::kFailed, "it needs AWS_ROLE_ARN or role_arn");
+      if (role.arn.empty()) fail(ErrorCode::kFailed, "it needs AWS_ROLE_ARN or role_arn");
       return assume_role_with_web_identity(lookup_, role, token_file);
     });
   }
@@ -108,13 +108,13 @@ class KeyChain {
   [[nodiscard]] AwsKey from_assumed_role(const std::string& name, int depth) const {
     const std::string origin = "the role of the AWS profile " + printable(name);
     if (depth == kMaxRolesInChain)
-      fail(ErrorKind::kFailed, "{}: source_profile goes in a circle, or through over {} roles", origin,
+      fail(ErrorCode::kFailed, "{}: source_profile goes in a circle, or through over {} roles", origin,
            kMaxRolesInChain);
     if (!profile_.value(name, "mfa_serial").empty())
-      fail(ErrorKind::kFailed, "{} needs an MFA code; use a credential_process that provides it", origin);
+      fail(ErrorCode::kFailed, "{} needs an MFA code; use a credential_process that provides it", origin);
     const AwsKey base = base_of_role(name, depth);
     if (base.empty()) {
-      fail(ErrorKind::kFailed,
+      fail(ErrorCode::kFailed,
            "there is no key with which to assume {}; check its source_profile or credential_source", origin);
     }
     return from(origin, [&] { return assume_role(lookup_, role_of(name), base); });
@@ -124,7 +124,7 @@ class KeyChain {
     const std::string parent = profile_.value(name, "source_profile");
     const std::string source = to_lower(profile_.value(name, "credential_source"));
     if (!parent.empty() && !source.empty())
-      fail(ErrorKind::kFailed, "the AWS profile {} has both source_profile and credential_source",
+      fail(ErrorCode::kFailed, "the AWS profile {} has both source_profile and credential_source",
            printable(name));
     if (source == "environment") return from_variables();
     if (source == "ecscontainer") return from_container();

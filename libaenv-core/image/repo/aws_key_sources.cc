@@ -5,12 +5,12 @@
 #include "base/json.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "net/address.h"
 #include "image/repo/credential_helper.h"
 #include "image/repo/first_of.h"
 #include "image/repo/proxy.h"
 #include "image/repo/url.h"
 #include "image/repo/xml.h"
+#include "net/address.h"
 
 namespace aenv::repo {
 namespace {
@@ -23,38 +23,38 @@ constexpr Milliseconds kProbeTimeout{1000};
 AwsKey make_key(std::string id, std::string secret, std::string session_token,
                 const std::string& expiration) {
   if (id.empty() || secret.empty())
-    fail(ErrorKind::kDamaged, "the answer lacks AccessKeyId or SecretAccessKey");
+    fail(ErrorCode::kDamaged, "the answer lacks AccessKeyId or SecretAccessKey");
   const std::optional<WallTime> expires = parse_time(expiration);
   if (!expires && !expiration.empty())
-    fail(ErrorKind::kDamaged, "the answer's Expiration is not an RFC 3339 time");
+    fail(ErrorCode::kDamaged, "the answer's Expiration is not an RFC 3339 time");
   return {std::move(id), std::move(secret), std::move(session_token), expires};
 }
 
 // Parsed without exceptions, whose messages would quote the secret.
 AwsKey key_from_json(const std::string& text) {
   const Json answer = Json::parse(text, nullptr, false);
-  if (!answer.is_object()) fail(ErrorKind::kDamaged, "the answer is not a JSON object");
+  if (!answer.is_object()) fail(ErrorCode::kDamaged, "the answer is not a JSON object");
   const auto field = [&](const char* name) {
     const auto found = answer.find(name);
     return found != answer.end() && found->is_string() ? found->get<std::string>() : "";
   };
   if (const auto version = answer.find("Version"); version != answer.end() && *version != 1)
-    fail(ErrorKind::kDamaged, "the answer's Version is not 1");
+    fail(ErrorCode::kDamaged, "the answer's Version is not 1");
   if (const std::string code = field("Code"); !code.empty() && code != "Success")
-    fail(ErrorKind::kFailed, "the answer is {}", printable(code.substr(0, 200)));
+    fail(ErrorCode::kFailed, "the answer is {}", printable(code.substr(0, 200)));
   return make_key(field("AccessKeyId"), field("SecretAccessKey"),
                   first_of({field("SessionToken"), field("Token")}), field("Expiration"));
 }
 
 Error refusal(const HttpResponse& response, std::string_view detail = {}) {
-  return {ErrorKind::kFailed, unexpected_status(response, detail).what()};
+  return {ErrorCode::kFailed, unexpected_status(response, detail).what()};
 }
 
 // A token's file is missing for a moment while some agents replace it.
 std::string read_token(const Path& file) {
   const std::optional<std::string> text = read_file_if_exists(file, kMaxReplyBytes);
   if (!text || trim(*text).empty())
-    fail(ErrorKind::kRetry, "the token file {} is missing or empty", file.native());
+    fail(ErrorCode::kRetry, "the token file {} is missing or empty", file.native());
   return std::string(trim(*text));
 }
 
@@ -75,7 +75,7 @@ bool is_container_agent(const std::string& host) {
 
 const XmlElement& child_of(const XmlElement& parent, std::string_view name) {
   const auto child = std::ranges::find(parent.children, name, &XmlElement::name);
-  if (child == parent.children.end()) fail(ErrorKind::kDamaged, "the answer has no {}", name);
+  if (child == parent.children.end()) fail(ErrorCode::kDamaged, "the answer has no {}", name);
   return *child;
 }
 
@@ -137,7 +137,7 @@ std::vector<std::string> start_metadata_session(const AwsLookup& lookup, HttpCli
     if (response.ok()) return {"X-aws-ec2-metadata-token: " + std::string(trim(response.body))};
     throw refusal(response);
   } catch (const Error& error) {
-    if (needed || error.error_number() == EHOSTUNREACH) throw;
+    if (needed || error.code() == ErrorCode::kUnreachable) throw;
     return {};
   }
 }
@@ -166,7 +166,7 @@ AwsKey key_from_program(const AwsLookup& lookup, const Path& program, std::vecto
       run_credential_helper(program, std::move(arguments), "", lookup.options.environment, lookup.patience);
   if (result.status == 0) return key_from_json(result.output);
   const std::string reason = printable(last_lines(result.errors, 1).substr(0, 200));
-  fail(ErrorKind::kFailed, "it ended with status {}{}", result.status, reason.empty() ? "" : ": " + reason);
+  fail(ErrorCode::kFailed, "it ended with status {}{}", result.status, reason.empty() ? "" : ": " + reason);
 }
 
 AwsKey assume_role(const AwsLookup& lookup, const AwsRole& role, const AwsKey& base) {
@@ -183,7 +183,7 @@ std::string container_credentials_url(const AwsLookup& lookup) {
       path.empty() ? lookup.variable("AWS_CONTAINER_CREDENTIALS_FULL_URI") : "http://169.254.170.2" + path;
   if (url.empty()) return url;
   if (const UrlParts parts = UrlParts::parse(url); !parts.uses_tls && !is_container_agent(parts.host)) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "the container's key would come from {} over plain http; use https or a loopback address",
          printable(parts.host));
   }
@@ -216,7 +216,7 @@ AwsKey key_of_instance(const AwsLookup& lookup, const std::string& url, bool exp
     const HttpResponse roles = client.send(request);
     if (roles.status == 404) return {.origin = "the instance has no role"};
     if (roles.status == 401 && request.credentials.headers.empty()) {
-      fail(ErrorKind::kRetry,
+      fail(ErrorCode::kRetry,
            "{} wants a session token and gave none; for a container, raise the instance's hop limit to 2",
            host_of(url));
     }

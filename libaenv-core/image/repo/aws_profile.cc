@@ -82,7 +82,7 @@ AwsProfile AwsProfile::load(const Environment& environment) {
   add_file(config, sections);
   // Going on without it could send the requests to AWS, where the profile names another server.
   if (!sections.contains(name) && name != "default") {
-    fail(ErrorKind::kFailed, "AWS_PROFILE is '{}', which is in neither {} nor {}", printable(name),
+    fail(ErrorCode::kFailed, "AWS_PROFILE is '{}', which is in neither {} nor {}", printable(name),
          credentials.native(), config.native());
   }
 
@@ -90,7 +90,7 @@ AwsProfile AwsProfile::load(const Environment& environment) {
   const auto own = [&](const std::string& key) { return profile.value(name, key); };
   const std::string services = "services " + own("services");
   if (!own("services").empty() && !profile.sections.contains(services)) {
-    fail(ErrorKind::kFailed, "the AWS profile {} uses [{}], which is not in {}", printable(name),
+    fail(ErrorCode::kFailed, "the AWS profile {} uses [{}], which is not in {}", printable(name),
          printable(services), config.native());
   }
   const auto endpoint = [&](const char* service_variable, const std::string& service_key) {

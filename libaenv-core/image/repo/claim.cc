@@ -96,7 +96,7 @@ Claim::Survey Claim::survey() {
 Patience Claim::while_unbroken() {
   const std::lock_guard lock(mutex_);
   if (broken_ || wall_time() - written_ > kClaimLife / 2) {
-    fail(ErrorKind::kRetry, "our claim in the repository could not be renewed in time");
+    fail(ErrorCode::kRetry, "our claim in the repository could not be renewed in time");
   }
   return {Deadline::after(kClaimLife / 4)};
 }

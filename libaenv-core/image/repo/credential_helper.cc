@@ -24,13 +24,13 @@ HelperResult run_credential_helper(const Path& program, std::vector<std::string>
   for (;;) {
     const std::optional<int> status = helper.wait(Deadline::after(kCheckInterval));
     if (size_of(output.get(), "output") + size_of(errors.get(), "errors") > kMaxOutputBytes)
-      fail(ErrorKind::kDamaged, "it printed more than the limit of 1 MiB");
+      fail(ErrorCode::kDamaged, "it printed more than the limit of 1 MiB");
     if (status) {
       return {*status, read_file(fd_path(output.get()), kMaxOutputBytes),
               read_file(fd_path(errors.get()), kMaxOutputBytes)};
     }
     if (deadline.passed() || patience.stop.stop_requested())
-      fail(ErrorKind::kRetry, "it did not answer in time");
+      fail(ErrorCode::kRetry, "it did not answer in time");
   }
 }
 

@@ -27,9 +27,9 @@ Json parse_secret_json(const std::string& text, const Path& file) try {
   return Json::parse(text);
 } catch (const Json::parse_error& error) {
   const auto line = 1 + std::ranges::count(std::string_view(text).substr(0, error.byte - 1), '\n');
-  fail(ErrorKind::kDamaged, "{} line {}: not valid JSON", file.native(), line);
+  fail(ErrorCode::kDamaged, "{} line {}: not valid JSON", file.native(), line);
 } catch (const Json::exception&) {
-  fail(ErrorKind::kDamaged, "{}: not valid JSON", file.native());
+  fail(ErrorCode::kDamaged, "{}: not valid JSON", file.native());
 }
 
 // Docker takes the names of fields in any letter case, so files and helpers that work with it may use any.
@@ -82,7 +82,7 @@ RegistryLogin ask_helper(const std::string& name, const std::string& registry, c
     result = run_credential_helper(*path, {"get"}, registry == kDockerHub ? kDockerHubKey : registry,
                                    environment, patience);
   } catch (const Error& error) {
-    return {.origin = program + ": " + error.what(), .may_come_later = error.kind() == ErrorKind::kRetry};
+    return {.origin = program + ": " + error.what(), .may_come_later = error.is_temporary()};
   }
   if (result.status != 0) return {.origin = program + " has none"};
 
@@ -103,7 +103,7 @@ RegistryLogin inline_login(const Json& entry, const Path& file) {
     const std::string pair = from_base64(encoded).value_or("");
     const size_t colon = pair.find(':');
     if (colon == std::string::npos)
-      fail(ErrorKind::kDamaged, "an \"auth\" value is not USER:PASSWORD in base64");
+      fail(ErrorCode::kDamaged, "an \"auth\" value is not USER:PASSWORD in base64");
     login.user = pair.substr(0, colon);
     login.password = pair.substr(colon + 1);
   }
@@ -121,7 +121,7 @@ RegistryLogin find_login(const std::string& registry, const std::string& reposit
   if (::access(file.c_str(), R_OK) != 0) return {.origin = "cannot read " + file.native()};
   const std::string text = decode_typed_text(read_file(file, 4 * kMiB), file.native());
   const Json config = trim(text).empty() ? Json::object() : parse_secret_json(text, file);
-  if (!config.is_object()) fail(ErrorKind::kDamaged, "{} is not a JSON object", file.native());
+  if (!config.is_object()) fail(ErrorCode::kDamaged, "{} is not a JSON object", file.native());
 
   return decoding(file.native(), [&] {
     std::vector<std::string> looked;

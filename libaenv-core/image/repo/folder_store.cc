@@ -95,7 +95,7 @@ class FolderStore final : public ObjectStore {
     const UniqueFd fd = open_file(path, O_RDONLY | O_NONBLOCK);
     const Sink patient = [&](ByteView bytes) {
       if (patience.stop.stop_requested() || patience.deadline.passed()) {
-        fail(ErrorKind::kRetry, "gave up reading {}", path.native());
+        fail(ErrorCode::kRetry, "gave up reading {}", path.native());
       }
       sink(bytes);
     };

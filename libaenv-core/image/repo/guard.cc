@@ -4,8 +4,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "net/policy_evaluator.h"
 #include "net/links.h"
+#include "net/policy_evaluator.h"
 
 namespace aenv::repo {
 namespace {
@@ -59,7 +59,8 @@ bool ConnectionGuard::allows_by_name(const std::string& host, uint16_t port) con
   const auto name = net::canonical_name(host);
   // Only the operator's own registries and policy can vouch for a name.
   if (name && !registries_.empty()) return true;
-  return name && net::PolicyEvaluator(policy_).allows_name(*name, port) && permits(host, {kSomePublicAddress, port});
+  return name && net::PolicyEvaluator(policy_).allows_name(*name, port) &&
+         permits(host, {kSomePublicAddress, port});
 }
 
 std::string ConnectionGuard::encode() const {

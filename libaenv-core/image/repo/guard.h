@@ -43,10 +43,4 @@ class ConnectionGuard {
   std::vector<std::string> registries_;
 };
 
-// What HttpClient throws when the guard refuses. It is kFailed, and the caller adds its own remedy.
-class ConnectionDenied : public Error {
- public:
-  explicit ConnectionDenied(std::string message) : Error(ErrorKind::kFailed, std::move(message)) {}
-};
-
 }  // namespace aenv::repo

@@ -45,12 +45,12 @@ Error transport_error(CURLcode code, const std::string& url, std::string_view de
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_RESOLVE_PROXY:
     case CURLE_COULDNT_CONNECT:
-      return {ErrorKind::kRetry, message, EHOSTUNREACH};
+      return {ErrorCode::kUnreachable, message};
     case CURLE_PEER_FAILED_VERIFICATION:
-      return {ErrorKind::kFailed, message + "; for a private authority, pass --ca-file"};
+      return {ErrorCode::kFailed, message + "; for a private authority, pass --ca-file"};
     case CURLE_SSL_CONNECT_ERROR:
-      if (detail.find("wrong version number") == std::string_view::npos) return {ErrorKind::kRetry, message};
-      return {ErrorKind::kFailed, host_of(url) + " does not speak TLS; if that is meant, pass --plain-http"};
+      if (detail.find("wrong version number") == std::string_view::npos) return {ErrorCode::kRetry, message};
+      return {ErrorCode::kFailed, host_of(url) + " does not speak TLS; if that is meant, pass --plain-http"};
     case CURLE_OPERATION_TIMEDOUT:
     case CURLE_PARTIAL_FILE:
     case CURLE_GOT_NOTHING:
@@ -60,9 +60,9 @@ Error transport_error(CURLcode code, const std::string& url, std::string_view de
     case CURLE_HTTP2:
     case CURLE_HTTP2_STREAM:
     case CURLE_ABORTED_BY_CALLBACK:
-      return {ErrorKind::kRetry, message};
+      return {ErrorCode::kRetry, message};
     default:
-      return {ErrorKind::kFailed, message};
+      return {ErrorCode::kFailed, message};
   }
 }
 
@@ -81,11 +81,11 @@ Milliseconds retry_after(const HttpResponse& response) {
 
 Error overloaded(const HttpResponse& response) {
   if (response.status != 429) {
-    return {ErrorKind::kRetry, fmt::format("{} answered with status {}; try again later",
+    return {ErrorCode::kRetry, fmt::format("{} answered with status {}; try again later",
                                            host_of(response.url), response.status)};
   }
   const auto seconds = std::chrono::ceil<std::chrono::seconds>(retry_after(response)).count();
-  return {ErrorKind::kRetry, fmt::format("rate limited by {}; try again {}", host_of(response.url),
+  return {ErrorCode::kRetry, fmt::format("rate limited by {}; try again {}", host_of(response.url),
                                          seconds > 0 ? fmt::format("in {} s", seconds) : "later")};
 }
 
@@ -133,7 +133,7 @@ class HttpClient::Exchange {
           response_.header(response_.status == 206 ? "content-range" : "content-length");
       const bool too_short = parse_unsigned(stated.substr(stated.find('/') + 1)).value_or(UINT64_MAX) <
                              request_.range->end_bytes();
-      fail(too_short ? ErrorKind::kDamaged : ErrorKind::kRetry, "{} sent {} bytes too few",
+      fail(too_short ? ErrorCode::kDamaged : ErrorCode::kRetry, "{} sent {} bytes too few",
            host_of(response_.url), wanted_bytes());
     }
     return std::move(response_);
@@ -148,13 +148,13 @@ class HttpClient::Exchange {
     long status = response_.status == 407 ? 407 : 0;
     if (code != CURLE_OK && status == 0) curl_easy_getinfo(handle_, CURLINFO_HTTP_CONNECTCODE, &status);
     if (status < 400 || worth_retrying(status)) return;
-    fail(ErrorKind::kFailed, "the proxy refuses the way to {} with status {}; check {}_proxy and no_proxy",
+    fail(ErrorCode::kFailed, "the proxy refuses the way to {} with status {}; check {}_proxy and no_proxy",
          host_of(response_.url), status, response_.url.starts_with("https:") ? "https" : "http");
   }
 
   void add_header(const std::string& line) {
     if (line.find_first_of(std::string_view("\r\n\0", 3)) != std::string::npos) {
-      fail(ErrorKind::kDamaged, "the {} header would hold a line break", line.substr(0, line.find(':')));
+      fail(ErrorCode::kDamaged, "the {} header would hold a line break", line.substr(0, line.find(':')));
     }
     headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
   }
@@ -254,13 +254,13 @@ class HttpClient::Exchange {
     const size_t colon = line.find(':');
     header_bytes_ += line.size();
     if (header_bytes_ > kMaxHeaderBytes)
-      fail(ErrorKind::kDamaged, "{} sent over {} bytes of headers", host_of(response_.url), kMaxHeaderBytes);
+      fail(ErrorCode::kDamaged, "{} sent over {} bytes of headers", host_of(response_.url), kMaxHeaderBytes);
     if (line.starts_with("HTTP/")) {
       response_.headers.clear();
       curl_easy_getinfo(handle_, CURLINFO_RESPONSE_CODE, &response_.status);
     } else if (colon != std::string_view::npos) {
       if (response_.headers.size() == kMaxHeaders) {
-        fail(ErrorKind::kDamaged, "{} sent over {} headers", host_of(response_.url), kMaxHeaders);
+        fail(ErrorCode::kDamaged, "{} sent over {} headers", host_of(response_.url), kMaxHeaders);
       }
       response_.headers.emplace(to_lower(line.substr(0, colon)), trim(line.substr(colon + 1)));
     }
@@ -274,7 +274,7 @@ class HttpClient::Exchange {
     const size_t start = range.find(' ') + 1;
     const auto first = parse_unsigned(std::string_view(range).substr(start, range.find('-') - start));
     if (!first || *first > next_offset_bytes()) {
-      fail(ErrorKind::kDamaged, "{} sent another range than was asked for", host_of(response_.url));
+      fail(ErrorCode::kDamaged, "{} sent another range than was asked for", host_of(response_.url));
     }
     return *first;
   }
@@ -290,7 +290,7 @@ class HttpClient::Exchange {
       had_enough_ = skipped + count < data.size();
     } else if (response_.ok() &&
                response_.body.size() + response_.stored_bytes + data.size() > request_.max_body_bytes) {
-      fail(ErrorKind::kDamaged, "{} sent more than the limit of {} bytes", host_of(response_.url),
+      fail(ErrorCode::kDamaged, "{} sent more than the limit of {} bytes", host_of(response_.url),
            request_.max_body_bytes);
     } else if (response_.ok() && request_.store_body) {
       request_.store_body(std::as_bytes(data), response_.stored_bytes);
@@ -354,7 +354,7 @@ HttpClient::HttpClient(const NetworkOptions& options, TlsFiles tls)
   for (const Path& file : tls_.authorities) {
     const std::string text = read_file(file);
     const size_t start = text.find("-----BEGIN ");
-    if (start == std::string::npos) fail(ErrorKind::kDamaged, "{} holds no PEM certificate", file.native());
+    if (start == std::string::npos) fail(ErrorCode::kDamaged, "{} holds no PEM certificate", file.native());
     authorities_ += "\n" + text.substr(start);
   }
 }
@@ -421,16 +421,16 @@ HttpResponse HttpClient::follow_redirects(const HttpRequest& request, uint64_t& 
     configure(handle.get(), request);
     const bool same_origin = redirects == 0 || origin_of(url) == origin_of(request.url);
     if (!same_origin && request.body_is_secret) {
-      fail(ErrorKind::kFailed, "{} redirects our login to {}", host_of(request.url), host_of(url));
+      fail(ErrorCode::kFailed, "{} redirects our login to {}", host_of(request.url), host_of(url));
     }
     HttpResponse response = Exchange(handle.get(), request, url, route, delivered_bytes).run(same_origin);
     if (!is_redirect(response.status) || response.header("location").empty()) return response;
     url = resolve_url(url, response.header("location"));
     if (response.url.starts_with("https:") && !url.starts_with("https:")) {
-      fail(ErrorKind::kFailed, "{} redirects from https to plain http", host_of(response.url));
+      fail(ErrorCode::kFailed, "{} redirects from https to plain http", host_of(response.url));
     }
   }
-  fail(ErrorKind::kFailed, "{} redirects more than {} times", host_of(request.url), kMaxRedirects);
+  fail(ErrorCode::kFailed, "{} redirects more than {} times", host_of(request.url), kMaxRedirects);
 }
 
 HttpResponse HttpClient::send(const HttpRequest& request) {
@@ -449,9 +449,9 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
     } catch (const Error& error) {
       if (error.error_number() == ENOSPC) throw;  // our disk is full, which asking again cannot mend
       if (delivered_bytes > delivered_before) failures = 0;
-      const bool unreachable = error.error_number() == EHOSTUNREACH && delivered_bytes == 0;
+      const bool unreachable = error.code() == ErrorCode::kUnreachable && delivered_bytes == 0;
       const unsigned allowed = unreachable ? std::min(retries_, kRetriesWhenUnreachable) : retries_;
-      if (error.kind() != ErrorKind::kRetry || !may_resend || failures >= allowed ||
+      if (!error.is_temporary() || !may_resend || failures >= allowed ||
           !pause(std::max(asked_to_wait, back_off(failures)), request.patience)) {
         throw;
       }
@@ -469,15 +469,15 @@ std::string resolve_link(const HttpResponse& response, const std::string& target
   // A server behind a proxy that ends TLS often takes itself for a plain one.
   url.insert(std::string_view("http").size(), "s");
   if (origin_of(url) != origin_of(response.url))
-    fail(ErrorKind::kFailed, "{} points from https to plain http at {}", host_of(response.url), host_of(url));
+    fail(ErrorCode::kFailed, "{} points from https to plain http at {}", host_of(response.url), host_of(url));
   return url;
 }
 
 Error unexpected_status(const HttpResponse& response, std::string_view detail) {
   // 416: the blob is shorter than its manifest says.
-  const ErrorKind kind = response.status == 404   ? ErrorKind::kNotFound
-                         : response.status == 416 ? ErrorKind::kDamaged
-                                                  : ErrorKind::kFailed;
+  const ErrorCode kind = response.status == 404   ? ErrorCode::kNotFound
+                         : response.status == 416 ? ErrorCode::kDamaged
+                                                  : ErrorCode::kFailed;
   return {kind, fmt::format("{} answered with status {}{}", host_of(response.url), response.status,
                             detail.empty() ? "" : " (" + printable(detail.substr(0, 200)) + ")")};
 }

@@ -86,7 +86,7 @@ struct TlsFiles {
 };
 
 // Thread-safe. Connections are kept, one for each request that was ever in flight at once. Proxies come from
-// the options' environment. What the options' guard refuses is ConnectionDenied.
+// the options' environment. What the options' guard refuses is kDenied.
 class HttpClient {
  public:
   explicit HttpClient(const NetworkOptions& options, TlsFiles tls = {});

@@ -34,13 +34,13 @@ void take_name_and_digest(std::string_view& text, Reference& reference) {
   if (const size_t at = text.rfind('@'); last_part_has(at) && text.substr(at + 1).starts_with("sha")) {
     std::string_view hex = text.substr(at + 1);
     if (take_prefix(hex, "sha256:")) reference.digest = Digest::from_hex(to_lower(hex));
-    if (!reference.digest) fail(ErrorKind::kUsage, "a digest is sha256: and 64 hex digits");
+    if (!reference.digest) fail(ErrorCode::kUsage, "a digest is sha256: and 64 hex digits");
     text = text.substr(0, at);
   }
   if (const size_t colon = text.rfind(':'); last_part_has(colon)) {
     reference.name = text.substr(colon + 1);
     if (!is_valid_name(reference.name)) {
-      fail(ErrorKind::kUsage, "the tag '{}' is not 1 to 128 letters, digits, '_', '.' and '-'",
+      fail(ErrorCode::kUsage, "the tag '{}' is not 1 to 128 letters, digits, '_', '.' and '-'",
            reference.name);
     }
     text = text.substr(0, colon);
@@ -68,7 +68,7 @@ Location registry_location(std::string_view text, const NetworkOptions& options,
   if (first != text &&
       (first.find_first_of(".:") != std::string_view::npos || to_lower(first) == "localhost")) {
     if (!made_of(first, ".-:[]") || first.front() == '.') {
-      fail(ErrorKind::kUsage, "'{}' is not a registry; for an OCI layout, write oci:DIR", first);
+      fail(ErrorCode::kUsage, "'{}' is not a registry; for an OCI layout, write oci:DIR", first);
     }
     location.host = canonical_registry(first);
     location.path = text.substr(first.size() + 1);
@@ -76,7 +76,7 @@ Location registry_location(std::string_view text, const NetworkOptions& options,
   for (const std::string_view part : split(location.path, '/')) {
     if (!made_of(part, "._-") || part != to_lower(part) || !made_of(part.substr(0, 1), "") ||
         location.path.size() > kMaxRepositoryBytes) {
-      fail(ErrorKind::kUsage,
+      fail(ErrorCode::kUsage,
            "a repository's name is lower-case letters, digits, '.', '_' and '-', in parts joined by '/'; for "
            "local "
            "files, begin with oci:, oci-archive: or docker-archive:");
@@ -95,22 +95,22 @@ Location registry_location(std::string_view text, const NetworkOptions& options,
 
 Location bucket_location(std::string_view text, const NetworkOptions& options) {
   const std::string_view bucket = text.substr(0, text.find('/'));
-  if (!made_of(bucket, "._-")) fail(ErrorKind::kUsage, "'{}' is not the name of a bucket", bucket);
+  if (!made_of(bucket, "._-")) fail(ErrorCode::kUsage, "'{}' is not the name of a bucket", bucket);
   std::vector<std::string> parts;
   for (const std::string_view part : split(text.substr(bucket.size()), '/')) {
-    if (part == "." || part == "..") fail(ErrorKind::kUsage, "a prefix cannot hold '{}'", part);
+    if (part == "." || part == "..") fail(ErrorCode::kUsage, "a prefix cannot hold '{}'", part);
     if (!part.empty()) parts.emplace_back(part);
   }
   const AwsProfile profile = AwsProfile::load(options.environment);
   std::string endpoint = options.s3_endpoint.empty() ? profile.endpoint : options.s3_endpoint;
   while (endpoint.ends_with('/')) endpoint.pop_back();
   if (!endpoint.empty() && endpoint.find("://") == std::string::npos) endpoint.insert(0, "https://");
-  if (!made_of(profile.region, "-_")) fail(ErrorKind::kUsage, "'{}' is not a region", profile.region);
+  if (!made_of(profile.region, "-_")) fail(ErrorCode::kUsage, "'{}' is not a region", profile.region);
   return {Location::Kind::kS3, std::string(bucket), join(parts, "/"), endpoint, profile.region};
 }
 
 Location folder_location(std::string_view text) {
-  if (text.empty()) fail(ErrorKind::kUsage, "dir: needs a path");
+  if (text.empty()) fail(ErrorCode::kUsage, "dir: needs a path");
   return {.kind = Location::Kind::kFolder, .path = std::filesystem::absolute(text).native()};
 }
 
@@ -134,7 +134,7 @@ Location Location::decode(std::string_view text) {
   const std::vector<std::string_view> fields = split(text, ',');
   const auto* const kind = std::find(kKindNames.begin(), kKindNames.end(), fields.front());
   if (kind == kKindNames.end() || fields.size() < 5) {
-    fail(ErrorKind::kDamaged, "'{}' is not the location of a repository", printable(text));
+    fail(ErrorCode::kDamaged, "'{}' is not the location of a repository", printable(text));
   }
   return {static_cast<Kind>(kind - kKindNames.begin()),
           percent_decode(fields[1]),
@@ -155,7 +155,7 @@ Reference parse_reference(std::string_view text, const NetworkOptions& options, 
     const bool bucket = take_prefix(text, "s3://");
     const bool folder = !bucket && take_prefix(text, "dir:");
     if (!bucket && !folder && !take_prefix(text, "docker://") && text.find("://") != std::string_view::npos) {
-      fail(ErrorKind::kUsage, "a registry is written docker://HOST/PATH, and a bucket s3://BUCKET/PREFIX");
+      fail(ErrorCode::kUsage, "a registry is written docker://HOST/PATH, and a bucket s3://BUCKET/PREFIX");
     }
     take_name_and_digest(text, reference);
     reference.location = bucket   ? bucket_location(text, options)
@@ -168,7 +168,7 @@ Reference parse_reference(std::string_view text, const NetworkOptions& options, 
 Reference parse_place(std::string_view text, const NetworkOptions& options, bool plain_http) {
   std::string_view rest = text;
   if (!take_prefix(rest, "docker://") && !take_prefix(rest, "s3://") && !take_prefix(rest, "dir:")) {
-    fail(ErrorKind::kUsage, "'{}': a repository begins with docker://, s3:// or dir:", text);
+    fail(ErrorCode::kUsage, "'{}': a repository begins with docker://, s3:// or dir:", text);
   }
   return parse_reference(text, options, plain_http);
 }

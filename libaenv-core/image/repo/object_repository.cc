@@ -30,22 +30,22 @@ bool has_repository(ObjectStore& store) {
   const auto text = store.get(kFormatKey, kKiB);
   if (!text) return false;
   const auto version = parse_unsigned(trim(*text));
-  if (!version) fail(ErrorKind::kDamaged, "its file {} holds no version number", kFormatKey);
+  if (!version) fail(ErrorCode::kDamaged, "its file {} holds no version number", kFormatKey);
   if (*version > kFormatVersion) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "the repository has format {}, which is newer than this aenv knows; upgrade aenv", *version);
   }
   return true;
 }
 
 void demand_repository(ObjectStore& store) {
-  if (!has_repository(store)) fail(ErrorKind::kNotFound, "there is no repository there; aenv-push makes one");
+  if (!has_repository(store)) fail(ErrorCode::kNotFound, "there is no repository there; aenv-push makes one");
 }
 
 // The manifest itself is one of them.
 std::vector<Descriptor> objects_of(const std::string& manifest_text) {
   Manifest manifest = parse_manifest(manifest_text);
-  if (!manifest.config) fail(ErrorKind::kDamaged, "it is an index, which aenv never writes");
+  if (!manifest.config) fail(ErrorCode::kDamaged, "it is an index, which aenv never writes");
   manifest.layers.push_back(*manifest.config);
   manifest.layers.push_back({.digest = sha256(manifest_text), .size_bytes = manifest_text.size()});
   return manifest.layers;
@@ -57,7 +57,7 @@ void unless_damaged(Work work) {
   try {
     work();
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kDamaged) throw;
+    if (error.code() != ErrorCode::kDamaged) throw;
   }
 }
 
@@ -81,7 +81,7 @@ class ObjectUpload final : public Upload {
     for (const char* folder : {"objects", "names"}) {
       // Unless another push has just made the repository.
       if (!store_.list(folder).empty() && !has_repository(store_)) {
-        fail(ErrorKind::kFailed, "it has other files in {}/, and is no repository; choose an empty place",
+        fail(ErrorCode::kFailed, "it has other files in {}/, and is no repository; choose an empty place",
              folder);
       }
     }
@@ -108,7 +108,7 @@ class ObjectUpload final : public Upload {
     store_.put(object_key(sha256(manifest)), manifest);
     for_each_in_parallel(needed.size(), kParallelRequests, [&](size_t i, const std::stop_token&) {
       if (!is_stored(needed[i])) {
-        fail(ErrorKind::kRetry, "{} was removed while we pushed; push again", needed[i].digest.to_string());
+        fail(ErrorCode::kRetry, "{} was removed while we pushed; push again", needed[i].digest.to_string());
       }
     });
     note_change(store_, name, manifest);
@@ -137,7 +137,7 @@ class ObjectUpload final : public Upload {
       if (std::none_of(digests.begin(), digests.end(), [&](const Digest& d) { return doomed.contains(d); }))
         break;
       if (limit.passed())
-        fail(ErrorKind::kRetry, "a prune is removing what we need; push again when it has ended");
+        fail(ErrorCode::kRetry, "a prune is removing what we need; push again when it has ended");
       std::this_thread::sleep_for(interval);
     }
     const std::lock_guard lock(mutex_);
@@ -164,7 +164,7 @@ class ObjectRepository final : public SharedRepository {
 
   uint64_t blob_size(const Digest& digest) override {
     if (const auto size_bytes = store_->size_of(object_key(digest))) return *size_bytes;
-    fail(ErrorKind::kNotFound, "the repository has no such blob");
+    fail(ErrorCode::kNotFound, "the repository has no such blob");
   }
 
   void read_blob(const Digest& digest, ByteRange range, const Sink& sink, const Patience& patience) override {
@@ -184,7 +184,7 @@ class ObjectRepository final : public SharedRepository {
 
   void remove_name(const std::string& name) override {
     demand_repository(*store_);
-    if (!store_->size_of(name_key(name))) fail(ErrorKind::kNotFound, "there is no such name");
+    if (!store_->size_of(name_key(name))) fail(ErrorCode::kNotFound, "there is no such name");
     note_change(*store_, name, std::nullopt);
     store_->remove(name_key(name), {});
   }
@@ -232,7 +232,7 @@ class ObjectRepository final : public SharedRepository {
   std::string get_manifest(const std::string& key, std::string_view what) {
     if (auto text = store_->get(key, kMaxManifestBytes)) return std::move(*text);
     demand_repository(*store_);
-    fail(ErrorKind::kNotFound, "there is no such {}; aenv-repo ls lists the names", what);
+    fail(ErrorCode::kNotFound, "there is no such {}; aenv-repo ls lists the names", what);
   }
 
   // A name that cannot be read stops the prune, since nobody can say what it needs.

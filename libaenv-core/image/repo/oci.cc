@@ -41,7 +41,7 @@ Platform Platform::parse(std::string_view text) {
   const std::string lower = to_lower(trim(text));
   std::vector<std::string_view> parts = split(lower, '/');
   if (parts.size() > 3 || std::count(parts.begin(), parts.end(), "") > 0) {
-    fail(ErrorKind::kUsage, "'{}' is not a platform such as linux/amd64 or linux/arm/v7", text);
+    fail(ErrorCode::kUsage, "'{}' is not a platform such as linux/amd64 or linux/arm/v7", text);
   }
   if (parts.size() == 1) parts.insert(parts.begin(), "linux");
   parts.resize(3);
@@ -71,7 +71,7 @@ void from_json(const Json& json, Platform& platform) {
 
 void from_json(const Json& json, Descriptor& descriptor) {
   if (!json.at("size").is_number_unsigned() || json.at("size") > INT64_MAX) {
-    fail(ErrorKind::kDamaged, "{} is not a size", dump_json(json.at("size")).substr(0, 40));
+    fail(ErrorCode::kDamaged, "{} is not a size", dump_json(json.at("size")).substr(0, 40));
   }
   descriptor = {.media_type = optional_field<std::string>(json, "mediaType").value_or(""),
                 .digest = json.at("digest").get<Digest>(),
@@ -95,11 +95,11 @@ Manifest parse_manifest(std::string_view text) {
   const Json json = parse_json(text, "manifest");
   return decoding("manifest", [&] {
     if (json.contains("fsLayers")) {
-      fail(ErrorKind::kDamaged, "Docker's schema 1 is obsolete; push the image again with a current tool");
+      fail(ErrorCode::kDamaged, "Docker's schema 1 is obsolete; push the image again with a current tool");
     }
     // A document that is both could mean one image to us and another to a scanner.
     if (json.contains("manifests") == json.contains("config")) {
-      fail(ErrorKind::kDamaged, "it must list either manifests or a config");
+      fail(ErrorCode::kDamaged, "it must list either manifests or a config");
     }
     using List = std::vector<Descriptor>;
     return Manifest{.config = optional_field<Descriptor>(json, "config"),
@@ -139,8 +139,8 @@ const Descriptor& choose_platform(const std::vector<Descriptor>& manifests, cons
     }
   }
   if (best != nullptr) return *best;
-  if (offered.empty()) fail(ErrorKind::kNotFound, "the index lists no image");
-  fail(ErrorKind::kNotFound, "there is no image for {}, only for {}; choose one with --platform",
+  if (offered.empty()) fail(ErrorCode::kNotFound, "the index lists no image");
+  fail(ErrorCode::kNotFound, "there is no image for {}, only for {}; choose one with --platform",
        wanted.to_string(), join(offered, ", "));
 }
 

@@ -21,9 +21,9 @@ class PageBudget {
   void add_page(uint64_t size_bytes, uint64_t entries) {
     size_bytes_ += size_bytes;
     if (entries > max_entries_ || size_bytes_ > kMaxBytes)
-      fail(ErrorKind::kDamaged, "{} lists more than the limit of {} entries or 1 GiB", host_, max_entries_);
+      fail(ErrorCode::kDamaged, "{} lists more than the limit of {} entries or 1 GiB", host_, max_entries_);
     if (++pages_ > kFreePages + entries / 10)
-      fail(ErrorKind::kDamaged, "{} has sent {} pages for {} entries, and the listing does not end", host_,
+      fail(ErrorCode::kDamaged, "{} has sent {} pages for {} entries, and the listing does not end", host_,
            pages_, entries);
   }
 

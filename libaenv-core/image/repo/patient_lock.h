@@ -14,7 +14,7 @@ inline std::unique_lock<std::timed_mutex> lock_within(std::timed_mutex& mutex, c
   std::unique_lock lock(mutex, std::defer_lock);
   while (!lock.try_lock_for(Milliseconds(100))) {
     if (patience.deadline.passed() || patience.stop.stop_requested())
-      fail(ErrorKind::kRetry, "gave up waiting for {}", awaited);
+      fail(ErrorCode::kRetry, "gave up waiting for {}", awaited);
   }
   return lock;
 }

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "net/address.h"
 #include "image/repo/first_of.h"
+#include "net/address.h"
 
 namespace aenv::repo {
 namespace {

@@ -37,7 +37,7 @@ void check_allowed(const Location& location, const std::vector<std::string>& all
     const std::string prefix = to_lower(entry.substr(host.size())) + "/";
     if (canonical_registry(host) == location.host && ("/" + location.path + "/").starts_with(prefix)) return;
   }
-  fail(ErrorKind::kFailed, "{}/{} is not among the allowed-registries: {}", location.host, location.path,
+  fail(ErrorCode::kFailed, "{}/{} is not among the allowed-registries: {}", location.host, location.path,
        join(allowed, ", "));
 }
 
@@ -56,7 +56,7 @@ std::string get_manifest(RegistrySession& session, const std::string& tag_or_dig
   const std::string claimed = response.header("docker-content-digest");
   if (claimed.starts_with("sha256:") && claimed != sha256(response.body).to_string() &&
       response.header("content-type").find("prettyjws") == std::string::npos) {
-    fail(ErrorKind::kDamaged, "the manifest has the digest {}, not {}", sha256(response.body).to_string(),
+    fail(ErrorCode::kDamaged, "the manifest has the digest {}, not {}", sha256(response.body).to_string(),
          printable(claimed));
   }
   return std::move(response.body);
@@ -70,7 +70,7 @@ std::optional<Digest> stated_digest(const HttpResponse& response) {
 }
 
 void refuse_tombstone(const std::string& name, const Digest& manifest) {
-  if (manifest == sha256(tombstone::manifest(name))) fail(ErrorKind::kNotFound, "that name has been removed");
+  if (manifest == sha256(tombstone::manifest(name))) fail(ErrorCode::kNotFound, "that name has been removed");
 }
 
 // The digest of a name's manifest, or nothing if the name is missing or has a tombstone.
@@ -80,7 +80,7 @@ std::optional<Digest> find_name(RegistrySession& session, const std::string& nam
   refuse_tombstone(name, digest);
   return digest;
 } catch (const Error& error) {
-  if (error.kind() != ErrorKind::kNotFound) throw;
+  if (error.code() != ErrorCode::kNotFound) throw;
   return std::nullopt;
 }
 
@@ -117,12 +117,12 @@ std::set<std::string> list_tags(RegistrySession& session) {
   for (bool first = true; !url.empty(); first = false) {
     const HttpRequest request{.url = url, .max_body_bytes = kMaxTagPageBytes};
     const HttpResponse page = first ? session.demand(request) : session.send(request);
-    if (!page.ok()) fail(ErrorKind::kFailed, "the list of tags breaks off: {}", registry_error(page).what());
+    if (!page.ok()) fail(ErrorCode::kFailed, "the list of tags breaks off: {}", registry_error(page).what());
     // A parsed document is many times the size of its text, so its values are counted first.
     const auto values =
         std::ranges::count_if(page.body, [](char c) { return c == ',' || c == '[' || c == '{'; });
     if (static_cast<uint64_t>(values) > 2 * kMaxTags)
-      fail(ErrorKind::kDamaged, "{} lists more than the limit of {} entries", host_of(url), kMaxTags);
+      fail(ErrorCode::kDamaged, "{} lists more than the limit of {} entries", host_of(url), kMaxTags);
     decoding("the list of tags", [&] {
       const auto listed = optional_field<std::vector<std::string>>(parse_json(page.body, "page"), "tags");
       if (listed) std::ranges::copy_if(*listed, std::inserter(tags, tags.end()), is_valid_name);
@@ -169,7 +169,7 @@ class Registry final : public SharedRepository {
       });
     } catch (const Error& error) {
       // The answer to a HEAD has no body, so a GET explains a refusal better.
-      if (error.kind() == ErrorKind::kRetry) throw;
+      if (error.is_temporary()) throw;
     }
     if (digest) refuse_tombstone(name, *digest);
     return digest;
@@ -185,7 +185,7 @@ class Registry final : public SharedRepository {
                                                     .sink = [](ByteView) {}});
       const std::string stated = response.header(response.status == 206 ? "content-range" : "content-length");
       const auto size_bytes = parse_unsigned(stated.substr(stated.find('/') + 1));
-      if (!size_bytes) fail(ErrorKind::kDamaged, "{} does not state the blob's size", host_of(response.url));
+      if (!size_bytes) fail(ErrorCode::kDamaged, "{} does not state the blob's size", host_of(response.url));
       return *size_bytes;
     });
   }
@@ -231,19 +231,19 @@ class Registry final : public SharedRepository {
   void remove_name(const std::string& name) override {
     RegistryUpload upload(origin_);
     const std::optional<Digest> manifest = find_name(origin_, name);
-    if (!manifest) fail(ErrorKind::kNotFound, "there is no such name");
+    if (!manifest) fail(ErrorCode::kNotFound, "there is no such name");
     if (try_to_delete(origin_, name) && find_name(origin_, name) != manifest) return;
     try {
       put_tombstone(upload, name);
     } catch (const Error& error) {
-      fail(error.kind() == ErrorKind::kRetry ? ErrorKind::kRetry : ErrorKind::kFailed,
+      fail(error.is_temporary() ? ErrorCode::kRetry : ErrorCode::kFailed,
            "the registry has neither deleted the tag nor let it be replaced: {}", error.what());
     }
     try_to_delete(origin_, sha256(tombstone::manifest(name)).to_string());
   }
 
   std::vector<PrunedBlob> prune(const PruneOptions& /*options*/) override {
-    fail(ErrorKind::kUsage,
+    fail(ErrorCode::kUsage,
          "a registry cannot be pruned from outside; remove names, then run its own garbage collection");
   }
 
@@ -271,14 +271,14 @@ class Registry final : public SharedRepository {
         return read(mirror.session);
       } catch (const Error& error) {
         if (error.error_number() == ENOSPC) throw;  // the sink's fault, not the mirror's
-        if (error.kind() != ErrorKind::kNotFound) mirror.resting_until = Clock::now() + kMirrorRest;
+        if (error.code() != ErrorCode::kNotFound) mirror.resting_until = Clock::now() + kMirrorRest;
       }
     }
     try {
       return read(origin_);
-    } catch (const ConnectionDenied& denial) {
-      throw ConnectionDenied(fmt::format(
-          "{}; the operator can list that server in the setting allowed-registries", denial.what()));
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kDenied) throw;
+      throw error.with_remedy("the operator can list that server in the setting allowed-registries");
     }
   }
 

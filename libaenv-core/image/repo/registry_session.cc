@@ -113,12 +113,12 @@ HttpResponse RegistrySession::demand(HttpRequest request) {
 Error RegistrySession::not_found(const HttpResponse& response, const Patience& patience) {
   if (explanation(response)) return registry_error(response);
   if (origin_of(response.url) != origin_of(endpoint_)) {
-    return {ErrorKind::kFailed, fmt::format("{} redirects to {}, which answered with status 404", registry_,
+    return {ErrorCode::kFailed, fmt::format("{} redirects to {}, which answered with status 404", registry_,
                                             host_of(response.url))};
   }
   if (client_.send({.url = endpoint_ + "/v2/", .patience = patience}).status != 404)
     return registry_error(response);
-  return {ErrorKind::kRetry,
+  return {ErrorCode::kRetry,
           fmt::format("no registry answers at {} (status 404); check the address, or try again later",
                       host_of(endpoint_))};
 }
@@ -183,12 +183,12 @@ void RegistrySession::fetch_token(const Patience& patience) {
   renewal_ = Deadline::never();
   if (!login_ || !login_->bearer_token.empty()) return;
   if (challenge_.parameters["realm"].empty())
-    fail(ErrorKind::kDamaged, "{} names no token server", registry_);
+    fail(ErrorCode::kDamaged, "{} names no token server", registry_);
   HttpRequest request{.url = resolve_url(endpoint_, challenge_.parameters["realm"]),
                       .max_body_bytes = kMaxTokenReplyBytes,
                       .patience = patience};
   if (endpoint_.starts_with("https:") && !request.url.starts_with("https:") && !login_->empty()) {
-    fail(ErrorKind::kFailed, "{} wants our login sent to {} over plain http", registry_,
+    fail(ErrorCode::kFailed, "{} wants our login sent to {} over plain http", registry_,
          host_of(request.url));
   }
 
@@ -217,7 +217,7 @@ void RegistrySession::fetch_token(const Patience& patience) {
   decoding("the token from " + host_of(response.url), [&] {
     std::string token = optional_field<std::string>(reply, "token").value_or("");
     if (token.empty()) token = optional_field<std::string>(reply, "access_token").value_or("");
-    if (token.empty()) fail(ErrorKind::kDamaged, "the answer holds none");
+    if (token.empty()) fail(ErrorCode::kDamaged, "the answer holds none");
     const uint64_t seconds = optional_field<uint64_t>(reply, "expires_in").value_or(0);
     const Milliseconds life =
         std::chrono::seconds(seconds == 0 ? kDefaultTokenSeconds : std::min(seconds, kMaxTokenSeconds));
@@ -229,10 +229,10 @@ void RegistrySession::fetch_token(const Patience& patience) {
 Error RegistrySession::refused(const HttpResponse& response) const {
   const std::string answer = registry_error(response).what();
   if (login_ && !login_->empty()) {
-    return {ErrorKind::kFailed,
+    return {ErrorCode::kFailed,
             fmt::format("access is denied with the login from {}: {}", login_->origin, answer)};
   }
-  return {login_ && login_->may_come_later ? ErrorKind::kRetry : ErrorKind::kFailed,
+  return {login_ && login_->may_come_later ? ErrorCode::kRetry : ErrorCode::kFailed,
           fmt::format("access is denied without a login{}: {}; check the name, or run docker login {}",
                       login_ ? " (" + login_->origin + ")" : "", answer, registry_)};
 }

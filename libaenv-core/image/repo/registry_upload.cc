@@ -36,7 +36,7 @@ class BlobUpload {
   BlobUpload(RegistrySession& session, const Descriptor& blob, int fd)
       : session_(session), blob_(blob), fd_(fd) {
     take(session_.demand({.method = "POST", .url = session_.url("blobs/uploads/")}));
-    if (url_.empty()) fail(ErrorKind::kDamaged, "{} does not say where to upload", host_of(last_.url));
+    if (url_.empty()) fail(ErrorCode::kDamaged, "{} does not say where to upload", host_of(last_.url));
   }
 
   // Each of these is called once at most.
@@ -50,7 +50,7 @@ class BlobUpload {
       try {
         send_chunk(chunk);
       } catch (const Error& error) {
-        if (error.kind() != ErrorKind::kRetry || ++cuts > kMaxCutsInARow) throw;
+        if (!error.is_temporary() || ++cuts > kMaxCutsInARow) throw;
         take(session_.send({.url = url_}));
         const auto received = received_bytes(last_);
         if (!last_.ok() || !received || *received < offset_bytes || *received > chunk.end_bytes())
@@ -68,7 +68,7 @@ class BlobUpload {
   }
 
   // Even a 404 means here that the upload failed, not that something is missing.
-  [[nodiscard]] Error failure() const { return {ErrorKind::kFailed, registry_error(last_).what()}; }
+  [[nodiscard]] Error failure() const { return {ErrorCode::kFailed, registry_error(last_).what()}; }
 
  private:
   // Every answer may move the upload to a new URL.
@@ -147,8 +147,8 @@ void RegistryUpload::commit(const std::string& name, const std::string& manifest
                                                .body = manifest});
   if (response.ok()) return;
   const std::string message = registry_error(response).what();
-  if (response.status == 400 || response.status == 415) throw ManifestRefused(message);
-  throw Error(ErrorKind::kFailed, message);
+  if (response.status == 400 || response.status == 415) throw Error(ErrorCode::kManifestRefused, message);
+  throw Error(ErrorCode::kFailed, message);
 }
 
 }  // namespace aenv::repo

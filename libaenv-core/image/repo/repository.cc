@@ -8,7 +8,7 @@ namespace {
 
 std::string checked_manifest(std::string content, const Digest& digest, std::string_view what) {
   if (const Digest actual = sha256(content); actual != digest) {
-    fail(ErrorKind::kDamaged, "{} has the digest {}, not {}", what, actual.to_string(), digest.to_string());
+    fail(ErrorCode::kDamaged, "{} has the digest {}, not {}", what, actual.to_string(), digest.to_string());
   }
   return content;
 }
@@ -26,7 +26,7 @@ std::string fetch_manifest(Repository& repository, const Reference& reference) {
 
 std::string fetch_small_blob(Repository& repository, const Descriptor& blob, uint64_t limit_bytes) {
   if (blob.size_bytes > limit_bytes) {
-    fail(ErrorKind::kDamaged, "its {} bytes are over the limit of {}", blob.size_bytes, limit_bytes);
+    fail(ErrorCode::kDamaged, "its {} bytes are over the limit of {}", blob.size_bytes, limit_bytes);
   }
   std::string content(blob.size_bytes, '\0');
   read_blob_range(repository, blob.digest, 0, as_mutable_bytes(content), {});
@@ -55,7 +55,7 @@ Digest digest_of(FileRange file, std::string_view name) {
 void read_file_range(FileRange blob, ByteRange range, const Sink& sink, std::string_view name) {
   const uint64_t end_bytes = range.end_bytes();
   if (end_bytes > blob.range.length_bytes) {
-    fail(ErrorKind::kDamaged, "{} is cut short: it has {} bytes, not {}", name, blob.range.length_bytes,
+    fail(ErrorCode::kDamaged, "{} is cut short: it has {} bytes, not {}", name, blob.range.length_bytes,
          end_bytes);
   }
   std::vector<std::byte> buffer(std::min(range.length_bytes, 256 * kKiB));

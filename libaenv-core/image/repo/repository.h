@@ -33,12 +33,6 @@ class Repository {
   virtual std::optional<FileRange> local_blob(const Digest& /*digest*/) { return std::nullopt; }
 };
 
-// What Upload::commit throws when a registry does not accept a manifest's form. It is kFailed.
-class ManifestRefused : public Error {
- public:
-  explicit ManifestRefused(std::string message) : Error(ErrorKind::kFailed, std::move(message)) {}
-};
-
 // One name being pushed. What it has found or put is safe from pruning while it lives.
 class Upload {
  public:

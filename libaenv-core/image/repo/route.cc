@@ -45,8 +45,8 @@ void Route::check_denial() const {
 
 // The message leaves out what the name resolved to, which an untrusted client should not learn.
 void Route::deny(std::string_view reason) const {
-  throw ConnectionDenied(fmt::format("the network policy denies connections to {} port {}{}",
-                                     printable(url_.host), url_.port, reason));
+  throw Error(ErrorCode::kDenied, fmt::format("the network policy denies connections to {} port {}{}",
+                                              printable(url_.host), url_.port, reason));
 }
 
 }  // namespace aenv::repo

@@ -12,7 +12,7 @@ namespace aenv::repo {
 // How one request reaches its server: directly or through a proxy, and with a guard's permission.
 class Route {
  public:
-  // `guard` is borrowed and may be null. Throws ConnectionDenied if the refusal is certain already.
+  // `guard` is borrowed and may be null. Throws kDenied if the refusal is certain already.
   Route(UrlParts url, std::string proxy, const ConnectionGuard* guard);
 
   // Empty for a direct connection.
@@ -22,7 +22,7 @@ class Route {
 
   // To be asked before each connection. A name may have several addresses, of which some are refused.
   bool may_connect(const sockaddr* address);
-  // Throws ConnectionDenied if may_connect has refused every address.
+  // Throws kDenied if may_connect has refused every address.
   void check_denial() const;
 
  private:

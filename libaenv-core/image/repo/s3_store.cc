@@ -38,7 +38,7 @@ using Query = std::map<std::string, std::string>;
 
 WallTime listed_time(const std::string& text) {
   const auto time = parse_time(text);
-  if (!time) fail(ErrorKind::kDamaged, "the listing has '{}' for a time", printable(text));
+  if (!time) fail(ErrorCode::kDamaged, "the listing has '{}' for a time", printable(text));
   return *time;
 }
 
@@ -94,7 +94,7 @@ class S3Store final : public ObjectStore {
     const std::string stated =
         checked(response).header(response.status == 206 ? "content-range" : "content-length");
     const auto size_bytes = parse_unsigned(stated.substr(stated.find('/') + 1));
-    if (!size_bytes) fail(ErrorKind::kFailed, "{} does not state the object's size", host_of(url_));
+    if (!size_bytes) fail(ErrorCode::kFailed, "{} does not state the object's size", host_of(url_));
     return size_bytes;
   }
 
@@ -132,7 +132,7 @@ class S3Store final : public ObjectStore {
       if (page.field("IsTruncated") != "true") break;
       const std::string token = page.field("NextContinuationToken");
       if (token.empty() || token == query["continuation-token"]) {
-        fail(ErrorKind::kDamaged, "{} cuts a listing short with no way to go on", host_of(url_));
+        fail(ErrorCode::kDamaged, "{} cuts a listing short with no way to go on", host_of(url_));
       }
       query["continuation-token"] = token;
     }
@@ -228,10 +228,10 @@ class S3Store final : public ObjectStore {
   void check_server(const HttpRequest& request, const HttpResponse& response) const {
     const std::string region = response.header("x-amz-bucket-region");
     if (!response.ok() && !region.empty() && region != region_) {
-      fail(ErrorKind::kFailed, "the bucket is in {}, not {}; set AWS_REGION", printable(region), region_);
+      fail(ErrorCode::kFailed, "the bucket is in {}, not {}; set AWS_REGION", printable(region), region_);
     }
     if (response.status == 404 && request.method != "HEAD" && error_code(response).empty()) {
-      fail(ErrorKind::kRetry,
+      fail(ErrorCode::kRetry,
            "no S3 server answers at {} (status 404); check the address, or try again later", host_of(url_));
     }
   }
@@ -252,16 +252,16 @@ class S3Store final : public ObjectStore {
     const std::string code = error_code(response);
     const Error error = unexpected_status(response, code);
     // The server has dropped the upload, which does not mean that something is missing.
-    throw Error(code == "NoSuchUpload" ? ErrorKind::kRetry : error.kind(), error.what());
+    throw Error(code == "NoSuchUpload" ? ErrorCode::kRetry : error.code(), error.what());
   }
 
   [[nodiscard]] XmlElement document(const HttpResponse& response, std::string_view expected_root) const {
     XmlElement root = XmlElement::parse(checked(response).body);
     if (root.name == expected_root) return root;
     const std::string code = root.field("Code");
-    const ErrorKind kind = root.name != "Error"                          ? ErrorKind::kDamaged
-                           : std::ranges::count(kPassingCodes, code) > 0 ? ErrorKind::kRetry
-                                                                         : ErrorKind::kFailed;
+    const ErrorCode kind = root.name != "Error"                          ? ErrorCode::kDamaged
+                           : std::ranges::count(kPassingCodes, code) > 0 ? ErrorCode::kRetry
+                                                                         : ErrorCode::kFailed;
     fail(kind, "{} answered with {} {}", host_of(url_), printable(root.name), printable(code.substr(0, 200)));
   }
 

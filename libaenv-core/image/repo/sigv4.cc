@@ -19,7 +19,7 @@ std::string hmac_sha256(std::string_view key, std::string_view text) {
   if (::HMAC(::EVP_sha256(), key.data(), static_cast<int>(key.size()),
              reinterpret_cast<const unsigned char*>(text.data()), text.size(), code.data(),
              nullptr) == nullptr)
-    fail(ErrorKind::kFailed, "OpenSSL cannot sign a request");
+    fail(ErrorCode::kFailed, "OpenSSL cannot sign a request");
   return {code.begin(), code.end()};
 }
 

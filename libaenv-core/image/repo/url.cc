@@ -18,7 +18,7 @@ class ParsedUrl {
   void move_to(const std::string& url) {
     if (curl_url_set(handle_.get(), CURLUPART_URL, url.c_str(), CURLU_PATH_AS_IS) != CURLUE_OK ||
         (part(CURLUPART_SCHEME) != "http" && part(CURLUPART_SCHEME) != "https")) {
-      fail(ErrorKind::kDamaged, "'{}' is not an http or https URL", printable(url.substr(0, url.find('?'))));
+      fail(ErrorCode::kDamaged, "'{}' is not an http or https URL", printable(url.substr(0, url.find('?'))));
     }
   }
 

@@ -46,7 +46,7 @@ XmlElement XmlElement::parse(std::string_view document) {
   document.remove_prefix(std::min(document.size(), document.find_first_not_of(" \r\n")));
   if (XML_Parse(parser.get(), document.data(), static_cast<int>(document.size()), XML_TRUE) !=
       XML_STATUS_OK) {
-    fail(ErrorKind::kDamaged, "the answer is not XML: {}", XML_ErrorString(XML_GetErrorCode(parser.get())));
+    fail(ErrorCode::kDamaged, "the answer is not XML: {}", XML_ErrorString(XML_GetErrorCode(parser.get())));
   }
   return std::move(builder.open.front().children.front());
 }

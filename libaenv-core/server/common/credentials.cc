@@ -9,16 +9,14 @@
 #include "base/random.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "base/typed_text.h"
 
 namespace aenv::server {
 namespace {
 
 constexpr size_t kMinSecretBytes = 16;
 
-std::string checked(std::string_view text, std::string_view origin, ErrorKind kind) {
-  const std::string typed = decode_typed_text(text, origin);
-  const std::string_view secret = trim(typed);
+std::string checked(std::string_view text, std::string_view origin, ErrorCode kind) {
+  const std::string_view secret = trim(text);
   if (secret.size() < kMinSecretBytes ||
       !std::ranges::all_of(secret, [](char byte) { return byte > ' ' && byte <= '~'; }))
     fail(kind, "{} must hold at least {} visible ASCII characters, and no others", origin, kMinSecretBytes);
@@ -26,19 +24,17 @@ std::string checked(std::string_view text, std::string_view origin, ErrorKind ki
 }
 
 std::string load_or_make(const store::Store& store, const char* name, const std::string& fresh) {
-  const Path file = api_folder(store) / name;
+  const Path file = store.api() / name;
   make_directories(file.parent_path(), 0700);
   const FileLock lock = FileLock::acquire(file.parent_path(), LockMode::kExclusive);
   if (!path_exists(file)) {
     write_file_atomically(file, fresh + "\n", Durability::kPowerCut, 0600);
     sync_path(store.root());
   }
-  return checked(read_file(file), file.native(), ErrorKind::kDamaged);
+  return checked(read_file(file), file.native(), ErrorCode::kDamaged);
 }
 
 }  // namespace
-
-Path api_folder(const store::Store& store) { return store.root() / "api"; }
 
 bool same_secret(std::string_view given, std::string_view expected) {
   const Digest first = sha256(given);
@@ -52,25 +48,10 @@ std::string bearer_token(const Exchange& exchange) {
   return same_name(value.substr(0, kScheme.size()), kScheme) ? value.substr(kScheme.size()) : "";
 }
 
-cluster::Secret find_secret(const store::Store& store, cluster::Etcd& etcd, Progress& log) {
-  const Path file = api_folder(store) / ("secret-" + etcd.cluster());
-  make_directories(file.parent_path(), 0700);
-  const auto kept = read_file_if_exists(file);
-  cluster::Secret secret = kept ? cluster::Secret(*kept) : cluster::Secret::random();
-  try {
-    secret = secret.settle(etcd);
-  } catch (const cluster::EtcdAway& error) {
-    if (!kept) fail(ErrorKind::kRetry, "{}", error.what());
-    log.warn(error.what());
-  }
-  if (kept != secret.text()) write_file_atomically(file, secret.text(), Durability::kPowerCut, 0600);
-  return secret;
-}
-
 std::string find_key(const store::Store& store, const std::optional<cluster::EtcdOptions>& cluster) {
-  if (!cluster || path_exists(api_folder(store) / "key")) return Credentials(store).key();
+  if (!cluster || path_exists(store.api() / "key")) return Credentials(store).key();
   cluster::Etcd etcd(*cluster);
-  return Credentials::of_cluster(store, find_secret(store, etcd, no_progress())).key();
+  return Credentials::of_cluster(store, cluster::Secret::find(store, etcd, no_progress())).key();
 }
 
 Credentials Credentials::of_cluster(const store::Store& store, const cluster::Secret& secret) {
@@ -84,7 +65,7 @@ Credentials::Credentials(const store::Store& store)
 Credentials::Credentials(const store::Store& store, const std::string& fresh_key, std::string seed)
     : seed_(std::move(seed)) {
   const char* given = std::getenv("AENV_API_KEY");
-  key_ = given != nullptr && *given != '\0' ? checked(given, "AENV_API_KEY", ErrorKind::kUsage)
+  key_ = given != nullptr && *given != '\0' ? checked(given, "AENV_API_KEY", ErrorCode::kUsage)
                                             : load_or_make(store, "key", fresh_key);
 }
 
@@ -95,8 +76,8 @@ bool Credentials::is_key_of(const Exchange& exchange) const {
 void Credentials::check_key(const Exchange& exchange) const {
   if (is_key_of(exchange)) return;
   const bool was_sent = exchange.header("X-API-Key") || !bearer_token(exchange).empty();
-  refuse(401, "{}; `--print-key` makes the server show the right one",
-         was_sent ? "the API key is wrong" : "no API key was sent");
+  fail(ErrorCode::kUnauthorized, "{}; `--print-key` makes the server show the right one",
+       was_sent ? "the API key is wrong" : "no API key was sent");
 }
 
 std::string Credentials::token(Purpose purpose, std::string_view subject) const {
@@ -105,7 +86,7 @@ std::string Credentials::token(Purpose purpose, std::string_view subject) const 
   if (::HMAC(::EVP_sha256(), seed_.data(), static_cast<int>(seed_.size()),
              reinterpret_cast<const unsigned char*>(message.data()), message.size(),
              reinterpret_cast<unsigned char*>(mac.data()), nullptr) == nullptr) {
-    fail(ErrorKind::kFailed, "OpenSSL cannot compute an HMAC");
+    fail(ErrorCode::kFailed, "OpenSSL cannot compute an HMAC");
   }
   return to_hex(mac);
 }

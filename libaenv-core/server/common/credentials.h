@@ -1,23 +1,16 @@
 #pragma once
 
-#include "server/common/http_names.h"
 #include "cluster/secret.h"
+#include "server/common/http_types.h"
 #include "storage/store/store.h"
 
 namespace aenv::server {
-
-// What the server keeps in the state directory. Only its owner can enter it.
-Path api_folder(const store::Store& store);
 
 // Takes the same time wherever they differ, and whatever their lengths.
 bool same_secret(std::string_view given, std::string_view expected);
 
 // What follows "Bearer " in the Authorization header, else nothing.
 std::string bearer_token(const Exchange& exchange);
-
-// The cluster's. A copy in the state directory lets a server begin while etcd is away; without one that is
-// kRetry.
-cluster::Secret find_secret(const store::Store& store, cluster::Etcd& etcd, Progress& log);
 
 // The API key that a server has, or would have.
 std::string find_key(const store::Store& store, const std::optional<cluster::EtcdOptions>& cluster);

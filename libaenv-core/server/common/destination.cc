@@ -29,7 +29,7 @@ std::optional<Destination> destination_by_headers(const Exchange& exchange) {
   };
   const auto id = either("E2b-Sandbox-Id", "X-Agentenv-Sandbox-Id");
   const auto port = either("E2b-Sandbox-Port", "X-Agentenv-Target-Port");
-  if (!id && port) refuse(400, "E2b-Sandbox-Port needs E2b-Sandbox-Id");
+  if (!id && port) fail(ErrorCode::kUsage, "E2b-Sandbox-Port needs E2b-Sandbox-Id");
   if (!id) return std::nullopt;
   return Destination{
       *id, port ? with_context("E2b-Sandbox-Port", [&] { return net::parse_port(*port); }) : kEnvdPort, true};
@@ -48,7 +48,7 @@ struct SignedLink {
     if (!signature) return std::nullopt;
     const auto end = exchange.query_number("signature_expiration", 0, INT64_MAX);
     if (end && static_cast<int64_t>(*end) < unix_seconds(wall_time()))
-      refuse(401, "the signature has expired");
+      fail(ErrorCode::kUnauthorized, "the signature has expired");
     if (!signature->starts_with(kVersion)) return std::nullopt;
     // Not every client escapes the plus signs.
     std::ranges::replace(*signature, ' ', '+');
@@ -85,13 +85,13 @@ std::string find_signer(const Credentials& credentials, const Exchange& exchange
   static std::atomic<size_t> waiting = 0;
   if (const auto link = SignedLink::of(exchange)) {
     const ScopeExit leave([] { --waiting; });
-    if (++waiting > kMaxWaiting) refuse(429, "too many signed links are being checked");
+    if (++waiting > kMaxWaiting) fail(ErrorCode::kOverloaded, "too many signed links are being checked");
     const std::lock_guard lock(mutex);
     for (const std::string& id : list_sandboxes()) {
       if (link->is_for(credentials, id)) return id;
     }
   }
-  refuse(401, "the signature is missing, or is that of no sandbox");
+  fail(ErrorCode::kUnauthorized, "the signature is missing, or is that of no sandbox");
 }
 
 }  // namespace aenv::server

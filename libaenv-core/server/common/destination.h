@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "server/common/credentials.h"
-#include "server/common/http_names.h"
+#include "server/common/http_types.h"
 
 namespace aenv::server {
 

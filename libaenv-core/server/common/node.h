@@ -1,41 +1,45 @@
 #pragma once
 
-#include <atomic>
+#include <memory>
 
-#include "service/capacity.h"
-#include "service/catalog.h"
+#include "cluster/this_node.h"
 #include "server/common/credentials.h"
-#include "service/metrics.h"
+#include "server/common/holds.h"
 #include "server/common/quota.h"
-#include "server/common/http_names.h"
-#include "base/disk_reserve.h"
-#include "storage/store/settings.h"
+#include "service/capacity.h"
+#include "service/local_ownership.h"
+#include "service/local_service.h"
 
 namespace aenv::server {
 
-struct Cluster;
-
-// What all requests share. Whatever must outlast the server is in the state directory instead.
+// What all requests to one server share. Whatever must outlast the process is in the state directory instead.
 struct Node {
-  Node(const store::Store& state, store::Settings chosen, Capacity::Limits limits, Log& events,
-       std::shared_ptr<Cluster> cluster = nullptr);
+  Node(store::Store state, store::Settings chosen, service::Capacity::Limits limits, Log& events,
+       std::optional<cluster::ClusterOptions> cluster_options);
 
-  // Under which the client reaches its sandboxes' ports.
+  // The domain under which this client reaches its sandboxes' ports.
   [[nodiscard]] std::string domain_for(const Exchange& exchange) const;
+  [[nodiscard]] service::Catalog& catalog() const { return service.catalog(); }
+  // Only in a cluster.
+  [[nodiscard]] cluster::ThisNode as_member() { return {*cluster, service, capacity}; }
 
   const store::Store store;
   const store::Settings settings;
   const DiskReserve disk_reserve = DiskReserve::from(settings);
-  const std::shared_ptr<Cluster> cluster;  // only in a cluster
-  const std::unique_ptr<Catalog> catalog;
-  const Credentials credentials;
-  Capacity capacity;
-  Metrics metrics;
   Log& log;
+  service::Metrics metrics;
+  service::Capacity capacity;
+  const std::unique_ptr<cluster::Cluster> cluster;  // only in a cluster
+  // The service uses these two where the cluster gives it none.
+  const std::unique_ptr<service::Catalog> store_catalog = service::catalog_of(store);
+  service::LocalOwnership local_ownership{store};
+  service::LocalService service;
+  const Credentials credentials;
+  Holds holds{log};
+
   // These two are set before serving.
   std::string domain;
   Quotas quotas;
-  std::atomic<size_t> builds_running = 0;
 };
 
 }  // namespace aenv::server

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/common/credentials.h"
 #include "base/text.h"
+#include "server/common/credentials.h"
 
 // The headers that neither a gateway nor a node passes on.
 namespace aenv::server {

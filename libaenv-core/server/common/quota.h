@@ -3,7 +3,7 @@
 #include <mutex>
 #include <set>
 
-#include "http/error.h"
+#include "http/status.h"
 
 namespace aenv::server {
 
@@ -28,9 +28,9 @@ class QuotaSlot {
     const size_t quarter = std::max<size_t>(quotas.max_connections / 4, 1);
     const std::lock_guard lock(mutex_);
     if (kind == Kind::kEnvd && open_.count(sandbox) >= 2 * quarter)
-      http::refuse(429, "this sandbox has too many commands and file calls open");
+      fail(ErrorCode::kOverloaded, "this sandbox has too many commands and file calls open");
     if (kind == Kind::kPort && (open_.count(sandbox) >= quarter || open_.size() >= 3 * quarter))
-      http::refuse(429, "too many requests to sandboxes' ports are open");
+      fail(ErrorCode::kOverloaded, "too many requests to sandboxes' ports are open");
     entry_ = open_.insert(sandbox);
   }
   QuotaSlot(const QuotaSlot&) = delete;

@@ -4,51 +4,52 @@
 
 #include "base/json.h"
 #include "cluster/node_clients.h"
+#include "service/wire.h"
 
 namespace aenv::server {
-namespace {
 
-// As nginx logs a client that left first.
-constexpr int kClientGoneStatus = 499;
+void mark_not_here(Exchange& exchange) {
+  if (exchange.stream().is_mutual()) exchange.add_header(cluster::kNotHereHeader, "1");
+}
 
-void report(Exchange& exchange, const std::exception& error) try {
-  const int status = status_of(error);
-  // Other messages may quote what the client sent.
-  if (status >= 500 || status == 429)
-    exchange.notes.error =
-        dynamic_cast<const GuestError*>(&error) != nullptr ? "in the sandbox" : error.what();
+void report_error(Exchange& exchange, const Error& error, bool names_code) try {
+  // Whatever the client was waiting for has been undone, or goes on without it.
+  if (error.code() == ErrorCode::kClientGone) return;
+  const int status = http::status_of(error);
+  const bool is_full = error.code() == ErrorCode::kOverloaded;
+  // Other messages may quote what the client sent, so they stay out of the log.
+  if (status >= 500 || is_full)
+    exchange.notes.error = error.is_from_guest() ? "in the sandbox" : error.what();
   if (exchange.status() != 0) return;
-  if (status == 429 || status == 503) exchange.add_header("Retry-After", "1");
-  if (exchange.stream().is_mutual() && dynamic_cast<const NotHere*>(&error) != nullptr)
-    exchange.add_header(cluster::kNotHereHeader, "1");
-  if (exchange.stream().is_mutual() && status == 429) exchange.add_header(cluster::kFullHeader, "1");
-  exchange.reply(status, {{"code", status}, {"message", error.what()}});
+  if (is_full || status == 503) exchange.add_header("Retry-After", "1");
+  if (error.code() == ErrorCode::kNotHere) mark_not_here(exchange);
+  if (is_full && exchange.stream().is_mutual()) exchange.add_header(cluster::kFullHeader, "1");
+  const service::ErrorReply reply{status, error.what(), std::string(names_code ? name_of(error.code()) : "")};
+  exchange.reply(status, Document::of(reply).json());
 } catch (const std::exception&) {
   // The log has it.
 }
 
-}  // namespace
-
-void serve_and_report(Metrics& metrics, Log& log, Exchange& exchange,
-                      const std::optional<HttpError>& malformed, const std::function<void()>& serve) {
+void serve_and_report(service::Metrics& metrics, Log& log, Exchange& exchange,
+                      const std::optional<Error>& malformed, const std::function<void()>& serve) {
   const Clock::time_point began = Clock::now();
   try {
-    if (malformed) throw HttpError(*malformed);
-    if (!exchange.head().target.starts_with('/')) refuse(400, "the request's target must be a path");
+    if (malformed) throw Error(*malformed);
+    if (!exchange.head().target.starts_with('/'))
+      fail(ErrorCode::kUsage, "the request's target must be a path");
     serve();
-  } catch (const ClientGone&) {
-    // Whatever it was waiting for has been undone, or goes on without it.
   } catch (const std::exception& error) {
-    report(exchange, error);
+    report_error(exchange, as_error(error));
   }
-  const int status = exchange.status() != 0 ? exchange.status() : kClientGoneStatus;
+
+  const int status = exchange.status() != 0 ? exchange.status() : http::status_of(ErrorCode::kClientGone);
   const double elapsed_ms = milliseconds_since(began);
   const Exchange::Notes& notes = exchange.notes;
   metrics.note_request(notes.route, status, elapsed_ms / 1000);
   // One start takes hundreds of blocks from peers.
   if (notes.route.starts_with("POST /cluster/blocks/") && status < 400) return;
   Json details{{"route", notes.route}, {"status", status}, {"ms", std::round(elapsed_ms * 10) / 10}};
-  if (!notes.sandbox.empty()) details["sandbox"] = notes.sandbox;
+  if (!notes.subject.empty()) details["sandbox"] = notes.subject;
   if (!notes.error.empty()) details["error"] = notes.error;
   const bool our_fault = !notes.error.empty() && (status == 500 || status == 507);
   log.write(our_fault ? "error" : "info", "request", std::move(details));

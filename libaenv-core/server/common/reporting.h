@@ -1,19 +1,23 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+
+#include "server/common/http_types.h"
 #include "service/metrics.h"
-#include "server/common/http_names.h"
 
 namespace aenv::server {
 
-// The sandbox is not on this node. In a cluster it may be on another.
-class NotHere : public HttpError {
- public:
-  using HttpError::HttpError;
-};
+// Replies with the error, unless a reply has begun, and notes it for the log. With `names_code`, the body has
+// its code.
+void report_error(Exchange& exchange, const Error& error, bool names_code = false);
+
+// Tells a gateway that the VM may be on another node, whatever the reply's status is.
+void mark_not_here(Exchange& exchange);
 
 // Calls `serve`, unless the request is `malformed`. It answers whatever that throws, and counts and logs the
 // request. It throws nothing.
-void serve_and_report(Metrics& metrics, Log& log, Exchange& exchange,
-                      const std::optional<HttpError>& malformed, const std::function<void()>& serve);
+void serve_and_report(service::Metrics& metrics, Log& log, Exchange& exchange,
+                      const std::optional<Error>& malformed, const std::function<void()>& serve);
 
 }  // namespace aenv::server

@@ -1,8 +1,9 @@
 #include "server/common/sandboxes.h"
 
-#include "service/hidden.h"
 #include "base/json.h"
 #include "base/wall_time.h"
+#include "server/common/requests.h"
+#include "service/hidden.h"
 #include "vm/ops/lifecycle.h"
 #include "vm/ops/removal.h"
 
@@ -10,11 +11,10 @@ namespace aenv::server {
 namespace {
 
 constexpr uint64_t kMaxTimeoutSeconds = INT32_MAX;
-constexpr uint64_t kProfileFormat = 1;
 // The protocol has no word for "never".
 constexpr std::string_view kFarFuture = "9999-01-01T00:00:00.000000Z";
 
-Json describe_identity(const vm::VmId& id, const Profile& profile) {
+Json describe_identity(const vm::VmId& id, const vm::Profile& profile) {
   Json json{{"sandboxID", id.text()},
             {"templateID", profile.template_id},
             {"clientID", "aenv"},
@@ -28,71 +28,46 @@ std::string end_of(const Sandbox& sandbox) {
   return sandbox.is_paused() ? format_time(wall_time()) : std::string(kFarFuture);
 }
 
+std::optional<Sandbox> as_sandbox(const store::Store& store, vm::VmRecord record) {
+  if (!service::is_sandbox(record)) return std::nullopt;
+  vm::Profile profile = vm::profile_of(store, record);
+  return Sandbox{std::move(record), std::move(profile)};
+}
+
 }  // namespace
-
-void to_json(Json& json, const Profile& profile) {
-  json = {{"template", profile.template_id},    {"variables", profile.variables},
-          {"secure", profile.secure},           {"public_traffic", profile.public_traffic},
-          {"auto_resume", profile.auto_resume}, {"masked_host", profile.masked_host},
-          {"allow_out", profile.egress.allow},  {"deny_out", profile.egress.deny}};
-  json["format"] = kProfileFormat;
-  if (profile.egress.internet) json["internet"] = *profile.egress.internet;
-}
-
-void from_json(const Json& json, Profile& profile) {
-  if (json.at("format") > kProfileFormat)
-    fail(ErrorKind::kFailed, "its format is newer than this aenv knows; upgrade aenv");
-  profile = {json.at("template"),
-             json.at("variables"),
-             json.at("secure"),
-             json.at("public_traffic"),
-             json.at("auto_resume"),
-             json.at("masked_host"),
-             {json.at("allow_out"), json.at("deny_out"), optional_field<bool>(json, "internet")}};
-}
-
-Path profile_file(const vm::VmFolder& folder) { return folder.path() / "api.json"; }
-
-Profile read_profile(const store::Store& store, const vm::VmRecord& vm) {
-  const Path file = profile_file({store, vm.id});
-  const std::string text = read_file_if_exists(file).value_or("");
-  // A power cut just after the start may have left it empty.
-  if (text.empty()) return {.template_id = vm.source.hex()};
-  const Json json = parse_json(text, file.native());
-  return decoding(file.native(), [&] { return json.get<Profile>(); });
-}
-
-void write_profile(const vm::VmFolder& folder, const Profile& profile, Durability durability) {
-  write_file_atomically(profile_file(folder), dump_json(profile, 2) + "\n", durability, 0600);
-}
-
-std::optional<Sandbox> as_sandbox(const store::Store& store, vm::VmRecord vm) {
-  const bool exists = vm.state == vm::VmState::kRunning || vm.state == vm::VmState::kPaused;
-  if (!exists || is_hidden(vm) || vm::is_overdue(vm)) return std::nullopt;
-  Profile profile = read_profile(store, vm);
-  return Sandbox{std::move(vm), std::move(profile)};
-}
 
 bool Sandbox::is_paused() const { return vm.state == vm::VmState::kPaused && !vm::is_asleep(vm); }
 
-std::optional<Sandbox> find_sandbox(const store::Store& store, std::string_view id) {
-  const auto parsed = vm::VmId::parse(id);
-  auto vm = parsed ? vm::VmFolder(store, *parsed).observe() : std::nullopt;
-  return vm ? as_sandbox(store, std::move(*vm)) : std::nullopt;
+std::optional<Sandbox> find_sandbox(Node& node, std::string_view id) try {
+  return as_sandbox(node.store, node.service.load_vm(parse_vm_id(id)));
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::kNotHere) throw;
+  return std::nullopt;
 }
 
-FileLock lock_sandbox(const store::Store& store, const vm::VmId& id) {
-  return FileLock::acquire(vm::VmFolder(store, id).path() / "api.lock", LockMode::kExclusive);
+Sandbox load_sandbox(Node& node, Exchange& exchange, std::string_view id) {
+  auto sandbox = find_sandbox(node, id);
+  if (!sandbox) fail(ErrorCode::kNotHere, "no sandbox '{}' is running or paused", id);
+  exchange.notes.subject = id;
+  return std::move(*sandbox);
 }
 
-// Its name becomes durable with the record beside it.
-void sync_profile(const store::Store& store, const vm::VmId& id) {
-  if (const UniqueFd file = open_if_exists(profile_file({store, id}), O_RDONLY))
-    sync_file(file.get(), "a sandbox's profile");
+std::vector<Sandbox> list_sandboxes(Node& node, const Exchange& exchange) {
+  std::vector<Sandbox> sandboxes;
+  for (cluster::MigrationRecord& stored : stored_for_gone_nodes(node, exchange))
+    sandboxes.push_back({std::move(stored.vm), std::move(stored.profile)});
+  for (vm::VmRecord& record : node.service.list_vm_records()) {
+    try {
+      if (auto sandbox = as_sandbox(node.store, std::move(record))) sandboxes.push_back(std::move(*sandbox));
+    } catch (const Error& error) {
+      node.log.warn(error.what());
+    }
+  }
+  return sandboxes;
 }
 
 Json describe_access(const Node& node, const Exchange& exchange, const vm::VmId& id,
-                     const Profile& profile) {
+                     const vm::Profile& profile) {
   Json json = describe_identity(id, profile);
   json["domain"] = node.domain_for(exchange);
   if (profile.secure) {
@@ -120,12 +95,11 @@ Json describe_listed(const Sandbox& sandbox) {
 }
 
 Json describe_detail(const Node& node, const Exchange& exchange, const Sandbox& sandbox) {
-  const Profile& profile = sandbox.profile;
+  const vm::Profile& profile = sandbox.profile;
   Json json = describe_listed(sandbox);
   json.update(describe_access(node, exchange, sandbox.vm.id, profile));
-  json["lifecycle"] = {
-      {"onTimeout", sandbox.vm.lifetime.on_ttl == vm::Expiry::kPause ? "pause" : "kill"},
-      {"autoResume", profile.auto_resume}};
+  json["lifecycle"] = {{"onTimeout", sandbox.vm.lifetime.on_ttl == vm::Expiry::kPause ? "pause" : "kill"},
+                       {"autoResume", profile.auto_resume}};
   json["network"] = {{"allowOut", profile.egress.allow},
                      {"denyOut", profile.egress.deny},
                      {"allowPublicTraffic", profile.public_traffic}};

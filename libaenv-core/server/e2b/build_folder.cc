@@ -1,12 +1,12 @@
 #include "server/e2b/build_folder.h"
 
-#include "server/common/credentials.h"
-#include "service/uuid.h"
-#include "server/common/http_names.h"
 #include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "server/common/credentials.h"
+#include "server/common/http_types.h"
+#include "service/uuid.h"
 
 namespace aenv::server {
 namespace {
@@ -24,7 +24,7 @@ Json read_json(const Path& file) { return parse_json(read_file(file), file.nativ
 
 BuildFolder BuildFolder::create(const store::Store& store, const BuildRequest& request) {
   make_room_for_build(store);
-  BuildFolder folder(api_folder(store) / "builds" / as_uuid(random_hex(32)));
+  BuildFolder folder(store.api() / "builds" / service::as_uuid(random_hex(32)));
   Json json{{"template", request.template_id},
             {"names", request.names},
             {"free_disk_bytes", request.free_disk_bytes}};
@@ -37,10 +37,10 @@ BuildFolder BuildFolder::create(const store::Store& store, const BuildRequest& r
 
 BuildFolder BuildFolder::open(const store::Store& store, const std::string& template_id,
                               const std::string& id) {
-  BuildFolder folder(api_folder(store) / "builds" / id);
-  if (!is_uuid(id) || !path_exists(folder.path_ / kRequestFile) ||
+  BuildFolder folder(store.api() / "builds" / id);
+  if (!service::is_uuid(id) || !path_exists(folder.path_ / kRequestFile) ||
       folder.request().template_id != template_id)
-    refuse(404, "the template '{}' has no build '{}'", template_id, id);
+    fail(ErrorCode::kNotFound, "the template '{}' has no build '{}'", template_id, id);
   return folder;
 }
 
@@ -57,7 +57,7 @@ BuildRequest BuildFolder::request() const {
 
 FileLock BuildFolder::begin() const {
   const auto refuse_again = [&] {
-    if (path_exists(path_ / kLogFile)) refuse(409, "this build has already been started");
+    if (path_exists(path_ / kLogFile)) fail(ErrorCode::kConflict, "this build has already been started");
   };
   refuse_again();
   FileLock lock = FileLock::acquire(path_, LockMode::kExclusive, Deadline::after(std::chrono::seconds(2)));
@@ -83,11 +83,11 @@ void BuildFolder::log(std::string_view level, std::string_view step, std::string
   }
 }
 
-void BuildFolder::succeed() const {
+void BuildFolder::note_success() const {
   write_file_atomically(path_ / kResultFile, dump_json({{"status", "ready"}}));
 }
 
-void BuildFolder::fail(std::string_view step, std::string_view message) const {
+void BuildFolder::note_failure(std::string_view step, std::string_view message) const {
   const Json reason{
       {"message", message.substr(0, kMaxMessageBytes)}, {"step", step}, {"logEntries", Json::array()}};
   write_file_atomically(path_ / kResultFile, dump_json({{"status", "error"}, {"reason", reason}}));

@@ -27,8 +27,8 @@ class BuildFolder {
   [[nodiscard]] FileLock begin() const;
   // Past some megabytes, only errors are kept.
   void log(std::string_view level, std::string_view step, std::string_view message) const;
-  void succeed() const;
-  void fail(std::string_view step, std::string_view message) const;
+  void note_success() const;
+  void note_failure(std::string_view step, std::string_view message) const;
 
   // As the protocol's TemplateBuildInfo, with a page of the log from that entry on.
   [[nodiscard]] Json describe(size_t log_offset) const;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "server/common/http_names.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "build/words.h"
+#include "server/common/http_types.h"
 
 namespace aenv::server {
 namespace {
@@ -43,12 +43,14 @@ BuildStep parse_step(const JsonFields& fields, size_t number) {
                  fields.flag("force").value_or(false)};
   for (char& letter : step.type) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
   const StepKind* kind = find_kind(step.type);
-  if (kind == nullptr) refuse(400, "step {}: {} is not supported by this server", number, step.type);
+  if (kind == nullptr)
+    fail(ErrorCode::kUsage, "step {}: {} is not supported by this server", number, step.type);
   const size_t count = step.arguments.size();
-  if (count < kind->min_arguments || count > kind->max_arguments ||
-      (kind->takes_pairs && count % 2 != 0) || step.arguments[0].empty())
-    refuse(400, "step {}: those are not the arguments of {}", number, step.type);
-  if (step.type == "COPY" && step.files_hash.empty()) refuse(400, "step {}: COPY needs filesHash", number);
+  if (count < kind->min_arguments || count > kind->max_arguments || (kind->takes_pairs && count % 2 != 0) ||
+      step.arguments[0].empty())
+    fail(ErrorCode::kUsage, "step {}: those are not the arguments of {}", number, step.type);
+  if (step.type == "COPY" && step.files_hash.empty())
+    fail(ErrorCode::kUsage, "step {}: COPY needs filesHash", number);
   if (step.type != "COPY") step.files_hash.clear();
   return step;
 }
@@ -132,11 +134,11 @@ std::optional<uint16_t> awaited_port(std::string_view command) {
 
 BuildOrder BuildOrder::parse(const JsonFields& fields) {
   if (fields.has("fromImageRegistry"))
-    refuse(400,
-           "fromImageRegistry is not supported by this server, which uses the credentials in its own Docker "
-           "configuration");
+    fail(ErrorCode::kUsage,
+         "fromImageRegistry is not supported by this server, which uses the credentials in its own Docker "
+         "configuration");
   if (fields.has("fromImage") == fields.has("fromTemplate"))
-    refuse(400, "give one of fromImage and fromTemplate");
+    fail(ErrorCode::kUsage, "give one of fromImage and fromTemplate");
   BuildOrder order{.base = fields.required_text(fields.has("fromImage") ? "fromImage" : "fromTemplate"),
                    .base_is_template = fields.has("fromTemplate"),
                    .force = fields.flag("force").value_or(false),

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/common/http_names.h"
 #include "build/spec.h"
+#include "server/common/http_types.h"
 
 // A build as the protocol asks for one, and the same for aenv-build's engine.
 namespace aenv::server {

@@ -4,20 +4,21 @@
 
 #include <thread>
 
-#include "service/admission.h"
-#include "server/e2b/build_folder.h"
-#include "server/e2b/build_recipe.h"
-#include "server/e2b/retention.h"
-#include "server/node/router.h"
-#include "server/e2b/shape.h"
-#include "server/e2b/templates.h"
-#include "server/e2b/uploads.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/wall_time.h"
 #include "build/build.h"
+#include "build/tree.h"
 #include "guest/archive/extractor.h"
 #include "http/query.h"
+#include "server/common/route.h"
+#include "server/e2b/build_folder.h"
+#include "server/e2b/build_recipe.h"
+#include "server/e2b/retention.h"
+#include "server/e2b/shape.h"
+#include "server/e2b/templates.h"
+#include "server/e2b/uploads.h"
+#include "service/engines.h"
 
 namespace aenv::server {
 namespace {
@@ -37,7 +38,7 @@ void request_build(Node& node, Exchange& exchange, const Parameters& /*parameter
                        .shape = parse_shape(fields),
                        .free_disk_bytes = fields.number("minFreeDiskMb", 0, kMiB).value_or(0) * kMiB};
   for (const std::string& tag : tags) request.names.push_back(TemplateName{name.base, tag}.stored());
-  check_disk_room(node);
+  node.capacity.check_disk_room(1);
   const Json names = Json::array({name.base});
   exchange.reply(202, {{"templateID", name.base},
                        {"buildID", BuildFolder::create(node.store, request).id()},
@@ -71,17 +72,17 @@ void take_upload(Node& node, Exchange& exchange, const Parameters& parameters) {
   const uint64_t end = exchange.query_number("expires", 0, INT64_MAX).value_or(0);
   if (!same_secret(exchange.query("token").value_or(""), upload_token(node, parameters[0], end)) ||
       static_cast<int64_t>(end) < unix_seconds(wall_time())) {
-    refuse(401, "this link is wrong, or has expired");
+    fail(ErrorCode::kUnauthorized, "this link is wrong, or has expired");
   }
   const Path path = upload_file(node.store, parameters[0]);
   make_directories(path.parent_path());
   const uint64_t stated_bytes = exchange.head().content_length.value_or(0);
   const auto check_size = [](uint64_t size_bytes) {
-    if (size_bytes > kMaxUploadBytes) refuse(413, "an upload can have at most 8 GiB");
+    if (size_bytes > kMaxUploadBytes) fail(ErrorCode::kBodyTooLarge, "an upload can have at most 8 GiB");
   };
   check_size(stated_bytes);
   make_room_for_upload(node.store, exchange.head().content_length.value_or(kMaxUploadBytes));
-  check_disk_room(node, std::max<uint64_t>(stated_bytes, 1));
+  node.capacity.check_disk_room(std::max<uint64_t>(stated_bytes, 1));
   const guest::SpaceCheck check_space = guest::keep_reserve(node.disk_reserve);
   AtomicFile file(path, 0600);
   uint64_t written = 0;
@@ -98,9 +99,9 @@ void take_upload(Node& node, Exchange& exchange, const Parameters& parameters) {
 // A build in progress, and its log.
 class Build final : public build::Observer, public Progress {
  public:
-  Build(Node& node, BuildSlot slot, BuildFolder folder, BuildOrder order)
+  Build(Node& node, service::Admission::Ticket ticket, BuildFolder folder, BuildOrder order)
       : node_(node),
-        slot_(std::move(slot)),
+        ticket_(std::move(ticket)),
         folder_(std::move(folder)),
         order_(std::move(order)),
         lock_(folder_.begin()) {}
@@ -108,7 +109,7 @@ class Build final : public build::Observer, public Progress {
   void run() {
     try {
       node_.metrics.stage("build", [&] { make(); });
-      folder_.succeed();
+      folder_.note_success();
     } catch (const std::exception& error) {
       // The engine's messages begin with the place that we gave the instruction.
       const std::string_view message = error.what();
@@ -116,7 +117,7 @@ class Build final : public build::Observer, public Progress {
       if (message.starts_with(kPlace))
         step_ = message.substr(kPlace.size(),
                                message.find_first_not_of("0123456789", kPlace.size()) - kPlace.size());
-      const ScopeExit conclude([&] { folder_.fail(step_, message); });
+      const ScopeExit conclude([&] { folder_.note_failure(step_, message); });
       folder_.log("error", step_, message);
     }
   }
@@ -129,25 +130,25 @@ class Build final : public build::Observer, public Progress {
                                   ? load_template(node_, order_.base)
                                   : load_image(node_, order_.base, std::nullopt, order_.force);
     const store::Workspace workspace(node_.store);
-    build::Options options{.context = workspace.folder() / "context",
-                           .deadline = Deadline::after(kBuildTimeout)};
-    options.pulling.network = network_for_clients(node_);
-    make_directories(*options.context, 0700);
+    const Path folder = workspace.folder() / "context";
+    build::Options options{.deadline = Deadline::after(kBuildTimeout)};
+    make_directories(folder, 0700);
     for (size_t i = 0; i < order_.steps.size(); ++i) {
       const std::string& hash = order_.steps[i].files_hash;
-      if (hash.empty() || path_exists(*options.context / hash)) continue;
-      with_context(fmt::format("step {}", i + 1), [&] {
-        unpack_upload(upload_file(node_.store, hash), *options.context / hash, node_.disk_reserve);
-      });
+      if (hash.empty() || path_exists(folder / hash)) continue;
+      with_context(fmt::format("step {}", i + 1),
+                   [&] { unpack_upload(upload_file(node_.store, hash), folder / hash, node_.disk_reserve); });
     }
     if (order_.force) options.max_age = Milliseconds(0);
     build::Spec spec = order_.to_spec(base);
     spec.machine.shape = request.shape;
     if (request.free_disk_bytes > 0)
       spec.machine.disk_size_bytes = base.record.disk_size_bytes + request.free_disk_bytes;
-    const store::RecordId id = build::build(node_.store, node_.settings, spec, options, *this, *this).id;
-    remember_build_id(node_.store, id, folder_.id());
-    node_.catalog->publish(id, request.names);
+    const auto context = build::open_context(folder, {}, {});
+    const store::RecordId id =
+        service::run_admitted_build(node_.service, spec, options, *context, *this, *this).id;
+    service::remember_build_id(node_.store, id, folder_.id());
+    node_.catalog().publish(id, request.names);
   }
 
   void step(const build::StepReport& report) override {
@@ -160,7 +161,7 @@ class Build final : public build::Observer, public Progress {
   void warn(std::string_view message) override { folder_.log("warn", "base", message); }
 
   Node& node_;
-  const BuildSlot slot_;
+  const service::Admission::Ticket ticket_;
   const BuildFolder folder_;
   const BuildOrder order_;
   const FileLock lock_;
@@ -173,13 +174,14 @@ void start_build(Node& node, Exchange& exchange, const Parameters& parameters) {
   if (!find_template(node, order.base) && order.base_is_template) load_template(node, order.base);
   for (const BuildStep& step : order.steps) {
     if (!step.files_hash.empty() && !renew_upload(node, step.files_hash))
-      refuse(400, "the files for COPY {} have not been uploaded", step.arguments[0]);
+      fail(ErrorCode::kUsage, "the files for COPY {} have not been uploaded", step.arguments[0]);
   }
-  auto slot = BuildSlot::try_take(node);
-  if (!slot) refuse(429, "the node runs at most {} builds at once", BuildSlot::kMax);
-  slot->check_room(folder.request().shape);
-  std::thread([&node,
-               build = std::make_unique<Build>(node, std::move(*slot), std::move(folder), std::move(order))] {
+  auto ticket = node.capacity.try_admit_build();
+  if (!ticket)
+    fail(ErrorCode::kOverloaded, "the node runs at most {} builds at once", service::Capacity::kMaxBuilds);
+  service::check_room_for_build(node.service, folder.request().shape);
+  std::thread([&node, build = std::make_unique<Build>(node, std::move(*ticket), std::move(folder),
+                                                      std::move(order))] {
     try {
       build->run();
     } catch (const std::exception& error) {
@@ -197,11 +199,12 @@ void follow_build(Node& node, Exchange& exchange, const Parameters& parameters) 
 }  // namespace
 
 Routes build_routes() {
-  return {{"POST", "/v3/templates", request_build},
-          {"GET", "/templates/*/files/*", offer_upload},
-          {"PUT", "/uploads/*", take_upload, Access::kOpen},
-          {"POST", "/v2/templates/*/builds/*", start_build},
-          {"GET", "/templates/*/builds/*/status", follow_build}};
+  using enum Routing;
+  return {{"POST", "/v3/templates", request_build, kBuilder},
+          {"GET", "/templates/*/files/*", offer_upload, kBuilder},
+          {"PUT", "/uploads/*", take_upload, kBuilder, Access::kOpen},
+          {"POST", "/v2/templates/*/builds/*", start_build, kBuilder},
+          {"GET", "/templates/*/builds/*/status", follow_build, kBuilder}};
 }
 
 }  // namespace aenv::server

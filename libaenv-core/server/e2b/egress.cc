@@ -10,13 +10,13 @@ constexpr size_t kMaxListEntries = 1024;
 
 net::Rules parse_list(const char* field, const std::vector<std::string>& words, bool with_names) {
   if (words.size() > kMaxListEntries)
-    refuse(400, "{}: a list holds at most {} rules", field, kMaxListEntries);
+    fail(ErrorCode::kUsage, "{}: a list holds at most {} rules", field, kMaxListEntries);
   net::Rules rules;
   for (const std::string& word : words) {
     const net::Rule rule = with_context(field, [&] { return net::Rule::parse(word); });
     if (rule.port != 0 || !(rule.kind == net::Rule::Kind::kRange || (with_names && rule.is_about_names())))
-      refuse(400, "{}: '{}' is not an address{}", field, word,
-             with_names ? ", a range or a domain" : " or a range");
+      fail(ErrorCode::kUsage, "{}: '{}' is not an address{}", field, word,
+           with_names ? ", a range or a domain" : " or a range");
     net::add_rules(rules, {rule});
   }
   return rules;
@@ -24,19 +24,19 @@ net::Rules parse_list(const char* field, const std::vector<std::string>& words, 
 
 }  // namespace
 
-Egress parse_egress(const JsonFields& network, std::optional<bool> internet) {
+vm::Egress parse_egress(const JsonFields& network, std::optional<bool> internet) {
   network.refuse_unsupported({"rules", "egressProxy", "dnsServers", "httpsPorts"});
   return {network.texts("allowOut"), network.texts("denyOut"), internet};
 }
 
-net::Policy to_limit(const Egress& egress) {
+net::Policy to_limit(const vm::Egress& egress) {
   const net::Rule everything = net::Rule::parse(kEverything);
   net::Policy limit{parse_list("allowOut", egress.allow, true), parse_list("denyOut", egress.deny, false)};
   if (egress.internet == false || std::ranges::count(limit.deny, everything) > 0) {
     limit.deny = limit.allow.empty() ? net::Rules{{.kind = net::Rule::Kind::kAll}} : net::Rules();
   } else {
     if (std::ranges::any_of(limit.allow, &net::Rule::is_about_names))
-      refuse(400, "allowOut can hold domains only if denyOut holds {}", kEverything);
+      fail(ErrorCode::kUsage, "allowOut can hold domains only if denyOut holds {}", kEverything);
     std::erase_if(limit.deny, [&](const net::Rule& denied) {
       return std::ranges::any_of(limit.allow, [&](const net::Rule& allowed) {
         return allowed.range.bits <= denied.range.bits && allowed.range.contains(denied.range.first);

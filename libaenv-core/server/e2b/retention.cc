@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <mutex>
 
-#include "server/common/credentials.h"
 #include "base/lock.h"
 #include "base/units.h"
+#include "server/common/credentials.h"
 #include "vm/model/record.h"
 
 namespace aenv::server {
@@ -43,7 +43,7 @@ bool remove_unless_locked(const Path& path) {
 }
 
 void trim_builds(const store::Store& store, size_t max_count) {
-  const std::vector<Kept> builds = list_kept(api_folder(store) / "builds");
+  const std::vector<Kept> builds = list_kept(store.api() / "builds");
   size_t count = builds.size();
   for (const Kept& build : builds) {
     if ((count > max_count || build.age > kMaxAge) && remove_unless_locked(build.path)) --count;
@@ -52,7 +52,7 @@ void trim_builds(const store::Store& store, size_t max_count) {
 
 // Returns whether what is left is within the limits.
 bool trim_uploads(const store::Store& store, size_t max_count, uint64_t max_bytes) {
-  const std::vector<Kept> uploads = list_kept(api_folder(store) / "uploads");
+  const std::vector<Kept> uploads = list_kept(store.api() / "uploads");
   size_t count = uploads.size();
   uint64_t total_bytes = 0;
   for (const Kept& upload : uploads) total_bytes += upload.size_bytes;
@@ -66,29 +66,11 @@ bool trim_uploads(const store::Store& store, size_t max_count, uint64_t max_byte
   return fits();
 }
 
-// Returns how many keys stay.
-size_t remove_unused_keys(const store::Store& store) {
-  size_t count = 0;
-  for (const std::string& hash : list_directory(request_key_file(store, ""))) {
-    const Path file = request_key_file(store, hash);
-    // A request that is under way holds the lock.
-    const auto lock = FileLock::try_acquire_existing(file, LockMode::kExclusive);
-    const auto id = lock ? vm::VmId::parse(read_file(file)) : std::nullopt;
-    if (!lock || (id && path_exists(vm::VmFolder(store, *id).path()))) {
-      ++count;
-    } else {
-      remove_tree(file);
-    }
-  }
-  return count;
-}
-
 }  // namespace
 
 void forget_old_requests(const store::Store& store) {
   trim_builds(store, kMaxKeptBuilds);
   trim_uploads(store, kMaxKeptUploads, kMaxKeptUploadBytes);
-  remove_unused_keys(store);
 }
 
 void make_room_for_build(const store::Store& store) { trim_builds(store, kMaxKeptBuilds - 1); }
@@ -97,20 +79,9 @@ void make_room_for_upload(const store::Store& store, uint64_t size_bytes) {
   if (trim_uploads(store, kMaxKeptUploads - 1,
                    kMaxKeptUploadBytes - std::min(size_bytes, kMaxKeptUploadBytes)))
     return;
-  refuse(507,
-         "the server keeps at most {} uploads, of {} together, and recent ones fill that; try again later",
-         kMaxKeptUploads, format_size(kMaxKeptUploadBytes));
-}
-
-Path request_key_file(const store::Store& store, const std::string& hash) {
-  return api_folder(store) / "requests" / hash;
-}
-
-void tidy_request_keys(const store::Store& store) {
-  static std::mutex mutex;
-  static size_t requests_until_due = 0;
-  const std::lock_guard lock(mutex);
-  requests_until_due = requests_until_due > 0 ? requests_until_due - 1 : remove_unused_keys(store) / 2;
+  fail(ErrorCode::kDiskFull,
+       "the server keeps at most {} uploads, of {} together, and recent ones fill that; try again later",
+       kMaxKeptUploads, format_size(kMaxKeptUploadBytes));
 }
 
 }  // namespace aenv::server

@@ -2,14 +2,14 @@
 
 #include "storage/store/store.h"
 
-// Bounds the builds, uploads and idempotency keys that clients make the server keep.
+// Bounds the builds and uploads that clients make the server keep.
 namespace aenv::server {
 
 constexpr size_t kMaxKeptBuilds = 1000;
 constexpr size_t kMaxKeptUploads = 10'000;
 constexpr uint64_t kMaxKeptUploadBytes = 64 * kGiB;
 
-// Removes the builds and uploads that nothing has used for a week, and the keys of sandboxes that have gone.
+// Removes the builds and uploads that nothing has used for a week.
 void forget_old_requests(const store::Store& store);
 
 // Removes the oldest builds that are not running, until there is room for one more.
@@ -18,12 +18,5 @@ void make_room_for_build(const store::Store& store);
 // Removes the uploads that have gone unused longest, until one more of this size fits. Recent ones stay,
 // since their builds may be about to read them, and if those alone fill the room that is a 507.
 void make_room_for_upload(const store::Store& store, uint64_t size_bytes);
-
-// The file that holds the ID of the sandbox which a request with this Idempotency-Key made.
-Path request_key_file(const store::Store& store, const std::string& hash);
-
-// To be called after each request with a key. It removes the keys of sandboxes that have gone, but only so
-// often that the cost for each request is constant.
-void tidy_request_keys(const store::Store& store);
 
 }  // namespace aenv::server

@@ -1,13 +1,13 @@
 // The calls on sandboxes that exist.
 
-#include "server/e2b/egress.h"
-#include "service/lifecycle.h"
-#include "server/node/router.h"
-#include "server/e2b/templates.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/wall_time.h"
 #include "http/query.h"
+#include "server/common/requests.h"
+#include "server/common/route.h"
+#include "server/e2b/egress.h"
+#include "server/e2b/templates.h"
 #include "vm/ops/lifecycle.h"
 #include "vm/ops/network_control.h"
 #include "vm/ops/removal.h"
@@ -21,14 +21,14 @@ class Selection {
   Selection(const Node& node, const Exchange& exchange) : states_(exchange.query_list("state")) {
     for (const std::string& state : states_) {
       if (state != "running" && state != "paused")
-        refuse(400, "state must be running or paused, not '{}'", state);
+        fail(ErrorCode::kUsage, "state must be running or paused, not '{}'", state);
     }
     // The SDKs escape each piece once more than a query within a query needs.
     for (const auto& [key, value] : http::parse_query(exchange.query("metadata").value_or("")))
       metadata_.emplace_back(percent_decode(key), percent_decode(value));
     if (const auto text = exchange.query("startedAfter")) {
       const auto time = parse_time(*text);
-      if (!time) refuse(400, "startedAfter must be a time as RFC 3339 writes it");
+      if (!time) fail(ErrorCode::kUsage, "startedAfter must be a time as RFC 3339 writes it");
       started_after_ = format_time(*time);
     }
     template_ = exchange.query("template").value_or("");
@@ -58,7 +58,7 @@ class Selection {
 void list(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
   const Selection selection(node, exchange);
   const std::string order = exchange.query("order").value_or("desc");
-  if (order != "asc" && order != "desc") refuse(400, "order must be asc or desc");
+  if (order != "asc" && order != "desc") fail(ErrorCode::kUsage, "order must be asc or desc");
   std::vector<std::pair<std::string, Json>> items;
   for (const Sandbox& sandbox : list_sandboxes(node, exchange)) {
     if (selection.admits(sandbox))
@@ -82,31 +82,30 @@ void get(Node& node, Exchange& exchange, const Parameters& parameters) {
 
 // A VM that has failed is no sandbox any more, but this is how its client clears it away.
 void kill(Node& node, Exchange& exchange, const Parameters& parameters) {
-  const vm::VmId id = load_own_vm(node, parameters[0]).id;
-  exchange.notes.sandbox = id.text();
-  remove_sandbox(node, id, node.log);
+  node.service.remove({load_requested_vm(node, exchange, parameters[0]).id}, node.log);
   exchange.reply(204);
 }
 
 Sandbox load_running(Node& node, Exchange& exchange, const std::string& id) {
   Sandbox sandbox = load_sandbox(node, exchange, id);
-  if (sandbox.is_paused()) refuse(409, "sandbox {} is paused; connect to it first", id);
+  if (sandbox.is_paused()) fail(ErrorCode::kConflict, "sandbox {} is paused; connect to it first", id);
   return sandbox;
 }
 
 void pause(Node& node, Exchange& exchange, const Parameters& parameters) {
   exchange.read_fields().refuse_false("memory", "a pause always keeps memory");
   const Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
-  // The SDKs take this refusal for success, so it must be as safe.
-  pause_sandbox(node, sandbox.vm.id);
-  if (sandbox.is_paused()) refuse(409, "sandbox {} is paused; connect to it first", sandbox.id());
+  // The SDKs take the refusal below for success, so even a sandbox that is paused must first be stored.
+  node.service.pause(sandbox.vm.id);
+  if (sandbox.is_paused())
+    fail(ErrorCode::kConflict, "sandbox {} is paused; connect to it first", sandbox.id());
   exchange.reply(204);
 }
 
 // A VM with no deadline has a later one already.
-void extend(const Node& node, const Sandbox& sandbox, Milliseconds ttl) {
+void extend(Node& node, const Sandbox& sandbox, Milliseconds ttl) {
   if (sandbox.vm.lifetime.time_left().value_or(ttl) < ttl)
-    vm::change_lifetime(node.store, sandbox.vm.id, {.ttl = ttl});
+    node.service.change_lifetime(sandbox.vm.id, {.ttl = ttl});
 }
 
 template <bool MayBeRunning>
@@ -116,14 +115,15 @@ void connect(Node& node, Exchange& exchange, const Parameters& parameters) {
   const Milliseconds ttl = seconds_field(fields, "timeout").value_or(kUsualTimeout);
   const auto auto_pause = fields.flag("autoPause");
   const Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
-  if (!sandbox.is_paused() && !MayBeRunning) refuse(409, "sandbox {} is already running", sandbox.id());
+  if (!sandbox.is_paused() && !MayBeRunning)
+    fail(ErrorCode::kConflict, "sandbox {} is already running", sandbox.id());
   if (auto_pause) {
-    vm::change_lifetime(node.store, sandbox.vm.id,
-                             {.on_ttl = *auto_pause ? vm::Expiry::kPause : vm::Expiry::kRemove});
+    node.service.change_lifetime(sandbox.vm.id,
+                                 {.on_ttl = *auto_pause ? vm::Expiry::kPause : vm::Expiry::kRemove});
   }
   if (sandbox.is_paused()) {
-    resume_sandbox(node, sandbox.vm.id,
-                   sandbox.vm.lifetime.ttl.count() > 0 ? std::optional(ttl) : std::nullopt);
+    node.service.resume(sandbox.vm.id,
+                        sandbox.vm.lifetime.ttl.count() > 0 ? std::optional(ttl) : std::nullopt, node.log);
   } else {
     extend(node, sandbox, ttl);
   }
@@ -133,8 +133,8 @@ void connect(Node& node, Exchange& exchange, const Parameters& parameters) {
 
 void set_timeout(Node& node, Exchange& exchange, const Parameters& parameters) {
   const auto ttl = seconds_field(exchange.read_fields(), "timeout");
-  if (!ttl) refuse(400, "timeout must be given");
-  vm::change_lifetime(node.store, load_running(node, exchange, parameters[0]).vm.id, {.ttl = ttl});
+  if (!ttl) fail(ErrorCode::kUsage, "timeout must be given");
+  node.service.change_lifetime(load_running(node, exchange, parameters[0]).vm.id, {.ttl = ttl});
   exchange.reply(204);
 }
 
@@ -148,32 +148,27 @@ void refresh(Node& node, Exchange& exchange, const Parameters& parameters) {
 void set_network(Node& node, Exchange& exchange, const Parameters& parameters) {
   const JsonFields fields = exchange.read_fields();
   fields.refuse_unsupported({"allowPublicTraffic", "maskRequestHost"});
-  const Egress egress = parse_egress(fields, fields.flag("allow_internet_access"));
+  const vm::Egress egress = parse_egress(fields, fields.flag("allow_internet_access"));
   const net::Policy limit = to_limit(egress);
-  Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
-  // So that the profile tells of the last change to have been made.
-  const FileLock turn = lock_sandbox(node.store, sandbox.vm.id);
-  node.metrics.stage("network", [&] { vm::change_policy(node.store, sandbox.vm.id, {.limit = limit}); });
-  sandbox.profile.egress = egress;
-  write_profile({node.store, sandbox.vm.id}, sandbox.profile, Durability::kPowerCut);
-  refresh_stored(node, sandbox.vm.id);
+  node.service.change_limit(load_sandbox(node, exchange, parameters[0]).vm.id, limit, egress);
   exchange.reply(204);
 }
 
 }  // namespace
 
 Routes sandbox_routes() {
-  return {{"GET", "/v2/sandboxes", list},
-          {"GET", "/sandboxes", list_running},
-          {"GET", "/sandboxes/*", get},
-          {"DELETE", "/sandboxes/*", kill},
-          {"POST", "/sandboxes/*/pause", pause},
-          {"POST", "/v2/sandboxes/*/connect", connect<true>},
-          {"POST", "/sandboxes/*/connect", connect<true>},
-          {"POST", "/sandboxes/*/resume", connect<false>},
-          {"POST", "/sandboxes/*/timeout", set_timeout},
-          {"POST", "/sandboxes/*/refreshes", refresh},
-          {"PUT", "/sandboxes/*/network", set_network}};
+  using enum Routing;
+  return {{"GET", "/v2/sandboxes", list, kMergeSandboxPages},
+          {"GET", "/sandboxes", list_running, kJoinVmLists},
+          {"GET", "/sandboxes/*", get, kOwner},
+          {"DELETE", "/sandboxes/*", kill, kOwnerOrCluster},
+          {"POST", "/sandboxes/*/pause", pause, kOwner},
+          {"POST", "/v2/sandboxes/*/connect", connect<true>, kOwner},
+          {"POST", "/sandboxes/*/connect", connect<true>, kOwner},
+          {"POST", "/sandboxes/*/resume", connect<false>, kOwner},
+          {"POST", "/sandboxes/*/timeout", set_timeout, kOwner},
+          {"POST", "/sandboxes/*/refreshes", refresh, kOwner},
+          {"PUT", "/sandboxes/*/network", set_network, kOwner}};
 }
 
 }  // namespace aenv::server

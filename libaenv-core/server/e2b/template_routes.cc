@@ -1,13 +1,11 @@
 // The calls on templates, their tags, and snapshots, which are templates too.
 
-#include "service/admission.h"
-#include "service/lifecycle.h"
-#include "server/node/router.h"
+#include "base/json.h"
+#include "server/common/route.h"
 #include "server/common/sandboxes.h"
 #include "server/e2b/templates.h"
-#include "base/json.h"
-#include "vm/ops/snapshot.h"
 #include "storage/store/removal.h"
+#include "vm/ops/snapshot.h"
 
 namespace aenv::server {
 namespace {
@@ -16,7 +14,7 @@ namespace {
 bool is_version(std::string_view name) { return name.find('~') != std::string_view::npos; }
 
 Json describe_shape(const Node& node, const store::Record& record) {
-  const TemplateShape shape = shape_of(node, record);
+  const store::Machine shape = node.service.size_of_machine({}, record);
   return {{"cpuCount", shape.cpus},
           {"memoryMB", shape.memory_bytes / kMiB},
           {"diskSizeMB", record.disk_size_bytes / kMiB},
@@ -31,10 +29,10 @@ Json describe_template(const Node& node, const std::string& base,
   std::map<store::RecordId, Json> builds;
   Json json;
   for (const auto& [tag, id] : tags) {
-    const auto record = node.catalog->record(id);
+    const auto record = node.catalog().record(id);
     if (!record) continue;
     Json& build = builds[id] = describe_shape(node, *record);
-    build["buildID"] = node.catalog->build_id(id);
+    build["buildID"] = node.catalog().build_id(id);
     if (json.is_null() || tag == kDefaultTag) json = build;
     build["status"] = "ready";
   }
@@ -56,7 +54,7 @@ Json describe_template(const Node& node, const std::string& base,
 template <bool IsPaged>
 void list_templates(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
   std::map<std::string, std::map<std::string, store::RecordId>> families;
-  for (const auto& [id, words] : node.catalog->names()) {
+  for (const auto& [id, words] : node.catalog().names()) {
     for (const std::string& word : words) {
       if (const TemplateName name = TemplateName::parse(word); !is_version(word))
         families[name.base][name.tag] = id;
@@ -76,16 +74,16 @@ void list_templates(Node& node, Exchange& exchange, const Parameters& /*paramete
 // Every tag of a bare name, or just the one that the word gives.
 std::map<std::string, store::RecordId> load_tags(const Node& node, const std::string& word) {
   const TemplateName name = TemplateName::parse(word);
-  auto tags = list_tags(node.catalog->names(), name.base);
+  auto tags = list_tags(node.catalog().names(), name.base);
   if (name.base != word) std::erase_if(tags, [&](const auto& tag) { return tag.first != name.tag; });
-  if (tags.empty()) refuse(404, "no template '{}'", word);
+  if (tags.empty()) fail(ErrorCode::kNotFound, "no template '{}'", word);
   return tags;
 }
 
 void get_template(Node& node, Exchange& exchange, const Parameters& parameters) {
   const Json json =
       describe_template(node, TemplateName::parse(parameters[0]).base, load_tags(node, parameters[0]));
-  if (json.is_null()) refuse(404, "no template '{}'", parameters[0]);
+  if (json.is_null()) fail(ErrorCode::kNotFound, "no template '{}'", parameters[0]);
   exchange.reply(200, json);
 }
 
@@ -97,9 +95,9 @@ void get_alias(Node& node, Exchange& exchange, const Parameters& parameters) {
 // The record goes with its last name. Sandboxes keep what they use.
 void remove_name(const Node& node, const TemplateName& name) {
   const std::string whole = name.base + ":" + name.tag;
-  const std::string word = node.catalog->find_name(whole) ? whole : name.stored();
-  if (node.catalog->find_name(word))
-    node.catalog->remove({node.catalog->plan_removal(word, node.catalog->names())});
+  const std::string word = node.catalog().find_name(whole) ? whole : name.stored();
+  if (!node.catalog().find_name(word)) return;
+  if (const auto removal = node.catalog().plan_removals({word}).at(0)) node.catalog().remove({*removal});
 }
 
 void remove_template(Node& node, Exchange& exchange, const Parameters& parameters) {
@@ -111,9 +109,9 @@ void remove_template(Node& node, Exchange& exchange, const Parameters& parameter
 void get_tags(Node& node, Exchange& exchange, const Parameters& parameters) {
   Json tags = Json::array();
   for (const auto& [tag, id] : load_tags(node, parameters[0])) {
-    if (const auto record = node.catalog->record(id))
+    if (const auto record = node.catalog().record(id))
       tags.push_back(
-          {{"tag", tag}, {"buildID", node.catalog->build_id(id)}, {"createdAt", record->origin.created}});
+          {{"tag", tag}, {"buildID", node.catalog().build_id(id)}, {"createdAt", record->origin.created}});
   }
   exchange.reply(200, tags);
 }
@@ -125,7 +123,7 @@ std::vector<TemplateName> parse_tags(const JsonFields& fields, const std::string
     names.push_back({TemplateName::parse(word).base, tag});
     std::ignore = names.back().stored();
   }
-  if (names.empty()) refuse(400, "tags must be given");
+  if (names.empty()) fail(ErrorCode::kUsage, "tags must be given");
   return names;
 }
 
@@ -136,8 +134,8 @@ void add_tags(Node& node, Exchange& exchange, const Parameters& /*parameters*/) 
   const store::RecordId id = load_template(node, target).id;
   std::vector<std::string> words;
   for (const TemplateName& name : names) words.push_back(name.stored());
-  node.catalog->publish(id, words);
-  exchange.reply(201, {{"buildID", node.catalog->build_id(id)}, {"tags", fields.texts("tags")}});
+  node.catalog().publish(id, words);
+  exchange.reply(201, {{"buildID", node.catalog().build_id(id)}, {"tags", fields.texts("tags")}});
 }
 
 void remove_tags(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
@@ -164,12 +162,11 @@ void create_snapshot(Node& node, Exchange& exchange, const Parameters& parameter
   const std::string wanted = fields.text("name").value_or("");
   std::string name = wanted.empty() ? "" : TemplateName::parse(wanted).stored();
   const Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
-  check_disk_room_for_snapshot(node);
-  const store::RecordId id = node.metrics.stage(
-      "snapshot", [&] { return vm::create_snapshot(node.store, sandbox.vm.id, {}, node.log).id; });
+  const store::RecordId id =
+      node.service.snapshot(sandbox.vm.id, name.empty() ? std::nullopt : std::optional(name), {}, node.log)
+          .id;
   // Without a name it would be collected, and clients expect it to stay until they delete it.
-  if (name.empty()) name = "snapshot-" + id.short_hex();
-  node.metrics.stage("publish", [&] { node.catalog->publish(id, {name}); });
+  if (name.empty()) node.catalog().publish(id, {name = "snapshot-" + id.short_hex()});
   exchange.reply(201, describe_snapshot(node, store::resolve(node.store, id.hex()).record, {name}));
 }
 
@@ -177,13 +174,13 @@ void list_snapshots(Node& node, Exchange& exchange, const Parameters& /*paramete
   const std::string sandbox = exchange.query("sandboxID").value_or("");
   const std::string wanted = exchange.query("name").value_or("");
   std::vector<std::pair<std::string, Json>> items;
-  for (auto& [id, names] : node.catalog->names()) {
+  for (auto& [id, names] : node.catalog().names()) {
     std::erase_if(names, [&](const std::string& word) {
       const TemplateName name = TemplateName::parse(word);
       return is_version(word) ||
              (!wanted.empty() && wanted != name.base && wanted != name.base + ":" + name.tag);
     });
-    const auto record = names.empty() ? std::nullopt : node.catalog->record(id);
+    const auto record = names.empty() ? std::nullopt : node.catalog().record(id);
     if (record && record->guest && (sandbox.empty() || record->guest->vm == sandbox))
       items.emplace_back(record->origin.created + id.hex(), describe_snapshot(node, *record, names));
   }
@@ -192,24 +189,26 @@ void list_snapshots(Node& node, Exchange& exchange, const Parameters& /*paramete
 
 void get_snapshot(Node& node, Exchange& exchange, const Parameters& parameters) {
   const store::Entry entry = load_template(node, parameters[0]);
-  if (!entry.record.is_snapshot()) refuse(404, "'{}' is an image, not a snapshot", parameters[0]);
+  if (!entry.record.is_snapshot())
+    fail(ErrorCode::kNotFound, "'{}' is an image, not a snapshot", parameters[0]);
   exchange.reply(200, describe_snapshot(node, entry.record, {parameters[0]}));
 }
 
 }  // namespace
 
 Routes template_routes() {
-  return {{"GET", "/v2/templates", list_templates<true>},
-          {"GET", "/templates", list_templates<false>},
-          {"GET", "/templates/aliases/*", get_alias},
-          {"POST", "/templates/tags", add_tags},
-          {"DELETE", "/templates/tags", remove_tags},
-          {"GET", "/templates/*/tags", get_tags},
-          {"GET", "/templates/*", get_template},
-          {"DELETE", "/templates/*", remove_template},
-          {"POST", "/sandboxes/*/snapshots", create_snapshot},
-          {"GET", "/snapshots", list_snapshots},
-          {"GET", "/snapshots/*", get_snapshot}};
+  using enum Routing;
+  return {{"GET", "/v2/templates", list_templates<true>, kAnyNode},
+          {"GET", "/templates", list_templates<false>, kAnyNode},
+          {"GET", "/templates/aliases/*", get_alias, kAnyNode},
+          {"POST", "/templates/tags", add_tags, kAnyNode},
+          {"DELETE", "/templates/tags", remove_tags, kAnyNode},
+          {"GET", "/templates/*/tags", get_tags, kAnyNode},
+          {"GET", "/templates/*", get_template, kAnyNode},
+          {"DELETE", "/templates/*", remove_template, kAnyNode},
+          {"POST", "/sandboxes/*/snapshots", create_snapshot, kOwner},
+          {"GET", "/snapshots", list_snapshots, kAnyNode},
+          {"GET", "/snapshots/*", get_snapshot, kAnyNode}};
 }
 
 }  // namespace aenv::server

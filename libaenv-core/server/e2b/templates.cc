@@ -1,13 +1,12 @@
 #include "server/e2b/templates.h"
 
-#include "service/admission.h"
-#include "service/uuid.h"
-#include "server/common/http_names.h"
 #include "base/text.h"
 #include "image/oci/pull.h"
 #include "image/oci/source.h"
 #include "image/repo/guard.h"
 #include "image/repo/location.h"
+#include "server/common/http_types.h"
+#include "service/uuid.h"
 #include "vm/model/network_choice.h"
 #include "vm/ops/network_control.h"
 #include "vm/ops/start.h"
@@ -22,8 +21,9 @@ constexpr std::string_view kRegistry = "docker://";
 void refuse_other_sources(std::string_view word) {
   if (word.starts_with(kRegistry)) word.remove_prefix(kRegistry.size());
   if (const auto transport = image::find_transport(word)) {
-    refuse(400, "'{}' sources are refused over the API; use a registry, or run aenv-pull --name on the host",
-           transport->prefix);
+    fail(ErrorCode::kUsage,
+         "'{}' sources are refused over the API; use a registry, or run aenv-pull --name on the host",
+         transport->prefix);
   }
 }
 
@@ -37,8 +37,8 @@ TemplateName TemplateName::parse(std::string_view word) {
 }
 
 std::string TemplateName::stored() const {
-  if (!repo::is_valid_name(tag) || is_uuid(tag))
-    refuse(400, "'{}' cannot be a tag: use letters, digits, '_', '.' and '-', and no UUID", tag);
+  if (!repo::is_valid_name(tag) || service::is_uuid(tag))
+    fail(ErrorCode::kUsage, "'{}' cannot be a tag: use letters, digits, '_', '.' and '-', and no UUID", tag);
   std::string name = tag == kDefaultTag ? base : base + ":" + tag;
   store::check_name(base);
   store::check_name(name);
@@ -58,41 +58,41 @@ std::map<std::string, store::RecordId> list_tags(const store::NamesByRecord& nam
 
 std::optional<store::RecordId> find_template(const Node& node, const std::string& word) {
   refuse_other_sources(word);
-  if (const auto id = node.catalog->find_name(word)) return id;
+  if (const auto id = node.catalog().find_name(word)) return id;
   const TemplateName name = TemplateName::parse(word);
-  if (const auto id = name.tag == kDefaultTag ? node.catalog->find_name(name.base) : std::nullopt) return id;
-  if (is_uuid(name.tag)) {
-    for (const auto& [tag, id] : list_tags(node.catalog->names(), name.base)) {
-      if (node.catalog->build_id(id) == name.tag) return id;
+  if (const auto id = name.tag == kDefaultTag ? node.catalog().find_name(name.base) : std::nullopt) return id;
+  if (service::is_uuid(name.tag)) {
+    for (const auto& [tag, id] : list_tags(node.catalog().names(), name.base)) {
+      if (node.catalog().build_id(id) == name.tag) return id;
     }
   }
   if (word.size() < kMinIdDigits && is_lower_hex(to_lower(word))) return std::nullopt;
-  return node.catalog->find(word);
+  return node.catalog().find(word);
 }
 
 store::Entry load_template(const Node& node, const std::string& word) {
   const auto id = find_template(node, word);
-  if (!id) refuse(404, "no template '{0}'; build it, or run `aenv-pull IMAGE --name {0}` on the host", word);
-  return node.catalog->load(*id);
+  if (!id)
+    fail(ErrorCode::kNotFound, "no template '{0}'; build it, or run `aenv-pull IMAGE --name {0}` on the host",
+         word);
+  return node.catalog().load(*id);
 }
 
 store::Entry load_image(Node& node, const std::string& word, std::optional<uint64_t> disk_size_bytes,
                         bool refresh) {
-  const bool is_local = node.catalog->find_name(word) || is_lower_hex(word);
+  const bool is_local = node.catalog().find_name(word) || is_lower_hex(word);
   if (const auto id = find_template(node, word); id && (is_local || !(refresh || disk_size_bytes)))
-    return node.catalog->load(*id);
-  check_disk_room(node);
+    return node.catalog().load(*id);
+  service::PullRequest request{.source = word.starts_with(kRegistry) ? word : std::string(kRegistry) + word};
+  if (disk_size_bytes) request.disk_size = std::to_string(*disk_size_bytes);
   store::Workspace workspace(node.store);
-  const image::PullOptions options{.disk_size_bytes = disk_size_bytes, .network = network_for_clients(node)};
-  const std::string source = word.starts_with(kRegistry) ? word : std::string(kRegistry) + word;
   try {
-    const store::RecordId id =
-        node.metrics.stage("pull", [&] { return image::pull(workspace, source, options, node.log); });
-    return store::resolve(node.store, id.hex());
+    return store::resolve(node.store, node.service.fetch(workspace, request, node.log).hex());
   } catch (const Error& error) {
+    if (error.is_temporary()) throw error.with_code(ErrorCode::kUpstreamFailed);
     // Unless a system call failed here, it is the image or its registry that is at fault.
-    if (status_of(error) == 409) refuse(502, "{}", error.what());
-    if (status_of(error) == 500 && error.error_number() == 0) refuse(400, "{}", error.what());
+    const bool is_bad_image = http::status_of(error) == 500 && error.error_number() == 0;
+    if (is_bad_image || error.code() == ErrorCode::kDenied) throw error.with_code(ErrorCode::kUsage);
     throw;
   }
 }
@@ -100,25 +100,8 @@ store::Entry load_image(Node& node, const std::string& word, std::optional<uint6
 std::vector<std::string> read_tags(const JsonFields& fields) {
   constexpr size_t kMaxTags = 100;
   std::vector<std::string> tags = fields.texts("tags");
-  if (tags.size() > kMaxTags) refuse(400, "one request can give at most {} tags", kMaxTags);
+  if (tags.size() > kMaxTags) fail(ErrorCode::kUsage, "one request can give at most {} tags", kMaxTags);
   return tags;
-}
-
-repo::NetworkOptions network_for_clients(const Node& node) {
-  repo::NetworkOptions network = repo::NetworkOptions::load(node.settings);
-  const bool has_network = vm::mode_from(node.settings) != net::Mode::kNone &&
-                           vm::uplink_from(node.settings) != net::Uplink::kNone;
-  network.guard = std::make_shared<const repo::ConnectionGuard>(
-      has_network ? vm::policy_from(node.settings) : net::Policy::parse({}, {"all"}));
-  return network;
-}
-
-TemplateShape shape_of(const Node& node, const store::Record& record) {
-  if (record.guest) return {record.guest->machine.cpus, record.guest->machine.memory_bytes};
-  const auto cpus = node.settings.find("cpus");
-  const auto memory = node.settings.find("memory");
-  return {cpus ? cpus->as(vm::parse_cpus) : vm::kDefaultCpus,
-          memory ? memory->as(vm::parse_memory) : vm::kDefaultMemoryBytes};
 }
 
 }  // namespace aenv::server

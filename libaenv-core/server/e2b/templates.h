@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/common/node.h"
 #include "image/repo/network_options.h"
+#include "server/common/node.h"
 #include "storage/store/catalog.h"
 
 // A template is a name in the store, and its tags are the names NAME:TAG. The bare name is the tag "default".
@@ -30,18 +30,7 @@ store::Entry load_template(const Node& node, const std::string& word);
 store::Entry load_image(Node& node, const std::string& word, std::optional<uint64_t> disk_size_bytes,
                         bool refresh);
 
-// What a sandbox of it gets.
-struct TemplateShape {
-  uint32_t cpus;
-  uint64_t memory_bytes;
-};
-TemplateShape shape_of(const Node& node, const store::Record& record);
-
 // The field "tags". Too many is a 400.
 std::vector<std::string> read_tags(const JsonFields& fields);
-
-// For images that a client names. The host then connects only where this node's guests could, and to the
-// registries that the operator has listed.
-repo::NetworkOptions network_for_clients(const Node& node);
 
 }  // namespace aenv::server

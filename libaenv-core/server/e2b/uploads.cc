@@ -1,9 +1,9 @@
 #include "server/e2b/uploads.h"
 
-#include "server/common/credentials.h"
-#include "server/common/http_names.h"
 #include "base/text.h"
 #include "guest/archive/extractor.h"
+#include "server/common/credentials.h"
+#include "server/common/http_types.h"
 
 namespace aenv::server {
 namespace {
@@ -16,8 +16,8 @@ constexpr size_t kMaxEntries = 1'000'000;
 
 Path upload_file(const store::Store& store, const std::string& hash) {
   if (hash.size() > kMaxHashDigits || !is_lower_hex(hash))
-    refuse(400, "a hash of files must be lower-case hex digits");
-  return api_folder(store) / "uploads" / hash;
+    fail(ErrorCode::kUsage, "a hash of files must be lower-case hex digits");
+  return store.api() / "uploads" / hash;
 }
 
 void unpack_upload(const Path& file, const Path& folder, const DiskReserve& reserve) {
@@ -31,7 +31,7 @@ void unpack_upload(const Path& file, const Path& folder, const DiskReserve& rese
   archive.open_root(folder);
   while (const guest::TarHeader* entry = archive.next()) {
     if (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode) && !S_ISLNK(entry->mode))
-      fail(ErrorKind::kDamaged, "the uploaded archive has the special file '{}'", printable(entry->name));
+      fail(ErrorCode::kDamaged, "the uploaded archive has the special file '{}'", printable(entry->name));
     archive.place(entry->name, entry->hard_link.value_or(""));
   }
   archive.finish();

@@ -1,13 +1,12 @@
 // What sandboxes use, as their guests see it. A sample is taken when one is asked for and at no other time,
 // so an idle guest stays idle.
 
-#include "server/envd/envd.h"
-#include "service/lifecycle.h"
-#include "server/node/router.h"
 #include "base/json.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "base/wall_time.h"
+#include "server/common/route.h"
+#include "server/envd/envd.h"
 
 namespace aenv::server {
 namespace {
@@ -35,7 +34,8 @@ Json take_sample(const Envd& envd) try {
           {"memCache", usage.memory_cache_bytes},
           {"diskUsed", usage.disk_used_bytes},
           {"diskTotal", usage.disk_bytes}};
-} catch (const HttpError&) {
+} catch (const Error& error) {
+  if (!error.is_from_guest() && !error.is_temporary()) throw;
   return {};
 }
 
@@ -64,11 +64,10 @@ void history(Node& node, Exchange& exchange, const Parameters& parameters) {
 void newest(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
   const std::vector<std::string> ids = exchange.query_list("sandbox_ids");
   if (ids.empty() || ids.size() > kMaxSandboxes)
-    refuse(400, "sandbox_ids must list from 1 to {} sandboxes", kMaxSandboxes);
+    fail(ErrorCode::kUsage, "sandbox_ids must list from 1 to {} sandboxes", kMaxSandboxes);
   std::vector<Json> samples(ids.size());
   for_each_in_parallel(ids.size(), kMaxAtOnce, [&](size_t i, const std::stop_token&) {
-    if (const auto sandbox = find_sandbox(node.store, ids[i]))
-      samples[i] = take_sample({node, *sandbox, exchange});
+    if (const auto sandbox = find_sandbox(node, ids[i])) samples[i] = take_sample({node, *sandbox, exchange});
   });
   Json sandboxes = Json::object();
   for (size_t i = 0; i < ids.size(); ++i) {
@@ -92,7 +91,9 @@ void report_usage(const Envd& envd) {
 }
 
 Routes usage_routes() {
-  return {{"GET", "/sandboxes/metrics", newest}, {"GET", "/sandboxes/*/metrics", history}};
+  using enum Routing;
+  return {{"GET", "/sandboxes/metrics", newest, kMergeUsage},
+          {"GET", "/sandboxes/*/metrics", history, kOwner}};
 }
 
 }  // namespace aenv::server

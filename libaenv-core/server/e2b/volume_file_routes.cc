@@ -3,16 +3,15 @@
 
 #include <sys/stat.h>
 
-#include "service/admission.h"
-#include "server/envd/guest_files.h"
-#include "service/hidden.h"
-#include "server/node/router.h"
-#include "server/e2b/volumes.h"
 #include "base/json.h"
 #include "base/units.h"
 #include "base/wall_time.h"
 #include "image/ext4/empty_disk.h"
 #include "image/ext4/format.h"
+#include "server/common/route.h"
+#include "server/e2b/volumes.h"
+#include "server/envd/guest_files.h"
+#include "service/hidden.h"
 #include "vm/ops/lifecycle.h"
 #include "vm/ops/removal.h"
 #include "vm/ops/start.h"
@@ -28,16 +27,17 @@ class VolumeAccess {
       : node_(node), exchange_(exchange), writes_(writes) {
     const store::Volume volume = authorize(name);
     request_ = parse_request();
-    if (writes && is_read_only(volume)) refuse(403, "the volume '{}' is read-only", name);
-    turn_ = await_volume(node.store, volume);
+    if (writes && is_read_only(volume)) fail(ErrorCode::kDenied, "the volume '{}' is read-only", name);
+    access_lock_ = service::lock_volume_access(node.store, volume);
     auto users = vm::find_volume_users(node.store);
     for (const vm::VolumeUser& user : users[volume.id]) {
       const auto vm = user.use.read_only ? std::nullopt : vm::VmFolder(node.store, user.vm).observe();
       if (!vm) continue;
       if (vm->state != vm::VmState::kRunning && !vm::is_asleep(*vm))
-        refuse(409, "the volume '{}' is held by sandbox {}, which is not running", name, user.vm.text());
+        fail(ErrorCode::kConflict, "the volume '{}' is held by sandbox {}, which is not running", name,
+             user.vm.text());
       vm_ = user.vm;
-      turn_.reset();
+      access_lock_.reset();
       request_.root = vm->checkpoint.disks.at(user.use.slot).mount_path;
       return;
     }
@@ -52,7 +52,7 @@ class VolumeAccess {
     if (own_) {
       vm::remove_vms(node_.store, {vm_}, node_.log);
     } else if (writes_) {
-      agent::run_quietly(vm::connector_for(node_.store, vm_), {.argv = {"sync"}, .builtin = true},
+      agent::run_quietly(node_.service.connector_for(vm_), {.argv = {"sync"}, .builtin = true},
                          Deadline::after(std::chrono::minutes(10)));
     }
   }
@@ -65,9 +65,9 @@ class VolumeAccess {
                       node_.credentials.token(Credentials::Purpose::kVolume, volume.id)))
         return volume;
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kNotFound) throw;
+      if (error.code() != ErrorCode::kNotFound) throw;
     }
-    refuse(401, "the token is missing, or is not that of a volume '{}'", name);
+    fail(ErrorCode::kUnauthorized, "the token is missing, or is not that of a volume '{}'", name);
   }
 
   [[nodiscard]] guest::FileRequest parse_request() const {
@@ -94,14 +94,11 @@ class VolumeAccess {
                               .disk_size_bytes = image::kDefaultDiskBytes,
                               .origin = {.created = timestamp_now(), .source = "aenv-api"}};
     request_.root = "/volume";
-    const vm::StartOptions options{.shape = {.cpus = 1, .memory_bytes = 2 * vmm::kMinMemoryBytes},
-                                        .network = {.mode = net::Mode::kNone},
-                                        .volumes = {{name, request_.root, !writes_}},
-                                        .labels = {{kHiddenLabel, name}}};
-    const auto ticket = node_.capacity.admit(1, 2 * vmm::kMinMemoryBytes);
-    own_.emplace(vm::start_vms(node_.store, node_.settings,
-                                    store::Entry{workspace.publish_record(empty), empty}, options,
-                                    node_.log));
+    const vm::VmSpec spec{.labels = {{service::kHiddenLabel, name}},
+                          .shape = {.cpus = 1, .memory_bytes = 2 * vmm::kMinMemoryBytes},
+                          .volumes = {{name, request_.root, !writes_}},
+                          .network = {.mode = net::Mode::kNone}};
+    own_.emplace(node_.service.start_hidden({workspace.publish_record(empty), empty}, spec, node_.log));
     vm_ = own_->ids().front();
   }
 
@@ -109,7 +106,7 @@ class VolumeAccess {
   Exchange& exchange_;
   const bool writes_;
   guest::FileRequest request_;
-  std::optional<FileLock> turn_;
+  std::optional<FileLock> access_lock_;
   std::optional<vm::NewVms> own_;
   vm::VmId vm_;
 };
@@ -135,9 +132,9 @@ Json describe_file(const guest::FileInfo& info) {
   return json;
 }
 
-void reply_with_entry(VolumeAccess&& visit, Exchange& exchange, std::string_view job, int status) {
-  const guest::FileInfo info = visit.job(job).one();
-  visit.finish();
+void reply_with_entry(VolumeAccess&& access, Exchange& exchange, std::string_view job, int status) {
+  const guest::FileInfo info = access.job(job).one();
+  access.finish();
   exchange.reply(status, describe_file(info));
 }
 
@@ -154,20 +151,20 @@ void make_folder(Node& node, Exchange& exchange, const Parameters& parameters) {
 }
 
 void remove_path(Node& node, Exchange& exchange, const Parameters& parameters) {
-  VolumeAccess visit(node, exchange, parameters[0], true);
-  visit.job("remove").all();
-  visit.finish();
+  VolumeAccess access(node, exchange, parameters[0], true);
+  access.job("remove").all();
+  access.finish();
   exchange.reply(204);
 }
 
 void list_folder(Node& node, Exchange& exchange, const Parameters& parameters) {
-  VolumeAccess visit(node, exchange, parameters[0], false);
+  VolumeAccess access(node, exchange, parameters[0], false);
   Json entries = Json::array();
-  FileJob job = visit.job("list");
+  FileJob job = access.job("list");
   for (const guest::FileInfo& info : job.all()) {
     if (info.path != "/lost+found") entries.push_back(describe_file(info));
   }
-  visit.finish();
+  access.finish();
   exchange.reply(200, entries);
 }
 
@@ -176,26 +173,27 @@ void read(Node& node, Exchange& exchange, const Parameters& parameters) {
 }
 
 void write(Node& node, Exchange& exchange, const Parameters& parameters) {
-  VolumeAccess visit(node, exchange, parameters[0], true);
-  check_disk_room(node);
-  visit.request().may_be_done = exchange.query("force") != "false";
-  FileJob job = visit.job("write");
+  VolumeAccess access(node, exchange, parameters[0], true);
+  node.capacity.check_disk_room(1);
+  access.request().may_be_done = exchange.query("force") != "false";
+  FileJob job = access.job("write");
   for (std::string_view piece; !(piece = exchange.read_body()).empty();) job.write(piece);
   const guest::FileInfo info = job.one();
-  visit.finish();
+  access.finish();
   exchange.reply(201, describe_file(info));
 }
 
 }  // namespace
 
 Routes volume_file_routes() {
-  return {{"GET", "/volumecontent/*/dir", list_folder, Access::kOpen},
-          {"POST", "/volumecontent/*/dir", make_folder, Access::kOpen},
-          {"GET", "/volumecontent/*/path", stat, Access::kOpen},
-          {"PATCH", "/volumecontent/*/path", change, Access::kOpen},
-          {"DELETE", "/volumecontent/*/path", remove_path, Access::kOpen},
-          {"GET", "/volumecontent/*/file", read, Access::kOpen},
-          {"PUT", "/volumecontent/*/file", write, Access::kOpen}};
+  using enum Routing;
+  return {{"GET", "/volumecontent/*/dir", list_folder, kVolumeHolder, Access::kOpen},
+          {"POST", "/volumecontent/*/dir", make_folder, kVolumeHolder, Access::kOpen},
+          {"GET", "/volumecontent/*/path", stat, kVolumeHolder, Access::kOpen},
+          {"PATCH", "/volumecontent/*/path", change, kVolumeHolder, Access::kOpen},
+          {"DELETE", "/volumecontent/*/path", remove_path, kVolumeHolder, Access::kOpen},
+          {"GET", "/volumecontent/*/file", read, kVolumeHolder, Access::kOpen},
+          {"PUT", "/volumecontent/*/file", write, kVolumeHolder, Access::kOpen}};
 }
 
 }  // namespace aenv::server

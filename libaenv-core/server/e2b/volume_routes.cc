@@ -1,16 +1,13 @@
 // The calls that make, list and remove volumes.
 
-#include "service/admission.h"
-#include "cluster/cluster.h"
-#include "server/node/router.h"
-#include "server/e2b/templates.h"
-#include "server/e2b/volumes.h"
 #include "base/damage.h"
 #include "base/json.h"
-#include "cluster/volumes.h"
 #include "image/ext4/empty_disk.h"
 #include "image/ext4/format.h"
 #include "image/oci/pull.h"
+#include "server/common/route.h"
+#include "server/e2b/templates.h"
+#include "server/e2b/volumes.h"
 #include "vm/ops/volume_use.h"
 #include "vm/ops/volumes.h"
 
@@ -34,8 +31,7 @@ void reply_with_token(const Node& node, Exchange& exchange, int status, const st
 }
 
 void release_if_gone(const Node& node, const std::string& name) {
-  if (node.cluster && !store::volume_exists(node.store, name))
-    cluster::release_volume(node.cluster->etcd, name, node.cluster->name());
+  if (!store::volume_exists(node.store, name)) node.service.ownership().release_volume(name);
 }
 
 void create_volume(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
@@ -43,19 +39,19 @@ void create_volume(Node& node, Exchange& exchange, const Parameters& /*parameter
   store::Volume volume{.name = fields.required_text("name")};
   store::check_volume_name(volume.name);
   const std::string mode = fields.text("mode").value_or("exclusive");
-  if (mode != "exclusive" && mode != "ro") refuse(400, "mode must be exclusive or ro");
+  if (mode != "exclusive" && mode != "ro") fail(ErrorCode::kUsage, "mode must be exclusive or ro");
   if (mode == "ro") volume.labels[kReadOnlyLabel] = "";
   if (fields.has("sizeMB") + fields.has("image") + fields.has("fromVolume") > 1)
-    refuse(400, "give at most one of sizeMB, image and fromVolume");
-  check_disk_room(node);
-  const auto taken = [&] { refuse(409, "there is already a volume '{}'", volume.name); };
+    fail(ErrorCode::kUsage, "give at most one of sizeMB, image and fromVolume");
+  node.capacity.check_disk_room(1);
+  const auto taken = [&] { fail(ErrorCode::kConflict, "there is already a volume '{}'", volume.name); };
   if (store::volume_exists(node.store, volume.name)) taken();
-  if (node.cluster && !cluster::claim_volume(node.cluster->etcd, volume.name, node.cluster->name())) taken();
+  if (!node.service.ownership().claim_volume(volume.name)) taken();
   const ScopeExit release([&] { release_if_gone(node, volume.name); });
 
   if (const auto source = fields.text("fromVolume")) {
     vm::clone_volume(node.store, server::load_volume(node.store, *source).name, volume.name, volume.labels,
-                          node.log);
+                     node.log);
     return reply_with_token(node, exchange, 201, volume.name);
   }
   store::Workspace workspace(node.store);
@@ -95,11 +91,12 @@ void list_volumes(Node& node, Exchange& exchange, const Parameters& /*parameters
 
 void remove(Node& node, Exchange& exchange, const Parameters& parameters) {
   const store::Volume volume = server::load_volume(node.store, parameters[0]);
-  const FileLock turn = await_volume(node.store, volume);
+  const FileLock access = service::lock_volume_access(node.store, volume);
   if (const auto users = vm::find_volume_users(node.store)[volume.id]; !users.empty())
-    refuse(409, "the volume '{}' is mounted in sandbox {}", volume.name, users.front().vm.text());
+    fail(ErrorCode::kConflict, "the volume '{}' is mounted in sandbox {}", volume.name,
+         users.front().vm.text());
   vm::remove_volume(node.store, volume.name, false);
-  remove_tree(volume_turn_file(node.store, volume));
+  remove_tree(service::volume_access_lock_file(node.store, volume));
   release_if_gone(node, volume.name);
   exchange.reply(204);
 }
@@ -107,10 +104,11 @@ void remove(Node& node, Exchange& exchange, const Parameters& parameters) {
 }  // namespace
 
 Routes volume_routes() {
-  return {{"POST", "/volumes", create_volume},
-          {"GET", "/volumes", list_volumes},
-          {"GET", "/volumes/*", get_volume},
-          {"DELETE", "/volumes/*", remove}};
+  using enum Routing;
+  return {{"POST", "/volumes", create_volume, kBestForVolume},
+          {"GET", "/volumes", list_volumes, kJoinVolumeLists},
+          {"GET", "/volumes/*", get_volume, kVolumeHolder},
+          {"DELETE", "/volumes/*", remove, kVolumeHolder}};
 }
 
 }  // namespace aenv::server

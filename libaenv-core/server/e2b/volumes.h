@@ -1,6 +1,7 @@
 #pragma once
 
-#include "server/common/http_names.h"
+#include "server/common/http_types.h"
+#include "service/client_rules.h"
 #include "storage/store/volume.h"
 
 namespace aenv::server {
@@ -9,17 +10,6 @@ namespace aenv::server {
 constexpr const char* kReadOnlyLabel = "api.read-only";
 
 inline bool is_read_only(const store::Volume& volume) { return volume.labels.contains(kReadOnlyLabel); }
-
-inline Path volume_turn_file(const store::Store& store, const store::Volume& volume) {
-  return store.run() / ("api-volume-" + volume.id);
-}
-
-// Held while a hidden VM reaches its files, so that others wait for that to go instead of finding the volume
-// in use.
-inline FileLock await_volume(const store::Store& store, const store::Volume& volume) {
-  return FileLock::acquire(volume_turn_file(store, volume), LockMode::kExclusive,
-                           Deadline::after(std::chrono::minutes(1)));
-}
 
 // Its ID in the protocol is its name. None is a 404.
 inline store::Volume load_volume(const store::Store& store, const std::string& name) {

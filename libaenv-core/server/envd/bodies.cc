@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "server/common/http_names.h"
 #include "base/text.h"
+#include "server/common/http_types.h"
 
 namespace aenv::server {
 namespace {
@@ -30,7 +30,7 @@ class Inflater {
       if (state_.avail_in == 0 && (whole_ || !was_full_)) {
         const std::string_view piece = compressed_();
         if (piece.empty() && whole_) return {};
-        if (piece.empty()) refuse(400, "the gzip data are cut short");
+        if (piece.empty()) fail(ErrorCode::kUsage, "the gzip data are cut short");
         state_.next_in = reinterpret_cast<const Bytef*>(piece.data());
         state_.avail_in = static_cast<uInt>(piece.size());
       }
@@ -39,7 +39,7 @@ class Inflater {
       state_.avail_out = static_cast<uInt>(output_.size());
       const int result = ::inflate(&state_, Z_NO_FLUSH);
       if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR)
-        refuse(400, "the body is not gzip: {}", state_.msg != nullptr ? state_.msg : "no reason");
+        fail(ErrorCode::kUsage, "the body is not gzip: {}", state_.msg != nullptr ? state_.msg : "no reason");
       whole_ = result == Z_STREAM_END;
       was_full_ = state_.avail_out == 0;
       if (state_.avail_out < output_.size()) return {output_.data(), output_.size() - state_.avail_out};
@@ -59,7 +59,8 @@ std::string unescape_file_name(std::string name) {
   for (const auto& [escape, byte] : {std::pair{"%22", "\""}, {"%0D", "\r"}, {"%0A", "\n"}}) {
     for (size_t at = 0; (at = name.find(escape, at)) != std::string::npos;) name.replace(at, 3, byte);
   }
-  if (name.find('\0') != std::string::npos) refuse(400, "a file's name must be free of NUL characters");
+  if (name.find('\0') != std::string::npos)
+    fail(ErrorCode::kUsage, "a file's name must be free of NUL characters");
   return name;
 }
 
@@ -94,13 +95,13 @@ std::optional<std::string> header_parameter(std::string_view header, std::string
 Multipart::Multipart(Body body, std::string_view boundary)
     : body_(std::move(body)), delimiter_("\r\n--" + std::string(boundary)) {
   if (boundary.empty() || boundary.size() > kMaxBoundaryBytes)
-    refuse(400, "the form has no usable boundary");
+    fail(ErrorCode::kUsage, "the form has no usable boundary");
 }
 
 void Multipart::fill() {
   buffer_.erase(0, std::exchange(taken_, 0));
   const std::string_view piece = body_();
-  if (piece.empty()) refuse(400, "the form ends before its last boundary");
+  if (piece.empty()) fail(ErrorCode::kUsage, "the form ends before its last boundary");
   buffer_ += piece;
 }
 
@@ -124,7 +125,8 @@ std::optional<Multipart::Part> Multipart::next_part() {
     const std::string_view rest = std::string_view(buffer_).substr(taken_ + delimiter_.size());
     if (rest.starts_with("--")) return std::nullopt;
     const size_t end = rest.find("\r\n\r\n");
-    if (std::min(end, rest.size()) > kMaxPartHeaderBytes) refuse(400, "a part's headers are too long");
+    if (std::min(end, rest.size()) > kMaxPartHeaderBytes)
+      fail(ErrorCode::kUsage, "a part's headers are too long");
     if (end == std::string_view::npos) continue;
     Part part;
     for (const std::string_view line : split(rest.substr(0, end), '\n')) {

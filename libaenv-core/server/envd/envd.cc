@@ -43,13 +43,13 @@ agent::Frame await_event(Rpc& rpc, GuestChannel& channel, const Json& keepalive)
     if (const auto frame = channel.next(std::min(rpc.deadline(), rpc.keepalive_due()))) return *frame;
     rpc.send(keepalive);
   }
-  refuse(504, "the call's timeout has run out");
+  fail(ErrorCode::kUpstreamTimeout, "the call's timeout has run out");
 }
 
 std::string envd_route(const Exchange& exchange) {
   std::string route = fmt::format("{} {}", exchange.head().method, exchange.path());
   if (!kPlainRoutes.contains(route) && !rpc_methods().contains(route))
-    refuse(404, "envd has no such route here");
+    fail(ErrorCode::kNotFound, "envd has no such route here");
   return route;
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "server/common/sandboxes.h"
 #include "server/envd/guest_channel.h"
 #include "server/envd/guest_files.h"
 #include "server/envd/rpc.h"
-#include "server/common/sandboxes.h"
 
 // envd's protocol, which we serve on the host and carry out through the guest's agent.
 namespace aenv::server {

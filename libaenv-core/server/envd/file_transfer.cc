@@ -1,9 +1,9 @@
 // envd's /files.
 
-#include "server/envd/bodies.h"
-#include "server/envd/envd.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "server/envd/bodies.h"
+#include "server/envd/envd.h"
 
 namespace aenv::server {
 namespace {
@@ -28,19 +28,20 @@ std::vector<std::string> parse_metadata(const Exchange& exchange) {
       attributes.push_back(fmt::format("{}={}", lower.substr(kMetadataPrefix.size()), value));
   }
   if (join(attributes, "").size() > kMaxMetadataBytes)
-    refuse(400, "a file's metadata can take at most 4 KiB");
+    fail(ErrorCode::kUsage, "a file's metadata can take at most 4 KiB");
   return attributes;
 }
 
 Body open_body(Exchange& exchange) {
   Body body = [&exchange] { return exchange.read_body(); };
   const std::string encoding = to_lower(exchange.header("Content-Encoding").value_or("identity"));
-  if (encoding != "identity" && encoding != "gzip") refuse(406, "an upload can be compressed only with gzip");
+  if (encoding != "identity" && encoding != "gzip")
+    fail(ErrorCode::kWrongEncoding, "an upload can be compressed only with gzip");
   return encoding == "gzip" ? gunzip(std::move(body)) : body;
 }
 
 Json store_file(const Envd& envd, const guest::FileRequest& request, const Body& content) {
-  if (request.path.empty()) refuse(400, "path must be given, or each part's file name");
+  if (request.path.empty()) fail(ErrorCode::kUsage, "path must be given, or each part's file name");
   FileJob job(envd.agent(), "write", request, envd.exchange);
   for (std::string_view piece = content(); !piece.empty(); piece = content()) job.write(piece);
   const guest::FileInfo info = job.one();
@@ -71,13 +72,13 @@ void upload_files(const Envd& envd) {
   while (const auto part = form.next_part()) {
     if (part->name != "file") continue;
     if (files.size() == (only_path.empty() ? kMaxFiles : 1))
-      refuse(400, "this upload can hold at most {} files", files.size());
+      fail(ErrorCode::kUsage, "this upload can hold at most {} files", files.size());
     request.path = only_path.empty() ? part->file_name : only_path;
     files.push_back(store_file(envd, request, [&] { return form.read(); }));
     if (!budget.add(dump_json(files.back()).size()))
-      refuse(400, "the files' names and metadata take over 32 MiB; upload fewer at once");
+      fail(ErrorCode::kUsage, "the files' names and metadata take over 32 MiB; upload fewer at once");
   }
-  if (files.empty()) refuse(400, "the form has no part named file");
+  if (files.empty()) fail(ErrorCode::kUsage, "the form has no part named file");
   exchange.reply(200, files);
 }
 

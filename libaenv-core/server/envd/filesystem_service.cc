@@ -4,10 +4,10 @@
 
 #include <csignal>
 
-#include "server/envd/envd.h"
 #include "base/json.h"
 #include "base/random.h"
 #include "base/wall_time.h"
+#include "server/envd/envd.h"
 
 namespace aenv::server {
 namespace {
@@ -100,7 +100,7 @@ Json describe_event(const guest::FileInfo& info, bool with_entry) {
 void begin_watch(const Envd& envd, const Rpc& rpc, const JsonFields& fields, const std::string& id,
                  GuestChannel& channel, RecordLines& lines) {
   if (fields.flag("allowNetworkMounts") == true)
-    refuse(400, "allowNetworkMounts is not supported by this server");
+    fail(ErrorCode::kUsage, "allowNetworkMounts is not supported by this server");
   guest::FileRequest request = parse_file_request(envd, rpc, fields);
   request.recursive = fields.flag("recursive").value_or(false);
   const agent::Run run{
@@ -108,7 +108,7 @@ void begin_watch(const Envd& envd, const Rpc& rpc, const JsonFields& fields, con
   channel.send(FrameType::kRun, agent::encode(run));
   for (;;) {
     const agent::Frame frame = channel.await(rpc.deadline());
-    if (frame.type == FrameType::kExit) refuse(500, "the sandbox could not watch");
+    if (frame.type == FrameType::kExit) fail(ErrorCode::kFailed, "the sandbox could not watch");
     if (frame.type == FrameType::kStdout) lines.add(frame.payload);
     if (const auto record = lines.next()) return void(decode_file_info(*record));
   }
@@ -126,7 +126,7 @@ void watch(const Envd& envd, Rpc& rpc) {
     while (const auto record = lines.next())
       rpc.send({{"filesystem", describe_event(decode_file_info(*record), with_entries)}});
     const agent::Frame frame = await_event(rpc, channel, keepalive);
-    if (frame.type == FrameType::kExit) refuse(500, "the watch was ended in the sandbox");
+    if (frame.type == FrameType::kExit) fail(ErrorCode::kFailed, "the watch was ended in the sandbox");
     if (frame.type == FrameType::kStdout) lines.add(frame.payload);
   }
 }
@@ -145,7 +145,7 @@ agent::Listed find_watcher(GuestChannel& channel, const Rpc& rpc, const std::str
   for (agent::Listed& command : channel.list_running(rpc.deadline())) {
     if (command.builtin && command.note == id) return std::move(command);
   }
-  refuse(404, "no watcher '{}'", id);
+  fail(ErrorCode::kNotFound, "no watcher '{}'", id);
 }
 
 // The agent keeps the end of a detached command's output, and that is the queue.
@@ -163,7 +163,7 @@ void poll_watcher(const Envd& envd, Rpc& rpc) {
     if (frame.type == FrameType::kStdout) lines.add(frame.payload);
     while (const auto record = lines.next()) {
       if (!budget.add(events.size() - std::exchange(counted_bytes, events.size())))
-        refuse(500, "the sandbox sent too many events");
+        fail(ErrorCode::kFailed, "the sandbox sent too many events");
       try {
         const auto info = agent::decode<guest::FileInfo>(*record);
         if (info.event != guest::FileEvent::kNone)

@@ -1,6 +1,6 @@
 #include "server/envd/guest_channel.h"
 
-#include "server/common/http_names.h"
+#include "server/common/http_types.h"
 
 namespace aenv::server {
 namespace {
@@ -10,16 +10,16 @@ using agent::FrameType;
 
 constexpr size_t kMaxListedBytes = 16 * kMiB;
 
-int status_for(FailureKind kind) {
+ErrorCode code_for_failure(FailureKind kind) {
   switch (kind) {
     case FailureKind::kNoSuchCommand:
-      return 404;
+      return ErrorCode::kNotFound;
     case FailureKind::kNoSuchUser:
-      return 401;
+      return ErrorCode::kUnauthorized;
     case FailureKind::kOther:
-      return 500;
+      return ErrorCode::kFailed;
     default:
-      return 400;
+      return ErrorCode::kUsage;
   }
 }
 
@@ -31,10 +31,11 @@ GuestChannel::GuestChannel(UniqueFd agent, int client_socket)
 }
 
 void GuestChannel::send(FrameType type, std::string_view payload) {
-  if (payload.size() > agent::kMaxPayloadBytes) refuse(400, "the command and its environment are too long");
+  if (payload.size() > agent::kMaxPayloadBytes)
+    fail(ErrorCode::kUsage, "the command and its environment are too long");
   // Only if it answers what it has not read.
   if (writer_.pending_bytes() > agent::kMaxPayloadBytes)
-    refuse(500, "the sandbox's agent breaks its protocol");
+    fail(ErrorCode::kFailed, "the sandbox's agent breaks its protocol");
   writer_.add({type, 0, payload});
 }
 
@@ -45,7 +46,7 @@ void GuestChannel::note(const agent::Frame& frame) {
     output_taken_ += frame.payload.size();
   } else if (frame.type == FrameType::kFailure) {
     const auto failure = agent::decode<agent::Failure>(frame.payload);
-    throw GuestError(status_for(failure.kind), failure.message);
+    throw Error::from_guest(code_for_failure(failure.kind), failure.message);
   }
 }
 
@@ -60,13 +61,13 @@ std::optional<agent::Frame> GuestChannel::next(Deadline deadline) {
     }
     const auto events = static_cast<short>(POLLIN | (writer_.pending_bytes() > 0 ? POLLOUT : 0));
     if (!http::await_unless_gone(agent_.get(), events, client_socket_, deadline)) return std::nullopt;
-    if (!reader_.read_from(agent_.get())) refuse(502, "the sandbox has paused or ended");
+    if (!reader_.read_from(agent_.get())) fail(ErrorCode::kUpstreamFailed, "the sandbox has paused or ended");
   }
 }
 
 agent::Frame GuestChannel::await(Deadline deadline) {
   const auto frame = next(deadline);
-  if (!frame) refuse(504, "the sandbox did not answer in time");
+  if (!frame) fail(ErrorCode::kUpstreamTimeout, "the sandbox did not answer in time");
   return *frame;
 }
 
@@ -76,7 +77,7 @@ std::vector<agent::Listed> GuestChannel::list_running(Deadline deadline) {
   size_t total_bytes = 0;
   for (agent::Frame frame = await(deadline); frame.type != FrameType::kDone; frame = await(deadline)) {
     total_bytes += sizeof(agent::Listed) + frame.payload.size();
-    if (total_bytes > kMaxListedBytes) refuse(500, "the sandbox lists too many commands");
+    if (total_bytes > kMaxListedBytes) fail(ErrorCode::kFailed, "the sandbox lists too many commands");
     if (frame.type != FrameType::kListed) continue;
     if (auto command = agent::decode<agent::Listed>(frame.payload); !command.exited)
       commands.push_back(std::move(command));

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "guest/protocol/messages.h"
 #include "base/fd.h"
+#include "guest/protocol/messages.h"
 
 namespace aenv::server {
 
@@ -9,7 +9,7 @@ namespace aenv::server {
 // taken, so a slow client slows the command and fills no memory here.
 class GuestChannel {
  public:
-  // Waits end with ClientGone once `client_socket` hangs up.
+  // Waits end with kClientGone once `client_socket` hangs up.
   GuestChannel(UniqueFd agent, int client_socket);
 
   void send(agent::FrameType type, std::string_view payload = {});

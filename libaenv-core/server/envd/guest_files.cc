@@ -7,21 +7,21 @@ namespace {
 
 constexpr size_t kMaxRecordBytes = 64 * kKiB;
 
-int status_for_errno(uint32_t error_number) {
+ErrorCode code_for_errno(uint32_t error_number) {
   switch (error_number) {
     case EUSERS:
-      return 401;
+      return ErrorCode::kUnauthorized;
     case ENOENT:
-      return 404;
+      return ErrorCode::kNotFound;
     case EEXIST:
-      return 409;
+      return ErrorCode::kConflict;
     case ENOSPC:
     case EDQUOT:
-      return 507;
+      return ErrorCode::kDiskFull;
     case EPERM:
     case EACCES:
     case EROFS:
-      return 403;
+      return ErrorCode::kDenied;
     case EINVAL:
     case EISDIR:
     case ENOTDIR:
@@ -29,9 +29,9 @@ int status_for_errno(uint32_t error_number) {
     case ENAMETOOLONG:
     case ELOOP:
     case EXDEV:
-      return 400;
+      return ErrorCode::kUsage;
     default:
-      return 500;
+      return ErrorCode::kFailed;
   }
 }
 
@@ -41,7 +41,7 @@ std::optional<std::string> RecordLines::next() {
   const size_t end = text_.find('\n', taken_);
   if (end == std::string::npos) {
     text_.erase(0, std::exchange(taken_, 0));
-    if (text_.size() > kMaxRecordBytes) refuse(500, "the sandbox sent a record with no end");
+    if (text_.size() > kMaxRecordBytes) fail(ErrorCode::kFailed, "the sandbox sent a record with no end");
     return std::nullopt;
   }
   const size_t begin = std::exchange(taken_, end + 1);
@@ -52,13 +52,13 @@ std::string RecordLines::take_rest() { return std::exchange(text_, {}).substr(st
 
 guest::FileInfo decode_file_info(std::string_view record) {
   auto info = agent::decode<guest::FileInfo>(record);
-  if (!info.error.empty()) throw GuestError(status_for_errno(info.error_number), info.error);
+  if (!info.error.empty()) throw Error::from_guest(code_for_errno(info.error_number), info.error);
   return info;
 }
 
 std::vector<std::string> file_job_words(std::string_view job, const guest::FileRequest& request) {
   if (request.path.size() + request.destination.size() > size_t{2} * PATH_MAX)
-    refuse(400, "the path is too long");
+    fail(ErrorCode::kUsage, "the path is too long");
   return {"files", std::string(job), agent::encode(request)};
 }
 
@@ -81,7 +81,7 @@ std::optional<std::string> FileJob::next_record() {
 
 guest::FileInfo FileJob::one() {
   const auto record = next_record();
-  if (!record) refuse(500, "the sandbox gave no answer");
+  if (!record) fail(ErrorCode::kFailed, "the sandbox gave no answer");
   return decode_file_info(*record);
 }
 
@@ -90,7 +90,7 @@ std::vector<guest::FileInfo> FileJob::all() {
   while (const auto record = next_record()) {
     guest::FileInfo info = decode_file_info(*record);
     if (!budget_.add(sizeof info + record->size() + info.attributes.size() * sizeof(std::string)))
-      refuse(400, "there are over {} entries; list a smaller part", infos.size());
+      fail(ErrorCode::kUsage, "there are over {} entries; list a smaller part", infos.size());
     infos.push_back(std::move(info));
   }
   return infos;
@@ -98,7 +98,9 @@ std::vector<guest::FileInfo> FileJob::all() {
 
 guest::Usage FileJob::usage() { return agent::decode<guest::Usage>(next_record().value_or("")); }
 
-void FileJob::write(std::string_view bytes) try { job_.stream().write(bytes); } catch (const HttpError&) {
+void FileJob::write(std::string_view bytes) try { job_.stream().write(bytes); } catch (const Error& error) {
+  if (error.code() == ErrorCode::kClientGone) throw;
+  // The job has stopped reading, and says why.
   one();
   throw;
 }

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "guest/init/file_jobs.h"
+#include "server/common/http_types.h"
 #include "server/envd/guest_job.h"
 #include "server/envd/reply_budget.h"
-#include "server/common/http_names.h"
-#include "guest/init/file_jobs.h"
 
 // The host's side of guest/init/file_jobs.h.
 namespace aenv::server {

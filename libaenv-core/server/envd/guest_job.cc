@@ -2,11 +2,10 @@
 
 #include <sys/socket.h>
 
-#include "service/admission.h"
-#include "server/common/sandboxes.h"
-#include "server/common/http_names.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "server/common/http_types.h"
+#include "server/common/sandboxes.h"
 #include "vm/ops/lifecycle.h"
 
 namespace aenv::server {
@@ -28,19 +27,18 @@ std::optional<std::string> carry(UniqueFd agent, std::vector<std::string> words,
 
 }  // namespace
 
+bool is_about_placement(const Error& error) {
+  return error.code() == ErrorCode::kOverloaded || error.code() == ErrorCode::kNotHere ||
+         cluster::is_etcd_failure(error);
+}
+
 UniqueFd reach_agent(Node& node, const vm::VmId& id) try {
   if (UniqueFd agent = try_connect_unix(vm::VmFolder(node.store, id).agent_socket())) return agent;
-  // Requests that arrive together take turns, so that the VM is admitted once.
-  const FileLock turn = lock_sandbox(node.store, id);
-  const vm::VmRecord vm = vm::load_vm(node.store, id);
-  if (!vm::is_asleep(vm)) return vm::connect_to_agent(node.store, id);
-  const auto ticket = admit(node, 1, vm.checkpoint.machine.memory_bytes);
-  return vm::connect_to_agent(node.store, id);
-} catch (const HttpError&) {
-  throw;
+  return node.service.connect(id);
 } catch (const Error& error) {
-  if (error.error_number() == EMFILE) throw;
-  refuse(502, "the sandbox is not running");
+  // Whoever asks need not have the key, and other reasons may name paths on the host.
+  if (is_about_placement(error) || error.error_number() == EMFILE) throw;
+  fail(ErrorCode::kUpstreamFailed, "the sandbox is not running");
 }
 
 GuestJob::GuestJob(UniqueFd agent, std::vector<std::string> words, int client_socket)
@@ -49,7 +47,7 @@ GuestJob::GuestJob(UniqueFd agent, std::vector<std::string> words, int client_so
   Pipe out = make_pipe();
   input_ = std::move(in.write_end);
   output_ = std::move(out.read_end);
-  stream_ = Stream::to_guest(output_.get(), input_.get());
+  stream_ = Stream::over_pipes(output_.get(), input_.get(), "the sandbox");
   stream_->watch(client_socket);
   failure_ = std::async(std::launch::async, carry, std::move(agent), std::move(words), std::move(in.read_end),
                         std::move(out.write_end));
@@ -72,7 +70,7 @@ bool GuestJob::await_end(Deadline deadline) const {
 }
 
 void GuestJob::check_success() const {
-  if (const auto& failure = failure_.get()) throw GuestError(502, *failure);
+  if (const auto& failure = failure_.get()) throw Error::from_guest(ErrorCode::kUpstreamFailed, *failure);
 }
 
 }  // namespace aenv::server

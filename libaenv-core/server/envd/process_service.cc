@@ -3,9 +3,9 @@
 
 #include <csignal>
 
-#include "server/envd/envd.h"
 #include "base/base64.h"
 #include "base/json.h"
+#include "server/envd/envd.h"
 
 namespace aenv::server {
 namespace {
@@ -39,12 +39,13 @@ agent::Listed find_command(GuestChannel& channel, const Rpc& rpc, const JsonFiel
   const JsonFields selector = request.object("process");
   const auto tag = selector.text("tag");
   const uint32_t pid = pid_in(selector);
-  if (!tag && !selector.has("pid")) refuse(400, "process must give a pid or a tag");
+  if (!tag && !selector.has("pid")) fail(ErrorCode::kUsage, "process must give a pid or a tag");
   for (agent::Listed& command : channel.list_running(rpc.deadline())) {
     if (!command.builtin && (tag ? describe_process(command)["tag"] == *tag : command.pid == pid))
       return std::move(command);
   }
-  refuse(404, "no process with {} is running", tag ? "that tag" : fmt::format("the PID {}", pid));
+  fail(ErrorCode::kNotFound, "no process with {} is running",
+       tag ? "that tag" : fmt::format("the PID {}", pid));
 }
 
 uint32_t find_pid(GuestChannel& channel, const Rpc& rpc, const JsonFields& request) {
@@ -76,7 +77,7 @@ Json end_event(const agent::Exit& exit) {
 
 void send_start(Rpc& rpc, GuestChannel& channel) {
   const agent::Frame frame = channel.await(rpc.deadline());
-  if (frame.type != FrameType::kStarted) refuse(500, "the sandbox did not say what it started");
+  if (frame.type != FrameType::kStarted) fail(ErrorCode::kFailed, "the sandbox did not say what it started");
   rpc.send(event("start", {{"pid", agent::decode<agent::Started>(frame.payload).pid}}));
 }
 
@@ -89,7 +90,7 @@ void send_events(Rpc& rpc, GuestChannel& channel, bool has_terminal) {
       rpc.send(event("data", {{stream, to_base64(frame.payload)}}));
     } else if (frame.type == FrameType::kExit) {
       const auto exit = agent::decode<agent::Exit>(frame.payload);
-      if (exit.timed_out) refuse(504, "the command's timeout has run out");
+      if (exit.timed_out) fail(ErrorCode::kUpstreamTimeout, "the command's timeout has run out");
       return rpc.send(end_event(exit));
     }
   }
@@ -150,7 +151,7 @@ void list_processes(const Envd& envd, Rpc& rpc) {
 agent::Feed parse_input(const JsonFields& request) {
   const JsonFields input = request.object("input");
   auto bytes = from_base64(input.text(input.has("pty") ? "pty" : "stdin").value_or(""));
-  if (!bytes) refuse(400, "input is not base64");
+  if (!bytes) fail(ErrorCode::kUsage, "input is not base64");
   return {.input = std::move(*bytes)};
 }
 
@@ -164,7 +165,7 @@ agent::Feed parse_signal(const JsonFields& request) {
                                : request.required_text("signal");
   if (name == "SIGNAL_SIGKILL" || name == "9") return {.signal = SIGKILL};
   if (name == "SIGNAL_SIGTERM" || name == "15") return {.signal = SIGTERM};
-  refuse(400, "signal must be SIGNAL_SIGKILL or SIGNAL_SIGTERM");
+  fail(ErrorCode::kUsage, "signal must be SIGNAL_SIGKILL or SIGNAL_SIGTERM");
 }
 
 template <agent::Feed (*Parse)(const JsonFields&)>
@@ -183,7 +184,7 @@ void stream_input(const Envd& envd, Rpc& rpc) {
   while (const auto message = rpc.next_request(rpc.deadline())) {
     if (message->has("start")) pid = find_command(channel, rpc, message->object("start")).pid;
     if (!message->has("data")) continue;
-    if (!pid) refuse(400, "start must come before data");
+    if (!pid) fail(ErrorCode::kUsage, "start must come before data");
     agent::Feed feed = parse_input(message->object("data"));
     feed.pid = *pid;
     channel.feed(std::move(feed), rpc.deadline());

@@ -2,13 +2,13 @@
 
 #include <sys/socket.h>
 
-#include "server/common/destination.h"
-#include "server/envd/guest_job.h"
-#include "server/common/onward_headers.h"
 #include "base/base64.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "http/relay.h"
+#include "server/common/destination.h"
+#include "server/common/onward_headers.h"
+#include "server/envd/guest_job.h"
 
 namespace aenv::server {
 namespace {
@@ -64,7 +64,7 @@ class Uploader {
             work();
           } catch (const std::exception& error) {
             // A server that has stopped reading may still have an answer.
-            if (status_of(error) != 502) job.hang_up();
+            if (http::status_of(as_error(error)) != 502) job.hang_up();
           }
         })) {}
   Uploader(const Uploader&) = delete;
@@ -101,11 +101,12 @@ http::Head await_response(Exchange& exchange, GuestJob& job, http::MessageReader
   for (;;) {
     if (!responses.await_message(Deadline::never())) {
       job.check_success();
-      refuse(502, "port {} of the sandbox closed the connection without an answer", port);
+      fail(ErrorCode::kUpstreamFailed, "port {} of the sandbox closed the connection without an answer",
+           port);
     }
     http::Head head = responses.read_head(Deadline::never(), exchange.head().method == "HEAD");
     if (head.status == 101 && !exchange.head().upgrade)
-      refuse(502, "port {} of the sandbox changed protocols unasked", port);
+      fail(ErrorCode::kUpstreamFailed, "port {} of the sandbox changed protocols unasked", port);
     if (head.status >= 200 || head.status == 101) return head;
   }
 }
@@ -113,9 +114,10 @@ http::Head await_response(Exchange& exchange, GuestJob& job, http::MessageReader
 }  // namespace
 
 void proxy(Node& node, const Sandbox& sandbox, uint16_t port, const std::string& target, Exchange& exchange) {
-  const QuotaSlot share(node.quotas, sandbox.id());
+  const QuotaSlot slot(node.quotas, sandbox.id());
   const bool has_body = !exchange.body_is_over();
-  if (has_body && exchange.head().upgrade) refuse(400, "a request for an upgrade cannot have a body");
+  if (has_body && exchange.head().upgrade)
+    fail(ErrorCode::kUsage, "a request for an upgrade cannot have a body");
   GuestJob job(reach_agent(node, sandbox.vm.id), {"connect", std::to_string(port)}, exchange.stream().fd());
   const std::string first_line = fmt::format("{} {} HTTP/1.1", exchange.head().method, target);
   job.stream().write(http::format_head(first_line, request_headers(node, sandbox, port, exchange)));

@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "base/bytes.h"
-#include "http/error.h"
+#include "http/status.h"
 
 namespace aenv::server {
 
@@ -27,7 +27,7 @@ class ReplyBudget {
     const bool was_large = size_bytes_ > kLargeBytes;
     size_bytes_ += size_bytes;
     if (!was_large && size_bytes_ > kLargeBytes && ++large_replies() > kMaxLargeReplies)
-      http::refuse(429, "the server is sending too many large listings");
+      fail(ErrorCode::kOverloaded, "the server is sending too many large listings");
     return size_bytes_ <= kMaxBytes;
   }
 

@@ -46,10 +46,10 @@ Code code_for(int status) {
 
 std::optional<std::string> RpcFrames::next() {
   if (bytes_.size() < kFrameHeaderBytes) return std::nullopt;
-  if (bytes_[0] != 0) refuse(400, "a frame of the request is compressed, or has unknown flags");
+  if (bytes_[0] != 0) fail(ErrorCode::kUsage, "a frame of the request is compressed, or has unknown flags");
   const size_t size = load_be<uint32_t>(as_bytes(bytes_).data() + 1);
   if (size > kMaxMessageBytes)
-    refuse(413, "a message of the request is over {} MiB", kMaxMessageBytes / kMiB);
+    fail(ErrorCode::kBodyTooLarge, "a message of the request is over {} MiB", kMaxMessageBytes / kMiB);
   if (bytes_.size() < kFrameHeaderBytes + size) return std::nullopt;
   std::string message = bytes_.substr(kFrameHeaderBytes, size);
   bytes_.erase(0, kFrameHeaderBytes + size);
@@ -59,7 +59,7 @@ std::optional<std::string> RpcFrames::next() {
 void Rpc::read_headers() {
   const auto number = [&](std::string_view name) {
     const auto value = parse_unsigned(exchange_.header(name).value_or("0"));
-    if (!value) refuse(400, "{} must be a whole number", name);
+    if (!value) fail(ErrorCode::kUsage, "{} must be a whole number", name);
     // The protocol allows ten digits, and no clock can overflow on them.
     return static_cast<int64_t>(std::min<uint64_t>(*value, 4'000'000'000));
   };
@@ -68,27 +68,27 @@ void Rpc::read_headers() {
   if (const int64_t seconds = number("Keepalive-Ping-Interval"))
     keepalive_interval_ = std::chrono::seconds(seconds);
   if (exchange_.header("Content-Encoding").value_or("identity") != "identity")
-    refuse(400, "requests cannot be compressed");
+    fail(ErrorCode::kUsage, "requests cannot be compressed");
 }
 
 void Rpc::serve(const std::function<void()>& method) {
   const std::string_view type = streams_ ? kStreamType : kUnaryType;
-  if (exchange_.media_type() != type) refuse(415, "this method takes {}", type);
+  if (exchange_.media_type() != type) fail(ErrorCode::kWrongMediaType, "this method takes {}", type);
   try {
     read_headers();
     method();
-  } catch (const ClientGone&) {
-    throw;
-  } catch (const std::exception& error) {
-    return report(error);
+  } catch (const std::exception& exception) {
+    const Error error = as_error(exception);
+    if (error.code() == ErrorCode::kClientGone) throw;
+    return report(error.code() == ErrorCode::kNotHere ? error.with_code(ErrorCode::kUpstreamFailed) : error);
   }
   if (!streams_) return;
   send_frame(kEndOfStream, Json::object());
   exchange_.end_reply();
 }
 
-void Rpc::report(const std::exception& error) {
-  const Code code = code_for(status_of(error));
+void Rpc::report(const Error& error) {
+  const Code code = code_for(http::status_of(error));
   const Json body{{"code", code.name}, {"message", error.what()}};
   exchange_.notes.error = code.name;
   if (!streams_) return exchange_.reply(code.status, body);
@@ -101,7 +101,7 @@ JsonFields Rpc::request() {
   if (!streams_) return exchange_.read_fields(RpcFrames::kMaxMessageBytes);
   const Deadline deadline = Deadline::after(exchange_.patience());
   auto fields = next_request(deadline);
-  if (!fields || next_request(deadline)) refuse(400, "the request must be one message");
+  if (!fields || next_request(deadline)) fail(ErrorCode::kUsage, "the request must be one message");
   return std::move(*fields);
 }
 
@@ -112,7 +112,7 @@ std::optional<JsonFields> Rpc::next_request(Deadline deadline) {
     if (piece.empty()) break;
     frames_.add(piece);
   }
-  if (frames_.within_message()) refuse(400, "the request ends within a frame");
+  if (frames_.within_message()) fail(ErrorCode::kUsage, "the request ends within a frame");
   return std::nullopt;
 }
 
@@ -131,7 +131,7 @@ std::string Rpc::user() const {
   const std::string value = exchange_.header("Authorization").value_or("");
   if (!same_name(value.substr(0, kScheme.size()), kScheme)) return {};
   const auto pair = from_base64(std::string_view(value).substr(kScheme.size()));
-  if (!pair) refuse(401, "the user in Authorization is not base64");
+  if (!pair) fail(ErrorCode::kUnauthorized, "the user in Authorization is not base64");
   return pair->substr(0, pair->rfind(':'));
 }
 

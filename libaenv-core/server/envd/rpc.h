@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "server/common/http_names.h"
+#include "server/common/http_types.h"
 
 // The Connect protocol, with its JSON codec.
 namespace aenv::server {
@@ -45,7 +45,7 @@ class Rpc {
  private:
   void read_headers();
   void send_frame(char flags, const Json& message);
-  void report(const std::exception& error);
+  void report(const Error& error);
 
   Exchange& exchange_;
   const bool streams_;

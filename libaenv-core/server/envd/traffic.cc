@@ -1,11 +1,11 @@
 #include "server/envd/traffic.h"
 
-#include "server/common/destination.h"
-#include "server/envd/envd.h"
-#include "service/lifecycle.h"
-#include "server/envd/proxy.h"
 #include "base/text.h"
 #include "net/address.h"
+#include "server/common/destination.h"
+#include "server/common/reporting.h"
+#include "server/envd/envd.h"
+#include "server/envd/proxy.h"
 
 namespace aenv::server {
 namespace {
@@ -34,61 +34,57 @@ void authorize(const Node& node, const Exchange& exchange, const Sandbox& sandbo
   const auto has = [&](std::string_view header, Purpose purpose) {
     return same_secret(exchange.header(header).value_or(""), node.credentials.token(purpose, sandbox.id()));
   };
-  const auto require = [&](std::string_view header, Purpose purpose, int status) {
-    if (!has(header, purpose)) refuse(status, "{} is missing, or is not this sandbox's", header);
+  const auto require = [&](std::string_view header, Purpose purpose, ErrorCode code) {
+    if (!has(header, purpose)) fail(code, "{} is missing, or is not this sandbox's", header);
   };
   if (port != kEnvdPort && !sandbox.profile.public_traffic)
-    require(kTrafficTokenHeader, Purpose::kTraffic, 403);
+    require(kTrafficTokenHeader, Purpose::kTraffic, ErrorCode::kDenied);
   if (!sandbox.profile.secure) return;
   if (port == kEnvdPort && exchange.path() != "/health" &&
       (exchange.header(kAccessToken) || !is_signed_for(node.credentials, exchange, sandbox.id()))) {
-    require(kAccessToken, Purpose::kEnvd, 401);
+    require(kAccessToken, Purpose::kEnvd, ErrorCode::kUnauthorized);
   }
   // With its context calls, the JavaScript SDK sends only the traffic token.
   if (port == kInterpreterPort && !(is_context_call(exchange) && has(kTrafficTokenHeader, Purpose::kTraffic)))
-    require(kAccessToken, Purpose::kEnvd, 401);
+    require(kAccessToken, Purpose::kEnvd, ErrorCode::kUnauthorized);
 }
 
-void wake(Node& node, const Sandbox& sandbox) {
+void auto_resume(Node& node, const Sandbox& sandbox) {
   const Milliseconds ttl = sandbox.vm.lifetime.ttl;
   try {
-    resume_sandbox(
-        node, sandbox.vm.id,
-        ttl.count() > 0 ? std::optional(std::max<Milliseconds>(ttl, kMinLifeAfterWaking)) : std::nullopt);
-  } catch (const NotHere& error) {
-    throw NotHere(502, error.what());
-  } catch (const HttpError&) {
-    throw;
+    node.service.resume(
+        sandbox.vm.id,
+        ttl.count() > 0 ? std::optional(std::max<Milliseconds>(ttl, kMinLifeAfterWaking)) : std::nullopt,
+        node.log);
   } catch (const Error& error) {
+    if (is_about_placement(error)) throw;
     // Whoever sent this need not have the key, and the reason may name paths on the host.
     node.log.warn(error.what());
-    refuse(502, "the sandbox could not be resumed");
+    fail(ErrorCode::kUpstreamFailed, "the sandbox could not be resumed");
   }
 }
 
 }  // namespace
 
-bool serve_traffic(Node& node, Exchange& exchange) {
+bool serve_traffic(Node& node, Exchange& exchange) try {
   auto destination = stated_destination(exchange);
   if (!destination) destination = destination_by_signature(node, exchange);
   if (!destination) return false;
   const bool to_envd = destination->port == kEnvdPort;
   exchange.notes.route = to_envd ? "envd " + envd_route(exchange) : "proxy";
 
-  // The SDKs know a sandbox that is gone or paused by this status alone.
-  const auto sandbox = find_own_sandbox(node, destination->sandbox);
-  if (!sandbox) throw NotHere(502, "the sandbox was not found");
-  exchange.notes.sandbox = sandbox->id();
+  const auto sandbox = find_sandbox(node, destination->sandbox);
+  if (!sandbox) fail(ErrorCode::kNotHere, "the sandbox was not found");
+  exchange.notes.subject = sandbox->id();
   authorize(node, exchange, *sandbox, destination->port);
   if (sandbox->is_paused()) {
     // The SDKs ask for its health after every stream that a pause has cut, which must not undo the pause.
     if (!sandbox->profile.auto_resume || (to_envd && exchange.path() == "/health"))
-      refuse(502, "the sandbox is paused");
-    wake(node, *sandbox);
+      fail(ErrorCode::kUpstreamFailed, "the sandbox is paused");
+    auto_resume(node, *sandbox);
   }
-  wake_if_stored(node, sandbox->vm);
   if (to_envd) {
-    const QuotaSlot share(node.quotas, sandbox->id(), QuotaSlot::Kind::kEnvd);
+    const QuotaSlot slot(node.quotas, sandbox->id(), QuotaSlot::Kind::kEnvd);
     // Here a full node can still answer with its status, which a stream that has begun cannot.
     if (vm::is_asleep(sandbox->vm) && exchange.path() != "/health") reach_agent(node, sandbox->vm.id);
     serve_envd({node, *sandbox, exchange});
@@ -101,6 +97,11 @@ bool serve_traffic(Node& node, Exchange& exchange) {
           exchange);
   }
   return true;
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::kNotHere) throw;
+  // The SDKs know a sandbox that is gone or paused by the status 502 alone.
+  mark_not_here(exchange);
+  throw error.with_code(ErrorCode::kUpstreamFailed);
 }
 
 }  // namespace aenv::server

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "server/common/http_types.h"
 #include "server/common/node.h"
-#include "server/common/http_names.h"
 
 namespace aenv::server {
 

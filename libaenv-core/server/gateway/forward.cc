@@ -2,8 +2,8 @@
 
 #include <sys/socket.h>
 
-#include "server/common/onward_headers.h"
 #include "http/relay.h"
+#include "server/common/onward_headers.h"
 
 namespace aenv::gateway {
 namespace {
@@ -48,7 +48,7 @@ Forward::Forward(Gateway& gateway, http::Exchange& exchange, Body body)
     : gateway_(gateway), exchange_(exchange), request_(onward_request(gateway, exchange)) {
   const http::Head& head = exchange.head();
   if (head.upgrade) {
-    if (!exchange.body_is_over()) http::refuse(400, "a request for an upgrade cannot have a body");
+    if (!exchange.body_is_over()) fail(ErrorCode::kUsage, "a request for an upgrade cannot have a body");
     http::add_upgrade(request_.headers, head.headers);
   } else if (body == Body::kJson || exchange.body_is_over() ||
              head.content_length.value_or(UINT64_MAX) <= kMaxKeptBytes) {
@@ -75,7 +75,7 @@ const http::Head& Forward::ask(const cluster::Member& member) {
     stream.check_while_waiting([this, last_seen, name = member.name] {
       if (answered_ || gateway_.view.member(name)) *last_seen = Clock::now();
       if (Clock::now() - last_seen->load() > kAbsenceGrace)
-        http::refuse(504, "node {} has gone", name.text());
+        fail(ErrorCode::kUpstreamTimeout, "node {} has gone", name.text());
     });
   };
   if (!request_.streams) {
@@ -98,7 +98,7 @@ void Forward::start_upload(std::function<void()> work) {
       work();
     } catch (const std::exception& error) {
       // A node that has stopped reading may still have an answer.
-      if (http::status_of(error) != 502) ::shutdown(answer_.connection->socket.get(), SHUT_RDWR);
+      if (http::status_of(as_error(error)) != 502) ::shutdown(answer_.connection->socket.get(), SHUT_RDWR);
       throw;
     }
   });
@@ -143,7 +143,7 @@ void Forward::deliver() {
   const http::Head& head = answer_.head;
   http::MessageReader& reader = answer_.connection->reader;
   if (head.status == 101 && !exchange_.head().upgrade)
-    http::refuse(502, "the node changed protocols unasked");
+    fail(ErrorCode::kUpstreamFailed, "the node changed protocols unasked");
   copy_headers(exchange_, head);
   if (head.status == 101) return tunnel();
 

@@ -7,7 +7,7 @@
 namespace aenv::gateway {
 
 // The client's request as a node is to get it: without the API key, which we have checked, and with what the
-// node must know about us. It has no body.
+// node must know info us. It has no body.
 http::Request onward_request(const Gateway& gateway, const http::Exchange& exchange);
 
 // Sends a node's whole answer on to the client.
@@ -26,6 +26,7 @@ class Forward {
 
   // Of a kJson request.
   [[nodiscard]] http::JsonFields fields() const { return http::JsonFields::parse(request_.body); }
+  [[nodiscard]] const std::string& body() const { return request_.body; }
   void set_header(const std::string& name, std::string value);
   // Whether nothing of the request has been used up.
   [[nodiscard]] bool can_ask() const { return !upload_began_; }

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "server/common/credentials.h"
-#include "service/metrics.h"
 #include "server/common/quota.h"
 #include "server/gateway/view.h"
+#include "service/metrics.h"
 
 namespace aenv::gateway {
 
@@ -13,7 +13,7 @@ struct Gateway {
           http::Log& events)
       : log(events),
         etcd(options),
-        secret(server::find_secret(store, etcd, log)),
+        secret(cluster::Secret::find(store, etcd, log)),
         credentials(server::Credentials::of_cluster(store, secret)),
         placement(policy) {}
 
@@ -25,7 +25,7 @@ struct Gateway {
   cluster::Bindings bindings{etcd};
   cluster::NodeClients clients{secret};
   ClusterView view{etcd, clients, log};
-  server::Metrics metrics;
+  service::Metrics metrics;
 
   // These two are set before serving.
   std::string domain;
@@ -33,6 +33,6 @@ struct Gateway {
 };
 
 // Answers and logs a request, or with `malformed` what should have been one. It throws nothing.
-void handle(Gateway& gateway, http::Exchange& exchange, const std::optional<http::HttpError>& malformed);
+void handle(Gateway& gateway, http::Exchange& exchange, const std::optional<Error>& malformed);
 
 }  // namespace aenv::gateway

@@ -7,22 +7,23 @@ namespace aenv::gateway {
 std::shared_ptr<const cluster::Members> some_members(const Gateway& gateway) {
   auto members = gateway.view.members();
   if (members->empty())
-    http::refuse(503, "the cluster has no node; start `aenv-api --etcd URL` on some hosts");
+    fail(ErrorCode::kUnavailable, "the cluster has no node; start `aenv-api --etcd URL` on some hosts");
   return members;
 }
 
 std::shared_ptr<const cluster::Member> named_member(const cluster::Members& members,
                                                     const std::string& word) {
   auto member = cluster::find_member(members, cluster::NodeName::parse(word).value_or(cluster::NodeName()));
-  if (!member) http::refuse(404, "no node '{}' is a member; GET /nodes lists them", word);
+  if (!member) fail(ErrorCode::kNotFound, "no node '{}' is a member; GET /nodes lists them", word);
   return member;
 }
 
 std::shared_ptr<const cluster::Member> node_of_volume(Gateway& gateway, const std::string& name) {
   const auto node = cluster::find_volume(gateway.etcd, name);
-  if (!node) http::refuse(404, "no volume '{}'", name);
+  if (!node) fail(ErrorCode::kNotFound, "no volume '{}'", name);
   auto member = gateway.view.member(*node);
-  if (!member) http::refuse(503, "the volume '{}' is on node {}, which has gone", name, node->text());
+  if (!member)
+    fail(ErrorCode::kUnavailable, "the volume '{}' is on node {}, which has gone", name, node->text());
   return member;
 }
 

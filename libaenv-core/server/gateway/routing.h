@@ -1,37 +1,38 @@
 #pragma once
 
-#include "server/gateway/gateway.h"
 #include "http/pattern.h"
+#include "server/gateway/gateway.h"
 
-// The ways in which a request finds its node or nodes.
+// A function for each server::Routing, which sends a request to its node or nodes.
 namespace aenv::gateway {
 
 using http::Exchange;
 using http::Parameters;
 
 // to_owner.cc: the node that has the sandbox. One that is stored is moved if its node has gone or is full. An
-// unknown one gets `missing_status`.
-void to_owner(Gateway& gateway, Exchange& exchange, std::string_view id, int missing_status);
+// unknown one is an error with the code `if_missing`.
+void to_owner(Gateway& gateway, Exchange& exchange, std::string_view id, ErrorCode if_missing);
 // The same, but it is removed from the cluster even if its node has gone.
-void remove_at_owner(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
+void remove_at_owner(Gateway& gateway, Exchange& exchange, const std::string& word);
 
 // to_best.cc: the best node for something new, or the next if that one fails.
-void start_sandbox(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
-void create_volume(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
+void start_sandbox(Gateway& gateway, Exchange& exchange);
+void start_vm(Gateway& gateway, Exchange& exchange);
+void create_volume(Gateway& gateway, Exchange& exchange);
 
 // to_one.cc
-void to_any_node(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
-void to_named_node(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
-void to_volume(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
+void to_any_node(Gateway& gateway, Exchange& exchange);
+void to_named_node(Gateway& gateway, Exchange& exchange, const std::string& name);
+void to_volume(Gateway& gateway, Exchange& exchange, const std::string& name);
 // The same node for every build of a template, which has its uploads and its cached steps. The template is
 // the first parameter, else in the query, else in the body.
 void to_builder(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
 
 // to_all.cc: every node's answer, put together, or else a 503.
-void join_lists(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
-void join_volume_lists(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
-void join_sandbox_lists(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
-void merge_sandbox_pages(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
-void merge_usage(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
+void join_lists(Gateway& gateway, Exchange& exchange);
+void join_volume_lists(Gateway& gateway, Exchange& exchange);
+void join_vm_lists(Gateway& gateway, Exchange& exchange);
+void merge_sandbox_pages(Gateway& gateway, Exchange& exchange);
+void merge_usage(Gateway& gateway, Exchange& exchange);
 
 }  // namespace aenv::gateway

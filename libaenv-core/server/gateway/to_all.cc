@@ -20,10 +20,10 @@ constexpr std::chrono::seconds kViewTimeout{12};
 constexpr Milliseconds kViewPollInterval{200};
 
 [[noreturn]] void refuse_without(const std::set<std::string>& nodes, std::string_view what) {
-  http::refuse(503,
-               "the answer would lack the {} of nodes that have gone: {}; bring each back, or forget it with "
-               "DELETE /nodes/NODE",
-               what, join(std::vector(nodes.begin(), nodes.end()), ", "));
+  fail(ErrorCode::kUnavailable,
+       "the answer would lack the {} of nodes that have gone: {}; bring each back, or forget it with "
+       "DELETE /nodes/NODE",
+       what, join(std::vector(nodes.begin(), nodes.end()), ", "));
 }
 
 bool is_any_in_touch_with_etcd(Gateway& gateway, const cluster::Members& members) {
@@ -32,7 +32,7 @@ bool is_any_in_touch_with_etcd(Gateway& gateway, const cluster::Members& members
     try {
       if (!found) gateway.clients.call(*members[i], "GET", "/ready", {}, Deadline::after(kReadyTimeout));
       found = true;
-    } catch (const http::HttpError&) {
+    } catch (const Error&) {
       // If it does not answer at all, the listing will say so.
     }
   });
@@ -45,7 +45,7 @@ void await_usable_view(Gateway& gateway) {
   const Deadline deadline = Deadline::after(kViewTimeout);
   while (!gateway.view.is_current() && is_any_in_touch_with_etcd(gateway, *gateway.view.members())) {
     if (deadline.passed())
-      http::refuse(503, "this gateway is cut off from etcd, so it may not know every node");
+      fail(ErrorCode::kUnavailable, "this gateway is cut off from etcd, so it may not know every node");
     std::this_thread::sleep_for(kViewPollInterval);
   }
 }
@@ -67,7 +67,8 @@ class Broadcast {
       missing.push_back(members[i]->name.text());
     });
     std::ranges::sort(missing);
-    if (!missing.empty()) http::refuse(503, "not every node answers; missing: {}", join(missing, ", "));
+    if (!missing.empty())
+      fail(ErrorCode::kUnavailable, "not every node answers; missing: {}", join(missing, ", "));
   }
 
   // A sandbox that changes nodes meanwhile can be missed by both, so the node that has gained it is asked
@@ -85,7 +86,7 @@ class Broadcast {
       }
       if (due.empty()) return;
       if (round == kMaxRounds)
-        http::refuse(503, "sandboxes keep changing nodes, so some might be missed; ask again");
+        fail(ErrorCode::kUnavailable, "sandboxes keep changing nodes, so some might be missed; ask again");
       for (const auto& member : due) asked_at[member->name] = Clock::now();
       check_none_has_gone(*members);
       ask(due);
@@ -122,7 +123,8 @@ class Broadcast {
     http::Request request = request_;
     request.headers.emplace_back(cluster::kAlsoForHeader, join(absent, ","));
     if (!ask_one(member, request))
-      http::refuse(503, "the sandboxes that are stored for {} cannot be listed just now", join(absent, ", "));
+      fail(ErrorCode::kUnavailable, "the sandboxes that are stored for {} cannot be listed just now",
+           join(absent, ", "));
   }
 
   // A mistake in the request is thrown.
@@ -133,17 +135,19 @@ class Broadcast {
       const Deadline deadline = Deadline::after(kAnswerTimeout);
       auto answer = client->ask(request, deadline, [&](http::Stream& stream) {
         stream.check_while_waiting([&] {
-          if (!gateway_.view.member(member.name)) http::refuse(504, "node {} has gone", member.name.text());
+          if (!gateway_.view.member(member.name))
+            fail(ErrorCode::kUpstreamTimeout, "node {} has gone", member.name.text());
         });
       });
       response = {answer.head, answer.connection->read_whole_body(http::Client::kMaxBodyBytes, deadline)};
       client->give_back(std::move(answer.connection), answer.head);
-    } catch (const http::HttpError& error) {
+    } catch (const Error& error) {
+      if (!http::is_server_failure(error)) throw;
       gateway_.log.warn(error.what());
       return false;
     }
     if (response.head.status >= 500) return false;
-    if (!response.ok()) throw http::HttpError(response.head.status, response.message());
+    if (!response.ok()) throw Error(http::code_of_status(response.head.status), response.message());
     Json json = parse_json(response.body, "the answer of node " + member.name.text());
     const std::lock_guard lock(mutex_);
     answers[member.name] = std::move(json);
@@ -158,31 +162,31 @@ class Broadcast {
 
 }  // namespace
 
-void join_lists(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
-  Broadcast survey(gateway, exchange);
-  survey.ask(*gateway.view.members());
-  exchange.reply(200, survey.joined());
+void join_lists(Gateway& gateway, Exchange& exchange) {
+  Broadcast broadcast(gateway, exchange);
+  broadcast.ask(*gateway.view.members());
+  exchange.reply(200, broadcast.joined());
 }
 
-void join_volume_lists(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
-  Broadcast survey(gateway, exchange);
+void join_volume_lists(Gateway& gateway, Exchange& exchange) {
+  Broadcast broadcast(gateway, exchange);
   const auto members = gateway.view.members();
   std::set<std::string> gone;
   for (const cluster::NodeName& name : cluster::nodes_with_volumes(gateway.etcd)) {
     if (!cluster::find_member(*members, name)) gone.insert(name.text());
   }
   if (!gone.empty()) refuse_without(gone, "volumes");
-  survey.ask(*members);
-  exchange.reply(200, survey.joined());
+  broadcast.ask(*members);
+  exchange.reply(200, broadcast.joined());
 }
 
-void join_sandbox_lists(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
-  Broadcast survey(gateway, exchange);
-  survey.ask_for_sandboxes();
+void join_vm_lists(Gateway& gateway, Exchange& exchange) {
+  Broadcast broadcast(gateway, exchange);
+  broadcast.ask_for_sandboxes();
   // One that is moving may be on two nodes.
   std::set<std::string> seen;
   Json unique = Json::array();
-  for (Json& item : survey.joined()) {
+  for (Json& item : broadcast.joined()) {
     const std::string id = item.value("sandboxID", item.value("id", ""));
     if (id.empty() || seen.insert(id).second) unique.push_back(std::move(item));
   }
@@ -190,16 +194,16 @@ void join_sandbox_lists(Gateway& gateway, Exchange& exchange, const Parameters& 
 }
 
 // Each node gives its first page after the client's token, so the first page of them all is among those.
-void merge_sandbox_pages(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
-  Broadcast survey(gateway, exchange);
-  survey.ask_for_sandboxes();
+void merge_sandbox_pages(Gateway& gateway, Exchange& exchange) {
+  Broadcast broadcast(gateway, exchange);
+  broadcast.ask_for_sandboxes();
   std::map<std::string, Json> items;
-  for (Json& pair : survey.joined()) items[pair.at(0)] = std::move(pair.at(1));
+  for (Json& pair : broadcast.joined()) items[pair.at(0)] = std::move(pair.at(1));
   http::reply_with_page(exchange, {std::move_iterator(items.begin()), std::move_iterator(items.end())},
-                        exchange.query("order") != "asc", survey.more_follow);
+                        exchange.query("order") != "asc", broadcast.more_follow);
 }
 
-void merge_usage(Gateway& gateway, Exchange& exchange, const Parameters& parameters) {
+void merge_usage(Gateway& gateway, Exchange& exchange) {
   cluster::Members owners;
   for (const std::string& word : exchange.query_list("sandbox_ids")) {
     const auto place = gateway.view.find(vm::VmId::parse(word).value_or(vm::VmId()));
@@ -209,11 +213,11 @@ void merge_usage(Gateway& gateway, Exchange& exchange, const Parameters& paramet
         std::ranges::none_of(owners, [&](const auto& owner) { return owner->name == member->name; }))
       owners.push_back(member);
   }
-  if (owners.empty()) return to_any_node(gateway, exchange, parameters);
-  Broadcast survey(gateway, exchange);
-  survey.ask(owners);
+  if (owners.empty()) return to_any_node(gateway, exchange);
+  Broadcast broadcast(gateway, exchange);
+  broadcast.ask(owners);
   Json sandboxes = Json::object();
-  for (const auto& [node, answer] : survey.answers) sandboxes.update(answer.at("sandboxes"));
+  for (const auto& [node, answer] : broadcast.answers) sandboxes.update(answer.at("sandboxes"));
   exchange.reply(200, {{"sandboxes", sandboxes}});
 }
 

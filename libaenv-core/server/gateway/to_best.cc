@@ -1,8 +1,9 @@
-#include "server/e2b/volumes.h"
 #include "base/random.h"
+#include "server/e2b/volumes.h"
 #include "server/gateway/forward.h"
 #include "server/gateway/members.h"
 #include "server/gateway/routing.h"
+#include "service/wire.h"
 
 namespace aenv::gateway {
 namespace {
@@ -10,69 +11,67 @@ namespace {
 // A client's own choice of node.
 constexpr const char* kNodeHeader = "Aenv-Node";
 
-std::vector<std::string> volumes_in(const http::JsonFields& fields) {
-  std::vector<std::string> names;
-  for (const server::VolumeMount& mount : server::parse_volume_mounts(fields)) names.push_back(mount.name);
-  return names;
-}
-
 cluster::Members candidates(Gateway& gateway, const Exchange& exchange,
-                            const std::vector<std::string>& volumes, const cluster::Requirements& demand) {
+                            const std::vector<std::string>& volumes, const cluster::Requirements& needs) {
   const auto members = some_members(gateway);
   std::shared_ptr<const cluster::Member> only;
   if (const auto word = exchange.header(kNodeHeader)) only = named_member(*members, *word);
   for (const std::string& volume : volumes) {
     const auto holder = node_of_volume(gateway, volume);
     if (only && only->name != holder->name) {
-      http::refuse(409,
-                   "the volume '{}' is on node {}, not {}; make volumes that go together with one {} header",
-                   volume, holder->name.text(), only->name.text(), kNodeHeader);
+      fail(ErrorCode::kConflict,
+           "the volume '{}' is on node {}, not {}; make volumes that go together with one {} header", volume,
+           holder->name.text(), only->name.text(), kNodeHeader);
     }
     only = holder;
   }
   if (only) return {only};
 
   cluster::Members ranked =
-      gateway.metrics.stage("place", [&] { return gateway.placement.rank(*members, demand); });
+      gateway.metrics.stage("place", [&] { return gateway.placement.rank(*members, needs); });
   if (!ranked.empty()) return ranked;
-  if (demand.machine &&
-      std::ranges::none_of(*members, [&](const auto& member) { return member->can_run(*demand.machine); })) {
-    http::refuse(
-        409, "no node can restore it: it needs {} {} on {}, and a processor like the one that it was made on",
-        demand.machine->vmm, demand.machine->vmm_version, demand.machine->accel);
+  if (needs.machine &&
+      std::ranges::none_of(*members, [&](const auto& member) { return member->can_run(*needs.machine); })) {
+    fail(ErrorCode::kConflict,
+         "no node can restore it: it needs {} {} on {}, and a processor like the one that it was made on",
+         needs.machine->vmm, needs.machine->vmm_version, needs.machine->accel);
   }
-  http::refuse(503, "every node that can run it is draining");
+  fail(ErrorCode::kUnavailable, "every node that can run it is draining");
 }
 
-// Of two refusals, the client gets the one that says more about what to do next.
+// Of two refusals, the client gets the one that says more info what to do next.
 int worth_of(int status) { return status == 429 ? 2 : status == 404 ? 1 : 0; }
 
-}  // namespace
+// What a start's body says about where it can run.
+struct StartHints {
+  std::string source;
+  bool is_cold = false;
+  std::optional<uint64_t> memory_bytes;
+  std::vector<std::string> volumes;
+};
 
-void start_sandbox(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
-  Forward forward(gateway, exchange, Forward::Body::kJson);
-  const http::JsonFields fields = forward.fields();
-  const auto known =
-      gateway.view.demand_of(fields.text("templateID").value_or(fields.text("image").value_or("")));
-  cluster::Requirements demand = known.value_or(cluster::Requirements());
+void start_on_best(Gateway& gateway, Exchange& exchange, Forward& forward, const StartHints& hints) {
+  const auto known = gateway.view.requirements_of(hints.source);
+  cluster::Requirements needs = known.value_or(cluster::Requirements());
   // A cold boot runs anywhere.
-  if (fields.has("image") || fields.flag("cold").value_or(false)) demand.machine.reset();
-  if (const auto size = fields.number("memoryMB", 0, UINT32_MAX)) demand.memory_bytes = *size * kMiB;
+  if (hints.is_cold) needs.machine.reset();
+  needs.memory_bytes = hints.memory_bytes.value_or(needs.memory_bytes);
 
   const bool is_our_key = !exchange.header("Idempotency-Key");
   if (is_our_key) forward.set_header("Idempotency-Key", random_hex(32));
   uint64_t count = 0;
   std::optional<http::Response> refusal;
   std::string failure;
-  for (const auto& member : candidates(gateway, exchange, volumes_in(fields), demand)) {
+  for (const auto& member : candidates(gateway, exchange, hints.volumes, needs)) {
     if (is_our_key) forward.set_header(cluster::kAttemptHeader, std::to_string(++count));
     std::optional<http::Response> response;
     {
-      cluster::Placement::Attempt attempt(gateway.placement, member->name, demand.memory_bytes);
+      cluster::Placement::Attempt attempt(gateway.placement, member->name, needs.memory_bytes);
       try {
         forward.ask(*member);
         response = forward.keep_answer();
-      } catch (const http::HttpError& error) {
+      } catch (const Error& error) {
+        if (!http::is_server_failure(error)) throw;
         failure = error.what();
         gateway.log.warn(failure);
       }
@@ -85,11 +84,32 @@ void start_sandbox(Gateway& gateway, Exchange& exchange, const Parameters& /*par
     if (status < 500 && status != 429 && (status != 404 || known)) return deliver(exchange, *response);
     if (!refusal || worth_of(status) > worth_of(refusal->head.status)) refusal = std::move(response);
   }
-  if (!refusal) http::refuse(503, "no node answers: {}", failure);
+  if (!refusal) fail(ErrorCode::kUnavailable, "no node answers: {}", failure);
   deliver(exchange, *refusal);
 }
 
-void create_volume(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
+}  // namespace
+
+void start_sandbox(Gateway& gateway, Exchange& exchange) {
+  Forward forward(gateway, exchange, Forward::Body::kJson);
+  const http::JsonFields fields = forward.fields();
+  StartHints hints{.source = fields.text("templateID").value_or(fields.text("image").value_or("")),
+                   .is_cold = fields.has("image")};
+  if (const auto size = fields.number("memoryMB", 0, UINT32_MAX)) hints.memory_bytes = *size * kMiB;
+  for (const server::VolumeMount& mount : server::parse_volume_mounts(fields))
+    hints.volumes.push_back(mount.name);
+  start_on_best(gateway, exchange, forward, hints);
+}
+
+void start_vm(Gateway& gateway, Exchange& exchange) {
+  Forward forward(gateway, exchange, Forward::Body::kJson);
+  const auto body = service::parse_request_body<service::StartBody>(forward.body());
+  StartHints hints{body.source, body.spec.cold, body.spec.shape.memory_bytes};
+  for (const vm::MountRequest& volume : body.spec.volumes) hints.volumes.push_back(volume.source);
+  start_on_best(gateway, exchange, forward, hints);
+}
+
+void create_volume(Gateway& gateway, Exchange& exchange) {
   Forward forward(gateway, exchange, Forward::Body::kJson);
   std::vector<std::string> sources;
   if (const auto source = forward.fields().text("fromVolume")) sources.push_back(*source);
@@ -98,11 +118,12 @@ void create_volume(Gateway& gateway, Exchange& exchange, const Parameters& /*par
     try {
       forward.ask(*member);
       return forward.deliver();
-    } catch (const http::Unreachable& error) {
+    } catch (const Error& error) {
+      if (!http::was_not_sent(error)) throw;
       failure = error.what();
     }
   }
-  http::refuse(503, "no node answers: {}", failure);
+  fail(ErrorCode::kUnavailable, "no node answers: {}", failure);
 }
 
 }  // namespace aenv::gateway

@@ -16,35 +16,35 @@ void to_first(Exchange& exchange, Forward& forward, const cluster::Members& memb
     try {
       if (forward.ask(*member).status != 404 || !until_found || !forward.can_ask()) break;
       refusal = forward.keep_answer();
-    } catch (const http::HttpError& error) {
-      const bool is_harmless =
-          dynamic_cast<const http::Unreachable*>(&error) != nullptr || exchange.head().method == "GET";
+    } catch (const Error& error) {
+      if (!http::is_server_failure(error)) throw;
+      const bool is_harmless = http::was_not_sent(error) || exchange.head().method == "GET";
       if (!is_harmless || !forward.can_ask()) throw;
       failure = error.what();
     }
   }
   if (forward.has_answer()) return forward.deliver();
-  if (!refusal) http::refuse(503, "{}", failure);
+  if (!refusal) fail(ErrorCode::kUnavailable, "{}", failure);
   deliver(exchange, *refusal);
 }
 
 }  // namespace
 
-void to_any_node(Gateway& gateway, Exchange& exchange, const Parameters& /*parameters*/) {
+void to_any_node(Gateway& gateway, Exchange& exchange) {
   const auto members = some_members(gateway);
   const cluster::Members ranked = gateway.placement.rank(*members, {});
   Forward forward(gateway, exchange);
   to_first(exchange, forward, ranked.empty() ? *members : ranked, false);
 }
 
-void to_named_node(Gateway& gateway, Exchange& exchange, const Parameters& parameters) {
-  const auto member = named_member(*gateway.view.members(), parameters[0]);
+void to_named_node(Gateway& gateway, Exchange& exchange, const std::string& name) {
+  const auto member = named_member(*gateway.view.members(), name);
   Forward forward(gateway, exchange);
   to_first(exchange, forward, {member}, false);
 }
 
-void to_volume(Gateway& gateway, Exchange& exchange, const Parameters& parameters) {
-  const auto member = node_of_volume(gateway, parameters[0]);
+void to_volume(Gateway& gateway, Exchange& exchange, const std::string& name) {
+  const auto member = node_of_volume(gateway, name);
   Forward forward(gateway, exchange);
   to_first(exchange, forward, {member}, false);
 }

@@ -1,5 +1,6 @@
-#include "cluster/migration_record.h"
 #include "base/json.h"
+#include "cluster/member_messages.h"
+#include "cluster/migration_record.h"
 #include "cluster/repository.h"
 #include "server/gateway/forward.h"
 #include "server/gateway/members.h"
@@ -27,20 +28,22 @@ std::optional<std::string> relocate(Gateway& gateway, const vm::VmId& id, const 
   const auto migration_record = gateway.bindings.migration_record(from, id);
   // It has moved or resumed since.
   if (!migration_record) return std::nullopt;
-  const cluster::Requirements demand = server::MigrationRecord::decode(*migration_record).demand();
+  const cluster::Requirements needs = cluster::MigrationRecord::decode(*migration_record).requirements();
   std::string failure = "no other node can run it";
-  for (const auto& member : gateway.placement.rank(*gateway.view.members(), demand)) {
+  for (const auto& member : gateway.placement.rank(*gateway.view.members(), needs)) {
     if (member->name == from) continue;
-    cluster::Placement::Attempt attempt(gateway.placement, member->name, demand.memory_bytes);
+    cluster::Placement::Attempt attempt(gateway.placement, member->name, needs.memory_bytes);
     try {
       gateway.metrics.stage("relocate", [&] {
-        gateway.clients.call(*member, "POST", "/cluster/sandboxes/" + id.text() + "/adopt",
-                           {{"needs_room", needs_room}}, Deadline::after(kAdoptionTimeout));
+        gateway.clients.call(*member, "POST", cluster::adoption_path(id),
+                             to_json_text(cluster::AdoptRequest{.needs_room = needs_room}),
+                             Deadline::after(kAdoptionTimeout));
       });
       attempt.succeed();
       return std::nullopt;
-    } catch (const http::HttpError& error) {
-      if (error.status() == 404 || error.status() == 409) return std::nullopt;
+    } catch (const Error& error) {
+      // It has been removed or resumed meanwhile.
+      if (error.code() == ErrorCode::kNotFound || error.code() == ErrorCode::kConflict) return std::nullopt;
       attempt.blame_node();
       failure = error.what();
     }
@@ -55,15 +58,16 @@ class OwnerRequest {
       : gateway_(gateway), exchange_(exchange), id_(std::move(id)), forward_(gateway, exchange) {}
 
   // False if the sandbox may be elsewhere by now.
-  bool try_at(const Owner& place) {
-    const auto member = gateway_.view.member(place.node);
-    if (!member) return give_up_on(place, fmt::format("node {} has gone", place.node.text()));
+  bool try_at(const Owner& owner) {
+    const auto member = gateway_.view.member(owner.node);
+    if (!member) return give_up_on(owner, fmt::format("node {} has gone", owner.node.text()));
     const http::Head* head = nullptr;
     try {
       head = &forward_.ask(*member);
-    } catch (const http::HttpError& error) {
+    } catch (const Error& error) {
+      if (!http::is_server_failure(error)) throw;
       if (!forward_.can_ask()) throw;
-      return give_up_on(place, error.what(), dynamic_cast<const http::Unreachable*>(&error) == nullptr);
+      return give_up_on(owner, error.what(), !http::was_not_sent(error));
     }
     const bool not_here = http::find_header(head->headers, cluster::kNotHereHeader).has_value();
     const bool is_full = http::find_header(head->headers, cluster::kFullHeader).has_value();
@@ -73,9 +77,9 @@ class OwnerRequest {
     }
 
     const http::Response refusal = forward_.keep_answer();
-    if (is_elsewhere(place, is_full)) {
+    if (is_elsewhere(owner, is_full)) {
       if (forward_.can_ask()) return false;
-      http::refuse(503, "the sandbox has moved to another node; send the request again");
+      fail(ErrorCode::kUnavailable, "the sandbox has moved to another node; send the request again");
     }
     deliver(exchange_, refusal);
     return true;
@@ -86,7 +90,8 @@ class OwnerRequest {
     const auto now = ask_etcd(gateway_, id_);
     return now &&
            (now->node != tried.node || (is_full && now->stored && !relocate(gateway_, id_, now->node, true)));
-  } catch (const cluster::EtcdAway&) {
+  } catch (const Error& error) {
+    if (!cluster::is_etcd_failure(error)) throw;
     return false;
   }
 
@@ -97,10 +102,11 @@ class OwnerRequest {
     if (now && now->stored) {
       const auto failure = relocate(gateway_, id_, now->node, false);
       if (!failure) return false;
-      http::refuse(503, "sandbox {} is stored, but {}, and {}", id_.text(), reason, *failure);
+      fail(ErrorCode::kUnavailable, "sandbox {} is stored, but {}, and {}", id_.text(), reason, *failure);
     }
-    http::refuse(503, "sandbox {} cannot answer until its node is back: {}{}", id_.text(), reason,
-                 tried.was_stored ? "; its last pause is the template " + cluster::ClusterRepository::tag_of(id_) : "");
+    fail(ErrorCode::kUnavailable, "sandbox {} cannot answer until its node is back: {}{}", id_.text(), reason,
+         tried.was_stored ? "; its last pause is the template " + cluster::ClusterRepository::tag_of(id_)
+                          : "");
   }
 
   Gateway& gateway_;
@@ -111,27 +117,28 @@ class OwnerRequest {
 
 }  // namespace
 
-void to_owner(Gateway& gateway, Exchange& exchange, std::string_view id, int missing_status) {
+void to_owner(Gateway& gateway, Exchange& exchange, std::string_view id, ErrorCode if_missing) {
   const auto parsed = vm::VmId::parse(id);
-  if (auto place = parsed ? look_up(gateway, *parsed) : std::nullopt) {
-    exchange.notes.sandbox = id;
-    OwnerRequest pursuit(gateway, exchange, *parsed);
-    for (int round = 1; place; place = ask_etcd(gateway, *parsed), ++round) {
-      if (round > kMaxRounds) http::refuse(503, "sandbox {} keeps moving", id);
-      if (pursuit.try_at(*place)) return;
+  if (auto owner = parsed ? look_up(gateway, *parsed) : std::nullopt) {
+    exchange.notes.subject = id;
+    OwnerRequest request(gateway, exchange, *parsed);
+    for (int round = 1; owner; owner = ask_etcd(gateway, *parsed), ++round) {
+      if (round > kMaxRounds) fail(ErrorCode::kUnavailable, "sandbox {} keeps moving", id);
+      if (request.try_at(*owner)) return;
     }
   }
-  http::refuse(missing_status, "the sandbox '{}' was not found", id);
+  fail(if_missing, "the sandbox '{}' was not found", id);
 }
 
-void remove_at_owner(Gateway& gateway, Exchange& exchange, const Parameters& parameters) {
-  const auto id = vm::VmId::parse(parameters[0]);
-  const auto place = id ? look_up(gateway, *id) : std::nullopt;
-  if (!place || gateway.view.member(place->node)) return to_owner(gateway, exchange, parameters[0], 404);
+void remove_at_owner(Gateway& gateway, Exchange& exchange, const std::string& word) {
+  const auto id = vm::VmId::parse(word);
+  const auto owner = id ? look_up(gateway, *id) : std::nullopt;
+  if (!owner || gateway.view.member(owner->node))
+    return to_owner(gateway, exchange, word, ErrorCode::kNotFound);
 
-  exchange.notes.sandbox = id->text();
+  exchange.notes.subject = id->text();
   gateway.clients.call(*cluster::order_for(*some_members(gateway), id->text()).front(), "DELETE",
-                     "/cluster/sandboxes/" + id->text(), {}, Deadline::after(kAdoptionTimeout));
+                       "/cluster/sandboxes/" + id->text(), {}, Deadline::after(kAdoptionTimeout));
   exchange.reply(204);
 }
 

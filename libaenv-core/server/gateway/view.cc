@@ -24,12 +24,12 @@ void ClusterView::Table::apply(const cluster::KeyValue& change) {
   }
   if (change.modified == cluster::Revision{}) return;
   try {
-    const Owner place = Owner::of(cluster::Binding::decode(change));
-    if (former && *former != place.node) last_arrivals[place.node] = Clock::now();
-    const auto node = nodes.try_emplace(place.node).first;
+    const Owner owner = Owner::of(cluster::Binding::decode(change));
+    if (former && *former != owner.node) last_arrivals[owner.node] = Clock::now();
+    const auto node = nodes.try_emplace(owner.node).first;
     ++node->second.all;
-    node->second.stored += place.stored ? 1 : 0;
-    rows[number_of(*id)] = {node, place.stored, place.was_stored};
+    node->second.stored += owner.stored ? 1 : 0;
+    rows[number_of(*id)] = {node, owner.stored, owner.was_stored};
   } catch (const Error&) {
     // A request for it reads it from etcd, and gets the reason.
   }
@@ -43,9 +43,9 @@ void ClusterView::Templates::apply(const cluster::KeyValue& change) {
     if (exists) names[name] = change.value;
   } else if (change.key.starts_with(cluster::kRecordsPrefix)) {
     const std::string id = change.key.substr(cluster::kRecordsPrefix.size());
-    demands.erase(id);
+    requirements.erase(id);
     try {
-      if (exists) demands[id] = cluster::Requirements::of(cluster::Published::decode(change).record);
+      if (exists) requirements[id] = cluster::Requirements::of(cluster::Published::decode(change).record);
     } catch (const Error&) {
       // It is placed by load alone.
     }
@@ -147,14 +147,14 @@ bool ClusterView::has_gained_since(const cluster::NodeName& node, Clock::time_po
   return (arrival == table_.last_arrivals.end() ? table_.filled_at : arrival->second) >= time;
 }
 
-std::optional<cluster::Requirements> ClusterView::demand_of(const std::string& word) const {
+std::optional<cluster::Requirements> ClusterView::requirements_of(const std::string& word) const {
   constexpr std::string_view kUsualTag = ":default";
   const std::shared_lock lock(mutex_);
   auto named = templates_.names.find(word);
   if (named == templates_.names.end() && word.ends_with(kUsualTag))
     named = templates_.names.find(word.substr(0, word.size() - kUsualTag.size()));
-  const auto found = templates_.demands.find(named == templates_.names.end() ? word : named->second);
-  return found == templates_.demands.end() ? std::nullopt : std::optional(found->second);
+  const auto found = templates_.requirements.find(named == templates_.names.end() ? word : named->second);
+  return found == templates_.requirements.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace aenv::gateway

@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "cluster/bindings.h"
-#include "cluster/node_clients.h"
 #include "cluster/mirror.h"
+#include "cluster/node_clients.h"
 #include "cluster/placement.h"
 
 namespace aenv::gateway {
@@ -45,7 +45,7 @@ class ClusterView {
   [[nodiscard]] bool has_gained_since(const cluster::NodeName& node, Clock::time_point time) const;
 
   // By a template's name or its whole ID.
-  [[nodiscard]] std::optional<cluster::Requirements> demand_of(const std::string& word) const;
+  [[nodiscard]] std::optional<cluster::Requirements> requirements_of(const std::string& word) const;
 
  private:
   // Some tens of bytes for each sandbox.
@@ -74,7 +74,7 @@ class ClusterView {
     void apply(const cluster::KeyValue& change);
 
     std::unordered_map<std::string, std::string> names;
-    std::unordered_map<std::string, cluster::Requirements> demands;
+    std::unordered_map<std::string, cluster::Requirements> requirements;
   };
 
   // Keeps `part` current. It is replaced whole, so nobody sees it half filled.

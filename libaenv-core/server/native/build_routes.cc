@@ -1,21 +1,18 @@
-// A command's build, which lasts as long as its connection.
+// The node's side of service/build_messages.h. A command's build lasts as long as its connection.
 
 #include <thread>
 
-#include "service/admission.h"
-#include "service/command_build.h"
-#include "server/native/request.h"
-#include "base/random.h"
 #include "base/socket.h"
-#include "base/units.h"
-#include "build/outline.h"
-#include "client/relay.h"
+#include "base/stoppable_sleep.h"
+#include "build/plan.h"
+#include "build/selection.h"
 #include "http/tunnel.h"
-#include "vm/ops/removal.h"
+#include "server/native/call.h"
+#include "server/native/client_context.h"
 #include "vm/model/owner_lock.h"
-#include "storage/store/versions.h"
+#include "vm/ops/removal.h"
 
-namespace aenv::server {
+namespace aenv::server::native {
 namespace {
 
 constexpr Milliseconds kPollInterval{100};
@@ -24,113 +21,116 @@ class Conversation final : public build::Observer, public Progress {
  public:
   Conversation(Node& node, int socket, Milliseconds patience) : node_(node), client_(socket, patience) {}
 
-  // Tells the client how it ended. It throws nothing.
+  // Builds, and tells the client how that ended. It throws nothing.
   void run() try {
     try {
-      const build::Result result = node_.metrics.stage("build", [&] { return make(); });
-      client_.tell({{"result", result.id}, {"image", result.image}, {"name_moved", result.name_moved}});
-    } catch (const build::StepFailure& failure) {
-      if (failure.kept_vm()) {
-        // If this fails, reconciliation sees to it.
-        const ScopeExit tell_cluster([&] { enrol(node_, {*failure.kept_vm()}); });
-      }
-      client_.tell(client::encode_failure(failure));
-    } catch (const std::exception& failure) {
-      client_.tell(client::encode_failure(failure));
+      client_.tell({.result = make()});
+    } catch (const std::exception& error) {
+      client_.tell({.error = ErrorMessage::of(as_error(error))});
     }
   } catch (const std::exception&) {
-    // It has gone.
+    // The client has gone.
   }
 
  private:
   build::Result make() {
-    const Json message = client_.receive();
-    const auto find = [&](const store::RecordId& id) { return node_.catalog->load(id); };
-    client::BuildOrder order = decoding("the order", [&] { return client::decode_order(message, find); });
-    const std::string& name = order.spec.name;
-    if (!name.empty()) store::check_versioned_name(name);
-    const auto [turn, slot] = take_turn(name, order.options.deadline);
-    slot.check_room(order.spec.machine.shape);
-    const std::string label = name.empty() ? "unnamed-" + random_hex(12) : name;
-    order.options.stop_downloads = client_gone_.get_token();
-    const std::jthread watcher(
-        [&, began = timestamp_now()](const std::stop_token& stop) { end_with_client(stop, label, began); });
+    auto order = client_.receive<service::BuildOrder>();
+    order.options.stop = client_gone_.get_token();
+    const std::jthread watcher([this](const std::stop_token& stop) { end_with_client(stop); });
     const store::Workspace workspace(node_.store);
-    ClientContext context(client_, client::decode_node(message.at("context"), ""),
-                          workspace.folder() / "context", node_.disk_reserve);
-    return build_for_client(node_, std::move(order), label, context, *this, *this);
+    context_.emplace(client_, std::move(order.context_root), workspace.folder() / "context",
+                     node_.disk_reserve);
+    return node_.service.build(order.spec, order.options, *context_, *this, *this);
   }
 
-  // Among builds of one name, as aenv-build on the node does, and then among all.
-  std::pair<std::optional<FileLock>, BuildSlot> take_turn(const std::string& name, Deadline deadline) {
-    const Path file = build::turn_file(node_.store, name);
-    for (bool told = false;; told = true) {
-      auto lock = name.empty() ? std::nullopt : FileLock::try_acquire(file, LockMode::kExclusive);
-      const bool is_first = lock || name.empty();
-      if (auto slot = is_first ? BuildSlot::try_take(node_) : std::nullopt)
-        return {std::move(lock), std::move(*slot)};
-      if (deadline.passed()) {
-        fail(ErrorKind::kRetry, "another build{} is still running", is_first ? "" : " of '" + name + "'");
-      }
-      if (!told) begin("waiting for another build", 0, Unit::kItems);
-      lock.reset();
-      if (client_.has_gone(kPollInterval)) fail(ErrorKind::kFailed, "the client has gone");
-    }
-  }
-
-  // A silent step would not notice by itself.
-  void end_with_client(const std::stop_token& stop, const std::string& label, const std::string& began) {
+  // A step that prints nothing would never notice that the client has gone, so this removes the VM that it
+  // runs in.
+  void end_with_client(const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       if (!client_.has_gone(kPollInterval)) continue;
       client_gone_.request_stop();
       try {
-        for (const vm::VmRecord& vm : vm::list_vms(node_.store)) {
-          const auto mark = vm.labels.find("aenv-build");
-          if (mark != vm.labels.end() && mark->second == label && vm.created >= began &&
-              vm::has_owner({node_.store, vm.id}))
-            vm::remove_vms(node_.store, {vm.id});
+        for (const vm::VmId& id : take_started_vms()) {
+          if (vm::has_owner({node_.store, id})) vm::remove_vms(node_.store, {id});
         }
       } catch (const std::exception& error) {
         node_.log.warn(error.what());
       }
-      std::this_thread::sleep_for(kPollInterval);
+      sleep_until(Clock::now() + kPollInterval, stop);
     }
   }
 
-  void step(const build::StepReport& report) override {
-    client_.tell({{"step", client::encode_step(report)}});
+  std::vector<vm::VmId> take_started_vms() {
+    const std::lock_guard lock(started_mutex_);
+    return std::exchange(started_, {});
   }
-  void output(std::string_view line) override { client_.tell({{"output", encode_bytes(line)}}); }
-  void begin(std::string_view doing, uint64_t /*total*/, Unit /*unit*/) override { mention("doing", doing); }
-  void warn(std::string_view message) override { mention("warning", message); }
+
+  void vm_started(const vm::VmId& id) override {
+    const std::lock_guard lock(started_mutex_);
+    started_.push_back(id);
+  }
+
+  // Tells the context what the steps will read, so that it can ask for many files at once.
+  void planned(const build::Plan& plan) override {
+    const auto announce = [&](const build::FileSource& files) {
+      if (files.stage) return;
+      for (const build::Item& item : build::select(context_.value(), files.selector))
+        context_->announce(item.node);
+    };
+    for (const build::Stage& stage : plan.stages) {
+      for (const build::Step& step : stage.steps) {
+        with_context(step.place, [&] {
+          if (const auto* copy = std::get_if<build::CopyStep>(&step.action)) announce(copy->files);
+          if (const auto* run = std::get_if<build::RunStep>(&step.action)) {
+            for (const build::Mount& mount : run->mounts) announce(mount.files);
+          }
+        });
+      }
+    }
+  }
+
+  void failed(const build::FailureReport& report) override {
+    if (report.kept_vm) {
+      // If this fails, the reconciler binds the VM.
+      const ScopeExit tell_cluster([&] { node_.service.ownership().add({*report.kept_vm}, {}); });
+    }
+    client_.tell({.failed_step = report});
+  }
+
+  void step(const build::StepReport& report) override { client_.tell({.step = report}); }
+  void output(std::string_view line) override { client_.tell({.output = std::string(line)}); }
+  void begin(std::string_view doing, uint64_t /*total*/, Unit /*unit*/) override {
+    mention({.doing = std::string(doing)});
+  }
+  void warn(std::string_view message) override { mention({.warning = std::string(message)}); }
 
   // Unlike an observer, progress must not throw.
-  void mention(const char* key, std::string_view text) try {
-    client_.tell({{key, encode_bytes(text)}});
-  } catch (const Error&) {
+  void mention(const service::BuildEvent& event) try { client_.tell(event); } catch (const Error&) {
     // The next step finds that the client has gone.
   }
 
   Node& node_;
   BuildClient client_;
+  std::optional<ClientContext> context_;
   std::stop_source client_gone_;
+  std::mutex started_mutex_;  // guards the list between the build and the watcher
+  std::vector<vm::VmId> started_;
 };
 
-Json converse(Call& call) {
-  call.expect_upgrade(client::kBuildProtocol);
+void converse(Call& call) {
+  call.expect_upgrade(service::kBuildProtocol);
   auto sockets = make_socket_pair();
-  std::string early = call.upgrade(client::kBuildProtocol);
+  std::string early = call.upgrade(service::kBuildProtocol);
   const std::jthread builder([&] {
     const UniqueFd socket = std::move(sockets.first);
     Conversation(call.node, socket.get(), call.exchange.patience()).run();
   });
   const UniqueFd socket = std::move(sockets.second);
-  client::run_tunnel(call.exchange.stream(), std::move(early), socket.get());
-  return {};
+  http::run_tunnel(call.exchange.stream(), std::move(early), socket.get());
 }
 
 }  // namespace
 
-Routes command_build_routes() { return {{"GET", "/aenv/builds", as_route<converse>}}; }
+Routes build_routes() { return {{"GET", "/aenv/builds", as_route<converse>, Routing::kBuilder}}; }
 
-}  // namespace aenv::server
+}  // namespace aenv::server::native

@@ -1,9 +1,10 @@
 #include "server/native/client_context.h"
 
-#include "base/rpc.h"
-#include "client/build_wire.h"
+#include <climits>
 
-namespace aenv::server {
+#include "base/rpc.h"
+
+namespace aenv::server::native {
 namespace {
 
 constexpr std::string_view kPeer = "the client";
@@ -13,24 +14,36 @@ constexpr uint64_t kMaxPieceBytes = kMiB;
 constexpr uint64_t kBatchBytes = 8 * kMiB;
 constexpr size_t kBatchFiles = 1000;
 
-}  // namespace
-
-void BuildClient::tell(const Json& message) {
-  const std::lock_guard lock(mutex_);
-  // Its output may be going to a pager.
-  send_message(socket_, message, kPeer, Deadline::never());
+// The client is not trusted. An entry must be directly in its folder, with values that a file could have.
+void check_entry(const build::TreeEntry& entry, const std::string& folder) {
+  const std::string name = Path(entry.path).filename();
+  const auto is_valid = [](const timespec& time) {
+    return time.tv_nsec >= 0 && time.tv_nsec < 1'000'000'000;
+  };
+  if (name.empty() || name == "." || name == ".." || name.find('\0') != std::string::npos ||
+      entry.path != build::join_path(folder, name) || entry.path.size() > PATH_MAX ||
+      entry.link_target.size() > PATH_MAX || entry.size_bytes > INT64_MAX || !is_valid(entry.modified) ||
+      !is_valid(entry.changed))
+    fail(ErrorCode::kDamaged, "the context has an entry that no file could have");
 }
 
-Json BuildClient::receive() {
-  Json message;
-  if (!receive_message(socket_, message, kPeer, Deadline::after(patience_)))
-    fail(ErrorKind::kFailed, "the client has gone");
-  return message;
+}  // namespace
+
+void BuildClient::tell(const service::BuildEvent& event) {
+  const std::lock_guard lock(mutex_);
+  // Its output may be going to a pager.
+  send_message(socket_, service::encode_body(event).json(), kPeer, Deadline::never());
+}
+
+Document BuildClient::receive_next() {
+  auto message = receive_document(socket_, kPeer, Deadline::after(patience_));
+  if (!message) fail(ErrorCode::kFailed, "the client has gone");
+  return *message;
 }
 
 void BuildClient::receive_bytes(MutableBytes buffer) {
   if (read_up_to(socket_, buffer, kPeer, Deadline::after(patience_)) < buffer.size())
-    fail(ErrorKind::kFailed, "the client has gone");
+    fail(ErrorCode::kFailed, "the client has gone");
 }
 
 bool BuildClient::has_gone(Milliseconds wait) const {
@@ -44,21 +57,20 @@ ClientContext::ClientContext(BuildClient& client, build::TreeEntry root, const P
       root_(std::move(root)),
       scratch_(open_file(scratch_file, O_RDWR | O_CREAT, 0600)),
       reserve_(reserve) {
-  if (!root_.is_folder() || !root_.path.empty()) fail(ErrorKind::kDamaged, "the context is not a folder");
+  if (!root_.is_folder() || !root_.path.empty()) fail(ErrorCode::kDamaged, "the context is not a folder");
 }
 
 const ClientContext::Listing& ClientContext::listing_of(const build::TreeEntry& folder) {
   if (const auto known = listings_.find(folder.path); known != listings_.end()) return known->second;
-  client_.tell({{"list", encode_bytes(folder.path)}});
-  const Json answer = client_.receive();
-  client::throw_if_failure(answer);
+  client_.tell({.list = folder.path});
+  auto answer = client_.receive<service::ContextAnswer>();
+  if (answer.error) throw answer.error->to_error();
   Listing listing;
-  for (const Json& entry : answer.at("nodes")) {
-    build::TreeEntry node = client::decode_node(entry, folder.path);
-    if (node.path == folder.path) fail(ErrorKind::kDamaged, "the context has an entry without a name");
+  for (build::TreeEntry& node : answer.entries) {
+    check_entry(node, folder.path);
     listed_bytes_ += sizeof node + 2 * node.path.size() + node.link_target.size();
     if (listed_bytes_ > kMaxListedBytes)
-      fail(ErrorKind::kUsage, "the context has too many files; leave some out with .dockerignore");
+      fail(ErrorCode::kUsage, "the context has too many files; leave some out with .dockerignore");
     std::string name = Path(node.path).filename();
     listing[std::move(name)] = std::move(node);
   }
@@ -71,15 +83,16 @@ std::vector<std::string> ClientContext::names(const build::TreeEntry& folder) {
   return names;
 }
 
-std::optional<build::TreeEntry> ClientContext::child(const build::TreeEntry& folder, const std::string& name) {
+std::optional<build::TreeEntry> ClientContext::child(const build::TreeEntry& folder,
+                                                     const std::string& name) {
   const Listing& listing = listing_of(folder);
   const auto found = listing.find(name);
   return found == listing.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::string ClientContext::explain_absence(const std::string& path) const {
-  client_.tell({{"absent", encode_bytes(path)}});
-  return client::bytes_in(client_.receive().at("text"));
+  client_.tell({.explain_absence = path});
+  return client_.receive<service::ContextAnswer>().explanation;
 }
 
 void ClientContext::announce(const build::TreeEntry& file) {
@@ -91,11 +104,13 @@ void ClientContext::receive(Content& content) {
   content.offset_bytes = scratch_bytes_;
   std::vector<std::byte> piece;
   for (uint64_t left = content.size_bytes;; left -= piece.size()) {
-    const Json message = client_.receive();
-    if (message.contains("failure")) content.failure = message;
-    piece.resize(client::number_field(message, "size", 0, std::min(left, kMaxPieceBytes)).value_or(0));
-    if (piece.empty() && left > 0 && content.failure.is_null())
-      fail(ErrorKind::kDamaged, "the client sent less of a file than it announced");
+    const auto answer = client_.receive<service::ContextAnswer>();
+    content.error = answer.error;
+    if (answer.piece_bytes > std::min(left, kMaxPieceBytes))
+      fail(ErrorCode::kDamaged, "the client sent more of a file than it announced");
+    piece.resize(answer.piece_bytes);
+    if (piece.empty() && left > 0 && !content.error)
+      fail(ErrorCode::kDamaged, "the client sent less of a file than it announced");
     if (piece.empty()) return;
     client_.receive_bytes(piece);
     pwrite_all(scratch_.get(), piece, scratch_bytes_, "the copy of the context");
@@ -104,7 +119,7 @@ void ClientContext::receive(Content& content) {
 }
 
 void ClientContext::fetch_from(size_t position) {
-  Json paths = Json::array();
+  std::vector<std::string> paths;
   std::vector<Content*> batch;
   uint64_t total_bytes = 0;
   for (; position < announced_.size() && batch.size() < kBatchFiles; ++position) {
@@ -114,12 +129,12 @@ void ClientContext::fetch_from(size_t position) {
       break;
     total_bytes += content.size_bytes;
     batch.push_back(&content);
-    paths.push_back(encode_bytes(announced_[position]));
+    paths.push_back(announced_[position]);
   }
   if (total_bytes > kMaxContentBytes - scratch_bytes_)
-    fail(ErrorKind::kUsage, "a build on a server can take at most 32 GiB from its context");
+    fail(ErrorCode::kUsage, "a build on a server can take at most 32 GiB from its context");
   reserve_.check(DiskSpace::of(scratch_.get()), total_bytes);
-  client_.tell({{"read", std::move(paths)}});
+  client_.tell({.read = std::move(paths)});
   for (Content* content : batch) receive(*content);
 }
 
@@ -127,8 +142,8 @@ image::StreamPtr ClientContext::open(const build::TreeEntry& file) {
   announce(file);
   const Content& content = contents_.at(file.path);
   if (!content.offset_bytes) fetch_from(content.position);
-  client::throw_if_failure(content.failure);
+  if (content.error) throw content.error->to_error();
   return image::read_range(scratch_.get(), content.offset_bytes.value(), content.size_bytes, file.path);
 }
 
-}  // namespace aenv::server
+}  // namespace aenv::server::native

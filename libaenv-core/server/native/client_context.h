@@ -3,32 +3,39 @@
 #include <mutex>
 
 #include "base/disk_reserve.h"
-#include "base/json.h"
 #include "build/tree.h"
+#include "service/build_messages.h"
+#include "service/wire.h"
 
-namespace aenv::server {
+namespace aenv::server::native {
 
 // The command at the other end of a build. Any thread may tell it something, and one may ask.
 class BuildClient {
  public:
   BuildClient(int socket, Milliseconds patience) : socket_(socket), patience_(patience) {}
 
-  void tell(const Json& message);
-  Json receive();
+  void tell(const service::BuildEvent& event);
+  template <typename Message>
+  Message receive() {
+    return service::decode_body<Message>(receive_next(), "a message from the client");
+  }
   void receive_bytes(MutableBytes buffer);
   [[nodiscard]] bool has_gone(Milliseconds wait = {}) const;
 
  private:
+  Document receive_next();
+
   const int socket_;
   const Milliseconds patience_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // keeps the messages of two threads from mixing
 };
 
 // A context that stays on the client's host. Each folder and file is asked for once, when it is needed, so a
 // build sees it as it was then. Its names never become paths here: all contents go into one scratch file.
 class ClientContext final : public build::Tree {
  public:
-  ClientContext(BuildClient& client, build::TreeEntry root, const Path& scratch_file, const DiskReserve& reserve);
+  ClientContext(BuildClient& client, build::TreeEntry root, const Path& scratch_file,
+                const DiskReserve& reserve);
 
   // Whoever opens this file will soon open those that are announced after it, so they are asked for together.
   void announce(const build::TreeEntry& file);
@@ -45,7 +52,7 @@ class ClientContext final : public build::Tree {
     uint64_t size_bytes = 0;
     size_t position = 0;  // in `announced_`
     std::optional<uint64_t> offset_bytes;
-    Json failure;
+    std::optional<ErrorMessage> error;
   };
 
   const Listing& listing_of(const build::TreeEntry& folder);
@@ -63,4 +70,4 @@ class ClientContext final : public build::Tree {
   std::vector<std::string> announced_;
 };
 
-}  // namespace aenv::server
+}  // namespace aenv::server::native

@@ -1,143 +1,74 @@
-// What commands ask of any node: about words, images and snapshots.
+// What commands ask of any node: the meaning of words, and images and snapshots.
 
-#include <thread>
+#include <algorithm>
 
-#include "service/admission.h"
-#include "server/native/request.h"
-#include "cluster/cluster.h"
-#include "server/e2b/templates.h"
-#include "client/wire.h"
-#include "image/oci/pull.h"
-#include "image/repo/guard.h"
+#include "server/native/call.h"
 
-namespace aenv::server {
+namespace aenv::server::native {
 namespace {
 
-std::vector<std::string> names_of(const std::optional<std::string>& name) {
-  return name ? std::vector{*name} : std::vector<std::string>();
-}
+using service::Found;
 
-Json describe_server(Call& call) {
-  if (!call.node.cluster) return {{"cores", std::max(std::thread::hardware_concurrency(), 1U)}};
+uint64_t count_cores(Call& call) {
+  if (!call.node.cluster) return call.service.count_cores();
   uint64_t cores = 0;
   const auto members = call.node.cluster->directory.members();
-  for (const auto& member : *members) cores += member->load.draining ? 0 : member->about.cpus;
-  return {{"cores", cores}};
+  for (const auto& member : *members) cores += member->load.draining ? 0 : member->info.cpus;
+  return cores;
 }
 
-Json find(Call& call) {
-  if (const auto word = call.exchange.query("vm")) {
-    const auto id = find_vm(call.node, *word);
-    return {{"id", id ? Json(id->text()) : Json()}};
-  }
-  Catalog& catalog = *call.node.catalog;
-  const std::string ref = call.exchange.query("ref").value_or("");
-  const auto id = ref.empty()                   ? std::nullopt
-                  : call.exchange.query("name") ? catalog.find_name(ref)
-                                                : catalog.find(ref);
-  const auto record = id ? catalog.record(*id) : std::nullopt;
-  if (!record) return {{"id", nullptr}};
-  Json found = client::encode_entry({*id, *record});
-  found["is_name"] = catalog.find_name(ref).has_value();
-  return found;
+Found<vm::VmId> find_vm(Call& call) {
+  return {call.service.find_vm(call.exchange.query("word").value_or(""))};
 }
 
-Json list_records(Call& call) {
-  std::vector<std::string> problems;
-  Json entries = Json::array();
-  for (const store::Entry& entry : call.node.catalog->entries(problems))
-    entries.push_back(client::encode_entry(entry));
-  return {{"entries", std::move(entries)}, {"problems", problems}};
+Found<store::Entry> find_record(Call& call) {
+  const auto* const as = std::ranges::find(service::kLookupWords, call.exchange.query("as").value_or(""));
+  if (as == service::kLookupWords.end()) fail(ErrorCode::kUsage, "as must be ref, name or id");
+  const std::string word = call.exchange.query("word").value_or("");
+  if (word.empty()) return {};
+  return {call.service.look_up(word, static_cast<service::Lookup>(as - service::kLookupWords.begin()))};
 }
 
-Json list_names(Call& call) {
-  Json all = Json::array();
-  for (const auto& [id, names] : call.node.catalog->names()) all.push_back({{"id", id}, {"names", names}});
-  return all;
+service::Records list_records(Call& call) {
+  return call.service.list_records(call.exchange.query("images").has_value());
 }
 
-Json plan_removals(Call& call) {
-  const auto refs =
-      call.read([](const Json& body) { return body.at("refs").get<std::vector<std::string>>(); });
-  const store::NamesByRecord names = call.node.catalog->names();
-  Json removals = Json::array();
-  for (const std::string& ref : refs)
-    removals.push_back(client::encode_removal(call.node.catalog->plan_removal(ref, names)));
-  return {{"removals", std::move(removals)}};
+service::NameList list_names(Call& call) {
+  const store::NamesByRecord names = call.service.list_names();
+  return {names.begin(), names.end()};
 }
 
-Json remove_records(Call& call) {
-  call.node.catalog->remove(call.read([](const Json& body) {
-    std::vector<store::Removal> removals;
-    for (const Json& removal : body.at("removals")) removals.push_back(client::decode_removal(removal));
-    return removals;
-  }));
-  return {};
+std::vector<std::optional<store::Removal>> plan_removals(Call& call) {
+  return call.service.plan_removals(call.read<std::vector<std::string>>());
 }
 
-Json squash(Call& call) {
-  const auto [source, name] = call.read([](const Json& body) {
-    return std::pair(body.at("id").get<store::RecordId>(), client::name_field(body, "name"));
-  });
-  const store::Entry entry = call.node.catalog->load(source);
-  uint64_t size_bytes = 0;
-  for (const store::LayerRef& layer : entry.record.all_layers()) size_bytes += layer.size_bytes;
-  check_disk_room(call.node, size_bytes);
-  const store::RecordId id = vm::squash_snapshot(call.node.store, entry, std::nullopt, call);
-  call.node.catalog->publish(id, names_of(name));
-  return {{"id", id}};
+void remove_records(Call& call) {
+  const auto removals = call.read<std::vector<store::Removal>>();
+  for (const store::Removal& removal : removals) std::ranges::for_each(removal.names, store::check_name);
+  call.service.remove_records(removals);
 }
 
-struct Pull {
-  std::string source;
-  std::optional<std::string> name;
-  bool refresh = true;  // else what the word means already will do
-  image::PullOptions options;
-};
-
-Pull decode_pull(const Json& body) {
-  Pull pull{body.at("source"),
-            client::name_field(body, "name"),
-            body.value("refresh", true),
-            {.eager = body.value("eager", false)}};
-  if (const auto text = optional_field<std::string>(body, "platform"))
-    pull.options.platform = with_context("--platform", [&] { return repo::Platform::parse(*text); });
-  if (const auto text = optional_field<std::string>(body, "size"))
-    pull.options.disk_size_bytes = with_context("--size", [&] { return image::parse_disk_size(*text); });
-  return pull;
+store::RecordId squash(Call& call) {
+  const auto body = call.read<service::MakeRecordBody>();
+  if (!body.source) fail(ErrorCode::kUsage, "source must be given");
+  return call.service.squash(*body.source, body.name, call);
 }
 
-Json pull(Call& call) {
-  Node& node = call.node;
-  Pull order = call.read(decode_pull);
-  check_source(order.source);
-  order.options.network = network_for_clients(node);
-  store::Workspace workspace(node.store);
-  auto id = order.refresh ? std::nullopt : node.catalog->find(order.source);
-  if (!id) {
-    check_disk_room(node);
-    try {
-      id = node.metrics.stage("pull",
-                              [&] { return image::pull(workspace, order.source, order.options, call); });
-    } catch (const repo::ConnectionDenied& denial) {
-      refuse(403, "{}", denial.what());
-    }
-  }
-  node.catalog->publish(*id, names_of(order.name));
-  return {{"id", *id}};
-}
+store::RecordId pull(Call& call) { return call.service.pull(call.read<service::PullRequest>(), call); }
 
 }  // namespace
 
-Routes command_record_routes() {
-  return {{"GET", "/aenv/server", as_route<describe_server>},
-          {"GET", "/aenv/find", as_route<find>},
-          {"GET", "/aenv/records", as_route<list_records>},
-          {"GET", "/aenv/names", as_route<list_names>},
-          {"POST", "/aenv/removals/plan", as_route<plan_removals>},
-          {"POST", "/aenv/removals", as_route<remove_records>},
-          {"POST", "/aenv/squashes", as_route<squash>},
-          {"POST", "/aenv/pulls", as_route<pull>}};
+Routes record_routes() {
+  using enum Routing;
+  return {{"GET", "/aenv/cores", as_route<count_cores>, kAnyNode},
+          {"GET", "/aenv/find-vm", as_route<find_vm>, kAnyNode},
+          {"GET", "/aenv/find-record", as_route<find_record>, kAnyNode},
+          {"GET", "/aenv/records", as_route<list_records>, kAnyNode},
+          {"GET", "/aenv/names", as_route<list_names>, kAnyNode},
+          {"POST", "/aenv/removals/plan", as_route<plan_removals>, kAnyNode},
+          {"POST", "/aenv/removals", as_route<remove_records>, kAnyNode},
+          {"POST", "/aenv/squashes", as_route<squash>, kAnyNode},
+          {"POST", "/aenv/pulls", as_route<pull>, kAnyNode}};
 }
 
-}  // namespace aenv::server
+}  // namespace aenv::server::native

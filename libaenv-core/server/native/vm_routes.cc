@@ -3,111 +3,66 @@
 #include <atomic>
 #include <thread>
 
-#include "service/admission.h"
-#include "server/native/holds.h"
-#include "server/native/request.h"
-#include "service/hidden.h"
-#include "client/description.h"
-#include "client/relay.h"
+#include "base/units.h"
 #include "http/tunnel.h"
-#include "client/wire.h"
-#include "vm/ops/disk_copy.h"
-#include "vm/ops/lifecycle.h"
-#include "vm/supervisor/vm_network.h"
+#include "server/native/call.h"
 
-namespace aenv::server {
+namespace aenv::server::native {
 namespace {
 
 // Longer than a client tries to come back.
 constexpr std::chrono::seconds kLingerTimeout{30};
 constexpr size_t kMaxLingering = 1024;
-constexpr uint64_t kLongestIntervalMs = 600'000;
+constexpr std::chrono::minutes kLongestInterval{10};
 
-Json list(Call& call) {
-  vm::remove_abandoned_vms(call.node.store, call.node.log);
-  Json vms = Json::array();
-  for (const vm::VmRecord& vm : list_own_vms(call.node, call.exchange)) {
-    if (!is_hidden(vm) && !vm::is_overdue(vm)) vms.push_back(client::encode_vm(vm));
-  }
+std::vector<service::VmInfo> list_vms(Call& call) {
+  std::vector<service::VmInfo> vms = call.service.list_vms(service::Listing::kAfterCleanUp, call.node.log);
+  for (const cluster::MigrationRecord& stored : stored_for_gone_nodes(call.node, call.exchange))
+    vms.push_back(service::VmInfo::of(stored.vm));
   return vms;
 }
 
-Json get(Call& call) { return client::encode_vm(call.load_vm()); }
+service::VmInfo describe(Call& call) { return service::VmInfo::of(call.load_vm()); }
 
-Json describe(Call& call) { return client::describe_fully(call.node.store, call.load_vm()); }
+Document inspect(Call& call) { return call.service.inspect_vm(call.load_vm().id); }
 
-Json read_console(Call& call) {
-  const Path log = vm::VmFolder(call.node.store, call.load_vm().id).console_log();
-  return {{"text", encode_bytes(read_file_if_exists(log).value_or(""))}};
-}
+std::string read_console(Call& call) { return call.service.read_console(call.load_vm().id); }
 
-Json measure(Call& call) {
-  const vm::VmRecord vm = call.load_vm();
-  const Milliseconds interval(call.read([](const Json& body) {
-    return client::number_field(body, "interval_ms", 0, kLongestIntervalMs).value_or(0);
-  }));
-  return client::encode_stats(vm::measure_vms(call.node.store, {vm}, interval).at(0));
-}
-
-Json pause(Call& call) {
-  pause_sandbox(call.node, call.load_vm().id);
-  return {};
-}
-
-Json resume(Call& call) {
+vm::VmStats measure(Call& call) {
   const vm::VmId id = call.load_vm().id;
-  resume_sandbox(call.node, id);
-  vm::warn_if_offline(call.node.store, {id}, call);
-  return Json::object();
+  const Milliseconds interval = call.read<service::MeasureBody>().interval;
+  if (interval > kLongestInterval)
+    fail(ErrorCode::kUsage, "the interval can be at most {} minutes", kLongestInterval.count());
+  return call.service.measure_vms({id}, interval).at(0);
 }
 
-Json change_lifetime(Call& call) {
+void pause(Call& call) { call.service.pause(call.load_vm().id); }
+
+void resume(Call& call) { call.service.resume(call.load_vm().id, call); }
+
+void change_lifetime(Call& call) {
   const vm::VmId id = call.load_vm().id;
-  vm::change_lifetime(call.node.store, id, call.read(client::decode_lifetime));
-  refresh_stored(call.node, id);
-  return {};
+  call.service.change_lifetime(id, call.read<vm::LifetimeChange>());
 }
 
-Json remove(Call& call) {
+void remove(Call& call) {
   const vm::VmId id = call.load_vm().id;
-  remove_sandbox(call.node, id, call);
-  forget_hold(id);
-  return {};
+  const auto held = call.node.holds.take(id);
+  held ? held->remove(call) : call.service.remove({id}, call);
 }
 
-void publish(Call& call, const store::RecordId& id, const std::optional<std::string>& name) {
-  call.node.metrics.stage("publish", [&] {
-    call.node.catalog->publish(id, name ? std::vector{*name} : std::vector<std::string>());
-  });
+store::RecordId recover(Call& call) {
+  const vm::VmId id = call.load_vm().id;
+  const auto body = call.read<service::MakeRecordBody>();
+  return call.service.recover_disk(id, body.mount_path, body.name, call);
 }
 
-Json recover(Call& call) {
-  const vm::VmId vm = call.load_vm().id;
-  const auto [name, path] = call.read([](const Json& body) {
-    return std::pair(client::name_field(body, "name"), decode_bytes(body.value("path", "/")));
-  });
-  check_disk_room_for_snapshot(call.node);
-  const store::RecordId id = vm::recover_disk(call.node.store, vm, {.mount_path = path}, call);
-  publish(call, id, name);
-  return {{"id", id}};
-}
-
-Json take_snapshot(Call& call) {
-  const vm::VmRecord vm = call.load_vm();
-  const auto request = call.read([](const Json& body) {
-    return vm::SnapshotOptions{client::name_field(body, "name"), body.value("sync", true)};
-  });
-  check_disk_room_for_snapshot(call.node);
-  // A client's rules are a limit, which an ordinary snapshot would not pass on.
-  const vm::Snapshot snapshot = call.node.metrics.stage("snapshot", [&] {
-    return vm::create_snapshot(call.node.store, vm.id,
-                                    {.sync_guest = request.sync_guest, .passes_limit_on = true}, call);
-  });
-  publish(call, snapshot.id, request.name);
-  return {{"id", snapshot.id},
-          {"pause_ms", snapshot.pause_ms},
-          {"memory_bytes", snapshot.memory_bytes},
-          {"disk_bytes", snapshot.disk_bytes}};
+vm::Snapshot take_snapshot(Call& call) {
+  const vm::VmId id = call.load_vm().id;
+  const auto body = call.read<service::MakeRecordBody>();
+  // A command's rules became a limit here. They are to bind the snapshot's clones, as they would on its own
+  // host.
+  return call.service.snapshot(id, body.name, {.sync_guest = body.sync_guest, .passes_limit_on = true}, call);
 }
 
 // The guest ends a command whose connection closes, so this stays open until its client can have come back.
@@ -124,47 +79,47 @@ void linger(UniqueFd agent) try {
   // The time is up.
 }
 
-// A command that is under way waits for a VM that was paused on request.
-UniqueFd connect(Call& call, const vm::VmRecord& vm) {
-  const auto refuse_if_awaited = [&](const vm::VmRecord& now) {
+// With `again`, the command is under way already, and kPaused makes it wait for a VM that was paused on
+// request.
+UniqueFd connect(Call& call, const vm::VmRecord& record) {
+  const auto check_not_paused = [&](const vm::VmRecord& now) {
     if (call.exchange.query("again") && now.state == vm::VmState::kPaused &&
         now.lifetime.paused_by == vm::PauseCause::kRequest)
-      fail(ErrorKind::kRetry, "VM {} is paused", now.label());
+      fail(ErrorCode::kPaused, "VM {} is paused", now.label());
   };
-  refuse_if_awaited(vm);
+  check_not_paused(record);
   try {
-    if (vm::is_asleep(vm)) resume_sandbox(call.node, vm.id);
-    return vm::connect_to_agent(call.node.store, vm.id);
+    return call.service.connect(record.id);
   } catch (const Error&) {
-    refuse_if_awaited(call.load_vm());
+    check_not_paused(call.load_vm());
     throw;
   }
 }
 
-Json reach_agent(Call& call) {
-  call.expect_upgrade(client::kAgentProtocol);
+void tunnel_to_agent(Call& call) {
+  call.expect_upgrade(service::kAgentProtocol);
   UniqueFd agent = connect(call, call.load_vm());
-  std::string early = call.upgrade(client::kAgentProtocol);
-  if (client::run_tunnel(call.exchange.stream(), std::move(early), agent.get()).was_cut)
+  std::string early = call.upgrade(service::kAgentProtocol);
+  if (http::run_tunnel(call.exchange.stream(), std::move(early), agent.get()).was_cut)
     std::thread(linger, std::move(agent)).detach();
-  return {};
 }
 
 }  // namespace
 
-Routes command_vm_routes() {
-  return {{"GET", "/aenv/vms", as_route<list>},
-          {"GET", "/aenv/vms/*", as_route<get>},
-          {"DELETE", "/aenv/vms/*", as_route<remove>},
-          {"GET", "/aenv/vms/*/description", as_route<describe>},
-          {"GET", "/aenv/vms/*/console", as_route<read_console>},
-          {"GET", "/aenv/vms/*/agent", as_route<reach_agent>},
-          {"POST", "/aenv/vms/*/stats", as_route<measure>},
-          {"POST", "/aenv/vms/*/pause", as_route<pause>},
-          {"POST", "/aenv/vms/*/resume", as_route<resume>},
-          {"POST", "/aenv/vms/*/lifetime", as_route<change_lifetime>},
-          {"POST", "/aenv/vms/*/recovery", as_route<recover>},
-          {"POST", "/aenv/vms/*/snapshots", as_route<take_snapshot>}};
+Routes vm_routes() {
+  using enum Routing;
+  return {{"GET", "/aenv/vms", as_route<list_vms>, kJoinVmLists},
+          {"GET", "/aenv/vms/*", as_route<describe>, kOwner},
+          {"DELETE", "/aenv/vms/*", as_route<remove>, kOwnerOrCluster},
+          {"GET", "/aenv/vms/*/description", as_route<inspect>, kOwner},
+          {"GET", "/aenv/vms/*/console", as_route<read_console>, kOwner},
+          {"GET", "/aenv/vms/*/agent", as_route<tunnel_to_agent>, kOwner},
+          {"POST", "/aenv/vms/*/stats", as_route<measure>, kOwner},
+          {"POST", "/aenv/vms/*/pause", as_route<pause>, kOwner},
+          {"POST", "/aenv/vms/*/resume", as_route<resume>, kOwner},
+          {"POST", "/aenv/vms/*/lifetime", as_route<change_lifetime>, kOwner},
+          {"POST", "/aenv/vms/*/recovery", as_route<recover>, kOwner},
+          {"POST", "/aenv/vms/*/snapshots", as_route<take_snapshot>, kOwner}};
 }
 
-}  // namespace aenv::server
+}  // namespace aenv::server::native

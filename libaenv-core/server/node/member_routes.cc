@@ -1,11 +1,12 @@
-#include "cluster/etcd_ownership.h"
-#include "service/lifecycle.h"
-#include "cluster/moves.h"
-#include "cluster/migration_record.h"
-#include "server/node/router.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "cluster/drain.h"
+#include "cluster/etcd_ownership.h"
+#include "cluster/member_messages.h"
+#include "cluster/migration_record.h"
 #include "cluster/volumes.h"
+#include "server/common/requests.h"
+#include "server/common/route.h"
 
 // The calls that only a node of a cluster has.
 namespace aenv::server {
@@ -13,63 +14,82 @@ namespace {
 
 constexpr uint64_t kMaxDrainSeconds = 86'400;
 
-Cluster& cluster_of(const Node& node) {
-  if (!node.cluster) refuse(404, "this node is in no cluster; see aenv-cluster(7)");
+cluster::Cluster& cluster_of(const Node& node) {
+  if (!node.cluster) fail(ErrorCode::kNotFound, "this node is in no cluster; see aenv-cluster(7)");
   return *node.cluster;
 }
 
-vm::VmId parse_id(const std::string& word) {
-  const auto id = vm::VmId::parse(word);
-  if (!id) refuse(404, "no sandbox '{}'", word);
-  return *id;
+template <typename Body>
+Body read_member_body(Exchange& exchange) {
+  return from_json_text<Body>(exchange.read_whole_body(4 * kMiB), "the request");
 }
 
 void ready(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
-  if (node.cluster && !node.cluster->joined) refuse(503, "the node is not in touch with its cluster");
-  if (node.cluster && node.cluster->draining) refuse(503, "the node is draining");
+  if (node.cluster && !node.cluster->joined)
+    fail(ErrorCode::kUnavailable, "the node is not in touch with its cluster");
+  if (node.cluster && node.cluster->draining) fail(ErrorCode::kUnavailable, "the node is draining");
   exchange.reply(204);
 }
 
 void adopt(Node& node, Exchange& exchange, const Parameters& parameters) {
-  Cluster& cluster = cluster_of(node);
-  const JsonFields fields = exchange.read_fields();
-  const bool resume = fields.flag("resume").value_or(false);
-  const vm::VmId id = parse_id(parameters[0]);
-  exchange.notes.sandbox = id.text();
-  if (cluster.draining) refuse(429, "the node is draining");
-  if (resume || fields.flag("needs_room").value_or(false)) {
+  cluster::Cluster& cluster = cluster_of(node);
+  const auto request = read_member_body<cluster::AdoptRequest>(exchange);
+  const vm::VmId id = parse_vm_id(parameters[0]);
+  exchange.notes.subject = id.text();
+  if (cluster.draining) fail(ErrorCode::kOverloaded, "the node is draining");
+  if (request.resume || request.needs_room) {
+    // A full node need not fetch anything.
     const auto binding = cluster.bindings.find(id);
-    if (const auto migration_record = binding ? cluster.bindings.migration_record(binding->node, id) : std::nullopt)
-      node.capacity.admit(1, MigrationRecord::decode(*migration_record).sandbox.vm.checkpoint.machine.memory_bytes);
+    if (const auto text = binding ? cluster.bindings.migration_record(binding->node, id) : std::nullopt)
+      node.capacity.admit(1, cluster::MigrationRecord::decode(*text).vm.checkpoint.machine.memory_bytes);
   }
-  adopt_sandbox(node, Turn(cluster.turns, id));
-  if (resume) resume_sandbox(node, id);
+  cluster.ownership.adopt(cluster.ownership.lock(id));
+  if (request.resume) node.service.resume(id, node.log);
   exchange.reply(204);
 }
 
+// Starts one fork of a VM whose own node is full.
+void take_fork(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
+  const auto order = read_member_body<cluster::ForkRequest>(exchange);
+  const auto [parent, profile, manifest] = cluster::MigrationRecord::decode(order.parent);
+  // A full node need not fetch anything.
+  node.capacity.admit(1, parent.checkpoint.machine.memory_bytes);
+  store::Workspace workspace(node.store);
+  const store::RecordId snapshot = cluster_of(node).require_repository().pull(workspace, manifest);
+
+  service::StartRequest request =
+      start_request_of(exchange, vm::inherit({.lifetime = order.lifetime}, vm::spec_of(parent, profile)));
+  request.key = {order.request_key, order.attempt};
+  const auto vms = node.service.start_here(store::resolve(node.store, snapshot.hex()), request, node.log);
+  const cluster::ForkReply reply{vms->ids().at(0)};
+  vms->keep();
+  exchange.reply(201, Document::of(reply).json());
+}
+
 void check_sandbox(Node& node, Exchange& exchange, const Parameters& parameters) {
-  if (!path_exists(vm::VmFolder(node.store, parse_id(parameters[0])).path()))
-    refuse(404, "no sandbox '{}'", parameters[0]);
+  if (!path_exists(vm::VmFolder(node.store, parse_vm_id(parameters[0])).path()))
+    fail(ErrorCode::kNotFound, "no sandbox '{}'", parameters[0]);
   exchange.reply(204);
 }
 
 // For one whose node has gone.
 void forget_sandbox(Node& node, Exchange& exchange, const Parameters& parameters) {
-  const vm::VmId id = parse_id(parameters[0]);
-  const Turn turn(cluster_of(node).turns, id);
-  if (!unbind_sandbox(node, turn)) refuse(404, "no sandbox '{}'", id.text());
+  const vm::VmId id = parse_vm_id(parameters[0]);
+  cluster::EtcdOwnership& ownership = cluster_of(node).ownership;
+  const service::VmLock lock = ownership.lock(id);
+  if (!ownership.unbind(lock)) fail(ErrorCode::kNotFound, "no sandbox '{}'", id.text());
   // It may have moved here just now.
-  drop_copy(node, turn);
+  ownership.drop_copy(lock);
   exchange.reply(204);
 }
 
 // What is stored stays, and so does the last pause of what was running.
 void forget_node(Node& node, Exchange& exchange, const Parameters& parameters) {
-  Cluster& cluster = cluster_of(node);
+  cluster::Cluster& cluster = cluster_of(node);
   const auto name = cluster::NodeName::parse(parameters[0]);
-  if (!name) refuse(404, "no node '{}'", parameters[0]);
-  if (cluster.etcd.get(cluster::about_key(*name)))
-    refuse(409, "node {} is a member; drain it and stop it first", name->text());
+  if (!name) fail(ErrorCode::kNotFound, "no node '{}'", parameters[0]);
+  if (cluster.etcd.get(cluster::node_info_key(*name)))
+    fail(ErrorCode::kConflict, "node {} is a member; drain it and stop it first", name->text());
   Json forgotten = Json::array();
   for (const auto& [id, holding] : cluster.bindings.holdings(*name)) {
     const auto binding = holding.gone ? std::nullopt : cluster.bindings.find(id);
@@ -82,17 +102,18 @@ void forget_node(Node& node, Exchange& exchange, const Parameters& parameters) {
 
 template <bool Begins>
 void set_draining(Node& node, Exchange& exchange, const Parameters& parameters) {
-  Cluster& cluster = cluster_of(node);
-  if (parameters[0] != cluster.name().text()) refuse(404, "no node '{}'", parameters[0]);
+  cluster::Cluster& cluster = cluster_of(node);
+  if (parameters[0] != cluster.name().text()) fail(ErrorCode::kNotFound, "no node '{}'", parameters[0]);
   if (Begins) {
     const auto seconds = parse_unsigned(exchange.query("timeout").value_or("30"));
     if (!seconds || *seconds > kMaxDrainSeconds)
-      refuse(400, "timeout must be a number of seconds, at most {}", kMaxDrainSeconds);
-    const Drained drained = drain(node, Deadline::after(std::chrono::seconds(*seconds)));
+      fail(ErrorCode::kUsage, "timeout must be a number of seconds, at most {}", kMaxDrainSeconds);
+    const cluster::Drained drained =
+        cluster::drain(node.as_member(), Deadline::after(std::chrono::seconds(*seconds)));
     return exchange.reply(200,
                           {{"moved", drained.moved}, {"stored", drained.stored}, {"stayed", drained.stayed}});
   }
-  if (cluster.stopping) refuse(409, "the node is stopping");
+  if (cluster.stopping) fail(ErrorCode::kConflict, "the node is stopping");
   node.capacity.open();
   cluster.draining = false;
   cluster.in_doubt = true;
@@ -102,13 +123,15 @@ void set_draining(Node& node, Exchange& exchange, const Parameters& parameters) 
 }  // namespace
 
 Routes member_routes() {
-  return {{"GET", "/ready", ready, Access::kOpen},
-          {"POST", "/nodes/*/drain", set_draining<true>},
-          {"DELETE", "/nodes/*/drain", set_draining<false>},
-          {"DELETE", "/nodes/*", forget_node},
-          {"POST", "/cluster/sandboxes/*/adopt", adopt, Access::kMember},
-          {"GET", "/cluster/sandboxes/*", check_sandbox, Access::kMember},
-          {"DELETE", "/cluster/sandboxes/*", forget_sandbox, Access::kMember}};
+  using enum Routing;
+  return {{"GET", "/ready", ready, kGatewayItself, Access::kOpen},
+          {"POST", "/nodes/*/drain", set_draining<true>, kNamedNode},
+          {"DELETE", "/nodes/*/drain", set_draining<false>, kNamedNode},
+          {"DELETE", "/nodes/*", forget_node, kAnyNode},
+          {"POST", "/cluster/sandboxes/*/adopt", adopt, kAnyNode, Access::kMember},
+          {"POST", cluster::kForksPath, take_fork, kAnyNode, Access::kMember},
+          {"GET", "/cluster/sandboxes/*", check_sandbox, kAnyNode, Access::kMember},
+          {"DELETE", "/cluster/sandboxes/*", forget_sandbox, kAnyNode, Access::kMember}};
 }
 
 }  // namespace aenv::server

@@ -6,16 +6,15 @@
 
 #include <thread>
 
-#include "cluster/cluster.h"
-#include "service/lifecycle.h"
-#include "server/node/router.h"
-#include "server/common/sandboxes.h"
-#include "server/e2b/templates.h"
-#include "service/uuid.h"
 #include "base/json.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "cluster/cluster.h"
+#include "server/common/route.h"
+#include "server/common/sandboxes.h"
+#include "server/e2b/templates.h"
+#include "service/uuid.h"
 
 namespace aenv::server {
 namespace {
@@ -24,13 +23,14 @@ void health(Node& /*node*/, Exchange& exchange, const Parameters& /*parameters*/
 
 void metrics(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
   std::string text = node.metrics.text();
-  const Capacity::Load load = node.capacity.running();
-  text += gauge("aenv_sandboxes_running", load.sandboxes, "Guests that run, whoever started them.");
-  text += gauge("aenv_memory_promised_bytes", load.promised_bytes, "Their sizes together.");
-  text +=
-      gauge("aenv_memory_available_bytes", HostMemory::measure().available_bytes, "What the host has left.");
-  text += gauge("aenv_api_builds_running", node.builds_running, "Template builds in progress.");
-  exchange.reply_text(200, kMetricsType, text);
+  const service::Capacity::Load load = node.capacity.running();
+  text += service::gauge("aenv_sandboxes_running", load.sandboxes, "Guests that run, whoever started them.");
+  text += service::gauge("aenv_memory_promised_bytes", load.promised_bytes, "Their sizes together.");
+  text += service::gauge("aenv_memory_available_bytes", service::HostMemory::measure().available_bytes,
+                         "What the host has left.");
+  text += service::gauge("aenv_api_builds_running", node.capacity.builds_running(),
+                         "Template builds in progress.");
+  exchange.reply_text(200, service::kMetricsType, text);
 }
 
 Json describe_machine(const utsname& host) {
@@ -80,32 +80,32 @@ Json describe_node(Node& node, const Exchange& exchange) {
   const unsigned cpus = std::max(std::thread::hardware_concurrency(), 1U);
   double load = 0;
   ::getloadavg(&load, 1);
-  const HostMemory memory = HostMemory::measure();
-  const Metrics::Outcomes starts = node.metrics.outcomes("start");
-  return {
-      {"id", node.cluster ? node.cluster->name().text() : host.nodename},
-      {"serviceInstanceID", as_uuid(sha256(ProcessId::self().to_string()).hex())},
-      {"clusterID", as_uuid((node.cluster ? sha256("id:" + node.cluster->secret.text()) : Digest()).hex())},
-      {"version", kVersion},
-      {"commit", ""},
-      {"status", node.cluster && node.cluster->draining ? "draining" : "ready"},
-      {"sandboxCount", running.count},
-      {"sandboxPausedCount", paused.count},
-      {"sandboxStartingCount", std::ranges::count(vm::list_vms(node.store), vm::VmState::kStarting,
-                                                  &vm::VmRecord::state)},
-      {"createSuccesses", starts.successes},
-      {"createFails", starts.failures},
-      {"machineInfo", describe_machine(host)},
-      {"metrics",
-       {{"cpuCount", cpus},
-        {"cpuPercent", std::min(100U, static_cast<unsigned>(100 * load / cpus))},
-        {"allocatedCPU", running.cpus},
-        {"allocatedMemoryBytes", running.memory_bytes},
-        {"pausedAllocatedCPU", paused.cpus},
-        {"pausedAllocatedMemoryBytes", paused.memory_bytes},
-        {"memoryTotalBytes", memory.total_bytes},
-        {"memoryUsedBytes", memory.total_bytes - std::min(memory.total_bytes, memory.available_bytes)},
-        {"disks", Json::array({describe_disk(node.store)})}}}};
+  const service::HostMemory memory = service::HostMemory::measure();
+  const service::Metrics::Outcomes starts = node.metrics.outcomes("start");
+  return {{"id", node.cluster ? node.cluster->name().text() : host.nodename},
+          {"serviceInstanceID", service::as_uuid(sha256(ProcessId::self().to_string()).hex())},
+          {"clusterID",
+           service::as_uuid((node.cluster ? sha256("id:" + node.cluster->secret.text()) : Digest()).hex())},
+          {"version", kVersion},
+          {"commit", ""},
+          {"status", node.cluster && node.cluster->draining ? "draining" : "ready"},
+          {"sandboxCount", running.count},
+          {"sandboxPausedCount", paused.count},
+          {"sandboxStartingCount",
+           std::ranges::count(vm::list_vms(node.store), vm::VmState::kStarting, &vm::VmRecord::state)},
+          {"createSuccesses", starts.successes},
+          {"createFails", starts.failures},
+          {"machineInfo", describe_machine(host)},
+          {"metrics",
+           {{"cpuCount", cpus},
+            {"cpuPercent", std::min(100U, static_cast<unsigned>(100 * load / cpus))},
+            {"allocatedCPU", running.cpus},
+            {"allocatedMemoryBytes", running.memory_bytes},
+            {"pausedAllocatedCPU", paused.cpus},
+            {"pausedAllocatedMemoryBytes", paused.memory_bytes},
+            {"memoryTotalBytes", memory.total_bytes},
+            {"memoryUsedBytes", memory.total_bytes - std::min(memory.total_bytes, memory.available_bytes)},
+            {"disks", Json::array({describe_disk(node.store)})}}}};
 }
 
 void list_nodes(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
@@ -114,10 +114,10 @@ void list_nodes(Node& node, Exchange& exchange, const Parameters& /*parameters*/
 
 void get_node(Node& node, Exchange& exchange, const Parameters& parameters) {
   Json json = describe_node(node, exchange);
-  if (json.at("id") != parameters[0]) refuse(404, "no node '{}'", parameters[0]);
+  if (json.at("id") != parameters[0]) fail(ErrorCode::kNotFound, "no node '{}'", parameters[0]);
   Json& builds = json["cachedBuilds"] = Json::array();
-  for (const auto& [id, names] : node.catalog->names()) {
-    if (store::find_record_file(node.store, id)) builds.push_back(node.catalog->build_id(id));
+  for (const auto& [id, names] : node.catalog().names()) {
+    if (store::find_record_file(node.store, id)) builds.push_back(node.catalog().build_id(id));
   }
   exchange.reply(200, json);
 }
@@ -125,10 +125,11 @@ void get_node(Node& node, Exchange& exchange, const Parameters& parameters) {
 }  // namespace
 
 Routes node_routes() {
-  return {{"GET", "/health", health, Access::kOpen},
-          {"GET", "/metrics", metrics},
-          {"GET", "/nodes", list_nodes},
-          {"GET", "/nodes/*", get_node}};
+  using enum Routing;
+  return {{"GET", "/health", health, kGatewayItself, Access::kOpen},
+          {"GET", "/metrics", metrics, kGatewayItself},
+          {"GET", "/nodes", list_nodes, kJoinLists},
+          {"GET", "/nodes/*", get_node, kNamedNode}};
 }
 
 }  // namespace aenv::server

@@ -1,7 +1,7 @@
-#include "cluster/cluster.h"
-#include "server/node/router.h"
 #include "base/json.h"
+#include "cluster/cluster.h"
 #include "cluster/peers.h"
+#include "server/common/route.h"
 
 // Lending blocks to other nodes.
 namespace aenv::server {
@@ -10,7 +10,7 @@ namespace {
 constexpr std::string_view kBlocksType = "application/octet-stream";
 
 lazy::Lender& lender_of(const Node& node) {
-  if (!node.cluster || !node.cluster->peers) refuse(404, "this node has no repository");
+  if (!node.cluster || !node.cluster->peers) fail(ErrorCode::kNotFound, "this node has no repository");
   return node.cluster->peers->lender();
 }
 
@@ -19,7 +19,7 @@ lazy::PeerRead read_request(Exchange& exchange) {
   try {
     return decoding("the request", [&] { return parse_json(body, "its body").get<lazy::PeerRead>(); });
   } catch (const Error& error) {
-    refuse(400, "{}", error.what());
+    fail(ErrorCode::kUsage, "{}", error.what());
   }
 }
 
@@ -34,8 +34,9 @@ void fetched(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
 }  // namespace
 
 Routes peer_routes() {
-  return {{"POST", cluster::kCachedBlocksPath, cached, Access::kMember},
-          {"POST", cluster::kFetchedBlocksPath, fetched, Access::kMember}};
+  using enum Routing;
+  return {{"POST", cluster::kCachedBlocksPath, cached, kAnyNode, Access::kMember},
+          {"POST", cluster::kFetchedBlocksPath, fetched, kAnyNode, Access::kMember}};
 }
 
 }  // namespace aenv::server

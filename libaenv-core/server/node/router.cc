@@ -1,10 +1,10 @@
 #include "server/node/router.h"
 
-#include "server/common/reporting.h"
-#include "server/envd/traffic.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "cluster/node_clients.h"
+#include "server/common/reporting.h"
+#include "server/envd/traffic.h"
 
 namespace aenv::server {
 namespace {
@@ -15,7 +15,8 @@ const Routes& all_routes() {
     Routes routes;
     for (const Routes& part :
          {node_routes(), member_routes(), peer_routes(), usage_routes(), start_routes(), sandbox_routes(),
-          template_routes(), build_routes(), volume_routes(), volume_file_routes(), command_routes()}) {
+          template_routes(), build_routes(), volume_routes(), volume_file_routes(), native::start_routes(),
+          native::vm_routes(), native::record_routes(), native::build_routes()}) {
       routes.insert(routes.end(), part.begin(), part.end());
     }
     return routes;
@@ -29,34 +30,39 @@ void check_access(const Node& node, const Exchange& exchange, Access access) {
       exchange.stream().is_mutual() ? exchange.header(cluster::kCallerHeader).value_or("") : "";
   if (access == Access::kOpen || caller == "member") return;
   if (caller != "key") node.credentials.check_key(exchange);
-  if (access == Access::kMember) refuse(403, "this route is for the members of a cluster");
+  if (access == Access::kMember) fail(ErrorCode::kDenied, "this route is for the members of a cluster");
 }
 
-void control(Node& node, Exchange& exchange) {
-  const std::vector<std::string_view> pieces = split(exchange.path(), '/');
-  std::vector<std::string> other_methods;
-  for (const Route& route : all_routes()) {
-    const auto parameters = http::match(route.pattern, pieces);
-    if (!parameters) continue;
-    if (route.method != exchange.head().method) {
-      other_methods.emplace_back(route.method);
-      continue;
-    }
-    exchange.notes.route = fmt::format("{} {}", route.method, route.pattern);
-    check_access(node, exchange, route.access);
-    return route.handler(node, exchange, *parameters);
-  }
-  check_access(node, exchange, Access::kKey);
-  if (other_methods.empty()) refuse(404, "this server has no such route; aenv-api(1) lists what it serves");
+void serve_route(Node& node, Exchange& exchange) {
+  const auto [route, parameters, other_methods] = find_route(exchange);
+  check_access(node, exchange, route != nullptr ? route->access : Access::kKey);
+  if (route != nullptr) return route->handler(node, exchange, parameters);
+  if (other_methods.empty())
+    fail(ErrorCode::kNotFound, "this server has no such route; aenv-api(1) lists what it serves");
   exchange.add_header("Allow", join(other_methods, ", "));
-  refuse(405, "this route takes {}", join(other_methods, ", "));
+  fail(ErrorCode::kWrongMethod, "this route takes {}", join(other_methods, ", "));
 }
 
 }  // namespace
 
-void handle(Node& node, Exchange& exchange, const std::optional<HttpError>& malformed) {
+RouteMatch find_route(Exchange& exchange) {
+  const std::vector<std::string_view> pieces = split(exchange.path(), '/');
+  RouteMatch match;
+  for (const Route& route : all_routes()) {
+    auto parameters = http::match(route.pattern, pieces);
+    if (!parameters) continue;
+    if (route.method == exchange.head().method) {
+      exchange.notes.route = fmt::format("{} {}", route.method, route.pattern);
+      return {&route, std::move(*parameters)};
+    }
+    match.other_methods.emplace_back(route.method);
+  }
+  return match;
+}
+
+void handle(Node& node, Exchange& exchange, const std::optional<Error>& malformed) {
   serve_and_report(node.metrics, node.log, exchange, malformed, [&] {
-    if (!serve_traffic(node, exchange)) control(node, exchange);
+    if (!serve_traffic(node, exchange)) serve_route(node, exchange);
   });
 }
 

@@ -39,7 +39,7 @@ UniqueFd connect_to_daemon(const DaemonFiles& files, Start start) {
       if (connection) return connection;
     }
     if (deadline.passed()) {
-      fail(ErrorKind::kRetry, "{} holds {} and does not answer", kPeer, files.lock().native());
+      fail(ErrorCode::kRetry, "{} holds {} and does not answer", kPeer, files.lock().native());
     }
     std::this_thread::sleep_for(Milliseconds(1));
   }
@@ -64,10 +64,10 @@ Answer ask(const DaemonFiles& files, Json request, Start start) {
       Json result = call(connection.get(), request, kPeer, Deadline::after(kCallTimeout));
       return {std::move(connection), std::move(result)};
     } catch (const Error& error) {
-      if (error.error_number() != ECONNRESET) throw;
+      if (error.code() != ErrorCode::kDisconnected) throw;
       if (attempt < kMaxAttempts) continue;
       const std::string log = last_lines(read_file_if_exists(files.log()).value_or(""), 1);
-      fail(ErrorKind::kFailed, "{}{}{}", error.what(), log.empty() ? "" : "; its log ends: ", log);
+      fail(ErrorCode::kFailed, "{}{}{}", error.what(), log.empty() ? "" : "; its log ends: ", log);
     }
   }
 }
@@ -169,7 +169,7 @@ void Client::trim(const std::string& id, const std::vector<layer::ByteRange>& un
 
 Watch Client::watch(const ProcessId& holder) const {
   Watch watch(store_, holder);
-  if (const auto failure = watch.failure()) fail(ErrorKind::kFailed, "{}", *failure);
+  if (const auto failure = watch.failure()) fail(ErrorCode::kFailed, "{}", *failure);
   return watch;
 }
 
@@ -189,7 +189,7 @@ bool Client::restart() const {
   if (!answer.connection) return false;
   // The connection ends with the old program, and the next is answered by the new one.
   if (!wait_readable(answer.connection.get(), Deadline::after(kCallTimeout))) {
-    fail(ErrorKind::kRetry, "{} has not restarted yet", kPeer);
+    fail(ErrorCode::kRetry, "{} has not restarted yet", kPeer);
   }
   return daemon().has_value();
 }
@@ -202,7 +202,7 @@ void Client::stop(bool force) const {
   if (!answer.connection) return;
   const UniqueFd process = ProcessId::parse(decode<std::string>(answer.result)).open();
   if (!wait_readable(process ? process.get() : answer.connection.get(), Deadline::after(kCallTimeout))) {
-    fail(ErrorKind::kRetry, "{} has not ended yet", kPeer);
+    fail(ErrorCode::kRetry, "{} has not ended yet", kPeer);
   }
 }
 
@@ -220,7 +220,7 @@ bool PendingRestack::wait() {
       receive_reply(connection_.get(), kPeer, Deadline::after(kCallTimeout));
       connection_.reset();
     } catch (const Error& error) {
-      if (error.error_number() != ECONNRESET || attempt == kMaxAttempts) throw;
+      if (error.code() != ErrorCode::kDisconnected || attempt == kMaxAttempts) throw;
       connection_ = std::move(client_.begin_restack(id_, destination_).connection_);
     }
   }

@@ -178,7 +178,7 @@ class Daemon {
       // The second is what a VM that was started before an upgrade sends just before it is stopped.
       registry_.disk(id())->flush();
     } else {
-      fail(ErrorKind::kFailed, "the running block daemon is too old for '{}'; run `aenv-ublkd restart`", op);
+      fail(ErrorCode::kFailed, "the running block daemon is too old for '{}'; run `aenv-ublkd restart`", op);
     }
     return nullptr;
   }
@@ -192,7 +192,7 @@ class Daemon {
 
   Json stop(bool force, int connection) {
     if (const std::vector<pid_t> holders = registry_.live_holders(); !force && !holders.empty()) {
-      fail(ErrorKind::kFailed, "exports are in use by process {}{}; remove the VMs first, or use --force",
+      fail(ErrorCode::kFailed, "exports are in use by process {}{}; remove the VMs first, or use --force",
            holders[0], holders.size() > 1 ? fmt::format(" and {} more", holders.size() - 1) : "");
     }
     if (force) forced_ = true;

@@ -79,7 +79,7 @@ Disk::Disk(std::unique_ptr<UpperFolder> folder, UpperFolder::Contents contents, 
 
 std::shared_ptr<const Disk::View> Disk::view() const {
   const std::scoped_lock lock(view_mutex_);
-  if (!view_) throw Error(ErrorKind::kNotFound, "the export has been removed", ESHUTDOWN);
+  if (!view_) throw Error(ErrorCode::kNotFound, "the export has been removed", ESHUTDOWN);
   return view_;
 }
 
@@ -90,7 +90,7 @@ void Disk::set_view(View view) {
 }
 
 void Disk::check_writable() const {
-  if (!writable_) throw Error(ErrorKind::kUsage, "the export is read-only; add it with --rw", EPERM);
+  if (!writable_) throw Error(ErrorCode::kUsage, "the export is read-only; add it with --rw", EPERM);
 }
 
 Disk::Pin Disk::locate(uint64_t offset_bytes, MutableBytes buffer, std::vector<Segment>& segments) const {
@@ -227,7 +227,7 @@ void Disk::begin_trim() {
 
 // The parts of a range that hold data, and have not been written since the trim began. Needs `write_mutex_`.
 std::vector<ByteRange> Disk::trimmable(const View& now, ByteRange unused) const {
-  if (!written_since_trim_began_) fail(ErrorKind::kRetry, "the trim was cut short by a restart or a restack");
+  if (!written_since_trim_began_) fail(ErrorCode::kRetry, "the trim was cut short by a restart or a restack");
   layer::check_range(unused.offset_bytes, unused.length_bytes, size_bytes_);
   std::vector<ByteRange> parts;
   const auto note = [&](const ByteRun& run, const layer::Upper* /*owner*/) {
@@ -272,7 +272,7 @@ bool Disk::cut(const Path& destination) {
   written_since_trim_began_.reset();
   if (now->upper->empty()) return false;
   if (now->sealed->layers().size() >= layer::kMaxLayers) {
-    fail(ErrorKind::kFailed, "the export already has {} sealed layers, which is the limit; merge them",
+    fail(ErrorCode::kFailed, "the export already has {} sealed layers, which is the limit; merge them",
          layer::kMaxLayers);
   }
   now->upper->reserve_seal();
@@ -299,7 +299,7 @@ void Disk::rebase(const std::vector<Path>& paths, StackCache& stacks) {
   if (view()->frozen) seal_frozen();
   const std::shared_ptr<const View> now = view();
   if (sealed->size_bytes() != now->sealed->size_bytes()) {
-    fail(ErrorKind::kUsage, "layers of a disk of {} bytes cannot replace those of one of {}",
+    fail(ErrorCode::kUsage, "layers of a disk of {} bytes cannot replace those of one of {}",
          sealed->size_bytes(), now->sealed->size_bytes());
   }
   folder_->rebase(paths);
@@ -366,7 +366,7 @@ int Disk::note_failure(const std::exception& error) noexcept {
   const auto* ours = dynamic_cast<const Error*>(&error);
   const int number = ours != nullptr ? ours->error_number() : 0;
   // A request that breaks the rules is the client's business alone.
-  if (ours != nullptr && ours->kind() == ErrorKind::kUsage && number != 0) return number;
+  if (ours != nullptr && ours->code() == ErrorCode::kUsage && number != 0) return number;
   const std::scoped_lock lock(logged_mutex_);
   if (number != ESHUTDOWN && (number != logged_error_ || Clock::now() >= logged_at_ + kLogInterval)) {
     logged_error_ = number;

@@ -70,7 +70,7 @@ Transport parse_transport(std::string_view text) {
   for (const Transport transport : {Transport::kUblk, Transport::kFuse, Transport::kNbd}) {
     if (to_lower(text) == to_string(transport)) return transport;
   }
-  fail(ErrorKind::kUsage, "'{}' is not a transport; use ublk, fuse or nbd", text);
+  fail(ErrorCode::kUsage, "'{}' is not a transport; use ublk, fuse or nbd", text);
 }
 
 std::string_view to_string(Use use) { return use == Use::kMemory ? "memory" : "disk"; }
@@ -93,8 +93,8 @@ size_t find_export(const std::vector<const ExportInfo*>& exports, std::string_vi
     found = i;
   }
   if (candidates.empty())
-    fail(ErrorKind::kNotFound, "{}: no such export; see `aenv-ublkd ls`{}", word, id_prefix_hint(word));
-  if (candidates.size() > 1) fail(ErrorKind::kUsage, "{} could mean {}", word, join(candidates, " or "));
+    fail(ErrorCode::kNotFound, "{}: no such export; see `aenv-ublkd ls`{}", word, id_prefix_hint(word));
+  if (candidates.size() > 1) fail(ErrorCode::kUsage, "{} could mean {}", word, join(candidates, " or "));
   return found;
 }
 

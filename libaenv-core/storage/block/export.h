@@ -19,9 +19,6 @@ std::string_view to_string(Transport transport);
 // Any letter case. Anything else is kUsage.
 Transport parse_transport(std::string_view text);
 
-// The error number of a ublk export that the kernel has no room for.
-constexpr int kNoFreeSlot = EUSERS;
-
 enum class Use {
   kDisk,
   // Read-only, and mapped privately by many VMMs. Over FUSE it may be opened for writing, refuses writes,

@@ -29,7 +29,7 @@ fuse_session* make_session(fuse::Directory& directory) {
   fuse_session* session =
       fuse_session_new(&arguments, &fuse::operations(), sizeof(fuse_lowlevel_ops), &directory);
   fuse_opt_free_args(&arguments);
-  if (session == nullptr) fail(ErrorKind::kFailed, "libfuse could not start a session");
+  if (session == nullptr) fail(ErrorCode::kFailed, "libfuse could not start a session");
   return session;
 }
 
@@ -98,7 +98,7 @@ FuseServer::~FuseServer() { stop(); }
 
 void FuseServer::mount(const Path& point) {
   if (fuse_session_mount(session_.get(), point.c_str()) != 0) {
-    fail(ErrorKind::kFailed, "mounting FUSE on {} was refused; the daemon's log says why", folder_.native());
+    fail(ErrorCode::kFailed, "mounting FUSE on {} was refused; the daemon's log says why", folder_.native());
   }
   ::fcntl(connection(), F_SETFD, FD_CLOEXEC);
   set_nonblocking(connection());

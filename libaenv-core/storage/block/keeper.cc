@@ -27,12 +27,12 @@ void run_keeper(Inheritance& inheritance) {
   // A pidfd is ready only once the last thread has gone, and with it any write in progress.
   const UniqueFd daemon(static_cast<int>(::syscall(SYS_pidfd_open, inheritance.daemon_pid, 0)));
   if (::getppid() == inheritance.daemon_pid) {
-    if (!daemon) fail(ErrorKind::kFailed, "the keeper cannot watch the daemon");
+    if (!daemon) fail(ErrorCode::kFailed, "the keeper cannot watch the daemon");
     wait_readable(daemon.get(), Deadline::never());
   }
   inheritance.quick_deaths = Clock::now() - start < kShortLife ? inheritance.quick_deaths + 1 : 0;
   if (inheritance.quick_deaths > kMaxQuickDeaths) {
-    fail(ErrorKind::kFailed, "the daemon died {} times in a row; giving up", inheritance.quick_deaths);
+    fail(ErrorCode::kFailed, "the daemon died {} times in a row; giving up", inheritance.quick_deaths);
   }
   std::this_thread::sleep_for(kPausePerDeath * inheritance.quick_deaths);
   inheritance.fuse_quiet = false;

@@ -112,7 +112,9 @@ class Handshake {
     send(big_endian(kOptionReplyMagic, option_, type, static_cast<uint32_t>(data.size())) + data);
   }
   void send(std::string_view bytes) { send_all(socket_, as_bytes(bytes), kNbdClient, deadline_); }
-  bool receive(MutableBytes bytes) { return read_up_to(socket_, bytes, kNbdClient, deadline_) == bytes.size(); }
+  bool receive(MutableBytes bytes) {
+    return read_up_to(socket_, bytes, kNbdClient, deadline_) == bytes.size();
+  }
 
   int socket_;
   const Disk& disk_;

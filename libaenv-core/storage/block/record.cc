@@ -12,7 +12,7 @@ ExportRecord read_record(const Path& file) {
   const Json json = parse_json(read_file(file), file.native());
   return decoding(file.native(), [&] {
     if (json.at("format").get<uint64_t>() != kFormatVersion) {
-      fail(ErrorKind::kFailed, "was written by a newer version; upgrade aenv");
+      fail(ErrorCode::kFailed, "was written by a newer version; upgrade aenv");
     }
     ExportRecord record{.info = json.at("info"),
                         .plain_references = json.at("plain_references"),

@@ -24,10 +24,10 @@ std::string key_of(const ExportInfo& info, const std::vector<Path>& layers) {
 void check_request(const ExportRequest& request) {
   const bool writable = request.upper_folder || request.private_upper;
   if (writable && request.use == Use::kMemory)
-    fail(ErrorKind::kUsage, "an export of memory cannot be writable");
-  if (!writable && request.layers.empty()) fail(ErrorKind::kUsage, "a read-only export needs a layer");
+    fail(ErrorCode::kUsage, "an export of memory cannot be writable");
+  if (!writable && request.layers.empty()) fail(ErrorCode::kUsage, "a read-only export needs a layer");
   if (!writable && request.size_bytes != 0)
-    fail(ErrorKind::kUsage, "only a writable export can be given a size");
+    fail(ErrorCode::kUsage, "only a writable export can be given a size");
 }
 
 // A failed read would end a guest or could wreck a filesystem. A reader of a read-only disk can try again.
@@ -78,7 +78,7 @@ std::shared_ptr<Disk> Registry::open_disk(const ExportRecord& record, const std:
   if (!info.upper_folder) {
     std::shared_ptr<const layer::Stack> stack = stacks_.open(layers);
     if (stack->size_bytes() == 0) {
-      fail(ErrorKind::kDamaged, "{}: no layer states the disk's size; add those below",
+      fail(ErrorCode::kDamaged, "{}: no layer states the disk's size; add those below",
            layers.front().native());
     }
     return std::make_shared<Disk>(std::move(stack), log_);
@@ -138,7 +138,7 @@ void Registry::reopen(Export& item) {
   if (item.endpoint) return;
   // A holder has the old file or device open, and must not go on as if nothing had happened.
   if (!record.holders.empty()) {
-    fail(ErrorKind::kFailed, "the daemon died, and its {} connection could not be kept",
+    fail(ErrorCode::kFailed, "the daemon died, and its {} connection could not be kept",
          to_string(info.transport));
   }
   item.endpoint = transports_.serve(info, item.disk);
@@ -240,7 +240,7 @@ void Registry::join(Export& item, const ExportRequest& request) {
   ExportRecord changed = item.record;
   if (request.holder && changed.held_by(*request.holder)) return;
   if (changed.info.writable) {
-    fail(ErrorKind::kFailed, "{} is in use by export {}", changed.info.upper_folder->native(),
+    fail(ErrorCode::kFailed, "{} is in use by export {}", changed.info.upper_folder->native(),
          changed.info.id);
   }
   if (request.holder) {
@@ -288,7 +288,7 @@ void Registry::remove(const std::string& id, bool force) {
   const std::shared_ptr<Export> item = find(id);
   ExportRecord& record = item->record;
   if (!force && record.plain_references == 0 && !record.holders.empty()) {
-    fail(ErrorKind::kFailed, "{} is in use by process {}; remove its VM, or use --force", id,
+    fail(ErrorCode::kFailed, "{} is in use by process {}; remove its VM, or use --force", id,
          record.holders.front().pid);
   }
   if (record.plain_references > 0) --record.plain_references;
@@ -368,7 +368,7 @@ ExportInfo Registry::stat(const std::string& id) const {
 std::shared_ptr<Disk> Registry::disk(const std::string& id) const {
   const std::scoped_lock lock(mutex_);
   const std::shared_ptr<Export> item = find(id);
-  if (!item->disk) fail(ErrorKind::kDamaged, "{} is dead: {}", id, item->record.info.failure);
+  if (!item->disk) fail(ErrorCode::kDamaged, "{} is dead: {}", id, item->record.info.failure);
   return item->disk;
 }
 
@@ -383,7 +383,7 @@ void Registry::resize(const std::string& id, uint64_t size_bytes) {
   lock.unlock();
   const std::scoped_lock resizing(item->endpoint_mutex);
   if (!item->endpoint || info.state == ExportState::kDead)
-    fail(ErrorKind::kFailed, "{} is dead: {}", id, info.failure);
+    fail(ErrorCode::kFailed, "{} is dead: {}", id, info.failure);
   item->disk->check_writable();
   check_new_size(size_bytes, info.size_bytes);
   if (size_bytes > info.size_bytes)

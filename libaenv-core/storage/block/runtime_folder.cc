@@ -40,7 +40,7 @@ RuntimeFolder RuntimeFolder::of(const Inheritance& inheritance) {
     folder.link_ = inheritance.files.runtime_link();
     if (folder.make_or_move()) return folder;
   }
-  fail(ErrorKind::kFailed, "cannot make a private folder {} in /run, /tmp or /dev/shm", name_for(lock));
+  fail(ErrorCode::kFailed, "cannot make a private folder {} in /run, /tmp or /dev/shm", name_for(lock));
 }
 
 bool RuntimeFolder::make() {
@@ -63,7 +63,7 @@ bool RuntimeFolder::make_or_move() {
 
 bool RuntimeFolder::renew() {
   if (is_private_folder(path_) && path_exists(path_ / kHomeName)) return false;
-  if (!make_or_move()) fail(ErrorKind::kFailed, "{} was removed, and cannot be made again", path_.native());
+  if (!make_or_move()) fail(ErrorCode::kFailed, "{} was removed, and cannot be made again", path_.native());
   return true;
 }
 

@@ -45,7 +45,7 @@ std::shared_ptr<FuseServer> Transports::fuse_server() {
   const std::scoped_lock lock(mutex_);
   if (fuse_ && !fuse_->lost()) return fuse_;
   runtime_.unmount();
-  if (const auto obstacle = why_unavailable(Transport::kFuse)) fail(ErrorKind::kFailed, "{}", *obstacle);
+  if (const auto obstacle = why_unavailable(Transport::kFuse)) fail(ErrorCode::kFailed, "{}", *obstacle);
   renew_runtime_folder();
   UniqueFd journal = make_memory_file(kJournalLabel);
   fuse_ = std::make_shared<FuseServer>(runtime_.mount_point(), journal.get());
@@ -60,7 +60,7 @@ std::shared_ptr<FuseServer> Transports::fuse_server() {
 std::shared_ptr<UblkServer> Transports::ublk_server() {
   const std::scoped_lock lock(mutex_);
   if (ublk_) return ublk_;
-  if (const auto obstacle = why_unavailable(Transport::kUblk)) fail(ErrorKind::kFailed, "{}", *obstacle);
+  if (const auto obstacle = why_unavailable(Transport::kUblk)) fail(ErrorCode::kFailed, "{}", *obstacle);
   ublk_ = std::make_shared<UblkServer>(runtime_.owner());
   return ublk_;
 }

@@ -42,7 +42,7 @@ class UblkServer::DeviceEndpoint final : public Endpoint {
       return server_->control_->update_size(id_, layer::Sector::floor(size_bytes).count());
     }
     if (in_use(location())) {
-      fail(ErrorKind::kFailed,
+      fail(ErrorCode::kFailed,
            "{} is open or mounted, and before Linux 6.16 only an unused device can be resized", location());
     }
     grow_disk();

@@ -8,11 +8,11 @@
 
 namespace aenv::block {
 
-// Takes the place of storage/block/ublk.h where the kernel's headers or liburing are too old for ublk. None is ever
-// made, since why_unavailable says that ublk is unavailable.
+// Takes the place of storage/block/ublk.h where the kernel's headers or liburing are too old for ublk. None
+// is ever made, since why_unavailable says that ublk is unavailable.
 class UblkServer {
  public:
-  explicit UblkServer(uint64_t /*owner*/) { fail(ErrorKind::kFailed, "this aenv was built without ublk"); }
+  explicit UblkServer(uint64_t /*owner*/) { fail(ErrorCode::kFailed, "this aenv was built without ublk"); }
 
   std::unique_ptr<Endpoint> serve(const std::shared_ptr<Disk>& /*disk*/, const std::string& /*location*/) {
     return nullptr;

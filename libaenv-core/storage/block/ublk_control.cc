@@ -104,11 +104,10 @@ void add_patiently(const std::function<int()>& try_to_add) {
     }
     if (error != EACCES && error != ENOSPC && error != EPERM)
       throw system_error(error, "adding a ublk device");
-    throw Error(ErrorKind::kFailed,
+    throw Error(ErrorCode::kNoFreeDevice,
                 fmt::format("adding a ublk device: {}; either all slots are taken (raise "
                             "/sys/module/ublk_drv/parameters/ublks_max) or this process lacks permission",
-                            std::strerror(error)),
-                kNoFreeSlot);
+                            std::strerror(error)));
   }
 }
 

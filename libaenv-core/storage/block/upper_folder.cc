@@ -48,18 +48,18 @@ void check_new_size(uint64_t size_bytes, uint64_t present_bytes) {
   // Zeroing a disk of this size takes 32 MiB of index entries.
   constexpr uint64_t kMaxBytes = 16 * 1024 * kGiB;
   if (size_bytes < present_bytes) {
-    fail(ErrorKind::kUsage, "a disk of {} bytes cannot shrink to {}", present_bytes, size_bytes);
+    fail(ErrorCode::kUsage, "a disk of {} bytes cannot shrink to {}", present_bytes, size_bytes);
   }
   if (size_bytes % layer::kSectorBytes != 0) {
-    fail(ErrorKind::kUsage, "a size of {} bytes is not a multiple of {}", size_bytes, layer::kSectorBytes);
+    fail(ErrorCode::kUsage, "a size of {} bytes is not a multiple of {}", size_bytes, layer::kSectorBytes);
   }
-  if (size_bytes > kMaxBytes) fail(ErrorKind::kUsage, "a writable disk can have at most 16 TiB");
+  if (size_bytes > kMaxBytes) fail(ErrorCode::kUsage, "a writable disk can have at most 16 TiB");
 }
 
 UpperFolder::UpperFolder(Path path) : path_(std::move(path)) {
   make_directories(path_, 0700);
   lock_ = FileLock::try_acquire_existing(path_, LockMode::kExclusive);
-  if (!lock_) fail(ErrorKind::kFailed, "{} is in use by another export", path_.native());
+  if (!lock_) fail(ErrorCode::kFailed, "{} is in use by another export", path_.native());
 }
 
 // A child that another thread is starting shares the lock until it runs its program.
@@ -72,11 +72,11 @@ std::optional<UpperFolder::Manifest> UpperFolder::read_manifest(const Path& path
   const Json json = parse_json(text, file.native());
   return decoding(file.native(), [&] {
     if (json.at("format").get<uint64_t>() != kFolderFormat) {
-      fail(ErrorKind::kFailed, "was written by a newer version; upgrade aenv");
+      fail(ErrorCode::kFailed, "was written by a newer version; upgrade aenv");
     }
     Manifest manifest{json.at("size_bytes"), json.at("layers"), json.at("first_generation")};
     for (const std::string& name : manifest.layers) {
-      if (name.find('/') != std::string::npos) fail(ErrorKind::kDamaged, "names a layer outside its folder");
+      if (name.find('/') != std::string::npos) fail(ErrorCode::kDamaged, "names a layer outside its folder");
     }
     return manifest;
   });
@@ -132,7 +132,7 @@ UpperFolder::Contents UpperFolder::open(const std::vector<Path>& layers, uint64_
   size_bytes = std::max(size_bytes, min_bytes);
   check_new_size(size_bytes, min_bytes);
   if (size_bytes == 0) {
-    fail(ErrorKind::kNotFound, "{} holds no disk, and no layer gives a new one a size", path_.native());
+    fail(ErrorCode::kNotFound, "{} holds no disk, and no layer gives a new one a size", path_.native());
   }
   create(layers, size_bytes);
   return {sealed, create_upper(0, top_uuid(*sealed))};
@@ -151,12 +151,12 @@ void UpperFolder::clear_unfinished() {
   for (const std::string& name : names) {
     if (name == kManifestName || name.starts_with(kLinkPrefix)) continue;
     if (!generation_of(name)) {
-      fail(ErrorKind::kUsage, "{} holds other files, such as {}; an upper needs a folder of its own",
+      fail(ErrorCode::kUsage, "{} holds other files, such as {}; an upper needs a folder of its own",
            path_.native(), name);
     }
     const auto log = name.ends_with(kIndex) ? layer::IndexLog::open(path_ / name, O_RDONLY) : std::nullopt;
     if (name.ends_with(kLayer) || (log && log->synced_count() > 0)) {
-      fail(ErrorKind::kDamaged, "{} holds data, but its {} is missing", path_.native(), kManifestName);
+      fail(ErrorCode::kDamaged, "{} holds data, but its {} is missing", path_.native(), kManifestName);
     }
   }
   for (const std::string& name : names) ::unlink((path_ / name).c_str());
@@ -187,7 +187,7 @@ UpperFolder::Contents UpperFolder::recover(StackCache& stacks) {
   }
   if (!log && path_exists(file_of(generation, kData)) && !path_exists(file_of(generation, kIndex)) &&
       size_of(file_of(generation, kData)) > layer::kHeaderBytes) {
-    fail(ErrorKind::kDamaged, "{} is missing", file_of(generation, kIndex).native());
+    fail(ErrorCode::kDamaged, "{} is missing", file_of(generation, kIndex).native());
   }
   ::unlink(file_of(generation, kIndex).c_str());
   ::unlink(file_of(generation, kData).c_str());
@@ -200,7 +200,7 @@ layer::Layer UpperFolder::recover_cut(uint64_t generation) {
   const Path finished = file_of(generation, kLayer);
   if (!path_exists(finished)) {
     std::optional<layer::IndexLog> log = layer::IndexLog::open(index, O_RDWR);
-    if (!log && !path_exists(data)) fail(ErrorKind::kDamaged, "{} is missing", finished.native());
+    if (!log && !path_exists(data)) fail(ErrorCode::kDamaged, "{} is missing", finished.native());
     if (log && log->from_this_boot()) {
       return log->sealed() ? layer::Layer::open(data) : layer::Upper::recover(data, std::move(*log))->seal();
     }
@@ -260,7 +260,7 @@ std::shared_ptr<layer::Upper> UpperFolder::cut(const layer::Upper& upper, const 
   const ScopeExit unmark([&] { ::unlink(marker.c_str()); });
   if (::link(file_of(newest_, kData).c_str(), destination.c_str()) != 0) {
     if (errno == EXDEV) {
-      fail(ErrorKind::kUsage, "{} is not on the filesystem of {}", destination.native(), path_.native());
+      fail(ErrorCode::kUsage, "{} is not on the filesystem of {}", destination.native(), path_.native());
     }
     fail_errno("creating {}", destination.native());
   }
@@ -317,7 +317,7 @@ void UpperFolder::sync_locked() try {
   for (; first_unsynced_ < first_unsealed; ++first_unsynced_)
     ::unlink(file_of(first_unsynced_, kIndex).c_str());
 } catch (const Error& error) {
-  if (error.kind() == ErrorKind::kDamaged) sync_failed_ = true;
+  if (error.code() == ErrorCode::kDamaged) sync_failed_ = true;
   throw;
 }
 

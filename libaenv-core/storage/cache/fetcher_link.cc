@@ -57,7 +57,7 @@ void end_fetcher(const Path& state_directory) try {
   if (const UniqueFd process = ProcessId::parse(answer.get<std::string>()).open())
     wait_readable(process.get(), deadline);
 } catch (const Error& error) {
-  if (error.error_number() != ECONNRESET) throw;
+  if (error.code() != ErrorCode::kDisconnected) throw;
 }
 
 }  // namespace
@@ -66,17 +66,17 @@ UniqueFd connect_to_fetcher(const Path& state_directory) {
   for (const Deadline deadline = Deadline::after(kFetcherPatience); !deadline.passed();) {
     if (UniqueFd socket = try_connect_unix(fetcher_socket(state_directory))) return socket;
     if (!path_exists(state_directory / "format")) {
-      fail(ErrorKind::kNotFound, "the state directory {} is gone", state_directory.native());
+      fail(ErrorCode::kNotFound, "the state directory {} is gone", state_directory.native());
     }
     make_directories(fetcher_folder(state_directory), 0700);
     if (const auto lock = FileLock::try_acquire(fetcher_lock(state_directory), LockMode::kExclusive)) {
       launch(state_directory, *lock);
       if (UniqueFd socket = try_connect_unix(fetcher_socket(state_directory))) return socket;
-      fail(ErrorKind::kFailed, "the fetcher ended at once; see {}", fetcher_log(state_directory).native());
+      fail(ErrorCode::kFailed, "the fetcher ended at once; see {}", fetcher_log(state_directory).native());
     }
     std::this_thread::sleep_for(Milliseconds(2));
   }
-  fail(ErrorKind::kRetry, "the fetcher holds {} and does not answer", fetcher_lock(state_directory).native());
+  fail(ErrorCode::kRetry, "the fetcher holds {} and does not answer", fetcher_lock(state_directory).native());
 }
 
 void send_to_fetcher(int socket, Json request) {
@@ -93,11 +93,11 @@ void ask_fetcher(const Path& state_directory, const Json& request, const std::fu
     } catch (const Error& error) {
       if (is_refusal_of_older_fetcher(error)) {
         end_fetcher(state_directory);
-      } else if (error.error_number() != ECONNRESET) {
+      } else if (error.code() != ErrorCode::kDisconnected && error.code() != ErrorCode::kStopping) {
         throw;
       }
       if (attempt < kMaxAttempts) continue;
-      fail(ErrorKind::kFailed, "{}; see {}", error.what(), fetcher_log(state_directory).native());
+      fail(ErrorCode::kFailed, "{}; see {}", error.what(), fetcher_log(state_directory).native());
     }
   }
 }
@@ -116,11 +116,11 @@ void read_from_fetcher(const Path& state_directory, const std::string& stub_text
                  {"for_peer", purpose == Purpose::kLend}};
     if (patient != nullptr) request["timeout_ms"] = Milliseconds(kOutageAfter).count();
     ask_fetcher(state_directory, request, [&](int socket) {
-      if (stop.stop_requested()) throw Error(ErrorKind::kRetry, "the export is being removed", ESHUTDOWN);
+      if (stop.stop_requested()) throw Error(ErrorCode::kRetry, "the export is being removed", ESHUTDOWN);
       const std::stop_callback hang_up(stop, [socket] { ::shutdown(socket, SHUT_RDWR); });
       await_transfer(socket);
       if (read_up_to(socket, part, kFetcherPeer, Deadline::after(kFetcherPatience)) < part.size()) {
-        throw Error(ErrorKind::kFailed, "the fetcher went away in the middle of an answer", ECONNRESET);
+        throw Error(ErrorCode::kDisconnected, "the fetcher went away in the middle of an answer");
       }
     });
     offset_bytes += part.size();

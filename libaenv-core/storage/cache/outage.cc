@@ -68,7 +68,7 @@ void PatientReads::persist(const Path& state_directory, const Digest& layer,
     try {
       return read();
     } catch (const Error& error) {
-      if (stop_.stop_requested() || (error.kind() == ErrorKind::kDamaged && content_ == Content::kDisk))
+      if (stop_.stop_requested() || (error.code() == ErrorCode::kDamaged && content_ == Content::kDisk))
         throw;
       const std::scoped_lock lock(mutex_);
       if (!std::exchange(counted, true) && waiting_reads_++ == 0) ++waiting_in_process;

@@ -46,11 +46,11 @@ std::string Stub::encode() const {
 }
 
 Stub Stub::decode(std::string_view text, std::string_view what) {
-  if (!text.starts_with(kMagic)) fail(ErrorKind::kDamaged, "{}: not the stub of a remote layer", what);
+  if (!text.starts_with(kMagic)) fail(ErrorCode::kDamaged, "{}: not the stub of a remote layer", what);
   const Json fields = parse_json(text.substr(kMagic.size()), what);
   return decoding(what, [&] {
     if (const auto version = fields.at("version").get<uint64_t>(); version > kVersion) {
-      fail(ErrorKind::kFailed, "a remote layer of format {}, and this aenv knows only {}; upgrade aenv",
+      fail(ErrorCode::kFailed, "a remote layer of format {}, and this aenv knows only {}; upgrade aenv",
            version, kVersion);
     }
     Stub stub{.layer = fields.at("layer").get<Digest>(),
@@ -65,12 +65,12 @@ Stub Stub::decode(std::string_view text, std::string_view what) {
     for (const Json& place : fields.at("sources")) {
       stub.sources.push_back({place.at("location").get<std::string>(), place.value("authorities", "")});
     }
-    if (stub.sources.empty()) fail(ErrorKind::kDamaged, "the stub names no source");
+    if (stub.sources.empty()) fail(ErrorCode::kDamaged, "the stub names no source");
     if (stub.server.size() != kServerDigits || !is_lower_hex(stub.server)) {
-      fail(ErrorKind::kDamaged, "the stub's server is not {} hex digits", kServerDigits);
+      fail(ErrorCode::kDamaged, "the stub's server is not {} hex digits", kServerDigits);
     }
     if (stub.blob_size_bytes > kMaxBlobBytes || stub.index_offset_bytes > stub.blob_size_bytes) {
-      fail(ErrorKind::kDamaged, "the stub's blob cannot have {} bytes", stub.blob_size_bytes);
+      fail(ErrorCode::kDamaged, "the stub's blob cannot have {} bytes", stub.blob_size_bytes);
     }
     return stub;
   });
@@ -102,7 +102,7 @@ Path state_directory_of(const Path& stub_path) {
   }
   const char* chosen = std::getenv("AENV_STATE_DIR");
   if (chosen != nullptr && *chosen != '\0') return std::filesystem::absolute(chosen);
-  fail(ErrorKind::kDamaged,
+  fail(ErrorCode::kDamaged,
        "{}: stands for a remote layer, and is in no state directory; `aenv-lsmt layers` fetches the layer "
        "itself",
        stub_path.native());

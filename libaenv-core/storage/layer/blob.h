@@ -8,8 +8,8 @@ namespace aenv::layer {
 struct Blob {
   std::shared_ptr<const ByteSource> stored;
   std::optional<ByteRange> tar_payload;
-  std::shared_ptr<const ZFileSource> zfile;  // null if it is not compressed
-  std::shared_ptr<const ByteSource> contents;    // for Layer::open
+  std::shared_ptr<const ZFileSource> zfile;    // null if it is not compressed
+  std::shared_ptr<const ByteSource> contents;  // for Layer::open
 
   // Finds the containers by their first bytes. A failure to read is passed on, never taken for another
   // format.

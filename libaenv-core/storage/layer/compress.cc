@@ -19,7 +19,8 @@ using Bytes = std::vector<std::byte>;
 
 // Reads a source in parts, calls `transform` on several at once, and hands the results to `consume` in order.
 template <typename Transform, typename Consume>
-void transform_in_parallel(const ByteSource& source, Progress& progress, Transform transform, Consume consume) {
+void transform_in_parallel(const ByteSource& source, Progress& progress, Transform transform,
+                           Consume consume) {
   static constexpr uint64_t kPartBytes = kMiB;
   const size_t max_running = std::min(std::thread::hardware_concurrency(), 32U) + 1;
   const auto part_length = [&](uint64_t offset) {
@@ -54,7 +55,7 @@ size_t encode_block(ByteView block, MutableBytes room, const CompressOptions& op
   }
   const size_t size =
       ZSTD_compressCCtx(zstd, room.data(), room.size(), block.data(), block.size(), options.zstd_level);
-  if (ZSTD_isError(size) != 0) fail(ErrorKind::kFailed, "zstd: {}", ZSTD_getErrorName(size));
+  if (ZSTD_isError(size) != 0) fail(ErrorCode::kFailed, "zstd: {}", ZSTD_getErrorName(size));
   return size;
 }
 
@@ -88,11 +89,11 @@ uint64_t compress(const ByteSource& contents, int fd, const std::string& name, c
                   Progress& progress) {
   if (!std::has_single_bit(options.block_bytes) || options.block_bytes < 4 * kKiB ||
       options.block_bytes > 32 * kKiB) {
-    fail(ErrorKind::kUsage, "the block size must be 4K, 8K, 16K or 32K, not {}", options.block_bytes);
+    fail(ErrorCode::kUsage, "the block size must be 4K, 8K, 16K or 32K, not {}", options.block_bytes);
   }
   const bool seekable = is_at_start_of_file(fd);
   if (options.tar && !seekable)
-    fail(ErrorKind::kUsage, "{}: the tar wrapper needs a file, not a stream", name);
+    fail(ErrorCode::kUsage, "{}: the tar wrapper needs a file, not a stream", name);
   progress.begin("compressing", contents.size_bytes(), Progress::Unit::kBytes);
 
   constexpr uint64_t kCommonFlags = ZFileHeader::kIsData | ZFileHeader::kHasChecksums;

@@ -26,7 +26,7 @@ uint64_t compress(const ByteSource& contents, int fd, const std::string& name,
 
 // Writes all of a source in order, reading ahead on every core. This is how a blob's contents are
 // decompressed. `on_bytes` sees what is written.
-void copy_source(const ByteSource& contents, int fd, const std::string& name, Progress& progress = no_progress(),
-                 const std::function<void(ByteView)>& on_bytes = {});
+void copy_source(const ByteSource& contents, int fd, const std::string& name,
+                 Progress& progress = no_progress(), const std::function<void(ByteView)>& on_bytes = {});
 
 }  // namespace aenv::layer

@@ -121,7 +121,7 @@ uint64_t Ext4Bitmaps::descriptor_block(uint64_t index) const {
 
 void Ext4Bitmaps::read_block(uint64_t block, MutableBytes buffer) const {
   if (block <= first_block_of(0) || block >= block_count())
-    fail(ErrorKind::kDamaged, "the filesystem has a table at the impossible block {}", block);
+    fail(ErrorCode::kDamaged, "the filesystem has a table at the impossible block {}", block);
   read_(block * block_bytes(), buffer);
 }
 

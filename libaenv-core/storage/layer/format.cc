@@ -112,7 +112,7 @@ Sector place_data(Sector file_end, Sector offset, Sector length) {
 
 void check_range(uint64_t offset_bytes, uint64_t length_bytes, uint64_t size_bytes) {
   if (offset_bytes <= size_bytes && length_bytes <= size_bytes - offset_bytes) return;
-  throw Error(ErrorKind::kUsage,
+  throw Error(ErrorCode::kUsage,
               fmt::format("{} bytes at offset {} do not fit in a disk of {} bytes", length_bytes,
                           offset_bytes, size_bytes),
               EINVAL);

@@ -78,7 +78,7 @@ std::vector<ByteRange> data_ranges(std::span<const Extent> extents) {
 void import_raw(const FileSource& raw, const Stack& base, int fd, const std::string& name,
                 Progress& progress) {
   if (raw.size_bytes() == 0)
-    fail(ErrorKind::kDamaged, "{}: is empty, and a layer cannot describe an empty disk", raw.name());
+    fail(ErrorCode::kDamaged, "{}: is empty, and a layer cannot describe an empty disk", raw.name());
   check_depth(base.layers().size() + 1);
   LayerWriter writer(fd, name,
                      {.virtual_size_bytes = raw.size_bytes(),

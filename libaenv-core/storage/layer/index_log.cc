@@ -59,7 +59,7 @@ std::optional<IndexLog> IndexLog::open(const Path& path, int flags) {
   const std::optional<Header> header = decode_header(block);
   if (!header || !header->has(Header::kIsHeader) || header->has(Header::kIsData) ||
       header->has(Header::kIsSealed) || header->index_offset_bytes != kHeaderBytes) {
-    fail(ErrorKind::kDamaged, "{}: not the index file of an upper", path.native());
+    fail(ErrorCode::kDamaged, "{}: not the index file of an upper", path.native());
   }
   IndexLog log(std::move(fd), path, *header);
   log.capacity_ = (size_of(log.fd_.get(), log.name_) - kHeaderBytes) / kEntryBytes;
@@ -83,7 +83,7 @@ ExtentMap IndexLog::replay(Sector data_end) {
       const std::optional<Extent> extent = decode_entry(&bytes[i * kEntryBytes]);
       if (!extent) continue;
       if (!lies_in_data(*extent, data_end)) {
-        fail(ErrorKind::kDamaged, "{}: entry {} (disk offset {}) points outside the data file", name_,
+        fail(ErrorCode::kDamaged, "{}: entry {} (disk offset {}) points outside the data file", name_,
              first + i, extent->offset.bytes());
       }
       extents.insert(*extent);

@@ -34,7 +34,7 @@ auto fetching_again_if_damaged(const Work& work, const Forget& forget) {
     try {
       return work();
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kDamaged) throw;
+      if (error.code() != ErrorCode::kDamaged) throw;
       forget();
       if (last) throw;
     }

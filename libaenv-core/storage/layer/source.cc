@@ -15,7 +15,7 @@ FileSource::FileSource(UniqueFd fd, std::string name) : fd_(std::move(fd)), name
   struct stat status {};
   if (::fstat(fd_.get(), &status) != 0) fail_errno("{}", name_);
   if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode)) {
-    fail(ErrorKind::kUsage, "{}: is {}; a layer must be a seekable file", name_,
+    fail(ErrorCode::kUsage, "{}: is {}; a layer must be a seekable file", name_,
          S_ISDIR(status.st_mode) ? "a directory" : "a stream");
   }
   if (::fcntl(fd_.get(), F_SETFL, 0) != 0) fail_errno("{}", name_);

@@ -49,7 +49,7 @@ class FileSource final : public ByteSource {
 // Throws kDamaged, with a message that begins with the source's name.
 template <typename... Args>
 [[noreturn]] void fail_damaged(const ByteSource& source, fmt::format_string<Args...> format, Args&&... args) {
-  fail(ErrorKind::kDamaged, "{}: {}", source.name(), fmt::format(format, std::forward<Args>(args)...));
+  fail(ErrorCode::kDamaged, "{}: {}", source.name(), fmt::format(format, std::forward<Args>(args)...));
 }
 
 // For implementations of `read`: throws unless the range lies inside the source.

@@ -31,7 +31,7 @@ std::vector<Extent> merge_range(const std::vector<Layer>& layers, size_t first, 
 
 void check_depth(size_t layer_count) {
   if (layer_count > kMaxLayers) {
-    fail(ErrorKind::kDamaged, "a stack of {} layers is deeper than the limit of {}; merge some of them",
+    fail(ErrorCode::kDamaged, "a stack of {} layers is deeper than the limit of {}; merge some of them",
          layer_count, kMaxLayers);
   }
 }

@@ -37,7 +37,7 @@ void write_again(const Path& path) try {
     pwrite_all(file.get(), part, at, path.native());
   }
 } catch (const Error& error) {
-  throw Error(ErrorKind::kDamaged, fmt::format("a sync failed, and then writing again: {}", error.what()),
+  throw Error(ErrorCode::kDamaged, fmt::format("a sync failed, and then writing again: {}", error.what()),
               EIO);
 }
 

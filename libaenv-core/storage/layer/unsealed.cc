@@ -59,7 +59,7 @@ std::shared_ptr<const ByteSource> view_as_sealed(std::shared_ptr<const ByteSourc
   std::optional<IndexLog> log = IndexLog::open(index, O_RDONLY);
   const std::optional<Header> header = header_of(*data);
   if (!log || !header || !header->has(Header::kIsData) || header->uuid != log->header().uuid) {
-    fail(ErrorKind::kDamaged, "{}: is the index file of an upper, and {} is not its data file",
+    fail(ErrorCode::kDamaged, "{}: is the index file of an upper, and {} is not its data file",
          index.native(), data->name());
   }
   const std::vector<Extent> extents = log->replay(Sector::floor(data->size_bytes())).to_vector();

@@ -44,7 +44,7 @@ std::shared_ptr<Upper> Upper::recover(const Path& data, IndexLog log) {
   used.push_back({.file_offset = upper->data_end_});
   Sector at = kFirstDataSector;
   for (const Extent& extent : used) {
-    if (extent.file_offset < at) fail(ErrorKind::kDamaged, "{}: two index entries share data", upper->name_);
+    if (extent.file_offset < at) fail(ErrorCode::kDamaged, "{}: two index entries share data", upper->name_);
     if (extent.file_offset > at) upper->give_back({at, extent.file_offset - at});
     at = extent.file_offset + extent.length;
     upper->live_bytes_ += extent.length.bytes();

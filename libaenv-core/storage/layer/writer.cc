@@ -20,7 +20,7 @@ LayerWriter::LayerWriter(int fd, std::string name, Options options)
               .parent_uuid = options.parent_uuid},
       on_bytes_(std::move(options.on_bytes)) {
   if (header_.virtual_size_bytes > kMaxDiskBytes) {
-    fail(ErrorKind::kUsage, "{}: a disk of {} bytes is more than a layer can address", name_,
+    fail(ErrorCode::kUsage, "{}: a disk of {} bytes is more than a layer can address", name_,
          header_.virtual_size_bytes);
   }
   pending_.reserve(kGatherBytes + kDirectWriteBytes);
@@ -29,7 +29,7 @@ LayerWriter::LayerWriter(int fd, std::string name, Options options)
 
 Extent LayerWriter::checked_extent(uint64_t offset_bytes, uint64_t length_bytes) const {
   if (offset_bytes % kSectorBytes != 0 || length_bytes % kSectorBytes != 0) {
-    fail(ErrorKind::kUsage, "{}: {} bytes at offset {} are not whole sectors", name_, length_bytes,
+    fail(ErrorCode::kUsage, "{}: {} bytes at offset {} are not whole sectors", name_, length_bytes,
          offset_bytes);
   }
   const uint64_t size = header_.virtual_size_bytes;

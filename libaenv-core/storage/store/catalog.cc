@@ -35,7 +35,7 @@ std::optional<Record> read_verified_record(const Store& store, const RecordId& i
   return with_context(path->native(), [&] { return decode_record_with_id(*text, id); });
 } catch (const Error& error) {
   if (!is_damage(error)) throw;
-  throw Error(ErrorKind::kDamaged, fmt::format("{}; run `aenv-store fsck`", error.what()),
+  throw Error(ErrorCode::kDamaged, fmt::format("{}; run `aenv-store fsck`", error.what()),
               error.error_number());
 }
 
@@ -44,7 +44,7 @@ std::optional<RecordId> read_pointer(const Path& path) {
   const auto text = read_file_if_exists(path);
   if (!text) return std::nullopt;
   const auto id = Digest::from_hex(trim(split(*text, '\n').front()));
-  if (!id) fail(ErrorKind::kDamaged, "{} does not hold an ID; run `aenv-store fsck --repair`", path.native());
+  if (!id) fail(ErrorCode::kDamaged, "{} does not hold an ID; run `aenv-store fsck --repair`", path.native());
   return id;
 }
 
@@ -135,7 +135,7 @@ std::optional<RecordId> try_resolve(const Store& store, std::string_view ref, Id
     for (size_t i = 0; i < std::min(others.size(), kMaxListed); ++i)
       meanings.push_back(others[i].short_hex());
     if (others.size() > kMaxListed) meanings.push_back(fmt::format("{} more", others.size() - kMaxListed));
-    fail(ErrorKind::kUsage, "'{}' is ambiguous: {}; give more of the ID", ref, join(meanings, ", "));
+    fail(ErrorCode::kUsage, "'{}' is ambiguous: {}; give more of the ID", ref, join(meanings, ", "));
   }
   if (named) return named;
   if (!others.empty()) return others.front();
@@ -144,7 +144,7 @@ std::optional<RecordId> try_resolve(const Store& store, std::string_view ref, Id
 }
 
 Error no_such_ref(std::string_view ref) {
-  return {ErrorKind::kNotFound,
+  return {ErrorCode::kNotFound,
           fmt::format("no image or snapshot '{}'; `aenv-store ls` lists them{}", ref, id_prefix_hint(ref))};
 }
 
@@ -165,7 +165,7 @@ void mark_used(const Store& store, const RecordId& id) {
 
 void check_name(std::string_view name) {
   const auto refuse = [&](std::string_view reason) {
-    fail(ErrorKind::kUsage, "'{}' cannot be a name: {}", name, reason);
+    fail(ErrorCode::kUsage, "'{}' cannot be a name: {}", name, reason);
   };
   if (name.empty()) refuse("it is empty");
   if (name.front() == '-' || name.front() == '.' || name.front() == '/') {
@@ -190,7 +190,7 @@ void write_name(const Store& store, std::string_view name, const RecordId& id) {
   check_name(name);
   note_name_used(store, name);
   const FileLock lock = store.lock_collection(LockMode::kShared);
-  if (!find_record_file(store, id)) fail(ErrorKind::kNotFound, "{} has just been removed", id.short_hex());
+  if (!find_record_file(store, id)) fail(ErrorCode::kNotFound, "{} has just been removed", id.short_hex());
   mark_named_record_used(store, name);
   write_file_atomically(store.names() / name_to_file_name(name), id.hex() + "\n");
 }
@@ -237,6 +237,11 @@ std::vector<Path> layer_paths(const Store& store, const LayerList& layers) {
   paths.reserve(layers.size());
   for (const LayerRef& layer : layers) paths.push_back(store.layer_path(layer.digest));
   return paths;
+}
+
+void serialize(Codec& codec, Entry& entry) {
+  codec.required("id", entry.id);
+  codec.required("record", entry.record);
 }
 
 }  // namespace aenv::store

@@ -17,6 +17,8 @@ struct Entry {
   Record record;
 };
 
+void serialize(Codec& codec, Entry& entry);
+
 std::string record_file_name(const RecordId& id);
 std::optional<Path> find_record_file(const Store& store, const RecordId& id);
 std::optional<Record> find_record(const Store& store, const RecordId& id);

@@ -27,14 +27,14 @@ std::optional<std::string> damage_in(const Work& work) {
     work();
   } catch (const Error& error) {
     if (is_damage(error)) return error.what();
-    if (error.kind() != ErrorKind::kNotFound) throw;
+    if (error.code() != ErrorCode::kNotFound) throw;
   }
   return std::nullopt;
 }
 
 std::optional<cache::Stub> read_stub_of(const UniqueFd& file, const Digest& layer) {
   auto stub = cache::read_stub(file.get(), "is remote, and its stub is damaged");
-  if (stub && stub->layer != layer) fail(ErrorKind::kDamaged, "has the stub of another layer");
+  if (stub && stub->layer != layer) fail(ErrorCode::kDamaged, "has the stub of another layer");
   return stub;
 }
 
@@ -130,11 +130,11 @@ class Checker {
     if (!present_.insert(layer.digest).second) return;
     const auto damage = damage_in([&] {
       const UniqueFd file = open_if_exists(store_.layer_path(layer.digest), O_RDONLY);
-      if (!file) fail(ErrorKind::kDamaged, "is missing");
+      if (!file) fail(ErrorCode::kDamaged, "is missing");
       const auto stub = read_stub_of(file, layer.digest);
       const uint64_t size = stub ? stub->layer_size_bytes : size_of(file.get(), "its file");
       if (size != layer.size_bytes)
-        fail(ErrorKind::kDamaged, "has {} bytes instead of {}", size, layer.size_bytes);
+        fail(ErrorCode::kDamaged, "has {} bytes instead of {}", size, layer.size_bytes);
     });
     if (damage) bad_layers_[layer.digest] = *damage;
   }
@@ -144,7 +144,7 @@ class Checker {
     const Path path = store_.layer_path(digest);
     const auto file = FileIdentity::of(path);
     if (read_stub_of(open_file(path, O_RDONLY), digest)) return;
-    if (sha256_file(path, progress) != digest) fail(ErrorKind::kDamaged, "does not match its digest");
+    if (sha256_file(path, progress) != digest) fail(ErrorCode::kDamaged, "does not match its digest");
     if (file) note_verified(store_, digest, *file);
   }
 

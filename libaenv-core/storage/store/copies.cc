@@ -77,7 +77,7 @@ void refuse_shared_folders(const Store& store, const Path& identity_file) {
     if (!fs::is_symlink(folder) ||
         fs::weakly_canonical(folder).native().starts_with((store.root() / "").native()))
       continue;
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "{} is a link out of a copied state directory, and the original may use the same folder; put a copy "
          "of that folder in its place, or delete {} if the original is gone",
          folder.native(), identity_file.native());

@@ -25,13 +25,13 @@ Labels parse_labels(const std::vector<std::string>& words) {
   Labels labels;
   for (const std::string& word : words) {
     const auto [key, value] = split_at_equals(word);
-    if (key.empty()) fail(ErrorKind::kUsage, "the label '{}' has no key; write KEY=VALUE", word);
+    if (key.empty()) fail(ErrorCode::kUsage, "the label '{}' has no key; write KEY=VALUE", word);
     if (printable(word) != word)
-      fail(ErrorKind::kUsage, "the label '{}' holds a control character, or is not UTF-8", word);
+      fail(ErrorCode::kUsage, "the label '{}' holds a control character, or is not UTF-8", word);
     labels[key] = value.value_or("");
   }
   if (format_labels(labels).size() > kMaxLabelBytes)
-    fail(ErrorKind::kUsage, "labels can take at most 16 KiB together");
+    fail(ErrorCode::kUsage, "labels can take at most 16 KiB together");
   return labels;
 }
 
@@ -56,10 +56,10 @@ Filter::Filter(const std::vector<std::string>& conditions, const std::vector<std
       name_patterns_.push_back(operand);
     } else if (field == "state" && !states.empty()) {
       if (std::ranges::find(states, to_lower(operand)) == states.end())
-        fail(ErrorKind::kUsage, "'{}' is not a state; there are {}", operand, join(states, ", "));
+        fail(ErrorCode::kUsage, "'{}' is not a state; there are {}", operand, join(states, ", "));
       states_.push_back(to_lower(operand));
     } else {
-      fail(ErrorKind::kUsage, "'{}' is not a filter; write label=KEY[=VALUE]{} or name=PATTERN", condition,
+      fail(ErrorCode::kUsage, "'{}' is not a filter; write label=KEY[=VALUE]{} or name=PATTERN", condition,
            states.empty() ? "" : ", state=STATE");
     }
   }

@@ -5,99 +5,85 @@
 
 namespace aenv::store {
 
-void to_json(Json& json, const LayerRef& layer) {
-  json = {{"digest", layer.digest}, {"size_bytes", layer.size_bytes}, {"created_by", layer.created_by}};
+void serialize(Codec& codec, LayerRef& layer) {
+  codec.required("digest", layer.digest);
+  codec.required("size_bytes", layer.size_bytes);
+  codec.required("created_by", layer.created_by);
 }
 
-void from_json(const Json& json, LayerRef& layer) {
-  json.at("digest").get_to(layer.digest);
-  json.at("size_bytes").get_to(layer.size_bytes);
-  json.at("created_by").get_to(layer.created_by);
+void serialize(Codec& codec, CommandDefaults& defaults) {
+  codec.required("env", defaults.env);
+  codec.required("user", defaults.user);
+  codec.required("working_dir", defaults.working_dir);
+  codec.required("entrypoint", defaults.entrypoint);
+  codec.required("cmd", defaults.cmd);
 }
 
-void to_json(Json& json, const CommandDefaults& defaults) {
-  json["env"] = defaults.env;
-  json["user"] = defaults.user;
-  json["working_dir"] = defaults.working_dir;
-  json["entrypoint"] = defaults.entrypoint;
-  json["cmd"] = defaults.cmd;
-}
-
-void from_json(const Json& json, CommandDefaults& defaults) {
-  json.at("env").get_to(defaults.env);
-  json.at("user").get_to(defaults.user);
-  json.at("working_dir").get_to(defaults.working_dir);
-  json.at("entrypoint").get_to(defaults.entrypoint);
-  json.at("cmd").get_to(defaults.cmd);
-}
-
-void to_json(Json& json, const Machine& machine) {
-  json["vmm"] = machine.vmm;
-  json["vmm_version"] = machine.vmm_version;
-  json["accel"] = machine.accel;
-  json["type"] = machine.type;
-  json["cpu_model"] = machine.cpu_model;
-  json["cpu_features"] = machine.cpu_features;
-  json["devices"] = machine.devices;
-  json["cpus"] = machine.cpus;
-  json["memory_bytes"] = machine.memory_bytes;
-  json["kernel_version"] = machine.kernel_version;
-  json["agent_protocol"] = machine.agent_protocol;
+void serialize(Codec& codec, Machine& machine) {
+  codec.required("vmm", machine.vmm);
+  codec.required("vmm_version", machine.vmm_version);
+  codec.required("accel", machine.accel);
+  codec.required("type", machine.type);
+  codec.required("cpu_model", machine.cpu_model);
+  codec.required("cpu_features", machine.cpu_features);
+  codec.required("devices", machine.devices);
+  codec.required("cpus", machine.cpus);
+  codec.required("memory_bytes", machine.memory_bytes);
+  codec.required("kernel_version", machine.kernel_version);
+  codec.required("agent_protocol", machine.agent_protocol);
   // A record that lacks these must encode as it was stored, or its ID would change.
-  if (!machine.architecture.empty()) json["architecture"] = machine.architecture;
-  if (!machine.host_cpu.empty()) json["host_cpu"] = machine.host_cpu;
-  if (!machine.host_kernel.empty()) json["host_kernel"] = machine.host_kernel;
+  codec.optional("architecture", machine.architecture);
+  codec.optional("host_cpu", machine.host_cpu);
+  codec.optional("host_kernel", machine.host_kernel);
 }
 
-void from_json(const Json& json, Machine& machine) {
-  json.at("vmm").get_to(machine.vmm);
-  json.at("vmm_version").get_to(machine.vmm_version);
-  json.at("accel").get_to(machine.accel);
-  json.at("type").get_to(machine.type);
-  json.at("cpu_model").get_to(machine.cpu_model);
-  json.at("cpu_features").get_to(machine.cpu_features);
-  json.at("devices").get_to(machine.devices);
-  json.at("cpus").get_to(machine.cpus);
-  json.at("memory_bytes").get_to(machine.memory_bytes);
-  json.at("kernel_version").get_to(machine.kernel_version);
-  json.at("agent_protocol").get_to(machine.agent_protocol);
-  machine.architecture = json.value("architecture", "");
-  machine.host_cpu = json.value("host_cpu", "");
-  machine.host_kernel = json.value("host_kernel", "");
+void serialize(Codec& codec, NetworkLimit& limit) {
+  codec.required("allow", limit.allow);
+  codec.required("deny", limit.deny);
 }
 
-void to_json(Json& json, const NetworkLimit& limit) { json = {{"allow", limit.allow}, {"deny", limit.deny}}; }
-
-void from_json(const Json& json, NetworkLimit& limit) {
-  json.at("allow").get_to(limit.allow);
-  json.at("deny").get_to(limit.deny);
+void serialize(Codec& codec, Drive& drive) {
+  codec.required("mount_path", drive.mount_path);
+  codec.required("read_only", drive.read_only);
+  codec.required("layers", drive.layers);
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Drive, mount_path, read_only, layers)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BlobOrigin, layer, blob, blob_size_bytes, media_type)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GuestState, machine, memory, device_state, device_state_bytes, drives,
-                                   parent, vm)
+void serialize(Codec& codec, BlobOrigin& origin) {
+  codec.required("layer", origin.layer);
+  codec.required("blob", origin.blob);
+  codec.required("blob_size_bytes", origin.blob_size_bytes);
+  codec.required("media_type", origin.media_type);
+}
 
-namespace {
+void serialize(Codec& codec, GuestState& guest) {
+  codec.required("machine", guest.machine);
+  codec.required("memory", guest.memory);
+  codec.required("device_state", guest.device_state);
+  codec.required("device_state_bytes", guest.device_state_bytes);
+  codec.required("drives", guest.drives);
+  codec.required("parent", guest.parent);
+  codec.required("vm", guest.vm);
+}
 
-constexpr uint64_t kRecordFormat = 1;
+void serialize(Codec& codec, Origin& origin) {
+  codec.required("created", origin.created);
+  codec.required("source", origin.source);
+  codec.optional("manifest", origin.manifest);
+  codec.required("blobs", origin.blobs);
+}
 
-}  // namespace
-
-void to_json(Json& json, const Record& record) {
-  json["format"] = kRecordFormat;
-  json["kind"] = record.kind();
-  json["disk"] = record.disk;
-  json["disk_size_bytes"] = record.disk_size_bytes;
-  json["defaults"] = record.defaults;
-  json["oci_config"] = record.oci_config;
-  if (record.guest) json["guest"] = *record.guest;
-  if (!record.network_limits.empty()) json["network_limits"] = record.network_limits;
-  Json& origin = json["origin"];
-  origin["created"] = record.origin.created;
-  origin["source"] = record.origin.source;
-  if (record.origin.manifest) origin["manifest"] = *record.origin.manifest;
-  origin["blobs"] = record.origin.blobs;
+void serialize(Codec& codec, Record& record) {
+  constexpr uint64_t kRecordFormat = 1;
+  codec.format("format", kRecordFormat);
+  // It is for people, since `guest` says the same.
+  codec.defaulted("kind", std::string(record.kind()));
+  codec.required("disk", record.disk);
+  codec.required("disk_size_bytes", record.disk_size_bytes);
+  codec.required("defaults", record.defaults);
+  codec.required("oci_config", record.oci_config);
+  codec.optional("guest", record.guest);
+  codec.optional("network_limits", record.network_limits);
+  codec.required("origin", record.origin);
 }
 
 LayerList Record::all_layers() const {
@@ -111,29 +97,12 @@ LayerList Record::all_layers() const {
   return layers;
 }
 
-std::string encode_record(const Record& record) { return dump_json(record, 2) + "\n"; }
+std::string encode_record(const Record& record) { return to_json_text(record, 2) + "\n"; }
 
 namespace {
 
 Record record_from(const Json& json) {
-  return decoding("record", [&] {
-    if (const auto format = json.at("format").get<uint64_t>(); format > kRecordFormat) {
-      fail(ErrorKind::kFailed, "format {} is newer than this aenv knows; upgrade aenv", format);
-    }
-    Record record;
-    json.at("disk").get_to(record.disk);
-    json.at("disk_size_bytes").get_to(record.disk_size_bytes);
-    json.at("defaults").get_to(record.defaults);
-    json.at("oci_config").get_to(record.oci_config);
-    record.guest = optional_field<GuestState>(json, "guest");
-    if (json.contains("network_limits")) json.at("network_limits").get_to(record.network_limits);
-    const Json& origin = json.at("origin");
-    origin.at("created").get_to(record.origin.created);
-    origin.at("source").get_to(record.origin.source);
-    record.origin.manifest = optional_field<Digest>(origin, "manifest");
-    origin.at("blobs").get_to(record.origin.blobs);
-    return record;
-  });
+  return decoding("record", [&] { return json.get<Record>(); });
 }
 
 RecordId id_of(Json json) {
@@ -150,7 +119,7 @@ RecordId id_of_record(std::string_view text) { return id_of(parse_json(text, "re
 Record decode_record_with_id(std::string_view text, const RecordId& id) {
   Json json = parse_json(text, "record");
   Record record = record_from(json);
-  if (id_of(std::move(json)) != id) fail(ErrorKind::kDamaged, "its content does not match its ID");
+  if (id_of(std::move(json)) != id) fail(ErrorCode::kDamaged, "its content does not match its ID");
   return record;
 }
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/codec.h"
 #include "base/digest.h"
-#include "base/json_fwd.h"
 
 namespace aenv::store {
 
@@ -117,14 +117,10 @@ RecordId id_of_record(std::string_view text);
 // Also throws kDamaged unless the text has this ID.
 Record decode_record_with_id(std::string_view text, const RecordId& id);
 
-void to_json(Json& json, const LayerRef& layer);
-void from_json(const Json& json, LayerRef& layer);
-void to_json(Json& json, const CommandDefaults& defaults);
-void from_json(const Json& json, CommandDefaults& defaults);
-void to_json(Json& json, const Machine& machine);
-void from_json(const Json& json, Machine& machine);
-void to_json(Json& json, const NetworkLimit& limit);
-void from_json(const Json& json, NetworkLimit& limit);
-void to_json(Json& json, const Record& record);
+void serialize(Codec& codec, LayerRef& layer);
+void serialize(Codec& codec, CommandDefaults& defaults);
+void serialize(Codec& codec, Machine& machine);
+void serialize(Codec& codec, NetworkLimit& limit);
+void serialize(Codec& codec, Record& record);
 
 }  // namespace aenv::store

@@ -64,4 +64,11 @@ void carry_out(const Store& store, const std::vector<Removal>& removals) {
   sweep_layers(store);
 }
 
+void serialize(Codec& codec, Removal& removal) {
+  codec.required("id", removal.id);
+  codec.required("is_snapshot", removal.is_snapshot);
+  codec.required("names", removal.names);
+  codec.required("record", removal.record);
+}
+
 }  // namespace aenv::store

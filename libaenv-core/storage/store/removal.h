@@ -17,6 +17,8 @@ struct Removal {
   bool record = true;
 };
 
+void serialize(Codec& codec, Removal& removal);
+
 // `name` is the REF, if that is a name.
 Removal removal_of(const RecordId& id, std::string_view name, const NamesByRecord& names);
 // Throws as `resolve` does. It does not read the record, so a damaged one can be removed.

@@ -71,7 +71,7 @@ bool Setting::as_boolean() const {
   const std::string word = to_lower(trim(value));
   if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
   if (word == "false" || word == "no" || word == "off" || word == "0") return false;
-  fail(ErrorKind::kUsage, "{}: '{}' is neither true nor false", origin, value);
+  fail(ErrorCode::kUsage, "{}: '{}' is neither true nor false", origin, value);
 }
 
 std::vector<std::string> Setting::as_list() const {

@@ -21,13 +21,13 @@ Path default_root() {
   if (::geteuid() == 0) return "/var/lib/aenv";
   if (const auto state = path_from_environment("XDG_STATE_HOME")) return *state / "aenv";
   if (const auto home = path_from_environment("HOME")) return *home / ".local/state/aenv";
-  fail(ErrorKind::kUsage, "no state directory, since HOME is not set; give --state-dir or AENV_STATE_DIR");
+  fail(ErrorCode::kUsage, "no state directory, since HOME is not set; give --state-dir or AENV_STATE_DIR");
 }
 
 }  // namespace
 
 Path Store::locate(const std::optional<Path>& chosen) {
-  if (chosen && chosen->empty()) fail(ErrorKind::kUsage, "--state-dir is empty");
+  if (chosen && chosen->empty()) fail(ErrorCode::kUsage, "--state-dir is empty");
   const Path root =
       std::filesystem::weakly_canonical(std::filesystem::absolute(chosen ? *chosen : default_root()));
   return root.has_filename() ? root : root.parent_path();
@@ -37,7 +37,7 @@ Store Store::open(const Path& root) {
   // There an exclusive lock fails, a socket leads nowhere from another host, and a file that is deleted while
   // it is open keeps its folder in place.
   if (const auto filesystem = network_filesystem_of(root)) {
-    fail(ErrorKind::kUsage,
+    fail(ErrorCode::kUsage,
          "the state directory {} is on {}, and must be on a local filesystem; set AENV_STATE_DIR, as in "
          "`export "
          "AENV_STATE_DIR=/var/tmp/aenv-$USER`",
@@ -47,9 +47,9 @@ Store Store::open(const Path& root) {
   const auto format = read_file_if_exists(root / "format", kKiB);
   if (format) {
     const auto version = parse_unsigned(trim(*format));
-    if (!version) fail(ErrorKind::kDamaged, "{} does not hold a format version", (root / "format").native());
+    if (!version) fail(ErrorCode::kDamaged, "{} does not hold a format version", (root / "format").native());
     if (*version > kFormatVersion) {
-      fail(ErrorKind::kFailed,
+      fail(ErrorCode::kFailed,
            "the state directory {} has format {}, and this aenv knows only {}; upgrade aenv", root.native(),
            *version, kFormatVersion);
     }

@@ -24,6 +24,8 @@ class Store {
   [[nodiscard]] Path images() const { return root_ / "images"; }
   [[nodiscard]] Path snapshots() const { return root_ / "snapshots"; }
   [[nodiscard]] Path names() const { return root_ / "names"; }
+  // What a server keeps. Only its owner can enter it.
+  [[nodiscard]] Path api() const { return root_ / "api"; }
   [[nodiscard]] Path vms() const { return root_ / "vms"; }
   [[nodiscard]] Path kernels() const { return root_ / "kernels"; }
   // Whatever is here can be made again.

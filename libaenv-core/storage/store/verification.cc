@@ -20,7 +20,7 @@ Path note_of(const Store& store, const Digest& digest, const FileIdentity& file)
 }
 
 [[noreturn]] void refuse(const Digest& digest, std::string_view fault) {
-  fail(ErrorKind::kDamaged, "layer {} {}; run `aenv-store fsck --repair`, then pull or make it again",
+  fail(ErrorCode::kDamaged, "layer {} {}; run `aenv-store fsck --repair`, then pull or make it again",
        digest.to_string(), fault);
 }
 
@@ -59,7 +59,7 @@ void verify_layers(const Store& store, std::span<const Digest> digests) try {
                        [&](size_t i, const std::stop_token&) { read_layer(store, unverified[i]); });
 } catch (const Error& error) {
   if (error.error_number() != EIO) throw;
-  throw Error(ErrorKind::kDamaged, fmt::format("{}; run `aenv-store fsck`", error.what()), EIO);
+  throw Error(ErrorCode::kDamaged, fmt::format("{}; run `aenv-store fsck`", error.what()), EIO);
 }
 
 bool has_sound_layer(const Store& store, const Digest& digest) try {
@@ -67,7 +67,7 @@ bool has_sound_layer(const Store& store, const Digest& digest) try {
   verify_layers(store, {&digest, 1});
   return !cache::is_stub(store.layer_path(digest));
 } catch (const Error& error) {
-  if (error.kind() != ErrorKind::kDamaged) throw;
+  if (error.code() != ErrorCode::kDamaged) throw;
   return false;
 }
 

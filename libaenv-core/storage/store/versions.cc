@@ -106,7 +106,7 @@ uint32_t parse_kept_versions(std::string_view text) {
 void check_versioned_name(std::string_view name) {
   check_name(name);
   if (name.find('~') != std::string_view::npos)
-    fail(ErrorKind::kUsage, "'{}' cannot have versions: '~' marks one", name);
+    fail(ErrorCode::kUsage, "'{}' cannot have versions: '~' marks one", name);
   check_name(undone_name(name));
 }
 
@@ -173,9 +173,9 @@ RecordId roll_back(const Store& store, std::string_view name, bool dry_run) {
   const bool has_moved = current && find_name(store, going_name(name)) == current;
   if (has_moved) earlier.insert(earlier.begin(), *current);
   if (earlier.empty() && !current)
-    fail(ErrorKind::kNotFound, "there is no name '{}'; `aenv-store ls` lists them", name);
+    fail(ErrorCode::kNotFound, "there is no name '{}'; `aenv-store ls` lists them", name);
   if (earlier.empty())
-    fail(ErrorKind::kNotFound, "'{}' has no earlier version; `aenv-build --keep N` keeps them", name);
+    fail(ErrorCode::kNotFound, "'{}' has no earlier version; `aenv-build --keep N` keeps them", name);
   if (dry_run) return earlier.front();
   if (!has_moved && current && find_record_file(store, *current))
     write_name(store, undone_name(name), *current);

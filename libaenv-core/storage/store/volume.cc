@@ -36,7 +36,7 @@ Path volume_folder(const Store& store, std::string_view name) {
 void check_volume_name(std::string_view name) {
   check_name(name);
   if (name.find(':') != std::string_view::npos)
-    fail(ErrorKind::kUsage, "'{}' cannot name a volume: it holds a colon", name);
+    fail(ErrorCode::kUsage, "'{}' cannot name a volume: it holds a colon", name);
 }
 
 bool volume_exists(const Store& store, std::string_view name) {
@@ -44,7 +44,7 @@ bool volume_exists(const Store& store, std::string_view name) {
 }
 
 Error no_such_volume(std::string_view name) {
-  return {ErrorKind::kNotFound, fmt::format("no volume '{}'; `aenv-volume ls` lists them", name)};
+  return {ErrorCode::kNotFound, fmt::format("no volume '{}'; `aenv-volume ls` lists them", name)};
 }
 
 std::optional<Volume> find_volume(const Store& store, std::string_view name) {
@@ -54,7 +54,7 @@ std::optional<Volume> find_volume(const Store& store, std::string_view name) {
   const Json json = parse_json(*text, file.native());
   return decoding(file.native(), [&] {
     if (const auto format = json.at("format").get<uint64_t>(); format > kVolumeFormat)
-      fail(ErrorKind::kFailed, "format {} is newer than this aenv knows; upgrade aenv", format);
+      fail(ErrorCode::kFailed, "format {} is newer than this aenv knows; upgrade aenv", format);
     return Volume{std::string(name),     json.at("id"),
                   json.at("created"),    json.at("labels").get<Labels>(),
                   json.at("size_bytes"), json.at("layers").get<LayerList>()};

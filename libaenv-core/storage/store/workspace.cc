@@ -51,7 +51,7 @@ void Workspace::publish_layers(std::span<const NewLayer> layers) {
   for (const NewLayer& layer : layers) {
     if (lease_layer(layer.digest)) continue;
     // It would be believed, and a stub says where to read from.
-    if (cache::is_stub(layer.file)) fail(ErrorKind::kDamaged, "{} is not a layer", layer.digest.to_string());
+    if (cache::is_stub(layer.file)) fail(ErrorCode::kDamaged, "{} is not a layer", layer.digest.to_string());
     layer::sync_sealed(layer.file);
     ::chmod(layer.file.c_str(), 0444);
     const Path path = store_.layer_path(layer.digest);

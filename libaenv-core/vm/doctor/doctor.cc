@@ -4,12 +4,12 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "storage/block/host.h"
 #include "image/kernel/kernel.h"
-#include "vm/supervisor/exports.h"
-#include "vm/ops/launcher.h"
+#include "storage/block/host.h"
 #include "vm/doctor/network.h"
 #include "vm/doctor/trial_guest.h"
+#include "vm/ops/launcher.h"
+#include "vm/ops/transports.h"
 #include "vmm/enclosure.h"
 #include "vmm/host.h"
 #include "vmm/process_memory.h"
@@ -97,13 +97,12 @@ Finding try_confinement(const store::Store& store, vmm::Strictness strictness) {
 // For a guest that failed although the host seems to have all that it needs.
 Error explain(const Error& error, const store::Machine& machine) {
   if (!is_guest_failure(error)) return error;
-  if (error.error_number() == ETIMEDOUT)
-    return with_remedy(error, "on a slow host, run `export AENV_BOOT_TIMEOUT=5m`");
+  if (error.code() == ErrorCode::kNoAnswer)
+    return error.with_remedy("on a slow host, run `export AENV_BOOT_TIMEOUT=5m`");
   // Then the error names another platform already.
   if (!machine.accel.empty() && machine.accel != "tcg") return error;
-  return with_remedy(error,
-                     fmt::format("mend or replace QEMU: {}, or use the archive that aenv-hosts(7) describes",
-                                 vmm::how_to_get_qemu()));
+  return error.with_remedy(fmt::format(
+      "mend or replace QEMU: {}, or use the archive that aenv-hosts(7) describes", vmm::how_to_get_qemu()));
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 #include "vm/doctor/trial_guest.h"
 
-#include "guest/protocol/session.h"
 #include "base/units.h"
-#include "storage/block/client.h"
+#include "guest/protocol/session.h"
 #include "image/ext4/empty_disk.h"
+#include "storage/block/client.h"
 #include "vm/ops/lifecycle.h"
 #include "vm/ops/start.h"
 
@@ -39,9 +39,10 @@ VmRecord run_trial_guest(const store::Store& store, Progress& progress) {
   const store::Record image{.disk = {image::make_empty_disk(workspace, kDiskBytes)},
                             .disk_size_bytes = kDiskBytes,
                             .origin = {.created = timestamp_now(), .source = "aenv doctor"}};
-  const NewVms vms = start_vms(
-      scratch, without_hooks(store), store::Entry{workspace.publish_record(image), image},
-      {.shape = {.cpus = 1, .memory_bytes = kMemoryBytes}, .network = {.mode = net::Mode::kNone}}, progress);
+  const NewVms vms =
+      start_vms(scratch, without_hooks(store), store::Entry{workspace.publish_record(image), image},
+                {.shape = {.cpus = 1, .memory_bytes = kMemoryBytes}, .network = {.mode = net::Mode::kNone}},
+                {}, progress);
   const VmId id = vms.ids().front();
   agent::run_quietly(connector_for(scratch, id), {.argv = {"sync"}, .builtin = true},
                      Deadline::after(kSyncTimeout));

@@ -5,13 +5,12 @@
 #include <future>
 #include <set>
 
-#include "base/json.h"
 #include "base/random.h"
 #include "base/sha256.h"
 #include "base/timeline.h"
 #include "base/units.h"
 #include "storage/layer/sync.h"
-#include "vm/ops/integrity.h"
+#include "vm/model/layer_sums.h"
 
 namespace aenv::vm {
 
@@ -169,53 +168,43 @@ store::Record to_record(const Checkpoint& checkpoint, std::string vm) {
           .origin = {.created = timestamp_now()}};
 }
 
-void to_json(Json& json, const SealedLayer& layer) {
-  if (layer.digest) json["digest"] = *layer.digest;
-  if (!layer.file.empty()) json["file"] = layer.file;
-  json["size_bytes"] = layer.size_bytes;
-  json["created_by"] = layer.created_by;
-  if (layer.shared) json["shared"] = true;
-  if (!layer.sum || layer.digest) return;
-  json["crc32c"] = layer.sum->crc32c;
-  json["verified"] = {{"file", layer.sum->stamp}, {"change_time_ns", layer.sum->change_time}};
+void serialize(Codec& codec, FileCheck& check) {
+  codec.required("file", check.stamp);
+  codec.required("change_time_ns", check.change_time);
 }
 
-void from_json(const Json& json, SealedLayer& layer) {
-  layer.digest = optional_field<Digest>(json, "digest");
-  layer.file = optional_field<std::string>(json, "file").value_or("");
-  json.at("size_bytes").get_to(layer.size_bytes);
-  json.at("created_by").get_to(layer.created_by);
-  layer.shared = json.value("shared", false);
-  if (!json.contains("crc32c")) return;
-  const Json& verified = json.at("verified");
-  layer.sum = LayerSum{json.at("crc32c"), verified.at("file"), verified.at("change_time_ns")};
+void serialize(Codec& codec, SealedLayer& layer) {
+  codec.optional("digest", layer.digest);
+  codec.optional("file", layer.file);
+  codec.required("size_bytes", layer.size_bytes);
+  codec.required("created_by", layer.created_by);
+  codec.optional("shared", layer.shared);
+  std::optional<uint32_t> crc32c;
+  if (layer.sum && !layer.digest) crc32c = layer.sum->crc32c;
+  codec.optional("crc32c", crc32c);
+  if (!crc32c) return;
+  if (codec.is_reading()) layer.sum = LayerSum{*crc32c};
+  codec.required("verified", layer.sum->verified);
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DiskState, mount_path, read_only, size_bytes, layers)
-
-void to_json(Json& json, const Checkpoint& checkpoint) {
-  json["parent"] = checkpoint.parent;
-  json["defaults"] = checkpoint.defaults;
-  json["oci_config"] = checkpoint.oci_config;
-  json["disks"] = checkpoint.disks;
-  json["machine"] = checkpoint.machine;
-  json["memory"] = checkpoint.memory;
-  json["device_state"] = checkpoint.device_state;
-  json["device_state_bytes"] = checkpoint.device_state_bytes;
-  json["network_limits"] = checkpoint.network_limits;
+void serialize(Codec& codec, DiskState& disk) {
+  codec.required("mount_path", disk.mount_path);
+  codec.required("read_only", disk.read_only);
+  codec.required("size_bytes", disk.size_bytes);
+  codec.required("layers", disk.layers);
 }
 
-void from_json(const Json& json, Checkpoint& checkpoint) {
-  json.at("parent").get_to(checkpoint.parent);
-  json.at("defaults").get_to(checkpoint.defaults);
-  json.at("oci_config").get_to(checkpoint.oci_config);
-  json.at("disks").get_to(checkpoint.disks);
-  json.at("machine").get_to(checkpoint.machine);
-  json.at("memory").get_to(checkpoint.memory);
-  json.at("device_state").get_to(checkpoint.device_state);
-  json.at("device_state_bytes").get_to(checkpoint.device_state_bytes);
-  if (json.contains("network_limits")) json.at("network_limits").get_to(checkpoint.network_limits);
-  if (checkpoint.disks.empty()) fail(ErrorKind::kDamaged, "it lists no disk");
+void serialize(Codec& codec, Checkpoint& checkpoint) {
+  codec.required("parent", checkpoint.parent);
+  codec.required("defaults", checkpoint.defaults);
+  codec.required("oci_config", checkpoint.oci_config);
+  codec.required("disks", checkpoint.disks);
+  codec.required("machine", checkpoint.machine);
+  codec.required("memory", checkpoint.memory);
+  codec.required("device_state", checkpoint.device_state);
+  codec.required("device_state_bytes", checkpoint.device_state_bytes);
+  codec.defaulted("network_limits", checkpoint.network_limits);
+  if (codec.is_reading() && checkpoint.disks.empty()) fail(ErrorCode::kDamaged, "it lists no disk");
 }
 
 }  // namespace aenv::vm

@@ -12,11 +12,18 @@
 
 namespace aenv::vm {
 
-// The checksum of an unpublished layer, and its file as it was when that last held. See integrity.h.
+// What a file was like when its checksum was last found right.
+struct FileCheck {
+  std::string stamp;        // as FileIdentity::content_stamp gives it
+  int64_t change_time = 0;  // 0 if the file had other names
+
+  auto operator<=>(const FileCheck&) const = default;
+};
+
+// The checksum of an unpublished layer. See layer_sums.h.
 struct LayerSum {
   uint32_t crc32c = 0;
-  std::string stamp;
-  int64_t change_time = 0;  // 0 if the file had other names
+  FileCheck verified;
 
   auto operator<=>(const LayerSum&) const = default;
 };
@@ -100,7 +107,6 @@ void adopt_digests(Checkpoint& checkpoint, const Checkpoint& published);
 // Of a checkpoint whose layers are all published.
 store::Record to_record(const Checkpoint& checkpoint, std::string vm);
 
-void to_json(Json& json, const Checkpoint& checkpoint);
-void from_json(const Json& json, Checkpoint& checkpoint);
+void serialize(Codec& codec, Checkpoint& checkpoint);
 
 }  // namespace aenv::vm

@@ -2,7 +2,7 @@
 
 #include "base/file_identity.h"
 #include "base/text.h"
-#include "vm/supervisor/supervisor.h"
+#include "vm/model/messages.h"
 
 namespace aenv::vm {
 namespace {

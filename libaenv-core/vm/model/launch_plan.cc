@@ -1,11 +1,10 @@
 #include "vm/model/launch_plan.h"
 
-#include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "storage/block/host.h"
 #include "storage/cache/source_access.h"
-#include "vm/ops/network_control.h"
+#include "vm/model/network_choice.h"
 #include "vmm/jail.h"
 
 namespace aenv::vm {
@@ -16,13 +15,11 @@ constexpr std::chrono::seconds kDefaultTimeout{60};
 bool wants_fuse(const std::string& choice) {
   const std::string word = to_lower(trim(choice));
   if (word != "auto" && word != "fuse" && word != "file")
-    fail(ErrorKind::kUsage, "'{}' is not one of auto, fuse, file", choice);
+    fail(ErrorCode::kUsage, "'{}' is not one of auto, fuse, file", choice);
   const auto obstacle = block::why_unavailable(block::Transport::kFuse);
-  if (obstacle && word == "fuse") fail(ErrorKind::kFailed, "{}", *obstacle);
+  if (obstacle && word == "fuse") fail(ErrorCode::kFailed, "{}", *obstacle);
   return !obstacle && word != "file";
 }
-
-Path path_from(const Json& json) { return decode_bytes(json.get<std::string>()); }
 
 }  // namespace
 
@@ -42,47 +39,26 @@ LaunchPlan LaunchPlan::from(const store::Settings& settings) {
 
 std::optional<std::string> why_disk_files_unavailable() {
   return block::why_unavailable(block::Transport::kUblk) ? block::why_unavailable(block::Transport::kFuse)
-                                                     : std::nullopt;
+                                                         : std::nullopt;
 }
 
-void to_json(Json& json, const LaunchPlan& plan) {
-  json["program"] = encode_bytes(plan.program.native());
-  json["access"] = plan.access;
-  json["kernel"] = encode_bytes(plan.kernel.native());
-  Json& modules = json["modules"] = Json::array();
-  for (const Path& module : plan.modules) modules.push_back(encode_bytes(module.native()));
-  json["flat_memory"] = encode_bytes(plan.flat_memory.native());
-  json["flat_memory_is_cached"] = plan.flat_memory_is_cached;
-  json["use_ublk"] = plan.use_ublk;
-  json["use_fuse"] = plan.use_fuse;
-  json["new_drives"] = plan.new_drives;
-  json["grow_root"] = plan.grow_root;
-  json["resuming"] = plan.resuming;
-  json["waking"] = plan.waking;
-  json["write_tracking"] = plan.write_tracking;
-  json["timeout_ms"] = plan.timeout.count();
-  json["strictness"] = plan.strictness;
-  if (plan.uplink) json["uplink"] = to_string(*plan.uplink);
-}
-
-void from_json(const Json& json, LaunchPlan& plan) {
-  plan.program = path_from(json.at("program"));
-  plan.access = json.value("access", std::vector<std::string>());
-  plan.kernel = path_from(json.at("kernel"));
-  for (const Json& module : json.at("modules")) plan.modules.push_back(path_from(module));
-  plan.flat_memory = path_from(json.at("flat_memory"));
-  json.at("flat_memory_is_cached").get_to(plan.flat_memory_is_cached);
-  json.at("use_ublk").get_to(plan.use_ublk);
-  json.at("use_fuse").get_to(plan.use_fuse);
-  json.at("new_drives").get_to(plan.new_drives);
-  json.at("grow_root").get_to(plan.grow_root);
-  json.at("resuming").get_to(plan.resuming);
-  plan.waking = json.value("waking", false);
-  json.at("write_tracking").get_to(plan.write_tracking);
-  plan.timeout = Milliseconds(json.at("timeout_ms").get<int64_t>());
-  json.at("strictness").get_to(plan.strictness);
-  if (const auto uplink = optional_field<std::string>(json, "uplink"))
-    plan.uplink = net::parse_uplink(*uplink);
+void serialize(Codec& codec, LaunchPlan& plan) {
+  codec.required("program", plan.program);
+  codec.defaulted("access", plan.access);
+  codec.required("kernel", plan.kernel);
+  codec.required("modules", plan.modules);
+  codec.required("flat_memory", plan.flat_memory);
+  codec.required("flat_memory_is_cached", plan.flat_memory_is_cached);
+  codec.required("use_ublk", plan.use_ublk);
+  codec.required("use_fuse", plan.use_fuse);
+  codec.required("new_drives", plan.new_drives);
+  codec.required("grow_root", plan.grow_root);
+  codec.required("resuming", plan.resuming);
+  codec.defaulted("waking", plan.waking);
+  codec.required("write_tracking", plan.write_tracking);
+  codec.required("timeout_ms", plan.timeout);
+  codec.required("strictness", plan.strictness);
+  codec.optional("uplink", plan.uplink);
 }
 
 }  // namespace aenv::vm

@@ -3,12 +3,12 @@
 #include <optional>
 #include <vector>
 
-#include "guest/protocol/messages.h"
 #include "base/deadline.h"
 #include "base/file.h"
 #include "base/json_fwd.h"
-#include "storage/block/export.h"
+#include "guest/protocol/messages.h"
 #include "net/uplink.h"
+#include "storage/block/export.h"
 #include "storage/store/settings.h"
 #include "vmm/confinement.h"
 
@@ -39,7 +39,8 @@ struct LaunchPlan {
   vmm::Strictness strictness = vmm::Strictness::kAuto;
   std::optional<net::Uplink> uplink;  // if absent, the supervisor's own settings decide
 
-  // The starter's, as storage/cache/source_access.h describes. A shared supervisor's own environment would not do.
+  // The starter's, as storage/cache/source_access.h describes. A shared supervisor's own environment would
+  // not do.
   std::vector<std::string> access;
 
   // The part that settings decide.
@@ -49,7 +50,6 @@ struct LaunchPlan {
 // Why this user's disks can be neither devices nor files, with the remedy.
 std::optional<std::string> why_disk_files_unavailable();
 
-void to_json(Json& json, const LaunchPlan& plan);
-void from_json(const Json& json, LaunchPlan& plan);
+void serialize(Codec& codec, LaunchPlan& plan);
 
 }  // namespace aenv::vm

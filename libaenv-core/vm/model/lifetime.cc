@@ -2,7 +2,6 @@
 
 #include <array>
 
-#include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/wall_time.h"
@@ -14,16 +13,11 @@ constexpr std::array<std::string_view, 3> kCauseNames{"request", "idle", "ttl"};
 
 auto now() { return std::chrono::floor<Milliseconds>(wall_time()); }
 
-std::optional<Milliseconds> duration_field(const Json& json, const char* key) {
-  const auto count = optional_field<int64_t>(json, key);
-  return count ? std::optional(Milliseconds(*count)) : std::nullopt;
-}
-
 }  // namespace
 
 Expiry parse_expiry(std::string_view text) {
   const std::string word = to_lower(trim(text));
-  if (word != "pause" && word != "remove") fail(ErrorKind::kUsage, "'{}' is neither pause nor remove", text);
+  if (word != "pause" && word != "remove") fail(ErrorCode::kUsage, "'{}' is neither pause nor remove", text);
   return word == "pause" ? Expiry::kPause : Expiry::kRemove;
 }
 
@@ -34,7 +28,7 @@ std::string_view to_string(PauseCause cause) { return kCauseNames.at(static_cast
 Milliseconds parse_time_limit(std::string_view text) {
   if (to_lower(trim(text)) == "none") return {};
   const Milliseconds limit = parse_duration(text);
-  if (limit.count() == 0) fail(ErrorKind::kUsage, "'{}' is no time at all; for no limit, write none", text);
+  if (limit.count() == 0) fail(ErrorCode::kUsage, "'{}' is no time at all; for no limit, write none", text);
   return limit;
 }
 
@@ -45,7 +39,7 @@ void Lifetime::apply(const LifetimeChange& change) {
   idle = change.idle.value_or(idle);
 }
 
-void Lifetime::wind() {
+void Lifetime::start_clock() {
   if (ttl.count() > 0 && !deadline) deadline = now() + ttl;
 }
 
@@ -58,30 +52,37 @@ std::optional<Milliseconds> Lifetime::time_left() const {
   return deadline ? std::optional(std::max(*deadline - now(), Milliseconds(0))) : std::nullopt;
 }
 
-void to_json(Json& json, const Lifetime& lifetime) {
-  json = LifetimeChange{lifetime.ttl, lifetime.on_ttl, lifetime.idle};
-  if (lifetime.deadline) json["deadline_unix_ms"] = lifetime.deadline->time_since_epoch().count();
-  json["paused_by"] = to_string(lifetime.paused_by);
+void serialize(Codec& codec, Expiry& expiry) {
+  codec.as_text(
+      expiry, [](Expiry value) { return to_string(value); }, parse_expiry);
 }
 
-void from_json(const Json& json, Lifetime& lifetime) {
-  lifetime.apply(json.get<LifetimeChange>());
-  if (const auto time = duration_field(json, "deadline_unix_ms")) lifetime.deadline.emplace(*time);
-  const auto* const cause = std::ranges::find(kCauseNames, json.at("paused_by").get<std::string>());
-  if (cause != kCauseNames.end()) lifetime.paused_by = static_cast<PauseCause>(cause - kCauseNames.begin());
+// A cause that a later release has added counts as a request.
+void serialize(Codec& codec, PauseCause& cause) {
+  codec.as_text(
+      cause, [](PauseCause value) { return to_string(value); },
+      [](const std::string& name) {
+        const auto* const found = std::ranges::find(kCauseNames, name);
+        return found == kCauseNames.end() ? PauseCause::kRequest
+                                          : static_cast<PauseCause>(found - kCauseNames.begin());
+      });
 }
 
-void to_json(Json& json, const LifetimeChange& change) {
-  json = Json::object();
-  if (change.ttl) json["ttl_ms"] = change.ttl->count();
-  if (change.on_ttl) json["on_ttl"] = to_string(*change.on_ttl);
-  if (change.idle) json["idle_ms"] = change.idle->count();
+void serialize(Codec& codec, Lifetime& lifetime) {
+  codec.defaulted("ttl_ms", lifetime.ttl);
+  codec.defaulted("on_ttl", lifetime.on_ttl);
+  codec.defaulted("idle_ms", lifetime.idle);
+  codec.required("paused_by", lifetime.paused_by);
+  std::optional<int64_t> deadline_ms;
+  if (lifetime.deadline) deadline_ms = lifetime.deadline->time_since_epoch().count();
+  codec.optional("deadline_unix_ms", deadline_ms);
+  if (codec.is_reading() && deadline_ms) lifetime.deadline.emplace(Milliseconds(*deadline_ms));
 }
 
-void from_json(const Json& json, LifetimeChange& change) {
-  change.ttl = duration_field(json, "ttl_ms");
-  if (const auto word = optional_field<std::string>(json, "on_ttl")) change.on_ttl = parse_expiry(*word);
-  change.idle = duration_field(json, "idle_ms");
+void serialize(Codec& codec, LifetimeChange& change) {
+  codec.optional("ttl_ms", change.ttl);
+  codec.optional("on_ttl", change.on_ttl);
+  codec.optional("idle_ms", change.idle);
 }
 
 }  // namespace aenv::vm

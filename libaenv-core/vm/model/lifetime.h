@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "base/codec.h"
 #include "base/deadline.h"
-#include "base/json_fwd.h"
 
 namespace aenv::vm {
 
@@ -23,6 +23,8 @@ struct LifetimeChange {
   std::optional<Milliseconds> ttl;
   std::optional<Expiry> on_ttl;
   std::optional<Milliseconds> idle;
+
+  [[nodiscard]] bool empty() const { return !ttl && !on_ttl && !idle; }
 };
 
 // When a VM pauses or ends by itself. A duration of zero is no limit.
@@ -34,10 +36,10 @@ struct Lifetime {
   Milliseconds idle{0};
   PauseCause paused_by = PauseCause::kRequest;  // the last time
 
-  // A new `ttl` takes effect at the next `wind`.
+  // A new `ttl` takes effect at the next `start_clock`.
   void apply(const LifetimeChange& change);
   // Gives the whole `ttl` from now, if the clock is stopped.
-  void wind();
+  void start_clock();
   // Only an idle pause leaves the clock running.
   void note_pause(PauseCause cause);
   // Empty without a deadline, and never below zero.
@@ -45,9 +47,8 @@ struct Lifetime {
   [[nodiscard]] bool expired() const { return time_left() == Milliseconds(0); }
 };
 
-void to_json(Json& json, const Lifetime& lifetime);
-void from_json(const Json& json, Lifetime& lifetime);
-void to_json(Json& json, const LifetimeChange& change);
-void from_json(const Json& json, LifetimeChange& change);
+void serialize(Codec& codec, Expiry& expiry);
+void serialize(Codec& codec, Lifetime& lifetime);
+void serialize(Codec& codec, LifetimeChange& change);
 
 }  // namespace aenv::vm

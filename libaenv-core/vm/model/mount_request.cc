@@ -12,7 +12,7 @@ MountRequest parse_mount(std::string_view text, std::string_view form) {
   if (mode == ":ro" || mode == ":rw") rest.remove_suffix(mode.size());
   const size_t colon = rest.rfind(":/");
   if (colon == std::string_view::npos)
-    fail(ErrorKind::kUsage, "'{}' is not {} with an absolute PATH", text, form);
+    fail(ErrorCode::kUsage, "'{}' is not {} with an absolute PATH", text, form);
   return {std::string(rest.substr(0, colon)), parse_mount_path(rest.substr(colon + 1)), mode == ":ro"};
 }
 
@@ -23,7 +23,13 @@ std::string parse_mount_path(std::string_view text) {
 
 void check_one_writer(const MountRequest& volume, size_t vm_count) {
   if (!volume.read_only && vm_count > 1)
-    fail(ErrorKind::kUsage, "the volume '{}' can have only one writer; add :ro to share it", volume.source);
+    fail(ErrorCode::kUsage, "the volume '{}' can have only one writer; add :ro to share it", volume.source);
+}
+
+void serialize(Codec& codec, MountRequest& mount) {
+  codec.required("name", mount.source);
+  codec.required("path", mount.mount_path);
+  codec.required("read_only", mount.read_only);
 }
 
 }  // namespace aenv::vm

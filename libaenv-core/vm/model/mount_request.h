@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/codec.h"
+
 namespace aenv::vm {
 
 // "SOURCE:PATH[:ro]", of a volume or a drive.
@@ -11,6 +13,8 @@ struct MountRequest {
   std::string mount_path;
   bool read_only = false;
 };
+void serialize(Codec& codec, MountRequest& mount);
+
 // `form` is how the manual spells it, for errors.
 MountRequest parse_mount(std::string_view text, std::string_view form);
 // Refuses a volume that more than one of `vm_count` new VMs would write.

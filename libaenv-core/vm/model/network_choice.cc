@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/json.h"
 #include "net/reach.h"
 
 namespace aenv::vm {
@@ -12,6 +11,17 @@ namespace {
 constexpr size_t kMaxInheritedRules = 4096;
 
 }  // namespace
+
+net::Uplink uplink_from(const store::Settings& settings) {
+  const auto setting = settings.find("net-uplink");
+  return setting ? setting->as(net::parse_uplink) : net::Uplink::kAuto;
+}
+
+void check(const NetworkRequest& request) {
+  request.policy.check();
+  request.limit.value_or(net::Policy()).check();
+  net::Policy{request.required, {}}.check();
+}
 
 net::Mode mode_from(const store::Settings& settings) {
   const auto setting = settings.find("net");
@@ -23,7 +33,7 @@ net::Policy policy_from(const store::Settings& settings) {
   if (const auto setting = settings.find("net-allow")) {
     policy = setting->as([](const std::string& list) {
       if (list.empty())
-        fail(ErrorKind::kUsage, "the allow list is empty; to allow nothing, set net-deny to all");
+        fail(ErrorCode::kUsage, "the allow list is empty; to allow nothing, set net-deny to all");
       return net::Policy::parse({list}, {});
     });
   }
@@ -34,20 +44,22 @@ net::Policy policy_from(const store::Settings& settings) {
 
 NetworkChoice choose_network(const store::Settings& settings, const NetworkRequest& request,
                              const std::optional<NetworkChoice>& parent, Checkpoint& checkpoint) {
-  NetworkChoice choice{.mode = request.mode ? *request.mode : parent ? parent->mode : mode_from(settings)};
+  NetworkChoice choice{.mode = request.mode ? *request.mode : mode_from(settings)};
   choice.policy = parent && !request.reset ? parent->policy : policy_from(settings);
   if (!request.policy.allow.empty() || denies_all(request.policy)) choice.policy.allow = request.policy.allow;
   net::add_rules(choice.policy.deny, request.policy.deny);
   choice.policy.check();
-  choice.limit = request.limit.value_or(parent && !request.reset ? parent->limit : net::Policy());
+  choice.limit = request.limit.value_or(net::Policy());
+  // A fork's new limit narrows its parent's, and does not replace it.
+  if (parent && parent->limit != choice.limit) add_limit(checkpoint, parent->limit);
   if (request.reset) checkpoint.network_limits.clear();
   const std::vector<net::Policy> limits = limits_of(checkpoint, choice);
   if (choice.mode == net::Mode::kNone && !request.required.empty()) {
-    fail(ErrorKind::kUsage, "allowing {} needs a network, and {}; add --net nat",
+    fail(ErrorCode::kUsage, "allowing {} needs a network, and {}; add --net nat",
          request.required.front().text(),
-         request.mode ? "the mode is none"
-         : parent     ? "the parent VM has none"
-                      : "the setting net is none");
+         parent && parent->mode == net::Mode::kNone ? "the parent VM has none"
+         : request.mode                             ? "the mode is none"
+                                                    : "the setting net is none");
   }
   net::check_rules_take_effect(request.required.empty() ? request.policy.allow : request.required,
                                choice.policy, limits);
@@ -60,11 +72,11 @@ std::vector<net::Policy> limits_of(const Checkpoint& checkpoint) try {
   for (const store::NetworkLimit& limit : checkpoint.network_limits) {
     limits.push_back(net::Policy::parse(limit.allow, limit.deny));
     count += 1 + limits.back().allow.size() + limits.back().deny.size();
-    if (count > kMaxInheritedRules) fail(ErrorKind::kDamaged, "it has over {} rules", kMaxInheritedRules);
+    if (count > kMaxInheritedRules) fail(ErrorCode::kDamaged, "it has over {} rules", kMaxInheritedRules);
   }
   return limits;
 } catch (const Error& error) {
-  fail(ErrorKind::kDamaged, "the snapshot's network policy: {}; add --reset-policy to start without it",
+  fail(ErrorCode::kDamaged, "the snapshot's network policy: {}; add --reset-policy to start without it",
        error.what());
 }
 
@@ -81,15 +93,18 @@ void add_limit(Checkpoint& checkpoint, const net::Policy& policy) {
     limits.push_back(std::move(limit));
 }
 
-void to_json(Json& json, const NetworkChoice& choice) {
-  json = choice.policy;
-  json["mode"] = to_string(choice.mode);
-  if (!choice.limit.empty()) json["limit"] = choice.limit;
+void serialize(Codec& codec, NetworkChoice& choice) {
+  serialize(codec, choice.policy);
+  codec.required("mode", choice.mode);
+  codec.optional("limit", choice.limit);
 }
 
-void from_json(const Json& json, NetworkChoice& choice) {
-  choice = {net::parse_mode(json.at("mode").get<std::string>()), json.get<net::Policy>(),
-            json.value("limit", net::Policy())};
+void serialize(Codec& codec, NetworkRequest& request) {
+  codec.optional("mode", request.mode);
+  codec.defaulted("policy", request.policy);
+  codec.defaulted("reset", request.reset);
+  codec.optional("limit", request.limit);
+  codec.optional("required", request.required);
 }
 
 }  // namespace aenv::vm

@@ -1,8 +1,9 @@
 #pragma once
 
 #include "net/policy.h"
-#include "vm/model/checkpoint.h"
+#include "net/uplink.h"
 #include "storage/store/settings.h"
+#include "vm/model/checkpoint.h"
 
 // Which network a new VM gets, and what its snapshots pass on.
 namespace aenv::vm {
@@ -16,7 +17,7 @@ struct NetworkChoice {
   net::Policy limit;
 };
 
-// What the user asked for in so many words.
+// What a spec says about the network.
 struct NetworkRequest {
   std::optional<net::Mode> mode;
   // Its allow list, if it has one, replaces that of the parent VM or the settings. Its deny list adds to
@@ -30,11 +31,15 @@ struct NetworkRequest {
   net::Rules required;
 };
 
+// Throws kUsage if a list has too many rules, or rules that contradict each other.
+void check(const NetworkRequest& request);
+
+net::Uplink uplink_from(const store::Settings& settings);
 net::Mode mode_from(const store::Settings& settings);
 net::Policy policy_from(const store::Settings& settings);
 
-// `parent` is that of the VM being forked, if any. A reset clears the checkpoint's limits. An allow rule
-// of the request's that could not take effect is kUsage.
+// `parent` is the choice of the VM being forked, if any, and the request has already inherited from it. A
+// reset clears the checkpoint's limits. An allow rule of the request's that could not take effect is kUsage.
 NetworkChoice choose_network(const store::Settings& settings, const NetworkRequest& request,
                              const std::optional<NetworkChoice>& parent, Checkpoint& checkpoint);
 
@@ -45,7 +50,7 @@ std::vector<net::Policy> limits_of(const Checkpoint& checkpoint, const NetworkCh
 // Makes a policy bind every VM that is started from the checkpoint.
 void add_limit(Checkpoint& checkpoint, const net::Policy& policy);
 
-void to_json(Json& json, const NetworkChoice& choice);
-void from_json(const Json& json, NetworkChoice& choice);
+void serialize(Codec& codec, NetworkChoice& choice);
+void serialize(Codec& codec, NetworkRequest& request);
 
 }  // namespace aenv::vm

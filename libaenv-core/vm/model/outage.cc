@@ -48,7 +48,7 @@ void refuse_if_waiting(const Path& state_directory, const VmRecord& record) {
     const std::string source = awaited_source(state_directory, record);
     if (source.empty()) return;
     if (limit.passed() || !find_reason(state_directory, record, since).empty())
-      throw waiting_error(record, source);
+      throw waiting_error(record.label(), source);
   }
 }
 
@@ -57,8 +57,8 @@ void add_awaited_source(const Path& state_directory, VmRecord& record) {
     record.runtime[kWaitingForKey] = std::move(source);
 }
 
-Error waiting_error(const VmRecord& record, std::string_view source) {
-  return {ErrorKind::kRetry, fmt::format("VM {} is waiting for {}", record.label(), source)};
+Error waiting_error(std::string_view vm_label, std::string_view source) {
+  return {ErrorCode::kRetry, fmt::format("VM {} is waiting for {}", vm_label, source)};
 }
 
 void outlast_outage(const VmFolder& folder, const VmRecord& record, const std::function<void()>& call) {
@@ -68,7 +68,7 @@ void outlast_outage(const VmFolder& folder, const VmRecord& record, const std::f
     try {
       return call();
     } catch (const Error& error) {
-      if (error.error_number() == ECONNRESET || !is_waiting()) throw;
+      if (error.code() == ErrorCode::kDisconnected || !is_waiting()) throw;
     }
     while (is_waiting()) std::this_thread::sleep_for(kLookInterval);
   }

@@ -20,7 +20,7 @@ constexpr const char* kWaitingForKey = "waiting_for";
 void add_awaited_source(const Path& state_directory, VmRecord& record);
 
 // The error, with kRetry, for work that needs the guest to run.
-Error waiting_error(const VmRecord& record, std::string_view source);
+Error waiting_error(std::string_view vm_label, std::string_view source);
 
 // For a call to a VMM whose failure would end the VM. One that fails during an outage is made again.
 void outlast_outage(const VmFolder& folder, const VmRecord& record, const std::function<void()>& call);

@@ -36,7 +36,9 @@ void remove_owner_lock(const store::Store& store, const VmId& id) {
   unlist_owner_lock(store, id);
 }
 
-void unlist_owner_lock(const store::Store& store, const VmId& id) { remove_tree(owner_locks_folder(store) / id.text()); }
+void unlist_owner_lock(const store::Store& store, const VmId& id) {
+  remove_tree(owner_locks_folder(store) / id.text());
+}
 
 bool has_owner(const VmFolder& folder) { return path_exists(owner_lock_file(folder)); }
 
@@ -60,7 +62,8 @@ UniqueFd watch_owner(const VmFolder& folder) {
   UniqueFd owner_lock = open_if_exists(owner_lock_file(folder), O_RDONLY);
   if (!owner_lock) return {};
   auto sockets = make_socket_pair();
-  std::thread([owner_lock = std::move(owner_lock), path = owner_lock_file(folder), socket = std::move(sockets.second)] {
+  std::thread([owner_lock = std::move(owner_lock), path = owner_lock_file(folder),
+               socket = std::move(sockets.second)] {
     if (!ends_abandoned(owner_lock.get(), path)) ::send(socket.get(), "k", 1, MSG_NOSIGNAL);
   }).detach();
   return std::move(sockets.first);

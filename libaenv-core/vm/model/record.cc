@@ -4,15 +4,12 @@
 #include <array>
 
 #include "base/damage.h"
-#include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "vm/model/outage.h"
 #include "vm/model/claim.h"
+#include "vm/model/outage.h"
 
 namespace aenv::vm {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VolumeUse, name, id, slot, read_only)
 
 namespace {
 
@@ -20,42 +17,18 @@ constexpr uint64_t kVmFormat = 1;
 constexpr size_t kIdDigits = 16;
 constexpr std::array<std::string_view, 5> kStateNames{"starting", "running", "paused", "failed", "lost"};
 
-VmState parse_state(std::string_view text) {
-  const auto* const found = std::find(kStateNames.begin(), kStateNames.end(), text);
-  if (found == kStateNames.end()) fail(ErrorKind::kDamaged, "unknown state '{}'", text);
-  return static_cast<VmState>(found - kStateNames.begin());
-}
+// What a guest and the hooks are told about a VM.
+struct Metadata {
+  const VmRecord& record;
+};
 
-std::optional<ProcessId> process_field(const Json& json, const char* key) {
-  const auto text = optional_field<std::string>(json, key);
-  return text ? std::optional(ProcessId::parse(*text)) : std::nullopt;
-}
-
-VmRecord decode_vm(const Json& json) {
-  if (const auto format = json.at("format").get<uint64_t>(); format > kVmFormat) {
-    fail(ErrorKind::kFailed, "format {} is newer than this aenv knows; upgrade aenv", format);
-  }
-  VmRecord record;
-  record.id = VmId::parse(json.at("id").get<std::string>()).value_or(VmId());
-  json.at("name").get_to(record.name);
-  json.at("created").get_to(record.created);
-  json.at("source").get_to(record.source);
-  record.state = parse_state(json.at("state").get<std::string>());
-  json.at("failure").get_to(record.failure);
-  json.at("disk_iops").get_to(record.limits.iops);
-  json.at("disk_bytes_per_second").get_to(record.limits.bytes_per_second);
-  record.network = json.value("network", NetworkChoice());
-  record.online = json.value("online", false);
-  record.isolation = json.value("isolation", vmm::Isolation());
-  json.at("labels").get_to(record.labels);
-  json.at("lifetime").get_to(record.lifetime);
-  json.at("volumes").get_to(record.volumes);
-  json.at("pool").get_to(record.pool);
-  json.at("checkpoint").get_to(record.checkpoint);
-  record.supervisor = process_field(json, "supervisor");
-  record.vmm = process_field(json, "vmm");
-  json.at("runtime").get_to(record.runtime);
-  return record;
+void serialize(Codec& codec, Metadata& metadata) {
+  const VmRecord& record = metadata.record;
+  codec.defaulted("id", record.id);
+  codec.defaulted("name", record.name.empty() ? std::nullopt : std::optional(record.name));
+  codec.defaulted("created", record.created);
+  codec.defaulted("source", record.source.hex());
+  codec.defaulted("labels", record.labels);
 }
 
 bool needs_supervisor(VmState state) { return state == VmState::kStarting || state == VmState::kRunning; }
@@ -86,50 +59,74 @@ bool is_asleep(const VmRecord& record) {
          !record.lifetime.expired();
 }
 
-std::string metadata_of(const VmRecord& record) {
-  return dump_json({{"id", record.id.text()},
-                    {"name", record.name.empty() ? Json() : Json(record.name)},
-                    {"created", record.created},
-                    {"source", record.source.hex()},
-                    {"labels", record.labels}}) +
-         "\n";
+std::string metadata_of(const VmRecord& record) { return to_json_text(Metadata{record}) + "\n"; }
+
+Profile profile_of(const store::Store& store, const VmRecord& record) {
+  return read_profile({store, record.id}).value_or(Profile{.template_id = record.source.hex()});
 }
 
-void to_json(Json& json, const VmRecord& record) {
-  json["format"] = kVmFormat;
-  json["id"] = record.id.text();
-  json["name"] = record.name;
-  json["created"] = record.created;
-  json["source"] = record.source;
-  json["state"] = to_string(record.state);
-  json["failure"] = record.failure;
-  json["disk_iops"] = record.limits.iops;
-  json["disk_bytes_per_second"] = record.limits.bytes_per_second;
-  json["network"] = record.network;
-  json["online"] = record.online;
-  json["isolation"] = record.isolation;
-  json["labels"] = record.labels;
-  json["lifetime"] = record.lifetime;
-  json["volumes"] = record.volumes;
-  json["pool"] = record.pool;
-  json["checkpoint"] = record.checkpoint;
-  if (record.supervisor) json["supervisor"] = record.supervisor->to_string();
-  if (record.vmm) json["vmm"] = record.vmm->to_string();
-  json["runtime"] = record.runtime;
+VmSpec spec_of(const VmRecord& record, std::optional<Profile> profile) {
+  VmSpec spec = record.kept;
+  spec.labels = record.labels;
+  spec.profile = std::move(profile);
+  spec.network = {.mode = record.network.mode, .limit = record.network.limit};
+  spec.strict_confinement = record.isolation.strictness == vmm::Strictness::kStrict;
+  spec.virtualized = record.checkpoint.machine.accel != "tcg";
+  return spec;
 }
 
-void from_json(const Json& json, VmRecord& record) { record = decode_vm(json); }
+VmSpec spec_of(const store::Store& store, const VmRecord& record) {
+  return spec_of(record, read_profile({store, record.id}));
+}
+
+void serialize(Codec& codec, VmId& id) {
+  codec.as_text(id, std::mem_fn(&VmId::text), [](const std::string& text) {
+    auto parsed = VmId::parse(text);
+    if (!parsed) Codec::reject("the ID of a VM");
+    return std::move(*parsed);
+  });
+}
+
+void serialize(Codec& codec, VmState& state) { codec.as_word(state, kStateNames); }
+
+void serialize(Codec& codec, VolumeUse& use) {
+  codec.required("name", use.name);
+  codec.required("id", use.id);
+  codec.required("slot", use.slot);
+  codec.required("read_only", use.read_only);
+}
+
+void serialize(Codec& codec, VmRecord& record) {
+  codec.format("format", kVmFormat);
+  codec.required("id", record.id);
+  codec.required("name", record.name);
+  codec.required("created", record.created);
+  codec.required("source", record.source);
+  codec.required("state", record.state);
+  codec.required("failure", record.failure);
+  serialize_kept(codec, record.kept);
+  codec.defaulted("network", record.network);
+  codec.defaulted("online", record.online);
+  codec.defaulted("isolation", record.isolation);
+  codec.required("labels", record.labels);
+  codec.required("lifetime", record.lifetime);
+  codec.required("volumes", record.volumes);
+  codec.required("pool", record.pool);
+  codec.required("checkpoint", record.checkpoint);
+  codec.required("runtime", record.runtime);
+  codec.optional("supervisor", record.supervisor);
+  codec.optional("vmm", record.vmm);
+}
 
 std::optional<VmRecord> VmFolder::read() const {
   const Path file = record_file();
   const auto text = read_file_if_exists(file);
   if (!text && path_exists(path_) && !path_exists(file))
-    fail(ErrorKind::kDamaged, "{} is missing", file.native());
+    fail(ErrorCode::kDamaged, "{} is missing", file.native());
   if (!text) return std::nullopt;
-  const Json json = parse_json(*text, file.native());
-  VmRecord record = decoding(file.native(), [&] { return decode_vm(json); });
-  // Whatever is done with it goes by this ID.
-  if (record.id.text() != path_.filename()) fail(ErrorKind::kDamaged, "{} has the wrong ID", file.native());
+  auto record = from_json_text<VmRecord>(*text, file.native());
+  // Callers act on the ID in the record, so with a wrong one they would act on another VM.
+  if (record.id.text() != path_.filename()) fail(ErrorCode::kDamaged, "{} has the wrong ID", file.native());
   return record;
 }
 
@@ -159,7 +156,7 @@ std::optional<VmRecord> VmFolder::observe() const {
 }
 
 void VmFolder::write(const VmRecord& record, Durability durability) const {
-  write_file_atomically(record_file(), dump_json(record, 2) + "\n",
+  write_file_atomically(record_file(), to_json_text(record, 2) + "\n",
                         record.writes_volumes() ? Durability::kPowerCut : durability);
 }
 
@@ -168,18 +165,18 @@ Error not_running(const VmRecord& record) {
   switch (record.state) {
     case VmState::kPaused:
       return {
-          ErrorKind::kFailed,
+          ErrorCode::kFailed,
           fmt::format("VM {0} is paused{1}; run `aenv-vm resume {0}`", label,
                       record.lifetime.paused_by == PauseCause::kRequest ? "" : ", since its time ran out")};
     case VmState::kFailed:
-      return {ErrorKind::kFailed, fmt::format("VM {} has failed: {}", label, record.failure)};
+      return {ErrorCode::kFailed, fmt::format("VM {} has failed: {}", label, record.failure)};
     case VmState::kLost:
       // Only a record that could not be read has no time.
       return {
-          record.created.empty() ? ErrorKind::kDamaged : ErrorKind::kFailed,
+          record.created.empty() ? ErrorCode::kDamaged : ErrorCode::kFailed,
           fmt::format("VM {0} is lost: {1}; `aenv-vm recover {0}` saves its disk", label, record.failure)};
     default:
-      return {ErrorKind::kRetry, fmt::format("VM {} is not answering yet", label)};
+      return {ErrorCode::kRetry, fmt::format("VM {} is not answering yet", label)};
   }
 }
 

@@ -5,10 +5,11 @@
 #include <vector>
 
 #include "base/process.h"
+#include "storage/store/labels.h"
 #include "vm/model/checkpoint.h"
 #include "vm/model/lifetime.h"
 #include "vm/model/network_choice.h"
-#include "storage/store/labels.h"
+#include "vm/model/spec.h"
 #include "vmm/vmm.h"
 
 // VMs as the state directory has them.
@@ -53,7 +54,7 @@ struct VmRecord {
   store::RecordId source;  // the image or snapshot that it, or the VM it was forked from, began as
   VmState state = VmState::kStarting;
   std::string failure;
-  vmm::DiskLimits limits;
+  VmSpec kept;  // only the fields that are InFork::kKept
   NetworkChoice network;
   bool online = false;       // it had a network when it last ran
   vmm::Isolation isolation;  // of the VMM that last ran it, or its parent
@@ -88,8 +89,10 @@ class VmFolder {
   // A folder that is yet to take its place, or has left it.
   VmFolder(store::Store store, Path path) : store_(std::move(store)), path_(std::move(path)) {}
 
+  [[nodiscard]] const store::Store& store() const { return store_; }
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] Path record_file() const { return path_ / "vm.json"; }
+  [[nodiscard]] Path profile_file() const { return path_ / "api.json"; }
   [[nodiscard]] Path lock_file() const { return path_ / "lock"; }
   [[nodiscard]] Path console_log() const { return path_ / "console.log"; }
   // While this exists the VM does not resume, since another node of its cluster may have taken it over.
@@ -140,7 +143,15 @@ void sync_new_vms(const store::Store& store, const std::map<VmId, std::string>& 
 // The error for a VM that cannot be used in the state that it is in.
 Error not_running(const VmRecord& record);
 
-void to_json(Json& json, const VmRecord& record);
-void from_json(const Json& json, VmRecord& record);
+// The VM's profile, or the default one if it has none.
+Profile profile_of(const store::Store& store, const VmRecord& record);
+
+// What a fork of this VM may inherit. Its profile is read from its folder.
+VmSpec spec_of(const store::Store& store, const VmRecord& record);
+VmSpec spec_of(const VmRecord& record, std::optional<Profile> profile);
+
+void serialize(Codec& codec, VmId& id);
+void serialize(Codec& codec, VmState& state);
+void serialize(Codec& codec, VmRecord& record);
 
 }  // namespace aenv::vm

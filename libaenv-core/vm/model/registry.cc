@@ -6,8 +6,8 @@
 #include "base/id_prefix.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "vm/model/record.h"
 #include "storage/store/used_names.h"
+#include "vm/model/record.h"
 
 namespace aenv::vm {
 namespace {
@@ -33,8 +33,8 @@ std::optional<FileLock> claim_name(const store::Store& store, const VmRecord& re
   if (record.name.empty()) return std::nullopt;
   FileLock lock = lock_names(store);
   if (const auto other = find_vm_name(store, record.name)) {
-    fail(ErrorKind::kFailed, "VM {} is already named '{}'; remove it, or choose another name", other->text(),
-         record.name);
+    fail(ErrorCode::kConflict, "VM {} is already named '{}'; remove it, or choose another name",
+         other->text(), record.name);
   }
   store::note_name_used(store, record.name);
   const Path file = name_file(store, record.name);
@@ -61,13 +61,13 @@ std::optional<VmId> try_resolve_vm(const store::Store& store, std::string_view w
   if (meanings.size() > 1) {
     std::vector<std::string> ids;
     for (const VmId& id : meanings) ids.push_back(id == named ? "the name of " + id.text() : id.text());
-    fail(ErrorKind::kUsage, "'{}' is ambiguous: {}; give more of the ID", word, join(ids, ", "));
+    fail(ErrorCode::kUsage, "'{}' is ambiguous: {}; give more of the ID", word, join(ids, ", "));
   }
   return meanings.empty() ? std::nullopt : std::optional(meanings.front());
 }
 
 Error no_such_vm(std::string_view word) {
-  return {ErrorKind::kNotFound,
+  return {ErrorCode::kNotFound,
           fmt::format("no VM '{}'; `aenv-vm ls` lists them{}", word, id_prefix_hint(word))};
 }
 
@@ -79,7 +79,7 @@ VmId resolve_vm(const store::Store& store, std::string_view word) {
 
 VmRecord load_vm(const store::Store& store, const VmId& id) {
   auto record = VmFolder(store, id).observe();
-  if (!record) fail(ErrorKind::kNotFound, "VM {} has been removed", id.text());
+  if (!record) fail(ErrorCode::kNotFound, "VM {} has been removed", id.text());
   return std::move(*record);
 }
 
@@ -137,7 +137,7 @@ void sync_new_vms(const store::Store& store, const std::map<VmId, std::string>& 
   std::set<Path> paths{store.vms()};
   for (const auto& [id, name] : names) {
     const VmFolder folder(store, id);
-    paths.insert({folder.path(), folder.record_file()});
+    paths.insert({folder.path(), folder.record_file(), folder.profile_file()});
     if (!name.empty()) paths.insert({name_file(store, name), name_file(store, name).parent_path()});
   }
   // A VM whose time has already run out is gone. With the writes begun and the syncs side by side, the

@@ -33,7 +33,7 @@ Checkpoint boot(store::Workspace& workspace, const Checkpoint& image, const Laun
   NewVms vms(workspace.store());
   vms.start(workspace, {record}, plan, progress);
   warm_up(workspace.store(), record.id);
-  return capture_vm(workspace, record.id, true).checkpoint;
+  return capture_vm(workspace, record.id, true);
 }
 
 }  // namespace
@@ -67,7 +67,7 @@ std::optional<Checkpoint> CachedBoot::find() const {
     if (!booted.needs_boot() && !booted.memory.empty() && suits(booted.machine, image_.machine))
       return booted;
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kDamaged) throw;
+    if (error.code() != ErrorCode::kDamaged) throw;
   }
   return std::nullopt;
 }

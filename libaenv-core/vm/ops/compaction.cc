@@ -15,8 +15,7 @@ namespace {
 size_t extend_by_size(const Chain& chain, size_t min, size_t max) {
   size_t count = 0;
   uint64_t sum = 0;
-  for (auto layer = chain.rbegin(); count < max && (count < min || layer->size_bytes <= 2 * sum);
-       ++layer) {
+  for (auto layer = chain.rbegin(); count < max && (count < min || layer->size_bytes <= 2 * sum); ++layer) {
     sum += layer->size_bytes;
     ++count;
   }

@@ -40,7 +40,7 @@ int run_on_host(const Half& half, std::string& messages) {
 
 int run_in_guest(const Half& half, std::string& messages, Progress& progress) {
   agent::Run run{.argv = half.job, .has_stdin = static_cast<bool>(half.input), .builtin = true};
-  apply_defaults(run, half.vm->record.checkpoint.defaults);
+  apply_defaults(run, half.vm->defaults);
   const agent::Streams streams{.input = half.input.get(),
                                .output = half.output.get(),
                                .kept_errors = &messages,
@@ -55,9 +55,9 @@ void run(Half half, Progress& progress) {
   // A sender that was cut off by the receiver's failure has nothing to add.
   if (status == 0 || (!half.input && status == 128 + SIGPIPE)) return;
   const std::string message = last_lines(messages, 1);
-  const auto kind = static_cast<ErrorKind>(status);
-  fail(kind == ErrorKind::kNotFound || (kind == ErrorKind::kRetry && !half.vm) ? kind : ErrorKind::kFailed,
-       "{}{}", half.vm ? fmt::format("in VM {}: ", half.vm->record.label()) : "",
+  const auto kind = code_of_exit_status(status);
+  fail(kind == ErrorCode::kNotFound || (kind == ErrorCode::kRetry && !half.vm) ? kind : ErrorCode::kFailed,
+       "{}{}", half.vm ? fmt::format("in VM {}: ", half.vm->label) : "",
        message.empty() ? fmt::format("the copy ended with status {}", status) : message);
 }
 
@@ -72,8 +72,7 @@ Half receiver_for(const Place& destination, const std::string& name, const std::
                   const DiskReserve& reserve) {
   if (destination.vm) {
     return {.vm = destination.vm,
-            .job = {"unpack", destination.path, name,
-                    user.empty() ? destination.vm->record.checkpoint.defaults.user : user}};
+            .job = {"unpack", destination.path, name, user.empty() ? destination.vm->defaults.user : user}};
   }
   if (!destination.name_in_folder.empty())
     return {.job = {"receive", "into", destination.path, destination.name_in_folder, reserve.to_string()}};

@@ -1,14 +1,16 @@
 #pragma once
 
-#include "guest/protocol/session.h"
 #include "base/disk_reserve.h"
+#include "guest/protocol/session.h"
 #include "vm/model/record.h"
 
 namespace aenv::vm {
 
-// A VM, and the way to its agent.
+// What it takes to run commands in a VM, on this host or on a server.
 struct Guest {
-  VmRecord record;
+  VmId id;
+  std::string label;  // for messages
+  store::CommandDefaults defaults;
   agent::Connector connector;
 };
 

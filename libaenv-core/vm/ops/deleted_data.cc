@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "guest/protocol/session.h"
 #include "base/text.h"
+#include "guest/protocol/session.h"
 #include "image/inspect/free_space.h"
 #include "storage/layer/writer.h"
 #include "vm/ops/compaction.h"
@@ -23,7 +23,7 @@ class ListLimit final : public Progress {
  public:
   void advance(uint64_t amount) override {
     if ((received_bytes_ += amount) > kMaxListBytes)
-      fail(ErrorKind::kFailed, "the guest's list of free space is too long");
+      fail(ErrorCode::kFailed, "the guest's list of free space is too long");
   }
 
  private:
@@ -40,11 +40,11 @@ std::vector<ByteRange> ask_free_ranges(size_t slot, UniqueFd connection) {
                         .finish(Deadline::after(kListTimeout))
                         .exit;
   if (!exit || exit->timed_out)
-    throw Error(ErrorKind::kFailed, "the guest did not list its free space in time", ETIMEDOUT);
+    throw Error(ErrorCode::kNoAnswer, "the guest did not list its free space in time");
   // The agent of a snapshot from an earlier release has no such job.
-  if (exit->status == static_cast<uint32_t>(ErrorKind::kUsage)) return {};
+  if (static_cast<int>(exit->status) == exit_status_of(ErrorCode::kUsage)) return {};
   if (exit->status != 0)
-    fail(ErrorKind::kFailed, "listing the guest's free space: {}", last_lines(errors, 1));
+    fail(ErrorCode::kFailed, "listing the guest's free space: {}", last_lines(errors, 1));
   const std::string list = read_file(fd_path(output.get()), kMaxListBytes);
   std::vector<ByteRange> ranges;
   for (ByteView rest = as_bytes(list); rest.size() >= kListEntryBytes; rest = rest.subspan(kListEntryBytes)) {
@@ -52,7 +52,7 @@ std::vector<ByteRange> ask_free_ranges(size_t slot, UniqueFd connection) {
     // Ranges that overlapped could keep the daemon busy for hours.
     if (range.end_bytes() < range.offset_bytes ||
         (!ranges.empty() && range.offset_bytes < ranges.back().end_bytes()))
-      fail(ErrorKind::kFailed, "the guest's list of free space is damaged");
+      fail(ErrorCode::kFailed, "the guest's list of free space is damaged");
     ranges.push_back(range);
   }
   return ranges;
@@ -92,7 +92,7 @@ void trim_running_disk(const block::Client& client, const std::string& export_id
     try {
       return trim_once(client, export_id, slot, connect);
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kRetry || attempt == kMaxAttempts) throw;
+      if (!error.is_temporary() || attempt == kMaxAttempts) throw;
     }
   }
 }

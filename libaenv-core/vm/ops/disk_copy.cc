@@ -15,7 +15,7 @@ size_t slot_at(const VmRecord& record, const std::string& mount_path) {
   const auto& disks = record.checkpoint.disks;
   const auto found = std::ranges::find(disks, mount_path, &DiskState::mount_path);
   if (found == disks.end())
-    fail(ErrorKind::kNotFound, "VM {} has no disk at {}; `aenv-vm inspect` lists them", record.label(),
+    fail(ErrorCode::kNotFound, "VM {} has no disk at {}; `aenv-vm inspect` lists them", record.label(),
          mount_path);
   return static_cast<size_t>(found - disks.begin());
 }
@@ -23,7 +23,7 @@ size_t slot_at(const VmRecord& record, const std::string& mount_path) {
 DiskState take_disk(store::Workspace& workspace, const VmId& id, size_t slot) {
   const store::Store& store = workspace.store();
   try {
-    if (!has_ended(load_vm(store, id))) return capture_vm(workspace, id, true).checkpoint.disks.at(slot);
+    if (!has_ended(load_vm(store, id))) return capture_vm(workspace, id, true).disks.at(slot);
   } catch (const Error&) {
     // It may have ended just now. While a removal holds its lock, only the dead supervisor shows that.
     const VmRecord record = load_vm(store, id);
@@ -49,12 +49,10 @@ DiskState copy_disk(store::Workspace& workspace, const VmId& id, size_t slot, Pr
   return part.disks.front();
 }
 
-store::RecordId recover_disk(const store::Store& store, const VmId& id, const RecoveryOptions& options,
+store::RecordId recover_disk(store::Workspace& workspace, const VmId& id, const std::string& mount_path,
                              Progress& progress) {
-  if (options.name) store::check_name(*options.name);
-  const VmRecord record = load_vm(store, id);
-  const size_t slot = slot_at(record, options.mount_path);
-  store::Workspace workspace(store);
+  const VmRecord record = load_vm(workspace.store(), id);
+  const size_t slot = slot_at(record, mount_path);
   const DiskState disk = copy_disk(workspace, id, slot, progress);
   store::Record image{.disk = published_of(disk.layers),
                       .disk_size_bytes = disk.size_bytes,
@@ -64,9 +62,7 @@ store::RecordId recover_disk(const store::Store& store, const VmId& id, const Re
     image.defaults = record.checkpoint.defaults;
     image.oci_config = record.checkpoint.oci_config;
   }
-  const store::RecordId image_id = workspace.publish_record(image);
-  if (options.name) store::set_name(store, *options.name, image_id);
-  return image_id;
+  return workspace.publish_record(image);
 }
 
 }  // namespace aenv::vm

@@ -19,7 +19,7 @@ void serve_client(const store::Store& store, const VmId& id, uint16_t port, int 
   net::part_gently(client, Deadline::after(kPartingTimeout));
 } catch (const Error& error) {
   net::reset_on_close(client);
-  if (error.error_number() != ECONNRESET) log.warn(error.what());
+  if (error.code() != ErrorCode::kDisconnected) log.warn(error.what());
 }
 
 }  // namespace
@@ -31,7 +31,7 @@ void connect_to_port(const store::Store& store, const VmId& id, uint16_t port, i
                                                 {.input = input, .output = output, .kept_errors = &complaint})
                                      .finish();
   if (!outcome.exit || outcome.exit->status != 0) {
-    fail(ErrorKind::kFailed, "in the guest: {}",
+    fail(ErrorCode::kFailed, "in the guest: {}",
          complaint.empty() ? fmt::format("the connection to port {} was ended", port)
                            : last_lines(complaint, 1));
   }

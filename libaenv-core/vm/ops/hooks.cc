@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/json.h"
-#include "base/rpc.h"
-#include "base/socket.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "vm/ops/supervisor_client.h"
 
 namespace aenv::vm {
 namespace {
@@ -20,22 +18,26 @@ struct Hooks {
   Milliseconds timeout;
 };
 
+void serialize(Codec& codec, Hooks& hooks) {
+  codec.required("folder", hooks.folder);
+  codec.required("timeout_ms", hooks.timeout);
+}
+
 constexpr std::chrono::seconds kSupervisorTimeout{60};
 
 Environment hook_environment;  // only a supervisor sets it, on the thread that also runs its hooks
 
-// In memory only, since an environment may hold secrets.
 void send_environment(const VmFolder& folder) try {
-  if (const UniqueFd socket = try_connect_unix(folder.control_socket())) {
-    call(socket.get(), {{"do", "hook-environment"}, {"environment", Environment().encode()}},
-         "the VM's supervisor", Deadline::after(kSupervisorTimeout));
-  }
+  tell_supervisor(folder, encode_request(SetHookEnvironment{}), Deadline::after(kSupervisorTimeout));
 } catch (const Error&) {
   // The VM has just ended, or its supervisor is older and has kept the environment that it was started with.
 }
 
-// While this file exists, a stop is owed.
-Path pending_hooks_file(const store::Store& store, const VmId& id) { return VmFolder(store, id).live() / "hooks"; }
+// While this file exists, the stop hooks are still to be run. It holds the Hooks that the start or resume
+// used.
+Path pending_hooks_file(const store::Store& store, const VmId& id) {
+  return VmFolder(store, id).live() / "hooks";
+}
 
 // What editors and package managers leave beside a file.
 bool is_leftover(std::string_view name) {
@@ -64,7 +66,7 @@ void refuse_windows_script(const Path& program) {
   start.resize(read_up_to(file.get(), as_mutable_bytes(start), program.native()));
   const std::string_view line = split(start, '\n').front();
   if (line.starts_with("\xEF\xBB\xBF#!") || (line.starts_with("#!") && line.ends_with('\r'))) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "the hook {} has a byte order mark or CRLF line ends, and Linux runs no such script",
          program.native());
   }
@@ -97,7 +99,7 @@ void run_hook(const store::Store& store, const Path& program, const VmRecord& re
   std::string end(std::min(size, 4 * kKiB), '\0');
   pread_exact(output.get(), as_mutable_bytes(end), size - end.size(), "a hook's output");
   const std::string said = last_lines(end, 3);
-  fail(ErrorKind::kFailed, "the hook {} {}{}{}", program.native(),
+  fail(ErrorCode::kFailed, "the hook {} {}{}{}", program.native(),
        status ? fmt::format("exited with status {}", *status) : "ran longer than hook-timeout",
        said.empty() ? "" : ": ", said);
 }
@@ -107,7 +109,7 @@ std::optional<Hooks> hooks_from(const store::Settings& settings) {
   if (folder && to_lower(trim(folder->value)) == "none") return std::nullopt;
   if (!folder && !path_exists(kDefaultFolder)) return std::nullopt;
   if (folder && !std::filesystem::is_directory(folder->value))
-    fail(ErrorKind::kUsage, "{}: there is no folder '{}'", folder->origin, folder->value);
+    fail(ErrorCode::kUsage, "{}: there is no folder '{}'", folder->origin, folder->value);
   const auto timeout = settings.find("hook-timeout");
   return Hooks{std::filesystem::absolute(folder ? folder->value : kDefaultFolder),
                timeout ? timeout->as(parse_duration) : kDefaultTimeout};
@@ -119,15 +121,16 @@ void run_hooks(const store::Store& store, const store::Settings& settings, const
   const auto hooks = hooks_from(settings);
   if (!hooks) return;
   const VmRecord record = load_vm(store, id);
-  const Json pending{{"folder", encode_bytes(hooks->folder.native())}, {"timeout_ms", hooks->timeout.count()}};
-  write_file_atomically(pending_hooks_file(store, id), dump_json(pending));
+  write_file_atomically(pending_hooks_file(store, id), to_json_text(*hooks));
   send_environment(VmFolder(store, id));
   const std::string name = event == HookEvent::kStart ? "start" : "resume";
   for (const Path& program : programs_at(hooks->folder / name))
     run_hook(store, program, record, name, {}, hooks->timeout);
 }
 
-void cancel_stop_hooks(const store::Store& store, const VmId& id) { remove_tree(pending_hooks_file(store, id)); }
+void cancel_stop_hooks(const store::Store& store, const VmId& id) {
+  remove_tree(pending_hooks_file(store, id));
+}
 
 void set_hook_environment(Environment environment) { hook_environment = std::move(environment); }
 
@@ -146,10 +149,9 @@ void run_stop_hooks(const store::Store& store, const VmRecord& record, std::stri
     if (!text) return;
     // First, since a hook may itself remove the VM.
     remove_tree(file);
-    const Json pending = parse_json(*text, file.native());
-    const Milliseconds timeout(pending.at("timeout_ms").get<int64_t>());
-    for (const Path& program : programs_at(Path(decode_bytes(pending.at("folder").get<std::string>())) / "stop"))
-      warn_on_failure([&] { run_hook(store, program, record, "stop", reason, timeout); });
+    const auto hooks = from_json_text<Hooks>(*text, file.native());
+    for (const Path& program : programs_at(hooks.folder / "stop"))
+      warn_on_failure([&] { run_hook(store, program, record, "stop", reason, hooks.timeout); });
   });
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/progress.h"
-#include "vm/model/record.h"
 #include "storage/store/settings.h"
+#include "vm/model/record.h"
 
 // An operator's programs, run as VMs come and go. aenv-hooks(5) has the contract.
 namespace aenv::vm {

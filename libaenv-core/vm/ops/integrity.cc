@@ -8,91 +8,15 @@
 #include "base/file_identity.h"
 #include "base/text.h"
 #include "image/kernel/verification.h"
-#include "storage/layer/crc32c.h"
 #include "storage/layer/stack.h"
-#include "vm/ops/pool_record.h"
-#include "vm/model/owner_lock.h"
 #include "storage/store/verification.h"
+#include "vm/model/owner_lock.h"
+#include "vm/ops/pool_record.h"
 
 namespace aenv::vm {
 namespace {
 
 constexpr size_t kBufferBytes = 256 * kKiB;
-
-uint32_t crc32c_of(const Path& path) {
-  const UniqueFd file = open_file(path, O_RDONLY);
-  std::vector<std::byte> buffer(kBufferBytes);
-  uint32_t crc = ~0U;
-  while (const size_t count = read_some(file.get(), buffer, path.native()))
-    crc = layer::raw_crc32c(crc, {buffer.data(), count});
-  return ~crc;
-}
-
-// The change time also shows a write whose modification time was set back. Linking changes it too, so it says
-// something only while the file has a single name.
-LayerSum sum_for(uint32_t crc32c, const FileIdentity& file) {
-  return {crc32c, file.content_stamp(), file.links == 1 ? file.change_time : 0};
-}
-
-bool is_unchanged(const LayerSum& sum, const FileIdentity& file) {
-  return sum.stamp == file.content_stamp() &&
-         (sum.change_time == 0 || file.links > 1 || sum.change_time == file.change_time);
-}
-
-// The files that this process has read and found sound, so that the clones of one capture share one reading.
-class SoundFiles {
- public:
-  bool contains(const LayerSum& sum) {
-    const std::scoped_lock lock(mutex_);
-    return sums_.contains(sum);
-  }
-  void add(const LayerSum& sum) {
-    constexpr size_t kMaxRemembered = 4096;
-    const std::scoped_lock lock(mutex_);
-    if (sums_.size() == kMaxRemembered) sums_.clear();
-    sums_.insert(sum);
-  }
-
- private:
-  std::mutex mutex_;
-  std::set<LayerSum> sums_;
-};
-
-// What is wrong with an unpublished layer, if anything. Without `reread` it is not read. After reading, its
-// sum is brought up to date.
-std::optional<std::string> find_fault(SealedLayer& layer, const Path& path,
-                                      std::optional<Reread> reread) try {
-  static SoundFiles sound_files;
-  const auto file = FileIdentity::of(path);
-  if (!file) return "is missing";
-  if (file->size_bytes != layer.size_bytes)
-    return fmt::format("has {} bytes instead of {}", file->size_bytes, layer.size_bytes);
-  if (!layer.sum || !reread) return std::nullopt;
-  const LayerSum now = sum_for(layer.sum->crc32c, *file);
-  if (reread == Reread::kIfChanged && is_unchanged(*layer.sum, *file)) return std::nullopt;
-  if (reread == Reread::kAlways || !sound_files.contains(now)) {
-    if (crc32c_of(path) != now.crc32c) {
-      store::mark_suspect(path);
-      return "does not match its checksum";
-    }
-    sound_files.add(now);
-  }
-  layer.sum = now;
-  return std::nullopt;
-} catch (const Error& error) {
-  if (error.kind() == ErrorKind::kNotFound) return "is missing";
-  if (error.error_number() != EIO) throw;
-  store::mark_suspect(path);
-  return "gives an I/O error";
-}
-
-void verify_own_layer(SealedLayer& layer, const LayerPlace& place, Reread reread) {
-  if (layer.digest) return;
-  if (const auto fault = find_fault(layer, place.path_of(layer), reread)) {
-    fail(ErrorKind::kDamaged, "layer {} ({}) {}; `aenv-store fsck` shows what it affects", layer.file,
-         layer.created_by, *fault);
-  }
-}
 
 bool has_content_of(const Path& path, const layer::Stack& stack) try {
   const UniqueFd file = open_file(path, O_RDONLY);
@@ -107,7 +31,7 @@ bool has_content_of(const Path& path, const layer::Stack& stack) try {
   }
   return found == expected;
 } catch (const Error& error) {
-  if (error.error_number() != EIO && error.kind() != ErrorKind::kNotFound) throw;
+  if (error.error_number() != EIO && error.code() != ErrorCode::kNotFound) throw;
   return false;
 }
 
@@ -156,32 +80,6 @@ void check_vm(const VmFolder& folder, bool read_layers, std::vector<store::Probl
 }
 
 }  // namespace
-
-void add_sums(Checkpoint& checkpoint, const LayerPlace& place) {
-  checkpoint.for_each_layer([&](SealedLayer& layer) {
-    const Path path = place.path_of(layer);
-    const auto file = layer.digest ? std::nullopt : FileIdentity::of(path);
-    if (!file) return;
-    if (!layer.sum) {
-      layer.sum = sum_for(crc32c_of(path), *file);
-    } else if (layer.sum->stamp == file->content_stamp()) {
-      // The block daemon has linked it since.
-      layer.sum = sum_for(layer.sum->crc32c, *file);
-    }
-  });
-}
-
-void verify_own_layers(const Chain& chain, const LayerPlace& place, Reread reread) {
-  for (SealedLayer layer : chain) verify_own_layer(layer, place, reread);
-}
-
-void verify_published_layers(const Chain& chain, const store::Store& store) {
-  std::vector<Digest> digests;
-  for (const SealedLayer& layer : chain) {
-    if (layer.digest) digests.push_back(*layer.digest);
-  }
-  store::verify_layers(store, digests);
-}
 
 void verify_for_resume(const VmFolder& folder, VmRecord& record) {
   const LayerPlace place = folder.layers();

@@ -5,17 +5,16 @@
 #include <thread>
 
 #include "base/damage.h"
-#include "base/json.h"
 #include "base/rpc.h"
 #include "base/shared_process.h"
 #include "base/socket.h"
 #include "base/timeline.h"
 #include "storage/cache/source_access.h"
+#include "vm/model/claim.h"
+#include "vm/model/owner_lock.h"
 #include "vm/ops/integrity.h"
 #include "vm/ops/removal.h"
-#include "vm/supervisor/supervisor.h"
-#include "vm/model/owner_lock.h"
-#include "vm/model/claim.h"
+#include "vm/ops/supervisor_client.h"
 
 namespace aenv::vm {
 namespace {
@@ -37,7 +36,7 @@ bool is_sound(const store::Store& store, const VmId& member) try {
 UniqueFd spawn_supervisor(const store::Store& store, const VmRecord& record, FileLock lock,
                           const LaunchPlan& plan) {
   auto [ours, theirs] = make_socket_pair();
-  send_message(ours.get(), plan, kPeer, Deadline::never());
+  send_message(ours.get(), Document::of(plan).json(), kPeer, Deadline::never());
   const UniqueFd log = open_file(VmFolder(store, record.id).console_log(), O_WRONLY | O_CREAT | O_APPEND);
   static_assert(kStarterFd == 3 && kVmLockFd == 4);
   SpawnOptions options{.program = companion("aenv-supervisor"),
@@ -53,28 +52,22 @@ UniqueFd spawn_supervisor(const store::Store& store, const VmRecord& record, Fil
 }
 
 // The supervisor bounds every wait of its own.
-Json await_supervisor(int socket) { return receive_reply(socket, kPeer, Deadline::never()); }
-
-bool is_guest_failure(const Error& error) {
-  const int number = error.error_number();
-  return number == ETIMEDOUT || number == ECONNRESET || number == EPROTO;
+std::vector<Timeline::Step> await_supervisor(int socket) {
+  using Steps = std::vector<Timeline::Step>;
+  return receive_result(socket, kPeer, Deadline::never()).as<Steps>("the supervisor's reply");
 }
 
-Error with_remedy(const Error& error, std::string_view remedy) {
-  return {error.kind(), fmt::format("{}; {}", error.what(), remedy), error.error_number()};
+bool is_guest_failure(const Error& error) {
+  return error.code() == ErrorCode::kNoAnswer || error.code() == ErrorCode::kDisconnected ||
+         error.code() == ErrorCode::kVmmRefused;
 }
 
 NewVms::~NewVms() {
   try {
-    remove(no_progress());
+    if (!vms_.empty()) remove_vms(store_, ids());
   } catch (const std::exception&) {
     // Each supervisor does the same when its socket closes.
   }
-}
-
-void NewVms::remove(Progress& progress) {
-  const ScopeExit let_go([&] { vms_.clear(); });
-  if (!vms_.empty()) remove_vms(store_, ids(), progress);
 }
 
 void NewVms::begin(const store::Workspace& workspace, const VmRecord& record, const LaunchPlan& plan) {
@@ -104,7 +97,7 @@ void NewVms::start(const store::Workspace& workspace, const std::vector<VmRecord
                  records.size() > 1 ? records.size() : 0, Progress::Unit::kItems);
   std::vector<pollfd> waiting;
   Clock::time_point last_begun;
-  Json last_steps;
+  std::vector<Timeline::Step> last_steps;
   for (auto next = records.begin(); next != records.end() || !waiting.empty();) {
     for (; next != records.end() && waiting.size() < max_at_once; ++next) {
       last_begun = Clock::now();
@@ -114,7 +107,7 @@ void NewVms::start(const store::Workspace& workspace, const std::vector<VmRecord
     poll_until(waiting, Deadline::never());
     for (const pollfd& entry : waiting) {
       if (entry.revents == 0) continue;
-      Json steps = await_supervisor(entry.fd);
+      auto steps = await_supervisor(entry.fd);
       if (entry.fd == vms_.back().socket.get()) last_steps = std::move(steps);
     }
     progress.advance(std::erase_if(waiting, [](const pollfd& entry) { return entry.revents != 0; }));
@@ -127,16 +120,13 @@ bool NewVms::adopt(const VmId& member, const VmRecord& record) {
   if (!is_sound(store_, member)) return false;
   UniqueFd socket = try_connect_unix(VmFolder(store_, member).control_socket());
   if (!socket) return false;
-  const Json request{{"do", "adopt"},
-                     {"name", record.name},
-                     {"labels", record.labels},
-                     {"lifetime", record.lifetime},
-                     {"created", record.created},
-                     {"access", cache::known_access()}};
+  const Adopt request{record.name,     record.created, record.labels,
+                      record.lifetime, record.kept,    cache::known_access()};
   try {
-    if (!call(socket.get(), request, kPeer, Deadline::never()).get<bool>()) return false;
+    const Document reply = call_supervisor(socket.get(), encode_request(request), Deadline::never());
+    if (!reply.as<Adopt::Reply>("the supervisor's reply")) return false;
   } catch (const Error& error) {
-    if (error.error_number() == ECONNRESET || error.error_number() == EPIPE) return false;
+    if (error.code() == ErrorCode::kDisconnected) return false;
     throw;
   }
   vms_.push_back({member, std::move(socket), take_owner_lock(store_, {store_, member}), record.name});
@@ -147,6 +137,13 @@ std::vector<VmId> NewVms::ids() const {
   std::vector<VmId> ids;
   for (const Started& vm : vms_) ids.push_back(vm.id);
   return ids;
+}
+
+std::vector<NewVms> NewVms::split() {
+  std::vector<NewVms> each;
+  each.reserve(vms_.size());
+  for (Started& vm : std::exchange(vms_, {})) each.emplace_back(store_).vms_.push_back(std::move(vm));
+  return each;
 }
 
 void NewVms::keep() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/progress.h"
+#include "base/timeline.h"
 #include "vm/model/launch_plan.h"
 #include "vm/model/record.h"
 
@@ -11,13 +12,11 @@ namespace aenv::vm {
 UniqueFd spawn_supervisor(const store::Store& store, const VmRecord& record, FileLock lock,
                           const LaunchPlan& plan);
 // Returns the steps that it took, for a Timeline.
-Json await_supervisor(int socket);
+std::vector<Timeline::Step> await_supervisor(int socket);
 
 // Whether a supervisor's error is that the VMM refused the machine or ended, or that the guest did not
 // answer.
 bool is_guest_failure(const Error& error);
-// The same error, with "; REMEDY" at its end.
-Error with_remedy(const Error& error, std::string_view remedy);
 
 // VMs that were started together. Unless they are kept, they are removed when this object or this process
 // ends.
@@ -38,10 +37,12 @@ class NewVms {
   bool adopt(const VmId& member, const VmRecord& record);
 
   [[nodiscard]] std::vector<VmId> ids() const;
+  // Hands each VM to an object of its own, so that each can be kept or removed by itself.
+  std::vector<NewVms> split();
   // On return the VMs outlast this process and a power cut, so their IDs may be told.
   void keep();
-  // As the destructor does, but failures and warnings are told. A VM that is left is abandoned.
-  void remove(Progress& progress);
+  // Lets go of the VMs without keeping them. The supervisor of any that still exists then removes it.
+  void abandon() { vms_.clear(); }
 
  private:
   struct Started {

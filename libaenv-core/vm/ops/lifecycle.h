@@ -1,10 +1,10 @@
 #pragma once
 
-#include "guest/protocol/session.h"
 #include "base/progress.h"
-#include "vm/ops/removal.h"
-#include "vm/model/record.h"
+#include "guest/protocol/session.h"
 #include "storage/store/settings.h"
+#include "vm/model/record.h"
+#include "vm/ops/removal.h"
 
 // What can be done to a VM that exists.
 namespace aenv::vm {
@@ -21,19 +21,17 @@ void change_lifetime(const store::Store& store, const VmId& id, const LifetimeCh
 
 // Fills in the environment, user and working directory that a command leaves to its image.
 void apply_defaults(agent::Run& run, const store::CommandDefaults& defaults);
-// For a command in the guest. Both wake a VM that is asleep, and an open connection keeps it awake. Otherwise
-// it must be running at first; if it is paused on request later, the command waits.
-agent::Connector connector_for(const store::Store& store, const VmId& id);
-UniqueFd connect_to_agent(const store::Store& store, const VmId& id);
+// Resumes a VM that is asleep, for someone who wants to use it. It gets no less isolation or network than it
+// had. A VM that was paused on request is an error, and a running one is left alone.
+void wake_vm(const store::Store& store, const store::Settings& settings, const VmId& id);
 
-// A paused VM, which stays so while its lock is held.
-struct HeldVm {
-  VmRecord record;
-  FileLock lock;
-};
-// Sends a request to the VM's supervisor and returns the result, or holds the VM if it is paused. It waits
-// out a start, pause or resume that is under way. A VM that has ended is an error.
-std::optional<HeldVm> ask_or_hold(const store::Store& store, const VmId& id, const Json& request,
-                                  LockMode mode, Json& result);
+// Called to wake a VM that is asleep. An empty one calls wake_vm, with the state directory's settings.
+using Waker = std::function<void()>;
+
+// These connect to the guest's agent. They wake a VM that is asleep, and an open connection keeps it awake. A
+// VM that was paused on request is an error at first. If that happens later, the connector makes its command
+// wait.
+UniqueFd connect_to_agent(const store::Store& store, const VmId& id, const Waker& wake = {});
+agent::Connector connector_for(const store::Store& store, const VmId& id, Waker wake = {});
 
 }  // namespace aenv::vm

@@ -1,10 +1,9 @@
 #include "vm/ops/network_control.h"
 
-#include "base/json.h"
 #include "net/denials.h"
 #include "net/helper.h"
 #include "net/reach.h"
-#include "vm/ops/lifecycle.h"
+#include "vm/ops/supervisor_client.h"
 
 namespace aenv::vm {
 namespace {
@@ -22,7 +21,7 @@ void check_takes_effect(const store::Store& store, const VmId& id, const PolicyC
   VmRecord record = load_vm(store, id);
   if (has_ended(record)) throw not_running(record);
   if (!has_network(record)) {
-    fail(ErrorKind::kUsage, "allowing {} needs a network, and VM {} has none; fork it with --net nat",
+    fail(ErrorCode::kUsage, "allowing {} needs a network, and VM {} has none; fork it with --net nat",
          rules.front().text(), record.label());
   }
   apply(change, record);
@@ -31,32 +30,9 @@ void check_takes_effect(const store::Store& store, const VmId& id, const PolicyC
 
 }  // namespace
 
-void apply(const PolicyChange& change, VmRecord& record) {
-  net::Policy policy = change.replace.value_or(record.network.policy);
-  const bool had_allow_list = !policy.allow.empty();
-  for (const net::Rule& rule : change.remove) {
-    if (std::erase(policy.allow, rule) + std::erase(policy.deny, rule) == 0)
-      fail(ErrorKind::kNotFound, "VM {} has no rule '{}' of its own", record.label(), rule.text());
-  }
-  for (const net::Rule& rule : change.add.allow) std::erase(policy.deny, rule);
-  for (const net::Rule& rule : change.add.deny) std::erase(policy.allow, rule);
-  if (denies_all(change.add)) policy.allow.clear();
-  net::add_rules(policy.allow, change.add.allow);
-  net::add_rules(policy.deny, change.add.deny);
-  if (had_allow_list && policy.allow.empty()) net::add_rules(policy.deny, {{.kind = net::Rule::Kind::kAll}});
-  policy.check();
-  record.network.policy = std::move(policy);
-  if (change.drop_limits) record.checkpoint.network_limits.clear();
-  record.network.limit = change.limit.value_or(change.drop_limits ? net::Policy() : record.network.limit);
-}
-
 void change_policy(const store::Store& store, const VmId& id, const PolicyChange& change) {
   check_takes_effect(store, id, change);
-  Json unused;
-  auto held = ask_or_hold(store, id, {{"do", "policy"}, {"change", change}}, LockMode::kExclusive, unused);
-  if (!held) return;
-  apply(change, held->record);
-  VmFolder(store, id).write(held->record, Durability::kPowerCut);
+  ask_or_change_record(store, id, ChangePolicy{change}, [&](VmRecord& record) { apply(change, record); });
 }
 
 bool has_network(const VmRecord& record) {
@@ -75,11 +51,6 @@ std::vector<std::string> take_denials(const store::Store& store, const VmId& id)
   return net::take_denials(denial_log(VmFolder(store, id)));
 }
 
-net::Uplink uplink_from(const store::Settings& settings) {
-  const auto setting = settings.find("net-uplink");
-  return setting ? setting->as(net::parse_uplink) : net::Uplink::kAuto;
-}
-
 void clear_networks(const std::vector<VmRecord>& records, Progress& progress) try {
   std::vector<std::string> veths;
   for (const VmRecord& record : records) {
@@ -90,16 +61,16 @@ void clear_networks(const std::vector<VmRecord>& records, Progress& progress) tr
   progress.warn(fmt::format("rules may be left in the host's firewall: {}", error.what()));
 }
 
-void to_json(Json& json, const PolicyChange& change) {
-  json = {{"drop_limits", change.drop_limits}, {"remove", to_words(change.remove)}, {"add", change.add}};
-  if (change.limit) json["limit"] = *change.limit;
-  if (change.replace) json["replace"] = *change.replace;
-}
-
-void from_json(const Json& json, PolicyChange& change) {
-  change = {json.at("drop_limits"), optional_field<net::Policy>(json, "limit"),
-            optional_field<net::Policy>(json, "replace"), net::parse_rules(json.at("remove")),
-            json.at("add")};
+void warn_if_offline(const store::Store& store, const std::vector<VmId>& ids, Progress& progress) {
+  for (const VmId& id : ids) {
+    auto record = VmFolder(store, id).read();
+    // VMs that start together have one mode.
+    if (record && record->network.mode != net::Mode::kAuto) return;
+    if (!record || !record->runtime.contains(kNetworkFailureFact)) continue;
+    return progress.warn(
+        fmt::format("the guest has no network, because {}; to do without one quietly, use --net none",
+                    record->runtime[kNetworkFailureFact]));
+  }
 }
 
 }  // namespace aenv::vm

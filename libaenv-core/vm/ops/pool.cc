@@ -3,11 +3,9 @@
 #include <functional>
 #include <thread>
 
-#include "base/json.h"
-#include "base/rpc.h"
-#include "base/socket.h"
 #include "vm/ops/boot_cache.h"
 #include "vm/ops/removal.h"
+#include "vm/ops/supervisor_client.h"
 
 namespace aenv::vm {
 namespace {
@@ -23,11 +21,10 @@ FileLock lock_pools(const store::Store& store) {
 // A start may be taking it this very moment, so a live one is asked, not killed.
 void retire(const store::Store& store, const VmRecord& member) {
   if (has_ended(member) || member.state == VmState::kPaused) return remove_vms(store, {member.id});
-  const UniqueFd socket = try_connect_unix(VmFolder(store, member.id).control_socket());
   try {
-    if (socket) call(socket.get(), {{"do", "retire"}}, "a pooled VM", Deadline::after(kRetireTimeout));
+    tell_supervisor({store, member.id}, encode_request(Retire{}), Deadline::after(kRetireTimeout));
   } catch (const Error& error) {
-    if (error.error_number() != ECONNRESET) throw;
+    if (error.code() != ErrorCode::kDisconnected) throw;
   }
 }
 
@@ -84,13 +81,10 @@ void fill(const store::Store& store, const Pool& pool, Progress& progress) {
   if (!source_of(store, pool)) thin_out(store, pool.ref, {}, 0);
   const store::Settings settings = settings_of(store, pool);
   const store::Entry source = store::resolve(store, pool.ref);
-  StartOptions options = pool.options;
-  options.pool = pool.ref;
-  options.count = 1;
-  const Digest key = pool_key_of(store, settings, source, options, progress);
-  options.count = pool.size - thin_out(store, pool.ref, key, pool.size);
-  if (options.count == 0) return;
-  NewVms vms = start_vms(store, settings, source, options, progress);
+  const Digest key = pool_key_of(store, settings, source, pool.spec, progress);
+  const uint32_t count = pool.size - thin_out(store, pool.ref, key, pool.size);
+  if (count == 0) return;
+  NewVms vms = start_vms(store, settings, source, pool.spec, {.count = count, .pool = pool.ref}, progress);
   const std::vector<VmId> ids = vms.ids();
   for (const VmId& id : ids) warm_up(store, id);
   vms.keep();
@@ -122,7 +116,7 @@ void set_pool(const store::Store& store, const store::Settings& settings, Pool p
 void fill_pool(const store::Store& store, const std::string& ref, Progress& progress) {
   const FileLock lock = lock_pools(store);
   const auto pool = find_pool(store, ref);
-  if (!pool) fail(ErrorKind::kNotFound, "there is no pool of '{}'; --size makes one", ref);
+  if (!pool) fail(ErrorCode::kNotFound, "there is no pool of '{}'; --size makes one", ref);
   fill(store, *pool, progress);
 }
 

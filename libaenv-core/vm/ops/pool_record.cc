@@ -1,7 +1,6 @@
 #include "vm/ops/pool_record.h"
 
 #include "base/damage.h"
-#include "base/json.h"
 #include "base/sha256.h"
 #include "base/shared_process.h"
 #include "base/text.h"
@@ -26,35 +25,23 @@ Path waiting_refill_lock(const store::Store& store, const std::string& ref) {
   return pool_folder(store, ref) / "refill.lock";
 }
 
-Json encode_options(const StartOptions& options) {
-  Json json{{"policy", options.network.policy}, {"reset_policy", options.network.reset}};
-  const auto add = [&](const char* key, const auto& value) {
-    if (value) json[key] = *value;
-  };
-  add("cpus", options.shape.cpus);
-  add("memory_bytes", options.shape.memory_bytes);
-  add("vmm", options.shape.vmm);
-  add("accel", options.shape.accel);
-  add("kernel", options.shape.kernel);
-  add("disk_iops", options.disk_iops);
-  add("disk_bytes_per_second", options.disk_bytes_per_second);
-  if (options.network.mode) json["net"] = to_string(*options.network.mode);
-  return json;
-}
+// All that makes one member differ from another.
+struct MemberKey {
+  VmRecord record;
+  LaunchPlan plan;
+  uid_t user;
+  bool may_change_user;
+  bool may_use_veth;
+  Path network_namespace;
+};
 
-StartOptions decode_options(const Json& json) {
-  StartOptions options{.shape = {.cpus = optional_field<uint32_t>(json, "cpus"),
-                                 .memory_bytes = optional_field<uint64_t>(json, "memory_bytes"),
-                                 .vmm = optional_field<std::string>(json, "vmm"),
-                                 .accel = optional_field<std::string>(json, "accel"),
-                                 .kernel = optional_field<std::string>(json, "kernel")},
-                       .disk_iops = optional_field<uint64_t>(json, "disk_iops"),
-                       .disk_bytes_per_second = optional_field<uint64_t>(json, "disk_bytes_per_second")};
-  if (const auto mode = optional_field<std::string>(json, "net"))
-    options.network.mode = net::parse_mode(*mode);
-  json.at("policy").get_to(options.network.policy);
-  json.at("reset_policy").get_to(options.network.reset);
-  return options;
+void serialize(Codec& codec, MemberKey& key) {
+  codec.required("record", key.record);
+  codec.required("plan", key.plan);
+  codec.required("user", key.user);
+  codec.required("may_change_user", key.may_change_user);
+  codec.required("may_use_veth", key.may_use_veth);
+  codec.required("network_namespace", key.network_namespace);
 }
 
 // Unlike the rest of its key, a member's policy can be changed while it waits.
@@ -100,16 +87,19 @@ void take_from(const store::Store& store, const Pool& pool, const Digest& key, s
 
 }  // namespace
 
+void serialize(Codec& codec, Pool& pool) {
+  codec.required("size", pool.size);
+  codec.required("options", pool.spec);
+  codec.optional("variables", pool.variables);
+}
+
 std::optional<Pool> find_pool(const store::Store& store, const std::string& ref) {
   const Path file = pool_folder(store, ref) / "pool.json";
   const auto text = read_file_if_exists(file);
   if (!text) return std::nullopt;
-  const Json json = parse_json(*text, file.native());
-  return decoding(file.native(), [&] {
-    const auto variables = optional_field<std::string>(json, "variables");
-    return Pool{ref, json.at("size"), decode_options(json.at("options")),
-                variables ? std::optional(Environment::decode(*variables)) : std::nullopt};
-  });
+  auto pool = from_json_text<Pool>(*text, file.native());
+  pool.ref = ref;
+  return pool;
 }
 
 std::vector<Pool> list_pools(const store::Store& store) {
@@ -127,9 +117,7 @@ std::vector<Pool> list_pools(const store::Store& store) {
 
 void write_pool(const store::Store& store, const Pool& pool) {
   make_directories(pool_folder(store, pool.ref), 0700);
-  Json json{{"size", pool.size}, {"options", encode_options(pool.options)}};
-  if (pool.variables) json["variables"] = pool.variables->encode();
-  write_file_atomically(pool_folder(store, pool.ref) / "pool.json", dump_json(json, 2) + "\n");
+  write_file_atomically(pool_folder(store, pool.ref) / "pool.json", to_json_text(pool, 2) + "\n");
 }
 
 void discard_pool(const store::Store& store, const std::string& ref) { remove_tree(pool_folder(store, ref)); }
@@ -145,6 +133,7 @@ Digest pool_key(VmRecord record, LaunchPlan plan) {
   record.name = record.created = record.pool = {};
   record.labels = {};
   record.lifetime = {};
+  record.kept = without_fields_given_later(std::move(record.kept));
   // These matter only until the guest runs, or are renewed when it is taken.
   plan.timeout = {};
   plan.access = {};
@@ -153,8 +142,8 @@ Digest pool_key(VmRecord record, LaunchPlan plan) {
   // A guest's packets leave through the network namespace of the process that started it.
   std::error_code unused;
   const Path network = is_online ? std::filesystem::read_symlink("/proc/self/ns/net", unused) : Path();
-  return sha256(dump_json(Json::array({record, plan, ::geteuid(), vmm::may_change_user(),
-                                       is_online && net::may_use_veth(), network.native()})));
+  return sha256(to_json_text(MemberKey{std::move(record), std::move(plan), ::geteuid(),
+                                       vmm::may_change_user(), is_online && net::may_use_veth(), network}));
 }
 
 std::vector<VmId> list_ready_markers(const store::Store& store, const std::string& ref) {
@@ -165,13 +154,13 @@ std::vector<VmId> list_ready_markers(const store::Store& store, const std::strin
   return members;
 }
 
-void add_ready_marker(const store::Store& store, const std::string& ref, const VmId& member, const Digest& key) {
+void add_ready_marker(const store::Store& store, const std::string& ref, const VmId& member,
+                      const Digest& key) {
   make_directories(ready_folder(store, ref));
   write_file_atomically(ready_folder(store, ref) / member.text(), key.hex(), Durability::kCrash);
 }
 
-bool is_ready_for(const store::Store& store, const std::string& ref, const VmId& member,
-                    const Digest& key) {
+bool is_ready_for(const store::Store& store, const std::string& ref, const VmId& member, const Digest& key) {
   return read_file_if_exists(ready_folder(store, ref) / member.text()) == key.hex();
 }
 

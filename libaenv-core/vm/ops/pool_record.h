@@ -9,7 +9,7 @@ namespace aenv::vm {
 struct Pool {
   std::string ref;  // a name, which it follows when that moves, or else a whole ID
   uint32_t size = 0;
-  StartOptions options;  // only the machine, its limits and its network count
+  VmSpec spec;  // without the fields that a member is given later, or that bypass pools
   // aenv's variables as they were when the pool was set, so that no job that causes a refill shapes the new
   // members. Absent in a pool that was set by a release which did not keep them.
   std::optional<Environment> variables;
@@ -28,7 +28,8 @@ Digest pool_key(VmRecord record, LaunchPlan plan);
 
 // The members that starts may ask for. Withdrawing one is false if another process came first.
 std::vector<VmId> list_ready_markers(const store::Store& store, const std::string& ref);
-void add_ready_marker(const store::Store& store, const std::string& ref, const VmId& member, const Digest& key);
+void add_ready_marker(const store::Store& store, const std::string& ref, const VmId& member,
+                      const Digest& key);
 bool is_ready_for(const store::Store& store, const std::string& ref, const VmId& member, const Digest& key);
 bool remove_ready_marker(const store::Store& store, const std::string& ref, const VmId& member);
 

@@ -4,15 +4,14 @@
 
 #include <thread>
 
-#include "guest/protocol/session.h"
-#include "base/json.h"
-#include "base/rpc.h"
 #include "base/socket.h"
+#include "guest/protocol/session.h"
 #include "storage/block/client.h"
+#include "vm/model/claim.h"
+#include "vm/model/owner_lock.h"
 #include "vm/ops/hooks.h"
 #include "vm/ops/network_control.h"
-#include "vm/model/owner_lock.h"
-#include "vm/model/claim.h"
+#include "vm/ops/supervisor_client.h"
 #include "vm/ops/volume_use.h"
 #include "vmm/enclosure.h"
 
@@ -56,11 +55,10 @@ std::optional<VmRecord> observe_own_processes(const VmFolder& folder) {
 // Throws if the supervisor finds that the VM has failed.
 void throw_if_failed(const VmFolder& folder) {
   try {
-    if (const UniqueFd socket = try_connect_unix(folder.control_socket()))
-      call(socket.get(), {{"do", "check"}}, "the VM's supervisor", Deadline::after(kVolumeSyncTimeout));
+    tell_supervisor(folder, encode_request(CheckHealth{}), Deadline::after(kVolumeSyncTimeout));
   } catch (const Error& error) {
     // An older supervisor does not know the request.
-    if (error.error_number() == ECONNRESET) throw;
+    if (error.code() == ErrorCode::kDisconnected) throw;
   }
   if (const auto now = folder.observe(); now && has_ended(*now)) throw not_running(*now);
 }
@@ -75,7 +73,7 @@ void sync_volumes(const VmFolder& folder, const VmRecord& record, Progress& prog
   try {
     // The socket is away while the VM pauses for being idle, which syncs too.
     const auto connect = [&] {
-      if (!is_running()) fail(ErrorKind::kFailed, "it has stopped");
+      if (!is_running()) fail(ErrorCode::kFailed, "it has stopped");
       return try_connect_unix(folder.agent_socket());
     };
     agent::run_quietly(connect, {.argv = {"sync"}, .builtin = true}, Deadline::after(kVolumeSyncTimeout));
@@ -112,7 +110,7 @@ void remove_vm(const store::Store& store, const VmRecord& found, Progress& progr
     if (has_ended(found)) last->state = found.state;
     return finish_removal(store, *last, progress);
   }
-  fail(ErrorKind::kRetry, "it is busy");
+  fail(ErrorCode::kRetry, "it is busy");
 }
 
 }  // namespace

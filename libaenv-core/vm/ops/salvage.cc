@@ -66,7 +66,7 @@ DiskState salvage_disk(store::Workspace& workspace, const VmRecord& record, size
   } else if (recorded) {
     LayerPlace(workspace.store(), workspace.folder()).link_from(folder.layers(), part);
   } else {
-    fail(ErrorKind::kDamaged, "VM {} had flushed nothing to its disk, and its record is damaged",
+    fail(ErrorCode::kDamaged, "VM {} had flushed nothing to its disk, and its record is damaged",
          record.label());
   }
   lease(workspace, part);

@@ -1,9 +1,8 @@
 #include "vm/ops/snapshot.h"
 
-#include "base/json.h"
 #include "base/timeline.h"
 #include "vm/ops/compaction.h"
-#include "vm/ops/lifecycle.h"
+#include "vm/ops/supervisor_client.h"
 
 namespace aenv::vm {
 namespace {
@@ -17,9 +16,7 @@ uint64_t unpublished_bytes(const Chain& chain) {
 
 // So that the VM's next snapshot has this one as its parent, and need not hash the same layers again.
 void tell_vm(const store::Store& store, const VmId& id, const Checkpoint& published) {
-  Json unused;
-  auto held =
-      ask_or_hold(store, id, {{"do", "published"}, {"checkpoint", published}}, LockMode::kExclusive, unused);
+  auto held = ask_or_hold(store, id, NotePublished{published}, LockMode::kExclusive).held;
   if (!held) return;
   const VmFolder folder(store, id);
   adopt_digests(held->record.checkpoint, published);
@@ -27,48 +24,38 @@ void tell_vm(const store::Store& store, const VmId& id, const Checkpoint& publis
   folder.layers().remove_all_but(held->record.checkpoint);
 }
 
-// If it is to be published, some of its new layers may come with their digests beside their files.
-Capture capture_for(store::Workspace& workspace, const VmId& id, bool sync_guest, bool to_publish) {
+// With `will_publish`, a new layer that the supervisor has hashed already comes with both its file and its
+// digest.
+CaptureReply capture_for(store::Workspace& workspace, const VmId& id, bool sync_guest, bool will_publish) {
   const store::Store& store = workspace.store();
-  const Json request{{"do", "capture"},
-                     {"workspace", workspace.folder().filename().native()},
-                     {"sync", sync_guest},
-                     {"publish", to_publish}};
-  Json result;
-  Capture capture;
-  if (const auto held = ask_or_hold(store, id, request, LockMode::kShared, result)) {
-    capture.checkpoint = held->record.checkpoint;
+  const Capture request{workspace.folder().filename(), sync_guest, will_publish};
+  auto outcome = ask_or_hold(store, id, request, LockMode::kShared);
+  CaptureReply& capture = outcome.reply;
+  if (outcome.held) {
+    capture.checkpoint = outcome.held->record.checkpoint;
     capture.checkpoint.for_each_layer([](SealedLayer& layer) { layer.shared = !layer.digest; });
     LayerPlace(store, workspace.folder()).link_from(VmFolder(store, id).layers(), capture.checkpoint);
-  } else {
-    decoding("the supervisor's reply", [&] {
-      result.at("checkpoint").get_to(capture.checkpoint);
-      result.at("pause_ms").get_to(capture.pause_ms);
-      steps_done(result["steps"]);
-    });
   }
+  steps_done(capture.steps);
   lease(workspace, capture.checkpoint);
-  decoding("the supervisor's reply", [&] {
-    capture.checkpoint.for_each_layer([&](SealedLayer& layer) {
-      if (result["digests"].contains(layer.file)) layer.digest = result["digests"][layer.file].get<Digest>();
-    });
+  capture.checkpoint.for_each_layer([&](SealedLayer& layer) {
+    if (capture.digests.contains(layer.file)) layer.digest = capture.digests.at(layer.file);
   });
-  return capture;
+  return std::move(capture);
 }
 
 }  // namespace
 
-Capture capture_vm(store::Workspace& workspace, const VmId& id, bool sync_guest) {
-  return capture_for(workspace, id, sync_guest, false);
+Checkpoint capture_vm(store::Workspace& workspace, const VmId& id, bool sync_guest) {
+  return capture_for(workspace, id, sync_guest, false).checkpoint;
 }
 
-Snapshot create_snapshot(const store::Store& store, const VmId& id, const SnapshotOptions& options,
+Snapshot create_snapshot(store::Workspace& workspace, const VmId& id, const SnapshotOptions& options,
                          Progress& progress) {
-  if (options.name) store::check_name(*options.name);
-  store::Workspace workspace(store);
+  const store::Store& store = workspace.store();
   progress.begin("capturing", 0, Progress::Unit::kItems);
   const auto network = load_vm(store, id).network;
-  Capture capture = capture_for(workspace, id, options.sync_guest, true);
+  CaptureReply capture = capture_for(workspace, id, options.sync_guest, true);
   Checkpoint& checkpoint = capture.checkpoint;
   add_limit(checkpoint, network.policy);
   if (options.passes_limit_on) add_limit(checkpoint, network.limit);
@@ -78,8 +65,7 @@ Snapshot create_snapshot(const store::Store& store, const VmId& id, const Snapsh
   publish_layers(workspace, checkpoint, progress);
   const std::string vm = options.purpose ? fmt::format("{} for {}", id.text(), *options.purpose) : id.text();
   snapshot.id = workspace.publish_record(to_record(checkpoint, options.taken_of.value_or(vm)));
-  if (options.name) store::set_name(store, *options.name, snapshot.id);
-  step_done("syncing the record and its name");
+  step_done("syncing the record");
   if (options.taken_of) return snapshot;
   checkpoint.parent = snapshot.id;
   try {
@@ -90,11 +76,9 @@ Snapshot create_snapshot(const store::Store& store, const VmId& id, const Snapsh
   return snapshot;
 }
 
-store::RecordId squash_snapshot(const store::Store& store, const store::Entry& entry,
-                                const std::optional<std::string>& name, Progress& progress) {
-  if (!entry.record.guest) fail(ErrorKind::kNotFound, "{} is an image, not a snapshot", entry.id.short_hex());
-  if (name) store::check_name(*name);
-  store::Workspace workspace(store);
+store::RecordId squash_snapshot(store::Workspace& workspace, const store::Entry& entry, Progress& progress) {
+  if (!entry.record.guest) fail(ErrorCode::kNotFound, "{} is an image, not a snapshot", entry.id.short_hex());
+  const store::Store& store = workspace.store();
   Checkpoint checkpoint = Checkpoint::of(entry);
   lease(workspace, checkpoint);
   checkpoint.parent = entry.record.guest->parent;
@@ -106,9 +90,14 @@ store::RecordId squash_snapshot(const store::Store& store, const store::Entry& e
   squash(checkpoint.memory);
   for (DiskState& disk : checkpoint.disks) squash(disk.layers);
   publish_layers(workspace, checkpoint, progress);
-  const store::RecordId id = workspace.publish_record(to_record(checkpoint, entry.record.guest->vm));
-  if (name) store::set_name(store, *name, id);
-  return id;
+  return workspace.publish_record(to_record(checkpoint, entry.record.guest->vm));
+}
+
+void serialize(Codec& codec, Snapshot& snapshot) {
+  codec.required("id", snapshot.id);
+  codec.required("pause_ms", snapshot.pause_ms);
+  codec.required("memory_bytes", snapshot.memory_bytes);
+  codec.required("disk_bytes", snapshot.disk_bytes);
 }
 
 }  // namespace aenv::vm

@@ -60,4 +60,16 @@ std::vector<VmStats> measure_vms(const store::Store& store, const std::vector<Vm
   return all;
 }
 
+void serialize(Codec& codec, VmStats& stats) {
+  codec.required("cpu_seconds", stats.cpu_seconds);
+  codec.required("cpu_percent", stats.cpu_percent);
+  codec.required("private_bytes", stats.memory.private_bytes);
+  codec.required("shared_bytes", stats.memory.shared_bytes);
+  codec.required("reads", stats.disk.reads);
+  codec.required("read_bytes", stats.disk.read_bytes);
+  codec.required("writes", stats.disk.writes);
+  codec.required("written_bytes", stats.disk.written_bytes);
+  codec.required("upper_bytes", stats.upper_bytes);
+}
+
 }  // namespace aenv::vm

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "storage/block/export.h"
-#include "vm/ops/process_usage.h"
 #include "vm/model/record.h"
+#include "vm/ops/process_usage.h"
 
 namespace aenv::vm {
 
@@ -18,5 +18,7 @@ struct VmStats {
 // One for each VM, all zero for one that is not running. It takes `interval` if any is.
 std::vector<VmStats> measure_vms(const store::Store& store, const std::vector<VmRecord>& vms,
                                  Milliseconds interval);
+
+void serialize(Codec& codec, VmStats& stats);
 
 }  // namespace aenv::vm

@@ -27,7 +27,7 @@ VolumeClaim::VolumeClaim(store::Workspace& workspace, const std::vector<MountReq
   std::map<std::string, LockMode> modes;
   for (const MountRequest& request : requests) {
     if (!modes.emplace(request.source, request.read_only ? LockMode::kShared : LockMode::kExclusive).second)
-      fail(ErrorKind::kUsage, "the volume '{}' is given twice", request.source);
+      fail(ErrorCode::kUsage, "the volume '{}' is given twice", request.source);
   }
   for (const auto& [name, mode] : modes) locks_.push_back(lock_volume(store, name, mode));
 
@@ -37,7 +37,7 @@ VolumeClaim::VolumeClaim(store::Workspace& workspace, const std::vector<MountReq
     const store::Volume volume = store::load_volume(store, request.source);
     for (const VolumeUser& user : users[volume.id]) {
       if (request.read_only && user.use.read_only) continue;
-      fail(ErrorKind::kRetry, "VM {} is {} the volume '{}'; remove that VM, or use `aenv-volume clone`",
+      fail(ErrorCode::kRetry, "VM {} is {} the volume '{}'; remove that VM, or use `aenv-volume clone`",
            user.label, user.use.read_only ? "reading" : "writing", volume.name);
     }
     workspace.lease_layers(volume.layers);

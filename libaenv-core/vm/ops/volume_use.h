@@ -1,8 +1,8 @@
 #pragma once
 
+#include "storage/store/volume.h"
 #include "vm/model/mount_request.h"
 #include "vm/model/record.h"
-#include "storage/store/volume.h"
 
 // How VMs use volumes. To its VM a volume is a drive like any other. A writer's version becomes the volume's
 // when the VM is removed, and until then, in whatever state, the VM is its only user.

@@ -50,13 +50,13 @@ void clone_volume(const store::Store& store, const std::string& source, const st
   workspace.lease_layers(layers);
   if (!store::add_volume(store,
                          {.name = name, .labels = labels, .size_bytes = volume.size_bytes, .layers = layers}))
-    fail(ErrorKind::kFailed, "there is already a volume '{}'", name);
+    fail(ErrorCode::kFailed, "there is already a volume '{}'", name);
 }
 
 void check_volume_unused(const store::Store& store, const std::string& name) {
   const std::vector<VolumeUser> users = find_users_of(store, name);
   if (!users.empty()) {
-    fail(ErrorKind::kFailed, "VM {} uses the volume '{}'; remove that VM first, or add --in-use",
+    fail(ErrorCode::kFailed, "VM {} uses the volume '{}'; remove that VM first, or add --in-use",
          users.front().label, name);
   }
 }

@@ -8,6 +8,7 @@
 #include "base/lock.h"
 #include "storage/layer/import.h"
 #include "vm/ops/deleted_data.h"
+#include "vm/ops/transports.h"
 #include "vmm/firecracker.h"
 
 namespace aenv::vm {
@@ -30,15 +31,11 @@ void flatten(const layer::Stack& stack, const Path& path, Durability durability)
 std::string read_device_state(const Checkpoint& checkpoint, const LayerPlace& place) {
   const layer::Stack stack = layer::Stack::open(place.paths_of(checkpoint.device_state));
   if (checkpoint.device_state_bytes > std::min(stack.size_bytes(), kMaxDeviceStateBytes)) {
-    fail(ErrorKind::kDamaged, "the device state is not the size that its record says");
+    fail(ErrorCode::kDamaged, "the device state is not the size that its record says");
   }
   std::string state(checkpoint.device_state_bytes, '\0');
   stack.read(0, as_mutable_bytes(state));
   return state;
-}
-
-block::Transport second_disk_transport(const store::Machine& machine) {
-  return machine.vmm == "firecracker" ? block::Transport::kFuse : block::Transport::kNbd;
 }
 
 // Some kernels allow 64 ublk devices, and a host has room for more guests than that.
@@ -47,7 +44,7 @@ block::ExportInfo add_or_fall_back(const block::Client& client, block::ExportReq
   try {
     return client.add(request);
   } catch (const Error& error) {
-    if (request.transport != block::Transport::kUblk || error.error_number() != block::kNoFreeSlot ||
+    if (request.transport != block::Transport::kUblk || error.code() != ErrorCode::kNoFreeDevice ||
         block::why_unavailable(second)) {
       throw;
     }
@@ -57,23 +54,6 @@ block::ExportInfo add_or_fall_back(const block::Client& client, block::ExportReq
 }
 
 }  // namespace
-
-block::Transport disk_transport(const store::Machine& machine) {
-  using block::Transport;
-  const Transport other = second_disk_transport(machine);
-  const auto transport = block::choose_transport({Transport::kUblk, other});
-  if (!transport) {
-    fail(ErrorKind::kFailed, "Firecracker needs ublk or FUSE for its disks, and {}",
-         block::why_unavailable(other).value_or(""));
-  }
-  return *transport;
-}
-
-std::optional<block::Transport> memory_transport(const store::Machine& machine, const LaunchPlan& plan) {
-  if (plan.use_ublk && vmm::takes_memory_device(machine) && !block::why_unavailable(block::Transport::kUblk))
-    return block::Transport::kUblk;
-  return plan.use_fuse ? std::optional(block::Transport::kFuse) : std::nullopt;
-}
 
 Exports::Exports(const store::Store& store, VmFolder folder) : client_(store), folder_(std::move(folder)) {}
 
@@ -130,7 +110,7 @@ vmm::Restore Exports::add_memory(const Checkpoint& checkpoint, const LaunchPlan&
     size_bytes = size_of(plan.flat_memory);
   }
   if (size_bytes != checkpoint.machine.memory_bytes) {
-    fail(ErrorKind::kDamaged, "the memory layers are not the size that their record says");
+    fail(ErrorCode::kDamaged, "the memory layers are not the size that their record says");
   }
   runtime["memory_export"] = transport ? to_string(*transport) : "file";
   return restore;

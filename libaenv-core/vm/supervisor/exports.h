@@ -9,11 +9,6 @@
 
 namespace aenv::vm {
 
-// How a machine's VMM gets its disks here. Throws if there is no way.
-block::Transport disk_transport(const store::Machine& machine);
-// The same for a snapshot's memory. Empty stands for a flat file.
-std::optional<block::Transport> memory_transport(const store::Machine& machine, const LaunchPlan& plan);
-
 // A VM's disks and shared memory, which the block daemon serves for as long as this object lives.
 class Exports {
  public:

@@ -4,18 +4,18 @@
 #include <future>
 #include <ranges>
 
-#include "guest/protocol/session.h"
 #include "base/socket.h"
 #include "base/timeline.h"
 #include "base/units.h"
+#include "guest/protocol/session.h"
 #include "storage/layer/follower.h"
+#include "storage/store/volume.h"
+#include "vm/model/outage.h"
 #include "vm/ops/compaction.h"
 #include "vm/ops/deleted_data.h"
-#include "vm/supervisor/isolation.h"
 #include "vm/ops/layer_space.h"
+#include "vm/supervisor/isolation.h"
 #include "vm/supervisor/old_agent.h"
-#include "vm/model/outage.h"
-#include "storage/store/volume.h"
 #include "vmm/host.h"
 
 namespace aenv::vm {
@@ -114,16 +114,14 @@ LiveVm::LiveVm(const store::Store& store, const VmFolder& folder, VmRecord& reco
   try {
     launch(plan, vmm::examine_program(store, record_.checkpoint.machine.vmm, plan.program));
   } catch (const Error& error) {
-    const bool ended = error.error_number() == ECONNRESET;
-    if (!ended && error.error_number() != ETIMEDOUT) throw;
+    const bool ended = error.code() == ErrorCode::kDisconnected;
+    if (!ended && error.code() != ErrorCode::kNoAnswer) throw;
     const char* verb = booting ? "boot" : "wake";
     if (ended && vmm_) vmm_->process().wait(Deadline::after(kLastWordsTimeout));
-    throw Error(ErrorKind::kFailed,
-                (ended ? fmt::format("the guest failed to {}", verb)
-                       : fmt::format("the guest did not {} within {:g} s", verb,
-                                     static_cast<double>(plan.timeout.count()) / 1000)) +
-                    end_vmm(),
-                error.error_number());
+    throw Error(error.code(), (ended ? fmt::format("the guest failed to {}", verb)
+                                     : fmt::format("the guest did not {} within {:g} s", verb,
+                                                   static_cast<double>(plan.timeout.count()) / 1000)) +
+                                  end_vmm());
   }
 }
 
@@ -131,14 +129,15 @@ void LiveVm::launch(const LaunchPlan& plan, const vmm::Program& program) {
   Checkpoint& checkpoint = record_.checkpoint;
   record_.runtime.clear();
   step_done("setting up the supervisor");
-  vmm::Launch launch{.program = program,
-                     .machine = checkpoint.machine,
-                     .from = vmm::Boot{plan.kernel, plan.modules},
-                     .disks = exports_.add_disks(checkpoint, record_.runtime),
-                     .folder = folder_.vmm_folder(),
-                     .log_fd = console_.write_end(),
-                     .limits = record_.limits,
-                     .write_tracking = plan.write_tracking};
+  vmm::Launch launch{
+      .program = program,
+      .machine = checkpoint.machine,
+      .from = vmm::Boot{plan.kernel, plan.modules},
+      .disks = exports_.add_disks(checkpoint, record_.runtime),
+      .folder = folder_.vmm_folder(),
+      .log_fd = console_.write_end(),
+      .limits = {record_.kept.disk_iops.value_or(0), record_.kept.disk_bytes_per_second.value_or(0)},
+      .write_tracking = plan.write_tracking};
   step_done("exporting the disks");
   if (!checkpoint.needs_boot()) {
     launch.from = exports_.add_memory(checkpoint, plan, record_.runtime);
@@ -211,15 +210,11 @@ void LiveVm::sync_guest() {
     if (disk_reserve_of(folder_.layers().store()).room_bytes(DiskSpace::of(folder_.path())) > 0) throw;
     // All that the guest has heard of is an I/O error.
     throw Error(
-        error.kind(),
+        error.code(),
         fmt::format("{}; the host's free disk space is down to the setting disk-reserve", error.what()),
         error.error_number());
   }
 }
-
-LiveVm::Cut LiveVm::cut(bool sync, bool to_publish) { return cut_then(nullptr, sync, to_publish); }
-
-void LiveVm::cut_and_stop(const std::function<void()>& store) { cut_then(&store, false, false); }
 
 // A guest whose filesystem is broken can still be paused and forked, so only a cut that syncs it must
 // succeed.
@@ -245,26 +240,26 @@ void LiveVm::cut_disks(const std::string& created_by) {
   finish_cut();
 }
 
-LiveVm::Cut LiveVm::cut_then(const std::function<void()>* while_stopped, bool sync, bool to_publish) {
+LiveVm::Cut LiveVm::cut(const CutOptions& options) {
   Checkpoint& checkpoint = record_.checkpoint;
   const LayerPlace place = folder_.layers();
   const std::string created_by =
       fmt::format("{}{} at {}", kSnapshotLayerMark, record_.label(), timestamp_now());
   finish_cut();
 
-  NewLayer memory(place, created_by, checkpoint.machine.memory_bytes, to_publish);
+  NewLayer memory(place, created_by, checkpoint.machine.memory_bytes, options.hash_memory);
   std::future<void> written_out = std::async(std::launch::async, [&] {
-    if (sync) sync_guest();
-    trim_disks(sync);
+    if (options.sync_guest) sync_guest();
+    trim_disks(options.sync_guest);
     exports_.flush_ahead();
   });
-  const vmm::MemoryTarget target{memory.writer(),
-                                 [&] { return layer::Stack::open(place.paths_of(checkpoint.memory)); },
-                                 [&] {
-                                   step_done("copying changed pages while the disks are written out");
-                                   written_out.get();
-                                   step_done(sync ? "the guest writing out its files" : "flushing the disks");
-                                 }};
+  const vmm::MemoryTarget target{
+      memory.writer(), [&] { return layer::Stack::open(place.paths_of(checkpoint.memory)); },
+      [&] {
+        step_done("copying changed pages while the disks are written out");
+        written_out.get();
+        step_done(options.sync_guest ? "the guest writing out its files" : "flushing the disks");
+      }};
   vmm_->copy_ahead(target);
   step_done("copying changed pages while the guest runs");
 
@@ -300,7 +295,7 @@ LiveVm::Cut LiveVm::cut_then(const std::function<void()>* while_stopped, bool sy
   step_done("paused: reading the last changed pages");
   exports_.cut();
   step_done("paused: cutting the disks");
-  if (while_stopped == nullptr) {
+  if (!options.while_stopped) {
     resume_anyway.dismiss();
     resume();
   }
@@ -317,10 +312,10 @@ LiveVm::Cut LiveVm::cut_then(const std::function<void()>* while_stopped, bool sy
   step_done("sealing the layers");
   record_.runtime["changed_pages_by"] = vmm_->page_method();
 
-  if (while_stopped != nullptr) (*while_stopped)();
+  if (options.while_stopped) options.while_stopped();
   resume_anyway.dismiss();
   const Cut cut{pause_ms, memory.hashed()};
-  if (to_publish) step_done("hashing the rest of the memory");
+  if (options.hash_memory) step_done("hashing the rest of the memory");
   return cut;
 }
 

@@ -29,11 +29,14 @@ class LiveVm {
     double pause_ms = 0;
     std::optional<SealedLayer> hashed;  // the new layer of memory, with its file and its digest
   };
-  // Brings the record's checkpoint up to this instant. The guest runs on, whether or not this succeeds.
-  // With `sync`, the guest first writes out its files.
-  Cut cut(bool sync, bool to_publish);
-  // The same, and calls `store` while the guest is still stopped. Only if that throws does it run again.
-  void cut_and_stop(const std::function<void()>& store);
+  struct CutOptions {
+    bool sync_guest = false;   // the guest first writes out its files
+    bool hash_memory = false;  // the new layer of memory is hashed while it is written
+    // For a pause. It is called once the checkpoint is whole, and the guest runs again only if it throws.
+    std::function<void()> while_stopped;
+  };
+  // Brings the record's checkpoint up to this instant. If that fails, the guest runs on as it was.
+  Cut cut(const CutOptions& options);
   // Seals the disks alone, under the running guest, and reads none of its memory.
   void cut_disks(const std::string& created_by);
   // Adds to the checkpoint what a cut that failed has sealed all the same.
@@ -54,7 +57,6 @@ class LiveVm {
   void set_up_disks(const LaunchPlan& plan);
   void run_builtin(std::string_view doing, std::vector<std::string> words);
   void trim_disks(bool required);
-  Cut cut_then(const std::function<void()>* while_stopped, bool sync, bool to_publish);
   // Ends the VMM, and returns what it or the guest said last.
   std::string end_vmm();
 

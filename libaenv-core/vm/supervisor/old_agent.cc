@@ -1,7 +1,7 @@
 #include "vm/supervisor/old_agent.h"
 
-#include "guest/protocol/session.h"
 #include "guest/init/boot_id.h"
+#include "guest/protocol/session.h"
 
 namespace aenv::vm {
 namespace {

@@ -4,15 +4,15 @@
 #include <array>
 
 #include "base/parallel.h"
+#include "image/lazy/options.h"
 #include "storage/block/client.h"
 #include "storage/cache/chunk_file.h"
 #include "storage/cache/fetcher_link.h"
 #include "storage/cache/outage.h"
 #include "storage/cache/stub.h"
-#include "image/lazy/options.h"
-#include "vm/model/outage.h"
 #include "storage/store/catalog.h"
 #include "storage/store/settings.h"
+#include "vm/model/outage.h"
 
 namespace aenv::vm {
 namespace {
@@ -42,10 +42,10 @@ void check_sources_for_resume(const store::Store& store, const VmRecord& record)
     try {
       fetch_last_missing_chunk(store, stub);
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::kUsage) throw;
+      if (error.code() == ErrorCode::kUsage) throw;
       // A source that gives one wrong block is there, and the layer may have been downloaded meanwhile.
-      if (error.kind() == ErrorKind::kDamaged || !cache::is_stub(store.layer_path(stub.layer))) return;
-      fail(ErrorKind::kRetry,
+      if (error.code() == ErrorCode::kDamaged || !cache::is_stub(store.layer_path(stub.layer))) return;
+      fail(ErrorCode::kRetry,
            "it needs remote layer {}: {}; it stays paused, and `aenv-fork {}` tries a copy with what is "
            "cached",
            stub.layer.short_hex(), error.what(), record.label());
@@ -86,7 +86,7 @@ void guard_start(const store::Store& store, const VmRecord& record, const std::f
     withdrawn = true;
   }
   if (withdrawn)
-    fail(ErrorKind::kRetry, "the guest cannot run without {}; try again when that is back", awaited);
+    fail(ErrorCode::kRetry, "the guest cannot run without {}; try again when that is back", awaited);
 }
 
 }  // namespace aenv::vm

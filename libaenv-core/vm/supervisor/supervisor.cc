@@ -2,35 +2,33 @@
 
 #include <malloc.h>
 
-#include "base/json.h"
 #include "base/rpc.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "base/timeline.h"
+#include "image/lazy/dependence.h"
 #include "storage/block/client.h"
 #include "storage/cache/outage.h"
 #include "storage/cache/saved_note.h"
 #include "storage/cache/source_access.h"
-#include "image/lazy/dependence.h"
+#include "storage/store/catalog.h"
+#include "vm/model/messages.h"
+#include "vm/model/outage.h"
+#include "vm/model/owner_lock.h"
 #include "vm/ops/compaction.h"
 #include "vm/ops/hooks.h"
-#include "vm/supervisor/idle_watch.h"
-#include "vm/supervisor/live_vm.h"
-#include "vm/model/outage.h"
 #include "vm/ops/pool_record.h"
 #include "vm/ops/removal.h"
+#include "vm/supervisor/idle_watch.h"
+#include "vm/supervisor/live_vm.h"
 #include "vm/supervisor/start_guard.h"
-#include "vm/model/owner_lock.h"
-#include "storage/store/catalog.h"
+#include "vm/supervisor/timers.h"
 #include "vmm/enclosure.h"
 
 namespace aenv::vm {
 namespace {
 
 constexpr std::chrono::seconds kRequestTimeout{10};
-// The wall clock may be set, or the host suspended, so a deadline is looked at this often.
-constexpr Milliseconds kDeadlineLookInterval{10'000};
-constexpr std::chrono::seconds kThawRetryInterval{1};
 constexpr std::chrono::minutes kPauseRetryInterval{1};
 constexpr std::chrono::seconds kOutageLookInterval{1};
 
@@ -45,15 +43,24 @@ class Supervisor {
   // False once there is nothing left to supervise.
   bool step();
   bool hear_starter();
-  Json answer(const Json& request);
-  Json capture(const std::string& workspace, bool sync, bool to_publish);
-  void note_published(const Checkpoint& published);
+  Document answer(const Document& request);
+  // Calls the `handle` for whichever of these types the request names.
+  template <typename Request, typename... Others>
+  Document dispatch(const std::string& name, const Document& request);
+  CaptureReply handle(const Capture& request);
+  Checkpoint handle(const CutDisks& request);
+  NoReply handle(const NotePublished& request);
+  NoReply handle(const Pause& request);
+  NoReply handle(const ChangeLifetime& request);
+  NoReply handle(const ChangePolicy& request);
+  NoReply handle(const SetHookEnvironment& request);
+  NoReply handle(const CheckHealth& request);
+  bool handle(const Adopt& request);
+  NoReply handle(const Retire& request);
   void pause(PauseCause cause);
   void start_clocks();
-  [[nodiscard]] Deadline next_alarm() const;
   void act_on_clocks();
   void pause_if_idle();
-  bool adopt(const Json& request);
   [[nodiscard]] Path spare_file() const { return folder_.live() / "spare"; }
   void keep_spare_room() const;
   void sync_vm();
@@ -78,18 +85,17 @@ class Supervisor {
 };
 
 void Supervisor::run() {
-  Json request;
   LaunchPlan plan;
-  const bool asked = receive_message(starter_.get(), request, "the starter", Deadline::never());
-  const bool started = reply_with(starter_.get(), [&] {
+  const auto request = receive_document(starter_.get(), "the starter", Deadline::never());
+  const bool started = reply_with_document(starter_.get(), [&] {
     const Timeline timeline;
     step_done("registering the VM and starting its supervisor");
     record_ = folder_.read().value();
-    if (!asked) fail(ErrorKind::kFailed, "no plan");
-    request.get_to(plan);
+    if (!request) fail(ErrorCode::kFailed, "the starter sent no plan");
+    plan = request->as<LaunchPlan>("the starter's plan");
     start(plan);
     step_done("storing the VM's record");
-    return timeline.encoded();
+    return Document::of(timeline.steps());
   });
   if (!started) {
     vm_.reset();
@@ -148,43 +154,33 @@ bool Supervisor::attempt(std::string_view doing, const std::function<void()>& wo
 }
 
 void Supervisor::start_clocks() {
-  record_.lifetime.wind();
+  record_.lifetime.start_clock();
   idle_.reset();
   // Its starter is using it, if only to run hooks or to wait for the other clones.
   if (record_.lifetime.idle.count() > 0 && record_.vmm && !starter_)
     idle_.emplace(record_.vmm->pid, record_.lifetime.idle);
 }
 
-Deadline Supervisor::next_alarm() const {
-  Deadline alarm = idle_ ? idle_->next_look() : Deadline::never();
-  if (const auto left = record_.lifetime.time_left())
-    alarm = std::min(alarm, Deadline::after(std::min(*left, kDeadlineLookInterval)));
-  alarm = std::max(alarm, not_before_);
-  return vm_->is_frozen() ? std::min(alarm, Deadline::after(kThawRetryInterval)) : alarm;
-}
-
 void Supervisor::act_on_clocks() {
   if (!not_before_.passed()) return;
-  const Lifetime& lifetime = record_.lifetime;
-  const bool is_due = lifetime.expired() || (idle_ && idle_->next_look().passed());
-  // A guest that waits is not idle, and can neither be paused nor write out its volumes.
-  const bool needs_guest =
-      !lifetime.expired() || lifetime.on_ttl != Expiry::kRemove || record_.writes_volumes();
-  if (is_due && needs_guest && is_waiting()) {
+  const TimerAction action =
+      choose_timer_action(record_, idle_ && idle_->next_look().passed(), [&] { return is_waiting(); });
+  if (action == TimerAction::kWait) {
     not_before_ = Deadline::after(kOutageLookInterval);
-    if (idle_ && record_.vmm) idle_.emplace(record_.vmm->pid, lifetime.idle);
+    if (idle_ && record_.vmm) idle_.emplace(record_.vmm->pid, record_.lifetime.idle);
     return;
   }
   const bool done = attempt("stopping the VM", [&] {
-    if (!record_.lifetime.expired()) return pause_if_idle();
-    record_.lifetime.on_ttl == Expiry::kRemove ? remove_vm() : pause(PauseCause::kDeadline);
+    if (action == TimerAction::kCheckIdle) pause_if_idle();
+    if (action == TimerAction::kPause) pause(PauseCause::kDeadline);
+    if (action == TimerAction::kRemove) remove_vm();
   });
   if (!done) not_before_ = Deadline::after(kPauseRetryInterval);
 }
 
 void Supervisor::pause_if_idle() {
   const Clock::time_point last_client = vm_->last_client();
-  if (!idle_ || !idle_->next_look().passed() || !idle_->is_idle(last_client)) return;
+  if (!idle_->is_idle(last_client)) return;
   // A client that got in from here on would be cut off. Without the socket it waits, and then wakes the VM.
   const Path hidden = folder_.live() / "hidden.sock";
   rename_path(folder_.agent_socket(), hidden);
@@ -194,17 +190,18 @@ void Supervisor::pause_if_idle() {
   if (vm_->last_client() == last_client) pause(PauseCause::kIdle);
 }
 
-bool Supervisor::adopt(const Json& request) {
+bool Supervisor::handle(const Adopt& request) {
   if (record_.pool.empty() || starter_) return false;
   VmRecord wanted = record_;
-  request.at("name").get_to(wanted.name);
-  request.at("labels").get_to(wanted.labels);
-  request.at("lifetime").get_to(wanted.lifetime);
-  request.at("created").get_to(wanted.created);
+  wanted.name = request.name;
+  wanted.created = request.created;
+  wanted.labels = request.labels;
+  wanted.lifetime = request.lifetime;
+  wanted.kept = inherit(request.kept, record_.kept);
   wanted.pool.clear();
   register_name(store_, wanted);
   record_ = std::move(wanted);
-  access_ = cache::lease_access(request.value("access", *access_));
+  access_ = cache::lease_access(request.access.value_or(*access_));
   const bool ready = attempt("leaving the pool", [&] {
     vm_->renew_identity();
     start_clocks();
@@ -218,16 +215,16 @@ bool Supervisor::step() {
   enum { kStarter, kControl };
   std::vector<pollfd> fds{{starter_.get(), POLLIN, 0}, {control_.get(), POLLIN, 0}};
   for (const int fd : vm_->alarms()) fds.push_back({fd, POLLIN, 0});
-  poll_until(fds, next_alarm());
+  poll_until(fds, next_wakeup(record_.lifetime, {idle_ ? idle_->next_look() : Deadline::never(), not_before_,
+                                                 vm_->is_frozen()}));
   if (fds[kStarter].revents != 0 && !hear_starter()) return false;
   if (check_for_failure()) return false;
   if (vm_->is_frozen()) attempt("reaching the guest after a snapshot", [&] { vm_->carry_on(); });
   if (UniqueFd client = fds[kControl].revents != 0 ? accept_client(control_.get()) : UniqueFd()) {
     const std::string pool = record_.pool;
-    reply_with(client.get(), [&] {
-      Json request;
-      receive_message(client.get(), request, "the client", Deadline::after(kRequestTimeout));
-      return answer(request);
+    reply_with_document(client.get(), [&] {
+      return answer(receive_document(client.get(), "the client", Deadline::after(kRequestTimeout))
+                        .value_or(Document()));
     });
     if (record_.pool != pool) {
       starter_ = std::move(client);
@@ -257,73 +254,93 @@ bool Supervisor::hear_starter() {
   return true;
 }
 
-Json Supervisor::answer(const Json& request) try {
-  const std::string action = request.at("do");
-  if (action == "capture")
-    return capture(request.at("workspace"), request.at("sync"), request.value("publish", false));
-  if (action == "cut-disks") {
-    vm_->cut_disks(request.at("created_by"));
-    store_record(Durability::kCrash);
-    return record_.checkpoint;
-  }
-  // Only a VM that has not failed gets as far as an answer.
-  if (action == "check") return {};
-  if (action == "adopt") return adopt(request);
-  if (action == "published") {
-    note_published(request.at("checkpoint").get<Checkpoint>());
-  } else if (action == "pause") {
-    pause(request.at("asleep") ? PauseCause::kIdle : PauseCause::kRequest);
-  } else if (action == "lifetime") {
-    record_.lifetime.apply(request.at("change").get<LifetimeChange>());
-    start_clocks();
-    folder_.write(record_, Durability::kPowerCut);
-  } else if (action == "policy") {
-    vm_->network().change_policy(request.at("change"));
-    folder_.write(record_, Durability::kCrash);
-  } else if (action == "hook-environment") {
-    set_hook_environment(Environment::decode(request.at("environment").get<std::string>()));
-  } else if (action == "retire") {
-    if (!record_.pool.empty()) remove_vm();
+template <typename Request, typename... Others>
+Document Supervisor::dispatch(const std::string& name, const Document& request) {
+  if (name == Request::kName) return Document::of(handle(request.as<Request>("the request")));
+  if constexpr (sizeof...(Others) > 0) {
+    return dispatch<Others...>(name, request);
   } else {
-    fail(ErrorKind::kFailed, "this VM was started by an older aenv, which cannot '{}'; pause and resume it",
-         action);
+    fail(ErrorCode::kFailed, "this VM was started by an older aenv, which cannot '{}'; pause and resume it",
+         name);
   }
-  return {};
+}
+
+Document Supervisor::answer(const Document& request) try {
+  return dispatch<Capture, CutDisks, NotePublished, Pause, ChangeLifetime, ChangePolicy, SetHookEnvironment,
+                  CheckHealth, Adopt, Retire>(name_of_request(request), request);
 } catch (const Error& error) {
-  // That says more than the broken call does.
+  // If the VM has failed, the reason for that says more than the broken call does.
   if (vm_ && check_for_failure()) throw not_running(record_);
-  if (vm_ && error.error_number() == ETIMEDOUT) refuse_if_waiting(store_.root(), record_);
+  if (vm_ && error.code() == ErrorCode::kNoAnswer) refuse_if_waiting(store_.root(), record_);
   throw;
 }
 
-Json Supervisor::capture(const std::string& workspace, bool sync, bool to_publish) {
-  if (!is_lower_hex(workspace)) fail(ErrorKind::kUsage, "'{}' is not a workspace", workspace);
+CaptureReply Supervisor::handle(const Capture& request) {
+  if (!is_lower_hex(request.workspace)) fail(ErrorCode::kUsage, "'{}' is not a workspace", request.workspace);
   refuse_if_waiting(store_.root(), record_);
   const Timeline timeline;
   step_done("reaching the supervisor");
-  const LiveVm::Cut cut = vm_->cut(sync, to_publish);
+  const LiveVm::Cut cut = vm_->cut({.sync_guest = request.sync_guest, .hash_memory = request.will_publish});
   vm_->compact();
   record_.checkpoint.for_each_layer([](SealedLayer& layer) { layer.shared = !layer.digest; });
   store_record(Durability::kCrash);
-  LayerPlace(store_, store_.tmp() / workspace).link_from(folder_.layers(), record_.checkpoint);
+  LayerPlace(store_, store_.tmp() / request.workspace).link_from(folder_.layers(), record_.checkpoint);
   step_done("merging deep stacks and linking the layers");
-  Json result{{"checkpoint", record_.checkpoint}, {"pause_ms", cut.pause_ms}, {"steps", timeline.encoded()}};
-  if (cut.hashed) result["digests"][cut.hashed->file] = *cut.hashed->digest;
-  return result;
+  CaptureReply reply{.checkpoint = record_.checkpoint, .pause_ms = cut.pause_ms, .steps = timeline.steps()};
+  if (cut.hashed) reply.digests[cut.hashed->file] = *cut.hashed->digest;
+  return reply;
 }
 
-void Supervisor::note_published(const Checkpoint& published) {
-  // Or the layer of a cut that failed half way would be taken for debris.
-  vm_->finish_cut();
-  adopt_digests(record_.checkpoint, published);
+Checkpoint Supervisor::handle(const CutDisks& request) {
+  vm_->cut_disks(request.created_by);
   store_record(Durability::kCrash);
+  return record_.checkpoint;
+}
+
+NoReply Supervisor::handle(const NotePublished& request) {
+  // Otherwise storing the record would delete the layer that a failed cut has sealed.
+  vm_->finish_cut();
+  adopt_digests(record_.checkpoint, request.checkpoint);
+  store_record(Durability::kCrash);
+  return {};
+}
+
+NoReply Supervisor::handle(const Pause& request) {
+  pause(request.asleep ? PauseCause::kIdle : PauseCause::kRequest);
+  return {};
+}
+
+NoReply Supervisor::handle(const ChangeLifetime& request) {
+  record_.lifetime.apply(request.change);
+  start_clocks();
+  folder_.write(record_, Durability::kPowerCut);
+  return {};
+}
+
+NoReply Supervisor::handle(const ChangePolicy& request) {
+  vm_->network().change_policy(request.change);
+  folder_.write(record_, Durability::kCrash);
+  return {};
+}
+
+NoReply Supervisor::handle(const SetHookEnvironment& request) {
+  set_hook_environment(request.environment);
+  return {};
+}
+
+// `step` looks for a failure before it accepts any request.
+NoReply Supervisor::handle(const CheckHealth& /*request*/) { return {}; }
+
+NoReply Supervisor::handle(const Retire& /*request*/) {
+  if (!record_.pool.empty()) remove_vm();
+  return {};
 }
 
 void Supervisor::pause(PauseCause cause) {
   refuse_if_waiting(store_.root(), record_);
   // It may be removed without running again.
   if (record_.writes_volumes()) vm_->sync_guest();
-  vm_->cut_and_stop([&] {
+  const auto store_paused = [&] {
     // The write may fail when the paused record is already in place.
     ScopeExit undo([&] {
       folder_.write(record_, Durability::kCrash);  // in case no sync works
@@ -347,7 +364,8 @@ void Supervisor::pause(PauseCause cause) {
     folder_.write(paused, Durability::kPowerCut);
     undo.dismiss();
     record_ = std::move(paused);
-  });
+  };
+  vm_->cut({.while_stopped = store_paused});
   // While the layers are still open, so that the fetcher need not be started again.
   cache::note_saved(store_.root(), store::layer_paths(store_, published_of(record_.checkpoint.all_layers())));
   vm_.reset();

@@ -4,25 +4,14 @@
 
 namespace aenv::vm {
 
-// The descriptors that a supervisor is started with: a socket to the command that starts it, and the VM's
-// lock.
-enum { kStarterFd = 3, kVmLockFd = 4 };
-
-// All of a supervisor's life. It takes a LaunchPlan from its starter, replies once the guest is up, and then
-// serves the VM's sockets until the VM pauses or fails. Unless the starter then sends one more byte, the VM
-// ends with it; after a resume, with the command that it is still tied to, if any.
+// Runs a supervisor: the process that holds a running VM's lock, and is the parent of its VMM.
 //
-// The requests on the control socket, one to a connection, by their field "do":
+// It takes a LaunchPlan from the command that started it, and replies once the guest is up. It then answers
+// the requests of vm/model/messages.h until the VM pauses, fails or is removed. The starter keeps a new VM by
+// sending one more byte. If the starter's socket closes without that, the supervisor removes the VM. After a
+// resume it watches the VM's owner lock instead, if the VM still has one.
 //
-//   capture    cuts the guest, links the unpublished layers into `workspace`, and returns the checkpoint
-//   cut-disks  seals the disks alone, and returns the checkpoint
-//   published  that `checkpoint` has become a snapshot, and so the VM's parent
-//   pause      with `asleep`, as if for being idle
-//   lifetime   applies `change`
-//   adopt      gives a member of a pool its identity, and makes the client its starter; false if it is taken
-//   retire     removes a member of a pool, unless it is taken
-//
-// What goes wrong with nobody to tell is a warning to `log`.
+// A failure that no caller waits for is a warning to `log`.
 void supervise(const store::Store& store, const VmId& id, Progress& log);
 
 }  // namespace aenv::vm

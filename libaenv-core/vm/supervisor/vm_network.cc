@@ -1,13 +1,14 @@
 #include "vm/supervisor/vm_network.h"
 
-#include "base/json.h"
-#include "vm/ops/network_control.h"
 #include "vm/model/claim.h"
+#include "vm/ops/network_control.h"
 
 namespace aenv::vm {
 namespace {
 
-net::PolicyEvaluator evaluator_of(const VmRecord& record) { return net::PolicyEvaluator(record.network.policy, limits_of(record)); }
+net::PolicyEvaluator evaluator_of(const VmRecord& record) {
+  return net::PolicyEvaluator(record.network.policy, limits_of(record));
+}
 
 // Firecracker opens its TAP by name, so its jail has made the namespace.
 bool has_own_tap(const VmRecord& record) { return record.checkpoint.machine.vmm == "firecracker"; }
@@ -31,14 +32,14 @@ void VmNetwork::attempt(const std::function<void()>& step) try { step(); } catch
   nat_.reset();
   why_none_ = error.what();
   if (must_stay_online_) {
-    fail(ErrorKind::kFailed,
+    fail(ErrorCode::kFailed,
          "the guest cannot have its network back: {}; `aenv-vm resume {}` wakes it without one", error.what(),
          record_.label());
   }
   // An allow list says that the guest needs what is on it.
   const NetworkChoice& choice = record_.network;
   if (choice.mode == net::Mode::kAuto && choice.policy.allow.empty() && choice.limit.allow.empty()) return;
-  fail(ErrorKind::kFailed, "the guest cannot have a network: {}; see `aenv doctor`, or use --net none",
+  fail(ErrorCode::kFailed, "the guest cannot have a network: {}; see `aenv doctor`, or use --net none",
        error.what());
 }
 
@@ -51,7 +52,7 @@ UniqueFd VmNetwork::take_tap() {
 agent::Connectivity VmNetwork::connect(vmm::Vmm& vmm) {
   if (record_.network.mode != net::Mode::kNone && has_own_tap(record_)) {
     attempt([&] {
-      if (!vmm.has_network_card()) fail(ErrorKind::kFailed, "its machine has no network card");
+      if (!vmm.has_network_card()) fail(ErrorCode::kFailed, "its machine has no network card");
       begin(vmm.process().pid());
       nat_->await_tap();
     });
@@ -64,24 +65,12 @@ agent::Connectivity VmNetwork::connect(vmm::Vmm& vmm) {
   return nat_ ? agent::Connectivity::kOnline : agent::Connectivity::kOffline;
 }
 
-void VmNetwork::change_policy(const Json& change) {
+void VmNetwork::change_policy(const PolicyChange& change) {
   VmRecord changed = record_;
-  apply(change.get<PolicyChange>(), changed);
+  apply(change, changed);
   if (nat_) nat_->enforce(evaluator_of(changed));
   record_.network = changed.network;
   record_.checkpoint.network_limits = changed.checkpoint.network_limits;
-}
-
-void warn_if_offline(const store::Store& store, const std::vector<VmId>& ids, Progress& progress) {
-  for (const VmId& id : ids) {
-    auto record = VmFolder(store, id).read();
-    // VMs that start together have one mode.
-    if (record && record->network.mode != net::Mode::kAuto) return;
-    if (!record || !record->runtime.contains(kNetworkFailureFact)) continue;
-    return progress.warn(
-        fmt::format("the guest has no network, because {}; to do without one quietly, use --net none",
-                    record->runtime[kNetworkFailureFact]));
-  }
 }
 
 }  // namespace aenv::vm

@@ -1,14 +1,12 @@
 #pragma once
 
-#include "guest/protocol/messages.h"
 #include "base/progress.h"
+#include "guest/protocol/messages.h"
 #include "net/nat.h"
 #include "vm/model/record.h"
+#include "vm/ops/network_control.h"
 
 namespace aenv::vm {
-
-// The key in a record's `runtime` that says why a VM which was to have a network has none.
-constexpr const char* kNetworkFailureFact = "network_failure";
 
 // A running VM's network, inside its supervisor. With the mode "auto", it goes without where the host cannot
 // provide one, and says why in the record. It keeps `record` up to date, and leaves storing it to the caller.
@@ -24,8 +22,8 @@ class VmNetwork {
   // Returns once packets can pass, with what to tell the guest.
   agent::Connectivity connect(vmm::Vmm& vmm);
 
-  // Takes a PolicyChange. After a failure the old policy is still the record's.
-  void change_policy(const Json& change);
+  // After a failure the old policy is still the record's.
+  void change_policy(const PolicyChange& change);
 
  private:
   void begin(std::optional<pid_t> vmm);
@@ -38,8 +36,5 @@ class VmNetwork {
   std::optional<std::string> why_none_;
   std::optional<net::Nat> nat_;
 };
-
-// Says so if any of these VMs was to have a network, and has just started without one.
-void warn_if_offline(const store::Store& store, const std::vector<VmId>& ids, Progress& progress);
 
 }  // namespace aenv::vm

@@ -6,9 +6,9 @@
 #include <optional>
 #include <set>
 
-#include "guest/protocol/messages.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "guest/protocol/messages.h"
 #include "net/layout.h"
 #include "vmm/page_set.h"
 

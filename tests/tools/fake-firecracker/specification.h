@@ -20,9 +20,9 @@ class Specification {
     for (const std::string_view line : split(transcript_, '\n')) {
       if (line.find(words) == std::string::npos) continue;
       const Json exchange = parse_json(line, "the transcript");
-      fail(ErrorKind::kFailed, "{}", exchange.at("response").at("fault_message").get<std::string>());
+      fail(ErrorCode::kFailed, "{}", exchange.at("response").at("fault_message").get<std::string>());
     }
-    fail(ErrorKind::kFailed, "the transcript has no reply with '{}'", words);
+    fail(ErrorCode::kFailed, "the transcript has no reply with '{}'", words);
   }
 
   void check(const std::string& method, const std::string& path, const Json& body, bool started) const {
@@ -43,7 +43,7 @@ class Specification {
 
  private:
   static void require(bool holds, const std::string& what, std::string_view complaint) {
-    if (!holds) fail(ErrorKind::kFailed, "against the specification, {} {}", what, complaint);
+    if (!holds) fail(ErrorCode::kFailed, "against the specification, {} {}", what, complaint);
   }
 
   [[nodiscard]] YAML::Node find(const std::string& method, const std::string& path) const {

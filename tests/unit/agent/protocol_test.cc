@@ -3,10 +3,10 @@
 #include <csignal>
 #include <future>
 
-#include "guest/protocol/link.h"
-#include "guest/protocol/session.h"
 #include "base/socket.h"
 #include "guest/init/account.h"
+#include "guest/protocol/link.h"
+#include "guest/protocol/session.h"
 #include "unit/support.h"
 
 namespace aenv::agent {
@@ -63,7 +63,7 @@ TEST_F(LinkTest, NothingReachesAFrozenGuest) {
   EXPECT_EQ(receive().type, FrameType::kHello);
   EXPECT_EQ(receive().type, FrameType::kList);
   guest_.reset();
-  test::expect_error(ErrorKind::kFailed, "the guest stopped", [&] { greeting.get(); });
+  test::expect_error(ErrorCode::kFailed, "the guest stopped", [&] { greeting.get(); });
 }
 
 TEST_F(LinkTest, AnOversizedFrameBreaksTheLink) {
@@ -83,7 +83,7 @@ TEST_F(LinkTest, AFloodCutsOffOneClientOnly) {
 }
 
 TEST_F(LinkTest, ASilentGuestIsReportedInTime) {
-  test::expect_error(ErrorKind::kFailed, "did not answer in time",
+  test::expect_error(ErrorCode::kFailed, "did not answer in time",
                      [&] { link_.freeze(Deadline::after(Milliseconds(20))); });
 }
 
@@ -105,7 +105,7 @@ TEST(Messages, SkipUnknownFieldsAndDefaultAbsentOnes) {
 TEST(Messages, ACutPayloadIsDamaged) {
   const std::string whole = encode(Failure{.message = "text"});
   for (const size_t cut : {1, 7, 9, 17, 27}) {
-    test::expect_error(ErrorKind::kDamaged, "malformed", [&] { decode<Failure>(whole.substr(0, cut)); });
+    test::expect_error(ErrorCode::kDamaged, "malformed", [&] { decode<Failure>(whole.substr(0, cut)); });
   }
 }
 
@@ -122,8 +122,8 @@ TEST(Accounts, ResolveAsInAContainer) {
   EXPECT_EQ(find("77").gid, 0);
   EXPECT_EQ(find("77:88").gid, 88);
   EXPECT_EQ(guest::find_account("root:root", "", "").uid, 0);
-  test::expect_error(ErrorKind::kNotFound, "no user '4294967296'", [&] { find("4294967296"); });
-  test::expect_error(ErrorKind::kNotFound, "no group 'none'", [&] { find("ann:none"); });
+  test::expect_error(ErrorCode::kNotFound, "no user '4294967296'", [&] { find("4294967296"); });
+  test::expect_error(ErrorCode::kNotFound, "no group 'none'", [&] { find("ann:none"); });
 }
 
 }  // namespace

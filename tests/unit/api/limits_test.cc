@@ -2,12 +2,12 @@
 
 #include <list>
 
-#include "service/capacity.h"
-#include "server/common/credentials.h"
-#include "server/envd/reply_budget.h"
-#include "server/e2b/retention.h"
-#include "server/common/quota.h"
 #include "base/lock.h"
+#include "server/common/credentials.h"
+#include "server/common/quota.h"
+#include "server/e2b/retention.h"
+#include "server/envd/reply_budget.h"
+#include "service/capacity.h"
 #include "unit/support.h"
 
 namespace aenv::server {

@@ -5,11 +5,11 @@
 
 #include <random>
 
-#include "server/envd/bodies.h"
-#include "server/envd/rpc.h"
 #include "base/base64.h"
 #include "base/wall_time.h"
 #include "http/query.h"
+#include "server/envd/bodies.h"
+#include "server/envd/rpc.h"
 
 namespace aenv::server {
 namespace {

@@ -42,10 +42,10 @@ TEST(AtomicFile, AppearsWholeOrLeavesNothing) {
 TEST(File, ErrorsNameTheFileAndTellMissingFromDamaged) {
   const Scratch scratch;
   write_file_atomically(scratch / "file", "12345");
-  expect_error(ErrorKind::kNotFound, "absent", [&] { read_file(scratch / "absent"); });
-  expect_error(ErrorKind::kDamaged, "larger than the limit", [&] { read_file(scratch / "file", 4); });
+  expect_error(ErrorCode::kNotFound, "absent", [&] { read_file(scratch / "absent"); });
+  expect_error(ErrorCode::kDamaged, "larger than the limit", [&] { read_file(scratch / "file", 4); });
   std::array<std::byte, 4> buffer{};
-  expect_error(ErrorKind::kDamaged, "ends early",
+  expect_error(ErrorCode::kDamaged, "ends early",
                [&] { pread_exact(open_file(scratch / "file", O_RDONLY).get(), buffer, 2, "file"); });
   EXPECT_EQ(read_file_if_exists(scratch / "file/under"), std::nullopt);
 }
@@ -71,7 +71,7 @@ TEST(FileLock, SharesOrExcludesAndEndsWithItsHolder) {
   EXPECT_FALSE(FileLock::try_acquire_existing(path, LockMode::kShared));
   std::optional<FileLock> shared = FileLock::acquire(path, LockMode::kShared);
   EXPECT_TRUE(FileLock::try_acquire(path, LockMode::kShared));
-  expect_error(ErrorKind::kRetry, "is holding",
+  expect_error(ErrorCode::kRetry, "is holding",
                [&] { FileLock::acquire(path, LockMode::kExclusive, soon()); });
   shared.reset();
   EXPECT_TRUE(FileLock::try_acquire(path, LockMode::kExclusive));
@@ -112,8 +112,8 @@ TEST(Child, ReportsSignalsAndFailuresToStart) {
   EXPECT_EQ(child.wait(soon()), std::nullopt);
   child.signal(SIGTERM);
   EXPECT_EQ(child.wait(patiently()), 128 + SIGTERM);
-  expect_error(ErrorKind::kNotFound, "running /absent", [] { Child({.program = "/absent"}); });
-  expect_error(ErrorKind::kRetry, "did not finish", [] { run_program("/bin/sleep", {"100"}, soon()); });
+  expect_error(ErrorCode::kNotFound, "running /absent", [] { Child({.program = "/absent"}); });
+  expect_error(ErrorCode::kRetry, "did not finish", [] { run_program("/bin/sleep", {"100"}, soon()); });
   EXPECT_EQ(find_program("absent-program"), std::nullopt);
 }
 
@@ -129,7 +129,7 @@ TEST(ProcessId, NamesOneProcessForGood) {
     EXPECT_TRUE(id.alive());
   }
   EXPECT_FALSE(id.alive());
-  expect_error(ErrorKind::kDamaged, "does not name a process", [] { ProcessId::parse("12"); });
+  expect_error(ErrorCode::kDamaged, "does not name a process", [] { ProcessId::parse("12"); });
 }
 
 TEST(Socket, WorksAtAPathOfAnyLength) {
@@ -160,13 +160,13 @@ TEST(Rpc, CarriesLargeMessagesWithDescriptors) {
 TEST(Rpc, CarriesErrorsAndNoticesAPeerThatIsSilentGoneOrMad) {
   auto sockets = make_socket_pair();
   const auto receive = [&] { receive_reply(sockets.second.get(), "the peer", soon()); };
-  EXPECT_FALSE(reply_with(sockets.first.get(), []() -> Json { fail(ErrorKind::kNotFound, "no \xff here"); }));
-  expect_error(ErrorKind::kNotFound, "no \xff here", receive);
-  expect_error(ErrorKind::kRetry, "the peer did not answer in time", receive);
+  EXPECT_FALSE(reply_with(sockets.first.get(), []() -> Json { fail(ErrorCode::kNotFound, "no \xff here"); }));
+  expect_error(ErrorCode::kNotFound, "no \xff here", receive);
+  expect_error(ErrorCode::kRetry, "the peer did not answer in time", receive);
   write_all(sockets.first.get(), as_bytes("\xff\xff\xff\xff"), "socket");
-  expect_error(ErrorKind::kDamaged, "the peer sent a message of", receive);
+  expect_error(ErrorCode::kDamaged, "the peer sent a message of", receive);
   sockets.first.reset();
-  expect_error(ErrorKind::kFailed, "the peer went away", receive);
+  expect_error(ErrorCode::kFailed, "the peer went away", receive);
 }
 
 }  // namespace

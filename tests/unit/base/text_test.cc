@@ -38,7 +38,7 @@ TEST(Text, OnlyDigitsThatFitAreANumber) {
   for (const char* text : {"", "18446744073709551616", "-1", "+1", " 1", "1 ", "0x1"}) {
     EXPECT_EQ(parse_unsigned(text), std::nullopt) << text;
   }
-  expect_error(ErrorKind::kUsage, "from 1 to 8", [] { parse_count("9", 1, 8); });
+  expect_error(ErrorCode::kUsage, "from 1 to 8", [] { parse_count("9", 1, 8); });
 }
 
 TEST(Units, SizesReadAsPeopleWriteThem) {
@@ -48,7 +48,7 @@ TEST(Units, SizesReadAsPeopleWriteThem) {
   EXPECT_EQ(parse_size("1.5g"), 1536 * kMiB);
   EXPECT_EQ(parse_size(".5K"), 512U);
   for (const char* text : {"", "G", "-1", "1.2.3G", "1e3", "4G4", "99999999999T", "1,5G"}) {
-    expect_error(ErrorKind::kUsage, "is not a size", [&] { parse_size(text); });
+    expect_error(ErrorCode::kUsage, "is not a size", [&] { parse_size(text); });
   }
   EXPECT_EQ(format_size(1023), "1023 B");
   EXPECT_EQ(format_size(kMiB - 1), "1.0 MiB");
@@ -61,7 +61,7 @@ TEST(Units, DurationsReadAsPeopleWriteThem) {
   EXPECT_EQ(parse_duration("1h30m"), 90min);
   EXPECT_EQ(parse_duration("1.5d"), 36h);
   for (const char* text : {"", "1h30", "5w", "-5s", "40000d"}) {
-    expect_error(ErrorKind::kUsage, "is not a duration", [&] { parse_duration(text); });
+    expect_error(ErrorCode::kUsage, "is not a duration", [&] { parse_duration(text); });
   }
 }
 
@@ -81,17 +81,17 @@ TEST(Digest, HasOneSpelling) {
   EXPECT_EQ(Digest::parse(text), sha256("abc"));
   for (const std::string& wrong :
        {text.substr(7), text + "0", text.substr(0, 70) + "D", "sha512" + text.substr(6)}) {
-    expect_error(ErrorKind::kDamaged, "not a SHA-256 digest", [&] { Digest::parse(wrong); });
+    expect_error(ErrorCode::kDamaged, "not a SHA-256 digest", [&] { Digest::parse(wrong); });
   }
 }
 
 TEST(Json, EveryFaultIsDamageThatNamesTheDocument) {
-  expect_error(ErrorKind::kDamaged, "the file: ", [] { parse_json("{", "the file"); });
-  expect_error(ErrorKind::kDamaged, "nested", [] { parse_json(std::string(100'000, '['), "the file"); });
+  expect_error(ErrorCode::kDamaged, "the file: ", [] { parse_json("{", "the file"); });
+  expect_error(ErrorCode::kDamaged, "nested", [] { parse_json(std::string(100'000, '['), "the file"); });
   const Json json = parse_json(
       "\xef\xbb\xbf{\"text\": \"\\\"" + std::string(200, '[') + "\", \"none\": null}\r\n", "the file");
   EXPECT_EQ(optional_field<int>(json, "none"), std::nullopt);
-  expect_error(ErrorKind::kDamaged,
+  expect_error(ErrorCode::kDamaged,
                "the file: ", [&] { decoding("the file", [&] { json.at("text").get<int>(); }); });
 }
 

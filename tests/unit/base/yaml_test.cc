@@ -11,7 +11,7 @@ namespace {
 using ::testing::ElementsAre;
 
 void expect_rejected(const std::string& text, const std::string& words) {
-  test::expect_error(ErrorKind::kDamaged, words, [&] { parse(text, "f"); });
+  test::expect_error(ErrorCode::kDamaged, words, [&] { parse(text, "f"); });
 }
 
 std::vector<std::string> pairs_of(const Node& map) {
@@ -73,7 +73,7 @@ TEST(Yaml, FieldsTakeAnyCaseAndNameASlip) {
   EXPECT_EQ(fields.require("start-cmd").text("it"), "x");
   EXPECT_EQ(fields.find("cpus"), nullptr);
   const auto rejects = [](const std::string& words, auto work) {
-    test::expect_error(ErrorKind::kDamaged, words, work);
+    test::expect_error(ErrorCode::kDamaged, words, work);
   };
   rejects("f line 3: memory: ", [&] { return fields.require("memory").as("memory", parse_size); });
   rejects("f line 1: 'cpus' is missing", [&] { return fields.require("cpus"); });

@@ -136,7 +136,7 @@ class FuseDaemon : public BlockDaemon {
 // Recent kernels have no limit for root, so the refusal is a fake.
 TEST(Ublk, WithNoFreeSlotAddingGivesUpAndNamesTheLimit) {
   int attempts = 0;
-  expect_error(ErrorKind::kFailed, "ublks_max) or this process lacks permission", [&] {
+  expect_error(ErrorCode::kFailed, "ublks_max) or this process lacks permission", [&] {
     ublk::add_patiently([&] {
       ++attempts;
       return -EACCES;
@@ -178,9 +178,9 @@ TEST_F(BlockDaemon, AReferenceEndsWithItsHolder) {
 
   const ExportInfo info = add_upper(first);
   EXPECT_EQ(add_upper(first).id, info.id);
-  expect_error(ErrorKind::kFailed, "in use by export", [&] { add_upper(second); });
-  expect_error(ErrorKind::kFailed, "in use by process", [&] { client_.remove(info.id); });
-  expect_error(ErrorKind::kFailed, "in use by process", [&] { client_.stop(); });
+  expect_error(ErrorCode::kFailed, "in use by export", [&] { add_upper(second); });
+  expect_error(ErrorCode::kFailed, "in use by process", [&] { client_.remove(info.id); });
+  expect_error(ErrorCode::kFailed, "in use by process", [&] { client_.stop(); });
   ASSERT_EQ(RawNbd(info).request(nbd::kWrite, 3, 5, "hello"), 0);
 
   client_.release(first.id);

@@ -128,7 +128,7 @@ TEST_F(WritableDisk, ARestackThatACrashInterruptedIsCompletedByAskingAgain) {
   change(20);
   const Bytes at_cut = model_;
   const Path layer = next_layer();
-  EXPECT_THROW(disk_->restack(layer, [](bool) { fail(ErrorKind::kFailed, "killed"); }), Error);
+  EXPECT_THROW(disk_->restack(layer, [](bool) { fail(ErrorCode::kFailed, "killed"); }), Error);
   change(20);
   open();
   EXPECT_TRUE(disk_->restack(layer, [](bool) {}));
@@ -139,7 +139,7 @@ TEST_F(WritableDisk, ARestackThatACrashInterruptedIsCompletedByAskingAgain) {
 
 TEST_F(WritableDisk, ARefusedRestackChangesNothing) {
   change(20);
-  expect_error(ErrorKind::kFailed, "File exists", [&] { disk_->restack(scratch_ / "base", [](bool) {}); });
+  expect_error(ErrorCode::kFailed, "File exists", [&] { disk_->restack(scratch_ / "base", [](bool) {}); });
   restack();
   EXPECT_EQ(layers_.size(), 2U);
   EXPECT_TRUE(reads_as(layer::Stack::open(layers_), model_));
@@ -156,17 +156,17 @@ TEST_F(WritableDisk, IgnoresATornLastEntryAndRefusesOneThatPointsNowhere) {
   open();
   ASSERT_TRUE(reads_as(*disk_, model_));
   fs::resize_file(scratch_ / "upper/0.data", 4096);
-  expect_error(ErrorKind::kDamaged, "outside the data file", [&] { open(); });
+  expect_error(ErrorCode::kDamaged, "outside the data file", [&] { open(); });
 }
 
 TEST_F(WritableDisk, NeverWipesAFolderThatHoldsAnything) {
   change(5);
   disk_->flush();
   remove_tree(scratch_ / "upper/disk.json");
-  expect_error(ErrorKind::kDamaged, "disk.json is missing", [&] { open(); });
+  expect_error(ErrorCode::kDamaged, "disk.json is missing", [&] { open(); });
   make_directories(scratch_ / "mine");
   write_file_atomically(scratch_ / "mine/notes", "x", Durability::kCrash);
-  expect_error(ErrorKind::kUsage, "other files, such as notes", [&] { open("mine"); });
+  expect_error(ErrorCode::kUsage, "other files, such as notes", [&] { open("mine"); });
 }
 
 TEST_F(WritableDisk, RewritingAndDiscardingTakeNoMoreSpace) {
@@ -200,7 +200,7 @@ TEST_F(WritableDisk, AFullDiskFailsTheWriteAndNothingElse) {
 }
 
 TEST_F(WritableDisk, GrowsAndKeepsItsSize) {
-  expect_error(ErrorKind::kUsage, "cannot shrink", [&] { disk_->resize(4096); });
+  expect_error(ErrorCode::kUsage, "cannot shrink", [&] { disk_->resize(4096); });
   disk_->resize(2 * kMiB);
   model_.resize(2 * kMiB);
   write(kMiB + 512, 4096);
@@ -217,7 +217,7 @@ TEST_F(WritableDisk, AFlushDuringARestackCoversTheUpperThatWasCutOff) {
     EXPECT_FALSE(after_power_cut() == model_);
     disk_->flush();
     EXPECT_TRUE(after_power_cut() == model_);
-    fail(ErrorKind::kFailed, "the snapshot failed");
+    fail(ErrorCode::kFailed, "the snapshot failed");
   };
   EXPECT_THROW(restack(flush_and_fail), Error);
   write(128 * kKiB, 4096);
@@ -230,7 +230,7 @@ TEST_F(WritableDisk, ATrimDropsOldDataAtAnyDepthAndSparesWhatWasWrittenSinceItBe
   restack();
   write(64 * kKiB, 64 * kKiB);
   const std::vector<layer::ByteRange> unused{{32 * kKiB, 64 * kKiB}};
-  expect_error(ErrorKind::kRetry, "cut short", [&] { disk_->trim(unused); });
+  expect_error(ErrorCode::kRetry, "cut short", [&] { disk_->trim(unused); });
   disk_->begin_trim();
   put(model_, 32 * kKiB, Bytes(64 * kKiB));
   write(40 * kKiB, 4096);
@@ -239,9 +239,9 @@ TEST_F(WritableDisk, ATrimDropsOldDataAtAnyDepthAndSparesWhatWasWrittenSinceItBe
   disk_->trim(unused);
   EXPECT_FALSE(disk_->needs_trim(unused));
   EXPECT_TRUE(reads_as(*disk_, model_));
-  expect_error(ErrorKind::kUsage, "do not fit", [&] { disk_->trim({{0, 2 * kMiB}}); });
+  expect_error(ErrorCode::kUsage, "do not fit", [&] { disk_->trim({{0, 2 * kMiB}}); });
   restack();
-  expect_error(ErrorKind::kRetry, "cut short", [&] { disk_->trim(unused); });
+  expect_error(ErrorCode::kRetry, "cut short", [&] { disk_->trim(unused); });
 }
 
 TEST_F(WritableDisk, EachRestackUnderLoadCutsAtOneInstant) {

@@ -88,7 +88,7 @@ TEST(Dockerfile, AMistakeIsNamedWithTheLineWhereItsInstructionBegins) {
   expect_rejected("\n# nothing\n", "f has no instructions");
   expect_rejected("FROM base\rRUN true\r", "f ends its lines with CR alone");
   expect_rejected("RUN true\nFROM base", "f line 1: only ARG may come before the first FROM");
-  expect_rejected("FROM base\nCOPY a b", "f line 2: this build has no context", ErrorKind::kUsage);
+  expect_rejected("FROM base\nCOPY a b", "f line 2: this build has no context", ErrorCode::kUsage);
 }
 
 TEST(Dockerfile, RunTakesBothFormsAndTheShellOfItsStage) {
@@ -261,9 +261,9 @@ TEST(Plan, HoldsOnlyTheStagesThatTheTargetNeeds) {
       "FROM base\nCOPY --from=2 a b\nRUN --mount=from=other,target=/o true";
   EXPECT_THAT(labels_of(plan_of(text)), ElementsAre("stage tools", "stage app", "other", "stage 3"));
   EXPECT_THAT(labels_of(plan_of(text, {.target = "APP"})), ElementsAre("stage tools", "stage app"));
-  test::expect_error(ErrorKind::kNotFound, "f line 2: no such image",
+  test::expect_error(ErrorCode::kNotFound, "f line 2: no such image",
                      [&] { plan_of(text, {.target = "unused"}); });
-  test::expect_error(ErrorKind::kUsage, "no stage 'x'", [&] { plan_of(text, {.target = "x"}); });
+  test::expect_error(ErrorCode::kUsage, "no stage 'x'", [&] { plan_of(text, {.target = "x"}); });
   expect_rejected("FROM base AS a\nCOPY --from=b x x\nFROM a AS b", "depends on itself");
 }
 
@@ -287,7 +287,7 @@ TEST(Plan, ASecretThatIsMissingIsLeftOutUnlessItIsRequired) {
   EXPECT_EQ(run.mounts[0].place.target, "/run/secrets/given");
   EXPECT_EQ(run.mounts[0].place.permissions, 0400U);
   expect_rejected("FROM base\nRUN --mount=type=secret,id=other,required true", "add --secret id=other",
-                  ErrorKind::kUsage);
+                  ErrorCode::kUsage);
 }
 
 TEST(ImageSettings, AStopSignalMustExist) {

@@ -45,7 +45,7 @@ TEST_F(Context, AFolderGivesWhatItHoldsAndAWildcardMayMatchNothing) {
   EXPECT_THAT(names({{"src"}, {"**/*.h"}}), ElementsAre("tree", "tree/x", "tree/x/c.c"));
   EXPECT_THAT(names({{"src/./**/*.h"}, {}, true}), ElementsAre("tree", "way/x", "tree/x/c.h"));
   EXPECT_THAT(names({{"*.rs"}}), IsEmpty());
-  test::expect_error(ErrorKind::kNotFound, "'c.c' is not in the context", [&] { names({{"c.c"}}); });
+  test::expect_error(ErrorCode::kNotFound, "'c.c' is not in the context", [&] { names({{"c.c"}}); });
 }
 
 TEST_F(Context, AFileKeepsItsCapabilitiesAndNoOtherAttribute) {
@@ -65,9 +65,9 @@ TEST_F(Context, AFileKeepsItsCapabilitiesAndNoOtherAttribute) {
 TEST_F(Context, TheFolderBeforeAWildcardMustExist) {
   for (const char* path : {"src/a.c", "target/app.jar"}) write(path);
   EXPECT_THAT(names({{"src/*.jar", "none*/a", "*/none/*.c"}}), IsEmpty());
-  test::expect_error(ErrorKind::kNotFound, "'out/*.jar': 'out' is not in", [&] { names({{"out/*.jar"}}); });
-  test::expect_error(ErrorKind::kNotFound, "'src/x' is not in", [&] { names({{"src/x/?/a"}}); });
-  test::expect_error(ErrorKind::kNotFound, "'target' is left out",
+  test::expect_error(ErrorCode::kNotFound, "'out/*.jar': 'out' is not in", [&] { names({{"out/*.jar"}}); });
+  test::expect_error(ErrorCode::kNotFound, "'src/x' is not in", [&] { names({{"src/x/?/a"}}); });
+  test::expect_error(ErrorCode::kNotFound, "'target' is left out",
                      [&] { names({{"target/*.jar"}}, "target"); });
 }
 
@@ -78,7 +78,7 @@ TEST_F(Context, AWildcardFollowsALinkOnlyBeforeItOrAtItsEnd) {
   EXPECT_THAT(names({{"link/*"}}), ElementsAre("file/a"));
   EXPECT_THAT(names({{"li*"}}), ElementsAre("tree", "tree/a"));
   EXPECT_THAT(names({{"li*/a"}}), IsEmpty());
-  test::expect_error(ErrorKind::kNotFound, "whose target is missing", [&] { names({{"d*"}}); });
+  test::expect_error(ErrorCode::kNotFound, "whose target is missing", [&] { names({{"d*"}}); });
 }
 
 TEST_F(Context, ParentsAreKeptFromThePivotOn) {
@@ -87,7 +87,7 @@ TEST_F(Context, ParentsAreKeptFromThePivotOn) {
   EXPECT_THAT(with_parents("./a/b/c"), ElementsAre("tree", "way/a", "way/a/b", "tree/a/b/c", "tree/a/b/c/d"));
   EXPECT_THAT(with_parents("a/b*/./c/e"), ElementsAre("tree", "tree", "way/c", "tree/c/e"));
   EXPECT_THAT(with_parents("none/*"), ElementsAre("tree"));
-  test::expect_error(ErrorKind::kNotFound, "'a/./none' is not in", [&] { with_parents("a/./none"); });
+  test::expect_error(ErrorCode::kNotFound, "'a/./none' is not in", [&] { with_parents("a/./none"); });
 }
 
 TEST_F(Context, ExcludesStartFromEachSourceAndTakeExceptions) {
@@ -112,7 +112,7 @@ TEST_F(Context, TheDockerfilesOwnIgnoreFileComesFirstAndAContainerignoreLast) {
   write("D.dockerignore", "c");
   EXPECT_EQ(visible(), "ab");
   write("D.dockerignore", std::string(kMaxIgnoreFileBytes + 1, '#'));
-  test::expect_error(ErrorKind::kDamaged, "D.dockerignore", visible);
+  test::expect_error(ErrorCode::kDamaged, "D.dockerignore", visible);
 }
 
 TEST_F(Context, LacksWhatIsIgnoredAndTheStateDirectory) {
@@ -120,7 +120,7 @@ TEST_F(Context, LacksWhatIsIgnoredAndTheStateDirectory) {
   EXPECT_THAT(names({{"."}}, "lib\n!**/b"),
               ElementsAre("tree", "tree/a", "tree/lib", "tree/lib/keep", "tree/lib/keep/b"));
   EXPECT_THAT(names({{"."}}, "*\n!a"), ElementsAre("tree", "tree/a"));
-  test::expect_error(ErrorKind::kNotFound, "left out by .dockerignore",
+  test::expect_error(ErrorCode::kNotFound, "left out by .dockerignore",
                      [&] { names({{"lib/drop"}}, "lib"); });
 }
 
@@ -133,7 +133,7 @@ TEST_F(Context, NoPathOrLinkLeadsOutOfIt) {
   std::filesystem::create_symlink("/inside", scratch_ / "rooted");
   for (const std::string& path : std::vector<std::string>{"absolute", "relative/file", outside / "file",
                                                           "../" / outside.path().filename() / "file"}) {
-    test::expect_error(ErrorKind::kNotFound, "is not in the context", [&] { names({{path}}); });
+    test::expect_error(ErrorCode::kNotFound, "is not in the context", [&] { names({{path}}); });
   }
   EXPECT_EQ(items({{"rooted"}}).at(0).node.path, "inside");
 }
@@ -170,7 +170,7 @@ TEST(ModeChange, DoesWhatChmodDoes) {
   }
   EXPECT_EQ(ModeChange().apply(S_IFREG | 0640), S_IFREG | 0640U);
   for (const char* text : {"", "8", "17777", "x", "u+q", "z+x", "u+x,"})
-    test::expect_error(ErrorKind::kDamaged, "is not a mode", [&] { ModeChange{text}; });
+    test::expect_error(ErrorCode::kDamaged, "is not a mode", [&] { ModeChange{text}; });
 }
 
 TEST(Secret, IsFoundWhereverItLiesInAFile) {

@@ -37,12 +37,12 @@ TEST(IgnoreRules, MatchAsInADockerignoreFile) {
 
 TEST(IgnoreRules, AMalformedPatternIsNamedWithItsLine) {
   for (const std::string pattern : {"!", "[a", "a\\", "[[:odd:]]"}) {
-    test::expect_error(ErrorKind::kDamaged, "f line 2: ", [&] { IgnoreRules::parse("a\n" + pattern, "f"); });
+    test::expect_error(ErrorCode::kDamaged, "f line 2: ", [&] { IgnoreRules::parse("a\n" + pattern, "f"); });
   }
 }
 
 TEST(IgnoreRules, LinesThatEndWithOnlyACarriageReturnAreRefused) {
-  test::expect_error(ErrorKind::kDamaged, "with CR alone", [] { IgnoreRules::parse(".env\r*.log\r", "f"); });
+  test::expect_error(ErrorCode::kDamaged, "with CR alone", [] { IgnoreRules::parse(".env\r*.log\r", "f"); });
   EXPECT_TRUE(IgnoreRules::parse(".env\nIcon[\r]\n", "f").ignores("Icon\r"));
 }
 

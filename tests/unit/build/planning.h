@@ -12,7 +12,7 @@ namespace aenv::build {
 inline Plan plan_of(const Recipe& recipe, PlanInput input = {}) {
   input.has_secret = [](const std::string& id) { return id == "given"; };
   input.find_base = [](const std::string& image, const std::string&) {
-    if (image == "missing") fail(ErrorKind::kNotFound, "no such image");
+    if (image == "missing") fail(ErrorCode::kNotFound, "no such image");
     store::Entry base{.record = {.defaults = {.env = {"PATH=/bin"}, .cmd = {"of", image}}}};
     if (image == "triggers") base.record.oci_config = R"({"config": {"OnBuild": ["RUN true"]}})";
     return base;
@@ -25,7 +25,7 @@ inline Plan plan_of(std::string_view dockerfile, PlanInput input = {}) {
 }
 
 inline void expect_rejected(const std::string& dockerfile, const std::string& words,
-                            ErrorKind kind = ErrorKind::kDamaged) {
+                            ErrorCode kind = ErrorCode::kDamaged) {
   SCOPED_TRACE(dockerfile.substr(0, 300));
   test::expect_error(kind, words, [&] { plan_of(dockerfile); });
 }

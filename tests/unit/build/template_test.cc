@@ -136,9 +136,9 @@ TEST_F(Template, AMistakeIsNamedWithItsLine) {
            {"steps:\n- user: a\n- expose: http", "line 5: 'http' is not a port"}}) {
     SCOPED_TRACE(text);
     const std::string whole = "# web\nfrom: base\n" + text;
-    test::expect_error(ErrorKind::kDamaged, "t " + words, [&] { plan_of(parse(whole).recipe); });
+    test::expect_error(ErrorCode::kDamaged, "t " + words, [&] { plan_of(parse(whole).recipe); });
   }
-  test::expect_error(ErrorKind::kDamaged, "needs 'from' or 'dockerfile'", [&] { parse(""); });
+  test::expect_error(ErrorCode::kDamaged, "needs 'from' or 'dockerfile'", [&] { parse(""); });
 }
 
 }  // namespace

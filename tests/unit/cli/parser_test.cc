@@ -47,7 +47,7 @@ TEST(Parser, TwoDashesEndTheOptions) {
 
 TEST(Parser, AMistakeIsNamedAndPointsToTheHelp) {
   const auto refused = [](const std::string& message, const std::vector<std::string>& words) {
-    test::expect_error(ErrorKind::kUsage, message, [&] { parse(words); });
+    test::expect_error(ErrorCode::kUsage, message, [&] { parse(words); });
   };
   refused("no subcommand given; see `tool --help`", {});
   refused("unknown subcommand 'cpy'", {"cpy"});

@@ -24,7 +24,7 @@ Member node(const std::string& name, uint64_t promised_gib = 0) {
 Members cluster_of(const std::vector<Member>& nodes) {
   Members members;
   for (const Member& member : nodes) {
-    apply(members, {about_key(member.name), encode(member.about), Revision{1}});
+    apply(members, {node_info_key(member.name), encode(member.info), Revision{1}});
     apply(members, {load_key(member.name), encode(member.load), Revision{1}});
   }
   return members;
@@ -40,23 +40,24 @@ TEST(Placement, PrefersLayersByTheirSizeAndThenTheLeastLoad) {
   const LayerMark large = mark_of(sha256("large"));
   const LayerMark small = mark_of(sha256("small"));
   std::vector<Member> nodes{node("a", 1), node("b", 0), node("c", 9), node("d", 5)};
-  nodes[0].about.layers = {small};
-  nodes[2].about.layers = nodes[3].about.layers = {large};
-  EXPECT_EQ(
-      names(Placement(PlacementPolicy::kCache).rank(cluster_of(nodes), {.layers = {{large, kGiB}, {small, kMiB}}})),
-      "dcba");
+  nodes[0].info.layers = {small};
+  nodes[2].info.layers = nodes[3].info.layers = {large};
+  EXPECT_EQ(names(Placement(PlacementPolicy::kCache)
+                      .rank(cluster_of(nodes), {.layers = {{large, kGiB}, {small, kMiB}}})),
+            "dcba");
 }
 
 TEST(Placement, LeavesOutNodesThatAreDrainingOrCannotRestore) {
   std::vector<Member> nodes{node("a"), node("b"), node("c"), node("d"), node("e"), node("f")};
   nodes[0].load.draining = true;
-  nodes[1].about.platforms[0].cpu_features = {"vendor=AMD"};
-  nodes[2].about.platforms[0].version = "6.2.0";
-  nodes[3].about.platforms[0].accel = "tcg";
-  nodes[4].about.platforms[0].vmm = "firecracker";
+  nodes[1].info.platforms[0].cpu_features = {"vendor=AMD"};
+  nodes[2].info.platforms[0].version = "6.2.0";
+  nodes[3].info.platforms[0].accel = "tcg";
+  nodes[4].info.platforms[0].vmm = "firecracker";
   const store::Machine machine{
       .vmm = "qemu", .vmm_version = "7.2.9", .accel = "kvm", .cpu_features = {"vendor=AMD", "avx"}};
-  for (const PlacementPolicy policy : {PlacementPolicy::kCache, PlacementPolicy::kRoundRobin, PlacementPolicy::kRandom}) {
+  for (const PlacementPolicy policy :
+       {PlacementPolicy::kCache, PlacementPolicy::kRoundRobin, PlacementPolicy::kRandom}) {
     EXPECT_EQ(names(Placement(policy).rank(cluster_of(nodes), {.machine = machine})), "f");
     EXPECT_EQ(Placement(policy).rank(cluster_of(nodes), {}).size(), 5);
   }
@@ -64,7 +65,7 @@ TEST(Placement, LeavesOutNodesThatAreDrainingOrCannotRestore) {
 
 TEST(Placement, TriesFullAndFailingNodesLast) {
   std::vector<Member> nodes{node("a", 1), node("b", 2), node("c", 3), node("d", 32), node("e", 20)};
-  nodes[0].about.max_sandboxes = 1;
+  nodes[0].info.max_sandboxes = 1;
   nodes[1].load.short_of_memory = true;
   Placement placement(PlacementPolicy::kCache);
   Placement::Attempt(placement, nodes[2].name, kGiB).blame_node();

@@ -2,8 +2,8 @@
 
 #include "base/sha256.h"
 #include "client/insecure.h"
-#include "cluster/repository.h"
 #include "cluster/node_lease.h"
+#include "cluster/repository.h"
 #include "net/loopback.h"
 
 namespace aenv::cluster {
@@ -35,7 +35,9 @@ TEST(Tags, OursAreToldFromThoseOfUsers) {
   EXPECT_TRUE(ClusterRepository::is_only_for_nodes(ClusterRepository::new_fork_tag()));
   EXPECT_TRUE(ClusterRepository::is_only_for_nodes(ClusterRepository::in_use_tag("a", 0)));
   for (const char* tag : {"aenv-tools", "paused-job", "fork-of-redis", "fork-1234", "0123456789abcdef", ""}) {
-    EXPECT_FALSE(ClusterRepository::template_in(tag) || ClusterRepository::paused_in(tag) || ClusterRepository::is_only_for_nodes(tag)) << tag;
+    EXPECT_FALSE(ClusterRepository::template_in(tag) || ClusterRepository::paused_in(tag) ||
+                 ClusterRepository::is_only_for_nodes(tag))
+        << tag;
   }
 }
 

@@ -89,15 +89,15 @@ TEST_F(Extraction, AFolderThatIsSwappedForALinkMeanwhileIsNotFollowed) {
   fs::remove(root_ / "a");
   fs::create_symlink(outside_, root_ / "a");
   const mode_t before = mode_of(outside_);
-  expect_error(ErrorKind::kFailed, "symbolic link", [&] { archive.place(archive.next()->name); });
-  expect_error(ErrorKind::kFailed, "symbolic link", [&] { archive.finish(); });
+  expect_error(ErrorCode::kFailed, "symbolic link", [&] { archive.place(archive.next()->name); });
+  expect_error(ErrorCode::kFailed, "symbolic link", [&] { archive.finish(); });
   EXPECT_EQ(mode_of(outside_), before);
 }
 
 TEST_F(Extraction, LinksThatStayBeneathTheRootAreFollowedOnRequest) {
   const std::vector members{tar_folder("usr/lib"), tar_symlink("lib", "usr/lib"), tar_folder("lib"),
                             tar_file("lib/x")};
-  expect_error(ErrorKind::kFailed, "lib is a symbolic link", [&] { extract(members); });
+  expect_error(ErrorCode::kFailed, "lib is a symbolic link", [&] { extract(members); });
   extract(members, {.links = Links::kFollowBeneath});
   EXPECT_EQ(read_file(root_ / "usr/lib/x"), "new");
 }
@@ -116,32 +116,32 @@ TEST_F(Extraction, AStrangerGetsNoDevicesSetIdBitsOrOwners) {
   EXPECT_EQ(mode_of(root_ / "tool"), S_IFREG | 0755U);
   EXPECT_EQ(mode_of(root_ / "shared"), S_IFDIR | 01777U);
   EXPECT_EQ(status_of(root_ / "tool").st_uid, ::geteuid());
-  expect_error(ErrorKind::kFailed, "is a device",
+  expect_error(ErrorCode::kFailed, "is a device",
                [&] { extract({{.name = "disk", .mode = S_IFBLK | 0666}}); });
   ASSERT_EQ(::chmod((root_ / "tool").c_str(), 04755), 0);
-  expect_error(ErrorKind::kDamaged, "set-ID", [&] { extract({tar_hard_link("kept", "tool")}); });
+  expect_error(ErrorCode::kDamaged, "set-ID", [&] { extract({tar_hard_link("kept", "tool")}); });
 }
 
 TEST_F(Extraction, EveryLimitHolds) {
-  expect_error(ErrorKind::kDamaged, "more than 3 entries",
+  expect_error(ErrorCode::kDamaged, "more than 3 entries",
                [&] { extract({tar_file("a/b/c/d")}, {.max_entries = 3}); });
   const TarMember sparse{.name = "sparse", .text = "end", .hole_bytes = kMiB};
-  expect_error(ErrorKind::kDamaged, "holds more than", [&] { extract({sparse}, {.max_total_bytes = kMiB}); });
+  expect_error(ErrorCode::kDamaged, "holds more than", [&] { extract({sparse}, {.max_total_bytes = kMiB}); });
   extract({sparse});
   EXPECT_EQ(read_file(root_ / "sparse"), std::string(kMiB, '\0') + "end");
   EXPECT_LT(status_of(root_ / "sparse").st_blocks, 100);
   std::string deep;
   for (size_t i = 0; i < Extractor::kMaxDepth; ++i) deep += "d/";
-  expect_error(ErrorKind::kDamaged, "folders deep", [&] { extract({tar_file(deep + "x")}); });
-  expect_error(ErrorKind::kDamaged, "is longer than", [&] { extract({tar_file(std::string(5000, 'n'))}); });
+  expect_error(ErrorCode::kDamaged, "folders deep", [&] { extract({tar_file(deep + "x")}); });
+  expect_error(ErrorCode::kDamaged, "is longer than", [&] { extract({tar_file(std::string(5000, 'n'))}); });
 }
 
 TEST_F(Extraction, AFileStaysWholeWhenThereIsNoRoomForItsSuccessor) {
   extract({tar_file("file", "first")});
   const auto check_space = [](int, uint64_t size_bytes) {
-    if (size_bytes > 4096) fail(ErrorKind::kFailed, "no room");
+    if (size_bytes > 4096) fail(ErrorCode::kFailed, "no room");
   };
-  expect_error(ErrorKind::kFailed, "no room",
+  expect_error(ErrorCode::kFailed, "no room",
                [&] { extract({tar_file("file", std::string(kMiB, 'x'))}, {.check_space = check_space}); });
   EXPECT_EQ(read_file(root_ / "file"), "first");
   EXPECT_EQ(std::distance(fs::directory_iterator(root_), {}), 1);
@@ -149,16 +149,16 @@ TEST_F(Extraction, AFileStaysWholeWhenThereIsNoRoomForItsSuccessor) {
 
 TEST_F(Extraction, ALinkFromOneCopyDoesNotLeadTheNextOutside) {
   copy({tar_symlink("tree", outside_)}, root_);
-  expect_error(ErrorKind::kFailed, "symbolic link", [&] {
+  expect_error(ErrorCode::kFailed, "symbolic link", [&] {
     copy({tar_folder("tree"), tar_file("tree/x")}, root_);
   });
   copy({tar_symlink("tree", outside_ / "secret")}, root_);
-  expect_error(ErrorKind::kFailed, "symbolic link", [&] { copy({tar_file("tree")}, root_); });
-  expect_error(ErrorKind::kFailed, "symbolic link",
+  expect_error(ErrorCode::kFailed, "symbolic link", [&] { copy({tar_file("tree")}, root_); });
+  expect_error(ErrorCode::kFailed, "symbolic link",
                [&] { unpack_tree_into(input_of({tar_file("tree")}).get(), root_, "out"); });
-  expect_error(ErrorKind::kFailed, "may not become the destination",
+  expect_error(ErrorCode::kFailed, "may not become the destination",
                [&] { copy({tar_symlink("tree", outside_)}, root_ / "new"); });
-  expect_error(ErrorKind::kDamaged, "more than the one file", [&] {
+  expect_error(ErrorCode::kDamaged, "more than the one file", [&] {
     copy({tar_file("tree"), tar_file("tree/x")}, root_ / "new");
   });
 }
@@ -174,8 +174,8 @@ TEST_F(Extraction, APathThatAUserNamesMayNotPassThroughALinkFromACopy) {
   for (const char* path : {"mine/file", "mine/sibling", "mine/folder/", "mine/folder/new/x",
                            "indirect/secret", "mine/../out/./file"}) {
     SCOPED_TRACE(path);
-    expect_error(ErrorKind::kFailed, "copied out of a VM", [&] { check_path_to_write(scratch_ / path); });
-    expect_error(ErrorKind::kFailed, "copied out of a VM", [&] { check_path_to_read(scratch_ / path); });
+    expect_error(ErrorCode::kFailed, "copied out of a VM", [&] { check_path_to_write(scratch_ / path); });
+    expect_error(ErrorCode::kFailed, "copied out of a VM", [&] { check_path_to_read(scratch_ / path); });
   }
   EXPECT_NO_THROW(check_path_to_write(scratch_ / "mine"));
   EXPECT_NO_THROW(check_path_to_write(scratch_ / "mine/new/x"));
@@ -186,7 +186,7 @@ TEST_F(Extraction, ALinkKeepsItsMarkWhenItsAccessTimeIsReset) {
   const Path link = root_ / "out/folder";
   const std::array<timespec, 2> read_now{timespec{0, UTIME_NOW}, timespec{0, UTIME_OMIT}};
   ASSERT_EQ(::utimensat(AT_FDCWD, link.c_str(), read_now.data(), AT_SYMLINK_NOFOLLOW), 0);
-  expect_error(ErrorKind::kFailed, "copied out of a VM", [&] { check_path_to_write(link / "x"); });
+  expect_error(ErrorCode::kFailed, "copied out of a VM", [&] { check_path_to_write(link / "x"); });
 
   ASSERT_EQ(::utimensat(AT_FDCWD, link.c_str(), nullptr, AT_SYMLINK_NOFOLLOW), 0);
   EXPECT_NO_THROW(check_path_to_write(link / "x"));
@@ -201,7 +201,7 @@ TEST_F(Extraction, NoOtherLinkIsWrittenThroughToAFileOutsideItsFolder) {
   fs::create_symlink("file", root_ / "near");
   fs::create_symlink("loop", root_ / "loop");
   for (const char* name : {"far", "chain"})
-    expect_error(ErrorKind::kFailed, "outside its folder", [&] { check_path_to_write(root_ / name); });
+    expect_error(ErrorCode::kFailed, "outside its folder", [&] { check_path_to_write(root_ / name); });
   EXPECT_THROW(check_path_to_write(root_ / "loop"), Error);
   for (const Path& path : {root_ / "near", Path("/dev/stdout"), Path("/dev/fd/2")})
     EXPECT_NO_THROW(check_path_to_write(path)) << path;
@@ -212,7 +212,7 @@ TEST_F(Extraction, ANamedPipeOrLinkIsWrittenThroughAndOneInATreeIsLeftAlone) {
   const UniqueFd reader = open_file(root_ / "out", O_RDONLY | O_NONBLOCK);
   copy({tar_file("tree")}, root_ / "out");
   EXPECT_EQ(read_to_end(reader.get(), "the pipe", kKiB), "new");
-  expect_error(ErrorKind::kFailed, "is a pipe", [&] { copy({tar_file("tree")}, root_); });
+  expect_error(ErrorCode::kFailed, "is a pipe", [&] { copy({tar_file("tree")}, root_); });
   write_file_atomically(root_ / "target", "a longer text");
   fs::create_symlink("target", root_ / "link");
   copy({tar_file("tree")}, root_ / "link");

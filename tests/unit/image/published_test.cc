@@ -77,7 +77,7 @@ TEST(NativeLayer, AFilesystemThatGuestsCannotMountIsRefused) {
     check_filesystem_type({.annotations = {{"containerd.io/snapshot/overlaybd/blob-fs-type", type}}});
   };
   EXPECT_NO_THROW(check("ext4"));
-  test::expect_error(ErrorKind::kDamaged, "its filesystem is xfs", [&] { check("xfs"); });
+  test::expect_error(ErrorCode::kDamaged, "its filesystem is xfs", [&] { check("xfs"); });
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 #include <random>
 
 #include "base/sha256.h"
-#include "image/oci/downloads.h"
 #include "image/ext4/layer_device.h"
+#include "image/oci/downloads.h"
 #include "storage/layer/layer.h"
 #include "unit/support.h"
 
@@ -47,7 +47,7 @@ TEST(ReadAhead, AFailureArrivesInPlaceOfTheEndAndStays) {
   ReadAhead stream(read_range(file.get(), 0, 3, "blob"), digest_checker(Digest(), "content"));
   EXPECT_EQ(as_text(stream.next()), "abc");
   for (int i = 0; i < 2; ++i)
-    expect_error(ErrorKind::kDamaged, "content has the digest", [&] { stream.next(); });
+    expect_error(ErrorCode::kDamaged, "content has the digest", [&] { stream.next(); });
 }
 
 // Sends a little, then nothing until it is told to stop.
@@ -61,7 +61,7 @@ class StalledRepository final : public repo::Repository {
     sink(as_bytes(noise(300 * kKiB, 1)));
     while (!patience.stop.stop_requested()) std::this_thread::sleep_for(Milliseconds(1));
     stopped = true;
-    fail(ErrorKind::kRetry, "stopped");
+    fail(ErrorCode::kRetry, "stopped");
   }
 
   std::atomic<bool> stopped = false;

@@ -74,7 +74,7 @@ TEST(ZFile, ReadsBackAnyRangeInEveryForm) {
         EXPECT_TRUE(reads_as(*blob.contents, contents, range.offset, range.length));
       }
       Bytes two(2);
-      expect_error(ErrorKind::kDamaged, "past its end", [&] { blob.contents->read(size - 1, two); });
+      expect_error(ErrorCode::kDamaged, "past its end", [&] { blob.contents->read(size - 1, two); });
     }
   }
 }
@@ -103,7 +103,7 @@ TEST(ZFile, NoiseStaysWithinWhatOtherReadersTake) {
       EXPECT_EQ(zfile.header().flags, 0x1BU);
     }
   }
-  expect_error(ErrorKind::kUsage, "block size", [&] { compressed(noise, {.block_bytes = 64 * kKiB}); });
+  expect_error(ErrorCode::kUsage, "block size", [&] { compressed(noise, {.block_bytes = 64 * kKiB}); });
 }
 
 TEST(ZFile, AChangedOrMissingByteIsAlwaysNoticed) {
@@ -118,9 +118,9 @@ TEST(ZFile, AChangedOrMissingByteIsAlwaysNoticed) {
     SCOPED_TRACE(at);
     Bytes changed = stored;
     changed[at] ^= std::byte{0x04};
-    expect_error(ErrorKind::kDamaged, "blob: ", [&] { check(changed); });
+    expect_error(ErrorCode::kDamaged, "blob: ", [&] { check(changed); });
     changed.assign(stored.data(), &stored[at]);
-    expect_error(ErrorKind::kDamaged, "blob: ", [&] { check(changed); });
+    expect_error(ErrorCode::kDamaged, "blob: ", [&] { check(changed); });
   }
 }
 
@@ -131,7 +131,7 @@ TEST(ZFile, AHeaderThatLiesIsRefusedAtOnce) {
     change(header);
     Bytes changed = stored;
     std::memcpy(changed.data(), header.encode().data(), ZFileHeader::kBytes);
-    expect_error(ErrorKind::kDamaged, words, [&] { contents_of(ZFileSource(source_of(changed))); });
+    expect_error(ErrorCode::kDamaged, words, [&] { contents_of(ZFileSource(source_of(changed))); });
   };
   refused("block size of 0", [](ZFileHeader& header) { header.block_bytes = 0; });
   refused("neither LZ4 nor zstd", [](ZFileHeader& header) { header.compression = Compression{0}; });
@@ -153,7 +153,7 @@ TEST(TarWrapper, GivesSizesBeyondTheOctalField) {
     ASSERT_EQ(::ftruncate(fd.get(), static_cast<off_t>(sizeof(TarPrefix) + size)), 0);
     EXPECT_EQ(Blob::open(std::make_shared<FileSource>(scratch / "tar")).tar_payload, (ByteRange{1536, size}));
     ASSERT_EQ(::ftruncate(fd.get(), static_cast<off_t>(sizeof(TarPrefix) + size - 1)), 0);
-    expect_error(ErrorKind::kDamaged, "cut short", [&] { open_source(scratch / "tar"); });
+    expect_error(ErrorCode::kDamaged, "cut short", [&] { open_source(scratch / "tar"); });
   }
 }
 

@@ -64,10 +64,10 @@ TEST(Stack, RefusesReadsPastItsEndAndTooManyLayers) {
   Bytes model(64 * kKiB);
   const Path path = write_random_layer(scratch / "a", model, dice, 3);
   Bytes two(2);
-  expect_error(ErrorKind::kUsage, "do not fit", [&] { Stack::open({path}).read(model.size() - 1, two); });
-  expect_error(ErrorKind::kUsage, "do not fit", [&] { Stack::open({path}).read(UINT64_MAX, two); });
+  expect_error(ErrorCode::kUsage, "do not fit", [&] { Stack::open({path}).read(model.size() - 1, two); });
+  expect_error(ErrorCode::kUsage, "do not fit", [&] { Stack::open({path}).read(UINT64_MAX, two); });
   EXPECT_TRUE(reads_as(Stack::open(std::vector<Path>(255, path)), model));
-  expect_error(ErrorKind::kDamaged, "limit of 255", [&] { Stack::open(std::vector<Path>(256, path)); });
+  expect_error(ErrorCode::kDamaged, "limit of 255", [&] { Stack::open(std::vector<Path>(256, path)); });
   EXPECT_EQ(Stack::open({}).size_bytes(), 0U);
 }
 
@@ -154,7 +154,7 @@ class DamagedLayer : public ::testing::Test {
   }
   void cut(off_t size) { ASSERT_EQ(::ftruncate(fd_.get(), size), 0); }
   void expect_refusal(const std::string& words) {
-    expect_error(ErrorKind::kDamaged, words, [&] { Layer::open(scratch_ / "a"); });
+    expect_error(ErrorCode::kDamaged, words, [&] { Layer::open(scratch_ / "a"); });
   }
 
   Scratch scratch_;

@@ -23,7 +23,7 @@ TEST(WriteAgain, WritesWhatAFileHoldsAndLeavesItsHoles) {
   EXPECT_GT(status.st_mtime, 0);
   EXPECT_LT(status.st_blocks * 512, kMiB);
   EXPECT_TRUE(read_file(path) == before);
-  test::expect_error(ErrorKind::kDamaged, "a sync failed", [&] { write_again(scratch / "none"); });
+  test::expect_error(ErrorCode::kDamaged, "a sync failed", [&] { write_again(scratch / "none"); });
 }
 
 }  // namespace

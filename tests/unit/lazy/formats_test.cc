@@ -1,5 +1,5 @@
-#include "storage/layer/crc32c.h"
 #include "image/lazy/trace.h"
+#include "storage/layer/crc32c.h"
 #include "support.h"
 
 namespace aenv::lazy {
@@ -26,14 +26,14 @@ TEST(Trace, TheStandardChecksumIsAcceptedAndWritesAreSkipped) {
 TEST(Trace, DamageIsRefused) {
   const std::string good = encode_trace({{1, {0, 512}}, {2, {512, 512}}});
   for (size_t length = 0; length < good.size(); ++length) {
-    expect_error(ErrorKind::kDamaged, "trace", [&] { decode_trace(good.substr(0, length)); });
+    expect_error(ErrorCode::kDamaged, "trace", [&] { decode_trace(good.substr(0, length)); });
   }
   for (size_t at = 24; at < good.size(); ++at) {
     std::string bad = good;
     bad[at] ^= 1;
-    expect_error(ErrorKind::kDamaged, "checksum", [&] { decode_trace(bad); });
+    expect_error(ErrorCode::kDamaged, "checksum", [&] { decode_trace(bad); });
   }
-  expect_error(ErrorKind::kDamaged, "negative", [] { decode_trace(encode_trace({{0, {UINT64_MAX, 1}}})); });
+  expect_error(ErrorCode::kDamaged, "negative", [] { decode_trace(encode_trace({{0, {UINT64_MAX, 1}}})); });
 }
 
 TEST(Stub, ComesBackAsWrittenAndRefusesDamage) {
@@ -42,13 +42,13 @@ TEST(Stub, ComesBackAsWrittenAndRefusesDamage) {
   const std::string text = stub.encode();
   EXPECT_EQ(cache::Stub::decode(text, "x").encode(), text);
   EXPECT_EQ(cache::Stub::decode(text, "x").sources, stub.sources);
-  expect_error(ErrorKind::kDamaged, "x", [&] { cache::Stub::decode(text.substr(0, 100), "x"); });
+  expect_error(ErrorCode::kDamaged, "x", [&] { cache::Stub::decode(text.substr(0, 100), "x"); });
 
   std::string later = text;
   later.replace(later.find("\"version\": 1"), 12, "\"version\": 2");
-  expect_error(ErrorKind::kFailed, "upgrade aenv", [&] { cache::Stub::decode(later, "x"); });
+  expect_error(ErrorCode::kFailed, "upgrade aenv", [&] { cache::Stub::decode(later, "x"); });
   stub.server.replace(0, 3, "../");
-  expect_error(ErrorKind::kDamaged, "hex digits", [&] { cache::Stub::decode(stub.encode(), "x"); });
+  expect_error(ErrorCode::kDamaged, "hex digits", [&] { cache::Stub::decode(stub.encode(), "x"); });
 }
 
 TEST(ChunkFile, NoDamageEverYieldsWrongBytes) {

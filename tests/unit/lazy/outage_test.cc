@@ -14,7 +14,7 @@ class Waiting : public ::testing::Test {
   Waiting() { make_directories(cache::fetcher_folder(state.path())); }
 
   // A read that fails in this way until the source is back.
-  std::future<void> start_read(ErrorKind kind) {
+  std::future<void> start_read(ErrorCode kind) {
     return std::async(std::launch::async, [this, kind] {
       reads.persist(state.path(), layer, [&] {
         if (!is_back) fail(kind, "the source\nis away");
@@ -35,7 +35,7 @@ class Waiting : public ::testing::Test {
 TEST_F(Waiting, ADiskWaitsForASourceThatIsDownRefusesOrLacksTheBlobAndSaysWhy) {
   const Path upper = state / "an upper,\nwith 100%";
   reads.wait_for_disk(upper);
-  for (const ErrorKind kind : {ErrorKind::kRetry, ErrorKind::kFailed, ErrorKind::kNotFound}) {
+  for (const ErrorCode kind : {ErrorCode::kRetry, ErrorCode::kFailed, ErrorCode::kNotFound}) {
     is_back = false;
     std::future<void> read = start_read(kind);
     std::vector<cache::Outage> found;
@@ -54,9 +54,9 @@ TEST_F(Waiting, ADiskWaitsForASourceThatIsDownRefusesOrLacksTheBlobAndSaysWhy) {
 
 TEST_F(Waiting, WrongBytesFailADiskButMemoryWaitsForRightOnes) {
   reads.wait_for_disk(state / "upper");
-  expect_error(ErrorKind::kDamaged, "is away", [&] { start_read(ErrorKind::kDamaged).get(); });
+  expect_error(ErrorCode::kDamaged, "is away", [&] { start_read(ErrorCode::kDamaged).get(); });
   reads.wait_for_memory();
-  std::future<void> read = start_read(ErrorKind::kDamaged);
+  std::future<void> read = start_read(ErrorCode::kDamaged);
   EXPECT_TRUE(says_it_waits());
   is_back = true;
   read.get();
@@ -64,10 +64,10 @@ TEST_F(Waiting, WrongBytesFailADiskButMemoryWaitsForRightOnes) {
 
 TEST_F(Waiting, GivingUpFailsTheReads) {
   reads.wait_for_memory();
-  std::future<void> read = start_read(ErrorKind::kRetry);
+  std::future<void> read = start_read(ErrorCode::kRetry);
   EXPECT_TRUE(says_it_waits());
   reads.give_up();
-  expect_error(ErrorKind::kRetry, "is away", [&] { read.get(); });
+  expect_error(ErrorCode::kRetry, "is away", [&] { read.get(); });
   EXPECT_TRUE(outages().empty());
 }
 

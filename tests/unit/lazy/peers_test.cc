@@ -1,9 +1,9 @@
 #include "base/json.h"
 #include "base/rpc.h"
 #include "base/socket.h"
-#include "storage/cache/fetcher_link.h"
 #include "image/lazy/lender.h"
 #include "image/lazy/peer_sources.h"
+#include "storage/cache/fetcher_link.h"
 #include "support.h"
 
 namespace aenv::lazy {
@@ -147,7 +147,7 @@ TEST_F(Peers, NoByteOfTheOriginIsUsedBeforeItIsChecked) {
     blob.bytes[at] ^= 1;
     PeerSources fresh(state.path(), *this);
     std::string got;
-    expect_error(ErrorKind::kDamaged, "fails its checksum",
+    expect_error(ErrorCode::kDamaged, "fails its checksum",
                  [&] { fresh.read(blob.stub, all, [&](ByteView bytes) { got += as_text(bytes); }, {}); });
     EXPECT_TRUE(right.starts_with(got)) << at;
   }
@@ -192,8 +192,8 @@ TEST(PeerRead, RefusesRangesOutsideTheBlobOrAcrossChunks) {
                                 {8 * kMiB, kChunkBytes},
                                 {0, 5 * kMiB},
                                 {-kChunkBytes, 2 * kChunkBytes}})
-    expect_error(ErrorKind::kUsage, "whole chunks", [&] { decode(range); });
-  expect_error(ErrorKind::kUsage, "whole chunks", [&] { decode({0, kChunkBytes}, UINT64_MAX); });
+    expect_error(ErrorCode::kUsage, "whole chunks", [&] { decode(range); });
+  expect_error(ErrorCode::kUsage, "whole chunks", [&] { decode({0, kChunkBytes}, UINT64_MAX); });
 }
 
 TEST(Lender, GivesNothingOfAnotherRepositoryAndBelievesNoSize) {
@@ -212,11 +212,11 @@ TEST(Lender, GivesNothingOfAnotherRepositoryAndBelievesNoSize) {
   Lender lender(store, ours, {});
   const PeerRead read{stub.layer, stub.blob, bytes.size(), {0, bytes.size()}};
   EXPECT_TRUE(lender.cached(read) == bytes.substr(0, kChunkBytes));
-  expect_error(ErrorKind::kNotFound, "no such blob", [&] { lender.fetched(read); });
+  expect_error(ErrorCode::kNotFound, "no such blob", [&] { lender.fetched(read); });
   write_file_atomically(scratch / "ours/objects" / stub.blob.hex(), bytes + "more");
-  expect_error(ErrorKind::kUsage, "the blob has 65540 bytes", [&] { lender.fetched(read); });
+  expect_error(ErrorCode::kUsage, "the blob has 65540 bytes", [&] { lender.fetched(read); });
   write_file_atomically(store.layer_path(stub.layer), stub.encode());
-  expect_error(ErrorKind::kNotFound, "from the cluster's repository", [&] { (void)lender.cached(read); });
+  expect_error(ErrorCode::kNotFound, "from the cluster's repository", [&] { (void)lender.cached(read); });
 }
 
 }  // namespace

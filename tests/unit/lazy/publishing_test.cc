@@ -1,8 +1,8 @@
 #include <atomic>
 
 #include "image/oci/push.h"
-#include "storage/layer/writer.h"
 #include "image/repo/object_repository.h"
+#include "storage/layer/writer.h"
 #include "support.h"
 
 namespace aenv::lazy {
@@ -97,9 +97,8 @@ TEST_F(Publishing, APruneSparesABlobUntilItsLastLeaseEndsOrLapses) {
 }
 
 TEST_F(Publishing, ALeaseMakesNoRepositoryWhereAShareIsNotMounted) {
-  expect_error(ErrorKind::kNotFound, "no repository", [&] {
-    repo::set_lease(objects, std::string(repo::kLeaseIdDigits, 'a'), {sha256("blob")});
-  });
+  expect_error(ErrorCode::kNotFound, "no repository",
+               [&] { repo::set_lease(objects, std::string(repo::kLeaseIdDigits, 'a'), {sha256("blob")}); });
   EXPECT_FALSE(path_exists(scratch / "repo"));
 }
 

@@ -26,13 +26,13 @@ class FakeSources final : public BlobSources {
     const Mood& now = moods_[stub.server[0]];
     if (!changed_.wait_until(lock, patience.stop, patience.deadline.time(),
                              [&] { return now != Mood::kStalled; })) {
-      fail(ErrorKind::kRetry, "timed out");
+      fail(ErrorCode::kRetry, "timed out");
     }
     const Mood mood = now;
     std::string bytes = blobs_.at(stub.blob).substr(range.offset_bytes, range.length_bytes);
     lock.unlock();
-    if (mood == Mood::kDown) fail(ErrorKind::kRetry, "connection refused");
-    if (mood == Mood::kLost) fail(ErrorKind::kNotFound, "no such blob");
+    if (mood == Mood::kDown) fail(ErrorCode::kRetry, "connection refused");
+    if (mood == Mood::kLost) fail(ErrorCode::kNotFound, "no such blob");
     if (mood == Mood::kEmptyReply) return;
     if (mood == Mood::kHalfReply) bytes.resize(bytes.size() / 2);
     if (mood == Mood::kWrongBytes) bytes[0] ^= 1;
@@ -69,9 +69,7 @@ class FakeSources final : public BlobSources {
 };
 using Mood = FakeSources::Mood;
 
-repo::ByteRange chunks(uint64_t first, uint64_t count) {
-  return {first * kChunkBytes, count * kChunkBytes};
-}
+repo::ByteRange chunks(uint64_t first, uint64_t count) { return {first * kChunkBytes, count * kChunkBytes}; }
 
 class Fetching : public ::testing::Test {
  protected:
@@ -226,7 +224,7 @@ TEST_F(Fetching, ShortAndMissingRepliesFailCacheNothingAndAreOverWhenTheSourceIs
   for (const Mood mood : {Mood::kEmptyReply, Mood::kHalfReply, Mood::kDown, Mood::kStalled}) {
     sources.set(mood);
     const Clock::time_point began = Clock::now();
-    expect_error(ErrorKind::kRetry, "gave up after 0.15 s", [&] { read(blob, kChunkBytes, 10); });
+    expect_error(ErrorCode::kRetry, "gave up after 0.15 s", [&] { read(blob, kChunkBytes, 10); });
     EXPECT_GE(milliseconds_since(began), 150);
     EXPECT_EQ(blob->entry().file()->listed_bytes(), kChunkBytes);
   }
@@ -246,7 +244,7 @@ TEST_F(Fetching, AReadOutlastsAnOutageButNotALostBlob) {
   sources.set(Mood::kWell);
   EXPECT_TRUE(waiting.get());
   sources.set(Mood::kLost);
-  expect_error(ErrorKind::kNotFound, "no such blob", [&] { read(blob, 0, 1); });
+  expect_error(ErrorCode::kNotFound, "no such blob", [&] { read(blob, 0, 1); });
 }
 
 TEST_F(Fetching, RandomReadsAreRightAndWithinTheLimitWhileChunksAreEvicted) {
@@ -333,7 +331,7 @@ TEST_F(Fetching, CompletionReplacesBytesThatWereWrongOnceAndCondemnsASourceThatS
   ASSERT_TRUE(eventually([&] { return unlucky->entry().file()->verdict() == cache::Verdict::kGood; }));
   EXPECT_EQ(read(unlucky, 0, 10), content.substr(0, 10));
   ASSERT_TRUE(eventually([&] { return wrong->entry().file()->verdict() == cache::Verdict::kBad; }));
-  expect_error(ErrorKind::kDamaged, "does not hold the bytes", [&] { read(wrong, 0, 10); });
+  expect_error(ErrorCode::kDamaged, "does not hold the bytes", [&] { read(wrong, 0, 10); });
 }
 
 TEST_F(Fetching, CompletionLeavesAloneWhatWouldNotFit) {

@@ -1,10 +1,10 @@
 #include <random>
 
 #include "base/text.h"
+#include "image/repo/xml.h"
 #include "matrix/combinations.h"
 #include "matrix/junit.h"
 #include "matrix/tap.h"
-#include "image/repo/xml.h"
 #include "unit/support.h"
 
 namespace aenv::matrix {
@@ -21,7 +21,7 @@ std::vector<std::string> titles_of(const std::string& text) {
 }
 
 void expect_rejected(const std::string& text, const std::string& words) {
-  test::expect_error(ErrorKind::kDamaged, words, [&] { cells_of(text); });
+  test::expect_error(ErrorCode::kDamaged, words, [&] { cells_of(text); });
 }
 
 TEST(Cells, TheFirstVariableChangesSlowestAndValuesStayAsTyped) {
@@ -160,7 +160,7 @@ TEST(Shard, EveryCellIsInExactlyOne) {
     }
   }
   for (const char* text : {"0/2", "3/2", "1", "1/0", "1/2/2", "a/b", ""}) {
-    test::expect_error(ErrorKind::kUsage, "is not I/N", [&] { Shard::parse(text); });
+    test::expect_error(ErrorCode::kUsage, "is not I/N", [&] { Shard::parse(text); });
   }
 }
 

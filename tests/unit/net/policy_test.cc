@@ -14,7 +14,9 @@ namespace {
 using namespace std::string_literals;
 using Words = std::vector<std::string>;
 
-PolicyEvaluator evaluator(const Words& allow, const Words& deny = {}) { return PolicyEvaluator(Policy::parse(allow, deny)); }
+PolicyEvaluator evaluator(const Words& allow, const Words& deny = {}) {
+  return PolicyEvaluator(Policy::parse(allow, deny));
+}
 
 Destination to(const char* address, uint16_t port = 443, std::string name = {}) {
   return {{Address::parse(address).value(), port}, false, std::move(name)};
@@ -37,7 +39,8 @@ TEST(Rule, RefusesWhatCouldBeMisread) {
 }
 
 TEST(PolicyEvaluator, GuardsEverySpellingOfAPrivateAddress) {
-  for (const PolicyEvaluator& wide : {evaluator({}), evaluator({"public"}), evaluator({"0.0.0.0/0", "::/0"}), evaluator({"a.test"})}) {
+  for (const PolicyEvaluator& wide :
+       {evaluator({}), evaluator({"public"}), evaluator({"0.0.0.0/0", "::/0"}), evaluator({"a.test"})}) {
     for (const char* address : {"0.0.0.0", "10.1.1.1", "100.64.0.1", "127.0.0.2", "169.254.7.7", "172.31.0.1",
                                 "192.168.1.1", "255.255.255.255", "::", "::1", "::ffff:10.1.1.1", "fd00::1",
                                 "fe80::1", "64:ff9b::a01:101", "2002:a01:101::1"}) {
@@ -49,7 +52,8 @@ TEST(PolicyEvaluator, GuardsEverySpellingOfAPrivateAddress) {
 }
 
 TEST(PolicyEvaluator, LetsTheNarrowestNameDecide) {
-  const PolicyEvaluator names = evaluator({"*.a.test", "ok.bad.a.test"}, {"*.bad.a.test", "all", "203.0.113.9"});
+  const PolicyEvaluator names =
+      evaluator({"*.a.test", "ok.bad.a.test"}, {"*.bad.a.test", "all", "203.0.113.9"});
   for (const char* name : {"x.a.test", "x.y.a.test", "bad.a.test", "ok.bad.a.test"}) {
     EXPECT_TRUE(names.may_resolve(name)) << name;
     EXPECT_TRUE(names.permits(to("203.0.113.1", 443, name))) << name;

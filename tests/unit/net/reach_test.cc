@@ -71,7 +71,7 @@ TEST(Reach, FindsARuleThatALimitForbids) {
 
 TEST(Reach, ALimitOpensNothingThatThePolicyGuards) {
   const Policy limit = policy_of("good.test,host:22");
-  test::expect_error(ErrorKind::kUsage, "allowing host:22 would have no effect: it lies outside",
+  test::expect_error(ErrorCode::kUsage, "allowing host:22 would have no effect: it lies outside",
                      [&] { check_rules_take_effect(limit.allow, {}, {limit}); });
   check_rules_take_effect(limit.allow, policy_of("public,host"), {limit});
 }
@@ -82,7 +82,7 @@ TEST(Reach, StillJudgesTheLastRuleOfTheLongestList) {
     policy.allow.push_back(
         Rule::parse(i % 2 == 0 ? fmt::format("n{}.test", i) : Address::v4(0xc6330000 + i).text()));
   policy.allow.push_back(Rule::parse("224.0.0.1"));
-  test::expect_error(ErrorKind::kUsage, "224.0.0.1",
+  test::expect_error(ErrorCode::kUsage, "224.0.0.1",
                      [&] { check_rules_take_effect(policy.allow, policy, {}); });
 }
 

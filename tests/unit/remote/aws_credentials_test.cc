@@ -180,7 +180,7 @@ TEST_F(AwsKeys, MistakesInARoleAreNamed) {
            {"source_profile = b\ncredential_source = Environment", "has both"},
            {"mfa_serial = m", "needs an MFA code"}}) {
     write("config", "[default]\nrole_arn = r\n" + mistake.first);
-    expect_error(ErrorKind::kFailed, mistake.second, [&] { return key(); });
+    expect_error(ErrorCode::kFailed, mistake.second, [&] { return key(); });
   }
 }
 
@@ -192,7 +192,7 @@ TEST_F(AwsKeys, ACommandKeepsItsQuotesAndMarks) {
 
 TEST_F(AwsKeys, SingleSignOnIsLeftToTheAwsCli) {
   write("config", "[default]\nsso_session = s\nsso_account_id = 1");
-  expect_error(ErrorKind::kFailed, "needs the AWS CLI", [&] { return key({"PATH=" + path("")}); });
+  expect_error(ErrorCode::kFailed, "needs the AWS CLI", [&] { return key({"PATH=" + path("")}); });
   write("aws", "#!/bin/sh\necho \"$*\" >\"$HOME/words\"\necho '" + json_key("sso") + "'", 0700);
   EXPECT_EQ(key().id, "sso");
   EXPECT_EQ(read_file(path("words")), "configure export-credentials --format=process --profile=default\n");
@@ -230,7 +230,7 @@ TEST_F(AwsKeys, AKeyIsReplacedBeforeItExpiresAndOutlastsAFailureOfItsSource) {
   EXPECT_EQ(id_at(116), "second");
   EXPECT_EQ(id_at(116), "second");
   EXPECT_EQ(process_runs(), 3);
-  expect_error(ErrorKind::kFailed, "ended with status 1", [&] { id_at(121); });
+  expect_error(ErrorCode::kFailed, "ended with status 1", [&] { id_at(121); });
   write("key", json_key("third"));
   EXPECT_EQ(id_at(121), "third");
 }
@@ -255,10 +255,10 @@ TEST_F(AwsKeys, AKeyThatIsReplacedDuringATransferRepeatsNoBytes) {
 TEST_F(AwsKeys, ARefusalThatLastsEndsAfterOneNewKey) {
   int issued = 0;
   Server agent([&](Request&) { return reply(200, json_key(fmt::format("wrong{}", ++issued))); });
-  expect_error(ErrorKind::kFailed, "denied with the key from the container's role",
+  expect_error(ErrorCode::kFailed, "denied with the key from the container's role",
                [&] { bucket({"AWS_CONTAINER_CREDENTIALS_FULL_URI=" + agent.url()})->get("a", kKiB); });
   EXPECT_EQ(s3_.requests().size(), 2);
-  expect_error(ErrorKind::kFailed, "ExpiredToken", [&] {
+  expect_error(ErrorCode::kFailed, "ExpiredToken", [&] {
     bucket({"AWS_ACCESS_KEY_ID=old", "AWS_SECRET_ACCESS_KEY=s"})->get("a", kKiB);
   });
   EXPECT_EQ(s3_.requests().size(), 3);
@@ -270,10 +270,10 @@ TEST_F(AwsKeys, ASourceThatFailsIsNeitherPassedOverNorTakenForAMissingObject) {
   Server metadata([](Request& request) { return metadata_answer(request, "key1"); });
   const auto store = bucket({"AWS_CONTAINER_CREDENTIALS_FULL_URI=" + agent.url(),
                              "AWS_EC2_METADATA_SERVICE_ENDPOINT=" + metadata.url()});
-  expect_error(ErrorKind::kFailed, "the container's role", [&] { store->get("a", kKiB); });
+  expect_error(ErrorCode::kFailed, "the container's role", [&] { store->get("a", kKiB); });
   status = 503;
-  expect_error(ErrorKind::kRetry, "the container's role", [&] { store->get("a", kKiB); });
-  expect_error(ErrorKind::kRetry, "is missing or empty", [&] {
+  expect_error(ErrorCode::kRetry, "the container's role", [&] { store->get("a", kKiB); });
+  expect_error(ErrorCode::kRetry, "is missing or empty", [&] {
     return key({"AWS_ROLE_ARN=r", "AWS_WEB_IDENTITY_TOKEN_FILE=" + path("none")});
   });
   EXPECT_TRUE(metadata.requests().empty());
@@ -285,7 +285,7 @@ TEST_F(AwsKeys, AThrottledExchangeIsRetriedAndARefusedOneIsExplained) {
       [&](Request&) { return ++calls == 1 ? sts_error(400, "Throttling") : sts_error(403, "AccessDenied"); });
   write("jwt", "j");
   write("config", "[default]\nrole_arn = r\nweb_identity_token_file = " + path("jwt"));
-  expect_error(ErrorKind::kFailed, "403 (AccessDenied)",
+  expect_error(ErrorCode::kFailed, "403 (AccessDenied)",
                [&] { return key({"AWS_ENDPOINT_URL_STS=" + sts.url()}); });
 }
 
@@ -302,7 +302,7 @@ TEST_F(AwsKeys, WhatAProcessPrintsIsCheckedAndNeverShown) {
     }
   }
   write("config", "[default]\ncredential_process = exec sleep 600");
-  expect_error(ErrorKind::kRetry, "did not answer in time",
+  expect_error(ErrorCode::kRetry, "did not answer in time",
                [&] { credentials().current({Deadline::after(Milliseconds(50))}); });
 }
 
@@ -321,7 +321,7 @@ TEST_F(AwsKeys, TheUsualMetadataAddressIsTriedOnlyAfterARefusal) {
   const AwsKey found = keys.replace({}, {});
   EXPECT_EQ(found.id, "role");
   down = true;
-  expect_error(ErrorKind::kRetry, "the instance's role", [&] { keys.replace(found, {}); });
+  expect_error(ErrorCode::kRetry, "the instance's role", [&] { keys.replace(found, {}); });
   EXPECT_TRUE(proxy.requests().empty());
 }
 
@@ -332,7 +332,7 @@ TEST_F(AwsKeys, AMetadataServiceWithoutSessionsServesUnlessThatIsForbidden) {
   });
   const std::string endpoint = "AWS_EC2_METADATA_SERVICE_ENDPOINT=" + metadata.url();
   EXPECT_EQ(key({endpoint}).id, "role");
-  expect_error(ErrorKind::kFailed, "405", [&] {
+  expect_error(ErrorCode::kFailed, "405", [&] {
     return key({endpoint, "AWS_EC2_METADATA_V1_DISABLED=true"});
   });
 }
@@ -346,7 +346,7 @@ TEST_F(AwsKeys, OnlyALocalAgentMayUsePlainHttp) {
   EXPECT_EQ(url_for("AWS_CONTAINER_CREDENTIALS_FULL_URI=http://[::1]/"), "http://[::1]/");
   for (const char* variable : {"AWS_CONTAINER_CREDENTIALS_FULL_URI=http://a.invalid/",
                                "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=@a.invalid/"})
-    expect_error(ErrorKind::kFailed, "over plain http", [&] { url_for(variable); });
+    expect_error(ErrorCode::kFailed, "over plain http", [&] { url_for(variable); });
   EXPECT_EQ(usual_metadata_url({}, options()), "");
 }
 

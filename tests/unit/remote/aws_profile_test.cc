@@ -40,7 +40,7 @@ TEST_F(AwsFiles, TheEndpointIsThatOfS3AndOfNoOtherService) {
 }
 
 TEST_F(AwsFiles, AMistypedServicesSectionDoesNotMeanAws) {
-  test::expect_error(ErrorKind::kFailed, "uses [services typo]",
+  test::expect_error(ErrorCode::kFailed, "uses [services typo]",
                      [&] { load("default", "[default]\nservices = typo"); });
 }
 

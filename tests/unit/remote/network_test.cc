@@ -92,9 +92,9 @@ TEST_F(Network, ASignedUrlIsReusedUntilItExpires) {
 
 TEST_F(Network, BadRedirectsAreRefusedWithoutShowingSignatures) {
   Server loop([](Request&) { return reply(302, "", "Location: /again"); });
-  expect_error(ErrorKind::kFailed, "redirects more than 10 times", [&] { open(loop)->manifest_named("v1"); });
+  expect_error(ErrorCode::kFailed, "redirects more than 10 times", [&] { open(loop)->manifest_named("v1"); });
   Server local([](Request&) { return reply(302, "", "Location: file:///nonexistent"); });
-  expect_error(ErrorKind::kDamaged, "not an http or https URL", [&] { open(local)->manifest_named("v1"); });
+  expect_error(ErrorCode::kDamaged, "not an http or https URL", [&] { open(local)->manifest_named("v1"); });
 
   Server storage([](Request& request) { return reply(403, "no access to " + request.target); });
   Server registry([&](Request&) { return reply(307, "", "Location: " + storage.url("/?sig=SECRET")); });
@@ -127,10 +127,10 @@ TEST_F(Network, TokensManifestsAndBlobsAreAllRetried) {
 
 TEST_F(Network, ARateLimitThatLastsIsWorthRetryingLater) {
   Server always([](Request&) { return reply(429, "no"); });
-  expect_error(ErrorKind::kRetry, "rate limited", [&] { open(always)->manifest_named("v1"); });
+  expect_error(ErrorCode::kRetry, "rate limited", [&] { open(always)->manifest_named("v1"); });
   EXPECT_EQ(always.requests().size(), 2);
   Server for_hours([](Request&) { return reply(429, "", "Retry-After: 21600"); });
-  expect_error(ErrorKind::kRetry, "try again in 21600 s", [&] { open(for_hours)->manifest_named("v1"); });
+  expect_error(ErrorCode::kRetry, "try again in 21600 s", [&] { open(for_hours)->manifest_named("v1"); });
   EXPECT_EQ(for_hours.requests().size(), 1);
 }
 
@@ -160,32 +160,32 @@ TEST_F(Network, AStoredBodyIsThatOfTheLastAttemptAlone) {
   EXPECT_EQ(stored.substr(0, 10), "short56789");
 
   request.max_body_bytes = 4;
-  expect_error(ErrorKind::kDamaged, "more than the limit", [&] { HttpClient(options_).send(request); });
+  expect_error(ErrorCode::kDamaged, "more than the limit", [&] { HttpClient(options_).send(request); });
 }
 
 TEST_F(Network, AServerThatIgnoresRangesStillGivesTheRightBytes) {
   Server registry([](Request&) { return reply(200, kContent); });
   EXPECT_EQ(read(*open(registry), 10, 3), "abc");
   EXPECT_EQ(open(registry)->blob_size(kDigest), 20);
-  expect_error(ErrorKind::kDamaged, "5 bytes too few", [&] { read(*open(registry), 10, 15); });
+  expect_error(ErrorCode::kDamaged, "5 bytes too few", [&] { read(*open(registry), 10, 15); });
 }
 
 TEST_F(Network, AWrongOrEmptyRangeIsNeverTakenForData) {
   Server shifted([](Request&) { return reply(206, "678", "Content-Range: bytes 6-8/20"); });
-  expect_error(ErrorKind::kDamaged, "another range", [&] { read(*open(shifted), 5, 3); });
+  expect_error(ErrorCode::kDamaged, "another range", [&] { read(*open(shifted), 5, 3); });
   Server empty([](Request&) { return reply(206, "", "Content-Range: bytes 5-7/20"); });
-  expect_error(ErrorKind::kRetry, "3 bytes too few", [&] { read(*open(empty), 5, 3); });
+  expect_error(ErrorCode::kRetry, "3 bytes too few", [&] { read(*open(empty), 5, 3); });
 }
 
 TEST_F(Network, EveryWaitEnds) {
   Server silent([](Request&) { return ""; });
-  expect_error(ErrorKind::kRetry, "timed out",
+  expect_error(ErrorCode::kRetry, "timed out",
                [&] { read(*open(silent), 0, 1, {Deadline::after(Milliseconds(50))}); });
   std::stop_source stop;
   stop.request_stop();
-  expect_error(ErrorKind::kRetry, "abort", [&] { read(*open(silent), 0, 1, {.stop = stop.get_token()}); });
+  expect_error(ErrorCode::kRetry, "abort", [&] { read(*open(silent), 0, 1, {.stop = stop.get_token()}); });
   options_ = {.timeout = Milliseconds(1000), .retries = 0};
-  expect_error(ErrorKind::kRetry, "too slow", [&] { open(silent)->manifest_named("v1"); });
+  expect_error(ErrorCode::kRetry, "too slow", [&] { open(silent)->manifest_named("v1"); });
 }
 
 TEST_F(Network, AnExpiredTokenIsRenewedOnceForAllThreads) {
@@ -233,14 +233,14 @@ TEST_F(Network, AnIdentityTokenIsExchangedByPost) {
 TEST_F(Network, ATokenCannotAddHeaders) {
   Server tokens([](Request&) { return reply(200, R"({"token":"t\r\nX-Evil: 1"})"); });
   Server registry([&](Request&) { return challenge(tokens); });
-  expect_error(ErrorKind::kDamaged, "line break", [&] { open(registry)->manifest_named("v1"); });
+  expect_error(ErrorCode::kDamaged, "line break", [&] { open(registry)->manifest_named("v1"); });
 }
 
 TEST_F(Network, AManifestIsBoundedAndChecked) {
   Server huge([](Request&) { return reply(200, std::string(kMaxManifestBytes + 1, ' ')); });
-  expect_error(ErrorKind::kDamaged, "more than the limit", [&] { open(huge)->manifest_named("v1"); });
+  expect_error(ErrorCode::kDamaged, "more than the limit", [&] { open(huge)->manifest_named("v1"); });
   Server wrong([](Request&) { return reply(200, "other", "Docker-Content-Digest: " + kDigest.to_string()); });
-  expect_error(ErrorKind::kDamaged, "has the digest", [&] { open(wrong)->manifest_named("v1"); });
+  expect_error(ErrorCode::kDamaged, "has the digest", [&] { open(wrong)->manifest_named("v1"); });
 }
 
 TEST_F(Network, TheProxyOfTheEnvironmentIsUsed) {
@@ -258,7 +258,7 @@ TEST_F(Network, AProxyThatWantsALoginIsNotTakenForTheRegistry) {
   Server proxy([](Request&) { return reply(407, ""); });
   ::setenv("http_proxy", proxy.url().c_str(), 1);
   const ScopeExit restore([] { ::unsetenv("http_proxy"); });
-  expect_error(ErrorKind::kFailed, "status 407; check http_proxy",
+  expect_error(ErrorCode::kFailed, "status 407; check http_proxy",
                [&] { open(registry)->manifest_named("v1"); });
 }
 
@@ -295,7 +295,7 @@ TEST_F(Network, AMultipartUploadThatFailsUnderStatus200IsAborted) {
   });
   const UniqueFd file = make_memory_file("blob", as_bytes(std::string(17 * kMiB, 'x')));
   const auto bucket = open_bucket(s3);
-  expect_error(ErrorKind::kRetry, "InternalError", [&] {
+  expect_error(ErrorCode::kRetry, "InternalError", [&] {
     bucket->start_upload()->put_blob({"", kDigest, 17 * kMiB}, file.get());
   });
   EXPECT_EQ(s3.requests().back().method, "DELETE");
@@ -304,7 +304,7 @@ TEST_F(Network, AMultipartUploadThatFailsUnderStatus200IsAborted) {
 
 TEST_F(Network, ABucketInAnotherRegionSaysWhich) {
   Server s3([](Request&) { return reply(301, "", "x-amz-bucket-region: there"); });
-  expect_error(ErrorKind::kFailed, "is in there, not here; set AWS_REGION",
+  expect_error(ErrorCode::kFailed, "is in there, not here; set AWS_REGION",
                [&] { open_bucket(s3)->manifest_named("v1"); });
 }
 

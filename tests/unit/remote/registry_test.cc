@@ -112,7 +112,7 @@ TEST_F(Registries, APasswordThatIsRefusedWith403AndNoChallengeIsFetchedAgain) {
     EXPECT_EQ(repository->manifest_named("v1"), "m");
   }
   valid = 3;
-  expect_error(ErrorKind::kFailed, "denied with the login from docker-credential-test",
+  expect_error(ErrorCode::kFailed, "denied with the login from docker-credential-test",
                [&] { repository->manifest_named("v1"); });
 }
 
@@ -169,8 +169,8 @@ TEST_F(Registries, ANameGoesAloneWhateverTheRegistryDeletes) {
     EXPECT_EQ(repository->manifest_named("staying"), "shared");
     EXPECT_THAT(repository->list_names(),
                 ::testing::AllOf(::testing::SizeIs(31), ::testing::Not(::testing::Contains("going"))));
-    expect_error(ErrorKind::kNotFound, "", [&] { repository->manifest_named("going"); });
-    expect_error(ErrorKind::kNotFound, "no such name", [&] { repository->remove_name("going"); });
+    expect_error(ErrorCode::kNotFound, "", [&] { repository->manifest_named("going"); });
+    expect_error(ErrorCode::kNotFound, "no such name", [&] { repository->remove_name("going"); });
     repository->start_upload()->commit("going", "back");
     EXPECT_EQ(repository->manifest_named("going"), "back");
   }
@@ -180,7 +180,7 @@ TEST_F(Registries, ANameThatCannotBeRemovedIsNotCalledGone) {
   Tags tags{Tags::Deletes::kNothing};
   Server registry(
       [&](Request& request) { return request.method == "PUT" ? reply(404, kUnknown) : tags.serve(request); });
-  expect_error(ErrorKind::kFailed, "neither deleted the tag nor",
+  expect_error(ErrorCode::kFailed, "neither deleted the tag nor",
                [&] { open(registry)->remove_name("going"); });
 }
 
@@ -209,17 +209,17 @@ TEST_F(Registries, DeletingAsksOnlyForTheActionsThatTheChallengeNames) {
 TEST_F(Registries, OnlyItsOwn404MeansThatSomethingIsMissing) {
   Server balancer(
       [](Request& request) { return reply(404, request.method == "HEAD" ? "" : "default backend"); });
-  expect_error(ErrorKind::kRetry, "no registry answers", [&] { open(balancer)->manifest_named("v1"); });
-  expect_error(ErrorKind::kRetry, "no registry answers", [&] { open(balancer)->remove_name("v1"); });
+  expect_error(ErrorCode::kRetry, "no registry answers", [&] { open(balancer)->manifest_named("v1"); });
+  expect_error(ErrorCode::kRetry, "no registry answers", [&] { open(balancer)->remove_name("v1"); });
   Server redirecting([&](Request&) { return reply(307, "", "Location: " + balancer.url()); });
-  expect_error(ErrorKind::kFailed, "redirects to", [&] { open(redirecting)->blob_size(sha256("")); });
+  expect_error(ErrorCode::kFailed, "redirects to", [&] { open(redirecting)->blob_size(sha256("")); });
   Server terse([](Request& request) { return reply(request.target == "/v2/" ? 200 : 404); });
-  expect_error(ErrorKind::kNotFound, "404", [&] { open(terse)->manifest_named("v1"); });
+  expect_error(ErrorCode::kNotFound, "404", [&] { open(terse)->manifest_named("v1"); });
   Server broken_off([](Request& request) {
     return request.target == "/more" ? reply(404, kUnknown)
                                      : reply(200, R"({"tags":["a"]})", R"(Link: </more>; rel="next")");
   });
-  expect_error(ErrorKind::kFailed, "breaks off", [&] { open(broken_off)->list_names(); });
+  expect_error(ErrorCode::kFailed, "breaks off", [&] { open(broken_off)->list_names(); });
 }
 
 TEST_F(Registries, EndlessRepliesAreCutOff) {
@@ -227,11 +227,11 @@ TEST_F(Registries, EndlessRepliesAreCutOff) {
   Server paging([&](Request&) {
     return reply(200, R"({"tags":["a"]})", fmt::format(R"(Link: </{}>; rel="next")", ++pages));
   });
-  expect_error(ErrorKind::kDamaged, "does not end", [&] { open(paging)->list_names(); });
+  expect_error(ErrorCode::kDamaged, "does not end", [&] { open(paging)->list_names(); });
   Server wordy([](Request&) {
     return reply(200, "m", join(std::vector(10, "A: " + std::string(28 * kKiB, 'a')), "\r\n"));
   });
-  expect_error(ErrorKind::kDamaged, "bytes of headers", [&] { open(wordy)->manifest_named("v1"); });
+  expect_error(ErrorCode::kDamaged, "bytes of headers", [&] { open(wordy)->manifest_named("v1"); });
 }
 
 TEST_F(Registries, ChunksShrinkToTheLimitAndGoOnAfterACut) {

@@ -34,7 +34,7 @@ TEST(Reference, MistakesAreUsageErrors) {
        {"", "App", "a//b", "a/../b", "a:", "a:b c", "a@sha256:12", "a@sha512:12", "./layout", "/abs/path",
         "https://a.test/b", "user@a.test/b", "a.test/b?x", "s3://", "s3://b/../c", "dir:"}) {
     SCOPED_TRACE(text);
-    expect_error(ErrorKind::kUsage, text, [&] { parse(text); });
+    expect_error(ErrorCode::kUsage, text, [&] { parse(text); });
   }
 }
 
@@ -47,7 +47,7 @@ TEST(Reference, ALocationSurvivesBeingStored) {
   EXPECT_EQ(parse("s3://bucket/a//b/:name").location.path, "a/b");
   EXPECT_EQ(parse("s3://bucket").location.endpoint, "https://s3.test");
   EXPECT_EQ(parse("dir:/a:b/c").location.path, "/a:b/c");
-  expect_error(ErrorKind::kDamaged, "not the location", [] { Location::decode("ftp,,,,"); });
+  expect_error(ErrorCode::kDamaged, "not the location", [] { Location::decode("ftp,,,,"); });
 }
 
 // A folder that lets a test act just before each write or removal.
@@ -161,7 +161,7 @@ TEST_F(PruneRace, APushWhoseClaimLapsedDoesNotMoveTheName) {
   const Path claim = scratch_ / "claims" / list_directory(scratch_ / "claims").at(0);
   std::filesystem::last_write_time(claim, std::filesystem::last_write_time(claim) - 2 * kClaimLife);
   EXPECT_EQ(prune([](const std::string&) {}), 1);
-  expect_error(ErrorKind::kRetry, "was removed while we pushed", [&] { commit(*upload); });
+  expect_error(ErrorCode::kRetry, "was removed while we pushed", [&] { commit(*upload); });
   EXPECT_TRUE(repository_->list_names().empty());
 }
 

@@ -54,7 +54,7 @@ TEST(S3, AnUploadWhoseCompletionWasNotHeardIsFoundWhole) {
 }
 
 TEST(S3, ALastingErrorUnderStatus200IsNoSuccess) {
-  expect_error(ErrorKind::kFailed, "InvalidPart", [] { upload_in_parts({error_reply(200, "InvalidPart")}); });
+  expect_error(ErrorCode::kFailed, "InvalidPart", [] { upload_in_parts({error_reply(200, "InvalidPart")}); });
 }
 
 TEST(S3, ARequestTimeoutIsRetried) {
@@ -73,10 +73,10 @@ TEST(S3, OnlyItsOwn404MeansThatAnObjectIsMissing) {
   Server balancer(
       [](Request& request) { return reply(404, request.method == "HEAD" ? "" : "default backend"); });
   const auto store = open(balancer);
-  expect_error(ErrorKind::kRetry, "no S3 server answers", [&] { store->get("a", kKiB); });
-  expect_error(ErrorKind::kRetry, "no S3 server answers", [&] { store->size_of("a"); });
-  expect_error(ErrorKind::kRetry, "no S3 server answers", [&] { store->remove("a", {}); });
-  expect_error(ErrorKind::kRetry, "no S3 server answers", [&] {
+  expect_error(ErrorCode::kRetry, "no S3 server answers", [&] { store->get("a", kKiB); });
+  expect_error(ErrorCode::kRetry, "no S3 server answers", [&] { store->size_of("a"); });
+  expect_error(ErrorCode::kRetry, "no S3 server answers", [&] { store->remove("a", {}); });
+  expect_error(ErrorCode::kRetry, "no S3 server answers", [&] {
     store->read("a", {0, 1}, [](ByteView) {}, {});
   });
 }
@@ -88,19 +88,19 @@ TEST(S3, AListingThatNeverEndsIsCutOff) {
                                   "</NextContinuationToken></ListBucketResult>",
                                   ++pages));
   });
-  expect_error(ErrorKind::kDamaged, "does not end", [&] { open(s3)->list("names"); });
+  expect_error(ErrorCode::kDamaged, "does not end", [&] { open(s3)->list("names"); });
 }
 
 TEST(PageBudget, ALongListingMustKeepBringingEntries) {
   PageBudget budget("host", 100'000);
   for (uint64_t page = 1; page <= 10'000; ++page) budget.add_page(kKiB, page * 10);
-  expect_error(ErrorKind::kDamaged, "more than the limit", [&] { budget.add_page(kKiB, 100'001); });
-  expect_error(ErrorKind::kDamaged, "more than the limit",
+  expect_error(ErrorCode::kDamaged, "more than the limit", [&] { budget.add_page(kKiB, 100'001); });
+  expect_error(ErrorCode::kDamaged, "more than the limit",
                [] { PageBudget("host", 1).add_page(kGiB + 1, 1); });
 }
 
 TEST(Xml, EntitiesAreRefused) {
-  expect_error(ErrorKind::kDamaged, "not XML",
+  expect_error(ErrorCode::kDamaged, "not XML",
                [] { XmlElement::parse(R"(<!DOCTYPE a [<!ENTITY e "x">]><a>&e;</a>)"); });
 }
 

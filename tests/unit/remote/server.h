@@ -69,7 +69,7 @@ class Server {
     std::string head;
     for (std::string byte(1, '\0'); !head.ends_with("\r\n\r\n"); head += byte) {
       if (read_some(client, as_mutable_bytes(byte), "client") == 0)
-        fail(ErrorKind::kFailed, "the client left");
+        fail(ErrorCode::kFailed, "the client left");
     }
     const auto lines = split(head, '\n');
     const auto words = split(lines.front(), ' ');

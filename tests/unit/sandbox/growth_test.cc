@@ -1,9 +1,9 @@
 // What a guest prints, or holds in its memory, takes a bounded part of the host's disk.
 
-#include "vm/ops/compaction.h"
-#include "vm/supervisor/console.h"
-#include "vm/ops/layer_space.h"
 #include "unit/layer/support.h"
+#include "vm/ops/compaction.h"
+#include "vm/ops/layer_space.h"
+#include "vm/supervisor/console.h"
 
 namespace aenv::vm {
 namespace {

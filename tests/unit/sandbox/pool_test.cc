@@ -1,8 +1,8 @@
 #include <functional>
 #include <set>
 
-#include "vm/ops/pool_record.h"
 #include "unit/support.h"
+#include "vm/ops/pool_record.h"
 
 namespace aenv::vm {
 namespace {

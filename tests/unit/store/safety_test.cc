@@ -96,7 +96,7 @@ TEST_F(StoreSafety, ACopyThatSharesAFolderWithItsOriginalIsRefused) {
   fs::create_directory_symlink(scratch_ / "elsewhere", store_.layers());
   Store::open(store_.root());
   fs::copy(store_.root(), scratch_ / "copy", fs::copy_options::recursive | fs::copy_options::copy_symlinks);
-  expect_error(ErrorKind::kFailed, "layers is a link out of a copied",
+  expect_error(ErrorCode::kFailed, "layers is a link out of a copied",
                [&] { Store::open(scratch_ / "copy"); });
 }
 
@@ -109,7 +109,7 @@ TEST_F(StoreSafety, ALayerIsReadAgainOnlyAfterAWriteOrWhenFsckHasFoundItDamaged)
   verify_layers(store_, {&digest, 1});
   overwrite(layer_of("sound"), "decay", 0s);
   EXPECT_EQ(check(store_, {}, no_progress()).problems.size(), 1U);
-  expect_error(ErrorKind::kDamaged, "does not match its digest", [&] {
+  expect_error(ErrorCode::kDamaged, "does not match its digest", [&] {
     verify_layers(store_, {&digest, 1});
   });
 }
@@ -119,7 +119,7 @@ TEST_F(StoreSafety, ADamagedLayerIsNotBuiltOnAndMakingItAgainMendsIt) {
   overwrite(layer_of("sound"), "wrong", 1s);
   Workspace workspace(store_);
   EXPECT_FALSE(workspace.lease_layer(sha256("sound")));
-  expect_error(ErrorKind::kDamaged, "does not match its digest", [&] {
+  expect_error(ErrorCode::kDamaged, "does not match its digest", [&] {
     workspace.publish_record({.disk = {{sha256("sound"), 5}}});
   });
   add_image("sound");
@@ -131,7 +131,7 @@ TEST_F(StoreSafety, ARecordThatHasChangedIsNotUsed) {
   Record record = resolve(store_, id.hex()).record;
   record.defaults.user = "other";
   write_file_atomically(*find_record_file(store_, id), encode_record(record));
-  expect_error(ErrorKind::kDamaged, "does not match its ID", [&] { resolve(store_, id.hex()); });
+  expect_error(ErrorCode::kDamaged, "does not match its ID", [&] { resolve(store_, id.hex()); });
 }
 
 TEST_F(StoreSafety, AVolumeWhoseRecordIsCutShortLosesNoLayerAndTheRestIsCollected) {

@@ -59,8 +59,8 @@ TEST(Record, KeepsItsIdWhereverItCameFromAndSkipsFieldsThatItDoesNotKnow) {
   EXPECT_EQ(id_of_record(encode_record(record)), id_of_record(text));
   record.defaults.user = "other";
   EXPECT_NE(id_of_record(encode_record(record)), id_of_record(text));
-  expect_error(ErrorKind::kDamaged, "disk", [] { decode_record("{\"format\": 1}"); });
-  expect_error(ErrorKind::kFailed, "upgrade aenv", [] { decode_record("{\"format\": 2}"); });
+  expect_error(ErrorCode::kDamaged, "disk", [] { decode_record("{\"format\": 1}"); });
+  expect_error(ErrorCode::kFailed, "upgrade aenv", [] { decode_record("{\"format\": 2}"); });
 }
 
 TEST_F(StoreTest, ANameIsAnyPrintableWordAndNeverAPath) {
@@ -72,7 +72,7 @@ TEST_F(StoreTest, ANameIsAnyPrintableWordAndNeverAPath) {
   EXPECT_THAT(list_names(store_)[id], testing::UnorderedElementsAre("a/../../b", "100%2F", "größe:1.0"));
   for (const std::string& name :
        std::vector<std::string>{"", "..", "-f", "a\nb", std::string(300, 'x'), id.hex()}) {
-    expect_error(ErrorKind::kUsage, "cannot be a name", [&] { set_name(store_, name, id); });
+    expect_error(ErrorCode::kUsage, "cannot be a name", [&] { set_name(store_, name, id); });
   }
   EXPECT_EQ(try_resolve(store_, "../format"), std::nullopt);
   EXPECT_EQ(try_resolve(store_, ""), std::nullopt);
@@ -86,7 +86,7 @@ TEST_F(StoreTest, AShortNameWinsOverAnIdThatBeginsWithIt) {
 }
 
 TEST_F(StoreTest, ARecordIsNeverPublishedWithoutItsLayers) {
-  expect_error(ErrorKind::kDamaged, "is missing", [&] {
+  expect_error(ErrorCode::kDamaged, "is missing", [&] {
     Workspace(store_).publish_record({.disk = {{sha256("a"), 1}}});
   });
   EXPECT_TRUE(list_ids(store_.images()).empty());
@@ -179,12 +179,12 @@ TEST_F(StoreTest, SettingsReadAsUsersSaveThemAndTheEnvironmentWins) {
 }
 
 TEST_F(StoreTest, AMistakeInTheSettingsIsNamedWithItsLine) {
-  expect_error(ErrorKind::kDamaged, "line 2: unknown setting 'memroy'",
+  expect_error(ErrorCode::kDamaged, "line 2: unknown setting 'memroy'",
                [&] { settings_from("cpus: 1\nmemroy: 1G\n"); });
-  expect_error(ErrorKind::kDamaged, "line 2: 'cpus' is set twice",
+  expect_error(ErrorCode::kDamaged, "line 2: 'cpus' is set twice",
                [&] { settings_from("cpus: 1\ncpus: 2\n"); });
-  expect_error(ErrorKind::kDamaged, "line 1: expected", [&] { settings_from("cpus=1\n"); });
-  expect_error(ErrorKind::kDamaged, "config.yaml line", [&] { settings_from("cpus: [1\n"); });
+  expect_error(ErrorCode::kDamaged, "line 1: expected", [&] { settings_from("cpus=1\n"); });
+  expect_error(ErrorCode::kDamaged, "config.yaml line", [&] { settings_from("cpus: [1\n"); });
 }
 
 }  // namespace

@@ -95,7 +95,7 @@ TEST_F(Versions, NoneIsKeptTwiceAndGapsClose) {
 }
 
 TEST_F(Versions, EachRollbackGoesBackOneAndKeepsWhatItUndid) {
-  test::expect_error(ErrorKind::kNotFound, "no name 'web'", [&] { roll_back(store_, "web", false); });
+  test::expect_error(ErrorCode::kNotFound, "no name 'web'", [&] { roll_back(store_, "web", false); });
   publish("abc", 2);
   EXPECT_EQ(roll_back(store_, "web", true), record('b'));
   EXPECT_EQ(history(), "cba");
@@ -103,7 +103,7 @@ TEST_F(Versions, EachRollbackGoesBackOneAndKeepsWhatItUndid) {
   EXPECT_EQ(history(), "ba");
   EXPECT_EQ(find_name(store_, undone_name("web")), record('c'));
   roll_back(store_, "web", false);
-  test::expect_error(ErrorKind::kNotFound, "no earlier version", [&] { roll_back(store_, "web", false); });
+  test::expect_error(ErrorCode::kNotFound, "no earlier version", [&] { roll_back(store_, "web", false); });
   publish("d", 2);
   EXPECT_EQ(history(), "da");
   EXPECT_EQ(find_name(store_, undone_name("web")), std::nullopt);

@@ -16,7 +16,7 @@ Machine machine_of(const std::string& vmm) {
   return machine;
 }
 
-void expect_refusal(ErrorKind kind, const std::string& words, const std::function<void(Machine&)>& change) {
+void expect_refusal(ErrorCode kind, const std::string& words, const std::function<void(Machine&)>& change) {
   for (const char* vmm : {"qemu", "firecracker"}) {
     Machine machine = machine_of(vmm);
     check_machine(machine);
@@ -26,7 +26,7 @@ void expect_refusal(ErrorKind kind, const std::string& words, const std::functio
 }
 
 TEST(MachineCheck, WordsThatCouldCarryAnOptionOrAPathAreDamage) {
-  const auto damaged = ErrorKind::kDamaged;
+  const auto damaged = ErrorCode::kDamaged;
   expect_refusal(damaged, "as the board", [](Machine& m) { m.type += ",dumpdtb=file"; });
   expect_refusal(damaged, "as the processor", [](Machine& m) { m.cpu_model = "/etc/passwd"; });
   expect_refusal(damaged, "as the processor", [](Machine& m) { m.cpu_model.assign(2000, 'a'); });
@@ -51,7 +51,7 @@ TEST(MachineCheck, EachBoardKeepsTheHardwareThatItsSnapshotsHave) {
 }
 
 TEST(MachineCheck, ImpossibleSizesAndCountsAreDamage) {
-  const auto damaged = ErrorKind::kDamaged;
+  const auto damaged = ErrorCode::kDamaged;
   for (const uint32_t cpus : {0U, kMaxCpus + 1, UINT32_MAX})
     expect_refusal(damaged, "CPUs", [&](Machine& m) { m.cpus = cpus; });
   for (const uint64_t size : {uint64_t{0}, kGiB + 1, kMaxMemoryBytes + kMiB})
@@ -63,7 +63,7 @@ TEST(MachineCheck, ImpossibleSizesAndCountsAreDamage) {
 }
 
 TEST(MachineCheck, UnknownHardwareAsksForAnUpgrade) {
-  const auto failed = ErrorKind::kFailed;
+  const auto failed = ErrorCode::kFailed;
   expect_refusal(failed, "VMM 'other'; upgrade", [](Machine& m) { m.vmm = "other"; });
   expect_refusal(failed, "accelerator 'xen'; upgrade", [](Machine& m) { m.accel = "xen"; });
   expect_refusal(failed, "board 'q35'; upgrade", [](Machine& m) { m.type = "q35"; });
@@ -74,9 +74,9 @@ TEST(MachineCheck, EachDriveHasLayersAndAPlainPathOfItsOwn) {
   const auto at = [](std::string path) { return store::Drive{std::move(path), false, {store::LayerRef{}}}; };
   check_drives({at("/a"), at("/a/b"), at("/with space"), at("/d")});
   for (const char* path : {"", "/", "relative", "/a", "/b/", "/b/../a"})
-    expect_error(ErrorKind::kDamaged, "mounts a drive", [&] { check_drives({at("/a"), at(path)}); });
-  expect_error(ErrorKind::kDamaged, "no layer", [] { check_drives({{"/a"}}); });
-  expect_error(ErrorKind::kDamaged, "5 drives", [&] { check_drives(std::vector(kDiskSlots, at("/a"))); });
+    expect_error(ErrorCode::kDamaged, "mounts a drive", [&] { check_drives({at("/a"), at(path)}); });
+  expect_error(ErrorCode::kDamaged, "no layer", [] { check_drives({{"/a"}}); });
+  expect_error(ErrorCode::kDamaged, "5 drives", [&] { check_drives(std::vector(kDiskSlots, at("/a"))); });
 }
 
 }  // namespace

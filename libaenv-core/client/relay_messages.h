@@ -1,0 +1,53 @@
+#pragma once
+
+// What a Relay sends its helper, after a first message that is the Login.
+
+#include <string>
+
+#include "base/codec.h"
+#include "base/deadline.h"
+
+namespace aenv::client {
+
+// It comes with a socket of its own, on which the helper replies with a RelayAnswer. After an upgrade, that
+// socket then carries the new protocol.
+struct RelayCall {
+  std::string method;
+  std::string target;
+  std::string body;
+  std::string upgrade;  // the protocol to switch to, if any
+  Milliseconds patience{0};
+};
+
+struct RelayAnswer {
+  int status = 0;
+  std::string body;
+};
+
+// It comes without a socket, and has no reply. See Relay::hold.
+struct RelayHold {
+  std::string path;
+  bool is_held = true;
+  bool is_renewed = false;
+};
+
+inline void serialize(Codec& codec, RelayCall& call) {
+  codec.required("method", call.method);
+  codec.required("target", call.target);
+  codec.optional("body", call.body);
+  codec.optional("upgrade", call.upgrade);
+  codec.required("patience_ms", call.patience);
+}
+
+inline void serialize(Codec& codec, RelayAnswer& answer) {
+  codec.required("status", answer.status);
+  codec.required("body", answer.body);
+}
+
+inline void serialize(Codec& codec, RelayHold& hold) {
+  codec.required("path", hold.path);
+  codec.required("held", hold.is_held);
+  codec.required("renewed", hold.is_renewed);
+}
+
+}  // namespace aenv::client

@@ -1,0 +1,236 @@
+#include "cluster/drain.h"
+
+#include <algorithm>
+#include <future>
+#include <thread>
+
+#include "base/json.h"
+#include "base/parallel.h"
+#include "cluster/fence.h"
+#include "cluster/hand_off.h"
+#include "cluster/member_messages.h"
+#include "cluster/migration_record.h"
+#include "http/status.h"
+#include "service/hidden.h"
+#include "vm/model/owner_lock.h"
+#include "vm/ops/lifecycle.h"
+#include "vm/ops/supervisor_client.h"
+
+namespace aenv::cluster {
+namespace {
+
+constexpr std::chrono::seconds kSettleTimeout{4};
+constexpr Milliseconds kFirstDrainDelay{250};
+constexpr Milliseconds kMaxDrainDelay{2000};
+
+// Marks a sandbox that was running when a drain put it to sleep, so that the node knows to resume it.
+Path interruption_marker(const ThisNode& node, const vm::VmId& id) {
+  return vm::VmFolder(node.cluster.store, id).path() / "interrupted";
+}
+
+// It sleeps rather than pauses, so its deadline holds and clients never see it paused.
+void interrupt(const ThisNode& node, const vm::VmId& id) {
+  if (vm::load_vm(node.cluster.store, id).state != vm::VmState::kPaused) {
+    // The pause that follows syncs the folder.
+    open_file(interruption_marker(node, id), O_WRONLY | O_CREAT);
+  }
+  vm::put_to_sleep(node.cluster.store, id);
+}
+
+bool is_to_be_drained(const vm::VmRecord& vm) { return !service::is_hidden(vm) && !vm::has_ended(vm); }
+
+enum class Fate { kMoved, kStored, kGone, kHasVolume, kHasOwner };
+
+struct Outcome {
+  Fate fate;
+  bool is_worth_retrying = false;  // it is stored, but the node that was to resume it has failed
+};
+
+// Throws if the VM is still this node's alone.
+Outcome send_away(const ThisNode& node, const vm::VmId& id, Deadline deadline) try {
+  Cluster& cluster = node.cluster;
+  const VmLock lock = cluster.ownership.lock(id);
+  const vm::VmFolder folder(cluster.store, id);
+  const auto record = folder.observe();
+  if (!record || vm::has_ended(*record)) return {Fate::kGone};
+  if (vm::has_owner(folder)) return {Fate::kHasOwner};
+  if (!record->volumes.empty()) return {Fate::kHasVolume};
+  if (!cluster.ownership.bind(lock)) return {Fate::kGone};
+  if (state_of(cluster.ownership.examine(lock).evidence) != OwnershipState::kStored) {
+    interrupt(node, id);
+    if (!cluster.ownership.store(lock)) fail(ErrorCode::kConflict, "a command keeps waking it");
+  }
+
+  const vm::VmRecord stored = vm::load_vm(cluster.store, id);
+  if (!path_exists(interruption_marker(node, id)) || !vm::is_asleep(stored)) return {Fate::kStored};
+  try {
+    hand_off(cluster, MigrationRecord{stored}.requirements(), [&](const Member& member, uint64_t) {
+      cluster.directory.clients().call(member, "POST", adoption_path(id),
+                                       to_json_text(AdoptRequest{.resume = true}),
+                                       std::min(deadline, Deadline::after(kHandOffTimeout)));
+    });
+  } catch (const Error& error) {
+    cluster.log.warn(fmt::format("sandbox {} is stored, but no node took it: {}", id.text(), error.what()));
+    if (http::status_of(error) >= 500) return {Fate::kStored, true};
+  }
+  return {cluster.ownership.bind(lock) ? Fate::kStored : Fate::kMoved};
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::kNotHere) throw;
+  return {Fate::kGone};
+}
+
+// Tries every sandbox once, and those that failed again and again until `retry_deadline`. It starts on none
+// after `deadline`.
+Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline deadline) {
+  node.capacity.close(deadline);
+  // A VM that has just started still has its request as its owner for a moment.
+  const auto has_owner = [&](const vm::VmId& id) { return vm::has_owner({node.cluster.store, id}); };
+  for (const Deadline settled = std::min(deadline, Deadline::after(kSettleTimeout));
+       !settled.passed() && std::ranges::any_of(vm::list_vm_ids(node.cluster.store), has_owner);)
+    std::this_thread::sleep_for(Milliseconds(20));
+
+  std::vector<vm::VmId> pending;
+  for (const vm::VmRecord& vm : vm::list_vms(node.cluster.store)) {
+    if (is_to_be_drained(vm)) pending.push_back(vm.id);
+  }
+  std::map<vm::VmId, Fate> fates;
+  std::map<vm::VmId, std::string> failures;
+  std::mutex mutex;
+  for (Milliseconds delay = kFirstDrainDelay;; delay = std::min(2 * delay, kMaxDrainDelay)) {
+    const std::vector<vm::VmId> round = std::exchange(pending, {});
+    for_each_in_parallel(round.size(), kMaxHandOffsAtOnce, [&](size_t i, const std::stop_token&) {
+      try {
+        if (deadline.passed()) fail(ErrorCode::kUpstreamTimeout, "the time ran out");
+        auto [fate, is_worth_retrying] = send_away(node, round[i], deadline);
+        // Another node may have taken it in an attempt that failed later on.
+        if (fate == Fate::kGone && delay != kFirstDrainDelay && node.cluster.bindings.find(round[i]))
+          fate = Fate::kMoved;
+        const std::lock_guard lock(mutex);
+        fates[round[i]] = fate;
+        if (is_worth_retrying) pending.push_back(round[i]);
+      } catch (const std::exception& error) {
+        const std::lock_guard lock(mutex);
+        failures[round[i]] = error.what();
+        pending.push_back(round[i]);
+      }
+    });
+    if (pending.empty() || !node.cluster.draining || retry_deadline < Deadline::after(delay)) break;
+    std::this_thread::sleep_for(delay);
+  }
+
+  Drained drained;
+  for (const auto& [id, fate] : fates) {
+    if (fate == Fate::kMoved) drained.moved.push_back(id.text());
+    if (fate == Fate::kStored) drained.stored.push_back(id.text());
+    if (fate == Fate::kHasVolume) drained.stayed[id.text()] = "it has a volume, which cannot leave this node";
+    if (fate == Fate::kHasOwner) drained.stayed[id.text()] = "it ends with the command that started it";
+  }
+  for (const auto& [id, reason] : failures) {
+    if (!fates.contains(id)) drained.stayed[id.text()] = reason;
+  }
+  node.cluster.log.write(
+      "info", "drained",
+      {{"moved", drained.moved.size()}, {"stored", drained.stored.size()}, {"stayed", drained.stayed}});
+  return drained;
+}
+
+// Whoever is attached to a sandbox that sleeps would wake it. The lock that this returns prevents that.
+FileLock pause_and_hold(const ThisNode& node, const vm::VmId& id) {
+  constexpr int kMaxAttempts = 5;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      interrupt(node, id);
+      if (auto held = vm::hold_if_paused(node.cluster.store, id)) return std::move(held->lock);
+      fail(ErrorCode::kRetry, "a command keeps waking it");
+    } catch (const Error&) {
+      if (attempt == kMaxAttempts) throw;
+    }
+  }
+}
+
+}  // namespace
+
+Drained drain(const ThisNode& node, Deadline retry_deadline) {
+  std::ignore = node.cluster.require_repository();
+  node.cluster.draining = true;
+  Drained drained = send_all_away(node, retry_deadline, Deadline::never());
+  for (const auto& [word, reason] : drained.stayed) {
+    const vm::VmId id = vm::VmId::parse(word).value();
+    try {
+      // One that etcd may have as stored is left to reconciliation, which finishes storing it.
+      const VmLock lock = node.cluster.ownership.lock(id);
+      if (node.cluster.stopping || !path_exists(interruption_marker(node, id)) ||
+          is_fenced({node.cluster.store, id}))
+        continue;
+      if (vm::is_asleep(vm::load_vm(node.cluster.store, id)))
+        vm::wake_vm(node.cluster.store, node.service.settings(), id);
+      remove_tree(interruption_marker(node, id));
+    } catch (const Error& error) {
+      node.cluster.log.warn(error.what());
+    }
+  }
+  return drained;
+}
+
+PausedForStop drain_before_stop(const ThisNode& node, Deadline deadline) {
+  node.cluster.stopping = true;
+  node.cluster.draining = true;
+  const Deadline last_move = Deadline::after((deadline.time() - Clock::now()) * 3 / 4);
+  // A push to a repository that hangs cannot be cut short, so that thread is left behind.
+  std::packaged_task<Drained()> moving(
+      [node, last_move] { return send_all_away(node, last_move, last_move); });
+  const std::future<Drained> moved = moving.get_future();
+  std::thread(std::move(moving)).detach();
+  moved.wait_until(last_move.time());
+
+  std::vector<vm::VmId> ids = vm::list_vm_ids(node.cluster.store);
+  PausedForStop result;
+  std::vector<std::string> paused;
+  std::mutex mutex;
+  for_each_in_parallel(ids.size(), kMaxHandOffsAtOnce, [&](size_t i, const std::stop_token&) {
+    const vm::VmFolder folder(node.cluster.store, ids[i]);
+    try {
+      const auto vm = folder.observe();
+      if (!vm || !is_to_be_drained(*vm) || vm::has_owner(folder)) return;
+      // Nothing wakes one that was paused on request, or one that etcd has as stored.
+      if (vm->state == vm::VmState::kPaused && (!vm::is_asleep(*vm) || is_announced(read_fence(folder))))
+        return;
+      FileLock held = pause_and_hold(node, ids[i]);
+      const std::lock_guard lock(mutex);
+      result.locks.push_back(std::move(held));
+      paused.push_back(ids[i].text());
+    } catch (const std::exception& error) {
+      if (!path_exists(folder.record_file())) return;
+      const std::lock_guard lock(mutex);
+      result.failures[ids[i].text()] = error.what();
+    }
+  });
+  if (!paused.empty() || !result.failures.empty()) {
+    node.cluster.log.write(result.failures.empty() ? "info" : "error", "paused on this node",
+                           {{"paused", paused}, {"failed", result.failures}});
+  }
+  return result;
+}
+
+void resume_interrupted(const ThisNode& node) {
+  std::optional<Error> failure;
+  for (const vm::VmId& id : vm::list_vm_ids(node.cluster.store)) {
+    const Path marker = interruption_marker(node, id);
+    if (node.cluster.draining || !path_exists(marker)) continue;
+    try {
+      if (vm::is_asleep(vm::load_vm(node.cluster.store, id))) {
+        // It may have been killed while the node was away. Without etcd, only a fence holds it back.
+        if (node.cluster.joined && !node.cluster.ownership.bind(node.cluster.ownership.lock(id))) continue;
+        node.service.wake(id);
+      }
+      const VmLock lock = node.cluster.ownership.lock(id);
+      if (!node.cluster.draining) remove_tree(marker);
+    } catch (Error& error) {
+      error.add_context(id.text());
+      if (path_exists(marker)) failure = error;
+    }
+  }
+  if (failure) throw Error(*failure);
+}
+
+}  // namespace aenv::cluster

@@ -1,0 +1,53 @@
+#pragma once
+
+// A build on a node is a conversation on an upgraded connection, framed as in base/rpc.h and encoded as in
+// wire.h. The context stays on the command's host, and the node asks for the parts that it needs.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/rpc.h"
+#include "build/build.h"
+#include "build/spec.h"
+#include "build/tree.h"
+
+namespace aenv::service {
+
+// The command's first message. Nothing in it names a file, or says how to reach registries.
+struct BuildOrder {
+  build::Spec spec;
+  build::Options options;
+  build::TreeEntry context_root;
+};
+
+// A message from the node. One field is set.
+struct BuildEvent {
+  // Reports.
+  std::optional<build::StepReport> step;
+  std::optional<std::string> output;
+  std::optional<std::string> warning;
+  std::optional<std::string> doing;
+  std::optional<build::FailureReport> failed_step;
+  // Questions about paths in the context, which the command answers with ContextAnswers.
+  std::optional<std::string> list;
+  std::optional<std::string> explain_absence;
+  std::vector<std::string> read;
+  // The last message.
+  std::optional<build::Result> result;
+  std::optional<ErrorMessage> error;
+};
+
+struct ContextAnswer {
+  std::vector<build::TreeEntry> entries;  // to `list`
+  std::string explanation;                // to `explain_absence`
+  // To `read`, each file comes in pieces. This many bytes follow the message, and 0 ends the file.
+  uint64_t piece_bytes = 0;
+  std::optional<ErrorMessage> error;
+};
+
+void serialize(Codec& codec, BuildOrder& order);
+void serialize(Codec& codec, BuildEvent& event);
+void serialize(Codec& codec, ContextAnswer& answer);
+
+}  // namespace aenv::service

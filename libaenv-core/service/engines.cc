@@ -1,0 +1,156 @@
+#include "service/engines.h"
+
+#include "base/stoppable_sleep.h"
+#include "build/bases.h"
+#include "build/context.h"
+#include "build/outline.h"
+#include "build/plan.h"
+#include "build/site.h"
+#include "build/stages.h"
+#include "image/repo/guard.h"
+#include "service/client_rules.h"
+#include "storage/store/versions.h"
+
+namespace aenv::service {
+namespace {
+
+constexpr Milliseconds kTurnPollInterval{100};
+
+// For clients, the host connects only where its guests could, and to the registries that the operator has
+// listed.
+repo::NetworkOptions network_options_of(const LocalService& service, const std::optional<Path>& ca_file) {
+  const store::Settings& settings = service.settings();
+  repo::NetworkOptions network = repo::NetworkOptions::load(settings);
+  if (service.is_for_clients()) {
+    const bool has_network =
+        vm::mode_from(settings) != net::Mode::kNone && vm::uplink_from(settings) != net::Uplink::kNone;
+    network.guard = std::make_shared<const repo::ConnectionGuard>(
+        has_network ? vm::policy_from(settings) : net::Policy::parse({}, {"all"}));
+  } else if (ca_file) {
+    network.ca_file = *ca_file;
+  }
+  return network;
+}
+
+struct BuildTurn {
+  // Keeps two builds of one name from moving it in the wrong order. Commands and servers take the same file.
+  std::optional<FileLock> name_lock;
+  Admission::Ticket ticket;
+};
+
+// It never holds one of the two while it waits for the other, which would hold up builds that could run.
+BuildTurn await_turn(LocalService& service, const std::string& name, const build::Options& options,
+                     Progress& progress) {
+  for (bool is_first_try = true;; is_first_try = false) {
+    auto lock = name.empty()
+                    ? std::nullopt
+                    : FileLock::try_acquire(build::turn_file(service.store(), name), LockMode::kExclusive);
+    const bool is_name_free = lock || name.empty();
+    if (auto ticket = is_name_free ? service.admission().try_admit_build() : std::nullopt)
+      return {std::move(lock), std::move(*ticket)};
+    lock.reset();
+    if (options.deadline.passed())
+      fail(ErrorCode::kRetry, "another build{} is still running", is_name_free ? "" : " of '" + name + "'");
+    if (is_first_try)
+      progress.begin(is_name_free ? "waiting for another build" : "waiting for another build of " + name, 0,
+                     Progress::Unit::kItems);
+    if (!sleep_until(Clock::now() + kTurnPollInterval, options.stop))
+      fail(ErrorCode::kFailed, "the build was cancelled");
+  }
+}
+
+// A client's FROM may name what only the cluster's catalog has, which is then brought into this host's store.
+std::string base_for_client(LocalService& service, const build::Site& site, const std::string& word) {
+  check_source_for_client(word);
+  const std::string bare(build::without_usual_tag(word));
+  if (word == "scratch" || bare == site.spec.name || bare == site.options.image_name) return word;
+  Catalog& catalog = service.catalog();
+  auto id = catalog.find_name(word);
+  if (!id) id = catalog.find_name(bare);
+  if (!id && build::is_record_id(word)) id = catalog.find(word);
+  return id ? catalog.load(*id).id.hex() : word;
+}
+
+// A version that someone took out of service does not come back by itself.
+bool move_name(LocalService& service, const build::Spec& spec, const store::RecordId& id,
+               Progress& progress) {
+  Catalog& catalog = service.catalog();
+  const std::string undone = store::undone_name(spec.name);
+  if (catalog.find_name(undone) != id || catalog.find_name(spec.name).value_or(id) == id)
+    return catalog.publish_version(spec.name, id, spec.kept_versions);
+  const std::string remedy = fmt::format("; `aenv-store tag {} {}` moves it", undone, spec.name);
+  progress.warn(fmt::format("this is the version that was rolled back, so '{}' stays as it is{}", spec.name,
+                            service.is_for_clients() ? "" : remedy));
+  return false;
+}
+
+// Calls `finish` while the build's workspace still keeps the result from collection.
+build::Result carry_out_build(LocalService& service, build::Spec spec, build::Options options,
+                              build::Tree& context, build::Observer& observer, Progress& progress,
+                              const std::function<void(build::Result&)>& finish) {
+  options.pulling.network = network_options_of(service, options.ca_file);
+  options.for_client = service.is_for_clients();
+  if (service.is_for_clients()) {
+    spec.machine = confine_spec(service.settings(), std::move(spec.machine));
+    for (vm::DriveRequest& drive : spec.machine.drives)
+      drive.source = service.catalog().load(drive.source.id);
+    if (spec.step_network) {
+      vm::check(*spec.step_network);
+      confine_network(service.settings(), *spec.step_network);
+    }
+  }
+  build::Site site(service.store(), service.settings(), spec, options, observer, progress);
+  context.root();  // it must be a folder, even if no step reads it
+  const build::Plan plan =
+      build::plan_build(site, &context, [&](const std::string& word, const std::string& platform) {
+        return build::find_base(site, service.is_for_clients() ? base_for_client(service, site, word) : word,
+                                platform);
+      });
+  observer.planned(plan);
+  build::Result result = build::carry_out(site, plan, &context);
+  finish(result);
+  return result;
+}
+
+}  // namespace
+
+store::RecordId pull_image(LocalService& service, store::Workspace& workspace, const PullRequest& request,
+                           Progress& progress) {
+  image::PullOptions options{.eager = request.eager,
+                             .plain_http = request.plain_http && !service.is_for_clients(),
+                             .network = network_options_of(service, request.ca_file)};
+  if (request.platform)
+    options.platform = with_context("--platform", [&] { return repo::Platform::parse(*request.platform); });
+  if (request.disk_size)
+    options.disk_size_bytes =
+        with_context("--size", [&] { return image::parse_disk_size(*request.disk_size); });
+  return image::pull(workspace, request.source, options, progress);
+}
+
+void check_room_for_build(LocalService& service, const vm::Shape& shape) {
+  service.admission().check_disk_room(1);
+  service.admission().admit(1, service.size_of_machine(shape, {}).memory_bytes);
+}
+
+build::Result run_admitted_build(LocalService& service, const build::Spec& spec,
+                                 const build::Options& options, build::Tree& context,
+                                 build::Observer& observer, Progress& progress) {
+  return carry_out_build(service, spec, options, context, observer, progress, [](build::Result&) {});
+}
+
+build::Result build_template(LocalService& service, const build::Spec& spec, const build::Options& options,
+                             build::Tree& context, build::Observer& observer, Progress& progress) {
+  build::check_names(spec, options);
+  const BuildTurn turn = await_turn(service, spec.name, options, progress);
+  check_room_for_build(service, spec.machine.shape);
+  return carry_out_build(service, spec, options, context, observer, progress, [&](build::Result& result) {
+    // In a cluster this uploads, which may fail, so no name moves before it.
+    progress.begin("publishing", 0, Progress::Unit::kItems);
+    service.catalog().publish(result.image, {});
+    service.catalog().publish(result.id, {});
+    if (!spec.name.empty()) result.name_moved = move_name(service, spec, result.id, progress);
+    if (!options.image_name.empty()) service.catalog().publish(result.image, {options.image_name});
+  });
+}
+
+}  // namespace aenv::service

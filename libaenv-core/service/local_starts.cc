@@ -1,0 +1,181 @@
+// LocalService, as far as it starts and forks VMs. Every start on this host goes through start_here.
+
+#include <thread>
+
+#include "base/random.h"
+#include "service/client_rules.h"
+#include "service/local_service.h"
+
+namespace aenv::service {
+namespace {
+
+// A fork point's record has this in its field `vm`, followed by random digits that make each record distinct.
+constexpr std::string_view kForkPointMark = " for forks ";
+
+class StartedVms final : public LocalVms {
+ public:
+  StartedVms(LocalService& service, vm::NewVms vms, std::unique_ptr<Reservation> reservation = nullptr)
+      : service_(service), reservation_(std::move(reservation)), vms_(std::move(vms)) {}
+  ~StartedVms() override {
+    const ScopeExit undo([&] { remove(no_progress()); });
+  }
+
+  [[nodiscard]] std::vector<vm::VmId> ids() const override { return vms_.ids(); }
+  void keep() override { vms_.keep(); }
+  void remove(Progress& progress) override {
+    const std::vector<vm::VmId> all = ids();
+    const ScopeExit let_go([&] { vms_.abandon(); });
+    if (!all.empty()) service_.remove(all, progress);
+  }
+  std::vector<std::unique_ptr<NewVms>> split() override {
+    std::vector<std::unique_ptr<NewVms>> each;
+    for (vm::NewVms& one : vms_.split())
+      each.push_back(std::make_unique<StartedVms>(service_, std::move(one)));
+    return each;
+  }
+  [[nodiscard]] bool is_replay() const override { return false; }
+
+ private:
+  LocalService& service_;
+  const std::unique_ptr<Reservation> reservation_;
+  vm::NewVms vms_;
+};
+
+class ReplayedVm final : public LocalVms {
+ public:
+  explicit ReplayedVm(vm::VmId id) : id_(std::move(id)) {}
+
+  [[nodiscard]] std::vector<vm::VmId> ids() const override { return {id_}; }
+  void keep() override {}
+  void remove(Progress& /*progress*/) override {}
+  std::vector<std::unique_ptr<NewVms>> split() override { return {}; }
+  [[nodiscard]] bool is_replay() const override { return true; }
+
+ private:
+  const vm::VmId id_;
+};
+
+class LocalPin final : public PinnedSource {
+ public:
+  LocalPin(LocalService& service, const Source& source, bool for_cold_boot)
+      : service_(service), workspace_(service.store()) {
+    if (const auto* entry = std::get_if<store::Entry>(&source)) {
+      workspace_.lease({&entry->id, 1});
+      workspace_.lease_layers(entry->record.all_layers());
+      source_ = *entry;
+    } else {
+      source_ = vm::CapturedVm::of(workspace_, std::get<vm::VmId>(source), for_cold_boot);
+    }
+  }
+
+  std::unique_ptr<NewVms> start(const StartRequest& request, Progress& progress) override {
+    return service_.start_here(source_, request, progress);
+  }
+
+ private:
+  LocalService& service_;
+  store::Workspace workspace_;
+  vm::StartSource source_;
+};
+
+}  // namespace
+
+Source LocalService::resolve_source(const std::string& word) {
+  const auto id = find_vm(word);
+  return choose_source(word, id, look_up(word, Lookup::kRef));
+}
+
+uint64_t LocalService::count_cores() { return std::max(std::thread::hardware_concurrency(), 1U); }
+
+store::Machine LocalService::size_of_machine(const vm::Shape& shape, const store::Record& source) const {
+  const auto setting_or = [&](const char* key, auto parse, auto fallback) {
+    const auto setting = settings().find(key);
+    return setting ? setting->as(parse) : fallback;
+  };
+  store::Machine size;
+  size.cpus = shape.cpus     ? *shape.cpus
+              : source.guest ? source.guest->machine.cpus
+                             : setting_or("cpus", vm::parse_cpus, vm::kDefaultCpus);
+  size.memory_bytes = shape.memory_bytes ? *shape.memory_bytes
+                      : source.guest     ? source.guest->machine.memory_bytes
+                                         : setting_or("memory", vm::parse_memory, vm::kDefaultMemoryBytes);
+  return size;
+}
+
+uint64_t LocalService::memory_of_each(const vm::StartSource& source, const vm::Shape& shape) {
+  if (const auto* entry = std::get_if<store::Entry>(&source))
+    return size_of_machine(shape, entry->record).memory_bytes;
+  const auto* captured = std::get_if<vm::CapturedVm>(&source);
+  const vm::VmRecord parent = captured != nullptr ? captured->record : load_vm(std::get<vm::VmId>(source));
+  if (vm::has_ended(parent)) throw vm::not_running(parent);
+  return shape.memory_bytes.value_or(parent.checkpoint.machine.memory_bytes);
+}
+
+vm::VmSpec LocalService::prepare_spec(vm::VmSpec spec) {
+  if (!is_for_clients()) return spec;
+  spec = confine_spec(settings(), std::move(spec));
+  for (vm::DriveRequest& drive : spec.drives) drive.source = catalog().load(drive.source.id);
+  for (const vm::MountRequest& volume : spec.volumes)
+    lock_volume_access(store(), store::load_volume(store(), volume.source));
+  return spec;
+}
+
+std::unique_ptr<LocalVms> LocalService::start_here(const vm::StartSource& source, const StartRequest& request,
+                                                   Progress& progress) {
+  const auto check_wanted = [&] {
+    if (request.check_wanted) request.check_wanted();
+  };
+  const vm::VmSpec spec = prepare_spec(request.spec);
+  const RequestKey key = request.count == 1 ? request.key : RequestKey();
+  auto reservation = ownership().reserve(key);
+  if (reservation->earlier) return std::make_unique<ReplayedVm>(*reservation->earlier);
+
+  const uint64_t memory_bytes = memory_of_each(source, spec.shape);
+  auto ticket = metrics().stage("admit", [&] { return admission().admit_new(request.count, memory_bytes); });
+  check_wanted();
+  vm::NewVms started = metrics().stage(std::holds_alternative<store::Entry>(source) ? "start" : "fork", [&] {
+    return vm::start_vms(store(), settings(), source, spec,
+                         {.count = request.count, .needs_profile = is_for_clients()}, progress);
+  });
+  ticket.reset();
+
+  auto vms = std::make_unique<StartedVms>(*this, std::move(started), std::move(reservation));
+  check_wanted();
+  if (const auto winner = ownership().add(vms->ids(), key)) return std::make_unique<ReplayedVm>(*winner);
+  return vms;
+}
+
+std::unique_ptr<NewVms> LocalService::start(const Source& source, const StartRequest& request,
+                                            Progress& progress) {
+  return std::visit([&](const auto& origin) { return start_here(origin, request, progress); }, source);
+}
+
+std::unique_ptr<PinnedSource> LocalService::pin(const Source& source, bool for_cold_boot) {
+  std::ignore = settings();  // they are read on first use, and starts from a pin come from several threads
+  return std::make_unique<LocalPin>(*this, source, for_cold_boot);
+}
+
+vm::NewVms LocalService::start_hidden(const store::Entry& source, const vm::VmSpec& spec,
+                                      Progress& progress) {
+  const auto ticket = admission().admit(1, memory_of_each(source, spec.shape));
+  return vm::start_vms(store(), settings(), source, spec, {}, progress);
+}
+
+ForkPoint LocalService::make_fork_point(const vm::VmId& id, bool for_cold_boot, Progress& progress) {
+  vm::VmSpec inheritable = vm::spec_of(store(), load_vm(id));
+  const vm::SnapshotOptions options{
+      .sync_guest = for_cold_boot,
+      .passes_limit_on = true,
+      .taken_of = fmt::format("{}{}{}", id.text(), kForkPointMark, random_hex(16))};
+  return {snapshot(id, std::nullopt, options, progress).id, std::move(inheritable)};
+}
+
+void LocalService::remove_fork_point(const store::RecordId& snapshot) {
+  const auto record = catalog().record(snapshot);
+  if (!record) return;
+  if (!record->guest || record->guest->vm.find(kForkPointMark) == std::string::npos)
+    fail(ErrorCode::kUsage, "{} is not a snapshot that was taken for forks", snapshot.short_hex());
+  catalog().remove({{.id = snapshot, .is_snapshot = true}});
+}
+
+}  // namespace aenv::service

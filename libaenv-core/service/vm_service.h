@@ -1,0 +1,172 @@
+#pragma once
+
+// service/ has the one implementation of what a command can ask for: start, fork, wake, pause, remove, pull,
+// build and the rest. The local commands, the native routes and the E2B routes all translate to VmService,
+// which is below. LocalService carries it out on this host, and client/remote_service.h passes it on to a
+// server.
+
+#include <memory>
+#include <variant>
+
+#include "base/progress.h"
+#include "guest/protocol/session.h"
+#include "service/vm_info.h"
+#include "storage/store/removal.h"
+#include "vm/ops/copy.h"
+#include "vm/ops/snapshot.h"
+
+namespace aenv::build {
+class Observer;
+class Tree;
+struct Options;
+struct Result;
+struct Spec;
+}  // namespace aenv::build
+
+namespace aenv::service {
+
+// An image or snapshot, or a VM to fork.
+using Source = std::variant<store::Entry, vm::VmId>;
+
+// An idempotency key: all attempts at a start that have the same one yield one VM.
+struct RequestKey {
+  std::string hash;  // empty for none
+  // Counts from 1 where a gateway has made up the key. The gateway has then given up on the earlier attempts,
+  // so a later one replaces what they have made.
+  uint64_t attempt = 0;
+  Milliseconds patience{0};  // how long to wait for another attempt that is under way
+};
+
+struct StartRequest {
+  vm::VmSpec spec;
+  uint32_t count = 1;  // with more than one, names get "-1", "-2" and so on
+  // A server gives these two. The key counts only for a single VM.
+  RequestKey key;
+  std::function<void()> check_wanted;  // throws if nobody waits for the VMs any more
+};
+
+// VMs that have just started. Unless they are kept, they are removed when this object or this process ends.
+class NewVms {
+ public:
+  virtual ~NewVms() = default;
+  [[nodiscard]] virtual std::vector<vm::VmId> ids() const = 0;
+  // On return the VMs outlast this process and a power cut, so their IDs may be told.
+  virtual void keep() = 0;
+  // Removes them now, and reports the failures and warnings that the destructor would swallow.
+  virtual void remove(Progress& progress) = 0;
+};
+
+// A source as it was at one instant, whatever becomes of its name or its VM. Thread-safe.
+class PinnedSource {
+ public:
+  virtual ~PinnedSource() = default;
+  virtual std::unique_ptr<NewVms> start(const StartRequest& request, Progress& progress) = 0;
+};
+
+enum class Listing {
+  kAsFound,
+  kAfterCleanUp,  // VMs that are abandoned or overdue are removed first
+};
+
+// What a word may be, for it to mean an image or snapshot.
+enum class Lookup {
+  kRef,   // anything that store::try_resolve takes; the record is marked as used
+  kName,  // only a name
+  kId,    // only a whole ID
+};
+
+struct Records {
+  std::vector<store::Entry> entries;  // images and then snapshots, each oldest first
+  std::vector<std::string> problems;  // the errors of those that cannot be read
+};
+
+struct PullRequest {
+  std::string source;
+  std::optional<std::string> name;
+  bool refresh = true;  // if not, whatever the word already means will do
+  bool eager = false;
+  // These two are as a user typed them, and are parsed where the pull is done.
+  std::optional<std::string> platform;
+  std::optional<std::string> disk_size;
+  // These two are for the host's operator, and never reach a server.
+  bool plain_http = false;
+  std::optional<Path> ca_file;
+};
+
+// Whatever a call makes is durable when it returns. Thread-safe. A service must outlast the objects that it
+// returns.
+class VmService {
+ public:
+  virtual ~VmService() = default;
+
+  // Finding VMs.
+
+  // By its name, its ID or the start of that. A word with two meanings is kUsage.
+  virtual std::optional<vm::VmId> find_vm(const std::string& word) = 0;
+  // The same, but none is kNotFound.
+  vm::VmId resolve_vm(const std::string& word);
+  virtual VmInfo describe_vm(const vm::VmId& id) = 0;
+  virtual Document inspect_vm(const vm::VmId& id) = 0;
+  // Oldest first.
+  virtual std::vector<VmInfo> list_vms(Listing listing, Progress& progress) = 0;
+  // It reads no record, so it includes VMs that `list_vms` could not describe.
+  virtual std::vector<vm::VmId> list_vm_ids() = 0;
+  virtual std::string read_console(const vm::VmId& id) = 0;
+  // One for each VM, and all zero for a VM that is not running.
+  virtual std::vector<vm::VmStats> measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) = 0;
+
+  // Starting and forking.
+
+  // For a word that may be a VM or a REF. If it is both, that is kUsage.
+  virtual Source resolve_source(const std::string& word) = 0;
+  // All start, or none is left.
+  virtual std::unique_ptr<NewVms> start(const Source& source, const StartRequest& request,
+                                        Progress& progress) = 0;
+  // With `for_cold_boot`, a running guest first writes out its files.
+  virtual std::unique_ptr<PinnedSource> pin(const Source& source, bool for_cold_boot) = 0;
+  // How many guests can be busy at once.
+  virtual uint64_t count_cores() = 0;
+
+  // Using a VM.
+
+  // Its first call connects to the guest's agent, and wakes a VM that is asleep.
+  virtual agent::Connector connector_for(const vm::VmId& id) = 0;
+  vm::Guest reach(const vm::VmId& id);
+  virtual void pause(const vm::VmId& id) = 0;
+  virtual void resume(const vm::VmId& id, Progress& progress) = 0;
+  virtual void change_lifetime(const vm::VmId& id, const vm::LifetimeChange& change) = 0;
+  // In any state. A VM that has gone already is no error.
+  virtual void remove(const std::vector<vm::VmId>& ids, Progress& progress) = 0;
+
+  // Making images and snapshots. A name that exists moves.
+
+  virtual vm::Snapshot snapshot(const vm::VmId& id, const std::optional<std::string>& name,
+                                const vm::SnapshotOptions& options, Progress& progress) = 0;
+  // An image of the disk that is mounted at that path, even if the VM is lost or has failed.
+  virtual store::RecordId recover_disk(const vm::VmId& id, const std::string& mount_path,
+                                       const std::optional<std::string>& name, Progress& progress) = 0;
+  virtual store::RecordId squash(const store::RecordId& id, const std::optional<std::string>& name,
+                                 Progress& progress) = 0;
+  virtual store::RecordId pull(const PullRequest& request, Progress& progress) = 0;
+  // COPY reads from `context`. Names move only once all has succeeded, and builds of one name take turns.
+  virtual build::Result build(const build::Spec& spec, const build::Options& options, build::Tree& context,
+                              build::Observer& observer, Progress& progress) = 0;
+
+  // Finding and removing images and snapshots.
+
+  virtual std::optional<store::Entry> look_up(const std::string& word, Lookup lookup) = 0;
+  // For a REF. None is kNotFound.
+  store::Entry resolve(const std::string& ref);
+  virtual Records list_records(bool with_images) = 0;
+  virtual store::NamesByRecord list_names() = 0;
+  // One for each REF, in order, and empty for a REF that means nothing.
+  virtual std::vector<std::optional<store::Removal>> plan_removals(const std::vector<std::string>& refs) = 0;
+  virtual void remove_records(const std::vector<store::Removal>& removals) = 0;
+
+ protected:
+  // For `resolve_source`, given what the word means as a VM and as a REF.
+  static Source choose_source(const std::string& word, const std::optional<vm::VmId>& vm,
+                              std::optional<store::Entry> entry);
+};
+
+}  // namespace aenv::service

@@ -1,0 +1,111 @@
+#pragma once
+
+// The bodies of the native routes, which client/ sends to server/native/. They carry VmService's calls over
+// HTTP. A command and its server must be of one release, so these may change freely.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/codec.h"
+#include "service/vm_service.h"
+
+namespace aenv::service {
+
+// What an upgraded connection carries.
+constexpr std::string_view kAgentProtocol = "aenv-agent";
+constexpr std::string_view kBuildProtocol = "aenv-build";
+
+// Every body is written and read with these two, so any string in it may hold any bytes.
+template <typename T>
+Document encode_body(const T& value) {
+  return Document::of(AnyBytes<const T>{value});
+}
+
+template <typename T>
+T decode_body(const Document& body, std::string_view what) {
+  T value{};
+  AnyBytes<T> bytes{value};
+  body.read(ValueRef(bytes), what);
+  return value;
+}
+
+// For a server. Whatever is malformed is kUsage.
+template <typename T>
+T parse_request_body(std::string_view text) try {
+  return decode_body<T>(Document::parse(text, "the request"), "the request");
+} catch (const Error& error) {
+  throw error.with_code(ErrorCode::kUsage);
+}
+
+// The body of a request or a result that says nothing.
+struct Nothing {};
+
+// The reply to a GET is the bare result. To any other method it is this.
+struct WorkReply {
+  Document result;  // from encode_body
+  std::vector<std::string> warnings;
+};
+
+// The reply with an error status. Only the native routes name the error's code.
+struct ErrorReply {
+  int status = 500;
+  std::string message;
+  std::string code_name;
+};
+
+// A start, or with a VM in the path a fork.
+struct StartBody {
+  std::string source;  // a REF; empty for a fork
+  vm::VmSpec spec;
+  uint32_t count = 1;  // only a fork makes more than one
+  // The node removes a VM that is neither kept nor asked for again within this time.
+  Milliseconds hold = std::chrono::seconds(30);
+};
+
+// A snapshot that was taken only so that a VM can be forked on any node, with what such forks inherit.
+struct ForkPoint {
+  store::RecordId snapshot;
+  vm::VmSpec inheritable;
+};
+
+// A snapshot, a fork point, a recovery or a squash. Each reads the fields that concern it.
+struct MakeRecordBody {
+  std::optional<std::string> name;
+  bool sync_guest = false;
+  std::string mount_path;
+  std::optional<store::RecordId> source;
+};
+
+struct MeasureBody {
+  Milliseconds interval{0};
+};
+
+// A result that may be missing.
+template <typename T>
+struct Found {
+  std::optional<T> value;
+};
+
+template <typename T>
+void serialize(Codec& codec, Found<T>& found) {
+  codec.optional("found", found.value);
+}
+
+// store::NamesByRecord, whose keys JSON cannot have.
+using NameList = std::vector<std::pair<store::RecordId, std::vector<std::string>>>;
+
+// The values of the query parameter `as`, in the order of Lookup.
+constexpr auto kLookupWords = std::to_array<std::string_view>({"ref", "name", "id"});
+
+inline void serialize(Codec& /*codec*/, Nothing& /*nothing*/) {}
+void serialize(Codec& codec, WorkReply& reply);
+void serialize(Codec& codec, ErrorReply& reply);
+void serialize(Codec& codec, StartBody& body);
+void serialize(Codec& codec, ForkPoint& point);
+void serialize(Codec& codec, MakeRecordBody& body);
+void serialize(Codec& codec, MeasureBody& body);
+void serialize(Codec& codec, PullRequest& request);
+void serialize(Codec& codec, Records& records);
+
+}  // namespace aenv::service

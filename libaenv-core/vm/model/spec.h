@@ -1,0 +1,142 @@
+#pragma once
+
+// vm/ is one VM on one host. model/ is what a VM is and how the state directory stores it, ops/ is what
+// callers do to VMs, supervisor/ is the process beside each VMM, and doctor/ tries out the host.
+//
+// This file has the spec. To add an option of `start`, give VmSpec a member and for_each_field a row, add the
+// flag to cli/vm_options.cc, and use the value where it takes effect.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "storage/store/catalog.h"
+#include "storage/store/labels.h"
+#include "vm/model/lifetime.h"
+#include "vm/model/mount_request.h"
+#include "vm/model/network_choice.h"
+#include "vm/model/profile.h"
+
+namespace aenv::vm {
+
+constexpr uint32_t kDefaultCpus = 1;
+constexpr uint64_t kDefaultMemoryBytes = kGiB;
+
+// The machine that a user has asked for explicitly. Starting a snapshot of another machine is then an error.
+// The settings of the same names are only defaults for a boot, and a snapshot overrides them.
+struct Shape {
+  std::optional<uint32_t> cpus;
+  std::optional<uint64_t> memory_bytes;
+  std::optional<std::string> vmm;  // as vmm::parse_vmm gives it
+  std::optional<std::string> accel;
+  std::optional<std::string> kernel;
+};
+
+uint32_t parse_cpus(std::string_view text);
+uint64_t parse_memory(std::string_view text);
+
+// The disk of an image or snapshot, to be mounted in the guest. Writes to it are the VM's own.
+struct DriveRequest {
+  store::Entry source;  // its JSON has only the ID, by which a server loads the record
+  std::string mount_path;
+  bool read_only = false;
+};
+
+// Gives the image or snapshot that a REF means, or throws.
+using FindEntry = std::function<store::Entry(const std::string& ref)>;
+// "REF:PATH[:ro]"
+DriveRequest parse_drive(std::string_view text, const FindEntry& find_entry);
+
+// All that can be asked of a new VM. An empty field asks for nothing.
+struct VmSpec {
+  std::string name;
+  store::Labels labels;
+  LifetimeChange lifetime;
+  std::optional<Profile> profile;
+  Shape shape;
+  bool cold = false;
+  std::optional<uint64_t> disk_size_bytes;
+  std::vector<DriveRequest> drives;
+  std::vector<MountRequest> volumes;
+  std::optional<uint64_t> disk_iops;
+  std::optional<uint64_t> disk_bytes_per_second;
+  NetworkRequest network;
+  // These two have no option. They keep a fork from being less isolated than its parent, on any node.
+  bool strict_confinement = false;
+  bool virtualized = false;  // it is not emulated unless `accel` asks for that
+};
+
+// Where a fork gets a field's value from, if the fork's own spec leaves it empty.
+enum class InFork {
+  kNotInherited,  // nowhere, or from the parent's memory and disks
+  kInherited,     // from a field of the parent's record that `spec_of` knows
+  kKept,          // from `VmRecord::kept`, where it is stored as it is, and where the supervisor finds it too
+};
+
+// How a field bears on the use of a pool's member, which is running already.
+enum class InPool {
+  kMustMatch,   // only a member that it would have made no different is taken
+  kGivenLater,  // the member gets it when it is taken
+  kBypasses,    // a start that sets it takes no member
+};
+
+struct SpecField {
+  const char* key;  // in JSON, which pools and VM records store, so it may not change
+  InFork fork;
+  InPool pool;
+};
+
+// The one list of a spec's fields. The JSON for servers and pools, what a VM's record keeps, what a fork
+// inherits and what a pool's member must match are all derived from it. `visit` gets each SpecField, and then
+// that field of each of `specs`.
+template <typename Visit, typename... Specs>
+constexpr void for_each_field(Visit&& visit, Specs&... specs) {
+  const auto row = [](const char* key, InFork fork, InPool pool) { return SpecField{key, fork, pool}; };
+  using enum InFork;
+  using enum InPool;
+  visit(row("name", kNotInherited, kGivenLater), specs.name...);
+  visit(row("labels", kInherited, kGivenLater), specs.labels...);
+  visit(row("lifetime", kNotInherited, kGivenLater), specs.lifetime...);
+  visit(row("profile", kInherited, kGivenLater), specs.profile...);
+  visit(row("cpus", kNotInherited, kMustMatch), specs.shape.cpus...);
+  visit(row("memory_bytes", kNotInherited, kMustMatch), specs.shape.memory_bytes...);
+  visit(row("vmm", kNotInherited, kMustMatch), specs.shape.vmm...);
+  visit(row("accel", kNotInherited, kMustMatch), specs.shape.accel...);
+  visit(row("kernel", kNotInherited, kMustMatch), specs.shape.kernel...);
+  visit(row("cold", kNotInherited, kBypasses), specs.cold...);
+  visit(row("disk_size_bytes", kNotInherited, kBypasses), specs.disk_size_bytes...);
+  visit(row("drives", kNotInherited, kBypasses), specs.drives...);
+  visit(row("volumes", kNotInherited, kBypasses), specs.volumes...);
+  visit(row("disk_iops", kKept, kMustMatch), specs.disk_iops...);
+  visit(row("disk_bytes_per_second", kKept, kMustMatch), specs.disk_bytes_per_second...);
+  visit(row("net", kInherited, kMustMatch), specs.network.mode...);
+  visit(row("policy", kNotInherited, kMustMatch), specs.network.policy...);
+  visit(row("reset_policy", kNotInherited, kMustMatch), specs.network.reset...);
+  visit(row("policy_limit", kInherited, kMustMatch), specs.network.limit...);
+  visit(row("required_rules", kNotInherited, kMustMatch), specs.network.required...);
+  visit(row("strict_confinement", kInherited, kMustMatch), specs.strict_confinement...);
+  visit(row("virtualized", kInherited, kMustMatch), specs.virtualized...);
+}
+
+void serialize(Codec& codec, VmSpec& spec);
+// Only the fields that are kKept, as fields of the codec's object.
+void serialize_kept(Codec& codec, VmSpec& spec);
+// The same fields as an object of their own.
+Document describe_kept(VmSpec spec);
+
+// Throws kUsage for a value that no command line could have given, and returns the spec in its one spelling.
+VmSpec checked(VmSpec spec);
+// The spec of a fork: `spec`, with what it inherits from `parent`. Labels are merged, and the fork's own win.
+VmSpec inherit(VmSpec spec, VmSpec parent);
+// A spec with only the fields that are kKept.
+VmSpec kept_fields_of(const VmSpec& spec);
+VmSpec without_fields_given_later(VmSpec spec);
+bool bypasses_pools(const VmSpec& spec);
+
+// "NAME-NUMBER", for one of several VMs that are started under one name. An empty name stays empty.
+std::string numbered_name(const std::string& name, uint64_t number);
+// The name of the VM with this index, from 0, among `count` that one command starts. A single VM gets no
+// number.
+std::string name_in_batch(const std::string& name, uint64_t index, uint64_t count);
+
+}  // namespace aenv::vm

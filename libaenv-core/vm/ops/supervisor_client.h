@@ -1,0 +1,63 @@
+#pragma once
+
+// Reaching whoever may change a VM: its supervisor while it runs, and the holder of its lock while it is
+// paused.
+
+#include "base/lock.h"
+#include "vm/model/messages.h"
+
+namespace aenv::vm {
+
+// Sends a request on a connection to a supervisor, and returns the reply. A supervisor that goes away first
+// is kDisconnected.
+Document call_supervisor(int socket, const Document& request, Deadline deadline);
+
+// Tells a running VM's supervisor something that needs no reply. False if no supervisor listens.
+bool tell_supervisor(const VmFolder& folder, const Document& request, Deadline deadline);
+
+// A paused VM, which stays paused while this holds its lock.
+struct HeldVm {
+  VmRecord record;
+  FileLock lock;
+};
+
+// The following wait out a start, pause or resume that is under way. A VM that has ended is an error, and one
+// that is overdue is removed and reported missing.
+
+// Holds a VM that is paused, and returns nothing for one that runs.
+std::optional<HeldVm> hold_if_paused(const store::Store& store, const VmId& id);
+
+// A running VM's supervisor has answered, or else the VM is paused and held.
+template <typename Reply>
+struct ReplyOrHeld {
+  Reply reply;
+  std::optional<HeldVm> held;
+};
+
+ReplyOrHeld<Document> ask_or_hold(const store::Store& store, const VmId& id, const Document& request,
+                                  LockMode mode);
+
+template <typename Request>
+ReplyOrHeld<typename Request::Reply> ask_or_hold(const store::Store& store, const VmId& id,
+                                                 const Request& request, LockMode mode) {
+  auto [reply, held] = ask_or_hold(store, id, encode_request(request), mode);
+  if (held) return {.held = std::move(held)};
+  return {.reply = reply.template as<typename Request::Reply>("the supervisor's reply")};
+}
+
+// Asks a running VM's supervisor to change the record. For a paused VM, calls `change` and stores the result
+// durably.
+template <typename Request>
+void ask_or_change_record(const store::Store& store, const VmId& id, const Request& request,
+                          const std::function<void(VmRecord&)>& change) {
+  auto held = ask_or_hold(store, id, request, LockMode::kExclusive).held;
+  if (!held) return;
+  change(held->record);
+  VmFolder(store, id).write(held->record, Durability::kPowerCut);
+}
+
+// Calls `attempt` with the VM's present record again and again, until it returns true.
+void retry_until_settled(const store::Store& store, const VmId& id,
+                         const std::function<bool(const VmRecord&)>& attempt);
+
+}  // namespace aenv::vm
