@@ -60,8 +60,9 @@ has_static = $(filter /%,$(shell $(CXX) -print-file-name=lib$(1).a))
 FOR_STORE := -lisal -lzstd -llz4 -l:libyaml-cpp.a
 # Many programs want only SHA-256 of libcrypto, which takes a millisecond to load.
 FOR_VMS := $(FOR_STORE) -lmnl -lresolv $(if $(call has_static,crypto),-l:libcrypto.a,-lcrypto)
-FOR_REPOSITORIES := $(FOR_STORE) -lcurl -lexpat -lmnl -lresolv -lssl -lcrypto
-FOR_IMAGES := $(FOR_REPOSITORIES) -larchive -lext2fs -lcom_err
+# The last three come with libcurl anyway.
+FOR_REPOSITORIES := $(FOR_STORE) -lcurl -lexpat -lmnl -lresolv -lssl -lcrypto -lcom_err
+FOR_IMAGES := $(FOR_REPOSITORIES) -larchive -lext2fs
 FOR_SERVERS := $(FOR_IMAGES) -lz
 $(foreach name,aenv aenv-vm aenv-snap aenv-fork aenv-net aenv-store aenv-supervisor,$(eval libraries.$(name) := $(FOR_VMS)))
 $(foreach name,aenv-cache aenv-repo,$(eval libraries.$(name) := $(FOR_REPOSITORIES)))
