@@ -13,7 +13,8 @@
 namespace aenv::net_command {
 namespace {
 
-// Tells the copy of us that --detach starts that its listeners are open already, from descriptor 3 on.
+// --detach starts this program again. This variable tells that process that its listeners are open already,
+// from descriptor 3 on.
 constexpr const char* kDetachedVariable = "AENV_FORWARD_DETACHED";
 
 struct Mapping {

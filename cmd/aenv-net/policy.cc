@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/json.h"
+#include "base/codec.h"
 #include "base/text.h"
 #include "cli/guest_network.h"
 #include "cli/output.h"
@@ -57,23 +57,50 @@ void print_table(const vm::VmRecord& record) {
   table.print();
 }
 
-Json describe(const vm::VmRecord& record) {
-  Json json = record.network.policy;
-  const bool is_running = record.state == vm::VmState::kRunning;
-  json["network"] = !is_running ? to_string(record.network.mode) : record.online ? "nat" : "none";
-  json["limits"] = limits_of(record);
+// An allow rule that has no effect.
+struct IgnoredRule {
+  std::string rule;
+  std::string origin;
+  std::string reason;
+};
+
+void serialize(Codec& codec, IgnoredRule& ignored) {
+  codec.required("rule", ignored.rule);
+  codec.required("from", ignored.origin);
+  codec.required("reason", ignored.reason);
+}
+
+// What `policy --json` prints.
+struct PolicyReport {
+  net::Policy policy;
+  net::Mode mode = net::Mode::kNone;
+  std::vector<net::Policy> limits;
+  std::vector<IgnoredRule> ignored;
+};
+
+void serialize(Codec& codec, PolicyReport& report) {
+  net::serialize(codec, report.policy);
+  codec.required("network", report.mode);
+  codec.required("limits", report.limits);
+  codec.optional("ignored", report.ignored);
+}
+
+PolicyReport describe(const vm::VmRecord& record) {
+  PolicyReport report{
+      .policy = record.network.policy, .mode = record.network.mode, .limits = limits_of(record)};
+  if (record.state == vm::VmState::kRunning) report.mode = record.online ? net::Mode::kNat : net::Mode::kNone;
   net::ReachCheck check(record.network.policy, limits_of(record));
   for (const auto& [origin, policy] : policies_of(record)) {
     for (const net::Rule& rule : policy.allow) {
       if (const auto reason = has_network(record) ? check.why_ineffective(rule) : "the VM has no network")
-        json["ignored"].push_back({{"rule", rule.text()}, {"from", origin}, {"reason", *reason}});
+        report.ignored.push_back({rule.text(), origin, *reason});
     }
   }
-  return json;
+  return report;
 }
 
 void print_policy(const vm::VmRecord& record, bool as_json) {
-  if (as_json) return cli::print_json(describe(record));
+  if (as_json) return cli::print_json(Document::of(describe(record)).json());
   if (has_network(record)) return print_table(record);
   const auto described = record.runtime.find("network");
   cli::print_line("network " + (described == record.runtime.end() ? "none" : printable(described->second)));
@@ -97,14 +124,14 @@ int denials(const cli::Args& args) {
   cli::JsonListing listing;
   cli::Table table({"TIME", "PROTOCOL", "NAME", "ADDRESS", "PORT"});
   for (const std::string& line : net::read_denials(log)) {
-    const Json denial = parse_json(line, log.native());
+    const Document document = Document::parse(line, log.native());
     if (args.flag("json")) {
-      listing.add(denial);
+      listing.add(document.json());
       continue;
     }
-    table.add({cli::format_timestamp(denial.value("time", "")), denial.value("protocol", "-"),
-               denial.value("name", "-"), denial.value("address", "-"),
-               denial.contains("port") ? dump_json(denial["port"]) : "-"});
+    const auto denial = document.as<net::LoggedDenial>(log.native());
+    table.add({cli::format_timestamp(denial.time), denial.protocol, denial.name.value_or("-"),
+               denial.address.value_or("-"), denial.port ? std::to_string(*denial.port) : "-"});
   }
   args.flag("json") ? listing.finish() : table.print();
   return 0;

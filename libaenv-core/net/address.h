@@ -11,7 +11,7 @@
 
 namespace aenv::net {
 
-// An IP address. IPv4 is held in its mapped form, so that ::ffff:10.0.0.1 is no way round a rule.
+// An IP address. IPv4 is held in its mapped form, so that ::ffff:10.0.0.1 cannot bypass a rule for 10.0.0.1.
 class Address {
  public:
   using Bytes = std::array<uint8_t, 16>;
@@ -39,7 +39,8 @@ struct Cidr {
   Address first;
   unsigned bits = 128;  // of the mapped form: 10.0.0.0/8 has 104
 
-  // "ADDRESS[/BITS]". Empty if that is no address; kUsage if BITS is wrong for it.
+  // Parses "ADDRESS[/BITS]". Returns nothing if ADDRESS is not an IP address, and throws kUsage if BITS does
+  // not fit it.
   static std::optional<Cidr> parse(std::string_view text);
 
   [[nodiscard]] bool contains(const Address& address) const;
@@ -54,12 +55,12 @@ struct Endpoint {
   static Endpoint of(const sockaddr* address);
 
   [[nodiscard]] int family() const { return address.is_v4() ? AF_INET : AF_INET6; }
-  // Returns the length used.
+  // Writes the endpoint as a sockaddr, and returns its length.
   socklen_t store(sockaddr_storage& storage) const;
   [[nodiscard]] std::string text() const;
 };
 
-// From 1 to 65535. Anything else is kUsage.
+// Parses a port from 1 to 65535. Anything else is kUsage.
 uint16_t parse_port(std::string_view text);
 
 }  // namespace aenv::net

@@ -7,7 +7,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "net/layout.h"
@@ -20,7 +19,7 @@ constexpr uint64_t kMaxFileBytes = 512 * kKiB;
 constexpr size_t kMaxRecent = 256;
 constexpr size_t kIpHeaderBytes = 20;
 
-Path older_part(const Path& path) { return path.native() + ".1"; }
+Path rotated_path(const Path& path) { return path.native() + ".1"; }
 
 std::optional<Denial> denial_of(ByteView packet) {
   if (packet.size() < kIpHeaderBytes || load_be<uint8_t>(packet.data()) >> 4 != 4) return std::nullopt;
@@ -51,7 +50,7 @@ void DenialLog::add(const Denial& denial) try {
   const UniqueFd file = open_file(path_, O_WRONLY | O_CREAT | O_APPEND);
   write_all(file.get(), as_bytes(fmt::format("{{\"time\":\"{}\",{}}}\n", timestamp_now(), fields)),
             path_.native());
-  if (size_of(file.get(), path_.native()) > kMaxFileBytes) rename_path(path_, older_part(path_));
+  if (size_of(file.get(), path_.native()) > kMaxFileBytes) rename_path(path_, rotated_path(path_));
 } catch (const Error&) {
   // The disk is full, or the VM is being removed.
 }
@@ -61,12 +60,20 @@ void DenialLog::forget_recent() {
   recent_.clear();
 }
 
+void serialize(Codec& codec, LoggedDenial& denial) {
+  codec.defaulted("time", denial.time);
+  codec.defaulted("protocol", denial.protocol);
+  codec.optional("address", denial.address);
+  codec.optional("port", denial.port);
+  codec.optional("name", denial.name);
+}
+
 std::vector<std::string> read_denials(const Path& path) {
   std::vector<std::string> lines;
-  for (const Path& part : {older_part(path), path}) {
+  for (const Path& part : {rotated_path(path), path}) {
     const std::string text = read_file_if_exists(part).value_or("");
     for (const std::string_view line : split(text, '\n')) {
-      // A full disk may have cut a line short, which the next then follows.
+      // A full disk may have cut a line short. The next entry then begins in the middle of that line.
       if (const size_t start = line.rfind('{'); start != std::string_view::npos && line.ends_with('}'))
         lines.emplace_back(line.substr(start));
     }
@@ -77,19 +84,19 @@ std::vector<std::string> read_denials(const Path& path) {
 std::vector<std::string> take_denials(const Path& path) {
   // What is added from here on goes to a new file.
   const Path taken = path.native() + ".taken";
-  if (path_exists(older_part(path))) rename_path(older_part(path), older_part(taken));
+  if (path_exists(rotated_path(path))) rename_path(rotated_path(path), rotated_path(taken));
   if (path_exists(path)) rename_path(path, taken);
   const std::vector<std::string> lines = read_denials(taken);
   remove_tree(taken);
-  remove_tree(older_part(taken));
+  remove_tree(rotated_path(taken));
 
   std::vector<std::string> refused;
   std::set<std::string> seen;
   for (const std::string& line : lines) {
-    const Json denial = parse_json(line, path.native());
-    std::string text = denial.value("name", denial.value("address", ""));
-    if (denial.contains("port")) text += ":" + dump_json(denial["port"]);
-    text += fmt::format(" ({})", denial.value("protocol", ""));
+    const auto denial = from_json_text<LoggedDenial>(line, path.native());
+    std::string text = denial.name.value_or(denial.address.value_or(""));
+    if (denial.port) text += fmt::format(":{}", *denial.port);
+    text += fmt::format(" ({})", denial.protocol);
     if (seen.insert(text).second) refused.push_back(std::move(text));
   }
   return refused;

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/codec.h"
 #include "base/file.h"
 #include "net/address.h"
 
@@ -15,25 +16,37 @@ struct Denial {
   std::string name;  // canonical, or empty
 };
 
-// A line of JSON for each denial, in two files of bounded size. Any thread may add.
+// A log with one line of JSON for each denial. It is rotated between two files of bounded size. Any thread
+// may add to it.
 class DenialLog {
  public:
   explicit DenialLog(Path path) : path_(std::move(path)) {}
 
-  // Repeats within a second count once. A log that cannot be written does not stop the denial.
+  // A denial that repeats within a second is logged once. A failure to write the log is ignored.
   void add(const Denial& denial);
   // From here on, a denial is logged even if it repeats an earlier one.
   void forget_recent();
 
  private:
   const Path path_;
+  // Guards recent_, and keeps two threads from both rotating the file, which would lose the older half.
   std::mutex mutex_;
   std::map<std::string, Deadline> recent_;
 };
 
-// The whole lines of a log, oldest first.
+// One line of a log, as it is read back.
+struct LoggedDenial {
+  std::string time;
+  std::string protocol;
+  std::optional<std::string> address;
+  std::optional<uint16_t> port;
+  std::optional<std::string> name;
+};
+void serialize(Codec& codec, LoggedDenial& denial);
+
+// Returns the complete lines of a log, oldest first. Each is the JSON of a LoggedDenial.
 std::vector<std::string> read_denials(const Path& path);
-// Empties a log, and returns what was refused, each once and in words: "example.com (dns)", "192.0.2.1:22
+// Empties a log, and returns each thing that was refused once, as text: "example.com (dns)", "192.0.2.1:22
 // (tcp)".
 std::vector<std::string> take_denials(const Path& path);
 

@@ -8,9 +8,10 @@
 namespace aenv::net {
 namespace {
 
-// The kernel takes any number but 0 for "on", so the setting is its own record of who made it. That outlasts
-// a reload of the firewall, and ends when the operator turns forwarding on, which writes 1 to every link.
-constexpr int kBorrowed = 2;
+// The kernel takes any number but 0 for "on", so we write an unusual one, and the sysctl itself records that
+// we set it. That record survives a reload of the firewall. It is erased when the operator turns forwarding
+// on, which writes 1 to every link.
+constexpr int kEnabledByUs = 2;
 
 std::vector<std::string> link_names() { return list_directory(sysctl_path("ipv4/conf")); }
 
@@ -34,14 +35,14 @@ std::set<std::string> links_set_to(int value) {
 
 bool host_has_veths() { return std::ranges::any_of(link_names(), is_ours); }
 
-std::set<std::string> links_to_borrow() { return links_set_to(0); }
+std::set<std::string> links_without_forwarding() { return links_set_to(0); }
 
-std::set<std::string> borrowed_links() { return links_set_to(kBorrowed); }
+std::set<std::string> links_forwarding_for_us() { return links_set_to(kEnabledByUs); }
 
-void borrow_link(const std::string& name) { set_sysctl(forwarding_of(name), kBorrowed); }
+void enable_forwarding(const std::string& name) { set_sysctl(forwarding_of(name), kEnabledByUs); }
 
-void return_links() {
-  for (const std::string& link : borrowed_links()) set_sysctl(forwarding_of(link), 0);
+void restore_forwarding() {
+  for (const std::string& link : links_forwarding_for_us()) set_sysctl(forwarding_of(link), 0);
 }
 
 }  // namespace aenv::net

@@ -20,7 +20,7 @@ constexpr std::string_view kDnsClient = "the guest";
 
 }  // namespace
 
-// What the workers use, who may outlive the gateway.
+// The state that the worker threads share. They are detached, and may outlive the gateway.
 struct GuestGateway::Shared {
   Shared(GatewaySockets given, const PolicyEvaluator& evaluator, Path denial_log)
       : sockets(std::move(given)),
@@ -74,8 +74,8 @@ GuestGateway::~GuestGateway() {
   waiter_.join();
 }
 
-void GuestGateway::set_judge(const PolicyEvaluator& evaluator) {
-  shared_->proxy.set_judge(std::make_shared<PolicyEvaluator>(evaluator));
+void GuestGateway::set_evaluator(const PolicyEvaluator& evaluator) {
+  shared_->proxy.set_evaluator(std::make_shared<PolicyEvaluator>(evaluator));
   // The filter logs at most a few hundred packets in a burst, which these rounds cover.
   constexpr int kMaxRounds = 16;
   int rounds = 0;
@@ -91,7 +91,7 @@ void GuestGateway::log_refused_packets() {
 }
 
 template <typename Work>
-void GuestGateway::hand_off(Work work) {
+void GuestGateway::run_on_worker(Work work) {
   if (shared_->workers >= kMaxWorkers) return;
   std::thread([shared = shared_, work = std::move(work)]() mutable {
     try {
@@ -116,9 +116,10 @@ void GuestGateway::step() {
 
   if (fds[kDnsUdp].revents != 0) take_query();
   if (UniqueFd client = fds[kDnsTcp].revents != 0 ? accept_client(fds[kDnsTcp].fd) : UniqueFd())
-    hand_off([client = std::move(client)](Shared& shared) { shared.answer_over_tcp(client.get()); });
+    run_on_worker([client = std::move(client)](Shared& shared) { shared.answer_over_tcp(client.get()); });
   if (UniqueFd client = fds[kProxy].revents != 0 ? accept_client(fds[kProxy].fd) : UniqueFd())
-    hand_off([client = std::move(client)](Shared& shared) mutable { shared.proxy.serve(std::move(client)); });
+    run_on_worker(
+        [client = std::move(client)](Shared& shared) mutable { shared.proxy.serve(std::move(client)); });
   if (fds[kPacketLog].revents != 0) log_refused_packets();
   if (fds[kHostChanges].revents != 0 || host_change_due_.passed()) {
     read_notifications(host_changes_.get(), {});
@@ -136,7 +137,7 @@ void GuestGateway::take_query() {
                                    reinterpret_cast<sockaddr*>(&asker), &length);
   if (count <= 0) return;
   query.resize(static_cast<size_t>(count));
-  hand_off([query = std::move(query), asker, length](Shared& shared) {
+  run_on_worker([query = std::move(query), asker, length](Shared& shared) {
     const std::string answer =
         answer_query(query, true, *shared.proxy.evaluator(), shared.log, shared.lookups);
     if (answer.empty()) return;

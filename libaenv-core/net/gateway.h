@@ -10,7 +10,7 @@
 
 namespace aenv::net {
 
-// Made inside a VM's namespace, and served from outside it.
+// The helper opens these sockets inside a VM's namespace, and the supervisor serves them from outside it.
 struct GatewaySockets {
   UniqueFd dns_udp;
   UniqueFd dns_tcp;
@@ -19,11 +19,11 @@ struct GatewaySockets {
 };
 
 // A guest's resolver, proxy and log of denials. One thread waits for work, and each query or connection gets
-// another, up to a limit.
+// a worker thread, up to a limit.
 class GuestGateway {
  public:
-  // `on_host_change` runs on that one thread once `host_changes` has a notification, and again later if it
-  // throws.
+  // `on_host_change` runs on the waiting thread when the socket `host_changes` has a notification. If it
+  // throws, it is called again later.
   GuestGateway(GatewaySockets sockets, const PolicyEvaluator& evaluator, Path denial_log,
                UniqueFd host_changes, std::function<void()> on_host_change);
   GuestGateway(const GuestGateway&) = delete;
@@ -31,8 +31,9 @@ class GuestGateway {
   // Does not wait for queries and connections in progress.
   ~GuestGateway();
 
-  // On return the log holds all that was refused so far, and takes no later denial for a repeat.
-  void set_judge(const PolicyEvaluator& evaluator);
+  // Changes the policy. On return the log holds every denial so far, and a later denial is logged even if it
+  // repeats one of them.
+  void set_evaluator(const PolicyEvaluator& evaluator);
 
  private:
   struct Shared;
@@ -42,13 +43,15 @@ class GuestGateway {
   void log_refused_packets();
   // Runs `work` on a thread of its own, unless there are too many.
   template <typename Work>
-  void hand_off(Work work);
+  void run_on_worker(Work work);
 
   const std::shared_ptr<Shared> shared_;
   const UniqueFd host_changes_;
   const std::function<void()> on_host_change_;
   Deadline host_change_due_ = Deadline::never();
-  std::mutex packet_log_mutex_;  // so that no packet is between the socket and the log when set_judge returns
+  // Held while packets move from the filter's socket to the log. Otherwise set_evaluator could find the
+  // socket empty and return while the waiting thread holds a packet that it has not logged yet.
+  std::mutex packet_log_mutex_;
   Pipe stop_ = make_pipe();
   std::thread waiter_;
 };

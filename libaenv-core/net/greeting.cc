@@ -14,41 +14,41 @@ constexpr size_t kClientHello = 1;
 constexpr size_t kServerNameExtension = 0;
 constexpr size_t kVersionAndRandomBytes = 34;
 
-// With two, we might go by one and the server by the other.
-std::string the_one_name(const std::vector<std::string_view>& claims) {
+// Empty unless all the names agree. With two, we might check one while the server goes by the other.
+std::string only_name(const std::vector<std::string_view>& claims) {
   std::set<std::string> names;
   for (const std::string_view claim : claims) names.insert(canonical_name(claim).value_or(""));
   return names.size() == 1 ? *names.begin() : "";
 }
 
 std::string server_name(std::string_view body) {
-  Reader hello(body);
+  FieldReader hello(body);
   hello.take(kVersionAndRandomBytes);
   hello.counted(1);  // the session
   hello.counted(2);  // ciphers
   hello.counted(1);  // compression
   std::vector<std::string_view> claims;
-  for (Reader extensions(hello.counted(2)); extensions.left() > 0;) {
+  for (FieldReader extensions(hello.counted(2)); extensions.left() > 0;) {
     const size_t type = extensions.number(2);
-    Reader extension(extensions.counted(2));
+    FieldReader extension(extensions.counted(2));
     if (type != kServerNameExtension) continue;
-    for (Reader list(extension.counted(2)); list.left() > 0;) {
+    for (FieldReader list(extension.counted(2)); list.left() > 0;) {
       list.take(1);  // the type of name, of which there is one
       claims.push_back(list.counted(2));
     }
   }
-  return the_one_name(claims);
+  return only_name(claims);
 }
 
 // The hello may be spread over several records.
 std::optional<Greeting> read_tls(std::string_view bytes) {
   std::string handshake;
-  for (Reader records(bytes);;) {
+  for (FieldReader records(bytes);;) {
     const std::string_view header = records.take(3);
     handshake += records.counted(2);
     if (!records.ok()) return std::nullopt;
     if (header.front() != kHandshakeRecord) return Greeting{Greeting::Protocol::kTls};
-    Reader message(handshake);
+    FieldReader message(handshake);
     const size_t type = message.number(1);
     const std::string_view body = message.counted(3);
     if (message.ok())
@@ -80,7 +80,7 @@ std::optional<Greeting> read_http(std::string_view bytes) {
     claims.push_back(without_port(target.substr(0, target.find('/'))));
   }
   for (const std::string_view line : std::span(lines).subspan(1)) {
-    if (line.empty() || line == "\r") return Greeting{Greeting::Protocol::kHttp, the_one_name(claims)};
+    if (line.empty() || line == "\r") return Greeting{Greeting::Protocol::kHttp, only_name(claims)};
     const size_t colon = line.find(':');
     if (colon != std::string_view::npos && to_lower(trim(line.substr(0, colon))) == "host")
       claims.push_back(without_port(trim(line.substr(colon + 1))));

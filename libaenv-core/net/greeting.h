@@ -5,14 +5,15 @@
 
 namespace aenv::net {
 
-// What the first bytes of a connection say about whom it is for.
+// What the first bytes of a connection say about the server that it is for.
 struct Greeting {
   enum class Protocol { kOther, kHttp, kTls };
   Protocol protocol = Protocol::kOther;
   std::string name;  // canonical; empty if there is none, or more than one
 };
 
-// Reads an HTTP request's Host or a TLS ClientHello's server name. Empty if that needs more bytes.
+// Reads an HTTP request's Host or a TLS ClientHello's server name. Returns nothing if more bytes are needed
+// to tell.
 std::optional<Greeting> read_greeting(std::string_view bytes);
 
 }  // namespace aenv::net

@@ -2,8 +2,9 @@
 
 namespace aenv::net {
 
-// All of aenv-net-helper's life; net/helper.h has the jobs. False if it failed, which it has then told the
-// socket. It leaves the process in other namespaces.
+// The main function of aenv-net-helper: reads one job from the socket and does it. net/helper.h lists the
+// jobs. Returns false if the job failed, after sending the error to the socket. The process may be left in
+// other namespaces.
 bool do_helper_job(int socket);
 
 }  // namespace aenv::net

@@ -41,7 +41,9 @@ add rule ip filter FORWARD iifname "{0}*" ip saddr {1} accept comment "aenv"
 add rule ip filter FORWARD oifname "{0}*" ip daddr {1} accept comment "aenv"
 )";
 
-// There is one such file for each network namespace, and only its administrator can open it.
+// Locks the host's router against other helpers. Otherwise one that closes the last VM could remove the rules
+// just after another has found them in place for a new VM. We lock this sysctl file because each network
+// namespace has its own, and only the namespace's administrator can open it.
 UniqueFd lock_host() {
   UniqueFd lock = open_file(sysctl_path("ipv4/route/flush"), O_WRONLY);
   if (TEMP_FAILURE_RETRY(::flock(lock.get(), LOCK_EX)) != 0) fail_errno("locking the host's network");
@@ -56,10 +58,11 @@ std::set<std::string> elements_of(std::string_view listing) {
   return elements;
 }
 
-// A link is in the table before it forwards.
+// A link is added to the set `borrowed` before it starts to forward, so that it never routes for the host's
+// neighbours.
 void set_up_table_and_links(Nftables& nftables) {
-  const std::set<std::string> wanted = links_to_borrow();
-  std::set<std::string> links = borrowed_links();
+  const std::set<std::string> wanted = links_without_forwarding();
+  std::set<std::string> links = links_forwarding_for_us();
   links.insert(wanted.begin(), wanted.end());
   const auto listing = nftables.list("list set ip aenv borrowed");
   if (!listing || elements_of(*listing) != links) {
@@ -72,7 +75,7 @@ void set_up_table_and_links(Nftables& nftables) {
     }
     nftables.run(script);
   }
-  for (const std::string& link : wanted) borrow_link(link);
+  for (const std::string& link : wanted) enable_forwarding(link);
 }
 
 // The handles of our rules in iptables' chain, if there is such a chain. They are known by what they match:
@@ -97,7 +100,7 @@ void add_forward_rules(Nftables& nftables) {
   nftables.run(fmt::format(kForwardRules, layout::kVethPrefix, layout::kVeths.text()));
 }
 
-// The older iptables has no interface but its program.
+// iptables-legacy has no interface but its program.
 void set_legacy_rules(bool wanted) {
   if (read_file_if_exists("/proc/net/ip_tables_names").value_or("").find("filter") == std::string::npos)
     return;
@@ -132,7 +135,7 @@ void open_host_router(Nftables& nftables) {
 void close_host_router(Nftables& nftables) {
   const UniqueFd lock = lock_host();
   if (host_has_veths()) return;
-  return_links();
+  restore_forwarding();
   set_legacy_rules(false);
   std::string script;
   for (const std::string& handle : find_forward_rules(nftables).value_or(std::vector<std::string>()))

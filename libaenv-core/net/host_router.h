@@ -2,14 +2,14 @@
 
 #include "net/nftables.h"
 
-// What all veths of a host share, whichever state directory their VMs are in: forwarding, masquerading, and a
-// way past the DROP policy that Docker gives iptables. It holds no VM's policy, so a firewall reload that
-// removes it cuts guests off rather than letting them loose.
+// The host's router is what all our veths share, whichever state directory their VMs are in: forwarding,
+// masquerading, and rules that exempt them from the DROP policy that Docker gives iptables. It holds no VM's
+// policy, so a firewall reload that removes it cuts guests off, and never gives them more access.
 namespace aenv::net {
 
-// Adds whatever is missing. Call it after making a veth.
+// Adds the parts of the router that are missing. Call it after making a veth.
 void open_host_router(Nftables& nftables);
-// Takes all of it away again, if no veth of ours is left.
+// Removes the router, if no veth of ours is left.
 void close_host_router(Nftables& nftables);
 
 }  // namespace aenv::net

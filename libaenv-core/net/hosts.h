@@ -6,7 +6,7 @@
 
 namespace aenv::net {
 
-// As this host's own resolver has it, best first. None is kRetry.
+// Looks a name up with this host's own resolver, and returns the best address first. Finding none is kRetry.
 std::vector<Endpoint> look_up(const std::string& host, uint16_t port);
 
 }  // namespace aenv::net

@@ -24,8 +24,9 @@ constexpr uint16_t kDnsPort = 53;
 constexpr uint16_t kProxyPort = 1;
 constexpr uint16_t kLogGroup = 1;
 
-// Between namespaces and the host, where no guest may send anything: 169.254.192.0/18. Each veth takes one
-// address of the first half. pasta and slirp4netns use the start of the second.
+// The addresses between the VMs' namespaces and the host, to which no guest may send anything:
+// 169.254.192.0/18. Each veth takes one address of the first half. pasta and slirp4netns use the start of the
+// second.
 constexpr Cidr kUplinks{Address::v4(0xa9fec000), 96 + 18};
 constexpr Cidr kVeths{kUplinks.first, 96 + 19};
 constexpr Cidr kUserUplink{Address::v4(0xa9fee000), 96 + 24};

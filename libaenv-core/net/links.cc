@@ -20,7 +20,7 @@ void put_address(nlmsghdr* request, uint16_t type, const Address& address) {
   mnl_attr_put(request, type, length, address.bytes().data() + 16 - length);
 }
 
-// Without the last two, a veth gets queues for every CPU.
+// Without the two queue counts, a veth gets queues for every CPU.
 void describe_veth_end(nlmsghdr* request, const std::string& name, const layout::Mac& mac) {
   mnl_attr_put_strz(request, IFLA_IFNAME, name.c_str());
   mnl_attr_put(request, IFLA_ADDRESS, mac.size(), mac.data());
@@ -130,7 +130,7 @@ std::vector<Cidr> Links::routes(uint8_t type) {
       });
       return ranges;
     } catch (const Error& error) {
-      // The table changed meanwhile. The rest of that dump is left behind with its socket.
+      // EINTR means that the table changed during the dump. A new socket discards the rest of that dump.
       if (error.error_number() != EINTR || attempt == kMaxDumps) throw;
       netlink_ = Netlink(NETLINK_ROUTE);
     }

@@ -7,7 +7,8 @@
 
 namespace aenv::net {
 
-// The links, IPv4 addresses and routes of the network namespace that it was made in.
+// Reads and changes the links, IPv4 addresses and routes of the network namespace in which this object was
+// made.
 class Links {
  public:
   int index_of(const std::string& name);
@@ -16,7 +17,7 @@ class Links {
                 const layout::Mac& peer_mac, int peer_namespace);
   void set_mac(int link, const layout::Mac& mac);
   void bring_up(int link);
-  // One that is not there is no error.
+  // A link that does not exist is no error.
   void remove(const std::string& name);
 
   void add_address(int link, const Address& address, unsigned prefix_length);
@@ -26,13 +27,13 @@ class Links {
   void add_default_route(int link, const Address& gateway);
   bool has_default_route();
 
-  // Where packets are delivered to this host itself.
+  // The IPv4 ranges whose packets are delivered to this host itself.
   std::vector<Cidr> own_ranges();
-  // The same for one address, which may be IPv6.
+  // Whether packets to this address, which may be IPv6, are delivered to this host itself.
   bool is_own(const Address& address);
 
  private:
-  // The destinations of those of one type.
+  // The destinations of the routes of one type, such as RTN_LOCAL.
   std::vector<Cidr> routes(uint8_t type);
 
   Netlink netlink_{NETLINK_ROUTE};

@@ -7,8 +7,8 @@
 
 namespace aenv::net {
 
-// The addresses that a guest was lately given for names. They tell whom a connection is for when its protocol
-// does not. Any thread may call.
+// The addresses that our resolver recently gave a guest, with their names. They tell which name a connection
+// is for when its protocol does not say. Any thread may call.
 class Lookups {
  public:
   void add(const std::string& name, const std::vector<Address>& addresses);
@@ -16,6 +16,7 @@ class Lookups {
   [[nodiscard]] std::string name_of(const Endpoint& endpoint, const PolicyEvaluator& evaluator) const;
 
  private:
+  // Keeps the resolver's threads from changing the list while a thread of the proxy searches it.
   mutable std::mutex mutex_;
   std::deque<std::pair<Address, std::string>> latest_first_;
 };

@@ -20,14 +20,16 @@ constexpr std::chrono::seconds kUplinkTimeout{30};
 constexpr int kAnswerOnlyOwnSubnet = 2;
 constexpr layout::Mac kUplinkMac{6, 0, 0, 0, 1, 2};
 constexpr layout::Mac kHostMac{6, 0, 0, 0, 1, 1};
-// The host's end of a veth has no address. This one only leads to its MAC.
+// The host's end of a veth has no address. This address serves only as the next hop, which a permanent
+// neighbour entry maps to that end's MAC.
 constexpr Address kNextHop = layout::kVeths.first;
 
 void write_text(const char* path, std::string_view text) {
   write_all(open_file(path, O_WRONLY).get(), as_bytes(text), path);
 }
 
-// With a network namespace. Ubuntu's AppArmor allows the first step, and then refuses the others.
+// Makes and enters a user namespace together with a network namespace. Ubuntu's AppArmor allows the unshare,
+// and then refuses to let the ID maps be written.
 void enter_new_user_namespace() try {
   const std::string user = fmt::format("0 {} 1", ::geteuid());
   const std::string group = fmt::format("0 {} 1", ::getegid());
@@ -36,13 +38,14 @@ void enter_new_user_namespace() try {
   write_text("/proc/self/uid_map", user);
   write_text("/proc/self/gid_map", group);
 } catch (const Error& error) {
-  // From unshare, ENOSPC is no word on the host's disk.
+  // From unshare, ENOSPC means that the limit on namespaces is reached, and not that a disk is full.
   fail(ErrorCode::kFailed, "this user may not make a user namespace ({}); {}",
        error.error_number() == ENOSPC ? "the host allows no more" : error.what(),
        how_to_allow_user_namespaces());
 }
 
-// The host's routing table is the record of which addresses are taken, and forgets one with its veth.
+// The host's routing table records which addresses are taken, and the kernel drops a route when its veth
+// goes.
 Address claim_address(Links& host, int link, const std::string& name) {
   constexpr size_t kCount = (size_t{1} << (128 - layout::kVeths.bits)) - 1;
   const size_t start = std::hash<std::string>()(name) % kCount;
@@ -82,7 +85,8 @@ void enter_namespace_and_its_owner(int network_namespace) {
     fail_errno("entering the VM's network namespace");
 }
 
-// Without offloads, which a guest that was booted or is restored with no TAP could not have.
+// The TAP has no offloads, because a guest that was booted without a TAP, or is restored without one, could
+// not have them.
 UniqueFd make_tap() {
   UniqueFd tap = open_file("/dev/net/tun", O_RDWR);
   ifreq request{};
@@ -103,7 +107,7 @@ void become_gateway(Links& links) {
   links.bring_up(tap);
 }
 
-void leave_by_veth(Links& links, int host_namespace, const std::string& name) {
+void connect_by_veth(Links& links, int host_namespace, const std::string& name) {
   links.add_veth(layout::kUplink, kUplinkMac, name, kHostMac, host_namespace);
   const int ours = links.index_of(layout::kUplink);
   links.bring_up(ours);

@@ -2,25 +2,29 @@
 
 #include "net/links.h"
 
-// Furnishing a VM's network namespace. These move the calling process, which must have one thread.
+// Setting up a VM's network namespace. These functions move the calling process between namespaces, so it
+// must have only one thread.
 namespace aenv::net {
 
 UniqueFd own_namespace();
-// Makes one and enters it. It lasts as long as a descriptor of it, or a socket or TAP in it, is open.
+// Makes a network namespace and enters it. It lasts as long as a descriptor of it, or a socket or TAP in it,
+// is open.
 UniqueFd make_namespace(bool in_user_namespace);
-// A VM's filter would cut the host off.
+// Throws if this is the caller's own namespace, where a VM's filter would cut the host off.
 void check_is_not_ours(int network_namespace);
-// Also enters the user namespace that owns it, if need be.
+// Enters a network namespace. If that is refused, it first enters the user namespace that owns it.
 void enter_namespace(int network_namespace);
-// Enters that user namespace even as root, whose capabilities then count only there.
+// Enters a network namespace and the user namespace that owns it, even as root, whose capabilities then count
+// only there.
 void enter_namespace_and_its_owner(int network_namespace);
 
 UniqueFd make_tap();
 // Gives the TAP its addresses, and forwards IPv4 and nothing else.
 void become_gateway(Links& links);
 
-// Connects the namespace to the host's by a veth whose end there has this name, and moves there.
-void leave_by_veth(Links& links, int host_namespace, const std::string& name);
+// Connects the current namespace to the host's by a veth, whose end on the host gets `name`. The process is
+// in the host's namespace afterwards.
+void connect_by_veth(Links& links, int host_namespace, const std::string& name);
 // Waits until pasta or slirp4netns has connected the namespace.
 void await_uplink(Links& links);
 

@@ -5,7 +5,6 @@
 
 #include <cstdio>
 
-#include "base/json.h"
 #include "base/text.h"
 #include "net/forwarding.h"
 #include "net/links.h"
@@ -15,7 +14,7 @@ namespace aenv::net {
 namespace {
 
 constexpr std::chrono::seconds kFirstRestartDelay{1};
-constexpr std::chrono::seconds kLongestRestartDelay{32};
+constexpr std::chrono::seconds kMaxRestartDelay{32};
 
 }  // namespace
 
@@ -26,11 +25,11 @@ Nat::Nat(Options options, PolicyEvaluator evaluator)
       evaluator_(std::move(evaluator)),
       ruleset_(namespace_ruleset(evaluator_, Links().own_ranges())) {
   if (options_.vmm) namespace_ = open_file(fmt::format("/proc/{}/ns/net", *options_.vmm), O_RDONLY);
-  opener_.emplace(Json{{"do", "open"},
-                       {"rules", ruleset_},
-                       {"uplink", has_veth() ? "veth" : "program"},
-                       {"link", veth_name(options_.vm_id)},
-                       {"in_user_namespace", uplink() != Uplink::kVeth}},
+  opener_.emplace(HelperJob{.action = HelperJob::kOpen,
+                            .rules = ruleset_,
+                            .uplink = has_veth() ? "veth" : "program",
+                            .link = veth_name(options_.vm_id),
+                            .in_user_namespace = uplink() != Uplink::kVeth},
                   namespace_.get());
 }
 
@@ -41,7 +40,7 @@ Nat::~Nat() {
   try {
     if (has_veth() && namespace_) remove_veths({veth_name(options_.vm_id)});
   } catch (const std::exception&) {
-    // The veth goes with the namespace, and the rules with the next VM.
+    // The kernel removes the veth with the namespace, and the next VM to end clears the host's rules.
   }
 }
 
@@ -86,7 +85,7 @@ void Nat::await_ready() {
   opener_.reset();
   gateway_.emplace(
       GatewaySockets{std::move(fds.at(0)), std::move(fds.at(1)), std::move(fds.at(2)), std::move(fds.at(3))},
-      evaluator_, options_.denial_log, std::move(host_changes_), [this] { follow_host(); });
+      evaluator_, options_.denial_log, std::move(host_changes_), [this] { on_host_address_change(); });
   if (!program_) return;
   seal_program_log();
   program_watcher_ = std::jthread([this, wake_up = make_pipe()](const std::stop_token& stop) {
@@ -108,7 +107,8 @@ void Nat::restart_program_when_it_ends(const std::stop_token& stop, const Pipe& 
         if (stop.stop_requested()) return;
       }
       // The program gets no more privileges than at first, when "open" made a user namespace for it.
-      Helper inside(Json{{"do", "reconnect"}, {"in_user_namespace", !options_.vmm}}, namespace_.get());
+      Helper inside(HelperJob{.action = HelperJob::kReconnect, .in_user_namespace = !options_.vmm},
+                    namespace_.get());
       inside.await();
       start_program(inside);
       const bool is_up = await_program(inside, stop_fd);
@@ -122,7 +122,7 @@ void Nat::restart_program_when_it_ends(const std::stop_token& stop, const Pipe& 
       // A supervisor's stderr is its VM's console log.
       if (delay == kFirstRestartDelay)
         std::fprintf(stderr, "aenv: the guest is cut off until its uplink starts again: %s\n", error.what());
-      delay = std::min(2 * delay, kLongestRestartDelay);
+      delay = std::min(2 * delay, kMaxRestartDelay);
     }
   } while (!wait_readable(stop_fd, Deadline::after(delay)));
 }
@@ -131,23 +131,24 @@ void Nat::enforce(PolicyEvaluator evaluator) {
   const std::lock_guard lock(mutex_);
   update_filter(evaluator);
   evaluator_ = std::move(evaluator);
-  gateway_->set_judge(evaluator_);
+  gateway_->set_evaluator(evaluator_);
 }
 
 void Nat::update_filter(const PolicyEvaluator& evaluator) {
   std::string ruleset = namespace_ruleset(evaluator, Links().own_ranges());
   if (ruleset == ruleset_) return;
-  // Should the helper fail, nobody knows which rules hold.
+  // If the helper fails, we do not know which rules are installed, so the next call must not skip its work.
   ruleset_.clear();
-  run_helper({{"do", "filter"}, {"rules", ruleset}}, namespace_.get());
+  run_helper({.action = HelperJob::kFilter, .rules = ruleset}, namespace_.get());
   ruleset_ = std::move(ruleset);
 }
 
-// A new address of the host's must be guarded, and may be on a link that does not forward yet.
-void Nat::follow_host() {
+// The filter must keep the guest from a new address of the host. That address may also be on a link that does
+// not forward yet.
+void Nat::on_host_address_change() {
   const std::lock_guard lock(mutex_);
   update_filter(evaluator_);
-  if (has_veth() && !links_to_borrow().empty()) run_helper({{"do", "route"}});
+  if (has_veth() && !links_without_forwarding().empty()) run_helper({.action = HelperJob::kRoute});
 }
 
 }  // namespace aenv::net

@@ -1,5 +1,12 @@
 #pragma once
 
+// net/ gives a guest its network, and holds it to a policy. policy.h is the rules as users write them, and
+// policy_evaluator.h decides what they permit. Three things enforce that: the packet filter (ruleset.h), and
+// the DNS resolver and TCP proxy that gateway.h runs. Namespaces and nftables are changed only in the program
+// aenv-net-helper (helper.h). address.h and tcp.h are plain IP addresses and sockets, for anyone's use.
+//
+// This file puts the parts together for one VM.
+
 #include <mutex>
 #include <thread>
 
@@ -10,16 +17,17 @@
 
 namespace aenv::net {
 
-// One guest's way out: a namespace with a TAP, a filter, an uplink and a gateway. It is set up in the
-// background, so that the VMM can start meanwhile. The kernel takes it down if this process is killed, except
-// for the host's rules, which `remove_veths` clears. One thread uses it, and must outlive it.
+// One guest's network: a namespace with a TAP, a packet filter, an uplink to the host and a gateway. It is
+// set up in the background, so that the VMM can start meanwhile. If this process is killed, the kernel takes
+// down everything but the host's firewall rules, which `remove_veths` clears. Only one thread may use a Nat,
+// and that thread must outlive it, since the child processes die with the thread that started them.
 class Nat {
  public:
   struct Options {
     std::string vm_id;
     Uplink uplink = Uplink::kAuto;
     Path denial_log;
-    // A process whose namespace has the TAP already. Otherwise both are made.
+    // A process whose network namespace has the TAP already. Without it, a namespace and a TAP are made.
     std::optional<pid_t> vmm;
   };
 
@@ -33,19 +41,21 @@ class Nat {
   void await_ready();
 
   [[nodiscard]] Uplink uplink() const { return uplinks_.front(); }
-  // In force on return, for open connections too. It starts no process if the filter stays as it is.
+  // Applies a new policy. It is in force on return, for open connections too. No helper is started if the
+  // packet filter stays the same.
   void enforce(PolicyEvaluator evaluator);
 
  private:
   [[nodiscard]] bool has_veth() const { return uplink() == Uplink::kVeth; }
   void start_program(const Helper& inside);
-  // False if the program ended before `inside` saw the uplink come up, or `stop_fd` became readable.
+  // Waits for the uplink's program, pasta or slirp4netns. Returns false if the program ended, or `stop_fd`
+  // became readable, before the helper `inside` saw the uplink come up.
   bool await_program(const Helper& inside, int stop_fd = -1);
   [[nodiscard]] Error why_program_ended() const;
   void seal_program_log();
   void restart_program_when_it_ends(const std::stop_token& stop, const Pipe& wake_up);
   void update_filter(const PolicyEvaluator& evaluator);
-  void follow_host();
+  void on_host_address_change();
 
   const Options options_;
   std::vector<Uplink> uplinks_;  // the one in use, then those to fall back on
@@ -54,9 +64,12 @@ class Nat {
   std::optional<Helper> opener_;
   UniqueFd program_log_;
   std::optional<Child> program_;
-  std::jthread program_watcher_;  // once it runs, only it uses the two above
+  std::jthread program_watcher_;  // once this thread runs, no other uses program_ and program_log_
 
-  std::mutex mutex_;  // for the next two, which the gateway's thread uses too
+  // Guards the next two members. `enforce` and the gateway's thread, which reacts to the host's addresses,
+  // both replace the filter. Without the lock, the gateway's thread could install a policy that `enforce` has
+  // just replaced.
+  std::mutex mutex_;
   PolicyEvaluator evaluator_;
   std::string ruleset_;
   std::optional<GuestGateway> gateway_;

@@ -10,13 +10,13 @@ namespace {
 // The most that the kernel puts in one datagram.
 constexpr size_t kAnswerBytes = 32 * kKiB;
 
-// As mnl_cb_run returns, or -1 with errno.
-int receive(int socket, int flags, uint32_t sequence, Netlink::Visit visit) {
+// Returns what mnl_cb_run does, or -1 with errno set if nothing could be received.
+int receive(int socket, int flags, uint32_t sequence, Netlink::Handler visit) {
   std::vector<char> buffer(kAnswerBytes);
   const ssize_t count = TEMP_FAILURE_RETRY(::recv(socket, buffer.data(), buffer.size(), flags));
   if (count < 0) return -1;
   const auto pass_on = [](const nlmsghdr* message, void* data) {
-    if (const auto& visitor = *static_cast<Netlink::Visit*>(data)) visitor(*message);
+    if (const auto& visitor = *static_cast<Netlink::Handler*>(data)) visitor(*message);
     return MNL_CB_OK;
   };
   return mnl_cb_run(buffer.data(), static_cast<size_t>(count), sequence, 0, pass_on, &visit);
@@ -40,14 +40,14 @@ nlmsghdr* Netlink::begin(uint16_t type, int flags) {
   return request;
 }
 
-void Netlink::send(std::string_view doing, const Visit& visit) {
+void Netlink::send(std::string_view doing, const Handler& visit) {
   const size_t length = reinterpret_cast<const nlmsghdr*>(request_.data())->nlmsg_len;
   int result = ::send(socket_.get(), request_.data(), length, 0) < 0 ? MNL_CB_ERROR : MNL_CB_OK;
   while (result == MNL_CB_OK) result = receive(socket_.get(), 0, sequence_, visit);
   if (result == MNL_CB_ERROR) fail_errno("{}", doing);
 }
 
-void read_notifications(int socket, const Netlink::Visit& visit) {
+void read_notifications(int socket, const Netlink::Handler& visit) {
   // Bounded, so that a flood cannot keep the caller from its other work.
   for (int round = 0; round < 64; ++round) {
     if (receive(socket, MSG_DONTWAIT, 0, visit) < 0) return;

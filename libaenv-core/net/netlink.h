@@ -13,7 +13,7 @@ namespace aenv::net {
 // libmnl.
 class Netlink {
  public:
-  using Visit = std::function<void(const nlmsghdr&)>;
+  using Handler = std::function<void(const nlmsghdr&)>;
 
   // `groups` are the notifications to receive.
   explicit Netlink(int protocol, uint32_t groups = 0);
@@ -25,8 +25,9 @@ class Netlink {
     std::memcpy(mnl_nlmsg_put_extra_header(request, sizeof header), &header, sizeof header);
     return request;
   }
-  // Sends that request and waits for all its answers. The kernel's refusal is an Error with its errno.
-  void send(std::string_view doing, const Visit& visit = {});
+  // Sends the request that `begin` started, and passes each answer to `visit`. The kernel's refusal is an
+  // Error with its errno.
+  void send(std::string_view doing, const Handler& visit = {});
 
   [[nodiscard]] UniqueFd release() { return std::move(socket_); }
 
@@ -38,8 +39,8 @@ class Netlink {
   alignas(nlmsghdr) std::array<char, 1024> request_{};
 };
 
-// Visits the notifications that have arrived on a socket.
-void read_notifications(int socket, const Netlink::Visit& visit);
+// Calls `visit` for each notification that has arrived on a socket, without waiting for more.
+void read_notifications(int socket, const Netlink::Handler& visit);
 
 // The payload of an attribute that follows a header of this size, or nothing.
 ByteView attribute_of(const nlmsghdr& message, size_t header_bytes, uint16_t type);

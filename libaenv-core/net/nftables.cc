@@ -10,7 +10,7 @@ namespace aenv::net {
 namespace {
 
 nft_ctx* make_context() {
-  // Where this fails, the library would exit.
+  // libnftables exits the process if it cannot open a netlink socket, so we try that first.
   with_context("nftables", [] { return Netlink(NETLINK_NETFILTER); });
   return nft_ctx_new(NFT_CTX_DEFAULT);
 }
@@ -25,7 +25,7 @@ Nftables::Nftables() : context_(make_context(), nft_ctx_free) {
 
 void Nftables::run(const std::string& script) {
   if (nft_run_cmd_from_buffer(context_.get(), script.c_str()) == 0) return;
-  // The message, the line that it is about, and a line of markers.
+  // The error has three lines: the message, the script's line that it is about, and markers under that.
   std::vector<std::string_view> lines = split(nft_ctx_get_error_buffer(context_.get()), '\n');
   lines.resize(2);
   fail(ErrorCode::kFailed, "nftables: {} ({})", lines[0], trim(lines[1]).substr(0, 100));

@@ -8,14 +8,15 @@ struct nft_ctx;
 
 namespace aenv::net {
 
-// The packet filter of the network namespace that it was made in. Only aenv-net-helper links this.
+// The packet filter of the network namespace in which this object was made. Only aenv-net-helper links this.
 class Nftables {
  public:
   Nftables();
 
-  // As one transaction.
+  // Runs the script as one transaction.
   void run(const std::string& script);
-  // What a command prints, with handles. Empty if it fails, as when the thing to list is not there.
+  // Returns what a list command prints, with handles. Returns nothing if the command fails, as when the thing
+  // to list does not exist.
   std::optional<std::string> list(const std::string& command);
 
  private:

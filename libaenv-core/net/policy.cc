@@ -51,7 +51,7 @@ std::optional<std::string> canonical_name(std::string_view text) {
       return std::nullopt;
     }
   }
-  // An address, or a mistyped one.
+  // A name that ends in a number is an IP address, or a mistyped one.
   if (labels.back().find_first_not_of("0123456789") == std::string_view::npos) return std::nullopt;
   return name;
 }

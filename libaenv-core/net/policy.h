@@ -43,7 +43,7 @@ using Rules = std::vector<Rule>;
 // Each word may hold several rules, between commas.
 Rules parse_rules(const std::vector<std::string>& words);
 std::vector<std::string> to_words(const Rules& rules);
-// Appends those that `rules` lacks.
+// Appends each rule of `more` that `rules` lacks.
 void add_rules(Rules& rules, const Rules& more);
 
 struct Policy {
@@ -52,17 +52,17 @@ struct Policy {
 
   // Parses and checks.
   static Policy parse(const std::vector<std::string>& allow, const std::vector<std::string>& deny);
-  // kUsage if it allows "all", or is too large to enforce.
+  // Throws kUsage if the policy allows "all", or is too large to enforce.
   void check() const;
 
   [[nodiscard]] bool empty() const { return allow.empty() && deny.empty(); }
   bool operator==(const Policy&) const = default;
 };
 
-// Whether it has "all", on every port, in its deny list.
+// Whether the policy has "all", on every port, in its deny list.
 bool denies_all(const Policy& policy);
 
-// A host name in lower case without a final dot, or empty if the text is none.
+// A host name in lower case without a final dot, or nothing if the text is not a host name.
 std::optional<std::string> canonical_name(std::string_view text);
 
 // {"allow": [RULE...], "deny": [RULE...]}. A list that is absent is empty.

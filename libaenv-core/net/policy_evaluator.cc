@@ -13,7 +13,7 @@ constexpr int kOneAddress = 128;
 constexpr std::array<uint16_t, 2> kWebPorts{80, 443};
 
 // Whatever is not the public internet. Of IPv6 that is all but 2000::/3, and the tunnels that embed IPv4.
-const std::vector<Cidr>& guarded_ranges() {
+const std::vector<Cidr>& non_public_ranges() {
   static const std::vector<Cidr> ranges = [] {
     std::vector<Cidr> parsed;
     for (const char* text :
@@ -27,18 +27,19 @@ const std::vector<Cidr>& guarded_ranges() {
   return ranges;
 }
 
-// 0 for a whole address family.
+// How specific a range is: its prefix length in the mapped form, or 0 for a whole address family.
 int narrowness(const Cidr& range) {
   return range.bits == 96 && range.first.is_v4() ? 0 : static_cast<int>(range.bits);
 }
 
-// How narrow a rule must be to allow the destination. 0 if it is public.
-int guard_of(const Destination& destination) {
-  int guard = destination.is_host ? kOneAddress : 0;
-  for (const Cidr& range : guarded_ranges()) {
-    if (range.contains(destination.endpoint.address)) guard = std::max(guard, narrowness(range));
+// How narrow an allow rule must be to open the destination, so that a broad rule does not open a private
+// range or the host by accident. It is 0 for a public destination.
+int required_narrowness(const Destination& destination) {
+  int required = destination.is_host ? kOneAddress : 0;
+  for (const Cidr& range : non_public_ranges()) {
+    if (range.contains(destination.endpoint.address)) required = std::max(required, narrowness(range));
   }
-  return guard;
+  return required;
 }
 
 struct Verdict {
@@ -82,34 +83,35 @@ std::optional<Verdict> by_name(const Policy& policy, std::string_view name, uint
   });
 }
 
-std::optional<Verdict> by_address(const Policy& policy, const Destination& destination, int guard) {
+std::optional<Verdict> by_address(const Policy& policy, const Destination& destination, int required) {
   return decide(policy, [&](const Rule& rule, bool denying) -> std::optional<int> {
     if (rule.port != 0 && rule.port != destination.endpoint.port) return std::nullopt;
     switch (rule.kind) {
       case Kind::kAll:
         return -1;
       case Kind::kPublic:
-        return if_true(guard == 0, 0);
+        return if_true(required == 0, 0);
       case Kind::kHost:
         return if_true(destination.is_host, kOneAddress);
       case Kind::kRange:
-        return if_true(
-            rule.range.contains(destination.endpoint.address) && (denying || narrowness(rule.range) >= guard),
-            narrowness(rule.range));
+        return if_true(rule.range.contains(destination.endpoint.address) &&
+                           (denying || narrowness(rule.range) >= required),
+                       narrowness(rule.range));
       default:
         return std::nullopt;
     }
   });
 }
 
-// The guards are the operator's business, so a limit heeds them only in its own rules for addresses.
-bool passes(const Policy& policy, bool is_limit, const Destination& destination, int guard) {
-  const auto address = by_address(policy, destination, guard);
+// `required` is the destination's required_narrowness. Keeping guests from non-public addresses is up to the
+// operator's policy, so a limit applies `required` only to its own rules for addresses.
+bool passes(const Policy& policy, bool is_limit, const Destination& destination, int required) {
+  const auto address = by_address(policy, destination, required);
   const auto name = by_name(policy, destination.name, destination.endpoint.port);
   if (name && name->denied) return false;
   // An allowed name is narrower than a denial of everything, but not than one of a range.
   if (address && (!address->denied || !name || address->narrowness > 0)) return !address->denied;
-  return (name || policy.allow.empty()) && (guard == 0 || is_limit);
+  return (name || policy.allow.empty()) && (required == 0 || is_limit);
 }
 
 // A query carries data out, so it needs the name or the whole internet to be allowed, on some port.
@@ -129,7 +131,7 @@ bool resolves(const Policy& policy, std::string_view name) {
 
 bool is_web_port(uint16_t port) { return std::ranges::count(kWebPorts, port) > 0; }
 
-bool is_public(const Destination& destination) { return guard_of(destination) == 0; }
+bool is_public(const Destination& destination) { return required_narrowness(destination) == 0; }
 
 PolicyEvaluator::PolicyEvaluator(Policy policy, std::vector<Policy> limits) : policies_(std::move(limits)) {
   policies_.insert(policies_.begin(), std::move(policy));
@@ -138,9 +140,9 @@ PolicyEvaluator::PolicyEvaluator(Policy policy, std::vector<Policy> limits) : po
 bool PolicyEvaluator::permits(const Destination& destination) const {
   const Address& address = destination.endpoint.address;
   if (layout::kUplinks.contains(address) || layout::kGuestLink.contains(address)) return false;
-  const int guard = guard_of(destination);
+  const int required = required_narrowness(destination);
   return std::all_of(policies_.begin(), policies_.end(), [&](const Policy& policy) {
-    return passes(policy, &policy != policies_.data(), destination, guard);
+    return passes(policy, &policy != policies_.data(), destination, required);
   });
 }
 
@@ -199,7 +201,7 @@ bool PolicyEvaluator::denies_some_name() const {
 }
 
 std::vector<Cidr> PolicyEvaluator::ranges() const {
-  std::vector<Cidr> ranges = guarded_ranges();
+  std::vector<Cidr> ranges = non_public_ranges();
   ranges.insert(ranges.end(), {layout::kUplinks, layout::kGuestLink});
   for (const Rule& rule : all_rules()) {
     if (rule.kind == Kind::kRange) ranges.push_back(rule.range);

@@ -18,12 +18,12 @@ using namespace std::chrono_literals;
 using namespace std::string_view_literals;
 
 constexpr auto kGreetingTimeout = 20s;
-// Where it may be the server that speaks first.
+// For a connection whose protocol may have the server speak first.
 constexpr auto kBriefGreetingTimeout = 100ms;
 constexpr auto kConnectTimeout = 30s;
-// For an address that has others behind it.
+// For connecting to an address when there are more to try.
 constexpr auto kFirstChoiceTimeout = 3s;
-constexpr auto kPartingTimeout = 2s;
+constexpr auto kRefusalTimeout = 2s;
 constexpr size_t kMaxGreetingBytes = 64 * kKiB;
 constexpr std::string_view kAccessDeniedAlert = "\x15\x03\x03\x00\x02\x02\x31"sv;
 constexpr std::string_view kGuestPeer = "the guest";
@@ -36,7 +36,7 @@ Endpoint original_destination(int guest) {
   return Endpoint::of(reinterpret_cast<sockaddr*>(&address));
 }
 
-// Adds what it reads to `bytes`.
+// Reads until the guest has named a server or the deadline passes, and appends what it read to `bytes`.
 Greeting await_greeting(int guest, std::string& bytes, Deadline deadline) {
   std::array<std::byte, 4 * kKiB> buffer{};
   while (bytes.size() < kMaxGreetingBytes && wait_readable(guest, deadline)) {
@@ -48,7 +48,7 @@ Greeting await_greeting(int guest, std::string& bytes, Deadline deadline) {
   return {};
 }
 
-// Those that are permitted, in the order to try them.
+// The destinations that the policy permits for this connection, in the order to try them.
 std::vector<Destination> destinations_for(const PolicyEvaluator& evaluator, const Endpoint& chosen,
                                           const std::string& name) {
   if (evaluator.denies_name(name, chosen.port)) return {};
@@ -66,7 +66,8 @@ std::vector<Destination> destinations_for(const PolicyEvaluator& evaluator, cons
   return destinations;
 }
 
-// In the words of the guest's protocol, so that its user sees why.
+// Refuses a connection with an HTTP 403 or a TLS alert where the guest speaks one of those, so that its user
+// sees why.
 void refuse(int guest, const Greeting& greeting, const Endpoint& chosen) {
   if (greeting.protocol == Greeting::Protocol::kOther) return reset_on_close(guest);
   const std::string text = fmt::format("This VM's network policy does not allow {}.\n",
@@ -75,7 +76,7 @@ void refuse(int guest, const Greeting& greeting, const Endpoint& chosen) {
       "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nContent-Length: {}\r\nConnection: "
       "close\r\n\r\n{}",
       text.size(), text);
-  const Deadline deadline = Deadline::after(kPartingTimeout);
+  const Deadline deadline = Deadline::after(kRefusalTimeout);
   send_all(guest, as_bytes(greeting.protocol == Greeting::Protocol::kTls ? kAccessDeniedAlert : page),
            kGuestPeer, deadline);
   part_gently(guest, deadline);
@@ -87,8 +88,8 @@ const char* name_of(Greeting::Protocol protocol) {
                                                 : "tcp";
 }
 
-// Dissolves a connection with a reset, and wakes whoever waits on it.
-void cut_off(int socket) {
+// Ends a connection with a reset, and wakes whoever waits on it.
+void abort_connection(int socket) {
   const sockaddr nowhere{AF_UNSPEC, {}};
   if (::connect(socket, &nowhere, sizeof nowhere) != 0) ::shutdown(socket, SHUT_RDWR);
 }
@@ -105,14 +106,14 @@ std::shared_ptr<const PolicyEvaluator> Proxy::evaluator() const {
   return evaluator_;
 }
 
-void Proxy::set_judge(std::shared_ptr<const PolicyEvaluator> evaluator) {
+void Proxy::set_evaluator(std::shared_ptr<const PolicyEvaluator> evaluator) {
   const std::lock_guard lock(mutex_);
   evaluator_ = std::move(evaluator);
   for (const Connection& connection : connections_) {
     if (still_permits(*evaluator_, connection.destination, connection.claimed_name)) continue;
     log_.add({"tcp", connection.destination.endpoint, connection.claimed_name});
-    cut_off(connection.guest);
-    cut_off(connection.server);
+    abort_connection(connection.guest);
+    abort_connection(connection.server);
   }
 }
 
@@ -154,13 +155,13 @@ void Proxy::serve(UniqueFd guest) try {
       if (last) throw;
       continue;
     }
-    return carry({destination, greeting.name, guest.get(), server.get()}, first_bytes);
+    return relay_connection({destination, greeting.name, guest.get(), server.get()}, first_bytes);
   }
 } catch (const Error&) {
   reset_on_close(guest.get());
 }
 
-void Proxy::carry(const Connection& connection, std::string_view first_bytes) {
+void Proxy::relay_connection(const Connection& connection, std::string_view first_bytes) {
   std::unique_lock lock(mutex_);
   // The policy may have changed while we were connecting.
   if (!still_permits(*evaluator_, connection.destination, connection.claimed_name))

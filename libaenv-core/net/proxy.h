@@ -9,17 +9,17 @@
 
 namespace aenv::net {
 
-// Carries the connections that the filter diverts. It connects from the host's own namespace, and to an
-// address that it has resolved itself unless the policy allows the one that the guest chose. Any thread may
-// call.
+// Relays the TCP connections that the packet filter diverts to it, connecting from the host's own namespace.
+// It connects to the address that the guest chose if the policy allows that address. Otherwise it resolves
+// the server's name itself. Any thread may call.
 class Proxy {
  public:
   Proxy(std::shared_ptr<const PolicyEvaluator> evaluator, DenialLog& log, const Lookups& lookups)
       : log_(log), lookups_(lookups), evaluator_(std::move(evaluator)) {}
 
   [[nodiscard]] std::shared_ptr<const PolicyEvaluator> evaluator() const;
-  // Also ends the connections that the new one forbids.
-  void set_judge(std::shared_ptr<const PolicyEvaluator> evaluator);
+  // Changes the policy, and ends the open connections that the new policy forbids.
+  void set_evaluator(std::shared_ptr<const PolicyEvaluator> evaluator);
 
   // Returns when the connection has ended. SIGPIPE must be blocked.
   void serve(UniqueFd guest);
@@ -33,10 +33,12 @@ class Proxy {
   };
 
   Greeting identify(int guest, const Endpoint& chosen, std::string& first_bytes) const;
-  void carry(const Connection& connection, std::string_view first_bytes);
+  void relay_connection(const Connection& connection, std::string_view first_bytes);
 
   DenialLog& log_;
   const Lookups& lookups_;
+  // Guards the next two members. A connection is checked and listed under one hold of it, so a change of
+  // policy either refuses the connection or finds it in the list and ends it.
   mutable std::mutex mutex_;
   std::shared_ptr<const PolicyEvaluator> evaluator_;
   std::list<Connection> connections_;

@@ -14,8 +14,8 @@ namespace {
 
 using Kind = Rule::Kind;
 
-// Of a destination with a rule. Lists of the largest size need a tenth of this, unless they were built to
-// shadow each other.
+// How often a ReachCheck may compare a destination with a rule. Lists of the largest size need a tenth of
+// this, unless they were built to shadow each other.
 constexpr size_t kMaxComparisons = 50'000'000;
 // Stands for any name below a wildcard that has no rule of its own.
 constexpr std::string_view kUnlistedLabel = "-.";
@@ -24,7 +24,7 @@ constexpr Cidr kLoopbackRange{Address::v4(0x7f000000), 96 + 8};
 constexpr Cidr kThisNetwork{Address::v4(0), 96 + 8};
 constexpr Cidr kMulticast{Address::v4(0xe0000000), 96 + 4};
 
-// With the C library rather than Links, since a command that starts a VM loads no library for netlink.
+// This uses the C library rather than Links, since a command that starts a VM loads no library for netlink.
 std::vector<Address> list_host_addresses() {
   std::vector<Address> addresses{layout::kLoopback};
   ifaddrs* first = nullptr;
@@ -38,7 +38,7 @@ std::vector<Address> list_host_addresses() {
   return addresses;
 }
 
-// It wraps round after the last range.
+// The first address after a range. After the highest range it wraps round to the lowest address.
 Address first_after(const Cidr& range) {
   Address::Bytes bytes = range.first.bytes();
   for (unsigned bit = range.bits; bit-- > 0;) {
@@ -53,7 +53,8 @@ bool is_unicast(const Address& address) {
   return !kThisNetwork.contains(address) && !kMulticast.contains(address);
 }
 
-// The others are reached only by the proxy, as the address of an allowed name.
+// A guest cannot send to IPv6 addresses or to most loopback ones. Only the proxy reaches those, as the
+// address of an allowed name.
 bool guest_can_address(const Address& address) {
   return address.is_v4() && (address == layout::kLoopback || !kLoopbackRange.contains(address));
 }
@@ -85,7 +86,7 @@ struct Samples {
 
 }  // namespace
 
-// Answers for one set of policies.
+// Searches for a destination that a rule opens under one set of policies.
 class ReachCheck::Search {
  public:
   Search(const Policy& policy, const std::vector<Policy>& limits, ReachCheck& check)
@@ -140,7 +141,7 @@ class ReachCheck::Search {
     return kLoopbackRange.contains(address) || std::ranges::count(check_.host_addresses_, address) > 0;
   }
 
-  // Counts one question to the judge.
+  // Charges the budget for one call of the evaluator, and returns whether the budget is used up.
   bool is_out_of_budget() {
     check_.comparisons_left_ -= std::min(check_.comparisons_left_, samples_.rule_count);
     return check_.comparisons_left_ == 0;

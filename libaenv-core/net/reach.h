@@ -11,14 +11,14 @@ namespace aenv::net {
 // destination at which the answer could change, so it cannot disagree with what is enforced.
 class ReachCheck {
  public:
-  // As for a PolicyEvaluator.
+  // The arguments are those of a PolicyEvaluator.
   ReachCheck(Policy policy, std::vector<Policy> limits);
   ReachCheck(const ReachCheck&) = delete;
   ReachCheck& operator=(const ReachCheck&) = delete;
   ~ReachCheck();
 
   // Why the guest can reach nothing that the rule names, with the remedy. Empty if it can reach something.
-  // The work of one ReachCheck is bounded, and a rule that it has no time left for passes.
+  // The work of one ReachCheck is bounded, and once that is used up, every further rule counts as effective.
   [[nodiscard]] std::optional<std::string> why_ineffective(const Rule& rule);
 
  private:
@@ -31,7 +31,7 @@ class ReachCheck {
   const std::unique_ptr<Search> in_force_;
 };
 
-// kUsage for the first of `rules` that cannot take effect.
+// Throws kUsage for the first of `rules` that cannot take effect.
 void check_rules_take_effect(const Rules& rules, const Policy& policy, const std::vector<Policy>& limits);
 
 }  // namespace aenv::net

@@ -6,11 +6,11 @@
 
 namespace aenv::net {
 
-// Takes big-endian fields off the front of a guest's message. Past its end, it gives zeros and nothing, and
-// is no longer `ok`.
-class Reader {
+// Takes big-endian fields off the front of a guest's message. Past the message's end, numbers read as 0 and
+// strings as empty, and `ok` turns false.
+class FieldReader {
  public:
-  explicit Reader(std::string_view bytes) : rest_(bytes) {}
+  explicit FieldReader(std::string_view bytes) : rest_(bytes) {}
 
   std::string_view take(size_t count) {
     ok_ = ok_ && count <= rest_.size();
@@ -23,7 +23,7 @@ class Reader {
     for (const char byte : take(width_bytes)) value = value << 8 | static_cast<unsigned char>(byte);
     return value;
   }
-  // A length, and then so many bytes.
+  // Reads a length of this width, and then takes that many bytes.
   std::string_view counted(size_t width_bytes) { return take(number(width_bytes)); }
 
   [[nodiscard]] bool ok() const { return ok_; }

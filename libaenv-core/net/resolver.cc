@@ -65,7 +65,7 @@ std::string reply_with_addresses(const Query& query, const std::string& name, Lo
   return reply(query, error == EAI_NONAME ? ns_r_nxdomain : ns_r_servfail);
 }
 
-std::string pass_on(const Query& query, const std::string& name) {
+std::string forward_query(const Query& query, const std::string& name) {
   struct __res_state state {};
   if (::res_ninit(&state) != 0) return reply(query, ns_r_servfail);
   const ScopeExit close([&] { ::res_nclose(&state); });
@@ -90,19 +90,19 @@ std::string answer_of(const Query& query, const PolicyEvaluator& evaluator, Deni
     return query.type == ns_t_a ? reply(query, ns_r_noerror, {layout::kGateway}) : reply(query, ns_r_noerror);
   if (!evaluator.may_resolve(name)) {
     log.add({"dns", std::nullopt, name});
-    // Programs give up on this at once, where they would retry a refusal.
+    // Programs give up at once on NXDOMAIN, whereas they would retry after REFUSED.
     return reply(query, ns_r_nxdomain);
   }
   // A guest has no IPv6, and an HTTPS record could teach it to hide the server's name from the proxy.
   if (query.type == ns_t_aaaa || query.type == kHttpsType) return reply(query, ns_r_noerror);
-  return query.type == ns_t_a ? reply_with_addresses(query, name, lookups) : pass_on(query, name);
+  return query.type == ns_t_a ? reply_with_addresses(query, name, lookups) : forward_query(query, name);
 }
 
 }  // namespace
 
 std::string answer_query(std::string_view message, bool over_udp, const PolicyEvaluator& evaluator,
                          DenialLog& log, Lookups& lookups) {
-  Reader reader(message);
+  FieldReader reader(message);
   Query query{.id = reader.take(2)};
   const size_t flags = reader.number(2);
   const size_t questions = reader.number(2);

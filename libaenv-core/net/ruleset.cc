@@ -11,7 +11,8 @@ namespace {
 
 constexpr uint64_t kAddressCount = uint64_t{1} << 32;
 
-// The guest's packets are judged one by one, so a new policy also ends the connections that it forbids.
+// The chain `judge` holds the policy. It sees every packet of the guest, and not only the first of each
+// connection, so a new policy also ends the open connections that it forbids.
 constexpr std::string_view kScript = R"(
 add table inet aenv
 flush table inet aenv
@@ -56,8 +57,8 @@ table inet aenv {{
 }}
 )";
 
-// A table of its own, since a change of policy would reset the count. It comes just after connection
-// tracking, and sees only the first packet of each connection.
+// The limit is in a table of its own, since a change of policy flushes the other and would reset the count.
+// Its chain comes just after connection tracking, and sees only the first packet of each connection.
 constexpr std::string_view kConnectionLimit = R"(
 table inet aenv_limit {{
   chain count {{
@@ -77,7 +78,7 @@ std::string accept_rule(std::string_view condition, const std::vector<Span>& spa
   return fmt::format("{} ip daddr {{ {} }} accept\n", condition, join(texts, ", "));
 }
 
-std::string judge_rules(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host) {
+std::string policy_rules(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host) {
   std::string rules;
   for (const uint16_t port : evaluator.ports()) {
     const std::string condition = fmt::format("meta l4proto {{ tcp, udp }} th dport {}", port);
@@ -140,11 +141,11 @@ std::string connection_limit_ruleset(uint32_t max_connections) {
 
 std::string namespace_ruleset(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host) {
   using fmt::arg;
-  // The proxy cannot read the names in QUIC. Refused, clients turn to TCP.
+  // The proxy cannot read the server's name in QUIC. When QUIC is refused, clients fall back to TCP.
   const std::string_view quic = evaluator.denies_some_name() ? "udp dport 443 goto refuse" : "";
   return fmt::format(kScript, arg("tap", layout::kTap), arg("guest", layout::kGuest.text()),
                      arg("gateway", layout::kGateway.text()), arg("dns", layout::kDnsPort),
-                     arg("group", layout::kLogGroup), arg("judge", judge_rules(evaluator, host)),
+                     arg("group", layout::kLogGroup), arg("judge", policy_rules(evaluator, host)),
                      arg("divert", divert_rules(evaluator)), arg("quic", quic));
 }
 

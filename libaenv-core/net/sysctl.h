@@ -8,7 +8,7 @@ namespace aenv::net {
 
 inline Path sysctl_path(const Path& name) { return "/proc/sys/net" / name; }
 
-// One that is absent is skipped: the kernel may lack IPv6, and a link may have gone.
+// A sysctl that does not exist is skipped: the kernel may lack IPv6, and a link may have gone.
 inline void set_sysctl(const Path& name, int value) {
   if (const UniqueFd file = open_if_exists(sysctl_path(name), O_WRONLY))
     write_all(file.get(), as_bytes(std::to_string(value)), sysctl_path(name).native());

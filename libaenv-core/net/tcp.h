@@ -6,19 +6,19 @@
 // IP sockets. Listeners and connections made here do not block.
 namespace aenv::net {
 
-// Port 0 takes a free one.
+// With port 0, the kernel chooses a free port.
 UniqueFd listen_tcp(const Endpoint& endpoint);
 UniqueFd bind_udp(const Endpoint& endpoint);
 Endpoint local_endpoint(int socket);
 UniqueFd connect_tcp(const Endpoint& endpoint, Deadline deadline);
 
-// Sends small writes at once, and notices a peer that has vanished.
+// Sets TCP_NODELAY and SO_KEEPALIVE, so that small writes go at once and a peer that has vanished is noticed.
 void tune_for_relay(int socket);
 // Makes closing the socket reset the connection, so that its peer does not take a failure for the end.
 void reset_on_close(int socket);
 
-// Ends our half of a connection and discards the other: closing with input unread would reset it, and might
-// lose what we sent last.
+// Shuts down our side of a connection, then reads and discards input until the peer closes. Closing with
+// input unread would reset the connection, and might lose what we sent last.
 void part_gently(int socket, Deadline deadline);
 
 // One direction of a relay.

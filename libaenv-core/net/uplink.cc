@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::array<std::string_view, 5> kNames{"auto", "veth", "pasta", "slirp4netns", "none"};
 
-// Nothing comes in, and the host's loopback is not mapped to any address.
+// These options forward no port into the namespace, and map no address to the host's loopback.
 std::vector<std::string> pasta_arguments(pid_t inside) {
   const auto address = [](uint32_t last) {
     return Address::v4(layout::kUserUplink.first.v4_number() + last).text();
@@ -28,7 +28,7 @@ std::vector<std::string> pasta_arguments(pid_t inside) {
   add("--address", address(100));
   add("--netmask", "24");
   add("--gateway", address(2));
-  // As root it would become nobody, who cannot enter the namespace.
+  // Started as root, pasta would change to the user nobody, who cannot enter the namespace.
   if (::geteuid() == 0) add("--runas", "0:0");
   std::error_code unused;
   if (std::filesystem::equivalent("/proc/self/ns/user", fmt::format("/proc/{}/ns/user", inside), unused)) {

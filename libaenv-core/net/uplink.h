@@ -13,10 +13,12 @@ std::string_view to_string(Uplink uplink);
 
 // Whether this process may make namespaces and change the host's network.
 bool may_use_veth();
-// Those worth trying, best first: a veth alone, or else programs. If there is none, the error says why.
+// The uplinks to try, best first: either a veth alone, or the programs that are installed. If there is none,
+// it throws an error that says why.
 std::vector<Uplink> usable_uplinks(Uplink wanted);
 
-// Starts pasta or slirp4netns for the namespace of a process. It ends with the calling thread.
+// Starts pasta or slirp4netns for the namespace of a process. The program is killed when the calling thread
+// ends.
 Child start_uplink(Uplink uplink, pid_t inside, int log_fd);
 
 }  // namespace aenv::net
