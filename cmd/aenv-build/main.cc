@@ -1,4 +1,4 @@
-#include "base/json.h"
+#include "base/codec.h"
 #include "build/context.h"
 #include "cli/output.h"
 #include "cli/progress.h"
@@ -8,7 +8,7 @@
 namespace aenv {
 namespace {
 
-// Colours and tabs would otherwise be shown as escapes.
+// Drops colour sequences and turns tabs into spaces, since print_message would show both as escapes.
 void print_guest_line(std::string_view line) {
   std::string plain = "| ";
   for (size_t at = 0; at < line.size(); ++at) {
@@ -25,7 +25,8 @@ void print_guest_line(std::string_view line) {
 
 class Reporter final : public build::Observer {
  public:
-  // Unless it narrates every step, it shows only the last lines of one that fails.
+  // With `narrates`, every step and its output are shown. Otherwise only the last lines of a step that fails
+  // are.
   explicit Reporter(bool narrates) : narrates_(narrates) {}
 
   void step(const build::StepReport& report) override {
@@ -58,14 +59,35 @@ Path state_folder(const cli::Args& args) {
   }
 }
 
-Json to_json(const build::Result& result) {
-  Json steps = Json::array();
-  for (const build::StepReport& step : result.steps)
-    steps.push_back({{"title", step.title}, {"cached", step.cached}});
-  return {{"id", result.id.hex()},
-          {"image", result.image.hex()},
-          {"name_moved", result.name_moved},
-          {"steps", steps}};
+// What --json prints.
+struct BuildSummary {
+  struct Step {
+    std::string title;
+    bool cached = false;
+  };
+
+  std::string id;
+  std::string image;
+  bool name_moved = false;
+  std::vector<Step> steps;
+};
+
+void serialize(Codec& codec, BuildSummary::Step& step) {
+  codec.required("title", step.title);
+  codec.required("cached", step.cached);
+}
+
+void serialize(Codec& codec, BuildSummary& summary) {
+  codec.required("id", summary.id);
+  codec.required("image", summary.image);
+  codec.required("name_moved", summary.name_moved);
+  codec.required("steps", summary.steps);
+}
+
+BuildSummary summarize(const build::Result& result) {
+  BuildSummary summary{.id = result.id.hex(), .image = result.image.hex(), .name_moved = result.name_moved};
+  for (const build::StepReport& step : result.steps) summary.steps.push_back({step.title, step.cached});
+  return summary;
 }
 
 build::Result build_and_report(const cli::Args& args, const Request& request) {
@@ -87,7 +109,7 @@ build::Result build_and_report(const cli::Args& args, const Request& request) {
 int run_build(const cli::Args& args) {
   const build::Result result = build_and_report(args, parse_request(args));
   if (args.flag("json")) {
-    cli::print_json(to_json(result));
+    cli::print_json(Document::of(summarize(result)).json());
   } else if (!args.flag("quiet")) {
     cli::print_line(result.id.hex());
   }

@@ -8,7 +8,7 @@ namespace aenv {
 std::vector<cli::Option> build_options();
 
 struct Request {
-  build::Spec spec;  // the file's, with the flags over it
+  build::Spec spec;  // what the file says, overridden by the command's options
   build::Options options;
   Path context;  // the folder that COPY reads
 };

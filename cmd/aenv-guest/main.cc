@@ -21,7 +21,7 @@ namespace {
 
 using namespace aenv;
 
-// Ahead of the commands, so that a busy guest still answers.
+// The agent runs at a higher priority than commands, so that a busy guest still answers.
 constexpr int kNiceness = -15;
 
 constexpr const char* kHelp = R"(Usage: aenv-guest pack PATH
@@ -42,8 +42,8 @@ The manual is aenv-guest(1).
     guest::Network network;
     ::setpriority(PRIO_PROCESS, 0, kNiceness);
     const UniqueFd random_device = open_file("/dev/urandom", O_WRONLY);
-    guest::Server::Options options{.take_identity = [&](const agent::Hello& hello) {
-      guest::take_identity(hello, random_device.get());
+    guest::Server::Options options{.apply_identity = [&](const agent::Hello& hello) {
+      guest::apply_identity(hello, random_device.get());
       network.follow(hello);
     }};
     // The kernel hands its command line's unknown settings to init as the environment.
@@ -56,7 +56,7 @@ The manual is aenv-guest(1).
   } catch (const std::exception& error) {
     std::fprintf(stderr, "aenv-guest: %s\n", error.what());
   }
-  // Ending this way leaves the reason as the console's last line, where a panic would bury it.
+  // A reboot leaves the reason as the console's last line. If init exited, the kernel's panic would bury it.
   ::tcdrain(STDERR_FILENO);
   ::reboot(RB_AUTOBOOT);
   std::abort();

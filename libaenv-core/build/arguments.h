@@ -8,7 +8,7 @@ namespace aenv::build {
 // TARGETARCH and the like, which FROM sees undeclared. A value in `given` replaces the usual one.
 Variables predefined_arguments(const Variables& given, const std::string& target_stage);
 
-// Whether it reaches RUN without an ARG.
+// Whether it is a proxy variable, which RUN sees without an ARG.
 bool is_proxy_variable(std::string_view name);
 // "NAME=VALUE" for each proxy variable in `given`, in both lower and upper case.
 std::vector<std::string> proxy_variables(const Variables& given);

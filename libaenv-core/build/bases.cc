@@ -8,7 +8,7 @@
 namespace aenv::build {
 namespace {
 
-// Anything shorter is more likely a word, such as "cafe".
+// A shorter run of hex digits is more likely a word, such as "cafe".
 constexpr size_t kMinIdDigits = 12;
 constexpr std::string_view kLatest = ":latest";
 

@@ -13,7 +13,7 @@
 // SIGPIPE.
 namespace aenv::build {
 
-// How to build, as against what.
+// How to build. What to build is in a Spec.
 struct Options {
   // Where the path of a base such as "oci:./layout" starts. Without this, a recipe can name nothing on the
   // host.
@@ -26,11 +26,11 @@ struct Options {
   bool pull = false;                    // ask for bases again
   image::PullOptions pulling;           // the service fills in its network
   std::optional<Path> ca_file;          // more authorities to trust for registries and ADD
-  std::optional<Milliseconds> max_age;  // of what is taken from the cache; 0 takes nothing
+  std::optional<Milliseconds> max_age;  // the oldest cache entry to use; 0 uses none
   Deadline deadline = Deadline::never();
   std::stop_token stop;  // ends downloads, and the wait for another build
-  // The service sets this. A server's client is lent neither the host's proxy nor a network that its guests
-  // lack.
+  // Whether the build is for a server's client. The service sets this. Such a build's ADD does not use the
+  // host's proxy, and has no network if its guests have none.
   bool for_client = false;
   bool keep_failed = false;
 };
@@ -51,7 +51,7 @@ struct FailureReport {
 
 struct Plan;
 
-// Told how a build is going. These calls come from the thread that builds, and may throw to end it.
+// Receives a build's progress. These calls come from the thread that builds, and may throw to end it.
 class Observer {
  public:
   virtual ~Observer() = default;
@@ -61,7 +61,8 @@ class Observer {
   virtual void vm_started(const vm::VmId& /*id*/) {}
   // A step is about to run, or was found in the cache. Starting the service counts as the last.
   virtual void step(const StepReport& /*report*/) {}
-  // One line of what it printed, without its end. The bytes are the guest's.
+  // One line of what the current step printed, without its newline. The bytes come from the guest, and are
+  // untrusted.
   virtual void output(std::string_view /*line*/) {}
   // A step has failed, and its error is about to be thrown.
   virtual void failed(const FailureReport& /*report*/) {}

@@ -18,10 +18,12 @@ struct Opening {
   bool strips_tabs = false;
 };
 
-// Words such as <<EOF, 3<<-"EOF" or << EOF. Within "((" and "))" that is a shift.
+// Finds the words that open here-documents, such as <<EOF, 3<<-"EOF" or << EOF. Within "((" and "))", "<<" is
+// a shift.
 std::vector<Opening> find_openings(std::string_view arguments) {
   std::vector<Opening> openings;
-  const std::vector<std::string> words = split_words(arguments, '\\');  // the shell's, whatever the directive
+  // The shell's escape, whatever the directive says.
+  const std::vector<std::string> words = split_words(arguments, '\\');
   bool in_arithmetic = false;
   for (auto word = words.begin(); word != words.end() && !word->starts_with('#'); ++word) {
     std::string_view rest = *word;

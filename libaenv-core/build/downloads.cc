@@ -77,8 +77,8 @@ Item download(const Site& site, const Network& network, const Download& source, 
 
 }  // namespace
 
-Downloads download_all(const Site& site, const Network& network, const std::vector<Download>& sources) {
-  Downloads downloads;
+DownloadedFiles download_all(const Site& site, const Network& network, const std::vector<Download>& sources) {
+  DownloadedFiles downloads;
   if (!sources.empty()) downloads.file = image::open_scratch_file(site.workspace.folder());
   uint64_t end_bytes = 0;
   for (const Download& source : sources) {

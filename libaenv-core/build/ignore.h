@@ -15,16 +15,17 @@ std::vector<std::string> clean_components(std::string_view path);
 // thread-safe.
 //
 // The last pattern to match a path, or a folder above it, decides. As in BuildKit, a pattern that matches a
-// folder reaches what the folder holds only if it reversed what the patterns before it said of that folder.
+// folder applies to the folder's contents only if it reversed the verdict that the earlier patterns gave for
+// that folder.
 class IgnoreRules {
  public:
   // The exclusions, or the exceptions, that bear on a path and on what lies below it.
   struct Candidates {
     Matcher::Attempts attempts;
-    std::vector<uint32_t> in_force;  // the numbers of those that reach all below it, in order
+    std::vector<uint32_t> in_force;  // the numbers of the patterns that apply to all below the path, in order
   };
 
-  // What the rules say about one path. That of a folder is all they need to judge its entries.
+  // What the rules say about one path. A folder's verdict is all that is needed to evaluate its entries.
   struct Verdict {
     bool ignored = false;
     Candidates exclusions;
@@ -34,10 +35,11 @@ class IgnoreRules {
     [[nodiscard]] bool may_match_below() const { return !exclusions.attempts.empty(); }
   };
 
-  // A file as it was saved. Errors are kDamaged, and begin "FILE line N: ".
+  // Parses the bytes of an ignore file. Errors are kDamaged, and begin "FILE line N: ".
   static IgnoreRules parse(std::string_view bytes, std::string_view file_name);
 
-  // One that begins with "!" is an exception. Unlike in a file, one that begins with "/" matches nothing.
+  // Adds a pattern. A pattern that begins with "!" is an exception. Unlike in a file, a pattern that begins
+  // with "/" matches nothing.
   void add(std::string_view pattern);
 
   // These throw kDamaged if the patterns take far more work than the length of the paths accounts for.
@@ -48,7 +50,7 @@ class IgnoreRules {
   // Whether an exception could bring back something in a folder that is ignored.
   [[nodiscard]] bool may_except_below(const Verdict& folder) const;
 
-  // In the units of Budget.
+  // The work done so far, in the units of Budget.
   [[nodiscard]] uint64_t work() const { return budget_.spent(); }
 
  private:

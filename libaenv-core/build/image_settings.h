@@ -33,10 +33,11 @@ struct ImageSettings {
   std::map<std::string, size_t> env_positions;  // where `defaults.env` has each name
 
   static ImageSettings of(const store::Record& base);
-  // It holds no time, so the same steps give the same image. aenv-push adds the layers and their history.
+  // The configuration holds no timestamp, so the same steps give the same image. aenv-push adds the layers
+  // and their history.
   [[nodiscard]] std::string to_oci_config() const;
 
-  // What a copy of it costs, in the units of Budget.
+  // What a copy of the settings costs, in the units of Budget.
   [[nodiscard]] uint64_t cost() const;
 
   void set_variable(const std::string& name, const std::string& value);

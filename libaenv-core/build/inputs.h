@@ -11,7 +11,7 @@ namespace aenv::build {
 struct Sources {
   Tree* context = nullptr;
   const Plan& plan;
-  // The image that each stage has come to, for those that are done.
+  // The resulting image of each stage that is done.
   std::vector<store::Entry> images;
 };
 
@@ -21,8 +21,8 @@ class StepInputs {
   StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below,
              const Network& network);
 
-  // Two keys for the same step. The quick one goes by files' times and stages' layers, and is empty where
-  // those cannot be trusted. The exact one goes by content.
+  // Two cache keys for the same step. The quick key goes by files' times and stages' layers, and is empty
+  // where those cannot be trusted. The exact key goes by the files' content.
   std::optional<Digest> quick_key();
   Digest exact_key();
   // Whether the context is still as it was when this object first looked.
@@ -52,7 +52,7 @@ class StepInputs {
   Digest common_;
   std::vector<Part> parts_;
   size_t selected_count_ = 0;  // in all parts
-  std::optional<Downloads> downloads_;
+  std::optional<DownloadedFiles> downloads_;
 };
 
 }  // namespace aenv::build

@@ -8,7 +8,8 @@
 
 namespace aenv::build {
 
-// The digest of a sequence of values. No two sequences run together into the same bytes.
+// The digest of a sequence of values. Each value is hashed with its length, so different sequences never give
+// the same bytes.
 class Key {
  public:
   template <typename... Values>

@@ -45,8 +45,8 @@ void Matcher::add(const Pattern& pattern, uint32_t number) {
         token.kind == Kind::kLiteral ? literal_child(parent, token.character) : wildcard_child(parent, token);
     nodes_[node].last_number = number;
     if (token.kind != Kind::kFolders) continue;
-    // A second way to the same node takes anything and then a slash. Its token differs from a plain "**", so
-    // that no other pattern goes on from it.
+    // A second path to the same node matches anything and then a slash. Its token differs from a plain "**",
+    // so that no other pattern goes on from it.
     const uint32_t within = wildcard_child(parent, {.kind = Kind::kAnything, .character = U'/'});
     nodes_[within].last_number = number;
     literal_edges_[edge_key(within, U'/')] = node;

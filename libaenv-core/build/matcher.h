@@ -29,7 +29,7 @@ class Matcher {
   Matcher() = default;
   explicit Matcher(const Pattern& pattern) { add(pattern, 0); }
 
-  // Numbers must rise.
+  // Adds a pattern. Each must have a higher number than the one before.
   void add(const Pattern& pattern, uint32_t number);
 
   // Adds an attempt that begins at `start`.
@@ -50,8 +50,8 @@ class Matcher {
   [[nodiscard]] bool matches(std::u32string_view text, Budget& budget) const;
 
  private:
-  // The target of the token that leads to it.
-  struct TreeEntry {
+  // A node of the trie. It stands for the token on the edge that leads to it.
+  struct TrieNode {
     uint32_t wildcard = 0;  // that token's position in `wildcards_`, or 0 after a literal
     std::vector<uint32_t> wildcard_children;
     std::vector<uint32_t> matched;
@@ -64,7 +64,7 @@ class Matcher {
   [[nodiscard]] const Token& token_of(uint32_t node) const { return wildcards_[nodes_[node].wildcard]; }
   void enter(Attempts& attempts, Attempt attempt, Budget& budget) const;
 
-  std::vector<TreeEntry> nodes_ = std::vector<TreeEntry>(1);
+  std::vector<TrieNode> nodes_ = std::vector<TrieNode>(1);
   std::vector<Token> wildcards_ = std::vector<Token>(1);
   std::unordered_map<uint64_t, uint32_t> literal_edges_;
   std::map<std::pair<uint32_t, Token>, uint32_t> wildcard_edges_;

@@ -10,7 +10,8 @@
 namespace aenv::build {
 namespace {
 
-// The sticky bit is not among them: see `sticky_bit`.
+// The mode bits that belong to the users "u", "g", "o" or "a". The sticky bit is not among them: see
+// `sticky_bit`.
 std::optional<mode_t> bits_of_users(std::string_view letters) {
   if (letters.find_first_not_of("ugoa") != std::string_view::npos) return std::nullopt;
   mode_t bits = 0;
@@ -26,7 +27,8 @@ std::optional<mode_t> bits_of_users(std::string_view letters) {
 // not clear it.
 mode_t sticky_bit(mode_t users) { return users == S_IRWXO ? 0 : S_ISVTX; }
 
-// For all users. "g" alone stands for what the group has, and so on.
+// The mode bits that letters such as "rwx" stand for, for all three classes of user. "g" alone stands for
+// what the group has, and so on.
 std::optional<mode_t> bits_of_rights(std::string_view letters, mode_t mode, bool is_executable) {
   if (letters == "u" || letters == "g" || letters == "o")
     return ((mode >> (3 * std::string_view("ogu").find(letters))) & S_IRWXO) * 0111;

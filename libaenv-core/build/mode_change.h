@@ -8,7 +8,8 @@
 
 namespace aenv::build {
 
-// What --chmod says: an octal mode, or clauses such as "u+x,go=rX". A clause for nobody is for all.
+// What --chmod says: an octal mode, or clauses such as "u+x,go=rX". A clause that names no users, such as
+// "+x", applies to all.
 class ModeChange {
  public:
   // Changes nothing.

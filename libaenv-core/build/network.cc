@@ -1,6 +1,6 @@
 #include "build/network.h"
 
-#include "base/json.h"
+#include "base/codec.h"
 #include "base/text.h"
 #include "build/key.h"
 #include "vm/ops/network_control.h"
@@ -33,7 +33,9 @@ Network Network::of_steps(const Site& site, const store::Record& image) {
   return {site, site.spec.step_network.value_or(site.spec.machine.network), image};
 }
 
-Digest Network::digest() const { return Key().add(dump_json(choice_.policy), dump_json(limits_)).finish(); }
+Digest Network::digest() const {
+  return Key().add(to_json_text(choice_.policy), to_json_text(limits_)).finish();
+}
 
 std::shared_ptr<const repo::ConnectionGuard> Network::guard() const {
   return std::make_shared<const repo::ConnectionGuard>(choice_.policy, limits_);

@@ -10,14 +10,14 @@ class Network {
  public:
   // `image` may bring limits of its own. A request that cannot take effect is kUsage.
   Network(const Site& site, const vm::NetworkRequest& request, const store::Record& image);
-  // That of the steps that lie on `image`.
+  // The network of the steps that run on top of `image`.
   static Network of_steps(const Site& site, const store::Record& image);
 
-  // False if the VM will have none. It may still find that it has none as it boots.
+  // False if the VM will have no network. If true, setting the network up may still fail at boot.
   [[nodiscard]] bool is_expected() const { return is_expected_; }
-  // It differs between any two policies that may refuse different connections.
+  // A digest for cache keys, which differs between any two policies that may refuse different connections.
   [[nodiscard]] Digest digest() const;
-  // Holds the host's own connections to what such a VM could reach.
+  // A guard that limits the host's own connections to what such a VM could reach.
   [[nodiscard]] std::shared_ptr<const repo::ConnectionGuard> guard() const;
 
  private:
@@ -26,7 +26,8 @@ class Network {
   bool is_expected_ = false;
 };
 
-// "the network policy denied ...", for what it has refused a VM since the last call, or else empty.
+// Returns "the network policy denied ..." with what the VM was refused since the last call, or an empty
+// string if nothing was.
 std::string describe_denials(const Site& site, const vm::VmId& vm);
 // The error, followed by such a description if there is one.
 Error with_denials(const Error& error, const std::string& denials);

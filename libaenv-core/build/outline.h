@@ -3,20 +3,21 @@
 #include "build/plan.h"
 #include "build/site.h"
 
-// The parts of a build that are the same for a command on this host and for a server's client. Those differ
-// in where they find files and bases, and in how they give names.
+// The parts of a build that are the same for a command on this host and for a server's client. The two differ
+// only in where they find files and bases, and in how they give names.
 namespace aenv::build {
 
 void check_names(const Spec& spec, const Options& options);
 
-// Builds of one name take turns by locking this. The second then finds the first one's work in the cache, and
-// the name never moves back to an older build.
+// The lock file that keeps two builds of one name from running at once. The second build then finds the first
+// one's work in the cache, and the name never moves back to an older build.
 Path turn_file(const store::Store& store, const std::string& name);
 
 // `find_base` is asked once for each base.
 Plan plan_build(Site& site, Tree* context, const decltype(PlanInput::find_base)& find_base);
 
-// Publishes the image, and the snapshot if one is wanted. They are leased, and have no name yet.
+// Runs the plan, and publishes the image, and the snapshot if one is wanted. They are leased, and have no
+// name yet.
 Result carry_out(Site& site, const Plan& plan, Tree* context);
 
 }  // namespace aenv::build

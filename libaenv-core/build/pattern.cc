@@ -81,8 +81,8 @@ class PatternReader {
   }
 
   bool read_class(Token& set) {
-    constexpr size_t kLongestClass = std::string_view("[:xdigit:]").size();
-    const size_t end = rest_.substr(0, kLongestClass).find(U":]", 2);
+    constexpr size_t kMaxClassLength = std::string_view("[:xdigit:]").size();
+    const size_t end = rest_.substr(0, kMaxClassLength).find(U":]", 2);
     if (!rest_.starts_with(U"[:") || end == rest_.npos) return false;
     const std::wctype_t members = std::wctype(to_bytes(rest_.substr(2, end - 2)).c_str());
     if (members == 0) reject("names an unknown class of characters");

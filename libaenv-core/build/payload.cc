@@ -104,7 +104,7 @@ class ArchiveReader {
       reader.progress_.advance(count);
       return static_cast<la_ssize_t>(count);
     } catch (...) {
-      reader.failure_ = std::current_exception();  // it must not unwind through the C library
+      reader.failure_ = std::current_exception();  // exceptions must not unwind through the C library
       return ARCHIVE_FATAL;
     }
   }

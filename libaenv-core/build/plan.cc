@@ -13,7 +13,7 @@
 namespace aenv::build {
 namespace {
 
-// A stage, with what a later one that begins from it takes over.
+// A stage being planned, with the state that a later stage inherits if it begins from this one.
 struct Draft {
   Stage stage;
   Variables variables;  // of ARG and ENV alike: the later instruction wins
@@ -153,7 +153,8 @@ class Planner {
     }
   }
 
-  // Empty if the stage has to be planned first.
+  // Returns the index of a stage that is planned. Otherwise it adds the stage to awaited_, and returns
+  // nothing.
   std::optional<StageIndex> require(size_t position) {
     const WrittenStage& written = written_[position];
     if (written.begun && !written.planned)
@@ -307,8 +308,8 @@ class Planner {
   std::set<std::string> declared_;  // the given arguments that any stage declares
   std::vector<WrittenStage> written_;
   std::map<std::string, std::vector<size_t>> positions_;  // in `written_`, by name
-  std::vector<size_t> awaited_;                           // by the instruction that was just tried
-  std::map<std::string, StageIndex> images_;              // that a --from has named
+  std::vector<size_t> awaited_;                           // the stages that the last instruction needs first
+  std::map<std::string, StageIndex> images_;              // the images that a --from has named
   std::vector<Draft> drafts_;
 };
 

@@ -8,7 +8,8 @@
 #include "build/words.h"
 #include "storage/store/catalog.h"
 
-// From a recipe to steps, so that all that can be found wrong without running anything is found first.
+// Planning turns a recipe into steps. Every error that can be found without running anything is found here,
+// before the first step runs.
 namespace aenv::build {
 
 struct Stage {
@@ -19,11 +20,11 @@ struct Stage {
 };
 
 struct Plan {
-  // Only those that the target needs, each after those that it needs, and so the target last. An image that a
-  // --from names is a stage without steps.
+  // The stages that the target needs. Each comes after the stages that it needs, so the target is last. An
+  // image that a --from names is a stage without steps.
   std::vector<Stage> stages;
   std::vector<std::string> unused_arguments;
-  uint64_t work = 0;  // that planning took, in the units of Budget
+  uint64_t work = 0;  // how much work planning took, in the units of Budget
 };
 
 struct PlanInput {
@@ -31,7 +32,7 @@ struct PlanInput {
   std::string target;       // empty for the last stage
   Tree* context = nullptr;  // if there is one
   std::function<bool(const std::string& id)> has_secret;
-  // Also for "scratch". The platform may be empty.
+  // Finds the image that a FROM or a --from names, "scratch" included. The platform may be empty.
   std::function<store::Entry(const std::string& image, const std::string& platform)> find_base;
 };
 

@@ -81,7 +81,7 @@ class MountFields {
 
 void read_cache(MountFields& fields, Mount& mount, const StageFinder& find_stage) {
   mount.id = fields.take("id").value_or(mount.place.target);
-  fields.take("sharing");  // no other build can see it
+  fields.take("sharing");  // ignored, since no other build can see the cache
   fields.take_ownership(mount.place, "755");
   const auto from = fields.take("from");
   const auto source = fields.take("source");
@@ -93,7 +93,7 @@ void read_cache(MountFields& fields, Mount& mount, const StageFinder& find_stage
   mount.id = to_exec_form({mount.id, *from, source.value_or("/")});
 }
 
-// Returns whether it is required.
+// Returns whether the secret is required.
 bool read_secret(MountFields& fields, Mount& mount) {
   std::string& target = mount.place.target;
   mount.id = fields.take("id").value_or(fields.take("source").value_or(Path(target).filename()));
@@ -150,7 +150,7 @@ void plan_command(const Scope& scope, RunStep& step) {
                                words.size() == (words[0] == "<<" || words[0] == "<<-" ? 2 : 1);
   if (documents.empty()) {
     argv = scope.settings().command_for(instruction.arguments);
-    // Another SHELL need not know the option.
+    // A shell chosen with SHELL may not know the option -e.
     if (instruction.stops_at_failure && !argv.empty() && scope.settings().shell.empty())
       argv.insert(argv.begin() + 1, "-e");
   } else if (!only_a_document) {

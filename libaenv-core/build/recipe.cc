@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/json.h"
+#include "base/codec.h"
 #include "base/text.h"
 #include "base/typed_text.h"
 #include "build/words.h"
@@ -51,17 +51,20 @@ Flag parse_flag(Keyword keyword, std::string_view word) {
   return flag;
 }
 
-std::optional<Json> parse_list(std::string_view text) {
+std::optional<Document> parse_list(std::string_view text) {
   if (!text.starts_with('[')) return std::nullopt;
   try {
-    return parse_json(text, "it");
+    return Document::parse(text, "it");
   } catch (const Error&) {
     return std::nullopt;  // such as "[ -e file ] && ..."
   }
 }
 
-bool holds_only_strings(const Json& list) {
-  return std::all_of(list.begin(), list.end(), [](const Json& member) { return member.is_string(); });
+// Empty if a member of the list is not a string.
+std::optional<std::vector<std::string>> strings_of(const Document& list) try {
+  return list.as<std::vector<std::string>>("it");
+} catch (const Error&) {
+  return std::nullopt;
 }
 
 // The part of the arguments that may be in exec form.
@@ -127,7 +130,7 @@ void Instruction::check() const {
       keyword == Keyword::kRun || keyword == Keyword::kCmd || keyword == Keyword::kEntrypoint;
   if (!is_command && cut_first_word(arguments).first.empty())
     fail(ErrorCode::kDamaged, "{} needs an argument", to_string(keyword));
-  if (const auto list = parse_list(list_part(keyword, arguments)); list && !holds_only_strings(*list))
+  if (const auto list = parse_list(list_part(keyword, arguments)); list && !strings_of(*list))
     fail(ErrorCode::kDamaged, "a JSON list can hold only strings; put each word in double quotes");
 }
 
@@ -154,11 +157,10 @@ std::string to_title(std::string_view text) {
 
 std::optional<std::vector<std::string>> parse_exec_form(std::string_view text) {
   const auto list = parse_list(text);
-  if (!list || !holds_only_strings(*list)) return std::nullopt;
-  return list->get<std::vector<std::string>>();
+  return list ? strings_of(*list) : std::nullopt;
 }
 
-std::string to_exec_form(const std::vector<std::string>& words) { return dump_json(words); }
+std::string to_exec_form(const std::vector<std::string>& words) { return to_json_text(words); }
 
 std::pair<std::string_view, std::string_view> cut_first_word(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));

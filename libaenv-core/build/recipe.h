@@ -29,11 +29,11 @@ enum class Keyword {
   kVolume,
   kWorkdir,
 };
-// In any letter case. An unknown word is kDamaged.
+// Takes any letter case. An unknown word is kDamaged.
 Keyword parse_keyword(std::string_view word);
 std::string_view to_string(Keyword keyword);
-// The flags that it takes, without their dashes. Those that we cannot carry out are refused only in a stage
-// that the build needs.
+// The flags that a keyword takes, without their dashes. Flags that we cannot carry out are refused only in a
+// stage that the build needs.
 std::span<const std::string_view> flags_of(Keyword keyword);
 
 struct Flag {
@@ -58,8 +58,8 @@ struct Instruction {
   // `text` is all that follows the keyword. A flag that the keyword does not take is kDamaged.
   static Instruction parse(Keyword keyword, std::string place, std::string_view text, char escape);
 
-  // Throws kDamaged if it is over a limit, or is malformed in a way that fails a build which does not need
-  // it.
+  // Throws kDamaged if the instruction is over a limit, or is so malformed that it fails the build even in a
+  // stage that is not needed.
   void check() const;
 
   // One line for people, which does not depend on where or in what letter case it was written.
@@ -71,7 +71,7 @@ struct Recipe {
   char escape = '\\';
 };
 
-// On one line with single spaces, and cut short if it is long.
+// The text on one line with single spaces, and cut short if it is long.
 std::string to_title(std::string_view text);
 
 // The words of the exec form, a JSON array of strings, if that is what the text is; and back.

@@ -9,7 +9,7 @@
 
 namespace aenv::build {
 
-// One instruction, and what it can see.
+// One instruction, with the variables and image settings that are in effect for it.
 class Scope {
  public:
   Scope(const Instruction& instruction, char escape, const Variables& variables,
@@ -28,7 +28,7 @@ class Scope {
   [[nodiscard]] std::string expand(std::string_view word) const {
     return expand_word(word, variables_, escape_, budget_);
   }
-  // The arguments as words, before and after they are expanded. The second also takes the exec form.
+  // The arguments as words, before and after they are expanded. `words` also takes the exec form.
   [[nodiscard]] std::vector<std::string> typed_words() const {
     return split_words(instruction_.arguments, escape_);
   }

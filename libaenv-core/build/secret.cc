@@ -72,7 +72,7 @@ std::string hide_secrets(std::string line, const Secrets& secrets) {
       if (trim(part).size() >= kMinHiddenBytes) parts.push_back(trim(part));
     }
   }
-  // One may be the start of another.
+  // The longest go first, since one secret may be the start of another.
   std::ranges::sort(parts, std::greater(), &std::string_view::size);
   for (const std::string_view part : parts) {
     for (size_t at = line.find(part); at != std::string::npos; at = line.find(part, at + kMask.size()))

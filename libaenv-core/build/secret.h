@@ -16,11 +16,12 @@ using Secrets = std::map<std::string, Secret>;
 // Reads what "id=ID[,src=FILE|,env=VARIABLE][,store]" names. Anything else is kUsage.
 std::pair<std::string, Secret> load_secret(std::string_view description);
 
-// Whether a file holds the secret, apart from white space at its ends. One that is short enough to occur by
-// chance is never found.
+// Whether a file holds the secret, apart from white space at its ends. A secret that is short enough to occur
+// by chance is never found.
 bool holds_secret(const Path& file, const Secret& secret);
 
-// With "***" for each line of a secret that it holds, unless that is a mere few bytes.
+// Replaces each line of a secret that occurs in `line` with "***". Lines of only a few bytes are left as they
+// are.
 std::string hide_secrets(std::string line, const Secrets& secrets);
 
 }  // namespace aenv::build

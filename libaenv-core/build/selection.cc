@@ -16,7 +16,7 @@ constexpr uint64_t kLookupUnits = 512;
 constexpr std::string_view kPatternCharacters = "*?[\\";
 
 // One source of a COPY, cut where its parts are treated differently.
-struct Source {
+struct SourcePath {
   // Links are followed in this part, and it must exist.
   std::string literal;
   // The names from the first with a wildcard on. Only a link at the end is followed.
@@ -25,7 +25,7 @@ struct Source {
   // link is followed in it.
   std::vector<std::string> kept;
 
-  Source(std::string_view text, const Selector& selector) {
+  SourcePath(std::string_view text, const Selector& selector) {
     if (selector.keep_parents) {
       const size_t pivot = text.find("/./");
       kept = clean_components(pivot == std::string_view::npos ? text : text.substr(pivot));
@@ -40,7 +40,7 @@ struct Source {
 };
 
 // Gives the node of the literal part, and throws kNotFound if anything is missing that has to exist.
-TreeEntry find_start(Tree& tree, const std::string& text, const Source& source) {
+TreeEntry find_start(Tree& tree, const std::string& text, const SourcePath& source) {
   const std::optional<TreeEntry> start = resolve(tree, source.literal);
   if (!start) {
     const bool is_whole = source.wildcards.empty() && source.kept.empty();
@@ -71,7 +71,7 @@ class Selection {
   std::vector<Item> run() {
     for (; source_ < selector_.patterns.size(); ++source_) {
       const std::string& text = selector_.patterns[source_];
-      const Source source(text, selector_);
+      const SourcePath source(text, selector_);
       for (const Match& match : find_matches(text, source)) {
         first_names_.clear();
         if (match.node.is_folder()) {
@@ -86,7 +86,7 @@ class Selection {
 
  private:
   struct Match {
-    std::string name;  // the last of those that led to it
+    std::string name;  // the last name of the matched path, before any link is followed
     TreeEntry node;
   };
 
@@ -106,8 +106,8 @@ class Selection {
     return tree_.child(folder, name);
   }
 
-  // Those names in a folder that begin as the pattern for one name does. A folder is listed once, however
-  // many sources search it.
+  // The names in a folder that begin with the part of `pattern` before its first wildcard. A folder is listed
+  // once, however many sources search it.
   std::vector<std::string> candidates(const TreeEntry& folder, const std::string& pattern) {
     const std::string prefix = pattern.substr(0, pattern.find_first_of(kPatternCharacters));
     if (prefix == pattern) return {pattern};
@@ -121,7 +121,7 @@ class Selection {
     return names;
   }
 
-  std::vector<Match> find_matches(const std::string& text, const Source& source) {
+  std::vector<Match> find_matches(const std::string& text, const SourcePath& source) {
     std::vector<Match> matches{{Path(source.literal).filename(), find_start(tree_, text, source)}};
     for (const std::string& pattern : source.wildcards) {
       const Matcher matcher(parse_name_pattern(pattern));
@@ -153,12 +153,12 @@ class Selection {
     items_.push_back(std::move(item));
   }
 
-  // Also adds the folders above it that were not wanted for themselves.
+  // Adds an entry of a tree, after any folders above it that have not been added yet.
   void add_within(std::vector<Level>& levels, const std::string& path, const TreeEntry& node) {
     size_t depth = levels.size();
     while (!levels[depth - 1].added) --depth;
     for (Level& level : std::span(levels).subspan(depth)) {
-      add({.name = join_path(guest::kFoldersOnTheWay, level.path), .node = level.node});
+      add({.name = join_path(guest::kParentFolders, level.path), .node = level.node});
       level.added = true;
     }
     Item item{.name = join_path(guest::kTreeTop, path), .node = node};
@@ -169,7 +169,7 @@ class Selection {
     add(std::move(item));
   }
 
-  // What a folder holds, or if `kept` has names, as much of that as they match.
+  // Adds a folder's contents. If `kept` has names, it adds only what they match.
   void add_tree(const TreeEntry& top, const std::vector<std::string>& kept) {
     IgnoreRules included;
     if (!kept.empty()) included.add((kept[0].starts_with('!') ? "\\" : "") + join(kept, "/"));
@@ -225,7 +225,7 @@ class Selection {
 void check_sources(Tree& tree, const Selector& selector, Budget& budget) {
   for (const std::string& text : selector.patterns) {
     budget.spend(kLookupUnits * static_cast<uint64_t>(2 + std::ranges::count(text, '/')));
-    const Source source(text, selector);
+    const SourcePath source(text, selector);
     find_start(tree, text, source);
     for (const std::string& pattern : source.wildcards) parse_name_pattern(pattern);
   }

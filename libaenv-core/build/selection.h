@@ -22,13 +22,14 @@ struct Item {
   Tree* tree = nullptr;
   std::optional<repo::FileRange> download;
   std::string content;
-  bool unpack = false;  // should it turn out to be a tar archive
+  bool unpack = false;  // unpack the file, if it turns out to be a tar archive
   size_t source = 0;    // the position of the pattern that selected it
 };
 
 // Throws kNotFound as `select` would, without walking what the patterns match.
 void check_sources(Tree& tree, const Selector& selector, Budget& budget);
-// In the order in which to copy them. A wildcard may match nothing, but all that comes before it must exist.
+// Returns the selected items in the order in which to copy them. A wildcard may match nothing, but all that
+// comes before it must exist.
 std::vector<Item> select(Tree& tree, const Selector& selector);
 
 // A single file that is not from a tree.

@@ -14,7 +14,8 @@ struct ServicePlan {
 };
 ServicePlan plan_service(const StartCommand& service, const ImageSettings& settings);
 
-// From the cache, if one was made from the same image, service and machine. It is leased.
+// Returns a leased snapshot. It comes from the cache if one was made before from the same image, service and
+// machine.
 store::RecordId make_snapshot(Site& site, const store::Entry& image, const ServicePlan& service);
 
 }  // namespace aenv::build

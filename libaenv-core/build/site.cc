@@ -70,7 +70,8 @@ std::optional<agent::Exit> call_guest(const store::Store& store, const vm::VmId&
     const agent::Streams streams{.input = input, .output = output.get(), .errors = output.get()};
     return agent::Session(vm::connector_for(store, vm), request, streams).finish(deadline).exit;
   });
-  // Otherwise we would wait for a command that nobody wants any more.
+  // If `on_output` throws, the VM is removed. Otherwise the future's destructor would wait for a command that
+  // nobody wants any more.
   ScopeExit abandon([&] {
     pipe.read_end.reset();
     vm::remove_vms(store, {vm});

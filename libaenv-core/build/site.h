@@ -35,7 +35,7 @@ struct Site {
 
   // Reports the next step.
   void announce(const std::string& title, bool cached);
-  // For a fresh boot of the image in the machine that was asked for, without its drives.
+  // The spec for a fresh boot of the image in the machine that was asked for, without its drives.
   [[nodiscard]] vm::VmSpec boot_options(const store::Entry& image) const;
 
   const store::Store& store;

@@ -5,11 +5,12 @@
 
 namespace aenv::build {
 
-// What ends a build. Commands are in shell form or exec form.
+// The service that a build starts before it takes its snapshot. Commands are in shell form or exec form.
 struct StartCommand {
   std::string start;
   bool start_entrypoint = false;  // ENTRYPOINT and CMD are the start command
-  // Both must pass. With neither, a service that was started must pass its HEALTHCHECK.
+  // The ready command and the port check must both pass. With neither, a service that was started must pass
+  // its HEALTHCHECK.
   std::string ready;
   std::optional<uint16_t> ready_port;
   Milliseconds ready_timeout = std::chrono::minutes(2);
@@ -19,17 +20,17 @@ uint16_t parse_port(std::string_view text);
 // What is to be built: all that a template file can say.
 struct Spec {
   Recipe recipe;
-  Path dockerfile;  // that the recipe was read from, if any
+  Path dockerfile;  // the file that the recipe was read from, if any
   std::string name;
   std::optional<uint32_t> kept_versions;
-  // Of this, the shape, the disk's size, the drives and the network count. Steps see no drives.
+  // Only the shape, the disk's size, the drives and the network of this spec are used. Steps see no drives.
   vm::VmSpec machine;
-  // For the steps, where it is not that of the machine.
+  // The network of the steps, if it differs from the machine's.
   std::optional<vm::NetworkRequest> step_network;
   StartCommand service;
 };
 
-// The template in a folder, else its Dockerfile. None is kNotFound.
+// The template in a folder, else its Dockerfile. A folder with neither is kNotFound.
 Path find_spec_file(const Path& folder);
 // A template if its name ends in .yaml or .yml, and else a Dockerfile. "-" is a Dockerfile on stdin.
 Spec load_spec(const vm::FindEntry& find_entry, const Path& file);

@@ -14,7 +14,7 @@ namespace {
 
 using Action = guest::PlaceRequest::Action;
 
-// So that the user can repeat the step by hand.
+// The step's variables, user and folder, so that the user can repeat the step by hand in a kept VM.
 store::CommandDefaults defaults_of(const Step& step, const Stage& stage) {
   const auto* run = std::get_if<RunStep>(&step.action);
   if (run == nullptr) return {.env = stage.settings.defaults.env};
@@ -38,8 +38,8 @@ store::Entry starting_image(const Site& site, const Sources& sources, const Stag
   return image;
 }
 
-// How much of the network a step had. It may pass without, and leave less than it would have, so each case
-// has cache keys of its own.
+// How much of the network a step had. A step may pass without the network and yet produce less than it would
+// have with it, so each case has cache keys of its own.
 enum class Access { kFull, kDenied, kOffline };
 
 struct Outcome {
@@ -112,7 +112,7 @@ class StageRunner {
     if (key) hit = find_cached(*key);
     site_.announce(step.title, hit.has_value());
     if (!hit) return run_step(step, inputs, key.value(), quick_key);
-    worker_.reset();  // its disk lacks this layer
+    worker_.reset();  // the worker's disk lacks the cached layer
     warn_of_denials(step, hit->step.denials);
     if (key && quick_key) site_.cache.add_key(key_for(hit->access, *key), key_for(hit->access, *quick_key));
     return hit->step.layer;
@@ -125,7 +125,7 @@ class StageRunner {
         std::visit([&](const auto& action) { return perform(action, inputs); }, step.action);
     warn_of_denials(step, outcome.denials);
     const Digest layer = vm.seal(step.title);
-    // The keys would not be those of what was copied.
+    // If the context changed during the step, the keys do not describe what was copied, so nothing is cached.
     if (!inputs.unchanged()) return layer;
     for (const std::optional<Digest>& plain : {std::optional(key), quick_key}) {
       if (!plain) continue;
@@ -199,7 +199,7 @@ class StageRunner {
     }
   }
 
-  // A new VM, which has the step's user and variables, and has never held a secret.
+  // For --keep-failed, boots a new VM, which has the step's user and variables, and has never held a secret.
   std::optional<vm::VmId> keep_failed(const Step& step) {
     if (!site_.options.keep_failed || !worker_) return std::nullopt;
     try {
@@ -225,7 +225,7 @@ class StageRunner {
   store::Entry image_;
   std::optional<Network> network_;       // if the stage has steps
   std::optional<Worker> worker_;         // its disk is that of `image_`
-  std::set<std::string> seeded_caches_;  // that `worker_` has, by ID
+  std::set<std::string> seeded_caches_;  // the IDs of the cache mounts that `worker_` has filled
 };
 
 }  // namespace

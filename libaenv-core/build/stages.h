@@ -5,8 +5,8 @@
 
 namespace aenv::build {
 
-// Takes each step from the cache, or else runs it. Gives the image that each stage comes to, with its layers
-// published and leased. Its ID is still that of the base.
+// Takes each step from the cache, or else runs it. Returns the resulting image of each stage, with its layers
+// published and leased. Each image's ID is still that of its base.
 std::vector<store::Entry> run_stages(Site& site, const Plan& plan, Tree* context);
 
 }  // namespace aenv::build

@@ -12,7 +12,7 @@ uint64_t now_ms() {
   return static_cast<uint64_t>(std::chrono::duration_cast<Milliseconds>(since_epoch).count());
 }
 
-// What a power cut takes from these files is only done again.
+// These files are not synced. If a power cut loses one, the step merely runs again.
 void write_if_changed(const Path& path, const std::string& text) {
   if (read_file_if_exists(path) == text) return;
   make_directories(path.parent_path());
@@ -30,7 +30,7 @@ std::optional<std::pair<Digest, std::string>> StepCache::find(const Digest& key)
   const std::string text = read_file_if_exists(path_of(key)).value_or("");
   const std::vector<std::string_view> lines = split(text, '\n');
   const auto made_ms = lines.size() > 1 ? parse_unsigned(lines[1]) : std::nullopt;
-  // One from the future wraps round, and is too old.
+  // For an entry from the future the subtraction wraps round, so it counts as too old.
   if (!made_ms || (max_age_ && now_ms() - *made_ms >= static_cast<uint64_t>(max_age_->count())))
     return std::nullopt;
   const auto result = Digest::from_hex(lines[0]);

@@ -11,10 +11,10 @@ namespace aenv::build {
 
 struct CachedStep {
   Digest layer;
-  std::string denials;  // one line on what the network policy refused it, if anything
+  std::string denials;  // one line on what the network policy refused the step, if anything
 };
 
-// What earlier builds made, by the digest of its inputs. An entry keeps nothing alive: a template keeps the
+// What earlier builds made, by the digest of the inputs. An entry keeps nothing alive: a template keeps the
 // layers of the steps that made it, and gc removes the entries for whatever has gone.
 class StepCache {
  public:
@@ -22,19 +22,19 @@ class StepCache {
   StepCache(store::Workspace& workspace, std::optional<Milliseconds> max_age)
       : workspace_(workspace), max_age_(max_age) {}
 
-  // What these find is leased.
+  // The layer or snapshot that these two find is leased.
   std::optional<CachedStep> find_step(const Digest& key);
   std::optional<store::Entry> find_snapshot(const Digest& key);
   void save(const Digest& key, const Digest& result, std::string_view denials = {}) const;
   void forget(const Digest& key) const;
-  // Makes the entry for `key` one for `second_key` too.
+  // Copies the entry for `key` to `second_key`.
   void add_key(const Digest& key, const Digest& second_key) const;
 
   // The image that a source last gave, even if gc has since removed its record for having no name.
   std::optional<store::RecordId> restore_base(std::string_view source);
   void save_base(std::string_view source, const store::Entry& base) const;
 
-  // Keeps these leased layers for as long as the record.
+  // Keeps these leased layers from garbage collection for as long as the record exists.
   void attach(const store::RecordId& id, const std::set<Digest>& layers) const;
 
  private:

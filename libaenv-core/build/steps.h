@@ -24,14 +24,14 @@ struct Mount {
   Type type = Type::kBind;
   guest::StepMount place;  // all but its source; a secret may have no target
   std::string id;          // of a cache or a secret
-  std::string variable;    // that a secret is given as
+  std::string variable;    // the environment variable that holds a secret
   std::string text;        // of a script; the options of a tmpfs
   FileSource files;        // of a bind, or that a cache begins with
 };
 
 struct RunStep {
   guest::StepRequest request;                // without its mounts
-  std::vector<std::string> proxy_variables;  // which are no input to the cache
+  std::vector<std::string> proxy_variables;  // these are not part of the cache key
   std::vector<Mount> mounts;
 };
 
@@ -45,7 +45,7 @@ struct Download {
 
 struct CopyStep {
   FileSource files;
-  bool unpack = false;                                         // the archives among them
+  bool unpack = false;  // whether the tar archives among `files` are unpacked
   std::vector<std::pair<std::string, std::string>> documents;  // name and content
   std::vector<Download> downloads;
   guest::PlaceRequest place;

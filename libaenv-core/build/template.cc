@@ -21,7 +21,7 @@ constexpr auto kKeys = std::to_array<std::string_view>(
 constexpr auto kNetworkKeys = std::to_array<std::string_view>({"mode", "allow", "deny"});
 constexpr auto kDriveKeys = std::to_array<std::string_view>({"from", "path", "read-only"});
 
-// Errors gain the node's line.
+// Runs `work`, and adds the node's line to any error.
 template <typename Work>
 auto at(const Node& node, Work&& work) {
   try {
@@ -139,7 +139,7 @@ vm::NetworkRequest read_network(const Node& node) {
       const Node* list = fields.find(key);
       if (list == nullptr) return net::Rules();
       const std::vector<std::string> words = list->texts(key);
-      // It would read as if it allowed nothing, and allow everything.
+      // An empty list looks as if it allowed nothing, but would allow everything.
       if (words.empty() && key == "allow")
         list->reject("'allow' is empty; for no network, write 'mode: none'");
       return at(*list, [&] { return net::parse_rules(words); });

@@ -65,7 +65,8 @@ class Context final : public Tree {
     return std::make_unique<HostFile>(folder_ / file.path);
   }
 
-  // BuildKit's images keep only this one. The others, such as labels and access lists, describe the host.
+  // Of a host file's extended attributes, BuildKit's images keep only the capabilities. The others, such as
+  // labels and access lists, describe the host.
   std::map<std::string, std::string> attributes(const TreeEntry& node) override {
     if (!S_ISREG(node.mode)) return {};
     const Path path = folder_ / node.path;
@@ -88,9 +89,9 @@ class Context final : public Tree {
   };
 
   std::optional<Entry> find(const TreeEntry& folder, const std::string& name) {
-    if (judged_folder_ != folder.path) {
+    if (evaluated_folder_ != folder.path) {
       folder_verdict_ = ignored_.evaluator(folder.path);
-      judged_folder_ = folder.path;
+      evaluated_folder_ = folder.path;
     }
     const IgnoreRules::Verdict verdict = ignored_.evaluator(folder_verdict_, name);
     if (verdict.ignored && !ignored_.may_except_below(verdict)) return std::nullopt;
@@ -110,7 +111,8 @@ class Context final : public Tree {
         std::optional<Entry> entry = find(folder, name);
         if (entry && entry->ignored) pending.push_back(std::move(entry->node));
         if (!entry || entry->ignored) continue;
-        // Otherwise each folder on the way would be searched again for every one above it.
+        // Remember the answer for each folder down to this one. Otherwise each would be searched again for
+        // every folder above it.
         for (size_t end = folder.path.size(); end != std::string::npos && end >= top.path.size();
              end = folder.path.rfind('/', end - 1)) {
           showing_.insert(folder.path.substr(0, end));
@@ -144,7 +146,7 @@ class Context final : public Tree {
   const Path folder_;
   const IgnoreRules ignored_;
   std::pair<uint64_t, uint64_t> state_inode_;
-  std::optional<std::string> judged_folder_;
+  std::optional<std::string> evaluated_folder_;
   IgnoreRules::Verdict folder_verdict_;
   std::set<std::string> showing_;  // ignored folders that were found to hold an exception
 };
@@ -163,7 +165,7 @@ class DiskFile final : public image::Stream {
 
  private:
   inspect::FileSystem& filesystem_;
-  const inspect::Placement placement_;
+  const inspect::FileLayout placement_;
   const uint64_t size_bytes_;
   uint64_t offset_bytes_ = 0;
 };

@@ -34,17 +34,17 @@ class Tree {
   virtual ~Tree() = default;
 
   virtual TreeEntry root() = 0;
-  // Sorted. `child` may yet hide some of them.
+  // The names in a folder, sorted. `child` may still hide some of them.
   virtual std::vector<std::string> names(const TreeEntry& folder) = 0;
   virtual std::optional<TreeEntry> child(const TreeEntry& folder, const std::string& name) = 0;
-  // It may end early or late, if the file has changed.
+  // Opens a file's content. If the file has changed, the stream may be shorter or longer than its entry says.
   virtual image::StreamPtr open(const TreeEntry& file) = 0;
   virtual std::map<std::string, std::string> attributes(const TreeEntry& /*node*/) { return {}; }
   // For the error about a path that is not there: "is not in the context".
   [[nodiscard]] virtual std::string explain_absence(const std::string& path) const = 0;
 };
 
-// A folder on the host. Its files belong to root. It lacks sockets, what is ignored, and `state_folder`.
+// A folder on the host. Its files belong to root. It leaves out sockets, ignored files and `state_folder`.
 std::unique_ptr<Tree> open_context(const Path& folder, IgnoreRules ignored, const Path& state_folder);
 // The ext4 on these layer files. `label` names it.
 std::unique_ptr<Tree> open_disk(const std::vector<Path>& layers, std::string label);

@@ -12,7 +12,7 @@
 namespace aenv::build {
 namespace {
 
-// Each is a name by itself, as in a shell, and is never set.
+// Each of these characters is a variable's name by itself, as in a shell, and is never set.
 constexpr std::string_view kSpecialNames = "@*#?-$!";
 constexpr size_t kMaxCharacterBytes = 4;
 
@@ -29,7 +29,7 @@ size_t name_character_length(std::string_view text) {
   return kUnicode != nullptr && ::iswalnum_l(first[0], kUnicode) != 0 ? to_bytes(first).size() : 0;
 }
 
-// It calls itself for what stands within "${" and "}", at most kMaxNesting deep.
+// Expands one word. It recurses for what stands within "${" and "}", at most kMaxNesting deep.
 class Expander {
  public:
   enum class Quotes { kSpecial, kOrdinary };
@@ -45,7 +45,7 @@ class Expander {
   // A pattern has escapes of its own, and BuildKit leaves them in a replacement too.
   enum class Escapes { kRemoved, kKept };
 
-  // Up to one of `stops`, which is not taken, or else to the end.
+  // Reads up to one of `stops`, which is not taken, or else to the end.
   std::string read(Escapes escapes, std::string_view stops) {
     std::string result;
     while (!rest_.empty() && stops.find(rest_.front()) == std::string_view::npos) {

@@ -19,12 +19,12 @@ std::vector<std::string> split_words(std::string_view text, char escape);
 
 // Replaces variables, and removes quotes and escapes.
 std::string expand_word(std::string_view text, const Variables& variables, char escape, Budget& budget);
-// The same for the content of a here-document, where quotes are ordinary characters.
+// Like expand_word, for the content of a here-document, where quotes are ordinary characters.
 std::string expand_document(std::string_view text, const Variables& variables, Budget& budget);
 
 // The value of a flag loses one level of quotes and escapes as it is read, before any variable is replaced.
 std::string unquote_flag(std::string_view text, char escape);
-// The reverse, for the escape character "\".
+// The reverse of unquote_flag, for the escape character "\".
 std::string quote_flag(std::string_view text);
 
 // A word, for the escape character "\", that expands to `text` with its variables replaced. Quotes in `text`

@@ -21,16 +21,17 @@ class Worker {
   [[nodiscard]] const vm::VmId& id() const { return id_; }
   void keep() { vms_.keep(); }
 
-  // Whether it has a network.
+  // Whether the VM has a network.
   [[nodiscard]] bool is_online() const;
 
-  // These throw if the job fails. The first returns what `describe_denials` says of the command.
+  // These throw if the job fails. `run` returns what `describe_denials` says of the command.
   std::string run(const guest::StepRequest& request);
   void place(guest::PlaceRequest request, std::span<const Item> items, const ModeChange& chmod = {});
   void make_folder(const guest::PlaceRequest& request);
 
   // Publishes what was written since the last call, or the boot, as a layer. It is refused if it holds a
-  // secret. Once a layer has been lost in any way, so are all that would lie on it.
+  // secret. Once a layer has been refused or lost, every later call fails too, since its layer would lie on
+  // the missing one.
   Digest seal(const std::string& title);
 
  private:

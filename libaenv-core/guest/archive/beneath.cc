@@ -13,7 +13,8 @@ namespace aenv::guest {
 namespace {
 
 constexpr int kFolderFlags = O_DIRECTORY | O_CLOEXEC;
-// The kernel gives up on a ".." in a link's target if anything on the host is renamed or mounted meanwhile.
+// openat2 fails with EAGAIN on a ".." in a link's target if anything on the host is renamed or mounted
+// meanwhile.
 constexpr int kMaxAttempts = 100;
 
 bool is_process_root(int folder) {

@@ -5,7 +5,7 @@
 
 #include "base/fd.h"
 
-// Opens folders by paths that are not trusted, in such a way that the kernel keeps them beneath a root.
+// Opens folders by untrusted paths, and has the kernel keep those paths beneath a root folder.
 namespace aenv::guest {
 
 enum class Links : uint8_t {

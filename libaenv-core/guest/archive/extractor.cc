@@ -262,7 +262,7 @@ void Extractor::place(std::string_view path, std::string_view first_path) {
   entry_.is_folder() ? place_folder(slot, present) : place_other(slot, present.has_value(), first_path);
 }
 
-// A file that is replaced stays whole until its successor is.
+// A file that is replaced stays intact until the new one is complete, which is made under a temporary name.
 void Extractor::place_other(const Slot& slot, bool replacing, std::string_view first_path) {
   const std::string name = replacing ? ".tmp-" + random_hex(16) : slot.name;
   if (entry_.hard_link) {
@@ -273,7 +273,7 @@ void Extractor::place_other(const Slot& slot, bool replacing, std::string_view f
     create_special_file(slot, name);
   }
   if (!replacing) return;
-  // The draft also remains after a rename onto another name of the same file.
+  // If both names are links to the same file, rename(2) succeeds and leaves the temporary name in place.
   const ScopeExit discard([&] { ::unlinkat(slot.folder.get(), name.c_str(), 0); });
   if (::renameat(slot.folder.get(), name.c_str(), slot.folder.get(), slot.name.c_str()) == 0) return;
   if (errno != EBUSY || !entry_.has_content()) fail_at(slot.path);
@@ -370,7 +370,7 @@ void Extractor::overwrite_mount_point(const Slot& slot, const std::string& draft
   ::fchmod(to.get(), permissions());
 }
 
-// In this order, since a change of owner removes a file's capabilities.
+// The owner is set first, since a change of owner removes a file's capabilities.
 void Extractor::set_owner_and_attributes(int file, const std::string& path) const {
   const auto to = owner();
   if (!to) return;

@@ -10,7 +10,7 @@
 #include "guest/archive/beneath.h"
 #include "guest/archive/tar_stream.h"
 
-// The one way in which an archive is unpacked onto a filesystem, on the host or in a guest.
+// Every archive that is unpacked onto a filesystem goes through the Extractor, on the host or in a guest.
 //
 // The caller chooses a root folder and, for each entry, a path beneath it. The kernel resolves the folder
 // that holds the entry beneath that root, and the last component is never followed, so neither the archive
@@ -26,11 +26,11 @@ struct Owner {
 // Called before that many bytes are written to the filesystem of `fd`. It may throw to stop the copy.
 using SpaceCheck = std::function<void(int fd, uint64_t size_bytes)>;
 
-// Looks at the disk after every few MiB. So a small copy, such as the log that explains a full disk, is never
-// refused.
+// A SpaceCheck that keeps the disk's reserve free. It looks at the disk only after every few MiB, so a small
+// copy, such as the log that explains a full disk, is never refused.
 SpaceCheck keep_reserve(const DiskReserve& reserve);
 
-// The defaults suit an archive from a stranger.
+// The defaults suit an untrusted archive.
 struct ExtractOptions {
   std::string what = "the copy";  // names the archive in errors
   TarStream::Compression compression = TarStream::Compression::kNone;
@@ -38,7 +38,8 @@ struct ExtractOptions {
   Links links = Links::kRefuse;
   // Keeps owners, set-ID bits, devices and extended attributes. This is for root in a guest.
   bool privileged = false;
-  // Owns all that is made, folders on the way too, in place of the archive's owners. It needs `privileged`.
+  // The owner of everything that is created, parent folders included, in place of the archive's owners. It
+  // needs `privileged`.
   std::optional<Owner> owner;
   // Lets an entry take the place of a link, device, pipe or socket of another type. Otherwise that is an
   // error.
@@ -114,7 +115,8 @@ class Extractor {
   TarHeader entry_;
   UniqueFd root_;
   Path root_name_;
-  // In this order a folder comes before the one that holds it, which may forbid entering.
+  // The folders whose modes and times `finish` has yet to set. They are sorted in reverse, so each comes
+  // before its parent, whose final mode may forbid entering it.
   std::map<std::string, FolderAttributes, std::greater<>> unfinished_;
   uint64_t unfinished_bytes_ = 0;
   uint64_t entries_ = 0;

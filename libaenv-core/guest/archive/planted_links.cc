@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxLinks = 40;  // as in the kernel
 constexpr time_t kMarkAccessSeconds = 4'102'444'800;
-// Some filesystems cut that down to the year 2038.
+// Some filesystems clamp that time to the year 2038, so any access time this far ahead counts as a mark.
 constexpr time_t kMinMarkLeadSeconds = time_t{365} * 24 * 3600;
 constexpr long kMarkNanoseconds = 236'887'013;
 
@@ -27,7 +27,7 @@ bool leaves_its_folder(const Path& target) {
   return target.is_absolute() || std::find(target.begin(), target.end(), "..") != target.end();
 }
 
-// These hold /dev/stdout, /dev/fd/63 and their like.
+// These folders hold /dev/stdout, /dev/fd/63 and their like.
 bool is_system_folder(const Path& folder) {
   return folder == "/dev" || folder.native().starts_with("/proc/");
 }
@@ -68,7 +68,7 @@ void check_path(const Path& path, bool is_written) {
 }  // namespace
 
 std::array<timespec, 2> planted_link_times(timespec modified) {
-  // Under relatime, a read would reset an access time that is not later than the other.
+  // Under relatime, a read would reset an access time that is not later than the modification time.
   return {timespec{kMarkAccessSeconds, 0},
           timespec{std::min(modified.tv_sec, std::time(nullptr)), kMarkNanoseconds}};
 }

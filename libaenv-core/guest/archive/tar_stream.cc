@@ -46,7 +46,7 @@ TarStream::TarStream(int input, Compression compression, std::string what)
       buffer_(kReadBytes),
       decompressor_(nullptr, &archive_read_free),
       tar_(archive_read_new(), &archive_read_free) {
-  // Decompressing apart from the tar reader lets us count the bytes that reach it.
+  // Decompressing in a separate reader lets us count the bytes that reach the tar reader.
   if (compression == Compression::kGzipOrNone) {
     decompressor_.reset(archive_read_new());
     archive_read_support_filter_gzip(decompressor_.get());

@@ -20,10 +20,11 @@ struct Account {
 // Resolves USER[:GROUP] as container runtimes do, against the text of the image's passwd and group files.
 // Either part may be a number, and an empty user is root. An unknown name is kNotFound.
 Account find_account(std::string_view user, std::string_view passwd, std::string_view group);
-// Against the files themselves.
+// Resolves USER[:GROUP] against this guest's /etc/passwd and /etc/group.
 Account find_account(std::string_view user);
 
-// An absolute path as it is. Any other, with or without "~" before it, is within the home.
+// Returns an absolute path unchanged. Any other path, with or without "~" before it, is taken from the
+// account's home folder.
 std::filesystem::path from_home(const Account& account, std::string_view path);
 
 }  // namespace aenv::guest

@@ -50,7 +50,7 @@ void mount_filesystem(const Mount& mount) {
   }
 }
 
-// The host names them so that they sort in load order.
+// The host names the modules' files so that they sort in load order.
 void load_modules() {
   for (const std::string& name : list_directory("/modules")) {
     const UniqueFd module = open_file(Path("/modules") / name, O_RDONLY);

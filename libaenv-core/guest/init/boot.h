@@ -6,7 +6,7 @@ namespace aenv::guest {
 // image the root.
 void boot();
 
-// In the caller's network namespace.
+// Brings up the loopback interface of the caller's network namespace.
 void raise_loopback();
 
 }  // namespace aenv::guest

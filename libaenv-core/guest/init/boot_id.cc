@@ -26,7 +26,7 @@ void cover_boot_id() {
   }
 }
 
-// In place, since the mount is of this very file.
+// The file is rewritten in place, since the bind mount would not follow a rename.
 void renew_boot_id() {
   constexpr size_t kDigits = 32;
   std::string id = random_hex(kDigits) + "\n";

@@ -36,7 +36,7 @@ void await_idle_disk(int file) {
 
 void freeze_root(bool frozen) {
   const UniqueFd root = open_file("/", O_RDONLY | O_DIRECTORY);
-  // Only this call reports what could not be written.
+  // Only syncfs reports data that could not be written.
   if (frozen && ::syncfs(root.get()) != 0) fail_errno("syncing the disk");
   if (::ioctl(root.get(), frozen ? kFreezeFilesystem : kThawFilesystem, 0) != 0) {
     fail_errno("{} the filesystem", frozen ? "freezing" : "thawing");
@@ -67,7 +67,8 @@ std::string list_free_space() {
   }
 }
 
-// Asking the kernel leaves no connection in the service's log, and finds it on any address.
+// Reading the kernel's tables, unlike connecting, leaves no entry in the service's log, and finds a listener
+// on any address.
 bool is_listening(uint64_t port) {
   constexpr std::string_view kListenState = "0A";
   for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {

@@ -9,7 +9,7 @@
 //
 //   build run              runs the StepRequest on its stdin, and exits as the command does
 //   build place REQUEST    unpacks the archive on its stdin as that PlaceRequest says
-//   build freeze | thaw    makes the root filesystem whole on its disk, and holds it so; lets it go on
+//   build freeze | thaw    flushes the root filesystem and blocks writes to it; allows them again
 //   build free-space       prints "OFFSET LENGTH", in bytes, for each unused range of that disk
 //   build listening PORT   exits 0 if something listens on that TCP port, and else 1
 namespace aenv::guest {
@@ -25,7 +25,7 @@ struct StepMount {
   std::string source;
   std::string target;
   bool read_only = false;
-  // For what is made.
+  // The mode and owner of a file or folder that is made as the source.
   uint32_t permissions = 0;
   uint32_t uid = 0;
   uint32_t gid = 0;
@@ -38,7 +38,7 @@ struct StepMount {
 
 struct StepRequest {
   std::vector<std::string> argv;
-  std::vector<std::string> env;  // later over earlier
+  std::vector<std::string> env;  // a later entry overrides an earlier one
   std::string working_dir;
   std::string user;
   bool offline = false;
@@ -53,12 +53,11 @@ struct StepRequest {
 //
 //   tree        makes the destination a folder
 //   tree/PATH   goes to PATH in the destination
-//   way/PATH    is a folder that is copied only for the sake of something within it; one that is there
-//   already
-//               keeps its owner
+//   way/PATH    is a folder that is copied only for the sake of something within it; if it exists
+//               already, it keeps its owner
 //   file/NAME   goes to NAME in the destination if that is a folder, and else to the destination itself
 constexpr std::string_view kTreeTop = "tree";
-constexpr std::string_view kFoldersOnTheWay = "way";
+constexpr std::string_view kParentFolders = "way";
 constexpr std::string_view kSingleFiles = "file";
 
 struct PlaceRequest {
@@ -67,13 +66,13 @@ struct PlaceRequest {
     kMirror = 1,      // a copy in which "tree" also gives the destination its mode and owner
     kUnpack = 2,      // the archive is any tar file, and the destination is its root
     kMakeFolder = 3,  // there is no archive
-    kMakeVolume = 4,  // the same, but whatever is at the destination already will do
+    kMakeVolume = 4,  // as kMakeFolder, but anything that is at the destination already is accepted
   };
 
   std::string destination;
-  bool is_folder = false;       // so it is made as one, if the archive holds anything
+  bool is_folder = false;       // the destination is a folder, which is made if the archive holds anything
   std::string owner;            // USER[:GROUP] for all that is made; else entries keep their own
-  bool through_mounts = false;  // else all goes to the root disk, also under /dev and to /etc/hosts
+  bool through_mounts = false;  // if false, all goes to the root disk, even under /dev and to /etc/hosts
   Action action = Action::kCopy;
   uint32_t folder_permissions = 0755;  // of the destination and the folders above it, where they are made
   // As for COPY --link: the files are arranged as if the disk were empty, and then replace whatever is in
@@ -86,7 +85,8 @@ struct PlaceRequest {
   }
 };
 
-// The command has its own mounts and processes, and leaves neither behind. Its stderr goes to stdout.
+// Runs a step's command in its own mount and PID namespaces, so it leaves no mount or process behind. Its
+// stderr goes to stdout.
 int run_step(const StepRequest& request);
 void place_files(const PlaceRequest& request, int input);
 

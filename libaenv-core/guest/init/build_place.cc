@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 using Action = PlaceRequest::Action;
 
-// Unlike for a command, a number alone also stands for the group.
+// Unlike in the user of a command, a number without ":GROUP" is taken as the group's ID too.
 std::optional<Owner> find_owner(std::string owner) {
   if (owner.ends_with(':')) owner.pop_back();
   if (owner.empty()) return std::nullopt;
@@ -47,7 +47,8 @@ bool change_root(const UniqueFd& root) { return ::fchdir(root.get()) == 0 && ::c
 class BareRoot {
  public:
   BareRoot() {
-    // Hiding these is not enough: a file that is a mount point anywhere cannot be replaced.
+    // These two files have mounts over them, and a clone of the root that hides those is not enough: a file
+    // that is a mount point anywhere cannot be replaced.
     for (const char* path : {"/etc/hosts", "/etc/resolv.conf"}) {
       UniqueFd cover = clone_mount(path);
       if (cover && ::umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW) == 0)
@@ -69,7 +70,7 @@ class BareRoot {
   std::vector<std::pair<const char*, UniqueFd>> covers_;
 };
 
-// An absolute path as the extractor takes it, whose root is the process's own.
+// Turns an absolute path into the relative one that the extractor takes when its root is "/".
 std::string from_root(const Path& path) { return path == "/" ? "." : path.relative_path().native(); }
 
 class Placer {
@@ -92,7 +93,7 @@ class Placer {
 
   // The destination becomes the root, so absolute names and links in the archive start from it.
   void unpack() {
-    make_way(destination_, 0755, owner_);
+    make_folder_path(destination_, 0755, owner_);
     const UniqueFd usual = open_file("/", O_PATH);
     if (!change_root(open_file(destination_, O_PATH))) fail_errno("entering {}", destination_.native());
     const ScopeExit leave([&] { change_root(usual); });
@@ -104,7 +105,7 @@ class Placer {
 
  private:
   // Makes a folder and those above it.
-  void make_way(const Path& folder, mode_t permissions, const std::optional<Owner>& owner) {
+  void make_folder_path(const Path& folder, mode_t permissions, const std::optional<Owner>& owner) {
     if (!request_.overlays) {
       make_folders(follow_links(folder), permissions, owner);
       return;
@@ -121,10 +122,10 @@ class Placer {
   }
 
   // Removes what is at `path`, unless the extractor can replace it or merge with it.
-  void clear_way(const Path& path, const TarHeader& entry) {
+  void remove_conflict(const Path& path, const TarHeader& entry) {
     const fs::file_status present = status_of(path);
     if (!fs::exists(present) || fs::is_directory(present) == entry.is_folder()) return;
-    extractor_.finish();  // it may have folders there that it has yet to return to
+    extractor_.finish();  // the extractor may have yet to set the modes of folders under `path`
     remove_tree(path);
   }
 
@@ -137,7 +138,7 @@ class Placer {
     if (name.ends_with('/')) name.remove_suffix(1);
     const std::string_view kind = name.substr(0, name.find('/'));
     if (!made_destination_ && (request_.is_folder || kind != kSingleFiles)) {
-      make_way(destination_, request_.folder_permissions, owner_);
+      make_folder_path(destination_, request_.folder_permissions, owner_);
       made_destination_ = true;
     }
     if (name == kTreeTop) {
@@ -145,21 +146,22 @@ class Placer {
       return;
     }
     const bool into_folder = made_destination_ || (!request_.overlays && is_folder(destination_));
-    if (!into_folder) make_way(destination_.parent_path(), request_.folder_permissions, owner_);
+    if (!into_folder) make_folder_path(destination_.parent_path(), request_.folder_permissions, owner_);
     const Path path = into_folder ? within_destination(name) : destination_;
     if (request_.overlays) {
-      clear_way(path, entry);
+      remove_conflict(path, entry);
     } else if (entry.is_folder() && fs::is_symlink(status_of(path)) && !is_folder(path)) {
       fail(ErrorCode::kFailed, "{} is a link that leads to no folder, and a folder is copied there",
            path.native());
-    } else if (kind == kFoldersOnTheWay && fs::is_directory(status_of(path))) {
+    } else if (kind == kParentFolders && fs::is_directory(status_of(path))) {
       if (::chmod(path.c_str(), entry.mode & ALLPERMS) != 0) fail_errno("{}", path.native());
       return;
     }
     extractor_.place(from_root(path), entry.hard_link ? from_root(within_destination(*entry.hard_link)) : "");
   }
 
-  // Without a slash at either end. It begins with ".." only if the extractor must refuse it.
+  // The normal form of an entry's name, without a slash at either end. It begins with ".." only if the
+  // extractor must refuse it.
   static std::string clean_name(const std::string& name) {
     const Path normal = (Path(".") / Path(name).relative_path()).lexically_normal();
     return normal.has_filename() ? normal : normal.parent_path();
@@ -171,8 +173,8 @@ class Placer {
     if (name.size() < PATH_MAX && *Path(name).begin() != "..") {
       const Path path = Path("/") / name;
       if (request_.overlays || !is_folder(path.parent_path()))
-        make_way(path.parent_path(), 0755, std::nullopt);
-      clear_way(path, entry);
+        make_folder_path(path.parent_path(), 0755, std::nullopt);
+      remove_conflict(path, entry);
       if (request_.overlays && !S_ISREG(entry.mode)) overlaid_.insert(path);
     }
     extractor_.place(name, entry.hard_link ? clean_name(*entry.hard_link) : "");

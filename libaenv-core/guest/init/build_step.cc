@@ -29,15 +29,17 @@ void attach(const std::string& source, const Path& target, const char* type, uns
   }
 }
 
-// A step's mounts. Their mount points go with them, so that the disk shows nothing of them.
+// A step's mounts. The mount points that were made for them are removed afterwards, so that the layer holds
+// no trace of them.
 class Mounts {
  public:
   Mounts() = default;
   Mounts(const Mounts&) = delete;
   Mounts& operator=(const Mounts&) = delete;
   ~Mounts() {
-    for (auto trace = traces_.rbegin(); trace != traces_.rend(); ++trace) {
-      trace->is_mount ? ::umount2(trace->path.c_str(), MNT_DETACH) : std::remove(trace->path.c_str());
+    for (auto leftover = leftovers_.rbegin(); leftover != leftovers_.rend(); ++leftover) {
+      leftover->is_mount ? ::umount2(leftover->path.c_str(), MNT_DETACH)
+                         : std::remove(leftover->path.c_str());
     }
   }
 
@@ -52,18 +54,18 @@ class Mounts {
       make_mount_point(mount.target, std::filesystem::is_directory(source));
       attach(source, mount.target, nullptr, MS_BIND);
     }
-    traces_.push_back({mount.target, true});
+    leftovers_.push_back({mount.target, true});
   }
 
  private:
-  struct Trace {
+  struct Leftover {
     Path path;
     bool is_mount;
   };
 
   [[nodiscard]] Path make_source(const StepMount& mount, const Path& staging) const {
     const bool is_file = mount.kind == StepMount::Kind::kFile;
-    Path source = is_file ? staging / std::to_string(traces_.size()) : Path(mount.source);
+    Path source = is_file ? staging / std::to_string(leftovers_.size()) : Path(mount.source);
     if (path_exists(source)) return source;
     if (is_file) {
       write_all(open_file(source, O_WRONLY | O_CREAT, 0).get(), as_bytes(mount.source), mount.target);
@@ -80,13 +82,13 @@ class Mounts {
   void make_mount_point(const Path& path, bool is_folder) {
     if (path_exists(path)) return;
     for (Path& folder : make_folders(is_folder ? path : path.parent_path(), 0755, std::nullopt))
-      traces_.push_back({std::move(folder), false});
+      leftovers_.push_back({std::move(folder), false});
     if (is_folder) return;
     open_file(path, O_WRONLY | O_CREAT);
-    traces_.push_back({path, false});
+    leftovers_.push_back({path, false});
   }
 
-  std::vector<Trace> traces_;
+  std::vector<Leftover> leftovers_;
 };
 
 void add_mounts(const std::vector<std::string>& encoded, Mounts& mounts) {
@@ -99,7 +101,7 @@ void add_mounts(const std::vector<std::string>& encoded, Mounts& mounts) {
   std::ranges::transform(encoded, std::back_inserter(decoded), agent::decode<StepMount>);
   std::ranges::stable_sort(decoded, {}, &StepMount::target);
   for (const StepMount& mount : decoded) mounts.add(mount, fd_path(staging.get()));
-  // Last, since one mount point may have to be made within another mount.
+  // Mounts are made read-only last, since one mount point may have to be made within another mount.
   for (const StepMount& mount : decoded) {
     if (mount.read_only) attach("", mount.target, nullptr, MS_REMOUNT | MS_BIND | MS_RDONLY);
   }
@@ -117,7 +119,7 @@ void set_environment(const std::vector<std::string>& entries, const Account& acc
   }
 }
 
-// Returns only if it cannot.
+// Executes the step's command. It returns, with a shell's exit status, only if that fails.
 int become_command(StepRequest request, const Account& account) {
   if (::chdir(request.working_dir.c_str()) != 0) fail_errno("working directory {}", request.working_dir);
   ::dup2(open_file("/dev/null", O_RDONLY).get(), STDIN_FILENO);
@@ -136,7 +138,8 @@ int become_command(StepRequest request, const Account& account) {
   return error.code() == ErrorCode::kNotFound ? kNotFound : kCannotExecute;
 }
 
-// Gives the status of `work` as a shell would. Meanwhile it reaps any other child.
+// Runs `work` in a child process, and returns its exit status as a shell would give it. Meanwhile it reaps
+// any other child.
 template <typename Work>
 int in_child(Work&& work) {
   const pid_t child = ::fork();

@@ -30,15 +30,16 @@ std::set<Path> mounted_disks() {
 
 void sync_filesystems() {
   ::sync();
-  // Only this call reports what could not be written.
+  // Only syncfs reports data that could not be written.
   for (const Path& folder : mounted_disks()) {
     const UniqueFd top(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (top && ::syncfs(top.get()) != 0) fail_errno("syncing the disk at {}", folder.native());
   }
 }
 
-// A new volume looks like the folder that it covers, as programs expect of it, or else belongs to `user`. It
-// is quite empty, since some refuse a folder that is not.
+// A new volume takes the owner and mode of the folder that it is mounted over, as programs expect. If there
+// is no such folder, it belongs to `user`. Even lost+found is removed, since some programs refuse a folder
+// that is not empty.
 void mount_new_volume(uint32_t slot, const Path& folder, const std::string& user) {
   struct stat like {};
   if (::stat(folder.c_str(), &like) != 0) {

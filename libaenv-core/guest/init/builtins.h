@@ -11,6 +11,10 @@ namespace aenv::guest {
 //   pack PATH                      a tree as an archive on stdout
 //   unpack PATH NAME [OWNER]       and back, from stdin
 //   mount SLOT BYTES PATH ro|rw    a drive that has just been put in a slot
+//   mount-new SLOT BYTES PATH USER the same for a new volume, which also gets an owner
+//   free-ranges SLOT               the unused ranges of a disk, as free_space.h describes
+//   connect PORT                   joins the streams to a TCP port of this guest
+//   build ... | files ...          the jobs of build_jobs.h and file_jobs.h
 //   grow BYTES                     the root filesystem, after its disk
 //
 // Returns an exit status. An error is one line on stderr.

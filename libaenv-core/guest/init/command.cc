@@ -89,12 +89,13 @@ void Command::receive(const agent::Frame& frame) {
     resize(agent::decode<agent::WindowSize>(frame.payload));
   } else if (frame.type == FrameType::kCloseOutput) {
     source_of(agent::decode<agent::CloseOutput>(frame.payload).stream).reset();
-    if (has_terminal_) process_.input.reset();  // which hangs it up
+    if (has_terminal_) process_.input.reset();  // this hangs the terminal up
   }
 }
 
 void Command::feed(agent::ChannelId channel, const agent::Feed& request) {
-  // A client that waits for its answer adds one frame at most, and this bounds those that do not.
+  // A client that waits for its answer adds one frame at most, and the size limit bounds clients that do not
+  // wait.
   const bool takes_input = process_.input && !input_ended_ && input_.size() < kMaxKeptBytes;
   if ((!request.input.empty() && !takes_input) || (request.ends_input && has_terminal_)) {
     const agent::Failure failure{agent::FailureKind::kTakesNoInput,
@@ -117,7 +118,8 @@ void Command::resize(agent::WindowSize window) const {
 }
 
 void Command::end_input() {
-  // A terminal has no end but this character, which first completes an unfinished line.
+  // A terminal's input can be ended only with this character. After an unfinished line it takes two, since
+  // the first only completes the line.
   if (!std::exchange(input_ended_, true) && has_terminal_)
     input_.append(last_input_ == '\n' ? 1 : 2, kEndOfFile);
 }
@@ -128,7 +130,7 @@ void Command::close(agent::ChannelId channel) {
   owner_.reset();
   if (outlives_client_ && !exit_) return detach();
   role_ = Role::kAbandoned;
-  // First, or it might take the end of its input for the end of what it was to get.
+  // Kill the command before closing its input, or it might take a truncated input for a complete one.
   signal(SIGKILL);
   process_.input.reset();
 }
@@ -163,7 +165,7 @@ void Command::signal(int number) const {
 
 void Command::on_exit(int wait_status) {
   if (timed_out_) signal(SIGKILL);  // what is left of its group
-  // All that it wrote is in the pipes by now. Its children may hold them open and write on for ever.
+  // All that the command wrote is in the pipes by now. Its children may hold them open and write on for ever.
   for (const FrameType stream : {FrameType::kStdout, FrameType::kStderr}) {
     int backlog = kTerminalBacklogBytes;
     if (!has_terminal_ && ::ioctl(source_of(stream).get(), FIONREAD, &backlog) != 0) continue;
@@ -230,7 +232,8 @@ size_t Command::read_output(FrameType stream) {
   return static_cast<size_t>(count);
 }
 
-// Input for a command that has closed its end is left untaken, which stops the client from reading more.
+// Input for a command that has closed its end is not reported as taken, which stops the client from reading
+// more.
 void Command::write_input() {
   if (!process_.input) return;
   if (!input_.empty()) {
@@ -290,7 +293,7 @@ agent::Listed Command::describe() const {
           .note = note_};
 }
 
-bool Command::at_rest() const {
+bool Command::is_finished() const {
   return exit_ && readers_.empty() && feeders_.empty() && !process_.output && !process_.errors &&
          (role_ == Role::kDetached || role_ == Role::kAbandoned);
 }

@@ -12,8 +12,11 @@ namespace aenv::guest {
 
 // One command in the guest, and the clients that read it.
 //
-// While it has an owner, the client that ran it, its output waits for that client. A detached command runs
-// freely, and the end of its output is kept for later readers.
+// A command is in one of four roles. It is kOwned while the client that ran it, its owner, is connected, and
+// its output then waits for that client to take it. After the VM resumes it is kAwaitingOwner, until the
+// owner attaches again or a grace period ends. A kDetached command runs freely, and the end of its output is
+// kept for later readers. A kAbandoned command has lost its owner for good: it is killed if it still runs,
+// and no client can ask for it.
 class Command {
  public:
   static constexpr uint64_t kMaxKeptBytes = 16 * kMiB;
@@ -26,25 +29,27 @@ class Command {
   void announce(agent::ChannelId channel, uint64_t output_offset);
   void receive(const agent::Frame& frame);
   void feed(agent::ChannelId channel, const agent::Feed& request);
-  // An owner that goes away takes its command along, unless that is to outlive it.
+  // A client has closed its channel. If it was the owner, the command is killed, unless it is to outlive its
+  // client.
   void close(agent::ChannelId channel);
-  // Every client has gone at once, with the VM's old life.
+  // Forgets every client, because the VM has been resumed or cloned and the old connections are gone.
   void lose_clients(agent::Occasion occasion);
 
   void signal(int number) const;
   void on_exit(int wait_status);
 
-  // Adds what the command waits for, and returns when it next needs `advance` in any case.
+  // Adds the descriptors that the command waits for to `fds`. Returns when `advance` is due even if none of
+  // them is ready.
   Deadline watch(std::vector<pollfd>& fds) const;
-  // Moves whatever can move. `ready` is what `watch` added, after polling.
+  // Passes on input and output, and enforces timeouts. `ready` is what `watch` added, after polling.
   void advance(std::span<const pollfd> ready);
 
   [[nodiscard]] pid_t running_pid() const { return exit_ ? 0 : process_.pid; }
   [[nodiscard]] agent::Listed describe() const;
-  // Nobody can ask for it any more.
+  // Whether clients can no longer list the command or attach to it.
   [[nodiscard]] bool hidden() const { return role_ == Role::kAbandoned; }
-  // It has ended, and nothing reads or writes its streams.
-  [[nodiscard]] bool at_rest() const;
+  // Whether the command has exited, and nothing reads or writes its streams any more.
+  [[nodiscard]] bool is_finished() const;
   [[nodiscard]] uint64_t kept_bytes() const { return log_.end() - log_.begin(); }
 
  private:
@@ -64,7 +69,7 @@ class Command {
   void resize(agent::WindowSize window) const;
   void detach();
   void enforce_timeout();
-  // True once the reader has had everything.
+  // Sends a reader the output that is due to it. Returns true once the reader has had everything.
   bool serve(agent::ChannelId channel, Reader& reader);
 
   const agent::CommandId id_;
@@ -85,12 +90,12 @@ class Command {
   uint64_t drained_ = 0;
 
   std::string input_;                      // arrived, and not yet written
-  std::vector<agent::ChannelId> feeders_;  // that wait for room
+  std::vector<agent::ChannelId> feeders_;  // channels whose kFeed is answered once input_ has room
   uint64_t input_arrived_ = 0;
   uint64_t input_reported_ = 0;
   char last_input_ = '\n';
   bool input_ended_ = false;
-  bool input_cut_ = false;  // by us, not by its owner
+  bool input_cut_ = false;  // we ended the input, because the owner was gone
 
   Deadline timeout_ = Deadline::never();
   bool timed_out_ = false;

@@ -59,9 +59,9 @@ void rekey_random(std::string_view entropy, int random_device) {
   }
 }
 
-// Under /dev, so that no disk, and no image made of one, holds it. Processes run on through a fork, and must
-// never read half a file.
-void publish_fact(const char* name, std::string_view content) {
+// The file is under /dev, so that no disk holds it, nor any image made of one. It is replaced by a rename,
+// because processes keep running through a fork and must never read half a file.
+void write_identity_file(const char* name, std::string_view content) {
   const Path folder = "/dev/aenv";
   ::mkdir(folder.c_str(), 0755);
   write_all(open_file(folder / ".new", O_WRONLY | O_CREAT | O_TRUNC, 0444).get(), as_bytes(content), name);
@@ -91,7 +91,8 @@ void grow_filesystem(const Path& folder, uint64_t size_bytes) {
   struct statvfs filesystem {};
   if (::fstatvfs(root.get(), &filesystem) != 0) fail_errno("{}", folder.native());
   uint64_t blocks = size_bytes / filesystem.f_bsize;
-  // Told not to zero inode tables in the background, the kernel would zero the new ones on the spot.
+  // With noinit_itable, the kernel would zero the new inode tables during the resize, and not in the
+  // background.
   const auto remount = [&](const char* option) {
     ::mount(nullptr, folder.c_str(), nullptr, MS_REMOUNT | MS_NOATIME, option);
   };
@@ -135,15 +136,15 @@ UniqueFd accept_vsock(int listener) {
   return peer.svm_cid == VMADDR_CID_HOST ? std::move(connection) : UniqueFd();
 }
 
-void take_identity(const agent::Hello& hello, int random_device) {
+void apply_identity(const agent::Hello& hello, int random_device) {
   if (hello.time_ns != 0) set_clock(hello);
   if (!hello.entropy.empty()) rekey_random(hello.entropy, random_device);
   if (hello.occasion == agent::Occasion::kNewVm) renew_boot_id();
   if (!hello.hostname.empty() && ::sethostname(hello.hostname.data(), hello.hostname.size()) != 0) {
     fail_errno("setting the hostname");
   }
-  if (!hello.vm_id.empty()) publish_fact("id", hello.vm_id + "\n");
-  if (!hello.metadata.empty()) publish_fact("metadata.json", hello.metadata);
+  if (!hello.vm_id.empty()) write_identity_file("id", hello.vm_id + "\n");
+  if (!hello.metadata.empty()) write_identity_file("metadata.json", hello.metadata);
 }
 
 }  // namespace aenv::guest

@@ -15,11 +15,11 @@ void grow_filesystem(const Path& folder, uint64_t size_bytes);
 // Waits for the virtio-serial port, and opens it without blocking.
 UniqueFd open_serial_port();
 UniqueFd listen_vsock();
-// Empty unless the caller is the host.
+// Accepts a connection. The result is empty unless the peer is the host.
 UniqueFd accept_vsock(int listener);
 
 // Sets the clock, the key of the kernel's random generator, the hostname and /dev/aenv, as far as `hello`
 // asks.
-void take_identity(const agent::Hello& hello, int random_device);
+void apply_identity(const agent::Hello& hello, int random_device);
 
 }  // namespace aenv::guest

@@ -11,7 +11,7 @@
 namespace aenv::guest {
 namespace {
 
-// Where envd keeps them, so images that it has touched read the same.
+// E2B's envd keeps a file's metadata under this prefix, so images that it has touched read the same.
 constexpr std::string_view kAttributePrefix = "user.e2b.";
 constexpr size_t kMaxAttributeBytes = 4096;
 

@@ -13,7 +13,7 @@ class FileReporter {
   // Reads the names of users and groups.
   FileReporter();
 
-  // Of a link itself. Empty if there is nothing at `path`.
+  // Describes a file, without following a link. Empty if there is nothing at `path`.
   [[nodiscard]] std::optional<FileInfo> find(const Path& path) const;
   void report(const Path& path) const;
   static void report(const FileInfo& info);
@@ -23,10 +23,11 @@ class FileReporter {
   std::map<uint64_t, std::string> groups_;
 };
 
-// Clients' own keys and values, which are kept as extended attributes. These replace all that the file had.
+// Stores a client's own "KEY=VALUE" pairs as extended attributes, in place of all such pairs that the file
+// had.
 void set_attributes(int file, const std::vector<std::string>& attributes);
 
-// Reports events until it is killed.
+// Reports changes in a folder until the process is killed.
 [[noreturn]] void watch_folder(const Path& folder, bool recursive, const FileReporter& reporter);
 
 Usage measure_usage();

@@ -22,10 +22,10 @@ constexpr uint64_t kPageBytes = 4096;
 Account account_of(const FileRequest& request) try {
   return find_account(request.user);
 } catch (const Error& error) {
-  throw Error(error.code(), error.what(), EUSERS);
+  throw Error(error.code(), error.what(), kNoSuchUserErrno);
 }
 
-// Returns how much there was, up to `max_bytes`.
+// Copies up to `max_bytes`, and returns how many bytes it copied.
 uint64_t copy_bytes(int from, int to, uint64_t max_bytes, const Path& path) {
   std::array<std::byte, 64 * kKiB> buffer;
   uint64_t copied = 0;
@@ -67,7 +67,8 @@ class Job {
     return path.has_filename() ? path : path.parent_path();
   }
 
-  // What the request says, else for a new file the user's.
+  // Sets the owner and mode that the request gives. Where it gives no owner, a new file goes to the request's
+  // user.
   void set_owner_and_mode(int file, const Path& path, bool is_new) const {
     const auto number = [](const std::string& text, uint32_t usual) {
       return static_cast<uint32_t>(parse_unsigned(text).value_or(usual));
@@ -140,7 +141,8 @@ class Job {
     if (error && error.value() != ENOTDIR) throw system_error(error.value(), path.native());
   }
 
-  // Opening anything else might block, and reading it might never end.
+  // Empty if the file is missing. Anything but a regular file is an error, since opening it might block, and
+  // reading it might never end.
   static std::optional<uint64_t> size_if_regular(const Path& path) {
     struct stat status {};
     if (::stat(path.c_str(), &status) != 0) return std::nullopt;
@@ -178,7 +180,8 @@ class Job {
     if (draft) copy_bytes(STDIN_FILENO, draft.get(), UINT64_MAX, path);
     if (draft && !exists && publish(draft.get(), path)) return reporter_.report(path);
 
-    // From here on it must not be stopped halfway, so it leaves the process group that the agent kills.
+    // The rewrite must not be stopped halfway, so a child does it outside the process group that the agent
+    // kills.
     if (const pid_t child = draft ? ::fork() : 0; child > 0) {
       ::waitpid(child, nullptr, 0);
       return;
@@ -199,7 +202,8 @@ class Job {
     reporter_.report(path);
   }
 
-  // False if something has the name after all, such as a link that leads nowhere.
+  // Gives the finished file its name. Returns false if something has the name after all, such as a link that
+  // leads nowhere.
   [[nodiscard]] bool publish(int draft, const Path& path) const {
     set_owner_and_mode(draft, path, true);
     set_attributes(draft, request_.attributes);

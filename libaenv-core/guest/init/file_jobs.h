@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cerrno>
+
 #include "guest/protocol/messages.h"
 
 // What aenv-api asks of the agent, as the builtin "files JOB REQUEST". A job runs as root, so it can reach
@@ -41,11 +43,15 @@ struct FileRequest {
 
 enum class FileEvent : uint64_t { kNone = 0, kCreate = 1, kWrite = 2, kRemove = 3, kRename = 4, kChange = 5 };
 
+// The protocol reports a job's failure only as an errno, and no errno means "the image has no such user".
+// This one stands for it, since no call on a file returns it. The agents in existing snapshots send it too.
+constexpr int kNoSuchUserErrno = EUSERS;
+
 struct FileInfo {
   std::string error;
-  uint32_t error_number = 0;  // EUSERS for a user that the image does not have
+  uint32_t error_number = 0;  // an errno, or kNoSuchUserErrno
   FileEvent event = FileEvent::kNone;
-  std::string event_name;  // from the folder that is watched
+  std::string event_name;  // the file's path, relative to the watched folder
   std::string path;
   uint32_t mode = 0;  // with the type; 0 if the file has gone
   uint64_t size_bytes = 0;
@@ -83,7 +89,8 @@ struct Usage {
   }
 };
 
-// A record is one line, so a reader that has missed some output finds the next one. This has the line's end.
+// A record is one line, so a reader that has missed some output finds the next one. The result includes the
+// newline.
 std::string to_record_line(std::string_view encoded);
 
 // `words` begin with "files". Returns the exit status.

@@ -38,7 +38,8 @@ class Watch {
   }
 
  private:
-  // What a new folder holds already came too soon to be seen, so it is announced.
+  // Starts to watch a folder. The files that a new folder holds already were created before the watch, so
+  // with `announce` they are reported as created.
   void add(const Path& name, bool announce) {
     uint32_t mask = IN_ONLYDIR | IN_EXCL_UNLINK;
     for (const auto& [bits, event] : kEvents) mask |= bits;
@@ -57,7 +58,8 @@ class Watch {
     }
   }
 
-  // It has moved, perhaps out of the tree. If not, it is added again under its new name.
+  // Stops watching a folder that has moved, perhaps out of the tree. If it is still in the tree, it is added
+  // again under its new name.
   void forget(const Path& name) {
     std::erase_if(folders_, [&](const auto& folder) {
       const bool below = folder.second == name || folder.second.native().starts_with(name.native() + "/");
@@ -95,7 +97,7 @@ class Watch {
   const bool recursive_;
   const FileReporter& reporter_;
   const UniqueFd events_;
-  std::map<int, Path> folders_;  // from the top
+  std::map<int, Path> folders_;  // by watch descriptor, relative to top_
 };
 
 }  // namespace

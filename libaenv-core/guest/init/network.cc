@@ -24,7 +24,7 @@ constexpr std::string_view kLocalhost = "127.0.0.1\tlocalhost\n::1\tlocalhost ip
 constexpr uint64_t kMaxHostsBytes = 16 * kMiB;
 constexpr std::chrono::seconds kConnectTimeout{30};
 
-// What the image has, and localhost unless that is among it.
+// The image's /etc/hosts, with lines for localhost added if it has none.
 std::string first_hosts() {
   struct stat status {};
   const bool usable = ::stat("/etc/hosts", &status) == 0 && S_ISREG(status.st_mode) &&
@@ -34,7 +34,8 @@ std::string first_hosts() {
   return hosts.find("localhost") == std::string::npos ? std::string(kLocalhost) + hosts : hosts;
 }
 
-// Empty if the image has no place for it: a guest must boot even with a full disk or an odd /etc.
+// Mounts a file in memory over /etc/NAME, and returns it. The result is empty if that fails, since a guest
+// must boot even with a full disk or an odd /etc.
 UniqueFd cover(const char* name, std::string_view content) {
   const Path source = Path(kStaging) / name;
   const Path target = Path("/etc") / name;
@@ -48,7 +49,8 @@ UniqueFd cover(const char* name, std::string_view content) {
   return covered ? std::move(file) : UniqueFd();
 }
 
-// The kernel may lack it, and the guest's root may have made /proc read-only.
+// A sysctl that cannot be opened is skipped: the kernel may lack it, and the guest's root may have made /proc
+// read-only.
 void try_sysctl(const char* name, std::string_view value) {
   const UniqueFd file(::open((Path("/proc/sys/net") / name).c_str(), O_WRONLY | O_CLOEXEC));
   if (file) write_all(file.get(), as_bytes(value), name);
@@ -69,10 +71,10 @@ void set_card(bool up) {
   };
   ifreq card{};
   std::strncpy(card.ifr_name, kCard, IFNAMSIZ - 1);
-  // The guest's root may have made other use of it.
+  // The guest's root may have renamed the card, or moved it to another namespace.
   if (::ioctl(socket.get(), SIOCGIFFLAGS, &card) != 0) return;
   if (up) {
-    // The gateway passes none, and a card without it sends nothing unasked.
+    // The gateway passes no IPv6, and with IPv6 off the card sends no packets of its own accord.
     try_sysctl("ipv6/conf/eth0/disable_ipv6", "1");
     card.ifr_addr = socket_address(layout::kGuest);
     control(SIOCSIFADDR, &card);
@@ -90,7 +92,7 @@ void set_card(bool up) {
   control(SIOCADDRT, &route);
 }
 
-// A server may listen on any one of these alone.
+// Tries each of the guest's addresses, since a server may listen on only one of them.
 UniqueFd connect_to(uint16_t port) {
   std::optional<Error> first_error;
   for (const net::Address& address :
@@ -121,15 +123,15 @@ Network::Network() {
 }
 
 void Network::follow(const agent::Hello& hello) {
-  if (!hello.hostname.empty() && hosts_) name_self(hello.hostname);
+  if (!hello.hostname.empty() && hosts_) write_own_hosts_line(hello.hostname);
   const bool wanted = hello.network == agent::Connectivity::kOnline;
   if (hello.network == agent::Connectivity::kAsBefore || wanted == online_) return;
   set_card(wanted);
   online_ = wanted;
 }
 
-// Lines that programs have added stay.
-void Network::name_self(const std::string& hostname) {
+// Replaces our line in /etc/hosts, and keeps the lines that programs have added.
+void Network::write_own_hosts_line(const std::string& hostname) {
   std::string hosts(std::min(size_of(hosts_.get(), "/etc/hosts"), kMaxHostsBytes), '\0');
   pread_exact(hosts_.get(), as_mutable_bytes(hosts), 0, "/etc/hosts");
   if (const size_t at = hosts.rfind(own_line_); at != std::string::npos) hosts.erase(at, own_line_.size());

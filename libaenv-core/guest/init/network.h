@@ -15,10 +15,10 @@ class Network {
   void follow(const agent::Hello& hello);
 
  private:
-  void name_self(const std::string& hostname);
+  void write_own_hosts_line(const std::string& hostname);
 
   UniqueFd hosts_;
-  std::string own_line_;  // of the hosts file
+  std::string own_line_;  // the line of /etc/hosts that has our hostname
   bool online_ = false;
 };
 

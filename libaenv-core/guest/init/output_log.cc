@@ -5,7 +5,7 @@
 namespace aenv::guest {
 namespace {
 
-// In all logs. An agent runs on one thread.
+// The bytes that all logs hold together. An agent runs on one thread.
 thread_local uint64_t total_bytes = 0;
 
 }  // namespace

@@ -24,7 +24,7 @@ constexpr uint64_t kMaxEndedOutputBytes = 4 * Command::kMaxKeptBytes;
 Server::Server(Options options)
     : link_(std::move(options.port)),
       listener_(std::move(options.vsock_listener)),
-      take_identity_(std::move(options.take_identity)) {
+      apply_identity_(std::move(options.apply_identity)) {
   std::signal(SIGPIPE, SIG_IGN);
   sigset_t child;
   ::sigemptyset(&child);
@@ -50,7 +50,7 @@ void Server::step() {
   std::vector<Watched> watched;
   Deadline deadline = Deadline::never();
   for (auto& [id, command] : commands_) {
-    if (frozen_ || command.at_rest()) continue;
+    if (frozen_ || command.is_finished()) continue;
     const size_t first = fds.size();
     deadline = std::min(deadline, command.watch(fds));
     watched.push_back({&command, first, fds.size()});
@@ -86,7 +86,7 @@ void Server::serve_link(short events) {
   }
   if (frozen_) return;
   for (auto& [id, command] : commands_) {
-    if (!command.at_rest()) command.advance({});
+    if (!command.is_finished()) command.advance({});
   }
 }
 
@@ -148,7 +148,7 @@ void Server::greet(const agent::Frame& frame) {
   }
   agent::Answer answer;
   try {
-    take_identity_(hello);
+    apply_identity_(hello);
   } catch (const Error& error) {
     answer.error = error.what();
   }
@@ -207,8 +207,8 @@ void Server::forget_old_commands() {
   for (auto next = commands_.end(); next != commands_.begin();) {
     const auto entry = std::prev(next);
     const Command& command = entry->second;
-    const bool forget = command.at_rest() && (command.hidden() || ++count > kMaxEndedCommands ||
-                                              (bytes += command.kept_bytes()) > kMaxEndedOutputBytes);
+    const bool forget = command.is_finished() && (command.hidden() || ++count > kMaxEndedCommands ||
+                                                  (bytes += command.kept_bytes()) > kMaxEndedOutputBytes);
     next = forget ? commands_.erase(entry) : entry;
   }
 }

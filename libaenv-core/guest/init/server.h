@@ -11,10 +11,11 @@ namespace aenv::guest {
 class Server {
  public:
   struct Options {
-    // One of these: a port that lasts, or a listener to which the host connects anew after each freeze.
+    // Set one of these two: a serial port, which stays open, or a vsock listener, to which the host connects
+    // anew after each freeze.
     UniqueFd port;
     UniqueFd vsock_listener;
-    std::function<void(const agent::Hello&)> take_identity;
+    std::function<void(const agent::Hello&)> apply_identity;
   };
 
   explicit Server(Options options);
@@ -33,7 +34,7 @@ class Server {
 
   UniqueFd link_;
   const UniqueFd listener_;
-  const std::function<void(const agent::Hello&)> take_identity_;
+  const std::function<void(const agent::Hello&)> apply_identity_;
   UniqueFd child_signals_;
   agent::FrameReader reader_;
   agent::FrameWriter writer_;

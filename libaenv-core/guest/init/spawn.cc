@@ -95,7 +95,8 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
 
 enum class Step { kDone, kSetUp, kChangeDirectory, kExecute };
 
-// In the child, which may still share our memory: nothing but system calls.
+// Prepares the child to become the command. After vfork the child shares our memory, so this may only make
+// system calls.
 Step enter(const agent::Run& run, const Account& account, const ChildStreams& streams) {
   sigset_t none;
   ::sigemptyset(&none);
@@ -105,7 +106,7 @@ Step enter(const agent::Run& run, const Account& account, const ChildStreams& st
   ::setsid();
   for (size_t i = 0; i < streams.size(); ++i) ::dup2(streams[i].get(), static_cast<int>(i));
   if (run.has_terminal && ::ioctl(STDIN_FILENO, TIOCSCTTY, 0) != 0) return Step::kSetUp;
-  // Before giving up root, as container runtimes do.
+  // The directory is changed before giving up root, as container runtimes do.
   if (!run.working_dir.empty() && ::chdir(run.working_dir.c_str()) != 0) return Step::kChangeDirectory;
   const bool stays_root = account.uid == 0 && account.gid == 0 && account.groups.size() <= 1;
   if (!stays_root && (::setgroups(account.groups.size(), account.groups.data()) != 0 ||
@@ -120,7 +121,7 @@ struct Attempt {
   int error_number = 0;
 };
 
-// vfork, because under emulation copying even our small address space takes milliseconds.
+// This uses vfork, because under emulation copying even our small address space takes milliseconds.
 pid_t start_program(const agent::Run& run, const Account& account, const ChildStreams& streams,
                     char* const* argv, char** envp, volatile Attempt& attempt) {
   // execvp searches the PATH of `environ`.
@@ -182,7 +183,7 @@ std::variant<Process, Failure> spawn(agent::Run run) try {
   Process process;
   ChildStreams streams;
   (run.has_terminal ? open_terminal : open_pipes)(run, process, streams);
-  // So that the user can open /dev/stdout and the like.
+  // The user must own the streams to be able to open /dev/stdout and the like.
   for (size_t i = process.input ? 0 : 1; i < streams.size() && account.uid != 0; ++i) {
     if (::fchown(streams[i].get(), account.uid, account.gid) != 0) fail_errno("handing over the streams");
   }

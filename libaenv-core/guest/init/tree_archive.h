@@ -21,7 +21,7 @@ void pack_tree(const Path& source, int output);
 void unpack_tree(int input, const Path& destination, const std::string& name,
                  const std::optional<Account>& owner, const DiskReserve& reserve = {});
 
-// Unpacks it on the host as `name` in `folder`. A link of that name is not followed.
+// Unpacks such an archive on the host as `name` in `folder`. A link of that name is not followed.
 void unpack_tree_into(int input, const Path& folder, const std::string& name,
                       const DiskReserve& reserve = {});
 

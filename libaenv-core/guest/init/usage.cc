@@ -11,7 +11,7 @@ namespace {
 
 constexpr Milliseconds kInterval{200};
 
-// The numbers on the line that begins so.
+// The numbers on the line that begins with `name`.
 std::vector<uint64_t> figures(std::string_view text, std::string_view name) {
   std::vector<uint64_t> numbers;
   for (const std::string_view line : split(text, '\n')) {

@@ -7,9 +7,9 @@
 
 #include "base/bytes.h"
 
-// The wire format between the host and the guest agent, as aenv-agent(7) describes it. Snapshots hold the
-// agent of their day, so numbers here are never changed or reused, and both ends skip frames and fields that
-// they do not know.
+// The wire format between the host and the guest agent, as aenv-agent(7) describes it. A snapshot holds the
+// agent that it was made with, so numbers here are never changed or reused, and both ends skip frames and
+// fields that they do not know.
 namespace aenv::agent {
 
 constexpr uint32_t kProtocolVersion = 2;
@@ -19,7 +19,7 @@ constexpr uint32_t kFirstVersionWithBootId = 2;
 constexpr uint32_t kVsockPort = 52;
 
 enum class FrameType : uint32_t {
-  // About the link itself. The channel field numbers the request, and the answer repeats it.
+  // Frames about the link itself. The channel field numbers the request, and the answer repeats that number.
   kHello = 1,
   kFreeze = 2,
   kPing = 3,
@@ -63,7 +63,7 @@ struct Frame {
   std::string_view payload;
 };
 
-// Bytes on their way to a descriptor that does not block.
+// Buffers frames for a descriptor that does not block.
 class FrameWriter {
  public:
   void add(const Frame& frame);

@@ -33,7 +33,7 @@ short events_for(bool read, const FrameWriter& writer) {
 
 Link::Link(UniqueFd listener) : listener_(std::move(listener)), wake_(make_event()), broken_(make_event()) {
   if (listener_) set_nonblocking(listener_.get());
-  carrier_ = std::thread([this] { carry(); });
+  forwarder_ = std::thread([this] { forward_frames(); });
 }
 
 Link::~Link() {
@@ -42,7 +42,7 @@ Link::~Link() {
     stopping_ = true;
   }
   wake();
-  carrier_.join();
+  forwarder_.join();
 }
 
 void Link::wake() const { ::eventfd_write(wake_.get(), 1); }
@@ -73,7 +73,7 @@ void Link::freeze(Deadline deadline) { ask(FrameType::kFreeze, {}, deadline); }
 Answer Link::ask(FrameType type, std::string_view payload, Deadline deadline) {
   std::unique_lock lock(mutex_);
   answer_.reset();
-  silent_ = false;
+  freeze_confirmed_ = false;
   frozen_ = type == FrameType::kFreeze;
   to_guest_.add({type, ++last_request_, payload});
   if (!frozen_) to_guest_.add_all(held_);
@@ -110,7 +110,7 @@ void Link::add_client(UniqueFd socket) {
   clients_[last_channel_].socket = std::move(socket);
 }
 
-void Link::carry() {
+void Link::forward_frames() {
   std::unique_lock lock(mutex_);
   bool can_accept = true;
   while (!stopping_) {
@@ -177,10 +177,10 @@ void Link::serve_guest(short events) {
 
 void Link::deliver(const Frame& frame) {
   if (frame.type == FrameType::kAnswer) {
-    // To a request that was given up, or never made.
+    // Ignore the answer to a request that was given up, or never made.
     if (frame.channel != last_request_ || last_request_ == 0) return;
     answer_ = decode<Answer>(frame.payload);
-    silent_ = frozen_;
+    freeze_confirmed_ = frozen_;
     answered_.notify_all();
     return;
   }
@@ -199,7 +199,7 @@ void Link::deliver(const Frame& frame) {
 void Link::lose_guest(std::string reason) {
   guest_.reset();
   answered_.notify_all();
-  if (silent_) return;
+  if (freeze_confirmed_) return;
   why_broken_ = std::move(reason);
   ::eventfd_write(broken_.get(), 1);
 }

@@ -15,8 +15,9 @@ namespace aenv::agent {
 // connection and any number of clients, each on a channel. It trusts nothing that the guest sends: a client's
 // backlog is bounded, and a malformed frame breaks the link.
 //
-// A snapshot cuts the connection, so it is made while the link is frozen: nothing is then in flight in either
-// direction, and what clients send waits. A new link is frozen too.
+// A snapshot breaks the connection, so snapshots are taken while the link is frozen. Nothing is then in
+// flight in either direction, and frames from clients are held back. A new link starts frozen, `greet` thaws
+// it, and `freeze` freezes it again.
 class Link {
  public:
   // Clients connect to `listener`, which may be empty.
@@ -25,17 +26,19 @@ class Link {
   Link& operator=(const Link&) = delete;
   ~Link();
 
-  // Replaces the connection. Only while frozen.
+  // Replaces the connection. Call it only while the link is frozen.
   void connect(UniqueFd guest);
   // Thaws the link, and waits until the guest has its identity and the right time. Returns its protocol
   // version. The time and the entropy are filled in here.
   uint32_t greet(Hello hello, Deadline deadline);
-  // Waits until the guest has fallen silent. The link is frozen afterwards even if this throws.
+  // Waits until the guest confirms that it will send nothing more. The link is frozen afterwards even if this
+  // throws.
   void freeze(Deadline deadline);
 
-  // A connection like those to the listener.
+  // Opens a connection for a client in this process, as if it had connected to the listener.
   UniqueFd open_client();
-  // When a client was last connected: now, if one is, or waits to be.
+  // When a client was last connected. It is the present if a client is connected, or is waiting to be
+  // accepted.
   [[nodiscard]] Clock::time_point last_client() const;
 
   // Polls readable once the connection has ended or gone wrong outside a freeze.
@@ -51,8 +54,9 @@ class Link {
 
   Answer ask(FrameType type, std::string_view payload, Deadline deadline);
   void wake() const;
-  // The rest is called with the mutex held.
-  void carry();
+  // forward_frames is the link's thread. It holds the mutex except while it polls, and the functions after it
+  // need the mutex held.
+  void forward_frames();
   void add_client(UniqueFd socket);
   void serve_guest(short events);
   void deliver(const Frame& frame);
@@ -64,6 +68,9 @@ class Link {
   const UniqueFd wake_;
   const UniqueFd broken_;
 
+  // Guards all the members below, which the link's thread and callers share. Above all, no client's frame can
+  // be queued for the guest between the setting of frozen_ and the kFreeze frame, or ahead of the kHello that
+  // thaws the link.
   mutable std::mutex mutex_;
   std::condition_variable answered_;
   UniqueFd guest_;
@@ -71,7 +78,7 @@ class Link {
   FrameWriter to_guest_;
   FrameWriter held_;
   bool frozen_ = true;
-  bool silent_ = false;  // the guest has confirmed the freeze
+  bool freeze_confirmed_ = false;  // so the connection may end without the link being broken
   bool stopping_ = false;
   std::string why_broken_;
   ChannelId last_request_ = 0;
@@ -79,7 +86,7 @@ class Link {
   ChannelId last_channel_ = 0;
   std::map<ChannelId, Client> clients_;
   Clock::time_point client_left_ = Clock::now();
-  std::thread carrier_;
+  std::thread forwarder_;
 };
 
 }  // namespace aenv::agent

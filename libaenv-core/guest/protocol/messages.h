@@ -1,17 +1,26 @@
 #pragma once
 
+// guest/ is the agent that runs as the first process of every guest, and the means to talk to it. protocol/
+// is the wire format and the host's end of it. init/ is the agent itself: it boots the guest, runs commands,
+// and has built-in jobs for files, copies and builds. archive/ unpacks untrusted tar archives, in a guest or
+// on the host.
+//
+// This file has the protocol's messages. A snapshot holds the agent that it was made with, so a tag or a
+// number here is never changed or reused.
+
 #include <string>
 #include <type_traits>
 #include <vector>
 
 #include "guest/protocol/frame.h"
 
-// The payloads of frames. Each lists its fields with their tags in `visit`.
+// Each struct is the payload of a frame, and lists its fields with their tags in `visit`.
 namespace aenv::agent {
 
 // Numbers a command within a guest, from 1. A clone carries on its parent's count.
 enum class CommandId : uint64_t {};
 
+// Why the host sends a Hello.
 enum class Occasion : uint64_t {
   kCarryOn = 0,  // the same VM and clients, after a freeze; also just to correct the clock
   kResumed = 1,  // the same VM, whose clients will attach again
@@ -20,7 +29,8 @@ enum class Occasion : uint64_t {
 
 enum class Connectivity : uint64_t { kAsBefore = 0, kOffline = 1, kOnline = 2 };
 
-// Ends a freeze. The guest runs nothing new until it has done all that this asks.
+// The host's first message after a boot, a restore or a freeze. It ends the freeze. The guest runs nothing
+// new until it has done all that this asks.
 struct Hello {
   Occasion occasion = Occasion::kCarryOn;
   uint64_t time_ns = 0;  // since the epoch
@@ -52,7 +62,7 @@ struct WindowSize {
 
 struct Run {
   std::vector<std::string> argv;  // none: the user's shell
-  std::vector<std::string> env;   // later over earlier
+  std::vector<std::string> env;   // a later entry overrides an earlier one
   std::string working_dir;
   bool make_working_dir = false;
   std::string user;  // NAME or UID, with an optional ":GROUP"
@@ -62,12 +72,13 @@ struct Run {
   bool detached = false;
   uint64_t timeout_ms = 0;
   bool builtin = false;  // argv names a job of the agent's own
-  // When its client goes, it becomes detached with its input still open, instead of being killed.
+  // When its client goes away, the command becomes detached with its input still open, instead of being
+  // killed.
   bool outlives_client = false;
   // As for a login: USER and LOGNAME are set, the working directory is taken from the user's home, and
   // /bin/sh stands in for a missing /bin/bash.
   bool login = false;
-  std::string note;  // the client's own, for Listed
+  std::string note;  // any text of the client's, which comes back in Listed
 
   void visit(auto&& field) {
     field(1, argv), field(2, env), field(3, working_dir), field(4, make_working_dir), field(5, user);
@@ -96,8 +107,8 @@ struct Attach {
   }
 };
 
-// Goes to the command's process group. With a command it is answered by kDone; without, it is for the
-// channel's own.
+// Sends a signal to a command's process group. If `command` is set, the answer is kDone. Otherwise the signal
+// is for the command that this channel ran or attached to, and has no answer.
 struct Signal {
   CommandId command{};
   uint32_t number = 0;
@@ -105,13 +116,13 @@ struct Signal {
   void visit(auto&& field) { field(1, command), field(2, number); }
 };
 
-// For the running command with that PID, from any client. The parts take effect in this order, and kDone
-// comes once there is room for more input.
+// Input, a window size or a signal for the running command with that PID. Any client may send it. The parts
+// take effect in the order of the members, and kDone comes once there is room for more input.
 struct Feed {
   uint32_t pid = 0;
   std::string input;
   bool ends_input = false;
-  WindowSize window;  // unless it has no rows
+  WindowSize window;  // ignored if it has no rows
   uint32_t signal = 0;
 
   void visit(auto&& field) {
@@ -149,7 +160,7 @@ struct Started {
 struct Exit {
   uint32_t status = 0;  // as a shell gives it
   bool timed_out = false;
-  uint32_t signal = 0;  // that killed it
+  uint32_t signal = 0;  // the signal that killed the command, or 0
 
   void visit(auto&& field) { field(1, status), field(2, timed_out), field(3, signal); }
 };
@@ -171,7 +182,7 @@ struct Failure {
   void visit(auto&& field) { field(1, kind), field(2, message); }
 };
 
-// One for each command, in answer to kList, then kDone.
+// The answer to kList is one of these for each command, and then kDone.
 struct Listed {
   CommandId command{};
   uint32_t pid = 0;

@@ -28,7 +28,7 @@ constexpr int kMaxFruitlessConnections = 3;
 constexpr size_t kMaxKeptErrorBytes = 4096;
 constexpr size_t kMaxListed = 100'000;
 
-// How much can be written once poll has said yes, without blocking and so holding up signals.
+// How much can be written without blocking once poll has reported room. Blocking would hold up signals.
 size_t safe_write_bytes(int fd) {
   struct stat status {};
   if (::fstat(fd, &status) != 0) return PIPE_BUF;
@@ -107,7 +107,8 @@ void Session::reconnect() {
   set_nonblocking(socket_.get());
   reader_ = {};
   writer_ = {};
-  // The guest answers a kRun before it freezes, so one that went unanswered never reached it.
+  // The guest answers a kRun before it freezes, so a kRun that has no answer never reached the guest, and is
+  // sent again.
   if (outcome_.command == CommandId{} && owns_command()) {
     send(FrameType::kRun, encode(std::get<Run>(request_)));
   } else {
@@ -200,7 +201,7 @@ void Session::on_started(const Started& started) {
   }
   if (std::exchange(attached_, true) || !owns_command()) return;
   if (std::get<Run>(request_).detached) done_ = true;
-  // Whatever was on its way when the VM paused.
+  // Send again the input that was in flight when the VM paused.
   send_input(std::string_view(input_).substr(
       std::min<uint64_t>(started.stdin_offset - input_taken_, input_.size())));
   if (input_ended_) send(FrameType::kStdinEnd);
@@ -238,13 +239,14 @@ void Session::read_signal() {
   } else if (socket_ && !done_) {
     send(FrameType::kSignal, encode(Signal{.number = signal.ssi_signo}));
     if (signal.ssi_signo == SIGUSR1 || signal.ssi_signo == SIGUSR2) return;
-    // A guest that has hung must not make us impossible to end.
+    // A guest that has hung must not keep this process from being interrupted, so the guest has to answer an
+    // echo in time.
     send(FrameType::kEcho);
     echo_due_ = std::min(echo_due_, Deadline::after(kAnswerGrace));
     if (streams_.signal_grace) end_due_ = std::min(end_due_, Deadline::after(*streams_.signal_grace));
     last_signal_ = signal.ssi_signo;
   } else {
-    // No command is there to take it, so it ends the wait instead.
+    // There is no command to pass the signal to, so it ends our wait instead.
     give_up({.status = 128 + signal.ssi_signo});
   }
 }

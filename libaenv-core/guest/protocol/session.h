@@ -13,7 +13,8 @@
 // A client's side of a channel.
 namespace aenv::agent {
 
-// Gives a connection to the VM's link: empty while the VM is paused. Throws if it will never answer.
+// Returns a connection to the VM's link, or an empty descriptor while the VM is paused. Throws if the VM will
+// never answer.
 using Connector = std::function<UniqueFd()>;
 // A connector for one connection that is already open.
 Connector once(UniqueFd connection);
@@ -31,11 +32,12 @@ struct Streams {
   // A signalfd. SIGWINCH passes on the size of `terminal`; other signals go to the command.
   int signals = -1;
   int terminal = -1;
-  // How long to wait for a command that has been signalled to end; else for as long as its guest answers.
+  // How long to wait for a command to end after it was signalled. Without it, we wait for as long as the
+  // guest answers.
   std::optional<Milliseconds> signal_grace;
-  // An empty string that receives the start of stderr as well.
+  // If set, the start of stderr is also copied to this string, which must be empty at first.
   std::string* kept_errors = nullptr;
-  // Advances by the bytes of input and output.
+  // Is advanced by each byte of input and output.
   Progress* progress = &no_progress();
 };
 
@@ -45,8 +47,8 @@ struct Outcome {
   uint64_t skipped_bytes = 0;  // output that the guest no longer had
 };
 
-// One command, from the request until its last output is written. It outlasts a pause of the VM, with nothing
-// lost or repeated in any stream.
+// One command, from the request until its last output is written. A session survives a pause of the VM, with
+// nothing lost or repeated in any stream.
 class Session {
  public:
   Session(Connector connector, std::variant<Run, Attach> request, Streams streams);
