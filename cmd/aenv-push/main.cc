@@ -1,4 +1,4 @@
-#include "base/json.h"
+#include "base/codec.h"
 #include "cli/completion.h"
 #include "cli/network.h"
 #include "cli/output.h"
@@ -8,6 +8,22 @@
 
 namespace aenv {
 namespace {
+
+// What --json prints.
+struct PushSummary {
+  std::string id;
+  std::string source;  // for aenv-pull, with the manifest's digest
+  image::PushResult result;
+};
+
+void serialize(Codec& codec, PushSummary& summary) {
+  codec.required("id", summary.id);
+  codec.required("source", summary.source);
+  codec.required("manifest", summary.result.manifest);
+  codec.required("layers", summary.result.layers);
+  codec.required("sent_layers", summary.result.sent_layers);
+  codec.required("sent_bytes", summary.result.sent_bytes);
+}
 
 int push(const cli::Args& args) {
   const repo::NetworkOptions network = cli::network_options(args);
@@ -25,18 +41,11 @@ int push(const cli::Args& args) {
 
   const std::string pinned =
       repo::Reference{destination.location, destination.name_or_latest(), result.manifest}.to_string();
-  if (!args.flag("json")) {
+  if (args.flag("json")) {
+    cli::print_json(Document::of(PushSummary{id.hex(), pinned, result}).json());
+  } else {
     cli::print_line(pinned);
-    return 0;
   }
-  Json json;
-  json["id"] = id.hex();
-  json["source"] = pinned;
-  json["manifest"] = result.manifest;
-  json["layers"] = result.layers;
-  json["sent_layers"] = result.sent_layers;
-  json["sent_bytes"] = result.sent_bytes;
-  cli::print_json(json);
   return 0;
 }
 

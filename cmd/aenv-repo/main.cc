@@ -1,4 +1,4 @@
-#include "base/json.h"
+#include "base/codec.h"
 #include "base/units.h"
 #include "cli/network.h"
 #include "cli/output.h"
@@ -7,8 +7,8 @@
 namespace aenv {
 namespace {
 
-// Opens the repository that `word` names, and runs `work` with it and the name in `word`, which must be there
-// or not as `named` says.
+// Opens the repository that `word` names, and runs `work` with it and the :NAME in `word`. `named` says
+// whether `word` must have a :NAME or must not.
 template <typename Work>
 auto with_repository(const cli::Args& args, const std::string& word, bool named, Work&& work) {
   const repo::NetworkOptions network = cli::network_options(args);
@@ -21,20 +21,15 @@ auto with_repository(const cli::Args& args, const std::string& word, bool named,
 }
 
 int print_names(const cli::Args& args, const std::vector<image::ListedName>& listed) {
-  Json array = Json::array();
   cli::Table table({"NAME", "KIND", "SIZE", "MANIFEST"});
   bool damaged = false;
   for (const image::ListedName& entry : listed) {
-    array.push_back({{"name", entry.name},
-                     {"kind", entry.kind},
-                     {"size_bytes", entry.size_bytes},
-                     {"manifest", entry.manifest}});
     table.add({entry.name, entry.kind, format_size(entry.size_bytes), entry.manifest.short_hex()});
     if (entry.kind == "damaged") cli::print_message("the manifest of '" + entry.name + "' is damaged");
     damaged = damaged || entry.kind == "damaged";
   }
   if (args.flag("json")) {
-    cli::print_json(array);
+    cli::print_json(Document::of(listed).json());
   } else {
     table.print();
   }
@@ -52,7 +47,7 @@ int list(const cli::Args& args) {
 }
 
 int remove(const cli::Args& args) {
-  // Every word is checked before anything goes.
+  // Every operand is checked before any name is removed.
   std::vector<std::string> present;
   for (const std::string& word : args.values("PLACE:NAME")) {
     try {
@@ -81,12 +76,12 @@ int prune(const cli::Args& args) {
   const std::vector<repo::PrunedBlob> pruned =
       with_repository(args, args.operand("PLACE"), false,
                       [&](auto& repository, const std::string&) { return repository.prune(options); });
-  Json array = Json::array();
-  for (const repo::PrunedBlob& blob : pruned) {
-    array.push_back({{"digest", blob.digest}, {"size_bytes", blob.size_bytes}});
-    if (!args.flag("json")) cli::print_line(fmt::format("{} {}", blob.digest.to_string(), blob.size_bytes));
+  if (args.flag("json")) {
+    cli::print_json(Document::of(pruned).json());
+    return 0;
   }
-  if (args.flag("json")) cli::print_json(array);
+  for (const repo::PrunedBlob& blob : pruned)
+    cli::print_line(fmt::format("{} {}", blob.digest.to_string(), blob.size_bytes));
   return 0;
 }
 

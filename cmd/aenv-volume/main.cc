@@ -1,7 +1,7 @@
 #include <set>
 
+#include "base/codec.h"
 #include "base/damage.h"
-#include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/completion.h"
@@ -66,32 +66,49 @@ std::vector<store::Volume> filtered_volumes(const cli::Args& args) {
   return volumes;
 }
 
+// One item of `ls --json`.
+struct ListedVolume {
+  store::Volume volume;
+  uint64_t stored_bytes = 0;
+  std::vector<std::string> layer_paths;
+  std::optional<std::string> writer;  // the ID of a VM
+  std::vector<std::string> readers;
+};
+
+void serialize(Codec& codec, ListedVolume& listed) {
+  codec.required("name", listed.volume.name);
+  codec.required("created", listed.volume.created);
+  codec.required("labels", listed.volume.labels);
+  codec.required("size_bytes", listed.volume.size_bytes);
+  codec.required("stored_bytes", listed.stored_bytes);
+  codec.required("layers", listed.layer_paths);
+  codec.defaulted("writer", listed.writer);
+  codec.required("readers", listed.readers);
+}
+
 int list(const cli::Args& args) {
   auto users = vm::find_volume_users(args.store());
   cli::JsonListing listing;
   cli::Table table({"NAME", "SIZE", "STORED", "USED BY", "CREATED (UTC)", "LABELS"});
   for (const store::Volume& volume : filtered_volumes(args)) {
-    Json json{{"name", volume.name},    {"created", volume.created},       {"labels", volume.labels},
-              {"writer", nullptr},      {"size_bytes", volume.size_bytes}, {"readers", Json::array()},
-              {"layers", Json::array()}};
-    uint64_t stored_bytes = 0;
+    ListedVolume listed{.volume = volume};
     for (const store::LayerRef& layer : volume.layers) {
-      stored_bytes += layer.size_bytes;
-      json["layers"].push_back(args.store().layer_path(layer.digest).native());
+      listed.stored_bytes += layer.size_bytes;
+      listed.layer_paths.push_back(args.store().layer_path(layer.digest).native());
     }
-    json["stored_bytes"] = stored_bytes;
     std::vector<std::string> used_by;
     for (const vm::VolumeUser& user : users[volume.id]) {
-      (user.use.read_only ? json["readers"].emplace_back() : json["writer"]) = user.vm.text();
+      (user.use.read_only ? listed.readers.emplace_back() : listed.writer.emplace()) = user.vm.text();
       used_by.push_back(user.use.read_only ? user.label + ":ro" : user.label);
     }
     if (args.flag("json")) {
-      listing.add(json);
+      listing.add(Document::of(listed).json());
     } else if (args.flag("quiet")) {
       cli::print_line(volume.name);
     }
-    table.add({volume.name, format_size(volume.size_bytes), format_size(stored_bytes), join(used_by, ","),
-               cli::format_timestamp(volume.created), store::format_labels(volume.labels)});
+    table.add({volume.name, format_size(volume.size_bytes), format_size(listed.stored_bytes),
+               join(used_by, ","), cli::format_timestamp(volume.created),
+               store::format_labels(volume.labels)});
   }
   if (args.flag("json")) {
     listing.finish();

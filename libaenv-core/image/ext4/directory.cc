@@ -34,7 +34,8 @@ class Blocks {
 
   [[nodiscard]] bool fits(std::string_view name) const { return used_ + record_bytes(name) <= bytes_.size(); }
 
-  // The last record of a block reaches to its end.
+  // The length of a block's last record reaches to the block's end, so the previous record is shortened
+  // first.
   void add_record(std::string_view name, DirectoryEntry entry) {
     store_le(&bytes_[last_record_ + 4], static_cast<uint16_t>(used_ - last_record_));
     std::byte* record = &bytes_[used_];

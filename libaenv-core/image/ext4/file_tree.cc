@@ -26,11 +26,13 @@ FileTree::FileTree(Ext4Inodes& inodes) : inodes_(inodes) {
   if (lost && lost->type == EXT2_FT_DIR) marks(lost->inode) = kOurs | kDescribed;
 }
 
-std::optional<InodeNumber> FileTree::find_directory(Components path) { return walk(path, false); }
+std::optional<InodeNumber> FileTree::find_directory(Components path) { return walk(path, WalkMode::kFind); }
 
-InodeNumber FileTree::make_directories(Components path) { return walk(path, true).value(); }
+InodeNumber FileTree::make_directories(Components path) { return walk(path, WalkMode::kCreate).value(); }
 
-std::optional<InodeNumber> FileTree::walk(Components path, bool create) {
+bool FileTree::leads_to_directory(Components path) { return walk(path, WalkMode::kProbe).has_value(); }
+
+std::optional<InodeNumber> FileTree::walk(Components path, WalkMode mode) {
   std::vector<std::string_view> pending(path.rbegin(), path.rend());
   std::list<std::string> targets;
   InodeNumber current = kRoot;
@@ -47,13 +49,14 @@ std::optional<InodeNumber> FileTree::walk(Components path, bool create) {
       current = entry->inode;
     } else if (entry && entry->type == EXT2_FT_SYMLINK) {
       if (targets.size() == kMaxSymlinks) {
-        throw Error(ErrorCode::kDamaged, "too many levels of symbolic links", ELOOP);
+        if (mode == WalkMode::kProbe) return std::nullopt;
+        fail(ErrorCode::kDamaged, "too many levels of symbolic links");
       }
       const std::string& target = targets.emplace_back(inodes_.read_symlink(entry->inode));
       if (target.starts_with('/')) current = kRoot;
       const auto names = split(target, '/');
       pending.insert(pending.end(), names.rbegin(), names.rend());
-    } else if (!create) {
+    } else if (mode != WalkMode::kCreate) {
       return std::nullopt;
     } else if (entry && (marks(entry->inode) & kOurs) != 0) {
       fail(ErrorCode::kDamaged, "{} is not a directory", printable(name));
@@ -83,7 +86,7 @@ void FileTree::put_directory(InodeNumber directory, std::string_view name, const
 
 void FileTree::set_directory_attributes(InodeNumber directory, const FileAttributes& attributes) {
   inodes_.replace_attributes(directory, attributes);
-  claim(directory);
+  mark_as_ours(directory);
   marks(directory) |= kDescribed;
 }
 
@@ -98,7 +101,7 @@ InodeNumber FileTree::add_directory(InodeNumber parent, std::string_view name,
 }
 
 void FileTree::put_hard_link(InodeNumber directory, std::string_view name, DirectoryEntry target) {
-  // First, since what is replaced may hold the target's only other name.
+  // The link is counted first, since what is replaced may hold the target's only other name.
   inodes_.add_link(target.inode);
   link(directory, name, target);
   if ((marks(target.inode) & kOurs) == 0) our_links_.emplace(directory, name);
@@ -117,7 +120,7 @@ void FileTree::link(InodeNumber directory, std::string_view name, DirectoryEntry
   parent.changed = true;
   open_bytes_ += memory_for(name);
   last_changed_ = directory;
-  claim(directory);
+  mark_as_ours(directory);
 }
 
 void FileTree::remove(InodeNumber directory, std::string_view name) {
@@ -168,7 +171,7 @@ void FileTree::make_opaque(InodeNumber directory) {
   }
 }
 
-void FileTree::claim(InodeNumber directory) {
+void FileTree::mark_as_ours(InodeNumber directory) {
   for (; (marks(directory) & kOurs) == 0; directory = open(directory).content.parent)
     marks(directory) |= kOurs;
 }

@@ -17,9 +17,12 @@ class FileTree {
 
   explicit FileTree(Ext4Inodes& inodes);
 
-  // Both follow symbolic links, which cannot lead out of the root. The second makes what is missing.
+  // These two follow symbolic links, which cannot lead out of the root. make_directories creates the
+  // directories that are missing.
   std::optional<InodeNumber> find_directory(Components path);
   InodeNumber make_directories(Components path);
+  // Whether find_directory would find one. A loop of symbolic links is no error here.
+  bool leads_to_directory(Components path);
 
   std::optional<DirectoryEntry> find(InodeNumber directory, std::string_view name);
   // Each of these replaces whatever has the name, except that a directory only takes new attributes.
@@ -29,7 +32,7 @@ class FileTree {
   void set_directory_attributes(InodeNumber directory, const FileAttributes& attributes);
   void remove(InodeNumber directory, std::string_view name);
 
-  // Remove what lower layers left at one name, and in a whole directory.
+  // These remove what lower layers left: white_out at one name, and make_opaque in a whole directory.
   void white_out(InodeNumber directory, std::string_view name);
   void make_opaque(InodeNumber directory);
 
@@ -48,12 +51,19 @@ class FileTree {
     bool changed = false;
   };
 
-  std::optional<InodeNumber> walk(Components path, bool create);
+  enum class WalkMode {
+    kFind,
+    kCreate,  // makes the directories that are missing
+    kProbe,   // as kFind, but a loop of symbolic links counts as a missing directory
+  };
+
+  std::optional<InodeNumber> walk(Components path, WalkMode mode);
   InodeNumber add_directory(InodeNumber parent, std::string_view name, const FileAttributes& attributes);
   void link(InodeNumber directory, std::string_view name, DirectoryEntry entry);
-  // Removes the name if it is from below. If it is a directory that this layer uses, returns that instead.
+  // Removes the name if a lower layer made it. If it is a directory that this layer uses too, it is kept and
+  // returned.
   std::optional<InodeNumber> remove_if_lower(InodeNumber directory, std::string_view name);
-  void claim(InodeNumber directory);
+  void mark_as_ours(InodeNumber directory);
   OpenDirectory& open(InodeNumber directory);
   uint8_t& marks(InodeNumber inode);
 

@@ -34,7 +34,7 @@ ext2_super_block parameters_for(uint64_t size_bytes) {
   return super;
 }
 
-// Sets all that the library would take from the clock, the host or chance.
+// Sets all that the library would take from the clock, the host or a random source.
 void fix_identity(Ext4Volume& volume) {
   ext2_super_block& super = *volume->super;
   volume->now = kConversionTime;

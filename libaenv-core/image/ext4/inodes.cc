@@ -46,7 +46,7 @@ void set_size(ext2_inode_large& inode, uint64_t size_bytes) {
   inode.i_size_high = static_cast<uint32_t>(size_bytes >> 32);
 }
 
-// Newer versions of libext2fs take the occasion to mark each group that has a backup superblock as
+// While they read the bitmaps, newer versions of libext2fs mark each group that has a backup superblock as
 // initialised. A layer's bytes must not depend on the version, so the marks are put back.
 errcode_t read_bitmaps(ext2_filsys fs) {
   std::vector<dgrp_t> uninitialised;
@@ -240,7 +240,8 @@ void Ext4Inodes::write_directory(InodeNumber number, const Directory& directory)
   Inode inode = read_inode(number);
   free_content(number, inode);
 
-  // Through the device's metadata path, since a directory may be written again before the layer ends.
+  // The blocks go through the device's path for metadata, since a directory may be written again before the
+  // layer ends.
   Extents extents;
   for (uint64_t done = 0; done < blocks.size() / kBlockBytes;) {
     const BlockRun run = allocate_blocks(blocks.size() / kBlockBytes - done);
@@ -319,7 +320,8 @@ void Ext4Inodes::free_blocks(BlockRun run) {
 
 void Ext4Inodes::append_blocks(Extents& extents, uint64_t logical_block, ByteView blocks) {
   while (!blocks.empty()) {
-    // Filling each extent to the brim makes the result independent of how the content arrived in pieces.
+    // Filling each extent to its maximum length makes the result independent of how the content arrived in
+    // pieces.
     const uint64_t room = EXT_INIT_MAX_LEN - (extents.empty() ? 0 : extents.back().e_len % EXT_INIT_MAX_LEN);
     const BlockRun run = allocate_blocks(std::min(blocks.size() / kBlockBytes, room));
     device_.write_content(run.first, blocks.first(run.count * kBlockBytes));

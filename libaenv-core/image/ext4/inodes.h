@@ -16,8 +16,9 @@ namespace aenv::image {
 // Gives a file's pieces in ascending order, then nothing.
 using PieceSource = std::function<std::optional<FilePiece>()>;
 
-// Makes and frees the inodes and blocks of an ext4, and knows nothing of paths. Both are handed out in
-// ascending order from a cursor, so an allocation never searches and a layer's data lies in long runs.
+// Makes and frees the inodes and blocks of an ext4, and knows nothing of paths. Inodes and blocks are
+// allocated in ascending order from a cursor, so an allocation never searches and a layer's data lies in long
+// runs.
 class Ext4Inodes {
  public:
   explicit Ext4Inodes(LayerDevice& device);
@@ -27,7 +28,7 @@ class Ext4Inodes {
   InodeNumber create_symlink(const FileAttributes& attributes, std::string_view target);
   // A device or a FIFO.
   InodeNumber create_special(const FileAttributes& attributes, uint64_t major, uint64_t minor);
-  // It is incomplete until write_directory.
+  // The directory is incomplete until write_directory is called for it.
   InodeNumber create_directory(const FileAttributes& attributes);
 
   void replace_attributes(InodeNumber number, const FileAttributes& attributes);
@@ -56,7 +57,7 @@ class Ext4Inodes {
   class ContentWriter;
 
   InodeNumber allocate_inode(bool directory);
-  // At least one block, and at most `count`.
+  // Allocates a run of at least one block, and at most `count`.
   BlockRun allocate_blocks(uint64_t count);
   void free_blocks(BlockRun run);
   // Stores whole blocks as a file's blocks from `logical_block` on.

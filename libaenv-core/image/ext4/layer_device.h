@@ -9,19 +9,19 @@
 
 namespace aenv::image {
 
-// The disk while a layer is written on top of a stack. A layer only appends, so whatever reached it twice
-// would leave garbage. Files' content, which is written once, goes straight there. Metadata, which changes
-// again and again, is held back until `finish`.
+// The disk while a layer is written on top of a stack. A layer file is only appended to, so a block that is
+// written twice would leave its first copy behind as garbage. The content of files is written once, and goes
+// straight to the layer. Metadata, which changes again and again, is held back until `finish`.
 class LayerDevice final : public Device {
  public:
   // Metadata that does not fit in memory goes to a nameless file in `scratch_folder`.
   LayerDevice(const layer::Stack& below, layer::LayerWriter& writer, Path scratch_folder);
 
   void read(uint64_t offset_bytes, MutableBytes buffer) override;
-  // For metadata.
+  // Writes metadata, which is held back.
   void write(uint64_t offset_bytes, ByteView bytes) override;
 
-  // These take whole blocks, which hold no metadata or have been forgotten.
+  // These two take whole blocks, for which no metadata may be held. Call `forget` first if there was any.
   void write_content(uint64_t first_block, ByteView blocks);
   void zero(uint64_t first_block, uint64_t count);
   // Drops the metadata that is held for blocks which are now free.

@@ -5,7 +5,7 @@
 
 namespace aenv::image {
 
-// For messages.
+// What errors call such a file.
 constexpr const char* kScratchFileName = "a temporary file in the state directory";
 
 // A file without a name, whose space is freed when it is closed.

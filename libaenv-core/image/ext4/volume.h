@@ -13,7 +13,7 @@ class Device {
  public:
   virtual ~Device() = default;
   virtual void read(uint64_t offset_bytes, MutableBytes buffer) = 0;
-  // Refuses, unless overridden.
+  // The default throws EROFS.
   virtual void write(uint64_t offset_bytes, ByteView bytes);
 };
 
@@ -35,7 +35,7 @@ class Ext4Volume {
   ext2_filsys operator->() const { return filesystem_; }
 
   // Takes the result of a libext2fs call. Throws what the device threw during it, if anything, and else the
-  // library's error: ENOSPC if the filesystem is full, otherwise kDamaged.
+  // library's error: kDiskFull if the filesystem is full, otherwise kDamaged.
   void check(errcode_t code, std::string_view doing);
 
  private:

@@ -17,9 +17,9 @@ std::unique_ptr<FileSystem> open_lower_part(const layer::Stack& stack, size_t co
 }
 
 // Only whole pages count: where blocks are smaller, a layer may hold a page for the sake of a neighbour.
-bool has_page_above(const layer::Stack& stack, size_t index, const Placement& file) {
+bool has_page_above(const layer::Stack& stack, size_t index, const FileLayout& file) {
   bool found = false;
-  for (const Placement::Run& run : file.data) {
+  for (const FileLayout::Run& run : file.data) {
     const uint64_t from = round_up(run.disk.offset_bytes, layer::kPageBytes);
     const uint64_t to = run.disk.end_bytes() / layer::kPageBytes * layer::kPageBytes;
     if (from >= to) continue;
@@ -37,7 +37,7 @@ bool is_untouched(FileSystem& earlier, FileSystem& latest, const File& file) {
   if (compare_files(earlier, before->inode, latest, file.inode).any()) return false;
   if (file.is_directory()) return earlier.entries(before->inode) == latest.entries(file.inode);
   // The same bytes may have been written again.
-  const Placement placement = latest.placement(file.inode);
+  const FileLayout placement = latest.placement(file.inode);
   return placement.data == earlier.placement(before->inode).data &&
          !has_page_above(latest.stack(), earlier.stack().layers().size() - 1, placement);
 }

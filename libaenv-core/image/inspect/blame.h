@@ -3,7 +3,8 @@
 #include "image/inspect/tree.h"
 
 // A block of inodes or directory entries is shared by many files, so who owns a block does not say who wrote
-// a file. These look at the filesystem as it was at each layer instead. Layers count from 0 at the bottom.
+// a file. These functions look at the filesystem as it was at each layer instead. Layers count from 0 at the
+// bottom.
 namespace aenv::inspect {
 
 // For each file, the layer that last made or changed it. Reading it, or linking to it, is no change.

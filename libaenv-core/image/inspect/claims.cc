@@ -16,8 +16,8 @@ void for_each_file_block(FileSystem& filesystem, const OnDamage& on_damage, Visi
   std::set<InodeNumber> linked;
   const auto visit_file = [&](const File& file) {
     if (file.inode.links > 1 && !linked.insert(file.inode.number).second) return;
-    const Placement placement = filesystem.placement(file.inode);
-    for (const Placement::Run& run : placement.data) visit(file, run.disk);
+    const FileLayout placement = filesystem.placement(file.inode);
+    for (const FileLayout::Run& run : placement.data) visit(file, run.disk);
     for (const ByteRange& range : placement.overhead) visit(file, range);
   };
   walk(filesystem, visit_file, on_damage);
@@ -42,8 +42,8 @@ std::vector<Claim> claims_on(FileSystem& filesystem, const std::vector<ByteRange
       [&](const File& file) {
         last_visited = file.path;
         claim(Claim::Role::kInode, filesystem.location_of(file.inode.number), file.path);
-        const Placement placement = filesystem.placement(file.inode);
-        for (const Placement::Run& run : placement.data)
+        const FileLayout placement = filesystem.placement(file.inode);
+        for (const FileLayout::Run& run : placement.data)
           claim(Claim::Role::kData, run.disk, file.path, run.file_offset_bytes);
         for (const ByteRange& range : placement.overhead) claim(Claim::Role::kOverhead, range, file.path);
       },

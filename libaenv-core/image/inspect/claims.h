@@ -10,8 +10,8 @@ struct Claim {
   enum class Role {
     kData,
     kInode,
-    kOverhead,   // see Placement
-    kStructure,  // the filesystem's own
+    kOverhead,   // see FileLayout
+    kStructure,  // the filesystem's own metadata
   };
 
   Role role;
@@ -20,8 +20,8 @@ struct Claim {
   uint64_t file_offset_bytes = 0;  // of data
 };
 
-// The claims on these coalesced ranges, cut to them and ascending. A file with several names claims under
-// each. Of a damaged file, what is known is claimed.
+// What uses each part of these ranges, which must be coalesced. The claims are cut to the ranges, and ascend.
+// A file with several names has claims under each. A damaged file has claims for what could be read of it.
 std::vector<Claim> claims_on(FileSystem& filesystem, const std::vector<layer::ByteRange>& ranges,
                              const OnDamage& on_damage);
 

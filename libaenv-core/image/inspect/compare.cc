@@ -8,44 +8,45 @@ namespace {
 using layer::ByteRange;
 
 // A part of a file, and where in which layer's file it is.
-struct Origin {
+struct ContentSource {
   uint64_t file_offset_bytes;
   std::string_view layer;
   ByteRange in_layer;
 
-  bool operator==(const Origin&) const = default;
+  bool operator==(const ContentSource&) const = default;
 };
 
-// Empty where the layers alone do not tell a file's bytes.
-std::optional<std::vector<Origin>> origins_of(const FileSystem& filesystem, const Placement& file) {
+// Returns nothing if the file's bytes do not all come straight from layers: they are inline, or the journal
+// has newer ones.
+std::optional<std::vector<ContentSource>> sources_of(const FileSystem& filesystem, const FileLayout& file) {
   if (file.inline_data) return std::nullopt;
   const layer::Stack& stack = filesystem.stack();
-  std::vector<Origin> origins;
-  for (const Placement::Run& run : file.data) {
+  std::vector<ContentSource> sources;
+  for (const FileLayout::Run& run : file.data) {
     if (filesystem.is_replayed(run.disk)) return std::nullopt;
     layer::for_each_run(
         stack.index(), run.disk.offset_bytes, run.disk.length_bytes, [&](const layer::ByteRun& part) {
           if (!part.has_data()) return;
-          origins.push_back({run.file_offset_bytes + (part.offset_bytes - run.disk.offset_bytes),
+          sources.push_back({run.file_offset_bytes + (part.offset_bytes - run.disk.offset_bytes),
                              stack.layers()[part.extent->layer].name(),
                              {part.file_offset_bytes(), part.length_bytes}});
         });
   }
-  return origins;
+  return sources;
 }
 
 bool same_bytes(FileSystem& old_filesystem, const Inode& old_file, FileSystem& new_filesystem,
                 const Inode& new_file) {
   if (old_file.size_bytes != new_file.size_bytes) return false;
-  const Placement old_place = old_filesystem.placement(old_file);
-  const Placement new_place = new_filesystem.placement(new_file);
-  const auto origins = origins_of(old_filesystem, old_place);
-  if (origins && origins == origins_of(new_filesystem, new_place)) return true;
+  const FileLayout old_place = old_filesystem.placement(old_file);
+  const FileLayout new_place = new_filesystem.placement(new_file);
+  const auto sources = sources_of(old_filesystem, old_place);
+  if (sources && sources == sources_of(new_filesystem, new_place)) return true;
 
   std::vector<ByteRange> not_holes;
-  for (const Placement* place : {&old_place, &new_place}) {
+  for (const FileLayout* place : {&old_place, &new_place}) {
     if (place->inline_data) not_holes.push_back({0, place->inline_data->size()});
-    for (const Placement::Run& run : place->data)
+    for (const FileLayout::Run& run : place->data)
       not_holes.push_back({run.file_offset_bytes, run.disk.length_bytes});
   }
   std::string old_bytes;
@@ -90,7 +91,7 @@ class TreeComparer {
   }
 
  private:
-  // True if both are directories.
+  // Reports how two files differ, and returns true if both are directories.
   bool compare(const File& before, const File& after) {
     Differences differences =
         with_context(after.path, [&] { return compare_files(old_, before.inode, new_, after.inode); });

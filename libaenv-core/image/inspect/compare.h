@@ -4,7 +4,7 @@
 
 namespace aenv::inspect {
 
-// In what one file differs from another. If the type does, nothing else is compared.
+// How one file differs from another. If their types differ, nothing else is compared.
 struct Differences {
   bool type = false;
   bool content = false;  // a file's bytes, a link's target or a device's numbers

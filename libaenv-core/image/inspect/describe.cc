@@ -5,8 +5,8 @@
 namespace aenv::inspect {
 namespace {
 
-// For a blob that does not open, such as one that is cut short: the first header, wherever a wrapper may put
-// it.
+// Reads the first header of a blob that does not open, such as one that is cut short. It tries each offset at
+// which a tar wrapper may have put it.
 void salvage(const layer::ByteSource& stored, Description& description) {
   for (const uint64_t offset : {uint64_t{0}, layer::kTarBlockBytes, sizeof(layer::TarPrefix)}) {
     if (offset >= stored.size_bytes()) return;

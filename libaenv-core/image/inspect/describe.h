@@ -14,7 +14,7 @@ struct Description {
   std::string fault;  // why there is no `layer`
 };
 
-// Damage is described. Other failures are thrown.
+// Damage is reported in the result's `fault`. Other failures are thrown.
 Description describe(const Member& member);
 
 }  // namespace aenv::inspect

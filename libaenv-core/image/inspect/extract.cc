@@ -18,7 +18,7 @@ std::array<timespec, 2> times_of(const Inode& inode) {
 
 // Calls `take(offset, bytes)` for pieces of a range of the file.
 template <typename Take>
-void read_in_steps(FileSystem& filesystem, const Placement& file, layer::ByteRange range, Take take) {
+void read_in_steps(FileSystem& filesystem, const FileLayout& file, layer::ByteRange range, Take take) {
   std::vector<std::byte> buffer;
   for (uint64_t at = range.offset_bytes; at < range.end_bytes(); at += buffer.size()) {
     buffer.resize(std::min(kStepBytes, range.end_bytes() - at));
@@ -53,7 +53,8 @@ class TreeCopier {
     progress_.advance(1);
   }
 
-  // Contents first, since a directory may forbid entering it.
+  // Sets the directories' modes and times, children before parents, since a parent's mode may forbid entering
+  // it.
   void finish_directories() {
     for (auto directory = directories_.rbegin(); directory != directories_.rend(); ++directory) {
       ::utimensat(AT_FDCWD, directory->first.c_str(), times_of(directory->second).data(), 0);
@@ -76,10 +77,10 @@ void stream_file(FileSystem& filesystem, const Inode& file, int fd, const std::s
 }
 
 void copy_file(FileSystem& filesystem, const Inode& file, int fd, const std::string& name) {
-  const Placement placement = filesystem.placement(file);
+  const FileLayout placement = filesystem.placement(file);
   std::vector<layer::ByteRange> not_holes;
   if (placement.inline_data) not_holes.push_back({0, placement.inline_data->size()});
-  for (const Placement::Run& run : placement.data)
+  for (const FileLayout::Run& run : placement.data)
     not_holes.push_back({run.file_offset_bytes, run.disk.length_bytes});
   for (const layer::ByteRange& range : layer::intersect(not_holes, {0, file.size_bytes})) {
     read_in_steps(filesystem, placement, range,

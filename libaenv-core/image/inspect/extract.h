@@ -6,7 +6,8 @@ namespace aenv::inspect {
 
 // Writes all of a regular file's bytes in order.
 void stream_file(FileSystem& filesystem, const Inode& file, int fd, const std::string& name);
-// Writes them to an empty file with holes for zeros, and gives it the permissions and the time.
+// Writes a regular file's bytes to an empty file with holes for zeros, and gives it the permissions and the
+// time.
 void copy_file(FileSystem& filesystem, const Inode& file, int fd, const std::string& name);
 
 // Copies a directory to `destination`, which must not exist, and appears whole or not at all. Links,

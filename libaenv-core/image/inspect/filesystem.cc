@@ -108,18 +108,18 @@ void FileSystem::replay() {
   const InodeNumber number = volume_->get()->super->s_journal_inum;
   if (number == 0) fail(ErrorCode::kFailed, "it is on another device");
   const Inode file = inode(number);
-  const Placement place = placement(file);
+  const FileLayout place = placement(file);
   const uint32_t block_bytes = volume_->get()->blocksize;
   const JournalFile journal{
       block_bytes, file.size_bytes / block_bytes,
       [&](uint64_t block, MutableBytes buffer) { read(place, block * block_bytes, buffer); }};
-  for (const auto& [home, copy] : replay_journal(journal)) {
-    if (home >= stack().size_bytes() / block_bytes)
+  for (const auto& [target_block, copy] : replay_journal(journal)) {
+    if (target_block >= stack().size_bytes() / block_bytes)
       fail(ErrorCode::kDamaged, "it writes past the end of the disk");
     std::vector<std::byte> block(block_bytes);
     journal.read_block(copy.journal_block, block);
     if (copy.escaped) store_be(block.data(), kJournalMagic);
-    disk_->lay_over(home * block_bytes, std::move(block));
+    disk_->lay_over(target_block * block_bytes, std::move(block));
   }
 }
 
@@ -193,15 +193,17 @@ std::map<std::string, std::string> FileSystem::attributes(const Inode& inode) {
   return attributes;
 }
 
-Placement FileSystem::placement(const Inode& inode) { return read_placement(*volume_, inode.number); }
+FileLayout FileSystem::placement(const Inode& inode) { return read_file_layout(*volume_, inode.number); }
 
-void FileSystem::read(const Placement& file, uint64_t offset_bytes, MutableBytes buffer) {
+void FileSystem::read(const FileLayout& file, uint64_t offset_bytes, MutableBytes buffer) {
   std::memset(buffer.data(), 0, buffer.size());
   if (file.inline_data && offset_bytes < file.inline_data->size()) {
     file.inline_data->copy(reinterpret_cast<char*>(buffer.data()), buffer.size(), offset_bytes);
   }
   const uint64_t end = offset_bytes + buffer.size();
-  const auto end_of = [](const Placement::Run& run) { return run.file_offset_bytes + run.disk.length_bytes; };
+  const auto end_of = [](const FileLayout::Run& run) {
+    return run.file_offset_bytes + run.disk.length_bytes;
+  };
   auto run = std::ranges::upper_bound(file.data, offset_bytes, {}, end_of);
   for (; run != file.data.end() && run->file_offset_bytes < end; ++run) {
     const uint64_t from = std::max(offset_bytes, run->file_offset_bytes);
@@ -240,7 +242,7 @@ std::vector<Structure> FileSystem::structures() {
     add("inode table", ext2fs_inode_table_loc(filesystem, group), filesystem->inode_blocks_per_group);
   }
   if (const InodeNumber journal = filesystem->super->s_journal_inum; journal != 0) {
-    for (const Placement::Run& run : read_placement(*volume_, journal).data)
+    for (const FileLayout::Run& run : read_file_layout(*volume_, journal).data)
       structures.push_back({"journal", run.disk});
   }
   return structures;

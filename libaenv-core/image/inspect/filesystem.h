@@ -40,7 +40,7 @@ struct DirectoryEntry {
 };
 
 // Where a file lies on the disk, in whole blocks.
-struct Placement {
+struct FileLayout {
   struct Run {
     uint64_t file_offset_bytes;
     layer::ByteRange disk;
@@ -48,8 +48,8 @@ struct Placement {
     bool operator==(const Run&) const = default;
   };
   std::vector<Run> data;  // ascending in the file; the rest of it is zeros
-  std::vector<layer::ByteRange>
-      overhead;  // its block map, its attribute block, and blocks reserved but unwritten
+  // The file's block map, its attribute block, and blocks that are reserved but unwritten.
+  std::vector<layer::ByteRange> overhead;
   std::optional<std::string> inline_data;  // all of a file that lives in its inode
 };
 
@@ -70,14 +70,14 @@ class FileSystem {
   [[nodiscard]] const layer::Stack& stack() const;
 
   Inode inode(InodeNumber number);
-  // Sorted, without "." and "..". Every name is a single, distinct path component. Kept as long as this
-  // object.
+  // Sorted, without "." and "..". Every name is a single, distinct path component. The result stays valid for
+  // as long as this object.
   const std::vector<DirectoryEntry>& entries(const Inode& directory);
   std::string link_target(const Inode& link);
   std::map<std::string, std::string> attributes(const Inode& inode);
-  Placement placement(const Inode& inode);
+  FileLayout placement(const Inode& inode);
   // Holes, and what lies past the last block, read as zeros.
-  void read(const Placement& file, uint64_t offset_bytes, MutableBytes buffer);
+  void read(const FileLayout& file, uint64_t offset_bytes, MutableBytes buffer);
 
   // Whether the journal has newer bytes for any of this range than the stack shows there.
   [[nodiscard]] bool is_replayed(layer::ByteRange range) const;

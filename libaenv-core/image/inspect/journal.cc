@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "storage/layer/crc32c.h"
 
-// Every number in a journal is big-endian. Each block of its own begins with the magic number, a type and a
-// transaction's sequence number.
+// Every number in a journal is big-endian. Each of the journal's control blocks begins with the magic number,
+// a type and a transaction's sequence number.
 namespace aenv::inspect {
 namespace {
 
@@ -98,14 +98,14 @@ class Replayer {
     return true;
   }
 
-  // Each tag names the home of one of the blocks that follow.
+  // Each tag says to which block of the filesystem one of the following journal blocks belongs.
   void take_descriptor() {
     const size_t tag_bytes =
         has(kChecksumV3) ? 16U : 8U + (has(k64Bit) ? 4U : 0U) + (has(kChecksumV2) ? 2U : 0U);
     for (size_t at = kBodyAt; at + tag_bytes <= body_end();) {
       const uint32_t flags = word(at + 4) & 0xffff;
-      const uint64_t home = word(at) | (has(k64Bit) ? uint64_t{word(at + 8)} << 32 : 0);
-      written_[home] = {take_position(), (flags & kEscaped) != 0};
+      const uint64_t target_block = word(at) | (has(k64Bit) ? uint64_t{word(at + 8)} << 32 : 0);
+      written_[target_block] = {take_position(), (flags & kEscaped) != 0};
       if ((flags & kLastTag) != 0) break;
       at += tag_bytes + ((flags & kSameUuid) != 0 ? 0 : kUuidBytes);
     }
@@ -121,8 +121,8 @@ class Replayer {
 
   // A revocation cancels the copies in its own transaction and in earlier ones.
   void commit() {
-    for (const auto& [home, copy] : std::exchange(written_, {})) committed_[home] = copy;
-    for (const uint64_t home : std::exchange(revoked_, {})) committed_.erase(home);
+    for (const auto& [target_block, copy] : std::exchange(written_, {})) committed_[target_block] = copy;
+    for (const uint64_t target_block : std::exchange(revoked_, {})) committed_.erase(target_block);
     ++sequence_;
   }
 

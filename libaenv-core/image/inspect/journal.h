@@ -22,7 +22,7 @@ struct JournalFile {
 };
 
 // What mounting would write, by filesystem block: every committed transaction of an ext4 journal, less what
-// was revoked. libext2fs has no such thing; e2fsck keeps it to itself.
+// was revoked. libext2fs cannot replay a journal, since that code is private to e2fsck.
 std::map<uint64_t, JournalCopy> replay_journal(const JournalFile& journal);
 
 }  // namespace aenv::inspect

@@ -16,8 +16,8 @@ class Builder {
     sound_ = sound_ && is_on_disk(disk_block, count) && file_block >= next_file_block_;
     if (!sound_) return false;
     next_file_block_ = file_block + count;
-    const Placement::Run run{file_block * block_bytes_, {disk_block * block_bytes_, count * block_bytes_}};
-    Placement::Run* last = placement_.data.empty() ? nullptr : &placement_.data.back();
+    const FileLayout::Run run{file_block * block_bytes_, {disk_block * block_bytes_, count * block_bytes_}};
+    FileLayout::Run* last = placement_.data.empty() ? nullptr : &placement_.data.back();
     if (!written) {
       placement_.overhead.push_back(run.disk);
     } else if (last != nullptr && last->disk.end_bytes() == run.disk.offset_bytes &&
@@ -35,7 +35,7 @@ class Builder {
     return sound_;
   }
 
-  Placement finish() {
+  FileLayout finish() {
     if (!sound_) fail(ErrorCode::kDamaged, "its block map overlaps itself or leaves the disk");
     return std::move(placement_);
   }
@@ -50,7 +50,7 @@ class Builder {
   uint64_t next_file_block_ = 0;
   std::set<uint64_t> overhead_blocks_;
   bool sound_ = true;
-  Placement placement_;
+  FileLayout placement_;
 };
 
 void add_extents(image::Ext4Volume& volume, InodeNumber number, ext2_inode& inode, Builder& builder) {
@@ -94,7 +94,7 @@ std::string read_inline_data(image::Ext4Volume& volume, InodeNumber number, ext2
 
 }  // namespace
 
-Placement read_placement(image::Ext4Volume& volume, InodeNumber number) {
+FileLayout read_file_layout(image::Ext4Volume& volume, InodeNumber number) {
   ext2_inode inode{};
   volume.check(ext2fs_read_inode(volume.get(), number, &inode), "reading its inode");
   Builder builder(volume.get());
@@ -113,7 +113,7 @@ Placement read_placement(image::Ext4Volume& volume, InodeNumber number) {
   } else {
     add_indirect_blocks(volume, number, builder);
   }
-  Placement placement = builder.finish();
+  FileLayout placement = builder.finish();
   placement.inline_data = std::move(inline_data);
   return placement;
 }

@@ -6,6 +6,6 @@
 namespace aenv::inspect {
 
 // Follows an inode's extent tree or indirect blocks. This is FileSystem::placement.
-Placement read_placement(image::Ext4Volume& volume, InodeNumber number);
+FileLayout read_file_layout(image::Ext4Volume& volume, InodeNumber number);
 
 }  // namespace aenv::inspect

@@ -10,11 +10,11 @@ enum class Cell : uint8_t {
   kZeros,      // zeroed mappings
   kHidden,     // data that higher layers mostly hide
   kSomeData,   // data that shows, in under half of the column
-  kMaxlyData,  // or in more
+  kMaxlyData,  // data that shows, in half of the column or more
 };
 
-// A stack from the side. Disks are mostly empty, so the columns cover only the parts where some layer has
-// data.
+// A picture of a stack, with one row of cells for each layer. Disks are mostly empty, so the columns cover
+// only the parts where some layer has data.
 struct Strips {
   struct Strip {
     std::vector<Cell> cells;

@@ -50,7 +50,8 @@ Subject subject_of_layers(const store::Store& store, const store::LayerList& lay
   return subject;
 }
 
-// A snapshot that changed nothing has its parent's top layer, so the oldest claim stands.
+// A snapshot that changed nothing has its parent's top layer, so a layer is credited to the oldest snapshot
+// that has it on top.
 void find_snapshots(const store::Store& store, store::RecordId id, Subject& subject) {
   try {
     std::optional<store::Record> record = store::find_record(store, id);

@@ -14,10 +14,10 @@ struct Member {
   Path path;
   Path index_path;                          // of an upper that has one
   std::optional<store::LayerRef> recorded;  // for a layer of an image or snapshot
-  std::optional<store::RecordId> snapshot;  // the one that sealed it, if that is still here
+  std::optional<store::RecordId> snapshot;  // the snapshot that sealed the layer, if it is still in the store
   std::vector<std::string> snapshot_names;
   bool unsealed = false;
-  // Its bytes as they are stored.
+  // Opens the layer's bytes as they are stored.
   std::function<std::shared_ptr<const layer::ByteSource>()> open;
 
   // Short, for people: the start of the digest, or else the path.
@@ -26,7 +26,7 @@ struct Member {
   [[nodiscard]] std::string created_by() const;
 };
 
-// Bottom first.
+// The layers that a command inspects, bottom first.
 using Subject = std::vector<Member>;
 
 // An upper's data file followed by its index file counts as one layer.

@@ -23,20 +23,20 @@ enum class Follow {
 };
 
 std::optional<File> try_find(FileSystem& filesystem, std::string_view path, Follow follow);
-// The same, but a missing file is kNotFound.
+// Like try_find, but a missing file is kNotFound.
 File find(FileSystem& filesystem, std::string_view path, Follow follow);
 
 std::string child_path(const std::string& directory, std::string_view name);
 File open_entry(FileSystem& filesystem, const File& directory, const DirectoryEntry& entry);
 
-// Told of each file that is damaged. The walk goes on without it and whatever is under it.
+// Called for each file that is damaged. The walk goes on without it and whatever is under it.
 using OnDamage = std::function<void(const std::string& path, InodeNumber number, const Error& error)>;
 
 // Visits `top` and all that is under it, by name, and each directory before its contents. An error gains the
 // path, and damage is thrown unless there is an `on_damage`.
 void walk(FileSystem& filesystem, const File& top, const std::function<void(const File&)>& visit,
           const OnDamage& on_damage = {});
-// The same from the root.
+// Walks the whole filesystem, from its root.
 void walk(FileSystem& filesystem, const std::function<void(const File&)>& visit, const OnDamage& on_damage);
 
 // What `ls` would show: a directory's contents, to any depth if `recursive`, or else the file itself.

@@ -97,7 +97,7 @@ class Verifier {
     return hasher.finish();
   }
 
-  // Neighbours make one fault.
+  // Reads a range block by block to find the damage. Adjacent bad blocks are reported as one fault.
   void find_bad_blocks(const layer::Blob& blob, size_t index, ByteRange range) {
     std::vector<std::byte> block(blob.zfile ? blob.zfile->header().block_bytes : layer::kPageBytes);
     for (uint64_t at = range.offset_bytes; at < range.end_bytes(); at += block.size()) {
@@ -128,7 +128,7 @@ class Verifier {
     }
   }
 
-  // From offsets in layers' files to offsets on the disk.
+  // Translates each fault's range in its layer's file to ranges on the disk.
   void place_faults(const layer::Stack& stack) {
     const std::vector<layer::Extent> extents = stack.extents();
     for (const auto& [position, contents] : suspect_contents_) {

@@ -9,8 +9,8 @@ struct Fault {
   std::optional<size_t> layer;  // empty for a fault of the filesystem
   std::string message;
   std::optional<layer::ByteRange> stored;  // where in the layer's file, if that is known
-  // What may read wrongly because of it, leaving out what higher layers hide. Empty where that cannot be
-  // told.
+  // The ranges of the disk and the files that may read wrongly because of the fault, leaving out what higher
+  // layers hide. Each is empty where that cannot be told.
   std::optional<std::vector<layer::ByteRange>> disk;
   std::optional<std::vector<std::string>> files;
 };

@@ -50,7 +50,7 @@ class LayerApplier {
         error.add_context(shown(entry->path));
         throw;
       }
-      // Reading the rest here makes sure that it is all there.
+      // Reading the rest of the entry's content checks that the archive has all of it.
       while (archive_.next_piece()) {
       }
       tree_.limit_memory();
@@ -69,7 +69,7 @@ class LayerApplier {
     }
     const std::string_view name = path.back();
     const auto folder = FileTree::Components(path).first(path.size() - 1);
-    // AUFS kept its own books in such directories.
+    // AUFS kept its own metadata in directories that are named like whiteouts.
     if (std::any_of(folder.begin(), folder.end(), is_whiteout)) return;
     if (is_whiteout(name)) return apply_whiteout(folder, name);
 
@@ -79,7 +79,7 @@ class LayerApplier {
       warn_if_link_is_replaced(parent, path);
       return tree_.put_directory(parent, name, entry.attributes);
     }
-    // First, so that a nearly full disk need not hold both the old file and the new.
+    // The old file is removed first, so that a nearly full disk need not hold both it and the new one.
     tree_.remove(parent, name);
     tree_.put_new_inode(parent, name, create_inode(entry));
   }
@@ -105,25 +105,17 @@ class LayerApplier {
     });
   }
 
-  // OCI prescribes it, but a layer that does this to /lib or /bin was seldom meant to.
+  // OCI prescribes that a directory replaces a symbolic link, but a layer that does so to /lib or /bin was
+  // seldom meant to.
   void warn_if_link_is_replaced(InodeNumber parent, const std::vector<std::string_view>& path) {
     const auto existing = tree_.find(parent, path.back());
     if (!existing || existing->type != EXT2_FT_SYMLINK || warnings_ == kMaxWarnings ||
-        !leads_to_directory(path))
+        !tree_.leads_to_directory(path))
       return;
     ++warnings_;
     progress_.warn(fmt::format(
         "a layer replaces the link /{} -> {} with a directory, which hides what it led to",
         shown(join({path.begin(), path.end()}, "/")), shown(inodes_.read_symlink(existing->inode))));
-  }
-
-  bool leads_to_directory(FileTree::Components path) {
-    try {
-      return tree_.find_directory(path).has_value();
-    } catch (const Error& error) {
-      if (error.error_number() != ELOOP) throw;
-      return false;
-    }
   }
 
   DirectoryEntry create_inode(TarEntry& entry) {

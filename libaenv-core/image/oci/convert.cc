@@ -21,7 +21,8 @@ namespace {
 // What may follow the end of a tar archive, which is usually padding of a few kilobytes.
 constexpr uint64_t kMaxTrailingBytes = 64 * kMiB;
 
-// False if there was more than the limit. Reaching the end is what checks the digests.
+// Reads what is left of a layer, and returns false if that is over kMaxTrailingBytes. Reaching the end is
+// what checks the digests.
 bool read_to_the_end(ReadAhead& tar) {
   for (uint64_t count = 0; count <= kMaxTrailingBytes;) {
     const ByteView run = tar.next();
@@ -39,7 +40,7 @@ void apply_blob(StreamPtr blob, const DiskLayer& layer, uint64_t limit_bytes, La
   blob = verified(std::move(blob), layer.blob.digest, "the blob");
   blob = observed(std::move(blob), [&](ByteView bytes) { progress.advance(bytes.size()); });
   const bool has_second_digest = layer.diff_id && layer.diff_id != layer.blob.digest;
-  // Where the two digests are one, the blob must be the tar itself.
+  // If the blob's digest is the diff ID, the blob must be the uncompressed tar.
   ReadAhead tar(layer.diff_id == layer.blob.digest ? std::move(blob) : decompressed(std::move(blob)),
                 has_second_digest ? digest_checker(*layer.diff_id, "the uncompressed layer") : nullptr);
   uint64_t tar_bytes = 0;
@@ -57,8 +58,8 @@ void apply_blob(StreamPtr blob, const DiskLayer& layer, uint64_t limit_bytes, La
     });
     apply_layer(archive, device, progress);
   } catch (const Error& error) {
-    // A fault of the blob has nothing to do with the entry that was being read, and it explains a bad
-    // archive.
+    // If the blob itself is damaged or cannot be read, that explains the bad archive, and has nothing to do
+    // with the entry that was being read. Reading on throws the blob's own error in place of this one.
     if (stream_failed || error.code() == ErrorCode::kDamaged) read_to_the_end(tar);
     throw;
   }
@@ -96,7 +97,7 @@ class Converter {
                               {.virtual_size_bytes = disk_size_bytes_,
                                .uuid = uuid_for(key),
                                .parent_uuid = layers_.empty() ? layer::Uuid() : uuid_for(chain_),
-                               .on_bytes = guarding(draft)});
+                               .on_bytes = draft_writer_hook(draft)});
     LayerDevice device(below_, writer, workspace_.folder());
     if (layers_.empty()) format_ext4(device, disk_size_bytes_);
     apply(device);
@@ -122,15 +123,17 @@ class Converter {
  private:
   static layer::Uuid uuid_for(const Digest& key) { return layer::Uuid::parse(key.hex().substr(0, 32)); }
 
-  // For the bytes that are about to be written to a draft.
-  [[nodiscard]] std::function<void(ByteView)> guarding(DraftLayer& draft) const {
+  // The function that a LayerWriter calls before it writes bytes to a draft. It keeps the disk's reserve
+  // free, and hashes the bytes.
+  [[nodiscard]] std::function<void(ByteView)> draft_writer_hook(DraftLayer& draft) const {
     return [&draft, guard = ReserveGuard(reserve_, draft.fd())](ByteView bytes) mutable {
       guard.admit(bytes.size());
       draft.note(bytes);
     };
   }
 
-  // It covers the options, every tar so far, and the very bytes that the new layer is to lie on.
+  // The cache key of the next layer. It covers the options, every tar so far, and the digest of the layer
+  // below.
   [[nodiscard]] Digest key_for(const Digest& content) const {
     return sha256(chain_.hex() + (layers_.empty() ? "" : layers_.back().digest.hex()) + content.hex());
   }
@@ -141,12 +144,14 @@ class Converter {
     files_.push_back(layer.file);
   }
 
-  // An archive that has one path twice leaves the first file's content behind.
+  // An archive that has one path twice leaves the first file's content in the layer as garbage. Such a layer
+  // is rewritten without it.
   store::NewLayer without_garbage(const store::NewLayer& made) {
     const layer::Layer sealed = layer::Layer::open(made.file);
     if (layer::kHeaderBytes + sealed.data_bytes() == sealed.trailer().index_offset_bytes) return made;
     DraftLayer draft(workspace_);
-    layer::merge(layer::Stack({sealed}), draft.fd(), DraftLayer::kName, no_progress(), guarding(draft));
+    layer::merge(layer::Stack({sealed}), draft.fd(), DraftLayer::kName, no_progress(),
+                 draft_writer_hook(draft));
     remove_tree(made.file);
     return draft.finish();
   }

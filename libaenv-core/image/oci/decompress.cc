@@ -10,7 +10,8 @@
 namespace aenv::image {
 namespace {
 
-// A larger window would break the promise about memory. It is also the most that zstd itself accepts unasked.
+// A larger window would take more memory than a pull may use. It is also the most that zstd itself accepts
+// unasked.
 constexpr int kMaxZstdWindowLog = 27;
 
 enum class Compression { kNone, kGzip, kZstd };
@@ -79,7 +80,7 @@ class DecompressingStream final : public Stream {
 
   size_t inflate(MutableBytes output) {
     if (!inside_member_) {
-      // Tape-minded writers pad with zeros after the last member.
+      // Some writers, as if for tape, pad with zeros after the last member.
       const auto start =
           std::find_if(input_.begin(), input_.end(), [](std::byte b) { return b != std::byte{0}; });
       input_ = input_.subspan(static_cast<size_t>(start - input_.begin()));

@@ -17,7 +17,8 @@ void check_is_tar(const repo::Descriptor& blob) {
   }
 }
 
-// What made each layer. A history that does not match the layers would put the blame on the wrong steps.
+// The build step that made each layer. A history that does not match the layers is dropped, since it would
+// name the wrong steps.
 std::vector<std::string> steps_by_layer(const ImageConfig& config,
                                         const std::vector<repo::Descriptor>& listed) {
   std::vector<std::string> steps = config.steps;

@@ -8,7 +8,7 @@ namespace aenv::image {
 struct DiskLayer {
   repo::Descriptor blob;
   std::optional<Digest> diff_id;  // of the uncompressed tar, where the image states it
-  std::string step;               // what made it
+  std::string step;               // the build step that made the layer
 };
 
 // The blobs that an image's disk is made of, bottom first.

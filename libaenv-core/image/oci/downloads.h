@@ -21,8 +21,8 @@ class Downloads {
             DiskReserve reserve = {});
   ~Downloads() { stop_.request_stop(); }
 
-  // Once for each time that the blob was listed, from any thread. The stream does not check the digest, and
-  // must not outlive this object.
+  // Call it once for each time that the blob was listed, from any thread. The stream does not check the
+  // digest, and must not outlive this object.
   StreamPtr open(const repo::Descriptor& blob);
 
  private:
@@ -43,6 +43,8 @@ class Downloads {
   repo::Repository& repository_;
   const Path scratch_folder_;
   const DiskReserve reserve_;
+  // Guards started_, and each download's uses_left, arrived_bytes and failure. So no two workers take the
+  // same blob, and no reader reads bytes that have not been written yet.
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Download> downloads_;

@@ -110,14 +110,14 @@ std::optional<repo::FileRange> FileSet::find(const std::string& name) {
   return files_[target] = file;
 }
 
-repo::FileRange FileSet::demand(const std::string& name) {
+repo::FileRange FileSet::require(const std::string& name) {
   const auto file = find(name);
   if (!file) fail(ErrorCode::kDamaged, "{} is missing", printable(name));
   return *file;
 }
 
 std::string FileSet::read(const std::string& name, uint64_t limit_bytes) {
-  const repo::FileRange file = demand(name);
+  const repo::FileRange file = require(name);
   if (file.range.length_bytes > limit_bytes) {
     fail(ErrorCode::kDamaged, "{} is over the limit of {} bytes", printable(name), limit_bytes);
   }

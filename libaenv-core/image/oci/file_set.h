@@ -18,8 +18,8 @@ class FileSet {
 
   // The descriptor lives as long as this object.
   std::optional<repo::FileRange> find(const std::string& name);
-  // The same, but a missing file is kDamaged.
-  repo::FileRange demand(const std::string& name);
+  // Like `find`, but a missing file is kDamaged.
+  repo::FileRange require(const std::string& name);
   std::string read(const std::string& name, uint64_t limit_bytes);
 
  private:
@@ -27,6 +27,7 @@ class FileSet {
 
   Path folder_;  // empty for an archive
   UniqueFd archive_;
+  // Guards the members below, since `find` adds each file of a folder as it first opens it, from any thread.
   std::mutex mutex_;
   std::map<std::string, repo::FileRange> files_;
   std::map<std::string, std::string> links_;

@@ -7,8 +7,8 @@
 
 namespace aenv::image {
 
-// A note in the store's cache of what some work gave last time. It keeps nothing from collection, and may
-// vanish.
+// A cached result of some earlier work. A hint does not keep its result from garbage collection, and may
+// itself vanish.
 struct Hint {
   Digest result;       // a layer or a record
   std::string detail;  // one line
@@ -17,7 +17,7 @@ struct Hint {
 enum class HintKind {
   kConverted,  // the layer that a chain of OCI layers converts to
   kPulled,     // the record that a manifest gives
-  kBlob,       // a layer, and the blob that it travels as
+  kBlob,       // the blob that holds a layer in repositories
 };
 
 std::optional<Hint> find_hint(const store::Store& store, HintKind kind, const Digest& key);

@@ -13,7 +13,7 @@ struct ImageConfig {
   repo::Platform platform;
   store::CommandDefaults defaults;
   std::vector<Digest> diff_ids;
-  std::vector<std::string> steps;  // those of its history that made a layer, by its own account
+  std::vector<std::string> steps;  // the steps that made a layer, according to the image's history
 
   // Throws kDamaged.
   static ImageConfig parse(std::string_view text);

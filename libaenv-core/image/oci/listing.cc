@@ -19,7 +19,7 @@ const char* kind_of(const repo::Manifest& manifest) {
   return repo::is_image_config(*manifest.config) ? "image" : "artifact";
 }
 
-// Fetches a manifest once, however many names it has, because some registries ration such fetches.
+// Fetches a manifest once, however many names it has, because some registries rate-limit such fetches.
 class Describer {
  public:
   explicit Describer(repo::Repository& repository) : repository_(repository) {}
@@ -40,6 +40,8 @@ class Describer {
 
  private:
   struct Known {
+    // Held during the fetch, so that another name of the same manifest waits for it and does not fetch it
+    // too.
     std::mutex mutex;
     ListedName entry;
   };
@@ -58,11 +60,19 @@ class Describer {
   }
 
   repo::Repository& repository_;
+  // Guards the map known_, to which any thread may add.
   std::mutex mutex_;
   std::map<Digest, Known> known_;
 };
 
 }  // namespace
+
+void serialize(Codec& codec, ListedName& entry) {
+  codec.required("name", entry.name);
+  codec.required("kind", entry.kind);
+  codec.required("manifest", entry.manifest);
+  codec.required("size_bytes", entry.size_bytes);
+}
 
 std::vector<ListedName> describe_names(repo::Repository& repository, const std::vector<std::string>& names) {
   std::vector<ListedName> listed(names.size());

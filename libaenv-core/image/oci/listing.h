@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/codec.h"
 #include "image/repo/repository.h"
 
 namespace aenv::image {
@@ -10,8 +11,10 @@ struct ListedName {
   Digest manifest;
   uint64_t size_bytes = 0;  // of its blobs; 0 for an index
 };
+// As `aenv-repo ls --json` prints it.
+void serialize(Codec& codec, ListedName& entry);
 
-// Fetches the manifest of each name. One that has been removed meanwhile is left out.
+// Fetches the manifest of each name. A name that has been removed meanwhile is left out.
 std::vector<ListedName> describe_names(repo::Repository& repository, const std::vector<std::string>& names);
 
 }  // namespace aenv::image

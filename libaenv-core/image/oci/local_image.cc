@@ -17,22 +17,23 @@ namespace {
 using repo::Descriptor;
 using Names = std::vector<std::string>;
 
-// "example.org/library/app:v1" also answers to "app:v1" and "v1".
-bool answers_to(const Names& names, const std::string& wanted) {
+// "example.org/library/app:v1" also matches "app:v1" and "v1".
+bool matches_name(const Names& names, const std::string& wanted) {
   return std::any_of(names.begin(), names.end(), [&](const std::string& name) {
     return name == wanted || name.ends_with("/" + wanted) || name.ends_with(":" + wanted) ||
            ("/" + name).ends_with("/" + wanted + ":latest");
   });
 }
 
-// Which of a list of images are meant. There are several if they go by the same names, as platforms do.
+// The positions of the images that `name` selects. There are several if they go by the same names, as
+// platforms do.
 std::vector<size_t> choose(const std::vector<Names>& images, const std::string& name) {
   if (images.empty()) fail(ErrorCode::kNotFound, "it holds no image");
   const bool alike = std::count(images.begin(), images.end(), images.front()) == std::ssize(images);
   std::vector<size_t> chosen;
   std::set<std::string> tags;
   for (size_t i = 0; i < images.size(); ++i) {
-    if (name.empty() ? alike || answers_to(images[i], "latest") : answers_to(images[i], name))
+    if (name.empty() ? alike || matches_name(images[i], "latest") : matches_name(images[i], name))
       chosen.push_back(i);
     for (const std::string& tag : images[i]) {
       if (tags.size() < 20) tags.insert(printable(tag));
@@ -56,16 +57,16 @@ class LocalImage : public repo::Repository {
   }
 
   uint64_t blob_size(const Digest& digest) override {
-    return files_->demand(file_of(digest)).range.length_bytes;
+    return files_->require(file_of(digest)).range.length_bytes;
   }
 
   void read_blob(const Digest& digest, repo::ByteRange range, const repo::Sink& sink,
                  const repo::Patience& /*patience*/) override {
-    repo::read_file_range(files_->demand(file_of(digest)), range, sink, "the blob");
+    repo::read_file_range(files_->require(file_of(digest)), range, sink, "the blob");
   }
 
   std::optional<repo::FileRange> local_blob(const Digest& digest) override {
-    return files_->demand(file_of(digest));
+    return files_->require(file_of(digest));
   }
 
  protected:
@@ -140,11 +141,11 @@ class DockerArchive final : public LocalImage {
 
   Descriptor describe(std::string_view media_type, const std::string& file, const Digest& digest) {
     file_names_[digest] = file;
-    return {std::string(media_type), digest, files_->demand(file).range.length_bytes};
+    return {std::string(media_type), digest, files_->require(file).range.length_bytes};
   }
 
   Digest blob_digest(const std::string& file, const Digest& diff_id) {
-    const repo::FileRange blob = files_->demand(file);
+    const repo::FileRange blob = files_->require(file);
     std::array<std::byte, 4> first{};
     if (blob.range.length_bytes >= first.size()) pread_exact(blob.fd, first, blob.range.offset_bytes, file);
     return looks_compressed(first) ? repo::digest_of(blob, file) : diff_id;

@@ -4,8 +4,8 @@
 
 namespace aenv::image {
 
-// An OCI layout, or what `docker save` wrote, as a folder or an archive; its content tells which. The empty
-// name means its only image, else "latest".
+// Opens an OCI layout, or what `docker save` wrote, as a folder or an archive. The content tells which it is.
+// In the repository, the empty name means the only image, or "latest" if there are several.
 std::unique_ptr<repo::Repository> open_local_image(const Path& path, const Path& scratch_folder);
 
 }  // namespace aenv::image

@@ -37,10 +37,10 @@ std::string encode_config(std::string_view record_text, const std::vector<repo::
 repo::Manifest make_manifest(const store::Record& record, const std::string& config,
                              std::vector<repo::Descriptor> blobs);
 
-// The same with the configuration type of an ordinary image, for registries that refuse other types, as Quay
-// does before 3.12. An annotation then says that it is a snapshot.
+// Gives a snapshot's manifest the configuration type of an ordinary image, for registries that refuse other
+// types, as Quay does before 3.12. An annotation then says that it is a snapshot.
 repo::Manifest with_standard_types(repo::Manifest snapshot);
-// True of either form.
+// Recognises a snapshot by its configuration's type, or by the annotation of with_standard_types.
 bool is_snapshot(const repo::Manifest& manifest);
 
 // The text of the record that aenv-push put into a configuration, with `origin` added. Empty if there is

@@ -44,7 +44,8 @@ class Puller {
  private:
   [[nodiscard]] repo::Platform platform() const { return options_.platform.value_or(repo::Platform::host()); }
 
-  // Covers all that can change the outcome. A new location is one more source for remote layers.
+  // The key under which a pull's result is cached. It covers all that can change the result. It includes the
+  // location, because a pull from a new one adds a source for the remote layers.
   [[nodiscard]] Digest request_key(const Digest& manifest) const {
     return sha256(fmt::format("{} {} {} {} {} {}", kConverterVersion, manifest.hex(),
                               source_.location ? source_.location->encode() : "", platform().to_string(),
@@ -65,7 +66,7 @@ class Puller {
       if (!local && (!may_stay_remote() || !has_sound_stub(layer.digest))) return false;
     }
     store::mark_used(workspace_.store(), id);
-    // A pull that was killed may have left them unsynced.
+    // A pull that was killed may have left these folders unsynced.
     const store::Store& store = workspace_.store();
     for (const Path& folder : {store.layers(), record->is_snapshot() ? store.snapshots() : store.images()})
       sync_path(folder);
@@ -133,7 +134,7 @@ class Puller {
     return with_trace(pull_image(std::move(record), disk), disk.native ? trace : std::nullopt);
   }
 
-  // What aenv-push wrote, which keeps its ID.
+  // Pulls a record that aenv-push wrote, which keeps its ID.
   store::RecordId pull_record(const std::string& text, const std::vector<repo::Descriptor>& blobs) {
     const store::Record record = store::decode_record(text);
     check_size_option(record.disk_size_bytes);
@@ -198,7 +199,7 @@ class Puller {
 
   store::Workspace& workspace_;
   ImageSource source_;
-  std::string manifest_;  // or the index; empty until it is needed
+  std::string manifest_;  // the text of the manifest or the index; empty until it is needed
   const PullOptions& options_;
   Progress& progress_;
 };

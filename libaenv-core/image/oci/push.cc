@@ -35,7 +35,7 @@ class PartOfStep final : public Progress {
   Progress& whole_;
 };
 
-// `also` sees the bytes too.
+// Hashes the source, and passes its bytes to `also` as well.
 Digest digest_of(const layer::ByteSource& source, const repo::Sink& also) {
   Sha256 hash;
   std::vector<std::byte> buffer(kMiB);
@@ -85,10 +85,10 @@ class Pusher {
   struct Outgoing {
     store::LayerRef layer;
     std::optional<cache::Stub> stub;
-    std::optional<BlobHint> blob;  // what it travels as, once that is known
+    std::optional<BlobHint> blob;  // the blob that holds the layer, once that is known
     UniqueFd file;                 // the blob, if this push has made it and not yet sent it
   };
-  // What lists the layers' blobs.
+  // The configuration and the manifest, which list the layers' blobs.
   struct Index {
     std::string config;
     repo::Manifest manifest;
@@ -146,8 +146,8 @@ class Pusher {
     expected.push_back(sha256(index.text));
   }
 
-  // Only compressing a new layer tells its blob's digest. That is done ahead for as much as may wait in
-  // scratch files, and for the rest just before each is sent.
+  // Finds out which blob holds a layer. For a new layer only compressing it tells the blob's digest. Up to
+  // kMaxAheadBytes of layers are compressed now into scratch files, and the rest just before each is sent.
   void identify(Outgoing& layer) {
     layer.stub = cache::read_stub(workspace_.store().layer_path(layer.layer.digest));
     layer.blob = layer.stub ? BlobHint{layer.stub->blob, layer.stub->blob_size_bytes, layer.stub->tail}
@@ -182,7 +182,7 @@ class Pusher {
   BlobHint make_blob(const layer::Blob& source, const store::LayerRef& layer,
                      const std::optional<cache::Stub>& stub, int fd) {
     const bool as_it_is = source.zfile || source.tar_payload;
-    // Damage here must not replace a good copy there.
+    // A layer that is damaged on this host must not replace a good copy in the repository.
     const Digest stored = digest_of(*source.stored, [&](ByteView bytes) {
       if (as_it_is) write_all(fd, bytes, kScratchFileName);
     });
@@ -211,6 +211,7 @@ class Pusher {
   Progress& progress_;
   std::map<Digest, Outgoing> layers_;
   std::atomic<uint64_t> ahead_bytes_ = 0;
+  // Guards the counts in result_, which the parallel uploads add to.
   std::mutex mutex_;
   PushResult result_;
 };
@@ -222,7 +223,7 @@ PushResult push(store::Workspace& workspace, const store::RecordId& id, repo::Sh
   workspace.lease({&id, 1});
   const auto file = store::find_record_file(workspace.store(), id);
   if (!file) fail(ErrorCode::kNotFound, "{} has just been removed", id.short_hex());
-  // Its text, which may have fields that this version does not know.
+  // The record's text is pushed as it is, since it may have fields that this version does not know.
   const std::string text = read_file(*file);
   return Pusher(workspace, repository, progress).run(text, lazy::load_trace(workspace.store(), id), name);
 }

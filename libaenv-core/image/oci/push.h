@@ -8,7 +8,7 @@ namespace aenv::image {
 
 struct PushResult {
   Digest manifest;
-  size_t layers = 0;  // different ones
+  size_t layers = 0;  // how many distinct layers the record has
   size_t sent_layers = 0;
   uint64_t sent_bytes = 0;
 };

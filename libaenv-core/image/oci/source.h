@@ -8,7 +8,7 @@
 
 namespace aenv::image {
 
-// How a SOURCE word begins, unless it means a registry.
+// The prefix of a SOURCE that is not in a registry, such as "oci:".
 struct Transport {
   enum class Kind { kLayout, kFolder, kBucket };  // an archive holds a layout
 
@@ -19,7 +19,8 @@ struct Transport {
   [[nodiscard]] bool is_on_host() const { return kind != Kind::kBucket; }
 };
 
-// In any letter case. It is inline so that a program can ask without linking what opens sources.
+// Matches the prefix in any letter case. This function is inline so that a program can ask without linking
+// what opens sources.
 inline std::optional<Transport> find_transport(std::string_view word) {
   constexpr auto kTransports = std::to_array<Transport>({{"oci:", Transport::Kind::kLayout},
                                                          {"oci-archive:", Transport::Kind::kLayout},
@@ -33,12 +34,12 @@ inline std::optional<Transport> find_transport(std::string_view word) {
   return std::nullopt;
 }
 
-// What a SOURCE word stands for.
+// An opened SOURCE operand of aenv-pull.
 struct ImageSource {
   std::unique_ptr<repo::Repository> repository;
   std::optional<repo::Location> location;       // none for a layout or an archive
   std::optional<Digest> stated_digest;          // of the manifest, if a registry has told it
-  std::function<std::string()> fetch_manifest;  // or the index
+  std::function<std::string()> fetch_manifest;  // it may also give an index
   std::string description;                      // for the record, so it holds no host path
 };
 

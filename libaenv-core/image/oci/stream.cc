@@ -114,6 +114,8 @@ struct ReadAhead::Ring {
   StreamPtr source;
   std::function<void(ByteView)> inspect;
   std::array<Chunk, kChunks> chunks;
+  // Guards the counts and flags below. The counts say which thread may touch a chunk, so none is refilled
+  // while it is being inspected or read.
   std::mutex mutex;
   std::condition_variable changed;
   size_t filled = 0;
@@ -166,7 +168,7 @@ ByteView ReadAhead::next() {
   try {
     std::rethrow_exception(chunk.failure);
   } catch (const Error& error) {
-    throw Error(error);  // a copy, which keeps the context that one caller adds from the next
+    throw Error(error);  // a copy, so that the context that one caller adds does not reach the next
   }
 }
 

@@ -51,7 +51,7 @@ class ReadAhead {
   std::unique_ptr<Ring> ring_;
 };
 
-// For ReadAhead: checks as `verified` does.
+// An `inspect` function for ReadAhead that checks a digest as `verified` does.
 std::function<void(ByteView)> digest_checker(const Digest& digest, std::string what);
 
 }  // namespace aenv::image

@@ -42,7 +42,7 @@ FileAttributes attributes_of(archive_entry* header) {
 
 }  // namespace
 
-TarReader::TarReader(ImageSource source, Skipper skipper)
+TarReader::TarReader(RunSource source, Skipper skipper)
     : source_(std::move(source)),
       skipper_(std::move(skipper)),
       archive_(archive_read_new(), archive_read_free) {
@@ -98,7 +98,8 @@ std::optional<TarEntry> TarReader::next_entry() {
   const int status = archive_read_next_header(archive_.get(), &header);
   if (source_failure_) std::rethrow_exception(source_failure_);
   if (status == ARCHIVE_EOF) return std::nullopt;
-  // A name that is not ASCII comes with a warning, and its bytes unchanged.
+  // A name that is not ASCII comes with a warning, and its bytes unchanged. libarchive gives a malformed
+  // header the same errno, so only its text tells the two apart.
   const bool only_encoding =
       status == ARCHIVE_WARN && archive_errno(archive_.get()) == EILSEQ &&
       text_or_empty(archive_error_string(archive_.get())).find("can't be converted") != std::string::npos;

@@ -28,11 +28,11 @@ struct TarEntry {
 class TarReader {
  public:
   // Gives the archive in runs that stay valid until the next call, then an empty one.
-  using ImageSource = std::function<ByteView()>;
+  using RunSource = std::function<ByteView()>;
   // Passes over up to so many bytes after the last run, and returns how many.
   using Skipper = std::function<uint64_t(uint64_t)>;
 
-  explicit TarReader(ImageSource source, Skipper skipper = {});
+  explicit TarReader(RunSource source, Skipper skipper = {});
   TarReader(const TarReader&) = delete;
   TarReader& operator=(const TarReader&) = delete;
 
@@ -44,7 +44,7 @@ class TarReader {
   ByteView next_run();
   [[noreturn]] void fail_reading(std::string_view where);
 
-  ImageSource source_;
+  RunSource source_;
   Skipper skipper_;
   std::exception_ptr source_failure_;  // exceptions must not unwind through the C library
   uint64_t supplied_bytes_ = 0;

@@ -19,7 +19,8 @@ constexpr WallTime::duration kRenewalPause = std::chrono::seconds(10);
 
 WallTime renewal_time(const AwsKey& key, WallTime now) {
   if (!key.expires) return WallTime::max();
-  // Our clock may be ahead, and AWS extends keys during its own outages, so S3 is left to judge such a key.
+  // A key that seems to have expired is still used, and S3 decides: our clock may be ahead, and AWS extends
+  // keys during its own outages.
   if (*key.expires <= now) return now + kRenewalPause;
   return *key.expires - std::min(kMaxRenewalLead, (*key.expires - now) / 2);
 }
@@ -40,11 +41,12 @@ class AwsCredentials::SharedKey {
   struct State {
     std::optional<AwsKey> key;
     WallTime renewal;
-    uint64_t searches = 0;         // that have ended
-    std::optional<Error> failure;  // of the last one
+    uint64_t searches = 0;         // how many searches have ended
+    std::optional<Error> failure;  // of the last search
   };
 
   static std::shared_ptr<SharedKey> of(const Digest& fingerprint) {
+    // Keeps two threads from making separate SharedKeys for one fingerprint.
     static std::mutex mutex;
     static std::map<Digest, std::shared_ptr<SharedKey>> all;
     const std::scoped_lock lock(mutex);
@@ -59,16 +61,17 @@ class AwsCredentials::SharedKey {
     return state_;
   }
 
-  // Only with `search` held.
+  // Call it only with `search` held.
   void set(State state) {
     const std::scoped_lock lock(mutex_);
     state_ = std::move(state);
   }
 
-  // Held while the sources are asked, so that one search serves every thread.
+  // Held while the sources are asked, so that threads do not each fetch a key of their own.
   std::timed_mutex search;
 
  private:
+  // Keeps `get` from copying a half-written state. Unlike `search`, it is never held for long.
   std::mutex mutex_;
   State state_;
 };
@@ -91,7 +94,7 @@ AwsKey AwsCredentials::current(const Patience& patience) {
 
   const std::unique_lock lock(shared_->search, std::try_to_lock);
   if (!lock) return *state.key;
-  // The request that does this for everybody must not use up its own patience on a source that hangs.
+  // The request that renews the key for all threads must not spend its whole deadline on a source that hangs.
   constexpr auto kMaxEarlyWait = std::chrono::seconds(10);
   try {
     return renew(state.searches, false,
@@ -123,7 +126,8 @@ AwsKey AwsCredentials::renew(uint64_t searches_seen, bool was_refused, const Pat
       state.renewal = renewal_time(*state.key, clock_());
       state.failure.reset();
     } catch (const Error& error) {
-      // Those who wait may have more patience than we had.
+      // Our own timeout is not recorded as the search's outcome, since the threads that wait may have later
+      // deadlines.
       if (patience.deadline.passed() || patience.stop.stop_requested()) throw;
       state.failure = error;
     }

@@ -12,26 +12,28 @@ namespace aenv::repo {
 // a server that opens a bucket for every request does not fetch a key each time.
 class AwsCredentials {
  public:
-  // Asks no source yet. `usual_metadata_url` is tried only after a refusal, so a public bucket is never
-  // delayed.
+  // The constructor fetches no key. `usual_metadata_url` is tried only after S3 has refused a request, so a
+  // public bucket is never delayed.
   AwsCredentials(const AwsProfile& profile, NetworkOptions options, std::string usual_metadata_url,
                  std::function<WallTime()> clock = wall_time);
 
-  // A key is replaced before it expires. Meanwhile other threads go on with it, as all do if that fails.
+  // Returns the key, and replaces it shortly before it expires. Other threads use the old key meanwhile, and
+  // all go on with it if the renewal fails.
   AwsKey current(const Patience& patience);
-  // Looks again, in the files too, unless another thread has done so since `refused` was handed out. The
-  // result may be the same key.
+  // Searches for a key again after S3 has refused one, and rereads the AWS files for that. If another thread
+  // has already replaced `refused`, its key is returned. The result may be the same key.
   AwsKey replace(const AwsKey& refused, const Patience& patience);
 
  private:
   class SharedKey;
 
-  // With the search lock held. If a search has ended since the caller counted them, its outcome is taken.
+  // Call it with the search lock held. If another thread's search has ended since the caller read
+  // `searches_seen`, this returns or throws the outcome of that search.
   AwsKey renew(uint64_t searches_seen, bool was_refused, const Patience& patience);
 
   const NetworkOptions options_;
   const std::string usual_metadata_url_;
-  const std::function<WallTime()> clock_;  // not a steady one, which stops while the host is suspended
+  const std::function<WallTime()> clock_;  // not a steady clock, which stops while the host is suspended
   std::shared_ptr<SharedKey> shared_;
 };
 

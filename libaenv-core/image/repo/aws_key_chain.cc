@@ -16,7 +16,7 @@ AwsKey from(const std::string& origin, const Source& source) try {
   if (!key.empty()) key.origin = origin;
   return key;
 } catch (const Error& error) {
-  // Callers would take the other kinds for news about the repository.
+  // Callers would take any other code, such as kNotFound, to be about the repository.
   fail(error.is_temporary() ? ErrorCode::kRetry : ErrorCode::kFailed, "getting a key from {}: {}", origin,
        error.what());
 }
@@ -70,7 +70,7 @@ class KeyChain {
             profile_.value(name, "external_id"), profile_.value(name, "duration_seconds")};
   }
 
-  // What the profile has apart from a role that is assumed with another key.
+  // The key that a profile gives directly, without assuming a role with another key.
   [[nodiscard]] AwsKey from_profile(const std::string& name) const {
     const auto value = [&](const char* key) { return profile_.value(name, key); };
     const std::string origin = "the AWS profile " + printable(name);
@@ -88,7 +88,7 @@ class KeyChain {
       });
     }
     if (value("sso_account_id").empty()) return {};
-    // The AWS CLI has made the session, and keeps it fresh.
+    // The AWS CLI has made the single sign-on session, and keeps it fresh.
     return from("the single sign-on of " + origin, [&] {
       const auto cli = find_program("aws", lookup_.options.environment);
       if (!cli) fail(ErrorCode::kFailed, "it needs the AWS CLI, which is not in PATH");

@@ -10,7 +10,7 @@ namespace aenv::repo {
 enum class MetadataProbe {
   kSkip,      // the key is empty
   kTry,       // the metadata service is asked at its usual address, where nothing need answer
-  kExpected,  // it has given a key there before, so its failure is an error
+  kExpected,  // the service has given a key there before, so its failure is an error
 };
 
 // The address at which EC2 has its metadata service, or nothing if the options forbid trying it.

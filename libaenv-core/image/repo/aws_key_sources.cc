@@ -110,7 +110,7 @@ AwsKey ask_sts(const AwsLookup& lookup, const std::string& action, const AwsRole
                       .patience = lookup.patience};
   request.should_retry = [](const HttpResponse& response) {
     const std::string code = response.status == 400 ? sts_error_code(response) : "";
-    return response.has_passing_status() || code == "Throttling" || code == "IDPCommunicationError";
+    return response.has_transient_status() || code == "Throttling" || code == "IDPCommunicationError";
   };
   base.sign(request, profile.region, "sts", sha256(form));
   const HttpResponse response = HttpClient(lookup.options, tls_files_of(profile)).send(request);

@@ -9,8 +9,8 @@
 #include "image/repo/aws_profile.h"
 #include "image/repo/http.h"
 
-// The programs and services that hand out keys for AWS. An outage of one is kRetry, and no failure is
-// kNotFound.
+// The programs and services that hand out keys for AWS. An outage of one is kRetry. None of their failures is
+// ever kNotFound.
 namespace aenv::repo {
 
 struct AwsKey {
@@ -18,7 +18,7 @@ struct AwsKey {
   std::string secret;
   std::string session_token;
   std::optional<WallTime> expires;
-  // Where this came from or, if it is empty, why there is none. It holds no secret.
+  // Where the key came from or, if the key is empty, why there is none. It holds no secret.
   std::string origin;
 
   [[nodiscard]] bool empty() const { return id.empty(); }
@@ -36,7 +36,7 @@ struct AwsLookup {
   const Patience& patience;
 
   [[nodiscard]] std::string variable(std::string_view name) const;
-  // The variable, or else the key of the chosen profile.
+  // The value of the environment variable, or else that of `key` in the chosen profile.
   [[nodiscard]] std::string setting(std::string_view variable_name, const std::string& key) const;
 };
 
@@ -55,7 +55,7 @@ AwsKey assume_role(const AwsLookup& lookup, const AwsRole& role, const AwsKey& b
 AwsKey assume_role_with_web_identity(const AwsLookup& lookup, const AwsRole& role, const Path& token_file);
 
 // Where ECS or EKS Pod Identity serves the container's key, or nothing. It makes no request. Plain HTTP to
-// any but loopback and those two agents is kFailed.
+// any host but loopback and the agents of those two services is kFailed.
 std::string container_credentials_url(const AwsLookup& lookup);
 AwsKey key_of_container(const AwsLookup& lookup, const std::string& url);
 

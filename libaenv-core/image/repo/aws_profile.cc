@@ -19,8 +19,8 @@ std::string_view unquoted(std::string_view text) {
   return quoted ? text.substr(1, text.size() - 2) : text;
 }
 
-// Apart from a command, none of the values that we use can hold a comment's mark after a blank, or begin with
-// a quote.
+// Drops a trailing comment and surrounding quotes. Apart from credential_process, no value that we use can
+// hold "#" or ";" after a blank, or begin with a quote.
 std::string_view value_of(std::string_view text) {
   for (const char* mark : {" #", "\t#", " ;", "\t;"}) text = text.substr(0, text.find(mark));
   return unquoted(trim(text));

@@ -10,7 +10,8 @@ namespace aenv::repo {
 // What the AWS tools would use: the environment, then the chosen profile in ~/.aws/credentials and
 // ~/.aws/config.
 struct AwsProfile {
-  // By title. A key that is indented below another, as those of one service are, is "OUTER.KEY".
+  // The sections by title. A key that is indented below another, as a service's keys are, is stored as
+  // "OUTER.KEY".
   using Sections = std::map<std::string, std::map<std::string, std::string>>;
 
   std::string name;

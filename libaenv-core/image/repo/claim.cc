@@ -64,7 +64,7 @@ void Claim::add(const std::set<Digest>& digests) {
 }
 
 void Claim::write(const std::set<Digest>& digests) {
-  // Unlike the steady clock, this one runs on while the host is suspended.
+  // The wall clock, unlike the steady one, runs on while the host is suspended.
   const WallTime began = wall_time();
   put_digests(store_, key_of(name_), digests);
   if (written_ != WallTime() && wall_time() - written_ > kClaimLife * 3 / 4) broken_ = true;

@@ -20,17 +20,18 @@ class Claim {
   Claim& operator=(const Claim&) = delete;
   ~Claim();
 
-  // Writes the claim with these added to it, unless it has them all.
+  // Adds these digests to the claim and writes it, unless it lists them all already.
   void add(const std::set<Digest>& digests);
 
   struct Survey {
-    std::set<Digest> claimed;  // for the opposite purpose
+    std::set<Digest> claimed;  // by other clients, for the opposite purpose
     WallTime now;              // by the store's clock if the claim has been written, else by ours
     std::vector<std::string> abandoned_keys;  // of claims that lapsed so long ago that nobody will renew them
   };
   Survey survey();
 
-  // For a request that is safe only while the claim has held without a gap. Throws kRetry if it may not have.
+  // Returns the deadline for a request that is safe only if the claim has never lapsed. Throws kRetry if it
+  // may have.
   Patience while_unbroken();
 
  private:
@@ -38,6 +39,8 @@ class Claim {
 
   ObjectStore& store_;
   const Purpose purpose_;
+  // Guards the members below, and is held during each write. Otherwise a renewal could overwrite the claim
+  // with a list that lacks what `add` has just written.
   std::mutex mutex_;
   std::string name_;
   std::set<Digest> digests_;

@@ -16,7 +16,8 @@ struct HelperResult {
 };
 
 // Runs a program that prints a login or a key, with no other variables than `environment`. It is killed after
-// a minute or when patience runs out, which is kRetry, and when it has printed over 1 MiB, which is kDamaged.
+// a minute or when `patience` runs out, which is kRetry, and when it has printed over 1 MiB, which is
+// kDamaged.
 HelperResult run_credential_helper(const Path& program, std::vector<std::string> arguments,
                                    std::string_view input, const Environment& environment,
                                    const Patience& patience);

@@ -45,8 +45,8 @@ std::string text_field(const Json& object, const char* key) {
   return field(object, key, "").get<std::string>();
 }
 
-// The namespace to which a key limits its login, such as "/team", or nothing. A path in a URL is none, and
-// neither is the API's version, which old versions of Docker wrote after the host.
+// The namespace to which a key limits its login, such as "/team", or nothing. The path of a key that is a URL
+// is not a namespace, and neither is the API's version, which old versions of Docker wrote after the host.
 std::string_view namespace_of(std::string_view key) {
   if (key.find("://") != std::string_view::npos) return {};
   while (key.ends_with('/')) key.remove_suffix(1);
@@ -54,8 +54,8 @@ std::string_view namespace_of(std::string_view key) {
   return path == "/v1" || path == "/v2" ? std::string_view() : path;
 }
 
-// The values of a table whose keys, which may be URLs, cover this repository. The narrowest comes first, and
-// then one that is spelt as the registry is.
+// The values of a table whose keys, which may be URLs, cover this repository. The narrowest key comes first.
+// Among equally narrow keys, one that is spelt exactly like the registry does.
 std::vector<Json> entries_for(const Json& config, const char* table, const std::string& registry,
                               const std::string& repository) {
   std::multimap<std::pair<size_t, bool>, Json, std::greater<>> ranked;
@@ -71,7 +71,7 @@ std::vector<Json> entries_for(const Json& config, const char* table, const std::
   return found;
 }
 
-// Empty, with the reason as its origin, if the helper has nothing or fails.
+// If the helper has no login or fails, the result is empty, and its `origin` gives the reason.
 RegistryLogin ask_helper(const std::string& name, const std::string& registry, const Environment& environment,
                          const Patience& patience) {
   const std::string program = "docker-credential-" + name;

@@ -4,7 +4,7 @@
 
 #include "image/repo/http.h"
 
-// What Docker and its kin keep on a host about registries.
+// The logins and certificates for registries that Docker and similar tools keep on a host.
 namespace aenv::repo {
 
 struct RegistryLogin {
@@ -12,9 +12,9 @@ struct RegistryLogin {
   std::string password;
   std::string identity_token;  // an OAuth refresh token, in place of the two above
   std::string bearer_token;    // ready for use
-  // Where this came from or, if there is nothing, where we looked. It holds no secret.
+  // Where the login came from or, if it is empty, where we looked. It holds no secret.
   std::string origin;
-  bool may_come_later = false;  // there is nothing, but a helper did not answer in time
+  bool may_come_later = false;  // the login is empty, but a helper did not answer in time
 
   [[nodiscard]] bool empty() const {
     return user.empty() && password.empty() && identity_token.empty() && bearer_token.empty();
@@ -23,12 +23,12 @@ struct RegistryLogin {
 };
 
 // Asks the registry's entry in `credHelpers`, then `credsStore`, then `auths`. A helper that cannot be run is
-// passed over, so that public images stay within reach. Of logins for namespaces, such as "quay.io/team", the
+// skipped, so that public images can still be pulled. Of logins for namespaces, such as "quay.io/team", the
 // narrowest that covers `repository` is taken.
 RegistryLogin find_login(const std::string& registry, const std::string& repository,
                          const Environment& environment, const Patience& patience);
 
-// From the certs.d folders of Docker and of the containers tools.
+// Finds a registry's certificates in the certs.d folders of Docker and of the containers tools.
 TlsFiles find_tls_files(const std::string& registry, const Environment& environment);
 
 }  // namespace aenv::repo

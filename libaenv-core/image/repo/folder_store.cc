@@ -12,11 +12,12 @@ namespace {
 constexpr mode_t kPrivateFile = 0600;
 constexpr mode_t kPrivateFolder = 0700;
 
-// Who may use what we add to a repository. Its folder decides that, and never the umask: layers hold a
-// guest's memory and files, and in a shared folder everyone relies on the objects of the others.
-class Rights {
+// The owner and mode of what we add to a repository. They follow the repository's folder, and never the
+// umask: layers hold a guest's memory and files, and in a shared folder everyone relies on the objects of the
+// others.
+class Permissions {
  public:
-  explicit Rights(const Path& root) {
+  explicit Permissions(const Path& root) {
     if (::stat(root.c_str(), &root_) != 0) fail_errno("{}", root.native());
     struct stat marker {};
     if (::stat((root / "aenv-repository").c_str(), &marker) != 0) marker.st_mode = 0;
@@ -59,17 +60,18 @@ void make_durable_folder(const Path& folder, mode_t mode) {
   if (!path_exists(folder.parent_path())) make_durable_folder(folder.parent_path(), 0777);
   const bool was_there = path_exists(folder);
   make_directories(folder, mode);
-  // Whoever made it may have died before syncing. But a folder that we were given may lie in one that is not
-  // ours.
+  // A folder that exists is synced too, since the process that made it may have died before syncing. But its
+  // parent may be one that we cannot open or write, and is then skipped.
   if (!was_there || ::access(folder.parent_path().c_str(), R_OK | W_OK) == 0) sync_path(folder.parent_path());
 }
 
-// It gets its rights before its name, or a kill could leave it closed to the other users for good.
-void add_subfolder(const Path& folder, const Rights& rights) {
+// The folder gets its permissions before its name. Otherwise a kill in between would leave it closed to the
+// other users for good.
+void add_subfolder(const Path& folder, const Permissions& permissions) {
   const Path draft = folder.parent_path() / (".tmp-" + random_hex(16));
   if (::mkdir(draft.c_str(), kPrivateFolder) != 0) fail_errno("creating {}", folder.native());
   const ScopeExit tidy([&] { ::rmdir(draft.c_str()); });
-  rights.give_to_folder(open_file(draft, O_RDONLY | O_DIRECTORY | O_NOFOLLOW).get());
+  permissions.give_to_folder(open_file(draft, O_RDONLY | O_DIRECTORY | O_NOFOLLOW).get());
   const bool renamed =
       ::renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, folder.c_str(), RENAME_NOREPLACE) == 0 ||
       (errno == EINVAL && ::rename(draft.c_str(), folder.c_str()) == 0);  // as on NFS
@@ -127,7 +129,7 @@ class FolderStore final : public ObjectStore {
   void remove(const std::string& key, const Patience& /*patience*/) override {
     const Path path = root_ / key;
     if (::unlink(path.c_str()) != 0 && errno != ENOENT) fail_errno("removing {}", path.native());
-    // Or a power cut could bring a name back after its objects had been pruned.
+    // Without this sync, a power cut could bring a name back after its objects had been pruned.
     sync_path(path.parent_path());
   }
 
@@ -144,11 +146,11 @@ class FolderStore final : public ObjectStore {
   void add(const std::string& key, const std::function<void(const Sink&)>& fill) const {
     const Path path = root_ / key;
     if (!path_exists(root_)) make_durable_folder(root_, kPrivateFolder);
-    const Rights rights(root_);
-    if (!path_exists(path.parent_path())) add_subfolder(path.parent_path(), rights);
+    const Permissions permissions(root_);
+    if (!path_exists(path.parent_path())) add_subfolder(path.parent_path(), permissions);
     make_durable_folder(path.parent_path(), kPrivateFolder);
     AtomicFile file(path, kPrivateFile);
-    rights.give_to_file(file.fd());
+    permissions.give_to_file(file.fd());
     fill([&](ByteView bytes) { write_all(file.fd(), bytes, path.native()); });
     file.commit();
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/json.h"
 #include "base/text.h"
 #include "net/links.h"
 #include "net/policy_evaluator.h"
@@ -10,7 +9,7 @@
 namespace aenv::repo {
 namespace {
 
-// It stands for a public address that we do not know: 192.0.2.1, which is reserved for examples.
+// This stands for a public address that we do not know: 192.0.2.1, which is reserved for examples.
 constexpr net::Address kSomePublicAddress = net::Address::v4(0xc0000201);
 
 }  // namespace
@@ -63,18 +62,19 @@ bool ConnectionGuard::allows_by_name(const std::string& host, uint16_t port) con
          permits(host, {kSomePublicAddress, port});
 }
 
-std::string ConnectionGuard::encode() const {
-  return dump_json({{"policy", policy_}, {"limits", limits_}, {"registries", registries_}});
+void serialize(Codec& codec, ConnectionGuard& guard) {
+  codec.required("policy", guard.policy_);
+  codec.required("limits", guard.limits_);
+  codec.required("registries", guard.registries_);
 }
+
+std::string ConnectionGuard::encode() const { return to_json_text(*this); }
 
 ConnectionGuard ConnectionGuard::decode(std::string_view text) {
   constexpr std::string_view kWhat = "the network policy of a repository";
-  const Json fields = parse_json(text, kWhat);
-  return decoding(kWhat, [&] {
-    return ConnectionGuard(fields.at("policy").get<net::Policy>(),
-                           fields.at("limits").get<std::vector<net::Policy>>())
-        .with_registries(fields.at("registries").get<std::vector<std::string>>());
-  });
+  ConnectionGuard guard(net::Policy{});
+  Document::parse(text, kWhat).read(ValueRef(guard), kWhat);
+  return guard;
 }
 
 }  // namespace aenv::repo

@@ -49,6 +49,7 @@ Error transport_error(CURLcode code, const std::string& url, std::string_view de
     case CURLE_PEER_FAILED_VERIFICATION:
       return {ErrorCode::kFailed, message + "; for a private authority, pass --ca-file"};
     case CURLE_SSL_CONNECT_ERROR:
+      // libcurl has one code for every failed handshake. Only OpenSSL's text shows that the server is plain.
       if (detail.find("wrong version number") == std::string_view::npos) return {ErrorCode::kRetry, message};
       return {ErrorCode::kFailed, host_of(url) + " does not speak TLS; if that is meant, pass --plain-http"};
     case CURLE_OPERATION_TIMEDOUT:
@@ -89,10 +90,11 @@ Error overloaded(const HttpResponse& response) {
                                          seconds > 0 ? fmt::format("in {} s", seconds) : "later")};
 }
 
-// False, and at once, if patience would run out first.
+// Sleeps for `length`, and returns true. Returns false at once if the wait would pass the deadline or
+// kMaxRetryAfter, and as soon as a stop is requested.
 bool pause(Milliseconds length, const Patience& patience) {
   if (length > kMaxRetryAfter || Deadline::after(length) > patience.deadline) return false;
-  std::mutex mutex;
+  std::mutex mutex;  // guards nothing: a wait that a stop can interrupt needs a lock
   std::unique_lock lock(mutex);
   std::condition_variable_any().wait_for(lock, patience.stop, length, [] { return false; });
   return !patience.stop.stop_requested();
@@ -104,7 +106,7 @@ bool pause(Milliseconds length, const Patience& patience) {
 class HttpClient::Exchange {
  public:
   // `delivered_bytes` counts what the sink has had, over all attempts.
-  Exchange(CURL* handle, const HttpRequest& request, const std::string& url, Route& route,
+  Exchange(CURL* handle, const HttpRequest& request, const std::string& url, ConnectionRoute& route,
            uint64_t& delivered_bytes)
       : handle_(handle),
         request_(request),
@@ -126,9 +128,9 @@ class HttpClient::Exchange {
     if (failure_) std::rethrow_exception(failure_);
     if (code != CURLE_OK) route_.check_denial();
     check_proxy(code);
-    if (code != CURLE_OK && !had_enough_) throw transport_error(code, response_.url, detail.data());
+    if (code != CURLE_OK && !stopped_early_) throw transport_error(code, response_.url, detail.data());
     if (response_.ok() && request_.range && wanted_bytes() > 0) {
-      // A resource that the server itself calls too short will be no longer next time.
+      // A resource that the server itself calls too short will not be any longer on a retry.
       const std::string stated =
           response_.header(response_.status == 206 ? "content-range" : "content-length");
       const bool too_short = parse_unsigned(stated.substr(stated.find('/') + 1)).value_or(UINT64_MAX) <
@@ -287,7 +289,7 @@ class HttpClient::Exchange {
       *skip_bytes_ -= skipped;
       if (count > 0) request_.sink(std::as_bytes(data.subspan(skipped, count)));
       delivered_bytes_ += count;
-      had_enough_ = skipped + count < data.size();
+      stopped_early_ = skipped + count < data.size();
     } else if (response_.ok() &&
                response_.body.size() + response_.stored_bytes + data.size() > request_.max_body_bytes) {
       fail(ErrorCode::kDamaged, "{} sent more than the limit of {} bytes", host_of(response_.url),
@@ -297,14 +299,14 @@ class HttpClient::Exchange {
       response_.stored_bytes += data.size();
     } else {
       response_.body.append(data.data(), data.size());
-      had_enough_ = !response_.ok() && response_.body.size() > kMaxErrorBodyBytes;
+      stopped_early_ = !response_.ok() && response_.body.size() > kMaxErrorBodyBytes;
     }
-    return had_enough_ ? 0 : data.size();
+    return stopped_early_ ? 0 : data.size();
   }
 
   CURL* handle_;
   const HttpRequest& request_;
-  Route& route_;
+  ConnectionRoute& route_;
   HttpResponse response_;
   uint64_t& delivered_bytes_;
   StringList headers_{nullptr, curl_slist_free_all};
@@ -312,11 +314,11 @@ class HttpClient::Exchange {
   uint64_t sent_bytes_ = 0;
   size_t header_bytes_ = 0;
   std::optional<uint64_t> skip_bytes_;
-  bool had_enough_ = false;  // we ended the transfer, and it is no failure
+  bool stopped_early_ = false;  // we ended the transfer ourselves, so libcurl's error is no failure
   std::exception_ptr failure_;
 };
 
-bool HttpResponse::has_passing_status() const { return worth_retrying(status); }
+bool HttpResponse::has_transient_status() const { return worth_retrying(status); }
 
 std::string HttpResponse::header(std::string_view name) const {
   const auto found = headers.find(name);
@@ -417,7 +419,7 @@ HttpResponse HttpClient::follow_redirects(const HttpRequest& request, uint64_t& 
   std::string url = request.url;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     const UrlParts parts = UrlParts::parse(url);
-    Route route(parts, proxy_for(parts, environment_), guard_.get());
+    ConnectionRoute route(parts, proxy_for(parts, environment_), guard_.get());
     configure(handle.get(), request);
     const bool same_origin = redirects == 0 || origin_of(url) == origin_of(request.url);
     if (!same_origin && request.body_is_secret) {
@@ -441,13 +443,13 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
     bool may_resend = request.resend_if_cut;
     try {
       HttpResponse response = follow_redirects(request, delivered_bytes);
-      if (!(request.should_retry ? request.should_retry(response) : response.has_passing_status()))
+      if (!(request.should_retry ? request.should_retry(response) : response.has_transient_status()))
         return response;
       may_resend = true;
       asked_to_wait = retry_after(response);
       throw overloaded(response);
     } catch (const Error& error) {
-      if (error.error_number() == ENOSPC) throw;  // our disk is full, which asking again cannot mend
+      if (is_out_of_disk_space(error)) throw;
       if (delivered_bytes > delivered_before) failures = 0;
       const bool unreachable = error.code() == ErrorCode::kUnreachable && delivered_bytes == 0;
       const unsigned allowed = unreachable ? std::min(retries_, kRetriesWhenUnreachable) : retries_;
@@ -466,7 +468,7 @@ Milliseconds time_to_store(uint64_t size_bytes) {
 std::string resolve_link(const HttpResponse& response, const std::string& target) {
   std::string url = resolve_url(response.url, target);
   if (!response.url.starts_with("https:") || url.starts_with("https:")) return url;
-  // A server behind a proxy that ends TLS often takes itself for a plain one.
+  // A server behind a proxy that terminates TLS often writes its own links with http.
   url.insert(std::string_view("http").size(), "s");
   if (origin_of(url) != origin_of(response.url))
     fail(ErrorCode::kFailed, "{} points from https to plain http at {}", host_of(response.url), host_of(url));

@@ -13,7 +13,7 @@
 
 namespace aenv::repo {
 
-// What proves who is asking. It is sent to the request's own origin and nowhere else.
+// A request's credentials. They are sent to the request's own origin, and to no other that it redirects to.
 struct HttpCredentials {
   std::vector<std::string> headers;
   std::string aws_region;  // if set, the request is signed for the service there, with the key below
@@ -29,18 +29,18 @@ struct HttpRequest {
   std::string url;
   std::vector<std::string> headers;  // "Name: value"
   HttpCredentials credentials;
-  // At most one of these.
+  // Set at most one of `body` and `body_file`.
   std::string body;
   std::optional<FileRange> body_file;
   bool body_is_secret = false;  // so no redirect may take it to another origin
-  // With both of these, a successful response gives exactly that range to the sink.
+  // If `range` and `sink` are set, a successful response gives exactly that range to the sink.
   std::optional<ByteRange> range;
   Sink sink;
-  // Without them the body is collected, and a longer one is kDamaged.
+  // Without a range the body is collected, and a body that is longer than this is kDamaged.
   uint64_t max_body_bytes = 4 * kMiB;
   // If set, this collects a successful response's body, in place of memory. A retry starts again at offset 0.
   std::function<void(ByteView, uint64_t offset_bytes)> store_body;
-  // Says which responses are passing faults. Without it, has_passing_status does.
+  // Says which responses are transient faults, to be retried. Without it, has_transient_status does.
   std::function<bool(const HttpResponse&)> should_retry;
   // False for a request that must not be repeated blindly, because the server may have taken a part of it.
   bool resend_if_cut = true;
@@ -54,11 +54,11 @@ struct HttpResponse {
   std::string url;                                               // after redirects
   std::multimap<std::string, std::string, std::less<>> headers;  // with names in lower case
   std::string body;
-  uint64_t stored_bytes = 0;  // that went to the request's `store_body`
+  uint64_t stored_bytes = 0;  // how many bytes went to the request's `store_body`
 
   [[nodiscard]] bool ok() const { return status >= 200 && status < 300; }
-  // 408, 429 or 5xx.
-  [[nodiscard]] bool has_passing_status() const;
+  // Whether the status is 408, 429, or any 5xx but 501.
+  [[nodiscard]] bool has_transient_status() const;
   // Empty if there is none.
   [[nodiscard]] std::string header(std::string_view name) const;
 };
@@ -111,11 +111,12 @@ class HttpClient {
   TlsFiles tls_;
   const std::optional<Path> system_authorities_;
   std::string authorities_;  // PEM; empty for the system's alone
+  // Guards idle_, so that no two requests take the same libcurl handle.
   std::mutex mutex_;
   std::vector<Handle> idle_;
 };
 
-// A `work_time` for a server that must move this much into place.
+// A `work_time` for a request after which the server must store this many bytes.
 [[nodiscard]] Milliseconds time_to_store(uint64_t size_bytes);
 
 // The URL that a response points to, as for an upload or a next page. It never leads from https to plain

@@ -24,7 +24,7 @@ struct Location {
   // As users write it: "docker://HOST/PATH", "s3://BUCKET/PREFIX" or "dir:PATH".
   [[nodiscard]] std::string to_string() const;
 
-  // All of it on one line of ASCII, for storing, and back. Decoding throws kDamaged.
+  // The whole location on one line of ASCII for storing, and back. Decoding throws kDamaged.
   [[nodiscard]] std::string encode() const;
   static Location decode(std::string_view text);
 
@@ -45,14 +45,16 @@ struct Reference {
 // kUsage.
 Reference parse_reference(std::string_view text, const NetworkOptions& options, bool plain_http);
 
-// The same for a place to change, where "docker://" must be written: a slip must not publish to Docker Hub.
+// Like parse_reference, for a repository that is to be changed. Here "docker://" must be written, so that a
+// typing mistake cannot publish to Docker Hub.
 Reference parse_place(std::string_view text, const NetworkOptions& options, bool plain_http);
 
 constexpr std::string_view kDockerHub = "docker.io";
 // In lower case, with Docker Hub's other names replaced by kDockerHub.
 std::string canonical_registry(std::string_view host);
 
-// As OCI's tags: up to 128 letters, digits, '_', '.' and '-', of which the last two cannot begin it.
+// A name follows the rules of OCI's tags: up to 128 letters, digits, '_', '.' and '-', of which the last two
+// cannot begin it.
 bool is_valid_name(std::string_view name);
 
 }  // namespace aenv::repo

@@ -7,6 +7,13 @@
 #include "base/text.h"
 #include "image/repo/claim.h"
 
+// The store has no locks or transactions, and pushes and prunes may run on many hosts at once. A blob is safe
+// from a prune while any of these lists it: a name, the claim of a push in progress (claim.h), a note of what
+// a name recently meant, or a lease. A push claims its blobs, uploads them, writes its notes, moves the name,
+// and only then drops its claim. A prune claims the blobs that it means to remove, and then reads claims,
+// names and notes in that order, so it cannot miss a blob that passes from one to the next. This assumes that
+// every client sees a write as soon as it has returned.
+
 namespace aenv::repo {
 namespace {
 
@@ -25,7 +32,7 @@ std::string name_key(const std::string& name) { return "names/" + name; }
 std::string note_key(const std::string& id) { return fmt::format("{}/{}", kNotesFolder, id); }
 std::string lease_key(const std::string& id) { return fmt::format("{}/{}", kLeasesFolder, id); }
 
-// Whether the store holds a repository. One of a later format is refused.
+// Whether the store holds a repository. A repository of a later format is refused.
 bool has_repository(ObjectStore& store) {
   const auto text = store.get(kFormatKey, kKiB);
   if (!text) return false;
@@ -38,11 +45,11 @@ bool has_repository(ObjectStore& store) {
   return true;
 }
 
-void demand_repository(ObjectStore& store) {
+void require_repository(ObjectStore& store) {
   if (!has_repository(store)) fail(ErrorCode::kNotFound, "there is no repository there; aenv-push makes one");
 }
 
-// The manifest itself is one of them.
+// The objects that a manifest needs, including the manifest itself.
 std::vector<Descriptor> objects_of(const std::string& manifest_text) {
   Manifest manifest = parse_manifest(manifest_text);
   if (!manifest.config) fail(ErrorCode::kDamaged, "it is an index, which aenv never writes");
@@ -61,9 +68,9 @@ void unless_damaged(Work work) {
   }
 }
 
-// Notes what a name means, just before that changes, and what it is to mean: a push beside ours may replace
-// that without having seen it. Each note has a key of its own, so that no prune removes a fresh one in place
-// of one that has lapsed.
+// Call it just before a name changes. It stores notes with the name's present manifest and with the next one,
+// since a concurrent push may replace the next one without ever having seen it. Each note has a key of its
+// own, so that a prune that removes a lapsed note cannot remove a fresh one.
 void note_change(ObjectStore& store, const std::string& name, const std::optional<std::string>& next) {
   std::optional<std::string> present;
   unless_damaged([&] { present = store.get(name_key(name), kMaxManifestBytes); });
@@ -77,9 +84,9 @@ class ObjectUpload final : public Upload {
  public:
   explicit ObjectUpload(ObjectStore& store) : store_(store), claim_(store, Claim::Purpose::kPush) {
     if (has_repository(store_)) return;
-    // A prune would take what is in these for ours.
+    // A prune would take any files in these folders for ours, and remove them.
     for (const char* folder : {"objects", "names"}) {
-      // Unless another push has just made the repository.
+      // The files are ours after all if another push has just made the repository.
       if (!store_.list(folder).empty() && !has_repository(store_)) {
         fail(ErrorCode::kFailed, "it has other files in {}/, and is no repository; choose an empty place",
              folder);
@@ -103,7 +110,8 @@ class ObjectUpload final : public Upload {
     const std::vector<Descriptor> needed = objects_of(manifest);
     std::set<Digest> digests;
     for (const Descriptor& blob : needed) digests.insert(blob.digest);
-    // Had this process been stopped for long, its claim would have lapsed meanwhile. So look once more.
+    // If this process was stopped for long, its claim has lapsed meanwhile. So the blobs are claimed and
+    // checked once more.
     protect(digests);
     store_.put(object_key(sha256(manifest)), manifest);
     for_each_in_parallel(needed.size(), kParallelRequests, [&](size_t i, const std::stop_token&) {
@@ -117,7 +125,7 @@ class ObjectUpload final : public Upload {
   }
 
  private:
-  // One that we could not pull back is sent again, and so replaced.
+  // A blob that we may not read counts as missing, so it is sent again and replaced.
   bool is_stored(const Descriptor& blob) {
     const std::string key = object_key(blob.digest);
     return store_.size_of(key) == blob.size_bytes && store_.is_readable(key);
@@ -128,7 +136,8 @@ class ObjectUpload final : public Upload {
     return protected_.contains(digest);
   }
 
-  // A prune that did not see our claim in time has listed these in its own, and must finish first.
+  // Claims these blobs. A prune that did not see our claim in time lists them in its own claim, and we then
+  // wait for it to finish.
   void protect(const std::set<Digest>& digests) {
     claim_.add(digests);
     const Deadline limit = Deadline::after(kMaxWaitForPrune);
@@ -146,6 +155,7 @@ class ObjectUpload final : public Upload {
 
   ObjectStore& store_;
   Claim claim_;
+  // Guards protected_, since several threads call has_blob at once.
   std::mutex mutex_;
   std::set<Digest> protected_;  // claimed, and seen to be in no prune's claim
 };
@@ -174,7 +184,7 @@ class ObjectRepository final : public SharedRepository {
   std::unique_ptr<Upload> start_upload() override { return std::make_unique<ObjectUpload>(*store_); }
 
   std::vector<std::string> list_names() override {
-    demand_repository(*store_);
+    require_repository(*store_);
     std::vector<std::string> names;
     for (ObjectInfo& object : store_->list("names")) {
       if (is_valid_name(object.name)) names.push_back(std::move(object.name));
@@ -183,7 +193,7 @@ class ObjectRepository final : public SharedRepository {
   }
 
   void remove_name(const std::string& name) override {
-    demand_repository(*store_);
+    require_repository(*store_);
     if (!store_->size_of(name_key(name))) fail(ErrorCode::kNotFound, "there is no such name");
     note_change(*store_, name, std::nullopt);
     store_->remove(name_key(name), {});
@@ -200,7 +210,7 @@ class ObjectRepository final : public SharedRepository {
     std::set<Digest> digests;
     for (const auto& entry : doomed) digests.insert(entry.first);
     if (!options.dry_run) claim.add(digests);
-    // Claims before names: a push gives up its claim only after it has written its name.
+    // Claims are read before names, because a push gives up its claim only after it has written its name.
     const Claim::Survey survey = claim.survey();
     std::erase_if(doomed, [&](const auto& entry) {
       const bool young =
@@ -208,7 +218,7 @@ class ObjectRepository final : public SharedRepository {
       return young || survey.claimed.contains(entry.first);
     });
     if (!doomed.empty()) spare_named(doomed);
-    // Names before notes: a note is written before its name moves.
+    // Names are read before notes, because a note is written before its name moves.
     const std::vector<std::string> lapsed_notes = spare_recent(doomed, survey.now, options.grace);
     const std::vector<std::string> lapsed_leases = spare_leased(doomed, survey.now);
 
@@ -231,14 +241,14 @@ class ObjectRepository final : public SharedRepository {
  private:
   std::string get_manifest(const std::string& key, std::string_view what) {
     if (auto text = store_->get(key, kMaxManifestBytes)) return std::move(*text);
-    demand_repository(*store_);
+    require_repository(*store_);
     fail(ErrorCode::kNotFound, "there is no such {}; aenv-repo ls lists the names", what);
   }
 
   // A name that cannot be read stops the prune, since nobody can say what it needs.
   void spare_named(std::map<Digest, ObjectInfo>& doomed) {
     const std::vector<std::string> names = list_names();
-    std::mutex mutex;
+    std::mutex mutex;  // keeps the parallel requests from erasing from `doomed` at the same time
     for_each_in_parallel(names.size(), kParallelRequests, [&](size_t i, const std::stop_token&) {
       const auto text = store_->get(name_key(names[i]), kMaxManifestBytes);
       if (!text) return;
@@ -249,7 +259,8 @@ class ObjectRepository final : public SharedRepository {
     });
   }
 
-  // Returns the keys of the notes whose grace is over.
+  // Takes the blobs that fresh notes list out of `doomed`. Returns the keys of the notes that are older than
+  // `grace`.
   std::vector<std::string> spare_recent(std::map<Digest, ObjectInfo>& doomed, WallTime now,
                                         Milliseconds grace) {
     std::vector<std::string> fresh;
@@ -259,7 +270,7 @@ class ObjectRepository final : public SharedRepository {
       const auto age = std::chrono::duration_cast<Milliseconds>(now - note.modified);
       (grace > Milliseconds() && age < grace ? fresh : lapsed).push_back(note_key(note.name));
     }
-    std::mutex mutex;
+    std::mutex mutex;  // keeps the parallel requests from erasing from `doomed` at the same time
     for_each_in_parallel(fresh.size(), kParallelRequests, [&](size_t i, const std::stop_token&) {
       unless_damaged([&] {
         const auto needed = objects_of(store_->get(fresh[i], kMaxManifestBytes).value_or(""));
@@ -270,7 +281,7 @@ class ObjectRepository final : public SharedRepository {
     return lapsed;
   }
 
-  // Returns the keys of the leases that have lapsed.
+  // Takes the blobs that live leases list out of `doomed`. Returns the keys of the leases that have lapsed.
   std::vector<std::string> spare_leased(std::map<Digest, ObjectInfo>& doomed, WallTime now) {
     std::vector<std::string> lapsed;
     for (const ObjectInfo& lease : store_->list(kLeasesFolder)) {
@@ -294,7 +305,7 @@ std::unique_ptr<SharedRepository> open_object_repository(std::unique_ptr<ObjectS
 }
 
 void set_lease(ObjectStore& store, const std::string& id, const std::set<Digest>& blobs) {
-  demand_repository(store);
+  require_repository(store);
   blobs.empty() ? store.remove(lease_key(id), {}) : put_digests(store, lease_key(id), blobs);
 }
 

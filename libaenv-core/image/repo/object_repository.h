@@ -13,7 +13,7 @@ std::unique_ptr<SharedRepository> open_object_repository(std::unique_ptr<ObjectS
 constexpr size_t kLeaseIdDigits = 32;
 // A lease that has not been written for this long counts for nothing.
 constexpr std::chrono::days kLeaseLife{30};
-// Keeps a prune from removing these blobs, in place of those that the lease listed before. With none, it ends
+// Keeps a prune from removing these blobs, in place of those that the lease listed before. An empty set ends
 // the lease. A place that holds no repository is kNotFound.
 void set_lease(ObjectStore& store, const std::string& id, const std::set<Digest>& blobs);
 

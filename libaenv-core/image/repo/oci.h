@@ -12,7 +12,7 @@
 // Manifests and indexes, in OCI's form and Docker's.
 namespace aenv::repo {
 
-// For manifests, indexes and configurations, which are held in memory.
+// The size limits of manifests, indexes and configurations, which are held in memory.
 constexpr uint64_t kMaxManifestBytes = 4 * kMiB;
 constexpr uint64_t kMaxConfigBytes = 16 * kMiB;
 
@@ -33,7 +33,7 @@ struct Platform {
   // "[OS/]ARCHITECTURE[/VARIANT]", in OCI's words or uname's. Anything else is kUsage.
   static Platform parse(std::string_view text);
   [[nodiscard]] std::string to_string() const;
-  // Whether an image for `offered` is what was asked for. No variant asks for any.
+  // Whether an image for `offered` is what was asked for. A platform without a variant accepts every variant.
   [[nodiscard]] bool accepts(const Platform& offered) const;
 };
 
@@ -62,10 +62,11 @@ bool is_image_config(const Descriptor& config);
 
 // Throws kDamaged.
 Manifest parse_manifest(std::string_view text);
-// As an OCI image manifest.
+// Encodes it as an OCI image manifest.
 std::string encode_manifest(const Manifest& manifest);
 
-// The best of an index's entries, never an attestation. With none, kNotFound lists what there is.
+// The best of an index's entries, never an attestation. If none fits, it throws kNotFound with the platforms
+// that there are.
 const Descriptor& choose_platform(const std::vector<Descriptor>& manifests, const Platform& wanted);
 
 void to_json(Json& json, const Descriptor& descriptor);

@@ -8,7 +8,8 @@
 
 namespace aenv::repo {
 
-// For a mutex that is held while a server is asked. When patience runs out it is kRetry.
+// Locks a mutex that another thread may hold for a whole request to a server. Throws kRetry if `patience`
+// runs out first.
 inline std::unique_lock<std::timed_mutex> lock_within(std::timed_mutex& mutex, const Patience& patience,
                                                       std::string_view awaited) {
   std::unique_lock lock(mutex, std::defer_lock);

@@ -25,7 +25,7 @@ constexpr size_t kMaxRememberedRedirects = 4096;
 constexpr size_t kMaxRememberedUrlBytes = 8 * kKiB;
 constexpr size_t kParallelRegistryRequests = 16;
 // A mirror that failed is left alone for this long.
-constexpr auto kMirrorRest = std::chrono::seconds(60);
+constexpr auto kMirrorCooldown = std::chrono::seconds(60);
 
 void check_allowed(const Location& location, const std::vector<std::string>& allowed) {
   if (allowed.empty()) return;
@@ -51,7 +51,7 @@ HttpRequest manifest_request(const RegistrySession& session, std::string method,
 }
 
 std::string get_manifest(RegistrySession& session, const std::string& tag_or_digest) {
-  HttpResponse response = session.demand(manifest_request(session, "GET", tag_or_digest));
+  HttpResponse response = session.send_checked(manifest_request(session, "GET", tag_or_digest));
   // The digest of a signed schema 1 manifest leaves out the signature, and that format gets its own error.
   const std::string claimed = response.header("docker-content-digest");
   if (claimed.starts_with("sha256:") && claimed != sha256(response.body).to_string() &&
@@ -84,7 +84,8 @@ std::optional<Digest> find_name(RegistrySession& session, const std::string& nam
   return std::nullopt;
 }
 
-// One try, whose failure is no error: registries refuse deletes with all manner of statuses.
+// Tries once to delete a manifest, and returns whether that worked. A failure is no error, since registries
+// refuse deletes with all manner of statuses.
 bool try_to_delete(RegistrySession& session, const std::string& tag_or_digest) try {
   HttpRequest request = manifest_request(session, "DELETE", tag_or_digest);
   request.should_retry = [](const HttpResponse& response) { return response.status == 429; };
@@ -116,7 +117,7 @@ std::set<std::string> list_tags(RegistrySession& session) {
   std::string url = session.url("tags/list");
   for (bool first = true; !url.empty(); first = false) {
     const HttpRequest request{.url = url, .max_body_bytes = kMaxTagPageBytes};
-    const HttpResponse page = first ? session.demand(request) : session.send(request);
+    const HttpResponse page = first ? session.send_checked(request) : session.send(request);
     if (!page.ok()) fail(ErrorCode::kFailed, "the list of tags breaks off: {}", registry_error(page).what());
     // A parsed document is many times the size of its text, so its values are counted first.
     const auto values =
@@ -177,12 +178,12 @@ class Registry final : public SharedRepository {
 
   std::string manifest_by_digest(const Digest& digest) override { return manifest_named(digest.to_string()); }
 
-  // Not by HEAD, which a signed URL may refuse.
+  // This asks for one byte, because a signed URL may refuse a HEAD.
   uint64_t blob_size(const Digest& digest) override {
     return from_anywhere([&](RegistrySession& session) {
-      const HttpResponse response = session.demand({.url = session.url("blobs/" + digest.to_string()),
-                                                    .range = ByteRange{0, 1},
-                                                    .sink = [](ByteView) {}});
+      const HttpResponse response = session.send_checked({.url = session.url("blobs/" + digest.to_string()),
+                                                          .range = ByteRange{0, 1},
+                                                          .sink = [](ByteView) {}});
       const std::string stated = response.header(response.status == 206 ? "content-range" : "content-length");
       const auto size_bytes = parse_unsigned(stated.substr(stated.find('/') + 1));
       if (!size_bytes) fail(ErrorCode::kDamaged, "{} does not state the blob's size", host_of(response.url));
@@ -191,7 +192,7 @@ class Registry final : public SharedRepository {
   }
 
   void read_blob(const Digest& digest, ByteRange range, const Sink& sink, const Patience& patience) override {
-    // Whoever is asked next goes on where the last one stopped.
+    // The range shrinks as bytes arrive, so the next server that is asked goes on where the last one stopped.
     const Sink advancing = [&](ByteView bytes) {
       sink(bytes);
       range = {range.offset_bytes + bytes.size(), range.length_bytes - bytes.size()};
@@ -206,7 +207,7 @@ class Registry final : public SharedRepository {
         ScopeExit forget([&] { remember_redirect(url, ""); });
         if (session.send(request(shortcut)).ok()) return forget.dismiss();
       }
-      const HttpResponse response = session.demand(request(url));
+      const HttpResponse response = session.send_checked(request(url));
       if (origin_of(response.url) != origin_of(url)) remember_redirect(url, response.url);
     });
   }
@@ -252,7 +253,7 @@ class Registry final : public SharedRepository {
     Mirror(const std::string& endpoint, const std::string& repository, const NetworkOptions& options)
         : session(endpoint, canonical_registry(host_of(endpoint)), repository, options) {}
     RegistrySession session;
-    std::atomic<Clock::time_point> resting_until{};
+    std::atomic<Clock::time_point> skipped_until{};
   };
 
   // A path in the mirror's URL goes before the repository's name.
@@ -266,12 +267,12 @@ class Registry final : public SharedRepository {
   template <typename Read>
   std::invoke_result_t<Read, RegistrySession&> from_anywhere(Read&& read) {
     for (Mirror& mirror : mirrors_) {
-      if (Clock::now() < mirror.resting_until.load()) continue;
+      if (Clock::now() < mirror.skipped_until.load()) continue;
       try {
         return read(mirror.session);
       } catch (const Error& error) {
-        if (error.error_number() == ENOSPC) throw;  // the sink's fault, not the mirror's
-        if (error.code() != ErrorCode::kNotFound) mirror.resting_until = Clock::now() + kMirrorRest;
+        if (is_out_of_disk_space(error)) throw;
+        if (error.code() != ErrorCode::kNotFound) mirror.skipped_until = Clock::now() + kMirrorCooldown;
       }
     }
     try {
@@ -296,6 +297,7 @@ class Registry final : public SharedRepository {
 
   RegistrySession origin_;
   std::list<Mirror> mirrors_;
+  // Guards redirects_, which concurrent reads of blobs look up and change.
   std::mutex mutex_;
   std::map<std::string, std::string> redirects_;
 };

@@ -27,7 +27,7 @@ std::string take_parameter_value(std::string_view& text) {
   return value;
 }
 
-// Bearer, if the server offers that among others.
+// Chooses among a response's challenges, and prefers Bearer to Basic.
 Challenge best_challenge(const HttpResponse& response) {
   Challenge best;
   const auto [first, last] = response.headers.equal_range("www-authenticate");
@@ -38,8 +38,8 @@ Challenge best_challenge(const HttpResponse& response) {
   return best;
 }
 
-// The first error of a body in the form that registries use. Any other body is a proxy's page, or may repeat
-// a signed URL.
+// The message of the first error in a body that has the form that registries use. Any other body is not
+// quoted: it is a proxy's page, or may repeat a signed URL.
 std::optional<std::string> explanation(const HttpResponse& response) {
   try {
     const Json error = parse_json(response.body, "error").at("errors").at(0);
@@ -97,11 +97,11 @@ HttpResponse RegistrySession::send(HttpRequest request) {
     const bool progressed = resumption.advance();
     const auto lock = lock_within(mutex_, request.patience, "a token");
     if (answered && !progressed) throw refused(response);
-    answer(response, sent, request.patience);
+    answer_challenge(response, sent, request.patience);
   }
 }
 
-HttpResponse RegistrySession::demand(HttpRequest request) {
+HttpResponse RegistrySession::send_checked(HttpRequest request) {
   const Patience patience = request.patience;
   HttpResponse response = send(std::move(request));
   if (response.status == 404) throw not_found(response, patience);
@@ -129,10 +129,11 @@ std::string RegistrySession::authorization(const Patience& patience) {
   return authorization_;
 }
 
-void RegistrySession::answer(const HttpResponse& refusal, const std::string& refused_authorization,
-                             const Patience& patience) {
+void RegistrySession::answer_challenge(const HttpResponse& refusal, const std::string& refused_authorization,
+                                       const Patience& patience) {
   if (authorization_ != refused_authorization) return;  // another thread has answered meanwhile
-  // Afresh each time: helpers give passwords that expire, and the user may have logged in since.
+  // The login is looked up afresh each time: helpers give passwords that expire, and the user may have logged
+  // in since.
   login_ = find_login(registry_, repository_, environment_, patience);
   // ECR refuses an expired password with a 403 and no challenge, so the last challenge still holds.
   if (Challenge offered = best_challenge(refusal); !offered.scheme.empty()) challenge_ = std::move(offered);
@@ -149,7 +150,7 @@ void RegistrySession::answer(const HttpResponse& refusal, const std::string& ref
 }
 
 // The token is replaced before it expires, so a failure here fails no request. If the registry then refuses
-// the old token, `answer` logs in afresh and reports what is wrong.
+// the old token, answer_challenge logs in afresh and reports what is wrong.
 void RegistrySession::renew_token(const Patience& patience) try {
   fetch_token(patience);
 } catch (const Error&) {

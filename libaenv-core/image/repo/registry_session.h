@@ -24,19 +24,20 @@ class RegistrySession {
 
   // The URL of `tail`, such as "manifests/latest", in the repository.
   [[nodiscard]] std::string url(std::string_view tail) const;
-  // Tokens from now on are asked to allow these actions, such as "pull,push".
+  // From now on, tokens are requested for these actions, such as "pull,push".
   void need_actions(std::string actions);
 
-  // Answers a challenge, and logs in again when a token or a password has expired. Being refused is kFailed.
+  // Sends a request. It answers a challenge, and logs in again when a token or a password has expired. Being
+  // refused is kFailed.
   HttpResponse send(HttpRequest request);
-  // The same, but throws unless the status is 2xx. Only the registry's own 404 is kNotFound.
-  HttpResponse demand(HttpRequest request);
+  // Like `send`, but throws unless the status is 2xx. Only the registry's own 404 is kNotFound.
+  HttpResponse send_checked(HttpRequest request);
 
  private:
   // Our Authorization header, which is renewed if it is about to expire. Empty before the first challenge.
   std::string authorization(const Patience& patience);
-  void answer(const HttpResponse& refusal, const std::string& refused_authorization,
-              const Patience& patience);
+  void answer_challenge(const HttpResponse& refusal, const std::string& refused_authorization,
+                        const Patience& patience);
   [[nodiscard]] Error not_found(const HttpResponse& response, const Patience& patience);
   void renew_token(const Patience& patience);
   [[nodiscard]] std::string scope_parameters();
@@ -49,7 +50,8 @@ class RegistrySession {
   const Environment environment_;
   HttpClient client_;
 
-  // Held while a token is fetched, so that one request serves every thread.
+  // Guards the members below. It is held while a token is fetched, so that threads which are refused together
+  // do not each fetch one.
   std::timed_mutex mutex_;
   std::string actions_ = "pull";
   std::optional<RegistryLogin> login_;

@@ -35,11 +35,11 @@ class BlobUpload {
 
   BlobUpload(RegistrySession& session, const Descriptor& blob, int fd)
       : session_(session), blob_(blob), fd_(fd) {
-    take(session_.demand({.method = "POST", .url = session_.url("blobs/uploads/")}));
+    take(session_.send_checked({.method = "POST", .url = session_.url("blobs/uploads/")}));
     if (url_.empty()) fail(ErrorCode::kDamaged, "{} does not say where to upload", host_of(last_.url));
   }
 
-  // Each of these is called once at most.
+  // Call one of these two, once.
   Outcome send_whole() { return finish(FileRange{fd_, {0, blob_.size_bytes}}); }
 
   Outcome send_in_chunks(uint64_t chunk_bytes) {

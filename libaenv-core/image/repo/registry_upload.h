@@ -11,7 +11,8 @@ struct ChunkSizes {
   uint64_t small_bytes = 4 * kMiB;  // for a registry that finds a request too large; this is GHCR's limit
 };
 
-// A registry keeps unreferenced blobs until its own collection, so an upload has nothing to hold.
+// A registry keeps unreferenced blobs until its own garbage collection, so this upload needs no claim on
+// them.
 class RegistryUpload final : public Upload {
  public:
   explicit RegistryUpload(RegistrySession& session, ChunkSizes chunk_sizes = {});

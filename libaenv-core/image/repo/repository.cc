@@ -15,6 +15,11 @@ std::string checked_manifest(std::string content, const Digest& digest, std::str
 
 }  // namespace
 
+void serialize(Codec& codec, PrunedBlob& blob) {
+  codec.required("digest", blob.digest);
+  codec.required("size_bytes", blob.size_bytes);
+}
+
 std::string fetch_manifest(Repository& repository, const Digest& digest) {
   return checked_manifest(repository.manifest_by_digest(digest), digest, "the manifest");
 }

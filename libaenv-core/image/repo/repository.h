@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/codec.h"
 #include "base/error.h"
 #include "image/repo/location.h"
 #include "image/repo/oci.h"
@@ -11,17 +12,17 @@
 
 namespace aenv::repo {
 
-// Somewhere that holds named manifests and the blobs that they list. Any thread may call, and calls run side
-// by side. What is missing is kNotFound, and what may work later is kRetry.
+// A place that holds named manifests and the blobs that they list. Any thread may call, and calls run side by
+// side. What is missing is kNotFound, and what may work later is kRetry.
 class Repository {
  public:
   virtual ~Repository() = default;
 
   virtual std::string manifest_named(const std::string& name) = 0;
   // The digest of that manifest, if asking for it is cheaper than fetching the manifest, which some
-  // registries ration. `name` may be a digest too. An empty result says nothing about the name.
+  // registries rate-limit. `name` may be a digest too. An empty result says nothing about the name.
   virtual std::optional<Digest> peek_digest(const std::string& /*name*/) { return std::nullopt; }
-  // Not checked against its digest: fetch_manifest does that.
+  // The result is not checked against its digest: fetch_manifest does that.
   virtual std::string manifest_by_digest(const Digest& digest) = 0;
 
   virtual uint64_t blob_size(const Digest& digest) = 0;
@@ -33,7 +34,8 @@ class Repository {
   virtual std::optional<FileRange> local_blob(const Digest& /*digest*/) { return std::nullopt; }
 };
 
-// One name being pushed. What it has found or put is safe from pruning while it lives.
+// The push of one name. The blobs that it has found or put are safe from pruning for as long as this object
+// lives.
 class Upload {
  public:
   virtual ~Upload() = default;
@@ -49,7 +51,8 @@ class Upload {
 
 struct PruneOptions {
   Milliseconds older_than{};
-  // For how long what a name has left is kept, since hosts that pulled it lazily still read from it.
+  // For how long blobs are kept after a name has moved away from them, since hosts that pulled them lazily
+  // still read them.
   Milliseconds grace = std::chrono::days(7);
   bool dry_run = false;
 };
@@ -58,18 +61,21 @@ struct PrunedBlob {
   Digest digest;
   uint64_t size_bytes = 0;
 };
+// As `aenv-repo prune --json` prints it.
+void serialize(Codec& codec, PrunedBlob& blob);
 
 // A registry, a bucket or a folder.
 class SharedRepository : public Repository {
  public:
-  // It must not outlive the repository.
+  // The upload must not outlive the repository.
   virtual std::unique_ptr<Upload> start_upload() = 0;
   // Sorted.
   virtual std::vector<std::string> list_names() = 0;
   // When it returns, the name can be neither pulled nor listed, and other names are as they were. It is
   // kNotFound only if there was no such name. The number of requests does not depend on the number of names.
   virtual void remove_name(const std::string& name) = 0;
-  // Removes the blobs that no name, no name of late and no upload in progress needs.
+  // Removes the blobs that are needed by no name, no recent version of a name, no lease and no upload in
+  // progress.
   virtual std::vector<PrunedBlob> prune(const PruneOptions& options) = 0;
 };
 
@@ -80,10 +86,10 @@ std::unique_ptr<SharedRepository> open_repository(const Location& location, cons
 // These check what they get against its digest.
 std::string fetch_manifest(Repository& repository, const Digest& digest);
 std::string fetch_manifest(Repository& repository, const Reference& reference);
-// A blob of up to `limit_bytes`.
+// Fetches a whole blob. One larger than `limit_bytes` is kDamaged.
 std::string fetch_small_blob(Repository& repository, const Descriptor& blob, uint64_t limit_bytes);
 
-// Copies to the start of `buffer`, which shrinks to what is still empty.
+// A sink that copies to the start of `buffer`, and shrinks `buffer` to the part that is still empty.
 Sink filling(MutableBytes& buffer);
 // Fills `buffer` from the blob, or throws.
 void read_blob_range(Repository& repository, const Digest& digest, uint64_t offset_bytes, MutableBytes buffer,

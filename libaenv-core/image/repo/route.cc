@@ -7,7 +7,7 @@
 
 namespace aenv::repo {
 
-Route::Route(UrlParts url, std::string proxy, const ConnectionGuard* guard)
+ConnectionRoute::ConnectionRoute(UrlParts url, std::string proxy, const ConnectionGuard* guard)
     : url_(std::move(url)), proxy_(std::move(proxy)), guard_(guard) {
   if (guard_ == nullptr) return;
   if (!guard_->may_look_up(url_.host)) deny();
@@ -15,7 +15,7 @@ Route::Route(UrlParts url, std::string proxy, const ConnectionGuard* guard)
 }
 
 // The proxy is the operator's, so we may connect to it. What must be checked is where it connects for us.
-void Route::check_proxied_target() {
+void ConnectionRoute::check_proxied_target() {
   const bool allowed_by_name = guard_->allows_by_name(url_.host, url_.port);
   std::vector<net::Endpoint> endpoints;
   try {
@@ -32,19 +32,19 @@ void Route::check_proxied_target() {
     pinned_endpoint_ = endpoints.at(0).text();
 }
 
-bool Route::may_connect(const sockaddr* address) {
+bool ConnectionRoute::may_connect(const sockaddr* address) {
   if (guard_ == nullptr || !proxy_.empty()) return true;
   const bool permitted = guard_->permits_directly(url_.host, net::Endpoint::of(address));
   (permitted ? permitted_some_ : refused_some_) = true;
   return permitted;
 }
 
-void Route::check_denial() const {
+void ConnectionRoute::check_denial() const {
   if (refused_some_ && !permitted_some_) deny();
 }
 
 // The message leaves out what the name resolved to, which an untrusted client should not learn.
-void Route::deny(std::string_view reason) const {
+void ConnectionRoute::deny(std::string_view reason) const {
   throw Error(ErrorCode::kDenied, fmt::format("the network policy denies connections to {} port {}{}",
                                               printable(url_.host), url_.port, reason));
 }

@@ -10,17 +10,17 @@
 namespace aenv::repo {
 
 // How one request reaches its server: directly or through a proxy, and with a guard's permission.
-class Route {
+class ConnectionRoute {
  public:
   // `guard` is borrowed and may be null. Throws kDenied if the refusal is certain already.
-  Route(UrlParts url, std::string proxy, const ConnectionGuard* guard);
+  ConnectionRoute(UrlParts url, std::string proxy, const ConnectionGuard* guard);
 
   // Empty for a direct connection.
   [[nodiscard]] const std::string& proxy() const { return proxy_; }
   // "ADDRESS:PORT" if the proxy must connect there in place of looking the name up, or else empty.
   [[nodiscard]] const std::string& pinned_endpoint() const { return pinned_endpoint_; }
 
-  // To be asked before each connection. A name may have several addresses, of which some are refused.
+  // Call it before each connection. A name may have several addresses, of which only some are refused.
   bool may_connect(const sockaddr* address);
   // Throws kDenied if may_connect has refused every address.
   void check_denial() const;

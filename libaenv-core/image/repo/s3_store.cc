@@ -27,8 +27,8 @@ constexpr uint64_t kMaxListedObjects = 5'000'000;
 // S3 may take minutes to join the parts of an upload, and sends only a few blanks meanwhile.
 constexpr Milliseconds kMinTimeToJoin = std::chrono::minutes(5);
 
-// Passing faults, which may come with the status 200, 400 or 409.
-constexpr auto kPassingCodes = std::to_array<std::string_view>(
+// S3's codes for transient faults, which may come with the status 200, 400 or 409.
+constexpr auto kTransientCodes = std::to_array<std::string_view>(
     {"InternalError", "OperationAborted", "RequestTimeout", "ServiceUnavailable", "SlowDown"});
 // Refusals of the key, which come with the status 400.
 constexpr auto kStaleKeyCodes =
@@ -60,11 +60,11 @@ bool refuses_key(const HttpResponse& response) {
 
 // Once it has sent the status 200 for a long POST, S3 can report a failure only in the body, or by ending it
 // early.
-bool is_passing_fault(const HttpResponse& response, bool is_post) {
-  if (response.has_passing_status()) return true;
+bool is_transient_fault(const HttpResponse& response, bool is_post) {
+  if (response.has_transient_status()) return true;
   if (response.ok() && !is_post) return false;
   if (response.ok() && trim(response.body).empty()) return true;
-  return std::ranges::count(kPassingCodes, error_code(response)) > 0;
+  return std::ranges::count(kTransientCodes, error_code(response)) > 0;
 }
 
 std::string bucket_url(const Location& location) {
@@ -156,11 +156,12 @@ class S3Store final : public ObjectStore {
     if (response.status != 404) checked(response);
   }
 
-  // One page is enough: the next prune takes the next.
+  // Only the first page of uploads is read. The next prune deals with the rest.
   void discard_unfinished(const std::string& folder, WallTime before) override {
     const std::string prefix = prefix_ + folder + "/";
     const HttpResponse response = send({.url = url_of("", {{"prefix", prefix}, {"uploads", ""}})}, true);
-    // It takes a permission of its own, which a bucket with a lifecycle rule for this has no need to give.
+    // Listing uploads needs a permission of its own. A bucket whose lifecycle rule removes them has no need
+    // to grant it.
     if (!response.ok()) return;
     for (const XmlElement& upload : XmlElement::parse(response.body).children) {
       const std::string key = upload.field("Key");
@@ -180,8 +181,8 @@ class S3Store final : public ObjectStore {
     return url;
   }
 
-  // A key that is refused is looked for again. A refusal that remains is thrown, unless `tolerate_refusal` is
-  // set.
+  // If S3 refuses the key, we search for another and try again. A refusal that remains is thrown, unless
+  // `tolerate_refusal` is set.
   HttpResponse send(HttpRequest request, bool tolerate_refusal = false) {
     if (request.method == "PUT" || request.method == "POST") {
       request.headers.emplace_back("Content-Type: application/octet-stream");
@@ -212,9 +213,9 @@ class S3Store final : public ObjectStore {
     std::string last_code;
     const ScopeExit forget([&] { request.should_retry = nullptr; });
     request.should_retry = [&](const HttpResponse& response) {
-      const bool passing = is_passing_fault(response, request.method == "POST");
-      last_code = passing ? error_code(response) : "";
-      return passing;
+      const bool is_transient = is_transient_fault(response, request.method == "POST");
+      last_code = is_transient ? error_code(response) : "";
+      return is_transient;
     };
     try {
       return client_.send(request);
@@ -259,9 +260,9 @@ class S3Store final : public ObjectStore {
     XmlElement root = XmlElement::parse(checked(response).body);
     if (root.name == expected_root) return root;
     const std::string code = root.field("Code");
-    const ErrorCode kind = root.name != "Error"                          ? ErrorCode::kDamaged
-                           : std::ranges::count(kPassingCodes, code) > 0 ? ErrorCode::kRetry
-                                                                         : ErrorCode::kFailed;
+    const ErrorCode kind = root.name != "Error"                            ? ErrorCode::kDamaged
+                           : std::ranges::count(kTransientCodes, code) > 0 ? ErrorCode::kRetry
+                                                                           : ErrorCode::kFailed;
     fail(kind, "{} answered with {} {}", host_of(url_), printable(root.name), printable(code.substr(0, 200)));
   }
 

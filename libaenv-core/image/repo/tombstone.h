@@ -10,7 +10,7 @@ namespace aenv::repo::tombstone {
 // Each name has a manifest of its own, so deleting that by its digest takes no other tag with it.
 std::string manifest(std::string_view name);
 
-// The two blobs that it lists. Some registries refuse an image that has no layer.
+// The two blobs that a tombstone lists. Some registries refuse an image that has no layer.
 std::string config();
 std::string layer();
 

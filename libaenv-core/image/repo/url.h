@@ -18,14 +18,15 @@ struct UrlParts {
   static UrlParts parse(const std::string& url);
 };
 
-// `target`, which may be relative to `base`. Anything but an http or https URL is kDamaged.
+// The absolute form of `target`, which may be relative to `base`. Anything but an http or https URL is
+// kDamaged.
 std::string resolve_url(const std::string& base, const std::string& target);
-// "scheme://host:port", in lower case and with the port spelt out: what credentials are good for.
+// "scheme://host:port", in lower case and with the port spelt out. Credentials are valid for one origin.
 std::string origin_of(const std::string& url);
 // "host[:port]" as written. Messages show no more than this, because the rest may hold a signature.
 std::string host_of(std::string_view url);
 
-// Escapes all but unreserved characters; the second keeps slashes too.
+// Escapes all but unreserved characters; escape_path keeps slashes too.
 std::string escape_value(std::string_view text);
 std::string escape_path(std::string_view text);
 std::string with_query(std::string url, std::string_view key, std::string_view value);
