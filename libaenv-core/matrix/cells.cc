@@ -73,7 +73,7 @@ class Expansion {
   // The items of include that joined combinations, less the variables of axes, and which joined each.
   std::vector<Variables> additions_;
   std::map<size_t, std::vector<size_t>> additions_to_;
-  // Cells that includes made. Later includes leave them alone.
+  // The cells that items of include added. Later items do not extend them.
   std::vector<Variables> extras_;
   Names names_;
   size_t used_bytes_ = 0;
@@ -228,7 +228,7 @@ std::vector<Cell> expand(const yaml::Node& document) {
                        key == "fail-fast" ? "--fail-fast" : "--jobs");
     }
   }
-  // As it is copied out of a workflow.
+  // Accept a matrix that was copied out of a workflow with its "strategy:" or "matrix:" key.
   if (entries.size() == 1 && entries[0].value.is_map()) {
     const std::string key = yaml::canonical_key(entries[0].name());
     if (key == "matrix" || key == "strategy") return expand(entries[0].value);

@@ -36,7 +36,7 @@ struct Shard {
 
   // "I/N", with I from 1.
   static Shard parse(std::string_view text);
-  // Cells are dealt out in turn, so that neighbours, which tend to be alike, go to different shards.
+  // Cells are assigned round-robin, so that neighbours, which tend to be alike, go to different shards.
   [[nodiscard]] bool has(const Cell& cell) const { return (cell.number - 1) % count == index - 1; }
 };
 

@@ -13,12 +13,12 @@ namespace {
 constexpr Milliseconds kCheckInterval{50};
 // The guest enforces the timeout. Ours is for a guest that has hung.
 constexpr std::chrono::seconds kTimeoutGrace{5};
-constexpr std::chrono::seconds kLongestStall{30};
+constexpr std::chrono::seconds kMaxStall{30};
 
 class StallWatch final : public Progress {
  public:
   void advance(uint64_t /*amount*/) override { last_ = Clock::now(); }
-  [[nodiscard]] bool stalled() const { return Clock::now() - last_.load() > kLongestStall; }
+  [[nodiscard]] bool stalled() const { return Clock::now() - last_.load() > kMaxStall; }
 
  private:
   std::atomic<Clock::time_point> last_ = Clock::now();

@@ -19,23 +19,23 @@ class Clone {
   [[nodiscard]] const vm::VmId& id() const { return guest_.id; }
   [[nodiscard]] bool exists() const { return vm_ != nullptr; }
 
-  // Writes both of the command's streams to `log`. Returns why it failed, or nothing if it passed. Only
-  // failures that are not the command's or its guest's are thrown.
+  // Runs the command, and writes both of its streams to `log`. Returns why it failed, or nothing if it
+  // passed. Only failures that are not the command's or its guest's are thrown.
   std::optional<std::string> run(agent::Run command, int log);
   // Copies `path`, as `command` would understand it, into the folder. Returns why the guest could not give
   // it, or nothing.
   std::optional<std::string> collect(const agent::Run& command, const Path& path, const Path& folder,
                                      const DiskReserve& reserve);
 
-  // Unlike the destructor, tells of what goes wrong, as with saving a volume.
+  // Removes the VM. Unlike the destructor, this reports failures, such as one to save a volume.
   void remove(Progress& progress);
   std::unique_ptr<service::NewVms> release() { return std::move(vm_); }
 
  private:
-  // Runs `work`, which waits for the guest, and ends that wait by removing the VM upon a stop, or if
-  // `stalled` says so. It is asked now and then.
+  // Runs `work`, which waits for the guest. If a stop is requested, or `stalled` returns true, the VM is
+  // removed, which ends that wait. Both are polled.
   void await(const std::function<void()>& work, const std::function<bool()>& stalled);
-  // Why the guest is no more, if it died of itself.
+  // Why the VM failed, or nothing if it has not failed or has been removed.
   [[nodiscard]] std::optional<std::string> cause_of_death() const;
 
   service::VmService& service_;

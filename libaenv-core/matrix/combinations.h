@@ -24,13 +24,13 @@ class Combinations {
   [[nodiscard]] std::vector<std::string_view> variable_names() const;
 
   [[nodiscard]] Variables at(size_t number) const;
-  // The numbers of those that have each of the rule's values, in order. Variables of no axis are ignored.
-  // `work` grows by the steps that this took.
+  // The numbers of the combinations that have each of the rule's values, in order. Variables of no axis are
+  // ignored. `work` grows by the steps that this took.
   [[nodiscard]] std::vector<size_t> matching(const Variables& rule, size_t& work) const;
 
  private:
   std::vector<std::vector<Variables>> axes_;
-  std::vector<size_t> varying_axes_;  // those with several values
+  std::vector<size_t> varying_axes_;  // the axes that have several values
   std::map<std::string, size_t> axis_of_;
   // For a name and a value, the positions on its axis that have it, in order.
   std::map<std::pair<std::string, std::string>, std::vector<size_t>> positions_;

@@ -6,7 +6,7 @@
 namespace aenv::matrix {
 namespace {
 
-// Readers limit the size of a report, and the logs have the rest.
+// Programs that read JUnit files limit the size of a report, and the logs have the rest.
 constexpr uint64_t kFailedLogBytes = 256 * kKiB;
 constexpr uint64_t kPassedLogBytes = 16 * kKiB;
 

@@ -9,8 +9,8 @@ namespace aenv::matrix {
 // A JUnit XML file with one test case for each cell.
 class JunitReport {
  public:
-  // At once replaces the file with one in which no cell has finished, so that a run that is killed leaves
-  // neither an earlier run's report nor none.
+  // The constructor replaces the file at once with a report in which no cell has finished. So a run that is
+  // killed still leaves a report, and not that of an earlier run.
   JunitReport(Path path, std::string suite, std::span<const Cell> cells);
 
   void write(std::span<const CellResult> results) const;

@@ -7,7 +7,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kLongestName = 100;
+constexpr size_t kMaxFolderNameBytes = 100;
 
 void make_writable_folder(const Path& path) {
   make_directories(path);
@@ -15,11 +15,11 @@ void make_writable_folder(const Path& path) {
 }
 
 // Collected folders keep their modes, which may forbid emptying them.
-void open_up(const Path& path) {
-  std::error_code ignored;  // the removal will say
+void make_removable(const Path& path) {
+  std::error_code ignored;  // remove_tree reports any failure
   if (!fs::is_directory(fs::symlink_status(path, ignored))) return;
   fs::permissions(path, fs::perms::owner_all, fs::perm_options::add, ignored);
-  for (const fs::directory_entry& entry : fs::directory_iterator(path, ignored)) open_up(entry.path());
+  for (const fs::directory_entry& entry : fs::directory_iterator(path, ignored)) make_removable(entry.path());
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ OutputFolder OutputFolder::usual() {
 Path OutputFolder::folder_of(const Cell& cell) const {
   std::string name = std::to_string(cell.number);
   for (const Variable& variable : cell.variables) name += "-" + variable.value;
-  name.resize(std::min(name.size(), kLongestName));
+  name.resize(std::min(name.size(), kMaxFolderNameBytes));
   for (char& letter : name) {
     if (std::isalnum(static_cast<unsigned char>(letter)) == 0 && letter != '-' && letter != '.') letter = '_';
   }
@@ -50,8 +50,8 @@ Path OutputFolder::folder_of(const Cell& cell) const {
 
 void OutputFolder::clear(const Cell& cell) const {
   const Path folder = folder_of(cell);
-  if (!path_exists(folder / "output.log")) return;  // then it is not ours
-  open_up(folder);
+  if (!path_exists(folder / "output.log")) return;  // a folder without a log is not ours
+  make_removable(folder);
   remove_tree(folder);
 }
 

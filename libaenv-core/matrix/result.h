@@ -11,7 +11,7 @@ namespace aenv::matrix {
 enum class Verdict {
   kPassed,
   kFailed,      // its command failed or timed out, or its guest died
-  kError,       // we failed
+  kError,       // aenv itself failed to run the cell
   kSkipped,     // never begun, or cut short, because another failed under --fail-fast
   kUnfinished,  // never begun, or cut short, by a signal or by an error of ours in another cell
 };
@@ -24,7 +24,7 @@ constexpr bool is_failure(Verdict verdict) {
 struct CellResult {
   Cell cell;
   Verdict verdict = Verdict::kSkipped;
-  std::string reason;  // unless it passed
+  std::string reason;  // why the cell did not pass
   std::vector<std::string> notes;
   uint32_t attempts = 0;
   double seconds = 0;

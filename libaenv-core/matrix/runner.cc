@@ -31,17 +31,17 @@ class Runner final : Progress {
         observer_(observer) {}
 
   void run_cell(size_t position, const Cell& cell);
-  // The first reason stands.
+  // Cancels the run. If it is called again, the first reason is kept.
   void cancel(const Cancellation& why);
   Kept take_kept() { return std::move(kept_); }
 
  private:
   void warn(std::string_view message) override { observer_.on_warning(message); }
-  // Returns whether another is due.
+  // Makes one attempt at a cell, and returns whether to try again.
   bool attempt(size_t position, CellResult& result);
   Clone start_clone(const Cell& cell);
   [[nodiscard]] agent::Run command_for(const CellResult& result) const;
-  // After a cell's last attempt.
+  // These two are called after a cell's last attempt.
   void collect(Clone& clone, CellResult& result);
   void keep_or_remove(Clone& clone, CellResult& result);
 
@@ -51,10 +51,11 @@ class Runner final : Progress {
   const OutputFolder& output_;
   Observer& observer_;
 
-  service::Backpressure room_;
+  service::Backpressure backpressure_;
   std::stop_source cancelled_;
   std::atomic<const Cancellation*> why_cancelled_ = nullptr;
   std::atomic<bool> had_error_ = false;
+  // Guards kept_, to which the cells' threads add at the same time.
   std::mutex kept_mutex_;
   Kept kept_;
 };
@@ -93,11 +94,11 @@ bool Runner::attempt(size_t position, CellResult& result) {
   service::Backpressure::Slot slot;
   std::optional<Clone> clone;
   try {
-    slot = room_.enter([&] { clone.emplace(start_clone(result.cell)); });
+    slot = backpressure_.enter([&] { clone.emplace(start_clone(result.cell)); });
   } catch (const Error& error) {
     return note_error(error);
   }
-  // A failure to report is the whole run's, and not this cell's.
+  // This is outside the try blocks: an observer's failure ends the whole run, and is not this cell's error.
   observer_.on_clone_started(position);
   try {
     result.log = output_.new_log(result.cell, result.attempts);
@@ -132,19 +133,20 @@ agent::Run Runner::command_for(const CellResult& result) const {
 
 void Runner::collect(Clone& clone, CellResult& result) {
   for (const Path& path : job_.collect) {
-    std::optional<std::string> obstacle;
+    std::optional<std::string> why_not_collected;
     try {
-      obstacle = clone.collect(job_.command, path, output_.files_of(result.cell), job_.disk_reserve);
+      why_not_collected = clone.collect(job_.command, path, output_.files_of(result.cell), job_.disk_reserve);
     } catch (const Error& error) {
       const bool cancelled = cancelled_.stop_requested();
-      obstacle = cancelled ? why_cancelled_.load()->reason : error.what();
+      why_not_collected = cancelled ? why_cancelled_.load()->reason : error.what();
       if (!cancelled && result.verdict == Verdict::kPassed) {
         result.verdict = Verdict::kError;
         result.reason = fmt::format("collecting {}: {}", path.native(), error.what());
         continue;
       }
     }
-    if (obstacle) result.notes.push_back(fmt::format("{} was not collected: {}", path.native(), *obstacle));
+    if (why_not_collected)
+      result.notes.push_back(fmt::format("{} was not collected: {}", path.native(), *why_not_collected));
   }
 }
 

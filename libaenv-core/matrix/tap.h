@@ -4,7 +4,8 @@
 
 #include "matrix/result.h"
 
-// The Test Anything Protocol, version 13. Nothing that a cell prints or is called can pass for a result.
+// The Test Anything Protocol, version 13. Nothing that a cell prints or is called can be mistaken for a
+// result line.
 namespace aenv::matrix {
 
 std::string tap_plan(size_t count);
