@@ -7,7 +7,7 @@
 namespace aenv {
 
 std::string to_base64(std::string_view bytes);
-// Either alphabet, with or without padding. Empty for anything else.
+// Accepts the standard and the URL-safe alphabet, with or without padding. Returns nullopt for other text.
 std::optional<std::string> from_base64(std::string_view text);
 
 }  // namespace aenv

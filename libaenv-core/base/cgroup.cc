@@ -15,7 +15,7 @@ std::vector<UniqueFd> open_background_cgroups() {
   const std::string membership = read_file_if_exists("/proc/self/cgroup").value_or("");
   for (const std::string_view line : split(membership, '\n')) {
     const auto fields = split(line, ':');  // hierarchy, controllers, group
-    // Moving takes the kernel some milliseconds, so it is skipped where it gains nothing.
+    // Moving a process to another cgroup takes milliseconds, so it is skipped where it gains nothing.
     if (fields.size() < 3 || fields[2] == "/" || fields[2].ends_with("/aenv")) continue;
     Path hierarchy;
     if (fields[1].empty()) {

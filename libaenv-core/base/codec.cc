@@ -82,7 +82,7 @@ void Codec::visit(Digest& value) {
       value, [](const Digest& digest) { return digest.to_string(); }, Digest::parse);
 }
 
-// The bound keeps sums of these, and of the clocks, from overflowing.
+// The upper bound keeps sums of durations, and of a duration and a clock's time, from overflowing.
 void Codec::visit(Milliseconds& value) {
   constexpr int64_t kMaxCount = Milliseconds(std::chrono::years(200)).count();
   store(value, signed_number(value.count(), 0, kMaxCount));
@@ -152,6 +152,12 @@ Document Document::parse(std::string_view text, std::string_view what) {
 
 void Document::read(ValueRef value, std::string_view what) const {
   decoding(what, [&] { Codec::read(*json_, value); });
+}
+
+Document Document::without(const char* key, std::string_view what) const {
+  Document copy(*json_);
+  decoding(what, [&] { copy.json_->erase(key); });
+  return copy;
 }
 
 std::string Document::text(int indent) const { return dump_json(*json_, indent); }

@@ -49,29 +49,30 @@ class Codec {
 
   // The fields of an object. When reading, null counts as absent, and an absent field keeps its value.
 
-  // It is always written, and must be there.
+  // The field is always written, and must be present when reading.
   template <typename T>
   void required(const char* key, T&& value) {
     field(key, ValueRef(value), true);
   }
-  // It is always written, but may be absent.
+  // The field is always written, but may be absent when reading.
   template <typename T>
   void defaulted(const char* key, T&& value) {
     field(key, ValueRef(value), false);
   }
-  // It is left out if it is empty, zero or false.
+  // The field is not written if it is empty, zero or false, and may be absent when reading.
   template <typename T>
   void optional(const char* key, T& value) {
     is_reading_ || !is_empty(value) ? defaulted(key, value) : make_object();
   }
-  // A format's number. A higher one than `ours` is kFailed, with the advice to upgrade.
+  // A field that holds the format's version. Reading a higher one than `ours` is kFailed, with the advice to
+  // upgrade.
   void format(const char* key, uint64_t ours);
 
   // JSON strings must be UTF-8. After this call the strings of this value, and of all inside it, may hold any
   // bytes: "%" and what is not ASCII are written as "%XX". A Path is always written so.
   void allow_any_bytes() { escapes_bytes_ = true; }
 
-  // For a `serialize` whose type is not an object.
+  // The next two methods are for a `serialize` whose type is not a JSON object.
 
   // The value is a string. The errors of `parse` are passed on.
   template <typename T, typename Print, typename Parse>
@@ -206,9 +207,12 @@ class Document {
     return value;
   }
 
-  // The same, into a value that exists.
+  // Like `as`, but reads into an existing value.
   void read(ValueRef value, std::string_view what) const;
-  // On one line, unless `indent` gives a number of spaces.
+  // A copy of this object that lacks one field.
+  [[nodiscard]] Document without(const char* key, std::string_view what) const;
+
+  // The JSON text. It is on one line, unless `indent` gives a number of spaces.
   [[nodiscard]] std::string text(int indent = -1) const;
   [[nodiscard]] const Json& json() const { return *json_; }
 

@@ -17,7 +17,7 @@ class Deadline {
 
   [[nodiscard]] bool passed() const { return Clock::now() >= at_; }
   [[nodiscard]] Clock::time_point time() const { return at_; }
-  // What is left, as poll(2) wants it: rounded up, and -1 for never.
+  // The time that is left, as poll(2) takes it: rounded up, and -1 for never.
   [[nodiscard]] int poll_timeout_ms() const {
     if (at_ == Clock::time_point::max()) return -1;
     const auto left = std::chrono::ceil<Milliseconds>(at_ - Clock::now()).count();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/codec.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -65,6 +66,11 @@ void DiskReserve::check(const DiskSpace& space, uint64_t growth_bytes) const {
                           "`aenv-store gc`, or lower the setting disk-reserve",
                           format_size(space.free_bytes), format_size(size_bytes(space))),
               ENOSPC);
+}
+
+void serialize(Codec& codec, DiskReserve& reserve) {
+  codec.as_text(
+      reserve, [](const DiskReserve& value) { return value.to_string(); }, DiskReserve::parse);
 }
 
 }  // namespace aenv

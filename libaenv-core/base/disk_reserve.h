@@ -14,7 +14,8 @@ struct DiskSpace {
   uint64_t total_bytes = 0;
   uint64_t free_bytes = 0;
 
-  // Of the filesystem that holds a file or folder. One that states no size has all its space free.
+  // Measures the filesystem that holds a file or folder. A filesystem that reports no size counts as having
+  // unlimited free space.
   static DiskSpace of(int fd);
   static DiskSpace of(const Path& path);
 };
@@ -32,19 +33,22 @@ class DiskReserve {
     const auto setting = settings.find("disk-reserve");
     return setting ? setting->as(parse) : DiskReserve();
   }
-  // As `parse` takes it.
+  // The text that `parse` accepts.
   [[nodiscard]] std::string to_string() const;
 
   [[nodiscard]] uint64_t size_bytes(const DiskSpace& space) const;
   // How much may still be written before the reserve is reached.
   [[nodiscard]] uint64_t room_bytes(const DiskSpace& space) const;
-  // Throws kLowDiskSpace unless there is room for `growth_bytes` more. A long write asks again as it
-  // goes, since others write too.
+  // Throws kLowDiskSpace unless there is room for `growth_bytes` more. A long write should check repeatedly,
+  // because other processes use up space too.
   void check(const DiskSpace& space, uint64_t growth_bytes) const;
 
  private:
   std::optional<uint64_t> fixed_bytes_;
   std::optional<uint64_t> percent_;
 };
+
+class Codec;
+void serialize(Codec& codec, DiskReserve& reserve);
 
 }  // namespace aenv

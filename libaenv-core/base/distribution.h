@@ -14,7 +14,7 @@ std::string how_to_install(std::string_view deb_name, std::string_view rpm_name)
 
 // What to run if an ordinary user is refused a user namespace, or privileges inside one.
 std::string how_to_allow_user_namespaces();
-// The AppArmor profile that allows them to this installation's programs.
+// The AppArmor profile that lets this installation's programs use user namespaces.
 std::string apparmor_profile();
 
 // The host's certificate authorities in PEM form, else those that came with this installation.

@@ -11,7 +11,7 @@ namespace aenv {
 // Environment variables: this process's own, or those of a caller that a shared process works for.
 class Environment {
  public:
-  // This process's own, as they are when they are read.
+  // This process's own variables, which are looked up anew at each use.
   Environment() = default;
   // Each entry is "NAME=VALUE".
   explicit Environment(std::vector<std::string> entries) : entries_(std::move(entries)) {}
@@ -22,7 +22,7 @@ class Environment {
   // The variables whose names `keep` accepts, sorted.
   [[nodiscard]] Environment filtered(const std::function<bool(std::string_view)>& keep) const;
 
-  // As ASCII text, and back.
+  // Converts the variables to one line of ASCII text, and back.
   [[nodiscard]] std::string encode() const;
   static Environment decode(std::string_view text);
 

@@ -83,7 +83,8 @@ class Error : public std::exception {
   Error& operator=(const Error&);
   ~Error() override;
 
-  // An error in a guest's own words. They are for the guest's user, so a server keeps them out of its log.
+  // An error whose message a guest supplied. It is meant for the guest's user, so a server keeps it out of
+  // its log.
   static Error from_guest(ErrorCode code, std::string_view message);
 
   [[nodiscard]] const char* what() const noexcept override { return message_.c_str(); }
@@ -97,7 +98,7 @@ class Error : public std::exception {
 
   // Puts "DOING: " before the message.
   void add_context(std::string_view doing);
-  // The same error, with "; REMEDY" at its end.
+  // A copy of this error, with "; REMEDY" at the end of its message.
   [[nodiscard]] Error with_remedy(std::string_view remedy) const;
   [[nodiscard]] Error with_code(ErrorCode code) const;
 

@@ -13,7 +13,7 @@
 
 namespace aenv {
 
-// Sole owner of a file descriptor. Writers sync before letting it go: close errors are lost here.
+// Sole owner of a file descriptor. Errors of close(2) are ignored, so a writer must sync the file first.
 class UniqueFd {
  public:
   UniqueFd() noexcept = default;
@@ -54,7 +54,7 @@ void set_nonblocking(int fd);
 // "/proc/self/fd/N".
 std::string fd_path(int fd);
 
-// poll(2) that outlasts signals. False when the deadline passed first.
+// poll(2), retried after signals. False if the deadline passed first.
 bool poll_until(std::span<pollfd> fds, Deadline deadline);
 bool wait_readable(int fd, Deadline deadline);
 

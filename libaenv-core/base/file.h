@@ -16,7 +16,7 @@ using Path = std::filesystem::path;
 
 // open(2), close-on-exec.
 UniqueFd open_file(const Path& path, int flags, mode_t mode = 0644);
-// The same, but empty when the file does not exist.
+// Like open_file, but returns an empty descriptor if the file does not exist.
 UniqueFd open_if_exists(const Path& path, int flags);
 
 bool path_exists(const Path& path);
@@ -32,8 +32,8 @@ std::vector<std::string> list_directory(const Path& path);
 
 void make_directories(const Path& path, mode_t mode = 0755);
 void rename_path(const Path& from, const Path& to);
-// A second name for an immutable file: a hard link, or a copy where the filesystem has none. An existing `to`
-// is left alone, and the result is then false.
+// Gives an immutable file a second name: a hard link, or a copy where a link is not possible. If `to` exists,
+// it is left alone and the result is false.
 bool link_or_copy(const Path& from, const Path& to);
 // Removes a file or a tree, if it is there.
 void remove_tree(const Path& path);

@@ -7,7 +7,8 @@
 
 namespace aenv {
 
-// Tells a file or folder from its copies, and from what it was before a write. Times are in nanoseconds.
+// The metadata that distinguishes a file or folder from its copies, and from what it was before a write.
+// Times are in nanoseconds.
 struct FileIdentity {
   uint64_t device = 0;  // may change at a reboot
   uint64_t inode = 0;
@@ -20,9 +21,9 @@ struct FileIdentity {
   // Follows symbolic links. Empty if there is no such file.
   static std::optional<FileIdentity> of(const Path& path);
 
-  // A word that stays the same across renames, writes and reboots.
+  // A string that stays the same across renames, writes and reboots.
   [[nodiscard]] std::string inode_stamp() const;
-  // A word that stays the same across renames and reboots, and changes with every write.
+  // A string that stays the same across renames and reboots, and changes with every write.
   [[nodiscard]] std::string content_stamp() const;
 };
 

@@ -4,14 +4,16 @@
 
 namespace aenv {
 
-// Whether a word, in lower case, may stand for the start of an ID. A shorter one is only ever a name, or a
-// script that uses "db" after that has gone would act on whatever has an ID that happens to begin so.
+// Whether a lower-case word may be taken as the start of an ID. A word of fewer than four digits is only ever
+// a name. Otherwise a script that still uses a removed name such as "db" would act on whichever ID happens to
+// begin with it.
 inline bool may_be_id_prefix(std::string_view word) {
   constexpr size_t kMinDigits = 4;
   return word.size() >= kMinDigits && is_lower_hex(word);
 }
 
-// For the end of the message that `word` means nothing.
+// Text to append to a message that says `word` was not found. It is empty unless `word` is too short to be an
+// ID prefix.
 inline std::string_view id_prefix_hint(std::string_view word) {
   const std::string digits = to_lower(word);
   return is_lower_hex(digits) && !may_be_id_prefix(digits) ? " (the start of an ID takes four digits)" : "";

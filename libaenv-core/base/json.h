@@ -21,7 +21,7 @@ std::string dump_json(const Json& json, int indent = -1);
 std::string encode_bytes(std::string_view bytes);
 std::string decode_bytes(std::string_view encoded);
 
-// Runs code that picks a document apart, and turns a missing or mistyped field into kDamaged.
+// Runs code that extracts fields from a JSON document, and turns a missing or mistyped field into kDamaged.
 template <typename Decode>
 decltype(auto) decoding(std::string_view what, Decode&& decode) {
   try {
@@ -50,7 +50,7 @@ concept Serializable = requires(Codec& codec, T& value) {
 
 }  // namespace aenv
 
-// So that a type with a `serialize` can be part of a document that is built by hand.
+// Lets a type with a `serialize` be part of a document that is built by hand.
 template <aenv::Serializable T>
 struct nlohmann::adl_serializer<T> {
   static void to_json(aenv::Json& json, const T& value) { aenv::Codec::write(json, aenv::ValueRef(value)); }

@@ -1,6 +1,6 @@
 #pragma once
 
-// For headers: the full library costs seconds in every file that includes it.
+// Declares Json for use in headers. The full library adds seconds to each file that includes it.
 #include <nlohmann/json_fwd.hpp>
 
 namespace aenv {

@@ -8,8 +8,8 @@ namespace aenv {
 
 enum class LockMode { kShared, kExclusive };
 
-// An flock(2) on a file or folder, which dies with its holder. Two locks in one process exclude each other
-// too.
+// An flock(2) on a file or folder. The kernel releases it when its holder dies. Two FileLocks in one process
+// exclude each other too.
 class FileLock {
  public:
   // Creates the file if nothing is at `path`. The lock is on whatever `path` names once it is granted, so a

@@ -24,7 +24,7 @@ class Mapping {
 
   // Zeros, with their pages already in place.
   static Mapping anonymous(size_t size_bytes) { return make(size_bytes, MAP_PRIVATE); }
-  // The same, and shared with children until they exec.
+  // Like `anonymous`, but shared with child processes until they exec.
   static Mapping shared(size_t size_bytes) { return make(size_bytes, MAP_SHARED); }
 
   // A part of a file, shared with all who map it. Its pages are read when they are touched.

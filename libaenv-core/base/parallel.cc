@@ -13,7 +13,7 @@ void for_each_in_parallel(size_t count, size_t threads,
   std::atomic<size_t> next = 0;
   std::stop_source stop;
   std::exception_ptr failure;
-  const auto take_turns = [&] {
+  const auto run_worker = [&] {
     try {
       for (size_t index = next++; index < count && !stop.stop_requested(); index = next++) {
         work(index, stop.get_token());
@@ -24,8 +24,8 @@ void for_each_in_parallel(size_t count, size_t threads,
   };
   {
     std::vector<std::jthread> others;
-    while (others.size() + 1 < std::min(count, threads)) others.emplace_back(take_turns);
-    take_turns();
+    while (others.size() + 1 < std::min(count, threads)) others.emplace_back(run_worker);
+    run_worker();
   }
   if (failure) std::rethrow_exception(failure);
 }

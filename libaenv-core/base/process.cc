@@ -96,12 +96,14 @@ class Launch {
         ::fcntl(end, F_SETSIG, SIGKILL);
         ::fcntl(end, F_SETFL, O_ASYNC);
       }
-      // It may have ended already. In a PID namespace of our own, getppid could not tell.
+      // The parent may already have died, which closes its end of the pipe. getppid(2) could not show that to
+      // a child in a new PID namespace.
       report_.read_end.reset();
       pollfd report{fds_.back(), 0, 0};
       if (::poll(&report, 1, 0) > 0) ::_exit(127);
     }
-    // Move every descriptor out of the way first, since a source may be another's target.
+    // Duplicate every descriptor above the target range first, since the source of one may be the target of
+    // another.
     const int count = static_cast<int>(fds_.size());
     for (int& fd : fds_) {
       const int moved = ::fcntl(fd, F_DUPFD_CLOEXEC, count);
@@ -139,7 +141,8 @@ class Launch {
   std::vector<char*> argv_;
   std::vector<char*> envp_;
   UniqueFd null_;
-  std::vector<int> fds_;  // the last carries an errno back, and closes on exec
+  // The last of these is a pipe that carries an errno back to the parent, and closes on exec.
+  std::vector<int> fds_;
   Pipe report_;
 };
 
@@ -155,8 +158,8 @@ bool is_executable(const Path& path) {
   return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && ::access(path.c_str(), X_OK) == 0;
 }
 
-// In the relocatable archive this is lib/aenv/, since every program there is run by the loader in that
-// folder.
+// The folder of the running executable. In the relocatable archive this is lib/aenv/, since every program
+// there is run by the dynamic loader in that folder.
 Path own_folder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
 
 }  // namespace

@@ -12,7 +12,7 @@
 
 namespace aenv {
 
-// Names one process for good: a PID alone may be reused, and means nothing after a reboot.
+// Identifies one process permanently. A PID alone may be reused, and means nothing after a reboot.
 struct ProcessId {
   pid_t pid = 0;
   uint64_t start_ticks = 0;
@@ -48,7 +48,7 @@ struct SpawnOptions {
   std::function<int()> prepare;
   // For a Child: called in place of fork(2).
   std::function<pid_t()> fork;
-  // If not, `environment` is all that it gets.
+  // If false, the child gets only the variables in `environment`.
   bool inherit_environment = true;
 };
 
@@ -87,7 +87,7 @@ struct ProgramResult {
 // Runs a program with no input until it exits. A passed deadline kills it, and is kRetry.
 ProgramResult run_program(const Path& program, const std::vector<std::string>& arguments, Deadline deadline);
 
-// Becomes `program`.
+// Replaces this process with `program`, by execv(2).
 [[noreturn]] void replace_process(const Path& program, const std::vector<std::string>& arguments);
 
 // Looks a word up in PATH as a shell would; a word with a slash stands for itself. The result is absolute.
@@ -98,7 +98,7 @@ std::optional<Path> find_bundled_or_in_path(std::string_view name);
 Path installation_prefix();
 // A file installed with the running program: in its bin/, or in libexec/aenv/ beside that.
 std::optional<Path> find_companion(std::string_view name);
-// The same, but a missing one is an error.
+// Like find_companion, but throws if the file is missing.
 Path companion(std::string_view name);
 
 // Daemons and forks of many VMs need more descriptors than the usual soft limit.

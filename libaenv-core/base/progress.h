@@ -15,7 +15,7 @@ class Progress {
   // Starts a step, which replaces the last one. A total of 0 means that it is not known.
   virtual void begin(std::string_view /*step*/, uint64_t /*total*/, Unit /*unit*/) {}
   virtual void advance(uint64_t /*amount*/) {}
-  // Something that the user should know although the work goes on.
+  // Reports something that the user should know although the work goes on.
   virtual void warn(std::string_view /*message*/) {}
 };
 

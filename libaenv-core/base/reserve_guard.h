@@ -7,8 +7,8 @@
 
 namespace aenv {
 
-// Stops a long write to one file at the disk's reserve. Others write too, so it measures the disk again
-// after every few mebibytes.
+// Stops a long write to one file when the disk's free space reaches its reserve. Other processes write too,
+// so this measures the disk again after every few mebibytes.
 class ReserveGuard {
  public:
   ReserveGuard(DiskReserve reserve, int fd) : reserve_(reserve), fd_(fd) {}

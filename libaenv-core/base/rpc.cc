@@ -28,6 +28,18 @@ size_t receive_up_to(int socket, MutableBytes buffer, std::string_view peer, Dea
 
 Json error_reply(const Error& error) { return {{"error", ErrorMessage::of(error)}}; }
 
+// Returns the error of the next reply, or else puts its result in `result`.
+std::optional<ErrorMessage> receive_outcome(int socket, Json& result, std::string_view peer,
+                                            Deadline deadline, std::vector<UniqueFd>* fds) {
+  Json reply;
+  if (!receive_message(socket, reply, peer, deadline, fds)) throw peer_gone(peer);
+  return decoding(fmt::format("the reply of {}", peer), [&]() -> std::optional<ErrorMessage> {
+    if (reply.contains("error")) return reply.at("error").get<ErrorMessage>();
+    result = std::move(reply.at("result"));
+    return std::nullopt;
+  });
+}
+
 }  // namespace
 
 ErrorMessage ErrorMessage::of(const Error& error) {
@@ -76,11 +88,24 @@ bool receive_message(int socket, Json& message, std::string_view peer, Deadline 
 }
 
 Json receive_reply(int socket, std::string_view peer, Deadline deadline, std::vector<UniqueFd>* fds) {
-  Json reply;
-  if (!receive_message(socket, reply, peer, deadline, fds)) throw peer_gone(peer);
-  const std::string what = fmt::format("the reply of {}", peer);
-  if (!reply.contains("error")) return decoding(what, [&] { return std::move(reply.at("result")); });
-  throw decoding(what, [&] { return reply.at("error").get<ErrorMessage>().to_error(); });
+  Json result;
+  if (const auto error = receive_outcome(socket, result, peer, deadline, fds)) throw error->to_error();
+  return result;
+}
+
+std::variant<Document, ErrorMessage> receive_result_or_error(int socket, std::string_view peer,
+                                                             Deadline deadline) {
+  Json result;
+  if (auto error = receive_outcome(socket, result, peer, deadline, nullptr)) return std::move(*error);
+  return Document(std::move(result));
+}
+
+void send_document(int socket, const Document& message, std::string_view peer, Deadline deadline) {
+  send_message(socket, message.json(), peer, deadline);
+}
+
+Document call_with_document(int socket, const Document& request, std::string_view peer, Deadline deadline) {
+  return Document(call(socket, request.json(), peer, deadline));
 }
 
 Document receive_result(int socket, std::string_view peer, Deadline deadline) {
@@ -113,7 +138,7 @@ bool reply_with(int socket, const std::function<Json()>& work) {
   try {
     send_message(socket, reply, "the client", Deadline::after(kReplyTimeout));
   } catch (const Error&) {
-    // Any command may be killed while it waits.
+    // The client has gone. Any command may be killed while it waits for a reply.
   }
   return reply.contains("result");
 }

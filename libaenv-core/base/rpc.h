@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "base/codec.h"
@@ -15,10 +16,10 @@ namespace aenv {
 // document; a reply is {"result": ...} or {"error": ErrorMessage}. `peer` names the other end
 // in errors.
 
-// An Error on its way to another process. A process of another release may not know the code, and then goes
-// by the exit status.
+// An Error as it is sent to another process. A process of another release may not know the code, and then
+// uses the exit status instead.
 struct ErrorMessage {
-  std::string code;
+  std::string code;  // empty from release 9e763e8, which had no error codes
   int exit_status = 1;
   std::string message;
   int error_number = 0;
@@ -43,10 +44,18 @@ Json call(int socket, const Json& request, std::string_view peer, Deadline deadl
 // Runs `work`, and sends what it returns or throws. False if `work` threw. A client that has gone is ignored.
 bool reply_with(int socket, const std::function<Json()>& work);
 
-// The same three, for callers whose messages are structs.
+// The same calls, for callers whose messages are structs with a `serialize`. They need not include
+// base/json.h.
+
+void send_document(int socket, const Document& message, std::string_view peer, Deadline deadline);
 std::optional<Document> receive_document(int socket, std::string_view peer, Deadline deadline,
                                          std::vector<UniqueFd>* fds = nullptr);
 Document receive_result(int socket, std::string_view peer, Deadline deadline);
+Document call_with_document(int socket, const Document& request, std::string_view peer, Deadline deadline);
 bool reply_with_document(int socket, const std::function<Document()>& work);
+
+// Like receive_result, but returns an error that the peer sent instead of throwing it.
+std::variant<Document, ErrorMessage> receive_result_or_error(int socket, std::string_view peer,
+                                                             Deadline deadline);
 
 }  // namespace aenv

@@ -22,12 +22,13 @@ constexpr const char* kStandardPath =
 // The limits that could fail a write, an allocation or a thread, or end the process: the most harmful first.
 constexpr std::array kLimits{RLIMIT_FSIZE,  RLIMIT_CPU,   RLIMIT_AS,     RLIMIT_DATA,
                              RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_MEMLOCK};
-// The kernel's defaults. The soft limit of the stack is also the size of each thread's.
+// The kernel's defaults. The soft limit of the stack is also the stack size of each new thread.
 constexpr rlim_t kStackBytes = 8 * kMiB;
 constexpr rlim_t kMaxDescriptors = 1 << 20;
 constexpr int kIoPriorityOfProcess = 1;  // IOPRIO_WHO_PROCESS
 
-// The program may need the first to be loaded at all, and a build with ThreadSanitizer the second.
+// The program may need LD_LIBRARY_PATH to be loaded at all, and a build with ThreadSanitizer needs
+// TSAN_OPTIONS.
 bool is_passed_on(std::string_view name) {
   return is_setting_variable(name) || name == "LD_LIBRARY_PATH" || name == "TSAN_OPTIONS";
 }
@@ -61,7 +62,8 @@ void reset_attributes() {
   [[maybe_unused]] const ssize_t written = ::write(score.get(), "0", 1);
 }
 
-// More is looser. Empty if there is no such process.
+// A process's hard limits in the order of kLimits, and then its priority. A larger number is less
+// restrictive. Empty if there is no such process.
 std::vector<uint64_t> hard_limits_of(pid_t pid) {
   std::vector<uint64_t> limits;
   for (const auto resource : kLimits) {

@@ -16,9 +16,9 @@ void spawn_shared(SpawnOptions options);
 // Adds our PATH, for a shared process that must find the same VMM and uplink as we would.
 SpawnOptions with_own_path(SpawnOptions options);
 
-// This compares what a process cannot undo without privilege: its hard limits, and how far it has lowered its
-// priority. The most harmful limit in which the two differ decides, so two processes never each find the
-// other's tighter.
+// Whether a process is more restricted than this one in what it cannot undo without privilege: its hard
+// limits, and how far it has lowered its priority. The most harmful limit in which the two differ decides, so
+// two processes can never each find the other more restricted.
 bool has_tighter_limits_than_ours(pid_t pid);
 
 }  // namespace aenv

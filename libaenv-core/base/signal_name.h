@@ -14,7 +14,7 @@ inline std::string bare_signal_name(std::string_view text) {
   return name;
 }
 
-// By the C library's names, which leave out synonyms and the real-time signals.
+// The number of a signal, by the C library's names. Those leave out synonyms and the real-time signals.
 inline std::optional<int> signal_named(std::string_view bare_name) {
   for (int number = 1; number < NSIG; ++number) {
     const char* known = ::sigabbrev_np(number);

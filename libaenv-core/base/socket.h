@@ -13,7 +13,7 @@ namespace aenv {
 UniqueFd listen_unix(const Path& path);
 // Empty when nothing listens there.
 UniqueFd try_connect_unix(const Path& path);
-// Empty when the client has already gone, or none waits on a listener that does not block.
+// Empty if the client has already gone, or if the listener is non-blocking and no client is waiting.
 UniqueFd accept_client(int listener);
 std::pair<UniqueFd, UniqueFd> make_socket_pair();
 

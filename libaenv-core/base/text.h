@@ -11,7 +11,7 @@
 namespace aenv {
 
 std::string_view trim(std::string_view text);
-// Every piece, empty ones too. The pieces point into `text`.
+// Returns every piece, including empty ones. The pieces point into `text`.
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& pieces, std::string_view separator);
 std::string to_lower(std::string_view text);

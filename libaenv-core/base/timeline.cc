@@ -15,7 +15,7 @@ Timeline::~Timeline() { current = outer_; }
 
 void step_done(std::string_view name, Clock::time_point ended) {
   if (current == nullptr) return;
-  // Another process may have got ahead of this one.
+  // A step of another process may have ended before the last step of this one.
   const Clock::time_point last = current->steps_.empty() ? current->began_ : current->steps_.back().ended;
   current->steps_.push_back({std::string(name), std::max(ended, last)});
 }

@@ -9,7 +9,8 @@
 
 namespace aenv {
 
-// Where the time of a piece of work goes. While one exists, it hears of the steps that its thread finishes.
+// Records how long each step of an operation takes. While a Timeline exists, step_done on the same thread
+// adds to it.
 class Timeline {
  public:
   struct Step {
@@ -33,9 +34,9 @@ class Timeline {
   std::vector<Step> steps_;
 };
 
-// Without a timeline these do nothing.
+// These two functions do nothing if the calling thread has no Timeline.
 void step_done(std::string_view name, Clock::time_point ended = Clock::now());
-// For the steps of another process, which reads the same clock.
+// Adds the steps that another process recorded. Its times are comparable, since it reads the same clock.
 void steps_done(const std::vector<Timeline::Step>& steps);
 
 void serialize(Codec& codec, Timeline::Step& step);

@@ -8,7 +8,8 @@
 
 namespace aenv {
 
-// The parsers take any letter case, and throw kUsage with the forms that they accept.
+// The parsers accept any letter case. On bad input they throw kUsage, with a message that shows the accepted
+// forms.
 
 // "4096", "512M", "4G", "4GiB", "1.5g". Every suffix is a power of 1024.
 uint64_t parse_size(std::string_view text);
@@ -19,7 +20,7 @@ uint64_t parse_count(std::string_view text, uint64_t min, uint64_t max);
 // For people: "512 B", "1.5 GiB".
 std::string format_size(uint64_t size_bytes);
 
-// The present in RFC 3339 form, UTC, with microseconds, so that times sort as text.
+// The current time in RFC 3339 form, UTC, with microseconds, so that times sort as text.
 std::string timestamp_now();
 
 }  // namespace aenv

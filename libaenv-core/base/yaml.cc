@@ -10,16 +10,17 @@
 #include <set>
 #include <sstream>
 
+#include "base/spelling.h"
 #include "base/text.h"
 #include "base/typed_text.h"
 
 namespace aenv::yaml {
 namespace {
 
-constexpr uint64_t kLargestFileBytes = 4 * kMiB;
+constexpr uint64_t kMaxYamlFileBytes = 4 * kMiB;
 // The memory that anchors and aliases may take. A few lines of them could otherwise stand for gigabytes.
 constexpr uint64_t kMaxCopiedBytes = 32 * kMiB;
-constexpr size_t kDeepestNesting = 64;
+constexpr size_t kMaxNesting = 64;
 
 // `source` from its first token that is not an anchor.
 std::string_view past_anchor(std::string_view source) {
@@ -41,8 +42,9 @@ bool quote_is_closed(std::string_view source) {
   return false;
 }
 
-// What an editor shows as spaces and YAML does not take for them, in the line of an error or the one before.
-std::string unseen_cause(std::string_view source, int error_line) {
+// Looks for a tab or a no-break space, which an editor shows as spaces but YAML treats differently, in the
+// line of an error and the line before. Returns a hint to append to the message.
+std::string invisible_character_hint(std::string_view source, int error_line) {
   int number = 0;
   for (const std::string_view line : split(source, '\n')) {
     if (++number < error_line - 1 || number > error_line) continue;
@@ -56,8 +58,8 @@ std::string unseen_cause(std::string_view source, int error_line) {
 
 }  // namespace
 
-// Builds from yaml-cpp's events, since its own tree forgets how a null was spelt, allows a key twice, and
-// may hold cycles.
+// Builds the tree from yaml-cpp's events. The library's own tree forgets how a null was spelt, allows a key
+// twice, and may hold cycles.
 class TreeBuilder final : public YAML::EventHandler {
  public:
   TreeBuilder(std::string_view source, std::string_view file_name)
@@ -99,7 +101,7 @@ class TreeBuilder final : public YAML::EventHandler {
                 const std::string& value) override {
     Node node = node_at(mark, Node::Kind::kText);
     const std::string_view source = source_at(mark);
-    // Read as a tag, the "!" of the command "! grep x" would silently go.
+    // YAML would read the "!" of the command "! grep x" as a tag, and silently drop it.
     if (source.starts_with('!') && !source.starts_with("!!str")) {
       node.reject("a value that begins with '!' needs quotes");
     }
@@ -138,7 +140,8 @@ class TreeBuilder final : public YAML::EventHandler {
     YAML::anchor_t anchor;
     std::optional<Node> key;  // waits for its value
     std::set<std::string> names;
-    std::vector<Entry> merged;  // from "<<"; they count where the map has no such key itself
+    // Entries from "<<". Each is added only if the map has no such key of its own.
+    std::vector<Entry> merged;
   };
 
   [[nodiscard]] std::string_view source_at(const YAML::Mark& mark) const {
@@ -147,7 +150,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
   void charge_for_copy(const Node& node, size_t depth, const Node& cause) {
     copied_bytes_ += sizeof(Node) + node.text_.size();
-    if (copied_bytes_ > kMaxCopiedBytes || depth > kDeepestNesting) {
+    if (copied_bytes_ > kMaxCopiedBytes || depth > kMaxNesting) {
       cause.reject("the aliases expand to too much");
     }
     for (const Node& item : node.items_) charge_for_copy(item, depth + 1, cause);
@@ -158,7 +161,7 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   void open(Node node, YAML::anchor_t anchor) {
-    if (open_.size() == kDeepestNesting) node.reject("nested more than {} deep", kDeepestNesting);
+    if (open_.size() == kMaxNesting) node.reject("nested more than {} deep", kMaxNesting);
     open_.push_back({.node = std::move(node), .anchor = anchor});
   }
 
@@ -254,7 +257,8 @@ Node parse(std::string_view bytes, std::string_view file_name) {
     YAML::Parser parser(stream);
     parser.HandleNextDocument(builder);
     Node document = builder.take();
-    // A last "---" makes an empty document. At a stray comma, yaml-cpp makes them for ever.
+    // A trailing "---" makes one empty document. At a stray comma, yaml-cpp makes empty documents without
+    // end.
     for (bool first = true; parser.HandleNextDocument(builder); first = false) {
       const Node extra = builder.take();
       if (!extra.is_null() || !first) extra.reject("more follows the end of the document");
@@ -262,11 +266,11 @@ Node parse(std::string_view bytes, std::string_view file_name) {
     return document;
   } catch (const YAML::Exception& error) {
     const Node place = builder.node_at(error.mark);
-    place.reject("not valid YAML: {}{}", error.msg, unseen_cause(source, place.line()));
+    place.reject("not valid YAML: {}{}", error.msg, invisible_character_hint(source, place.line()));
   }
 }
 
-Node load(const Path& path) { return parse(read_file(path, kLargestFileBytes), path.native()); }
+Node load(const Path& path) { return parse(read_file(path, kMaxYamlFileBytes), path.native()); }
 
 std::string canonical_key(std::string_view typed) {
   std::string key = to_lower(trim(typed));

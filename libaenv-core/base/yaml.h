@@ -20,8 +20,8 @@ struct Entry;
 // as in "'env' must be ...".
 class Node {
  public:
-  // Nothing at all, "~" or "null", without quotes. As text it is what was typed, and as a list or a map it
-  // is empty.
+  // Whether the value is missing, or is "~" or "null" without quotes. Read as text, a null node gives what
+  // was typed. Read as a list or a map, it is empty.
   [[nodiscard]] bool is_null() const { return kind_ == Kind::kNull; }
   [[nodiscard]] bool is_text() const { return kind_ == Kind::kText; }
   [[nodiscard]] bool is_list() const { return kind_ == Kind::kList; }
@@ -84,11 +84,11 @@ Node load(const Path& path);
 // Lower case, and "-" for "_": how keys that we define are compared.
 std::string canonical_key(std::string_view typed);
 
-// A map whose keys we define. It points into the node.
+// A YAML map whose keys aenv defines. This object points into the node, which must outlive it.
 class KnownKeys {
  public:
-  // `known` holds canonical keys. Any other is an error, "unknown NOUN 'x'", with the nearest known key, or
-  // else with `help`, or else with all of them.
+  // `known` holds canonical keys. Any other key is an error, "unknown NOUN 'x'". The message suggests the
+  // nearest known key, or else gives `help`, or else lists all known keys.
   KnownKeys(const Node& map, std::span<const std::string_view> known, std::string_view noun = "key",
             std::string_view help = {});
 
