@@ -20,7 +20,7 @@
 namespace aenv::cache_command {
 namespace {
 
-// Stderr. A source that stays down fills neither the screen nor the disk.
+// Logs to stderr, with limits, so that a source that stays down fills neither the screen nor the disk.
 class Log final : public Progress {
  public:
   void warn(std::string_view message) override {
@@ -40,7 +40,7 @@ class Log final : public Progress {
   static constexpr unsigned kLinesPerPeriod = 20;
   static constexpr off_t kMaxBytes = kMiB;
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // transfers fail, and count their messages, on many threads
   Deadline period_ = Deadline::after({});
   unsigned lines_ = 0;
   bool is_ours_ = false;
@@ -53,7 +53,8 @@ void run(const store::Store& store, UniqueFd listener, lazy::Lifetime lifetime, 
   sigaddset(&signals, SIGINT);
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   const UniqueFd stop = checked_fd(::signalfd(-1, &signals, SFD_CLOEXEC), "watching for signals");
-  // A cache that cannot grow is passed by.
+  // If a limit on file sizes keeps the cache from growing, reads bypass the cache instead of ending the
+  // process.
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
   raise_descriptor_limit();
@@ -64,6 +65,7 @@ int serve(const cli::Args& args) {
   const Path& root = args.store().root();
   lazy::Options::load(args.settings());
   make_directories(cache::fetcher_folder(root), 0700);
+  // The lock keeps a second fetcher from starting.
   const auto lock = FileLock::try_acquire(cache::fetcher_lock(root), LockMode::kExclusive);
   if (!lock) fail(ErrorCode::kRetry, "a fetcher is already running; `aenv-cache stop` ends it");
   Log log;
@@ -72,37 +74,33 @@ int serve(const cli::Args& args) {
 }
 
 int status(const cli::Args& args) {
-  const Json fetcher = lazy::fetcher_status(args.store());
+  const std::optional<lazy::FetcherStatus> fetcher = lazy::fetcher_status(args.store());
   const uint64_t used_bytes = lazy::cache_disk_bytes(args.store());
-  const uint64_t limit_bytes = fetcher.is_null() ? lazy::Options::load(args.settings()).cache_size_bytes
-                                                 : fetcher.at("limit_bytes").get<uint64_t>();
+  const uint64_t limit_bytes =
+      fetcher ? fetcher->limit_bytes : lazy::Options::load(args.settings()).cache_size_bytes;
   const size_t needed_layers = lazy::find_needed_layers(args.store()).size();
   if (args.flag("json")) {
     cli::print_json({{"used_bytes", used_bytes},
                      {"limit_bytes", limit_bytes},
                      {"needed_layers", needed_layers},
-                     {"fetcher", fetcher}});
+                     {"fetcher", fetcher ? Json(*fetcher) : Json()}});
     return 0;
   }
   cli::print_line(fmt::format("cache:    {} of {}", format_size(used_bytes), format_size(limit_bytes)));
   if (needed_layers > 0)
     cli::print_line(fmt::format("saved:    {} remote layers are still needed; `aenv-cache ls` says by what",
                                 needed_layers));
-  if (fetcher.is_null()) {
+  if (!fetcher) {
     cli::print_line("fetcher:  not running");
     return 0;
   }
-  const auto number = [&](const char* key) { return fetcher.at(key).get<uint64_t>(); };
-  cli::print_line(fmt::format("fetcher:  process {}", number("pid")));
+  cli::print_line(fmt::format("fetcher:  process {}", fetcher->pid));
   cli::print_line(
-      fmt::format("fetched:  {} in {} requests", format_size(number("fetched_bytes")), number("requests")));
-  // A fetcher may be older than this program.
-  if (fetcher.contains("peer_bytes")) {
-    cli::print_line(fmt::format("from:     peers {}, the origin {}", format_size(number("peer_bytes")),
-                                format_size(number("origin_bytes"))));
-  }
-  cli::print_line(fmt::format("waited:   {} ms for {} reads; {} waiting now", number("waiting_ms"),
-                              number("misses"), number("waiting_reads")));
+      fmt::format("fetched:  {} in {} requests", format_size(fetcher->fetched_bytes), fetcher->requests));
+  cli::print_line(fmt::format("from:     peers {}, the origin {}", format_size(fetcher->peer_bytes),
+                              format_size(fetcher->origin_bytes)));
+  cli::print_line(fmt::format("waited:   {} ms for {} reads; {} waiting now", fetcher->waiting.count(),
+                              fetcher->misses, fetcher->waiting_reads));
   return 0;
 }
 

@@ -3,7 +3,7 @@
 
 int main(int argc, char** argv) {
   using namespace aenv;
-  if (argc == 3 && argv[1] == cache::kFetcherWord) return cache_command::run_launched(argv[2]);
+  if (argc == 3 && argv[1] == cache::kFetcherArgument) return cache_command::run_launched(argv[2]);
 
   cli::Command program{.name = "aenv-cache",
                        .summary = "Look after remote layers, their block cache and prefetch traces",

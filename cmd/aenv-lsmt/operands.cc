@@ -68,7 +68,7 @@ Destination::Destination(const std::optional<std::string>& word, const inspect::
   std::error_code ignored;  // opening it reports the same
   const fs::file_status status = fs::status(name_, ignored);
   if (!fs::exists(status)) {
-    // It may hold a guest's memory or files.
+    // The file is private, because it may hold a guest's memory or files.
     file_.emplace(name_, 0600);
   } else if (fs::is_regular_file(status)) {
     file_.emplace(fs::canonical(name_), static_cast<mode_t>(status.permissions() & fs::perms::all));

@@ -10,7 +10,7 @@ inline const cli::Option kMemoryOption{"--memory", "", "a snapshot's memory inst
 
 // One REF, or layer files. A word that is both is kUsage.
 inspect::Subject find_subject(const cli::Args& args, const std::vector<std::string>& words);
-// That of the operand STACK.
+// The subject of the operand STACK.
 inspect::Subject find_subject(const cli::Args& args);
 
 // "3 (5f70bf18a086, RUN make)".

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "base/xml_text.h"
 #include "image/inspect/strips.h"
 
 namespace aenv::lsmt {
@@ -9,7 +10,7 @@ namespace {
 
 using inspect::Cell;
 
-struct Look {
+struct CellStyle {
   std::string_view meaning;
   std::string_view unicode;
   std::string_view ascii;
@@ -17,15 +18,15 @@ struct Look {
   std::string_view fill;
 };
 
-const Look& look_of(Cell cell) {
-  static constexpr std::array<Look, 5> kLooks{{
+const CellStyle& style_of(Cell cell) {
+  static constexpr std::array<CellStyle, 5> kStyles{{
       {"nothing", "·", ".", "2", "#eceff3"},
       {"zeros", "×", "x", "31", "#c23b4b"},
       {"hidden data", "░", "-", "33", "#e9b44c"},
       {"some data", "▄", "+", "34", "#86b3e0"},
       {"data", "█", "#", "34", "#2166ac"},
   }};
-  return kLooks[static_cast<size_t>(cell)];
+  return kStyles[static_cast<size_t>(cell)];
 }
 constexpr std::array kLegend{Cell::kMaxlyData, Cell::kSomeData, Cell::kHidden, Cell::kZeros, Cell::kNothing};
 
@@ -38,7 +39,7 @@ void for_each_stretch(const std::vector<Cell>& cells, Visit visit) {
   }
 }
 
-// Safe to show, and at most `most` characters long.
+// Returns printable text of at most `max` characters.
 std::string shortened(std::string_view text, size_t max) {
   std::string safe = printable(text);
   std::vector<size_t> starts;
@@ -64,22 +65,12 @@ std::string caption_of(const layer::Stack& stack, const inspect::Strips& strips)
 
 std::string paint(Cell cell, size_t count, const TerminalStyle& style) {
   std::string text;
-  for (size_t i = 0; i < count; ++i) text += style.unicode ? look_of(cell).unicode : look_of(cell).ascii;
-  return style.colour ? fmt::format("\x1b[{}m{}\x1b[0m", look_of(cell).terminal_colour, text) : text;
-}
-
-// For text that is printable already. XML also forbids the last two characters of the first plane.
-std::string xml_escaped(std::string_view text) {
-  std::string escaped;
-  for (const char c : text) {
-    escaped += c == '<' ? "&lt;" : c == '>' ? "&gt;" : c == '&' ? "&amp;" : std::string(1, c);
-    if (escaped.ends_with("\xef\xbf\xbe") || escaped.ends_with("\xef\xbf\xbf")) escaped.back() = '\xbd';
-  }
-  return escaped;
+  for (size_t i = 0; i < count; ++i) text += style.unicode ? style_of(cell).unicode : style_of(cell).ascii;
+  return style.colour ? fmt::format("\x1b[{}m{}\x1b[0m", style_of(cell).terminal_colour, text) : text;
 }
 
 std::string svg_text(size_t x, size_t y, std::string_view text, std::string_view attributes = "") {
-  return fmt::format("<text x=\"{}\" y=\"{}\"{}>{}</text>\n", x, y, attributes, xml_escaped(text));
+  return fmt::format("<text x=\"{}\" y=\"{}\"{}>{}</text>\n", x, y, attributes, escape_xml_text(text));
 }
 
 std::string svg_box(size_t x, size_t y, size_t width, size_t height, std::string_view fill) {
@@ -114,7 +105,7 @@ std::string draw_text(const inspect::Subject& subject, const layer::Stack& stack
   std::vector<std::string> legend;
   legend.reserve(kLegend.size());
   for (const Cell cell : kLegend)
-    legend.push_back(fmt::format("{} {}", paint(cell, 1, style), look_of(cell).meaning));
+    legend.push_back(fmt::format("{} {}", paint(cell, 1, style), style_of(cell).meaning));
   return text + fmt::format("{}\n{}\n", join(legend, "   "), caption_of(stack, strips));
 }
 
@@ -136,7 +127,7 @@ std::string draw_svg(const inspect::Subject& subject, const layer::Stack& stack)
     body += svg_text(kMargin, y + 12, shortened(title, 100));
     body += svg_text(kRight, y + 12, sizes_of(strips.layers[index]), " text-anchor=\"end\"");
     for_each_stretch(strips.layers[index].cells, [&](Cell cell, size_t first, size_t count) {
-      body += svg_box(kMargin + first * kColumnWidth, y + 18, count * kColumnWidth, 20, look_of(cell).fill);
+      body += svg_box(kMargin + first * kColumnWidth, y + 18, count * kColumnWidth, 20, style_of(cell).fill);
     });
   }
   for (size_t column = 0; column < strips.column_offsets_bytes.size(); column += kTickColumns) {
@@ -146,7 +137,8 @@ std::string draw_svg(const inspect::Subject& subject, const layer::Stack& stack)
   }
   size_t x = kMargin;
   for (const Cell cell : kLegend) {
-    body += svg_box(x, y + 30, 12, 12, look_of(cell).fill) + svg_text(x + 18, y + 40, look_of(cell).meaning);
+    body +=
+        svg_box(x, y + 30, 12, 12, style_of(cell).fill) + svg_text(x + 18, y + 40, style_of(cell).meaning);
     x += kTickColumns * kColumnWidth;
   }
   body += svg_text(kMargin, y + 64, caption_of(stack, strips));

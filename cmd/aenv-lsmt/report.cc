@@ -62,7 +62,7 @@ uint64_t zeroed_bytes(const layer::Layer& layer) {
 
 Json report_json(const layer::Uuid& uuid) { return uuid.is_none() ? Json() : Json(uuid.to_string()); }
 
-// What could not be read is left out.
+// Adds a layer's description to its JSON. Fields that could not be read are left out.
 void add_description(Json& json, const inspect::Description& description) {
   if (description.stored_bytes) json["stored_bytes"] = *description.stored_bytes;
   json["tar"] = description.tar;

@@ -12,14 +12,15 @@ namespace {
 
 using inspect::Share;
 
-// What the files shown leave of a layer: the other files, and what belongs to none.
+// The space in a layer that the listed files do not account for: the other files, and what belongs to no
+// file.
 struct Remainder {
   size_t file_count = 0;
   Share files;
   Share overhead;
 };
 
-// Keeps the first `most` files.
+// Keeps the first `max` files, and returns the totals of the rest.
 Remainder cut_files(inspect::LayerUsage& usage, size_t max) {
   Remainder rest{.overhead = usage.total};
   for (size_t i = 0; i < usage.files.size(); ++i) {
@@ -87,7 +88,7 @@ class OwnerPrinter {
  public:
   OwnerPrinter(const layer::Stack& stack, bool json) : stack_(stack), json_(json) {}
 
-  // A row for each layer that the range lies in. Without a claim, it is in no use.
+  // Adds a row for each layer that the range lies in. A null claim means that the range is unused.
   void add(layer::ByteRange range, const inspect::Claim* claim) {
     layer::for_each_run(
         stack_.index(), range.offset_bytes, range.length_bytes, [&](const layer::ByteRun& run) {

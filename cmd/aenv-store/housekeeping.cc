@@ -96,7 +96,7 @@ int df(const cli::Args& args) {
   return 0;
 }
 
-// What is left over the limit comes out of the cached blocks of remote layers.
+// If the state directory is still over --max-size, evicts the excess from the cached blocks of remote layers.
 void shrink_block_cache(const store::Store& store, const store::CollectionPolicy& policy,
                         store::Collection& result) {
   const uint64_t excess = result.remaining_bytes - std::min(result.remaining_bytes, *policy.max_size_bytes);
@@ -111,7 +111,8 @@ void shrink_block_cache(const store::Store& store, const store::CollectionPolicy
   result.remaining_bytes -= std::min(result.remaining_bytes, cached - kept);
 }
 
-// They would keep their layers until some other command came across them.
+// Abandoned and expired VMs, and useless pool members, would otherwise keep their layers until another
+// command came across them.
 void remove_unwanted_vms(const store::Store& store) {
   cli::TerminalProgress progress;
   try {

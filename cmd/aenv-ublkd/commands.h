@@ -12,7 +12,7 @@ std::vector<cli::Command> export_commands();
 // serve, status, restart and stop.
 std::vector<cli::Command> daemon_commands();
 
-// The life of a daemon or a keeper that another process started. Returns the exit status.
+// The main function of a daemon or a keeper that another process started. Returns the exit status.
 int run_inherited(block::Inheritance inheritance);
 
 }  // namespace aenv::ublkd

@@ -12,7 +12,7 @@
 namespace aenv::ublkd {
 namespace {
 
-// Stderr, with a limit: a guest can make a request fail a hundred thousand times a second.
+// Logs to stderr, with a rate limit: a guest can make a request fail a hundred thousand times a second.
 class Log final : public Progress {
  public:
   void warn(std::string_view message) override {
@@ -30,7 +30,7 @@ class Log final : public Progress {
   static constexpr std::chrono::minutes kPeriod{5};
   static constexpr uint64_t kMaxPerPeriod = 20;
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // requests fail, and count their messages, on many threads
   Clock::time_point period_end_;
   uint64_t count_ = 0;
 };
@@ -45,7 +45,7 @@ int run(block::Inheritance inheritance) {
 int serve(const cli::Args& args) {
   const block::DaemonFiles files(args.store());
   const block::Client client(args.store());
-  // One that was started on demand and is idle makes way.
+  // If an idle daemon that was started on demand is running, stop it and take its place.
   for (const Deadline deadline = Deadline::after(std::chrono::seconds(30)); !deadline.passed();
        ::usleep(10'000)) {
     if (std::optional<block::Inheritance> inheritance = block::Inheritance::claim(files)) {

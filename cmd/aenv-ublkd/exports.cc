@@ -23,7 +23,8 @@ bool same_file(const Path& a, const Path& b) {
   return std::filesystem::equivalent(a, b, ignored);
 }
 
-// The daemon would serve the disk that is there, and ignore the layers that were asked for.
+// If the folder already holds a disk, the daemon would serve that disk and ignore the layers that were asked
+// for. This refuses such a request.
 void check_reuse(const Path& upper, const std::vector<Path>& layers) {
   const std::optional<std::vector<Path>> base = block::UpperFolder::base_layers(upper);
   if (!base && layers.empty())
@@ -38,7 +39,7 @@ void check_reuse(const Path& upper, const std::vector<Path>& layers) {
 Transport transport_of(const cli::Args& args, block::Use use) {
   if (const auto chosen = args.option("transport")) {
     const Transport transport = chosen->as(block::parse_transport);
-    if (const auto obstacle = block::why_unavailable(transport)) fail(ErrorCode::kFailed, "{}", *obstacle);
+    if (const auto reason = block::why_unavailable(transport)) fail(ErrorCode::kFailed, "{}", *reason);
     return transport;
   }
   if (use == block::Use::kMemory) return *block::choose_transport({Transport::kFuse, Transport::kNbd});
@@ -63,7 +64,8 @@ int add(const cli::Args& args) {
   return 0;
 }
 
-// Paths as people and scripts expect them, where the daemon's own messages escape them.
+// An export's JSON for --json. The daemon's messages escape paths, but people and scripts expect them
+// unescaped.
 Json to_output(const block::ExportInfo& info) {
   Json json = info;
   if (info.upper_folder) json["upper_folder"] = info.upper_folder->native();
@@ -128,7 +130,7 @@ int stat(const cli::Args& args) {
   return 0;
 }
 
-// All that can be found wrong with the output is found before the cut, which cannot be undone.
+// The output is checked before the upper is cut, because a cut cannot be undone.
 void check_output(const Path& output) {
   if (output.empty() || output == "-") fail(ErrorCode::kUsage, "--output needs the name of a new file");
   if (path_exists(output)) fail(ErrorCode::kUsage, "{} exists; name a new file", output.native());
@@ -162,10 +164,11 @@ int restack(const cli::Args& args) {
          args.operand("EXPORT"));
   }
   const std::optional<Path> output = args.value("output");
-  // Hidden, and on the upper's filesystem. It stays until the layer has been printed, and the daemon answers
-  // a second request for the same name with the same layer. So a retry delivers what a failed command had
-  // cut.
+  // This name is hidden, and on the upper's filesystem. It stays until the layer has been printed, and the
+  // daemon answers a second request for the same name with the same layer. So a retry delivers the layer that
+  // a failed command had cut.
   const Path cut = *info.upper_folder / block::kPendingCut;
+  // The lock keeps two restacks of one export from both delivering that layer.
   const FileLock lock = FileLock::acquire(*info.upper_folder / ".cut.lock", LockMode::kExclusive);
   std::error_code ignored;
   const bool is_delivered = output && std::filesystem::equivalent(cut, *output, ignored);
@@ -180,7 +183,7 @@ int restack(const cli::Args& args) {
   const Path layer = seal(client, info, cut, workspace.folder());
   try {
     if (output) {
-      // It holds a guest's files.
+      // The file is private, because it holds a guest's files.
       std::filesystem::permissions(layer, std::filesystem::perms{0600});
       sync_path(layer);
       if (!is_delivered && !link_or_copy(layer, *output))

@@ -6,7 +6,7 @@ int main(int argc, char** argv) {
   using namespace aenv;
   cli::set_program_name("aenv-ublkd");
   try {
-    if (argc == 4 && argv[1] == block::kSuccessorWord) {
+    if (argc == 4 && argv[1] == block::kSuccessorArgument) {
       block::run_successor(block::DaemonFiles(Path(argv[2])), argv[3]);
       return 0;
     }

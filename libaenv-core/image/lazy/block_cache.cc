@@ -17,8 +17,9 @@ using SystemClock = std::chrono::system_clock;
 constexpr uint64_t kMaxBytesPerPut = 2 * kChunkBytes;
 constexpr uint64_t kChunksPerEviction = kMiB / kChunkBytes;
 constexpr std::chrono::minutes kSparedFor{1};
-// An eviction may wait for a source that is down, which is no reason to hold up the reads of another.
-constexpr Milliseconds kPatience{250};
+// How long a `put` waits for an eviction. An eviction may wait for a source that is down, and that must not
+// delay reads from other sources.
+constexpr Milliseconds kMaxEvictionWait{250};
 
 uint64_t disk_bytes_of(const struct stat& status) { return static_cast<uint64_t>(status.st_blocks) * 512; }
 
@@ -76,13 +77,13 @@ BlockCache::Items::iterator BlockCache::choose_victim() {
   auto victim = items_.end();
   for (auto item = items_.begin(); item != items_.end(); ++item) {
     if (item->second.disk_bytes == 0 || !item->second.spared_until.passed()) continue;
-    if (item->second.entry != nullptr && item->second.entry->bare_) continue;
+    if (item->second.entry != nullptr && item->second.entry->is_minimal_) continue;
     if (victim == items_.end() || goes_before(item->second, victim->second)) victim = item;
   }
   return victim;
 }
 
-// Emptied first, since a reader that has it open would keep its space.
+// The file is truncated first, since a reader that has it open would otherwise keep its space in use.
 void BlockCache::remove(Items::iterator item) {
   const Path path = folder_ / item->first;
   const UniqueFd emptied(::open(path.c_str(), O_WRONLY | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
@@ -118,7 +119,7 @@ bool BlockCache::make_room(std::unique_lock<std::mutex>& lock, uint64_t size_byt
     }
     if (patiently) {
       answered_.wait(lock);
-    } else if (const Clock::time_point limit = *asked_at_ + kPatience; Clock::now() < limit) {
+    } else if (const Clock::time_point limit = *asked_at_ + kMaxEvictionWait; Clock::now() < limit) {
       answered_.wait_until(lock, limit);
     } else {
       return false;
@@ -148,7 +149,7 @@ BlockCache::Entry::~Entry() {
 
 void BlockCache::Entry::open(int flags) {
   if ((flags & O_CREAT) != 0) {
-    // Not the state directory itself, which may have been removed on purpose.
+    // Create only these two folders, since the state directory may have been removed on purpose.
     ::mkdir(cache_.folder_.parent_path().c_str(), 0700);
     ::mkdir(cache_.folder_.c_str(), 0700);
   }
@@ -173,7 +174,7 @@ bool BlockCache::Entry::put(uint64_t chunk, ByteView data, cache::Trust trust) {
     return false;
   if (file_->removed()) open(O_CREAT);
   if (file_->verdict() == cache::Verdict::kBad) return false;
-  bare_ = false;
+  is_minimal_ = false;
   const ScopeExit account([&] { cache_.measure(name_, file_->fd()); });
   try {
     file_->write(chunk, data, trust);
@@ -190,12 +191,12 @@ void BlockCache::Entry::erase(cache::ChunkRange chunks) {
   cache_.measure(name_, file_->fd());
 }
 
-void BlockCache::Entry::evaluator(cache::Verdict verdict) {
+void BlockCache::Entry::set_verdict(cache::Verdict verdict) {
   const std::scoped_lock lock(cache_.mutex_);
   if (verdict == cache::Verdict::kBad) {
     cache_.remove(cache_.items_.find(name_));
     open(O_CREAT);
-    bare_ = false;
+    is_minimal_ = false;
   }
   file_->set_verdict(verdict);
   cache_.measure(name_, file_->fd());
@@ -205,16 +206,16 @@ void BlockCache::Entry::evict_part() {
   if (!file_->removed() && file_->verdict() != cache::Verdict::kBad) {
     std::vector<bool> evictable = file_->listed({0, index_chunk_});
     if (!evictable.empty()) evictable[0] = false;
-    auto next = std::find(evictable.begin() + static_cast<ptrdiff_t>(hand_), evictable.end(), true);
+    auto next = std::find(evictable.begin() + static_cast<ptrdiff_t>(next_to_evict_), evictable.end(), true);
     if (next == evictable.end()) next = std::find(evictable.begin(), evictable.end(), true);
-    bare_ = next == evictable.end();
-    if (bare_) return;
+    is_minimal_ = next == evictable.end();
+    if (is_minimal_) return;
     const auto first = static_cast<uint64_t>(next - evictable.begin());
-    hand_ = std::min(index_chunk_, first + kChunksPerEviction);
+    next_to_evict_ = std::min(index_chunk_, first + kChunksPerEviction);
     try {
-      if (file_->erase({first, hand_})) return cache_.measure(name_, file_->fd());
+      if (file_->erase({first, next_to_evict_})) return cache_.measure(name_, file_->fd());
     } catch (const Error&) {
-      // Removing the file needs neither holes nor free space.
+      // Fall back to removing the whole file, which needs neither hole punching nor free space.
     }
   }
   cache_.remove(cache_.items_.find(name_));

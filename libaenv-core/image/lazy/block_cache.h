@@ -1,5 +1,22 @@
 #pragma once
 
+// The writing side of the block cache, which only the fetcher has. Readers in other processes open the same
+// files (storage/cache/chunk_file.h) without locks, and treat any chunk that fails its checksum as absent. So
+// a chunk may be evicted at any moment, and nothing is synced.
+//
+// Each blob has one file, which is in one of these states:
+//   closed   No Entry exists for it. Closed files are evicted first: whole, and least recently used first.
+//   open     An Entry exists. The largest open file is evicted next, a part at a time.
+//   minimal  It is open, and only its first chunk and its index are left. These are kept, so that a block
+//            daemon that restarts can open its layers even if their source is down.
+//   spared   MayEvict refused, because the file may be a layer's last copy. It is skipped for a minute.
+//   bad      The blob did not match its digest. The file holds only that verdict, and takes no more chunks.
+//
+// One eviction runs at a time, on a thread of its own, because MayEvict may have to wait for a source. A
+// `put` waits for it only briefly, and then does not cache its chunk.
+//
+// This assumes that no other process writes to the files, although gc or a user may delete them.
+
 #include <condition_variable>
 #include <functional>
 #include <map>
@@ -13,16 +30,13 @@
 
 namespace aenv::lazy {
 
-// The writing side of the block cache. It keeps the space that its files take on the disk within a limit, by
-// evicting whole blobs that nobody has open, least recently used first, and then parts of the largest open
-// one. Thread-safe.
+// Keeps the disk space of the cache's files within a limit. Thread-safe.
 class BlockCache {
  public:
-  // Asked, on a thread of its own, before anything of the named file is evicted. It must not throw.
+  // Called on the evicting thread before any of the named file is evicted. It must not throw.
   using MayEvict = std::function<bool(const std::string&)>;
 
-  // One blob's file. At most one of these exists for a name. The first chunk and the index are not evicted
-  // while it does, so that a daemon that restarts can open its layers even if their source is down.
+  // One open blob's file. At most one Entry may exist for a name.
   class Entry {
    public:
     Entry(BlockCache& cache, const cache::Stub& stub);
@@ -31,11 +45,11 @@ class BlockCache {
     ~Entry();
 
     [[nodiscard]] std::shared_ptr<const cache::ChunkFile> file();
-    // False if there is no room for it, in the cache or above the disk's reserve.
+    // Stores a chunk. False if there is no room for it, in the cache or above the disk's reserve.
     bool put(uint64_t chunk, ByteView data, cache::Trust trust);
     void erase(cache::ChunkRange chunks);
-    // A bad verdict also empties the file, and nothing is put there again.
-    void evaluator(cache::Verdict verdict);
+    // Stores the result of checking the whole blob. A bad verdict also empties the file, and later puts fail.
+    void set_verdict(cache::Verdict verdict);
 
    private:
     friend class BlockCache;
@@ -47,8 +61,8 @@ class BlockCache {
     const uint64_t blob_size_bytes_;
     const uint64_t index_chunk_;
     std::shared_ptr<const cache::ChunkFile> file_;
-    uint64_t hand_ = 0;  // the chunk at which the next eviction begins
-    bool bare_ = false;  // nothing is left that may be evicted
+    uint64_t next_to_evict_ = 0;  // the chunk at which the next eviction begins
+    bool is_minimal_ = false;     // nothing is left that may be evicted
   };
 
   BlockCache(Path folder, uint64_t limit_bytes, MayEvict may_evict, DiskReserve reserve = {});
@@ -58,7 +72,8 @@ class BlockCache {
   [[nodiscard]] uint64_t open_bytes();
   // How much the disk has free above its reserve.
   [[nodiscard]] uint64_t disk_room_bytes() const;
-  // False if that takes an eviction that was refused.
+  // Evicts until the cache takes at most `size_bytes`, or nothing evictable is left. False if it is still
+  // larger, and MayEvict refused a file.
   bool trim(uint64_t size_bytes);
 
  private:
@@ -81,7 +96,9 @@ class BlockCache {
   const MayEvict may_evict_;
   const DiskReserve reserve_;
 
-  std::mutex mutex_;  // also for the entries
+  // Keeps an eviction from removing a file while a chunk is being put in it or it is being opened, and keeps
+  // the sizes consistent. It guards the fields below, and those of every Entry.
+  std::mutex mutex_;
   std::condition_variable answered_;
   std::optional<Clock::time_point> asked_at_;  // while the evictor is at work
   Items items_;

@@ -10,7 +10,7 @@
 
 namespace aenv::lazy {
 
-// A blob from the cache alone. A chunk that is absent is kNotFound, and `absent` then names it.
+// Reads a blob from the cache alone. A chunk that is absent is kNotFound, and `absent` then gives its number.
 class CachedSource final : public layer::ByteSource {
  public:
   CachedSource(std::shared_ptr<const cache::ChunkFile> file, const cache::Stub& stub)

@@ -7,12 +7,13 @@
 
 namespace aenv::lazy {
 
-// What lets any part of a blob be checked. A blob that aenv-push made ends in a SHA-256 for each whole chunk
-// of what comes before. Its tail is all that those do not cover, and the manifest gives the tail's digest.
+// Checksums that let any part of a blob be verified. A blob that aenv-push made ends in a table with the
+// SHA-256 of each whole chunk before it. The blob's tail is all that those sums do not cover, including the
+// table, and the manifest gives the tail's digest.
 class ChunkSums {
  public:
   static uint64_t tail_offset_bytes(uint64_t blob_size_bytes);
-  // Empty unless `tail` is what such a blob ends in, and has this digest.
+  // Empty unless `tail` has the right length for a blob of this size, and has this digest.
   static std::optional<ChunkSums> from_tail(std::string tail, uint64_t blob_size_bytes, const Digest& digest);
 
   [[nodiscard]] ByteView tail() const { return as_bytes(tail_); }

@@ -10,17 +10,18 @@
 
 namespace aenv::lazy {
 
-// Serves each client of a Unix socket on a thread of its own. Destroying it waits for them. One thread calls.
+// Serves each client of a Unix socket on a thread of its own. The destructor waits for those threads. Only
+// one thread may call the methods.
 class ClientThreads {
  public:
-  // What `serve` throws ends only that connection. `on_done` follows on the same thread.
+  // An exception from `serve` ends only that connection. `on_done` is then called on the same thread.
   ClientThreads(std::function<void(int socket)> serve, std::function<void()> on_done, Progress& log)
       : serve_(std::move(serve)), on_done_(std::move(on_done)), log_(log) {}
 
   void accept(int listener);
   void forget_done();
   [[nodiscard]] bool empty() const { return clients_.empty(); }
-  // What they have already sent can still be read.
+  // Shuts down every connection. What the clients have already sent can still be read.
   void hang_up();
   void join() { clients_.clear(); }
 

@@ -12,7 +12,7 @@ using cache::kChunkBytes;
 using cache::Verdict;
 
 constexpr Milliseconds kPollInterval{200};
-constexpr Milliseconds kGiveWayFor{20};
+constexpr Milliseconds kYieldTime{20};
 constexpr std::chrono::seconds kRetryInterval{10};
 
 Digest digest_of(const layer::ByteSource& source, const std::stop_token& stop) {
@@ -49,13 +49,13 @@ std::shared_ptr<void> Completion::add(std::shared_ptr<Blob> blob) {
 std::shared_ptr<Completion::Task> Completion::next_task() {
   const std::scoped_lock lock(mutex_);
   for (const std::weak_ptr<Task>& known : tasks_) {
-    if (std::shared_ptr<Task> task = known.lock(); task && task->next_turn.passed()) return task;
+    if (std::shared_ptr<Task> task = known.lock(); task && task->next_attempt.passed()) return task;
   }
   return nullptr;
 }
 
 void Completion::run(const std::stop_token& stop) {
-  // What a smaller limit than last time leaves over.
+  // The limit may be smaller than the previous fetcher's.
   cache_.trim(cache_.limit_bytes());
   while (options_.download_bytes_per_second > 0 && !stop.stop_requested()) {
     const std::shared_ptr<Task> task = next_task();
@@ -63,26 +63,27 @@ void Completion::run(const std::stop_token& stop) {
       sleep_until(Clock::now() + kPollInterval, stop);
       continue;
     }
-    task->next_turn = Deadline::after(kRetryInterval);
+    task->next_attempt = Deadline::after(kRetryInterval);
     try {
       if (task->blob->entry().file()->verdict() == Verdict::kNone && download(task, stop))
         verify(*task, stop);
     } catch (const std::exception& error) {
       if (stop.stop_requested()) return;
       log_.warn(fmt::format("completing layer {}: {}", task->blob->stub()->layer.short_hex(), error.what()));
-      task->next_turn = Deadline::after(kRetryInterval);
+      task->next_attempt = Deadline::after(kRetryInterval);
     }
   }
 }
 
-// A tenth stays free, or the next miss would evict what this has just fetched.
+// Whether the rest of the blob fits in the cache. A tenth stays free, or the next miss would evict what was
+// just fetched.
 bool Completion::fits(Blob& blob) const {
   const uint64_t missing_bytes = blob.stub()->blob_size_bytes - blob.entry().file()->listed_bytes();
   return missing_bytes == 0 || (missing_bytes <= cache_.disk_room_bytes() &&
                                 cache_.open_bytes() + missing_bytes <= cache_.limit_bytes() / 10 * 9);
 }
 
-// True once the cache has all of it.
+// Fetches the blob's missing chunks. True once the cache has all of them.
 bool Completion::download(const std::shared_ptr<Task>& task, const std::stop_token& stop) {
   Blob& blob = *task->blob;
   if (!fits(blob)) return false;
@@ -97,7 +98,7 @@ bool Completion::download(const std::shared_ptr<Task>& task, const std::stop_tok
     };
     const uint64_t missing = count_missing();
     if (missing == 0) continue;
-    while (transfers_.counters().waiting_reads > 0 && sleep_until(Clock::now() + kGiveWayFor, stop)) {
+    while (transfers_.counters().waiting_reads > 0 && sleep_until(Clock::now() + kYieldTime, stop)) {
     }
     const bool closed = task.use_count() == 1;
     if (closed || stop.stop_requested() || !is_wanted_(blob.stub()->layer)) return false;
@@ -106,7 +107,7 @@ bool Completion::download(const std::shared_ptr<Task>& task, const std::stop_tok
     transfers_.await_quiet(blob);
     // The source or the disk has failed.
     if (count_missing() > 0) {
-      task->next_turn = Deadline::after(kRetryInterval);
+      task->next_attempt = Deadline::after(kRetryInterval);
       return false;
     }
     sleep_until(began + std::chrono::microseconds(missing * kChunkBytes * 1'000'000 / rate), stop);
@@ -122,20 +123,20 @@ void Completion::verify(Task& task, const std::stop_token& stop) {
     check_blob_digest(*stub, digest_of(*cached, stop));
     if (stub->layer != stub->blob) check_layer_digest(*stub, digest_of(*unpack(*stub, cached), stop));
     task.mismatched = false;
-    entry.evaluator(Verdict::kGood);
+    entry.set_verdict(Verdict::kGood);
   } catch (const Error& error) {
     if (const std::optional<uint64_t> chunk = cached->absent()) {
       entry.erase({*chunk, *chunk + 1});
     } else if (error.code() != ErrorCode::kDamaged) {
       throw;
     } else if (std::exchange(task.mismatched, true)) {
-      entry.evaluator(Verdict::kBad);
+      entry.set_verdict(Verdict::kBad);
       throw;
     } else {
-      // Once may be an accident on the way here.
+      // A first mismatch may be corruption in transit, so download the blob once more.
       entry.erase({0, entry.file()->chunk_count()});
     }
-    task.next_turn = Deadline::after(kGiveWayFor);
+    task.next_attempt = Deadline::after(kYieldTime);
   }
 }
 

@@ -9,10 +9,10 @@
 namespace aenv::lazy {
 
 // Downloads the rest of each blob that stays open, as far as the cache can hold them all, and checks it
-// against its digests. It keeps to a rate, and gives way to readers. Thread-safe.
+// against its digests. It limits its rate, and pauses while readers are waiting. Thread-safe.
 class Completion {
  public:
-  // Says whether a layer still needs the cache. It is asked again and again.
+  // Says whether a layer still needs the cache. It is called before each step of a download.
   using IsWanted = std::function<bool(const Digest& layer)>;
 
   Completion(
@@ -25,7 +25,7 @@ class Completion {
  private:
   struct Task {
     std::shared_ptr<Blob> blob;
-    Deadline next_turn;
+    Deadline next_attempt;
     bool mismatched = false;  // its last download was not what its digests name
   };
 
@@ -41,7 +41,7 @@ class Completion {
   Progress& log_;
   const IsWanted is_wanted_;
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // clients' threads add to `tasks_` while the downloading thread goes through it
   std::list<std::weak_ptr<Task>> tasks_;
   std::jthread thread_;
 };

@@ -2,28 +2,43 @@
 
 // What commands ask of the fetcher. None of this loads the network libraries.
 
-#include "base/json_fwd.h"
+#include <optional>
+
+#include "base/codec.h"
+#include "storage/cache/fetcher_request.h"
 #include "storage/store/record.h"
 #include "storage/store/store.h"
 
 namespace aenv::lazy {
 
-enum class StartMode {
-  kEither,  // prefetch the trace, or record one if there is none
-  kRecord,  // record a new trace
-  kWarm,    // prefetch the trace, and return when that is done
-  kResume,  // prefetch the trace if there is one
-  kCold,    // fetch only the indexes
+using cache::StartMode;
+
+// The counters that aenv-cache(1) describes.
+struct FetcherStatus {
+  pid_t pid = 0;
+  std::optional<bool> on_demand;  // release 9e763e8 does not say
+  uint64_t limit_bytes = 0;
+  uint64_t requests = 0;
+  uint64_t fetched_bytes = 0;
+  uint64_t peer_bytes = 0;
+  uint64_t origin_bytes = 0;
+  uint64_t misses = 0;
+  Milliseconds waiting{};
+  uint64_t waiting_reads = 0;
+  uint64_t recordings = 0;
 };
+
+void serialize(Codec& codec, FetcherStatus& status);
+// Tells the fetcher that a guest is about to start from this image or snapshot.
 void begin_start(const store::Store& store, const store::RecordId& id, StartMode mode);
 // Saves what has been recorded for this image or snapshot so far, and records no more.
 void finish_recording(const store::Store& store, const store::RecordId& id);
 
-// The counters that aenv-cache(1) describes. Null if no fetcher runs.
-Json fetcher_status(const store::Store& store);
+// Empty if no fetcher is running.
+std::optional<FetcherStatus> fetcher_status(const store::Store& store);
 // Evicts until the cache takes no more than this.
 void trim_cache(const store::Store& store, uint64_t size_bytes);
-// Returns once it has gone. Readers start another when they need one.
+// Returns once the fetcher has exited. Readers start another when they need one.
 void stop_fetcher(const store::Store& store);
 
 }  // namespace aenv::lazy

@@ -4,8 +4,9 @@
 #include <map>
 #include <set>
 
+#include "base/codec.h"
 #include "base/damage.h"
-#include "base/json.h"
+#include "base/error.h"
 #include "image/lazy/peer_link.h"
 #include "storage/cache/saved_note.h"
 #include "storage/store/catalog.h"
@@ -19,15 +20,23 @@ Path pushed_note(const store::Store& store, const store::RecordId& id) {
   return store.derived_from(id) / "pushed";
 }
 
-// A file that cannot be read is for `aenv-store fsck` to report, and must not hide the others.
+// Runs `work`, and ignores damage. An unreadable file is for `aenv-store fsck` to report, and must not hide
+// the others.
 template <typename Work>
 void unless_unreadable(const Work& work) {
   try {
-    decoding("a record", work);
+    work();
   } catch (const Error& error) {
     if (!is_damage(error)) throw;
   }
 }
+
+// The one field of a VM's record that matters here. The whole record's type is in a higher folder.
+struct RecordedVmState {
+  std::string state;
+
+  friend void serialize(Codec& codec, RecordedVmState& vm) { codec.required("state", vm.state); }
+};
 
 class Survey {
  public:
@@ -71,13 +80,14 @@ class Survey {
         path_exists(pushed_note(store_, id)));
   }
 
-  // A VM has a fence while its cluster's repository holds it, and while it runs its node tags what it reads.
+  // Layers from the cluster's repository need no download in two cases. A paused VM with a fence file is
+  // stored in that repository. For a running VM, its node tags the layers that it reads there.
   void add_vm(const std::string& id) {
     const Path folder = store_.vms() / id;
     const Path file = folder / "vm.json";
     const std::optional<std::string> text = read_file_if_exists(file);
     if (!text) return;
-    if (parse_json(*text, file.native()).at("state") == "paused") {
+    if (from_json_text<RecordedVmState>(*text, file.native()).state == "paused") {
       add({"vm", id, file}, path_exists(folder / "fence"));
     } else if (path_exists(once_paused_note(folder))) {
       add({"vm", id, file}, true);

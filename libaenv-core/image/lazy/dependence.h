@@ -1,6 +1,6 @@
 #pragma once
 
-// What a user has saved here and still reads from the source of a remote layer.
+// Finds what a user has saved here that still depends on the source of a remote layer.
 
 #include <string>
 #include <vector>
@@ -27,13 +27,15 @@ struct NeededLayer {
 // An empty file in a VM's folder. What a pause saved is still the user's work once the VM runs again.
 inline Path once_paused_note(const Path& vm_folder) { return vm_folder / "once-paused"; }
 
-// What was merely pulled does not count, nor what a cluster has stored in its repository.
+// The remote layers that saved items need. Records that were only pulled do not count, nor does what a
+// cluster has stored in its repository.
 std::vector<NeededLayer> find_needed_layers(const store::Store& store);
 
 // Notes that the cluster's repository has this record, if it has remote layers.
 void note_pushed(const store::Store& store, const store::RecordId& id, const store::LayerList& layers);
 
-// Looks for such layers even if no note says that there are any, and sets the fetcher to work on them.
+// Looks for needed remote layers even if the saved note does not exist, and has the fetcher lease and
+// download them.
 void resume_saving_all(const store::Store& store);
 
 }  // namespace aenv::lazy

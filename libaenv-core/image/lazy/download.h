@@ -18,11 +18,11 @@ using BlobStream = std::function<void(const std::function<void(ByteView)>&)>;
 // Publishes the layer that `stub` describes, in place of any stub. Bytes that do not match both of its
 // digests are kDamaged, and a layer that would take the disk's reserve is kRetry.
 void install_layer(store::Workspace& workspace, const cache::Stub& stub, const BlobStream& stream);
-// The same from a file on the store's filesystem that is known to have the blob's digest.
+// Like install_layer, from a file on the store's filesystem that is known to have the blob's digest.
 void install_checked_blob(store::Workspace& workspace, const cache::Stub& stub, const Path& blob_path,
                           DiskReserve reserve, Progress& progress);
 
-// Downloads those of these layers that are remote, except for what the cache has of them.
+// Downloads those of these layers that are remote. Chunks that are in the cache are not fetched again.
 void download_layers(const store::Store& store, const store::LayerList& layers, Progress& progress);
 
 // Throws kDamaged unless `actual` is the digest that the stub gives for the blob, or for the layer.

@@ -5,7 +5,8 @@
 
 #include <array>
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/process.h"
 #include "base/rpc.h"
 #include "base/socket.h"
@@ -23,6 +24,9 @@
 namespace aenv::lazy {
 namespace {
 
+using cache::FetcherOp;
+using cache::FetcherRequest;
+
 constexpr std::string_view kReader = "a reader";
 constexpr Milliseconds kTick{250};
 // Long enough for the next command of a script to find its connections and tokens.
@@ -30,7 +34,8 @@ constexpr std::chrono::seconds kIdleFor{3};
 
 Deadline reply_deadline() { return Deadline::after(cache::kFetcherPatience); }
 
-// A state directory that was removed may be back, with a fetcher of its own.
+// Whether the socket's file still has a name. Checking the path would not do: a removed state directory may
+// have been created again, with a fetcher of its own.
 bool still_named(int file) {
   struct stat status {};
   return ::fstat(file, &status) == 0 && status.st_nlink > 0;
@@ -58,7 +63,8 @@ class Fetcher {
         recorder_(store, log) {}
 
   ~Fetcher() {
-    // Readers see a fetcher that has gone, and ask the next one. Reports already sent are still read.
+    // Readers see that the fetcher has gone, and ask the next one. Reports that they have already sent are
+    // still read.
     clients_.hang_up();
     transfers_.cancel();
     clients_.join();
@@ -84,37 +90,44 @@ class Fetcher {
 
  private:
   void serve(int socket) {
-    Json request;
-    if (!receive_message(socket, request, kReader, reply_deadline())) return;
-    // One that was started by hand keeps to the environment that it was given.
-    if (lifetime_ == Lifetime::kUntilIdle) {
-      for (const Json& access : request.value("access", Json::array())) sources_.offer(access);
+    const std::optional<Document> message = receive_document(socket, kReader, reply_deadline());
+    if (!message) return;
+    FetcherRequest request;
+    try {
+      message->read(ValueRef(request), "a request");
+    } catch (const Error& error) {
+      reply_with_document(socket, [&]() -> Document { throw error; });
+      return;
     }
-    const std::string op = request.value("op", "");
-    if (op == "read") return read(socket, request);
-    if (op == "admit") return admit(socket, request);
-    if (op == "watch") return watch(socket, request);
-    if (op == "start") return start(socket, request);
-    reply_with(socket, [&] { return answer(op, request); });
-    if (op == "stop") stopping_ = true;
+    // A fetcher that was started by hand uses only the environment that it was given.
+    if (lifetime_ == Lifetime::kUntilIdle) {
+      for (const std::string& access : request.access) sources_.add_access(access);
+    }
+    if (request.op == FetcherOp::kRead) return read(socket, request);
+    if (request.op == FetcherOp::kAdmit) return admit(socket, request);
+    if (request.op == FetcherOp::kWatch) return watch(socket, request);
+    if (request.op == FetcherOp::kStart) return start(socket, request);
+    reply_with_document(socket, [&] { return answer(request); });
+    if (request.op == FetcherOp::kStop) stopping_ = true;
   }
 
-  Json answer(const std::string& op, const Json& request) {
-    if (op == "status") return status();
-    if (op == "stop") return ProcessId::self().to_string();
-    if (op == "forget") {
+  // For the requests that have a single reply and nothing after it.
+  Document answer(const FetcherRequest& request) {
+    if (request.op == FetcherOp::kStatus) return Document::of(status());
+    if (request.op == FetcherOp::kStop) return Document::of(ProcessId::self());
+    if (request.op == FetcherOp::kForget) {
       const std::shared_ptr<Blob> blob = blob_of(request);
-      blob->check_range(request.at("offset"), request.at("length"));
-      blob->entry().erase(cache::ChunkRange::covering(request.at("offset"), request.at("length")));
-    } else if (op == "saved") {
+      blob->check_range(request.offset_bytes, request.length_bytes);
+      blob->entry().erase(cache::ChunkRange::covering(request.offset_bytes, request.length_bytes));
+    } else if (request.op == FetcherOp::kSaved) {
       std::vector<Digest> layers;
-      for (const Json& name : request.at("layers"))
-        layers.push_back(Digest::from_hex(name.get<std::string>()).value_or(Digest()));
+      for (const std::string& name : request.layers)
+        layers.push_back(Digest::from_hex(name).value_or(Digest()));
       saver_.wake(layers);
-    } else if (op == "finish") {
-      recorder_.finish(request.at("id").get<Digest>());
-    } else if (op == "trim") {
-      if (!cache_.trim(request.at("size"))) {
+    } else if (request.op == FetcherOp::kFinish) {
+      recorder_.finish(request.record);
+    } else if (request.op == FetcherOp::kTrim) {
+      if (!cache_.trim(request.size_bytes)) {
         fail(ErrorCode::kRetry, "some blocks could not be evicted; see {}",
              cache::fetcher_log(store_.root()).native());
       }
@@ -124,9 +137,10 @@ class Fetcher {
     return {};
   }
 
-  // A reader's stub may be a link to one that a later pull has replaced with fresher sources.
-  std::shared_ptr<Blob> blob_of(const Json& request) {
-    cache::Stub stub = cache::Stub::decode(request.at("stub").get<std::string>(), "a reader's stub");
+  // A reader may have a hard link to a stub that a later pull has since replaced, so the sources are taken
+  // from the store's current stub.
+  std::shared_ptr<Blob> blob_of(const FetcherRequest& request) {
+    cache::Stub stub = cache::Stub::decode(request.stub, "a reader's stub");
     const std::optional<cache::Stub> current = cache::read_stub(store_.layer_path(stub.layer));
     if (current && current->cache_name() == stub.cache_name()) {
       stub.sources = current->sources;
@@ -136,50 +150,50 @@ class Fetcher {
     return transfers_.open(stub);
   }
 
-  void read(int socket, const Json& request) {
-    const auto promise = [&] { reply_with(socket, [&] { return options_.fetch_timeout.count(); }); };
-    promise();
+  // Tells the reader within how long the next reply will come.
+  void send_keep_alive(int socket) const {
+    reply_with_document(socket, [&] { return Document::of(options_.fetch_timeout); });
+  }
+
+  void read(int socket, const FetcherRequest& request) {
+    send_keep_alive(socket);
     std::vector<std::byte> bytes;
-    const bool fetched = reply_with(socket, [&] {
-      bytes.resize(std::min(request.at("length").get<uint64_t>(), cache::kMaxReadBytes));
-      const bool keep = request.at("keep");
-      const bool for_peer = request.value("for_peer", false);
-      const auto timeout_ms = optional_field<Milliseconds::rep>(request, "timeout_ms");
-      transfers_.read(
-          blob_of(request), request.at("offset"), bytes,
-          {.keep = keep,
-           .read_ahead = keep && !for_peer,
-           .for_peer = for_peer,
-           .timeout = timeout_ms ? std::optional(std::min(Milliseconds(*timeout_ms), options_.fetch_timeout))
-                                 : std::nullopt,
-           .on_progress = promise});
-      return Json();
+    const bool fetched = reply_with_document(socket, [&] {
+      bytes.resize(std::min(request.length_bytes, cache::kMaxReadBytes));
+      Transfers::ReadOptions reading{.keep = request.keep,
+                                     .read_ahead = request.keep && !request.for_peer,
+                                     .for_peer = request.for_peer,
+                                     .on_progress = [&] { send_keep_alive(socket); }};
+      if (request.timeout) reading.timeout = std::min(*request.timeout, options_.fetch_timeout);
+      transfers_.read(blob_of(request), request.offset_bytes, bytes, reading);
+      return Document();
     });
     if (fetched) send_all(socket, bytes, kReader, reply_deadline());
   }
 
-  // For a stub that has no sums and does not say that its source may be trusted.
-  void admit(int socket, const Json& request) {
-    Deadline next_promise = Deadline::after({});
-    const auto promise = [&](uint64_t /*fetched_bytes*/) {
+  // Downloads the layer of a stub that has Trust::kNone, unless its source turns out to be trustworthy.
+  void admit(int socket, const FetcherRequest& request) {
+    Deadline next_keep_alive = Deadline::after({});
+    const auto on_progress = [&](uint64_t /*fetched_bytes*/) {
       if (pollfd reader{socket, POLLRDHUP, 0}; poll_until({&reader, 1}, Deadline::after({})))
         throw Error(ErrorCode::kStopping, "the reader has gone");
-      if (!next_promise.passed()) return;
-      next_promise = Deadline::after(kTick);
-      reply_with(socket, [&] { return options_.fetch_timeout.count(); });
+      if (!next_keep_alive.passed()) return;
+      next_keep_alive = Deadline::after(kTick);
+      send_keep_alive(socket);
     };
-    reply_with(socket, [&] {
-      promise(0);
+    reply_with_document(socket, [&] {
+      on_progress(0);
       const std::shared_ptr<const cache::Stub> stub = blob_of(request)->stub();
-      if (!vouches_for_blobs(repo::Location::decode(stub->sources.front().location)) ||
+      if (!is_trusted_source(repo::Location::decode(stub->sources.front().location)) ||
           !options_.network.registry_mirrors.empty()) {
-        download_resumably(store_, transfers_, *stub, {.reserve = options_.reserve, .on_progress = promise});
+        download_resumably(store_, transfers_, *stub,
+                           {.reserve = options_.reserve, .on_progress = on_progress});
       }
-      return Json();
+      return Document();
     });
   }
 
-  void watch(int socket, const Json& request) {
+  void watch(int socket, const FetcherRequest& request) {
     const std::shared_ptr<Blob> blob = blob_of(request);
     const Digest layer = blob->stub()->layer;
     fetch_index_ahead(transfers_, blob);
@@ -192,15 +206,15 @@ class Fetcher {
     }
   }
 
-  void start(int socket, const Json& request) {
-    const auto id = request.at("id").get<Digest>();
-    const auto mode = request.at("mode").get<StartMode>();
+  void start(int socket, const FetcherRequest& request) {
+    const store::RecordId& id = request.record;
+    const StartMode mode = request.mode;
     std::vector<std::shared_ptr<Blob>> blobs;
     std::optional<std::string> trace;
     const auto prefetch = [&] {
       return replay(transfers_, blobs, trace ? decode_trace(*trace) : Trace(), cache_.limit_bytes() / 2);
     };
-    const bool begun = reply_with(socket, [&] {
+    const bool begun = reply_with_document(socket, [&] {
       blobs = open_layers(id);
       if (mode != StartMode::kRecord && mode != StartMode::kCold) trace = read_trace_file(store_, id);
       if (mode == StartMode::kWarm) {
@@ -210,11 +224,11 @@ class Fetcher {
         }
       } else if (mode == StartMode::kRecord) {
         recorder_.finish(id);
-        recorder_.begin(id, blobs, Deadline::after(kLongestRecording));
+        recorder_.begin(id, blobs, Deadline::after(kMaxRecordingTime));
       } else if (mode == StartMode::kEither && !trace && options_.trace_duration > Milliseconds(0)) {
         recorder_.begin(id, blobs, Deadline::after(options_.trace_duration));
       }
-      return Json();
+      return Document();
     });
     if (begun && mode != StartMode::kWarm && trace) prefetch();
   }
@@ -231,22 +245,22 @@ class Fetcher {
     return blobs;
   }
 
-  [[nodiscard]] Json status() const {
+  [[nodiscard]] FetcherStatus status() const {
     const Transfers::Counters counters = transfers_.counters();
-    return {{"pid", ::getpid()},
-            {"on_demand", lifetime_ == Lifetime::kUntilIdle},
-            {"limit_bytes", cache_.limit_bytes()},
-            {"requests", counters.requests},
-            {"fetched_bytes", counters.fetched_bytes},
-            {"peer_bytes", peers_.peer_bytes()},
-            {"origin_bytes", peers_.origin_bytes()},
-            {"misses", counters.misses},
-            {"waiting_ms", std::chrono::duration_cast<Milliseconds>(counters.waiting).count()},
-            {"waiting_reads", counters.waiting_reads},
-            {"recordings", recorder_.recordings()}};
+    return {.pid = ::getpid(),
+            .on_demand = lifetime_ == Lifetime::kUntilIdle,
+            .limit_bytes = cache_.limit_bytes(),
+            .requests = counters.requests,
+            .fetched_bytes = counters.fetched_bytes,
+            .peer_bytes = peers_.peer_bytes(),
+            .origin_bytes = peers_.origin_bytes(),
+            .misses = counters.misses,
+            .waiting = std::chrono::duration_cast<Milliseconds>(counters.waiting),
+            .waiting_reads = counters.waiting_reads,
+            .recordings = recorder_.recordings()};
   }
 
-  static constexpr std::chrono::hours kLongestRecording{1};
+  static constexpr std::chrono::hours kMaxRecordingTime{1};
 
   const store::Store store_;
   const Lifetime lifetime_;
@@ -269,11 +283,12 @@ void refuse_waiting_clients(int listener, const Error& reason) {
   const Deadline deadline = Deadline::after(kTick);
   while (wait_readable(listener, deadline) && !deadline.passed()) {
     const UniqueFd client = accept_client(listener);
-    Json request;
-    if (!client || !receive_message(client.get(), request, kReader, reply_deadline())) continue;
-    const bool is_stop = request.value("op", "") == "stop";
-    reply_with(client.get(),
-               [&]() -> Json { return is_stop ? ProcessId::self().to_string() : throw reason; });
+    const auto message = client ? receive_document(client.get(), kReader, reply_deadline()) : std::nullopt;
+    if (!message) continue;
+    reply_with_document(client.get(), [&] {
+      if (message->as<FetcherRequest>("a request").op != FetcherOp::kStop) throw reason;
+      return Document::of(ProcessId::self());
+    });
   }
 }
 

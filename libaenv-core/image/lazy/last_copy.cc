@@ -6,12 +6,12 @@
 namespace aenv::lazy {
 namespace {
 
-constexpr std::chrono::seconds kConfirmationPatience{3};
+constexpr std::chrono::seconds kConfirmationTimeout{3};
 
 bool source_confirms(BlobSources& sources, const cache::Stub& stub) {
   try {
     sources.read(stub, {stub.blob_size_bytes - 1, 1}, [](ByteView) {},
-                 {Deadline::after(kConfirmationPatience)});
+                 {Deadline::after(kConfirmationTimeout)});
     return true;
   } catch (const Error&) {
     return false;
@@ -37,7 +37,7 @@ bool secure_before_eviction(const store::Store& store, BlobSources& sources, con
     return true;
   } catch (const std::exception& error) {
     log.warn(fmt::format("evicting {}: {}", cache_name.substr(0, 12), error.what()));
-    // A copy that is damaged or has gaps is none.
+    // A copy that is damaged or has gaps is not worth keeping.
     const auto* ours = dynamic_cast<const Error*>(&error);
     return ours != nullptr && (ours->code() == ErrorCode::kDamaged || ours->code() == ErrorCode::kNotFound);
   }

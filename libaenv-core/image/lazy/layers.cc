@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMaxSources = 8;
 constexpr size_t kParallelLayers = 8;
 
-// The repository that a pull has open, whatever the stub says.
+// Reads blobs from the repository that a pull has open, and ignores the sources in the stub.
 class OpenRepository final : public BlobSources {
  public:
   explicit OpenRepository(const Origin& origin) : repository_(origin.repository) {
@@ -64,7 +64,7 @@ class IndexReader final : public layer::ByteSource {
       std::copy_n(head_.begin() + static_cast<ptrdiff_t>(offset_bytes), buffer.size(), buffer.begin());
       return;
     }
-    // A large first block of a ZFile, or an index too large to hold.
+    // Fetch without keeping: this is a large first block of a ZFile, or an index that is too large to hold.
     if (offset_bytes < head_.size() || size_bytes_ - offset_bytes > kMaxTailBytes) {
       return fetch(offset_bytes, buffer);
     }
@@ -117,7 +117,7 @@ class StubWriter {
         .server = server_of(origin_.location),
         .sources = {source_},
         .tail = remote.blob_size_bytes <= cache::kMaxSummedBlobBytes ? remote.tail : std::nullopt};
-    stub.trusts_origin = !stub.tail && vouches_for_blobs(origin_.location);
+    stub.trusts_origin = !stub.tail && is_trusted_source(origin_.location);
     if (stub.trust() == cache::Trust::kNone) return false;
     const std::optional<cache::Stub> known = existing(stub.layer);
     if (known && !agree(*known, stub)) return false;
@@ -125,7 +125,7 @@ class StubWriter {
     try {
       read_index(stub);
     } catch (const Error&) {
-      // A download may come from a mirror.
+      // The registry itself may be unreachable, whereas a whole download may use a mirror.
       if (stub.trusts_origin && repository_.has_mirrors()) return false;
       throw;
     }
@@ -156,7 +156,7 @@ class StubWriter {
     cache::Stub::decode(stub.encode(), reader->name());
   }
 
-  // False if another claim is in the way.
+  // Writes the stub to the store. False if a stub that disagrees with it is already there.
   [[nodiscard]] bool publish(cache::Stub stub) const {
     const store::Store& store = workspace_.store();
     const Path path = store.layer_path(stub.layer);
@@ -196,7 +196,7 @@ std::vector<RemoteLayer> add_remote_layers(store::Workspace& workspace, const Or
                                            const std::vector<RemoteLayer>& layers, Progress& progress) {
   StubWriter writer(workspace, origin);
   progress.begin("reading indexes", layers.size(), Progress::Unit::kItems);
-  std::mutex mutex;
+  std::mutex mutex;  // the threads append to `to_download`
   std::vector<RemoteLayer> to_download;
   for_each_in_parallel(layers.size(), kParallelLayers, [&](size_t index, const std::stop_token&) {
     if (!writer.add(layers[index])) {

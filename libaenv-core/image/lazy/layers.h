@@ -24,9 +24,9 @@ struct Origin {
 };
 
 // Leases these layers, and durably puts a stub in the place of each that the store lacks. It reads and checks
-// their indexes, and no data. It returns the layers that cannot stay remote, which the caller must download:
-// those whose blocks nothing would vouch for, and those for which the store has another server's stub, since
-// only the digest can show who is right.
+// their indexes, and no data. It returns the layers that cannot stay remote, which the caller must download.
+// Those are the layers whose blocks could not be verified one by one, and those for which the store has
+// another server's stub, since only the digest can show which server is right.
 std::vector<RemoteLayer> add_remote_layers(store::Workspace& workspace, const Origin& origin,
                                            const std::vector<RemoteLayer>& layers, Progress& progress);
 

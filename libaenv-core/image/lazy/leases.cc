@@ -2,7 +2,8 @@
 
 #include <sys/stat.h>
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/sha256.h"
 #include "image/repo/object_repository.h"
 
@@ -10,7 +11,24 @@ namespace aenv::lazy {
 namespace {
 
 constexpr std::chrono::days kRenewalInterval{1};
-constexpr std::chrono::minutes kRestAfterFailure{1};
+constexpr std::chrono::minutes kSkipAfterFailure{1};
+
+// One lease, as the file of leases lists it. That file maps this state directory's lease_id to a list of
+// these.
+struct ListedLease {
+  cache::BlobSource source;
+  std::set<Digest> blobs;
+  std::string time;
+
+  friend void serialize(Codec& codec, ListedLease& lease) {
+    codec.required("location", lease.source.location);
+    codec.required("authorities", lease.source.authorities);
+    codec.required("blobs", lease.blobs);
+    codec.required("time", lease.time);
+  }
+};
+
+using LeasesById = std::map<std::string, std::vector<ListedLease>>;
 
 Path leases_file(const store::Store& store) { return store.cache() / "leases"; }
 
@@ -46,28 +64,20 @@ Leases::Blobs Leases::by_source(const std::vector<cache::Stub>& stubs) {
 void Leases::load() try {
   if (!id_.empty()) return;
   id_ = lease_id(store_);
-  const Json file = parse_json(read_file_if_exists(leases_file(store_)).value_or("{}"), "the list of leases");
-  decoding("the list of leases", [&] {
-    for (const Json& lease : file.value(id_, Json::array())) {
-      written_[{lease.at("location"), lease.at("authorities")}] = {
-          lease.at("blobs").get<std::set<Digest>>(),
-          parse_time(lease.at("time").get<std::string>()).value_or(WallTime())};
-    }
-  });
+  auto file = from_json_text<LeasesById>(read_file_if_exists(leases_file(store_)).value_or("{}"),
+                                         "the list of leases");
+  for (const ListedLease& lease : file[id_])
+    written_[lease.source] = {lease.blobs, parse_time(lease.time).value_or(WallTime())};
 } catch (const Error& error) {
   log_.warn(error.what());  // what is still needed is leased again, and the rest lapses
 }
 
 void Leases::save() const {
   if (written_.empty()) return remove_tree(leases_file(store_));
-  Json leases = Json::array();
-  for (const auto& [source, written] : written_) {
-    leases.push_back({{"location", source.location},
-                      {"authorities", source.authorities},
-                      {"blobs", written.blobs},
-                      {"time", format_time(written.time)}});
-  }
-  write_file_atomically(leases_file(store_), dump_json({{id_, leases}}, 2) + "\n", Durability::kCrash);
+  LeasesById file;
+  for (const auto& [source, written] : written_)
+    file[id_].push_back({source, written.blobs, format_time(written.time)});
+  write_file_atomically(leases_file(store_), to_json_text(file, 2) + "\n", Durability::kCrash);
 }
 
 void Leases::write(const cache::BlobSource& source, const std::set<Digest>& blobs) try {
@@ -75,17 +85,17 @@ void Leases::write(const cache::BlobSource& source, const std::set<Digest>& blob
   const auto known = written_.find(source);
   if (known != written_.end() && known->second.blobs == blobs && now - known->second.time < kRenewalInterval)
     return;
-  // Two sources may be one repository.
-  const std::string lease = sha256(dump_json(Json::array({id_, source.location, source.authorities})))
+  // Two sources may be the same repository, so the source is part of the lease's name.
+  const std::string lease = sha256(to_json_text(std::vector{id_, source.location, source.authorities}))
                                 .hex()
                                 .substr(0, repo::kLeaseIdDigits);
   repositories_.write_to(source, [&](repo::ObjectStore& objects) { repo::set_lease(objects, lease, blobs); });
   written_[source] = {blobs, now};
   if (blobs.empty()) written_.erase(source);
-  resting_until_.erase(source);
+  skipped_until_.erase(source);
   save();
 } catch (const Error& error) {
-  resting_until_[source] = Clock::now() + kRestAfterFailure;
+  skipped_until_[source] = Clock::now() + kSkipAfterFailure;
   log_.warn(fmt::format("writing a lease: {}", error.what()));
 }
 
@@ -94,7 +104,7 @@ void Leases::add(const std::vector<cache::Stub>& stubs) {
   load();
   ++additions_;
   for (auto& [source, blobs] : by_source(stubs)) {
-    if (Clock::now() < resting_until_[source]) continue;
+    if (Clock::now() < skipped_until_[source]) continue;
     if (const auto known = written_.find(source); known != written_.end())
       blobs.insert(known->second.blobs.begin(), known->second.blobs.end());
     write(source, blobs);

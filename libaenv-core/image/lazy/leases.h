@@ -16,7 +16,7 @@ class Leases {
  public:
   Leases(store::Store store, Repositories& repositories, Progress& log);
 
-  // Leases these blobs too. A repository that has just failed is not asked.
+  // Adds these blobs to the leases. A repository that has just failed is skipped.
   void add(const std::vector<cache::Stub>& stubs);
   // Leases exactly the blobs that `find` gives, and renews the leases that are due.
   void replace(const std::function<std::vector<cache::Stub>()>& find);
@@ -37,11 +37,13 @@ class Leases {
   Repositories& repositories_;
   Progress& log_;
 
+  // Keeps `add`, on a client's thread, and `replace` from overwriting each other's lease. It guards the
+  // fields below.
   std::mutex mutex_;
   std::string id_;  // empty until loaded
   uint64_t additions_ = 0;
   std::map<cache::BlobSource, Written> written_;
-  std::map<cache::BlobSource, Clock::time_point> resting_until_;
+  std::map<cache::BlobSource, Clock::time_point> skipped_until_;
 };
 
 }  // namespace aenv::lazy

@@ -34,7 +34,8 @@ cache::Stub Lender::stub_for(const PeerRead& read) const {
   return std::move(*own);
 }
 
-// The size decides where chunks lie in the cache, so it is not taken on a peer's word.
+// The blob's size decides where chunks lie in the cache's file, so a peer's claim is checked with the
+// repository.
 void Lender::check_size(const PeerRead& read) {
   std::unique_lock lock(mutex_);
   if (!sizes_.contains(read.blob)) {

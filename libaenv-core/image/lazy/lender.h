@@ -20,7 +20,8 @@ class Lender {
   std::string fetched(const PeerRead& read);
 
  private:
-  // The store's own stub is kNotFound if its blob is from another repository of the same server.
+  // The stub through which to serve a read. Throws kNotFound if the store's own stub has this blob from
+  // another repository of the same server.
   [[nodiscard]] cache::Stub stub_for(const PeerRead& read) const;
   void check_size(const PeerRead& read);
 
@@ -28,7 +29,7 @@ class Lender {
   const std::string server_;
   const cache::BlobSource source_;
   const std::unique_ptr<repo::Repository> repository_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // peers' requests look up and add to `sizes_` on many threads
   std::map<Digest, uint64_t> sizes_;
 };
 

@@ -1,26 +1,25 @@
 #include "image/lazy/peer_link.h"
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/sha256.h"
 #include "storage/cache/fetcher_link.h"
 
 namespace aenv::lazy {
 
-void to_json(Json& json, const PeerRead& read) {
-  json = {{"layer", read.layer},
-          {"blob", read.blob},
-          {"blob_size_bytes", read.blob_size_bytes},
-          {"offset", read.range.offset_bytes},
-          {"length", read.range.length_bytes},
-          {"whole", read.whole}};
+void serialize(Codec& codec, BrokerMessage& message) {
+  codec.optional("within_ms", message.within);
+  codec.optional("length", message.length_bytes);
 }
 
-void from_json(const Json& json, PeerRead& read) {
-  read = {json.at("layer").get<Digest>(),
-          json.at("blob").get<Digest>(),
-          json.at("blob_size_bytes").get<uint64_t>(),
-          {json.at("offset").get<uint64_t>(), json.at("length").get<uint64_t>()},
-          json.value("whole", false)};
+void serialize(Codec& codec, PeerRead& read) {
+  codec.required("layer", read.layer);
+  codec.required("blob", read.blob);
+  codec.required("blob_size_bytes", read.blob_size_bytes);
+  codec.required("offset", read.range.offset_bytes);
+  codec.required("length", read.range.length_bytes);
+  codec.defaulted("whole", read.whole);
+  if (!codec.is_reading()) return;
   const auto [offset, length] = read.range;
   if (read.blob_size_bytes > cache::kMaxBlobBytes || offset > read.blob_size_bytes || length == 0 ||
       length > std::min(kMaxPeerReadBytes, read.blob_size_bytes - offset) ||

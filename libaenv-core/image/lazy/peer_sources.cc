@@ -2,7 +2,8 @@
 
 #include <sys/socket.h>
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/rpc.h"
 #include "base/socket.h"
 
@@ -13,8 +14,8 @@ using cache::kChunkBytes;
 using repo::ByteRange;
 
 constexpr std::string_view kBroker = "aenv-api";
-constexpr std::chrono::seconds kBrokerPatience{2};
-constexpr std::chrono::seconds kBrokerRest{10};
+constexpr std::chrono::seconds kBrokerTimeout{2};
+constexpr std::chrono::seconds kSkipSilentBrokerFor{10};
 constexpr std::chrono::minutes kSumsKeptFor{5};
 
 ByteRange tail_of(const cache::Stub& stub) {
@@ -22,37 +23,41 @@ ByteRange tail_of(const cache::Stub& stub) {
   return {offset_bytes, stub.blob_size_bytes - offset_bytes};
 }
 
-// The origin keeps half of the time that is left.
+// The deadline for asking peers. It leaves half of the remaining time for the origin.
 Deadline share_of(const repo::Patience& patience) {
   return Deadline::after((patience.deadline.time() - Clock::now()) / 2);
 }
 
 // One connection to the broker.
-class Offers {
+class BrokerConnection {
  public:
-  Offers(UniqueFd socket, const repo::Patience& patience)
+  BrokerConnection(UniqueFd socket, const repo::Patience& patience)
       : socket_(std::move(socket)),
         limit_(share_of(patience)),
         on_stop_(patience.stop, [this] { ::shutdown(socket_.get(), SHUT_RDWR); }) {}
 
-  // Sends a request or a verdict, and returns the next bytes that a peer gave. Empty if there are no more.
-  std::string next(const Json& message, uint64_t max_bytes) try {
-    Deadline promised = Deadline::after(kBrokerPatience);
-    const ScopeExit evaluator([&] { silent_ = promised.passed(); });
-    send_message(socket_.get(), message, kBroker, promised);
-    for (Json news;
-         max_bytes > 0 && receive_message(socket_.get(), news, kBroker, std::min(promised, limit_));) {
-      promised = Deadline::after(Milliseconds(news.value("within_ms", 0)) + kBrokerPatience);
-      std::string bytes(std::min(news.value("length", uint64_t{0}), max_bytes), '\0');
+  // Sends a PeerRead, or whether the last bytes were correct, and returns the next bytes that a peer gave.
+  // Empty if there are no more.
+  std::string next(const Document& message, uint64_t max_bytes) try {
+    Deadline next_message_due = Deadline::after(kBrokerTimeout);
+    const ScopeExit note_silence([&] { silent_ = next_message_due.passed(); });
+    send_document(socket_.get(), message, kBroker, next_message_due);
+    while (max_bytes > 0) {
+      const auto received = receive_document(socket_.get(), kBroker, std::min(next_message_due, limit_));
+      if (!received) break;
+      const auto news = received->as<BrokerMessage>(kBroker);
+      next_message_due = Deadline::after(news.within.value_or(Milliseconds(0)) + kBrokerTimeout);
+      std::string bytes(std::min(news.length_bytes.value_or(0), max_bytes), '\0');
       if (bytes.empty()) continue;
-      if (read_up_to(socket_.get(), as_mutable_bytes(bytes), kBroker, promised) == bytes.size()) return bytes;
+      if (read_up_to(socket_.get(), as_mutable_bytes(bytes), kBroker, next_message_due) == bytes.size())
+        return bytes;
     }
     return {};
   } catch (const std::exception&) {
-    return {};  // the origin has it too
+    return {};  // the caller falls back to the origin
   }
 
-  // Whether the broker itself let a promise lapse.
+  // Whether the broker failed to send a message within the time that it had announced.
   [[nodiscard]] bool fell_silent() const { return silent_; }
 
  private:
@@ -65,36 +70,36 @@ class Offers {
 }  // namespace
 
 std::optional<Path> PeerSources::broker_of(const cache::Stub& stub) const {
-  if (!stub.tail || Clock::now() < broker_rests_until_.load()) return std::nullopt;
+  if (!stub.tail || Clock::now() < broker_skipped_until_.load()) return std::nullopt;
   for (const cache::BlobSource& source : stub.sources) {
     if (Path socket = broker_socket(state_directory_, source.location); path_exists(socket)) return socket;
   }
   return std::nullopt;
 }
 
-void PeerSources::ask_peers(const cache::Stub& stub, ByteRange range, bool whole, const Taker& take,
+void PeerSources::ask_peers(const cache::Stub& stub, ByteRange range, bool whole, const Consumer& take,
                             const repo::Patience& patience) {
   const std::optional<Path> broker = broker_of(stub);
   UniqueFd socket;
   try {
     if (broker) socket = try_connect_unix(*broker);
   } catch (const Error&) {
-    // As if there were none.
+    // Carry on as if there were no broker.
   }
   if (!socket) return;
-  Offers offers(std::move(socket), patience);
+  BrokerConnection connection(std::move(socket), patience);
   uint64_t left_bytes = range.length_bytes;
-  std::string bytes =
-      offers.next(PeerRead{stub.layer, stub.blob, stub.blob_size_bytes, range, whole}, left_bytes);
+  std::string bytes = connection.next(
+      Document::of(PeerRead{stub.layer, stub.blob, stub.blob_size_bytes, range, whole}), left_bytes);
   while (!bytes.empty()) {
     const bool right = take(as_bytes(bytes));
     if (right) {
       peer_bytes_ += bytes.size();
       left_bytes -= bytes.size();
     }
-    bytes = offers.next(right, left_bytes);
+    bytes = connection.next(Document::of(right), left_bytes);
   }
-  if (offers.fell_silent()) broker_rests_until_ = Clock::now() + kBrokerRest;
+  if (connection.fell_silent()) broker_skipped_until_ = Clock::now() + kSkipSilentBrokerFor;
 }
 
 void PeerSources::read_from_origin(const cache::Stub& stub, ByteRange range, const repo::Sink& sink,
@@ -107,10 +112,10 @@ void PeerSources::read_from_origin(const cache::Stub& stub, ByteRange range, con
                      : origin_.read(stub, range, counting, patience);
 }
 
-// Offers the range to `take` in pieces of this size. From a piece that is wrong on, it asks once more and
-// passes by any mirror.
+// Reads the range from the origin, and passes it to `take` in pieces of this size. If a piece is wrong, this
+// asks once more from that piece on, and bypasses any mirror.
 void PeerSources::ask_origin(const cache::Stub& stub, ByteRange range, uint64_t piece_bytes,
-                             const Taker& take, const repo::Patience& patience) {
+                             const Consumer& take, const repo::Patience& patience) {
   for (const auto read : {&BlobSources::read, &BlobSources::read_without_mirrors}) {
     std::string piece;
     bool wrong = false;
@@ -137,7 +142,7 @@ void PeerSources::ask_origin(const cache::Stub& stub, ByteRange range, uint64_t 
 ChunkSums PeerSources::load_sums(const cache::Stub& stub, const repo::Patience& patience) {
   const ByteRange tail = tail_of(stub);
   std::optional<ChunkSums> sums;
-  const Taker take = [&](ByteView bytes) {
+  const Consumer take = [&](ByteView bytes) {
     sums = ChunkSums::from_tail(std::string(as_text(bytes)), stub.blob_size_bytes, stub.tail.value());
     return sums.has_value();
   };
@@ -173,7 +178,7 @@ void PeerSources::read(const cache::Stub& stub, ByteRange range, const repo::Sin
   while (at < std::min(range.end_bytes(), tail_at)) {
     const uint64_t end =
         std::min({range.end_bytes(), tail_at, striped ? round_up(at + 1, kStripeBytes) : tail_at});
-    const Taker take = [&](ByteView chunks) {
+    const Consumer take = [&](ByteView chunks) {
       if (!sums->match(at / kChunkBytes, chunks)) return false;
       chunks = chunks.subspan(at % kChunkBytes);
       chunks = chunks.first(std::min<uint64_t>(chunks.size(), end - at));

@@ -24,15 +24,15 @@ class PeerSources final : public BlobSources {
     return broker_of(stub).has_value();
   }
 
-  // Of peers, only what was right.
+  // The bytes received so far. Those from peers count only if they were correct.
   [[nodiscard]] uint64_t peer_bytes() const { return peer_bytes_; }
   [[nodiscard]] uint64_t origin_bytes() const { return origin_bytes_; }
 
  private:
-  // Uses the bytes if they are right, and says whether they were.
-  using Taker = std::function<bool(ByteView)>;
+  // Checks some bytes, uses them if they are correct, and returns whether they were.
+  using Consumer = std::function<bool(ByteView)>;
   struct KnownSums {
-    std::mutex mutex;
+    std::mutex mutex;  // keeps concurrent reads of one blob from each fetching its sums
     std::optional<ChunkSums> sums;
     Deadline forget_at = Deadline::never();
   };
@@ -40,17 +40,17 @@ class PeerSources final : public BlobSources {
   [[nodiscard]] std::optional<Path> broker_of(const cache::Stub& stub) const;
   std::shared_ptr<const ChunkSums> sums_of(const cache::Stub& stub, const repo::Patience& patience);
   ChunkSums load_sums(const cache::Stub& stub, const repo::Patience& patience);
-  void ask_origin(const cache::Stub& stub, repo::ByteRange range, uint64_t piece_bytes, const Taker& take,
+  void ask_origin(const cache::Stub& stub, repo::ByteRange range, uint64_t piece_bytes, const Consumer& take,
                   const repo::Patience& patience);
-  void ask_peers(const cache::Stub& stub, repo::ByteRange range, bool whole, const Taker& take,
+  void ask_peers(const cache::Stub& stub, repo::ByteRange range, bool whole, const Consumer& take,
                  const repo::Patience& patience);
 
   const Path state_directory_;
   BlobSources& origin_;
   std::atomic<uint64_t> peer_bytes_ = 0;
   std::atomic<uint64_t> origin_bytes_ = 0;
-  std::atomic<Clock::time_point> broker_rests_until_{};
-  std::mutex mutex_;
+  std::atomic<Clock::time_point> broker_skipped_until_{};
+  std::mutex mutex_;  // reads add to and expire `sums_` on many threads; not held while sums are fetched
   std::map<std::pair<Digest, uint64_t>, std::shared_ptr<KnownSums>> sums_;  // by tail and blob size
 };
 

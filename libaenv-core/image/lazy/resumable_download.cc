@@ -44,9 +44,11 @@ void fetch_rest(Transfers& transfers, const std::shared_ptr<Blob>& blob, const P
 void download_resumably(const store::Store& store, Transfers& transfers, const cache::Stub& stub,
                         const DownloadOptions& options) {
   const Path path = downloads_folder(store) / stub.cache_name();
-  // Not the state directory itself, which may have been removed on purpose.
+  // Create only this folder and not its parents, since the state directory may have been removed on purpose.
   std::error_code ignored;
   std::filesystem::create_directory(path.parent_path(), ignored);
+  // The lock keeps two downloads of one blob from writing the same file, and keeps the Saver from discarding
+  // it.
   std::optional<FileLock> lock;
   while (!(lock = FileLock::try_acquire(path, LockMode::kExclusive))) {
     options.on_progress(0);
@@ -66,7 +68,8 @@ void download_resumably(const store::Store& store, Transfers& transfers, const c
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kDamaged) throw;
     remove_tree(path);
-    // The fault may be in what an earlier run left, and the cache may be the last copy.
+    // After a resumed download the fault may be in the earlier part, so keep the cache, which may be the last
+    // copy.
     if (!is_resumed) erase_cached();
     throw;
   }

@@ -18,7 +18,7 @@ constexpr std::chrono::hours kIdleInterval{1};
 // A source that is down must not hold up the layers of the others for long.
 constexpr Milliseconds kMaxTimeout{10'000};
 constexpr Milliseconds kSaverYieldTime{20};
-constexpr std::chrono::seconds kMaxGiveWay{1};
+constexpr std::chrono::seconds kMaxYieldTime{1};
 
 }  // namespace
 
@@ -113,7 +113,8 @@ Saver::Outcome Saver::work(const std::stop_token& stop) {
   return outcome;
 }
 
-// Whoever saves writes no note if there is one. So look once more after removing it.
+// A command that saves writes no note if one exists, so it may have relied on the note that this removes.
+// Look once more afterwards.
 Saver::Outcome Saver::finish() {
   remove_tree(cache::saved_note(store_.root()));
   if (find_needed_layers(store_).empty()) return Outcome::kIdle;
@@ -121,7 +122,8 @@ Saver::Outcome Saver::finish() {
   return Outcome::kProgress;
 }
 
-// A cluster pushes what it saves a moment later, and then nothing needs to be downloaded.
+// Whether to download a layer now. A layer from the cluster's repository waits for download-delay, because
+// the cluster usually pushes the saved item a moment later, and then no download is needed.
 bool Saver::is_due(const NeededLayer& layer) const {
   return !layer.is_from_cluster || std::ranges::any_of(layer.needed_by, [&](const SavedItem& item) {
     const auto changed = store::last_changed(item.file);
@@ -135,8 +137,8 @@ void Saver::download(const NeededLayer& layer, const std::stop_token& stop) {
   const auto pace = [&](uint64_t fetched_bytes) {
     if (fetched_bytes > 0) {
       sleep_until(step_began + std::chrono::microseconds(fetched_bytes * 1'000'000 / rate), stop);
-      // Reads go first, but one that waits for another source must not stop this for good.
-      const Deadline limit = Deadline::after(kMaxGiveWay);
+      // Reads have priority, but a read that waits for another source must not stop this download for ever.
+      const Deadline limit = Deadline::after(kMaxYieldTime);
       while (transfers_.counters().waiting_reads > 0 && !limit.passed() &&
              sleep_until(Clock::now() + kSaverYieldTime, stop)) {
       }

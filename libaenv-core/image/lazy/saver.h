@@ -12,10 +12,10 @@
 
 namespace aenv::lazy {
 
-// Makes what was saved here stand on its own: it leases the remote layers under it where their repository
-// allows that, downloads them one by one, and then gives the leases up. It works for as long as the note of
-// storage/cache/saved_note.h exists, and finds its work in the records themselves, so a kill loses none of
-// it. Thread-safe.
+// Makes what was saved here independent of remote sources. It leases the remote layers under saved items
+// where their repository allows that, downloads them one by one, and then releases the leases. It works for
+// as long as the note of storage/cache/saved_note.h exists, and finds its work in the records themselves, so
+// a kill loses none of it. Thread-safe.
 class Saver {
  public:
   Saver(const store::Store& store, Repositories& repositories, Transfers& transfers, const Options& options,
@@ -23,7 +23,8 @@ class Saver {
 
   // Something with these layers has been saved. Returns once they are leased, or that has failed.
   void wake(const std::vector<Digest>& layers);
-  // Whether the fetcher must stay for it. After an hour without a byte it leaves the rest to a later one.
+  // Whether the fetcher must keep running for the saver. After an hour without progress, the rest is left to
+  // a later fetcher.
   [[nodiscard]] bool is_busy();
   [[nodiscard]] bool will_download(const Digest& layer);
 
@@ -47,6 +48,8 @@ class Saver {
   Progress& log_;
   Leases leases_;
 
+  // Keeps a `wake` that arrives while the saver's thread is working from being lost. It guards the fields
+  // below.
   std::mutex mutex_;
   std::condition_variable_any woken_;
   bool was_woken_ = false;

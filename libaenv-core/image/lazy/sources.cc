@@ -8,7 +8,7 @@
 namespace aenv::lazy {
 namespace {
 
-// Only the certificates, since such a file may hold a private key as well.
+// Extracts only the certificates from a PEM file, which may hold a private key as well.
 std::string certificates_in(const Path& file) {
   constexpr std::string_view kBegin = "-----BEGIN CERTIFICATE-----";
   constexpr std::string_view kEnd = "-----END CERTIFICATE-----";
@@ -23,8 +23,9 @@ std::string certificates_in(const Path& file) {
 
 }  // namespace
 
-// Whoever can write to one repository of a bucket can write to the others, and a registry checks blobs
-// against their digests. Folders have nothing in common.
+// Repositories of one bucket or registry count as one server: whoever can write to one repository of a bucket
+// can write to the others, and a registry checks blobs against their digests. Each folder is a server of its
+// own.
 std::string server_of(repo::Location location) {
   if (location.kind != repo::Location::Kind::kFolder) location.path.clear();
   location.guard.clear();  // it says who named the server, not which server it is
@@ -41,7 +42,7 @@ std::string describe_source(const cache::Stub& stub) try {
   return "its source";
 }
 
-bool vouches_for_blobs(const repo::Location& location) {
+bool is_trusted_source(const repo::Location& location) {
   return location.kind == repo::Location::Kind::kRegistry && location.endpoint.starts_with("https://");
 }
 
@@ -51,23 +52,23 @@ std::unique_ptr<repo::SharedRepository> open_without_mirrors(const repo::Locatio
   return repo::open_repository(location, options);
 }
 
-void Repositories::offer(const std::string& access) {
-  constexpr size_t kMaxOffers = 256;
+void Repositories::add_access(const std::string& access) {
+  constexpr size_t kMaxAccesses = 256;
   const std::scoped_lock lock(mutex_);
-  std::erase(offers_, access);
-  if (offers_.size() == kMaxOffers) offers_.erase(offers_.begin());
-  offers_.push_back(access);
+  std::erase(accesses_, access);
+  if (accesses_.size() == kMaxAccesses) accesses_.erase(accesses_.begin());
+  accesses_.push_back(access);
 }
 
 std::vector<Repositories::Route> Repositories::routes_to_try(const cache::BlobSource& source) {
   const std::scoped_lock lock(mutex_);
   const std::vector<std::string> own(1);
-  const std::vector<std::string>& offered = offers_.empty() ? own : offers_;
+  const std::vector<std::string>& offered = accesses_.empty() ? own : accesses_;
   std::vector<Route>& routes = routes_[source];
   std::erase_if(routes, [&](const Route& route) {
     return !route.has_worked && std::ranges::count(offered, route.access) == 0;
   });
-  // A new offer goes before all but what works.
+  // A new environment is tried after those that have worked, and before the rest.
   for (const std::string& access : offered) {
     if (std::ranges::count(routes, access, &Route::access) == 0)
       routes.insert(std::ranges::find(routes, false, &Route::has_worked), {.access = access});
@@ -110,8 +111,9 @@ void Repositories::note_result(const cache::BlobSource& source, const std::strin
 
 void Repositories::read_from(const cache::BlobSource& source, const std::function<void(const Opened&)>& read,
                              const repo::Patience& patience) {
-  // Of several failures, the one that says most about the source. An outage of a route that has worked comes
-  // first, and then the source's own answer, since another job's dead proxy also looks like an outage.
+  // If every route fails, report the failure that says most about the source. An outage of a route that has
+  // worked ranks first. The source's own answer ranks above other outages, since another job's dead proxy
+  // also looks like an outage.
   const auto weight = [](const Route& route, ErrorCode kind) {
     return kind == ErrorCode::kRetry ? (route.has_worked ? 3 : 1) : kind == ErrorCode::kFailed ? 0 : 2;
   };
@@ -126,12 +128,12 @@ void Repositories::read_from(const cache::BlobSource& source, const std::functio
       read(*opened);
       return note_result(source, route.access, std::nullopt);
     } catch (const Error& error) {
-      // What cannot be opened, as for a file of certificates that has gone with its job, says nothing of the
-      // source.
+      // A route that cannot be opened, for example because its job's file of certificates is gone, says
+      // nothing about the source.
       const ErrorCode kind = opened ? general_code_of(error.code()) : ErrorCode::kFailed;
       note_result(source, route.access, kind);
-      // A login that was made for an earlier read may only have expired. The route gets one more turn, with a
-      // new one.
+      // A login that was made for an earlier read may only have expired, so try the route once more with a
+      // new login.
       if (kind == ErrorCode::kFailed && route.opened) {
         routes.push_back({.access = route.access});
         continue;

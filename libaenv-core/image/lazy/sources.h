@@ -19,7 +19,7 @@ class BlobSources {
   // As Repository::read_blob, from the first of the stub's sources that will give it.
   virtual void read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
                     const repo::Patience& patience) = 0;
-  // The same, and never from a registry's mirror.
+  // Like `read`, but never from a registry's mirror.
   virtual void read_without_mirrors(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
                                     const repo::Patience& patience) {
     read(stub, range, sink, patience);
@@ -33,36 +33,39 @@ class BlobSources {
   [[nodiscard]] virtual bool is_striped(const cache::Stub& /*stub*/) const { return false; }
 };
 
-// What a stub says of a repository.
+// How a stub identifies a repository: Stub::server, and an entry of Stub::sources.
 std::string server_of(repo::Location location);
 cache::BlobSource source_of(const repo::Location& location, const repo::NetworkOptions& network);
 // The newest source, for messages.
 std::string describe_source(const cache::Stub& stub);
 
-// Whether a blob without sums may be read lazily from there. A registry refuses a blob that does not match
-// its digest, and TLS shows who is speaking. Whoever can write to a bucket or a folder can change a blob, and
-// whoever is on the way, or gets to a loopback port first, can answer plain HTTP.
-bool vouches_for_blobs(const repo::Location& location);
-// The same repository, reached without mirrors.
+// Whether a blob without sums may be read lazily from this location. Only a registry over TLS qualifies: a
+// registry refuses a blob that does not match its digest, and TLS authenticates the registry. Whoever can
+// write to a bucket or a folder can change a blob, and whoever is on the network path, or binds a loopback
+// port first, can answer plain HTTP.
+bool is_trusted_source(const repo::Location& location);
+// Opens a repository, and ignores the registry mirrors in `options`.
 std::unique_ptr<repo::SharedRepository> open_without_mirrors(const repo::Location& location,
                                                              repo::NetworkOptions options);
 
 // The repositories that stubs name. Each is opened once for an environment, so that all layers share its
 // connections and tokens.
 //
-// A source is reached with the environment that last worked for it, and when that fails, with each other one
-// that callers have offered. So one job's login or proxy, or its lack of one, never fails another's reads.
+// A source is reached with the environment that last worked for it. When that fails, each other environment
+// that callers have sent is tried. So one job's login or proxy, or its lack of one, never fails another job's
+// reads.
 class Repositories final : public BlobSources {
  public:
   explicit Repositories(store::Store store) : store_(std::move(store)) {}
 
-  // Takes an encoded environment. Until one is offered, this process's own is used.
-  void offer(const std::string& access);
+  // Adds a caller's encoded environment. Until there is one, this process's own is used.
+  void add_access(const std::string& access);
   void read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
             const repo::Patience& patience) override;
   void read_without_mirrors(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
                             const repo::Patience& patience) override;
-  // Calls `write` with a bucket or a folder, in each environment until one may write there. It waits little.
+  // Calls `write` with a bucket or a folder, in each environment until one is allowed to write there. It uses
+  // short timeouts and no retries.
   void write_to(const cache::BlobSource& source, const std::function<void(repo::ObjectStore&)>& write);
 
  private:
@@ -73,11 +76,13 @@ class Repositories final : public BlobSources {
     std::unique_ptr<repo::SharedRepository> without_mirrors;  // null if there are none anyway
   };
   enum class Mirrors { kAllowed, kAvoided };
-  // One environment's way to a source.
+  // One environment in which to reach a source.
   struct Route {
     std::string access;  // empty for our own environment
     std::shared_ptr<const Opened> opened;
-    bool has_worked = false;  // and has not been refused since. Such a route outlasts its offer.
+    // Whether the route has worked and not been refused since. Such a route is kept even after its
+    // environment has left `accesses_`.
+    bool has_worked = false;
   };
 
   void read_any(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
@@ -90,8 +95,10 @@ class Repositories final : public BlobSources {
                    std::optional<ErrorCode> failure);
 
   const store::Store store_;
+  // Keeps concurrent reads from reordering the routes under each other, and from each opening the same
+  // repository.
   std::mutex mutex_;
-  std::vector<std::string> offers_;                         // the most recent comes last
+  std::vector<std::string> accesses_;                       // the most recent comes last
   std::map<cache::BlobSource, std::vector<Route>> routes_;  // the next to try comes first
 };
 

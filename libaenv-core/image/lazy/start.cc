@@ -22,7 +22,7 @@ void announce_start(const store::Store& store, const store::RecordId& id, const 
     // A boot reads other blocks than a restore does, and none of the memory.
     announce(store, id, record, cold && record.is_snapshot() ? StartMode::kCold : StartMode::kEither);
   } catch (const std::exception&) {
-    // If the layers cannot be read either, that will be the error.
+    // If the layers cannot be read either, the start will report that.
   }
 }
 

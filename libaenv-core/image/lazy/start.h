@@ -10,8 +10,8 @@ namespace aenv::lazy {
 // boots `cold`. This waits for no network, and a failure only makes the start slower.
 void announce_start(const store::Store& store, const store::RecordId& id, const store::Record& record,
                     bool cold) noexcept;
-// The same for a guest that goes on from a pause or a fork, and was once started from this record. What it
-// reads says little about a start, so nothing is recorded.
+// Like announce_start, for a guest that continues from a pause or a fork, and was once started from this
+// record. What it reads says little about a start, so no trace is recorded.
 void announce_resume(const store::Store& store, const store::RecordId& source) noexcept;
 
 }  // namespace aenv::lazy

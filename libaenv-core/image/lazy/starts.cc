@@ -59,7 +59,7 @@ bool replay(Transfers& transfers, const std::vector<std::shared_ptr<Blob>>& blob
     }
   }
 
-  // Each chunk takes its neighbours along, so that they share a request.
+  // Queue each chunk together with its listed neighbours, so that they share a request.
   for (const auto& next : in_order) {
     if (listed.erase(next) == 0) continue;
     ChunkRange run{next.second, next.second + 1};

@@ -28,8 +28,8 @@ class Recorder {
   void remove_reader(int socket);
   void note(const Digest& layer, layer::ByteRange range);
 
-  // Records until the deadline, or until all these layers have been closed. `blobs` is as for replay. A
-  // recording in progress for this record goes on instead.
+  // Records until the deadline, or until all these layers have been closed. `blobs` is as for replay. If a
+  // recording of this record is already in progress, it continues and this call does nothing.
   void begin(const store::RecordId& id, std::vector<std::shared_ptr<Blob>> blobs, Deadline deadline);
   void finish(const store::RecordId& id);
   void finish_overdue();
@@ -53,11 +53,13 @@ class Recorder {
   };
 
   void finish_if(const std::function<bool(const Recording&)>& done);
-  // Tells readers whether to report, and notes which recordings have none.
+  // Tells readers whether to report their reads, and notes which recordings have no readers left.
   void update();
 
   const store::Store store_;
   Progress& log_;
+  // Readers' threads add to recordings while the main thread finishes them. This also keeps `update` from
+  // sending to a socket that its reader has closed.
   mutable std::mutex mutex_;
   std::list<Recording> recordings_;
   std::map<int, Reader> readers_;

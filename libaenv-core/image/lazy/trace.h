@@ -30,7 +30,7 @@ Trace decode_trace(std::string_view bytes);
 Path trace_path(const store::Store& store, const store::RecordId& id);
 // The record's encoded trace, unless it has none or a damaged one.
 std::optional<std::string> read_trace_file(const store::Store& store, const store::RecordId& id);
-// The same, after ending a recording that is in progress.
+// Like read_trace_file, but first ends a recording that is in progress.
 std::optional<std::string> load_trace(const store::Store& store, const store::RecordId& id);
 // Replaces the trace of a record that is in the store. What decode_trace refuses is kDamaged.
 void save_trace(const store::Store& store, const store::RecordId& id, std::string_view bytes);

@@ -10,19 +10,20 @@ namespace {
 using cache::ChunkRange;
 using cache::kChunkBytes;
 
-// For each server. Fetching ahead never takes all of them.
+// These limits are for each server. Prefetching never takes all of its threads.
 constexpr size_t kMaxThreads = 16;
 constexpr unsigned kMaxThreadsAhead = 8;
 constexpr uint64_t kMaxChunksPerRequest = kMiB / kChunkBytes;
 constexpr uint64_t kMinChunksAhead = 2;
 constexpr Milliseconds kFirstRetryDelay{100};
-constexpr Milliseconds kLongestPause{2000};
+constexpr Milliseconds kMaxRetryDelay{2000};
 constexpr std::chrono::minutes kLogInterval{1};
 
 [[noreturn]] void fail_cancelled() { throw Error(ErrorCode::kStopping, "the fetcher is stopping"); }
 
-// A round trip costs as much as several chunks, so a miss takes along the absent ones that follow it: a few,
-// or after a run of present ones, which a sequential reader leaves, as many as that.
+// The chunks to read ahead after a miss. A round trip costs as much as several chunks, so a miss also fetches
+// the absent chunks that follow it. Normally that is a few. After a run of cached chunks, which suggests a
+// sequential reader, it is as many as that run has.
 std::vector<uint64_t> likely_next(const cache::ChunkFile& file, ChunkRange read) {
   const std::vector<bool> before =
       file.listed({read.first - std::min(read.first, kMaxChunksPerRequest), read.first});
@@ -107,16 +108,17 @@ Transfers::Chunks Transfers::claim(const std::shared_ptr<Blob>& blob, const std:
   Server& server = servers_[blob->stub()->server + (options.for_peer ? " for peers" : "")];
   for (const uint64_t index : indexes) {
     std::shared_ptr<Blob::Chunk>& chunk = blob->pending_[index];
-    if (!chunk || (!chunk->moving && (chunk->urgency < urgency || (options.for_peer && !chunk->for_peer)))) {
+    if (!chunk ||
+        (!chunk->in_flight && (chunk->urgency < urgency || (options.for_peer && !chunk->for_peer)))) {
       (urgency == Urgency::kWanted ? server.wanted : server.ahead).push_back({blob, index, options.for_peer});
     }
     if (!chunk) chunk = std::make_shared<Blob::Chunk>();
     chunk->urgency = std::max(chunk->urgency, urgency);
     chunk->keep |= options.keep;
-    if (!chunk->moving) chunk->for_peer |= options.for_peer;
+    if (!chunk->in_flight) chunk->for_peer |= options.for_peer;
     claimed[index] = chunk;
   }
-  call_for_thread(server);
+  wake_or_start_thread(server);
   return claimed;
 }
 
@@ -132,7 +134,7 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
          "its source does not hold the bytes that its digest names; once that is mended, run `aenv-cache "
          "clear`");
   }
-  // A peer checks what it gets.
+  // A peer verifies the bytes itself, so it needs no trust from us.
   const cache::Trust required = options.for_peer ? cache::Trust::kNone : blob->stub()->trust();
   std::vector<uint64_t> missing;
   for (uint64_t index = range.first; index < range.end; ++index) {
@@ -161,7 +163,7 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
     if (Clock::now() >= give_up_at) {
       const std::string cause =
           failure ? failure->what() : describe_source(*blob->stub()) + " does not answer";
-      // Whoever brings a timeout of its own asks again.
+      // A caller that set its own timeout will retry, so the message does not say that we gave up.
       if (options.timeout) throw Error(ErrorCode::kRetry, cause);
       fail(ErrorCode::kRetry, "gave up after {:g} s: {}", std::chrono::duration<double>(timeout).count(),
            cause);
@@ -169,7 +171,7 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
     if (options.on_progress) options.on_progress();
   };
 
-  for (Milliseconds pause = kFirstRetryDelay;; pause = std::min(2 * pause, kLongestPause)) {
+  for (Milliseconds pause = kFirstRetryDelay;; pause = std::min(2 * pause, kMaxRetryDelay)) {
     const Chunks claimed = claim(blob, std::exchange(missing, {}), options);
     for (const auto& item : claimed) {
       const Blob::Chunk& chunk = *item.second;
@@ -216,7 +218,7 @@ Transfers::Chunks Transfers::take_run(const Job& job, bool striped) {
     const auto found = job.blob->pending_.find(at);
     if (found == job.blob->pending_.end() || (striped && at / kChunksPerStripe != index / kChunksPerStripe))
       return nullptr;
-    return !found->second->moving && found->second->for_peer == job.for_peer ? found->second : nullptr;
+    return !found->second->in_flight && found->second->for_peer == job.for_peer ? found->second : nullptr;
   };
   const std::shared_ptr<Blob::Chunk> asked = queued(index);
   if (!asked) return {};
@@ -229,12 +231,12 @@ Transfers::Chunks Transfers::take_run(const Job& job, bool striped) {
   Chunks run;
   for (uint64_t at = first; run.size() < kMaxChunksPerRequest && queued(at); ++at) {
     run[at] = queued(at);
-    run[at]->moving = true;
+    run[at]->in_flight = true;
   }
   return run;
 }
 
-void Transfers::call_for_thread(Server& server) {
+void Transfers::wake_or_start_thread(Server& server) {
   if (server.wanted.empty() && (server.ahead.empty() || server.threads_ahead >= kMaxThreadsAhead)) return;
   if (server.idle_threads > 0) {
     server.work.notify_one();
@@ -266,9 +268,9 @@ void Transfers::work(Server& server) {
     if (!run.empty()) {
       lock.lock();
       ++counters_.requests;
-      call_for_thread(server);
+      wake_or_start_thread(server);
       lock.unlock();
-      carry(*job.blob, std::move(run));
+      fetch_run(*job.blob, std::move(run));
     }
     job.blob.reset();
     lock.lock();
@@ -276,7 +278,7 @@ void Transfers::work(Server& server) {
   }
 }
 
-void Transfers::carry(Blob& blob, Chunks run) {
+void Transfers::fetch_run(Blob& blob, Chunks run) {
   const std::shared_ptr<const cache::Stub> stub = blob.stub();
   const auto end_of = [&](uint64_t index) {
     return std::min((index + 1) * kChunkBytes, stub->blob_size_bytes);
@@ -339,12 +341,12 @@ void Transfers::carry(Blob& blob, Chunks run) {
     }
   }
   const uint64_t failed_chunk = at / kChunkBytes;
-  // What was only to be fetched ahead would fail in the same way, request after request.
+  // Fail the queued prefetches too, since they would fail in the same way, one request after another.
   for (const auto& item : blob.pending_) {
-    if (!item.second->moving && item.second->urgency == Urgency::kAhead) run.insert(item);
+    if (!item.second->in_flight && item.second->urgency == Urgency::kAhead) run.insert(item);
   }
   for (const auto& item : run) {
-    // A chunk that is wrong says nothing of the others, which their readers ask for again.
+    // One corrupt chunk says nothing about the others, so their readers get kRetry and ask again.
     const bool is_bystander = failure->code() == ErrorCode::kDamaged && item.first != failed_chunk;
     item.second->failure = is_bystander ? Error(ErrorCode::kRetry, failure->what()) : *failure;
     item.second->settled = true;

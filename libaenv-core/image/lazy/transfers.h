@@ -21,9 +21,9 @@ class Blob {
  public:
   Blob(BlockCache& cache, cache::Stub stub);
 
-  // Its name in the cache and its blob's size never change.
+  // A later stub may replace this one, but the cache name and the blob's size never change.
   [[nodiscard]] std::shared_ptr<const cache::Stub> stub() const;
-  // Takes what a later stub for the same place in the cache knows better.
+  // Updates the sources, and the sums or trust, from a later stub with the same cache name.
   void refresh(const cache::Stub& later);
   [[nodiscard]] BlockCache::Entry& entry() { return entry_; }
   // Throws kDamaged for a range that ends past the blob.
@@ -37,7 +37,7 @@ class Blob {
     Urgency urgency = Urgency::kAhead;
     bool keep = false;
     bool for_peer = false;
-    bool moving = false;
+    bool in_flight = false;
     bool settled = false;
     std::vector<std::byte> data;
     cache::Trust trust = cache::Trust::kNone;
@@ -47,9 +47,11 @@ class Blob {
   BlockCache::Entry entry_;
   std::atomic<uint64_t> failures_ = 0;
 
-  mutable std::mutex stub_mutex_;
+  mutable std::mutex stub_mutex_;  // `refresh` replaces `stub_` while transfers copy the pointer
   std::shared_ptr<const cache::Stub> stub_;
 
+  // Keeps a chunk from arriving between a reader's look in the cache and its look in `pending_`, which would
+  // fetch the chunk twice. It guards the fields below, and the pending chunks.
   std::mutex mutex_;
   std::condition_variable_any settled_;
   std::map<uint64_t, std::shared_ptr<Chunk>> pending_;
@@ -57,9 +59,9 @@ class Blob {
   Deadline quiet_until_ = Deadline::after({});  // after a failure has been logged
 };
 
-// Gets chunks from their sources into the cache and to those who wait. A chunk is fetched once however many
-// want it, queued neighbours travel in one request, and what is wanted goes before what is fetched ahead.
-// Each server has threads of its own, so one that stalls delays no other. Thread-safe.
+// Fetches chunks from their sources, for the cache and for waiting readers. A chunk is fetched once however
+// many readers want it, queued neighbours share one request, and chunks that a reader waits for go before
+// prefetched ones. Each server has threads of its own, so a stalled server delays no other. Thread-safe.
 class Transfers {
  public:
   struct Counters {
@@ -73,9 +75,11 @@ class Transfers {
     Urgency urgency = Urgency::kWanted;
     bool keep = true;  // in the cache
     bool read_ahead = false;
-    // From the origin, and on threads of its own: two nodes that wait for each other must still answer.
+    // The read is for a peer. It goes to the origin, on separate threads, so that two nodes that wait for
+    // each other can still answer each other.
     bool for_peer = false;
-    // In place of the usual one. What has been asked for stays on its way when the read gives up.
+    // Replaces the timeout that Transfers was given. Chunks that were requested are still fetched after the
+    // read gives up.
     std::optional<Milliseconds> timeout;
     // Called now and then during a long read that is making progress.
     std::function<void()> on_progress;
@@ -85,14 +89,14 @@ class Transfers {
   Transfers(BlockCache& cache, BlobSources& sources, Milliseconds timeout, Progress& log);
   ~Transfers();
 
-  // The one Blob for this stub's place in the cache.
+  // Returns the one Blob for this stub's cache name, and opens it if need be.
   std::shared_ptr<Blob> open(const cache::Stub& stub);
 
   void read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, MutableBytes buffer,
             const ReadOptions& options);
   // Queues those of these chunks that the cache lacks, and does not wait.
   void fetch_ahead(const std::shared_ptr<Blob>& blob, cache::ChunkRange chunks);
-  // Until nothing of the blob is queued or moving.
+  // Waits until no chunk of the blob is queued or being fetched.
   void await_quiet(Blob& blob);
   // Makes every wait end with an error, now and from now on.
   void cancel();
@@ -120,9 +124,9 @@ class Transfers {
                const ReadOptions& options);
   static Chunks take_run(const Job& job, bool striped);
 
-  void call_for_thread(Server& server);
+  void wake_or_start_thread(Server& server);
   void work(Server& server);
-  void carry(Blob& blob, Chunks run);
+  void fetch_run(Blob& blob, Chunks run);
   void count_waiting(bool begins);
 
   BlockCache& cache_;
@@ -131,17 +135,20 @@ class Transfers {
   Progress& log_;
   std::stop_source stop_;
 
+  // Keeps a blob from being opened again before its previous Blob, with its cache entry, has been destroyed.
   std::mutex blobs_mutex_;
   std::condition_variable blob_closed_;
   std::map<std::string, std::weak_ptr<Blob>> blobs_;
 
-  mutable std::mutex mutex_;  // taken after a blob's
+  // Keeps a job from being queued just as the last thread goes idle, or after the destructor has begun. It
+  // guards the fields below, and is taken after a blob's mutex.
+  mutable std::mutex mutex_;
   Counters counters_;
   Clock::time_point waiting_since_;
   std::map<std::string, Server> servers_;
 };
 
-// A blob as a Source, for reading a layer's structure inside the fetcher.
+// A blob as a ByteSource, for reading a layer's structure inside the fetcher.
 class FetchingSource final : public layer::ByteSource {
  public:
   FetchingSource(Transfers& transfers, std::shared_ptr<Blob> blob)

@@ -2,16 +2,17 @@
 
 #include <thread>
 
+#include "base/codec.h"
 #include "base/disk_reserve.h"
-#include "base/json.h"
+#include "base/error.h"
 #include "base/lock.h"
 #include "base/rpc.h"
 #include "base/shared_process.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "storage/block/record.h"
+#include "storage/block/request.h"
 #include "storage/block/succession.h"
-#include "storage/block/wire.h"
 #include "storage/cache/source_access.h"
 #include "storage/store/settings.h"
 
@@ -26,8 +27,8 @@ constexpr int kMaxAttempts = 8;
 
 enum class Start { kIfAbsent, kNever };
 
-// The socket is bound here, so a request can be sent before the daemon has even started. Empty if there is no
-// daemon and none may be started.
+// This process binds the socket for a new daemon, so a request can be sent before the daemon has even
+// started. Empty if there is no daemon and none may be started.
 UniqueFd connect_to_daemon(const DaemonFiles& files, Start start) {
   const Deadline deadline = Deadline::after(kStartTimeout);
   for (;;) {
@@ -47,21 +48,22 @@ UniqueFd connect_to_daemon(const DaemonFiles& files, Start start) {
 
 struct Answer {
   UniqueFd connection;  // empty if there is no daemon
-  Json result;
+  Document result;
 };
 
-// Every request may be sent twice, as when the daemon dies or leaves just then.
-Answer ask(const DaemonFiles& files, Json request, Start start) {
-  // These are the requests that make the daemon work for us.
-  if (start == Start::kIfAbsent && request["op"] != "stop") {
-    replace_daemon_if_hampered(files);
-    request["access"] = cache::known_access();
+// A request is sent again if the daemon dies or exits before it replies, so every request must be idempotent.
+Answer ask(const DaemonFiles& files, DaemonRequest request, Start start) {
+  // Only a request that gives the daemon work needs a capable daemon, and our access to remote layers.
+  if (start == Start::kIfAbsent && request.op != DaemonOp::kStop) {
+    replace_daemon_if_unfit(files);
+    request.access = cache::known_access();
   }
   for (int attempt = 1;; ++attempt) {
     UniqueFd connection = connect_to_daemon(files, start);
     if (!connection) return {};
     try {
-      Json result = call(connection.get(), request, kPeer, Deadline::after(kCallTimeout));
+      Document result =
+          call_with_document(connection.get(), Document::of(request), kPeer, Deadline::after(kCallTimeout));
       return {std::move(connection), std::move(result)};
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kDisconnected) throw;
@@ -72,7 +74,7 @@ Answer ask(const DaemonFiles& files, Json request, Start start) {
   }
 }
 
-// What a daemon that is no longer running has left.
+// The exports that a daemon which is no longer running has left in its records.
 std::vector<ExportInfo> list_unserved(const DaemonFiles& files) {
   const bool killed = path_exists(files.socket());
   std::vector<ExportInfo> exports;
@@ -93,47 +95,56 @@ const ExportInfo& find_in(const std::vector<ExportInfo>& exports, const std::str
   return exports[find_export(pointers, id)];
 }
 
-// A daemon is started only for an export that an earlier one left.
-Answer ask_about(const store::Store& store, const std::string& id, Json request) {
+// Sends a request about one export. If no daemon is running, one is started only if an earlier daemon left a
+// record of that export.
+Answer ask_about(const store::Store& store, DaemonRequest request) {
   const DaemonFiles files(store);
-  request["id"] = id;
   Answer answer = ask(files, request, Start::kNever);
   if (answer.connection) return answer;
-  request["id"] = find_in(list_unserved(files), id).id;
+  request.id = find_in(list_unserved(files), request.id).id;
   return ask(files, std::move(request), Start::kIfAbsent);
 }
 
 template <typename T>
-T decode(const Json& result) {
-  return decoding("the reply of the block daemon", [&] { return result.get<T>(); });
+T decode(const Document& result) {
+  return result.as<T>("the reply of the block daemon");
+}
+
+// The daemon has another working directory than ours.
+std::vector<Path> absolute_paths(std::vector<Path> paths) {
+  for (Path& path : paths) path = std::filesystem::absolute(path);
+  return paths;
 }
 
 }  // namespace
 
 ExportInfo Client::add(const ExportRequest& request) const {
-  Json message{{"op", "add"}, {"request", request}};
+  DaemonRequest message{.op = DaemonOp::kAdd, .new_export = request};
+  message.new_export.layers = absolute_paths(request.layers);
+  if (request.upper_folder)
+    message.new_export.upper_folder = std::filesystem::absolute(*request.upper_folder);
   if (request.upper_folder || request.private_upper)
-    message["disk_reserve"] = DiskReserve::from(store::Settings::load(store_)).to_string();
+    message.disk_reserve = DiskReserve::from(store::Settings::load(store_));
   return decode<ExportInfo>(ask(DaemonFiles(store_), std::move(message), Start::kIfAbsent).result);
 }
 
 void Client::release(const ProcessId& holder) const {
-  ask(DaemonFiles(store_), {{"op", "release"}, {"holder", holder.to_string()}}, Start::kNever);
+  ask(DaemonFiles(store_), {.op = DaemonOp::kRelease, .holder = holder}, Start::kNever);
 }
 
 void Client::remove(const std::string& id, bool force) const {
-  ask_about(store_, id, {{"op", "remove"}, {"force", force}});
+  ask_about(store_, {.op = DaemonOp::kRemove, .id = id, .force = force});
 }
 
 std::vector<ExportInfo> Client::list() const {
   const DaemonFiles files(store_);
-  const Answer answer = ask(files, {{"op", "list"}}, Start::kNever);
+  const Answer answer = ask(files, {.op = DaemonOp::kList}, Start::kNever);
   return answer.connection ? decode<std::vector<ExportInfo>>(answer.result) : list_unserved(files);
 }
 
 ExportInfo Client::stat(const std::string& id) const {
   const DaemonFiles files(store_);
-  const Answer answer = ask(files, {{"op", "stat"}, {"id", id}}, Start::kNever);
+  const Answer answer = ask(files, {.op = DaemonOp::kStat, .id = id}, Start::kNever);
   return answer.connection ? decode<ExportInfo>(answer.result) : find_in(list_unserved(files), id);
 }
 
@@ -142,29 +153,31 @@ bool Client::restack(const std::string& id, const Path& destination) const {
 }
 
 PendingRestack Client::begin_restack(const std::string& id, const Path& destination) const {
-  Answer answer = ask_about(store_, id, {{"op", "restack"}, {"destination", encode_path(destination)}});
+  Answer answer = ask_about(
+      store_, {.op = DaemonOp::kRestack, .id = id, .destination = std::filesystem::absolute(destination)});
   return {*this, id, destination, std::move(answer.connection), decode<bool>(answer.result)};
 }
 
 void Client::rebase(const std::string& id, const std::vector<Path>& layers) const {
-  ask_about(store_, id, {{"op", "rebase"}, {"layers", encode_paths(layers)}});
+  ask_about(store_, {.op = DaemonOp::kRebase, .id = id, .layers = absolute_paths(layers)});
 }
 
 void Client::resize(const std::string& id, uint64_t size_bytes) const {
-  ask_about(store_, id, {{"op", "resize"}, {"size_bytes", size_bytes}});
+  ask_about(store_, {.op = DaemonOp::kResize, .id = id, .size_bytes = size_bytes});
 }
 
-void Client::flush(const std::string& id) const { ask_about(store_, id, {{"op", "flush"}}); }
+void Client::flush(const std::string& id) const { ask_about(store_, {.op = DaemonOp::kFlush, .id = id}); }
 
-void Client::begin_trim(const std::string& id) const { ask_about(store_, id, {{"op", "begin-trim"}}); }
+void Client::begin_trim(const std::string& id) const {
+  ask_about(store_, {.op = DaemonOp::kBeginTrim, .id = id});
+}
 
 bool Client::needs_trim(const std::string& id, const std::vector<layer::ByteRange>& unused) const {
-  return decode<bool>(
-      ask_about(store_, id, {{"op", "needs-trim"}, {"unused", encode_ranges(unused)}}).result);
+  return decode<bool>(ask_about(store_, {.op = DaemonOp::kNeedsTrim, .id = id, .unused = unused}).result);
 }
 
 void Client::trim(const std::string& id, const std::vector<layer::ByteRange>& unused) const {
-  ask_about(store_, id, {{"op", "trim"}, {"unused", encode_ranges(unused)}});
+  ask_about(store_, {.op = DaemonOp::kTrim, .id = id, .unused = unused});
 }
 
 Watch Client::watch(const ProcessId& holder) const {
@@ -173,21 +186,25 @@ Watch Client::watch(const ProcessId& holder) const {
   return watch;
 }
 
+void serialize(Codec& codec, DaemonInfo& info) {
+  codec.required("pid", info.pid);
+  codec.required("keeper_pid", info.keeper_pid);
+  codec.required("io_uring", info.io_uring);
+  codec.required("stays", info.stays);
+}
+
 std::optional<DaemonInfo> Client::daemon() const {
-  const Answer answer = ask(DaemonFiles(store_), {{"op", "status"}}, Start::kNever);
+  const Answer answer = ask(DaemonFiles(store_), {.op = DaemonOp::kStatus}, Start::kNever);
   if (!answer.connection) return std::nullopt;
-  const Json& status = answer.result;
-  return decoding(kPeer, [&] {
-    return DaemonInfo{status.at("pid"), status.at("keeper_pid"), status.at("io_uring"), status.at("stays")};
-  });
+  return answer.result.as<DaemonInfo>(kPeer);
 }
 
 bool Client::restart() const {
   const DaemonFiles files(store_);
   if (replace_daemon_if_foreign(files)) return daemon().has_value();
-  const Answer answer = ask(files, {{"op", "restart"}}, Start::kNever);
+  const Answer answer = ask(files, {.op = DaemonOp::kRestart}, Start::kNever);
   if (!answer.connection) return false;
-  // The connection ends with the old program, and the next is answered by the new one.
+  // The connection closes when the old program is replaced, and the new program answers the next one.
   if (!wait_readable(answer.connection.get(), Deadline::after(kCallTimeout))) {
     fail(ErrorCode::kRetry, "{} has not restarted yet", kPeer);
   }
@@ -196,11 +213,11 @@ bool Client::restart() const {
 
 void Client::stop(bool force) const {
   const DaemonFiles files(store_);
-  // A daemon that was killed leaves mounts and devices, which takes another to clear away.
-  const Answer answer = ask(files, {{"op", "stop"}, {"force", force}},
+  // A daemon that was killed leaves mounts and devices behind, and only a new daemon can remove them.
+  const Answer answer = ask(files, {.op = DaemonOp::kStop, .force = force},
                             path_exists(files.socket()) ? Start::kIfAbsent : Start::kNever);
   if (!answer.connection) return;
-  const UniqueFd process = ProcessId::parse(decode<std::string>(answer.result)).open();
+  const UniqueFd process = decode<ProcessId>(answer.result).open();
   if (!wait_readable(process ? process.get() : answer.connection.get(), Deadline::after(kCallTimeout))) {
     fail(ErrorCode::kRetry, "{} has not ended yet", kPeer);
   }
@@ -217,7 +234,7 @@ PendingRestack::PendingRestack(Client client, std::string id, Path destination, 
 bool PendingRestack::wait() {
   for (int attempt = 1; has_layer_ && connection_; ++attempt) {
     try {
-      receive_reply(connection_.get(), kPeer, Deadline::after(kCallTimeout));
+      receive_result(connection_.get(), kPeer, Deadline::after(kCallTimeout));
       connection_.reset();
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kDisconnected || attempt == kMaxAttempts) throw;
@@ -232,7 +249,7 @@ std::optional<std::string> Watch::failure() {
   try {
     const DaemonFiles files(store_);
     if (ids_ && !path_exists(files.socket())) return "the block daemon was stopped";
-    Answer answer = ask(files, {{"op", "watch"}, {"holder", holder_.to_string()}}, Start::kIfAbsent);
+    Answer answer = ask(files, {.op = DaemonOp::kWatch, .holder = holder_}, Start::kIfAbsent);
     exports = decode<std::vector<ExportInfo>>(answer.result);
     connection_ = std::move(answer.connection);
   } catch (const Error& error) {

@@ -5,12 +5,13 @@
 
 #include <csignal>
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/rpc.h"
 #include "base/socket.h"
 #include "storage/block/registry.h"
+#include "storage/block/request.h"
 #include "storage/block/succession.h"
-#include "storage/block/wire.h"
 #include "storage/cache/outage.h"
 #include "storage/cache/source_access.h"
 
@@ -19,7 +20,8 @@ namespace {
 
 constexpr std::string_view kControlClient = "a client";
 constexpr Milliseconds kTick{200};
-// A keeper that dies sooner than this after the last is replaced at the next tick, or the daemon would spin.
+// If a keeper dies sooner than this after the last one, it is replaced only at the next tick, so that the
+// daemon does not spin.
 constexpr Milliseconds kMinKeeperLife{20};
 constexpr std::chrono::seconds kIdleLimit{2};
 constexpr std::chrono::seconds kRequestTimeout{10};
@@ -33,7 +35,7 @@ UniqueFd watch_signals(std::initializer_list<int> numbers) {
 }
 
 UniqueFd take_signals() {
-  // Both would otherwise end the process for the sake of one request.
+  // Either signal would otherwise end the whole process because of one failed request.
   ::signal(SIGPIPE, SIG_IGN);
   ::signal(SIGXFSZ, SIG_IGN);
   return watch_signals({SIGTERM, SIGINT, SIGHUP});
@@ -50,52 +52,56 @@ class Daemon {
 
   void run() {
     set_nonblocking(listener_);
-    // One that an operator started may have been given what its sources need.
+    // An operator who started the daemon by hand may have given it the environment that its sources need.
     const cache::AccessLease own_access = stays_ ? cache::lease_access(cache::known_access()) : nullptr;
     try {
       record_identity(transports_.files(), !stays_);
     } catch (const Error& error) {
-      log_.warn(error.what());  // a full disk is no reason not to serve
+      log_.warn(error.what());  // the daemon must serve even if the disk is full
     }
-    if (!list_directory(transports_.files().exports()).empty()) keep();
+    if (!list_directory(transports_.files().exports()).empty()) ensure_keeper();
     registry_.recover();
     transports_.start();
-    std::jthread janitor([this](const std::stop_token& stop) { tend_until(stop); });
-    const Wish wish = accept_until_wish();
-    janitor = {};
+    std::jthread maintenance([this](const std::stop_token& stop) { maintain_until(stop); });
+    const Exit ending = accept_until_exit();
+    maintenance = {};
     await_requests();
-    // A VM may have started since the wish to stop was granted.
-    const bool needed =
-        wish == Wish::kStop && !forced_ && transports_.at_home() && !registry_.live_holders().empty();
-    // A restart first finishes the reads in flight, and all other guests would wait for their source.
-    if ((wish == Wish::kRestart || needed) && cache::PatientReads::any_waiting()) transports_.hand_over();
-    if (wish == Wish::kRestart || needed) transports_.restart();
-    if (wish == Wish::kGiveWay) transports_.give_way_to(successor_.get());
-    if (wish == Wish::kHandOver) transports_.hand_over();
+    // A VM may have started since the request to stop was accepted.
+    const bool needed = ending == Exit::kStop && !forced_ && transports_.state_directory_exists() &&
+                        !registry_.live_holders().empty();
+    // A restart first finishes the reads in flight. If one is waiting out an outage, all other guests would
+    // wait too, so exit at once and let the keeper take over.
+    if ((ending == Exit::kRestart || needed) && cache::PatientReads::any_waiting())
+      transports_.hand_over_to_keeper();
+    if (ending == Exit::kRestart || needed) transports_.restart();
+    if (ending == Exit::kHandOverToSuccessor) transports_.hand_over_to_successor(successor_.get());
+    if (ending == Exit::kHandOverToKeeper) transports_.hand_over_to_keeper();
     registry_.close_all();
     transports_.shut_down();
   }
 
  private:
-  enum class Wish { kNone, kStop, kRestart, kHandOver, kGiveWay };
+  // How the daemon is to end. succession.h describes the last three.
+  enum class Exit { kNone, kStop, kRestart, kHandOverToKeeper, kHandOverToSuccessor };
 
-  Wish accept_until_wish() {
-    for (Clock::time_point busy_at = Clock::now(); wish_ == Wish::kNone;) {
+  Exit accept_until_exit() {
+    for (Clock::time_point busy_at = Clock::now(); exit_ == Exit::kNone;) {
       std::array<pollfd, 4> fds{{{listener_, POLLIN, 0},
                                  {signals_.get(), POLLIN, 0},
-                                 {wished_.get(), POLLIN, 0},
+                                 {exit_requested_.get(), POLLIN, 0},
                                  {child_ended_.get(), POLLIN, 0}}};
       poll_until(fds, Deadline::after(kTick));
-      if (wish_ != Wish::kNone) break;
-      if (!transports_.at_home()) return Wish::kStop;
-      // A signal is no reason to cut a running guest off from its disk and memory.
-      if (fds[1].revents != 0) return registry_.live_holders().empty() ? Wish::kStop : Wish::kHandOver;
+      if (exit_ != Exit::kNone) break;
+      if (!transports_.state_directory_exists()) return Exit::kStop;
+      // A signal must not cut a running guest off from its disk and memory.
+      if (fds[1].revents != 0)
+        return registry_.live_holders().empty() ? Exit::kStop : Exit::kHandOverToKeeper;
       if (fds[3].revents != 0) replace_keeper();
       if (fds[0].revents != 0) accept();
       if (fds[0].revents != 0 || stays_ || has_requests() || !registry_.empty()) busy_at = Clock::now();
-      if (Clock::now() - busy_at > kIdleLimit) return Wish::kStop;
+      if (Clock::now() - busy_at > kIdleLimit) return Exit::kStop;
     }
-    return wish_;
+    return exit_;
   }
 
   void accept() {
@@ -129,102 +135,118 @@ class Daemon {
   }
 
   void serve(int connection) {
-    Json request;
+    std::optional<Document> message;
     try {
-      if (!receive_message(connection, request, kControlClient, Deadline::after(kRequestTimeout))) return;
+      message = receive_document(connection, kControlClient, Deadline::after(kRequestTimeout));
     } catch (const Error&) {
       return;
     }
-    const bool done = reply_with(connection, [&] { return answer(request, connection); });
-    // After the reply, since a VM is waiting for that.
-    if (done && request["op"] == "add") keep();
+    if (!message) return;
+    DaemonRequest request;
+    const bool done = reply_with_document(connection, [&] {
+      Codec::read(message->json(), ValueRef(request));
+      return answer(request, connection);
+    });
+    // The keeper is started after the reply, since a VM is waiting for that.
+    if (done && request.op == DaemonOp::kAdd) ensure_keeper();
   }
 
-  Json answer(const Json& request, int connection) {
-    const std::string op = request.at("op");
-    const auto id = [&] { return request.at("id").get<std::string>(); };
-    const auto holder = [&] { return ProcessId::parse(request.at("holder").get<std::string>()); };
-    const cache::AccessLease access =
-        cache::lease_access(request.value("access", std::vector<std::string>()));
-    const auto unused = [&] { return decode_ranges(request.at("unused")); };
-    if (op == "add") return registry_.add(request.at("request"), decode_reserve(request), access);
-    if (op == "needs-trim") return registry_.disk(id())->needs_trim(unused());
-    if (op == "list") return registry_.list();
-    if (op == "stat") return registry_.stat(id());
-    if (op == "watch") return registry_.watch(holder(), duplicate(connection), access);
-    if (op == "restack") return restack(id(), decode_path(request.at("destination")), connection);
-    if (op == "status")
-      return {
-          {"pid", ::getpid()}, {"keeper_pid", keep()}, {"io_uring", io_uring_usable()}, {"stays", stays_}};
-    if (op == "stop") return stop(request.at("force"), connection);
-    if (op == "restart") {
-      daemon_program();  // if there is none, this is the time to say so
-      return wish(Wish::kRestart, connection);
+  Document answer(const DaemonRequest& request, int connection) {
+    const cache::AccessLease access = cache::lease_access(request.access);
+    switch (request.op) {
+      case DaemonOp::kAdd:
+        return Document::of(
+            registry_.add(request.new_export, request.disk_reserve.value_or(DiskReserve()), access));
+      case DaemonOp::kList:
+        return Document::of(registry_.list());
+      case DaemonOp::kStat:
+        return Document::of(registry_.stat(request.id));
+      case DaemonOp::kWatch:
+        return Document::of(registry_.watch(request.holder, duplicate(connection), access));
+      case DaemonOp::kRestack:
+        return Document::of(restack(request.id, request.destination, connection));
+      case DaemonOp::kNeedsTrim:
+        return Document::of(registry_.disk(request.id)->needs_trim(request.unused));
+      case DaemonOp::kStatus:
+        return Document::of(DaemonInfo{::getpid(), ensure_keeper(), io_uring_usable(), stays_});
+      case DaemonOp::kStop:
+        return stop(request.force, connection);
+      case DaemonOp::kRestart:
+        daemon_program();  // throws if there is no program to run, while the client can still be told
+        return request_exit(Exit::kRestart, connection);
+      case DaemonOp::kHandOver:
+        return accept_successor(request.daemon, connection);
+      case DaemonOp::kRelease:
+        registry_.release(request.holder);
+        break;
+      case DaemonOp::kRemove:
+        registry_.remove(request.id, request.force);
+        break;
+      case DaemonOp::kRebase:
+        registry_.rebase(request.id, request.layers);
+        break;
+      case DaemonOp::kResize:
+        registry_.resize(request.id, request.size_bytes);
+        break;
+      case DaemonOp::kBeginTrim:
+        registry_.disk(request.id)->begin_trim();
+        break;
+      case DaemonOp::kTrim:
+        registry_.disk(request.id)->trim(request.unused);
+        break;
+      case DaemonOp::kFlush:
+      case DaemonOp::kExpectRestack:
+        registry_.disk(request.id)->flush();
+        break;
     }
-    if (op == "give-way") return give_way(request.at("daemon"), connection);
-    if (op == "release") {
-      registry_.release(holder());
-    } else if (op == "remove") {
-      registry_.remove(id(), request.at("force"));
-    } else if (op == "rebase") {
-      registry_.rebase(id(), decode_paths(request.at("layers")));
-    } else if (op == "resize") {
-      registry_.resize(id(), request.at("size_bytes"));
-    } else if (op == "begin-trim") {
-      registry_.disk(id())->begin_trim();
-    } else if (op == "trim") {
-      registry_.disk(id())->trim(unused());
-    } else if (op == "flush" || op == "expect-restack") {
-      // The second is what a VM that was started before an upgrade sends just before it is stopped.
-      registry_.disk(id())->flush();
-    } else {
-      fail(ErrorCode::kFailed, "the running block daemon is too old for '{}'; run `aenv-ublkd restart`", op);
-    }
-    return nullptr;
+    return {};
   }
 
-  // Replies twice: at the cut, and when the layer is whole.
+  // Replies twice: when the upper is cut, and when the layer is complete.
   bool restack(const std::string& id, const Path& destination, int connection) {
     return registry_.disk(id)->restack(destination, [connection](bool has_layer) {
-      reply_with(connection, [=] { return Json(has_layer); });
+      reply_with_document(connection, [=] { return Document::of(has_layer); });
     });
   }
 
-  Json stop(bool force, int connection) {
+  Document stop(bool force, int connection) {
     if (const std::vector<pid_t> holders = registry_.live_holders(); !force && !holders.empty()) {
       fail(ErrorCode::kFailed, "exports are in use by process {}{}; remove the VMs first, or use --force",
            holders[0], holders.size() > 1 ? fmt::format(" and {} more", holders.size() - 1) : "");
     }
     if (force) forced_ = true;
-    return wish(Wish::kStop, connection);
+    return request_exit(Exit::kStop, connection);
   }
 
-  // Null unless this is the daemon that is meant, it has no successor yet, and no read waits for a source.
-  Json give_way(const std::string& daemon, int connection) {
+  // Agrees to hand over to a successor. The reply is null, which refuses, if the successor means another
+  // daemon, if there is a successor already, or if a read is waiting out an outage.
+  Document accept_successor(const ProcessId& daemon, int connection) {
     {
       const std::scoped_lock lock(mutex_);
-      if (successor_ || daemon != ProcessId::self().to_string()) return nullptr;
-      if (cache::PatientReads::any_waiting()) return nullptr;
+      if (successor_ || daemon != ProcessId::self()) return {};
+      if (cache::PatientReads::any_waiting()) return {};
       successor_ = duplicate(connection);
     }
-    return wish(Wish::kGiveWay, connection);
+    return request_exit(Exit::kHandOverToSuccessor, connection);
   }
 
-  // The client's connection stays open until the wish has been carried out.
-  Json wish(Wish wish, int connection) {
+  // Asks the main thread to end the daemon, and replies with this process's ID. The client's connection stays
+  // open until the daemon has ended, so that the client can wait for that.
+  Document request_exit(Exit ending, int connection) {
     const std::scoped_lock lock(mutex_);
-    wishers_.push_back(duplicate(connection));
-    if (wish_ != Wish::kStop) wish_ = wish;
-    ::eventfd_write(wished_.get(), 1);
-    return ProcessId::self().to_string();
+    exit_requesters_.push_back(duplicate(connection));
+    if (exit_ != Exit::kStop) exit_ = ending;
+    ::eventfd_write(exit_requested_.get(), 1);
+    return Document::of(ProcessId::self());
   }
 
   static UniqueFd duplicate(int fd) {
     return checked_fd(::fcntl(fd, F_DUPFD_CLOEXEC, 0), "keeping a connection");
   }
 
-  // Exports are better served without a keeper than not at all.
-  pid_t keep() {
+  // Returns the keeper's PID, or 0 if none could be started. Serving exports without a keeper is better than
+  // not serving them.
+  pid_t ensure_keeper() {
     try {
       return transports_.ensure_keeper();
     } catch (const Error& error) {
@@ -233,24 +255,25 @@ class Daemon {
     }
   }
 
-  // At once, since until there is another keeper the daemon's own death would cut guests off.
+  // Replaces a dead keeper at once, because without one the daemon's own death would cut guests off.
   void replace_keeper() {
     signalfd_siginfo unused{};
     if (::read(child_ended_.get(), &unused, sizeof unused) <= 0 || registry_.empty()) return;
-    if (std::exchange(next_replacement_, Deadline::after(kMinKeeperLife)).passed()) keep();
+    if (std::exchange(next_replacement_, Deadline::after(kMinKeeperLife)).passed()) ensure_keeper();
   }
 
-  void tend_until(const std::stop_token& stop) {
+  void maintain_until(const std::stop_token& stop) {
     for (bool uninstalled = false;;) {
       {
         std::unique_lock lock(mutex_);
         if (changed_.wait_for(lock, stop, kTick, [&] { return stop.stop_requested(); })) return;
       }
       try {
-        registry_.tend();
-        transports_.tend();
+        registry_.maintain();
+        transports_.maintain();
         transports_.files().trim_log();
-        // Each supervisor asks again, and one whose own installation is whole then starts a successor.
+        // This makes each supervisor send its watch request again. One whose own installation still exists
+        // then starts a successor.
         if (!uninstalled && daemon_is_uninstalled(transports_.files())) {
           uninstalled = true;
           registry_.alert_all_watchers();
@@ -258,7 +281,7 @@ class Daemon {
       } catch (const std::exception& error) {
         log_.warn(error.what());
       }
-      if (!registry_.empty()) keep();
+      if (!registry_.empty()) ensure_keeper();
     }
   }
 
@@ -268,14 +291,16 @@ class Daemon {
   const UniqueFd signals_ = take_signals();
   const UniqueFd child_ended_ = watch_signals({SIGCHLD});
   Deadline next_replacement_ = Deadline::after({});
-  const UniqueFd wished_ = checked_fd(::eventfd(0, EFD_CLOEXEC), "making an eventfd");
+  const UniqueFd exit_requested_ = checked_fd(::eventfd(0, EFD_CLOEXEC), "making an eventfd");
 
+  // Keeps the daemon from ending between a request's start and its reply, and keeps two requests from both
+  // becoming the successor. It guards `requests_`, `exit_requesters_` and `successor_`.
   std::mutex mutex_;
   std::condition_variable_any changed_;
   size_t requests_ = 0;
-  std::atomic<Wish> wish_ = Wish::kNone;
+  std::atomic<Exit> exit_ = Exit::kNone;
   std::atomic<bool> forced_ = false;
-  std::vector<UniqueFd> wishers_;
+  std::vector<UniqueFd> exit_requesters_;
   UniqueFd successor_;
 
   Transports transports_;

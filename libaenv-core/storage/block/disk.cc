@@ -35,8 +35,8 @@ void for_each_visible(const layer::Upper* top, const layer::Upper* below, const 
   });
 }
 
-// A range cut into the part of a unit before, whole units, and the part of a unit after. The unit is the
-// smallest that may be changed in this upper.
+// A range split into a partial unit at its head, whole units, and a partial unit at its tail. The unit, a
+// sector or a page, is the smallest that may be changed in this upper.
 struct Split {
   uint64_t unit_bytes;
   uint64_t head_bytes;
@@ -79,7 +79,7 @@ Disk::Disk(std::unique_ptr<UpperFolder> folder, UpperFolder::Contents contents, 
 
 std::shared_ptr<const Disk::View> Disk::view() const {
   const std::scoped_lock lock(view_mutex_);
-  if (!view_) throw Error(ErrorCode::kNotFound, "the export has been removed", ESHUTDOWN);
+  if (!view_) fail(ErrorCode::kNotFound, "the export has been removed");
   return view_;
 }
 
@@ -197,14 +197,15 @@ void Disk::zero(uint64_t offset_bytes, uint64_t length_bytes) {
   const ByteRange range{offset_bytes, length_bytes};
   const Change change = begin_change();
   layer::Upper& upper = *change.view->upper;
-  // One that frees nothing still takes room in the index.
+  // A discard that frees no data still takes space in the index.
   if (count_bytes(upper, range, [](const ByteRun& run) { return run.has_data(); }) == 0)
-    take_space(upper, (length_bytes / layer::kLongestEntry.bytes() + 1) * layer::kEntryBytes);
+    take_space(upper, (length_bytes / layer::kMaxEntryLength.bytes() + 1) * layer::kEntryBytes);
   zero_range(upper, range);
   add(counters_.discards, 1);
 }
 
-// Oldest first, so that whatever a power cut keeps has all that lies below it. Needs `folder_mutex_`.
+// Syncs what lies below the upper, oldest first, so that no generation survives a power cut without those
+// below it. The caller holds `folder_mutex_`.
 void Disk::flush_below(const View& now) {
   folder_->sync();
   if (now.frozen) now.frozen->flush();
@@ -283,7 +284,7 @@ bool Disk::cut(const Path& destination) {
 void Disk::seal_frozen() {
   const std::shared_ptr<const View> now = view();
   auto sealed = std::make_shared<const layer::Stack>(now->sealed->with(now->frozen->seal()));
-  // First, so that a flush that no longer sees the frozen upper syncs it as a layer.
+  // This comes before the new view, so that a flush that no longer sees the frozen upper syncs it as a layer.
   folder_->note_sealed();
   set_view({.sealed = std::move(sealed), .upper = now->upper});
   workers_.run([self = shared_from_this()] {
@@ -361,14 +362,22 @@ void Disk::count_zero_copy_read(uint64_t length_bytes) {
   add(counters_.zero_copy_reads, 1);
 }
 
+// Whether a request failed only because the export is being removed, which is not worth logging.
+bool Disk::is_caused_by_removal(const Error& error) const {
+  if (error.code() == ErrorCode::kRetry) return patient_reads_.stop_token().stop_requested();
+  const std::scoped_lock lock(view_mutex_);
+  return error.code() == ErrorCode::kNotFound && !view_;
+}
+
 int Disk::note_failure(const std::exception& error) noexcept {
   add(counters_.errors, 1);
   const auto* ours = dynamic_cast<const Error*>(&error);
   const int number = ours != nullptr ? ours->error_number() : 0;
-  // A request that breaks the rules is the client's business alone.
+  // An invalid request is reported to the client, and not logged.
   if (ours != nullptr && ours->code() == ErrorCode::kUsage && number != 0) return number;
+  if (ours != nullptr && is_caused_by_removal(*ours)) return EIO;
   const std::scoped_lock lock(logged_mutex_);
-  if (number != ESHUTDOWN && (number != logged_error_ || Clock::now() >= logged_at_ + kLogInterval)) {
+  if (number != logged_error_ || Clock::now() >= logged_at_ + kLogInterval) {
     logged_error_ = number;
     logged_at_ = Clock::now();
     log_.warn(error.what());

@@ -38,7 +38,7 @@ class Disk : public std::enable_shared_from_this<Disk> {
         zero_copy_reads;
   };
 
-  // `log` hears of failed requests, and outlives every job of the disk.
+  // `log` receives the errors of failed requests, and must outlive every job of the disk.
   Disk(std::shared_ptr<const layer::Stack> layers, Progress& log);
   Disk(std::unique_ptr<UpperFolder> folder, UpperFolder::Contents contents, Progress& log,
        DiskReserve reserve = {});
@@ -60,14 +60,15 @@ class Disk : public std::enable_shared_from_this<Disk> {
   [[nodiscard]] bool needs_trim(const std::vector<layer::ByteRange>& unused);
   void trim(const std::vector<layer::ByteRange>& unused);
 
-  // As Client::restack. `on_cut` hears whether there is a layer as soon as writes may go on.
+  // As Client::restack. `on_cut` is called as soon as writes may continue, with whether there will be a
+  // layer.
   bool restack(const Path& destination, const std::function<void(bool)>& on_cut);
   void rebase(const std::vector<Path>& paths, StackCache& stacks);
   void resize(uint64_t size_bytes);
-  // Waits for changes in progress and lets go of the folder. Later requests fail.
+  // Waits for changes in progress, and releases the upper's folder. Later requests fail.
   void close();
 
-  // Lets the host forget its copy of these bytes of the layer files.
+  // Drops these bytes of the layer files from the host's page cache.
   void drop_cached(uint64_t offset_bytes, uint64_t length_bytes) const;
 
   // Fills in what only the disk knows.
@@ -87,9 +88,9 @@ class Disk : public std::enable_shared_from_this<Disk> {
   void count_read(uint64_t length_bytes);
   void count_zero_copy_read(uint64_t length_bytes);
 
-  // Each disk has its own, so that one that is stalled delays no other.
+  // Each disk has its own worker threads, so that a stalled disk delays no other.
   Workers& workers() { return workers_; }
-  // Whether reads of remote layers wait for a source that is away.
+  // Controls whether reads of remote layers wait out an outage of their source.
   cache::PatientReads& patient_reads() { return patient_reads_; }
 
  private:
@@ -101,7 +102,7 @@ class Disk : public std::enable_shared_from_this<Disk> {
 
   [[nodiscard]] std::shared_ptr<const View> view() const;
   void set_view(View view);
-  // Keeps other changes out while it lives.
+  // Holds `write_mutex_`, and the view to which a write or a discard applies.
   struct Change {
     std::unique_lock<std::mutex> lock;
     std::shared_ptr<const View> view;
@@ -115,6 +116,7 @@ class Disk : public std::enable_shared_from_this<Disk> {
   [[nodiscard]] std::vector<layer::ByteRange> trimmable(const View& now, layer::ByteRange unused) const;
   bool cut(const Path& destination);
   void seal_frozen();
+  [[nodiscard]] bool is_caused_by_removal(const Error& error) const;
   int note_failure(const std::exception& error) noexcept;
 
   const bool writable_;
@@ -124,17 +126,24 @@ class Disk : public std::enable_shared_from_this<Disk> {
   Workers workers_{16};
   mutable cache::PatientReads patient_reads_;
 
-  // In the order of taking.
-  std::mutex restack_mutex_;                // changes of shape, one at a time
-  mutable std::shared_mutex folder_mutex_;  // exclusive to close
-  std::mutex write_mutex_;                  // keeps writes out of a cut
+  // These four locks are taken in this order.
+
+  // Keeps a restack, a rebase, a resize and `close` from overlapping, since each builds on the current view.
+  std::mutex restack_mutex_;
+  // Keeps `close`, which takes it exclusively, from destroying `folder_` while a flush is using it.
+  mutable std::shared_mutex folder_mutex_;
+  // Keeps a write from reaching an upper that a restack has just cut, and keeps two writes to parts of one
+  // sector from undoing each other.
+  std::mutex write_mutex_;
+  // Keeps a read from copying `view_` while it is being replaced.
   mutable std::mutex view_mutex_;
 
   // These two need `write_mutex_`.
   GrowthLimit growth_;
   std::optional<layer::ExtentMap> written_since_trim_began_;
 
-  // The last failure that was logged. A guest can repeat one as fast as it likes.
+  // The last failure that was logged, which limits the log's rate: a guest can repeat a failing request as
+  // fast as it likes. The lock is needed because requests fail on many threads.
   std::mutex logged_mutex_;
   int logged_error_ = 0;
   Clock::time_point logged_at_;

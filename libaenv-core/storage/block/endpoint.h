@@ -6,7 +6,7 @@
 
 namespace aenv::block {
 
-// One disk, offered over one transport. Destruction withdraws it, and its users get errors.
+// One disk, served over one transport. Destroying the endpoint stops that, and its users get errors.
 class Endpoint {
  public:
   virtual ~Endpoint() = default;
@@ -14,7 +14,7 @@ class Endpoint {
   [[nodiscard]] virtual std::string location() const = 0;
   // Calls `grow_disk`, and shows users the new size; or throws first if the transport cannot.
   virtual void resize(uint64_t /*size_bytes*/, const std::function<void()>& grow_disk) { grow_disk(); }
-  // Whether something outside the daemon has taken it away.
+  // Whether something outside the daemon has unmounted or deleted the endpoint.
   [[nodiscard]] virtual bool lost() const { return false; }
 };
 

@@ -16,8 +16,9 @@ namespace {
 
 constexpr unsigned kRingEntries = 128;
 
-// For a filesystem that refuses RWF_NOWAIT, as overlayfs does. cachestat(2) would look at the overlay's own
-// file, which never has pages, whereas a mapping is of the file beneath.
+// Whether a segment is in the page cache, on a filesystem that refuses RWF_NOWAIT, as overlayfs does.
+// cachestat(2) would look at the overlay's own file, which never has pages, whereas a mapping is of the file
+// beneath.
 bool is_resident(const Disk::Segment& segment) {
   const uint64_t start = segment.offset_bytes / layer::kPageBytes * layer::kPageBytes;
   const size_t length = segment.offset_bytes + segment.into.size() - start;
@@ -37,7 +38,8 @@ bool read_without_waiting(const Disk::Segment& segment) {
   return count == static_cast<ssize_t>(segment.into.size());
 }
 
-// An upper's pages could be written over before the client has taken them.
+// Whether a segment may be sent straight from its file. An upper's may not, because its pages could be
+// overwritten before the client has received them.
 bool may_be_lent(const Disk::Segment& segment) {
   constexpr size_t kMinBytes = 32 * kKiB;
   if (segment.into.size() < kMinBytes || segment.source == nullptr || segment.fd < 0) return false;
@@ -131,7 +133,7 @@ void Engine::read(const std::shared_ptr<Disk>& disk, uint64_t offset_bytes, Muta
   }
   ring_segments_ += segments_.size();
   ++in_flight_;
-  // The kernel takes fewer than all only while it is short of memory.
+  // The kernel accepts fewer than all entries only while it is short of memory.
   while (io_uring_submit(ring_.get()), io_uring_sq_ready(ring_.get()) > 0) ::usleep(1000);
 }
 
@@ -165,7 +167,7 @@ void Engine::finish_ring_reads() {
     if (request->bytes_left == 0) {
       request->done(0);
     } else {
-      // A plain read either gets the rest or can say what is wrong.
+      // After a short read, a plain read either gets the data or reports what is wrong.
       offload_read(request->disk, request->offset_bytes, request->buffer, std::move(request->done));
     }
   }

@@ -14,11 +14,13 @@ namespace aenv::block {
 // Whether this process may use io_uring. AENV_IO_URING=0 in the daemon's environment turns it off.
 bool io_uring_usable();
 
-// Keeps many requests in flight for one serving thread, which alone may call. What the page cache holds is
-// read on the spot, other local reads go to io_uring, and all else that may block goes to the disk's workers.
+// Keeps many requests in flight for one serving thread, and only that thread may call it. Data in the page
+// cache is read immediately, other local reads go to io_uring, and everything else that may block goes to the
+// disk's workers.
 class Engine {
  public:
-  // Gets 0 or an errno. It is called from `finish_ready`, owns the request's buffer, and must not throw.
+  // A completion callback, which gets 0 or an errno. It is called from `finish_ready`, owns the request's
+  // buffer, and must not throw.
   using Done = std::function<void(int)>;
 
   Engine();
@@ -30,8 +32,8 @@ class Engine {
   bool read_cached(Disk& disk, uint64_t offset_bytes, MutableBytes buffer) {
     return read_cached(disk, offset_bytes, buffer, nullptr) != nullptr;
   }
-  // The same for a caller that can send from files. Long runs of sealed layers are not copied, but left in
-  // `lent`, in ascending order. The pin is null in place of false.
+  // The same read, for a caller that can send straight from files. Long runs of sealed layers are not copied,
+  // but listed in `lent` in ascending order. A null pin means that the read would have to wait.
   Disk::Pin read_cached(Disk& disk, uint64_t offset_bytes, MutableBytes buffer,
                         std::vector<Disk::Segment>* lent);
   void read(const std::shared_ptr<Disk>& disk, uint64_t offset_bytes, MutableBytes buffer, Done done);
@@ -61,7 +63,7 @@ class Engine {
   size_t in_flight_ = 0;
   std::vector<Disk::Segment> segments_;
 
-  std::mutex finished_mutex_;
+  std::mutex finished_mutex_;  // workers append to `finished_` while the serving thread empties it
   std::vector<Finished> finished_;
 };
 

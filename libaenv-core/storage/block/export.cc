@@ -1,65 +1,28 @@
 #include "storage/block/export.h"
 
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/id_prefix.h"
-#include "base/json.h"
 #include "base/text.h"
-#include "storage/block/wire.h"
 
 namespace aenv::block {
 
-// A daemon may be older than its client.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ExportCounters, reads, read_bytes, writes, written_bytes,
-                                                discards, flushes, errors, zero_copy_reads)
-
 namespace {
 
-Use parse_use(const Json& json) { return json == "memory" ? Use::kMemory : Use::kDisk; }
+Use parse_use(std::string_view text) { return text == "memory" ? Use::kMemory : Use::kDisk; }
 
-ExportState parse_state(const Json& json) {
-  if (json == "live") return ExportState::kLive;
-  return json == "stopped" ? ExportState::kStopped : ExportState::kDead;
+ExportState parse_state(std::string_view text) {
+  if (text == "live") return ExportState::kLive;
+  return text == "stopped" ? ExportState::kStopped : ExportState::kDead;
 }
 
-Json encode_optional_path(const std::optional<Path>& path) { return path ? encode_path(*path) : Json(); }
-
-std::optional<Path> decode_optional_path(const Json& json) {
-  if (json.is_null()) return std::nullopt;
-  return decode_path(json);
+template <typename Enum, typename Parse>
+void serialize_by_name(Codec& codec, Enum& value, Parse parse) {
+  codec.as_text(
+      value, [](Enum named) { return to_string(named); }, parse);
 }
 
 }  // namespace
-
-Json encode_path(const Path& path) { return encode_bytes(std::filesystem::absolute(path).native()); }
-Path decode_path(const Json& json) { return decode_bytes(json.get<std::string>()); }
-
-Json encode_paths(const std::vector<Path>& paths) {
-  Json list = Json::array();
-  for (const Path& path : paths) list.push_back(encode_path(path));
-  return list;
-}
-
-std::vector<Path> decode_paths(const Json& json) {
-  std::vector<Path> paths;
-  for (const Json& path : json) paths.push_back(decode_path(path));
-  return paths;
-}
-
-// One flat list, since there may be a million.
-Json encode_ranges(const std::vector<layer::ByteRange>& ranges) {
-  Json list = Json::array();
-  for (const layer::ByteRange& range : ranges) {
-    list.push_back(range.offset_bytes);
-    list.push_back(range.length_bytes);
-  }
-  return list;
-}
-
-std::vector<layer::ByteRange> decode_ranges(const Json& json) {
-  std::vector<layer::ByteRange> ranges;
-  for (size_t i = 0; i < json.size(); i += 2)
-    ranges.push_back({json.at(i).get<uint64_t>(), json.at(i + 1).get<uint64_t>()});
-  return ranges;
-}
 
 std::string_view to_string(Transport transport) {
   if (transport == Transport::kUblk) return "ublk";
@@ -98,65 +61,50 @@ size_t find_export(const std::vector<const ExportInfo*>& exports, std::string_vi
   return found;
 }
 
-void to_json(Json& json, const ExportRequest& request) {
-  json = {{"layers", encode_paths(request.layers)},
-          {"upper_folder", encode_optional_path(request.upper_folder)},
-          {"transport", to_string(request.transport)},
-          {"holder", request.holder ? Json(request.holder->to_string()) : Json()},
-          {"use", to_string(request.use)},
-          {"size_bytes", request.size_bytes},
-          {"private_upper", request.private_upper}};
+void serialize(Codec& codec, Transport& transport) { serialize_by_name(codec, transport, parse_transport); }
+void serialize(Codec& codec, Use& use) { serialize_by_name(codec, use, parse_use); }
+void serialize(Codec& codec, ExportState& state) { serialize_by_name(codec, state, parse_state); }
+
+void serialize(Codec& codec, ExportRequest& request) {
+  codec.required("layers", request.layers);
+  codec.defaulted("upper_folder", request.upper_folder);
+  codec.required("transport", request.transport);
+  codec.defaulted("holder", request.holder);
+  codec.required("use", request.use);
+  codec.required("size_bytes", request.size_bytes);
+  codec.required("private_upper", request.private_upper);
 }
 
-void from_json(const Json& json, ExportRequest& request) {
-  request.layers = decode_paths(json.at("layers"));
-  request.upper_folder = decode_optional_path(json.at("upper_folder"));
-  request.transport = parse_transport(json.at("transport").get<std::string>());
-  if (const auto holder = optional_field<std::string>(json, "holder"))
-    request.holder = ProcessId::parse(*holder);
-  request.use = parse_use(json.at("use"));
-  json.at("size_bytes").get_to(request.size_bytes);
-  json.at("private_upper").get_to(request.private_upper);
+// No counter is required, so that one can be added while a daemon of an earlier release is still running.
+void serialize(Codec& codec, ExportCounters& counters) {
+  codec.defaulted("reads", counters.reads);
+  codec.defaulted("read_bytes", counters.read_bytes);
+  codec.defaulted("writes", counters.writes);
+  codec.defaulted("written_bytes", counters.written_bytes);
+  codec.defaulted("discards", counters.discards);
+  codec.defaulted("flushes", counters.flushes);
+  codec.defaulted("errors", counters.errors);
+  codec.defaulted("zero_copy_reads", counters.zero_copy_reads);
 }
 
-void to_json(Json& json, const ExportInfo& info) {
-  json = {{"id", info.id},
-          {"location", info.location},
-          {"nbd_socket", info.nbd_socket.native()},
-          {"nbd_name", info.nbd_name},
-          {"transport", to_string(info.transport)},
-          {"use", to_string(info.use)},
-          {"writable", info.writable},
-          {"state", to_string(info.state)},
-          {"failure", info.failure},
-          {"size_bytes", info.size_bytes},
-          {"layer_count", info.layer_count},
-          {"layers", encode_paths(info.layers)},
-          {"upper_bytes", info.upper_bytes},
-          {"upper_folder", encode_optional_path(info.upper_folder)},
-          {"references", info.references},
-          {"holders", info.holders},
-          {"counters", info.counters}};
-}
-
-void from_json(const Json& json, ExportInfo& info) {
-  json.at("id").get_to(info.id);
-  json.at("location").get_to(info.location);
-  info.nbd_socket = json.at("nbd_socket").get<std::string>();
-  json.at("nbd_name").get_to(info.nbd_name);
-  info.transport = parse_transport(json.at("transport").get<std::string>());
-  info.use = parse_use(json.at("use"));
-  json.at("writable").get_to(info.writable);
-  info.state = parse_state(json.at("state"));
-  json.at("failure").get_to(info.failure);
-  json.at("size_bytes").get_to(info.size_bytes);
-  json.at("layer_count").get_to(info.layer_count);
-  info.layers = decode_paths(json.at("layers"));
-  json.at("upper_bytes").get_to(info.upper_bytes);
-  info.upper_folder = decode_optional_path(json.at("upper_folder"));
-  json.at("references").get_to(info.references);
-  json.at("holders").get_to(info.holders);
-  json.at("counters").get_to(info.counters);
+void serialize(Codec& codec, ExportInfo& info) {
+  codec.required("id", info.id);
+  codec.required("location", info.location);
+  codec.required("nbd_socket", info.nbd_socket);
+  codec.required("nbd_name", info.nbd_name);
+  codec.required("transport", info.transport);
+  codec.required("use", info.use);
+  codec.required("writable", info.writable);
+  codec.required("state", info.state);
+  codec.required("failure", info.failure);
+  codec.required("size_bytes", info.size_bytes);
+  codec.required("layer_count", info.layer_count);
+  codec.required("layers", info.layers);
+  codec.required("upper_bytes", info.upper_bytes);
+  codec.defaulted("upper_folder", info.upper_folder);
+  codec.required("references", info.references);
+  codec.required("holders", info.holders);
+  codec.required("counters", info.counters);
 }
 
 }  // namespace aenv::block

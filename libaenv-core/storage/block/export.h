@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/codec.h"
 #include "base/file.h"
-#include "base/json_fwd.h"
 #include "base/process.h"
 
 namespace aenv::block {
@@ -36,7 +36,7 @@ struct ExportRequest {
   // Removing the export leaves the folder to the caller.
   std::optional<Path> upper_folder;
   Transport transport = Transport::kNbd;
-  // Its reference ends when it does. Without one, the reference lasts until `remove`.
+  // The process whose exit drops the reference. Without a holder, the reference lasts until `remove`.
   std::optional<ProcessId> holder;
   Use use = Use::kDisk;
   // For a new upper: the disk's size, if larger than that of the layers.
@@ -67,9 +67,9 @@ struct ExportInfo {
   std::string id;
   // A device, a file, or an nbd+unix:// URI. It stays the same across restarts of the daemon.
   std::string location;
-  // NBD only. The path is short. It leads through a link to a folder in the state directory that holds only
-  // the socket, and lasts as long as the export. A restarted daemon binds the socket anew, so a client that
-  // is to reconnect must be able to see that folder.
+  // NBD only. This path is short enough for a socket's address. It leads through a symbolic link to a folder
+  // in the state directory that holds only the socket, and lasts as long as the export. A restarted daemon
+  // binds the socket anew, so a client that is to reconnect must be able to see that folder.
   Path nbd_socket;
   std::string nbd_name;
   Transport transport = Transport::kNbd;
@@ -90,9 +90,7 @@ struct ExportInfo {
 // Which export a word means: an ID, a location or a unique prefix of an ID. Throws kNotFound or kUsage.
 size_t find_export(const std::vector<const ExportInfo*>& exports, std::string_view word);
 
-void to_json(Json& json, const ExportRequest& request);
-void from_json(const Json& json, ExportRequest& request);
-void to_json(Json& json, const ExportInfo& info);
-void from_json(const Json& json, ExportInfo& info);
+void serialize(Codec& codec, ExportRequest& request);
+void serialize(Codec& codec, ExportInfo& info);
 
 }  // namespace aenv::block

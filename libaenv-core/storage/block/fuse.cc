@@ -15,7 +15,8 @@ namespace {
 // Also the size of the journal's slots, which a newer daemon must share with the one that it succeeds.
 constexpr size_t kMessageBytes = fuse::kMaxTransferBytes + 2 * layer::kPageBytes;
 constexpr std::chrono::seconds kMountTimeout{10};
-// A younger export may yet be followed by others of the same layers, which should find them cached.
+// A younger export keeps its layers in the page cache, since other exports of the same layers may soon
+// follow.
 constexpr std::chrono::seconds kLongLived{60};
 constexpr int32_t kNotifyResend = 7;
 
@@ -45,7 +46,7 @@ class FuseServer::FileEndpoint final : public Endpoint {
   FileEndpoint(std::shared_ptr<FuseServer> server, std::string id)
       : server_(std::move(server)), id_(std::move(id)) {}
 
-  // Without its name the file leaves the page cache as soon as nobody has it open.
+  // Once the kernel forgets the name, the file leaves the page cache as soon as nobody has it open.
   ~FileEndpoint() override {
     server_->directory_.remove(fuse::Directory::inode_of(id_));
     if (!server_->stopping_) server_->directory_.forget_name(id_);
@@ -70,8 +71,8 @@ FuseServer::FuseServer(Path folder, int journal, int inherited)
       stop_event_(checked_fd(::eventfd(0, EFD_CLOEXEC), "making an eventfd")) {
   if (inherited >= 0) {
     mount(fmt::format("/dev/fd/{}", checked_fd(::fcntl(inherited, F_DUPFD_CLOEXEC, 0), "FUSE").release()));
-    // libfuse serves nothing before the opening request, which the kernel sent long ago. The kernel drops the
-    // reply to this one.
+    // libfuse serves nothing before it has seen FUSE_INIT, which the kernel sent only to the first server. So
+    // this makes one up, and the kernel drops the reply.
     struct {
       fuse_in_header header{.len = sizeof(fuse_in_header) + sizeof(fuse_init_in),
                             .opcode = FUSE_INIT,
@@ -87,7 +88,7 @@ FuseServer::FuseServer(Path folder, int journal, int inherited)
   make_directories(folder_, 0700);
   mount(folder_);
   ScopeExit undo([this] { unmount(folder_); });
-  // Answered here, so that whoever inherits the connection can count on it.
+  // FUSE_INIT is answered now, so that a daemon that inherits the connection can rely on that.
   const Buffer message(kMessageBytes);
   process(message.bytes().first(
       read_some(connection(), message.bytes(), "/dev/fuse", Deadline::after(kMountTimeout))));

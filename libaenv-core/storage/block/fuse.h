@@ -17,25 +17,26 @@ namespace aenv::block {
 // `start`.
 class FuseServer : public std::enable_shared_from_this<FuseServer> {
  public:
-  // Mounts on an empty folder; or, given the connection of an earlier server, takes over its mount, and
-  // answers what that left unanswered in the journal.
+  // Mounts on an empty folder. Given the connection of an earlier server instead, it takes over that server's
+  // mount, and answers the requests that are still unanswered in the journal.
   FuseServer(Path folder, int journal, int inherited = -1);
   ~FuseServer();
 
-  // Lazily, and quietly if nothing is there.
+  // Unmounts lazily, and does nothing if there is no mount.
   static void unmount(const Path& folder);
-  // Has the kernel send again what a dead server read and never answered. False before Linux 6.9.
+  // Has the kernel resend the requests that a dead server read and never answered. False before Linux 6.9.
   static bool resend_requests(int connection);
 
   [[nodiscard]] int connection() const;
   // `id` is hexadecimal, and gives the file both its name and its inode number. Any thread may call.
   std::unique_ptr<Endpoint> serve(const std::string& id, std::shared_ptr<Disk> disk, Use use);
   void start();
-  // Answers all that it has read, and reads no more.
+  // Answers every request that has been read, and reads no more.
   void stop();
   // Whether someone else has unmounted it.
   [[nodiscard]] bool lost() const { return lost_; }
-  // Lets the host forget the layers' copy of memory that a long-lived export has in its own page cache.
+  // The page cache holds guest memory twice: in the FUSE file, and in the layer files. For exports that have
+  // existed for a while, this drops the layer files' copy.
   void drop_second_copies() const;
 
  private:

@@ -11,7 +11,7 @@
 namespace aenv::block::fuse {
 namespace {
 
-// The kernel is told of every change.
+// The kernel may cache names and attributes for this long, since we notify it of every change.
 constexpr double kCacheSeconds = 1e6;
 // Faults of many guests at once all count as background requests.
 constexpr unsigned kMaxBackgroundRequests = 4096;
@@ -20,7 +20,7 @@ thread_local ServingThread* this_thread = nullptr;
 
 Directory& directory_of(fuse_req_t request) { return *static_cast<Directory*>(fuse_req_userdata(request)); }
 
-// Replies with an error if there is none.
+// Returns the file with this inode. If there is none, replies with an error and returns null.
 std::shared_ptr<File> file_of(fuse_req_t request, fuse_ino_t inode) {
   std::shared_ptr<File> file = directory_of(request).find(inode);
   if (!file) fuse_reply_err(request, EIO);
@@ -46,7 +46,7 @@ struct stat attributes_of(fuse_ino_t inode, const File* file) {
 }
 
 void on_init(void* /*directory*/, fuse_conn_info* connection) {
-  // Without the second of these, O_TRUNC arrives as a change of size, which is refused.
+  // Without FUSE_CAP_ATOMIC_O_TRUNC, O_TRUNC arrives as a change of size, which is refused.
   connection->want &= ~unsigned{FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_SPLICE_READ};
   connection->max_write = kMaxTransferBytes;
   connection->max_background = kMaxBackgroundRequests;
@@ -179,7 +179,8 @@ void on_fallocate(fuse_req_t request, fuse_ino_t inode, int mode, off_t at, off_
   if (length != static_cast<uint64_t>(size) && (mode & FALLOC_FL_KEEP_SIZE) == 0) {
     fuse_reply_err(request, ENOSPC);
   } else if (file->use == Use::kMemory && (at % ::getpagesize() != 0 || size % ::getpagesize() != 0)) {
-    // On success the kernel would zero the parts of pages in its cache, where it merely drops whole ones.
+    // On success the kernel would zero partial pages in its cache, which guests share. Whole pages it merely
+    // drops.
     fuse_reply_err(request, EINVAL);
   } else if (file->use == Use::kMemory || (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) == 0) {
     // QEMU's balloon gives pages back to the host only if its hole punch seems to work.
@@ -208,8 +209,9 @@ std::string notification(fuse_notify_code code, const Body& body, std::string_vi
       .append(tail);
 }
 
-// The kernel may make the sender wait, deaf to signals, for a request that we have yet to answer. A killed
-// daemon would then never finish dying, and its keeper never take over. So a child sends it.
+// The kernel may make the sender of a notification wait, uninterruptibly, for a request that we have not yet
+// answered. A killed daemon would then never finish exiting, and its keeper would never take over. So a child
+// process sends the notification.
 void notify_from_child(int connection, const std::string& message) {
   const pid_t child = ::fork();
   if (child == 0) {

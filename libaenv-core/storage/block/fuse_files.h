@@ -21,8 +21,8 @@ struct File {
   Use use = Use::kDisk;
   Clock::time_point created = Clock::now();
 
-  std::mutex mutex;
-  layer::ExtentMap served;  // of memory: what has been read since the last look
+  std::mutex mutex;         // reads add to `served` while drop_second_copies takes it
+  layer::ExtentMap served;  // for memory: what has been read since the last drop_second_copies
 };
 
 // The session's user data. Thread-safe.
@@ -39,15 +39,15 @@ class Directory {
   [[nodiscard]] std::shared_ptr<File> find(uint64_t inode) const;
   [[nodiscard]] std::vector<std::shared_ptr<File>> files() const;
 
-  // Have the kernel forget a name; the attributes of a file; those and some of its pages. None may be called
-  // by a serving thread.
+  // These make the kernel invalidate a name, a file's attributes, or the attributes and some of the file's
+  // pages. A serving thread must not call them.
   void forget_name(const std::string& name) const;
   void forget_attributes(uint64_t inode) const;
   void forget_pages(uint64_t inode, uint64_t offset_bytes, uint64_t length_bytes) const;
 
  private:
   int connection_ = -1;
-  mutable std::shared_mutex mutex_;
+  mutable std::shared_mutex mutex_;  // serving threads look up files while exports are added and removed
   std::map<uint64_t, std::shared_ptr<File>> files_;
 };
 
@@ -56,7 +56,8 @@ struct ServingThread {
   ServingThread();
   ~ServingThread();
 
-  Journal::Slot request;  // the one being processed; whatever answers it later keeps a copy until then
+  // The request that is being processed. A callback that answers it later keeps a copy until then.
+  Journal::Slot request;
   Buffer reply{kMaxTransferBytes};
   Engine engine;
 };

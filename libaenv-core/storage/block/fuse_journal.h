@@ -16,7 +16,8 @@
 // successor asks the kernel which requests it still waits for.
 namespace aenv::block::fuse {
 
-// Thread-safe. A journal belongs to one connection, since it knows requests by the kernel's numbers.
+// Thread-safe. A journal belongs to one connection, since it identifies requests by the kernel's numbers for
+// them.
 class Journal {
  public:
   // A buffer for one request. It is free again when the last copy of this pointer has gone.

@@ -8,10 +8,10 @@ namespace aenv::block {
 
 // Decides whether one writable disk may take more of the host's space. Not thread-safe.
 //
-// Until the host is down to its reserve, it may. The first half of the reserve is then for disks that hold
-// little: one may grow until it holds as much as is left of that half. So the guest that filled the host is
-// stopped first, and the others go on. Beyond that each disk has a small allowance, which is a share of what
-// is still free, so that any number of disks leave some space.
+// Until the host's free space is down to its reserve, any disk may grow. The first half of the reserve is
+// then for disks that hold little: a disk may grow until it holds as much as is left of that half. So the
+// guest that filled the host is stopped first, and the others go on. Beyond that, each disk has a small
+// allowance. The allowance is a share of what is still free, so that any number of disks leave some space.
 class GrowthLimit {
  public:
   explicit GrowthLimit(DiskReserve reserve = {}) : reserve_(reserve) {}

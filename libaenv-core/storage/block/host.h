@@ -8,11 +8,12 @@
 
 namespace aenv::block {
 
-// Why this user cannot export that way on this host, with the remedy; empty if nothing is in the way. Takes
+// Why this user cannot use that transport on this host, with the remedy, or nullopt if they can. This takes
 // microseconds, and starts no daemon.
 std::optional<std::string> why_unavailable(Transport transport);
 
-// The first of those that a consumer takes, best first, which has no obstacle. NBD never has one.
+// The first available transport of those that a consumer accepts, which are listed best first. NBD is always
+// available.
 std::optional<Transport> choose_transport(std::initializer_list<Transport> accepted);
 
 }  // namespace aenv::block

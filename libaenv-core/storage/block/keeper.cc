@@ -40,7 +40,7 @@ void run_keeper(Inheritance& inheritance) {
   try {
     inheritance.become_daemon();
   } catch (const Error&) {
-    // Its installation has been removed.
+    // The daemon's installation has been removed.
   }
 }
 

@@ -8,8 +8,9 @@ namespace aenv::block {
 
 Child start_keeper(const Inheritance& inheritance);
 
-// The keeper's own life. It throws when daemons keep dying as soon as they start, and returns if the daemon
-// has died and its program cannot be run: the caller must then be the daemon itself.
+// The keeper's main function. It waits for the daemon to die, and then executes the daemon's program. It
+// throws if daemons keep dying as soon as they start. It returns if the program cannot be run, and the caller
+// must then be the daemon itself.
 void run_keeper(Inheritance& inheritance);
 
 }  // namespace aenv::block

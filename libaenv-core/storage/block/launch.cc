@@ -8,10 +8,11 @@
 namespace aenv::block {
 namespace {
 
-// An older version hands these words to a newer one in an upgrade, so they may only be added to.
-constexpr std::string_view kDaemonWord = "__daemon";
-constexpr std::string_view kKeeperWord = "__keeper";
-enum Word : size_t {
+// In an upgrade an earlier release passes these arguments to a later one, so new ones may only be appended.
+// Release 9e763e8 passes only the required ones.
+constexpr std::string_view kDaemonArgument = "__daemon";
+constexpr std::string_view kKeeperArgument = "__keeper";
+enum ArgumentIndex : size_t {
   kRole,
   kFolder,
   kLock,
@@ -21,16 +22,16 @@ enum Word : size_t {
   kStays,
   kQuickDeaths,
   kParent,
-  kRequiredWords,
-  kFuseJournal = kRequiredWords,
+  kRequiredArguments,
+  kFuseJournal = kRequiredArguments,
 };
 
 constexpr uint64_t kMaxLogBytes = kMiB;
 constexpr const char* kSelf = "/proc/self/exe";
 
-std::vector<std::string> to_words(const Inheritance& from, Inheritance::Role role, int lock, int listener,
-                                  int fuse, int fuse_journal) {
-  return {std::string(role == Inheritance::Role::kDaemon ? kDaemonWord : kKeeperWord),
+std::vector<std::string> to_arguments(const Inheritance& from, Inheritance::Role role, int lock, int listener,
+                                      int fuse, int fuse_journal) {
+  return {std::string(role == Inheritance::Role::kDaemon ? kDaemonArgument : kKeeperArgument),
           from.files.folder.native(),
           std::to_string(lock),
           std::to_string(listener),
@@ -63,7 +64,7 @@ Path daemon_program() {
 
 UniqueFd DaemonFiles::open_log() const {
   UniqueFd fd(::open(log().c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-  // A full disk is no reason not to serve.
+  // The daemon must serve even if the disk is too full for a log.
   if (!fd) return open_file("/dev/null", O_WRONLY);
   trim_log();
   return fd;
@@ -79,7 +80,8 @@ std::optional<Inheritance> Inheritance::claim(const DaemonFiles& files) {
   make_directories(files.folder, 0700);
   const std::optional<FileLock> lock = FileLock::try_acquire(files.lock(), LockMode::kExclusive);
   if (!lock) return std::nullopt;
-  // The socket's absence would tell supervisors that the daemon was stopped on purpose.
+  // Replace the socket by a rename. If it were missing for a moment, supervisors would conclude that the
+  // daemon was stopped on purpose.
   const Path draft = files.socket().native() + ".new";
   UniqueFd listener = listen_unix(draft);
   rename_path(draft, files.socket());
@@ -89,13 +91,13 @@ std::optional<Inheritance> Inheritance::claim(const DaemonFiles& files) {
 }
 
 std::optional<Inheritance> Inheritance::receive(const std::vector<std::string>& arguments) {
-  if (arguments.size() < kRequiredWords ||
-      (arguments[kRole] != kDaemonWord && arguments[kRole] != kKeeperWord)) {
+  if (arguments.size() < kRequiredArguments ||
+      (arguments[kRole] != kDaemonArgument && arguments[kRole] != kKeeperArgument)) {
     return std::nullopt;
   }
   return Inheritance{
       .files = DaemonFiles(Path(arguments[kFolder])),
-      .role = arguments[kRole] == kDaemonWord ? Role::kDaemon : Role::kKeeper,
+      .role = arguments[kRole] == kDaemonArgument ? Role::kDaemon : Role::kKeeper,
       .lock = adopt(arguments[kLock]),
       .listener = adopt(arguments[kListener]),
       .fuse = adopt(arguments[kFuse]),
@@ -128,7 +130,7 @@ std::optional<Inheritance> Inheritance::receive(const DaemonFiles& files, int so
 
 SpawnOptions Inheritance::spawn_options(Role new_role, int log) const {
   SpawnOptions options{.program = new_role == Role::kDaemon ? companion(kDaemonProgram) : daemon_program(),
-                       .arguments = to_words(*this, new_role, 3, 4, 5, 6),
+                       .arguments = to_arguments(*this, new_role, 3, 4, 5, 6),
                        .fds = {-1, -1, log, lock.get(), listener.get()},
                        .directory = "/"};
   if (fuse) options.fds.insert(options.fds.end(), {fuse.get(), fuse_journal.get()});
@@ -140,11 +142,11 @@ void Inheritance::become_daemon() const {
     if (fd >= 0) ::fcntl(fd, F_SETFD, 0);
   }
   const std::vector<std::string> words =
-      to_words(*this, Role::kDaemon, lock.get(), listener.get(), fuse.get(), fuse_journal.get());
+      to_arguments(*this, Role::kDaemon, lock.get(), listener.get(), fuse.get(), fuse_journal.get());
   try {
     replace_process(daemon_program(), words);
   } catch (const Error&) {
-    // As while the program is half copied.
+    // The installed program cannot be run, for example because it is still being copied.
     if (!can_run_self()) throw;
     replace_process(kSelf, words);
   }

@@ -21,9 +21,10 @@ struct DaemonFiles {
   explicit DaemonFiles(Path path) : folder(std::move(path)) {}
   explicit DaemonFiles(const store::Store& store) : folder(store.run() / "ublkd") {}
 
-  // Held from before the socket is bound until the daemon and its keeper have both gone.
+  // Keeps a second daemon from starting. It is held from before the socket is bound until the daemon and its
+  // keeper have both exited.
   [[nodiscard]] Path lock() const { return folder / "lock"; }
-  // Removed by a daemon that ends in order.
+  // A daemon that shuts down cleanly removes its socket.
   [[nodiscard]] Path socket() const { return folder / "socket"; }
   [[nodiscard]] Path log() const { return folder / "log"; }
   // The PID and the program of a daemon that was started on demand.
@@ -40,8 +41,8 @@ struct DaemonFiles {
   Path folder;
 };
 
-// What must stay open for clients not to notice that the daemon is another process. It travels as a command
-// line and inherited descriptors.
+// The descriptors and state that pass from one daemon process to the next, so that clients notice no change.
+// They travel as a command line and inherited descriptors.
 struct Inheritance {
   enum class Role { kDaemon, kKeeper };
 
@@ -66,7 +67,7 @@ struct Inheritance {
   UniqueFd fuse;            // the kernel's connection, once there is a mount
   UniqueFd fuse_journal;    // the requests that have been read from it
   bool fuse_quiet = false;  // every request that was read from it has been answered
-  bool stays = false;       // does not leave when idle
+  bool stays = false;       // keeps running when idle
   unsigned quick_deaths = 0;
   pid_t daemon_pid = 0;  // for a keeper: its parent
 };

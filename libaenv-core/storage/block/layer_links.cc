@@ -21,7 +21,7 @@ std::string identity_of(const std::vector<Path>& layers) {
   for (const Path& layer : layers) {
     struct stat status {};
     if (::stat(layer.c_str(), &status) != 0) fail_errno("{}", layer.native());
-    // Size and time tell a file that someone has written over from what it was.
+    // The size and the time change if someone overwrites the file.
     identity += fmt::format("{}:{}:{}:{}.{} ", status.st_dev, status.st_ino, status.st_size,
                             status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
   }

@@ -8,13 +8,13 @@
 
 #include "storage/layer/stack.h"
 
-// How the daemon keeps hold of layer files whose names may go at any time.
+// How the daemon keeps access to layer files whose names may be removed at any time.
 namespace aenv::block {
 
 // A hard link, or a symbolic one where the host allows none.
 void link_layer(const Path& layer, const Path& link);
 
-// Equal for lists of the same files, whatever their paths.
+// A string that is equal for two lists of the same files, whatever their paths.
 std::string identity_of(const std::vector<Path>& layers);
 
 // Lets all the clones of a snapshot share one index and one descriptor per layer. Thread-safe.
@@ -24,11 +24,11 @@ class StackCache {
 
  private:
   struct Slot {
-    std::mutex opening;
+    std::mutex opening;  // keeps concurrent clones from each opening the same stack
     std::weak_ptr<const layer::Stack> stack;
   };
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // requests add and erase slots on many threads; not held while a stack is opened
   std::map<std::string, std::shared_ptr<Slot>> slots_;
 };
 

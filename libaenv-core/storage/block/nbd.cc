@@ -80,7 +80,7 @@ class NbdEndpoint final : public Endpoint {
   const std::string name_;
   const std::shared_ptr<Disk> disk_;
   UniqueFd listener_;
-  std::list<Connection> connections_;  // the acceptor's, while it runs
+  std::list<Connection> connections_;  // only the acceptor's thread uses this while that runs
   std::jthread acceptor_;
 };
 

@@ -57,14 +57,14 @@ class Connection {
     if (fds[1].revents != 0) receive();
   }
 
-  // False if nothing has come.
+  // Receives more bytes. False if none have arrived.
   bool receive() {
     const MutableBytes space = input_.bytes();
     if (!received_.empty() && received_.data() != space.data()) {
       std::memmove(space.data(), received_.data(), received_.size());
     }
     const size_t kept = received_.size();
-    // A large write is not followed by more than a header, so that little is ever moved.
+    // After a large write, receive no more than the next header, so that the memmove above moves little.
     const size_t wanted = std::max(kReceiveBytes, awaited_bytes_ + kRequestBytes);
     const ssize_t count = ::recv(socket_, &space[kept], wanted - kept, MSG_DONTWAIT);
     received_ = space.first(kept + static_cast<size_t>(std::max<ssize_t>(count, 0)));
@@ -73,7 +73,7 @@ class Connection {
     return true;
   }
 
-  // False if the next request has not all come.
+  // Serves one request. False if the next request has not arrived completely.
   bool serve_next() {
     awaited_bytes_ = kRequestBytes;
     if (received_.size() < kRequestBytes) return false;

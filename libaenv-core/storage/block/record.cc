@@ -1,6 +1,7 @@
 #include "storage/block/record.h"
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 
 namespace aenv::block {
 namespace {
@@ -8,29 +9,18 @@ namespace {
 constexpr uint64_t kFormatVersion = 1;
 constexpr const char* kRecordName = "export.json";
 
-ExportRecord read_record(const Path& file) {
-  const Json json = parse_json(read_file(file), file.native());
-  return decoding(file.native(), [&] {
-    if (json.at("format").get<uint64_t>() != kFormatVersion) {
-      fail(ErrorCode::kFailed, "was written by a newer version; upgrade aenv");
-    }
-    ExportRecord record{.info = json.at("info"),
-                        .plain_references = json.at("plain_references"),
-                        .private_upper = json.at("private_upper"),
-                        .origin = json.at("origin"),
-                        .reserve = decode_reserve(json)};
-    for (const Json& holder : json.at("holders")) {
-      record.holders.push_back(ProcessId::parse(holder.get<std::string>()));
-    }
-    return record;
-  });
-}
-
 }  // namespace
 
-DiskReserve decode_reserve(const Json& json) {
-  const auto text = optional_field<std::string>(json, "disk_reserve");
-  return text ? DiskReserve::parse(*text) : DiskReserve();
+void serialize(Codec& codec, ExportRecord& record) {
+  uint64_t format = kFormatVersion;
+  codec.required("format", format);
+  if (format != kFormatVersion) fail(ErrorCode::kFailed, "was written by a newer version; upgrade aenv");
+  codec.required("info", record.info);
+  codec.required("holders", record.holders);
+  codec.required("plain_references", record.plain_references);
+  codec.required("private_upper", record.private_upper);
+  codec.required("origin", record.origin);
+  codec.defaulted("disk_reserve", record.reserve);  // release 9e763e8 wrote none
 }
 
 bool ExportRecord::held_by(const ProcessId& process) const {
@@ -52,19 +42,18 @@ std::vector<Path> ExportRecord::layer_links(const DaemonFiles& files) const {
 }
 
 void ExportRecord::save(const DaemonFiles& files) const {
-  Json json{{"format", kFormatVersion},       {"info", info},     {"plain_references", plain_references},
-            {"private_upper", private_upper}, {"origin", origin}, {"holders", Json::array()}};
-  json["disk_reserve"] = reserve.to_string();
-  if (private_upper) json["info"]["upper_folder"] = nullptr;
-  for (const ProcessId& holder : holders) json["holders"].push_back(holder.to_string());
-  write_file_atomically(folder(files) / kRecordName, dump_json(json) + "\n",
+  ExportRecord stored = *this;
+  // read_records works this path out again, since the state directory may be moved or copied.
+  if (private_upper) stored.info.upper_folder.reset();
+  write_file_atomically(folder(files) / kRecordName, to_json_text(stored) + "\n",
                         private_upper ? Durability::kPowerCut : Durability::kCrash);
   if (!private_upper) return;
   for (const Path& above : {files.exports(), files.folder, files.folder.parent_path()}) sync_path(above);
 }
 
 void ExportRecord::hide(const DaemonFiles& files) const {
-  // It fails if the folder is hidden already, or gone; and overlayfs renames no folder of a lower layer.
+  // The rename fails harmlessly if the folder is already hidden or gone. overlayfs cannot rename a folder of
+  // a lower layer, so there the record is deleted instead.
   if (::rename(folder(files).c_str(), (files.exports() / ("." + info.id)).c_str()) != 0 && errno == EXDEV)
     ::unlink((folder(files) / kRecordName).c_str());
 }
@@ -80,7 +69,8 @@ std::vector<ExportRecord> read_records(const DaemonFiles& files) {
   for (const std::string& id : list_directory(files.exports())) {
     ExportRecord record;
     try {
-      record = read_record(files.exports() / id / kRecordName);
+      const Path file = files.exports() / id / kRecordName;
+      record = from_json_text<ExportRecord>(read_file(file), file.native());
       record.info.id = id;
     } catch (const Error& error) {
       record.info = {.id = id, .writable = true, .state = ExportState::kDead, .failure = error.what()};

@@ -16,7 +16,8 @@ struct ExportRecord {
   std::vector<ProcessId> holders;
   uint64_t plain_references = 0;  // those with no holder
   bool private_upper = false;
-  // The daemon that made it. A record from another was copied with the state directory, or predates a reboot.
+  // Identifies the boot and the state directory of the daemon that made the record. A record with another
+  // origin than ours was copied with the state directory, or predates a reboot.
   std::string origin;
   DiskReserve reserve;
 
@@ -29,19 +30,16 @@ struct ExportRecord {
   [[nodiscard]] Path private_upper_folder(const DaemonFiles& files) const { return folder(files) / "upper"; }
   [[nodiscard]] std::vector<Path> layer_links(const DaemonFiles& files) const;
 
-  // Only that of a private upper is synced: nothing else means anything after a power cut.
+  // Writes the record. It is synced only for a private upper, since no other export survives a power cut.
   void save(const DaemonFiles& files) const;
-  // Takes the folder out of the next daemon's sight, in one step.
+  // Atomically renames the folder to a hidden name, so that the next daemon ignores it.
   void hide(const DaemonFiles& files) const;
   // Removes the whole folder, hidden or not.
   void erase(const DaemonFiles& files) const;
 };
 
-// The member "disk_reserve" of a record or a request, or the default if it has none.
-DiskReserve decode_reserve(const Json& json);
-
-// Every folder of exports/. One whose record cannot be read comes back dead, with a reference only if it
-// holds a private upper.
+// Reads every folder of exports/. A record that cannot be read comes back as a dead export, which has a
+// reference only if its folder holds a private upper.
 std::vector<ExportRecord> read_records(const DaemonFiles& files);
 
 }  // namespace aenv::block

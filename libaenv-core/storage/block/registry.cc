@@ -30,14 +30,15 @@ void check_request(const ExportRequest& request) {
     fail(ErrorCode::kUsage, "only a writable export can be given a size");
 }
 
-// A failed read would end a guest or could wreck a filesystem. A reader of a read-only disk can try again.
-void outlast_outages(Disk& disk, const ExportInfo& info) {
+// Makes reads of remote layers wait out outages where a failed read would end a guest or could wreck a
+// filesystem. That leaves out read-only disks, whose readers can try again.
+void wait_out_outages(Disk& disk, const ExportInfo& info) {
   if (info.upper_folder) disk.patient_reads().wait_for_disk(*info.upper_folder);
   if (info.use == Use::kMemory) disk.patient_reads().wait_for_memory();
 }
 
-// For upkeep of the records. A stale one costs little, since the next daemon checks every holder, and a full
-// disk must not stop a release.
+// Runs an update of the records, and only logs its failure. A stale record costs little, since the next
+// daemon checks every holder, and a full disk must not stop a release.
 void quietly(Progress& log, const std::function<void()>& work) {
   try {
     work();
@@ -46,7 +47,7 @@ void quietly(Progress& log, const std::function<void()>& work) {
   }
 }
 
-// Marks something as busy, and lets go of the registry's lock, for as long as it lives.
+// For as long as this object lives, it marks a key as busy and releases the registry's lock.
 class Unlocked {
  public:
   Unlocked(std::unique_lock<std::mutex>& lock, std::multiset<std::string>& busy, const std::string& key,
@@ -105,7 +106,7 @@ void Registry::recover() {
     for (const ProcessId& holder : item->record.holders) track(holder);
     exports_[item->record.info.id] = item;
   }
-  // Side by side, since each may wait for the kernel or for a remote layer.
+  // Recover the exports in parallel, since each may wait for the kernel or for a remote layer.
   std::vector<Export*> items;
   items.reserve(exports_.size());
   for (const auto& entry : exports_) items.push_back(entry.second.get());
@@ -121,7 +122,7 @@ void Registry::recover(Export& item) {
     item.record.info.failure = error.what();
     log_.warn(fmt::format("export {} is dead: {}", item.record.info.id, error.what()));
   }
-  // A record that could not be read may be a newer version's.
+  // A record that could not be read is not overwritten, since a newer version may have written it.
   if (!item.record.origin.empty()) save_quietly(item);
 }
 
@@ -131,7 +132,7 @@ void Registry::reopen(Export& item) {
   const std::vector<Path> layers = info.writable ? std::vector<Path>() : record.layer_links(files());
   item.key = key_of(info, layers);
   item.disk = open_disk(record, layers);
-  outlast_outages(*item.disk, info);
+  wait_out_outages(*item.disk, info);
   if (info.state == ExportState::kLive && record.origin == transports_.origin()) {
     item.endpoint = transports_.resume(info, item.disk);
   }
@@ -172,7 +173,7 @@ std::shared_ptr<Registry::Export> Registry::create(const ExportRequest& request,
     record.erase(files());
   });
   item->disk = open_disk(record, request.layers);
-  outlast_outages(*item->disk, record.info);
+  wait_out_outages(*item->disk, record.info);
   item->disk->describe(record.info);
   if (!record.info.writable) {
     const std::vector<Path> links = record.layer_links(files());
@@ -230,7 +231,7 @@ void Registry::keep_access(Export& item, const ExportRequest& request, const cac
   }
 }
 
-// A holder that has already gone has no pidfd, and is released at the next look.
+// A holder that has already exited gets no pidfd, and the next call of `maintain` releases it.
 void Registry::track(const ProcessId& holder) {
   Holder& tracked = holders_[holder.to_string()];
   if (!tracked.pidfd) tracked.pidfd = holder.open();
@@ -319,7 +320,7 @@ void Registry::retire(const std::shared_ptr<Export>& item, Lock& lock, Ending en
   const Unlocked closing(lock, busy_, item->key, settled_);
   const bool kept = record.private_upper && ending == Ending::kStopped;
   const bool discarded = record.private_upper && !kept;
-  // First, so that no record names a device that another export has since been given.
+  // Hide the record first, so that no record names a device that another export has since been given.
   if (!kept) record.hide(files());
   if (item->disk) item->disk->patient_reads().give_up();
   {
@@ -403,7 +404,7 @@ std::vector<ExportInfo> Registry::watch(const ProcessId& holder, UniqueFd connec
   return infos;
 }
 
-void Registry::tend() {
+void Registry::maintain() {
   Lock lock(mutex_);
   std::vector<pollfd> pidfds;
   pidfds.reserve(holders_.size());

@@ -12,13 +12,13 @@
 
 namespace aenv::block {
 
-// The exports of one daemon, and who refers to them. Thread-safe: exports are opened and closed outside its
-// lock, so one that is slow delays no other. The methods are those of Client.
+// The exports of one daemon, and who refers to them. Thread-safe. Exports are opened and closed outside the
+// registry's lock, so a slow one delays no other. Methods that Client also has behave as it describes.
 class Registry {
  public:
   Registry(Transports& transports, Progress& log);
 
-  // Takes up the exports of the last daemon. Called once, first.
+  // Resumes the exports of the previous daemon. Call this once, before anything else.
   void recover();
 
   ExportInfo add(const ExportRequest& request, DiskReserve reserve, const cache::AccessLease& access);
@@ -33,11 +33,12 @@ class Registry {
   std::vector<ExportInfo> watch(const ProcessId& holder, UniqueFd connection,
                                 const cache::AccessLease& access);
 
-  // Has every holder ask again.
+  // Closes every watch connection, so that each holder sends its watch request again.
   void alert_all_watchers();
 
-  // Drops the references of dead holders, and exports that nobody has come back for. A few times a second.
-  void tend();
+  // Drops the references of dead holders, and removes memory exports that have stayed unused. Call this a few
+  // times a second.
+  void maintain();
 
   [[nodiscard]] bool empty() const;
   [[nodiscard]] std::vector<pid_t> live_holders() const;
@@ -47,19 +48,19 @@ class Registry {
  private:
   struct Export {
     ExportRecord record;
-    std::string key;             // equal for requests that this export satisfies
-    std::shared_ptr<Disk> disk;  // null if it could not be opened
-    std::mutex endpoint_mutex;
+    std::string key;                     // equal for requests that this export satisfies
+    std::shared_ptr<Disk> disk;          // null if it could not be opened
+    std::mutex endpoint_mutex;           // keeps `retire` from destroying the endpoint during a resize
     std::unique_ptr<Endpoint> endpoint;  // null if dead
     std::optional<Clock::time_point> unused_since;
-    std::set<cache::AccessLease> access;  // of those who took a plain reference
+    std::set<cache::AccessLease> access;  // of the callers that took a reference without a holder
   };
   struct Holder {
     UniqueFd pidfd;
     UniqueFd watcher;
     cache::AccessLease access;
   };
-  // An upper is synced unless its holder has let go of it.
+  // Why an export ends. Its upper is synced first, unless the reason is kReleased.
   enum class Ending { kReleased, kRemoved, kStopped };
   using Lock = std::unique_lock<std::mutex>;
 
@@ -83,6 +84,9 @@ class Registry {
   Progress& log_;
   StackCache stacks_;
 
+  // Keeps two requests from creating or retiring the same export. It guards the fields below, and each
+  // Export's record. Slow work releases it, and meanwhile lists its key in `busy_` so that others wait on
+  // `settled_`.
   mutable std::mutex mutex_;
   std::condition_variable settled_;
   std::map<std::string, std::shared_ptr<Export>> exports_;  // by ID

@@ -10,7 +10,7 @@ namespace aenv::block {
 namespace {
 
 // A symbolic link to the daemon's lock.
-constexpr const char* kHomeName = "home";
+constexpr const char* kLockLinkName = "home";
 
 std::string name_prefix() { return fmt::format("aenv-ublkd-{}-", ::geteuid()); }
 std::string name_for(const struct stat& lock) {
@@ -36,7 +36,7 @@ RuntimeFolder RuntimeFolder::of(const Inheritance& inheritance) {
   for (const char* base : {"/run", "/tmp", "/dev/shm"}) paths.push_back(Path(base) / name_for(lock));
   for (const Path& path : paths) {
     RuntimeFolder folder(path);
-    folder.home_ = inheritance.files.lock();
+    folder.daemon_lock_ = inheritance.files.lock();
     folder.link_ = inheritance.files.runtime_link();
     if (folder.make_or_move()) return folder;
   }
@@ -48,8 +48,8 @@ bool RuntimeFolder::make() {
   if (!is_private_folder(path_)) return false;
   // systemd-tmpfiles also leaves a locked folder alone.
   lock_ = FileLock::try_acquire_existing(path_, LockMode::kShared);
-  ::unlink((path_ / kHomeName).c_str());
-  return ::symlink(home_.c_str(), (path_ / kHomeName).c_str()) == 0;
+  ::unlink((path_ / kLockLinkName).c_str());
+  return ::symlink(daemon_lock_.c_str(), (path_ / kLockLinkName).c_str()) == 0;
 }
 
 bool RuntimeFolder::make_or_move() {
@@ -62,7 +62,7 @@ bool RuntimeFolder::make_or_move() {
 }
 
 bool RuntimeFolder::renew() {
-  if (is_private_folder(path_) && path_exists(path_ / kHomeName)) return false;
+  if (is_private_folder(path_) && path_exists(path_ / kLockLinkName)) return false;
   if (!make_or_move()) fail(ErrorCode::kFailed, "{} was removed, and cannot be made again", path_.native());
   return true;
 }
@@ -77,9 +77,10 @@ std::vector<RuntimeFolder> RuntimeFolder::abandoned_siblings() const {
   for (const std::string& name : list_directory(usual_path_.parent_path())) {
     RuntimeFolder sibling(usual_path_.parent_path() / name);
     std::error_code ignored;
-    // One with no link yet is being made.
+    // A folder that has no link to its daemon's lock yet is still being created.
     if (!name.starts_with(name_prefix()) || !is_private_folder(sibling.path_) ||
-        !std::filesystem::is_symlink(sibling.path_ / kHomeName, ignored) || sibling.at_home()) {
+        !std::filesystem::is_symlink(sibling.path_ / kLockLinkName, ignored) ||
+        sibling.state_directory_exists()) {
       continue;
     }
     sibling.lock_ = FileLock::try_acquire_existing(sibling.path_, LockMode::kExclusive);
@@ -96,9 +97,9 @@ uint64_t RuntimeFolder::owner() const {
   return hash;
 }
 
-bool RuntimeFolder::at_home() const {
+bool RuntimeFolder::state_directory_exists() const {
   struct stat lock {};
-  if (::stat((path_ / kHomeName).c_str(), &lock) != 0) return errno != ENOENT && errno != ENOTDIR;
+  if (::stat((path_ / kLockLinkName).c_str(), &lock) != 0) return errno != ENOENT && errno != ENOTDIR;
   return name_for(lock) == path_.stem();
 }
 
@@ -106,17 +107,17 @@ void RuntimeFolder::unmount() const {
   if (::rmdir(mount_point().c_str()) != 0 && errno == EBUSY) FuseServer::unmount(mount_point());
 }
 
-// Not remove_tree, which would walk into a mount that could not be undone.
+// This does not use remove_tree, which would descend into a mount that could not be undone.
 void RuntimeFolder::remove() const {
   // If a cleaner has removed it, the name may be another user's by now.
   if (!is_private_folder(path_)) return;
   unmount();
   for (const std::string& name : list_directory(path_)) {
-    if (name == kHomeName) continue;
+    if (name == kLockLinkName) continue;
     if (path_ / name != mount_point()) ::unlink(nbd_socket(name).c_str());
     std::remove((path_ / name).c_str());
   }
-  ::unlink((path_ / kHomeName).c_str());
+  ::unlink((path_ / kLockLinkName).c_str());
   ::rmdir(path_.c_str());
 }
 

@@ -26,13 +26,14 @@ class RuntimeFolder {
   [[nodiscard]] const Path& usual_path() const { return usual_path_; }
   [[nodiscard]] Path mount_point() const { return path_ / "fuse"; }
   [[nodiscard]] Path nbd_socket(const std::string& id) const { return path_ / id / "nbd"; }
-  // The mark on its ublk devices. A newer version must find those of an older.
+  // The number that marks this daemon's ublk devices. It must not change between releases, since a later one
+  // has to find the devices of an earlier one.
   [[nodiscard]] uint64_t owner() const;
 
-  // Makes the folder again if a cleaner of /tmp has been at it, and then returns true. That may change its
-  // path, so it must not run beside any call but `usual_path`, `owner` and `abandoned_siblings`.
+  // Creates the folder again if a cleaner of /tmp has removed it, and then returns true. That may change its
+  // path, so no other method may run at the same time, except `usual_path`, `owner` and `abandoned_siblings`.
   bool renew();
-  // Has `nbd_socket(id)` lead into `folder`, unless it leads somewhere already.
+  // Adds the symbolic link through which `nbd_socket(id)` leads into `folder`, unless the link exists.
   void link(const std::string& id, const Path& folder) const;
 
   // Undoes the mount, if there is one.
@@ -41,15 +42,15 @@ class RuntimeFolder {
 
  private:
   explicit RuntimeFolder(Path path) : path_(path), usual_path_(path.replace_extension()) {}
-  [[nodiscard]] bool at_home() const;
+  [[nodiscard]] bool state_directory_exists() const;
   [[nodiscard]] bool make();
   [[nodiscard]] bool make_or_move();
 
   Path path_;
   Path usual_path_;
-  Path home_;  // the daemon's lock
-  Path link_;  // DaemonFiles::runtime_link
-  std::optional<FileLock> lock_;
+  Path daemon_lock_;              // the daemon's lock
+  Path link_;                     // DaemonFiles::runtime_link
+  std::optional<FileLock> lock_;  // keeps other daemons from removing the folder as abandoned
 };
 
 }  // namespace aenv::block

@@ -1,15 +1,17 @@
 #include "storage/block/succession.h"
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/rpc.h"
 #include "base/shared_process.h"
 #include "base/socket.h"
+#include "storage/block/request.h"
 
 namespace aenv::block {
 namespace {
 
 // The daemon first finishes the requests that it has begun, which may have to sync a disk.
-constexpr std::chrono::minutes kGiveWayTimeout{10};
+constexpr std::chrono::minutes kHandOverTimeout{10};
 constexpr int kSuccessorDoneFd = 3;
 
 struct Identity {
@@ -26,21 +28,22 @@ std::optional<Identity> read_identity(const DaemonFiles& files) try {
   return std::nullopt;  // the daemon then stays, which is safe
 }
 
-bool is_hampered(const Identity& daemon) {
+bool is_unfit(const Identity& daemon) {
   return !path_exists(daemon.program) || has_tighter_limits_than_ours(daemon.process.pid);
 }
 
-// False if that daemon has gone, or our own installation has.
+// Starts a successor, and waits until it has become the daemon or given up. False if the daemon has exited,
+// or our own installation has been removed.
 bool replace(const DaemonFiles& files, const Identity& daemon) {
   const auto program = find_companion(kDaemonProgram);
   if (!program || !daemon.process.alive()) return false;
   Pipe done = make_pipe();
   const UniqueFd log = files.open_log();
   spawn_shared({.program = *program,
-                .arguments = {std::string(kSuccessorWord), files.folder, daemon.process.to_string()},
+                .arguments = {std::string(kSuccessorArgument), files.folder, daemon.process.to_string()},
                 .fds = {-1, -1, log.get(), done.write_end.get()}});
   done.write_end.reset();
-  wait_readable(done.read_end.get(), Deadline::after(kGiveWayTimeout));
+  wait_readable(done.read_end.get(), Deadline::after(kHandOverTimeout));
   return true;
 }
 
@@ -48,7 +51,7 @@ bool replace(const DaemonFiles& files, const Identity& daemon) {
 
 void record_identity(const DaemonFiles& files, bool started_on_demand) {
   const auto program = find_companion(kDaemonProgram);
-  // Without a program of its own, it is the keeper of a daemon whose installation has gone.
+  // If there is no program, this process is the former keeper of a daemon whose installation was removed.
   const std::string text = ProcessId::self().to_string() + "\n" + program.value_or("").native();
   started_on_demand ? write_file_atomically(files.identity(), text, Durability::kCrash)
                     : remove_tree(files.identity());
@@ -59,8 +62,8 @@ bool daemon_is_uninstalled(const DaemonFiles& files) {
   return daemon && !path_exists(daemon->program);
 }
 
-void replace_daemon_if_hampered(const DaemonFiles& files) {
-  if (const auto daemon = read_identity(files); daemon && is_hampered(*daemon)) replace(files, *daemon);
+void replace_daemon_if_unfit(const DaemonFiles& files) {
+  if (const auto daemon = read_identity(files); daemon && is_unfit(*daemon)) replace(files, *daemon);
 }
 
 bool replace_daemon_if_foreign(const DaemonFiles& files) {
@@ -70,12 +73,15 @@ bool replace_daemon_if_foreign(const DaemonFiles& files) {
 
 void run_successor(const DaemonFiles& files, const std::string& daemon) {
   ::fcntl(kSuccessorDoneFd, F_SETFD, FD_CLOEXEC);
-  const UniqueFd process = ProcessId::parse(daemon).open();
+  const ProcessId daemon_id = ProcessId::parse(daemon);
+  const UniqueFd process = daemon_id.open();
   const UniqueFd socket = try_connect_unix(files.socket());
   if (!process || !socket) return;
-  // Of several successors, only the first finds that daemon answering.
-  const Json request{{"op", "give-way"}, {"daemon", daemon}};
-  if (call(socket.get(), request, "the block daemon", Deadline::never()).is_null()) return;
+  // If several successors ask, the daemon accepts only the first, and replies null to the others.
+  const DaemonRequest request{.op = DaemonOp::kHandOver, .daemon = daemon_id};
+  const Document reply =
+      call_with_document(socket.get(), Document::of(request), "the block daemon", Deadline::never());
+  if (!reply.as<std::optional<ProcessId>>("the reply of the block daemon")) return;
   const std::optional<Inheritance> inheritance = Inheritance::receive(files, socket.get());
   if (!inheritance) return;
   // A pidfd is ready only once the last thread has gone, and with it any write in progress.

@@ -17,8 +17,9 @@ Transports::Transports(Inheritance inheritance)
     : inheritance_(std::move(inheritance)),
       runtime_(RuntimeFolder::of(inheritance_)),
       origin_(fmt::format("{} {}", runtime_.usual_path().native(), ProcessId::self().boot_id)) {
-  // A daemon that kept no journal leaves it to the kernel to repeat its requests. Closing a connection that
-  // cannot be taken over fails them, where they would otherwise wait for ever.
+  // The daemon of release 9e763e8 kept no journal, so only the kernel can resend the requests that it left
+  // unanswered. If the kernel cannot, closing the connection fails those requests, which would otherwise wait
+  // for ever.
   if (inheritance_.fuse && !inheritance_.fuse_quiet && !inheritance_.fuse_journal &&
       !FuseServer::resend_requests(inheritance_.fuse.get())) {
     inheritance_.fuse.reset();
@@ -33,7 +34,7 @@ Transports::Transports(Inheritance inheritance)
   }
 }
 
-bool Transports::at_home() const {
+bool Transports::state_directory_exists() const {
   struct stat held {};
   ::fstat(inheritance_.lock.get(), &held);
   struct stat named {};
@@ -45,7 +46,7 @@ std::shared_ptr<FuseServer> Transports::fuse_server() {
   const std::scoped_lock lock(mutex_);
   if (fuse_ && !fuse_->lost()) return fuse_;
   runtime_.unmount();
-  if (const auto obstacle = why_unavailable(Transport::kFuse)) fail(ErrorCode::kFailed, "{}", *obstacle);
+  if (const auto reason = why_unavailable(Transport::kFuse)) fail(ErrorCode::kFailed, "{}", *reason);
   renew_runtime_folder();
   UniqueFd journal = make_memory_file(kJournalLabel);
   fuse_ = std::make_shared<FuseServer>(runtime_.mount_point(), journal.get());
@@ -60,13 +61,13 @@ std::shared_ptr<FuseServer> Transports::fuse_server() {
 std::shared_ptr<UblkServer> Transports::ublk_server() {
   const std::scoped_lock lock(mutex_);
   if (ublk_) return ublk_;
-  if (const auto obstacle = why_unavailable(Transport::kUblk)) fail(ErrorCode::kFailed, "{}", *obstacle);
+  if (const auto reason = why_unavailable(Transport::kUblk)) fail(ErrorCode::kFailed, "{}", *reason);
   ublk_ = std::make_shared<UblkServer>(runtime_.owner());
   return ublk_;
 }
 
-// The socket's folder is in the state directory, so that a VMM keeps its way to it whatever becomes of /tmp.
-// Returns the socket's short path.
+// The socket's folder is in the state directory, so that a VMM can still reach it if /tmp is cleaned. Returns
+// the socket's short path.
 Path Transports::link_nbd_folder(const std::string& id) {
   const Path folder = files().exports() / id / kNbdFolder;
   make_directories(folder);
@@ -76,9 +77,9 @@ Path Transports::link_nbd_folder(const std::string& id) {
   return runtime_.nbd_socket(id);
 }
 
-// Needs the mutex.
+// The caller holds `mutex_`.
 void Transports::renew_runtime_folder() {
-  if (ending_ || !at_home() || !runtime_.renew()) return;
+  if (ending_ || !state_directory_exists() || !runtime_.renew()) return;
   for (const std::string& id : list_directory(files().exports())) {
     if (const Path folder = files().exports() / id / kNbdFolder; path_exists(folder))
       runtime_.link(id, folder);
@@ -116,7 +117,7 @@ pid_t Transports::ensure_keeper() {
   const std::scoped_lock lock(mutex_);
   if (ending_) return 0;
   if (!keeper_ || !keeper_is_current_ || keeper_->wait(Deadline::after({}))) {
-    // Two at once would both take over.
+    // Stop the old keeper first, since two keepers would both take over.
     keeper_.reset();
     keeper_.emplace(start_keeper(inheritance_));
     keeper_is_current_ = true;
@@ -135,7 +136,7 @@ void Transports::clear_leftovers() {
   });
 }
 
-void Transports::tend() {
+void Transports::maintain() {
   clear_leftovers();
   std::unique_lock lock(mutex_);
   renew_runtime_folder();
@@ -155,11 +156,11 @@ void Transports::restart() {
   inheritance_.become_daemon();
 }
 
-void Transports::give_way_to(int successor) {
+void Transports::hand_over_to_successor(int successor) {
   try {
     const std::scoped_lock lock(mutex_);
     if (fuse_) fuse_->stop();
-    keeper_.reset();  // two at once would both take over
+    keeper_.reset();  // or the keeper and the successor would both take over
     inheritance_.send(successor);
     ::_exit(0);
   } catch (const Error&) {
@@ -167,7 +168,7 @@ void Transports::give_way_to(int successor) {
   }
 }
 
-void Transports::hand_over() {
+void Transports::hand_over_to_keeper() {
   ensure_keeper();
   ::_exit(0);
 }
@@ -181,7 +182,7 @@ void Transports::shut_down() {
   fuse_.reset();
   inheritance_.fuse.reset();
   ublk_.reset();
-  if (at_home()) ::unlink(files().socket().c_str());
+  if (state_directory_exists()) ::unlink(files().socket().c_str());
 }
 
 }  // namespace aenv::block

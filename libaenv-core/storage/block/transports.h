@@ -19,34 +19,36 @@ namespace aenv::block {
 // the FUSE mount, the inheritance and the keeper. Thread-safe.
 class Transports {
  public:
-  // Clears away what a dead daemon left and nobody can take over.
+  // Removes whatever a dead daemon left that cannot be taken over.
   explicit Transports(Inheritance inheritance);
 
   [[nodiscard]] const DaemonFiles& files() const { return inheritance_.files; }
   // Differs between boots, and between copies of a state directory.
   [[nodiscard]] const std::string& origin() const { return origin_; }
   // Whether the state directory is still where it was.
-  [[nodiscard]] bool at_home() const;
+  [[nodiscard]] bool state_directory_exists() const;
 
-  // Fills in the location.
+  // Starts serving a disk, and fills in `info.location`.
   std::unique_ptr<Endpoint> serve(ExportInfo& info, const std::shared_ptr<Disk>& disk);
-  // The same for an export of the last daemon, such that its users carry on. Null if they have been cut off.
+  // Like `serve`, for an export of the previous daemon, whose users carry on. Null if they have been cut off.
   std::unique_ptr<Endpoint> resume(ExportInfo& info, const std::shared_ptr<Disk>& disk);
   // Called once, when all exports have been resumed.
   void start();
 
-  // Returns its PID.
+  // Starts a keeper unless an up-to-date one is running, and returns its PID.
   pid_t ensure_keeper();
   // Housekeeping, a few times a second.
-  void tend();
+  void maintain();
 
   // Replaces this process with the installed program, and leaves all endpoints for it to resume.
   [[noreturn]] void restart();
-  // Leaves the same to the keeper.
-  [[noreturn]] void hand_over();
-  // Leaves it to the successor at the other end of a socket, or restarts if that has gone.
-  [[noreturn]] void give_way_to(int successor);
-  // After the last endpoint has gone: leaves nothing behind.
+  // Exits, and leaves all endpoints for the keeper to resume.
+  [[noreturn]] void hand_over_to_keeper();
+  // Sends the inheritance to the successor at the other end of a socket, and exits. If the successor has
+  // died, this restarts instead.
+  [[noreturn]] void hand_over_to_successor(int successor);
+  // Removes the keeper, the mount, the runtime folder and the socket. Call this after the last endpoint has
+  // been destroyed.
   void shut_down();
 
  private:
@@ -56,6 +58,8 @@ class Transports {
   Path link_nbd_folder(const std::string& id);
   void renew_runtime_folder();
 
+  // Keeps concurrent requests from each mounting FUSE or starting a keeper, and keeps a hand-over from
+  // passing on descriptors that are being replaced. It guards the fields below.
   std::mutex mutex_;
   Inheritance inheritance_;
   RuntimeFolder runtime_;

@@ -61,7 +61,7 @@ class UblkServer::DeviceEndpoint final : public Endpoint {
   const std::shared_ptr<UblkServer> server_;
   const ublk::DeviceId id_;
   const std::shared_ptr<Disk> disk_;
-  mutable std::mutex mutex_;
+  mutable std::mutex mutex_;  // keeps `lost` from looking at `device_` while a resize replaces it
   OwnedDevice device_;
 };
 
@@ -88,7 +88,7 @@ std::unique_ptr<Endpoint> UblkServer::serve(std::shared_ptr<Disk> disk, const st
     try {
       device = prepare(*id);
     } catch (const Error&) {
-      // Any number is better than none.
+      // Fall back to any free device number.
     }
   }
   if (const std::scoped_lock lock(mutex_); !device && !prepared_.empty()) {
@@ -115,7 +115,7 @@ std::unique_ptr<Endpoint> UblkServer::resume(std::shared_ptr<Disk> disk, const s
   }
 }
 
-// One try for each use, so that a host with no free slot is not pestered.
+// This tries once after each `serve`, so that a host with no free slot is not asked again and again.
 void UblkServer::refill() {
   if (!refill_wanted_.exchange(false)) return;
   for (;;) {

@@ -17,7 +17,7 @@ class UblkServer : public std::enable_shared_from_this<UblkServer> {
   // Devices are marked with `owner`, which is the same for every daemon of one state directory.
   explicit UblkServer(uint64_t owner);
 
-  // At `location` if that names a device number that is free.
+  // Serves a disk on a new device. It has the number that `location` names, if that number is free.
   std::unique_ptr<Endpoint> serve(std::shared_ptr<Disk> disk, const std::string& location);
   // Null if the last daemon left no device there that the kernel can hand over.
   std::unique_ptr<Endpoint> resume(std::shared_ptr<Disk> disk, const std::string& location);
@@ -37,11 +37,14 @@ class UblkServer : public std::enable_shared_from_this<UblkServer> {
   const std::shared_ptr<const ublk::Control> control_ = std::make_shared<ublk::Control>();
   const uint64_t owner_;
 
-  std::shared_mutex adding_;  // exclusive to look for orphans
-  std::mutex mutex_;
+  // Keeps remove_orphans, which takes it exclusively, from removing a device that was just added and is not
+  // yet in `owned_`.
+  std::shared_mutex adding_;
+  std::mutex mutex_;  // requests and the maintenance thread both change `owned_` and `prepared_`
   std::multiset<ublk::DeviceId> owned_;
   std::atomic<bool> refill_wanted_ = false;
-  std::vector<OwnedDevice> prepared_;  // last, since they leave `owned_` as they go
+  // Declared last, because destroying a device removes it from `owned_`.
+  std::vector<OwnedDevice> prepared_;
 };
 
 }  // namespace aenv::block

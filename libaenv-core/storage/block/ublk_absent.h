@@ -8,8 +8,8 @@
 
 namespace aenv::block {
 
-// Takes the place of storage/block/ublk.h where the kernel's headers or liburing are too old for ublk. None
-// is ever made, since why_unavailable says that ublk is unavailable.
+// Takes the place of storage/block/ublk.h where the kernel's headers or liburing are too old for ublk. No
+// instance is ever created, since why_unavailable says that ublk is unavailable.
 class UblkServer {
  public:
   explicit UblkServer(uint64_t /*owner*/) { fail(ErrorCode::kFailed, "this aenv was built without ublk"); }

@@ -21,7 +21,7 @@ constexpr std::string_view kCharacterName = "ublkc";
 constexpr int kAddAttempts = 5;
 
 // Stopping a device first writes out its dirty pages.
-Deadline patience() { return Deadline::after(std::chrono::minutes(2)); }
+Deadline command_deadline() { return Deadline::after(std::chrono::minutes(2)); }
 
 ublksrv_ctrl_cmd about(DeviceId id, uint64_t number = 0) {
   return {.dev_id = id, .queue_id = UINT16_MAX, .data = {number}};
@@ -53,7 +53,7 @@ Path character_path(DeviceId id) { return fmt::format("/dev/{}{}", kCharacterNam
 std::optional<DeviceId> device_at(std::string_view location) { return number_after(kBlockPrefix, location); }
 
 Control::Control() : fd_(open_file("/dev/ublk-control", O_RDWR)) {
-  modern_ = send(encode(kGetFeatures), about(kAnyDevice, &features_), patience()) >= 0;
+  modern_ = send(encode(kGetFeatures), about(kAnyDevice, &features_), command_deadline()) >= 0;
 }
 
 uint32_t Control::encode(uint32_t command) const {
@@ -70,7 +70,8 @@ void Control::prepare_queue_command(io_uring_sqe* entry, int device, uint32_t co
                   modern_ ? static_cast<uint32_t>(_IOWR('u', command, ublksrv_io_cmd)) : command, body);
 }
 
-// A ring for each command, so that one that waits holds up no other, and is cancelled with its ring.
+// Each command gets a ring of its own, so that a command that waits delays no other, and is cancelled with
+// its ring.
 int Control::send(uint32_t operation, const ublksrv_ctrl_cmd& body, Deadline deadline) const noexcept {
   io_uring ring{};
   if (const int error = io_uring_queue_init(1, &ring, IORING_SETUP_SQE128)) return error;
@@ -89,7 +90,7 @@ int Control::send(uint32_t operation, const ublksrv_ctrl_cmd& body, Deadline dea
 }
 
 void Control::require(uint32_t command, const ublksrv_ctrl_cmd& body, std::string_view doing) const {
-  const int result = send(encode(command), body, patience());
+  const int result = send(encode(command), body, command_deadline());
   if (result < 0) throw system_error(-result, fmt::format("{} {}", doing, block_path(body.dev_id).native()));
 }
 
@@ -115,14 +116,14 @@ DeviceInfo Control::add(const DeviceInfo& wanted) const {
   DeviceInfo info{};
   add_patiently([&] {
     info = wanted;
-    return send(encode(UBLK_CMD_ADD_DEV), about(wanted.dev_id, &info), patience());
+    return send(encode(UBLK_CMD_ADD_DEV), about(wanted.dev_id, &info), command_deadline());
   });
   return info;
 }
 
 std::optional<DeviceInfo> Control::find(DeviceId id) const {
   DeviceInfo info{};
-  if (send(encode(UBLK_CMD_GET_DEV_INFO), about(id, &info), patience()) < 0) return std::nullopt;
+  if (send(encode(UBLK_CMD_GET_DEV_INFO), about(id, &info), command_deadline()) < 0) return std::nullopt;
   return info;
 }
 
@@ -159,15 +160,16 @@ void Control::end_recovery(DeviceId id) const {
 }
 
 void Control::stop(DeviceId id) const noexcept {
-  [[maybe_unused]] const int result = send(encode(UBLK_CMD_STOP_DEV), about(id), patience());
+  [[maybe_unused]] const int result = send(encode(UBLK_CMD_STOP_DEV), about(id), command_deadline());
 }
 
 void Control::remove(DeviceId id) const noexcept {
   if (modern_) {
-    const int result = send(encode(kRemoveWithoutWaiting), about(id), patience());
+    const int result = send(encode(kRemoveWithoutWaiting), about(id), command_deadline());
     if (result >= 0 || result == -ENODEV) return;
   }
-  // An older kernel removes it at once too, and then waits for the last user.
+  // An older kernel also removes the device at once, but then waits for its last user, hence the short
+  // deadline.
   [[maybe_unused]] const int result =
       send(encode(UBLK_CMD_DEL_DEV), about(id), Deadline::after(std::chrono::seconds(2)));
 }

@@ -29,7 +29,8 @@ Path character_path(DeviceId id);
 // The inverse of block_path.
 std::optional<DeviceId> device_at(std::string_view location);
 
-// Repeats a request for a device, which gives a negative errno or 0, a few times while no slot is free.
+// Calls `try_to_add`, which returns 0 or a negative errno, and retries a few times while no device slot is
+// free.
 void add_patiently(const std::function<int()>& try_to_add);
 
 // Any thread may call. Refusals carry the kernel's errno.
@@ -42,7 +43,7 @@ class Control {
   void prepare_queue_command(io_uring_sqe* entry, int device, uint32_t command,
                              const ublksrv_io_cmd& body) const;
 
-  // Returns what the kernel made of the request.
+  // Adds a device, and returns the number and features that the kernel gave it.
   [[nodiscard]] DeviceInfo add(const DeviceInfo& wanted) const;
   [[nodiscard]] std::optional<DeviceInfo> find(DeviceId id) const;
   [[nodiscard]] static std::vector<DeviceId> list();

@@ -108,16 +108,16 @@ void Device::start(std::shared_ptr<Disk> disk) {
   use_no_scheduler(id());
 }
 
-// The disk comes first, since a request may arrive as soon as a queue has asked for one.
+// Set the disk first, since a request may arrive as soon as a queue has asked for one.
 void Device::recover(std::shared_ptr<Disk> disk) {
   set_disk(std::move(disk));
   start_queues();
   control_->end_recovery(id());
 }
 
-// The queues go on until the device has stopped, since that writes out its dirty pages.
+// The queues keep running until the device has stopped, since stopping writes out its dirty pages.
 void Device::remove() noexcept {
-  // If someone else has removed it, its number is ours for as long as we have it open.
+  // Even if someone else has removed the device, its number cannot be reused while we have it open.
   control_->stop(id());
   if (stop_event_) ::eventfd_write(stop_event_.get(), 1);
   queues_.clear();

@@ -20,7 +20,7 @@ class Device {
   Device& operator=(const Device&) = delete;
   ~Device();
 
-  // What to add for a daemon, which marks its devices with `owner`.
+  // The settings with which to add a device for a daemon that marks its devices with `owner`.
   static DeviceInfo wanted(const Control& control, DeviceId id, uint64_t owner);
 
   [[nodiscard]] DeviceId id() const { return info_.dev_id; }
@@ -42,7 +42,7 @@ class Device {
   const DeviceInfo info_;
   UniqueFd fd_;
   UniqueFd stop_event_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // the queues' threads are already running when `disk_` is set
   std::shared_ptr<Disk> disk_;
   std::atomic<bool> ended_ = false;
   std::vector<std::jthread> queues_;

@@ -140,7 +140,8 @@ class Queue {
     }
   }
 
-  // Only where we do the copying: otherwise the kernel may fill a buffer at any moment, and tell us later.
+  // Starts the idle timer, which releases the buffers. That is safe only if we do the copying. Otherwise the
+  // kernel may fill a buffer at any moment, and tell us later.
   void note_use() {
     used_ = true;
     if (user_copy_ && !ticking_) await_tick();

@@ -14,7 +14,7 @@ struct QueueSetup {
   DeviceInfo device;
   int device_fd;
   uint16_t queue;
-  int stop_event;  // ends the queue without a word to the kernel
+  int stop_event;  // ends the queue without telling the kernel
   // Called at the first request, which comes only once the device has been started.
   std::function<std::shared_ptr<Disk>()> disk;
 };

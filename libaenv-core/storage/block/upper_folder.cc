@@ -3,7 +3,8 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "storage/layer/merge.h"
@@ -28,8 +29,9 @@ std::optional<uint64_t> generation_of(const std::string& name) {
   return parse_unsigned(parts[0]);
 }
 
-// Whether the newest generation was being cut, and so may be someone's layer by now. A second name alone does
-// not say so, since `cp -al` gives one to every file; but after a power cut there is nothing else to go by.
+// Whether the newest generation was being cut, and so may be someone's layer by now. A second hard link alone
+// does not prove that, since `cp -al` gives one to every file. After a power cut, though, it is the only
+// evidence.
 bool was_being_cut(const Path& data, const Path& index) {
   struct stat status {};
   if (::stat(data.c_str(), &status) != 0 || status.st_nlink == 1) return false;
@@ -62,38 +64,38 @@ UpperFolder::UpperFolder(Path path) : path_(std::move(path)) {
   if (!lock_) fail(ErrorCode::kFailed, "{} is in use by another export", path_.native());
 }
 
-// A child that another thread is starting shares the lock until it runs its program.
+// Unlock explicitly: a child that another thread is starting shares the lock until it runs its program.
 UpperFolder::~UpperFolder() { ::flock(lock_->fd(), LOCK_UN); }
 
-std::optional<UpperFolder::Manifest> UpperFolder::read_manifest(const Path& path) {
+void serialize(Codec& codec, DiskManifest& manifest) {
+  uint64_t format = kFolderFormat;
+  codec.required("format", format);
+  if (format != kFolderFormat) fail(ErrorCode::kFailed, "was written by a newer version; upgrade aenv");
+  codec.required("size_bytes", manifest.size_bytes);
+  codec.required("layers", manifest.layers);
+  codec.required("first_generation", manifest.first_generation);
+}
+
+std::optional<DiskManifest> UpperFolder::read_manifest(const Path& path) {
   const Path file = path / kManifestName;
   const std::string text = read_file_if_exists(file).value_or("");
   if (all_zero(as_bytes(text))) return std::nullopt;
-  const Json json = parse_json(text, file.native());
-  return decoding(file.native(), [&] {
-    if (json.at("format").get<uint64_t>() != kFolderFormat) {
-      fail(ErrorCode::kFailed, "was written by a newer version; upgrade aenv");
-    }
-    Manifest manifest{json.at("size_bytes"), json.at("layers"), json.at("first_generation")};
-    for (const std::string& name : manifest.layers) {
-      if (name.find('/') != std::string::npos) fail(ErrorCode::kDamaged, "names a layer outside its folder");
-    }
-    return manifest;
-  });
+  auto manifest = from_json_text<DiskManifest>(text, file.native());
+  for (const std::string& name : manifest.layers) {
+    if (name.find('/') != std::string::npos)
+      fail(ErrorCode::kDamaged, "{}: names a layer outside its folder", file.native());
+  }
+  return manifest;
 }
 
-void UpperFolder::write_manifest(const Manifest& manifest, Durability durability) {
-  const Json json{{"format", kFolderFormat},
-                  {"size_bytes", manifest.size_bytes},
-                  {"layers", manifest.layers},
-                  {"first_generation", manifest.first_generation}};
-  write_file_atomically(path_ / kManifestName, dump_json(json) + "\n", durability);
+void UpperFolder::write_manifest(const DiskManifest& manifest, Durability durability) {
+  write_file_atomically(path_ / kManifestName, to_json_text(manifest) + "\n", durability);
   manifest_ = manifest;
   size_bytes_ = manifest.size_bytes;
 }
 
 std::optional<std::vector<Path>> UpperFolder::base_layers(const Path& path) {
-  const std::optional<Manifest> manifest = read_manifest(path);
+  const std::optional<DiskManifest> manifest = read_manifest(path);
   if (!manifest) return std::nullopt;
   std::vector<Path> paths;
   for (const std::string& name : manifest->layers) paths.push_back(path / name);
@@ -122,7 +124,7 @@ std::vector<std::string> UpperFolder::link_layers(const std::vector<Path>& layer
 
 UpperFolder::Contents UpperFolder::open(const std::vector<Path>& layers, uint64_t size_bytes,
                                         StackCache& stacks) {
-  if (std::optional<Manifest> manifest = read_manifest(path_)) {
+  if (std::optional<DiskManifest> manifest = read_manifest(path_)) {
     manifest_ = std::move(*manifest);
     size_bytes_ = manifest_.size_bytes;
     return recover(stacks);
@@ -143,8 +145,8 @@ void UpperFolder::create(const std::vector<Path>& layers, uint64_t size_bytes) {
   write_manifest({size_bytes, link_layers(layers), 0}, Durability::kCrash);
 }
 
-// The manifest is synced before any flush returns, so what lies here without one was never promised to
-// anyone.
+// Removes what an interrupted `create` left. The manifest is synced before any flush returns, so files
+// without a manifest hold no data that was ever acknowledged as durable.
 void UpperFolder::clear_unfinished() {
   std::vector<std::string> names = list_directory(path_);
   std::erase(names, "lost+found");
@@ -204,8 +206,8 @@ layer::Layer UpperFolder::recover_cut(uint64_t generation) {
     if (log && log->from_this_boot()) {
       return log->sealed() ? layer::Layer::open(data) : layer::Upper::recover(data, std::move(*log))->seal();
     }
-    // After a power cut only the flushed part can be believed, and the file must not be touched: whoever has
-    // its other name may have synced and published it.
+    // After a power cut only the flushed part can be trusted, so that part is copied. The file itself must
+    // not be touched: whoever has its other name may have synced and published it.
     std::vector<layer::Layer> flushed;
     if (log && log->synced_count() > 0) {
       const auto source = std::make_shared<layer::FileSource>(data);
@@ -226,7 +228,7 @@ layer::Layer UpperFolder::recover_cut(uint64_t generation) {
   return layer::Layer::open(finished);
 }
 
-// What a rebase has replaced, or had prepared when it was interrupted.
+// Removes the files that a rebase has replaced, or had prepared when it was interrupted.
 void UpperFolder::remove_strays() {
   for (const std::string& name : list_directory(path_)) {
     const bool unlisted = name.starts_with(kLinkPrefix) &&
@@ -249,7 +251,7 @@ std::vector<Path> UpperFolder::layer_paths() const {
 
 bool UpperFolder::is_last_cut(const Path& path) const {
   std::error_code ignored;
-  // In the order of the rename that `sync` may be making.
+  // `sync` may be renaming N.data to N.layer just now. Checking in that order cannot miss both.
   return newest_ > 0 && (std::filesystem::equivalent(path, file_of(newest_ - 1, kData), ignored) ||
                          std::filesystem::equivalent(path, file_of(newest_ - 1, kLayer), ignored));
 }

@@ -14,14 +14,25 @@ namespace aenv::block {
 // Throws kUsage unless a writable disk may grow to `size_bytes`.
 void check_new_size(uint64_t size_bytes, uint64_t present_bytes);
 
-// A name in the folder that a caller may cut to. It follows its layer if a power cut has that copied.
+// A name in the upper's folder that a caller may use as the destination of a restack. If recovery from a
+// power cut copies that layer, this name is linked to the copy.
 constexpr const char* kPendingCut = ".cut";
 
+// The contents of disk.json in an upper's folder.
+struct DiskManifest {
+  uint64_t size_bytes = 0;
+  std::vector<std::string> layers;  // the names of the links to the base layers, bottom first
+  uint64_t first_generation = 0;    // a rebase has replaced the earlier ones
+};
+
 // The files of one writable disk, as aenv-layer(5) describes them: links to the layers that it started from,
-// and numbered generations, each an upper that a restack turns into a layer. Which files exist says how far
-// each generation has got, so a restack has nothing to sync and nothing to rewrite.
+// and numbered generations, each an upper that a restack turns into a layer. Which files exist shows the
+// state of each generation, so a restack has nothing to sync and nothing to rewrite:
+//   writable  N.data and N.index, and no later generation.
+//   cut       A later generation exists, and N.data has a second name. It is sealed in place soon after.
+//   durable   N.data has been synced and renamed to N.layer, and N.index is no longer needed.
 //
-// `sync` may run beside anything. The other changes are made by one thread at a time.
+// `sync` may run at the same time as any other method. Only one thread at a time may make other changes.
 class UpperFolder {
  public:
   struct Contents {
@@ -29,14 +40,15 @@ class UpperFolder {
     std::shared_ptr<layer::Upper> upper;
   };
 
-  // Makes the folder if need be, and locks it. One that is in use is an error.
+  // Creates the folder if need be, and locks it. A folder that another export is using is an error.
   explicit UpperFolder(Path path);
   ~UpperFolder();
 
   // The layers that the disk in a folder started from. Empty if there is no disk.
   static std::optional<std::vector<Path>> base_layers(const Path& path);
 
-  // The disk that is here, recovered; else a new one over `layers`, of at least `size_bytes`.
+  // Recovers the disk that is in the folder. If there is none, creates one over `layers`, of at least
+  // `size_bytes`.
   Contents open(const std::vector<Path>& layers, uint64_t size_bytes, StackCache& stacks);
 
   [[nodiscard]] uint64_t size_bytes() const { return size_bytes_; }
@@ -52,18 +64,12 @@ class UpperFolder {
   // Durably puts `layers` in place of all the sealed ones.
   void rebase(const std::vector<Path>& layers);
   void resize(uint64_t size_bytes);
-  // Makes durable all but the contents of uppers. Costs nothing when there is nothing new.
+  // Makes everything durable except the contents of unsealed uppers. Costs nothing when there is nothing new.
   void sync();
 
  private:
-  struct Manifest {
-    uint64_t size_bytes = 0;
-    std::vector<std::string> layers;
-    uint64_t first_generation = 0;
-  };
-
-  static std::optional<Manifest> read_manifest(const Path& path);
-  void write_manifest(const Manifest& manifest, Durability durability);
+  static std::optional<DiskManifest> read_manifest(const Path& path);
+  void write_manifest(const DiskManifest& manifest, Durability durability);
   [[nodiscard]] Path file_of(uint64_t generation, std::string_view kind) const;
   [[nodiscard]] std::shared_ptr<layer::Upper> create_upper(uint64_t generation, layer::Uuid parent) const;
   std::vector<std::string> link_layers(const std::vector<Path>& layers);
@@ -76,13 +82,15 @@ class UpperFolder {
   void sync_locked();
 
   const Path path_;
-  std::optional<FileLock> lock_;
+  std::optional<FileLock> lock_;  // keeps two exports from writing to one disk
   uint64_t size_bytes_ = 0;
 
+  // Keeps a flush from returning while another is still syncing, and keeps a rebase or a resize from changing
+  // the manifest or removing files during a sync. It guards the fields down to `first_unlisted_`.
   mutable std::mutex sync_mutex_;
-  Manifest manifest_;
+  DiskManifest manifest_;
   bool base_synced_ = false;
-  bool sync_failed_ = false;     // for good
+  bool sync_failed_ = false;     // once set, every later sync fails
   uint64_t first_unsynced_ = 0;  // earlier generations are durable layers
   uint64_t first_unlisted_ = 0;  // the names of earlier generations are durable
 

@@ -9,7 +9,7 @@
 namespace aenv::block {
 
 struct Workers::Queue {
-  std::mutex mutex;
+  std::mutex mutex;  // keeps a thread from exiting as idle just as a job is queued for it
   std::condition_variable filled;
   std::deque<std::function<void()>> jobs;
   unsigned max_threads = 0;
@@ -51,7 +51,7 @@ void Workers::run(std::function<void()> job) {
   try {
     std::thread([queue = queue_] { queue->work(std::chrono::seconds(2)); }).detach();
   } catch (const std::system_error&) {
-    // The host has no thread to spare. Slow is better than never.
+    // The host cannot start another thread, so run the job on this one.
     queue_->work(std::chrono::seconds(0));
   }
 }

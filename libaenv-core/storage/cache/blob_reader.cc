@@ -4,8 +4,7 @@
 
 #include <array>
 
-#include "base/json.h"
-#include "base/rpc.h"
+#include "base/error.h"
 #include "base/socket.h"
 #include "storage/cache/fetcher_link.h"
 
@@ -48,8 +47,11 @@ void BlobReader::read_through(uint64_t offset_bytes, MutableBytes buffer) const 
 
 void BlobReader::forget(uint64_t offset_bytes, uint64_t length_bytes) const {
   ask_fetcher(state_directory_,
-              {{"op", "forget"}, {"stub", stub_text_}, {"offset", offset_bytes}, {"length", length_bytes}},
-              [](int socket) { receive_reply(socket, kFetcherPeer, Deadline::after(kFetcherPatience)); });
+              {.op = FetcherOp::kForget,
+               .stub = stub_text_,
+               .offset_bytes = offset_bytes,
+               .length_bytes = length_bytes},
+              [](FetcherReplies& replies) { replies.next(Deadline::after(kFetcherPatience)); });
 }
 
 void BlobReader::watch(bool may_launch) {
@@ -58,11 +60,11 @@ void BlobReader::watch(bool may_launch) {
     UniqueFd socket = may_launch ? connect_to_fetcher(state_directory_)
                                  : try_connect_unix(fetcher_socket(state_directory_));
     if (!socket) return;
-    send_to_fetcher(socket.get(), {{"op", "watch"}, {"stub", stub_text_}});
+    send_to_fetcher(socket.get(), {.op = FetcherOp::kWatch, .stub = stub_text_});
     watch_ = std::move(socket);
     reporting_ = true;
   } catch (const Error&) {
-    // What is cached can be read without a fetcher, and a miss will say why there is none.
+    // Cached chunks can be read without a fetcher, and the first cache miss will report why there is none.
   }
 }
 
@@ -78,7 +80,7 @@ void BlobReader::report(uint64_t offset_bytes, uint64_t length_bytes) {
   std::array<std::byte, kReportBytes> message{};
   store_le(&message[0], offset_bytes);
   store_le(&message[8], length_bytes);
-  // So small a message goes whole or not at all.
+  // A message this small is sent whole or not at all.
   ::send(watch_.get(), message.data(), message.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 

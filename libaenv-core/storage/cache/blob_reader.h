@@ -8,8 +8,8 @@
 
 namespace aenv::cache {
 
-// Reads a remote blob: what is cached straight from its file, and the rest through the fetcher, which is kept
-// running meanwhile. Any thread may call. Ranges must lie inside the blob.
+// Reads a remote blob. Cached chunks come straight from the cache's file, and the rest through the fetcher,
+// which stays running while a reader exists. Any thread may call. Ranges must lie inside the blob.
 class BlobReader {
  public:
   BlobReader(Path state_directory, Stub stub);
@@ -18,7 +18,7 @@ class BlobReader {
 
   // While the source is down this waits, up to the setting fetch-timeout; the error is then kRetry.
   void read(uint64_t offset_bytes, MutableBytes buffer);
-  // The same, but what it fetches does not enter the cache.
+  // Like `read`, but what it fetches does not enter the cache.
   void read_through(uint64_t offset_bytes, MutableBytes buffer) const;
   // Makes the next read of these bytes fetch them again.
   void forget(uint64_t offset_bytes, uint64_t length_bytes) const;
@@ -34,9 +34,10 @@ class BlobReader {
   const Stub stub_;
   const std::string stub_text_;
 
-  std::mutex file_mutex_;
+  std::mutex file_mutex_;  // one read may replace `file_` while another copies the pointer
   std::shared_ptr<const ChunkFile> file_;
 
+  // Keeps concurrent reads from reconnecting or closing the watch connection while another uses it.
   std::mutex watch_mutex_;
   UniqueFd watch_;  // empty while no fetcher runs
   Deadline next_watch_ = Deadline::never();

@@ -13,13 +13,14 @@ namespace {
 constexpr std::string_view kWhat = "the block cache";
 constexpr uint64_t kWordBytes = sizeof(uint32_t);
 
-// Never 0, which means absent. The seed keeps one chunk's bytes from passing for another's.
+// Never 0, which marks an absent chunk. The chunk's number is the seed, so that one chunk's bytes cannot pass
+// for another's.
 uint32_t checksum(uint64_t chunk, ByteView data) {
   const auto* bytes = reinterpret_cast<const unsigned char*>(data.data());
   return std::max(crc32_gzip_refl(static_cast<uint32_t>(chunk), bytes, data.size()), 1U);
 }
 
-// The form in which the checksum of a vouched chunk is stored.
+// A chunk with Trust::kVouched has its checksum stored inverted.
 uint32_t vouched(uint32_t checksum) { return std::max(~checksum, 1U); }
 
 bool try_pread(int fd, MutableBytes buffer, uint64_t offset_bytes) {

@@ -7,7 +7,7 @@
 
 namespace aenv::cache {
 
-// What is fetched, checked and evicted as one.
+// A chunk is the unit in which blobs are fetched, checked and evicted.
 constexpr uint64_t kChunkBytes = 32 * kKiB;
 
 inline Path blocks_folder(const Path& state_directory) { return state_directory / "cache/blocks"; }
@@ -30,8 +30,9 @@ void copy_from_chunk(uint64_t chunk, ByteView data, uint64_t offset_bytes, Mutab
 enum class Verdict : uint32_t { kNone = 0, kGood = 0x646f6f67, kBad = 0x21646162 };
 
 // The cached parts of one blob, in a sparse file: the verdict, a checksum for each chunk, then the chunks. A
-// chunk is present only if it matches its checksum. So nothing is ever synced or locked: what a crash, damage
-// or a concurrent eviction leaves is simply absent. Any thread may call; one process writes.
+// chunk is present only if it matches its checksum. So the file is never synced or locked: whatever a crash,
+// damage or a concurrent eviction has spoilt simply counts as absent. Any thread may call, but only one
+// process writes.
 class ChunkFile {
  public:
   // With an empty descriptor every chunk is absent.
@@ -43,7 +44,8 @@ class ChunkFile {
   [[nodiscard]] uint64_t chunk_count() const { return chunk_count_; }
   [[nodiscard]] uint64_t chunk_size_bytes(uint64_t chunk) const;
 
-  // Fills in a read's part of one chunk. False if that is absent, or was written with less trust.
+  // Fills in the part of a read that lies in one chunk. False if the chunk is absent, or was written with
+  // less trust than `required`.
   [[nodiscard]] bool read(uint64_t chunk, uint64_t offset_bytes, MutableBytes buffer,
                           Trust required = Trust::kNone) const;
   // For each chunk, whether it has a checksum. Reading may still find it damaged.
@@ -51,7 +53,7 @@ class ChunkFile {
   [[nodiscard]] uint64_t listed_bytes() const;
   [[nodiscard]] Verdict verdict() const;
 
-  // These two withdraw a good verdict.
+  // `write` and `erase` reset a verdict of kGood to kNone.
   void write(uint64_t chunk, ByteView data, Trust trust = Trust::kNone) const;
   // False if the filesystem cannot give the space back.
   bool erase(ChunkRange chunks) const;
@@ -67,7 +69,7 @@ class ChunkFile {
   uint64_t data_offset_bytes_;
 };
 
-// The blob's file in the cache, for reading. One that cannot be opened is as good as an empty one.
+// Opens the blob's file in the cache for reading. A file that cannot be opened is treated as empty.
 ChunkFile open_cached(const Path& state_directory, const Stub& stub);
 // A range of the blob, up to the first chunk that is absent. The caller must check it.
 std::string read_cached(const Path& state_directory, const Stub& stub, uint64_t offset_bytes,

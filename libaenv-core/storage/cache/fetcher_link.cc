@@ -4,7 +4,8 @@
 
 #include <thread>
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/lock.h"
 #include "base/process.h"
 #include "base/rpc.h"
@@ -18,7 +19,7 @@ namespace {
 
 constexpr int kMaxAttempts = 5;
 
-// A full disk is no reason not to serve.
+// If the log cannot be opened, as on a full disk, the fetcher runs without one.
 UniqueFd open_log(const Path& state_directory) {
   UniqueFd log(::open(fetcher_log(state_directory).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
   return log ? std::move(log) : open_file("/dev/null", O_WRONLY);
@@ -29,32 +30,27 @@ void launch(const Path& state_directory, const FileLock& lock) {
   const UniqueFd listener = listen_unix(fetcher_socket(state_directory));
   const UniqueFd log = open_log(state_directory);
   spawn_shared({.program = companion(kFetcherProgram),
-                .arguments = {std::string(kFetcherWord), state_directory.native()},
+                .arguments = {std::string(kFetcherArgument), state_directory.native()},
                 .fds = {-1, -1, log.get(), lock.fd(), listener.get()}});
 }
 
-// The fetcher repeats its first reply for as long as bytes are arriving.
-void await_transfer(int socket) {
-  Json reply = receive_reply(socket, kFetcherPeer, Deadline::after(kFetcherPatience));
-  while (reply.is_number_unsigned()) {
-    const Milliseconds allowed(reply.get<uint64_t>());
-    reply = receive_reply(socket, kFetcherPeer, Deadline::after(allowed + kFetcherPatience));
+// Waits for the final reply to a kRead or a kAdmit. Each earlier reply is the number of milliseconds within
+// which the next will come.
+void await_transfer(FetcherReplies& replies) {
+  for (std::optional<Milliseconds> allowed = Milliseconds(0); allowed;) {
+    allowed = replies.next(Deadline::after(*allowed + kFetcherPatience))
+                  .as<std::optional<Milliseconds>>("the reply of the fetcher");
   }
 }
 
-// A fetcher outlives an upgrade for as long as a guest reads through it.
-bool is_refusal_of_older_fetcher(const Error& error) {
-  return std::string_view(error.what()).find("the running fetcher is too old") != std::string_view::npos;
-}
-
-// Its readers start another.
+// Stops the running fetcher, and waits for it to exit. Its other readers will reconnect to a new one.
 void end_fetcher(const Path& state_directory) try {
   const UniqueFd socket = try_connect_unix(fetcher_socket(state_directory));
   if (!socket) return;
-  send_to_fetcher(socket.get(), {{"op", "stop"}});
+  send_to_fetcher(socket.get(), {.op = FetcherOp::kStop});
   const Deadline deadline = Deadline::after(kFetcherPatience);
-  const Json answer = receive_reply(socket.get(), kFetcherPeer, deadline);
-  if (const UniqueFd process = ProcessId::parse(answer.get<std::string>()).open())
+  const Document reply = receive_result(socket.get(), kFetcherPeer, deadline);
+  if (const UniqueFd process = reply.as<ProcessId>("the reply of the fetcher").open())
     wait_readable(process.get(), deadline);
 } catch (const Error& error) {
   if (error.code() != ErrorCode::kDisconnected) throw;
@@ -69,6 +65,7 @@ UniqueFd connect_to_fetcher(const Path& state_directory) {
       fail(ErrorCode::kNotFound, "the state directory {} is gone", state_directory.native());
     }
     make_directories(fetcher_folder(state_directory), 0700);
+    // The fetcher inherits this lock and holds it until it exits, so two readers cannot both start one.
     if (const auto lock = FileLock::try_acquire(fetcher_lock(state_directory), LockMode::kExclusive)) {
       launch(state_directory, *lock);
       if (UniqueFd socket = try_connect_unix(fetcher_socket(state_directory))) return socket;
@@ -79,19 +76,33 @@ UniqueFd connect_to_fetcher(const Path& state_directory) {
   fail(ErrorCode::kRetry, "the fetcher holds {} and does not answer", fetcher_lock(state_directory).native());
 }
 
-void send_to_fetcher(int socket, Json request) {
-  request["access"] = known_access();
-  send_message(socket, request, kFetcherPeer, Deadline::after(kFetcherPatience));
+void send_to_fetcher(int socket, FetcherRequest request) {
+  request.access = known_access();
+  send_document(socket, Document::of(request), kFetcherPeer, Deadline::after(kFetcherPatience));
 }
 
-void ask_fetcher(const Path& state_directory, const Json& request, const std::function<void(int)>& receive) {
+Document FetcherReplies::next(Deadline deadline) {
+  std::variant<Document, ErrorMessage> reply = receive_result_or_error(socket(), kFetcherPeer, deadline);
+  const auto* message = std::get_if<ErrorMessage>(&reply);
+  if (message == nullptr) return std::get<Document>(std::move(reply));
+  // A fetcher outlives an upgrade for as long as a guest reads through it. That of release 9e763e8, whose
+  // errors have no code, refuses kSaved and kAdmit with a general failure that has no errno. If such a
+  // failure has another cause, replacing the fetcher does no harm, and the new one reports the cause again.
+  fetcher_is_outdated_ = message->code.empty() && message->error_number == 0 &&
+                         message->exit_status == exit_status_of(ErrorCode::kFailed);
+  throw message->to_error();
+}
+
+void ask_fetcher(const Path& state_directory, const FetcherRequest& request,
+                 const std::function<void(FetcherReplies&)>& receive) {
   for (int attempt = 1;; ++attempt) {
+    FetcherReplies replies;
     try {
-      const UniqueFd socket = connect_to_fetcher(state_directory);
-      send_to_fetcher(socket.get(), request);
-      return receive(socket.get());
+      replies = FetcherReplies(connect_to_fetcher(state_directory));
+      send_to_fetcher(replies.socket(), request);
+      return receive(replies);
     } catch (const Error& error) {
-      if (is_refusal_of_older_fetcher(error)) {
+      if (replies.fetcher_is_outdated()) {
         end_fetcher(state_directory);
       } else if (error.code() != ErrorCode::kDisconnected && error.code() != ErrorCode::kStopping) {
         throw;
@@ -108,17 +119,18 @@ void read_from_fetcher(const Path& state_directory, const std::string& stub_text
   const std::stop_token stop = patient != nullptr ? patient->stop_token() : std::stop_token();
   while (!buffer.empty()) {
     const MutableBytes part = buffer.first(std::min(buffer.size(), kMaxReadBytes));
-    Json request{{"op", "read"},
-                 {"stub", stub_text},
-                 {"offset", offset_bytes},
-                 {"length", part.size()},
-                 {"keep", purpose != Purpose::kDownload},
-                 {"for_peer", purpose == Purpose::kLend}};
-    if (patient != nullptr) request["timeout_ms"] = Milliseconds(kOutageAfter).count();
-    ask_fetcher(state_directory, request, [&](int socket) {
-      if (stop.stop_requested()) throw Error(ErrorCode::kRetry, "the export is being removed", ESHUTDOWN);
+    FetcherRequest request{.op = FetcherOp::kRead,
+                           .stub = stub_text,
+                           .offset_bytes = offset_bytes,
+                           .length_bytes = part.size(),
+                           .keep = purpose != Purpose::kDownload,
+                           .for_peer = purpose == Purpose::kLend};
+    if (patient != nullptr) request.timeout = kOutageAfter;
+    ask_fetcher(state_directory, request, [&](FetcherReplies& replies) {
+      if (stop.stop_requested()) fail(ErrorCode::kRetry, "the export is being removed");
+      const int socket = replies.socket();
       const std::stop_callback hang_up(stop, [socket] { ::shutdown(socket, SHUT_RDWR); });
-      await_transfer(socket);
+      await_transfer(replies);
       if (read_up_to(socket, part, kFetcherPeer, Deadline::after(kFetcherPatience)) < part.size()) {
         throw Error(ErrorCode::kDisconnected, "the fetcher went away in the middle of an answer");
       }
@@ -129,7 +141,7 @@ void read_from_fetcher(const Path& state_directory, const std::string& stub_text
 }
 
 void admit_stub(const Path& state_directory, const std::string& stub_text) {
-  ask_fetcher(state_directory, {{"op", "admit"}, {"stub", stub_text}}, await_transfer);
+  ask_fetcher(state_directory, {.op = FetcherOp::kAdmit, .stub = stub_text}, await_transfer);
 }
 
 }  // namespace aenv::cache

@@ -1,30 +1,20 @@
 #pragma once
 
-// Reaching the fetcher: the one process of a state directory that talks to repositories for all readers.
-//
-// A connection carries one request, framed as in base/rpc.h, whose "op" is one of these:
-//   read    A reply that is a number says within how many milliseconds the next will come. The bytes follow
-//           the first that is not.
-//   forget  Drops cached bytes that turned out to be wrong.
-//   watch   Lasts while a layer is open, and has no reply. The fetcher sends a Reporting byte whenever that
-//           changes, and until told not to, the reader sends each read's offset and length as two u64.
-//   saved   Its reply comes when the remote `layers` are leased. See storage/cache/saved_note.h.
-//   admit   For a stub with nothing to check reads by. Like `read`, but no bytes follow. Its layer has
-//           then been downloaded, unless its source can be trusted.
-//   start, finish, status, trim, stop: see image/lazy/control.h.
-// Its "access" lists the environments of storage/cache/source_access.h.
+// The client of the fetcher, which is the one process of a state directory that talks to repositories for all
+// readers. A connection carries one request, framed as in base/rpc.h. fetcher_request.h lists the requests.
 
 #include <functional>
 
+#include "base/codec.h"
 #include "base/file.h"
-#include "base/json_fwd.h"
+#include "storage/cache/fetcher_request.h"
 
 namespace aenv::cache {
 
 constexpr std::string_view kFetcherProgram = "aenv-cache";
 constexpr std::string_view kFetcherPeer = "the fetcher";
 // "aenv-cache __fetcher STATE" inherits the lock as descriptor 3 and the listener as 4.
-constexpr std::string_view kFetcherWord = "__fetcher";
+constexpr std::string_view kFetcherArgument = "__fetcher";
 constexpr std::chrono::seconds kFetcherPatience{30};
 constexpr uint64_t kMaxReadBytes = 16 * kMiB;
 
@@ -39,21 +29,42 @@ inline Path fetcher_log(const Path& state_directory) { return fetcher_folder(sta
 // Starts the fetcher if there is none, and does not wait for it to be ready.
 UniqueFd connect_to_fetcher(const Path& state_directory);
 
-void send_to_fetcher(int socket, Json request);
+// Adds this process's known_access to the request, and sends it.
+void send_to_fetcher(int socket, FetcherRequest request);
 
-// Sends the request, then lets `receive` read the answer. If the fetcher goes away, a new one is asked.
-void ask_fetcher(const Path& state_directory, const Json& request, const std::function<void(int)>& receive);
+// The fetcher's replies on one connection.
+class FetcherReplies {
+ public:
+  explicit FetcherReplies(UniqueFd socket = {}) : socket_(std::move(socket)) {}
+
+  [[nodiscard]] int socket() const { return socket_.get(); }
+  // Waits for the next reply, and returns its result or throws its error.
+  Document next(Deadline deadline);
+  // Whether `next` threw an error that may mean that the fetcher is too old for the request.
+  [[nodiscard]] bool fetcher_is_outdated() const { return fetcher_is_outdated_; }
+
+ private:
+  UniqueFd socket_;
+  bool fetcher_is_outdated_ = false;
+};
+
+// Sends the request, then lets `receive` read the replies. If the fetcher exits or is outdated, this starts a
+// new one and asks again.
+void ask_fetcher(const Path& state_directory, const FetcherRequest& request,
+                 const std::function<void(FetcherReplies&)>& receive);
 
 enum class Purpose {
   kRead,
   kDownload,  // what is fetched does not enter the cache
   kLend,      // for a peer, so no peer is asked
 };
-// Fills the buffer from the blob of an encoded stub. For one of the PatientReads it gives up sooner.
+// Fills the buffer from the blob of an encoded stub. Within a PatientReads::Scope it gives up after
+// kOutageAfter, since the caller then retries.
 void read_from_fetcher(const Path& state_directory, const std::string& stub_text, uint64_t offset_bytes,
                        MutableBytes buffer, Purpose purpose);
 
-// Call this before reading a layer whose stub has no trust of its own, and then look for the layer itself.
+// Call this before reading a layer whose stub has Trust::kNone. The fetcher may download the layer, so look
+// for its file in the store afterwards.
 void admit_stub(const Path& state_directory, const std::string& stub_text);
 
 }  // namespace aenv::cache

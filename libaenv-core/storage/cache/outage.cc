@@ -78,10 +78,12 @@ void PatientReads::persist(const Path& state_directory, const Digest& layer,
   }
 }
 
-// It is written in place, so that its lock stays, and so that it is never seen empty after the first time.
+// The note is overwritten in place, so that it stays locked and readers never see it empty after the first
+// write.
 void PatientReads::write_note(const Path& state_directory, const Digest& layer, std::string_view reason) try {
   if (!note_lock_) {
-    // Not the state directory itself, which may have been removed on purpose.
+    // Create only this folder and not its parents, since the state directory may have been removed on
+    // purpose.
     std::error_code ignored;
     std::filesystem::create_directory(notes_folder(state_directory), ignored);
     note_path_ = notes_folder(state_directory) / random_hex(16);
@@ -92,7 +94,7 @@ void PatientReads::write_note(const Path& state_directory, const Digest& layer, 
                   printable(reason.substr(0, kMaxReasonBytes)), format_time(wall_time()));
   pwrite_all(open_file(note_path_, O_WRONLY).get(), as_bytes(text), 0, note_path_.native());
 } catch (const Error&) {
-  // The read must wait even if it cannot say so.
+  // The read must keep waiting even if the note cannot be written.
 }
 
 void PatientReads::end_wait() {

@@ -1,7 +1,7 @@
 #pragma once
 
-// Reads of remote layers that wait for their source for as long as it takes. A guest does not survive a
-// failed read of its memory, and a filesystem may not survive one of its disk.
+// Reads of remote layers that wait out an outage of their source, however long it lasts. A guest does not
+// survive a failed read of its memory, and a filesystem may not survive a failed read of its disk.
 
 #include <functional>
 #include <mutex>
@@ -16,8 +16,8 @@
 
 namespace aenv::cache {
 
-// Makes the reads of one export wait. While any of them does, a locked file in the state directory says what
-// for. Thread-safe.
+// Makes the reads of one export retry until they succeed. While any read is waiting, a locked file in the
+// state directory names the layer and the reason. Thread-safe.
 class PatientReads {
  public:
   // While this lives, the calling thread reads remote layers on behalf of `reads`.
@@ -40,7 +40,8 @@ class PatientReads {
   // Whether any read of this process is waiting.
   static bool any_waiting();
 
-  // Calls `read` until it succeeds. Wrong bytes in a disk are thrown, as a bad sector is no outage.
+  // Calls `read` until it succeeds. For a disk, kDamaged is thrown at once, since a bad sector is not an
+  // outage.
   void persist(const Path& state_directory, const Digest& layer, const std::function<void()>& read);
   [[nodiscard]] std::stop_token stop_token() const { return stop_.get_token(); }
 
@@ -54,10 +55,12 @@ class PatientReads {
   Path upper_folder_;
   std::stop_source stop_;
 
+  // Keeps reads that start or stop waiting at the same time from creating the note twice, or removing it
+  // early.
   std::mutex mutex_;
   size_t waiting_reads_ = 0;
   Path note_path_;
-  std::optional<FileLock> note_lock_;
+  std::optional<FileLock> note_lock_;  // keeps list_outages from removing the note as a dead process's
 };
 
 // After this long without a byte from its source, a patient read counts as waiting.

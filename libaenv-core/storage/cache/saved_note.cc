@@ -1,18 +1,12 @@
 #include "storage/cache/saved_note.h"
 
-#include "base/json.h"
-#include "base/rpc.h"
 #include "storage/cache/fetcher_link.h"
 #include "storage/cache/stub.h"
 
 namespace aenv::cache {
 namespace {
 
-constexpr std::chrono::seconds kLeasePatience{1};
-
-Json saved_request(const std::vector<std::string>& remote_layers) {
-  return {{"op", "saved"}, {"layers", remote_layers}};
-}
+constexpr std::chrono::seconds kLeaseTimeout{1};
 
 }  // namespace
 
@@ -27,15 +21,15 @@ void note_saved(const Path& state_directory, const std::vector<Path>& layers) no
   }
   if (remote_layers.empty()) return;
   write_saved_note(state_directory);
-  ask_fetcher(state_directory, saved_request(remote_layers),
-              [](int socket) { receive_reply(socket, kFetcherPeer, Deadline::after(kLeasePatience)); });
+  ask_fetcher(state_directory, {.op = FetcherOp::kSaved, .layers = remote_layers},
+              [](FetcherReplies& replies) { replies.next(Deadline::after(kLeaseTimeout)); });
 } catch (const std::exception&) {
-  // The thing is saved all the same.
+  // The save itself has succeeded, and the next `aenv-store gc` tries this again.
 }
 
 void resume_saving(const Path& state_directory) noexcept try {
   if (path_exists(saved_note(state_directory)))
-    send_to_fetcher(connect_to_fetcher(state_directory).get(), saved_request({}));
+    send_to_fetcher(connect_to_fetcher(state_directory).get(), {.op = FetcherOp::kSaved});
 } catch (const std::exception&) {
   // The next command tries again.
 }

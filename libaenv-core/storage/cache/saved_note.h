@@ -11,15 +11,15 @@ namespace aenv::cache {
 
 // An empty file that exists while something saved may still have remote layers.
 inline Path saved_note(const Path& state_directory) { return state_directory / "cache/saved-remotely"; }
-// Durably, unless it is there.
+// Creates the note durably, unless it exists.
 void write_saved_note(const Path& state_directory);
 
 // Call this once a snapshot, an image, a paused VM or a volume with these layers is durable. It does nothing
-// unless one of them is remote, and then waits up to a second for the lease. What fails here is made up for
-// by the next `aenv-store gc`.
+// unless one of the layers is remote, and then waits up to a second for the lease. If it fails, the next
+// `aenv-store gc` does the work.
 void note_saved(const Path& state_directory, const std::vector<Path>& layers) noexcept;
 
-// If the note exists, has the fetcher take up that work again. It does not wait.
+// If the note exists, asks the fetcher to resume leasing and downloading the layers. This does not wait.
 void resume_saving(const Path& state_directory) noexcept;
 
 }  // namespace aenv::cache

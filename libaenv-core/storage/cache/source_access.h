@@ -4,12 +4,13 @@
 #include <string>
 #include <vector>
 
-// The fetcher and the block daemon have no caller's environment, yet a source may need one: for a login, a
-// proxy or a certificate. So callers send those variables with their requests, and they are kept in memory
-// only. An "access" is one caller's variables, as Environment::encode gives them.
+// The fetcher and the block daemon do not inherit a caller's environment, yet a source may need it for a
+// login, a proxy or a certificate. So callers send those variables with their requests, and the daemons keep
+// them in memory only. An "access" is one caller's variables, as Environment::encode gives them.
 namespace aenv::cache {
 
-// For a process that works for others. While a copy of this lasts, that caller's access is among those known.
+// For a daemon that works for other processes. known_access includes a caller's access for as long as a copy
+// of its lease exists.
 using AccessLease = std::shared_ptr<const std::vector<std::string>>;
 AccessLease lease_access(std::vector<std::string> access);
 

@@ -3,7 +3,8 @@
 #include <array>
 #include <cstdlib>
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/text.h"
 
 namespace aenv::cache {
@@ -27,53 +28,41 @@ uint64_t Stub::download_bytes() const {
 
 std::string Stub::cache_name() const { return layer.hex() + "." + blob.hex() + "." + server; }
 
-std::string Stub::encode() const {
-  Json places = Json::array();
-  for (const BlobSource& source : sources) {
-    places.push_back({{"location", source.location}, {"authorities", source.authorities}});
-  }
-  Json fields{{"version", kVersion},
-              {"layer", layer},
-              {"layer_size_bytes", layer_size_bytes},
-              {"blob", blob},
-              {"blob_size_bytes", blob_size_bytes},
-              {"index_offset_bytes", index_offset_bytes},
-              {"server", server},
-              {"sources", places}};
-  if (tail) fields["tail"] = *tail;
-  if (trusts_origin) fields["trusts_origin"] = true;
-  return std::string(kMagic) + dump_json(fields, 2) + "\n";
+void serialize(Codec& codec, BlobSource& source) {
+  codec.required("location", source.location);
+  codec.defaulted("authorities", source.authorities);
 }
+
+void serialize(Codec& codec, Stub& stub) {
+  uint64_t version = kVersion;
+  codec.required("version", version);
+  if (version > kVersion) {
+    fail(ErrorCode::kFailed, "a remote layer of format {}, and this aenv knows only {}; upgrade aenv",
+         version, kVersion);
+  }
+  codec.required("layer", stub.layer);
+  codec.required("layer_size_bytes", stub.layer_size_bytes);
+  codec.required("blob", stub.blob);
+  codec.required("blob_size_bytes", stub.blob_size_bytes);
+  codec.required("index_offset_bytes", stub.index_offset_bytes);
+  codec.required("server", stub.server);
+  codec.required("sources", stub.sources);
+  codec.optional("tail", stub.tail);
+  codec.optional("trusts_origin", stub.trusts_origin);
+}
+
+std::string Stub::encode() const { return std::string(kMagic) + to_json_text(*this, 2) + "\n"; }
 
 Stub Stub::decode(std::string_view text, std::string_view what) {
   if (!text.starts_with(kMagic)) fail(ErrorCode::kDamaged, "{}: not the stub of a remote layer", what);
-  const Json fields = parse_json(text.substr(kMagic.size()), what);
-  return decoding(what, [&] {
-    if (const auto version = fields.at("version").get<uint64_t>(); version > kVersion) {
-      fail(ErrorCode::kFailed, "a remote layer of format {}, and this aenv knows only {}; upgrade aenv",
-           version, kVersion);
-    }
-    Stub stub{.layer = fields.at("layer").get<Digest>(),
-              .layer_size_bytes = fields.at("layer_size_bytes").get<uint64_t>(),
-              .blob = fields.at("blob").get<Digest>(),
-              .blob_size_bytes = fields.at("blob_size_bytes").get<uint64_t>(),
-              .index_offset_bytes = fields.at("index_offset_bytes").get<uint64_t>(),
-              .server = fields.at("server").get<std::string>(),
-              .tail = optional_field<Digest>(fields, "tail"),
-              .trusts_origin = fields.value("trusts_origin", false)};
-    if (stub.blob_size_bytes > kMaxSummedBlobBytes) stub.tail.reset();
-    for (const Json& place : fields.at("sources")) {
-      stub.sources.push_back({place.at("location").get<std::string>(), place.value("authorities", "")});
-    }
-    if (stub.sources.empty()) fail(ErrorCode::kDamaged, "the stub names no source");
-    if (stub.server.size() != kServerDigits || !is_lower_hex(stub.server)) {
-      fail(ErrorCode::kDamaged, "the stub's server is not {} hex digits", kServerDigits);
-    }
-    if (stub.blob_size_bytes > kMaxBlobBytes || stub.index_offset_bytes > stub.blob_size_bytes) {
-      fail(ErrorCode::kDamaged, "the stub's blob cannot have {} bytes", stub.blob_size_bytes);
-    }
-    return stub;
-  });
+  auto stub = from_json_text<Stub>(text.substr(kMagic.size()), what);
+  if (stub.blob_size_bytes > kMaxSummedBlobBytes) stub.tail.reset();
+  if (stub.sources.empty()) fail(ErrorCode::kDamaged, "{}: the stub names no source", what);
+  if (stub.server.size() != kServerDigits || !is_lower_hex(stub.server))
+    fail(ErrorCode::kDamaged, "{}: the stub's server is not {} hex digits", what, kServerDigits);
+  if (stub.blob_size_bytes > kMaxBlobBytes || stub.index_offset_bytes > stub.blob_size_bytes)
+    fail(ErrorCode::kDamaged, "{}: the stub's blob cannot have {} bytes", what, stub.blob_size_bytes);
+  return stub;
 }
 
 bool is_stub(const Path& path) {

@@ -11,10 +11,10 @@ namespace aenv::cache {
 
 constexpr size_t kServerDigits = 32;
 constexpr uint64_t kMaxBlobBytes = 4096 * kGiB;
-// The sums of a blob are held in memory, and those of a larger one are ignored.
+// A blob's chunk sums are held in memory, so the sums of a larger blob than this are ignored.
 constexpr uint64_t kMaxSummedBlobBytes = 256 * kGiB;
 
-// What is known of a blob's bytes before all of them have been compared with its digest.
+// How far a blob's bytes can be trusted before the whole blob has been compared with its digest.
 enum class Trust {
   kNone,
   kVouched,  // they match the blob's sums, or came over TLS from the registry that gave its manifest
@@ -28,27 +28,32 @@ struct BlobSource {
   auto operator<=>(const BlobSource&) const = default;
 };
 
-// What stands in a layer's place while its bytes are elsewhere. It holds no secret.
+// The small file that takes a remote layer's place in the store, and says where its bytes are. It holds no
+// secret.
 struct Stub {
-  // The file that a download would put here: the blob itself if the digests are equal, else its contents.
+  // The digest of the file that a download would store. If it equals `blob`, that file is the blob itself.
+  // Otherwise it is the blob's uncompressed contents.
   Digest layer;
   uint64_t layer_size_bytes = 0;
   Digest blob;
   uint64_t blob_size_bytes = 0;
   // Opening the layer reads the start of the blob, and from here to its end.
   uint64_t index_offset_bytes = 0;
-  // Who says that this blob is that layer: kServerDigits of a hash of the server that has all the sources.
+  // Identifies the server that has all the sources, and that claims this blob holds this layer: kServerDigits
+  // of a hash of its address.
   std::string server;
   std::vector<BlobSource> sources;  // newest first
-  std::optional<Digest> tail;       // of a blob that ends in its chunks' sums
+  // For a blob that ends in the sums of its chunks, the digest of that tail. See image/lazy/chunk_sums.h.
+  std::optional<Digest> tail;
   // The blob has no sums, and may be read lazily from its sources, but from no mirror of theirs.
   bool trusts_origin = false;
 
-  // What the bytes of this blob must have for a reader to use them.
+  // The trust that a cached chunk of this blob must have before a reader may use it.
   [[nodiscard]] Trust trust() const { return tail || trusts_origin ? Trust::kVouched : Trust::kNone; }
   // What a download takes on the disk at its peak.
   [[nodiscard]] uint64_t download_bytes() const;
-  // Names the blob's file in the cache. No server can supply the bytes of another's claim.
+  // The name of the blob's file in the cache. It includes `server`, so that one server cannot supply the
+  // bytes of another's blob.
   [[nodiscard]] std::string cache_name() const;
 
   [[nodiscard]] std::string encode() const;
@@ -62,7 +67,8 @@ bool is_stub(const Path& path);
 std::optional<Stub> read_stub(const Path& path);
 std::optional<Stub> read_stub(int fd, std::string_view what);
 
-// The state directory in which this stub, or link to one, lies. For a link elsewhere, AENV_STATE_DIR.
+// The state directory that holds this stub, or this link to a stub. For a link outside any state directory,
+// the result is AENV_STATE_DIR.
 Path state_directory_of(const Path& stub_path);
 
 }  // namespace aenv::cache

@@ -11,8 +11,8 @@ struct Blob {
   std::shared_ptr<const ZFileSource> zfile;    // null if it is not compressed
   std::shared_ptr<const ByteSource> contents;  // for Layer::open
 
-  // Finds the containers by their first bytes. A failure to read is passed on, never taken for another
-  // format.
+  // Recognises the tar wrapper and the ZFile by their first bytes. A read error is thrown, and never taken to
+  // mean that the blob has another format.
   static Blob open(std::shared_ptr<const ByteSource> stored);
 
   // The bytes of `stored` that reading this range of `contents` needs.

@@ -13,14 +13,14 @@ struct CompressOptions {
   int zstd_level = 3;
   // 4, 8, 16 or 32 KiB: containerd/overlaybd cannot read back a larger block that did not shrink.
   uint64_t block_bytes = 4 * kKiB;
-  // In the tar wrapper, as registries hold layers.
+  // Whether to add the tar wrapper, which layers have in registries.
   bool tar = false;
 };
 
 // Writes `contents` as a ZFile with checksums, using every core, and returns the size written. It does not
-// sync. `fd` is an empty file or, without `tar`, a pipe; in a file the header is completed, which saves
-// readers a request. The same contents, options and library versions give the same bytes. Bad options are
-// kUsage.
+// sync. `fd` is an empty file or, without `tar`, a pipe. In a file the header is filled in at the end, which
+// saves remote readers a request for the trailer. The same contents, options and library versions give the
+// same bytes. Bad options are kUsage.
 uint64_t compress(const ByteSource& contents, int fd, const std::string& name,
                   const CompressOptions& options = {}, Progress& progress = no_progress());
 

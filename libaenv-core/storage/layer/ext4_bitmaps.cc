@@ -108,8 +108,9 @@ uint64_t Ext4Bitmaps::first_block_of(uint64_t group) const {
   return field<uint32_t>(kFirstBlockAt) + group * field<uint32_t>(kBlocksPerGroupAt);
 }
 
-// The descriptors follow the superblock. A filesystem that has grown far keeps each later block of them in
-// the first group that it describes, after that group's copy of the superblock if there is one.
+// The group descriptors follow the superblock. With the meta_bg feature, which a filesystem gets when it
+// grows far, each later block of descriptors lies in the first group that it describes, after that group's
+// copy of the superblock if there is one.
 uint64_t Ext4Bitmaps::descriptor_block(uint64_t index) const {
   if (index == 0 || !has(kIncompatibleAt, kMetaGroups) || index < field<uint32_t>(kFirstMetaGroupAt))
     return first_block_of(0) + 1 + index;

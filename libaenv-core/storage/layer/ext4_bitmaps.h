@@ -21,14 +21,15 @@ class Ext4Bitmaps {
   static std::optional<Ext4Bitmaps> open(ReadDisk read, uint64_t disk_bytes);
 
   [[nodiscard]] uint32_t block_bytes() const;
-  // Whether the bitmaps are right once the journal has been replayed. Those of a filesystem without a journal
-  // are right only after it has been unmounted.
+  // Whether the bitmaps will be accurate once the journal has been replayed. A filesystem without a journal
+  // has accurate bitmaps only after it has been unmounted.
   [[nodiscard]] bool is_consistent() const;
   [[nodiscard]] bool needs_replay() const;
   // The root of the journal's extent tree, of which the superblock has a copy. Empty if it has none.
   [[nodiscard]] ByteView journal_extents() const;
 
-  // They ascend. Groups that have never been used are left out. A bitmap outside the filesystem is kDamaged.
+  // The free ranges, in ascending order. Block groups that have never been used are left out. A bitmap that
+  // lies outside the filesystem is kDamaged.
   [[nodiscard]] std::vector<ByteRange> free_ranges() const;
 
  private:

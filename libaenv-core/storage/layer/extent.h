@@ -33,10 +33,11 @@ struct Extent {
   bool operator==(const Extent&) const = default;
 };
 
-// What shows when `upper` lies over `lower`. All three lists ascend without overlap.
+// The extents that are visible when `upper` lies over `lower`. All three lists are sorted and have no
+// overlaps.
 std::vector<Extent> overlay(std::span<const Extent> lower, std::span<const Extent> upper);
 
-// The extents of a layer that is being written: later over earlier. Not thread-safe.
+// The extents of a layer that is being written. A later extent replaces what it overlaps. Not thread-safe.
 class ExtentMap {
  public:
   void insert(const Extent& extent);
@@ -90,7 +91,7 @@ void for_each_run(const Index& index, uint64_t offset_bytes, uint64_t length_byt
 class ExtentIndex {
  public:
   ExtentIndex() = default;
-  // They ascend without overlap.
+  // `extents` must be sorted, and must not overlap.
   explicit ExtentIndex(std::vector<Extent> extents);
 
   [[nodiscard]] std::span<const Extent> all() const { return extents_; }

@@ -7,10 +7,10 @@ namespace aenv::layer {
 
 Follower::Follower(int fd) : digest_(std::async(std::launch::async, [this, fd] { return follow(fd); })) {}
 
-Follower::~Follower() { tell(0, true); }
+Follower::~Follower() { set_size(0, true); }
 
 Digest Follower::finish(uint64_t size_bytes) {
-  tell(size_bytes, true);
+  set_size(size_bytes, true);
   return digest_.get();
 }
 
@@ -19,16 +19,16 @@ void Follower::hold(bool held) {
     const std::lock_guard lock(mutex_);
     held_ = held;
   }
-  told_.notify_one();
+  changed_.notify_one();
 }
 
-void Follower::tell(uint64_t size_bytes, bool ended) {
+void Follower::set_size(uint64_t size_bytes, bool ended) {
   {
     const std::lock_guard lock(mutex_);
     size_bytes_ = size_bytes;
     ended_ = ended;
   }
-  told_.notify_one();
+  changed_.notify_one();
 }
 
 Digest Follower::follow(int fd) {
@@ -36,7 +36,7 @@ Digest Follower::follow(int fd) {
   HeadStart head_start(fd);
   for (uint64_t at = 0;;) {
     std::unique_lock lock(mutex_);
-    told_.wait(lock, [&] { return (size_bytes_ > at && !held_) || ended_; });
+    changed_.wait(lock, [&] { return (size_bytes_ > at && !held_) || ended_; });
     if (size_bytes_ <= at) return head_start.finish();
     const MutableBytes piece = buffer.bytes().first(std::min(buffer.bytes().size(), size_bytes_ - at));
     lock.unlock();

@@ -8,8 +8,8 @@
 
 namespace aenv::layer {
 
-// Gives a growing file a HeadStart from a thread of its own, which reads behind the writer and so never holds
-// it up.
+// Hashes a growing file and starts writing it to the disk, as HeadStart does, but on a thread of its own.
+// That thread reads behind the writer, and so never delays it.
 class Follower {
  public:
   // `fd` is borrowed, and must be readable.
@@ -18,23 +18,26 @@ class Follower {
   Follower& operator=(const Follower&) = delete;
   ~Follower();
 
-  // The file's first `size_bytes` are written, and will not change.
-  void advance(uint64_t size_bytes) { tell(size_bytes, false); }
-  // While it is held, it leaves the processors to work that is more urgent. Finishing lets it go.
+  // Announces that the file's first `size_bytes` are written, and will not change.
+  void advance(uint64_t size_bytes) { set_size(size_bytes, false); }
+  // Pauses or resumes the thread, so that more urgent work can have the processors. `finish` resumes it.
   void hold(bool held);
-  // Call once, when that is all of the file.
+  // Call this once, when the file is complete. Returns the file's digest.
   Digest finish(uint64_t size_bytes);
 
  private:
-  void tell(uint64_t size_bytes, bool ended);
+  void set_size(uint64_t size_bytes, bool ended);
   Digest follow(int fd);
 
+  // Guards the next fields, so that the reading thread cannot miss an update between checking them and
+  // waiting.
   std::mutex mutex_;
-  std::condition_variable told_;
+  std::condition_variable changed_;
   uint64_t size_bytes_ = 0;
   bool ended_ = false;
   bool held_ = false;
-  std::future<Digest> digest_;  // last, since its thread uses the rest
+  // Declared last, because its thread uses the other members.
+  std::future<Digest> digest_;
 };
 
 }  // namespace aenv::layer

@@ -69,8 +69,8 @@ std::optional<Header> decode_header(const HeaderBlock& block) {
 }
 
 void encode_extent(const Extent& extent, std::vector<std::byte>& entries) {
-  for (Sector at = extent.offset; at < extent.end(); at += kLongestEntry) {
-    const Extent part = extent.clipped(at, at + kLongestEntry);
+  for (Sector at = extent.offset; at < extent.end(); at += kMaxEntryLength) {
+    const Extent part = extent.clipped(at, at + kMaxEntryLength);
     // Readers check that even a zeroed entry points into the file.
     append_words(entries, part.offset.count() | part.length.count() << kLengthShift,
                  part.zeroed ? kFirstDataSector.count() | kZeroedBit : part.file_offset.count());

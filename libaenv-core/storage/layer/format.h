@@ -18,7 +18,7 @@ constexpr uint64_t kHeaderBytes = 4096;
 constexpr uint64_t kEntryBytes = 16;
 constexpr Sector kFirstDataSector = Sector::floor(kHeaderBytes);
 // The longest entry that we write: the field's limit, rounded down to whole pages.
-constexpr Sector kLongestEntry{16376};
+constexpr Sector kMaxEntryLength{16376};
 constexpr uint64_t kMaxDiskBytes = ((uint64_t{1} << 50) - 1) * kSectorBytes;
 constexpr uint64_t kMaxEntries = 128'000'000;
 // containerd/overlaybd refuses a sealed layer with more.
@@ -56,8 +56,8 @@ std::optional<Extent> decode_entry(const std::byte* entry);
 // Whether an entry points inside the data of a file, which ends at `data_end`.
 bool lies_in_data(const Extent& extent, Sector data_end);
 
-// What seals a file whose data ends at `data_end`: the index, then a trailer with the size and UUIDs of
-// `header`.
+// The bytes that seal a file whose data ends at `data_end`: the index, then a trailer with the size and UUIDs
+// of `header`.
 std::vector<std::byte> encode_seal(std::span<const Extent> extents, Sector data_end, Header header);
 
 // Where to put data for `offset` in a file that ends at `file_end`, so that whole pages of the disk are whole

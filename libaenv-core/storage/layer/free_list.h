@@ -19,9 +19,9 @@ struct Space {
 // The parts of a file that may be written again. Runs that touch are joined. Not thread-safe.
 class FreeList {
  public:
-  // None of it may be on the list already.
+  // No part of `space` may be on the list already.
   void add(Space space);
-  // It must lie within one run.
+  // `space` must lie within one run.
   void remove(Space space);
 
   [[nodiscard]] uint64_t size_bytes() const { return size_bytes_; }

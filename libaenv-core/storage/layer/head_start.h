@@ -10,7 +10,7 @@ class HeadStart {
   // `fd` is borrowed.
   explicit HeadStart(int fd) : fd_(fd) {}
 
-  // Takes every byte of the file once, in order. All before `bytes` must have been written.
+  // Pass every byte of the file once, in order. Everything before `bytes` must already have been written.
   void note(ByteView bytes);
   Digest finish() { return hash_.finish(); }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Between raw disk images and layers.
+// Conversions between raw disk images and layers.
 
 #include "base/progress.h"
 #include "storage/layer/byte_range.h"
@@ -16,7 +16,7 @@ void import_raw(const FileSource& raw, const Stack& base, int fd, const std::str
 // Writes a range of the disk to an empty file, leaving holes for zeros.
 void export_sparse(const Stack& stack, ByteRange range, int fd, const std::string& name,
                    Progress& progress = no_progress());
-// The same with every byte written in order, for a pipe or a device.
+// Like export_sparse, but writes every byte in order, for a pipe or a device.
 void export_stream(const Stack& stack, ByteRange range, int fd, const std::string& name,
                    Progress& progress = no_progress());
 

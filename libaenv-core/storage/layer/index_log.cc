@@ -26,7 +26,7 @@ const std::string& boot_id() {
 
 uint64_t offset_of(uint64_t entry) { return kHeaderBytes + entry * kEntryBytes; }
 
-// One name, so that crashes leave at most one such file.
+// The temporary file of `replace`. Its name is fixed, so that crashes leave at most one behind.
 Path draft_of(const Path& log) { return log.parent_path() / ("." + log.filename().native() + ".new"); }
 
 void store_state(std::byte* state, uint64_t synced_count, bool sealed) {
@@ -63,7 +63,7 @@ std::optional<IndexLog> IndexLog::open(const Path& path, int flags) {
   }
   IndexLog log(std::move(fd), path, *header);
   log.capacity_ = (size_of(log.fd_.get(), log.name_) - kHeaderBytes) / kEntryBytes;
-  // Another program's index has no state, and is believed whole.
+  // An index that another program wrote has no state, and all of its entries are trusted.
   if (const ByteView state = ByteView(block).subspan(kLogStateAt); as_text(state).starts_with(kStateMagic)) {
     log.synced_count_ = load_le<uint64_t>(&state[kSyncedCountAt]);
     log.sealed_ = state[kSealedAt] != std::byte{0};
@@ -101,7 +101,7 @@ void IndexLog::adopt() {
   synced_count_ = entry_count_;
   sealed_ = false;
   write_state();
-  // The lower count must be on the disk before new entries are.
+  // The lowered count must be on the disk before any new entries are.
   sync();
   from_this_boot_ = true;
 }

@@ -10,8 +10,9 @@ namespace aenv::layer {
 
 // The index file of an upper: its entries in the order of writing. Not thread-safe, except for `sync`.
 //
-// A power cut can keep an entry and lose its data. So the file's header also holds the boot that last wrote
-// it and a count of entries whose data was synced, and in any other boot only those are believed.
+// A power cut can keep an entry and lose the data that it points to. So the file's header also holds the ID
+// of the boot that last wrote it, and a count of entries whose data was synced. In any later boot, only those
+// entries are trusted.
 class IndexLog {
  public:
   static IndexLog create(const Path& path, const Header& header);
@@ -25,14 +26,15 @@ class IndexLog {
   // Whether the data file has its index and trailer. Means nothing in another boot.
   [[nodiscard]] bool sealed() const { return sealed_; }
 
-  // The entries that can be believed, for a data file that ends at `data_end`. A torn last entry is ignored.
+  // Reads the entries that can be trusted, for a data file that ends at `data_end`. A torn last entry is
+  // ignored.
   ExtentMap replay(Sector data_end);
   // Removes from the file what `replay` left out, so that appending can begin.
   void adopt();
 
   void append(const Extent& extent);
-  // Puts a synced file of just these entries in the place of this one, or else changes nothing. Their data
-  // must have been synced. The caller syncs the folder.
+  // Atomically replaces the log with a synced file of just these entries. A failure changes nothing. The
+  // entries' data must have been synced. The caller syncs the folder.
   void replace(std::span<const Extent> extents);
   // Notes that the data of the first `count` entries has been synced.
   void mark_synced(uint64_t count);

@@ -15,7 +15,8 @@ class Layer {
   // Whatever is wrong with the bytes is kDamaged, and the message begins with the source's name.
   static Layer open(const Path& path);
   static Layer open(std::shared_ptr<const ByteSource> source);
-  // For data whose index lies elsewhere, and has been checked. The header stands for the trailer too.
+  // Makes a layer of data whose index is stored elsewhere and has been checked. `header` serves as the
+  // trailer too.
   static Layer from_parts(std::shared_ptr<const ByteSource> source, const Header& header,
                           std::vector<Extent> extents);
 
@@ -23,7 +24,7 @@ class Layer {
   [[nodiscard]] const std::string& name() const { return source().name(); }
   [[nodiscard]] const Header& header() const { return contents_->header; }
   [[nodiscard]] const Header& trailer() const { return contents_->trailer; }
-  // 0 means that of the layers below.
+  // 0 means that the disk has the size that the layers below give it.
   [[nodiscard]] uint64_t virtual_size_bytes() const { return trailer().virtual_size_bytes; }
   // The index without its padding: ascending, with no overlap.
   [[nodiscard]] std::span<const Extent> extents() const { return contents_->extents; }

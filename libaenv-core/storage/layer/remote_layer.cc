@@ -26,8 +26,8 @@ class RemoteBlob final : public ByteSource {
   std::string name_;
 };
 
-// Bytes that fail a check may have been spoilt on their way here. They get a second chance, and either way do
-// not stay in the cache.
+// Runs `work`, and tries once more if it finds damage, since the bytes may have been corrupted in transit.
+// After each such failure, `forget` drops them from the cache.
 template <typename Work, typename Forget>
 auto fetching_again_if_damaged(const Work& work, const Forget& forget) {
   for (bool last = false;; last = true) {
@@ -96,7 +96,8 @@ class RemoteContents final : public ByteSource {
                                      });
   }
 
-  // A download may replace the stub at any time, after which the source is free to go.
+  // The layer's local file, or null while the store has only the stub. A download may replace the stub at any
+  // time, and the repository may then delete the blob.
   std::shared_ptr<const ByteSource> downloaded(bool look_now) const {
     const std::scoped_lock lock(mutex_);
     if (!downloaded_ && (look_now || next_look_.passed())) {
@@ -110,6 +111,7 @@ class RemoteContents final : public ByteSource {
   const std::shared_ptr<const RemoteBlob> stored_;
   const Blob blob_;
 
+  // Guards the next two fields, which concurrent reads update when they look for a downloaded file.
   mutable std::mutex mutex_;
   mutable Deadline next_look_ = Deadline::after({});
   mutable std::shared_ptr<const ByteSource> downloaded_;
@@ -119,7 +121,8 @@ std::optional<cache::Stub> stub_in(const FileSource& file) {
   return cache::read_stub(file.local_file().value().fd, file.name());
 }
 
-// Has the layer downloaded if nothing would vouch for its blocks. True if the store now has the layer itself.
+// Has the fetcher download the layer if its blocks could not be verified one by one. True if the store now
+// has the layer itself.
 bool download_if_untrusted(const Path& state_directory, const cache::Stub& stub) {
   if (stub.trust() != cache::Trust::kNone) return false;
   const Path place = place_in_store(state_directory, stub);

@@ -6,10 +6,12 @@
 
 namespace aenv::layer {
 
-// The bytes of the layer file at `path`, containers and all. For a stub, those of its blob.
+// The stored bytes of the layer file at `path`, including any tar wrapper and compression. For a stub, these
+// are the bytes of its remote blob.
 std::shared_ptr<const ByteSource> open_stored(const Path& path);
 
-// The contents of the layer that `file`, which was opened at `path`, stands for. Null if it is no stub.
+// If `file`, which was opened at `path`, is a stub, returns the contents of the layer that it describes.
+// Otherwise returns null.
 std::shared_ptr<const ByteSource> open_if_remote(const FileSource& file, const Path& path);
 
 }  // namespace aenv::layer

@@ -19,7 +19,7 @@ std::vector<Extent> extents_at(const Layer& layer, size_t position) {
   return extents;
 }
 
-// By halves, so that each extent is copied log(depth) times.
+// Merges each half first, so that each extent is copied only log(depth) times.
 std::vector<Extent> merge_range(const std::vector<Layer>& layers, size_t first, size_t end) {
   if (first == end) return {};
   if (end - first == 1) return extents_at(layers[first], first);

@@ -20,18 +20,19 @@ class Stack {
   // This stack with one more layer on top, without merging the others again.
   [[nodiscard]] Stack with(Layer top) const;
 
-  // That of the highest layer that states one.
+  // The virtual size of the highest layer that states one.
   [[nodiscard]] uint64_t size_bytes() const { return size_bytes_; }
   [[nodiscard]] const std::vector<Layer>& layers() const { return layers_; }
-  // What shows from above, ascending, and cut at the disk's end if it has a size. Extent::layer indexes
+  // The visible extents in ascending order, clipped to the disk's size if it has one. Extent::layer indexes
   // `layers`.
   [[nodiscard]] std::vector<Extent> extents() const;
-  // The same uncut, for lookups with for_each_run.
+  // The visible extents without clipping, for lookups with for_each_run.
   [[nodiscard]] const ExtentIndex& index() const { return index_; }
 
   // At any alignment. A range that ends past the disk's end is kUsage.
   void read(uint64_t offset_bytes, MutableBytes buffer) const;
-  // The same below a larger disk: what no layer maps reads as zeros, wherever it is.
+  // Like `read`, for a stack that lies below a larger disk: whatever no layer maps reads as zeros, even past
+  // the stack's end.
   void read_padded(uint64_t offset_bytes, MutableBytes buffer) const;
 
  private:

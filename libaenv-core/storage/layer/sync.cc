@@ -10,12 +10,13 @@ namespace aenv::layer {
 
 void sync_sealed(const Path& path) {
   const UniqueFd file = open_file(path, O_RDONLY);
-  // Keeps others from syncing between our failure and its remedy. One that is stopped must not hold us up for
-  // ever.
+  // The lock keeps another process from syncing, and seeming to succeed, between our failed sync and
+  // write_again. The wait is bounded, because the holder may be a stopped process.
   const Deadline deadline = Deadline::after(std::chrono::seconds(10));
   while (::flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && !deadline.passed())
     ::usleep(200);
-  // A child that another thread is starting would keep the lock.
+  // Unlock explicitly: a child that another thread is starting shares the descriptor, and would keep the
+  // lock.
   const ScopeExit unlock([&] { ::flock(file.get(), LOCK_UN); });
   // Some filesystems that can hold a layer cannot sync, and have no need to.
   if (::fsync(file.get()) == 0 || errno == EINVAL || errno == EROFS) return;

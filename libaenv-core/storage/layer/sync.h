@@ -1,17 +1,18 @@
 #pragma once
 
-// Linux reports a failed write to the disk once, and then counts the pages as written. Whoever syncs the same
-// layer next, be it a retry or another process, would succeed with nothing stored.
+// Linux reports a failed write to the disk only once, and then counts the pages as written. The next sync of
+// the same layer, by a retry or by another process, would then succeed although nothing was stored.
 
 #include "base/file.h"
 
 namespace aenv::layer {
 
-// Makes a sealed layer durable. After a failure the next call has all of it to write, unless the error is
-// kDamaged.
+// Makes a sealed layer durable. After a failure it marks the whole file as unwritten, so that the next call
+// writes all of it. If even that fails, the error is kDamaged.
 void sync_sealed(const Path& path);
 
-// Leaves all of a file to be written at its next sync. Nobody may be changing it. Any failure is kDamaged.
+// Rewrites a file in place, so that its next sync writes all of it to the disk. Nobody else may be changing
+// the file. Any failure is kDamaged.
 void write_again(const Path& path);
 
 }  // namespace aenv::layer

@@ -25,7 +25,7 @@ constexpr std::string_view kUstar{
     "ustar\0"
     "00",
     8};
-constexpr uint64_t kLargestOctalSize = 8 * kGiB - 1;
+constexpr uint64_t kMaxOctalSize = 8 * kGiB - 1;
 
 std::string_view text_of(ByteView block, Field field) { return as_text(block.subspan(field.at, field.size)); }
 
@@ -106,7 +106,7 @@ TarPrefix encode_tar_prefix(uint64_t payload_bytes) {
   put_header(prefix, "overlaybd.pax", "x", record.size());
   put(prefix, {kTarBlockBytes, kTarBlockBytes}, record);
   put_header(MutableBytes(prefix).subspan(2 * kTarBlockBytes), "overlaybd.commit", "0",
-             payload_bytes <= kLargestOctalSize ? payload_bytes : 0);
+             payload_bytes <= kMaxOctalSize ? payload_bytes : 0);
   return prefix;
 }
 

@@ -14,7 +14,8 @@ constexpr uint64_t kTarBlockBytes = 512;
 // A pax header, its records, and the file's own header.
 using TarPrefix = std::array<std::byte, 3 * kTarBlockBytes>;
 
-// Where the one file lies, or empty if `blob` is no tar archive. `start` is as much of a TarPrefix as it has.
+// Where the archive's one file lies, or nullopt if `blob` is not a tar archive. `start` holds the blob's
+// first bytes, up to the size of a TarPrefix.
 std::optional<ByteRange> find_tar_payload(const ByteSource& blob, ByteView start);
 
 // What goes before a payload, and how many zeros after it.

@@ -11,7 +11,7 @@ bool is_upper_index(const ByteSource& file);
 // Whether this is a sparse upper that is not sealed. Its holes are its index.
 bool is_sparse_upper(const ByteSource& file);
 
-// These give what Layer::open takes. An entry that is torn off at the end of the index is left out.
+// These two functions return a source for Layer::open. A torn entry at the end of the index is left out.
 std::shared_ptr<const ByteSource> view_as_sealed(std::shared_ptr<const ByteSource> data, const Path& index);
 std::shared_ptr<const ByteSource> view_sparse_as_sealed(const std::shared_ptr<const FileSource>& file);
 

@@ -6,7 +6,7 @@
 namespace aenv::layer {
 namespace {
 
-// Each compaction costs a few syncs, so a small upper is left this much waste.
+// Each compaction costs a few syncs, so even a small upper may waste this much space.
 constexpr uint64_t kMinIdleBytes = kMiB;
 constexpr uint64_t kMaxIdleBytesWithoutData = 64 * kMiB;
 constexpr uint64_t kSpareEntries = 16384;
@@ -34,7 +34,7 @@ std::shared_ptr<Upper> Upper::recover(const Path& data, IndexLog log) {
   upper->extents_ = upper->log_.replay(Sector::floor(size_of(upper->data_fd(), upper->name_)));
   upper->log_.adopt();
   upper->write_header();
-  // Entries that no longer show must still point into the file, so it is not shortened.
+  // Superseded log entries must still point into the file, so it is not shortened.
   upper->data_end_ = Sector::floor(size_of(upper->data_fd(), upper->name_));
 
   std::vector<Extent> used = upper->extents_.to_vector();
@@ -45,7 +45,7 @@ std::shared_ptr<Upper> Upper::recover(const Path& data, IndexLog log) {
   Sector at = kFirstDataSector;
   for (const Extent& extent : used) {
     if (extent.file_offset < at) fail(ErrorCode::kDamaged, "{}: two index entries share data", upper->name_);
-    if (extent.file_offset > at) upper->give_back({at, extent.file_offset - at});
+    if (extent.file_offset > at) upper->free_space({at, extent.file_offset - at});
     at = extent.file_offset + extent.length;
     upper->live_bytes_ += extent.length.bytes();
   }
@@ -87,8 +87,8 @@ uint64_t Upper::max_idle_bytes() const {
                   std::clamp(log_.header().virtual_size_bytes / 2, kMinIdleBytes, kMaxIdleBytesWithoutData));
 }
 
-// Space for the start of a write. Pages of the disk go to pages of the file, and other writes to its end,
-// until so much lies unused that any space must do.
+// Finds reusable space for the start of a write, or nullopt to append. Whole pages of the disk reuse whole
+// pages of the file. Other writes are appended, until so much space is unused that any of it is taken.
 std::optional<Space> Upper::find_reusable(Sector offset, Sector length) const {
   const Sector pages = Sector::floor(length.bytes() / kPageBytes * kPageBytes);
   if (offset.bytes() % kPageBytes == 0 && pages != Sector()) {
@@ -134,7 +134,7 @@ uint64_t Upper::zero(Sector offset, Sector length) {
   uint64_t dropped_bytes = 0;
   for (const Space& space : dropped) {
     dropped_bytes += space.length.bytes();
-    give_back(space);
+    free_space(space);
   }
   live_bytes_ -= dropped_bytes;
   return dropped_bytes;
@@ -148,7 +148,7 @@ void Upper::record(const Extent& extent) {
 
 // Punching at once is safe: should a power cut bring the old entry back, it reads as the zeros that were
 // asked for. A filesystem that cannot punch only keeps the space until it is used again.
-void Upper::give_back(Space space) {
+void Upper::free_space(Space space) {
   ::fallocate(data_fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(space.offset.bytes()),
               static_cast<off_t>(space.length.bytes()));
   freed_.push_back(space);
@@ -160,7 +160,7 @@ void Upper::flush() {
   if (sync_failed_) throw system_error(EIO, fmt::format("{}: an earlier sync failed", name_));
   std::unique_lock lock(write_mutex_);
   const uint64_t count = log_.entry_count();
-  // An upper that holds nothing is made again if a power cut takes its files.
+  // An empty upper needs no sync: it is created again if a power cut loses its files.
   if (count == 0 && freed_.empty()) return;
   const bool index_dirty = count != log_.synced_count() || !ever_flushed_;
   const bool data_dirty = std::exchange(data_dirty_, false);
@@ -187,7 +187,7 @@ void Upper::flush() {
 // One entry for each page of data is not waste, so a disk that is only being filled is never compacted.
 bool Upper::log_is_long() const {
   const uint64_t useful =
-      extents_.size() + live_bytes_ / kPageBytes + log_.header().virtual_size_bytes / kLongestEntry.bytes();
+      extents_.size() + live_bytes_ / kPageBytes + log_.header().virtual_size_bytes / kMaxEntryLength.bytes();
   return log_.entry_count() > 2 * useful + kSpareEntries;
 }
 
@@ -202,7 +202,7 @@ void Upper::compact() {
   const std::scoped_lock lock(write_mutex_);
   if (!log_is_long()) return;
   log_.replace(extents_.to_vector());
-  // Later flushes go to the new log alone, so they mean nothing unless its name is durable.
+  // Later flushes sync only the new log, so they are worthless unless its name is durable.
   sync_failed_ = true;
   sync_path(Path(name_).parent_path());
   sync_failed_ = false;
@@ -216,7 +216,7 @@ void Upper::resize(uint64_t size_bytes) {
 
 void Upper::reserve_seal() {
   const std::scoped_lock lock(write_mutex_);
-  const uint64_t entries = extents_.size() + log_.header().virtual_size_bytes / kLongestEntry.bytes();
+  const uint64_t entries = extents_.size() + log_.header().virtual_size_bytes / kMaxEntryLength.bytes();
   const uint64_t length = entries * kEntryBytes + kPageBytes + kHeaderBytes;
   if (::fallocate(data_fd(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(data_end_.bytes()),
                   static_cast<off_t>(length)) != 0 &&
@@ -231,7 +231,7 @@ Layer Upper::seal() {
   if (sync_failed_) write_again(name_);
   const std::vector<std::byte> seal = encode_seal(extents_.to_vector(), data_end_, log_.header());
   pwrite_all(data_fd(), seal, data_end_.bytes(), name_);
-  // This drops the spare room, and whatever a failed write left further on.
+  // This drops the space that reserve_seal did not need, and whatever a failed write left further on.
   if (::ftruncate(data_fd(), static_cast<off_t>(data_end_.bytes() + seal.size())) != 0) {
     fail_errno("sealing {}", name_);
   }

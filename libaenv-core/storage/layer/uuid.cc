@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "base/uuid.h"
 
 namespace aenv::layer {
 
@@ -18,10 +19,6 @@ Uuid Uuid::parse(std::string_view text) {
   return uuid;
 }
 
-std::string Uuid::to_string() const {
-  std::string text = to_hex(bytes_);
-  for (const size_t at : {8U, 13U, 18U, 23U}) text.insert(at, 1, '-');
-  return text;
-}
+std::string Uuid::to_string() const { return format_uuid(to_hex(bytes_)); }
 
 }  // namespace aenv::layer

@@ -9,11 +9,12 @@
 namespace aenv::layer {
 
 // Writes a sealed layer from front to back, never seeking, so the same calls give the same bytes. Not
-// thread-safe. After an error the file is good for nothing.
+// thread-safe. After an error the file is unusable.
 class LayerWriter {
  public:
   struct Options {
-    uint64_t virtual_size_bytes = 0;  // 0: that of the layers below, and writes are not bounded
+    // 0 means the size of the layers below, and then writes may go to any offset.
+    uint64_t virtual_size_bytes = 0;
     Uuid uuid;
     Uuid parent_uuid;
     // Sees every byte of the file once, in order.
@@ -23,7 +24,7 @@ class LayerWriter {
   // `fd` is borrowed: an empty file, or a pipe if `read` is not used. `name` is for messages.
   LayerWriter(int fd, std::string name, Options options);
 
-  // In whole sectors and any order, later over earlier. What is overwritten stays in the file.
+  // Writes whole sectors, in any order. A later write hides an earlier one, whose data stays in the file.
   void write(uint64_t offset_bytes, ByteView data);
   // Maps a range to zeros, which hide lower layers and take no space.
   void zero(uint64_t offset_bytes, uint64_t length_bytes);

@@ -12,8 +12,8 @@
 namespace aenv::layer {
 namespace {
 
-constexpr uint32_t kSmallestBlockBytes = 512;
-constexpr uint32_t kLargestBlockBytes = 64 * kKiB;
+constexpr uint32_t kMinBlockBytes = 512;
+constexpr uint32_t kMaxBlockBytes = 64 * kKiB;
 constexpr uint64_t kBytesPerRead = kMiB;
 
 bool decode_zstd(ByteView compressed, MutableBytes block) {
@@ -74,10 +74,9 @@ void ZFileSource::check_geometry() const {
   if (header_.uses_dictionary)
     fail_damaged(*this, "it is compressed with a dictionary, which is not supported");
   const uint32_t block_bytes = header_.block_bytes;
-  if (!std::has_single_bit(block_bytes) || block_bytes < kSmallestBlockBytes ||
-      block_bytes > kLargestBlockBytes) {
+  if (!std::has_single_bit(block_bytes) || block_bytes < kMinBlockBytes || block_bytes > kMaxBlockBytes) {
     fail_damaged(*this, "its block size of {} is not a power of two from {} to {}", block_bytes,
-                 kSmallestBlockBytes, kLargestBlockBytes);
+                 kMinBlockBytes, kMaxBlockBytes);
   }
   if (header_.block_count != size_bytes() / block_bytes + (size_bytes() % block_bytes != 0 ? 1 : 0)) {
     fail_damaged(*this, "its {} blocks of {} bytes cannot hold {} bytes", header_.block_count, block_bytes,
@@ -90,7 +89,7 @@ void ZFileSource::check_geometry() const {
   }
 }
 
-// In parts, so that a false count costs no memory.
+// The table is read in parts, so that a false count in the header costs no memory.
 void ZFileSource::read_table() {
   const uint32_t shortest = header_.block_crcs ? kZFileCrcBytes + 1 : 1;
   const uint32_t longest = 2 * header_.block_bytes;

@@ -9,8 +9,8 @@
 
 namespace aenv::layer {
 
-// What a ZFile holds. Each read asks the stored file for one range per MiB, and checks every block that it
-// uses; a bad one is kDamaged. Nothing is cached.
+// The uncompressed contents of a ZFile. Each read asks the stored file for one range per MiB, and checks
+// every block that it uses. A bad block is kDamaged. Nothing is cached.
 class ZFileSource final : public ByteSource {
  public:
   // Reads the header, the table and, unless the header is complete, the trailer.

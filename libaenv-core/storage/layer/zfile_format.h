@@ -9,7 +9,7 @@
 
 namespace aenv::layer {
 
-// The values are those stored.
+// The numbers are the ones that the file stores.
 enum class Compression : uint8_t { kLz4 = 1, kZstd = 2 };
 std::string_view name_of(Compression compression);
 

@@ -27,7 +27,7 @@ std::optional<Record> read_record(const Path& path) {
   return with_context(path.native(), [&] { return decode_record(*text); });
 }
 
-// For a record that is about to be used.
+// Reads a record that is about to be used, and checks that it matches its ID.
 std::optional<Record> read_verified_record(const Store& store, const RecordId& id) try {
   const auto path = find_record_file(store, id);
   const auto text = path ? read_file_if_exists(*path) : std::nullopt;
@@ -39,7 +39,7 @@ std::optional<Record> read_verified_record(const Store& store, const RecordId& i
               error.error_number());
 }
 
-// A name's file, or a source's: the ID is its first line.
+// Reads the file of a name or a source, whose first line is a record's ID.
 std::optional<RecordId> read_pointer(const Path& path) {
   const auto text = read_file_if_exists(path);
   if (!text) return std::nullopt;
@@ -54,7 +54,7 @@ Path source_path(const Store& store, std::string_view source) {
   return store.cache() / "sources" / sha256(source).hex();
 }
 
-// The time for which gc spares a record counts from when it loses its name.
+// Call this before a record loses its name, so that gc's grace period counts from that moment.
 void mark_named_record_used(const Store& store, std::string_view name) try {
   if (const auto id = find_name(store, name)) mark_used(store, *id);
 } catch (const Error& error) {
@@ -92,7 +92,7 @@ std::vector<Entry> list_entries(const Path& folder, std::vector<std::string>& pr
   const std::vector<RecordId> ids = list_ids(folder);
   std::vector<Entry> entries;
   entries.reserve(ids.size());
-  std::mutex mutex;
+  std::mutex mutex;  // the threads append to `entries` and `problems`
   // More threads than cores, since a cold cache makes each wait for the disk.
   for_each_in_parallel(ids.size(), std::min<size_t>(8, 1 + ids.size() / kRecordsPerThread),
                        [&](size_t i, const std::stop_token&) {
@@ -149,7 +149,8 @@ Error no_such_ref(std::string_view ref) {
 }
 
 Entry resolve(const Store& store, std::string_view ref) {
-  // Collection then either has finished with the record, or will see that it was used.
+  // The lock keeps gc from removing the record between the lookup and mark_used. So gc has either removed it
+  // already, or will see that it was just used.
   std::optional<FileLock> lock;
   if (::access(store.run().c_str(), W_OK) == 0) lock = store.lock_collection(LockMode::kShared);
   const auto id = try_resolve(store, ref);

@@ -24,15 +24,15 @@ std::optional<Path> find_record_file(const Store& store, const RecordId& id);
 std::optional<Record> find_record(const Store& store, const RecordId& id);
 // The IDs of the records in images() or snapshots(), sorted.
 std::vector<RecordId> list_ids(const Path& folder);
-// Those records, oldest first and without their bulky `oci_config`. One that cannot be read is left out, and
-// its error added to `problems`.
+// The records in that folder, oldest first and without their bulky `oci_config`. A record that cannot be read
+// is left out, and its error is added to `problems`.
 std::vector<Entry> list_entries(const Path& folder, std::vector<std::string>& problems);
 
-// A REF is a name, an ID, a unique prefix of an ID, or else a source as it was last pulled. A word with two
-// meanings is kUsage. A word that was once a name is no prefix.
+// A REF is a name, an ID, a unique prefix of an ID, or else a source that has been pulled. A REF with two
+// meanings is kUsage. A word that was once a name is never taken as a prefix.
 std::optional<RecordId> try_resolve(const Store& store, std::string_view ref);
-// The same, but an unknown word is kNotFound, and a record that does not match its ID is kDamaged. The record
-// is marked as used.
+// Like try_resolve, but an unknown REF is kNotFound, and a record that does not match its ID is kDamaged. The
+// record is marked as used.
 Entry resolve(const Store& store, std::string_view ref);
 Error no_such_ref(std::string_view ref);
 
@@ -43,9 +43,9 @@ void mark_used(const Store& store, const RecordId& id);
 void check_name(std::string_view name);
 std::string name_to_file_name(std::string_view name);
 
-// Durably makes `name` mean `id`. If the name has kept versions, what it meant before joins them.
+// Durably points `name` to `id`. If the name has versions, its previous record becomes the newest of them.
 void set_name(const Store& store, std::string_view name, const RecordId& id);
-// The same without regard to versions.
+// Like set_name, but ignores versions.
 void write_name(const Store& store, std::string_view name, const RecordId& id);
 std::optional<RecordId> find_name(const Store& store, std::string_view name);
 void remove_name(const Store& store, std::string_view name);
@@ -54,8 +54,8 @@ void remove_name(const Store& store, std::string_view name);
 using NamesByRecord = std::map<RecordId, std::vector<std::string>>;
 NamesByRecord list_names(const Store& store, std::vector<std::string>* problems = nullptr);
 
-// Notes that pulling `source` gave `id`, so that the same word then works as a REF. This is no name: it does
-// not keep the record from collection.
+// Notes that pulling `source` gave `id`, so that `source` then works as a REF. Unlike a name, this does not
+// protect the record from garbage collection.
 void remember_source(const Store& store, std::string_view source, const RecordId& id);
 
 std::vector<Path> layer_paths(const Store& store, const LayerList& layers);

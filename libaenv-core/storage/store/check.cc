@@ -20,7 +20,8 @@
 namespace aenv::store {
 namespace {
 
-// Runs `work`, and returns the message of any damage that it meets. A file that has been removed is none.
+// Runs `work`, and returns the message of any damage that it finds. A file that has been removed does not
+// count as damage.
 template <typename Work>
 std::optional<std::string> damage_in(const Work& work) {
   try {
@@ -45,7 +46,7 @@ class Checker {
   CheckResult run(Progress& progress) {
     if (options_.repair) remove_abandoned_workspaces(store_);
     {
-      // Nothing is removed meanwhile, so what is missing is really lost.
+      // The lock keeps gc from removing anything meanwhile, so a file that is missing is really lost.
       const FileLock lock = store_.lock_collection(LockMode::kShared);
       inventory_ = Inventory::take(store_, &unreadable_);
       check_names();
@@ -108,7 +109,8 @@ class Checker {
     for (const LayerRef& layer : record.all_layers()) check_presence(layer);
   }
 
-  // Its record is never set aside: nothing else says which layers it had.
+  // A volume's damaged record is never moved to damaged/, because nothing else says which layers the volume
+  // has.
   void check_volume(const std::string& name) {
     std::optional<Volume> volume;
     if (const auto damage = damage_in([&] { volume = find_volume(store_, name); }))
@@ -139,7 +141,7 @@ class Checker {
     if (damage) bad_layers_[layer.digest] = *damage;
   }
 
-  // The block cache checks and mends itself, so of a remote layer there is only the stub to look at.
+  // For a remote layer only the stub is checked, because the block cache checks and repairs itself.
   void check_content(const Digest& digest, Progress& progress) const {
     const Path path = store_.layer_path(digest);
     const auto file = FileIdentity::of(path);
@@ -152,7 +154,7 @@ class Checker {
     uint64_t total_bytes = 0;
     for (const Inventory::Layer& layer : inventory_.layers) total_bytes += layer.bytes;
     progress.begin("reading layers", total_bytes, Progress::Unit::kBytes);
-    std::mutex mutex;
+    std::mutex mutex;  // the threads add to `bad_layers_`
     const size_t threads = std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
     for_each_in_parallel(inventory_.layers.size(), threads, [&](size_t i, const std::stop_token&) {
       const Digest& digest = inventory_.layers[i].digest;
@@ -163,8 +165,8 @@ class Checker {
     });
   }
 
-  // What a holder needs, and what only its caches need. The inventory would leave out layers that are
-  // missing.
+  // Returns the layers that a holder needs, and the layers that only its caches need. This reads the files
+  // again, because the inventory leaves out layers that are missing.
   [[nodiscard]] std::pair<std::vector<Digest>, std::vector<Digest>> needs_of(
       const Inventory::Holder& holder) {
     if (holder.kind == Inventory::Holder::Kind::kVm)
@@ -197,12 +199,12 @@ class Checker {
     }
   }
 
-  // Such a file, like a cached boot, can be made again.
+  // Whether a file was derived from a record, as a cached boot is, and so can be made again.
   [[nodiscard]] bool is_derived(const Path& path) const {
     return path.parent_path().parent_path() == store_.derived();
   }
 
-  // While there is one of these, gc cannot tell which layers are needed.
+  // Reports the files that gave I/O errors. While there is one, gc cannot tell which layers are needed.
   void report_unreadable() {
     for (const auto& [path, message] : unreadable_) {
       if (is_derived(path)) {
@@ -214,7 +216,8 @@ class Checker {
     }
   }
 
-  // `check` throws for as long as the file itself is damaged.
+  // Reports a damaged file that `repair` may move aside. `check` must throw for as long as the file is
+  // damaged.
   void add_damaged(const Path& path, std::string message, std::vector<std::string> affects,
                    std::function<void()> check) {
     movable_.emplace_back(result_.problems.size(), std::move(check));
@@ -227,10 +230,11 @@ class Checker {
     for (const Path& path : spoilt_caches_) remove_tree(path);
     for (const auto& [position, check] : movable_) {
       Problem& problem = result_.problems[position];
-      // It may have been mended meanwhile, or be sound and only listed with the wrong size.
+      // The file may have been repaired meanwhile, or be sound and only listed with the wrong size.
       if (!damage_in(check)) continue;
       if (unreadable_.contains(problem.path)) {
-        // Set aside, it would keep every layer all the same, and `rm` could no longer take it.
+        // In damaged/, an unreadable file would still keep every layer from gc, and `aenv-store rm` could no
+        // longer remove it.
         problem.solved = is_derived(problem.path);
         if (problem.solved) remove_tree(problem.path);
         problem.action =

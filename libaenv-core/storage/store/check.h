@@ -15,7 +15,7 @@ struct Problem {
   std::vector<std::string> affects;
   // What repair did about it, if anything.
   std::string action;
-  // Whether repair left nothing to be done: all that it affected can be made again.
+  // Whether the repair fully solved the problem, because everything that it affected can be made again.
   bool solved = false;
 };
 
@@ -35,7 +35,7 @@ struct CheckResult {
   size_t layers = 0;
 };
 
-// Safe beside any other command.
+// Checks the state directory, as `aenv-store fsck` does. Any other command may run at the same time.
 CheckResult check(const Store& store, const CheckOptions& options, Progress& progress);
 
 }  // namespace aenv::store

@@ -15,11 +15,12 @@ using Holder = Inventory::Holder;
 constexpr std::chrono::hours kGrace{1};
 constexpr std::chrono::weeks kGraceIfMadeByHand{2};
 
-// Whether a record is a snapshot or a recovered disk that no pull or build would bring back. In doubt it is.
+// Whether a record is a snapshot or a recovered disk that no pull or build would bring back. If the record
+// cannot be read, this assumes so.
 bool is_made_by_hand(const Store& store, const RecordId& id, const std::set<Digest>& built) try {
   const auto record = find_record(store, id);
   if (!record || !record->origin.source.empty() || built.contains(id)) return false;
-  // A server's capture for one fork has more than a VM's ID here.
+  // A snapshot that a server took only in order to fork has more than a VM's ID in this field.
   if (record->guest && !is_lower_hex(record->guest->vm)) return false;
   return !path_exists(store.derived_from(id) / "steps.json");
 } catch (const Error&) {
@@ -118,7 +119,8 @@ void remove_records(const Store& store, const Collection& plan) {
   }
 }
 
-// Freeing a large file is slow, and happens when it is closed. The caller closes these after unlocking.
+// Freeing a large file is slow, and happens when its last descriptor is closed. So this returns descriptors
+// of the large layers, which the caller closes after releasing the collection lock.
 std::vector<UniqueFd> remove_layers(const Store& store, const Collection& plan) {
   constexpr size_t kMaxHeldOpen = 256;
   std::vector<UniqueFd> held;

@@ -24,7 +24,7 @@ bool may_stay_shared(const std::string& name) {
          name.ends_with(".json") || name == "vmm";
 }
 
-// The holes are kept: an upper or a file of cached blocks may be little else.
+// Holes are preserved, because an upper or a file of cached blocks may consist mostly of holes.
 void copy_contents(int from, int to, uint64_t size_bytes, const Path& path) {
   if (::ftruncate(to, static_cast<off_t>(size_bytes)) != 0) fail_errno("copying {}", path.native());
   std::vector<std::byte> buffer(kMiB);
@@ -49,10 +49,12 @@ void replace_with_copy(const Path& path, const struct stat& status) {
   own.commit(status.st_size > 0 ? Durability::kPowerCut : Durability::kCrash);
 }
 
-// The entries of some folders bear names that users chose, and say nothing of what they hold.
+// With `has_user_names`, users chose the names of the folder's entries, so may_stay_shared cannot judge by
+// them.
 void separate_folder(const Path& folder, bool has_user_names = false) {
   std::vector<std::string> names = list_directory(folder);
-  // An upper's index comes before its data, which then has all that the index mentions.
+  // Reverse order copies an upper's index before its data, so the copied data has all that the index points
+  // to.
   std::ranges::reverse(names);
   for (const std::string& name : names) {
     const Path path = folder / name;
@@ -69,7 +71,8 @@ void separate_folder(const Path& folder, bool has_user_names = false) {
   }
 }
 
-// Both directories would remove from such a folder what only the other needs.
+// If a folder were shared through a symbolic link, each directory would remove from it what only the other
+// needs.
 void refuse_shared_folders(const Store& store, const Path& identity_file) {
   for (const char* name :
        {"layers", "images", "snapshots", "names", "vms", "volumes", "pools", "run", "tmp", "cache", "api"}) {
@@ -90,6 +93,7 @@ void separate_from_original(const Store& store) {
   const Path file = store.root() / "identity";
   const std::string identity = FileIdentity::of(store.root()).value().inode_stamp() + "\n";
   if (read_file_if_exists(file) == identity) return;
+  // The lock keeps a second command from using or separating the copy while the first is still separating it.
   const FileLock lock = FileLock::acquire(store.root(), LockMode::kExclusive);
   const std::string written = read_file_if_exists(file).value_or("");
   if (written == identity) return;

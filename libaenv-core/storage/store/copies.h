@@ -2,12 +2,13 @@
 
 #include "storage/store/store.h"
 
-// A copy of a state directory that was made of links, as by `cp -al`, has the original's very locks, sockets
-// and uppers. Through those a command would reach the original's processes and write to its disks.
+// A copy of a state directory that was made of links, as by `cp -al`, shares its locks, sockets and uppers
+// with the original. Through those a command would reach the original's processes and write to its disks.
 namespace aenv::store {
 
-// If the directory is not the one that its file "identity" was written in, this gives it files of its own in
-// place of those that it shares. It is then what `cp -a` would have made. A moved directory is left alone.
+// If the file "identity" was written in another directory, this one is a copy. Its shared files are then
+// replaced with copies of their own, as if `cp -a` had made it. A directory that was only moved is left
+// alone.
 void separate_from_original(const Store& store);
 
 }  // namespace aenv::store

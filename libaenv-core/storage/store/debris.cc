@@ -8,10 +8,11 @@
 namespace aenv::store {
 namespace {
 
-// No lock covers a temporary file, so only its age tells that its writer has gone.
+// No lock covers a temporary file, so only its age shows that its writer has died.
 constexpr std::chrono::hours kAbandonedAfter{1};
 
-// Folders of small files that begin with the digest of a layer or a record, and keep nothing alive.
+// Folders of small cache files that begin with the digest of a layer or a record. They do not protect it from
+// gc.
 constexpr std::array kHintFolders{"blobs", "converted", "pulled", "sources", "steps"};
 
 void add_temporaries(const Path& folder, std::vector<Path>& debris) {
@@ -24,7 +25,7 @@ void add_temporaries(const Path& folder, std::vector<Path>& debris) {
   }
 }
 
-// One that cannot be read has none.
+// The digest that a hint file begins with. Empty if the file cannot be read.
 std::optional<Digest> target_of_hint(const Path& path) {
   Unreadable ignored;
   const std::string line = text_of(path, &ignored);
@@ -33,7 +34,8 @@ std::optional<Digest> target_of_hint(const Path& path) {
 
 }  // namespace
 
-// A layer's first blocks are fetched under a lease, before it has a stub.
+// A pinned layer's blocks are kept even without a stub: a pull fetches the first blocks under a lease, before
+// it writes the stub.
 std::vector<Path> find_orphaned_blocks(const Store& store, const Inventory& inventory) {
   std::vector<Path> orphans;
   for (const auto& [layer, path] : list_cached_blocks(store)) {

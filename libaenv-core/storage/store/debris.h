@@ -9,13 +9,14 @@ namespace aenv::store {
 // remove them.
 std::vector<Path> find_debris(const Store& store, const Inventory& inventory);
 
-// The part of it that is cached blocks of layers that are no longer remote.
+// The cached blocks of layers that are no longer remote. find_debris includes these.
 std::vector<Path> find_orphaned_blocks(const Store& store, const Inventory& inventory);
 
 // The layers and snapshots that the cache of build steps lists.
 std::set<Digest> find_build_results(const Store& store);
 
-// Comes before removing layers, so that a power cut brings back no record, VM or volume without them.
+// Syncs the folders of records, VMs and volumes. Call this before removing layers, so that a power cut cannot
+// bring back a removed holder whose layers are gone.
 void sync_holders(const Store& store);
 
 }  // namespace aenv::store

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/codec.h"
 #include "base/error.h"
-#include "base/json.h"
 #include "storage/cache/chunk_file.h"
 #include "storage/store/volume.h"
 #include "storage/store/workspace.h"
@@ -29,12 +29,19 @@ WallClock::time_point time_of(const timespec& time) {
   return WallClock::from_time_t(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
+bool is_json(std::string_view text) try {
+  Document::parse(text, "a record");
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
 class Scan {
  public:
   Scan(const Store& store, Unreadable& unreadable) : store_(store), unreadable_(&unreadable) {}
 
-  // Work passes a layer from its lease to a VM or a record, and only then drops the lease. Reading in the
-  // same order cannot miss it.
+  // An operation passes a layer from its lease to a VM or a record, and only then drops the lease. Reading
+  // leases first, and then VMs and records, therefore cannot miss the layer.
   Inventory run() {
     add_layers();
     add_cached_blocks();
@@ -88,14 +95,15 @@ class Scan {
 
   std::vector<Digest> mentions_in_record(const Path& file) {
     const std::string text = text_of(file, unreadable_);
-    // Parsing is slow, and a record that is whole nearly always ends so.
+    // Parsing is slow, and an intact record nearly always ends like this.
     const bool looks_whole = text.ends_with("\n}\n") && text.find('\0') == std::string::npos;
-    if (!looks_whole && !Json::accept(text) && path_exists(file)) inventory_.illegible.insert(file);
+    if (!looks_whole && !is_json(text) && path_exists(file)) inventory_.illegible.insert(file);
     return mentions_in_text(text);
   }
 
   void add_pinning(Kind kind, const Path& folder, std::string_view file) {
-    // A power cut may empty the record of a VM that was running, whose uppers have links to its layers.
+    // A running VM's record is not synced, so a power cut may empty it. That must not stop gc, and need not:
+    // the VM's upper folders have hard links to its layers.
     const bool is_synced = kind == Kind::kVolume || (kind == Kind::kVm && !path_exists(folder / "live"));
     const std::vector<Digest> digests =
         is_synced ? mentions_in_record(folder / file) : mentions_in(folder / file, unreadable_);

@@ -20,7 +20,7 @@ struct Inventory {
     uint32_t holders = 0;  // how many holdings list it
   };
 
-  // Files of its own, and layers by their position in `layers`.
+  // What a holder keeps on the disk: the size of its own files, and its layers as positions in `layers`.
   struct Holding {
     uint64_t bytes = 0;
     std::vector<uint32_t> layers;
@@ -79,7 +79,8 @@ Footprint footprint_of(const Inventory& inventory, const Inventory::Holder& hold
 // The files of the block cache, each with the layer that it is for.
 std::vector<std::pair<Digest, Path>> list_cached_blocks(const Store& store);
 
-// A file or a tree. Files with a second name, which are layers or links to them, are left out.
+// The disk space that a file or a tree takes. Files with a second hard link are left out: they are layers, or
+// links to layers.
 uint64_t disk_usage(const Path& path);
 // When a file was last written, renamed or linked. Empty if it is missing.
 std::optional<WallClock::time_point> last_changed(const Path& path);

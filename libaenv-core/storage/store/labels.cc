@@ -10,7 +10,7 @@
 namespace aenv::store {
 namespace {
 
-// They travel to the guest in one frame.
+// All of a VM's labels are sent to its guest in one frame.
 constexpr size_t kMaxLabelBytes = 16 * kKiB;
 
 std::pair<std::string, std::optional<std::string>> split_at_equals(const std::string& text) {
@@ -71,7 +71,7 @@ bool Filter::admits(const std::string& name, const Labels& labels, std::string_v
   const auto fits_name = [&](const std::string& pattern) {
     return !name.empty() && ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
   };
-  // Nothing has two states, so several can only mean any of them.
+  // Nothing is in two states at once, so several state conditions match any one of them.
   return std::ranges::all_of(keys_, has_key) && std::ranges::all_of(labels_, has_value) &&
          std::ranges::all_of(name_patterns_, fits_name) &&
          (states_.empty() || std::ranges::find(states_, state) != states_.end());

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-// Users' own marks on VMs and volumes, and choosing by them.
+// The labels that users put on VMs and volumes, and filters that select by them.
 namespace aenv::store {
 
 using Labels = std::map<std::string, std::string>;

@@ -13,13 +13,13 @@ using Unreadable = std::map<Path, std::string>;
 // Empty if the file is missing, or has been noted in `unreadable`.
 std::string text_of(const Path& file, Unreadable* unreadable);
 
-// Every "sha256:HEX" in a file; none if it is missing. This is how a lease, a VM or a record keeps a layer.
-// Going by the text errs on the side of keeping: it also holds for a file that is damaged or has fields of a
-// later version. So an I/O error is thrown, unless there is `unreadable` to note it in: whoever gives that
-// must not remove what seems to be unused.
+// Every "sha256:HEX" in a file, or none if the file is missing. This is how a lease, a VM or a record
+// protects a layer from gc. Searching the text errs on the side of keeping, since it also works on a file
+// that is damaged or has fields of a later version. An I/O error is thrown, unless `unreadable` is given to
+// note it in. A caller that gives `unreadable` must then not remove layers that seem unused.
 std::vector<Digest> mentions_in(const Path& file, Unreadable* unreadable = nullptr);
 std::vector<Digest> mentions_in_text(std::string_view text);
-// Those of a folder's "*.json" files.
+// The digests in all of a folder's "*.json" files.
 std::vector<Digest> mentions_in_folder(const Path& folder, Unreadable* unreadable = nullptr);
 
 }  // namespace aenv::store

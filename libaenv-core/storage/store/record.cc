@@ -1,6 +1,7 @@
 #include "storage/store/record.h"
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/sha256.h"
 
 namespace aenv::store {
@@ -75,7 +76,7 @@ void serialize(Codec& codec, Origin& origin) {
 void serialize(Codec& codec, Record& record) {
   constexpr uint64_t kRecordFormat = 1;
   codec.format("format", kRecordFormat);
-  // It is for people, since `guest` says the same.
+  // This field is only for people who read the file. The code looks at `guest`.
   codec.defaulted("kind", std::string(record.kind()));
   codec.required("disk", record.disk);
   codec.required("disk_size_bytes", record.disk_size_bytes);
@@ -101,25 +102,18 @@ std::string encode_record(const Record& record) { return to_json_text(record, 2)
 
 namespace {
 
-Record record_from(const Json& json) {
-  return decoding("record", [&] { return json.get<Record>(); });
-}
-
-RecordId id_of(Json json) {
-  decoding("record", [&] { json.erase("origin"); });
-  return sha256(dump_json(json));
-}
+RecordId id_of(const Document& record) { return sha256(record.without("origin", "record").text()); }
 
 }  // namespace
 
-Record decode_record(std::string_view text) { return record_from(parse_json(text, "record")); }
+Record decode_record(std::string_view text) { return from_json_text<Record>(text, "record"); }
 
-RecordId id_of_record(std::string_view text) { return id_of(parse_json(text, "record")); }
+RecordId id_of_record(std::string_view text) { return id_of(Document::parse(text, "record")); }
 
 Record decode_record_with_id(std::string_view text, const RecordId& id) {
-  Json json = parse_json(text, "record");
-  Record record = record_from(json);
-  if (id_of(std::move(json)) != id) fail(ErrorCode::kDamaged, "its content does not match its ID");
+  const Document document = Document::parse(text, "record");
+  auto record = document.as<Record>("record");
+  if (id_of(document) != id) fail(ErrorCode::kDamaged, "its content does not match its ID");
   return record;
 }
 

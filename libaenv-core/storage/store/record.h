@@ -38,7 +38,7 @@ struct Machine {
   std::string vmm;           // "qemu" or "firecracker"
   std::string vmm_version;
   std::string accel;  // "kvm", "pvm" or "tcg"
-  std::string type;   // the VMM's name for the board
+  std::string type;   // the VMM's name for the machine type
   std::string cpu_model;
   std::vector<std::string> cpu_features;  // the host's, where the guest runs on them directly
   std::vector<std::string> devices;       // in the order of their slots
@@ -46,7 +46,8 @@ struct Machine {
   uint64_t memory_bytes = 0;
   std::string kernel_version;
   uint32_t agent_protocol = 0;
-  // Where a guest last ran on the processor directly. Empty for an emulated one, or if it was not recorded.
+  // The host on which the guest last ran with hardware virtualisation. Empty for an emulated guest, or if it
+  // was not recorded.
   std::string host_cpu;     // "VENDOR-FAMILY-MODEL"
   std::string host_kernel;  // the release
 };
@@ -70,7 +71,7 @@ struct GuestState {
   std::string vm;   // the ID of the VM that it was taken of
 };
 
-// A network policy that can only narrow what the operator allows, in the words of aenv-net(1).
+// A network policy that can only narrow what the operator allows. The rules have the syntax of aenv-net(1).
 struct NetworkLimit {
   std::vector<std::string> allow;
   std::vector<std::string> deny;
@@ -78,7 +79,7 @@ struct NetworkLimit {
   bool operator==(const NetworkLimit&) const = default;
 };
 
-// How one layer reached us.
+// The blob from which one layer was pulled.
 struct BlobOrigin {
   Digest layer;
   Digest blob;
@@ -110,7 +111,8 @@ struct Record {
   [[nodiscard]] LayerList all_layers() const;
 };
 
-// The stored text and back. Decoding throws kDamaged, and ignores fields that a later version added.
+// Converts a record to its stored text and back. Decoding throws kDamaged, and ignores fields that a later
+// version added.
 std::string encode_record(const Record& record);
 Record decode_record(std::string_view text);
 RecordId id_of_record(std::string_view text);

@@ -54,7 +54,7 @@ void carry_out(const Store& store, const std::vector<Removal>& removals) {
   const auto names = list_names(store, &illegible);
   for (const Removal& removal : removals) {
     const auto file = find_record_file(store, removal.id);
-    // A name that cannot be read may mean this record.
+    // A damaged name may point to this record, so the record is kept.
     if (!removal.names.empty() && !illegible.empty()) continue;
     const bool lost_last_name = !removal.names.empty() && !names.contains(removal.id);
     if (names.contains(removal.id) || !(removal.record || lost_last_name)) continue;

@@ -8,12 +8,12 @@
 
 namespace aenv::store {
 
-// What removing one REF comes to.
+// The names, and perhaps the record, that removing one REF deletes.
 struct Removal {
   RecordId id;
   bool is_snapshot = false;
   std::vector<std::string> names;
-  // False when the REF was one of several names: then that name alone goes.
+  // False if the REF was one of the record's several names. Then only that name is removed.
   bool record = true;
 };
 

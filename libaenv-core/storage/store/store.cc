@@ -34,8 +34,8 @@ Path Store::locate(const std::optional<Path>& chosen) {
 }
 
 Store Store::open(const Path& root) {
-  // There an exclusive lock fails, a socket leads nowhere from another host, and a file that is deleted while
-  // it is open keeps its folder in place.
+  // On a network filesystem an exclusive lock fails, a Unix socket does not work from another host, and a
+  // file that is deleted while it is open keeps its folder from being removed.
   if (const auto filesystem = network_filesystem_of(root)) {
     fail(ErrorCode::kUsage,
          "the state directory {} is on {}, and must be on a local filesystem; set AENV_STATE_DIR, as in "

@@ -1,5 +1,12 @@
 #pragma once
 
+// storage/ keeps the bytes of disks and of guests' memory, and knows nothing of VMMs, registries or HTTP.
+//   cache/  Reads remote layers: their stubs, the files of cached blocks, and the client of the fetcher.
+//   layer/  The overlaybd formats: sealed layers, stacks of them, compression, and the writable upper.
+//   store/  The state directory: layers by digest, records, names, volumes, leases and garbage collection.
+//   block/  The block daemon, which serves stacks over ublk, FUSE and NBD, and its client.
+// This file has the layout of the state directory.
+
 #include <optional>
 
 #include "base/digest.h"
@@ -15,8 +22,8 @@ class Store {
 
   // `chosen`, else AENV_STATE_DIR, else the user's default. Absolute.
   static Path locate(const std::optional<Path>& chosen);
-  // Sets up a missing or empty folder. One of a newer format, or on a network filesystem, is refused
-  // untouched.
+  // Opens a state directory, and sets it up if it is missing or empty. A directory of a newer format, or on a
+  // network filesystem, is refused and left untouched.
   static Store open(const Path& root);
 
   [[nodiscard]] const Path& root() const { return root_; }
@@ -42,9 +49,11 @@ class Store {
   // whose digest stands in one of its "*.json" files is kept.
   [[nodiscard]] Path derived_from(const Digest& record_id) const { return derived() / record_id.hex(); }
 
-  // Held shared, and briefly, to take a lease or set a name; held exclusively to remove records or layers.
+  // Keeps gc from removing a layer or a record just as someone starts to use it. Hold it shared, and briefly,
+  // to take a lease or set a name. Hold it exclusively to remove records or layers.
   [[nodiscard]] FileLock lock_collection(LockMode mode) const;
-  // Held, briefly, to add the stub of a remote layer or to put anything in its place.
+  // Keeps a pull that is rewriting a remote layer's stub from overwriting another pull's stub, or the
+  // downloaded layer. Hold it, briefly, to add a stub or to put anything in a stub's place.
   [[nodiscard]] FileLock lock_stubs() const;
 
  private:

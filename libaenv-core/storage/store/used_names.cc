@@ -6,7 +6,7 @@
 namespace aenv::store {
 namespace {
 
-// No ID begins with a longer word by chance.
+// A longer name is very unlikely to be the start of an ID by chance.
 constexpr size_t kMaxDigits = 16;
 
 Path used_names_folder(const Store& store) { return store.root() / "used-names"; }
@@ -30,7 +30,7 @@ void note_name_used(const Store& store, std::string_view name) {
 void try_note_name_used(const Store& store, std::string_view name) try {
   note_name_used(store, name);
 } catch (const Error& error) {
-  if (error.error_number() != ENOSPC && error.error_number() != EDQUOT) throw;
+  if (error.code() != ErrorCode::kDiskFull) throw;
 }
 
 bool stands_for_id(const Store& store, std::string_view word) {

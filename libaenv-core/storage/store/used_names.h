@@ -16,7 +16,8 @@ std::optional<std::string> as_id_prefix(std::string_view name);
 
 // Call this before the name takes effect. It is durable.
 void note_name_used(const Store& store, std::string_view name);
-// The same before a name is removed, since an older aenv may have given it. A full disk is no error.
+// Call this before a name is removed, since release 9e763e8 set names without noting them. A full disk is
+// ignored.
 void try_note_name_used(const Store& store, std::string_view name);
 
 // Whether a word, in any case, is looked up as the start of an ID.

@@ -24,7 +24,7 @@ Path note_of(const Store& store, const Digest& digest, const FileIdentity& file)
        digest.to_string(), fault);
 }
 
-// The layer's file, if it has to be read.
+// The identity of the layer's file if it needs verifying, else nullopt.
 std::optional<FileIdentity> find_unverified(const Store& store, const Digest& digest) {
   const Path path = store.layer_path(digest);
   const auto file = FileIdentity::of(path);
@@ -39,7 +39,8 @@ void read_layer(const Store& store, const Digest& digest) {
   note_verified(store, digest, *file);
 }
 
-// So that many starts in a directory that has just been restored read each layer only once.
+// Keeps concurrent starts from all hashing the same layers, as they would in a directory that was just
+// restored.
 std::optional<FileLock> lock_verification(const Store& store) try {
   return FileLock::acquire(store.run() / "verification.lock", LockMode::kExclusive);
 } catch (const Error&) {

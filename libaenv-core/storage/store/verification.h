@@ -16,9 +16,11 @@ void verify_layers(const Store& store, std::span<const Digest> digests);
 // Whether the store has the layer's bytes, and they are sound. The stub of a remote layer does not count.
 bool has_sound_layer(const Store& store, const Digest& digest);
 
-// `file` is the layer as it was before it was read or hashed. This never fails: the note only saves time.
+// Notes that a layer matches its digest. `file` is its identity from before it was hashed. This never fails,
+// since the note only saves time.
 void note_verified(const Store& store, const Digest& digest, const FileIdentity& file);
-// For a file that turns out to be damaged though nothing wrote to it. Whoever uses it next reads it first.
+// Call this for a file that is damaged although nothing wrote to it. It changes the modification time, so
+// that the next user verifies the file again.
 void mark_suspect(const Path& file);
 // The notes about layers that are gone, or have changed since.
 std::vector<Path> find_stale_notes(const Store& store);

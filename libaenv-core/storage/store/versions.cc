@@ -19,10 +19,10 @@ std::string version_name(std::string_view name, uint64_t number) {
   return fmt::format("{}~{}", name, number);
 }
 
-// Stands for the version that a rollback is going to, until it is over.
-std::string going_name(std::string_view name) { return fmt::format("{}~going", name); }
+// A name that points to the target of a rollback until the rollback has finished.
+std::string rollback_target_name(std::string_view name) { return fmt::format("{}~going", name); }
 
-// Keeps out all others who change versions.
+// The store's names, under a lock that keeps two commands from renumbering versions at once.
 class LockedNames final : public NameTable {
  public:
   explicit LockedNames(const Store& store)
@@ -50,7 +50,7 @@ class LockedNames final : public NameTable {
   FileLock lock_;
 };
 
-// By number. There are gaps where the user has removed one.
+// The versions of a name, by number. There are gaps where the user has removed one.
 std::map<uint64_t, RecordId> read_versions(NameTable& names, std::string_view name) {
   std::map<uint64_t, RecordId> versions;
   for (const auto& [rest, id] : names.find_all(fmt::format("{}~", name))) {
@@ -70,8 +70,8 @@ std::vector<RecordId> distinct(const std::map<uint64_t, RecordId>& versions,
   return ids;
 }
 
-// Renumbers the versions from 1. A name is written over only once what it meant has another, or is not
-// wanted.
+// Renumbers the versions from 1. A version's name is overwritten only once its record has another version's
+// name, or is no longer wanted, so an interruption loses nothing.
 void write_versions(NameTable& names, std::string_view name, std::map<uint64_t, RecordId> present,
                     const std::vector<RecordId>& wanted) {
   const auto is_spare = [&](const RecordId& id) {
@@ -128,12 +128,13 @@ bool publish_version(NameTable& names, const std::string& name, const RecordId& 
   std::vector<RecordId> wanted = distinct(all, id);
   wanted.resize(std::min<size_t>(wanted.size(), kept.value_or(std::max<size_t>(present.size(), 1))));
   write_versions(names, name, present, wanted);
-  names.remove(going_name(name));
+  names.remove(rollback_target_name(name));
   if (current != id) {
     names.set(name, id);
     names.remove(undone_name(name));
   }
-  // Last, since `id` may be among them, and a cluster forgets a record with its last name.
+  // This comes last, since `id` may be among these versions, and a cluster forgets a record when its last
+  // name goes.
   remove_versions_beyond(names, name, present, wanted.size());
   return current != id;
 }
@@ -157,7 +158,7 @@ bool move_versioned_name(const Store& store, std::string_view name, const Record
   // Taking back a rollback restores the versions as they were before it.
   if (id != undone) wanted.resize(std::min(wanted.size(), std::max(present.size(), kMaxVersionsByHand)));
   write_versions(names, name, present, wanted);
-  names.remove(going_name(name));
+  names.remove(rollback_target_name(name));
   write_name(store, name, id);
   remove_versions_beyond(names, name, present, wanted.size());
   return true;
@@ -169,8 +170,8 @@ RecordId roll_back(const Store& store, std::string_view name, bool dry_run) {
   const std::optional<RecordId> current = find_name(store, name);
   const std::map<uint64_t, RecordId> present = read_versions(names, name);
   std::vector<RecordId> earlier = distinct(present, current);
-  // One that was cut short is finished, or a retry would go back twice.
-  const bool has_moved = current && find_name(store, going_name(name)) == current;
+  // An interrupted rollback is finished rather than repeated, or a retry would go back two versions.
+  const bool has_moved = current && find_name(store, rollback_target_name(name)) == current;
   if (has_moved) earlier.insert(earlier.begin(), *current);
   if (earlier.empty() && !current)
     fail(ErrorCode::kNotFound, "there is no name '{}'; `aenv-store ls` lists them", name);
@@ -179,11 +180,11 @@ RecordId roll_back(const Store& store, std::string_view name, bool dry_run) {
   if (dry_run) return earlier.front();
   if (!has_moved && current && find_record_file(store, *current))
     write_name(store, undone_name(name), *current);
-  write_name(store, going_name(name), earlier.front());
+  write_name(store, rollback_target_name(name), earlier.front());
   write_name(store, name, earlier.front());
   write_versions(names, name, present, {earlier.begin() + 1, earlier.end()});
   remove_versions_beyond(names, name, present, earlier.size() - 1);
-  remove_name(store, going_name(name));
+  remove_name(store, rollback_target_name(name));
   return earlier.front();
 }
 

@@ -7,8 +7,8 @@
 #include "storage/store/record.h"
 #include "storage/store/store.h"
 
-// What a name meant before. The versions are names themselves, NAME~1 for the newest, so gc spares them and
-// every command takes them. Each change is durable, and one that is cut short loses no version.
+// The records that a name pointed to before. Each version is a name itself, NAME~1 for the newest, so gc
+// keeps it and every command accepts it. Each change is durable, and an interrupted change loses no version.
 namespace aenv::store {
 
 uint32_t parse_kept_versions(std::string_view text);
@@ -22,26 +22,27 @@ class NameTable {
  public:
   virtual ~NameTable() = default;
   virtual std::optional<RecordId> find(const std::string& name) = 0;
-  // By what follows the prefix.
+  // The names that begin with `prefix`, keyed by the rest of the name.
   virtual std::map<std::string, RecordId> find_all(const std::string& prefix) = 0;
   virtual bool has_record(const RecordId& id) = 0;
   virtual void set(const std::string& name, const RecordId& id) = 0;
-  // If there is such a name.
+  // Does nothing if there is no such name.
   virtual void remove(const std::string& name) = 0;
 };
 
-// Makes `name` mean `id`, and keeps `kept` earlier versions: by default as many as there are, and at least
+// Points `name` to `id`, and keeps `kept` earlier versions: by default as many as there are, and at least
 // one. Returns whether the name moved.
 bool publish_version(const Store& store, std::string_view name, const RecordId& id,
                      std::optional<uint32_t> kept);
 bool publish_version(NameTable& names, const std::string& name, const RecordId& id,
                      std::optional<uint32_t> kept);
 
-// For set_name: if `name` has versions and means another record, this keeps that record as the newest of
-// them, and makes the name mean `id`. Otherwise it does nothing, and returns false.
+// For set_name. If `name` has versions and points to another record, this makes that record the newest
+// version and points the name to `id`. Otherwise it does nothing, and returns false.
 bool move_versioned_name(const Store& store, std::string_view name, const RecordId& id);
 
-// Makes `name` mean its newest earlier version, which it returns. None is kNotFound.
+// Points `name` to its newest earlier version, and returns that version. If there is none, the error is
+// kNotFound.
 RecordId roll_back(const Store& store, std::string_view name, bool dry_run);
 
 }  // namespace aenv::store

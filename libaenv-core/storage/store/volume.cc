@@ -1,6 +1,7 @@
 #include "storage/store/volume.h"
 
-#include "base/json.h"
+#include "base/codec.h"
+#include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -12,15 +13,29 @@ namespace {
 
 constexpr uint64_t kVolumeFormat = 1;
 
+// Keeps two commands from taking one name, and keeps an update from bringing back a volume that was just
+// removed.
 FileLock lock_volumes(const Store& store) {
   return FileLock::acquire(store.run() / "volumes.lock", LockMode::kExclusive);
 }
 
+// The contents of kVolumeFile. The volume's name is that of the file's folder.
+struct VolumeFile {
+  Volume volume;
+
+  friend void serialize(Codec& codec, VolumeFile& file) {
+    codec.format("format", kVolumeFormat);
+    codec.required("id", file.volume.id);
+    codec.required("created", file.volume.created);
+    codec.required("labels", file.volume.labels);
+    codec.required("size_bytes", file.volume.size_bytes);
+    codec.required("layers", file.volume.layers);
+  }
+};
+
 void write_volume(const Store& store, const Volume& volume) {
-  const Json json{{"format", kVolumeFormat},         {"id", volume.id},
-                  {"created", volume.created},       {"labels", volume.labels},
-                  {"size_bytes", volume.size_bytes}, {"layers", volume.layers}};
-  write_file_atomically(volume_folder(store, volume.name) / kVolumeFile, dump_json(json, 2) + "\n");
+  write_file_atomically(volume_folder(store, volume.name) / kVolumeFile,
+                        to_json_text(VolumeFile{volume}, 2) + "\n");
   cache::note_saved(store.root(), layer_paths(store, volume.layers));
 }
 
@@ -51,14 +66,9 @@ std::optional<Volume> find_volume(const Store& store, std::string_view name) {
   const Path file = volume_folder(store, name) / kVolumeFile;
   const auto text = read_file_if_exists(file);
   if (!text) return std::nullopt;
-  const Json json = parse_json(*text, file.native());
-  return decoding(file.native(), [&] {
-    if (const auto format = json.at("format").get<uint64_t>(); format > kVolumeFormat)
-      fail(ErrorCode::kFailed, "format {} is newer than this aenv knows; upgrade aenv", format);
-    return Volume{std::string(name),     json.at("id"),
-                  json.at("created"),    json.at("labels").get<Labels>(),
-                  json.at("size_bytes"), json.at("layers").get<LayerList>()};
-  });
+  Volume volume = from_json_text<VolumeFile>(*text, file.native()).volume;
+  volume.name = name;
+  return volume;
 }
 
 Volume load_volume(const Store& store, std::string_view name) {

@@ -5,7 +5,8 @@
 #include "storage/store/record.h"
 #include "storage/store/store.h"
 
-// Volumes as the state directory has them. Their layers are published ones, which the record keeps.
+// Volumes in the state directory. A volume's layers are published in the store, and its record protects them
+// from gc.
 namespace aenv::store {
 
 constexpr std::string_view kVolumeFile = "volume.json";
@@ -29,14 +30,14 @@ void check_volume_name(std::string_view name);
 bool volume_exists(const Store& store, std::string_view name);
 Error no_such_volume(std::string_view name);
 std::optional<Volume> find_volume(const Store& store, std::string_view name);
-// The same, but a missing one is kNotFound.
+// Like find_volume, but a missing volume is kNotFound.
 Volume load_volume(const Store& store, std::string_view name);
 // Sorted.
 std::vector<std::string> list_volume_names(const Store& store);
 
-// These are durable on return. The caller leases the layers.
+// The next three changes are durable on return. The caller leases the layers.
 
-// Gives it an ID and the time. False if the name is in use.
+// Gives the volume an ID and a creation time, and stores it. False if the name is in use.
 [[nodiscard]] bool add_volume(const Store& store, Volume volume);
 // Does nothing if the volume with that ID has been removed.
 void set_volume_layers(const Store& store, std::string_view name, std::string_view id, LayerList layers);

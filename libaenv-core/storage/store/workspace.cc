@@ -50,7 +50,7 @@ void Workspace::lease_layers(const LayerList& layers) {
 void Workspace::publish_layers(std::span<const NewLayer> layers) {
   for (const NewLayer& layer : layers) {
     if (lease_layer(layer.digest)) continue;
-    // It would be believed, and a stub says where to read from.
+    // A file that looks like a stub would later be treated as one, and could send reads to any server.
     if (cache::is_stub(layer.file)) fail(ErrorCode::kDamaged, "{} is not a layer", layer.digest.to_string());
     layer::sync_sealed(layer.file);
     ::chmod(layer.file.c_str(), 0444);
@@ -65,7 +65,7 @@ void Workspace::publish_layers(std::span<const NewLayer> layers) {
     }
     if (const auto file = FileIdentity::of(path)) note_verified(store_, layer.digest, *file);
   }
-  // Also for those that were there: whoever added them may have died before syncing.
+  // Sync even if the layers were already there: whoever added them may have died before syncing.
   sync_path(store_.layers());
 }
 
@@ -78,7 +78,7 @@ RecordId Workspace::publish_record_text(std::string_view text) {
   const RecordId id = id_of_record(text);
   lease({&id, 1});
   lease_layers(record.all_layers());
-  // Whoever added one may have died before syncing its name.
+  // Whoever added a layer may have died before syncing the folder.
   sync_path(store_.layers());
   const Path folder = record.is_snapshot() ? store_.snapshots() : store_.images();
   const Path draft = folder_ / record_file_name(id);
@@ -88,7 +88,7 @@ RecordId Workspace::publish_record_text(std::string_view text) {
   if (!link_or_copy(draft, folder / record_file_name(id))) mark_used(store_, id);
   remove_tree(draft);
   sync_path(folder);
-  // What was pulled can be pulled again.
+  // A pulled record may keep depending on its source, since it can be pulled again.
   if (!record.origin.manifest) cache::note_saved(store_.root(), layer_paths(store_, record.all_layers()));
   return id;
 }
@@ -99,7 +99,7 @@ void remove_abandoned_workspaces(const Store& store) {
       if (const auto lock = FileLock::try_acquire_existing(store.tmp() / name, LockMode::kExclusive))
         remove_tree(store.tmp() / name);
     } catch (const Error&) {
-      // It only takes up room, and must not stand in the way of all other work.
+      // An abandoned workspace only takes up space, so failing to remove it must not stop other work.
     }
   }
 }

@@ -26,11 +26,11 @@ class Workspace {
   [[nodiscard]] const Store& store() const { return store_; }
   [[nodiscard]] const Path& folder() const { return folder_; }
 
-  // Keeps these from collection. Check that they exist after this, not before.
+  // Protects these layers or records from gc. Check that they exist after this call, not before.
   void lease(std::span<const Digest> digests);
   // Leases the layer, and says whether the store has its bytes: a stub or a damaged file does not count.
   bool lease_layer(const Digest& digest);
-  // Leases the layers, which may be remote. One that is missing or does not match its digest is kDamaged.
+  // Leases the layers, which may be remote. A layer that is missing or does not match its digest is kDamaged.
   void lease_layers(const LayerList& layers);
 
   // Leases the layers, syncs them and links them into the store, in place of stubs and damaged files. The
@@ -38,13 +38,14 @@ class Workspace {
   void publish_layers(std::span<const NewLayer> layers);
   // Durably adds a record whose layers are published and leased. An existing one is left as it is.
   RecordId publish_record(const Record& record);
-  // The same for a record written elsewhere, which keeps its ID even if it has fields that we do not know.
+  // Like publish_record, for a record that was written elsewhere. It keeps its ID even if it has fields that
+  // we do not know.
   RecordId publish_record_text(std::string_view text);
 
  private:
   Store store_;
   Path folder_;
-  std::optional<FileLock> lock_;
+  std::optional<FileLock> lock_;  // keeps other processes from removing `folder_` as abandoned
   UniqueFd lease_;
 };
 
