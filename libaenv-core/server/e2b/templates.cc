@@ -89,6 +89,7 @@ store::Entry load_image(Node& node, const std::string& word, std::optional<uint6
   try {
     return store::resolve(node.store, node.service.fetch(workspace, request, node.log).hex());
   } catch (const Error& error) {
+    if (error.code() == ErrorCode::kLowDiskSpace) throw;
     if (error.is_temporary()) throw error.with_code(ErrorCode::kUpstreamFailed);
     // Unless a system call failed here, it is the image or its registry that is at fault.
     const bool is_bad_image = http::status_of(error) == 500 && error.error_number() == 0;
