@@ -118,8 +118,10 @@ void connect(Node& node, Exchange& exchange, const Parameters& parameters) {
   if (!sandbox.is_paused() && !MayBeRunning)
     fail(ErrorCode::kConflict, "sandbox {} is already running", sandbox.id());
   if (auto_pause) {
-    node.service.change_lifetime(sandbox.vm.id,
-                                 {.on_ttl = *auto_pause ? vm::Expiry::kPause : vm::Expiry::kRemove});
+    // The service would push a stored sandbox to the repository again, only for the resume to end that state.
+    // If the resume fails, the reconciler stores the change.
+    vm::change_lifetime(node.store, sandbox.vm.id,
+                        {.on_ttl = *auto_pause ? vm::Expiry::kPause : vm::Expiry::kRemove});
   }
   if (sandbox.is_paused()) {
     node.service.resume(sandbox.vm.id,
