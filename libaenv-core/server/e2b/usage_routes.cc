@@ -35,7 +35,8 @@ Json take_sample(const Envd& envd) try {
           {"diskUsed", usage.disk_used_bytes},
           {"diskTotal", usage.disk_bytes}};
 } catch (const Error& error) {
-  if (!error.is_from_guest() && !error.is_temporary()) throw;
+  // One sandbox that has just left, or whose guest sends nonsense, must not fail a request about many.
+  if (error.code() == ErrorCode::kClientGone || error.error_number() != 0) throw;
   return {};
 }
 
