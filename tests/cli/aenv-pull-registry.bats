@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154
-# Against docker-registry. Faults that it cannot be made to show are in tests/unit/remote.
+# Against docker-registry. Faults that it cannot be made to show are in tests/unit/repo.
 
 load ../lib/helpers
 load ../lib/images

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # shellcheck disable=SC2012,SC2016
-# S3 is covered in aenv-push.bats, and the races with pushes step by step in tests/unit/remote.
+# S3 is covered in aenv-push.bats, and the races with pushes step by step in tests/unit/repo.
 
 load ../lib/helpers
 load ../lib/images

@@ -17,7 +17,7 @@ using namespace aenv::layer;
 
 constexpr uint64_t kMaxReadBytes = 16 * kKiB;
 
-class TextSource final : public Source {
+class TextSource final : public ByteSource {
  public:
   explicit TextSource(std::string_view bytes) : bytes_(bytes) {}
   [[nodiscard]] const std::string& name() const override { return name_; }

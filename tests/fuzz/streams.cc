@@ -178,7 +178,8 @@ void serve_call(std::string_view input) try {
     while (const auto request = call.next_request(deadline)) look_at(*request);
   });
   if (!exchange.notes.error.empty()) fail(ErrorCode::kDamaged, "{}", exchange.notes.error);
-} catch (const http::ClientGone&) {
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::kClientGone) throw;
   fail(ErrorCode::kDamaged, "it ends early");
 }
 

@@ -27,12 +27,12 @@ class Scratch {
 };
 
 template <typename Work>
-void expect_error(ErrorCode kind, const std::string& words, Work work) {
+void expect_error(ErrorCode code, const std::string& words, Work work) {
   try {
     work();
     ADD_FAILURE() << "no error, where one should say: " << words;
   } catch (const Error& error) {
-    EXPECT_EQ(error.code(), kind) << error.what();
+    EXPECT_EQ(name_of(error.code()), name_of(code)) << error.what();
     EXPECT_THAT(error.what(), ::testing::HasSubstr(words));
   }
 }

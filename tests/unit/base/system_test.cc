@@ -166,7 +166,7 @@ TEST(Rpc, CarriesErrorsAndNoticesAPeerThatIsSilentGoneOrMad) {
   write_all(sockets.first.get(), as_bytes("\xff\xff\xff\xff"), "socket");
   expect_error(ErrorCode::kDamaged, "the peer sent a message of", receive);
   sockets.first.reset();
-  expect_error(ErrorCode::kFailed, "the peer went away", receive);
+  expect_error(ErrorCode::kDisconnected, "the peer went away", receive);
 }
 
 }  // namespace

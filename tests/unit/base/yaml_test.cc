@@ -66,10 +66,10 @@ TEST(Yaml, AliasesAndNestingAreBounded) {
   expect_rejected(std::string(1000, '[') + std::string(1000, ']'), "nested more than");
 }
 
-TEST(Yaml, FieldsTakeAnyCaseAndNameASlip) {
+TEST(Yaml, KnownKeysTakeAnyCaseAndNameATypo) {
   constexpr auto kKnown = std::to_array<std::string_view>({"memory", "start-cmd", "cpus"});
   const Node good = parse("Start_Cmd: x\ncpus:\nmemory: lots\n", "f");
-  const Fields fields(good, kKnown);
+  const KnownKeys fields(good, kKnown);
   EXPECT_EQ(fields.require("start-cmd").text("it"), "x");
   EXPECT_EQ(fields.find("cpus"), nullptr);
   const auto rejects = [](const std::string& words, auto work) {
@@ -77,7 +77,7 @@ TEST(Yaml, FieldsTakeAnyCaseAndNameASlip) {
   };
   rejects("f line 3: memory: ", [&] { return fields.require("memory").as("memory", parse_size); });
   rejects("f line 1: 'cpus' is missing", [&] { return fields.require("cpus"); });
-  const auto check = [&](const char* text) { return [=] { Fields(parse(text, "f"), kKnown); }; };
+  const auto check = [&](const char* text) { return [=] { KnownKeys(parse(text, "f"), kKnown); }; };
   rejects("f line 2: unknown key 'memroy'; did you mean 'memory'?", check("cpus: 1\nmemroy: 1\n"));
   rejects("unknown key 'colour'; choose from memory, start-cmd, cpus", check("colour: 1\n"));
   rejects("f line 2: 'cpus' is set twice", check("cpus: 1\nCPUS: 1\n"));

@@ -136,7 +136,7 @@ class FuseDaemon : public BlockDaemon {
 // Recent kernels have no limit for root, so the refusal is a fake.
 TEST(Ublk, WithNoFreeSlotAddingGivesUpAndNamesTheLimit) {
   int attempts = 0;
-  expect_error(ErrorCode::kFailed, "ublks_max) or this process lacks permission", [&] {
+  expect_error(ErrorCode::kNoFreeDevice, "ublks_max) or this process lacks permission", [&] {
     ublk::add_patiently([&] {
       ++attempts;
       return -EACCES;

@@ -8,7 +8,7 @@ using ::testing::ElementsAre;
 
 class Template : public ::testing::Test {
  protected:
-  Spec parse(std::string_view text) { return parse_template(store_, text, "t"); }
+  Spec parse(std::string_view text) { return parse_template(find_entry_, text, "t"); }
 
   std::vector<std::string> argv_of(const std::string& steps) {
     const Plan plan = plan_of(parse("from: base\nsteps:\n" + steps).recipe);
@@ -17,6 +17,7 @@ class Template : public ::testing::Test {
 
   test::Scratch scratch_;
   store::Store store_ = store::Store::open(scratch_ / "state");
+  const vm::FindEntry find_entry_ = [this](const std::string& ref) { return store::resolve(store_, ref); };
 };
 
 TEST_F(Template, GivesThePlanOfTheSameDockerfileHoweverItWasSaved) {
@@ -112,8 +113,9 @@ ready-timeout: 5m
 
 TEST_F(Template, ADockerfileIsFoundBesideIt) {
   write_file_atomically(scratch_ / "Web", "FROM base\nRUN make\n");
-  EXPECT_EQ(parse_template(store_, "dockerfile: Web", scratch_ / "t.yaml").recipe.instructions.at(1).title(),
-            "RUN make");
+  EXPECT_EQ(
+      parse_template(find_entry_, "dockerfile: Web", scratch_ / "t.yaml").recipe.instructions.at(1).title(),
+      "RUN make");
 }
 
 TEST_F(Template, AMistakeIsNamedWithItsLine) {

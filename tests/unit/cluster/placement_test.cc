@@ -24,8 +24,8 @@ Member node(const std::string& name, uint64_t promised_gib = 0) {
 Members cluster_of(const std::vector<Member>& nodes) {
   Members members;
   for (const Member& member : nodes) {
-    apply(members, {node_info_key(member.name), encode(member.info), Revision{1}});
-    apply(members, {load_key(member.name), encode(member.load), Revision{1}});
+    apply(members, {node_info_key(member.name), to_json_text(member.info), Revision{1}});
+    apply(members, {load_key(member.name), to_json_text(member.load), Revision{1}});
   }
   return members;
 }
@@ -113,7 +113,7 @@ TEST(Members, LeaveOutANodeThatHasGoneOrMakesNoSense) {
   EXPECT_EQ(names(members), "abc");
   apply(members, {"nodes/a/about", "{\"url\": 3}", Revision{2}});
   apply(members, {"nodes/b/about"});
-  apply(members, {"nodes/b/load", encode(Load()), Revision{3}});
+  apply(members, {"nodes/b/load", to_json_text(Load()), Revision{3}});
   apply(members, {"nodes/c/from-a-later-version", "?", Revision{4}});
   EXPECT_EQ(names(members), "c");
 }

@@ -5,7 +5,7 @@
 #include "image/oci/pull.h"
 #include "image/oci/push.h"
 #include "storage/layer/import.h"
-#include "unit/remote/server.h"
+#include "unit/repo/server.h"
 #include "unit/support.h"
 
 namespace aenv::image {

@@ -9,13 +9,13 @@
 namespace aenv::server {
 namespace {
 
-// Nothing is sent to these addresses: the judge is only asked about them.
+// Nothing is sent to these addresses: the evaluator is only asked about them.
 TEST(Egress, MeansWhatTheProtocolSaysAndOpensNothingPrivate) {
   constexpr std::array kRanges{"0.0.0.0/0",     "203.0.113.0/24",  "203.0.113.0/28", "203.0.113.5",
                                "203.0.113.200", "198.51.100.0/24", "10.0.0.0/8",     "10.1.1.1"};
   std::mt19937 random(3);
   for (int round = 0; round < 2000; ++round) {
-    Egress egress{.internet = random() % 5 != 0};
+    vm::Egress egress{.internet = random() % 5 != 0};
     for (const char* range : kRanges) {
       if (random() % 4 == 0) egress.allow.emplace_back(range);
       if (random() % 4 == 0) egress.deny.emplace_back(range);

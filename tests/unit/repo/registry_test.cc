@@ -6,7 +6,7 @@
 #include "base/sha256.h"
 #include "image/repo/registry_upload.h"
 #include "image/repo/repository.h"
-#include "unit/remote/server.h"
+#include "unit/repo/server.h"
 #include "unit/support.h"
 
 namespace aenv::repo {
@@ -19,7 +19,7 @@ using test::Server;
 using ::testing::ElementsAre;
 
 constexpr const char* kUnknown = R"({"errors":[{"message":"unknown"}]})";
-const std::string kContent = "0123456789abcdefghij";
+const std::string kBlobContent = "0123456789abcdefghij";
 
 // The tags and blobs of a registry, with a choice of what it lets a client delete.
 struct Tags {
@@ -85,8 +85,8 @@ class Registries : public ::testing::Test {
   void upload(const Server& server) {
     RegistrySession session(server.url(""), server.host(), "app", options_);
     RegistryUpload(session, {.usual_bytes = 8, .small_bytes = 4})
-        .put_blob({"", sha256(kContent), kContent.size()},
-                  make_memory_file("blob", as_bytes(kContent)).get());
+        .put_blob({"", sha256(kBlobContent), kBlobContent.size()},
+                  make_memory_file("blob", as_bytes(kBlobContent)).get());
   }
 
   test::Scratch scratch_;
@@ -246,7 +246,7 @@ TEST_F(Registries, ChunksShrinkToTheLimitAndGoOnAfterACut) {
       return "HTTP/1.1 202 X\r\nContent-Length: 9\r\n\r\n";
     }
     received += request.body;
-    if (request.method == "PUT") stored = received == kContent;
+    if (request.method == "PUT") stored = received == kBlobContent;
     return reply(202, "",
                  fmt::format("Location: /upload\r\nRange: 0-{}", std::max<size_t>(received.size(), 1) - 1));
   });
@@ -258,7 +258,7 @@ TEST_F(Registries, ARegistryThatTakesNoChunksGetsTheBlobWhole) {
   Server registry(
       [](Request& request) { return reply(request.method == "PATCH" ? 405 : 202, "", "Location: /upload"); });
   upload(registry);
-  EXPECT_EQ(registry.requests().back().body, kContent);
+  EXPECT_EQ(registry.requests().back().body, kBlobContent);
 }
 
 }  // namespace

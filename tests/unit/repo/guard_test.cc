@@ -4,7 +4,7 @@
 #include "image/repo/http.h"
 #include "image/repo/proxy.h"
 #include "image/repo/repository.h"
-#include "unit/remote/server.h"
+#include "unit/repo/server.h"
 #include "unit/support.h"
 
 namespace aenv::repo {
@@ -41,7 +41,7 @@ TEST_F(Guard, NoSpellingOfTheHostIsReachedByDefault) {
   for (const char* host : {"127.0.0.1", "localhost", "LOCALHOST", "2130706433", "0x7f.1",
                            "[::ffff:127.0.0.1]", "0.0.0.0", "name@127.0.0.1"}) {
     SCOPED_TRACE(host);
-    expect_error(ErrorCode::kFailed, kDenial,
+    expect_error(ErrorCode::kDenied, kDenial,
                  [&] { get(fmt::format("http://{}:{}/", host, port_of(inner_))); });
   }
   EXPECT_TRUE(inner_.requests().empty());
@@ -52,10 +52,10 @@ TEST_F(Guard, NoSpellingOfTheHostIsReachedByDefault) {
 TEST_F(Guard, ALimitNarrowsThePolicyAndOpensNothing) {
   const net::Policy open = net::Policy::parse({"host"}, {});
   options_.guard = std::make_shared<const ConnectionGuard>(net::Policy(), std::vector{open});
-  expect_error(ErrorCode::kFailed, kDenial, [&] { get(inner_.url()); });
+  expect_error(ErrorCode::kDenied, kDenial, [&] { get(inner_.url()); });
   options_.guard =
       std::make_shared<const ConnectionGuard>(open, std::vector{net::Policy::parse({}, {"all"})});
-  expect_error(ErrorCode::kFailed, kDenial, [&] { get(inner_.url()); });
+  expect_error(ErrorCode::kDenied, kDenial, [&] { get(inner_.url()); });
 }
 
 TEST(GuardNames, ANameIsLookedUpOnlyIfAGuestCouldLookItUp) {
@@ -76,11 +76,11 @@ TEST_F(Guard, RedirectsTokenServersAndUploadLocationsAreChecked) {
   });
   set_policy({"host:" + port_of(registry)});
   const auto repository = open_repository(location_of(registry), options_);
-  expect_error(ErrorCode::kFailed, "allowed-registries", [&] { repository->manifest_named("v1"); });
-  expect_error(ErrorCode::kFailed, kDenial, [&] { repository->manifest_named("v2"); });
+  expect_error(ErrorCode::kDenied, "allowed-registries", [&] { repository->manifest_named("v1"); });
+  expect_error(ErrorCode::kDenied, kDenial, [&] { repository->manifest_named("v2"); });
   expect_error(ErrorCode::kDamaged, "not an http", [&] { repository->manifest_named("file"); });
   const UniqueFd blob = make_memory_file("blob", as_bytes("x"));
-  expect_error(ErrorCode::kFailed, kDenial, [&] {
+  expect_error(ErrorCode::kDenied, kDenial, [&] {
     repository->start_upload()->put_blob({.digest = sha256("x"), .size_bytes = 1}, blob.get());
   });
   EXPECT_TRUE(inner_.requests().empty());
@@ -90,7 +90,7 @@ TEST_F(Guard, AStoredLocationKeepsItsGuard) {
   set_policy({});
   const std::string stored = location_of(inner_).encode();
   options_.guard = nullptr;
-  expect_error(ErrorCode::kFailed, kDenial,
+  expect_error(ErrorCode::kDenied, kDenial,
                [&] { open_repository(Location::decode(stored), options_)->blob_size(sha256("x")); });
   EXPECT_TRUE(inner_.requests().empty());
 }
@@ -112,8 +112,8 @@ TEST_F(Guard, AnAllowedRegistryLeadsOnlyToPrivateServersThatAreAllowedToo) {
     return reply(401, "", "WWW-Authenticate: Bearer realm=\"" + inner_.url() + "\"");
   });
   options_.allowed_registries = {"http://" + registry.host() + "/app"};
-  expect_error(ErrorCode::kFailed, kDenial, [&] { manifest_from(registry); });
-  expect_error(ErrorCode::kFailed, kDenial,
+  expect_error(ErrorCode::kDenied, kDenial, [&] { manifest_from(registry); });
+  expect_error(ErrorCode::kDenied, kDenial,
                [&] { open_repository(location_of(registry), options_)->manifest_named("v2"); });
   EXPECT_TRUE(inner_.requests().empty());
   options_.allowed_registries.push_back(inner_.host());
@@ -156,8 +156,8 @@ TEST_F(Guard, AProxyIsNoWayAroundIt) {
   Server proxy([](Request& request) { return reply(request.method == "CONNECT" ? 403 : 200, "proxied"); });
   options_.environment = Environment({"all_proxy=" + proxy.url()});
   set_policy({});
-  expect_error(ErrorCode::kFailed, kDenial, [&] { get(inner_.url()); });
-  expect_error(ErrorCode::kFailed, kDenial, [&] { get("https://localhost:" + port_of(inner_)); });
+  expect_error(ErrorCode::kDenied, kDenial, [&] { get(inner_.url()); });
+  expect_error(ErrorCode::kDenied, kDenial, [&] { get("https://localhost:" + port_of(inner_)); });
   EXPECT_TRUE(proxy.requests().empty());
 
   // The proxy itself needs no rule, and for plain HTTP it is given the address that was checked.

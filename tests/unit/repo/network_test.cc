@@ -2,7 +2,7 @@
 #include "base/sha256.h"
 #include "image/repo/registry_session.h"
 #include "image/repo/repository.h"
-#include "unit/remote/server.h"
+#include "unit/repo/server.h"
 #include "unit/support.h"
 
 namespace aenv::repo {

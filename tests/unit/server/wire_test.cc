@@ -1,6 +1,5 @@
 // What is read from clients, however it is cut up.
 
-#include <gtest/gtest.h>
 #include <zlib.h>
 
 #include <random>
@@ -10,6 +9,7 @@
 #include "http/query.h"
 #include "server/envd/bodies.h"
 #include "server/envd/rpc.h"
+#include "unit/support.h"
 
 namespace aenv::server {
 namespace {
@@ -64,7 +64,7 @@ TEST(Multipart, GivesEveryPartWhateverItHoldsAndWhereverItIsCut) {
       return found;
     };
     EXPECT_EQ(parse(form), contents);
-    EXPECT_THROW(parse(form.substr(0, random() % form.size())), HttpError);
+    test::expect_error(ErrorCode::kUsage, "", [&] { parse(form.substr(0, random() % form.size())); });
   }
 }
 
@@ -84,8 +84,9 @@ TEST(Gunzip, ReadsSeveralMembersAndRefusesACutOne) {
     const std::string packed = gzip(bytes) + gzip("end");
     for (const size_t longest : std::to_array<size_t>({1, 100, 100'000})) {
       EXPECT_EQ(all_of(gunzip(in_pieces(packed, random, longest))), bytes + "end");
-      EXPECT_THROW(all_of(gunzip(in_pieces(packed.substr(0, packed.size() - 1), random, longest))),
-                   HttpError);
+      test::expect_error(ErrorCode::kUsage, "", [&] {
+        all_of(gunzip(in_pieces(packed.substr(0, packed.size() - 1), random, longest)));
+      });
     }
   }
 }

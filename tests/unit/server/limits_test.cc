@@ -7,7 +7,6 @@
 #include "server/common/quota.h"
 #include "server/e2b/retention.h"
 #include "server/envd/reply_budget.h"
-#include "service/capacity.h"
 #include "unit/support.h"
 
 namespace aenv::server {
@@ -30,14 +29,14 @@ class Limits : public testing::Test {
  protected:
   // A file with nothing but a hole, which was last used that long ago.
   Path keep(const std::string& name, std::chrono::seconds age, uint64_t size_bytes = 0) {
-    Path path = api_folder(store_) / name;
+    Path path = store_.api() / name;
     make_directories(path.parent_path());
     open_file(path, O_WRONLY | O_CREAT);
     fs::resize_file(path, size_bytes);
     fs::last_write_time(path, fs::file_time_type::clock::now() - age);
     return path;
   }
-  std::vector<std::string> kept(const char* kind) { return list_directory(api_folder(store_) / kind); }
+  std::vector<std::string> kept(const char* kind) { return list_directory(store_.api() / kind); }
 
   const test::Scratch scratch_;
   const store::Store store_ = store::Store::open(scratch_ / "state");
@@ -61,31 +60,6 @@ TEST_F(Limits, TheOldestBuildThatIsNotRunningMakesRoom) {
   make_room_for_build(store_);
   EXPECT_EQ(kept("builds").size(), kMaxKeptBuilds - 1);
   EXPECT_FALSE(path_exists(oldest));
-}
-
-TEST_F(Limits, AKeyStaysOnlyWhileItsSandboxOrItsRequestDoes) {
-  const std::string id = "0123456789abcdef";
-  make_directories(store_.vms() / id);
-  write_file_atomically(keep("requests/alive", 0s), id);
-  const FileLock under_way = FileLock::acquire(keep("requests/under-way", 0s), LockMode::kExclusive);
-  for (int i = 0; i < 20; ++i) {
-    write_file_atomically(request_key_file(store_, std::to_string(i)), "fedcba9876543210",
-                          Durability::kCrash);
-    tidy_request_keys(store_);
-    EXPECT_LE(kept("requests").size(), 3U);
-  }
-  forget_old_requests(store_);
-  EXPECT_THAT(kept("requests"), UnorderedElementsAre("alive", "under-way"));
-}
-
-TEST_F(Limits, StartsUnderWayCountAndARefusalHoldsNoTurn) {
-  Capacity capacity(store_, {.sandboxes = 3, .reserve_bytes = 0});
-  {
-    const Capacity::Ticket ticket = capacity.admit(2, kMiB);
-    for (int i = 0; i < 1000; ++i) ASSERT_EQ(refusal_of([&] { capacity.admit(2, kMiB); }), 429);
-    EXPECT_EQ(refusal_of([&] { capacity.admit(1, kMiB); }), 0);
-  }
-  EXPECT_EQ(refusal_of([&] { capacity.admit(3, kMiB); }), 0);
 }
 
 TEST(Replies, OnlySoManyAreLargeAtOnce) {

@@ -7,7 +7,7 @@
 #include "image/repo/aws_key_chain.h"
 #include "image/repo/object_store.h"
 #include "image/repo/repository.h"
-#include "unit/remote/server.h"
+#include "unit/repo/server.h"
 #include "unit/support.h"
 
 namespace aenv::repo {

@@ -3,7 +3,7 @@
 #include "image/repo/object_store.h"
 #include "image/repo/page_budget.h"
 #include "image/repo/xml.h"
-#include "unit/remote/server.h"
+#include "unit/repo/server.h"
 #include "unit/support.h"
 
 namespace aenv::repo {

@@ -63,7 +63,7 @@ TEST_F(LinkTest, NothingReachesAFrozenGuest) {
   EXPECT_EQ(receive().type, FrameType::kHello);
   EXPECT_EQ(receive().type, FrameType::kList);
   guest_.reset();
-  test::expect_error(ErrorCode::kFailed, "the guest stopped", [&] { greeting.get(); });
+  test::expect_error(ErrorCode::kDisconnected, "the guest stopped", [&] { greeting.get(); });
 }
 
 TEST_F(LinkTest, AnOversizedFrameBreaksTheLink) {
@@ -83,7 +83,7 @@ TEST_F(LinkTest, AFloodCutsOffOneClientOnly) {
 }
 
 TEST_F(LinkTest, ASilentGuestIsReportedInTime) {
-  test::expect_error(ErrorCode::kFailed, "did not answer in time",
+  test::expect_error(ErrorCode::kNoAnswer, "did not answer in time",
                      [&] { link_.freeze(Deadline::after(Milliseconds(20))); });
 }
 
