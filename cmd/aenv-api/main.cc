@@ -1,10 +1,9 @@
 #include "base/units.h"
 #include "cli/container_init.h"
 #include "cli/etcd_options.h"
-#include "cli/output.h"
 #include "cli/serving.h"
 #include "membership.h"
-#include "server/e2b/build_folder.h"
+#include "server/e2b/retention.h"
 #include "server/node/router.h"
 
 namespace {

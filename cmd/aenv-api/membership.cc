@@ -1,6 +1,5 @@
 #include "membership.h"
 
-#include "base/text.h"
 #include "base/units.h"
 #include "cluster/peers.h"
 #include "net/tcp.h"

@@ -22,10 +22,10 @@ class Membership {
  public:
   Membership(const cli::Args& args, server::Node& node, const net::Endpoint& public_endpoint);
 
-  // For gateways and peers.
+  // The port on which gateways and other nodes reach this node.
   http::Port take_port() { return std::move(port_); }
   void leave(Deadline deadline);
-  // Once `leave` has been called on another thread. False if a drain has left a sandbox running.
+  // Waits for the drain of a `leave` on another thread. False if the drain has left a sandbox running.
   bool await_drain();
 
  private:

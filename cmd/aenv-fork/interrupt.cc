@@ -11,7 +11,7 @@ namespace {
 constexpr Milliseconds kTickInterval{200};
 // timeout(1) and CI runners signal both the process and its group, which is one request.
 constexpr std::chrono::seconds kEchoWindow{1};
-constexpr std::chrono::seconds kLongestStop{30};
+constexpr std::chrono::seconds kMaxStopTime{30};
 
 UniqueFd catch_signals() {
   sigset_t signals;
@@ -45,7 +45,7 @@ void InterruptWatch::watch() {
     if (signalled && signal_ == 0) {
       signal_ = static_cast<int>(signal.ssi_signo);
       echo_ends = Deadline::after(kEchoWindow);
-      give_up = Deadline::after(kLongestStop);
+      give_up = Deadline::after(kMaxStopTime);
       interrupted_.request_stop();
     }
     tick_();

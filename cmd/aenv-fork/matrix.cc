@@ -16,7 +16,7 @@ namespace {
 
 constexpr uint64_t kMaxJobs = 1000;
 constexpr uint64_t kMaxRetries = 100;
-constexpr uint64_t kLargestFileBytes = 4 * kMiB;
+constexpr uint64_t kMaxFileBytes = 4 * kMiB;
 
 uint64_t count_option(const cli::Args& args, std::string_view key, uint64_t min, uint64_t max,
                       uint64_t fallback) {
@@ -29,7 +29,7 @@ std::vector<matrix::Cell> read_cells(const cli::Args& args) {
   const matrix::Shard shard = option ? option->as(matrix::Shard::parse) : matrix::Shard();
   const std::string file = args.operand("matrix");
   std::vector<matrix::Cell> cells =
-      matrix::expand(file == "-" ? yaml::parse(read_to_end(STDIN_FILENO, "stdin", kLargestFileBytes), "stdin")
+      matrix::expand(file == "-" ? yaml::parse(read_to_end(STDIN_FILENO, "stdin", kMaxFileBytes), "stdin")
                                  : yaml::load(file));
   std::erase_if(cells, [&](const matrix::Cell& cell) { return !shard.has(cell); });
   return cells;
@@ -57,7 +57,8 @@ matrix::Job parse_job(const cli::Args& args) {
   return job;
 }
 
-// Otherwise cells would fail or not by how they happen to overlap.
+// Refuses a writable volume that several cells might have at once. They would fail or not by how they happen
+// to overlap.
 void check_volumes(const matrix::Job& job, size_t cell_count) {
   if (cell_count < 2 || (job.parallel == 1 && !job.keep_failed)) return;
   for (const vm::MountRequest& volume : job.start.volumes) {

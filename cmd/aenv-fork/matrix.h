@@ -4,7 +4,7 @@
 
 namespace aenv::forks {
 
-// --matrix, and those that mean nothing without it.
+// --matrix, and the options that mean nothing without it.
 std::vector<cli::Option> matrix_options();
 int run_matrix(const cli::Args& args);
 

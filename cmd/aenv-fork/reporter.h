@@ -23,7 +23,7 @@ class Reporter final : public matrix::Observer {
   // Ends the TAP. If we failed before any clone started, there is none.
   void finish(const std::optional<std::string>& trouble);
 
-  // Once every cell has finished.
+  // Call these two only once every cell has finished.
   [[nodiscard]] const std::vector<matrix::CellResult>& results() const { return results_; }
   [[nodiscard]] const matrix::Tally& tally() const { return tally_; }
 
@@ -32,6 +32,7 @@ class Reporter final : public matrix::Observer {
 
   const std::vector<matrix::Cell>& cells_;
   const Clock::time_point began_ = Clock::now();
+  // Guards the members below, so that the cells' threads print each result once and in order.
   std::mutex mutex_;
   bool live_;
   bool began_tap_ = false;

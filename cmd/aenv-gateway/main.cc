@@ -1,5 +1,4 @@
 #include "cli/etcd_options.h"
-#include "cli/output.h"
 #include "cli/serving.h"
 #include "server/gateway/gateway.h"
 

@@ -13,7 +13,8 @@ namespace {
 constexpr uint64_t kMaxKeyFileBytes = 64 * kKiB;
 constexpr std::chrono::seconds kCheckPatience{20};
 
-// One line, unseen. Ctrl-C ends the line instead of the process, which would leave the terminal without echo.
+// Reads one line without echo. Ctrl-C ends the line instead of the process, which would leave the terminal
+// without echo.
 std::string ask_for_key(const termios& usual, const std::string& url) {
   termios hidden = usual;
   hidden.c_lflag &= ~static_cast<tcflag_t>(ECHO | ISIG);

@@ -1,4 +1,3 @@
-#include "base/json.h"
 #include "base/text.h"
 #include "cli/completion.h"
 #include "cli/guest_command.h"
@@ -13,10 +12,10 @@
 namespace aenv::top {
 namespace {
 
-// For a command that was signalled to clear up, before its VM is removed all the same.
+// How long a command that was signalled gets to clear up, before its VM is removed all the same.
 constexpr std::chrono::seconds kSignalGrace{10};
 
-// These may have changed since they were last pulled, and looking costs next to nothing.
+// A local OCI layout may have changed since it was last pulled, and looking costs next to nothing.
 bool is_local_source(std::string_view word) {
   const auto transport = image::find_transport(word);
   return transport && transport->is_layout();
@@ -71,7 +70,7 @@ int run(const cli::Args& args) {
   }();
   const cli::OutageNotice notice(args, vms->ids().front());
   const int status = cli::run_in_guest(service.reach(vms->ids().front()), request, kSignalGrace);
-  // Only this gives the volumes what the command wrote.
+  // Only a removal commits what the command wrote to its volumes, so its failure must be reported.
   cli::TerminalProgress progress;
   vms->remove(progress);
   return status;

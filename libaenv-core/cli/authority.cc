@@ -64,7 +64,8 @@ struct Identity {
 
 using Extensions = std::vector<std::pair<int, std::string>>;
 
-// Without an issuer it signs itself. It never expires, since nothing would renew it in a server that runs on.
+// Without an issuer, the certificate is self-signed. It never expires, since nothing would renew it in a
+// server that runs on.
 Identity issue(Owned<EVP_PKEY> key, const std::string& name, Extensions extensions, const Identity* issuer) {
   Identity made{std::move(key), own(::X509_new(), ::X509_free)};
   X509* const fields = made.certificate.get();

@@ -15,16 +15,17 @@ class Authority {
  public:
   explicit Authority(const Digest& seed) : seed_(seed) {}
 
-  // In PEM form. Its signature differs from call to call, which makes no difference to a client.
+  // The authority's certificate, in PEM form. Its signature differs from call to call, which makes no
+  // difference to a client.
   [[nodiscard]] std::string certificate() const;
-  // With a certificate for these host names and addresses.
+  // A server's TLS settings, with a certificate for these host names and addresses.
   [[nodiscard]] http::Tls server_for(const std::set<std::string>& names) const;
 
  private:
   Digest seed_;
 };
 
-// A cluster's comes from its secret. A node by itself uses the seed that its tokens come from.
+// A cluster's authority comes from its secret. A node by itself uses the seed that its tokens come from.
 Authority find_authority(const store::Store& store, const cluster::Secret* secret);
 
 }  // namespace aenv::cli

@@ -1,7 +1,7 @@
 #pragma once
 
-// cli/ is what the commands share: their command lines, their output, and their way to a VmService. A command
-// is a table, from which its parsing, its --help and its shell completion all come.
+// cli/ is what the commands share: their command lines, their output, and their VmService. A command is a
+// table, from which its parsing, its --help and its shell completion all come.
 
 #include <functional>
 #include <map>
@@ -25,7 +25,7 @@ struct Completion {
   bool files = false;
   std::vector<std::string> words;
   std::function<std::vector<std::string>(const store::Store&)> from_store;
-  // Instead, when the command would go to a server.
+  // Used in place of `from_store` when the command would go to a server.
   std::function<std::vector<std::string>()> from_server;
 };
 inline const Completion kFiles{.files = true};
@@ -59,13 +59,12 @@ struct Command {
   std::vector<Option> options;  // every command also has --help and --state-dir
   // Takes "-- CMD..." after its operands.
   bool takes_command = false;
-  // Its exit status is a guest command's, so all its own failures are kOwnFailure.
+  // The command's exit status is a guest command's, so all its own failures are kOwnFailure.
   bool returns_guest_status = false;
-  // Its words reach `run` unparsed, as Args::command, for it to hand to another program.
+  // The command's words reach `run` unparsed, as Args::command, for it to hand to another program.
   bool passes_words_on = false;
-  // These two count only in a whole program.
-  // Each subcommand works on the server if one is chosen, or is refused. Other programs are always about this
-  // host.
+  // The next two fields count only in a program's top command. With `follows_server`, each subcommand works
+  // on the server if one is chosen, or is refused. Other programs always work on this host.
   bool follows_server = false;
   const service::Engines* engines = nullptr;  // if it pulls or builds
   std::function<int(const Args&)> run;        // returns the exit status
@@ -90,9 +89,10 @@ class Args {
 
   // Whether the command is to work on a server, and not on this host.
   [[nodiscard]] bool is_remote() const { return is_remote_; }
-  // That server, or else the state directory.
+  // The service of that server, or else of the state directory.
   [[nodiscard]] service::VmService& service() const;
-  // Opened, and set up if need be, on first use. A command that is remote is refused instead.
+  // The state directory, which is opened, and set up if need be, on first use. A command that is remote is
+  // refused instead.
   [[nodiscard]] const store::Store& store() const;
   [[nodiscard]] const store::Settings& settings() const;
 

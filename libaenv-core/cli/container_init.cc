@@ -63,8 +63,8 @@ Ending await_server(pid_t server, const sigset_t& signals, Milliseconds stop_tim
   }
 }
 
-// Returns whether none is left running. A VM whose supervisor is outside the container is not at risk, and
-// one that is tied to a command ends with that command in any case.
+// Returns whether no VM is left running. A VM whose supervisor is outside the container is not at risk, and a
+// VM that a command still owns ends with that command in any case.
 bool put_vms_to_sleep(const store::Store& store, http::Log& log) {
   const std::vector<vm::VmId> ids = vm::list_vm_ids(store);
   std::atomic<bool> all_asleep = true;

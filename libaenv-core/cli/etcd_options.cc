@@ -1,7 +1,6 @@
 #include "cli/etcd_options.h"
 
 #include "base/text.h"
-#include "base/units.h"
 #include "client/insecure.h"
 #include "cluster/member.h"
 

@@ -37,7 +37,7 @@ class RawTerminal {
   bool active_;
 };
 
-// They stay blocked: the command is about to exit, and a late one must not change its status.
+// The signals stay blocked: the command is about to exit, and a late one must not change its status.
 UniqueFd catch_signals() {
   sigset_t signals;
   ::sigemptyset(&signals);

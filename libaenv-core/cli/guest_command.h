@@ -7,11 +7,11 @@
 // Running a command in a guest on our own standard streams.
 namespace aenv::cli {
 
-// -e, -w and -u; and those with -i, -t and --timeout.
+// The first gives -e, -w and -u. The second adds -i, -t and --timeout.
 std::vector<Option> environment_options();
 std::vector<Option> exec_options();
 
-// What those options ask for. The caller gives it its arguments.
+// What those options ask for. The caller fills in `argv`.
 agent::Run parse_run(const Args& args);
 
 // Fills in what `run` leaves to the image. Returns the command's exit status, or prints its ID if it is

@@ -10,7 +10,7 @@ namespace aenv::cli {
 std::vector<Option> rule_options();
 net::Policy parse_rule_options(const Args& args);
 
-// Those, --net and --reset-policy.
+// --allow, --deny, --net and --reset-policy.
 std::vector<Option> guest_network_options();
 vm::NetworkRequest parse_guest_network(const Args& args);
 

@@ -15,6 +15,7 @@ namespace {
 std::string pending_output;
 std::string program_name;
 
+// Keeps one thread's message from landing in the middle of another's status line.
 std::mutex stderr_mutex;
 bool status_line_shown = false;
 

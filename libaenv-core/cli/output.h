@@ -19,7 +19,8 @@ void flush_output_quietly();
 void set_program_name(std::string name);
 // "PROGRAM: message" on stderr, as one line that is safe for a terminal. Any thread may call.
 void print_message(std::string_view message);
-// The same after "warning: ", unless it repeats the last warning, as it may for each cell or build step.
+// Like print_message, with "warning: " before the message, unless it repeats the last warning, as it may for
+// each cell or build step.
 void print_warning(std::string_view message);
 // Draws a line on stderr in place of the last, or erases it if empty. A message erases it too.
 void show_status_line(std::string_view line);

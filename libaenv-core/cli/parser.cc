@@ -5,8 +5,8 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
+#include "base/spelling.h"
 #include "base/text.h"
-#include "base/typed_text.h"
 #include "base/version.h"
 #include "cli/help.h"
 #include "cli/output.h"

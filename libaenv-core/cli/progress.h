@@ -26,6 +26,7 @@ class TerminalProgress final : public Progress {
   void draw_until_stopped(const std::stop_token& stop);
   [[nodiscard]] std::string line() const;
 
+  // Keeps the painter from drawing a step that `begin` has only half replaced.
   std::mutex mutex_;
   std::string step_;
   uint64_t total_ = 0;

@@ -119,7 +119,7 @@ PublicPort::PublicPort(const Args& args) : port{.tls = parse_tls(args)} {
       net::listen_tcp(args.option("listen").value_or(store::Setting{"8000"}).as(parse_listen_address));
   endpoint = net::local_endpoint(port.listener.get());
   makes_certificate_ = !port.tls && !may_be_plain && !net::is_loopback(endpoint.address);
-  // With none, the SDKs would fall back on their makers' own.
+  // Without a domain, the SDKs would fall back on E2B's own.
   if (domain.empty()) domain = fmt::format("localhost:{}", endpoint.port);
 }
 

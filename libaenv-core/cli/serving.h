@@ -13,7 +13,7 @@ http::ServerOptions parse_server_options(const Args& args);
 
 // "[ADDRESS:]PORT", with an IPv6 address in brackets.
 net::Endpoint parse_listen_address(const std::string& text);
-// From 1 to a million.
+// Takes a number from 1 to a million.
 uint64_t parse_positive(const std::string& text);
 
 // Where clients reach us, by --listen, --domain and the certificate.
@@ -21,10 +21,10 @@ class PublicPort {
  public:
   explicit PublicPort(const Args& args);
 
-  // Before serving. Beyond loopback, this makes a certificate if none was given. `secret` is the cluster's,
-  // if there is one.
+  // Call this before serving. Beyond loopback, this makes a certificate if none was given. `secret` is the
+  // cluster's, if there is one.
   void secure(const store::Store& store, const cluster::Secret* secret);
-  // In the log, and on stdout.
+  // Writes our URL to the log and to stdout.
   void announce(http::Log& log) const;
 
   http::Port port;
@@ -39,9 +39,10 @@ class PublicPort {
 // Carries out --print-key and --print-ca. False if neither was given.
 bool print_credentials(const Args& args, const std::optional<cluster::EtcdOptions>& etcd);
 
-// To stderr.
+// A log that writes to stderr.
 http::Log make_log();
-// Before the first thread starts. Returns what is readable once SIGTERM or SIGINT has come.
+// Call this before the first thread starts. Returns a descriptor that is readable once SIGTERM or SIGINT has
+// come.
 UniqueFd prepare_to_serve();
 
 }  // namespace aenv::cli

@@ -12,7 +12,7 @@ struct StackOperand {
   store::RecordId id;                        // likewise
 };
 
-// One REF, or else layer files. A word that is both is kUsage. Files alone need no state directory.
+// Takes one REF, or else layer files. A word that is both is kUsage. Files alone need no state directory.
 StackOperand resolve_stack(const Args& args, const std::vector<std::string>& words);
 
 // For a command that hands on a stack's bytes. Throws kDamaged if it is a REF with a layer that does not

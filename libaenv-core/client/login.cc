@@ -36,7 +36,7 @@ void serialize(Codec& codec, Login& login) {
 }
 
 std::string parse_server_url(std::string_view text) {
-  // It is not repeated, since it holds a password.
+  // The error does not quote the URL, since that may hold a password.
   if (text.find('@') != std::string_view::npos)
     fail(ErrorCode::kUsage, "a server's URL takes no user or password; the key is given apart");
   return http::Url::parse(text).text();
@@ -53,7 +53,12 @@ std::string parse_key(std::string_view text, std::string_view origin) {
 
 std::string read_authorities(const Path& file) {
   const std::string bytes = read_file(file, 4 * kMiB);
-  std::string text = bytes.starts_with('\x30') ? "" : decode_typed_text(bytes, file.native());  // not DER
+  std::string text;
+  try {
+    text = decode_typed_text(bytes, file.native());
+  } catch (const Error&) {
+    // The file is not text, and the error below says better what is wanted.
+  }
   if (text.find("-----BEGIN CERTIFICATE-----") == std::string::npos)
     fail(ErrorCode::kDamaged, "{} holds no certificate in PEM form", file.native());
   return text;

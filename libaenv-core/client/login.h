@@ -20,11 +20,11 @@ void serialize(Codec& codec, Login& login);
 
 // "SCHEME://HOST:PORT" in its one spelling. Anything else is kUsage.
 std::string parse_server_url(std::string_view text);
-// A key as it was typed or saved. `origin` names it in errors, which never repeat it.
+// Checks a key as it was typed or saved. `origin` names it in errors, which never repeat it.
 std::string parse_key(std::string_view text, std::string_view origin);
 std::string read_authorities(const Path& file);
 
-// What `aenv auth` keeps. Only its owner can read it.
+// The file in which `aenv auth` keeps the login. Only its owner can read it.
 Path login_file();
 std::optional<Login> read_saved_login();
 void save_login(const Login& login);
@@ -35,12 +35,13 @@ std::optional<std::string_view> what_keeps_commands_local();
 // Whether the environment or that file names a server, and is not overruled. It reads neither, and cannot
 // fail.
 bool server_is_chosen();
-// The environment over the file, whose key and authorities go only to its own URL. A missing key is kUsage,
-// and so is a URL over which it would cross a network unencrypted.
+// The login to use. The environment overrules the saved login, whose key and authorities are used only for
+// its own URL. A missing key is kUsage, and so is a URL over which the key would cross a network unencrypted.
 Login chosen_login();
 // "AENV_URL" or "`aenv auth`", for messages.
 std::string_view who_chose_server();
-// For this process and all that it runs: hooks and daemons belong to a state directory.
+// Makes this process and all that it runs ignore any login, since hooks and daemons belong to a state
+// directory.
 void stay_local();
 
 }  // namespace aenv::client

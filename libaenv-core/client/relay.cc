@@ -6,17 +6,16 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "http/status.h"
-#include "service/backpressure.h"
 
 namespace aenv::client {
 namespace {
 
 constexpr const char* kHelper = "aenv-remote";
-// A node may have to fetch, boot or store a whole guest. One that has vanished is noticed much sooner.
+// A node may have to fetch, boot or store a whole guest. A node that has vanished is noticed much sooner.
 constexpr Milliseconds kWorkPatience = std::chrono::hours(2);
-// For the helper to tell nodes that our tunnels have ended.
+// How long the helper gets to tell nodes that our tunnels have ended.
 constexpr std::chrono::seconds kPartingTimeout{2};
-constexpr int kQuestionAttempts = 3;
+constexpr int kMaxGetAttempts = 3;
 constexpr Milliseconds kRetryPause{200};
 constexpr size_t kMaxMessageBytes = 4096;
 
@@ -107,7 +106,7 @@ Document Relay::get_document(const std::string& target) {
       return exchange({.method = "GET", .target = target, .patience = patience_}, socket);
     } catch (const Error& error) {
       const bool may_pass = http::is_server_failure(error) && error.is_temporary();
-      if (!may_pass || attempt == kQuestionAttempts || deadline.passed()) throw;
+      if (!may_pass || attempt == kMaxGetAttempts || deadline.passed()) throw;
     }
     std::this_thread::sleep_for(attempt * kRetryPause);
   }

@@ -11,8 +11,8 @@
 
 namespace aenv::client {
 
-// A command's way to a server. The connections belong to a helper process, so that commands need not load
-// TLS, and so that something is left to clean up when a command is killed. Thread-safe.
+// A command's connection to a server. The connections belong to a helper process, so that commands need not
+// load TLS, and so that something is left to clean up when a command is killed. Thread-safe.
 class Relay {
  public:
   // `patience` is how long a GET may take.

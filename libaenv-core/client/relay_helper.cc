@@ -5,7 +5,6 @@
 
 #include "base/parallel.h"
 #include "base/rpc.h"
-#include "base/socket.h"
 #include "client/relay.h"
 #include "guest/protocol/messages.h"
 #include "http/client.h"
@@ -33,7 +32,9 @@ std::optional<http::Tls> tls_for(const Login& login) {
   }
 }
 
-// A session sends a command again if it had no answer, which is safe only when the VM's side has closed.
+// A session sends its command again if it had no answer, which is safe only if the VM's side closed the
+// connection. If the tunnel was cut instead, the command may have started, so this gives the session a
+// failure.
 void forbid_repeat(const http::TunnelEnd& end, int socket) {
   const bool began_with_run =
       end.first_sent.size() >= 8 &&
@@ -54,20 +55,22 @@ class Helper {
   void serve_call(const RelayCall& call, int socket);
   void change_holds(const RelayHold& hold);
   [[noreturn]] void renew_for_ever();
-  // Once the command has ended.
+  // Removes what is still held, once the command has ended.
   void clear_up();
 
  private:
-  // Made on first use, so that a failure reaches the command as that call's.
+  // The client is made on first use, so that a failure to make it reaches the command as the error of a call.
   http::Client& server();
   http::Request request_for(std::string method, std::string target) const {
     return {std::move(method), std::move(target), {{"X-API-Key", login_.key}}};
   }
   http::Client::Answer ask(const RelayCall& call, std::string& body);
-  // To each path that is held with or without renewal. Failures are left to the holds' running out.
+  // Sends a request to each path that is held with renewal, or to each that is held without. Failures are
+  // ignored, since a hold runs out by itself.
   void tell_held(bool renewed, const char* method, const char* suffix, Milliseconds patience);
 
   const Login login_;
+  // Guards the members below, which the threads of all calls, the renewals and the final clean-up share.
   std::mutex mutex_;
   std::optional<http::Client> server_;
   std::map<std::string, bool> held_;
@@ -154,7 +157,7 @@ void Helper::clear_up() {
     std::unique_lock lock(mutex_);
     tunnel_ended_.wait_for(lock, kTunnelGrace, [&] { return tunnels_ == 0; });
   }
-  // VMs, and then the snapshots that they came from.
+  // First the VMs are removed, and then the snapshots that they came from.
   for (const bool renewed : {true, false}) tell_held(renewed, "DELETE", "", kUndoTimeout);
 }
 

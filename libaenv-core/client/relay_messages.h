@@ -9,8 +9,8 @@
 
 namespace aenv::client {
 
-// It comes with a socket of its own, on which the helper replies with a RelayAnswer. After an upgrade, that
-// socket then carries the new protocol.
+// A call comes with a socket of its own, on which the helper replies with a RelayAnswer. After an upgrade,
+// that socket then carries the new protocol.
 struct RelayCall {
   std::string method;
   std::string target;
@@ -24,7 +24,7 @@ struct RelayAnswer {
   std::string body;
 };
 
-// It comes without a socket, and has no reply. See Relay::hold.
+// A hold comes without a socket, and has no reply. See Relay::hold.
 struct RelayHold {
   std::string path;
   bool is_held = true;

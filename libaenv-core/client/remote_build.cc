@@ -1,9 +1,8 @@
-// RemoteService, as far as it builds: the command's side of service/build_messages.h.
+// The part of RemoteService that builds: the command's side of service/build_messages.h.
 
 #include <sys/stat.h>
 
 #include "base/socket.h"
-#include "base/units.h"
 #include "client/remote_service.h"
 #include "http/query.h"
 #include "service/build_messages.h"
@@ -95,16 +94,16 @@ build::Result RemoteService::build(const build::Spec& spec, const build::Options
                                    build::Tree& context, build::Observer& observer, Progress& progress) {
   if (!spec.name.empty()) store::check_name(spec.name);
   if (!options.image_name.empty()) store::check_name(options.image_name);
-  const service::BuildOrder order{spec, options, context.root()};
+  const service::BuildRequest request{spec, options, context.root()};
   // A gateway sends the builds of one name to one node, which has their steps in its cache.
   const std::string& name = spec.name.empty() ? options.image_name : spec.name;
   const UniqueFd socket = relay_.upgrade("/aenv/builds?name=" + http::escape(name), service::kBuildProtocol);
   const std::string& peer = relay_.url();
-  ContextServer server(context, order.context_root, socket.get(), peer);
+  ContextServer server(context, request.context_root, socket.get(), peer);
 
   BuildEvent event;
   try {
-    send_message(socket.get(), service::encode_body(order).json(), peer, Deadline::never());
+    send_message(socket.get(), service::encode_body(request).json(), peer, Deadline::never());
     while (!event.result && !event.error) {
       const auto message = receive_document(socket.get(), peer, Deadline::never());
       if (!message) break;

@@ -21,7 +21,7 @@ using vm::VmId;
 constexpr size_t kMaxMeasuredAtOnce = 64;
 constexpr Milliseconds kReconnectPause{200};
 // Time enough for a gateway to be replaced, or for a VM to arrive on another node.
-constexpr std::chrono::seconds kLongestOutage{20};
+constexpr std::chrono::seconds kMaxOutage{20};
 
 // As vm::connector_for, and it also waits out a server that is away for a moment.
 class Reconnector {
@@ -39,7 +39,7 @@ class Reconnector {
       if (!error.is_temporary() || give_up_.passed()) throw;
       // A VM may stay paused for as long as its user likes.
       const bool is_outage = http::is_server_failure(error) || error.code() == ErrorCode::kOverloaded;
-      give_up_ = is_outage ? std::min(give_up_, Deadline::after(kLongestOutage)) : Deadline::never();
+      give_up_ = is_outage ? std::min(give_up_, Deadline::after(kMaxOutage)) : Deadline::never();
       return {};
     }
   }

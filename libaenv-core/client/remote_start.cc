@@ -1,4 +1,4 @@
-// RemoteService, as far as it starts and forks VMs.
+// The part of RemoteService that starts and forks VMs.
 
 #include "base/parallel.h"
 #include "client/remote_service.h"
@@ -88,11 +88,11 @@ class PinnedRecord : public service::PinnedSource {
   std::unique_ptr<service::NewVms> start(const StartRequest& request, Progress& progress) override {
     begin_starting(request, progress);
     auto vms = std::make_unique<RemoteVms>(service_, relay_, request.count);
-    service::Backpressure room;
+    service::Backpressure backpressure;
     for_each_in_parallel(request.count, kMaxVmRequestsAtOnce, [&](size_t i, const std::stop_token&) {
       service::StartBody body{.source = id_.hex(), .spec = request.spec};
       body.spec.name = vm::name_in_batch(request.spec.name, i, request.count);
-      const service::Backpressure::Slot slot = room.enter([&] {
+      const service::Backpressure::Slot slot = backpressure.enter([&] {
         vms->add(i, ask_for_vms(relay_, "/aenv/vms", body, i == 0 ? progress : no_progress()).front());
       });
       progress.advance(1);
@@ -145,7 +145,8 @@ std::unique_ptr<service::PinnedSource> RemoteService::pin(const service::Source&
 
 std::unique_ptr<service::NewVms> RemoteService::start(const service::Source& source,
                                                       const StartRequest& request, Progress& progress) {
-  // A fork is fastest on its parent's node. Only if that is full does it go by way of a snapshot.
+  // A fork is fastest on its parent's node. Only if that is full does the fork go through a snapshot, which
+  // any node can start.
   if (const auto* parent = std::get_if<VmId>(&source)) {
     try {
       begin_starting(request, progress);

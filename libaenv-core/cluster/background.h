@@ -10,9 +10,14 @@
 // For work that a thread repeats in the background.
 namespace aenv::cluster {
 
-// False if a stop has come instead.
-inline bool rest(const std::stop_token& stop, Clock::duration time) {
+// Returns false if a stop was requested before the time was up.
+inline bool sleep_unless_stopped(const std::stop_token& stop, Clock::duration time) {
   return sleep_until(Clock::now() + time, stop);
+}
+
+// The same, as heartbeat.cc calls it.
+inline bool rest(const std::stop_token& stop, Clock::duration time) {
+  return sleep_unless_stopped(stop, time);
 }
 
 // Logs a lasting failure when it begins, and then once a minute.

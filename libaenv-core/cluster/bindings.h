@@ -5,19 +5,27 @@
 #include "cluster/member.h"
 #include "vm/model/record.h"
 
-// Which node has which sandbox. A sandbox changes nodes only while it is stored, and its node may run it
-// only after a transaction that ends that state. So two nodes never run one sandbox, whatever their clocks
-// say and however long either is cut off.
+// etcd's record of which node has which sandbox. A sandbox changes nodes only while it is stored, and its
+// node may run it only after a transaction that ends that state. So two nodes never run one sandbox, whatever
+// their clocks say and however long either is cut off.
+//
+// Each sandbox has these keys, which change together in transactions:
+// - sandboxes/ID is its Binding.
+// - vm-names/NAME and requests/HASH hold its ID, and keep its name and its idempotency key unique.
+// - held/NODE/ID is a Holding, so that a node can list its own sandboxes. When the sandbox moves or is
+//   removed, this key becomes a tombstone. The tombstone tells the node to drop its copy, and stays until the
+//   node has.
+// - passports/NODE/ID is its MigrationRecord, while it is stored.
 namespace aenv::cluster {
 
 struct Binding {
   NodeName node;
-  // While it is paused and whole in the repository: as which snapshot.
+  // The snapshot in the repository that holds the sandbox, while it is paused and stored.
   std::optional<store::RecordId> stored;
-  bool was_stored = false;  // so the repository has its last pause
+  bool was_stored = false;  // it has been stored before, so the repository has its last pause
   std::string name;
-  std::string request;   // a hash of the key of the request that made it
-  uint64_t attempt = 0;  // of that request
+  std::string request;   // a hash of the idempotency key of the request that made it
+  uint64_t attempt = 0;  // which attempt at that request made it
   Revision revision{};
 
   static Binding decode(const KeyValue& pair);
@@ -27,7 +35,8 @@ void serialize(Codec& codec, Binding& binding);
 
 constexpr std::string_view kBindingsPrefix = "sandboxes/";
 
-// Each change is made only if `current` still is, and says whether it was.
+// Reads and changes bindings. A change is made only if the binding in etcd is still `current`, and returns
+// whether it was made.
 class Bindings {
  public:
   explicit Bindings(Etcd& etcd) : etcd_(etcd) {}
@@ -35,7 +44,7 @@ class Bindings {
   std::optional<Binding> find(const vm::VmId& id);
   std::optional<vm::VmId> find_name(const std::string& name);
   std::optional<vm::VmId> find_request(const std::string& request);
-  // At most a few.
+  // The sandboxes whose IDs begin with these digits, or only a few of them if there are many.
   std::vector<vm::VmId> find_prefix(const std::string& digits);
 
   // False if the ID, the name or the request has a sandbox already.
@@ -44,25 +53,28 @@ class Bindings {
   bool mark_stored(const vm::VmId& id, const Binding& current, const store::RecordId& snapshot,
                    const std::string& migration_record);
   bool mark_running(const vm::VmId& id, const Binding& current);
-  // Before a node makes a copy, so that it drops that again unless `move` follows.
+  // Call this before the node `to` makes its copy. It leaves a tombstone for that node, so that the copy is
+  // dropped again unless `move` follows.
   bool prepare_move(const vm::VmId& id, const Binding& current, const NodeName& to);
-  // Of one that is stored. Its node is left word to drop its copy.
+  // Moves a stored sandbox, and leaves a tombstone for its former node.
   bool move(const vm::VmId& id, const Binding& current, const NodeName& to,
             const std::string& migration_record);
-  // Its node is left word too, until it calls `acknowledge`; unless that is `remover`. Its last pause
-  // becomes garbage.
+  // Removes a sandbox, and leaves a tombstone for its node unless that node is `remover`. The sandbox's last
+  // pause becomes garbage.
   bool remove(const vm::VmId& id, const Binding& current, const NodeName& remover);
-  // For one whose node has gone. Its last pause is kept, and it is bound again if the node returns.
+  // Removes the binding of a sandbox whose node has gone, and leaves no tombstone. Its last pause is kept,
+  // and it is bound again if the node returns.
   bool forget(const vm::VmId& id, const Binding& current);
 
   struct Holding {
-    bool gone = false;  // it has moved or been removed
+    bool gone = false;  // this is a tombstone: the sandbox has moved or been removed
     bool stored = false;
     Revision revision{};
   };
   std::map<vm::VmId, Holding> holdings(const NodeName& node);
   std::set<NodeName> nodes_with_stored();
   std::optional<Holding> holding(const NodeName& node, const vm::VmId& id);
+  // Removes a tombstone once the node has dropped its copy, unless the key has changed since.
   void acknowledge(const NodeName& node, const vm::VmId& id, const Holding& holding);
 
   std::optional<std::string> migration_record(const NodeName& node, const vm::VmId& id);

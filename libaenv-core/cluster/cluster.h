@@ -24,14 +24,14 @@ struct ClusterOptions {
   std::optional<ClusterRepository> repository;  // without one, nothing leaves its node
 };
 
-// What a node has for being part of a cluster.
+// The parts of a server that exist only when it is in a cluster.
 struct Cluster {
   // A node that has been a member before can start while etcd is away.
   Cluster(store::Store state, ClusterOptions options, service::Metrics& server_metrics,
           http::Log& server_log);
 
   [[nodiscard]] const NodeName& name() const { return directory.self(); }
-  // Throws kUsage if there is none.
+  // Throws kUsage if this node has no repository.
   [[nodiscard]] const ClusterRepository& require_repository() const;
   [[nodiscard]] Garbage garbage() { return {etcd, require_repository()}; }
 
@@ -52,8 +52,8 @@ struct Cluster {
 
   std::atomic<bool> joined = false;
   std::atomic<bool> draining = false;
-  std::atomic<bool> stopping = false;  // so the drain cannot be called off
-  // A change may have been missed, so the next reconciliation is to look at everything.
+  std::atomic<bool> stopping = false;  // the server is about to exit, so its drain cannot be called off
+  // Set when a change may have been missed, so the next reconciliation is to look at everything.
   std::atomic<bool> in_doubt = true;
 };
 

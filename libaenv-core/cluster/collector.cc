@@ -34,8 +34,8 @@ std::map<Digest, uint64_t> blobs_read_from(const store::Store& store, const repo
 
 }  // namespace
 
-bool Collector::is_first_in(const std::string& chore, Milliseconds period) {
-  const std::string key = "chores/" + chore;
+bool Collector::is_first_in(const std::string& task, Milliseconds period) {
+  const std::string key = "chores/" + task;
   if (etcd_.get(key)) return false;
   // The lease must have run out by the time that this node asks again.
   const LeaseId lease = etcd_.grant(std::chrono::ceil<std::chrono::seconds>(period * 9 / 10));

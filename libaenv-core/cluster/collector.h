@@ -11,8 +11,9 @@ class Collector {
   Collector(const store::Store& store, Etcd& etcd, NodeName self)
       : store_(store), etcd_(etcd), self_(std::move(self)) {}
 
-  // True for the first node that asks in each period, so that the others need not repeat its work.
-  bool is_first_in(const std::string& chore, Milliseconds period);
+  // True for the first node that asks about this task in each period, so that the others need not repeat its
+  // work.
+  bool is_first_in(const std::string& task, Milliseconds period);
 
   // Every node must call these two regularly. The first tags the blobs that this node's remote layers read
   // from, so that neither a prune nor a registry's own collection takes them, whatever becomes of the
@@ -23,10 +24,12 @@ class Collector {
 
   // Removes the images and snapshots that for two weeks have had no name and been in no node's store.
   void expire_unnamed_records();
-  // Before a prune, which keeps only what is tagged. Another cluster of the same repository may have removed
-  // a record's tag, or a simultaneous push may have left it on another manifest than the index has.
+  // Call this before a prune, which keeps only what is tagged. Another cluster of the same repository may
+  // have removed a record's tag, or a simultaneous push may have left it on another manifest than the index
+  // has.
   void restore_record_tags(const ClusterRepository& repository);
-  // If etcd has used half its quota, which takes an etcd that does not compact by itself.
+  // Compacts etcd's history if that fills half its quota, which happens only if etcd does not compact by
+  // itself.
   void compact_if_filling();
 
  private:

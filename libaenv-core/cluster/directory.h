@@ -12,8 +12,8 @@ class MemberDirectory {
       : etcd_(etcd), self_(std::move(self)), clients_(secret) {}
 
   [[nodiscard]] const NodeName& self() const { return self_; }
-  // All of them, this one too, as they were at most `age` ago. While etcd is away, or another thread is
-  // asking it, they are as they were last known.
+  // All members, this node too, as they were at most `age` ago. While etcd is away, or another thread is
+  // asking it, this returns the members as they were last known.
   std::shared_ptr<const Members> members(Clock::duration age = std::chrono::seconds(2));
   std::shared_ptr<http::Client> client_for(const Member& member) { return clients_.client_for(member); }
   NodeClients& clients() { return clients_; }
@@ -22,6 +22,8 @@ class MemberDirectory {
   Etcd& etcd_;
   const NodeName self_;
   NodeClients clients_;
+  // Guards the two members below, so that of several threads only one asks etcd. It is not held during that
+  // call.
   std::mutex mutex_;
   std::shared_ptr<const Members> members_;
   Clock::time_point asked_at_;

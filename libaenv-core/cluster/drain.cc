@@ -1,5 +1,10 @@
 #include "cluster/drain.h"
 
+// A drain puts each running VM to sleep, stores it, and asks another node to adopt and resume it. A marker
+// file in the VM's folder records that the VM was running. So if the drain fails or the server dies at any
+// point, the VM is woken again, by `drain` itself or by resume_interrupted. Admission is closed throughout,
+// so no request wakes a VM that is about to leave.
+
 #include <algorithm>
 #include <future>
 #include <thread>
@@ -28,7 +33,7 @@ Path interruption_marker(const ThisNode& node, const vm::VmId& id) {
   return vm::VmFolder(node.cluster.store, id).path() / "interrupted";
 }
 
-// It sleeps rather than pauses, so its deadline holds and clients never see it paused.
+// Puts the VM to sleep rather than pausing it, so that its deadline holds and clients never see it paused.
 void interrupt(const ThisNode& node, const vm::VmId& id) {
   if (vm::load_vm(node.cluster.store, id).state != vm::VmState::kPaused) {
     // The pause that follows syncs the folder.
@@ -39,30 +44,30 @@ void interrupt(const ThisNode& node, const vm::VmId& id) {
 
 bool is_to_be_drained(const vm::VmRecord& vm) { return !service::is_hidden(vm) && !vm::has_ended(vm); }
 
-enum class Fate { kMoved, kStored, kGone, kHasVolume, kHasOwner };
+enum class Disposition { kMoved, kStored, kGone, kHasVolume, kHasOwner };
 
 struct Outcome {
-  Fate fate;
+  Disposition disposition;
   bool is_worth_retrying = false;  // it is stored, but the node that was to resume it has failed
 };
 
-// Throws if the VM is still this node's alone.
+// Stores one VM, and has another node resume it if it was running. Throws if the VM could not be stored.
 Outcome send_away(const ThisNode& node, const vm::VmId& id, Deadline deadline) try {
   Cluster& cluster = node.cluster;
   const VmLock lock = cluster.ownership.lock(id);
   const vm::VmFolder folder(cluster.store, id);
   const auto record = folder.observe();
-  if (!record || vm::has_ended(*record)) return {Fate::kGone};
-  if (vm::has_owner(folder)) return {Fate::kHasOwner};
-  if (!record->volumes.empty()) return {Fate::kHasVolume};
-  if (!cluster.ownership.bind(lock)) return {Fate::kGone};
+  if (!record || vm::has_ended(*record)) return {Disposition::kGone};
+  if (vm::has_owner(folder)) return {Disposition::kHasOwner};
+  if (!record->volumes.empty()) return {Disposition::kHasVolume};
+  if (!cluster.ownership.bind(lock)) return {Disposition::kGone};
   if (state_of(cluster.ownership.examine(lock).evidence) != OwnershipState::kStored) {
     interrupt(node, id);
     if (!cluster.ownership.store(lock)) fail(ErrorCode::kConflict, "a command keeps waking it");
   }
 
   const vm::VmRecord stored = vm::load_vm(cluster.store, id);
-  if (!path_exists(interruption_marker(node, id)) || !vm::is_asleep(stored)) return {Fate::kStored};
+  if (!path_exists(interruption_marker(node, id)) || !vm::is_asleep(stored)) return {Disposition::kStored};
   try {
     hand_off(cluster, MigrationRecord{stored}.requirements(), [&](const Member& member, uint64_t) {
       cluster.directory.clients().call(member, "POST", adoption_path(id),
@@ -71,15 +76,15 @@ Outcome send_away(const ThisNode& node, const vm::VmId& id, Deadline deadline) t
     });
   } catch (const Error& error) {
     cluster.log.warn(fmt::format("sandbox {} is stored, but no node took it: {}", id.text(), error.what()));
-    if (http::status_of(error) >= 500) return {Fate::kStored, true};
+    if (http::status_of(error) >= 500) return {Disposition::kStored, true};
   }
-  return {cluster.ownership.bind(lock) ? Fate::kStored : Fate::kMoved};
+  return {cluster.ownership.bind(lock) ? Disposition::kStored : Disposition::kMoved};
 } catch (const Error& error) {
   if (error.code() != ErrorCode::kNotHere) throw;
-  return {Fate::kGone};
+  return {Disposition::kGone};
 }
 
-// Tries every sandbox once, and those that failed again and again until `retry_deadline`. It starts on none
+// Tries every sandbox once, and those that failed again and again until `retry_deadline`. No attempt begins
 // after `deadline`.
 Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline deadline) {
   node.capacity.close(deadline);
@@ -93,7 +98,7 @@ Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline de
   for (const vm::VmRecord& vm : vm::list_vms(node.cluster.store)) {
     if (is_to_be_drained(vm)) pending.push_back(vm.id);
   }
-  std::map<vm::VmId, Fate> fates;
+  std::map<vm::VmId, Disposition> dispositions;
   std::map<vm::VmId, std::string> failures;
   std::mutex mutex;
   for (Milliseconds delay = kFirstDrainDelay;; delay = std::min(2 * delay, kMaxDrainDelay)) {
@@ -101,12 +106,13 @@ Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline de
     for_each_in_parallel(round.size(), kMaxHandOffsAtOnce, [&](size_t i, const std::stop_token&) {
       try {
         if (deadline.passed()) fail(ErrorCode::kUpstreamTimeout, "the time ran out");
-        auto [fate, is_worth_retrying] = send_away(node, round[i], deadline);
-        // Another node may have taken it in an attempt that failed later on.
-        if (fate == Fate::kGone && delay != kFirstDrainDelay && node.cluster.bindings.find(round[i]))
-          fate = Fate::kMoved;
+        auto [disposition, is_worth_retrying] = send_away(node, round[i], deadline);
+        // Another node may have adopted the VM during an earlier attempt, which only seemed to fail.
+        if (disposition == Disposition::kGone && delay != kFirstDrainDelay &&
+            node.cluster.bindings.find(round[i]))
+          disposition = Disposition::kMoved;
         const std::lock_guard lock(mutex);
-        fates[round[i]] = fate;
+        dispositions[round[i]] = disposition;
         if (is_worth_retrying) pending.push_back(round[i]);
       } catch (const std::exception& error) {
         const std::lock_guard lock(mutex);
@@ -119,14 +125,16 @@ Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline de
   }
 
   Drained drained;
-  for (const auto& [id, fate] : fates) {
-    if (fate == Fate::kMoved) drained.moved.push_back(id.text());
-    if (fate == Fate::kStored) drained.stored.push_back(id.text());
-    if (fate == Fate::kHasVolume) drained.stayed[id.text()] = "it has a volume, which cannot leave this node";
-    if (fate == Fate::kHasOwner) drained.stayed[id.text()] = "it ends with the command that started it";
+  for (const auto& [id, disposition] : dispositions) {
+    if (disposition == Disposition::kMoved) drained.moved.push_back(id.text());
+    if (disposition == Disposition::kStored) drained.stored.push_back(id.text());
+    if (disposition == Disposition::kHasVolume)
+      drained.stayed[id.text()] = "it has a volume, which cannot leave this node";
+    if (disposition == Disposition::kHasOwner)
+      drained.stayed[id.text()] = "it ends with the command that started it";
   }
   for (const auto& [id, reason] : failures) {
-    if (!fates.contains(id)) drained.stayed[id.text()] = reason;
+    if (!dispositions.contains(id)) drained.stayed[id.text()] = reason;
   }
   node.cluster.log.write(
       "info", "drained",
@@ -134,7 +142,8 @@ Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline de
   return drained;
 }
 
-// Whoever is attached to a sandbox that sleeps would wake it. The lock that this returns prevents that.
+// Puts the VM to sleep. A command that is attached to it would wake it again, which the returned lock
+// prevents.
 FileLock pause_and_hold(const ThisNode& node, const vm::VmId& id) {
   constexpr int kMaxAttempts = 5;
   for (int attempt = 1;; ++attempt) {
@@ -154,15 +163,16 @@ Drained drain(const ThisNode& node, Deadline retry_deadline) {
   std::ignore = node.cluster.require_repository();
   node.cluster.draining = true;
   Drained drained = send_all_away(node, retry_deadline, Deadline::never());
-  for (const auto& [word, reason] : drained.stayed) {
-    const vm::VmId id = vm::VmId::parse(word).value();
+  for (const auto& [id_text, reason] : drained.stayed) {
+    const vm::VmId id = vm::VmId::parse(id_text).value();
     try {
-      // One that etcd may have as stored is left to reconciliation, which finishes storing it.
+      // A fenced VM may be stored in etcd's view, so it is left to the reconciler, which finishes storing it.
       const VmLock lock = node.cluster.ownership.lock(id);
       if (node.cluster.stopping || !path_exists(interruption_marker(node, id)) ||
           is_fenced({node.cluster.store, id}))
         continue;
       if (vm::is_asleep(vm::load_vm(node.cluster.store, id)))
+        // This bypasses the service, whose admission is closed. The VM only takes back the room that it had.
         vm::wake_vm(node.cluster.store, node.service.settings(), id);
       remove_tree(interruption_marker(node, id));
     } catch (const Error& error) {
@@ -192,7 +202,7 @@ PausedForStop drain_before_stop(const ThisNode& node, Deadline deadline) {
     try {
       const auto vm = folder.observe();
       if (!vm || !is_to_be_drained(*vm) || vm::has_owner(folder)) return;
-      // Nothing wakes one that was paused on request, or one that etcd has as stored.
+      // Nothing wakes a VM that was paused on request, or a VM that etcd has as stored.
       if (vm->state == vm::VmState::kPaused && (!vm::is_asleep(*vm) || is_announced(read_fence(folder))))
         return;
       FileLock held = pause_and_hold(node, ids[i]);
@@ -219,7 +229,8 @@ void resume_interrupted(const ThisNode& node) {
     if (node.cluster.draining || !path_exists(marker)) continue;
     try {
       if (vm::is_asleep(vm::load_vm(node.cluster.store, id))) {
-        // It may have been killed while the node was away. Without etcd, only a fence holds it back.
+        // A client may have removed the VM while this node was away. Without etcd, only a fence keeps the VM
+        // from waking.
         if (node.cluster.joined && !node.cluster.ownership.bind(node.cluster.ownership.lock(id))) continue;
         node.service.wake(id);
       }

@@ -15,8 +15,8 @@ struct Drained {
   std::map<std::string, std::string> stayed;  // with the reason
 };
 
-// From now on nothing is placed on the node. Whatever runs there moves, and whatever is paused is stored. A
-// VM that fails to leave is tried again until the deadline, and then runs on here.
+// Drains the node: from now on nothing is placed on it. Its running VMs move to other nodes, and its paused
+// VMs are stored. A VM that fails to leave is tried again until the deadline, and then runs on here.
 Drained drain(const ThisNode& node, Deadline retry_deadline);
 
 struct PausedForStop {

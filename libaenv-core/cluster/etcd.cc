@@ -21,7 +21,7 @@ constexpr std::chrono::seconds kWatchProbeInterval{3};
 constexpr std::chrono::minutes kMaxWatchSilence{25};
 constexpr size_t kPagePairs = 5000;
 
-// It writes 64-bit numbers as strings, and leaves out zeros.
+// etcd writes 64-bit numbers as strings, and leaves out zeros.
 int64_t number_in(const Json& object, const char* key) { return std::stoll(object.value(key, "0")); }
 
 std::string bytes_in(const Json& object, const char* key) {
@@ -51,7 +51,7 @@ void Etcd::check_protected() {
     try {
       endpoint->check_protected();
     } catch (const Error& error) {
-      // Any other failure means that it is away.
+      // Any other failure means that the endpoint is away.
       if (error.code() == ErrorCode::kEtcdUnprotected) throw;
     }
   }
@@ -109,8 +109,8 @@ std::optional<KeyValue> Etcd::get(const std::string& key) {
   return pairs.empty() ? std::nullopt : std::optional(decode(pairs[0]));
 }
 
-Listing Etcd::list(const std::string& prefix, size_t max) {
-  Listing listing;
+KeyRange Etcd::list(const std::string& prefix, size_t max) {
+  KeyRange listing;
   for (Json request = range_of(prefix);;) {
     request["limit"] = std::min(kPagePairs, max - listing.pairs.size());
     Json answer = call("kv/range", request);

@@ -17,11 +17,11 @@ struct EtcdOptions {
   std::string user;
   std::string password;
   std::string cluster = "default";
-  // Use it even if it is beyond loopback and lacks TLS or authentication.
+  // Use etcd even if it is beyond loopback and lacks TLS or authentication.
   bool allow_insecure = false;
 };
 
-// Whether any other call to etcd would fail now too.
+// Whether the error means that etcd is away, so that any other call would fail now too.
 inline bool is_outage(const std::exception& error) { return as_error(error).code() == ErrorCode::kEtcdAway; }
 
 // Whether etcd has failed a call, for that or any other reason.
@@ -39,7 +39,7 @@ struct KeyValue {
   LeaseId lease{};
 };
 
-struct Listing {
+struct KeyRange {
   std::vector<KeyValue> pairs;  // sorted, all as of one revision
   Revision revision{};
 };
@@ -83,15 +83,15 @@ class Etcd {
   [[nodiscard]] const std::string& cluster() const { return options_.cluster; }
 
   std::optional<KeyValue> get(const std::string& key);
-  Listing list(const std::string& prefix, size_t max = SIZE_MAX);
+  KeyRange list(const std::string& prefix, size_t max = SIZE_MAX);
   // False if a condition does not hold. That may be the doing of this very call, if an attempt was carried
   // out and its answer lost, so a caller that gets false must read again before it undoes anything.
   bool commit(const Transaction& transaction);
-  // The key's value, which is `fresh` unless it had one.
+  // Sets the key to `fresh` unless it exists, and returns its value.
   std::string settle(const std::string& key, const std::string& fresh);
 
   LeaseId grant(std::chrono::seconds ttl);
-  // False if it has run out.
+  // False if the lease has run out.
   bool renew(LeaseId lease);
   void revoke(LeaseId lease);
 
@@ -106,7 +106,7 @@ class Etcd {
   void watch(const std::string& prefix, Revision after, const std::stop_token& stop,
              const std::function<void(const KeyValue&)>& report);
 
-  // Our own address on the way to etcd.
+  // The local address from which this host reaches etcd.
   std::string local_address();
 
  private:
@@ -120,6 +120,7 @@ class Etcd {
   const std::string root_;
   std::vector<std::unique_ptr<EtcdEndpoint>> endpoints_;
   std::atomic<size_t> current_ = 0;
+  // Guards the time below, which all threads share so that they stop waiting for one outage together.
   std::mutex outage_mutex_;
   std::optional<Clock::time_point> outage_began_;
 };

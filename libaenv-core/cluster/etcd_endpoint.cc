@@ -17,7 +17,8 @@ constexpr size_t kMaxAnswerBytes = 512 * kMiB;
 // The gRPC status with which etcd answers a login while authentication is turned off.
 constexpr int kFailedPrecondition = 9;
 
-// The gateway answers 408 for a call that etcd cancelled, as it does when it stops.
+// Whether the failure may be temporary. etcd's gateway answers 408 for a call that etcd cancelled, as it does
+// when it stops.
 bool may_pass(const http::Response& response) {
   return response.head.status >= 500 || response.head.status == 408;
 }
@@ -88,7 +89,7 @@ std::string EtcdEndpoint::log_in() {
 
 http::Request EtcdEndpoint::request_for(const std::string& path, const Json& body) {
   // With the first header, a member that is cut off from the others fails at once, and ends its watches. With
-  // the second, our client sends a call again, which does no harm.
+  // the second, our client repeats a call whose kept connection turns out closed, which does no harm.
   http::Request request{"POST",
                         "/v3/" + path,
                         {{"Grpc-Metadata-Hasleader", "true"}, {"Idempotency-Key", "any"}},
@@ -148,7 +149,7 @@ std::optional<double> EtcdEndpoint::gauge(std::string_view name) {
   return std::nullopt;
 }
 
-// It asks without a password, and then also without our certificate, if we have one.
+// Asks without a password, and then also without our certificate, if we have one.
 bool EtcdEndpoint::answers_strangers() {
   const auto is_served = [&](const http::Response& response) {
     if (may_pass(response)) report_failure(url(), response.message());
@@ -163,8 +164,8 @@ bool EtcdEndpoint::answers_strangers() {
     response = stranger.send(probe, Deadline::after(kCallTimeout));
   } catch (const Error& error) {
     if (!http::is_server_failure(error) || error.code() == ErrorCode::kUpstreamTimeout) throw;
-    // It has hung up on the stranger. That was a refusal, unless it has just stopped, in which case this
-    // throws.
+    // etcd has hung up on the client without a certificate. That was a refusal, unless etcd has just stopped,
+    // in which case the next line throws.
     send(probe);
     return false;
   }

@@ -11,18 +11,19 @@ class EtcdEndpoint {
   EtcdEndpoint(const http::Url& url, const EtcdOptions& options, std::string probed_key);
 
   [[nodiscard]] const http::Url& url() const { return client_.url(); }
-  // Whether it has ever sent a response, even a failure.
+  // Whether the member has ever sent a response, even a failure.
   [[nodiscard]] bool has_answered() const { return has_answered_; }
 
-  // Makes one attempt. A refusal that will be the same next time is kEtcdRefused. Any other Error may pass.
+  // Makes one attempt. A refusal that will be the same next time is kEtcdRefused. Any other Error may be
+  // temporary.
   Json call(const std::string& path, const Json& body);
   // Sends a call whose answer is a stream, and returns when the head of that has come.
   http::Client::Answer open_stream(const std::string& path, const Json& body);
   // The value of one of the member's Prometheus gauges.
   std::optional<double> gauge(std::string_view name);
 
-  // Throws kEtcdUnprotected if anyone who reaches the member over a network could read our keys. Both kinds
-  // of call begin with this, until it has passed once.
+  // Throws kEtcdUnprotected if anyone who reaches the member over a network could read our keys. `call` and
+  // `open_stream` begin with this check, until it has passed once.
   void check_protected();
 
  private:
@@ -43,6 +44,7 @@ class EtcdEndpoint {
   http::Client client_;
   std::atomic<bool> has_answered_ = false;
   std::atomic<bool> is_accepted_;
+  // Guards the token, which any thread may replace when it expires. It is not held during a login.
   std::mutex token_mutex_;
   std::optional<std::string> token_;  // an empty one while etcd has authentication turned off
 };

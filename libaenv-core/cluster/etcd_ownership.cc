@@ -1,5 +1,10 @@
 #include "cluster/etcd_ownership.h"
 
+// The transitions of ownership_state.h. They assume that the caller holds the VM's lock, that only this
+// process changes the VM's fence, and that any call to etcd may have been carried out although it failed.
+// Commands on this host may still resume, change or remove the VM at any time, and only the fence keeps them
+// from resuming it.
+
 #include <algorithm>
 #include <list>
 
@@ -116,7 +121,7 @@ Binding EtcdOwnership::require_binding(const VmLock& lock) {
 void EtcdOwnership::drop_copy(const VmLock& lock) {
   const vm::VmId& id = lock.id();
   vm::remove_vms(cluster_.store, {id}, cluster_.log);
-  // Once the holding has gone, a copy that a power cut brought back would be kUnbound, and would run again.
+  // Once the tombstone has gone, a copy that a power cut brought back would be kUnbound, and would run again.
   sync_path(cluster_.store.vms());
   note_seen_here(id, false);
   if (const auto holding = cluster_.bindings.holding(cluster_.name(), id); holding && holding->gone)
@@ -139,7 +144,7 @@ void EtcdOwnership::erase_released(std::vector<vm::VmRecord>& records) try {
   if (!is_etcd_failure(error)) throw;
 }
 
-// An earlier attempt may have made one already.
+// An earlier attempt to store the VM may have taken the snapshot already.
 store::RecordId EtcdOwnership::snapshot_of_paused(store::Workspace& workspace, const vm::VmRecord& record) {
   if (is_snapshot_of(cluster_.store, record.checkpoint.parent, record)) return record.checkpoint.parent;
   return vm::create_snapshot(workspace, record.id, {.purpose = "a pause"}, cluster_.log).id;
@@ -219,7 +224,7 @@ void EtcdOwnership::claim(const VmLock& lock) {
   lift_fence(folder);
 }
 
-// Makes a paused and fenced VM of it.
+// Makes a paused and fenced VM in this state directory from a migration record.
 void EtcdOwnership::unpack(std::string_view migration_record) {
   auto [record, profile, manifest] = MigrationRecord::decode(migration_record);
   store::Workspace workspace(cluster_.store);
@@ -255,7 +260,7 @@ void EtcdOwnership::adopt(const VmLock& lock) {
       continue;
     }
     if (!bindings.prepare_move(id, *binding, cluster_.name())) continue;
-    // A copy may be left from an earlier stay.
+    // A stale copy may be left from when the VM was last on this node.
     vm::remove_vms(cluster_.store, {id}, cluster_.log);
     cluster_.metrics.stage("adopt", [&] { unpack(*migration_record); });
     if (bindings.move(id, *binding, cluster_.name(), *migration_record)) break;
@@ -292,14 +297,15 @@ void EtcdOwnership::remove(const std::vector<vm::VmId>& ids, Progress& progress)
       unfenced.push_back(id);
       continue;
     } else {
-      // It would live on without our copy, and may be on its way to another node. So etcd comes first.
+      // A stored VM would live on without our copy, and may be on its way to another node. So it is removed
+      // from etcd first.
       unbind(held);
       drop_copy(held);
     }
     locks.pop_back();
   }
-  // These exist only here, so they can go while etcd is away. They are then kMissing until the reconciler
-  // sees them.
+  // Unfenced VMs exist only here, so they can go while etcd is away. They are then kMissing until the
+  // reconciler sees them.
   vm::remove_vms(cluster_.store, unfenced, progress);
   try {
     for (const VmLock& held : locks) {

@@ -35,7 +35,7 @@ class EtcdOwnership final : public service::Ownership {
   // A VM that has no folder here is kNotHere, since it may live on elsewhere.
   void remove(const std::vector<vm::VmId>& ids, Progress& progress) override;
 
-  // The rest is for the reconciler, for drains, and for other members' requests.
+  // The calls below are for the reconciler, for drains, and for other members' requests.
 
   struct Examination {
     Evidence evidence;
@@ -47,20 +47,20 @@ class EtcdOwnership final : public service::Ownership {
   // Makes sure that etcd has the VM as this node's, and returns its binding. A VM that is kReleased is
   // dropped instead, and the result is empty. kDuplicate is kConflict.
   std::optional<Binding> bind(const VmLock& lock);
-  // To kStored. False if the VM is not paused after all.
+  // Takes a paused VM to kStored. False if the VM is not paused after all.
   bool store(const VmLock& lock);
   // Takes over a VM that is stored on any node. It stays stored.
   void adopt(const VmLock& lock);
   // Removes the VM from etcd and the repository, wherever it is. False if it was not known. A copy here is
   // then kReleased.
   bool unbind(const VmLock& lock);
-  // From kReleased to kAbsent.
+  // Takes a VM from kReleased to kAbsent: removes this node's copy, and then the tombstone.
   void drop_copy(const VmLock& lock);
   // Removes the stored VMs whose time has run out, and whose node is not there to do so.
   void remove_overdue_of_gone_nodes();
 
   bool is_locked(const vm::VmId& id) { return mutexes_.is_locked(id); }
-  // The VMs of Circumstances::was_seen_here.
+  // The VMs for which Circumstances::was_seen_here is true.
   std::set<vm::VmId> seen_here();
   void note_seen_here(const vm::VmId& id, bool is_here);
 
@@ -74,6 +74,8 @@ class EtcdOwnership final : public service::Ownership {
   bool has_ended(const vm::VmId& id, const Binding& binding);
 
   Cluster& cluster_;
+  // Keeps two threads from making transitions of one VM at once, such as a resume that lifts the fence during
+  // a push.
   service::VmMutexes mutexes_;
   std::mutex seen_mutex_;  // guards the set, which requests and the reconciler both change
   std::set<vm::VmId> seen_here_;

@@ -1,4 +1,4 @@
-// EtcdOwnership, as far as it keeps names, idempotency keys and volumes unique in the cluster.
+// The part of EtcdOwnership that keeps names, idempotency keys and volumes unique in the cluster.
 
 #include "base/id_prefix.h"
 #include "base/text.h"
@@ -26,8 +26,8 @@ std::optional<vm::VmId> EtcdOwnership::find(const std::string& word) {
   return meanings.empty() ? std::nullopt : std::optional(*meanings.begin());
 }
 
-// A binding outlives its VM until its node notices, and a node that has crashed does not. So this asks the
-// node.
+// A binding outlives its VM until the VM's node notices, and a node that has crashed never does. So this asks
+// that node.
 bool EtcdOwnership::has_ended(const vm::VmId& id, const Binding& binding) {
   if (binding.stored) return false;
   if (binding.node == cluster_.name()) return !path_exists(folder_of(id).path());
@@ -45,7 +45,8 @@ bool EtcdOwnership::has_ended(const vm::VmId& id, const Binding& binding) {
   }
 }
 
-// This holds nothing. Attempts on two nodes may both start a VM, and `add` then lets only one of them win.
+// In a cluster a reservation holds no lock. Attempts on two nodes may both start a VM, and `add` then lets
+// only one of them win.
 std::unique_ptr<service::Reservation> EtcdOwnership::reserve(const service::RequestKey& key) {
   auto reservation = std::make_unique<service::Reservation>();
   if (key.hash.empty() || key.attempt != 0) return reservation;

@@ -10,13 +10,13 @@ namespace aenv::cluster {
 // The file is absent, or holds "storing", "stored", or "stored" and the digest of the VM's record and profile
 // as etcd was told them. In format 1 an unannounced fence may also be empty.
 Fence read_fence(const vm::VmFolder& folder);
-// Cheaper than reading it.
+// Cheaper than read_fence.
 bool is_fenced(const vm::VmFolder& folder);
 // Whether etcd may have the VM as stored.
 inline bool is_announced(Fence fence) { return fence == Fence::kAnnounced || fence == Fence::kCurrent; }
 
-// The caller holds the VM's lock file, so that it is not resuming. A fence that is there already stays as it
-// is.
+// The caller holds the VM's lock file, so that the VM cannot be resuming. A fence that is there already stays
+// as it is.
 void raise_fence(const vm::VmFolder& folder);
 // The next three are durable.
 void announce_fence(const vm::VmFolder& folder);

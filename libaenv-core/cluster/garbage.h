@@ -11,11 +11,11 @@
 namespace aenv::cluster {
 
 struct GarbageEntry {
-  // Until then the push that it belongs to may still be under way.
+  // The tag is not removed before this time, since its push may still be under way.
   WallTime not_before{};
-  // The tag is needed while any of these exists.
+  // The tag is needed while any of these VMs exists.
   std::vector<vm::VmId> readers;
-  // It is needed while this node is a member or may have running sandboxes.
+  // The tag is needed while this node is a member or may have running sandboxes.
   std::optional<NodeName> node;
 
   static GarbageEntry for_push();
@@ -24,7 +24,7 @@ struct GarbageEntry {
 void serialize(Codec& codec, GarbageEntry& entry);
 
 std::string garbage_key(const std::string& tag);
-// Exists while the last pause of a forgotten sandbox is kept as a template.
+// This key exists while the last pause of a forgotten sandbox is kept as a template.
 std::string last_pause_key(const vm::VmId& id);
 
 // Thread-safe, and safe on several nodes at once.
@@ -32,17 +32,17 @@ class Garbage {
  public:
   Garbage(Etcd& etcd, const ClusterRepository& repository) : etcd_(etcd), repository_(repository) {}
 
-  // Returns the entry's revision.
+  // Lists a tag as one that may go, and returns the entry's revision.
   Revision list(const std::string& tag, const GarbageEntry& entry);
 
   struct Listed {
     Revision revision{};
-    bool is_new = false;  // so no removal of the tag can be under way
+    bool is_new = false;  // there was no entry before, so no removal of the tag can be under way
   };
-  // For a template, which several nodes may push at once. They share one entry, since each would make the
-  // others push again by rewriting it.
+  // Lists the tag of a template, which several nodes may push at once. They share one entry, since each would
+  // make the others push again by rewriting it.
   Listed list_for_push(const std::string& tag);
-  // Unless the entry has changed since that revision.
+  // Removes the tag's entry, unless the entry has changed since that revision.
   void unlist(const std::string& tag, Revision revision);
 
   // Removes a listed tag now, unless it is needed. A failure is a warning, and is left to `sweep`.

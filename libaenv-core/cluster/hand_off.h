@@ -12,7 +12,7 @@ namespace aenv::cluster {
 constexpr size_t kMaxHandOffsAtOnce = 4;
 constexpr std::chrono::minutes kHandOffTimeout{2};
 
-// Calls `ask` for the best nodes in turn, until one does not throw. Attempts count from 1. If all refuse,
+// Calls `ask` for the best nodes one by one, until one does not throw. Attempts count from 1. If all refuse,
 // this throws the last one's error, and if there is no node to ask, kOverloaded.
 void hand_off(Cluster& cluster, const Requirements& needs,
               const std::function<void(const Member&, uint64_t attempt)>& ask);

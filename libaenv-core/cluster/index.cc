@@ -90,7 +90,7 @@ void Index::remove_name(const std::string& name, const store::RecordId& id) {
   }
 }
 
-// Whoever names a record writes it anew, which this notices.
+// Naming a record rewrites its key, so the transaction fails if the record is named after our check.
 bool Index::remove(const store::RecordId& id) {
   while (const auto pair = etcd_.get(record_key(id.hex()))) {
     if (names().contains(id)) return false;

@@ -29,19 +29,19 @@ class Index {
 
   std::optional<store::RecordId> find_name(const std::string& name);
   std::optional<Published> find(const store::RecordId& id);
-  // At most a few.
+  // The records whose IDs begin with these digits, or only a few of them if there are many.
   std::vector<store::RecordId> find_prefix(const std::string& digits);
   store::NamesByRecord names();
   // Oldest first.
   std::vector<store::Entry> entries();
 
-  // False if the record has changed or gone since that revision, or if the entry that lists its tag as
-  // garbage has since `garbage_entry`.
+  // Enters a record and gives it names. False if the record has changed or gone since `published.revision`,
+  // or if its tag's GarbageEntry has changed since the revision `garbage_entry`.
   bool add(const store::RecordId& id, Published published, const std::vector<std::string>& names,
            std::optional<Revision> garbage_entry);
-  // Unless it has come to mean something else.
+  // Removes the name, unless it has moved to another record.
   void remove_name(const std::string& name, const store::RecordId& id);
-  // False if it has a name. Its tag becomes garbage.
+  // Removes a record, whose tag becomes garbage. False if the record has a name, and so stays.
   bool remove(const store::RecordId& id);
 
  private:

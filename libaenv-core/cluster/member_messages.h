@@ -11,7 +11,7 @@ namespace aenv::cluster {
 // Asks a node to take over a VM that is stored.
 struct AdoptRequest {
   bool resume = false;
-  bool needs_room = false;  // it is to refuse if it could not resume the VM now
+  bool needs_room = false;  // the node is to refuse if it could not resume the VM now
 };
 
 inline std::string adoption_path(const vm::VmId& id) { return "/cluster/sandboxes/" + id.text() + "/adopt"; }

@@ -12,7 +12,7 @@ struct MigrationRecord {
   Digest manifest;  // of a snapshot in the repository that has those layers
 
   [[nodiscard]] Requirements requirements() const;
-  // Leaves out what is about this host, and what the snapshot has.
+  // The text leaves out what concerns only this host, such as process IDs, and what the snapshot has already.
   [[nodiscard]] std::string encode() const;
   static MigrationRecord decode(std::string_view text);
 };

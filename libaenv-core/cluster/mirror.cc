@@ -16,7 +16,7 @@ void Mirror::run(const std::stop_token& stop) {
   RepeatedWarning warning(log_);
   do {
     try {
-      Listing listing = etcd_.list(prefix_);
+      KeyRange listing = etcd_.list(prefix_);
       follower_.replace(std::exchange(listing.pairs, {}));
       current_ = true;
       filled_ = true;
@@ -26,7 +26,7 @@ void Mirror::run(const std::stop_token& stop) {
       current_ = false;
       if (!stop.stop_requested()) warning.report("following " + prefix_, error);
     }
-  } while (rest(stop, kRetryInterval));
+  } while (sleep_unless_stopped(stop, kRetryInterval));
 }
 
 }  // namespace aenv::cluster

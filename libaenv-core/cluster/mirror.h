@@ -12,15 +12,16 @@ namespace aenv::cluster {
 class Mirror {
  public:
   struct Follower {
-    std::function<void(std::vector<KeyValue>)> replace;  // first, and after every break
+    // Gets all keys at first, and after each broken watch.
+    std::function<void(std::vector<KeyValue>)> replace;
     std::function<void(const KeyValue&)> change;
   };
 
   Mirror(Etcd& etcd, std::string prefix, Follower follower, Progress& log);
 
-  // Whether the follower has ever been told everything.
+  // Whether the follower has ever received all the keys.
   [[nodiscard]] bool is_filled() const { return filled_; }
-  // Whether it has been, and has missed no change since as far as we know.
+  // Whether the follower has all the keys, and has missed no change as far as we know.
   [[nodiscard]] bool is_current() const { return current_; }
 
  private:

@@ -22,10 +22,10 @@ bool may_be_another_process(const http::Url& earlier, const http::Url& ours) try
 
 bool WriteBudget::spend(size_t bytes, Clock::time_point now) {
   constexpr Clock::duration kTimePerByte = Milliseconds(10);
-  constexpr Clock::duration kMaxSavings = 128 * 1024 * kTimePerByte;
-  const Clock::time_point paid_off = std::max(paid_off_, now) + static_cast<int64_t>(bytes) * kTimePerByte;
-  if (paid_off - now > kMaxSavings) return false;
-  paid_off_ = paid_off;
+  constexpr Clock::duration kRefillTime = 128 * 1024 * kTimePerByte;
+  const Clock::time_point full_at = std::max(full_at_, now) + static_cast<int64_t>(bytes) * kTimePerByte;
+  if (full_at - now > kRefillTime) return false;
+  full_at_ = full_at;
   return true;
 }
 

@@ -8,11 +8,11 @@ namespace aenv::cluster {
 // compacted, and refuses all writes once that fills its quota, which a few busy nodes could otherwise do.
 class WriteBudget {
  public:
-  // False if that many bytes must wait.
+  // False if the bucket has too few tokens, so that the write must wait.
   bool spend(size_t bytes, Clock::time_point now);
 
  private:
-  Clock::time_point paid_off_;  // when the bucket will be full again
+  Clock::time_point full_at_;  // when the bucket will be full again
 };
 
 // A node's lease, and the two keys that last as long. One thread at a time may call.
@@ -21,13 +21,16 @@ class NodeLease {
   NodeLease(Etcd& etcd, NodeName name, std::chrono::seconds ttl)
       : etcd_(etcd), name_(std::move(name)), ttl_(ttl) {}
 
-  // False if the node has not joined, or its lease has run out. It asks etcd three times in a lease's life.
+  // False if the node has not joined, or its lease has run out. Only three calls in each term of the lease go
+  // to etcd.
   bool renew();
-  // Makes the next `renew` ask.
+  // Makes the next `renew` ask etcd.
   void doubt() { renewal_ = Deadline::after({}); }
-  // Takes the place of an earlier process of this node. If one runs on another host, it has to wait.
+  // Joins the cluster, in place of any earlier process of this node. If that process may still be running,
+  // this is kRetry until its lease has run out.
   void join(const NodeInfo& info, const Load& load);
-  // These write only what has changed. The first may leave a change to a later call.
+  // These write only what has changed. A change of the NodeInfo may be left to a later call, if the
+  // WriteBudget is used up.
   void publish(const NodeInfo& info);
   void publish(const Load& load);
   void leave();

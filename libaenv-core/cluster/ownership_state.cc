@@ -3,7 +3,7 @@
 namespace aenv::cluster {
 namespace {
 
-// For a VM that is here, and bound here or about to be.
+// Adds the repairs of a VM that is here, and bound here or about to be.
 void add_upkeep(std::vector<Repair>& repairs, const Evidence& evidence, const Circumstances& vm) {
   if (vm.is_overdue) return repairs.push_back(Repair::kRemove);
   const bool is_fenced = evidence.fence != Fence::kNone;
@@ -11,7 +11,7 @@ void add_upkeep(std::vector<Repair>& repairs, const Evidence& evidence, const Ci
   const bool is_to_be_stored =
       is_fenced ? state_of(evidence) != OwnershipState::kStored : !vm.is_asleep && vm.has_profile;
   if (vm.is_paused && vm.can_move && is_to_be_stored) repairs.push_back(Repair::kStore);
-  // A drain fenced it and found no other node. It cannot wake by itself.
+  // A drain has fenced the VM and found no other node for it. A fenced VM cannot wake by itself.
   if (is_fenced && vm.is_asleep && !vm.is_draining) repairs.push_back(Repair::kWake);
 }
 
@@ -47,8 +47,8 @@ std::vector<Repair> repairs_for(const Evidence& evidence, const Circumstances& c
     case OwnershipState::kDuplicate:
       return {Repair::kReport};
     case OwnershipState::kMissing:
-      // Unless we have seen it here, we cannot tell that anybody meant to remove it. The disk may have been
-      // replaced.
+      // Unless we have seen the VM here, we cannot tell that anybody meant to remove it. The disk may have
+      // been replaced.
       return {evidence.etcd == EtcdView::kStoredHere && !circumstances.was_seen_here ? Repair::kFetch
                                                                                      : Repair::kUnbind};
     case OwnershipState::kUnbound:

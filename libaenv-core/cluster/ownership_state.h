@@ -36,7 +36,7 @@ enum class EtcdView {
   kRunningHere,  // bound to this node, and not stored
   kStoredHere,
   kElsewhere,  // bound to another node
-  kReleased,   // this node's holding says that the VM has moved or been removed
+  kReleased,   // this node has a tombstone for the VM: it has moved or been removed
 };
 
 struct Evidence {
@@ -67,7 +67,7 @@ struct Circumstances {
   bool can_move = false;       // it has no volume, and the cluster has a repository
   bool has_profile = false;    // a server started or paused it
   bool was_seen_here = false;  // this process has seen it both bound to this node and in its state directory
-  bool is_draining = false;    // the node is
+  bool is_draining = false;    // this node is draining
 };
 
 enum class Repair {

@@ -14,11 +14,11 @@ namespace {
 
 constexpr std::string_view kClient = "a fetcher";
 constexpr size_t kMaxHolders = 3;
-// One that only looks in its cache has no origin to wait for.
+// A peer that only looks in its cache has no origin to wait for, and so gets a quarter of the timeout.
 constexpr int kHolderShareOfTimeout = 4;
 constexpr Milliseconds kEtcdPatience{250};
-constexpr Clock::duration kFirstRest = std::chrono::seconds(30);
-constexpr Clock::duration kLongestRest = std::chrono::minutes(5);
+constexpr Clock::duration kMinBackoff = std::chrono::seconds(30);
+constexpr Clock::duration kMaxBackoff = std::chrono::minutes(5);
 
 Deadline soon() { return Deadline::after(cache::kFetcherPatience); }
 
@@ -68,16 +68,16 @@ void Peers::serve(int socket) {
   Json message;
   if (!receive_message(socket, message, kClient, soon())) return;
   auto read = message.get<lazy::PeerRead>();
-  for (const Question& question : questions_for(read)) {
-    if (is_resting(question.peer->name, question.role)) continue;
-    send_message(socket, {{"within_ms", question.timeout.count()}}, kClient, soon());
-    const std::string bytes = ask(question, read);
+  for (const Query& query : queries_for(read)) {
+    if (is_backed_off(query.peer->name, query.role)) continue;
+    send_message(socket, {{"within_ms", query.timeout.count()}}, kClient, soon());
+    const std::string bytes = ask(query, read);
     if (bytes.empty() || (read.whole && bytes.size() < read.range.length_bytes)) continue;
     send_message(socket, {{"length", bytes.size()}}, kClient, soon());
     send_all(socket, as_bytes(bytes), kClient, soon());
     if (!receive_message(socket, message, kClient, soon())) return;
     if (message != true) {
-      pass_over(question.peer->name, Role::kAny, "it sent wrong bytes of layer " + read.layer.short_hex());
+      back_off(query.peer->name, Role::kAny, "it sent wrong bytes of layer " + read.layer.short_hex());
       continue;
     }
     read.range = {read.range.offset_bytes + bytes.size(), read.range.length_bytes - bytes.size()};
@@ -85,42 +85,43 @@ void Peers::serve(int socket) {
   }
 }
 
-// Those who say that they have some of the layer, and then the stripe's home, unless that is this node.
-std::vector<Peers::Question> Peers::questions_for(const lazy::PeerRead& read) {
+// The peers that say that they have some of the layer come first, and then the stripe's home, unless that is
+// this node.
+std::vector<Peers::Query> Peers::queries_for(const lazy::PeerRead& read) {
   Members usable = ranked_for(*members(), read);
-  std::erase_if(usable, [&](const auto& member) { return is_resting(member->name, Role::kAny); });
-  std::vector<Question> questions;
+  std::erase_if(usable, [&](const auto& member) { return is_backed_off(member->name, Role::kAny); });
+  std::vector<Query> queries;
   for (const auto& member : usable) {
     if (member->name != directory_.self() && member->holds(mark_of(read.layer)) &&
-        questions.size() < kMaxHolders)
-      questions.push_back({member, kCachedBlocksPath, timeout_ / kHolderShareOfTimeout, Role::kAny});
+        queries.size() < kMaxHolders)
+      queries.push_back({member, kCachedBlocksPath, timeout_ / kHolderShareOfTimeout, Role::kAny});
   }
   const auto home = std::ranges::find_if(usable, [&](const auto& member) {
-    return !member->load.draining && !is_resting(member->name, Role::kHome);
+    return !member->load.draining && !is_backed_off(member->name, Role::kHome);
   });
   if (home != usable.end() && (*home)->name != directory_.self())
-    questions.push_back({*home, kFetchedBlocksPath, timeout_, Role::kHome});
-  return questions;
+    queries.push_back({*home, kFetchedBlocksPath, timeout_, Role::kHome});
+  return queries;
 }
 
-std::string Peers::ask(const Question& question, const lazy::PeerRead& read) try {
+std::string Peers::ask(const Query& query, const lazy::PeerRead& read) try {
   constexpr uint64_t kMaxRefusalBytes = 4 * kKiB;
-  const http::Request request{"POST", question.path, {{kCallerHeader, "member"}}, dump_json(read)};
+  const http::Request request{"POST", query.path, {{kCallerHeader, "member"}}, dump_json(read)};
   http::Response response =
-      directory_.client_for(*question.peer)
-          ->send(request, Deadline::after(question.timeout), read.range.length_bytes + kMaxRefusalBytes);
-  // A prompt refusal costs little, and may be the origin's.
+      directory_.client_for(*query.peer)
+          ->send(request, Deadline::after(query.timeout), read.range.length_bytes + kMaxRefusalBytes);
+  // A prompt refusal costs little, and may be the origin's fault, so it causes no backoff.
   if (!response.ok()) return {};
   if (response.body.size() > read.range.length_bytes)
     fail(ErrorCode::kDamaged, "it sent more than was asked");
   return std::move(response.body);
 } catch (const Error& error) {
-  pass_over(question.peer->name, error.code() == ErrorCode::kUpstreamTimeout ? question.role : Role::kAny,
-            error.what());
+  back_off(query.peer->name, error.code() == ErrorCode::kUpstreamTimeout ? query.role : Role::kAny,
+           error.what());
   return {};
 }
 
-// No read waits long for etcd.
+// Refreshes the list in the background, so that no read waits long for etcd.
 std::shared_ptr<const Members> Peers::members() {
   const std::scoped_lock lock(members_mutex_);
   if (!next_members_.valid() && members_due_.passed()) {
@@ -132,26 +133,26 @@ std::shared_ptr<const Members> Peers::members() {
   return members_;
 }
 
-bool Peers::is_resting(const NodeName& peer, Role role) {
-  const std::scoped_lock lock(rests_mutex_);
+bool Peers::is_backed_off(const NodeName& peer, Role role) {
+  const std::scoped_lock lock(backoffs_mutex_);
   return std::ranges::any_of(std::array{Role::kAny, role}, [&](Role barred) {
-    const auto rest = rests_.find({peer, barred});
-    return rest != rests_.end() && !rest->second.end.passed();
+    const auto backoff = backoffs_.find({peer, barred});
+    return backoff != backoffs_.end() && !backoff->second.end.passed();
   });
 }
 
-// For twice as long as last time, unless that was long ago.
-void Peers::pass_over(const NodeName& peer, Role role, std::string_view reason) {
-  const std::scoped_lock lock(rests_mutex_);
-  std::erase_if(rests_,
-                [](const auto& entry) { return Clock::now() - entry.second.end.time() > kLongestRest; });
-  Rest& rest = rests_[{peer, role}];
-  if (!rest.end.passed()) return;
-  rest.length = std::clamp(2 * rest.length, kFirstRest, kLongestRest);
-  rest.end = Deadline::after(rest.length);
+// Stops asking the peer for twice as long as last time, unless that was long ago.
+void Peers::back_off(const NodeName& peer, Role role, std::string_view reason) {
+  const std::scoped_lock lock(backoffs_mutex_);
+  std::erase_if(backoffs_,
+                [](const auto& entry) { return Clock::now() - entry.second.end.time() > kMaxBackoff; });
+  Backoff& backoff = backoffs_[{peer, role}];
+  if (!backoff.end.passed()) return;
+  backoff.length = std::clamp(2 * backoff.length, kMinBackoff, kMaxBackoff);
+  backoff.end = Deadline::after(backoff.length);
   log_.warn(fmt::format("asking node {} for no blocks {}for {} s: {}", peer.text(),
                         role == Role::kHome ? "but its own " : "",
-                        std::chrono::duration_cast<std::chrono::seconds>(rest.length).count(), reason));
+                        std::chrono::duration_cast<std::chrono::seconds>(backoff.length).count(), reason));
 }
 
 }  // namespace aenv::cluster

@@ -26,27 +26,28 @@ class Peers {
   [[nodiscard]] lazy::Lender& lender() { return lender_; }
 
  private:
-  // A home that is late may only be waiting for the origin, and still has what it holds.
+  // A stripe's home is the one node that fetches that stripe from the origin for all others. A node that is
+  // late as a home may only be waiting for the origin, so it is still asked for what it has cached.
   enum class Role { kAny, kHome };
-  struct Question {
+  struct Query {
     std::shared_ptr<const Member> peer;
     const char* path;
     Milliseconds timeout;
     Role role;
   };
-  struct Rest {
+  struct Backoff {
     Clock::duration length{};
     Deadline end = Deadline::after({});
   };
 
   void accept(const std::stop_token& stop);
   void serve(int socket);
-  std::vector<Question> questions_for(const lazy::PeerRead& read);
-  // Empty if it has nothing to give, or has failed.
-  std::string ask(const Question& question, const lazy::PeerRead& read);
+  std::vector<Query> queries_for(const lazy::PeerRead& read);
+  // Returns the bytes, or nothing if the peer lacks them or has failed.
+  std::string ask(const Query& query, const lazy::PeerRead& read);
   std::shared_ptr<const Members> members();
-  bool is_resting(const NodeName& peer, Role role);
-  void pass_over(const NodeName& peer, Role role, std::string_view reason);
+  bool is_backed_off(const NodeName& peer, Role role);
+  void back_off(const NodeName& peer, Role role, std::string_view reason);
 
   MemberDirectory& directory_;
   Progress& log_;
@@ -54,13 +55,15 @@ class Peers {
   const Path socket_path_;
   lazy::Lender lender_;
 
+  // Guards the three members below, so that concurrent reads share one call to etcd.
   std::mutex members_mutex_;
   std::shared_ptr<const Members> members_ = std::make_shared<const Members>();
   std::future<std::shared_ptr<const Members>> next_members_;
   Deadline members_due_ = Deadline::after({});
 
-  std::mutex rests_mutex_;
-  std::map<std::pair<NodeName, Role>, Rest> rests_;
+  // Guards the map, so that a peer which fails several reads at once has its backoff doubled only once.
+  std::mutex backoffs_mutex_;
+  std::map<std::pair<NodeName, Role>, Backoff> backoffs_;
 
   UniqueFd listener_;
   lazy::ClientThreads clients_{[this](int socket) { serve(socket); }, {}, log_};

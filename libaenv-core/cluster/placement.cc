@@ -16,10 +16,10 @@ constexpr uint64_t kCacheSteps = 4;
 // Less is better.
 struct Score {
   bool doubtful = false;
-  bool crowded = false;  // another start would have to wait its turn
+  bool crowded = false;  // another start would have to wait for admission
   uint64_t missing_steps = 0;
   double load = 0;
-  uint64_t lot = 0;
+  uint64_t tie_breaker = 0;
   size_t index = 0;
 
   auto operator<=>(const Score&) const = default;
@@ -35,7 +35,7 @@ uint64_t missing_steps(const Member& member, const Requirements& needs) {
   return all_bytes == 0 ? 0 : (missing_bytes * kCacheSteps + all_bytes - 1) / all_bytes;
 }
 
-// SplitMix64's finish.
+// The finalizer of SplitMix64.
 uint64_t scramble(uint64_t number) {
   number = (number ^ number >> 30) * 0xbf58476d1ce4e5b9;
   number = (number ^ number >> 27) * 0x94d049bb133111eb;
@@ -100,7 +100,7 @@ Members Placement::rank(const Members& members, const Requirements& needs) {
 
   const std::lock_guard lock(mutex_);
   forget_old(now);
-  const uint64_t turn = turn_++;
+  const uint64_t rotation = rotation_++;
   const auto salt = static_cast<uint64_t>(now.time_since_epoch().count());
   for (size_t i = 0; i < scores.size(); ++i) {
     Score& score = scores[i];
@@ -118,9 +118,9 @@ Members Placement::rank(const Members& members, const Requirements& needs) {
                       load.promised_bytes + needs.memory_bytes > info.max_promised_bytes;
     if (policy_ == PlacementPolicy::kCache)
       score.load = static_cast<double>(load.promised_bytes) / static_cast<double>(info.memory_bytes + 1);
-    score.lot = policy_ == PlacementPolicy::kRoundRobin
-                    ? (i + scores.size() - turn % scores.size()) % scores.size()
-                    : scramble(salt + i);
+    score.tie_breaker = policy_ == PlacementPolicy::kRoundRobin
+                            ? (i + scores.size() - rotation % scores.size()) % scores.size()
+                            : scramble(salt + i);
   }
 
   const auto best = std::span(scores).first(std::min(scores.size(), kMaxCandidates));
@@ -131,11 +131,11 @@ Members Placement::rank(const Members& members, const Requirements& needs) {
 }
 
 Members order_for(const Members& members, std::string_view word) {
-  std::map<std::pair<bool, Digest>, std::shared_ptr<const Member>> lots;
+  std::map<std::pair<bool, Digest>, std::shared_ptr<const Member>> by_rank;
   for (const auto& member : members)
-    lots[{member->load.draining, sha256(fmt::format("{}/{}", member->name.text(), word))}] = member;
+    by_rank[{member->load.draining, sha256(fmt::format("{}/{}", member->name.text(), word))}] = member;
   Members ordered;
-  for (auto& [lot, member] : lots) ordered.push_back(std::move(member));
+  for (auto& [rank, member] : by_rank) ordered.push_back(std::move(member));
   return ordered;
 }
 

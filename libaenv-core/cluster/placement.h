@@ -14,7 +14,7 @@ struct Requirements {
 };
 
 enum class PlacementPolicy { kCache, kRoundRobin, kRandom };
-// Anything else is kUsage.
+// Takes "cache", "round-robin" or "random". Anything else is kUsage.
 PlacementPolicy parse_policy(std::string_view text);
 
 // Puts nodes in the order in which to try them. It remembers what it has placed until the nodes' own figures
@@ -30,7 +30,7 @@ class Placement {
     ~Attempt();
 
     void succeed() { succeeded_ = true; }
-    // It is passed over for a while.
+    // Makes the node rank last for a while.
     void blame_node() { blamed_ = true; }
 
    private:
@@ -43,8 +43,8 @@ class Placement {
 
   explicit Placement(PlacementPolicy policy) : policy_(policy) {}
 
-  // The best few of those that are compatible and not draining. Those that seem full or have just failed
-  // come last, since that may have changed.
+  // The best few members that are compatible and not draining. Members that seem full or have just failed
+  // come last rather than being left out, since that may have changed.
   Members rank(const Members& members, const Requirements& needs);
 
  private:
@@ -62,9 +62,10 @@ class Placement {
   void forget_old(Clock::time_point now);
 
   const PlacementPolicy policy_;
+  // Guards the members below, so that concurrent starts see each other's attempts.
   std::mutex mutex_;
   std::map<NodeName, Recent> recent_;
-  uint64_t turn_ = 0;
+  uint64_t rotation_ = 0;
 };
 
 // The members, those that are draining last, in an order that depends on the word and their names. So

@@ -1,5 +1,9 @@
 #include "cluster/reconciler.h"
 
+// Each pass has two stages. First it looks at every VM without a lock, and picks those that may need repair.
+// Then it takes each one's lock, gathers the evidence again, and makes the repairs that ownership_state.h
+// gives. A VM whose lock is taken is skipped, since the holder is changing its state.
+
 #include "base/json.h"
 #include "cluster/background.h"
 #include "cluster/drain.h"
@@ -28,8 +32,8 @@ Reconciler::Reconciler(const ThisNode& node, Milliseconds gc_interval) : node_(n
   if (gc_interval > Milliseconds(0)) {
     gc_thread_ = std::jthread([this, gc_interval](const std::stop_token& stop) {
       Collector collector(cluster_.store, cluster_.etcd, cluster_.name());
-      for (Milliseconds delay = std::min<Milliseconds>(gc_interval, kFirstCollectionDelay); rest(stop, delay);
-           delay = gc_interval) {
+      for (Milliseconds delay = std::min<Milliseconds>(gc_interval, kFirstCollectionDelay);
+           sleep_unless_stopped(stop, delay); delay = gc_interval) {
         if (!cluster_.stopping) collect_garbage(collector, gc_interval);
       }
     });
@@ -45,11 +49,12 @@ Reconciler::Reconciler(const ThisNode& node, Milliseconds gc_interval) : node_(n
       reconcile_vms(thorough || in_doubt);
     });
   });
-  // This needs no etcd, but waits a moment for it, to learn what was killed while the node was away.
+  // Resuming needs no etcd, but waits a moment for it, to learn which VMs were removed while the node was
+  // away.
   resume_thread_ = std::jthread([this](const std::stop_token& stop) {
     RepeatedWarning warning(cluster_.log);
     for (const Deadline patience = Deadline::after(kJoinPatience); !cluster_.joined && !patience.passed();) {
-      if (!rest(stop, kPassInterval / 10)) return;
+      if (!sleep_unless_stopped(stop, kPassInterval / 10)) return;
     }
     do {
       try {
@@ -57,7 +62,7 @@ Reconciler::Reconciler(const ThisNode& node, Milliseconds gc_interval) : node_(n
       } catch (const std::exception& error) {
         warning.report("resuming what a drain paused", error);
       }
-    } while (rest(stop, kResumeInterval));
+    } while (sleep_unless_stopped(stop, kResumeInterval));
   });
   // A push may take minutes, which must delay nothing else.
   store_thread_ = std::jthread([this](const std::stop_token& stop) {
@@ -68,7 +73,8 @@ Reconciler::Reconciler(const ThisNode& node, Milliseconds gc_interval) : node_(n
       std::optional<std::filesystem::file_time_type> seen;
       repeat(stop, "publishing names", [&](bool thorough) {
         const auto changed = std::filesystem::last_write_time(cluster_.store.names());
-        if (std::exchange(seen, changed) != changed || thorough) cluster_.catalog->pass_on_names(thorough);
+        if (std::exchange(seen, changed) != changed || thorough)
+          cluster_.catalog->publish_local_names(thorough);
       });
     });
   }
@@ -78,7 +84,7 @@ void Reconciler::repeat(const std::stop_token& stop, std::string_view doing,
                         const std::function<void(bool)>& pass) {
   RepeatedWarning warning(cluster_.log);
   Deadline next_thorough = Deadline::after({});
-  while (rest(stop, cluster_.joined ? kPassInterval : kPassInterval / 10)) {
+  while (sleep_unless_stopped(stop, cluster_.joined ? kPassInterval : kPassInterval / 10)) {
     const bool thorough = next_thorough.passed() || !cluster_.joined;
     if (thorough)
       next_thorough = Deadline::after(cluster_.joined ? kThoroughInterval : std::chrono::seconds());
@@ -178,7 +184,7 @@ void Reconciler::reconcile_vms(bool thorough) {
     if (const std::lock_guard lock(queue_mutex_); !thorough && to_store_.contains(id)) continue;
     if (may_need_repair(id, view, thorough)) suspects.insert(id);
   }
-  // These have no folder here.
+  // The VMs that are left in `views` have no folder here.
   for (const auto& [id, view] : views) suspects.insert(id);
 
   std::optional<Error> failure;

@@ -14,7 +14,7 @@ namespace aenv::cluster {
 // and carries out what was decided while the node was away. It works on threads of its own.
 class Reconciler {
  public:
-  // It collects garbage at that interval, unless that is zero.
+  // The reconciler also collects garbage at that interval, unless the interval is zero.
   Reconciler(const ThisNode& node, Milliseconds gc_interval);
 
  private:
@@ -37,7 +37,7 @@ class Reconciler {
   std::set<vm::VmId> failing_;  // their repairs have failed, so only thorough passes try again
 
   std::mutex queue_mutex_;  // guards the queue between the thread that repairs and the one that stores
-  std::map<vm::VmId, bool> to_store_;  // and whether that has failed
+  std::map<vm::VmId, bool> to_store_;  // with whether storing the VM has failed before
 
   std::jthread vm_thread_;
   std::jthread resume_thread_;

@@ -4,7 +4,6 @@
 #include "base/random.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "http/status.h"
 #include "image/lazy/dependence.h"
 #include "image/oci/pull.h"
 #include "image/oci/push.h"
@@ -29,7 +28,7 @@ std::string_view after(std::string_view prefix, std::string_view tag) {
   return tag.starts_with(prefix) ? tag.substr(prefix.size()) : "";
 }
 
-// It has the form of an ordinary image, which every registry takes.
+// Tags a manifest that lists these blobs. It has the form of an ordinary image, which every registry takes.
 void commit_as_image(repo::Upload& upload, const std::string& tag,
                      const std::vector<repo::Descriptor>& layers) {
   const repo::Platform host = repo::Platform::host();
@@ -116,7 +115,8 @@ void ClusterRepository::drop(const std::string& tag) const {
       repository->remove_name(tag);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kNotFound) throw;
-      // A folder that is not mounted has no such name either, for now. This throws for it.
+      // A folder that is not mounted lacks the tag too, but only for now. Listing its names throws in that
+      // case.
       if (location_.kind == repo::Location::Kind::kFolder) repository->list_names();
     }
   });

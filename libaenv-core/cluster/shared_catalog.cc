@@ -37,9 +37,9 @@ class CatalogNames final : public store::NameTable {
 
 }  // namespace
 
-static void serialize(Codec& codec, PassedOnNames& passed_on) {
-  codec.required("epoch", passed_on.epoch);
-  codec.required("names", passed_on.names);
+static void serialize(Codec& codec, PublishedNames& published) {
+  codec.required("epoch", published.epoch);
+  codec.required("names", published.names);
 }
 
 SharedCatalog::SharedCatalog(const store::Store& store, Etcd& etcd, const ClusterRepository& repository,
@@ -52,54 +52,58 @@ SharedCatalog::SharedCatalog(const store::Store& store, Etcd& etcd, const Cluste
       log_(log) {
   const Path file = names_file(store_);
   if (const auto text = read_file_if_exists(file))
-    passed_on_ = from_json_text<PassedOnNames>(*text, file.native());
+    published_names_ = from_json_text<PublishedNames>(*text, file.native());
 }
 
-void SharedCatalog::save() const { write_file_atomically(names_file(store_), to_json_text(passed_on_)); }
+void SharedCatalog::save() const {
+  write_file_atomically(names_file(store_), to_json_text(published_names_));
+}
 
-bool SharedCatalog::is_news(const std::string& name, const store::RecordId& id) {
+bool SharedCatalog::is_unpublished(const std::string& name, const store::RecordId& id) {
   const std::lock_guard lock(mutex_);
-  const auto known = passed_on_.names.find(name);
-  return known == passed_on_.names.end() || known->second != id;
+  const auto known = published_names_.names.find(name);
+  return known == published_names_.names.end() || known->second != id;
 }
 
-// Without an ID, whatever each name means here.
-void SharedCatalog::note_passed_on(const std::vector<std::string>& names,
+// Notes that the names have been published with this ID, or without one, with the ID that each has in this
+// node's store.
+void SharedCatalog::note_published(const std::vector<std::string>& names,
                                    const std::optional<store::RecordId>& id) {
   const std::lock_guard lock(mutex_);
   bool changed = false;
   for (const std::string& name : names) {
     if (const auto meaning = id ? id : own_->find_name(name)) {
-      passed_on_.names[name] = *meaning;
+      published_names_.names[name] = *meaning;
       changed = true;
     }
   }
   if (changed) save();
 }
 
-store::NamesByRecord SharedCatalog::news() {
+store::NamesByRecord SharedCatalog::unpublished_names() {
   store::NamesByRecord names = own_->names();
   for (auto& entry : names)
-    std::erase_if(entry.second, [&](const std::string& name) { return !is_news(name, entry.first); });
+    std::erase_if(entry.second, [&](const std::string& name) { return !is_unpublished(name, entry.first); });
   std::erase_if(names, [](const auto& entry) { return entry.second.empty(); });
   return names;
 }
 
-void SharedCatalog::pass_on_names(bool check_etcd) {
+void SharedCatalog::publish_local_names(bool check_etcd) {
   if (check_etcd) {
     const std::string epoch = etcd_.settle("epoch", random_hex(16));
     const std::lock_guard lock(mutex_);
-    if (std::exchange(passed_on_.epoch, epoch) != epoch) passed_on_.names.clear();
-    // So that a name which is given again counts as news.
-    if (std::erase_if(passed_on_.names, [&](const auto& entry) { return !own_->find_name(entry.first); }) > 0)
+    if (std::exchange(published_names_.epoch, epoch) != epoch) published_names_.names.clear();
+    // Forget the names that were removed, so that a name which is given again is published again.
+    if (std::erase_if(published_names_.names,
+                      [&](const auto& entry) { return !own_->find_name(entry.first); }) > 0)
       save();
   }
   std::optional<Error> failure;
-  for (const auto& [id, names] : news()) {
+  for (const auto& [id, names] : unpublished_names()) {
     try {
       if (!store::find_record_file(store_, id)) continue;
-      enter(id, names);
-      note_passed_on(names, id);
+      push_and_index(id, names);
+      note_published(names, id);
     } catch (Error& error) {
       if (is_outage(error)) throw;
       error.add_context(names.front());
@@ -111,7 +115,7 @@ void SharedCatalog::pass_on_names(bool check_etcd) {
 
 std::optional<store::RecordId> SharedCatalog::find_name(const std::string& name) {
   const auto own = own_->find_name(name);
-  return own && is_news(name, *own) ? own : index_.find_name(name);
+  return own && is_unpublished(name, *own) ? own : index_.find_name(name);
 }
 
 std::optional<store::RecordId> SharedCatalog::find(const std::string& ref) {
@@ -164,9 +168,9 @@ store::Entry SharedCatalog::load(const store::RecordId& id) {
   return own_->load(id);
 }
 
-void SharedCatalog::enter(const store::RecordId& id, const std::vector<std::string>& names) {
+void SharedCatalog::push_and_index(const store::RecordId& id, const std::vector<std::string>& names) {
   const std::string tag = ClusterRepository::tag_of(id);
-  for (std::span rest(names);;) {
+  for (std::span remaining(names);;) {
     auto published = index_.find(id);
     std::optional<Garbage::Listed> listed;
     if (!published) {
@@ -176,21 +180,21 @@ void SharedCatalog::enter(const store::RecordId& id, const std::vector<std::stri
     }
     // A build whose every step was cached has made the same record again.
     if (const auto build = service::recall_build_id(store_, id)) published->build_id = *build;
-    const auto batch = rest.first(std::min(rest.size(), Index::kMaxNamesAtOnce));
+    const auto batch = remaining.first(std::min(remaining.size(), Index::kMaxNamesAtOnce));
     if (!index_.add(id, *published, {batch.begin(), batch.end()},
                     listed ? std::optional(listed->revision) : std::nullopt))
       continue;
     // An older entry is left to the next sweep, which checks that no removal has taken the tag meanwhile.
     if (listed && listed->is_new) garbage_.unlist(tag, listed->revision);
-    rest = rest.subspan(batch.size());
-    if (rest.empty()) return;
+    remaining = remaining.subspan(batch.size());
+    if (remaining.empty()) return;
   }
 }
 
 void SharedCatalog::publish(const store::RecordId& id, const std::vector<std::string>& names) {
   for (const std::string& name : names) store::check_name(name);
-  enter(id, names);
-  note_passed_on(names, std::nullopt);
+  push_and_index(id, names);
+  note_published(names, std::nullopt);
 }
 
 bool SharedCatalog::publish_version(const std::string& name, const store::RecordId& id,
@@ -201,7 +205,7 @@ bool SharedCatalog::publish_version(const std::string& name, const store::Record
 
 void SharedCatalog::remove(const std::vector<store::Removal>& removals) {
   for (const store::Removal& removal : removals) {
-    note_passed_on(removal.names, std::nullopt);
+    note_published(removal.names, std::nullopt);
     for (const std::string& name : removal.names) index_.remove_name(name, removal.id);
     if (index_.remove(removal.id)) garbage_.try_remove(ClusterRepository::tag_of(removal.id), log_);
   }

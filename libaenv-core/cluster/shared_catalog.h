@@ -6,14 +6,15 @@
 
 namespace aenv::cluster {
 
-// The node's names that the cluster has heard of, as api/names.json keeps them.
-struct PassedOnNames {
+// The names in this node's store that have been published to the cluster, as api/names.json keeps them.
+struct PublishedNames {
   std::string epoch;  // changes when etcd loses its data
   std::map<std::string, store::RecordId> names;
 };
 
-// The cluster's catalog. The node's store is a cache of it, in which what came from elsewhere has no name. A
-// name that a command gives there is passed on to the cluster once.
+// The cluster's catalog. The node's store is a cache of it, in which records from other nodes have no names.
+// A name that a local command gives in that store is published to the cluster once, so that the cluster can
+// move it afterwards.
 class SharedCatalog final : public service::Catalog {
  public:
   SharedCatalog(const store::Store& store, Etcd& etcd, const ClusterRepository& repository, Progress& log);
@@ -31,15 +32,15 @@ class SharedCatalog final : public service::Catalog {
   void remove(const std::vector<store::Removal>& removals) override;
 
   // Publishes the names that commands have given or moved. After etcd has lost its data, that is all of them.
-  void pass_on_names(bool check_etcd);
+  void publish_local_names(bool check_etcd);
 
  private:
-  // Those of the node's names that the cluster has yet to hear of.
-  store::NamesByRecord news();
-  [[nodiscard]] bool is_news(const std::string& name, const store::RecordId& id);
-  void note_passed_on(const std::vector<std::string>& names, const std::optional<store::RecordId>& id);
+  // The names in this node's store that have yet to be published.
+  store::NamesByRecord unpublished_names();
+  [[nodiscard]] bool is_unpublished(const std::string& name, const store::RecordId& id);
+  void note_published(const std::vector<std::string>& names, const std::optional<store::RecordId>& id);
   void save() const;
-  void enter(const store::RecordId& id, const std::vector<std::string>& names);
+  void push_and_index(const store::RecordId& id, const std::vector<std::string>& names);
 
   const store::Store store_;
   const std::unique_ptr<Catalog> own_;
@@ -49,8 +50,8 @@ class SharedCatalog final : public service::Catalog {
   Garbage garbage_{etcd_, repository_};
   Progress& log_;
 
-  std::mutex mutex_;  // guards `passed_on_`, and keeps two threads from saving it at once
-  PassedOnNames passed_on_;
+  std::mutex mutex_;  // guards `published_names_`, and keeps two threads from saving it at once
+  PublishedNames published_names_;
 };
 
 }  // namespace aenv::cluster

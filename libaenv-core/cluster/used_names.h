@@ -8,13 +8,13 @@
 // own.
 namespace aenv::cluster {
 
-// Empty for a word that no ID would begin with by chance.
+// The key that remembers a name. Empty for a name that could not be the start of an ID.
 inline std::optional<std::string> used_name_key(std::string_view name) {
   const auto digits = store::as_id_prefix(name);
   return digits ? std::optional("used-names/" + *digits) : std::nullopt;
 }
 
-// For the transaction that removes the name.
+// Call this for the transaction that removes the name.
 inline void note_name_used(Transaction& transaction, std::string_view name) {
   if (const auto key = used_name_key(name)) transaction.put(*key, "");
 }

@@ -9,7 +9,7 @@ namespace aenv::cluster {
 
 std::optional<NodeName> find_volume(Etcd& etcd, const std::string& name);
 std::set<NodeName> nodes_with_volumes(Etcd& etcd);
-// False if another node has one of that name.
+// False if another node has a volume of that name.
 bool claim_volume(Etcd& etcd, const std::string& name, const NodeName& node);
 void release_volume(Etcd& etcd, const std::string& name, const NodeName& node);
 void release_volumes(Etcd& etcd, const NodeName& node);

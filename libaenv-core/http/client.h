@@ -34,7 +34,7 @@ struct Connection {
         stream(std::move(opened)),
         reader(*stream, MessageReader::Kind::kResponses) {}
 
-  // All that is left of the response. More than `max_bytes` is a 502.
+  // Reads all that is left of the response's body. More than `max_bytes` is kUpstreamFailed.
   std::string read_whole_body(size_t max_bytes, Deadline deadline);
 
   const UniqueFd socket;
@@ -62,12 +62,12 @@ class Client {
   [[nodiscard]] const Url& url() const { return url_; }
 
   Response send(const Request& request, Deadline deadline, size_t max_bytes = kMaxBodyBytes);
-  // The same as far as the response's head. If a kept connection turns out closed, a GET, a HEAD or a request
-  // with an Idempotency-Key is sent again on a new one.
+  // Like `send`, but returns once the response's head has come. If a kept connection turns out closed, a GET,
+  // a HEAD or a request with an Idempotency-Key is sent again on a new one.
   Answer ask(const Request& request, Deadline deadline, const Prepare& prepare = {});
-  // The same as far as sending what `request` holds.
+  // Like `ask`, but returns once it has sent what `request` holds.
   std::unique_ptr<Connection> begin(const Request& request, Deadline deadline, const Prepare& prepare = {});
-  // For another request, if the response allows that and has been read to its end.
+  // Keeps the connection for another request, if the response allows that and has been read to its end.
   void give_back(std::unique_ptr<Connection> connection, const Head& response);
 
  private:
@@ -79,6 +79,7 @@ class Client {
   const std::optional<Tls> tls_;
   const std::string name_;
   const Milliseconds connect_timeout_;
+  // Keeps two requests from taking the same idle connection.
   std::mutex mutex_;
   std::vector<std::unique_ptr<Connection>> idle_;  // newest last
 };

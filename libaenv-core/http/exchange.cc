@@ -9,7 +9,6 @@ namespace {
 
 constexpr size_t kMaxSkippedBytes = 256 * kKiB;
 constexpr Milliseconds kSkipTimeout{1000};
-constexpr uint64_t kMaxPageItems = 100;
 
 std::string_view query_of(std::string_view target) {
   const size_t mark = target.find('?');
@@ -119,7 +118,7 @@ void Exchange::begin_reply(int status, std::optional<uint64_t> length, std::stri
   status_ = status;
   bodiless_ = head_.method == "HEAD" || status == 204 || status == 304;
   chunked_ = !length && !bodiless_ && !head_.is_http_1_0;
-  if (!bodiless_) bytes_owed_ = length;
+  if (!bodiless_) bytes_left_ = length;
   if (length && status != 204) add_header("Content-Length", std::to_string(*length));
   if (chunked_) add_header("Transfer-Encoding", "chunked");
   if (!keep_alive_) add_header("Connection", "close");
@@ -128,10 +127,10 @@ void Exchange::begin_reply(int status, std::optional<uint64_t> length, std::stri
 
 std::string Exchange::frame(std::string_view bytes) {
   if (bodiless_ || bytes.empty()) return {};
-  if (bytes_owed_) {
-    if (bytes.size() > *bytes_owed_)
+  if (bytes_left_) {
+    if (bytes.size() > *bytes_left_)
       fail(ErrorCode::kUpstreamFailed, "the reply is longer than was announced");
-    *bytes_owed_ -= bytes.size();
+    *bytes_left_ -= bytes.size();
   }
   return chunked_ ? format_chunk(bytes) : std::string(bytes);
 }
@@ -139,7 +138,7 @@ std::string Exchange::frame(std::string_view bytes) {
 void Exchange::write(std::string_view bytes) { stream_.write(frame(bytes), patience_); }
 
 void Exchange::end_reply() {
-  if (bytes_owed_.value_or(0) > 0)
+  if (bytes_left_.value_or(0) > 0)
     fail(ErrorCode::kUpstreamFailed, "the reply is shorter than was announced");
   if (chunked_) stream_.write(format_chunk({}), patience_);
   whole_ = true;
@@ -151,32 +150,6 @@ std::string Exchange::switch_protocols() {
   whole_ = true;
   stream_.write(format_head(status_line(status_), headers_), patience_);
   return reader_.take_surplus();
-}
-
-void reply_with_page(Exchange& exchange, std::vector<std::pair<std::string, Json>> items, bool descending,
-                     bool more_follow) {
-  const uint64_t limit = exchange.query_number("limit", 1, kMaxPageItems).value_or(kMaxPageItems);
-  const std::string token = exchange.query("nextToken").value_or("");
-  if (!token.empty() && !is_lower_hex(token))
-    fail(ErrorCode::kUsage, "nextToken is not one that this server gave");
-  const auto precedes = [&](const std::string& a, const std::string& b) {
-    return descending ? a > b : a < b;
-  };
-  std::vector<std::pair<std::string, std::pair<std::string, Json>*>> rest;
-  for (auto& item : items) {
-    std::string hex = to_hex(as_bytes(item.first));
-    if (token.empty() || precedes(token, hex)) rest.emplace_back(std::move(hex), &item);
-  }
-  std::ranges::sort(rest, precedes, &decltype(rest)::value_type::first);
-  const bool with_keys = exchange.stream().is_mutual() && exchange.header(kPageKeysHeader);
-  if (rest.size() > limit || (more_follow && rest.size() == limit)) {
-    rest.resize(limit);
-    exchange.add_header("X-Next-Token", rest.back().first);
-  }
-  Json page = Json::array();
-  for (const auto& [key, item] : rest)
-    page.push_back(with_keys ? Json::array({item->first, std::move(item->second)}) : std::move(item->second));
-  exchange.reply(200, page);
 }
 
 }  // namespace aenv::http

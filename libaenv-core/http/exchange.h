@@ -15,26 +15,26 @@ class Exchange {
   Exchange(Stream& stream, MessageReader& reader, Head head, Milliseconds patience);
 
   [[nodiscard]] const Head& head() const { return head_; }
-  // As it was sent, without the query.
+  // The path as it was sent, without the query.
   [[nodiscard]] std::string_view path() const;
   [[nodiscard]] std::optional<std::string> header(std::string_view name) const {
     return find_header(head_.headers, name);
   }
-  // As the client sees it, which a proxy before us may tell.
+  // "http" or "https", as the client sees it. A proxy before us may say which.
   [[nodiscard]] std::string scheme() const;
-  // In lower case, without parameters.
+  // The Content-Type in lower case, without parameters.
   [[nodiscard]] std::string media_type() const;
   [[nodiscard]] std::optional<std::string> query(std::string_view name) const;
-  // All its values, also where commas part them.
+  // All the values of a parameter, whether it is repeated or has commas between them.
   [[nodiscard]] std::vector<std::string> query_list(std::string_view name) const;
   [[nodiscard]] std::optional<uint64_t> query_number(std::string_view name, uint64_t min, uint64_t max) const;
 
-  // For a client that waits to be asked for the body. Reading does this too.
+  // Sends "100 Continue" to a client that waits for it. Reading the body does this too.
   void invite_body();
-  // The next piece, valid until the next call. Empty at the end.
+  // The next piece of the body, valid until the next call. Empty at the end.
   std::string_view read_body() { return read_body(Deadline::after(patience_)); }
   std::string_view read_body(Deadline deadline);
-  // All of it. A longer one is a 413.
+  // Reads the whole body. More than `max_bytes` is kBodyTooLarge.
   std::string read_whole_body(size_t max_bytes = kMaxJsonBytes);
   JsonFields read_fields(size_t max_bytes = kMaxJsonBytes);
   [[nodiscard]] bool body_is_over() const { return reader_.body_is_over(); }
@@ -47,7 +47,7 @@ class Exchange {
   void reply_text(int status, std::string_view type, std::string_view text);
   // Reads past a little of the request that is left, so that the connection can serve another.
   void skip_body();
-  // Or in pieces, each sent at once. `first` saves a packet.
+  // These three send a reply in pieces, each at once. `first` goes in the same packet as the head.
   void begin_reply(int status, std::optional<uint64_t> length, std::string_view first = {});
   void write(std::string_view bytes);
   void end_reply();
@@ -81,16 +81,8 @@ class Exchange {
   int status_ = 0;
   bool bodiless_ = false;
   bool chunked_ = false;
-  std::optional<uint64_t> bytes_owed_;
+  std::optional<uint64_t> bytes_left_;
   bool whole_ = false;
 };
-
-// A gateway asks with this for [KEY, ITEM] in place of each item, to merge the pages of its nodes.
-constexpr const char* kPageKeysHeader = "Aenv-Page-Keys";
-
-// Replies with one page of a listing, by the query's `limit` and `nextToken`. Keys are unique and give the
-// order, so no item is repeated or missed when others come and go between pages.
-void reply_with_page(Exchange& exchange, std::vector<std::pair<std::string, Json>> items, bool descending,
-                     bool more_follow = false);
 
 }  // namespace aenv::http

@@ -2,7 +2,6 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "http/status.h"
 
 namespace aenv::http {
 

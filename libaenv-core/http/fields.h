@@ -10,8 +10,8 @@
 
 namespace aenv::http {
 
-// A JSON object that a client sent. Null counts as absent, and a value of the wrong kind is a 400 that names
-// its field.
+// A JSON object that a client sent. Null counts as absent, and a value of the wrong kind is kUsage, with a
+// message that names its field.
 class JsonFields {
  public:
   // No text at all is an empty object.
@@ -25,7 +25,7 @@ class JsonFields {
   [[nodiscard]] std::optional<uint64_t> number(const char* key, uint64_t min, uint64_t max) const;
   [[nodiscard]] bool is_number(const char* key) const;
   [[nodiscard]] bool is_list(const char* key) const;
-  // What is absent is empty.
+  // The following return an empty list, map or object for a field that is absent.
   [[nodiscard]] std::vector<std::string> texts(const char* key) const;
   [[nodiscard]] std::map<std::string, std::string> text_map(const char* key) const;
   // A map whose keys can name environment variables.
@@ -33,9 +33,10 @@ class JsonFields {
   [[nodiscard]] JsonFields object(const char* key) const;
   [[nodiscard]] std::vector<JsonFields> objects(const char* key) const;
 
-  // A 400 unless each is absent or empty: a request is never carried out in part.
+  // Throws kUsage unless each of these fields is absent or empty, so that a request is never carried out in
+  // part.
   void refuse_unsupported(std::initializer_list<const char*> keys) const;
-  // The same for a flag that can only be true.
+  // Throws kUsage if a flag that we support only as true is false.
   void refuse_false(const char* key, std::string_view why) const;
 
  private:

@@ -142,7 +142,7 @@ Head MessageReader::read_head(Deadline deadline, bool bodiless) {
     parser_ = std::make_unique<BeastParser<false>>(bodiless);
   }
   while (!parser_->has_head) advance(deadline);
-  // A body whose end two parties could see in different places.
+  // Refuse a body whose end two parties could see in different places, which would allow request smuggling.
   if (find_header(parser_->head.headers, "Transfer-Encoding") &&
       (!parser_->is_chunked || parser_->head.content_length))
     fail(kind_ == Kind::kRequests ? ErrorCode::kUsage : ErrorCode::kUpstreamFailed,

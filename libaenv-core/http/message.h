@@ -10,7 +10,7 @@ namespace aenv::http {
 using Headers = std::vector<std::pair<std::string, std::string>>;
 
 bool same_name(std::string_view first, std::string_view second);
-// The first of that name, in any letter case.
+// The first header of that name, in any letter case.
 std::optional<std::string> find_header(const Headers& headers, std::string_view name);
 
 struct Head {
@@ -24,8 +24,8 @@ struct Head {
   bool upgrade = false;
 };
 
-// Reads one message after another, in bounded memory. A malformed request is a 400 or a 431, and a malformed
-// response a 502.
+// Reads one message after another, in bounded memory. A malformed request is kUsage or kHeadersTooLarge, and
+// a malformed response kUpstreamFailed.
 class MessageReader {
  public:
   enum class Kind { kRequests, kResponses };
@@ -36,7 +36,7 @@ class MessageReader {
 
   // False if the stream ends instead.
   bool await_message(Deadline deadline);
-  // With `bodiless`, as for a response to HEAD, whatever the headers say.
+  // With `bodiless`, the message has no body whatever its headers say, as in a response to HEAD.
   Head read_head(Deadline deadline, bool bodiless = false);
   // The next piece, valid until the next call. Empty at the end.
   std::string_view read_body(Deadline deadline);
@@ -63,7 +63,7 @@ class MessageReader {
 // The first line, the headers and the blank line. A value cannot break out of its line.
 std::string format_head(std::string_view first_line, const Headers& headers);
 std::string status_line(int status);
-// An empty one ends a body.
+// An empty chunk ends a body.
 std::string format_chunk(std::string_view bytes);
 
 }  // namespace aenv::http

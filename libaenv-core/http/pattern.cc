@@ -5,10 +5,8 @@
 namespace aenv::http {
 
 std::optional<Parameters> match(std::string_view pattern, const std::vector<std::string_view>& pieces) {
-  std::vector<std::string_view> wanted = split(pattern, '/');
-  const bool is_open = wanted.back() == "**";
-  if (is_open) wanted.pop_back();
-  if (is_open ? wanted.size() > pieces.size() : wanted.size() != pieces.size()) return std::nullopt;
+  const std::vector<std::string_view> wanted = split(pattern, '/');
+  if (wanted.size() != pieces.size()) return std::nullopt;
   Parameters parameters;
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i] != "*" ? wanted[i] != pieces[i] : pieces[i].empty()) return std::nullopt;

@@ -6,9 +6,9 @@
 
 namespace aenv::http {
 
-// "a=b+c&d=%26", decoded once.
+// Splits a query such as "a=b+c&d=%26" into its pairs, and decodes each once.
 std::vector<std::pair<std::string, std::string>> parse_query(std::string_view query);
-// Any bytes as one piece of a path or a query.
+// Escapes any bytes, so that they are one piece of a path or a query.
 std::string escape(std::string_view bytes);
 
 }  // namespace aenv::http

@@ -5,11 +5,11 @@
 // The parts of passing a request on.
 namespace aenv::http {
 
-// Without those that are about one connection.
+// Returns the headers without the hop-by-hop ones, which concern a single connection.
 Headers end_to_end(const Headers& headers);
 void add_upgrade(Headers& to, const Headers& from);
 
-// What is left of the request's body, chunked unless it has a length.
+// Sends what is left of the request's body, chunked unless it has a length.
 void send_body(Exchange& exchange, Stream& server);
 void copy_until_end(Stream& from, Stream& to, std::optional<Milliseconds> patience);
 

@@ -19,7 +19,8 @@ constexpr Milliseconds kPollInterval{10};
 // The open connections, and since when each has had no request in progress.
 class Connections {
  public:
-  // At the limit, the one that has waited longest makes room, so that silent clients cannot keep others out.
+  // At the limit, the connection that has been idle longest is closed, so that silent clients cannot keep
+  // others out.
   bool add(int socket, size_t max) {
     const std::lock_guard lock(mutex_);
     if (idle_since_.size() >= max) {
@@ -44,7 +45,7 @@ class Connections {
     const std::lock_guard lock(mutex_);
     idle_since_.erase(socket);
   }
-  // Ends those that are idle, and returns how many are not.
+  // Ends the connections that are idle, and returns how many are not.
   size_t wind_down() {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -58,12 +59,13 @@ class Connections {
  private:
   static constexpr Clock::time_point kBusy = Clock::time_point::max();
 
+  // Keeps a connection from being closed as idle just as its thread begins a request on it.
   std::mutex mutex_;
   std::map<int, Clock::time_point> idle_since_;
   bool stopping_ = false;
 };
 
-void serve_connection(const Handlers& service, Connections& connections, int socket, const Tls* tls,
+void serve_connection(const Handlers& handlers, Connections& connections, int socket, const Tls* tls,
                       const ServerOptions& options) {
   net::tune_for_relay(socket);
   const auto stream = Stream::to_client(socket, tls);
@@ -80,7 +82,7 @@ void serve_connection(const Handlers& service, Connections& connections, int soc
     }
     if (!connections.mark(socket, true)) return;
     Exchange exchange(*stream, reader, std::move(head), options.client_timeout);
-    service.handle(exchange, malformed);
+    handlers.handle(exchange, malformed);
     if (!exchange.reply_is_whole()) return net::reset_on_close(socket);
     if (connections.mark(socket, false) && exchange.allows_another()) continue;
     stream->say_goodbye();
@@ -99,7 +101,7 @@ void turn_away(int socket) {
   net::part_gently(socket, Deadline::after(kPollInterval));
 }
 
-void accept_one(const Handlers& service, const Port& port, const std::shared_ptr<Connections>& connections,
+void accept_one(const Handlers& handlers, const Port& port, const std::shared_ptr<Connections>& connections,
                 const ServerOptions& options) {
   const auto client = std::make_shared<UniqueFd>(accept_client(port.listener.get()));
   if (!*client) return;
@@ -108,11 +110,11 @@ void accept_one(const Handlers& service, const Port& port, const std::shared_ptr
     return;
   }
   ScopeExit forget([&] { connections->remove(client->get()); });
-  std::thread([&service, &port, &options, connections, client] {
+  std::thread([&handlers, &port, &options, connections, client] {
     try {
-      serve_connection(service, *connections, client->get(), port.tls ? &*port.tls : nullptr, options);
+      serve_connection(handlers, *connections, client->get(), port.tls ? &*port.tls : nullptr, options);
     } catch (const std::exception&) {
-      // It failed or fell silent between requests.
+      // The client failed or fell silent between requests.
     }
     connections->remove(client->get());
   }).detach();
@@ -121,7 +123,7 @@ void accept_one(const Handlers& service, const Port& port, const std::shared_ptr
 
 }  // namespace
 
-void serve(const Handlers& service, std::vector<Port>& ports, int stop_fd, const ServerOptions& options,
+void serve(const Handlers& handlers, std::vector<Port>& ports, int stop_fd, const ServerOptions& options,
            Log& log) {
   const auto connections = std::make_shared<Connections>();
   const auto accept_until = [&](int end_fd, Deadline deadline) {
@@ -131,7 +133,7 @@ void serve(const Handlers& service, std::vector<Port>& ports, int stop_fd, const
     while (!deadline.passed() && poll_until(fds, deadline) && fds.back().revents == 0) {
       try {
         for (size_t i = 0; i < ports.size(); ++i) {
-          if (fds[i].revents != 0) accept_one(service, ports[i], connections, options);
+          if (fds[i].revents != 0) accept_one(handlers, ports[i], connections, options);
         }
       } catch (const std::exception& error) {
         // Descriptors or threads have run out, until some client leaves.
@@ -144,9 +146,9 @@ void serve(const Handlers& service, std::vector<Port>& ports, int stop_fd, const
 
   const Deadline deadline = Deadline::after(options.stop_timeout);
   Pipe prepared = make_pipe();
-  std::thread([&service, &log, deadline, done = std::move(prepared.write_end)] {
+  std::thread([&handlers, &log, deadline, done = std::move(prepared.write_end)] {
     try {
-      service.before_stop(deadline);
+      handlers.before_stop(deadline);
     } catch (const std::exception& error) {
       log.warn(error.what());
     }
@@ -154,7 +156,7 @@ void serve(const Handlers& service, std::vector<Port>& ports, int stop_fd, const
   accept_until(prepared.read_end.get(), deadline);
 
   for (Port& port : ports) port.listener.reset();
-  const auto unfinished = [&] { return connections->wind_down() + service.other_work(); };
+  const auto unfinished = [&] { return connections->wind_down() + handlers.other_work(); };
   log.write("info", "stopping", {{"in_progress", unfinished()}});
   while (unfinished() > 0 && !deadline.passed()) std::this_thread::sleep_for(kPollInterval);
   log.write("info", "stopped", {{"cut_off", unfinished()}});

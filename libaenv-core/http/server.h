@@ -13,9 +13,9 @@ struct Port {
 struct Handlers {
   // Answers a request, or with `malformed` what should have been one. It must throw nothing.
   std::function<void(Exchange&, const std::optional<Error>& malformed)> handle;
-  // Runs when the stop has come, while requests are still served.
+  // Runs once `stop_fd` is readable, while requests are still served.
   std::function<void(Deadline)> before_stop = [](Deadline) {};
-  // How much is in progress besides requests.
+  // Counts the work that is in progress besides requests, which a stop waits for too.
   std::function<size_t()> other_work = [] { return 0; };
 };
 
@@ -28,7 +28,7 @@ struct ServerOptions {
 // Serves each connection on a thread of its own, since the library's calls block, until `stop_fd` is
 // readable. What is in progress then has the stop timeout. Its threads may still run afterwards, so the
 // caller must end the process without destroying anything.
-void serve(const Handlers& service, std::vector<Port>& ports, int stop_fd, const ServerOptions& options,
+void serve(const Handlers& handlers, std::vector<Port>& ports, int stop_fd, const ServerOptions& options,
            Log& log);
 
 }  // namespace aenv::http

@@ -1,7 +1,7 @@
 #pragma once
 
 // http/ is an HTTP/1.1 server and client with TLS, streams and upgrades, on a thread for each connection. It
-// knows nothing of VMs. This file relates error codes to HTTP statuses.
+// knows nothing of VMs or of the E2B API. This file relates error codes to HTTP statuses.
 
 #include "base/error.h"
 

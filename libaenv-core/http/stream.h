@@ -22,12 +22,12 @@ class Stream {
   // Shakes hands if there is TLS, and checks that the certificate is `host`'s. `peer` names it in errors.
   static std::unique_ptr<Stream> to_server(int socket, const Tls* tls, const std::string& host,
                                            std::string peer, Deadline deadline);
-  // To a server that is reached through two pipes.
+  // A stream to a server that is reached through two pipes.
   static std::unique_ptr<Stream> over_pipes(int read_fd, int write_fd, std::string peer);
 
   // Returns 0 at the end.
   size_t read(std::span<char> buffer, Deadline deadline);
-  // `patience` is for each bit of progress.
+  // `patience` is how long the peer may take no bytes at all.
   void write(std::string_view bytes, std::optional<Milliseconds> patience = std::nullopt);
   // From now on, waits end with kClientGone once this socket has hung up. -1 for none.
   void watch(int client_socket) { watched_ = client_socket; }
@@ -44,7 +44,7 @@ class Stream {
  private:
   struct Attempt {
     size_t count = 0;
-    short awaited = 0;  // it must be made again after this event
+    short awaited = 0;  // the attempt must be repeated after this poll event
   };
 
   Stream(int read_fd, int write_fd, bool is_client, std::string peer);
@@ -62,6 +62,7 @@ class Stream {
   bool is_mutual_ = false;
   int watched_ = -1;
   std::function<void()> check_;
+  // Keeps the reading and the writing thread from using OpenSSL's state at once.
   std::mutex ssl_mutex_;
   std::shared_ptr<ssl_st> ssl_;
 };

@@ -20,10 +20,10 @@ class Tls {
 
   static Tls server(const Path& certificate, const Path& key);
   static Tls client(const ClientFiles& files);
-  // For either end. Both make the same certificate from the secret, and accept no other.
+  // Mutual TLS, for either end. Both ends make the same certificate from the secret, and accept no other.
   static Tls mutual(const Digest& secret);
 
-  // For a client: trusts these as well as any others.
+  // Makes a client trust the system's authorities, as well as any others.
   void trust_system_authorities() const;
 
   [[nodiscard]] ssl_ctx_st* context() const { return context_.get(); }

@@ -85,7 +85,7 @@ TunnelEnd run_tunnel(Stream& peer, std::string early, int local) {
   try {
     peer_closed = receive_pieces(peer, std::move(early), local, end.received_any);
   } catch (const std::exception&) {
-    // It was cut.
+    // The connection was cut.
   }
   stop.write_end.reset();
   ::shutdown(peer.fd(), SHUT_RDWR);

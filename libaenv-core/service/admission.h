@@ -16,11 +16,11 @@ class Admission {
 
   // Holds room for guests until they are running, when they count by themselves. No room is kOverloaded.
   virtual Ticket admit(uint64_t /*count*/, uint64_t /*memory_bytes_each*/) { return nullptr; }
-  // The same for VMs that do not exist yet, which also need the disk to be above its reserve.
+  // Like `admit`, for VMs that do not exist yet. These also need more free disk space than the reserve.
   virtual Ticket admit_new(uint64_t count, uint64_t memory_bytes_each) {
     return admit(count, memory_bytes_each);
   }
-  // Empty if as many builds run as the host allows.
+  // Returns nothing if the host already runs as many builds as it allows.
   virtual std::optional<Ticket> try_admit_build() { return Ticket(); }
 
   // These throw kLowDiskSpace if the disk has too little room above its reserve. The reserve is meant for

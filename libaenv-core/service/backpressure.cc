@@ -17,9 +17,9 @@ Backpressure::Slot Backpressure::enter(const std::function<void()>& start) {
     ++under_way_;
     lock.unlock();
     try {
-      ScopeExit give_way([&] { leave(false); });
+      ScopeExit undo([&] { leave(false); });
       start();
-      give_way.dismiss();
+      undo.dismiss();
       return {nullptr, [this](void*) { leave(true); }};
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kOverloaded) throw;

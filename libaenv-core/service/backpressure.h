@@ -12,7 +12,7 @@ namespace aenv::service {
 // Thread-safe.
 class Backpressure {
  public:
-  // The VM counts as running until this is destroyed.
+  // A VM counts as running until its Slot is destroyed.
   using Slot = std::shared_ptr<void>;
 
   // Calls `start`, and retries it while it throws kOverloaded and another of our VMs may still end.

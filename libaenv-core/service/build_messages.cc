@@ -1,6 +1,5 @@
 #include "service/build_messages.h"
 
-#include "base/units.h"
 #include "storage/store/versions.h"
 
 namespace aenv::build {
@@ -107,10 +106,10 @@ static void serialize(Codec& codec, Result& result) {
 
 namespace aenv::service {
 
-void serialize(Codec& codec, BuildOrder& order) {
-  codec.required("spec", order.spec);
-  codec.required("options", order.options);
-  codec.required("context", order.context_root);
+void serialize(Codec& codec, BuildRequest& request) {
+  codec.required("spec", request.spec);
+  codec.required("options", request.options);
+  codec.required("context", request.context_root);
 }
 
 void serialize(Codec& codec, BuildEvent& event) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/rpc.h"
 #include "build/build.h"
 #include "build/spec.h"
@@ -14,8 +15,8 @@
 
 namespace aenv::service {
 
-// The command's first message. Nothing in it names a file, or says how to reach registries.
-struct BuildOrder {
+// The command's first message. It cannot name a file on the node, or say how the node reaches registries.
+struct BuildRequest {
   build::Spec spec;
   build::Options options;
   build::TreeEntry context_root;
@@ -46,7 +47,7 @@ struct ContextAnswer {
   std::optional<ErrorMessage> error;
 };
 
-void serialize(Codec& codec, BuildOrder& order);
+void serialize(Codec& codec, BuildRequest& request);
 void serialize(Codec& codec, BuildEvent& event);
 void serialize(Codec& codec, ContextAnswer& answer);
 

@@ -8,14 +8,14 @@
 namespace aenv::service {
 namespace {
 
-constexpr std::chrono::seconds kTurnTimeout{15};
+constexpr std::chrono::seconds kSlotTimeout{15};
 // Under the default limits, which are coarse, starts may share a census for this long.
 constexpr std::chrono::seconds kCensusLife{1};
 constexpr int kMaxCensusesForOneStart = 3;
-// What a guest takes of its own as soon as it runs. The reserve is for what it takes later.
+// The memory that a guest takes as soon as it runs. The reserve is for what it takes later.
 constexpr uint64_t kStartBytes = 64 * kMiB;
 
-// From lines like "NAME 123 kB".
+// Returns the number in a line like "NAME 123 kB", or 0.
 uint64_t figure_in(std::string_view text, std::string_view name) {
   for (const std::string_view line : split(text, '\n')) {
     if (line.starts_with(name))
@@ -34,7 +34,7 @@ std::string read_group_file(const char* name) {
 HostMemory HostMemory::measure() {
   const std::string text = read_file("/proc/meminfo");
   HostMemory memory{figure_in(text, "MemTotal:") * kKiB, figure_in(text, "MemAvailable:") * kKiB};
-  // The top group has a limit only as a container sees it.
+  // The root cgroup has a limit only when it is seen from inside a container.
   for (const auto& [limit_file, use_file, statistics_file, idle_cache] :
        {std::array{"memory.max", "memory.current", "memory.stat", "inactive_file "},
         std::array{"memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat",
@@ -53,15 +53,16 @@ void Capacity::return_ticket(Load load) {
   const std::lock_guard lock(mutex_);
   starting_ = starting_ - load;
   returned_ = returned_ + load;
-  end_turn();
+  free_ticket_slot();
 }
 
-void Capacity::end_turn() {
+void Capacity::free_ticket_slot() {
   --tickets_;
-  turn_.notify_all();
+  slot_freed_.notify_all();
 }
 
-// A record is read once in each life of a VM's supervisor.
+// Returns the last census unless it began before `not_before`. A VM's record is read only once for as long as
+// its supervisor lives.
 Capacity::Census Capacity::take_census(Clock::time_point not_before) {
   const std::lock_guard counting(census_mutex_);
   if (census_ && census_->began >= not_before) return *census_;
@@ -92,8 +93,8 @@ Capacity::Load Capacity::running() { return take_census(Clock::now()).running; }
 void Capacity::close(Deadline deadline) {
   std::unique_lock lock(mutex_);
   closed_ = true;
-  turn_.wait_until(lock, std::min(deadline, Deadline::after(kTurnTimeout)).time(),
-                   [&] { return tickets_ == 0; });
+  slot_freed_.wait_until(lock, std::min(deadline, Deadline::after(kSlotTimeout)).time(),
+                         [&] { return tickets_ == 0; });
 }
 
 void Capacity::open() {
@@ -118,18 +119,18 @@ std::optional<std::string> Capacity::why_full(Load running, Load starting, const
 }
 
 Capacity::Ticket Capacity::admit(uint64_t count, uint64_t memory_bytes_each) {
-  // More at once would be no sooner done.
+  // Starting more guests at once would finish no sooner.
   const size_t max_tickets = 2 * std::max(std::thread::hardware_concurrency(), 1U);
   {
     std::unique_lock lock(mutex_);
-    if (!turn_.wait_for(lock, kTurnTimeout, [&] { return tickets_ < max_tickets; }))
+    if (!slot_freed_.wait_for(lock, kSlotTimeout, [&] { return tickets_ < max_tickets; }))
       fail(ErrorCode::kOverloaded, "the node is busy starting other sandboxes");
     if (closed_) fail(ErrorCode::kOverloaded, "the node is draining");
     ++tickets_;
   }
   ScopeExit give_up([&] {
     const std::lock_guard lock(mutex_);
-    end_turn();
+    free_ticket_slot();
   });
   const Load wanted{count, count * memory_bytes_each};
   const bool is_exact = limits_.sandboxes || limits_.promised_bytes;
@@ -138,7 +139,8 @@ Capacity::Ticket Capacity::admit(uint64_t count, uint64_t memory_bytes_each) {
     const Census census = take_census(attempt == 1 && !is_exact ? asked - kCensusLife : Clock::now());
     const HostMemory memory = HostMemory::measure();
     std::unique_lock lock(mutex_);
-    // These may be in the census too, so the sum errs only towards a refusal, which we then check.
+    // These guests have started since the census began, and may be in it too. So the sum can only be too
+    // high, and a refusal is checked again with a new census.
     const Load since = returned_ - census.returned_before;
     const auto reason = why_full(census.running + since, starting_ + wanted, memory);
     if (!reason) {

@@ -11,7 +11,7 @@
 
 namespace aenv::service {
 
-// Of the host, or of our container where that has less.
+// The memory of the host, or of our container if that has a lower limit.
 struct HostMemory {
   uint64_t total_bytes = 0;
   uint64_t available_bytes = 0;
@@ -26,9 +26,10 @@ class Capacity final : public Admission {
   static constexpr size_t kMaxBuilds = 4;
 
   struct Limits {
-    std::optional<uint64_t> sandboxes;       // that run at once
-    std::optional<uint64_t> reserve_bytes;   // to stay available; else a tenth of the host's memory
-    std::optional<uint64_t> promised_bytes;  // the guests' sizes together; else ten times the host's memory
+    std::optional<uint64_t> sandboxes;      // that run at once
+    std::optional<uint64_t> reserve_bytes;  // must stay available; by default a tenth of the host's
+    // The limit on all guests' memory sizes together; by default ten times the host's memory.
+    std::optional<uint64_t> promised_bytes;
   };
   struct Load {
     uint64_t sandboxes = 0;
@@ -45,7 +46,7 @@ class Capacity final : public Admission {
   Capacity(store::Store store, Limits limits, DiskReserve reserve = {})
       : store_(std::move(store)), limits_(limits), reserve_(reserve) {}
 
-  // This also waits a while for other starts, since only a few at once are admitted.
+  // Only a few tickets exist at once, so this may first wait for other starts to finish.
   Ticket admit(uint64_t count, uint64_t memory_bytes_each) override;
   Ticket admit_new(uint64_t count, uint64_t memory_bytes_each) override;
   std::optional<Ticket> try_admit_build() override;
@@ -55,7 +56,8 @@ class Capacity final : public Admission {
   [[nodiscard]] size_t builds_running() const { return builds_running_; }
   Load running();
 
-  // While it is closed there is no room. Closing waits for the starts that are under way.
+  // While the capacity is closed, as during a drain, nothing is admitted. Closing waits for the starts that
+  // are under way.
   void close(Deadline deadline);
   void open();
 
@@ -71,7 +73,8 @@ class Capacity final : public Admission {
     uint64_t memory_bytes;
   };
 
-  // What ran at one time. Guests whose tickets have been returned since may be missing from it.
+  // A count of the guests that were running at one time. Guests whose tickets have been returned since then
+  // may be missing from it.
   struct Census {
     Load running;
     Load returned_before;
@@ -80,8 +83,8 @@ class Capacity final : public Admission {
 
   Census take_census(Clock::time_point not_before);
   void return_ticket(Load load);
-  // These two need `mutex_`.
-  void end_turn();
+  // The caller of these two holds `mutex_`.
+  void free_ticket_slot();
   [[nodiscard]] std::optional<std::string> why_full(Load running, Load starting,
                                                     const HostMemory& memory) const;
 
@@ -89,15 +92,16 @@ class Capacity final : public Admission {
   const Limits limits_;
   const DiskReserve reserve_;
   std::atomic<size_t> builds_running_ = 0;
-  // It keeps two starts from both being given the last of the room.
+  // Guards the members below it, so that two starts cannot both be given the last of the room.
   std::mutex mutex_;
-  std::condition_variable turn_;
+  std::condition_variable slot_freed_;
   bool closed_ = false;
   size_t tickets_ = 0;
   Load starting_;
   Load returned_;  // the sum of all tickets that have been returned
 
-  // Counting looks at every VM, so it has a mutex of its own, which is taken before `mutex_`.
+  // Keeps several starts from counting at once. Counting looks at every VM, which is too slow to do under
+  // `mutex_`. This mutex is taken first.
   std::mutex census_mutex_;
   std::optional<Census> census_;
   std::map<vm::VmId, Guest> known_;

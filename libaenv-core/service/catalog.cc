@@ -2,7 +2,7 @@
 
 #include "base/damage.h"
 #include "base/error.h"
-#include "service/uuid.h"
+#include "base/uuid.h"
 #include "storage/store/id_index.h"
 #include "storage/store/versions.h"
 
@@ -38,7 +38,7 @@ class StoreCatalog final : public Catalog {
     return all;
   }
   std::string build_id(const store::RecordId& id) override {
-    return recall_build_id(store_, id).value_or(as_uuid(id.hex()));
+    return recall_build_id(store_, id).value_or(format_uuid(id.hex()));
   }
 
   store::Entry load(const store::RecordId& id) override { return store::resolve(store_, id.hex()); }

@@ -12,22 +12,24 @@ class Catalog {
   virtual ~Catalog() = default;
 
   virtual std::optional<store::RecordId> find_name(const std::string& name) = 0;
-  // A REF, as store::try_resolve takes it.
+  // Finds a REF, as store::try_resolve does.
   virtual std::optional<store::RecordId> find(const std::string& ref) = 0;
-  // The same with its record, which is marked as used if it is in this host's store.
+  // Like `find`, but also returns the record, and marks it as used if it is in this host's store.
   virtual std::optional<store::Entry> look_up(const std::string& ref);
   virtual store::NamesByRecord names() = 0;
-  // For describing it; `oci_config` may be left out.
+  // Returns a record in order to describe it. Its `oci_config` may be left out.
   virtual std::optional<store::Record> record(const store::RecordId& id) = 0;
-  // Images and then snapshots, each oldest first. One that cannot be read is left out, and its error added to
-  // `problems`.
+  // Images and then snapshots, each oldest first. A record that cannot be read is left out, and its error
+  // added to `problems`.
   virtual std::vector<store::Entry> entries(bool with_images, std::vector<std::string>& problems) = 0;
-  // The ID of the build that made it, or else one made from its own.
+  // The UUID of the E2B build that made the record. If there was none, a UUID made from the record's ID.
   virtual std::string build_id(const store::RecordId& id) = 0;
 
-  // For using it: on return it is in this node's store, though its layers may be remote.
+  // Returns a record in order to use it. The record is then in this node's store, though its layers may be
+  // remote.
   virtual store::Entry load(const store::RecordId& id) = 0;
-  // Makes one that is known, or new in this node's store, outlast the node and go by these names too, if any.
+  // Makes a record outlast this node, and gives it these names, if any. The record is in the catalog already,
+  // or else in this node's store.
   virtual void publish(const store::RecordId& id, const std::vector<std::string>& names) = 0;
   // As store::publish_version.
   virtual bool publish_version(const std::string& name, const store::RecordId& id,
@@ -40,7 +42,7 @@ class Catalog {
 
 std::unique_ptr<Catalog> catalog_of(const store::Store& store);
 
-// The E2B API names builds by UUIDs. Remember one before its record is published.
+// The E2B API names builds by UUIDs. Call remember_build_id before the build's record is published.
 void remember_build_id(const store::Store& store, const store::RecordId& id, const std::string& build_id);
 std::optional<std::string> recall_build_id(const store::Store& store, const store::RecordId& id);
 

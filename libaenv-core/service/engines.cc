@@ -2,11 +2,9 @@
 
 #include "base/stoppable_sleep.h"
 #include "build/bases.h"
-#include "build/context.h"
 #include "build/outline.h"
 #include "build/plan.h"
 #include "build/site.h"
-#include "build/stages.h"
 #include "image/repo/guard.h"
 #include "service/client_rules.h"
 #include "storage/store/versions.h"
@@ -14,7 +12,7 @@
 namespace aenv::service {
 namespace {
 
-constexpr Milliseconds kTurnPollInterval{100};
+constexpr Milliseconds kPermitPollInterval{100};
 
 // For clients, the host connects only where its guests could, and to the registries that the operator has
 // listed.
@@ -32,15 +30,16 @@ repo::NetworkOptions network_options_of(const LocalService& service, const std::
   return network;
 }
 
-struct BuildTurn {
+struct BuildPermit {
   // Keeps two builds of one name from moving it in the wrong order. Commands and servers take the same file.
   std::optional<FileLock> name_lock;
   Admission::Ticket ticket;
 };
 
-// It never holds one of the two while it waits for the other, which would hold up builds that could run.
-BuildTurn await_turn(LocalService& service, const std::string& name, const build::Options& options,
-                     Progress& progress) {
+// Waits for both the name's lock and a ticket. It never holds one while it waits for the other, which would
+// hold up builds that could run.
+BuildPermit await_permit(LocalService& service, const std::string& name, const build::Options& options,
+                         Progress& progress) {
   for (bool is_first_try = true;; is_first_try = false) {
     auto lock = name.empty()
                     ? std::nullopt
@@ -54,7 +53,7 @@ BuildTurn await_turn(LocalService& service, const std::string& name, const build
     if (is_first_try)
       progress.begin(is_name_free ? "waiting for another build" : "waiting for another build of " + name, 0,
                      Progress::Unit::kItems);
-    if (!sleep_until(Clock::now() + kTurnPollInterval, options.stop))
+    if (!sleep_until(Clock::now() + kPermitPollInterval, options.stop))
       fail(ErrorCode::kFailed, "the build was cancelled");
   }
 }
@@ -71,7 +70,8 @@ std::string base_for_client(LocalService& service, const build::Site& site, cons
   return id ? catalog.load(*id).id.hex() : word;
 }
 
-// A version that someone took out of service does not come back by itself.
+// Points the name at the new version, unless that is the version which was rolled back. Returns whether the
+// name moved.
 bool move_name(LocalService& service, const build::Spec& spec, const store::RecordId& id,
                Progress& progress) {
   Catalog& catalog = service.catalog();
@@ -100,7 +100,7 @@ build::Result carry_out_build(LocalService& service, build::Spec spec, build::Op
     }
   }
   build::Site site(service.store(), service.settings(), spec, options, observer, progress);
-  context.root();  // it must be a folder, even if no step reads it
+  context.root();  // throws unless the context is a folder, even if no step reads it
   const build::Plan plan =
       build::plan_build(site, &context, [&](const std::string& word, const std::string& platform) {
         return build::find_base(site, service.is_for_clients() ? base_for_client(service, site, word) : word,
@@ -141,7 +141,7 @@ build::Result run_admitted_build(LocalService& service, const build::Spec& spec,
 build::Result build_template(LocalService& service, const build::Spec& spec, const build::Options& options,
                              build::Tree& context, build::Observer& observer, Progress& progress) {
   build::check_names(spec, options);
-  const BuildTurn turn = await_turn(service, spec.name, options, progress);
+  const BuildPermit permit = await_permit(service, spec.name, options, progress);
   check_room_for_build(service, spec.machine.shape);
   return carry_out_build(service, spec, options, context, observer, progress, [&](build::Result& result) {
     // In a cluster this uploads, which may fail, so no name moves before it.

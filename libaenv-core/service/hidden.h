@@ -7,7 +7,8 @@ namespace aenv::service {
 // The label of a VM that a server starts only to reach a volume's files.
 constexpr const char* kHiddenLabel = "api.volume-files";
 
-// Such a VM, or one that waits in a pool. Clients do not see it, and a cluster neither records nor moves it.
+// A VM is hidden if it has that label, or waits in a pool. Clients do not see it, and a cluster neither
+// records nor moves it.
 inline bool is_hidden(const vm::VmRecord& record) {
   return !record.pool.empty() || record.labels.contains(kHiddenLabel);
 }

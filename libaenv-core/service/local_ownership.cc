@@ -5,7 +5,8 @@
 
 namespace aenv::service {
 
-// Attempts with one key take turns at the lock on its file, so that the second sees the VM of the first.
+// Holds the lock on a key's file. A second attempt with that key waits for the lock, and so finds the VM of
+// the first.
 class LocalOwnership::KeyReservation final : public Reservation {
  public:
   KeyReservation(LocalOwnership& ownership, FileLock lock) : ownership_(ownership), lock_(std::move(lock)) {}
@@ -32,7 +33,7 @@ std::unique_ptr<Reservation> LocalOwnership::reserve(const RequestKey& key) {
 }
 
 std::optional<vm::VmId> LocalOwnership::add(const std::vector<vm::VmId>& ids, const RequestKey& key) {
-  // It is written in place, since the reservation's lock is on this very file.
+  // The file is written in place, not replaced, since the reservation's lock is on this very file.
   if (!key.hash.empty())
     write_all(open_file(key_file(key.hash), O_WRONLY | O_TRUNC).get(), as_bytes(ids.at(0).text()),
               "a request's key");

@@ -1,4 +1,4 @@
-// LocalService, as far as it makes and finds images and snapshots.
+// The part of LocalService that makes and finds images and snapshots.
 
 #include "base/timeline.h"
 #include "build/build.h"

@@ -1,5 +1,5 @@
-// LocalService, as far as it finds and uses VMs that exist. local_starts.cc and local_records.cc have the
-// rest.
+// The part of LocalService that finds and uses VMs that exist. local_starts.cc and local_records.cc have the
+// other parts.
 
 #include "service/local_service.h"
 
@@ -90,9 +90,9 @@ void LocalService::pause(const vm::VmId& id) {
   ownership().release(lock);
 }
 
-void LocalService::bring_back(const vm::VmId& id, bool (*is_wanted)(const vm::VmRecord&),
-                              const std::function<void()>& run) {
-  const VmLock turn(request_mutexes_, id);
+void LocalService::admit_and_resume(const vm::VmId& id, bool (*is_wanted)(const vm::VmRecord&),
+                                    const std::function<void()>& run) {
+  const VmLock request_lock(request_mutexes_, id);
   const VmLock lock = ownership().lock(id);
   const vm::VmRecord record = observe(id);
   if (!is_wanted(record)) return;
@@ -103,12 +103,12 @@ void LocalService::bring_back(const vm::VmId& id, bool (*is_wanted)(const vm::Vm
 }
 
 void LocalService::wake(const vm::VmId& id) {
-  bring_back(id, vm::is_asleep, [&] { vm::wake_vm(store(), settings(), id); });
+  admit_and_resume(id, vm::is_asleep, [&] { vm::wake_vm(store(), settings(), id); });
 }
 
 void LocalService::resume(const vm::VmId& id, std::optional<Milliseconds> ttl, Progress& progress) {
   const auto is_stopped = [](const vm::VmRecord& record) { return record.state != vm::VmState::kRunning; };
-  bring_back(id, is_stopped, [&] {
+  admit_and_resume(id, is_stopped, [&] {
     if (ttl) vm::change_lifetime(store(), id, {.ttl = ttl});
     vm::resume_vm(store(), settings(), id, progress);
   });
@@ -120,7 +120,7 @@ void LocalService::change_lifetime(const vm::VmId& id, const vm::LifetimeChange&
 }
 
 void LocalService::change_limit(const vm::VmId& id, const net::Policy& limit, const vm::Egress& egress) {
-  const VmLock turn(request_mutexes_, id);
+  const VmLock request_lock(request_mutexes_, id);
   const vm::VmFolder folder(store(), id);
   vm::Profile profile = vm::profile_of(store(), observe(id));
   metrics().stage("network", [&] { vm::change_policy(store(), id, {.limit = limit}); });

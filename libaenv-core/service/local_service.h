@@ -30,7 +30,7 @@ class LocalVms : public NewVms {
  public:
   // Hands each VM to an object of its own, so that each can be kept or removed by itself.
   virtual std::vector<std::unique_ptr<NewVms>> split() = 0;
-  // Whether an earlier attempt with the same idempotency key has started the VM. Keeping and removing then do
+  // Whether an earlier attempt with the same idempotency key has started the VM. `keep` and `remove` then do
   // nothing.
   [[nodiscard]] virtual bool is_replay() const = 0;
 };
@@ -93,35 +93,39 @@ class LocalService : public VmService {
     parts_.catalog.remove(removals);
   }
 
-  // The rest is for a server, which is on the VMs' own host.
+  // The calls below are for a server, which runs on the same host as its VMs.
 
   // The record of a VM in any state, once the VM is sure to be this host's. For clients, a VM that is missing
   // is kNotHere.
   vm::VmRecord load_vm(const vm::VmId& id);
-  // All that are this host's, hidden ones too.
+  // The records of all VMs that this host owns, hidden ones too.
   std::vector<vm::VmRecord> list_vm_records();
 
   std::unique_ptr<LocalVms> start_here(const vm::StartSource& source, const StartRequest& request,
                                        Progress& progress);
-  // Starts a VM for the server's own use, whose spec has the label kHiddenLabel. No cluster hears of it.
+  // Starts a VM for the server's own use, whose spec has the label kHiddenLabel. The VM is not entered in
+  // etcd.
   vm::NewVms start_hidden(const store::Entry& source, const vm::VmSpec& spec, Progress& progress);
-  // The snapshot is published. Its forks are bound by the VM's network limit, whatever their own spec says.
+  // Takes and publishes a snapshot from which any node can start forks of the VM. Those forks are bound by
+  // the VM's network limit, whatever their own spec says.
   ForkPoint make_fork_point(const vm::VmId& id, bool for_cold_boot, Progress& progress);
-  // A snapshot that somebody has named meanwhile stays. One that is no fork point is kUsage.
+  // Removes such a snapshot, unless somebody has named it meanwhile. A snapshot that is no fork point is
+  // kUsage.
   void remove_fork_point(const store::RecordId& snapshot);
 
   // Connects to the guest's agent, and wakes a VM that is asleep if there is room for it.
   UniqueFd connect(const vm::VmId& id);
-  // Resumes a VM that is asleep, if there is room for it. One in any other state is left alone.
+  // Resumes a VM that is asleep, if there is room for it. A VM in any other state is left alone.
   void wake(const vm::VmId& id);
-  // With `ttl`, the VM has that long to live once it runs.
+  // Resumes a paused VM. With `ttl`, the VM has that long to live once it runs.
   void resume(const vm::VmId& id, std::optional<Milliseconds> ttl, Progress& progress);
   // Replaces the network limit of a VM, and notes in its profile how the client worded that.
   void change_limit(const vm::VmId& id, const net::Policy& limit, const vm::Egress& egress);
   // Pulls an image into this host's store, and neither names nor publishes it.
   store::RecordId fetch(store::Workspace& workspace, const PullRequest& request, Progress& progress);
 
-  // The machine that a VM gets if it is started from this record with that shape. Its other fields are empty.
+  // The machine that a VM gets if it is started from this record with that shape. Only the CPUs and the
+  // memory are filled in.
   [[nodiscard]] store::Machine size_of_machine(const vm::Shape& shape, const store::Record& source) const;
 
   [[nodiscard]] const store::Store& store() const { return parts_.store; }
@@ -138,13 +142,13 @@ class LocalService : public VmService {
   vm::VmSpec prepare_spec(vm::VmSpec spec);
   uint64_t memory_of_each(const vm::StartSource& source, const vm::Shape& shape);
   // Admits and claims a paused VM, and calls `run`. Does nothing unless `is_wanted` accepts the VM's record.
-  void bring_back(const vm::VmId& id, bool (*is_wanted)(const vm::VmRecord&),
-                  const std::function<void()>& run);
+  void admit_and_resume(const vm::VmId& id, bool (*is_wanted)(const vm::VmRecord&),
+                        const std::function<void()>& run);
   void publish(const store::RecordId& id, const std::optional<std::string>& name);
 
   const Parts parts_;
-  // Requests that want the same paused VM take turns here, so that it is admitted only once, and so do
-  // changes to its profile. This is taken before the ownership's lock.
+  // Keeps two requests that want the same paused VM from both being admitted, and keeps two changes of a VM's
+  // network limit from leaving its profile at odds with the limit. It is taken before Ownership::lock.
   VmMutexes request_mutexes_;
 };
 

@@ -1,4 +1,5 @@
-// LocalService, as far as it starts and forks VMs. Every start on this host goes through start_here.
+// The part of LocalService that starts and forks VMs. Every start that a command or a client asks for goes
+// through start_here.
 
 #include <thread>
 
@@ -116,6 +117,7 @@ vm::VmSpec LocalService::prepare_spec(vm::VmSpec spec) {
   spec = confine_spec(settings(), std::move(spec));
   for (vm::DriveRequest& drive : spec.drives) drive.source = catalog().load(drive.source.id);
   for (const vm::MountRequest& volume : spec.volumes)
+    // Taking the lock and dropping it at once waits until no hidden VM has the volume.
     lock_volume_access(store(), store::load_volume(store(), volume.source));
   return spec;
 }
@@ -151,7 +153,7 @@ std::unique_ptr<NewVms> LocalService::start(const Source& source, const StartReq
 }
 
 std::unique_ptr<PinnedSource> LocalService::pin(const Source& source, bool for_cold_boot) {
-  std::ignore = settings();  // they are read on first use, and starts from a pin come from several threads
+  std::ignore = settings();  // read now, since starts from a pin come from several threads
   return std::make_unique<LocalPin>(*this, source, for_cold_boot);
 }
 

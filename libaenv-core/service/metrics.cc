@@ -1,8 +1,8 @@
 #include "service/metrics.h"
 
-#include <exception>
-
 #include "base/format.h"
+
+#include <exception>
 
 namespace aenv::service {
 

@@ -53,6 +53,7 @@ class Metrics {
     const Clock::time_point began_ = Clock::now();
   };
 
+  // Guards the maps, which every request's thread updates.
   mutable std::mutex mutex_;
   std::map<std::pair<std::string, int>, uint64_t> replies_;
   std::map<std::string, Histogram> requests_;

@@ -7,7 +7,8 @@
 
 namespace aenv::service {
 
-// Keeps other attempts with the same idempotency key from starting a second VM, for as long as it lives.
+// While a Reservation exists, other attempts with the same idempotency key wait. That is so only outside a
+// cluster; in one, Ownership::add decides between the attempts.
 class Reservation {
  public:
   virtual ~Reservation() = default;
@@ -25,32 +26,34 @@ class Ownership {
  public:
   virtual ~Ownership() = default;
 
-  // By its name, its ID or the start of that, on any node.
+  // Finds a VM on any node by its name, its ID or the start of its ID.
   virtual std::optional<vm::VmId> find(const std::string& word) = 0;
   // Waits out a move of the VM, and drops this host's copy if the VM has moved or been removed.
   virtual void settle(const vm::VmId& id) = 0;
   // Erases from a listing the copies of VMs that have moved or been removed.
   virtual void erase_released(std::vector<vm::VmRecord>& records) = 0;
 
-  // Before a start. A key that is empty reserves nothing.
+  // Call this before a start. An empty key reserves nothing.
   virtual std::unique_ptr<Reservation> reserve(const RequestKey& key) = 0;
-  // After it, and before any client hears of the new VMs. If another attempt with the same key has won
-  // meanwhile, this returns that attempt's VM, and the caller removes its own. A name that is taken is
-  // kConflict.
+  // Call this after the start, and before any client hears of the new VMs. If another attempt with the same
+  // key has won meanwhile, this returns that attempt's VM, and the caller removes its own. A name that is
+  // taken is kConflict.
   virtual std::optional<vm::VmId> add(const std::vector<vm::VmId>& ids, const RequestKey& key) = 0;
 
-  // While this is held, the VM does not move, and no other thread pauses, resumes or stores it.
+  // While this lock is held, the VM does not move, and no other thread pauses, resumes or stores it.
   virtual VmLock lock(const vm::VmId& id) = 0;
-  // Once a VM has been paused on request. On return it outlasts this node, if it can be moved at all.
+  // Call this once a VM has been paused on request. On return the VM outlasts this node, if it can be moved
+  // at all.
   virtual void release(const VmLock& lock) = 0;
-  // Once the record or the profile of a VM that may be stored has changed.
+  // Call this once a VM's record or profile has changed, so that a stored VM is stored again.
   virtual void note_change(const VmLock& lock) = 0;
-  // Before a paused VM resumes here. If it is another node's by now, that is kNotHere.
+  // Call this before a paused VM resumes here. If another node has it by now, that is kNotHere.
   virtual void claim(const VmLock& lock) = 0;
   // Removes the VMs from this host, and from wherever else they are known.
   virtual void remove(const std::vector<vm::VmId>& ids, Progress& progress) = 0;
 
-  // A volume stays on the host that made it. Claiming is false if another node has a volume of that name.
+  // A volume stays on the host that made it. claim_volume returns false if another node has a volume of that
+  // name.
   virtual bool claim_volume(const std::string& name) = 0;
   virtual void release_volume(const std::string& name) = 0;
 };

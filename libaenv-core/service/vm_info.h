@@ -30,12 +30,13 @@ struct VmInfo {
 
   // For messages: its name, else its ID.
   [[nodiscard]] const std::string& label() const { return name.empty() ? id.text() : name; }
-  // Until its deadline, or its whole time to live while its clock is stopped. Empty if it has no such limit.
+  // The time until its deadline, or its whole time to live while its clock is stopped. Empty if it has no
+  // such limit.
   [[nodiscard]] std::optional<int64_t> seconds_left() const;
 };
 
-// Between a server and a command. The deadline crosses as the time that is left, since their clocks may
-// differ.
+// The form in which a server sends this to a command. The deadline is sent as the time that is left, since
+// their clocks may differ.
 void serialize(Codec& codec, VmInfo& info);
 
 // What `aenv-vm ls --json` prints of a VM.

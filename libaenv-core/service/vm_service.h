@@ -40,7 +40,7 @@ struct RequestKey {
 struct StartRequest {
   vm::VmSpec spec;
   uint32_t count = 1;  // with more than one, names get "-1", "-2" and so on
-  // A server gives these two. The key counts only for a single VM.
+  // Only a server sets these two. The key counts only for a single VM.
   RequestKey key;
   std::function<void()> check_wanted;  // throws if nobody waits for the VMs any more
 };
@@ -56,7 +56,8 @@ class NewVms {
   virtual void remove(Progress& progress) = 0;
 };
 
-// A source as it was at one instant, whatever becomes of its name or its VM. Thread-safe.
+// A source as it was at one instant, from which VMs can be started even after its name has moved or its VM
+// has changed. Thread-safe.
 class PinnedSource {
  public:
   virtual ~PinnedSource() = default;
@@ -68,7 +69,7 @@ enum class Listing {
   kAfterCleanUp,  // VMs that are abandoned or overdue are removed first
 };
 
-// What a word may be, for it to mean an image or snapshot.
+// How an argument may refer to an image or snapshot.
 enum class Lookup {
   kRef,   // anything that store::try_resolve takes; the record is marked as used
   kName,  // only a name
@@ -83,7 +84,7 @@ struct Records {
 struct PullRequest {
   std::string source;
   std::optional<std::string> name;
-  bool refresh = true;  // if not, whatever the word already means will do
+  bool refresh = true;  // if false, an image that `source` already refers to will do
   bool eager = false;
   // These two are as a user typed them, and are parsed where the pull is done.
   std::optional<std::string> platform;
@@ -101,25 +102,25 @@ class VmService {
 
   // Finding VMs.
 
-  // By its name, its ID or the start of that. A word with two meanings is kUsage.
+  // Finds a VM by its name, its ID or the start of its ID. An ambiguous word is kUsage.
   virtual std::optional<vm::VmId> find_vm(const std::string& word) = 0;
-  // The same, but none is kNotFound.
+  // Like find_vm, but a missing VM is kNotFound.
   vm::VmId resolve_vm(const std::string& word);
   virtual VmInfo describe_vm(const vm::VmId& id) = 0;
   virtual Document inspect_vm(const vm::VmId& id) = 0;
   // Oldest first.
   virtual std::vector<VmInfo> list_vms(Listing listing, Progress& progress) = 0;
-  // It reads no record, so it includes VMs that `list_vms` could not describe.
+  // This reads no record, so it includes VMs that `list_vms` could not describe.
   virtual std::vector<vm::VmId> list_vm_ids() = 0;
   virtual std::string read_console(const vm::VmId& id) = 0;
-  // One for each VM, and all zero for a VM that is not running.
+  // Returns one result for each VM. It is all zero for a VM that is not running.
   virtual std::vector<vm::VmStats> measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) = 0;
 
   // Starting and forking.
 
-  // For a word that may be a VM or a REF. If it is both, that is kUsage.
+  // Resolves a word that may be a VM or a REF. If it is both, that is kUsage.
   virtual Source resolve_source(const std::string& word) = 0;
-  // All start, or none is left.
+  // Either all the VMs start, or none is left.
   virtual std::unique_ptr<NewVms> start(const Source& source, const StartRequest& request,
                                         Progress& progress) = 0;
   // With `for_cold_boot`, a running guest first writes out its files.
@@ -129,13 +130,13 @@ class VmService {
 
   // Using a VM.
 
-  // Its first call connects to the guest's agent, and wakes a VM that is asleep.
+  // The connector's first call connects to the guest's agent, and wakes a VM that is asleep.
   virtual agent::Connector connector_for(const vm::VmId& id) = 0;
   vm::Guest reach(const vm::VmId& id);
   virtual void pause(const vm::VmId& id) = 0;
   virtual void resume(const vm::VmId& id, Progress& progress) = 0;
   virtual void change_lifetime(const vm::VmId& id, const vm::LifetimeChange& change) = 0;
-  // In any state. A VM that has gone already is no error.
+  // Removes VMs in any state. A VM that has gone already is no error.
   virtual void remove(const std::vector<vm::VmId>& ids, Progress& progress) = 0;
 
   // Making images and snapshots. A name that exists moves.
@@ -148,18 +149,19 @@ class VmService {
   virtual store::RecordId squash(const store::RecordId& id, const std::optional<std::string>& name,
                                  Progress& progress) = 0;
   virtual store::RecordId pull(const PullRequest& request, Progress& progress) = 0;
-  // COPY reads from `context`. Names move only once all has succeeded, and builds of one name take turns.
+  // COPY reads from `context`. Names move only once all has succeeded, and builds of one name run one at a
+  // time.
   virtual build::Result build(const build::Spec& spec, const build::Options& options, build::Tree& context,
                               build::Observer& observer, Progress& progress) = 0;
 
   // Finding and removing images and snapshots.
 
   virtual std::optional<store::Entry> look_up(const std::string& word, Lookup lookup) = 0;
-  // For a REF. None is kNotFound.
+  // Looks up a REF. A missing one is kNotFound.
   store::Entry resolve(const std::string& ref);
   virtual Records list_records(bool with_images) = 0;
   virtual store::NamesByRecord list_names() = 0;
-  // One for each REF, in order, and empty for a REF that means nothing.
+  // Returns one result for each REF, in order, which is empty for a REF that means nothing.
   virtual std::vector<std::optional<store::Removal>> plan_removals(const std::vector<std::string>& refs) = 0;
   virtual void remove_records(const std::vector<store::Removal>& removals) = 0;
 

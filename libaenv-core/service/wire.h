@@ -30,7 +30,7 @@ T decode_body(const Document& body, std::string_view what) {
   return value;
 }
 
-// For a server. Whatever is malformed is kUsage.
+// decode_body for a server, where a malformed body is kUsage.
 template <typename T>
 T parse_request_body(std::string_view text) try {
   return decode_body<T>(Document::parse(text, "the request"), "the request");
@@ -41,7 +41,7 @@ T parse_request_body(std::string_view text) try {
 // The body of a request or a result that says nothing.
 struct Nothing {};
 
-// The reply to a GET is the bare result. To any other method it is this.
+// The reply to a GET is the bare result. The reply to any other method is a WorkReply.
 struct WorkReply {
   Document result;  // from encode_body
   std::vector<std::string> warnings;
@@ -69,7 +69,7 @@ struct ForkPoint {
   vm::VmSpec inheritable;
 };
 
-// A snapshot, a fork point, a recovery or a squash. Each reads the fields that concern it.
+// Asks for a snapshot, a fork point, a recovery or a squash. Each route reads the fields that concern it.
 struct MakeRecordBody {
   std::optional<std::string> name;
   bool sync_guest = false;
@@ -92,7 +92,7 @@ void serialize(Codec& codec, Found<T>& found) {
   codec.optional("found", found.value);
 }
 
-// store::NamesByRecord, whose keys JSON cannot have.
+// store::NamesByRecord as a list, since the codec takes only maps whose keys are strings.
 using NameList = std::vector<std::pair<store::RecordId, std::vector<std::string>>>;
 
 // The values of the query parameter `as`, in the order of Lookup.

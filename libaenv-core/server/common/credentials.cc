@@ -45,7 +45,7 @@ bool same_secret(std::string_view given, std::string_view expected) {
 std::string bearer_token(const Exchange& exchange) {
   constexpr std::string_view kScheme = "Bearer ";
   const std::string value = exchange.header("Authorization").value_or("");
-  return same_name(value.substr(0, kScheme.size()), kScheme) ? value.substr(kScheme.size()) : "";
+  return http::same_name(value.substr(0, kScheme.size()), kScheme) ? value.substr(kScheme.size()) : "";
 }
 
 std::string find_key(const store::Store& store, const std::optional<cluster::EtcdOptions>& cluster) {

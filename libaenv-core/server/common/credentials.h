@@ -6,7 +6,7 @@
 
 namespace aenv::server {
 
-// Takes the same time wherever they differ, and whatever their lengths.
+// Compares two secrets in a time that depends neither on where they differ nor on their lengths.
 bool same_secret(std::string_view given, std::string_view expected);
 
 // What follows "Bearer " in the Authorization header, else nothing.
@@ -21,16 +21,18 @@ class Credentials {
 
   // The key is AENV_API_KEY, else the state directory's, which is made on first use.
   explicit Credentials(const store::Store& store);
-  // Its members all give the same tokens, and have one key unless they were given or have kept another.
+  // All members of a cluster give the same tokens. They also share one key, unless a member was given another
+  // or has kept an earlier one.
   static Credentials of_cluster(const store::Store& store, const cluster::Secret& secret);
 
   [[nodiscard]] const std::string& key() const { return key_; }
-  // Derived, so tokens need no storage, outlast pauses and restarts, and differ in each fork.
+  // Tokens are derived from a seed, so they need no storage, outlast pauses and restarts, and differ in each
+  // fork.
   [[nodiscard]] std::string token(Purpose purpose, std::string_view subject) const;
 
   // Whether a request's X-API-Key, or its bearer token, is the key.
   [[nodiscard]] bool is_key_of(const Exchange& exchange) const;
-  // The same, but else a 401.
+  // Throws kUnauthorized unless the request has the key.
   void check_key(const Exchange& exchange) const;
 
  private:

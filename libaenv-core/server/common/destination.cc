@@ -41,7 +41,7 @@ struct SignedLink {
   std::string after_token;
   std::string digest;
 
-  // Empty unless the request has a signature of the right form. One that has expired is a 401.
+  // Empty unless the request has a signature of the right form. An expired signature is kUnauthorized.
   static std::optional<SignedLink> of(const Exchange& exchange) {
     constexpr std::string_view kVersion = "v1_";
     auto signature = may_be_signed_link(exchange) ? exchange.query("signature") : std::nullopt;

@@ -17,15 +17,15 @@ struct Destination {
   bool by_header = false;
 };
 
-// By its Host, "PORT-ID.DOMAIN", or by its other headers.
+// The destination that a request states in its Host, as "PORT-ID.DOMAIN", or in its other headers.
 std::optional<Destination> stated_destination(const Exchange& exchange);
 
-// With one URL for all sandboxes, the SDKs sign links to /files that name none.
+// With one URL for all sandboxes, the SDKs sign links to /files that name no sandbox.
 inline bool may_be_signed_link(const Exchange& exchange) { return exchange.path() == "/files"; }
 // Whether the request is such a link, and signed with that sandbox's token.
 bool is_signed_for(const Credentials& credentials, const Exchange& exchange, std::string_view sandbox_id);
-// The sandbox whose token signed such a link; none is a 401. Only trying each token can tell, and anyone can
-// ask, so these searches share one core, and too many at once is a 429.
+// Returns the sandbox whose token signed such a link, or throws kUnauthorized. Only trying each token can
+// tell, and anyone can ask, so these searches run one at a time, and too many waiting is kOverloaded.
 std::string find_signer(const Credentials& credentials, const Exchange& exchange,
                         const std::function<std::vector<std::string>()>& list_sandboxes);
 

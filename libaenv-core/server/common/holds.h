@@ -17,7 +17,7 @@ class Holds {
 
   // Takes a single VM, and removes it once `term` has passed without a renewal.
   void add(std::unique_ptr<service::NewVms> vm, Milliseconds term);
-  // These do nothing for a VM that is not held. One whose term has just passed is kNotFound.
+  // These do nothing for a VM that is not held. A VM whose term has just passed is kNotFound.
   void renew(const vm::VmId& id);
   void keep(const vm::VmId& id);
   // Ends the hold and gives the VM back, or returns null.
@@ -30,7 +30,7 @@ class Holds {
     Deadline end;
   };
 
-  // Needs the mutex.
+  // The caller holds the mutex.
   Hold* find_live(const vm::VmId& id);
   std::vector<std::unique_ptr<service::NewVms>> take_overdue();
   void watch(const std::stop_token& stop);

@@ -4,7 +4,7 @@
 
 namespace aenv::server {
 
-Node::Node(store::Store state, store::Settings chosen, service::Capacity::Limits limits, Log& events,
+Node::Node(store::Store state, store::Settings chosen, service::Capacity::Limits limits, http::Log& events,
            std::optional<cluster::ClusterOptions> cluster_options)
     : store(std::move(state)),
       settings(std::move(chosen)),

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "cluster/this_node.h"
+#include "http/log.h"
 #include "server/common/credentials.h"
 #include "server/common/holds.h"
 #include "server/common/quota.h"
@@ -14,7 +15,7 @@ namespace aenv::server {
 
 // What all requests to one server share. Whatever must outlast the process is in the state directory instead.
 struct Node {
-  Node(store::Store state, store::Settings chosen, service::Capacity::Limits limits, Log& events,
+  Node(store::Store state, store::Settings chosen, service::Capacity::Limits limits, http::Log& events,
        std::optional<cluster::ClusterOptions> cluster_options);
 
   // The domain under which this client reaches its sandboxes' ports.
@@ -26,7 +27,7 @@ struct Node {
   const store::Store store;
   const store::Settings settings;
   const DiskReserve disk_reserve = DiskReserve::from(settings);
-  Log& log;
+  http::Log& log;
   service::Metrics metrics;
   service::Capacity capacity;
   const std::unique_ptr<cluster::Cluster> cluster;  // only in a cluster

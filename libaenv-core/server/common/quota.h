@@ -12,13 +12,14 @@ namespace aenv::server {
 // ports three quarters, and one sandbox's commands and file calls half.
 struct Quotas {
   size_t max_connections = 0;
+  // Guards the two sets, so that two requests cannot both take the last slot.
   std::mutex mutex;
   // These hold a sandbox's ID once for each open request.
   std::multiset<std::string> to_ports;
   std::multiset<std::string> to_envd;
 };
 
-// One such request. Too many is a 429.
+// Counts one such request while it exists. One too many is kOverloaded.
 class QuotaSlot {
  public:
   enum class Kind { kPort, kEnvd };

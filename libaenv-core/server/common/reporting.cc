@@ -27,10 +27,10 @@ void report_error(Exchange& exchange, const Error& error, bool names_code) try {
   const service::ErrorReply reply{status, error.what(), std::string(names_code ? name_of(error.code()) : "")};
   exchange.reply(status, Document::of(reply).json());
 } catch (const std::exception&) {
-  // The log has it.
+  // The reply could not be sent, but the log has the error.
 }
 
-void serve_and_report(service::Metrics& metrics, Log& log, Exchange& exchange,
+void serve_and_report(service::Metrics& metrics, http::Log& log, Exchange& exchange,
                       const std::optional<Error>& malformed, const std::function<void()>& serve) {
   const Clock::time_point began = Clock::now();
   try {

@@ -3,13 +3,14 @@
 #include <functional>
 #include <optional>
 
+#include "http/log.h"
 #include "server/common/http_types.h"
 #include "service/metrics.h"
 
 namespace aenv::server {
 
-// Replies with the error, unless a reply has begun, and notes it for the log. With `names_code`, the body has
-// its code.
+// Replies with the error, unless a reply has begun, and notes it for the log. With `names_code`, the body
+// also names its ErrorCode.
 void report_error(Exchange& exchange, const Error& error, bool names_code = false);
 
 // Tells a gateway that the VM may be on another node, whatever the reply's status is.
@@ -17,7 +18,7 @@ void mark_not_here(Exchange& exchange);
 
 // Calls `serve`, unless the request is `malformed`. It answers whatever that throws, and counts and logs the
 // request. It throws nothing.
-void serve_and_report(service::Metrics& metrics, Log& log, Exchange& exchange,
+void serve_and_report(service::Metrics& metrics, http::Log& log, Exchange& exchange,
                       const std::optional<Error>& malformed, const std::function<void()>& serve);
 
 }  // namespace aenv::server

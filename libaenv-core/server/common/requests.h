@@ -7,10 +7,10 @@
 
 namespace aenv::server {
 
-// What is no VM's ID is kNotHere, like an ID that no VM has.
+// A word that cannot be a VM's ID is kNotHere, like an ID that no VM has.
 vm::VmId parse_vm_id(std::string_view word);
-// The VM that a request's path names, in any state, once it is sure to be this node's. It is noted for the
-// log.
+// The VM that a request's path names, in any state, once it is sure to be this node's. Its ID is noted for
+// the log.
 vm::VmRecord load_requested_vm(Node& node, Exchange& exchange, std::string_view word);
 
 // A start on behalf of this request: it has the request's Idempotency-Key, and is given up if the client

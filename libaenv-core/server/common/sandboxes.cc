@@ -4,14 +4,12 @@
 #include "base/wall_time.h"
 #include "server/common/requests.h"
 #include "service/hidden.h"
-#include "vm/ops/lifecycle.h"
-#include "vm/ops/removal.h"
 
 namespace aenv::server {
 namespace {
 
 constexpr uint64_t kMaxTimeoutSeconds = INT32_MAX;
-// The protocol has no word for "never".
+// The protocol has no value for "never".
 constexpr std::string_view kFarFuture = "9999-01-01T00:00:00.000000Z";
 
 Json describe_identity(const vm::VmId& id, const vm::Profile& profile) {

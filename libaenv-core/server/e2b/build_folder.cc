@@ -1,12 +1,12 @@
 #include "server/e2b/build_folder.h"
 
+#include "base/codec.h"
 #include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "server/common/credentials.h"
-#include "server/common/http_types.h"
-#include "service/uuid.h"
+#include "base/uuid.h"
+#include "server/e2b/retention.h"
 
 namespace aenv::server {
 namespace {
@@ -22,37 +22,34 @@ Json read_json(const Path& file) { return parse_json(read_file(file), file.nativ
 
 }  // namespace
 
-BuildFolder BuildFolder::create(const store::Store& store, const BuildRequest& request) {
+static void serialize(Codec& codec, TemplateRequest& request) {
+  codec.required("template", request.template_id);
+  codec.required("names", request.names);
+  codec.required("free_disk_bytes", request.free_disk_bytes);
+  codec.optional("cpus", request.shape.cpus);
+  codec.optional("memory_bytes", request.shape.memory_bytes);
+}
+
+BuildFolder BuildFolder::create(const store::Store& store, const TemplateRequest& request) {
   make_room_for_build(store);
-  BuildFolder folder(store.api() / "builds" / service::as_uuid(random_hex(32)));
-  Json json{{"template", request.template_id},
-            {"names", request.names},
-            {"free_disk_bytes", request.free_disk_bytes}};
-  if (request.shape.cpus) json["cpus"] = *request.shape.cpus;
-  if (request.shape.memory_bytes) json["memory_bytes"] = *request.shape.memory_bytes;
+  BuildFolder folder(store.api() / "builds" / format_uuid(random_hex(32)));
   make_directories(folder.path_);
-  write_file_atomically(folder.path_ / kRequestFile, dump_json(json), Durability::kCrash);
+  write_file_atomically(folder.path_ / kRequestFile, to_json_text(request), Durability::kCrash);
   return folder;
 }
 
 BuildFolder BuildFolder::open(const store::Store& store, const std::string& template_id,
                               const std::string& id) {
   BuildFolder folder(store.api() / "builds" / id);
-  if (!service::is_uuid(id) || !path_exists(folder.path_ / kRequestFile) ||
+  if (!is_uuid(id) || !path_exists(folder.path_ / kRequestFile) ||
       folder.request().template_id != template_id)
     fail(ErrorCode::kNotFound, "the template '{}' has no build '{}'", template_id, id);
   return folder;
 }
 
-BuildRequest BuildFolder::request() const {
-  const Json json = read_json(path_ / kRequestFile);
-  return decoding(kRequestFile, [&] {
-    return BuildRequest{json.at("template"),
-                        json.at("names"),
-                        {.cpus = optional_field<uint32_t>(json, "cpus"),
-                         .memory_bytes = optional_field<uint64_t>(json, "memory_bytes")},
-                        json.at("free_disk_bytes")};
-  });
+TemplateRequest BuildFolder::request() const {
+  const Path file = path_ / kRequestFile;
+  return from_json_text<TemplateRequest>(read_file(file), file.native());
 }
 
 FileLock BuildFolder::begin() const {
@@ -94,7 +91,8 @@ void BuildFolder::note_failure(std::string_view step, std::string_view message) 
 }
 
 Json BuildFolder::describe(size_t log_offset) const {
-  // In this order, so that no step of a build can slip between two looks.
+  // The log, the lock and the result are looked at in the order in which a build makes them, so that a build
+  // which begins or ends meanwhile is not taken for one that was cut short.
   const bool begun = path_exists(path_ / kLogFile);
   const bool running = begun && !FileLock::try_acquire_existing(path_, LockMode::kShared);
   Json json{{"status", running ? "building" : "waiting"}};

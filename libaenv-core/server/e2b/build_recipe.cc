@@ -38,9 +38,9 @@ const StepKind* find_kind(std::string_view type) {
   return kind == kKinds.end() ? nullptr : kind;
 }
 
-BuildStep parse_step(const JsonFields& fields, size_t number) {
-  BuildStep step{fields.required_text("type"), fields.texts("args"), fields.text("filesHash").value_or(""),
-                 fields.flag("force").value_or(false)};
+RecipeStep parse_step(const JsonFields& fields, size_t number) {
+  RecipeStep step{fields.required_text("type"), fields.texts("args"), fields.text("filesHash").value_or(""),
+                  fields.flag("force").value_or(false)};
   for (char& letter : step.type) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
   const StepKind* kind = find_kind(step.type);
   if (kind == nullptr)
@@ -57,7 +57,7 @@ BuildStep parse_step(const JsonFields& fields, size_t number) {
 
 // The upload holds only what the source matched, so for a pattern it is all of the folder above the
 // wildcards.
-std::string copy_source(const BuildStep& step, bool& is_pattern) {
+std::string copy_source(const RecipeStep& step, bool& is_pattern) {
   const std::string& source = step.arguments[0];
   const size_t wildcard = source.find_first_of("*?[{");
   is_pattern = wildcard != std::string::npos;
@@ -74,7 +74,7 @@ class RecipeWriter {
     add(Keyword::kShell, build::to_exec_form(kShell));
   }
 
-  void add_step(const BuildStep& step, size_t number) {
+  void add_step(const RecipeStep& step, size_t number) {
     place_ = fmt::format("step {}", number);
     const std::vector<std::string>& words = step.arguments;
     const auto word = [&](size_t i) { return i < words.size() ? words[i] : ""; };
@@ -132,24 +132,24 @@ std::optional<uint16_t> awaited_port(std::string_view command) {
 
 }  // namespace
 
-BuildOrder BuildOrder::parse(const JsonFields& fields) {
+RecipeRequest RecipeRequest::parse(const JsonFields& fields) {
   if (fields.has("fromImageRegistry"))
     fail(ErrorCode::kUsage,
          "fromImageRegistry is not supported by this server, which uses the credentials in its own Docker "
          "configuration");
   if (fields.has("fromImage") == fields.has("fromTemplate"))
     fail(ErrorCode::kUsage, "give one of fromImage and fromTemplate");
-  BuildOrder order{.base = fields.required_text(fields.has("fromImage") ? "fromImage" : "fromTemplate"),
-                   .base_is_template = fields.has("fromTemplate"),
-                   .force = fields.flag("force").value_or(false),
-                   .start_command = fields.text("startCmd").value_or(""),
-                   .ready_command = fields.text("readyCmd").value_or("")};
+  RecipeRequest request{.base = fields.required_text(fields.has("fromImage") ? "fromImage" : "fromTemplate"),
+                        .base_is_template = fields.has("fromTemplate"),
+                        .force = fields.flag("force").value_or(false),
+                        .start_command = fields.text("startCmd").value_or(""),
+                        .ready_command = fields.text("readyCmd").value_or("")};
   for (const JsonFields& step : fields.objects("steps"))
-    order.steps.push_back(parse_step(step, order.steps.size() + 1));
-  return order;
+    request.steps.push_back(parse_step(step, request.steps.size() + 1));
+  return request;
 }
 
-build::Spec BuildOrder::to_spec(const store::Entry& base_entry) const {
+build::Spec RecipeRequest::to_spec(const store::Entry& base_entry) const {
   RecipeWriter writer(base_entry);
   for (size_t i = 0; i < steps.size(); ++i) writer.add_step(steps[i], i + 1);
   const auto port = awaited_port(ready_command);

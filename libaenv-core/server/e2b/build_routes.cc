@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "base/json.h"
-#include "base/text.h"
 #include "base/wall_time.h"
 #include "build/build.h"
 #include "build/tree.h"
@@ -34,9 +33,9 @@ void request_build(Node& node, Exchange& exchange, const Parameters& /*parameter
   std::vector<std::string> tags = read_tags(fields);
   if ((tags.empty() || name.base != word) && std::ranges::count(tags, name.tag) == 0)
     tags.insert(tags.begin(), name.tag);
-  BuildRequest request{.template_id = name.base,
-                       .shape = parse_shape(fields),
-                       .free_disk_bytes = fields.number("minFreeDiskMb", 0, kMiB).value_or(0) * kMiB};
+  TemplateRequest request{.template_id = name.base,
+                          .shape = parse_shape(fields),
+                          .free_disk_bytes = fields.number("minFreeDiskMb", 0, kMiB).value_or(0) * kMiB};
   for (const std::string& tag : tags) request.names.push_back(TemplateName{name.base, tag}.stored());
   node.capacity.check_disk_room(1);
   const Json names = Json::array({name.base});
@@ -52,13 +51,13 @@ std::string upload_token(const Node& node, const std::string& hash, uint64_t end
   return node.credentials.token(Credentials::Purpose::kUpload, fmt::format("{}:{}", hash, end));
 }
 
-// Marks it as used just now, and returns whether it is there.
+// Marks an upload as used just now, and returns whether it exists.
 bool renew_upload(const Node& node, const std::string& hash) {
   return ::utimensat(AT_FDCWD, upload_file(node.store, hash).c_str(), nullptr, 0) == 0;
 }
 
 // The SDKs send no key with an upload, so its link carries a token. A gateway finds the node by the template.
-void offer_upload(Node& node, Exchange& exchange, const Parameters& parameters) {
+void make_upload_link(Node& node, Exchange& exchange, const Parameters& parameters) {
   const std::string& hash = parameters[1];
   const bool present = renew_upload(node, hash);
   const auto end = static_cast<uint64_t>(unix_seconds(wall_time() + kUploadLinkLife));
@@ -99,11 +98,11 @@ void take_upload(Node& node, Exchange& exchange, const Parameters& parameters) {
 // A build in progress, and its log.
 class Build final : public build::Observer, public Progress {
  public:
-  Build(Node& node, service::Admission::Ticket ticket, BuildFolder folder, BuildOrder order)
+  Build(Node& node, service::Admission::Ticket ticket, BuildFolder folder, RecipeRequest recipe)
       : node_(node),
         ticket_(std::move(ticket)),
         folder_(std::move(folder)),
-        order_(std::move(order)),
+        recipe_(std::move(recipe)),
         lock_(folder_.begin()) {}
 
   void run() {
@@ -111,7 +110,8 @@ class Build final : public build::Observer, public Progress {
       node_.metrics.stage("build", [&] { make(); });
       folder_.note_success();
     } catch (const std::exception& error) {
-      // The engine's messages begin with the place that we gave the instruction.
+      // The engine's messages begin with the place that we gave the instruction. The observer cannot tell us
+      // the step: it hears nothing of errors in planning, and a step may fail before it is announced.
       const std::string_view message = error.what();
       constexpr std::string_view kPlace = "step ";
       if (message.starts_with(kPlace))
@@ -124,23 +124,23 @@ class Build final : public build::Observer, public Progress {
 
  private:
   void make() {
-    const BuildRequest request = folder_.request();
-    folder_.log("info", step_, "FROM " + order_.base);
-    const store::Entry base = order_.base_is_template
-                                  ? load_template(node_, order_.base)
-                                  : load_image(node_, order_.base, std::nullopt, order_.force);
+    const TemplateRequest request = folder_.request();
+    folder_.log("info", step_, "FROM " + recipe_.base);
+    const store::Entry base = recipe_.base_is_template
+                                  ? load_template(node_, recipe_.base)
+                                  : load_image(node_, recipe_.base, std::nullopt, recipe_.force);
     const store::Workspace workspace(node_.store);
     const Path folder = workspace.folder() / "context";
     build::Options options{.deadline = Deadline::after(kBuildTimeout)};
     make_directories(folder, 0700);
-    for (size_t i = 0; i < order_.steps.size(); ++i) {
-      const std::string& hash = order_.steps[i].files_hash;
+    for (size_t i = 0; i < recipe_.steps.size(); ++i) {
+      const std::string& hash = recipe_.steps[i].files_hash;
       if (hash.empty() || path_exists(folder / hash)) continue;
       with_context(fmt::format("step {}", i + 1),
                    [&] { unpack_upload(upload_file(node_.store, hash), folder / hash, node_.disk_reserve); });
     }
-    if (order_.force) options.max_age = Milliseconds(0);
-    build::Spec spec = order_.to_spec(base);
+    if (recipe_.force) options.max_age = Milliseconds(0);
+    build::Spec spec = recipe_.to_spec(base);
     spec.machine.shape = request.shape;
     if (request.free_disk_bytes > 0)
       spec.machine.disk_size_bytes = base.record.disk_size_bytes + request.free_disk_bytes;
@@ -163,16 +163,16 @@ class Build final : public build::Observer, public Progress {
   Node& node_;
   const service::Admission::Ticket ticket_;
   const BuildFolder folder_;
-  const BuildOrder order_;
+  const RecipeRequest recipe_;
   const FileLock lock_;
   std::string step_ = "base";
 };
 
 void start_build(Node& node, Exchange& exchange, const Parameters& parameters) {
   BuildFolder folder = BuildFolder::open(node.store, parameters[0], parameters[1]);
-  BuildOrder order = BuildOrder::parse(exchange.read_fields());
-  if (!find_template(node, order.base) && order.base_is_template) load_template(node, order.base);
-  for (const BuildStep& step : order.steps) {
+  RecipeRequest recipe = RecipeRequest::parse(exchange.read_fields());
+  if (!find_template(node, recipe.base) && recipe.base_is_template) load_template(node, recipe.base);
+  for (const RecipeStep& step : recipe.steps) {
     if (!step.files_hash.empty() && !renew_upload(node, step.files_hash))
       fail(ErrorCode::kUsage, "the files for COPY {} have not been uploaded", step.arguments[0]);
   }
@@ -181,7 +181,7 @@ void start_build(Node& node, Exchange& exchange, const Parameters& parameters) {
     fail(ErrorCode::kOverloaded, "the node runs at most {} builds at once", service::Capacity::kMaxBuilds);
   service::check_room_for_build(node.service, folder.request().shape);
   std::thread([&node, build = std::make_unique<Build>(node, std::move(*ticket), std::move(folder),
-                                                      std::move(order))] {
+                                                      std::move(recipe))] {
     try {
       build->run();
     } catch (const std::exception& error) {
@@ -201,7 +201,7 @@ void follow_build(Node& node, Exchange& exchange, const Parameters& parameters) 
 Routes build_routes() {
   using enum Routing;
   return {{"POST", "/v3/templates", request_build, kBuilder},
-          {"GET", "/templates/*/files/*", offer_upload, kBuilder},
+          {"GET", "/templates/*/files/*", make_upload_link, kBuilder},
           {"PUT", "/uploads/*", take_upload, kBuilder, Access::kOpen},
           {"POST", "/v2/templates/*/builds/*", start_build, kBuilder},
           {"GET", "/templates/*/builds/*/status", follow_build, kBuilder}};

@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/error.h"
 #include "base/lock.h"
 #include "base/units.h"
-#include "server/common/credentials.h"
-#include "vm/model/record.h"
 
 namespace aenv::server {
 namespace {

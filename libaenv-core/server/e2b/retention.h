@@ -16,7 +16,7 @@ void forget_old_requests(const store::Store& store);
 void make_room_for_build(const store::Store& store);
 
 // Removes the uploads that have gone unused longest, until one more of this size fits. Recent ones stay,
-// since their builds may be about to read them, and if those alone fill the room that is a 507.
+// since their builds may be about to read them, and if those alone fill the room that is kDiskFull.
 void make_room_for_upload(const store::Store& store, uint64_t size_bytes);
 
 }  // namespace aenv::server

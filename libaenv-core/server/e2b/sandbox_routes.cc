@@ -4,13 +4,12 @@
 #include "base/text.h"
 #include "base/wall_time.h"
 #include "http/query.h"
+#include "server/common/paging.h"
 #include "server/common/requests.h"
 #include "server/common/route.h"
 #include "server/e2b/egress.h"
 #include "server/e2b/templates.h"
 #include "vm/ops/lifecycle.h"
-#include "vm/ops/network_control.h"
-#include "vm/ops/removal.h"
 
 namespace aenv::server {
 namespace {
@@ -64,7 +63,7 @@ void list(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
     if (selection.admits(sandbox))
       items.emplace_back(sandbox.vm.created + sandbox.id(), describe_listed(sandbox));
   }
-  http::reply_with_page(exchange, std::move(items), order == "desc");
+  reply_with_page(exchange, std::move(items), order == "desc");
 }
 
 void list_running(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
@@ -102,7 +101,7 @@ void pause(Node& node, Exchange& exchange, const Parameters& parameters) {
   exchange.reply(204);
 }
 
-// A VM with no deadline has a later one already.
+// Gives the sandbox at least `ttl` to live. A sandbox with no deadline is left as it is.
 void extend(Node& node, const Sandbox& sandbox, Milliseconds ttl) {
   if (sandbox.vm.lifetime.time_left().value_or(ttl) < ttl)
     node.service.change_lifetime(sandbox.vm.id, {.ttl = ttl});

@@ -3,7 +3,6 @@
 #include "base/json.h"
 #include "cluster/cluster.h"
 #include "cluster/hand_off.h"
-#include "cluster/migration_record.h"
 #include "image/oci/pull.h"
 #include "server/common/requests.h"
 #include "server/common/route.h"

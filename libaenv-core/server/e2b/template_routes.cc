@@ -1,16 +1,16 @@
 // The calls on templates, their tags, and snapshots, which are templates too.
 
 #include "base/json.h"
+#include "server/common/paging.h"
 #include "server/common/route.h"
 #include "server/common/sandboxes.h"
 #include "server/e2b/templates.h"
-#include "storage/store/removal.h"
 #include "vm/ops/snapshot.h"
 
 namespace aenv::server {
 namespace {
 
-// Earlier versions, NAME~1 and so on, start like any name but are not listed.
+// Earlier versions, NAME~1 and so on, can be started like any name but are not listed.
 bool is_version(std::string_view name) { return name.find('~') != std::string_view::npos; }
 
 Json describe_shape(const Node& node, const store::Record& record) {
@@ -23,7 +23,7 @@ Json describe_shape(const Node& node, const store::Record& record) {
           {"updatedAt", record.origin.created}};
 }
 
-// Empty if its records have just been removed.
+// Returns null if the template's records have just been removed.
 Json describe_template(const Node& node, const std::string& base,
                        const std::map<std::string, store::RecordId>& tags) {
   std::map<store::RecordId, Json> builds;
@@ -65,7 +65,7 @@ void list_templates(Node& node, Exchange& exchange, const Parameters& /*paramete
     if (Json json = describe_template(node, base, tags); !json.is_null())
       items.emplace_back(base, std::move(json));
   }
-  if (IsPaged) return http::reply_with_page(exchange, std::move(items), false);
+  if (IsPaged) return reply_with_page(exchange, std::move(items), false);
   Json all = Json::array();
   for (auto& [base, json] : items) all.push_back(std::move(json));
   exchange.reply(200, all);
@@ -116,7 +116,7 @@ void get_tags(Node& node, Exchange& exchange, const Parameters& parameters) {
   exchange.reply(200, tags);
 }
 
-// All are checked before any is changed.
+// All the tags are checked before any is changed.
 std::vector<TemplateName> parse_tags(const JsonFields& fields, const std::string& word) {
   std::vector<TemplateName> names;
   for (const std::string& tag : read_tags(fields)) {
@@ -149,7 +149,7 @@ void remove_tags(Node& node, Exchange& exchange, const Parameters& /*parameters*
 
 Json describe_snapshot(const Node& node, const store::Record& record, const std::vector<std::string>& names) {
   Json json = describe_shape(node, record);
-  // With its tag, since deleting a bare name would delete all its tags.
+  // The ID includes the tag, since deleting a bare name would delete all its tags.
   const TemplateName name = TemplateName::parse(names.front());
   json["snapshotID"] = fmt::format("{}:{}", name.base, name.tag);
   json["names"] = names;
@@ -165,7 +165,7 @@ void create_snapshot(Node& node, Exchange& exchange, const Parameters& parameter
   const store::RecordId id =
       node.service.snapshot(sandbox.vm.id, name.empty() ? std::nullopt : std::optional(name), {}, node.log)
           .id;
-  // Without a name it would be collected, and clients expect it to stay until they delete it.
+  // Without a name the snapshot would be collected, and clients expect it to stay until they delete it.
   if (name.empty()) node.catalog().publish(id, {name = "snapshot-" + id.short_hex()});
   exchange.reply(201, describe_snapshot(node, store::resolve(node.store, id.hex()).record, {name}));
 }
@@ -184,7 +184,7 @@ void list_snapshots(Node& node, Exchange& exchange, const Parameters& /*paramete
     if (record && record->guest && (sandbox.empty() || record->guest->vm == sandbox))
       items.emplace_back(record->origin.created + id.hex(), describe_snapshot(node, *record, names));
   }
-  http::reply_with_page(exchange, std::move(items), true);
+  reply_with_page(exchange, std::move(items), true);
 }
 
 void get_snapshot(Node& node, Exchange& exchange, const Parameters& parameters) {

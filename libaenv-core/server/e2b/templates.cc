@@ -1,15 +1,10 @@
 #include "server/e2b/templates.h"
 
 #include "base/text.h"
-#include "image/oci/pull.h"
+#include "base/uuid.h"
 #include "image/oci/source.h"
-#include "image/repo/guard.h"
 #include "image/repo/location.h"
 #include "server/common/http_types.h"
-#include "service/uuid.h"
-#include "vm/model/network_choice.h"
-#include "vm/ops/network_control.h"
-#include "vm/ops/start.h"
 
 namespace aenv::server {
 namespace {
@@ -37,7 +32,7 @@ TemplateName TemplateName::parse(std::string_view word) {
 }
 
 std::string TemplateName::stored() const {
-  if (!repo::is_valid_name(tag) || service::is_uuid(tag))
+  if (!repo::is_valid_name(tag) || is_uuid(tag))
     fail(ErrorCode::kUsage, "'{}' cannot be a tag: use letters, digits, '_', '.' and '-', and no UUID", tag);
   std::string name = tag == kDefaultTag ? base : base + ":" + tag;
   store::check_name(base);
@@ -61,7 +56,7 @@ std::optional<store::RecordId> find_template(const Node& node, const std::string
   if (const auto id = node.catalog().find_name(word)) return id;
   const TemplateName name = TemplateName::parse(word);
   if (const auto id = name.tag == kDefaultTag ? node.catalog().find_name(name.base) : std::nullopt) return id;
-  if (service::is_uuid(name.tag)) {
+  if (is_uuid(name.tag)) {
     for (const auto& [tag, id] : list_tags(node.catalog().names(), name.base)) {
       if (node.catalog().build_id(id) == name.tag) return id;
     }

@@ -14,23 +14,23 @@ struct TemplateName {
   std::string tag;
 
   static TemplateName parse(std::string_view word);
-  // Its name in the store. What cannot be one is a 400.
+  // The template's name in the store. A name or tag that the store cannot have is kUsage.
   [[nodiscard]] std::string stored() const;
 };
 
-// By their tags.
+// The records of the template `base`, by their tags.
 std::map<std::string, store::RecordId> list_tags(const store::NamesByRecord& names, std::string_view base);
 
-// A name, NAME:BUILD, an ID of at least twelve digits, or a registry reference that has been pulled.
+// Finds a name, NAME:BUILD, an ID of at least twelve digits, or a registry reference that has been pulled.
 std::optional<store::RecordId> find_template(const Node& node, const std::string& word);
-// The same, but none is a 404.
+// Like find_template, but loads the record. A missing template is kNotFound.
 store::Entry load_template(const Node& node, const std::string& word);
-// A template, else an image from an allowed registry: never anything that names a place on this host, or a
-// bucket. With `refresh`, what was pulled before is asked for again.
+// Loads a template, or else pulls an image from an allowed registry: never anything that names a place on
+// this host, or a bucket. With `refresh`, what was pulled before is asked for again.
 store::Entry load_image(Node& node, const std::string& word, std::optional<uint64_t> disk_size_bytes,
                         bool refresh);
 
-// The field "tags". Too many is a 400.
+// Reads the field "tags". Too many is kUsage.
 std::vector<std::string> read_tags(const JsonFields& fields);
 
 }  // namespace aenv::server

@@ -1,9 +1,8 @@
 #include "server/e2b/uploads.h"
 
+#include "base/error.h"
 #include "base/text.h"
 #include "guest/archive/extractor.h"
-#include "server/common/credentials.h"
-#include "server/common/http_types.h"
 
 namespace aenv::server {
 namespace {

@@ -8,11 +8,11 @@ namespace aenv::server {
 
 constexpr uint64_t kMaxUploadBytes = 8 * kGiB;
 
-// What cannot be such a hash is a 400.
+// A text that cannot be such a hash is kUsage.
 Path upload_file(const store::Store& store, const std::string& hash);
 
-// Into a new folder. The archive is not trusted: nothing in it can reach outside, and it makes no devices or
-// set-ID files.
+// Unpacks an upload into a new folder. The archive is not trusted: nothing in it can reach outside, and it
+// makes no devices or set-ID files.
 void unpack_upload(const Path& file, const Path& folder, const DiskReserve& reserve);
 
 }  // namespace aenv::server

@@ -3,7 +3,6 @@
 
 #include "base/json.h"
 #include "base/parallel.h"
-#include "base/text.h"
 #include "base/wall_time.h"
 #include "server/common/route.h"
 #include "server/envd/envd.h"
@@ -20,7 +19,7 @@ guest::Usage measure(const Envd& envd) {
   return FileJob(envd.agent(), "usage", {}, envd.exchange, Deadline::after(kSampleTimeout)).usage();
 }
 
-// Null unless it is running.
+// Returns null unless the sandbox is running and answers.
 Json take_sample(const Envd& envd) try {
   if (envd.sandbox.vm.state != vm::VmState::kRunning) return {};
   const guest::Usage usage = measure(envd);

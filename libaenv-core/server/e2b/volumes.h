@@ -11,7 +11,7 @@ constexpr const char* kReadOnlyLabel = "api.read-only";
 
 inline bool is_read_only(const store::Volume& volume) { return volume.labels.contains(kReadOnlyLabel); }
 
-// Its ID in the protocol is its name. None is a 404.
+// A volume's ID in the protocol is its name. A missing volume is kNotFound.
 inline store::Volume load_volume(const store::Store& store, const std::string& name) {
   try {
     store::check_volume_name(name);
@@ -26,7 +26,7 @@ struct VolumeMount {
   std::string path;
 };
 
-// From the field volumeMounts. The SDKs send a list, and AgentENV's clients a map.
+// Reads the field volumeMounts. The SDKs send a list, and AgentENV's clients a map.
 inline std::vector<VolumeMount> parse_volume_mounts(const JsonFields& fields) {
   constexpr const char* kKey = "volumeMounts";
   std::vector<VolumeMount> mounts;

@@ -5,8 +5,9 @@
 
 #include <array>
 
+#include "base/error.h"
 #include "base/text.h"
-#include "server/common/http_types.h"
+#include "http/message.h"
 
 namespace aenv::server {
 namespace {
@@ -87,7 +88,7 @@ std::optional<std::string> header_parameter(std::string_view header, std::string
     } else {
       value = trim(header.substr(at, header.find(';', at) - at));
     }
-    if (same_name(key, name)) return value;
+    if (http::same_name(key, name)) return value;
   }
   return std::nullopt;
 }
@@ -130,7 +131,7 @@ std::optional<Multipart::Part> Multipart::next_part() {
     if (end == std::string_view::npos) continue;
     Part part;
     for (const std::string_view line : split(rest.substr(0, end), '\n')) {
-      if (!same_name(line.substr(0, line.find(':')), "Content-Disposition")) continue;
+      if (!http::same_name(line.substr(0, line.find(':')), "Content-Disposition")) continue;
       part = {header_parameter(trim(line), "name").value_or(""),
               unescape_file_name(header_parameter(trim(line), "filename").value_or(""))};
     }

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-// The forms in which files are uploaded, read in bounded memory. Whatever is malformed is a 400.
+// The forms in which files are uploaded, read in bounded memory. Whatever is malformed is kUsage.
 namespace aenv::server {
 
 // Gives the next piece, valid until the next call. Empty at the end.
@@ -24,9 +24,9 @@ class Multipart {
   };
 
   Multipart(Body body, std::string_view boundary);
-  // Passes over what is left of the last one. Empty at the end.
+  // Skips what is left of the current part, and returns the next. Empty at the end.
   std::optional<Part> next_part();
-  // Of the current part, as a Body does.
+  // Returns the next piece of the current part, as a Body does.
   std::string_view read();
 
  private:

@@ -1,7 +1,6 @@
 #include "server/envd/envd.h"
 
 #include "base/json.h"
-#include "base/text.h"
 
 namespace aenv::server {
 namespace {

@@ -8,7 +8,7 @@
 // envd's protocol, which we serve on the host and carry out through the guest's agent.
 namespace aenv::server {
 
-// What one request is for.
+// One request to envd, with the sandbox that it is for.
 struct Envd {
   Node& node;
   const Sandbox& sandbox;
@@ -19,7 +19,7 @@ struct Envd {
   [[nodiscard]] std::string user_or_default(const std::string& chosen) const {
     return chosen.empty() ? sandbox.vm.checkpoint.defaults.user : chosen;
   }
-  // The image's, then the sandbox's.
+  // The image's variables, followed by the sandbox's.
   [[nodiscard]] std::vector<std::string> environment() const {
     std::vector<std::string> entries = sandbox.vm.checkpoint.defaults.env;
     for (const auto& [name, value] : sandbox.profile.variables)
@@ -49,7 +49,7 @@ Json entries_as_object(const std::vector<std::string>& entries);
 // The next frame of a stream. Meanwhile it keeps the stream alive with `keepalive`, and heeds the deadline.
 agent::Frame await_event(Rpc& rpc, GuestChannel& channel, const Json& keepalive);
 
-// The route's pattern, for the log. An unknown one is a 404.
+// The route's pattern, for the log. An unknown route is kNotFound.
 std::string envd_route(const Exchange& exchange);
 void serve_envd(const Envd& envd);
 

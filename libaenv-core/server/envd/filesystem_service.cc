@@ -81,7 +81,7 @@ void list(const Envd& envd, Rpc& rpc) {
   const JsonFields fields = rpc.request();
   guest::FileRequest request = parse_file_request(envd, rpc, fields);
   request.depth = static_cast<uint32_t>(fields.number("depth", 0, UINT32_MAX).value_or(1));
-  // As text, which takes a tenth of the memory.
+  // The entries are gathered as text, which takes a tenth of the memory of JSON values.
   std::string entries;
   FileJob job(envd.agent(), "list", request, envd.exchange, rpc.deadline());
   for (const guest::FileInfo& info : job.all())
@@ -148,7 +148,7 @@ agent::Listed find_watcher(GuestChannel& channel, const Rpc& rpc, const std::str
   fail(ErrorCode::kNotFound, "no watcher '{}'", id);
 }
 
-// The agent keeps the end of a detached command's output, and that is the queue.
+// The agent keeps the end of a detached command's output, which serves as the watcher's queue of events.
 void poll_watcher(const Envd& envd, Rpc& rpc) {
   const std::string id = rpc.request().required_text("watcherId");
   GuestChannel channel = envd.channel();
@@ -170,7 +170,7 @@ void poll_watcher(const Envd& envd, Rpc& rpc) {
           events.append(events.empty() ? "" : ",")
               .append(dump_json(describe_event(info, id.starts_with(kWithEntries))));
       } catch (const Error&) {
-        // The oldest that the guest still had may be a record's second half.
+        // The oldest output that the guest still had may be the second half of a record.
       }
     }
   }

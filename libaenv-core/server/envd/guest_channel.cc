@@ -1,6 +1,7 @@
 #include "server/envd/guest_channel.h"
 
-#include "server/common/http_types.h"
+#include "base/error.h"
+#include "http/stream.h"
 
 namespace aenv::server {
 namespace {
@@ -33,7 +34,7 @@ GuestChannel::GuestChannel(UniqueFd agent, int client_socket)
 void GuestChannel::send(FrameType type, std::string_view payload) {
   if (payload.size() > agent::kMaxPayloadBytes)
     fail(ErrorCode::kUsage, "the command and its environment are too long");
-  // Only if it answers what it has not read.
+  // Frames pile up only if the agent answers requests that it has not read.
   if (writer_.pending_bytes() > agent::kMaxPayloadBytes)
     fail(ErrorCode::kFailed, "the sandbox's agent breaks its protocol");
   writer_.add({type, 0, payload});

@@ -5,18 +5,18 @@
 
 namespace aenv::server {
 
-// A conversation with the guest's agent in frames, for what a stream cannot say. Output is confirmed as it is
-// taken, so a slow client slows the command and fills no memory here.
+// A conversation with the guest's agent in frames, for calls that need more than a GuestJob's stream. Output
+// is confirmed as it is taken, so a slow client slows the command and fills no memory here.
 class GuestChannel {
  public:
   // Waits end with kClientGone once `client_socket` hangs up.
   GuestChannel(UniqueFd agent, int client_socket);
 
   void send(agent::FrameType type, std::string_view payload = {});
-  // Valid until the next call, and empty if the deadline passes. The guest's refusal is thrown with the
-  // status that fits it, and the end of the connection as a 502.
+  // Returns the next frame, which is valid until the next call, or nothing if the deadline passes. The
+  // guest's refusal is thrown with the code that fits it, and the end of the connection as kUpstreamFailed.
   std::optional<agent::Frame> next(Deadline deadline);
-  // The same, but a passed deadline is a 504.
+  // Like `next`, but a passed deadline is kUpstreamTimeout.
   agent::Frame await(Deadline deadline);
 
   // The commands that are running.

@@ -12,7 +12,7 @@ namespace aenv::server {
 class RecordLines {
  public:
   void add(std::string_view bytes) { text_ += bytes; }
-  // Decoded as far as `agent::decode` needs.
+  // Returns the next whole record, in the form that `agent::decode` takes.
   std::optional<std::string> next();
   // What follows the last record that was taken.
   std::string take_rest();
@@ -22,7 +22,7 @@ class RecordLines {
   size_t taken_ = 0;
 };
 
-// Throws the failure that a record reports, with the status that fits it.
+// Throws the failure that a record reports, with the code that fits it.
 guest::FileInfo decode_file_info(std::string_view record);
 std::vector<std::string> file_job_words(std::string_view job, const guest::FileRequest& request);
 

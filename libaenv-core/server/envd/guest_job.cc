@@ -4,9 +4,7 @@
 
 #include "base/socket.h"
 #include "base/text.h"
-#include "server/common/http_types.h"
-#include "server/common/sandboxes.h"
-#include "vm/ops/lifecycle.h"
+#include "server/common/node.h"
 
 namespace aenv::server {
 namespace {
@@ -47,7 +45,7 @@ GuestJob::GuestJob(UniqueFd agent, std::vector<std::string> words, int client_so
   Pipe out = make_pipe();
   input_ = std::move(in.write_end);
   output_ = std::move(out.read_end);
-  stream_ = Stream::over_pipes(output_.get(), input_.get(), "the sandbox");
+  stream_ = http::Stream::over_pipes(output_.get(), input_.get(), "the sandbox");
   stream_->watch(client_socket);
   failure_ = std::async(std::launch::async, carry, std::move(agent), std::move(words), std::move(in.read_end),
                         std::move(out.write_end));

@@ -9,8 +9,8 @@ namespace aenv::server {
 
 struct Node;
 
-// A connection to the VM's agent. A VM that is asleep is woken if the node has room for it, and otherwise
-// that is a 429. A VM that cannot answer is a 502.
+// Connects to the VM's agent. A VM that is asleep is woken if the node has room for it, and otherwise that is
+// kOverloaded. A VM that cannot answer is kUpstreamFailed.
 UniqueFd reach_agent(Node& node, const vm::VmId& id);
 // Whether a sandbox could not run here because the node is full, or no longer has it, or cannot tell. A
 // gateway acts on those.
@@ -26,22 +26,22 @@ class GuestJob {
   GuestJob& operator=(const GuestJob&) = delete;
   ~GuestJob() { cancel(); }
 
-  Stream& stream() { return *stream_; }
-  // Only from the thread that writes.
+  http::Stream& stream() { return *stream_; }
+  // Only the thread that writes may call this.
   void end_input() { input_.reset(); }
-  // Kills it. A write that another thread is waiting on then fails.
+  // Kills the job. A write that another thread is waiting on then fails.
   void cancel();
-  // The same from any thread, without waiting.
+  // Kills the job without waiting for it to end. Any thread may call this.
   void hang_up() const;
   [[nodiscard]] bool await_end(Deadline deadline) const;
-  // Once its output has ended: a 502 unless it succeeded.
+  // Call this once the job's output has ended. Throws kUpstreamFailed unless the job succeeded.
   void check_success() const;
 
  private:
   UniqueFd agent_;
   UniqueFd input_;
   UniqueFd output_;
-  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<http::Stream> stream_;
   std::shared_future<std::optional<std::string>> failure_;
 };
 

@@ -12,13 +12,14 @@ namespace {
 
 using agent::FrameType;
 
-// As the command was asked for, with its tag; else as the agent remembers one that `aenv-vm exec` began.
+// Describes a command as the client asked for it, with its tag. A command that `aenv-vm exec` began has no
+// such note, and is described by its arguments.
 Json describe_process(const agent::Listed& command) {
   Json json;
   try {
     if (!command.note.empty()) json = parse_json(command.note, "a command's note");
   } catch (const Error&) {
-    // The guest may say anything.
+    // The note comes from the guest, and so may be anything.
   }
   if (!json.is_object() || !json.contains("config")) {
     const bool is_shell = command.argv.empty();

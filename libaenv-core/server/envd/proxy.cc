@@ -14,10 +14,11 @@ namespace aenv::server {
 namespace {
 
 constexpr std::string_view kVariablesHeader = "X-Aenv-Variables";
-// For the other direction, once one has ended.
+// How long one direction may go on once the other has ended.
 constexpr std::chrono::seconds kLingerTimeout{1};
 
-// On any other connection, such a name is between the client and the guest.
+// Only a gateway's connection carries members' headers. On any other, a header of such a name is between the
+// client and the guest.
 bool is_for_members(const Exchange& exchange, std::string_view header) {
   return exchange.stream().is_mutual() && is_between_members(header);
 }
@@ -30,7 +31,7 @@ http::Headers request_headers(const Node& node, const Sandbox& sandbox, uint16_t
     const std::string name = to_lower(header.first);
     return name == "host" || name.starts_with("e2b-") || name.starts_with("x-agentenv-") ||
            is_for_members(exchange, name) || name.starts_with("x-forwarded-") ||
-           same_name(name, kVariablesHeader) || carries_key(node.credentials, name, header.second) ||
+           http::same_name(name, kVariablesHeader) || carries_key(node.credentials, name, header.second) ||
            (name == "x-access-token" &&
             carries_secret(header.second, node.credentials.token(Credentials::Purpose::kEnvd, sandbox.id())));
   });
@@ -41,7 +42,8 @@ http::Headers request_headers(const Node& node, const Sandbox& sandbox, uint16_t
     shown.replace(at, kPort.size(), std::to_string(port));
   headers.insert(headers.begin(), {"Host", shown});
   headers.insert(headers.end(), {{"X-Forwarded-Host", host}, {"X-Forwarded-Proto", exchange.scheme()}});
-  // Its kernels were started before the sandbox had any variables.
+  // The code interpreter's kernels were started before the sandbox had any variables, so each request brings
+  // them.
   if (port == kInterpreterPort && exchange.path() == "/execute" && !sandbox.profile.variables.empty())
     headers.emplace_back(kVariablesHeader, to_base64(dump_json(sandbox.profile.variables)));
 
@@ -55,7 +57,8 @@ http::Headers request_headers(const Node& node, const Sandbox& sandbox, uint16_t
   return headers;
 }
 
-// The client's direction, on a thread of its own, since a server may answer while it still reads.
+// Sends the client's bytes to the guest, on a thread of its own, since a server may answer while it still
+// reads.
 class Uploader {
  public:
   Uploader(Exchange& exchange, GuestJob& job, std::function<void()> work)
@@ -141,7 +144,7 @@ void proxy(Node& node, const Sandbox& sandbox, uint16_t port, const std::string&
   exchange.begin_reply(head.status, head.content_length);
   for (std::string_view piece; !(piece = responses.read_body(Deadline::never())).empty();)
     exchange.write(piece);
-  // A pause must not pass for the end.
+  // A body that a pause has cut short must not pass for a whole one.
   if (ends_with_connection) job.check_success();
   exchange.end_reply();
 }

@@ -22,7 +22,7 @@ class ReplyBudget {
     if (size_bytes_ > kLargeBytes) --large_replies();
   }
 
-  // False once the reply is larger than any may be. Too many large replies is a 429.
+  // False once the reply is larger than any may be. Too many large replies is kOverloaded.
   [[nodiscard]] bool add(size_t size_bytes) {
     const bool was_large = size_bytes_ > kLargeBytes;
     size_bytes_ += size_bytes;

@@ -129,7 +129,7 @@ void Rpc::send_frame(char flags, const Json& message) {
 std::string Rpc::user() const {
   constexpr std::string_view kScheme = "Basic ";
   const std::string value = exchange_.header("Authorization").value_or("");
-  if (!same_name(value.substr(0, kScheme.size()), kScheme)) return {};
+  if (!http::same_name(value.substr(0, kScheme.size()), kScheme)) return {};
   const auto pair = from_base64(std::string_view(value).substr(kScheme.size()));
   if (!pair) fail(ErrorCode::kUnauthorized, "the user in Authorization is not base64");
   return pair->substr(0, pair->rfind(':'));

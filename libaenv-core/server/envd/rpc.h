@@ -13,7 +13,8 @@ class RpcFrames {
   static constexpr size_t kMaxMessageBytes = 8 * kMiB;
 
   void add(std::string_view bytes) { bytes_ += bytes; }
-  // One that is too large or compressed is refused as soon as its header is here.
+  // Returns the next whole message. A message that is too large or compressed is refused as soon as its
+  // header is here.
   std::optional<std::string> next();
   [[nodiscard]] bool within_message() const { return !bytes_.empty(); }
 
@@ -29,9 +30,9 @@ class Rpc {
   // Runs `method`, and ends the reply as the protocol demands whatever that throws.
   void serve(const std::function<void()>& method);
 
-  // The one request.
+  // Reads the request of a call that has only one.
   JsonFields request();
-  // The next of many. Empty at the end.
+  // Reads the next request of a stream. Empty at the end.
   std::optional<JsonFields> next_request(Deadline deadline);
   void send(const Json& message);
 

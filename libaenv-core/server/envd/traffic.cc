@@ -1,7 +1,5 @@
 #include "server/envd/traffic.h"
 
-#include "base/text.h"
-#include "net/address.h"
 #include "server/common/destination.h"
 #include "server/common/reporting.h"
 #include "server/envd/envd.h"

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kMaxKeptBytes = 64 * kKiB;
 // A node that is stopping leaves the cluster first, and then finishes its requests.
 constexpr std::chrono::seconds kAbsenceGrace{2};
-// For the client's direction, once the node's has ended.
+// How long the client may go on sending once the node has finished.
 constexpr std::chrono::seconds kLingerTimeout{1};
 
 void copy_headers(http::Exchange& exchange, const http::Head& response) {
@@ -90,7 +90,7 @@ const http::Head& Forward::ask(const cluster::Member& member) {
   return answer_.head;
 }
 
-// On a thread of its own, since a node may answer while it still reads.
+// The upload has a thread of its own, since a node may answer while it still reads.
 void Forward::start_upload(std::function<void()> work) {
   upload_began_ = true;
   upload_ = std::async(std::launch::async, [this, work = std::move(work)] {

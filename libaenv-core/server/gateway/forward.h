@@ -6,8 +6,8 @@
 
 namespace aenv::gateway {
 
-// The client's request as a node is to get it: without the API key, which we have checked, and with what the
-// node must know info us. It has no body.
+// The client's request as a node is to get it: without the API key, which we have checked, and with the
+// headers that tell the node about the caller and this gateway. It has no body.
 http::Request onward_request(const Gateway& gateway, const http::Exchange& exchange);
 
 // Sends a node's whole answer on to the client.
@@ -24,18 +24,18 @@ class Forward {
   Forward& operator=(const Forward&) = delete;
   ~Forward() { hang_up(); }
 
-  // Of a kJson request.
+  // These two are for a request that was read as Body::kJson.
   [[nodiscard]] http::JsonFields fields() const { return http::JsonFields::parse(request_.body); }
   [[nodiscard]] const std::string& body() const { return request_.body; }
   void set_header(const std::string& name, std::string value);
-  // Whether nothing of the request has been used up.
+  // Whether the request can still be sent to a node, which is so until its body begins to be streamed.
   [[nodiscard]] bool can_ask() const { return !upload_began_; }
 
   // Returns the head of the node's answer. It waits for that as long as the client does, unless the node's
   // lease runs out.
   const http::Head& ask(const cluster::Member& member);
   [[nodiscard]] bool has_answer() const { return answered_ && answer_.connection; }
-  // One of these follows.
+  // After `ask`, either pass the answer on to the client, or read it into memory.
   void deliver();
   http::Response keep_answer();
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "http/log.h"
 #include "server/common/credentials.h"
 #include "server/common/quota.h"
 #include "server/gateway/view.h"
@@ -7,7 +8,7 @@
 
 namespace aenv::gateway {
 
-// What all requests share. None of it matters once the process has ended.
+// What all requests to one gateway share. A gateway has no state that must outlast its process.
 struct Gateway {
   Gateway(const store::Store& store, const cluster::EtcdOptions& options, cluster::PlacementPolicy policy,
           http::Log& events)

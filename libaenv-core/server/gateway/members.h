@@ -5,11 +5,11 @@
 // Finding the members that a request needs, or refusing it.
 namespace aenv::gateway {
 
-// None is a 503.
+// Returns all members. A cluster without any is kUnavailable.
 std::shared_ptr<const cluster::Members> some_members(const Gateway& gateway);
-// None is a 404.
+// A name that no member has is kNotFound.
 std::shared_ptr<const cluster::Member> named_member(const cluster::Members& members, const std::string& word);
-// No such volume is a 404, and a node that is not a member a 503.
+// A missing volume is kNotFound, and a volume whose node has gone is kUnavailable.
 std::shared_ptr<const cluster::Member> node_of_volume(Gateway& gateway, const std::string& name);
 
 }  // namespace aenv::gateway

@@ -1,5 +1,4 @@
 #include "server/node/router.h"
-#include "base/text.h"
 #include "server/common/destination.h"
 #include "server/common/reporting.h"
 #include "server/gateway/routing.h"

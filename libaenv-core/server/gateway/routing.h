@@ -9,10 +9,10 @@ namespace aenv::gateway {
 using http::Exchange;
 using http::Parameters;
 
-// to_owner.cc: the node that has the sandbox. One that is stored is moved if its node has gone or is full. An
-// unknown one is an error with the code `if_missing`.
+// to_owner.cc: sends the request to the node that has the sandbox. A stored sandbox is first moved if its
+// node has gone or is full. An unknown sandbox is an error with the code `if_missing`.
 void to_owner(Gateway& gateway, Exchange& exchange, std::string_view id, ErrorCode if_missing);
-// The same, but it is removed from the cluster even if its node has gone.
+// Like to_owner, for a removal. The sandbox is removed from the cluster even if its node has gone.
 void remove_at_owner(Gateway& gateway, Exchange& exchange, const std::string& word);
 
 // to_best.cc: the best node for something new, or the next if that one fails.
@@ -24,11 +24,11 @@ void create_volume(Gateway& gateway, Exchange& exchange);
 void to_any_node(Gateway& gateway, Exchange& exchange);
 void to_named_node(Gateway& gateway, Exchange& exchange, const std::string& name);
 void to_volume(Gateway& gateway, Exchange& exchange, const std::string& name);
-// The same node for every build of a template, which has its uploads and its cached steps. The template is
-// the first parameter, else in the query, else in the body.
+// Sends every build of a template to the same node, which has its uploads and its cached steps. The
+// template's name is in the query, else the first parameter, else in the body.
 void to_builder(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
 
-// to_all.cc: every node's answer, put together, or else a 503.
+// to_all.cc: every node's answer, put together, or kUnavailable if one is missing.
 void join_lists(Gateway& gateway, Exchange& exchange);
 void join_volume_lists(Gateway& gateway, Exchange& exchange);
 void join_vm_lists(Gateway& gateway, Exchange& exchange);

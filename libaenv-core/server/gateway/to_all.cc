@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "cluster/volumes.h"
+#include "server/common/paging.h"
 #include "server/gateway/forward.h"
 #include "server/gateway/members.h"
 #include "server/gateway/routing.h"
@@ -33,7 +34,7 @@ bool is_any_in_touch_with_etcd(Gateway& gateway, const cluster::Members& members
       if (!found) gateway.clients.call(*members[i], "GET", "/ready", {}, Deadline::after(kReadyTimeout));
       found = true;
     } catch (const Error&) {
-      // If it does not answer at all, the listing will say so.
+      // If the node does not answer at all, the listing will say so.
     }
   });
   return found;
@@ -50,12 +51,13 @@ void await_usable_view(Gateway& gateway) {
   }
 }
 
-// Asks several nodes the same. A client would take a part for the whole, so anything less is a 503.
+// Sends one request to several nodes. A client would take a partial listing for the whole, so a node that
+// fails to answer is kUnavailable.
 class Broadcast {
  public:
   Broadcast(Gateway& gateway, Exchange& exchange)
       : gateway_(gateway), request_(onward_request(gateway, exchange)) {
-    request_.headers.emplace_back(http::kPageKeysHeader, "1");
+    request_.headers.emplace_back(server::kPageKeysHeader, "1");
     await_usable_view(gateway);
   }
 
@@ -113,7 +115,7 @@ class Broadcast {
     if (!gone.empty()) refuse_without(gone, "sandboxes");
   }
 
-  // What nodes that have gone had stored is listed by one that has not.
+  // Has `member` also list the stored sandboxes of the nodes that have gone.
   void ask_for_those_of_gone_nodes(const cluster::Member& member) {
     std::vector<std::string> absent;
     for (const cluster::NodeName& name : gateway_.view.nodes_with_stored()) {
@@ -127,7 +129,7 @@ class Broadcast {
            join(absent, ", "));
   }
 
-  // A mistake in the request is thrown.
+  // Returns false if the node fails. If it refuses the request itself, that error is thrown.
   bool ask_one(const cluster::Member& member, const http::Request& request) {
     http::Response response;
     try {
@@ -157,6 +159,7 @@ class Broadcast {
 
   Gateway& gateway_;
   http::Request request_;
+  // Guards the answers and the list of missing nodes, which the threads of one `ask` add to.
   std::mutex mutex_;
 };
 
@@ -183,7 +186,7 @@ void join_volume_lists(Gateway& gateway, Exchange& exchange) {
 void join_vm_lists(Gateway& gateway, Exchange& exchange) {
   Broadcast broadcast(gateway, exchange);
   broadcast.ask_for_sandboxes();
-  // One that is moving may be on two nodes.
+  // A sandbox that is moving may be listed by two nodes.
   std::set<std::string> seen;
   Json unique = Json::array();
   for (Json& item : broadcast.joined()) {
@@ -199,8 +202,8 @@ void merge_sandbox_pages(Gateway& gateway, Exchange& exchange) {
   broadcast.ask_for_sandboxes();
   std::map<std::string, Json> items;
   for (Json& pair : broadcast.joined()) items[pair.at(0)] = std::move(pair.at(1));
-  http::reply_with_page(exchange, {std::move_iterator(items.begin()), std::move_iterator(items.end())},
-                        exchange.query("order") != "asc", broadcast.more_follow);
+  server::reply_with_page(exchange, {std::move_iterator(items.begin()), std::move_iterator(items.end())},
+                          exchange.query("order") != "asc", broadcast.more_follow);
 }
 
 void merge_usage(Gateway& gateway, Exchange& exchange) {

@@ -39,8 +39,8 @@ cluster::Members candidates(Gateway& gateway, const Exchange& exchange,
   fail(ErrorCode::kUnavailable, "every node that can run it is draining");
 }
 
-// Of two refusals, the client gets the one that says more info what to do next.
-int worth_of(int status) { return status == 429 ? 2 : status == 404 ? 1 : 0; }
+// Of two refusals, the client gets the one that says more about what to do next.
+int priority_of(int status) { return status == 429 ? 2 : status == 404 ? 1 : 0; }
 
 // What a start's body says about where it can run.
 struct StartHints {
@@ -82,7 +82,7 @@ void start_on_best(Gateway& gateway, Exchange& exchange, Forward& forward, const
     const int status = response->head.status;
     // A template that the cluster has not heard of may yet be on some node.
     if (status < 500 && status != 429 && (status != 404 || known)) return deliver(exchange, *response);
-    if (!refusal || worth_of(status) > worth_of(refusal->head.status)) refusal = std::move(response);
+    if (!refusal || priority_of(status) > priority_of(refusal->head.status)) refusal = std::move(response);
   }
   if (!refusal) fail(ErrorCode::kUnavailable, "no node answers: {}", failure);
   deliver(exchange, *refusal);

@@ -8,7 +8,8 @@ namespace {
 
 constexpr size_t kMaxTries = 8;
 
-// To the first that can be reached; with `until_found`, to the first that knows what is asked for.
+// Sends the request to the first member that can be reached, or with `until_found`, to the first that does
+// not answer 404.
 void to_first(Exchange& exchange, Forward& forward, const cluster::Members& members, bool until_found) {
   std::optional<http::Response> refusal;
   std::string failure;
@@ -55,7 +56,7 @@ void to_builder(Gateway& gateway, Exchange& exchange, const Parameters& paramete
   const bool is_in_body = !word && exchange.media_type() == "application/json";
   Forward forward(gateway, exchange, is_in_body ? Forward::Body::kJson : Forward::Body::kAny);
   if (is_in_body) word = forward.fields().text(forward.fields().has("name") ? "name" : "alias");
-  // If nodes have come or gone since the build began, it is on one of the next.
+  // If nodes have come or gone since the build began, it is on one of the next nodes in this order.
   to_first(exchange, forward,
            cluster::order_for(*some_members(gateway), server::TemplateName::parse(word.value_or("")).base),
            true);

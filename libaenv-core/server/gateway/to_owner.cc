@@ -1,4 +1,3 @@
-#include "base/json.h"
 #include "cluster/member_messages.h"
 #include "cluster/migration_record.h"
 #include "cluster/repository.h"
@@ -22,11 +21,11 @@ std::optional<Owner> look_up(Gateway& gateway, const vm::VmId& id) {
   return known ? known : ask_etcd(gateway, id);
 }
 
-// Has another node take over a sandbox that is stored. Returns why none did.
+// Has another node take over a sandbox that is stored. Returns the reason if no node did.
 std::optional<std::string> relocate(Gateway& gateway, const vm::VmId& id, const cluster::NodeName& from,
                                     bool needs_room) {
   const auto migration_record = gateway.bindings.migration_record(from, id);
-  // It has moved or resumed since.
+  // The sandbox has moved or resumed since the caller looked.
   if (!migration_record) return std::nullopt;
   const cluster::Requirements needs = cluster::MigrationRecord::decode(*migration_record).requirements();
   std::string failure = "no other node can run it";
@@ -42,7 +41,7 @@ std::optional<std::string> relocate(Gateway& gateway, const vm::VmId& id, const 
       attempt.succeed();
       return std::nullopt;
     } catch (const Error& error) {
-      // It has been removed or resumed meanwhile.
+      // The sandbox has been removed or resumed meanwhile.
       if (error.code() == ErrorCode::kNotFound || error.code() == ErrorCode::kConflict) return std::nullopt;
       attempt.blame_node();
       failure = error.what();
@@ -57,7 +56,8 @@ class OwnerRequest {
   OwnerRequest(Gateway& gateway, Exchange& exchange, vm::VmId id)
       : gateway_(gateway), exchange_(exchange), id_(std::move(id)), forward_(gateway, exchange) {}
 
-  // False if the sandbox may be elsewhere by now.
+  // Sends the request to that node and delivers the answer. False if the caller should look up the owner
+  // again instead.
   bool try_at(const Owner& owner) {
     const auto member = gateway_.view.member(owner.node);
     if (!member) return give_up_on(owner, fmt::format("node {} has gone", owner.node.text()));
@@ -95,7 +95,9 @@ class OwnerRequest {
     return false;
   }
 
-  // A request that the node may have carried out is tried elsewhere only if the sandbox is still stored.
+  // Called when the node cannot be reached. Returns false if the sandbox is elsewhere by now, and throws
+  // otherwise. A request that the node may have carried out is tried elsewhere only if the sandbox is still
+  // stored.
   bool give_up_on(const Owner& tried, const std::string& reason, bool may_have_arrived = false) {
     const auto now = ask_etcd(gateway_, id_);
     if (!may_have_arrived && (!now || now->node != tried.node)) return false;

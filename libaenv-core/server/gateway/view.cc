@@ -31,7 +31,7 @@ void ClusterView::Table::apply(const cluster::KeyValue& change) {
     node->second.stored += owner.stored ? 1 : 0;
     rows[number_of(*id)] = {node, owner.stored, owner.was_stored};
   } catch (const Error&) {
-    // A request for it reads it from etcd, and gets the reason.
+    // The binding is damaged. A request for that sandbox reads it from etcd, and gets the error.
   }
 }
 
@@ -47,7 +47,7 @@ void ClusterView::Templates::apply(const cluster::KeyValue& change) {
     try {
       if (exists) requirements[id] = cluster::Requirements::of(cluster::Published::decode(change).record);
     } catch (const Error&) {
-      // It is placed by load alone.
+      // The entry is damaged, so the template's sandboxes are placed by load alone.
     }
   }
 }

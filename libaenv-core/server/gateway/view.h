@@ -10,7 +10,7 @@
 
 namespace aenv::gateway {
 
-// As much of a binding as routing takes.
+// The part of a binding that routing needs.
 struct Owner {
   cluster::NodeName node;
   bool stored = false;
@@ -21,7 +21,7 @@ struct Owner {
   }
 };
 
-// The cluster as etcd last told of it. It may be a moment behind, or far behind while etcd is away; nodes
+// The cluster as etcd last reported it. It may be a moment behind, or far behind while etcd is away; nodes
 // refuse what is not theirs, so that costs only time. Thread-safe.
 class ClusterView {
  public:
@@ -38,17 +38,17 @@ class ClusterView {
   [[nodiscard]] std::optional<Owner> find(const vm::VmId& id) const;
   [[nodiscard]] size_t sandbox_count() const;
   [[nodiscard]] std::vector<std::string> sandbox_ids() const;
-  // Members or not.
+  // These two include nodes that are no longer members.
   [[nodiscard]] std::vector<cluster::NodeName> nodes_with_stored() const;
   [[nodiscard]] std::vector<cluster::NodeName> nodes_with_unstored() const;
   // Whether a sandbox may have moved to this node since then.
   [[nodiscard]] bool has_gained_since(const cluster::NodeName& node, Clock::time_point time) const;
 
-  // By a template's name or its whole ID.
+  // Finds a template by its name or its whole ID.
   [[nodiscard]] std::optional<cluster::Requirements> requirements_of(const std::string& word) const;
 
  private:
-  // Some tens of bytes for each sandbox.
+  // The owner of every sandbox, in some tens of bytes for each.
   class Table {
    public:
     void apply(const cluster::KeyValue& change);
@@ -83,6 +83,7 @@ class ClusterView {
   void set_members(cluster::Members members);
 
   cluster::NodeClients& clients_;
+  // Keeps requests from reading the three members below while a mirror's thread changes them.
   mutable std::shared_mutex mutex_;
   std::shared_ptr<const cluster::Members> members_ = std::make_shared<const cluster::Members>();
   Table table_;

@@ -34,13 +34,13 @@ class Conversation final : public build::Observer, public Progress {
 
  private:
   build::Result make() {
-    auto order = client_.receive<service::BuildOrder>();
-    order.options.stop = client_gone_.get_token();
+    auto request = client_.receive<service::BuildRequest>();
+    request.options.stop = client_gone_.get_token();
     const std::jthread watcher([this](const std::stop_token& stop) { end_with_client(stop); });
     const store::Workspace workspace(node_.store);
-    context_.emplace(client_, std::move(order.context_root), workspace.folder() / "context",
+    context_.emplace(client_, std::move(request.context_root), workspace.folder() / "context",
                      node_.disk_reserve);
-    return node_.service.build(order.spec, order.options, *context_, *this, *this);
+    return node_.service.build(request.spec, request.options, *context_, *this, *this);
   }
 
   // A step that prints nothing would never notice that the client has gone, so this removes the VM that it
@@ -70,7 +70,7 @@ class Conversation final : public build::Observer, public Progress {
     started_.push_back(id);
   }
 
-  // Tells the context what the steps will read, so that it can ask for many files at once.
+  // Tells the context which files the steps will read, so that it can ask the client for many at once.
   void planned(const build::Plan& plan) override {
     const auto announce = [&](const build::FileSource& files) {
       if (files.stage) return;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/units.h"
 #include "server/common/reporting.h"
 
 namespace aenv::server::native {

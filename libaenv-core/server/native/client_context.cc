@@ -31,7 +31,7 @@ void check_entry(const build::TreeEntry& entry, const std::string& folder) {
 
 void BuildClient::tell(const service::BuildEvent& event) {
   const std::lock_guard lock(mutex_);
-  // Its output may be going to a pager.
+  // There is no deadline, since the client's output may be going to a pager.
   send_message(socket_, service::encode_body(event).json(), kPeer, Deadline::never());
 }
 
@@ -60,12 +60,12 @@ ClientContext::ClientContext(BuildClient& client, build::TreeEntry root, const P
   if (!root_.is_folder() || !root_.path.empty()) fail(ErrorCode::kDamaged, "the context is not a folder");
 }
 
-const ClientContext::Listing& ClientContext::listing_of(const build::TreeEntry& folder) {
+const ClientContext::FolderEntries& ClientContext::listing_of(const build::TreeEntry& folder) {
   if (const auto known = listings_.find(folder.path); known != listings_.end()) return known->second;
   client_.tell({.list = folder.path});
   auto answer = client_.receive<service::ContextAnswer>();
   if (answer.error) throw answer.error->to_error();
-  Listing listing;
+  FolderEntries listing;
   for (build::TreeEntry& node : answer.entries) {
     check_entry(node, folder.path);
     listed_bytes_ += sizeof node + 2 * node.path.size() + node.link_target.size();
@@ -85,7 +85,7 @@ std::vector<std::string> ClientContext::names(const build::TreeEntry& folder) {
 
 std::optional<build::TreeEntry> ClientContext::child(const build::TreeEntry& folder,
                                                      const std::string& name) {
-  const Listing& listing = listing_of(folder);
+  const FolderEntries& listing = listing_of(folder);
   const auto found = listing.find(name);
   return found == listing.end() ? std::nullopt : std::optional(found->second);
 }

@@ -9,7 +9,7 @@
 
 namespace aenv::server::native {
 
-// The command at the other end of a build. Any thread may tell it something, and one may ask.
+// The command at the other end of a build. Any thread may call `tell`, but only one may receive.
 class BuildClient {
  public:
   BuildClient(int socket, Milliseconds patience) : socket_(socket), patience_(patience) {}
@@ -37,7 +37,8 @@ class ClientContext final : public build::Tree {
   ClientContext(BuildClient& client, build::TreeEntry root, const Path& scratch_file,
                 const DiskReserve& reserve);
 
-  // Whoever opens this file will soon open those that are announced after it, so they are asked for together.
+  // Notes that the build will read this file. Opening a file also fetches those that were announced after it,
+  // in the same request.
   void announce(const build::TreeEntry& file);
 
   build::TreeEntry root() override { return root_; }
@@ -47,7 +48,7 @@ class ClientContext final : public build::Tree {
   [[nodiscard]] std::string explain_absence(const std::string& path) const override;
 
  private:
-  using Listing = std::map<std::string, build::TreeEntry>;
+  using FolderEntries = std::map<std::string, build::TreeEntry>;
   struct Content {
     uint64_t size_bytes = 0;
     size_t position = 0;  // in `announced_`
@@ -55,7 +56,7 @@ class ClientContext final : public build::Tree {
     std::optional<ErrorMessage> error;
   };
 
-  const Listing& listing_of(const build::TreeEntry& folder);
+  const FolderEntries& listing_of(const build::TreeEntry& folder);
   void fetch_from(size_t position);
   void receive(Content& content);
 
@@ -65,7 +66,7 @@ class ClientContext final : public build::Tree {
   const DiskReserve reserve_;
   uint64_t scratch_bytes_ = 0;
   uint64_t listed_bytes_ = 0;
-  std::map<std::string, Listing> listings_;
+  std::map<std::string, FolderEntries> listings_;
   std::map<std::string, Content> contents_;
   std::vector<std::string> announced_;
 };

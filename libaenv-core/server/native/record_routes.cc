@@ -1,4 +1,4 @@
-// What commands ask of any node: the meaning of words, and images and snapshots.
+// The native routes that any node can answer: finding VMs by name, and everything about images and snapshots.
 
 #include <algorithm>
 

@@ -5,15 +5,15 @@
 namespace aenv::server::native {
 namespace {
 
-constexpr std::chrono::minutes kLongestHold{10};
+constexpr std::chrono::minutes kMaxHold{10};
 constexpr uint32_t kMaxForks = 10'000;
 
 service::StartBody read_start(Call& call, uint32_t max_count) {
   auto body = call.read<service::StartBody>();
   if (body.count < 1 || body.count > max_count)
     fail(ErrorCode::kUsage, "count must be from 1 to {}", max_count);
-  if (body.hold.count() == 0 || body.hold > kLongestHold)
-    fail(ErrorCode::kUsage, "hold_ms must be from 1 ms to {} minutes", kLongestHold.count());
+  if (body.hold.count() == 0 || body.hold > kMaxHold)
+    fail(ErrorCode::kUsage, "hold_ms must be from 1 ms to {} minutes", kMaxHold.count());
   return body;
 }
 
@@ -52,7 +52,7 @@ void renew_hold(Call& call) { call.node.holds.renew(call.load_vm().id); }
 void keep(Call& call) {
   const vm::VmId id = call.load_vm().id;
   call.node.holds.keep(id);
-  // Its hold may have ended just before.
+  // If the hold ran out just before, the VM has been removed, and this throws.
   call.load_vm();
 }
 

@@ -3,17 +3,16 @@
 #include <atomic>
 #include <thread>
 
-#include "base/units.h"
 #include "http/tunnel.h"
 #include "server/native/call.h"
 
 namespace aenv::server::native {
 namespace {
 
-// Longer than a client tries to come back.
+// This is longer than a client goes on trying to reconnect.
 constexpr std::chrono::seconds kLingerTimeout{30};
 constexpr size_t kMaxLingering = 1024;
-constexpr std::chrono::minutes kLongestInterval{10};
+constexpr std::chrono::minutes kMaxInterval{10};
 
 std::vector<service::VmInfo> list_vms(Call& call) {
   std::vector<service::VmInfo> vms = call.service.list_vms(service::Listing::kAfterCleanUp, call.node.log);
@@ -31,8 +30,8 @@ std::string read_console(Call& call) { return call.service.read_console(call.loa
 vm::VmStats measure(Call& call) {
   const vm::VmId id = call.load_vm().id;
   const Milliseconds interval = call.read<service::MeasureBody>().interval;
-  if (interval > kLongestInterval)
-    fail(ErrorCode::kUsage, "the interval can be at most {} minutes", kLongestInterval.count());
+  if (interval > kMaxInterval)
+    fail(ErrorCode::kUsage, "the interval can be at most {} minutes", kMaxInterval.count());
   return call.service.measure_vms({id}, interval).at(0);
 }
 
@@ -60,13 +59,13 @@ store::RecordId recover(Call& call) {
 vm::Snapshot take_snapshot(Call& call) {
   const vm::VmId id = call.load_vm().id;
   const auto body = call.read<service::MakeRecordBody>();
-  // A command's rules became a limit here. They are to bind the snapshot's clones, as they would on its own
-  // host.
+  // The network rules that a client gave became the VM's limit. They must bind the snapshot's clones, as they
+  // would if the command had run locally.
   return call.service.snapshot(id, body.name, {.sync_guest = body.sync_guest, .passes_limit_on = true}, call);
 }
 
-// The guest ends a command whose connection closes, so this stays open until its client can have come back.
-// What arrives meanwhile is unconfirmed, and so is sent again.
+// The guest ends a command whose connection closes, so this keeps the connection open until the client has
+// had time to reconnect. Output that arrives meanwhile is not confirmed, so the guest sends it again.
 void linger(UniqueFd agent) try {
   static std::atomic<size_t> lingering = 0;
   const ScopeExit leave([] { --lingering; });
@@ -79,8 +78,8 @@ void linger(UniqueFd agent) try {
   // The time is up.
 }
 
-// With `again`, the command is under way already, and kPaused makes it wait for a VM that was paused on
-// request.
+// With the query parameter `again`, the client is reconnecting to a command that is under way. kPaused then
+// tells it to wait for a VM that was paused on request.
 UniqueFd connect(Call& call, const vm::VmRecord& record) {
   const auto check_not_paused = [&](const vm::VmRecord& now) {
     if (call.exchange.query("again") && now.state == vm::VmState::kPaused &&

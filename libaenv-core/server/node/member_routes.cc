@@ -50,16 +50,16 @@ void adopt(Node& node, Exchange& exchange, const Parameters& parameters) {
 
 // Starts one fork of a VM whose own node is full.
 void take_fork(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
-  const auto order = read_member_body<cluster::ForkRequest>(exchange);
-  const auto [parent, profile, manifest] = cluster::MigrationRecord::decode(order.parent);
+  const auto fork = read_member_body<cluster::ForkRequest>(exchange);
+  const auto [parent, profile, manifest] = cluster::MigrationRecord::decode(fork.parent);
   // A full node need not fetch anything.
   node.capacity.admit(1, parent.checkpoint.machine.memory_bytes);
   store::Workspace workspace(node.store);
   const store::RecordId snapshot = cluster_of(node).require_repository().pull(workspace, manifest);
 
   service::StartRequest request =
-      start_request_of(exchange, vm::inherit({.lifetime = order.lifetime}, vm::spec_of(parent, profile)));
-  request.key = {order.request_key, order.attempt};
+      start_request_of(exchange, vm::inherit({.lifetime = fork.lifetime}, vm::spec_of(parent, profile)));
+  request.key = {fork.request_key, fork.attempt};
   const auto vms = node.service.start_here(store::resolve(node.store, snapshot.hex()), request, node.log);
   const cluster::ForkReply reply{vms->ids().at(0)};
   vms->keep();
@@ -72,18 +72,19 @@ void check_sandbox(Node& node, Exchange& exchange, const Parameters& parameters)
   exchange.reply(204);
 }
 
-// For one whose node has gone.
+// Removes a sandbox whose node has gone.
 void forget_sandbox(Node& node, Exchange& exchange, const Parameters& parameters) {
   const vm::VmId id = parse_vm_id(parameters[0]);
   cluster::EtcdOwnership& ownership = cluster_of(node).ownership;
   const service::VmLock lock = ownership.lock(id);
   if (!ownership.unbind(lock)) fail(ErrorCode::kNotFound, "no sandbox '{}'", id.text());
-  // It may have moved here just now.
+  // The sandbox may have moved to this node just now.
   ownership.drop_copy(lock);
   exchange.reply(204);
 }
 
-// What is stored stays, and so does the last pause of what was running.
+// Forgets the volumes and the running sandboxes of a node that has gone for good. Its stored sandboxes stay,
+// and so does the last pause of each running one.
 void forget_node(Node& node, Exchange& exchange, const Parameters& parameters) {
   cluster::Cluster& cluster = cluster_of(node);
   const auto name = cluster::NodeName::parse(parameters[0]);

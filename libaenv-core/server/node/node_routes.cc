@@ -9,12 +9,11 @@
 #include "base/json.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "base/uuid.h"
 #include "base/version.h"
 #include "cluster/cluster.h"
 #include "server/common/route.h"
 #include "server/common/sandboxes.h"
-#include "server/e2b/templates.h"
-#include "service/uuid.h"
 
 namespace aenv::server {
 namespace {
@@ -48,7 +47,7 @@ Json describe_machine(const utsname& host) {
           {"cpuModelName", fact("model name")}};
 }
 
-// The one that holds the state directory.
+// Describes the disk that holds the state directory.
 Json describe_disk(const store::Store& store) {
   struct statvfs disk {};
   ::statvfs(store.root().c_str(), &disk);
@@ -83,9 +82,9 @@ Json describe_node(Node& node, const Exchange& exchange) {
   const service::HostMemory memory = service::HostMemory::measure();
   const service::Metrics::Outcomes starts = node.metrics.outcomes("start");
   return {{"id", node.cluster ? node.cluster->name().text() : host.nodename},
-          {"serviceInstanceID", service::as_uuid(sha256(ProcessId::self().to_string()).hex())},
+          {"serviceInstanceID", format_uuid(sha256(ProcessId::self().to_string()).hex())},
           {"clusterID",
-           service::as_uuid((node.cluster ? sha256("id:" + node.cluster->secret.text()) : Digest()).hex())},
+           format_uuid((node.cluster ? sha256("id:" + node.cluster->secret.text()) : Digest()).hex())},
           {"version", kVersion},
           {"commit", ""},
           {"status", node.cluster && node.cluster->draining ? "draining" : "ready"},

@@ -1,6 +1,5 @@
 #include "server/node/router.h"
 
-#include "base/json.h"
 #include "base/text.h"
 #include "cluster/node_clients.h"
 #include "server/common/reporting.h"
@@ -24,7 +23,7 @@ const Routes& all_routes() {
   return all;
 }
 
-// A gateway has checked the key, and says what it found.
+// A request from a gateway has no key. The gateway has checked it, and a header says what it found.
 void check_access(const Node& node, const Exchange& exchange, Access access) {
   const std::string caller =
       exchange.stream().is_mutual() ? exchange.header(cluster::kCallerHeader).value_or("") : "";
