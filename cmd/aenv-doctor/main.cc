@@ -13,7 +13,7 @@ namespace aenv {
 namespace {
 
 std::vector<vm::Finding> examine(const cli::Args& args) {
-  // It is about this host, whatever server is chosen.
+  // The doctor examines this host, whatever server is chosen.
   if (args.is_remote())
     cli::print_warning(fmt::format("this is about this host, but {} has chosen a server for the commands",
                                    client::who_chose_server()));

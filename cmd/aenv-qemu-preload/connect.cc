@@ -1,5 +1,5 @@
 // A QEMU that has no namespaces may not call connect(2), with which it could reach any socket of its user's.
-// This gets it the connections to its disks from the supervisor instead; see vmm/socket_broker.h.
+// This gets it the connections to its disks from the supervisor instead; see vmm/qemu/socket_broker.h.
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -11,7 +11,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "vmm/qemu_preload.h"
+#include "vmm/qemu/preload.h"
 
 namespace {
 

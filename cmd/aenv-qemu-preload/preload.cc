@@ -16,7 +16,7 @@
 #include <cstdarg>
 #include <cstring>
 
-#include "vmm/qemu_preload.h"
+#include "vmm/qemu/preload.h"
 
 namespace {
 

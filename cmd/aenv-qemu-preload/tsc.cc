@@ -1,8 +1,8 @@
 // Gives an emulated guest the time stamp counter of the host that it was booted on.
 //
 // Under emulation, a guest's RDTSC is the host's, and its kernel measured the rate once, at boot. Restored on
-// a host with another rate, all its clocks would run wrong. So there the kernel is told to fault on RDTSC in
-// QEMU, and the handler answers from the monotonic clock at the guest's own rate.
+// a host with another rate, all its clocks would run wrong. So on such a host the kernel is told to fault on
+// RDTSC in QEMU, and the handler answers from the monotonic clock at the guest's own rate.
 
 #include <dlfcn.h>
 #include <sys/auxv.h>
@@ -20,7 +20,7 @@
 #include <cstring>
 #include <ctime>
 
-#include "vmm/qemu_preload.h"
+#include "vmm/qemu/preload.h"
 
 namespace {
 

@@ -10,7 +10,7 @@
 #include "image/kernel/kernel.h"
 #include "vm/ops/lifecycle.h"
 #include "vm/ops/snapshot.h"
-#include "vmm/host.h"
+#include "vmm/host/host.h"
 
 namespace aenv::build {
 namespace {
@@ -20,12 +20,13 @@ using CommandWords = std::vector<std::string>;
 constexpr std::chrono::seconds kAnswerTimeout{60};
 constexpr std::chrono::seconds kUsualHealthTimeout{30};
 constexpr Milliseconds kFirstPause{50};
-constexpr Milliseconds kLongestPause{1000};
+constexpr Milliseconds kMaxPause{1000};
 // With no check, this is how long a start command has to fail.
 constexpr Milliseconds kUncheckedWait{1000};
 constexpr size_t kMaxCheckOutputBytes = 4096;
 
-// The kernel, agent, VMM and accelerator that a boot would use today, and what it is asked for.
+// Adds to the key the kernel, agent, VMM and accelerator that a boot would use today, and the size and drives
+// that the build asks for.
 void add_machine(Key& key, const Site& site) {
   const vm::VmSpec& machine = site.spec.machine;
   const vm::Shape& shape = machine.shape;
@@ -59,7 +60,7 @@ Digest key_of(const Site& site, const store::Entry& image, const ServicePlan& se
   return key.finish();
 }
 
-// It may be from another processor, by way of a CI cache.
+// A cached snapshot may be from another processor, by way of a CI cache.
 bool can_restore(const Site& site, const store::Entry& snapshot) try {
   std::ignore = vmm::Host(site.store, site.settings).match(snapshot.record.guest.value().machine);
   return true;
@@ -67,9 +68,9 @@ bool can_restore(const Site& site, const store::Entry& snapshot) try {
   return false;
 }
 
-class Launch {
+class ServiceStarter {
  public:
-  Launch(Site& site, const store::Entry& image, const ServicePlan& service, vm::VmId vm)
+  ServiceStarter(Site& site, const store::Entry& image, const ServicePlan& service, vm::VmId vm)
       : site_(site), defaults_(image.record.defaults), service_(service), vm_(std::move(vm)) {}
 
   void run() {
@@ -85,7 +86,7 @@ class Launch {
     start_is_running();
   }
 
-  // What the start command has printed so far, and then what the last failed check did.
+  // Shows what the start command has printed so far, and then the output of the last failed check.
   void show_output() {
     const auto show = [&](std::string_view bytes) { site_.output.add(bytes); };
     if (started_) {
@@ -112,7 +113,8 @@ class Launch {
                    .command;
   }
 
-  // Throws if it has failed. One that succeeds may have left a daemon behind.
+  // Throws if the start command has failed. A command that has exited with success may have left a daemon
+  // behind.
   bool start_is_running() {
     if (!started_) return false;
     const auto commands =
@@ -133,10 +135,10 @@ class Launch {
     return call_guest(site_.store, vm_, run, deadline, -1, keep_end).value();
   }
 
-  // Why it is not ready, if it is not.
+  // Why the service is not ready, if it is not.
   std::optional<std::string> check(Deadline deadline) {
-    // The last attempt has time to give its reason too.
-    deadline = std::max(deadline, Deadline::after(kLongestPause));
+    // Even the last attempt gets enough time to fail with a reason of its own.
+    deadline = std::max(deadline, Deadline::after(kMaxPause));
     if (const auto port = site_.spec.service.ready_port) {
       const agent::Exit exit =
           attempt({.argv = {"build", "listening", std::to_string(*port)}, .builtin = true}, deadline);
@@ -154,7 +156,7 @@ class Launch {
     site_.progress.begin("waiting until ready", 0, Progress::Unit::kItems);
     const Milliseconds timeout = site_.spec.service.ready_timeout;
     const Deadline deadline = std::min(Deadline::after(timeout), site_.options.deadline);
-    for (Milliseconds pause = kFirstPause;; pause = std::min(pause * 3 / 2, kLongestPause)) {
+    for (Milliseconds pause = kFirstPause;; pause = std::min(pause * 3 / 2, kMaxPause)) {
       const auto reason = check(deadline);
       if (!reason) return check_output_.clear();
       start_is_running();
@@ -228,13 +230,13 @@ store::RecordId make_snapshot(Site& site, const store::Entry& image, const Servi
   vm::NewVms vms = vm::start_vms(site.store, site.settings, image, options, {}, site.progress);
   site.observer.vm_started(vms.ids().front());
   const vm::VmId vm = vms.ids().front();
-  Launch launch(site, image, service, vm);
+  ServiceStarter starter(site, image, service, vm);
   site.output.clear();
   try {
-    launch.run();
+    starter.run();
   } catch (Error& error) {
     try {
-      launch.show_output();
+      starter.show_output();
       error = with_denials(error, describe_denials(site, vm));
     } catch (const Error&) {
       // The guest may be what failed.
@@ -245,11 +247,12 @@ store::RecordId make_snapshot(Site& site, const store::Entry& image, const Servi
         {site.output.last_lines(), site.options.keep_failed ? std::optional(vm) : std::nullopt});
     throw;
   }
-  launch.show_output();
+  starter.show_output();
   const std::string denials = describe_denials(site, vm);
   if (!denials.empty()) site.progress.warn(fmt::format("{}: it passed, but {}", title, denials));
   const store::RecordId id = vm::create_snapshot(site.workspace, vm, {}, site.progress).id;
-  site.workspace.lease({&id, 1});  // until now, the VM has kept it
+  // Until now, the VM's record has kept the snapshot from collection.
+  site.workspace.lease({&id, 1});
   // The key is taken again, since the boot may have shown that this host needs a fallback.
   site.cache.save(key_of(site, image, service, network, vm::load_vm(site.store, vm).online), id);
   return id;

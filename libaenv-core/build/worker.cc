@@ -11,6 +11,7 @@
 #include "storage/layer/discard.h"
 #include "vm/ops/lifecycle.h"
 #include "vm/ops/supervisor_client.h"
+#include "vmm/host/drivers.h"
 
 namespace aenv::build {
 namespace {
@@ -40,7 +41,7 @@ std::string_view likely_cause(uint32_t status, const vm::VmRecord& vm) {
              : "";
 }
 
-// Of a root filesystem that is frozen.
+// Asks the guest for the free ranges of its root filesystem, which must be frozen.
 std::vector<layer::ByteRange> ask_free_space(const store::Store& store, const vm::VmId& id) {
   std::string list;
   const auto exit = call_guest(store, id, agent::Run{.argv = {"build", "free-space"}, .builtin = true},
@@ -135,7 +136,7 @@ void Worker::run_place_job(const guest::PlaceRequest& request, const std::functi
     const UniqueFd output = std::move(pipe.write_end);
     write_input(output.get());
   } catch (const Error& error) {
-    // If the guest stopped reading, it knows why.
+    // If the guest stopped reading, its own error says why, so throw that.
     if (error.error_number() == EPIPE) receiving.get();
     throw;
   }
@@ -154,9 +155,9 @@ Digest Worker::seal(const std::string& title) {
   const auto outcome = vm::ask_or_hold(site_.store, id_, vm::CutDisks{title}, LockMode::kShared);
   if (outcome.held) fail(ErrorCode::kFailed, "VM {} was paused", id_.text());
   const vm::Checkpoint& cut = outcome.reply;
-  // Firecracker passes no discards on, so the layer still holds the files that the step deleted.
+  // If the VMM drops discards, the layer still holds the files that the step deleted.
   std::vector<layer::ByteRange> unused;
-  if (cut.machine.vmm == "firecracker") unused = ask_free_space(site_.store, id_);
+  if (vmm::traits_of(cut.machine).drops_discards) unused = ask_free_space(site_.store, id_);
   run_job("thaw");
   const vm::Chain& chain = cut.disks[0].layers;
   // Freezing writes the superblock, so there is always a layer. A second would be someone else's snapshot.
@@ -171,8 +172,8 @@ Digest Worker::seal(const std::string& title) {
                            open_file(trimmed, O_WRONLY | O_CREAT | O_EXCL).get(), "a step's layer");
     file = trimmed;
   }
-  // Also those that this step was not given: an earlier one may have left them in a cache, or the context may
-  // hold their files.
+  // Secrets that this step was not given are looked for too: an earlier step may have left them in a cache,
+  // or the context may hold their files.
   for (const auto& [id, secret] : site_.options.secrets) {
     if (secret.may_be_stored || !holds_secret(file, secret)) continue;
     fail(ErrorCode::kFailed,

@@ -7,7 +7,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "storage/store/volume.h"
-#include "vmm/host.h"
+#include "vmm/host/host.h"
 
 namespace aenv::cli {
 namespace {
@@ -34,6 +34,21 @@ std::vector<std::string> vms_on_server() {
 std::vector<std::string> joined(std::vector<std::string> first, const std::vector<std::string>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
+}
+
+Option vmm_option() {
+  const std::vector<std::string> words = joined({"auto"}, vmm::vmm_names());
+  const std::string help =
+      fmt::format("{} or {}", join({words.begin(), words.end() - 1}, ", "), words.back());
+  return {"--vmm", "VMM", help, {.words = words}};
+}
+
+Option accel_option() {
+  const std::vector<std::string> words = joined({"auto"}, vmm::accelerator_names());
+  std::vector<std::string> native = words;
+  std::erase(native, vmm::emulator().name);
+  const std::string help = fmt::format("{}, or {} for emulation", join(native, ", "), vmm::emulator().name);
+  return {"--accel", "ACCEL", help, {.words = words}};
 }
 
 template <typename Parse>
@@ -113,17 +128,13 @@ std::vector<Option> start_options() {
 }
 
 std::vector<Option> machine_options() {
-  return std::vector<Option>{
-             {"--cpus", "N", "virtual CPUs (default 1)"},
-             {"--memory", "SIZE", "guest memory (default 1G)"},
-             {"--disk-iops", "N", "at most this many requests a second, for each disk"},
-             {"--disk-rate", "SIZE", "at most this many bytes a second, for each disk"},
-             {"--vmm", "VMM", "auto, firecracker or qemu", {.words = {"auto", "firecracker", "qemu"}}},
-             {"--accel",
-              "ACCEL",
-              "auto, kvm, pvm, or tcg for emulation",
-              {.words = {"auto", "kvm", "pvm", "tcg"}}},
-             {"--kernel", "KERNEL", "one from `aenv-vm kernel ls`"}} +
+  return std::vector<Option>{{"--cpus", "N", "virtual CPUs (default 1)"},
+                             {"--memory", "SIZE", "guest memory (default 1G)"},
+                             {"--disk-iops", "N", "at most this many requests a second, for each disk"},
+                             {"--disk-rate", "SIZE", "at most this many bytes a second, for each disk"},
+                             vmm_option(),
+                             accel_option(),
+                             {"--kernel", "KERNEL", "one from `aenv-vm kernel ls`"}} +
          guest_network_options();
 }
 

@@ -4,7 +4,7 @@
 #include "cluster/background.h"
 #include "cluster/cluster.h"
 #include "vm/ops/start.h"
-#include "vmm/host.h"
+#include "vmm/host/host.h"
 
 namespace aenv::cluster {
 namespace {
@@ -14,15 +14,14 @@ constexpr Milliseconds kBeatInterval{500};
 std::vector<NodePlatform> find_platforms(const ThisNode& node) {
   const vmm::Host host(node.service.store(), node.service.settings());
   std::vector<NodePlatform> platforms;
-  for (const vmm::Preference& preference :
-       {vmm::Preference{"firecracker", "kvm"}, {"firecracker", "pvm"}, {"qemu", "kvm"}, {"qemu", "tcg"}}) {
+  for (const vmm::Preference& preference : vmm::all_combinations()) {
     try {
       const store::Machine machine =
           host.choose(preference, vm::kDefaultCpus, vm::kDefaultMemoryBytes).machine;
       platforms.push_back({machine.vmm, machine.vmm_version, machine.accel, machine.cpu_features,
                            machine.architecture, machine.host_cpu, machine.host_kernel});
     } catch (const Error&) {
-      // `aenv doctor` says why.
+      // This host lacks the combination, and `aenv doctor` says why.
     }
   }
   return platforms;
@@ -46,7 +45,8 @@ Heartbeat::Heartbeat(ThisNode node, http::Url url, std::chrono::seconds lease)
       info_(describe_node(node, std::move(url))),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-// A remote layer counts too: it is there because something was started from it.
+// Lists the newest layers in `info_`. A remote layer counts too: it is there because something was started
+// from it.
 void Heartbeat::refresh_layers() {
   const Path folder = node_.cluster.store.layers();
   const auto changed = std::filesystem::last_write_time(folder);

@@ -7,8 +7,8 @@
 
 namespace aenv::cluster {
 
-// Keeps the node a member, and what it publishes current, on a thread of its own. It leaves the cluster when
-// it ends.
+// Renews the node's lease and publishes its NodeInfo and Load, on a thread of its own. The node leaves the
+// cluster when this object ends.
 class Heartbeat {
  public:
   // Members reach the node at `url`.

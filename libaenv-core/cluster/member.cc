@@ -4,8 +4,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
-#include "vmm/cpu.h"
-#include "vmm/host.h"
+#include "vmm/host/host.h"
 
 namespace aenv::cluster {
 
@@ -121,7 +120,7 @@ void apply(Members& members, const KeyValue& change) {
   if (!name || (change.key != node_info_key(*name) && change.key != load_key(*name))) return;
   const auto old = find_member(members, *name);
   const auto place = old ? members.erase(place_of(members, *name)) : place_of(members, *name);
-  // Its two keys come in this order, and go together.
+  // A node writes its info before its load, and both keys are deleted together.
   const bool is_info = change.key == node_info_key(*name);
   if (change.modified == Revision{} || (!old && !is_info)) return;
   try {
@@ -133,7 +132,7 @@ void apply(Members& members, const KeyValue& change) {
     }
     members.insert(place, std::make_shared<const Member>(std::move(member)));
   } catch (const std::exception&) {
-    // It is left out.
+    // A node whose value cannot be parsed stays out of the list.
   }
 }
 

@@ -9,7 +9,7 @@
 // What a node says about itself, for as long as its lease lasts.
 namespace aenv::cluster {
 
-// Fit for a key, a path and a header.
+// A node's name, which is safe to use in an etcd key, a path and an HTTP header.
 class NodeName {
  public:
   NodeName() = default;
@@ -28,7 +28,8 @@ class NodeName {
 // Text that is no name reads as the empty name, which no node has.
 void serialize(Codec& codec, NodeName& name);
 
-// The start of a layer's digest. Two layers may share one, which costs only a poorer choice.
+// The start of a layer's digest. Two layers may share one, which at worst places a VM on a less suitable
+// node.
 enum class LayerMark : uint32_t {};
 LayerMark mark_of(const Digest& layer);
 
@@ -44,17 +45,17 @@ struct NodePlatform {
   std::string host_kernel;
 };
 
-// The part that seldom changes.
+// What a node publishes that seldom changes. Load has the rest.
 struct NodeInfo {
   static constexpr size_t kMaxLayers = 1024;
 
-  http::Url url;  // for members
+  http::Url url;  // where other members reach it
   unsigned cpus = 1;
   uint64_t memory_bytes = 0;
   uint64_t max_promised_bytes = 0;
   std::optional<uint64_t> max_sandboxes;
   std::vector<NodePlatform> platforms;
-  // Sorted: the layers most recently used of which it has all or a part.
+  // The most recently used layers of which the node has all or a part, sorted by their marks.
   std::vector<LayerMark> layers;
 };
 
@@ -73,7 +74,7 @@ struct Member {
   Load load;
 
   [[nodiscard]] bool holds(LayerMark layer) const { return std::ranges::binary_search(info.layers, layer); }
-  // Whether it can restore a snapshot of that machine.
+  // Whether the node can restore a snapshot of that machine.
   [[nodiscard]] bool can_run(const store::Machine& machine) const;
 };
 
@@ -86,7 +87,7 @@ std::string node_info_key(const NodeName& name);
 std::string load_key(const NodeName& name);
 void serialize(Codec& codec, NodeInfo& info);
 void serialize(Codec& codec, Load& load);
-// Takes in a change to one of those keys. A node whose words make no sense is left out.
+// Applies a change of one of those two keys to the list. A node whose value cannot be parsed is left out.
 void apply(Members& members, const KeyValue& change);
 
 }  // namespace aenv::cluster

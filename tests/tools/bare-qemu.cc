@@ -18,10 +18,10 @@
 #include "guest/protocol/session.h"
 #include "image/kernel/kernel.h"
 #include "storage/store/store.h"
-#include "vmm/boot.h"
-#include "vmm/host.h"
-#include "vmm/qemu.h"
-#include "vmm/qmp.h"
+#include "vmm/driver/boot.h"
+#include "vmm/host/host.h"
+#include "vmm/qemu/qemu.h"
+#include "vmm/qemu/qmp.h"
 
 using namespace aenv;
 
@@ -166,7 +166,8 @@ int main(int argc, char** argv) try {
   const store::Store store = store::Store::open(store::Store::locate({}));
   const store::Settings settings = store::Settings::load(store);
   const vmm::Platform platform =
-      vmm::Host(store, settings).choose({"qemu", vmm::Preference::from(settings).accel}, 1, kGiB);
+      vmm::Host(store, settings)
+          .choose({std::string(vmm::kQemuDriver.name), vmm::Preference::from(settings).accel}, 1, kGiB);
   words.at(0) == "save" ? save(platform, words) : restore(platform, words);
   return 0;
 } catch (const std::exception& error) {

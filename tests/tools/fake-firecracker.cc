@@ -19,7 +19,7 @@
 #include "base/socket.h"
 #include "fake-firecracker/guest.h"
 #include "fake-firecracker/specification.h"
-#include "vmm/version.h"
+#include "vmm/driver/version.h"
 
 namespace aenv::test {
 namespace {
@@ -170,7 +170,7 @@ class Firecracker {
     paused_ = paused;
   }
 
-  // The host's side is not told.
+  // The host's side of the connection is not told.
   void reset_vsock() {
     lost_links_.push_back(std::move(link_));
     vsock_was_reset_ = true;

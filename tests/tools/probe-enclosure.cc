@@ -16,7 +16,7 @@
 
 #include "base/error.h"
 #include "base/socket.h"
-#include "vmm/enclosure.h"
+#include "vmm/jail/enclosure.h"
 
 namespace aenv::test {
 namespace {
@@ -90,7 +90,7 @@ int enclose(vmm::Strictness strictness, bool with_tkill) {
       ::listen(abstract.get(), 1) != 0 || !at_address(::bind, datagram.get(), "datagram")) {
     fail_errno("making the sockets");
   }
-  vmm::Enclosure enclosure(folder / "vmm", {.accel = "tcg", .cpus = 1}, {strictness, {}});
+  vmm::Enclosure enclosure(folder / "vmm", {.cpus = 1}, {strictness, {}});
   enclosure.expose_shared("memory", folder / "shared");
   if (with_tkill) enclosure.allow_tkill();
   // A socket's path is short, which the working directory's need not be.

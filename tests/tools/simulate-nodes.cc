@@ -40,7 +40,7 @@ struct Node {
   std::atomic<uint64_t> sandboxes = 0;
 };
 
-// Its summary is full, and one in four has the template.
+// A simulated node lists as many layers as it may, and one node in four has the template's.
 cluster::NodeInfo describe(size_t number, uint16_t port, const store::Record& base) {
   cluster::NodeInfo about{
       .url = {true, net::Address::v4(kFirstAddress + static_cast<uint32_t>(number)).text(), port},

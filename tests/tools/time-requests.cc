@@ -1,7 +1,6 @@
-// time-requests
-// Sends the requests on stdin one after another, over connections that it keeps, and prints for each its URL
-// and how many milliseconds it took. One that fails ends it. A request is a line of JSON with "url" and
-// "target", and perhaps "method", "headers" and "body".
+// time-requests Sends the requests on stdin one after another, over connections that it keeps, and prints for
+// each its URL and how many milliseconds it took. A request that fails ends the program. A request is a line
+// of JSON with "url" and "target", and perhaps "method", "headers" and "body".
 
 #include <csignal>
 #include <iostream>

@@ -1,6 +1,6 @@
-// Usage: trim-vm VM-ID EXPORT SLOT
-// Discards what a running guest has deleted, as the supervisor of a Firecracker does before each snapshot.
-// With this a real guest kernel can be tested under QEMU, where nothing else would ask for it.
+// Usage: trim-vm VM-ID EXPORT SLOT Discards what a running guest has deleted, as the supervisor of a VMM that
+// drops discards does before each snapshot. With this a real guest kernel can be tested under QEMU, where
+// nothing else would ask for it.
 
 #include "base/socket.h"
 #include "base/units.h"

@@ -44,8 +44,8 @@ std::string ArchiveReader::read() {
   std::string content;
   for (;;) {
     const size_t size = content.size();
-    if (size > kLargestFileBytes) {
-      fail(ErrorCode::kDamaged, "it expands to more than {}", format_size(kLargestFileBytes));
+    if (size > kMaxFileBytes) {
+      fail(ErrorCode::kDamaged, "it expands to more than {}", format_size(kMaxFileBytes));
     }
     content.resize(size + kStepBytes);
     const la_ssize_t count = archive_read_data(archive_.get(), content.data() + size, kStepBytes);

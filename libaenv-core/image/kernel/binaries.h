@@ -10,15 +10,15 @@
 namespace aenv::kernel {
 
 // A vmlinux with all its debugging information is about half of this.
-constexpr uint64_t kLargestFileBytes = 2 * kGiB;
+constexpr uint64_t kMaxFileBytes = 2 * kGiB;
 
 // Undoes gzip, xz, zstd, lz4, lzma or bzip2. Other bytes come back as they are.
 std::string decompress(std::string_view bytes);
 
-// The x86-64 ELF file that `file` is, or holds as a bzImage or in compressed form.
+// The kernel's ELF file, which `file` is, or holds as a bootable image or in compressed form.
 std::string extract_vmlinux(std::string_view file);
 
-// As `uname -r` would give it.
+// The kernel's version, as `uname -r` would give it.
 std::string version_of(std::string_view vmlinux);
 
 struct ModuleInfo {

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "base/arch.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "image/kernel/archive_reader.h"
@@ -13,14 +14,14 @@
 namespace aenv::kernel {
 namespace {
 
-struct Driver {
+struct GuestDriver {
   std::string_view module;
   // For a driver that a guest cannot boot without: text that shows it to be built in.
   std::string_view built_in_mark;
 };
 
 // ext4 asks for its checksum by algorithm at run time, so that is not among its dependencies.
-constexpr std::array<Driver, 8> kDrivers{{
+constexpr std::array<GuestDriver, 8> kGuestDrivers{{
     {"virtio_mmio", "virtio-mmio"},
     {"virtio_blk", "virtio_blk"},
     {"virtio_console"},
@@ -36,7 +37,7 @@ struct Candidate {
   Path path;
   std::optional<std::string> content;
 
-  [[nodiscard]] std::string read() const { return content ? *content : read_file(path, kLargestFileBytes); }
+  [[nodiscard]] std::string read() const { return content ? *content : read_file(path, kMaxFileBytes); }
 };
 
 struct Candidates {
@@ -44,7 +45,7 @@ struct Candidates {
   std::multimap<std::string, Candidate> modules;
 };
 
-// Linux makes no difference between "-" and "_" in these.
+// Linux makes no difference between "-" and "_" in the names of modules.
 std::string canonical_name(std::string name) {
   std::ranges::replace(name, '-', '_');
   return name;
@@ -60,8 +61,8 @@ bool is_image_name(const Path& path) {
   const std::string name = path.filename();
   // Fedora keeps a unified kernel image and checksums under such names.
   if (name.ends_with(".efi") || name.ends_with(".hmac")) return false;
-  return name == "vmlinuz" || name == "vmlinux" || name == "bzImage" || name.starts_with("vmlinuz-") ||
-         name.starts_with("vmlinux-");
+  return name == "vmlinuz" || name == "vmlinux" || name == arch::kBootImageName ||
+         name.starts_with("vmlinuz-") || name.starts_with("vmlinux-");
 }
 
 void add(Candidates& found, Candidate file) {
@@ -88,7 +89,7 @@ void search_archive(std::string_view archive, Candidates& found) {
     if (!module_name(*path) && !is_image_name(*path)) continue;
     std::string content = files.read();
     held_bytes += content.capacity();
-    if (held_bytes > 2 * kLargestFileBytes) fail(ErrorCode::kDamaged, "it is too large for a kernel package");
+    if (held_bytes > 2 * kMaxFileBytes) fail(ErrorCode::kDamaged, "it is too large for a kernel package");
     add(found, {.path = *path, .content = std::move(content)});
   }
 }
@@ -103,7 +104,7 @@ void search_debian_package(std::string_view package, Candidates& found) {
 void search(const Path& source, Candidates& found) {
   std::error_code ignored;  // reading it reports the same
   if (std::filesystem::is_directory(source, ignored)) return search_tree(source, found);
-  std::string file = read_file(source, kLargestFileBytes);
+  std::string file = read_file(source, kMaxFileBytes);
   if (file.starts_with("!<arch>\n")) {
     with_context(source.native(), [&] { search_debian_package(file, found); });
   } else if (file.starts_with("\xed\xab\xee\xdb")) {
@@ -164,7 +165,7 @@ Parts assemble(const Candidates& found) {
   Parts parts{.vmlinux = extract_vmlinux(only_image(found).read())};
   parts.version = version_of(parts.vmlinux);
   ModulePicker picker(found, parts);
-  for (const Driver& driver : kDrivers) {
+  for (const GuestDriver& driver : kGuestDrivers) {
     if (picker.pick(std::string(driver.module))) continue;
     if (parts.vmlinux.find(driver.built_in_mark) != std::string::npos) continue;
     fail(ErrorCode::kDamaged, "Linux {} has no {} driver built in; give its modules with --modules",

@@ -1,6 +1,5 @@
 #include "image/kernel/import.h"
 
-#include "base/json.h"
 #include "base/random.h"
 #include "base/sha256.h"
 #include "image/kernel/binaries.h"
@@ -23,15 +22,13 @@ Digest id_of(const Parts& parts) {
 
 void write_files(const Parts& parts, const Digest& id, const Path& folder) {
   make_directories(folder / layout::kModules);
-  Json names = Json::array();
+  layout::KernelRecord record{.id = id, .version = parts.version};
   for (const Module& module : parts.modules) {
     write_file_atomically(layout::module(folder, module.name), module.elf);
-    names.push_back(module.name);
+    record.modules.push_back(module.name);
   }
   write_file_atomically(folder / layout::kImage, parts.vmlinux);
-  const Json record{
-      {"format", layout::kRecordFormat}, {"id", id}, {"version", parts.version}, {"modules", names}};
-  write_file_atomically(folder / layout::kRecord, dump_json(record, 2) + "\n");
+  write_file_atomically(folder / layout::kRecord, to_json_text(record, 2) + "\n");
 }
 
 }  // namespace

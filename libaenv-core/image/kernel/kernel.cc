@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/id_prefix.h"
-#include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "image/kernel/layout.h"
@@ -22,7 +21,7 @@ Kernel find_default(const store::Store& store) {
        "-r)`, or give that a kernel's packages");
 }
 
-bool answers_to(const Listed& listed, std::string_view ref, bool may_be_id) {
+bool matches_ref(const Listed& listed, std::string_view ref, bool may_be_id) {
   if (ref == listed.kernel.version || std::ranges::find(listed.names, ref) != listed.names.end()) return true;
   const std::string digits = to_lower(ref.starts_with("sha256:") ? ref.substr(7) : ref);
   return may_be_id && may_be_id_prefix(digits) && listed.kernel.id.hex().starts_with(digits);
@@ -47,19 +46,10 @@ std::optional<Digest> read_pointer(const Path& path) {
 
 Kernel load(const Path& folder) {
   const Path path = folder / layout::kRecord;
-  const Json record = parse_json(read_file(path), path.native());
-  return decoding(path.native(), [&] {
-    if (record.at("format") != layout::kRecordFormat) {
-      fail(ErrorCode::kDamaged, "this kernel was imported by a newer aenv");
-    }
-    Kernel kernel{.id = record.at("id").get<Digest>(),
-                  .version = record.at("version").get<std::string>(),
-                  .image = folder / layout::kImage};
-    for (const Json& name : record.at("modules")) {
-      kernel.modules.push_back(layout::module(folder, name.get<std::string>()));
-    }
-    return kernel;
-  });
+  const auto record = from_json_text<layout::KernelRecord>(read_file(path), path.native());
+  Kernel kernel{.id = record.id, .version = record.version, .image = folder / layout::kImage};
+  for (const std::string& name : record.modules) kernel.modules.push_back(layout::module(folder, name));
+  return kernel;
 }
 
 Listing list(const store::Store& store) {
@@ -97,7 +87,7 @@ Kernel find(const store::Store& store, std::optional<std::string_view> ref) {
   if (!ref) return find_default(store);
   auto [matches, problems] = list(store);
   const bool may_be_id = ref->starts_with("sha256:") || store::stands_for_id(store, *ref);
-  std::erase_if(matches, [&](const Listed& listed) { return !answers_to(listed, *ref, may_be_id); });
+  std::erase_if(matches, [&](const Listed& listed) { return !matches_ref(listed, *ref, may_be_id); });
   if (matches.empty() && !problems.empty())
     fail(ErrorCode::kDamaged, "there is no kernel '{}' that can be read: {}", *ref, problems.front());
   if (matches.empty())

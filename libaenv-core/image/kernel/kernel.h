@@ -12,6 +12,7 @@ namespace aenv::store {
 class Store;
 }
 
+// Guest kernels: finding one in the state directory, and importing one from a distribution's packages.
 namespace aenv::kernel {
 
 // A guest kernel is a folder that never changes: vmlinux, modules/NAME.ko and a record, kernel.json.

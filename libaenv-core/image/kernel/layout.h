@@ -1,11 +1,12 @@
 #pragma once
 
+#include "base/codec.h"
+#include "base/error.h"
 #include "storage/store/store.h"
 
 // Where kernels live. kernels/HEX/ is a kernel; kernels/names/NAME and kernels/default each hold an ID.
 namespace aenv::kernel::layout {
 
-constexpr int kRecordFormat = 1;
 constexpr const char* kRecord = "kernel.json";
 constexpr const char* kImage = "vmlinux";
 constexpr const char* kModules = "modules";
@@ -17,6 +18,23 @@ inline Path module(const Path& folder, const std::string& name) { return folder 
 // What the files of the kernel in `folder` were when they last matched its ID.
 inline Path verified_note(const store::Store& store, const Path& folder) {
   return store.cache() / "kernels" / folder.filename();
+}
+
+// What kernel.json holds.
+struct KernelRecord {
+  Digest id;
+  std::string version;
+  std::vector<std::string> modules;  // their names, in the order in which to load them
+};
+
+inline void serialize(Codec& codec, KernelRecord& record) {
+  constexpr uint64_t kRecordFormat = 1;
+  uint64_t format = kRecordFormat;
+  codec.required("format", format);
+  if (format != kRecordFormat) fail(ErrorCode::kDamaged, "this kernel was imported by a newer aenv");
+  codec.required("id", record.id);
+  codec.required("version", record.version);
+  codec.required("modules", record.modules);
 }
 
 // A kernel's ID is the digest of one such line for its image, and then one for each module.

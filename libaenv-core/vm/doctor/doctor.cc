@@ -10,9 +10,8 @@
 #include "vm/doctor/trial_guest.h"
 #include "vm/ops/launcher.h"
 #include "vm/ops/transports.h"
-#include "vmm/enclosure.h"
-#include "vmm/host.h"
-#include "vmm/process_memory.h"
+#include "vmm/host/host.h"
+#include "vmm/jail/enclosure.h"
 
 namespace aenv::vm {
 namespace {
@@ -24,7 +23,7 @@ Finding graded(std::string part, std::string choice, const std::optional<std::st
           shortfall.value_or("")};
 }
 
-// For a part without which no VM starts.
+// Examines a part without which no VM starts, and grades it as missing if that throws.
 template <typename Examine>
 Finding essential(const std::string& part, Examine&& examine) {
   try {
@@ -44,15 +43,6 @@ Finding examine_state(const store::Store& store) {
                     : std::nullopt);
 }
 
-std::optional<std::string> why_not_firecracker(const vmm::Host& host, const vmm::Preference& preference,
-                                               const store::Machine& machine) {
-  if (machine.vmm == "firecracker") return std::nullopt;
-  if (!preference.vmm.empty()) return "the setting vmm asks for it";
-  auto obstacle = host.why_firecracker_unavailable(preference, "kvm");
-  if (machine.accel != "tcg") return obstacle;
-  return "Firecracker is better, but needs KVM" + (obstacle ? ". Also, " + *obstacle : "");
-}
-
 Finding examine_memory_export(const store::Machine& machine, const LaunchPlan& plan) {
   if (const auto transport = memory_transport(machine, plan))
     return graded("memory export", std::string(to_string(*transport)), std::nullopt);
@@ -62,18 +52,20 @@ Finding examine_memory_export(const store::Machine& machine, const LaunchPlan& p
 }
 
 Finding examine_tracking(const store::Machine& machine, const LaunchPlan& plan) {
-  std::optional<std::string> obstacle;
-  if (!plan.write_tracking) {
-    obstacle = "the setting write-tracking is off";
-  } else if (machine.accel == "pvm") {
-    obstacle = "PVM's record of changed pages is not relied on";
-  } else if (machine.vmm != "firecracker" && !vmm::host_tracks_writes()) {
-    obstacle =
-        "write tracking needs Linux 6.7, so upgrade the host's kernel; a container also needs "
-        "`--security-opt seccomp=unconfined`";
-  }
-  return graded("changed pages", obstacle ? "comparison (a longer pause for each snapshot)" : "tracking",
-                obstacle);
+  const std::optional<std::string> reason = plan.write_tracking ? vmm::why_write_tracking_unavailable(machine)
+                                                                : "the setting write-tracking is off";
+  return graded("changed pages", reason ? "comparison (a longer pause for each snapshot)" : "tracking",
+                reason);
+}
+
+// `machine` is empty if no VMM was found.
+Finding examine_accelerator(const vmm::Host& host, const store::Machine& machine) {
+  const auto no_kvm = host.why_kvm_unavailable();
+  const vmm::Accelerator& accelerator =
+      machine.accel.empty() ? host.usual_accelerator() : vmm::accelerator_of(machine);
+  if (!accelerator.is_emulated) return graded("accelerator", std::string(accelerator.name), std::nullopt);
+  return graded("accelerator", fmt::format("{} (emulation, many times slower than KVM)", accelerator.name),
+                no_kvm.value_or("the setting accel asks for it"));
 }
 
 Finding examine_confinement(const std::map<std::string, std::string>& facts) {
@@ -88,21 +80,23 @@ Finding examine_confinement(const std::map<std::string, std::string>& facts) {
 Finding try_confinement(const store::Store& store, vmm::Strictness strictness) {
   return essential("confinement", [&] {
     const store::Workspace workspace(store);
-    vmm::Enclosure enclosure(workspace.folder() / "vmm", {.accel = "tcg", .cpus = 1}, {strictness, {}});
+    vmm::Enclosure enclosure(workspace.folder() / "vmm", {.cpus = 1}, {strictness, {}});
     static_cast<void>(enclosure.spawn({.program = companion("aenv-guest"), .arguments = {"--version"}}));
     return examine_confinement(enclosure.confinement().facts);
   });
 }
 
-// For a guest that failed although the host seems to have all that it needs.
+// Adds a remedy to the error of a guest that failed although the host seems to have all that it needs.
 Error explain(const Error& error, const store::Machine& machine) {
   if (!is_guest_failure(error)) return error;
   if (error.code() == ErrorCode::kNoAnswer)
     return error.with_remedy("on a slow host, run `export AENV_BOOT_TIMEOUT=5m`");
-  // Then the error names another platform already.
-  if (!machine.accel.empty() && machine.accel != "tcg") return error;
-  return error.with_remedy(fmt::format(
-      "mend or replace QEMU: {}, or use the archive that aenv-hosts(7) describes", vmm::how_to_get_qemu()));
+  // If the guest was not emulated, the error already names another platform to try.
+  if (!machine.accel.empty() && !vmm::is_emulated(machine)) return error;
+  const vmm::Driver& driver = vmm::fallback_driver();
+  return error.with_remedy(
+      fmt::format("mend or replace {}: {}, or use the archive that aenv-hosts(7) describes", driver.title,
+                  driver.how_to_install()));
 }
 
 }  // namespace
@@ -134,16 +128,9 @@ std::vector<Finding> examine_host(const store::Store& store, const store::Settin
     own_kernel = platform.kernel;
     return graded("vmm",
                   fmt::format("{} {}, {}", machine.vmm, machine.vmm_version, platform.program.path.native()),
-                  why_not_firecracker(host, preference, machine));
+                  host.why_not_best_vmm(preference, machine));
   }));
-  const auto no_kvm = host.why_kvm_unavailable();
-  const bool emulated = machine.accel.empty() ? no_kvm.has_value() : machine.accel == "tcg";
-  findings.push_back(
-      graded("accelerator",
-             emulated                ? "tcg (emulation, many times slower than KVM)"
-             : machine.accel.empty() ? "kvm"
-                                     : machine.accel,
-             emulated ? std::optional(no_kvm.value_or("the setting accel asks for it")) : std::nullopt));
+  findings.push_back(examine_accelerator(host, machine));
   findings.push_back(essential("kernel", [&] {
     const std::string name =
         own_kernel.empty() ? settings.find("kernel").value_or(store::Setting()).value : own_kernel;

@@ -18,7 +18,8 @@ struct Finding {
   std::string advice;  // why it is not the best, and what to do
 };
 
-// Runs a trial guest, which takes some seconds under emulation.
+// Grades each part of the host that VMs need, for `aenv doctor`. This runs a trial guest, which takes some
+// seconds under emulation.
 std::vector<Finding> examine_host(const store::Store& store, const store::Settings& settings,
                                   Progress& progress);
 

@@ -14,7 +14,7 @@ constexpr uint64_t kDiskBytes = 64 * kMiB;
 constexpr uint64_t kMemoryBytes = 256 * kMiB;
 constexpr std::chrono::seconds kSyncTimeout{60};
 
-// It shares the real one's kernels, and its notes on what each VMM offers.
+// The scratch store shares the real store's kernels, and its cache of what each VMM offers.
 store::Store open_scratch_store(const store::Store& real, const Path& root) {
   make_directories(real.cache() / "host");
   make_directories(root / "cache", 0700);

@@ -84,7 +84,7 @@ SealedLayer LayerPlace::new_layer(std::string created_by) const {
 void LayerPlace::link_from(const LayerPlace& other, const Checkpoint& checkpoint) const {
   for (const SealedLayer& layer : checkpoint.all_layers()) {
     if (layer.digest) continue;
-    // Not its parents too: an owner that has gone must stay gone.
+    // The folder's parents are not made, since that would bring back a VM or workspace that has been removed.
     if (::mkdir(folder_.c_str(), 0755) != 0 && errno != EEXIST) fail_errno("making {}", folder_.native());
     if (path_exists(other.path_of(layer))) link_or_copy(other.path_of(layer), path_of(layer));
   }
@@ -116,7 +116,7 @@ void lease(store::Workspace& workspace, const Checkpoint& checkpoint) {
 
 void publish_layers(store::Workspace& workspace, Checkpoint& checkpoint, Progress& progress) {
   const LayerPlace place(workspace.store(), workspace.folder());
-  // Or damage would be given a digest, and pass for sound from then on.
+  // Without this check, damage would be given a digest, and pass for sound from then on.
   verify_own_layers(checkpoint.all_layers(), place, Reread::kAlways);
   uint64_t total_bytes = 0;
   for (const SealedLayer& layer : checkpoint.all_layers()) {

@@ -28,9 +28,9 @@ struct LayerSum {
   auto operator<=>(const LayerSum&) const = default;
 };
 
-// A sealed layer that a VM uses. A new one is usable before it is hashed: until it is published, it is a file
-// in the `layers` folder of each VM or workspace that needs it. Those are hard links, so the last to go frees
-// it.
+// A sealed layer that a VM uses. A new layer is usable before it is hashed: until it is published, it is a
+// file in the `layers` folder of each VM or workspace that needs it. Those are hard links, so the layer is
+// freed with its last user.
 struct SealedLayer {
   std::optional<Digest> digest;
   std::string file;  // if there is no digest
@@ -51,9 +51,11 @@ struct DiskState {
   Chain layers;
 };
 
-// All that a VM can be started from: an image, a snapshot, a paused VM, or a running one at some instant.
+// The state that a VM can be started from. It stands for an image, a snapshot, a paused VM, or a running VM
+// at some instant.
 struct Checkpoint {
-  store::RecordId parent;  // the image or snapshot that it is, or else that it last was
+  // The image or snapshot that this is, or else the last one that the VM started from or was saved as.
+  store::RecordId parent;
   store::CommandDefaults defaults;
   std::string oci_config;
   std::vector<DiskState> disks;
@@ -66,7 +68,7 @@ struct Checkpoint {
   static Checkpoint of(const store::Entry& entry);
 
   [[nodiscard]] bool needs_boot() const { return device_state.empty(); }
-  // Leaves the disks, for a cold boot.
+  // Drops the memory and the device state, and keeps the disks, for a cold boot.
   void forget_guest();
   void for_each_layer(const std::function<void(SealedLayer&)>& visit);
   [[nodiscard]] Chain all_layers() const;
@@ -84,8 +86,8 @@ class LayerPlace {
 
   // A name for a layer that is yet to be written.
   [[nodiscard]] SealedLayer new_layer(std::string created_by) const;
-  // Gives this place the checkpoint's unpublished layers. One that is missing is left for its user to find
-  // out, since a disk can be saved without the memory.
+  // Gives this place the checkpoint's unpublished layers. A missing layer is no error until it is used, since
+  // a disk can be saved without the memory.
   void link_from(const LayerPlace& other, const Checkpoint& checkpoint) const;
   // Makes the unpublished layers durable, and gives them sums.
   void sync(Checkpoint& checkpoint) const;
@@ -96,7 +98,8 @@ class LayerPlace {
   Path folder_;
 };
 
-// Keeps the published layers from collection. They are checked where they are used.
+// Keeps the checkpoint's published layers from garbage collection. This does not check them, which is done
+// where they are used.
 void lease(store::Workspace& workspace, const Checkpoint& checkpoint);
 
 // Hashes the workspace's unpublished layers and adds them to the store. Each keeps its `file` beside its new
@@ -104,7 +107,7 @@ void lease(store::Workspace& workspace, const Checkpoint& checkpoint);
 void publish_layers(store::Workspace& workspace, Checkpoint& checkpoint, Progress& progress);
 // Takes over what `publish_layers` found out about a copy of the checkpoint, and that copy's parent.
 void adopt_digests(Checkpoint& checkpoint, const Checkpoint& published);
-// Of a checkpoint whose layers are all published.
+// The snapshot record for a checkpoint whose layers are all published.
 store::Record to_record(const Checkpoint& checkpoint, std::string vm);
 
 void serialize(Codec& codec, Checkpoint& checkpoint);

@@ -20,7 +20,7 @@ struct Claim {
     return {lock.inode_stamp(), std::to_string(lock.device), boot_id, std::move(network_id)};
   }
 
-  // Empty if an older aenv started the VM, or a power cut took the line.
+  // Empty if release 9e763e8 started the VM, since it wrote no claim, or if a power cut emptied the file.
   static std::optional<Claim> read(const VmFolder& folder) {
     const std::string text = read_file_if_exists(folder.lock_file()).value_or("");
     const auto words = split(split(text, '\n').front(), ' ');
@@ -44,7 +44,8 @@ bool runs_in_another_folder(const ProcessId& supervisor, const VmFolder& folder)
   std::error_code error;
   const Path lock = std::filesystem::read_symlink(process / "fd" / std::to_string(kVmLockFd), error);
   if (error == std::errc::no_such_file_or_directory || !supervisor.alive()) return false;
-  // A process of another group cannot be looked into. It is ours only if the lock is held.
+  // /proc hides the descriptors of a process of another group. Such a supervisor is this directory's only if
+  // the lock here is held.
   if (error) return FileLock::try_acquire_existing(folder.lock_file(), LockMode::kShared).has_value();
   return !std::filesystem::equivalent(process / "root" / lock.parent_path().relative_path(), folder.path(),
                                       error);

@@ -5,7 +5,7 @@
 #include "storage/block/host.h"
 #include "storage/cache/source_access.h"
 #include "vm/model/network_choice.h"
-#include "vmm/jail.h"
+#include "vmm/jail/jail.h"
 
 namespace aenv::vm {
 namespace {
@@ -16,9 +16,9 @@ bool wants_fuse(const std::string& choice) {
   const std::string word = to_lower(trim(choice));
   if (word != "auto" && word != "fuse" && word != "file")
     fail(ErrorCode::kUsage, "'{}' is not one of auto, fuse, file", choice);
-  const auto obstacle = block::why_unavailable(block::Transport::kFuse);
-  if (obstacle && word == "fuse") fail(ErrorCode::kFailed, "{}", *obstacle);
-  return !obstacle && word != "file";
+  const auto reason = block::why_unavailable(block::Transport::kFuse);
+  if (reason && word == "fuse") fail(ErrorCode::kFailed, "{}", *reason);
+  return !reason && word != "file";
 }
 
 }  // namespace

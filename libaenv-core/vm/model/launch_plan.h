@@ -10,7 +10,7 @@
 #include "net/uplink.h"
 #include "storage/block/export.h"
 #include "storage/store/settings.h"
-#include "vmm/confinement.h"
+#include "vmm/jail/confinement.h"
 
 namespace aenv::vm {
 
@@ -25,25 +25,28 @@ struct LaunchPlan {
   Path flat_memory;
   bool flat_memory_is_cached = false;
   bool use_fuse = true;
-  bool use_ublk = false;  // in preference, if the VMM takes its memory from a device
+  // Whether to prefer ublk to FUSE, where the VMM can take its memory from a device.
+  bool use_ublk = false;
 
-  // What the guest has yet to do with its disks: mount the last so many, and fill the first.
+  // What the guest has yet to do with its disks: mount the last `new_drives` of them, and grow the root's
+  // filesystem to fill its disk.
   size_t new_drives = 0;
   bool grow_root = false;
 
   bool resuming = false;
-  // It wakes because something wants it, so nobody would hear that it has lost its network.
+  // The VM resumes from sleep because a client wants it. Nobody would see a warning then, so it must get no
+  // less network or isolation than it had.
   bool waking = false;
   bool write_tracking = true;
   Milliseconds timeout{0};
   vmm::Strictness strictness = vmm::Strictness::kAuto;
   std::optional<net::Uplink> uplink;  // if absent, the supervisor's own settings decide
 
-  // The starter's, as storage/cache/source_access.h describes. A shared supervisor's own environment would
-  // not do.
+  // How the starter reaches the sources of remote layers, as storage/cache/source_access.h describes. A
+  // shared supervisor cannot take that from its own environment.
   std::vector<std::string> access;
 
-  // The part that settings decide.
+  // A plan with only the fields that settings decide.
   static LaunchPlan from(const store::Settings& settings);
 };
 

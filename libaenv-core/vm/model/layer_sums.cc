@@ -47,6 +47,7 @@ class SoundFiles {
   }
 
  private:
+  // Prevents races on `sums_` between a server's threads that start VMs at once.
   std::mutex mutex_;
   std::set<LayerSum> sums_;
 };
@@ -95,7 +96,8 @@ void add_sums(Checkpoint& checkpoint, const LayerPlace& place) {
     if (!layer.sum) {
       layer.sum = sum_for(crc32c_of(path), *file);
     } else if (layer.sum->verified.stamp == file->content_stamp()) {
-      // The block daemon has linked it since.
+      // The content is the same, but the block daemon has linked the file since, which altered its change
+      // time.
       layer.sum = sum_for(layer.sum->crc32c, *file);
     }
   });

@@ -18,7 +18,7 @@ std::string_view to_string(PauseCause cause);
 // A duration, or "none" for zero.
 Milliseconds parse_time_limit(std::string_view text);
 
-// What a user asks for. Whatever is empty stays as it is.
+// A change to a Lifetime. An empty field leaves that part as it is.
 struct LifetimeChange {
   std::optional<Milliseconds> ttl;
   std::optional<Expiry> on_ttl;
@@ -34,7 +34,7 @@ struct Lifetime {
   // By the wall clock, so that it holds across idle pauses and reboots. Empty while the clock is stopped.
   std::optional<std::chrono::sys_time<Milliseconds>> deadline;
   Milliseconds idle{0};
-  PauseCause paused_by = PauseCause::kRequest;  // the last time
+  PauseCause paused_by = PauseCause::kRequest;  // why it last paused
 
   // A new `ttl` takes effect at the next `start_clock`.
   void apply(const LifetimeChange& change);

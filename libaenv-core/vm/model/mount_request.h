@@ -19,7 +19,7 @@ void serialize(Codec& codec, MountRequest& mount);
 MountRequest parse_mount(std::string_view text, std::string_view form);
 // Refuses a volume that more than one of `vm_count` new VMs would write.
 void check_one_writer(const MountRequest& volume, size_t vm_count);
-// The one spelling of a path in the guest.
+// The canonical form of a path in the guest.
 std::string parse_mount_path(std::string_view text);
 
 }  // namespace aenv::vm

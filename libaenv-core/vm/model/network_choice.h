@@ -12,16 +12,16 @@ namespace aenv::vm {
 struct NetworkChoice {
   net::Mode mode = net::Mode::kNone;
   net::Policy policy;
-  // What a client of the API has asked for, which can only narrow that. Forks have it too, and snapshots do
-  // not.
+  // What a client of the API has asked for, which can only narrow `policy`. Forks inherit it, and snapshots
+  // do not.
   net::Policy limit;
 };
 
 // What a spec says about the network.
 struct NetworkRequest {
   std::optional<net::Mode> mode;
-  // Its allow list, if it has one, replaces that of the parent VM or the settings. Its deny list adds to
-  // theirs.
+  // This policy's allow list, if it has one, replaces that of the parent VM or the settings. Its deny list
+  // adds to theirs.
   net::Policy policy;
   // Begin from the settings, whatever the snapshot or the parent VM had.
   bool reset = false;
@@ -43,9 +43,9 @@ net::Policy policy_from(const store::Settings& settings);
 NetworkChoice choose_network(const store::Settings& settings, const NetworkRequest& request,
                              const std::optional<NetworkChoice>& parent, Checkpoint& checkpoint);
 
-// The checkpoint's limits. One that makes no sense is kDamaged.
+// The checkpoint's limits. A limit that cannot be parsed is kDamaged.
 std::vector<net::Policy> limits_of(const Checkpoint& checkpoint);
-// The same, followed by the choice's own limit.
+// The checkpoint's limits, followed by the choice's own limit.
 std::vector<net::Policy> limits_of(const Checkpoint& checkpoint, const NetworkChoice& choice);
 // Makes a policy bind every VM that is started from the checkpoint.
 void add_limit(Checkpoint& checkpoint, const net::Policy& policy);

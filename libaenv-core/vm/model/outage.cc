@@ -10,7 +10,7 @@
 namespace aenv::vm {
 namespace {
 
-constexpr Milliseconds kLookInterval{250};
+constexpr Milliseconds kOutagePollInterval{250};
 
 // An attempt that fails at this time or later has begun after now.
 WallTime end_of_next_attempt() { return wall_time() + cache::kOutageAfter; }
@@ -27,7 +27,7 @@ std::string find_reason(const Path& state_directory, const VmRecord& record, Wal
   return {};
 }
 
-std::string look_at(const store::Store& store, const VmId& id, WallTime failed_since) try {
+std::string find_awaited_source(const store::Store& store, const VmId& id, WallTime failed_since) try {
   if (cache::list_outages(store.root()).empty()) return {};
   const std::optional<VmRecord> record = VmFolder(store, id).read();
   return record && record->supervisor ? find_reason(store.root(), *record, failed_since) : "";
@@ -44,7 +44,7 @@ std::string awaited_source(const Path& state_directory, const VmRecord& record) 
 void refuse_if_waiting(const Path& state_directory, const VmRecord& record) {
   const WallTime since = end_of_next_attempt();
   const Deadline limit = Deadline::after(4 * cache::kOutageAfter);
-  for (;; std::this_thread::sleep_for(kLookInterval)) {
+  for (;; std::this_thread::sleep_for(kOutagePollInterval)) {
     const std::string source = awaited_source(state_directory, record);
     if (source.empty()) return;
     if (limit.passed() || !find_reason(state_directory, record, since).empty())
@@ -70,12 +70,12 @@ void outlast_outage(const VmFolder& folder, const VmRecord& record, const std::f
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kDisconnected || !is_waiting()) throw;
     }
-    while (is_waiting()) std::this_thread::sleep_for(kLookInterval);
+    while (is_waiting()) std::this_thread::sleep_for(kOutagePollInterval);
   }
 }
 
 OutageWatch::OutageWatch(const store::Store& store, const VmId& id,
-                         std::function<void(const std::string&)> on_look) {
+                         std::function<void(const std::string&)> on_poll) {
   // The thread inherits this mask, so a signal that the caller blocks later cannot be delivered to it.
   sigset_t all;
   sigset_t before;
@@ -83,8 +83,9 @@ OutageWatch::OutageWatch(const store::Store& store, const VmId& id,
   ::pthread_sigmask(SIG_BLOCK, &all, &before);
   const ScopeExit restore([&] { ::pthread_sigmask(SIG_SETMASK, &before, nullptr); });
   const WallTime since = end_of_next_attempt();
-  thread_ = std::jthread([store, id, since, on_look = std::move(on_look)](const std::stop_token& stop) {
-    while (sleep_until(Clock::now() + kLookInterval, stop)) on_look(look_at(store, id, since));
+  thread_ = std::jthread([store, id, since, on_poll = std::move(on_poll)](const std::stop_token& stop) {
+    while (sleep_until(Clock::now() + kOutagePollInterval, stop))
+      on_poll(find_awaited_source(store, id, since));
   });
 }
 

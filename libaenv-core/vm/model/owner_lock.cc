@@ -14,7 +14,8 @@ Path owner_lock_file(const VmFolder& folder) { return folder.path() / "tie"; }
 
 Path owner_locks_folder(const store::Store& store) { return store.vms() / ".ties"; }
 
-// In doubt, the VM stays.
+// Waits until the owner releases its lock, and returns whether it left the file behind. If the wait fails,
+// the VM counts as kept.
 bool ends_abandoned(int owner_lock, const Path& path) {
   while (::flock(owner_lock, LOCK_SH) != 0) {
     if (errno != EINTR) return false;

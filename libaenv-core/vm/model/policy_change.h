@@ -4,13 +4,13 @@
 
 namespace aenv::vm {
 
-// The parts take effect in this order.
+// A change to a VM's network policy. The fields take effect in this order.
 struct PolicyChange {
   bool drop_limits = false;  // those that came with snapshots, and from the API
   std::optional<net::Policy> limit;
   std::optional<net::Policy> replace;
-  net::Rules remove;  // from either list; one that is in neither is kNotFound
-  net::Policy add;    // a rule leaves the other list
+  net::Rules remove;  // rules to drop from either list; one that is in neither is kNotFound
+  net::Policy add;    // adding a rule to one list removes it from the other
 };
 
 // A change never empties an allow list without denying "all", since no list would open the internet.

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "vm/model/claim.h"
 #include "vm/model/outage.h"
+#include "vmm/driver/accelerator.h"
 
 namespace aenv::vm {
 
@@ -71,7 +72,7 @@ VmSpec spec_of(const VmRecord& record, std::optional<Profile> profile) {
   spec.profile = std::move(profile);
   spec.network = {.mode = record.network.mode, .limit = record.network.limit};
   spec.strict_confinement = record.isolation.strictness == vmm::Strictness::kStrict;
-  spec.virtualized = record.checkpoint.machine.accel != "tcg";
+  spec.virtualized = !vmm::is_emulated(record.checkpoint.machine);
   return spec;
 }
 
@@ -171,7 +172,7 @@ Error not_running(const VmRecord& record) {
     case VmState::kFailed:
       return {ErrorCode::kFailed, fmt::format("VM {} has failed: {}", label, record.failure)};
     case VmState::kLost:
-      // Only a record that could not be read has no time.
+      // Only a record that could not be read has no creation time.
       return {
           record.created.empty() ? ErrorCode::kDamaged : ErrorCode::kFailed,
           fmt::format("VM {0} is lost: {1}; `aenv-vm recover {0}` saves its disk", label, record.failure)};

@@ -10,7 +10,7 @@
 #include "vm/model/lifetime.h"
 #include "vm/model/network_choice.h"
 #include "vm/model/spec.h"
-#include "vmm/vmm.h"
+#include "vmm/driver/vmm.h"
 
 // VMs as the state directory has them.
 namespace aenv::vm {
@@ -56,17 +56,17 @@ struct VmRecord {
   std::string failure;
   VmSpec kept;  // only the fields that are InFork::kKept
   NetworkChoice network;
-  bool online = false;       // it had a network when it last ran
+  bool online = false;       // whether it had a network when it last ran
   vmm::Isolation isolation;  // of the VMM that last ran it, or its parent
   store::Labels labels;
   Lifetime lifetime;
   std::vector<VolumeUse> volumes;
-  std::string pool;  // the one in which it waits for a start
+  std::string pool;  // the pool in which it waits for a start
   // While the VM runs, this lacks what has happened since its last snapshot, fork or pause.
   Checkpoint checkpoint;
   std::optional<ProcessId> supervisor;
   std::optional<ProcessId> vmm;
-  // How it runs on this host, for people.
+  // Facts about how the VM runs on this host, as `aenv-vm inspect` shows them.
   std::map<std::string, std::string> runtime;
 
   // For messages: its name, else its ID.
@@ -74,19 +74,19 @@ struct VmRecord {
   [[nodiscard]] bool writes_volumes() const;
 };
 
-// Failed or lost.
+// Whether the VM has failed or is lost.
 bool has_ended(const VmRecord& record);
-// Paused for being idle, and so to be resumed by whatever wants it.
+// Whether the VM was paused for being idle, and so is resumed by whatever next uses it.
 bool is_asleep(const VmRecord& record);
 // What the guest and hooks are told about a VM: one line of JSON.
 std::string metadata_of(const VmRecord& record);
 
-// The files of one VM. Whoever holds its lock exclusively is the one that may change them: its supervisor, or
-// a command while there is none.
+// The files of one VM. The VM's lock prevents two processes from running or changing the VM at once. Only its
+// exclusive holder may change the files: its supervisor, or a command while there is none.
 class VmFolder {
  public:
   VmFolder(const store::Store& store, const VmId& id) : VmFolder(store, store.vms() / id.text()) {}
-  // A folder that is yet to take its place, or has left it.
+  // For a VM's folder that is outside vms/, such as a draft that is yet to be registered.
   VmFolder(store::Store store, Path path) : store_(std::move(store)), path_(std::move(path)) {}
 
   [[nodiscard]] const store::Store& store() const { return store_; }
@@ -98,18 +98,19 @@ class VmFolder {
   // While this exists the VM does not resume, since another node of its cluster may have taken it over.
   [[nodiscard]] Path fence() const { return path_ / "fence"; }
   [[nodiscard]] LayerPlace layers() const { return {store_, path_}; }
-  // What exists only while it runs.
+  // The folder for what exists only while the VM runs.
   [[nodiscard]] Path live() const { return path_ / "live"; }
   [[nodiscard]] Path agent_socket() const { return live() / "agent.sock"; }
   [[nodiscard]] Path control_socket() const { return live() / "control.sock"; }
   [[nodiscard]] Path vmm_folder() const { return live() / "vmm"; }
   [[nodiscard]] Path upper(size_t slot) const { return live() / ("disk" + std::to_string(slot)); }
 
-  // As stored. Empty if the VM is gone.
+  // The record as it is stored. Empty if the VM is gone.
   [[nodiscard]] std::optional<VmRecord> read() const;
-  // The same, but kLost where nothing is running it any more, or where the record cannot be read.
+  // Like `read`, but the state is kLost if the VM should have a supervisor and has none, or if the record
+  // cannot be read.
   [[nodiscard]] std::optional<VmRecord> observe() const;
-  // Always durable for the writer of a volume.
+  // The record of a VM that writes a volume is always written durably.
   void write(const VmRecord& record, Durability durability) const;
 
  private:
@@ -117,27 +118,28 @@ class VmFolder {
   Path path_;
 };
 
-// A VM is given by its name, its ID or a unique prefix of that. A word with two meanings is kUsage, and one
-// that was once a name is no prefix.
+// A VM is given by its name, its ID or a unique prefix of that. A word that could mean two VMs is kUsage. A
+// word that was once used as a name is never taken for a prefix.
 std::optional<VmId> try_resolve_vm(const store::Store& store, std::string_view word);
-// The same, but an unknown word is kNotFound.
+// Like try_resolve_vm, but an unknown word is kNotFound.
 VmId resolve_vm(const store::Store& store, std::string_view word);
 Error no_such_vm(std::string_view word);
-// Observed. One that is gone is kNotFound.
+// The record as VmFolder::observe gives it. A VM that is gone is kNotFound.
 VmRecord load_vm(const store::Store& store, const VmId& id);
 std::vector<VmId> list_vm_ids(const store::Store& store);
-// Observed, oldest first.
+// The records as VmFolder::observe gives them, oldest first.
 std::vector<VmRecord> list_vms(const store::Store& store);
 
 // Moves a prepared folder into place, under the record's name if it has one. A name in use is an error.
 void register_vm(const store::Store& store, const VmFolder& draft, const VmRecord& record);
-// The same for a VM that is in place already, and has had no name.
+// Registers the name of a VM whose folder is in place already, and which has had no name.
 void register_name(const store::Store& store, const VmRecord& record);
 // Makes a VM disappear at once, then deletes its files. Needs no free space. Its processes must be gone.
 void discard_vm(const store::Store& store, const VmRecord& record);
-// Durably, for a VM that is to outlast a power cut.
+// Syncs the VM's name and its entry in vms/, so that they outlast a power cut.
 void sync_registration(const store::Store& store, const VmRecord& record);
-// The same, along with their records and folders, for VMs by their IDs and names. It waits for the disk once.
+// Does that for several VMs, given by their IDs and names, and syncs their records and folders too. It waits
+// for the disk once.
 void sync_new_vms(const store::Store& store, const std::map<VmId, std::string>& names);
 
 // The error for a VM that cannot be used in the state that it is in.

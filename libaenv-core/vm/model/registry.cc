@@ -12,7 +12,7 @@
 namespace aenv::vm {
 namespace {
 
-// A file for each name, holding an ID. It counts only while that VM exists.
+// A file for each name, holding an ID. The name is taken only while that VM exists.
 Path name_file(const store::Store& store, std::string_view name) {
   return store.vms() / ".names" / store::name_to_file_name(name);
 }
@@ -24,11 +24,13 @@ std::optional<VmId> find_vm_name(const store::Store& store, std::string_view nam
   return id && path_exists(store.vms() / id->text()) ? id : std::nullopt;
 }
 
+// Prevents two VMs from taking one name, and a removal from deleting a name that a new VM has just taken.
 FileLock lock_names(const store::Store& store) {
   return FileLock::acquire(store.run() / "vm-names.lock", LockMode::kExclusive);
 }
 
-// The name is safe from others for as long as the lock is held.
+// Writes the name's file. The caller must hold the returned lock until the VM's folder is in place, since the
+// name looks free until then.
 std::optional<FileLock> claim_name(const store::Store& store, const VmRecord& record) {
   if (record.name.empty()) return std::nullopt;
   FileLock lock = lock_names(store);
@@ -110,11 +112,11 @@ void register_name(const store::Store& store, const VmRecord& record) { claim_na
 
 void discard_vm(const store::Store& store, const VmRecord& record) {
   store::try_note_name_used(store, record.name);
-  // There it is an abandoned workspace, which the next command clears if we are killed.
-  const Path grave = store.tmp() / record.id.text();
+  // In tmp/ the folder passes for an abandoned workspace, which the next command clears if we are killed.
+  const Path trash = store.tmp() / record.id.text();
   const VmFolder folder(store, record.id);
-  if (::rename(folder.path().c_str(), grave.c_str()) == 0) {
-    remove_tree(grave);
+  if (::rename(folder.path().c_str(), trash.c_str()) == 0) {
+    remove_tree(trash);
   } else if (errno == EXDEV) {
     // overlayfs renames no folder of a lower layer. Without its record the VM is lost, and holds no volume.
     remove_tree(folder.record_file());

@@ -3,9 +3,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "storage/store/volume.h"
-#include "vmm/host.h"
-#include "vmm/machine_check.h"
-#include "vmm/vmm.h"
+#include "vmm/driver/vmm.h"
+#include "vmm/host/host.h"
+#include "vmm/host/machine_check.h"
 
 namespace aenv::vm {
 namespace {

@@ -47,7 +47,7 @@ using FindEntry = std::function<store::Entry(const std::string& ref)>;
 // "REF:PATH[:ro]"
 DriveRequest parse_drive(std::string_view text, const FindEntry& find_entry);
 
-// All that can be asked of a new VM. An empty field asks for nothing.
+// Everything that can be asked of a new VM. An empty field asks for nothing.
 struct VmSpec {
   std::string name;
   store::Labels labels;
@@ -75,7 +75,7 @@ enum class InFork {
 
 // How a field bears on the use of a pool's member, which is running already.
 enum class InPool {
-  kMustMatch,   // only a member that it would have made no different is taken
+  kMustMatch,   // a member is taken only if it was started with the same value
   kGivenLater,  // the member gets it when it is taken
   kBypasses,    // a start that sets it takes no member
 };
@@ -124,7 +124,7 @@ void serialize_kept(Codec& codec, VmSpec& spec);
 // The same fields as an object of their own.
 Document describe_kept(VmSpec spec);
 
-// Throws kUsage for a value that no command line could have given, and returns the spec in its one spelling.
+// Throws kUsage for a value that no command line could have given, and returns the spec in canonical form.
 VmSpec checked(VmSpec spec);
 // The spec of a fork: `spec`, with what it inherits from `parent`. Labels are merged, and the fork's own win.
 VmSpec inherit(VmSpec spec, VmSpec parent);

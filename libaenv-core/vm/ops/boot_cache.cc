@@ -1,13 +1,13 @@
 #include "vm/ops/boot_cache.h"
 
-#include "base/json.h"
+#include "base/codec.h"
 #include "base/sha256.h"
 #include "base/units.h"
 #include "base/version.h"
 #include "vm/ops/launcher.h"
 #include "vm/ops/lifecycle.h"
 #include "vm/ops/snapshot.h"
-#include "vmm/cpu.h"
+#include "vmm/arch/cpu.h"
 
 namespace aenv::vm {
 namespace {
@@ -16,14 +16,14 @@ constexpr std::chrono::seconds kWarmUpTimeout{10};
 
 Digest key_of(store::Machine machine, const kernel::Kernel& kernel) {
   machine.cpu_features.clear();  // they need not be equal, only sufficient
-  return sha256(dump_json(machine) + std::string(kVersion) + kernel.id.hex() +
+  return sha256(to_json_text(machine) + std::string(kVersion) + kernel.id.hex() +
                 sha256_file(companion("aenv-guest")).hex());
 }
 
-// A guest can run with an imitated counter, but one that boots here is faster.
-bool suits(const store::Machine& booted, const store::Machine& here) {
-  return vmm::missing_features(booted.cpu_features, here.cpu_features).empty() &&
-         !vmm::foreign_tsc_mhz(booted.cpu_features, here.cpu_features);
+// A guest can run with an imitated time stamp counter, but a guest that boots here is faster.
+bool is_usable_here(const store::Machine& booted, const store::Machine& here) {
+  return arch::missing_features(booted.cpu_features, here.cpu_features).empty() &&
+         !arch::foreign_tsc_mhz(booted.cpu_features, here.cpu_features);
 }
 
 Checkpoint boot(store::Workspace& workspace, const Checkpoint& image, const LaunchPlan& plan,
@@ -64,7 +64,7 @@ std::optional<Checkpoint> CachedBoot::find() const {
   try {
     Checkpoint booted = Checkpoint::of({image_.parent, store::decode_record(*text)});
     lease(workspace_, booted);
-    if (!booted.needs_boot() && !booted.memory.empty() && suits(booted.machine, image_.machine))
+    if (!booted.needs_boot() && !booted.memory.empty() && is_usable_here(booted.machine, image_.machine))
       return booted;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kDamaged) throw;

@@ -20,12 +20,13 @@ class CachedBoot {
 
   // The image just after it has booted, leased by the workspace. Empty if that has not been done.
   [[nodiscard]] std::optional<Checkpoint> find() const;
-  // The same, booting it if need be. Concurrent callers wait for one boot.
+  // Like `find`, but boots the image if need be. Concurrent callers wait for one boot.
   [[nodiscard]] Checkpoint find_or_make(const LaunchPlan& plan, Progress& progress) const;
   // Throws away a boot that did not restore, unless another caller has already replaced it.
   void discard(const Checkpoint& failed) const;
 
  private:
+  // Prevents concurrent starts from each booting the image, and `discard` from deleting a boot just made.
   [[nodiscard]] FileLock lock() const;
 
   store::Workspace& workspace_;

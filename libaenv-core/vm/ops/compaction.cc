@@ -10,8 +10,7 @@
 namespace aenv::vm {
 namespace {
 
-// Takes at least `least` layers from the top, then more while the next is at most twice their sum, up to
-// `most`.
+// Takes at least `min` layers from the top, then more while the next is at most twice their sum, up to `max`.
 size_t extend_by_size(const Chain& chain, size_t min, size_t max) {
   size_t count = 0;
   uint64_t sum = 0;

@@ -11,18 +11,19 @@ constexpr size_t kMaxSnapshotLayers = 32;
 // What `created_by` begins with in those layers.
 constexpr std::string_view kSnapshotLayerMark = "snapshot of VM ";
 
-// How many of those are at the top of a chain.
+// How many such layers are at the top of a chain.
 size_t snapshot_layers(const Chain& chain);
 
 // How many layers at the top to merge so that a chain is no longer too deep, or 0. It goes down as far as
 // layers are small beside those above them, so that over time each byte is copied only a few times.
 size_t layers_past_depth(const Chain& chain);
 
-// The same for a VM that pauses again and again, whatever the depth: layers that are its alone, and that
-// newer ones have largely replaced, are only a burden.
+// How many layers at the top to merge when a VM pauses, whatever the depth, or 0. A VM that pauses again and
+// again would otherwise pile up layers that are its alone, and that newer ones have largely replaced.
 size_t layers_past_use(const Chain& chain);
 
-// The same for a volume, whose past nobody needs: layers that are small beside those above them.
+// How many layers at the top of a volume to merge, or 0. Nobody needs a volume's earlier versions, so this
+// takes all snapshot layers that are small beside those above them.
 size_t layers_outgrown(const Chain& chain);
 
 // Replaces the top `count` layers with one new layer.

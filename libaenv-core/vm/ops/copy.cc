@@ -26,7 +26,7 @@ struct Half {
   UniqueFd output;
 };
 
-// The agent's program does the host's half too, so that this one need not load libarchive.
+// The agent's program does the host's half too, so that this program need not load libarchive.
 int run_on_host(const Half& half, std::string& messages) {
   const UniqueFd errors = make_memory_file("messages");
   const int status = *Child({.program = companion("aenv-guest"),
@@ -48,7 +48,7 @@ int run_in_guest(const Half& half, std::string& messages, Progress& progress) {
   return static_cast<int>(agent::Session(half.vm->connector, run, streams).finish().exit.value().status);
 }
 
-// Takes the half, so that its end of the pipe closes when it is done.
+// Takes the half by value, so that its end of the pipe closes when it is done.
 void run(Half half, Progress& progress) {
   std::string messages;
   const int status = half.vm ? run_in_guest(half, messages, progress) : run_on_host(half, messages);

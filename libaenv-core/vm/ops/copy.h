@@ -14,7 +14,7 @@ struct Guest {
   agent::Connector connector;
 };
 
-// On the host, or in a VM, where a relative path starts from the image's working directory.
+// A path on the host, or in a VM, where a relative path starts from the image's working directory.
 struct Place {
   std::optional<Guest> vm;
   Path path;

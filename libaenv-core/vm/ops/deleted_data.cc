@@ -41,7 +41,7 @@ std::vector<ByteRange> ask_free_ranges(size_t slot, UniqueFd connection) {
                         .exit;
   if (!exit || exit->timed_out)
     throw Error(ErrorCode::kNoAnswer, "the guest did not list its free space in time");
-  // The agent of a snapshot from an earlier release has no such job.
+  // The agent of a snapshot from release 9e763e8 has no such job.
   if (static_cast<int>(exit->status) == exit_status_of(ErrorCode::kUsage)) return {};
   if (exit->status != 0)
     fail(ErrorCode::kFailed, "listing the guest's free space: {}", last_lines(errors, 1));
@@ -58,8 +58,8 @@ std::vector<ByteRange> ask_free_ranges(size_t slot, UniqueFd connection) {
   return ranges;
 }
 
-// A block that is free at some moment holds nothing of value until it is next written. So it is enough that
-// the daemon leaves alone whatever is written from before the guest is asked.
+// A block that is free at some moment holds nothing of value until it is next written. So the daemon begins
+// to note writes before the guest is asked, and does not discard a block that was written since.
 void trim_once(const block::Client& client, const std::string& export_id, size_t slot,
                const std::function<UniqueFd()>& connect) {
   client.begin_trim(export_id);
@@ -83,8 +83,6 @@ std::vector<ByteRange> deleted_data_in(const layer::Stack& stack) {
 }
 
 }  // namespace
-
-bool passes_discards(const store::Machine& machine) { return machine.vmm != "firecracker"; }
 
 void trim_running_disk(const block::Client& client, const std::string& export_id, size_t slot,
                        const std::function<UniqueFd()>& connect) {

@@ -4,6 +4,7 @@
 #include "vm/ops/deleted_data.h"
 #include "vm/ops/salvage.h"
 #include "vm/ops/snapshot.h"
+#include "vmm/host/drivers.h"
 
 namespace aenv::vm {
 namespace {
@@ -25,15 +26,16 @@ DiskState take_disk(store::Workspace& workspace, const VmId& id, size_t slot) {
   try {
     if (!has_ended(load_vm(store, id))) return capture_vm(workspace, id, true).disks.at(slot);
   } catch (const Error&) {
-    // It may have ended just now. While a removal holds its lock, only the dead supervisor shows that.
+    // The VM may have ended just now. While a removal holds its lock, only the dead supervisor shows that.
     const VmRecord record = load_vm(store, id);
     if (!has_ended(record) && (!record.supervisor || record.supervisor->alive())) throw;
   }
-  // Shared, so that others still see that it has ended.
+  // The VM's lock keeps a removal from deleting the disk meanwhile. It is shared, so that others still see
+  // that the VM has ended. The second lock keeps two salvages from opening the same upper at once.
   const VmFolder folder(store, id);
   const FileLock lock =
       FileLock::acquire(folder.lock_file(), LockMode::kShared, Deadline::after(kLockTimeout));
-  const FileLock turn = FileLock::acquire(folder.path() / "salvage.lock", LockMode::kExclusive);
+  const FileLock salvage_lock = FileLock::acquire(folder.path() / "salvage.lock", LockMode::kExclusive);
   return salvage_disk(workspace, load_vm(store, id), slot);
 }
 
@@ -41,7 +43,7 @@ DiskState take_disk(store::Workspace& workspace, const VmId& id, size_t slot) {
 
 DiskState copy_disk(store::Workspace& workspace, const VmId& id, size_t slot, Progress& progress) {
   progress.begin("capturing", 0, Progress::Unit::kItems);
-  const bool needs_trim = !passes_discards(load_vm(workspace.store(), id).checkpoint.machine);
+  const bool needs_trim = vmm::traits_of(load_vm(workspace.store(), id).checkpoint.machine).drops_discards;
   Checkpoint part{.disks = {take_disk(workspace, id, slot)}};
   if (needs_trim)
     trim_detached_disk(part.disks.front(), LayerPlace(workspace.store(), workspace.folder()), progress);

@@ -10,7 +10,7 @@
 namespace aenv::vm {
 namespace {
 
-constexpr Milliseconds kLookInterval{250};
+constexpr Milliseconds kForwardPollInterval{250};
 constexpr std::chrono::seconds kPartingTimeout{5};
 
 void serve_client(const store::Store& store, const VmId& id, uint16_t port, int client, Progress& log) try {
@@ -43,7 +43,7 @@ void serve_forwards(const store::Store& store, const VmId& id, const std::vector
   std::vector<pollfd> fds;
   for (const PortForward& forward : forwards) fds.push_back({forward.listener.get(), POLLIN, 0});
   while (path_exists(VmFolder(store, id).path())) {
-    if (!poll_until(fds, Deadline::after(kLookInterval))) continue;
+    if (!poll_until(fds, Deadline::after(kForwardPollInterval))) continue;
     for (const PortForward& forward : forwards) {
       try {
         if (UniqueFd client = accept_client(forward.listener.get())) {
@@ -54,7 +54,7 @@ void serve_forwards(const store::Store& store, const VmId& id, const std::vector
       } catch (const std::exception& error) {
         // Descriptors or threads have run out, until some client leaves.
         log.warn(error.what());
-        std::this_thread::sleep_for(kLookInterval);
+        std::this_thread::sleep_for(kForwardPollInterval);
       }
     }
   }

@@ -30,7 +30,8 @@ Environment hook_environment;  // only a supervisor sets it, on the thread that 
 void send_environment(const VmFolder& folder) try {
   tell_supervisor(folder, encode_request(SetHookEnvironment{}), Deadline::after(kSupervisorTimeout));
 } catch (const Error&) {
-  // The VM has just ended, or its supervisor is older and has kept the environment that it was started with.
+  // The VM has just ended, or its supervisor is of release 9e763e8, which lacks this request and uses the
+  // environment that it was started with.
 }
 
 // While this file exists, the stop hooks are still to be run. It holds the Hooks that the start or resume
@@ -58,7 +59,7 @@ std::vector<Path> programs_at(const Path& path) {
   return programs;
 }
 
-// The kernel's word for this is that the file does not exist.
+// Running such a script would fail with the misleading error that the file does not exist.
 void refuse_windows_script(const Path& program) {
   std::string start(256, '\0');
   const UniqueFd file(::open(program.c_str(), O_RDONLY | O_CLOEXEC));
@@ -147,7 +148,7 @@ void run_stop_hooks(const store::Store& store, const VmRecord& record, std::stri
     const Path file = pending_hooks_file(store, record.id);
     const auto text = read_file_if_exists(file);
     if (!text) return;
-    // First, since a hook may itself remove the VM.
+    // The file is removed first, since a hook may itself remove the VM.
     remove_tree(file);
     const auto hooks = from_json_text<Hooks>(*text, file.native());
     for (const Path& program : programs_at(hooks.folder / "stop"))

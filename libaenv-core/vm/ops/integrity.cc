@@ -41,6 +41,8 @@ void verify_flat_memory(const Path& path, const std::vector<Path>& layers) {
   const Path note = path.native() + ".verified";
   const auto is_noted = [&] { return read_file_if_exists(note) == file->content_stamp(); };
   if (!file || is_noted()) return;
+  // Prevents concurrent starts from each comparing the file, or removing one that a supervisor has just
+  // rewritten.
   const FileLock lock = FileLock::acquire(path.native() + ".lock", LockMode::kExclusive);
   if (is_noted()) return;
   if (!has_content_of(path, layer::Stack::open(layers))) return remove_tree(path);
@@ -53,7 +55,8 @@ bool may_be_emptied_by_power_cut(const VmFolder& folder) {
          all_zero(as_bytes(read_file_if_exists(folder.record_file()).value_or("")));
 }
 
-// What a VM that has ended needs is in the folders of its uppers, and a power cut may have taken the rest.
+// A VM that has ended uses none: all that it needs is in the folders of its uppers, and a power cut may have
+// taken the rest.
 Chain own_layers_in_use(const VmFolder& folder) {
   const auto record = folder.observe();
   Chain layers = record && !has_ended(*record) ? record->checkpoint.all_layers() : Chain();

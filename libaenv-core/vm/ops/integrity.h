@@ -8,9 +8,11 @@
 // Checking what a VM is made of, before it is used and for fsck. model/layer_sums.h says against what.
 namespace aenv::vm {
 
-// For a paused VM whose lock the caller holds. The record learns the identity of files that had to be read.
+// Checks the layers of a paused VM whose lock the caller holds. The record learns the identity of files that
+// had to be read.
 void verify_for_resume(const VmFolder& folder, VmRecord& record);
-// The layers, the kernel of a boot, and the cached flat copy of the memory, which is dropped if it is wrong.
+// Checks the layers, the kernel of a boot, and the cached flat copy of the memory, which is dropped if it is
+// wrong.
 void verify_for_start(const Checkpoint& checkpoint, const LayerPlace& place, const LaunchPlan& plan);
 
 // The damage in the records of VMs and pools, and in VMs' unpublished layers. Safe beside any other command.

@@ -91,7 +91,7 @@ void NewVms::start(const store::Workspace& workspace, const std::vector<VmRecord
   remove_abandoned_vms(store_, list_abandoned_vms(store_), progress);
   verify_for_start(records.front().checkpoint, LayerPlace(store_, workspace.folder()), plan);
   step_done("checking the layers");
-  // More at once would be no sooner done, and each would come nearer to its deadline.
+  // Starting more VMs at once would finish no sooner, and each would come nearer to its deadline.
   const size_t max_at_once = 2 * std::max(std::thread::hardware_concurrency(), 1U);
   progress.begin(records.front().checkpoint.needs_boot() ? "booting" : "starting",
                  records.size() > 1 ? records.size() : 0, Progress::Unit::kItems);
@@ -152,7 +152,8 @@ void NewVms::keep() {
     remove_owner_lock(store_, vm.id);
     names[vm.id] = vm.name;
   }
-  // This also keeps the ties from coming back. If we are killed here, the supervisors still remove the VMs.
+  // The sync also keeps a power cut from bringing the owner locks back. If we are killed here, the
+  // supervisors still remove the VMs.
   sync_new_vms(store_, names);
   step_done("syncing the VM's record");
   for (const Started& vm : std::exchange(vms_, {})) ::send(vm.socket.get(), "k", 1, MSG_NOSIGNAL);

@@ -11,7 +11,8 @@ namespace aenv::vm {
 // which it will reply.
 UniqueFd spawn_supervisor(const store::Store& store, const VmRecord& record, FileLock lock,
                           const LaunchPlan& plan);
-// Returns the steps that it took, for a Timeline.
+// Waits until the supervisor's guest is up, or throws its error. Returns the steps that it took, for a
+// Timeline.
 std::vector<Timeline::Step> await_supervisor(int socket);
 
 // Whether a supervisor's error is that the VMM refused the machine or ended, or that the guest did not
@@ -32,14 +33,14 @@ class NewVms {
   void start(const store::Workspace& workspace, const std::vector<VmRecord>& records, const LaunchPlan& plan,
              Progress& progress);
 
-  // Makes a member of a pool the VM that `record` describes, but for its ID. False if it is no longer to be
-  // had.
+  // Makes a member of a pool the VM that `record` describes, but for its ID. False if the member is gone,
+  // damaged or taken.
   bool adopt(const VmId& member, const VmRecord& record);
 
   [[nodiscard]] std::vector<VmId> ids() const;
   // Hands each VM to an object of its own, so that each can be kept or removed by itself.
   std::vector<NewVms> split();
-  // On return the VMs outlast this process and a power cut, so their IDs may be told.
+  // On return the VMs outlast this process and a power cut, so their IDs may be printed.
   void keep();
   // Lets go of the VMs without keeping them. The supervisor of any that still exists then removes it.
   void abandon() { vms_.clear(); }

@@ -22,7 +22,7 @@ class LayerSpaceLimit {
   LayerSpaceLimit(std::function<DiskSpace()> measure, std::function<DiskReserve()> load_reserve)
       : measure_(std::move(measure)), load_reserve_(std::move(load_reserve)) {}
 
-  // Call it before each write. Throws ENOSPC.
+  // Call this before each write. Throws ENOSPC.
   void take(uint64_t size_bytes);
 
  private:

@@ -10,7 +10,7 @@
 #include "vm/ops/launcher.h"
 #include "vm/ops/network_control.h"
 #include "vm/ops/supervisor_client.h"
-#include "vmm/host.h"
+#include "vmm/host/host.h"
 
 namespace aenv::vm {
 namespace {
@@ -57,7 +57,7 @@ void resume(const store::Store& store, const store::Settings& settings, const Vm
   with_context("resuming VM " + held->record.label(), [&] {
     verify_for_resume(VmFolder(store, id), held->record);
     claim_paused_vm(VmFolder(store, id), held->record);
-    // While this is open, the VM does not fall asleep.
+    // While this socket is open, the VM does not fall asleep.
     const UniqueFd supervisor = spawn_supervisor(store, held->record, std::move(held->lock), plan);
     try {
       await_supervisor(supervisor.get());

@@ -9,9 +9,10 @@
 // What can be done to a VM that exists.
 namespace aenv::vm {
 
-// Returns once the VM is durably stored and has no process. One that was asleep no longer wakes by itself.
+// Returns once the VM is durably stored and has no process. A VM that was asleep no longer wakes by itself.
 void pause_vm(const store::Store& store, const VmId& id);
-// The same as if it were idle. One that is paused stays as it is.
+// Pauses a VM as if it were idle, so that it wakes when it is used. A VM that is paused already stays as it
+// is.
 void put_to_sleep(const store::Store& store, const VmId& id);
 // Resuming a running VM does nothing. After a failure the VM is still paused.
 void resume_vm(const store::Store& store, const store::Settings& settings, const VmId& id,
@@ -25,7 +26,7 @@ void apply_defaults(agent::Run& run, const store::CommandDefaults& defaults);
 // had. A VM that was paused on request is an error, and a running one is left alone.
 void wake_vm(const store::Store& store, const store::Settings& settings, const VmId& id);
 
-// Called to wake a VM that is asleep. An empty one calls wake_vm, with the state directory's settings.
+// Called to wake a VM that is asleep. An empty Waker stands for wake_vm, with the state directory's settings.
 using Waker = std::function<void()>;
 
 // These connect to the guest's agent. They wake a VM that is asleep, and an open connection keeps it awake. A

@@ -8,7 +8,7 @@
 namespace aenv::vm {
 namespace {
 
-// A VM that was killed while it started has not said yet.
+// A VM that was killed while it started has not recorded its uplink yet, and may have one.
 bool may_have_veth(const VmRecord& record) {
   const auto uplink = record.runtime.find("network_uplink");
   return record.network.mode != net::Mode::kNone && record.supervisor &&

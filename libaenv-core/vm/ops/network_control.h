@@ -7,20 +7,20 @@
 // What other processes can do about a VM's network.
 namespace aenv::vm {
 
-// Of a running or paused VM. An allow rule that could not take effect is kUsage. On return it holds for open
-// connections too. It takes a message to the supervisor and, only if the packet filter must change, one short
-// process.
+// Changes the policy of a running or paused VM. An allow rule that could not take effect is kUsage. On return
+// the new policy holds for open connections too. It takes a message to the supervisor and, only if the packet
+// filter must change, one short process.
 void change_policy(const store::Store& store, const VmId& id, const PolicyChange& change);
 
-// Whether it has a network now or, if it is not running, will be given one.
+// Whether the VM has a network now or, if it is not running, will be given one.
 bool has_network(const VmRecord& record);
-// All that narrow its policy.
+// All the limits that narrow the VM's policy.
 std::vector<net::Policy> limits_of(const VmRecord& record);
 
 Path denial_log(const VmFolder& folder);
-// All that the policy has refused since the last call, as net::take_denials words it. It misses nothing that
-// the guest has already seen fail, but of a flood it has only a sample. It empties the VM's log, so it is for
-// a VM that is the caller's own.
+// All that the policy has refused since the last call, in the form of net::take_denials. It misses nothing
+// that the guest has already seen fail, but of a flood it has only a sample. It empties the VM's log, so it
+// is for a VM that is the caller's own.
 std::vector<std::string> take_denials(const store::Store& store, const VmId& id);
 
 // Clears what the networks of these VMs have left on the host, once their supervisors have been killed.
@@ -29,7 +29,7 @@ void clear_networks(const std::vector<VmRecord>& records, Progress& progress);
 // The key in a record's `runtime` that says why a VM which was to have a network has none.
 constexpr const char* kNetworkFailureFact = "network_failure";
 
-// Says so if any of these VMs was to have a network, and has just started without one.
+// Warns if any of these VMs was to have a network, and has just started without one.
 void warn_if_offline(const store::Store& store, const std::vector<VmId>& ids, Progress& progress);
 
 }  // namespace aenv::vm

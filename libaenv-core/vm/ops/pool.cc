@@ -12,13 +12,16 @@ namespace {
 
 constexpr std::chrono::seconds kRetireTimeout{60};
 constexpr std::chrono::seconds kLeaveTimeout{2};
-constexpr Milliseconds kRosterPollInterval{20};
+constexpr Milliseconds kMemberPollInterval{20};
 
+// Prevents two refills from both filling the same gap, and a refill from racing with a change or end of its
+// pool.
 FileLock lock_pools(const store::Store& store) {
   return FileLock::acquire(store.run() / "pools.lock", LockMode::kExclusive);
 }
 
-// A start may be taking it this very moment, so a live one is asked, not killed.
+// A start may be taking the member this very moment, so a running member's supervisor is asked to end, not
+// killed.
 void retire(const store::Store& store, const VmRecord& member) {
   if (has_ended(member) || member.state == VmState::kPaused) return remove_vms(store, {member.id});
   try {
@@ -28,39 +31,41 @@ void retire(const store::Store& store, const VmRecord& member) {
   }
 }
 
-struct Roster {
+struct PoolMembers {
   std::vector<VmId> ready;
   std::vector<VmRecord> members;
 
   [[nodiscard]] bool is_ready(const VmRecord& vm) const { return std::ranges::count(ready, vm.id) > 0; }
 };
 
-// The pool, once those members that are not on offer have had time to leave it. Each is being taken by a
-// start, or is about to follow the command that was killed while making it, or was only never offered.
-Roster settled_roster(const store::Store& store, const std::string& ref) {
+// The pool's members, once those without a ready marker have had time to leave it. Such a member is being
+// taken by a start, or is about to be removed because the command that made it was killed, or just never got
+// its marker.
+PoolMembers settled_members(const store::Store& store, const std::string& ref) {
   for (const Deadline deadline = Deadline::after(kLeaveTimeout);;
-       std::this_thread::sleep_for(kRosterPollInterval)) {
-    Roster roster{list_ready_markers(store, ref), list_vms(store)};
-    std::erase_if(roster.members, [&](const VmRecord& vm) { return vm.pool != ref; });
+       std::this_thread::sleep_for(kMemberPollInterval)) {
+    PoolMembers listed{list_ready_markers(store, ref), list_vms(store)};
+    std::erase_if(listed.members, [&](const VmRecord& vm) { return vm.pool != ref; });
     const auto may_be_leaving = [&](const VmRecord& vm) {
-      return vm.state == VmState::kRunning && !roster.is_ready(vm);
+      return vm.state == VmState::kRunning && !listed.is_ready(vm);
     };
-    if (deadline.passed() || std::ranges::none_of(roster.members, may_be_leaving)) return roster;
+    if (deadline.passed() || std::ranges::none_of(listed.members, may_be_leaving)) return listed;
   }
 }
 
-// Leaves at most `most` members on offer, all running and of this key. Returns how many.
-uint32_t thin_out(const store::Store& store, const std::string& ref, const Digest& key, uint32_t max) {
-  const Roster roster = settled_roster(store, ref);
+// Retires all members but at most `max` that are running and have a ready marker with this key. Returns how
+// many are left.
+uint32_t shrink_pool(const store::Store& store, const std::string& ref, const Digest& key, uint32_t max) {
+  const PoolMembers listed = settled_members(store, ref);
   std::vector<VmId> kept;
-  for (const VmRecord& vm : roster.members) {
+  for (const VmRecord& vm : listed.members) {
     if (vm.state == VmState::kRunning && kept.size() < max && is_ready_for(store, ref, vm.id, key)) {
       kept.push_back(vm.id);
     } else {
       retire(store, vm);
     }
   }
-  for (const VmId& id : roster.ready) {
+  for (const VmId& id : listed.ready) {
     if (std::ranges::find(kept, id) == kept.end()) remove_ready_marker(store, ref, id);
   }
   return static_cast<uint32_t>(kept.size());
@@ -78,11 +83,11 @@ store::Settings settings_of(const store::Store& store, const Pool& pool) {
 void fill(const store::Store& store, const Pool& pool, Progress& progress) {
   note_refill_begun(store, pool.ref);
   // With its name gone, no start can take a member.
-  if (!source_of(store, pool)) thin_out(store, pool.ref, {}, 0);
+  if (!source_of(store, pool)) shrink_pool(store, pool.ref, {}, 0);
   const store::Settings settings = settings_of(store, pool);
   const store::Entry source = store::resolve(store, pool.ref);
   const Digest key = pool_key_of(store, settings, source, pool.spec, progress);
-  const uint32_t count = pool.size - thin_out(store, pool.ref, key, pool.size);
+  const uint32_t count = pool.size - shrink_pool(store, pool.ref, key, pool.size);
   if (count == 0) return;
   NewVms vms = start_vms(store, settings, source, pool.spec, {.count = count, .pool = pool.ref}, progress);
   const std::vector<VmId> ids = vms.ids();
@@ -101,7 +106,7 @@ std::string pool_ref_of(const store::Store& store, const std::string& word) {
 
 void set_pool(const store::Store& store, const store::Settings& settings, Pool pool, Progress& progress) {
   const FileLock lock = lock_pools(store);
-  const auto empty = [&] { thin_out(store, pool.ref, {}, 0); };
+  const auto empty = [&] { shrink_pool(store, pool.ref, {}, 0); };
   if (pool.size == 0) {
     empty();
     return discard_pool(store, pool.ref);

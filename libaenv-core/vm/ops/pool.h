@@ -5,7 +5,7 @@
 // Keeping clones restored and waiting.
 namespace aenv::vm {
 
-// The `ref` of the pool that a user's word means, whether or not there is one.
+// The `ref` of the pool that a user's argument names, whether or not that pool exists.
 std::string pool_ref_of(const store::Store& store, const std::string& word);
 
 // Makes or changes a pool, and returns once it is full. A size of 0 ends it. After a failure the pool is as

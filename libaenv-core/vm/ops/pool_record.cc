@@ -5,7 +5,7 @@
 #include "base/shared_process.h"
 #include "base/text.h"
 #include "vm/ops/network_control.h"
-#include "vmm/jail.h"
+#include "vmm/jail/jail.h"
 
 namespace aenv::vm {
 namespace {
@@ -20,7 +20,8 @@ Path ready_folder(const store::Store& store, const std::string& ref) {
   return pool_folder(store, ref) / "ready";
 }
 
-// Locked by the refill that waits for its turn, if there is one.
+// Held by the refill that waits for the pools' lock, if there is one. This prevents a burst of starts from
+// each spawning a refill.
 Path waiting_refill_lock(const store::Store& store, const std::string& ref) {
   return pool_folder(store, ref) / "refill.lock";
 }
@@ -49,7 +50,8 @@ bool has_same_policy(const VmRecord& member, const VmRecord& wanted) {
   return member.network.policy == wanted.network.policy && limits_of(member) == limits_of(wanted);
 }
 
-// Than ours, because the job that filled the pool had those.
+// Whether the member has tighter resource limits than this process, inherited from the job that filled the
+// pool.
 bool has_tighter_limits(const VmRecord& member) {
   return member.supervisor && has_tighter_limits_than_ours(member.supervisor->pid);
 }
@@ -58,7 +60,8 @@ void take_from(const store::Store& store, const Pool& pool, const Digest& key, s
                NewVms& vms) {
   const std::vector<VmId> ready = list_ready_markers(store, pool.ref);
   bool needs_refill = ready.empty();
-  // A member that is taken asks for its own successor. These are the other gaps.
+  // The supervisor of a member that is taken starts a refill itself. This refill is for the pool's other
+  // gaps.
   const ScopeExit refill([&] {
     if (needs_refill) refill_in_background(store, pool.ref);
   });
@@ -69,7 +72,7 @@ void take_from(const store::Store& store, const Pool& pool, const Digest& key, s
       // Another key may mean that the settings or the installation have changed. The refill finds out.
       needs_refill = true;
     } else if (has_tighter_limits(*member)) {
-      // The refill removes a member that is not on offer.
+      // The refill removes a member that has no ready marker.
       remove_ready_marker(store, pool.ref, id);
       needs_refill = true;
     } else if (has_same_policy(*member, records.front()) && remove_ready_marker(store, pool.ref, id)) {

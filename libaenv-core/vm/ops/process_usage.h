@@ -6,7 +6,7 @@
 
 #include "base/deadline.h"
 
-// What a process takes from the host. One that has gone takes nothing.
+// What a process takes from the host. A process that has ended takes nothing.
 namespace aenv::vm {
 
 Clock::duration cpu_time_of(pid_t pid);

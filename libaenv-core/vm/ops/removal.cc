@@ -13,7 +13,8 @@
 #include "vm/ops/network_control.h"
 #include "vm/ops/supervisor_client.h"
 #include "vm/ops/volume_use.h"
-#include "vmm/enclosure.h"
+#include "vmm/host/drivers.h"
+#include "vmm/jail/enclosure.h"
 
 namespace aenv::vm {
 namespace {
@@ -57,13 +58,13 @@ void throw_if_failed(const VmFolder& folder) {
   try {
     tell_supervisor(folder, encode_request(CheckHealth{}), Deadline::after(kVolumeSyncTimeout));
   } catch (const Error& error) {
-    // An older supervisor does not know the request.
+    // After any other error, the record below says whether the VM has failed.
     if (error.code() == ErrorCode::kDisconnected) throw;
   }
   if (const auto now = folder.observe(); now && has_ended(*now)) throw not_running(*now);
 }
 
-// What the guest still holds in its cache would die with it.
+// Has the guest write out its cache, which would otherwise be lost to its volumes when it is killed.
 void sync_volumes(const VmFolder& folder, const VmRecord& record, Progress& progress) {
   const auto is_running = [&] {
     const auto now = folder.observe();
@@ -77,8 +78,8 @@ void sync_volumes(const VmFolder& folder, const VmRecord& record, Progress& prog
       return try_connect_unix(folder.agent_socket());
     };
     agent::run_quietly(connect, {.argv = {"sync"}, .builtin = true}, Deadline::after(kVolumeSyncTimeout));
-    // Its guest may not have heard that the host's page cache lost them.
-    if (record.checkpoint.machine.vmm == "firecracker") throw_if_failed(folder);
+    // The host's page cache may have lost the writes without the guest hearing of it.
+    if (vmm::traits_of(record.checkpoint.machine).writes_through_page_cache) throw_if_failed(folder);
   } catch (const Error& error) {
     const auto now = folder.observe();
     if (!now || now->state == VmState::kPaused) return;
@@ -116,7 +117,7 @@ void remove_vm(const store::Store& store, const VmRecord& found, Progress& progr
 }  // namespace
 
 void remove_vms(const store::Store& store, const std::vector<VmId>& ids, Progress& progress) {
-  // They take a while to die, and can do that side by side.
+  // Supervisors take a while to die, so all are killed first, and only then is each waited for.
   std::vector<VmRecord> records;
   std::vector<VmRecord> networks;
   std::optional<Error> first_error;
@@ -162,7 +163,7 @@ std::vector<VmRecord> remove_overdue_vms(const store::Store& store, Progress& pr
 }
 
 void remove_abandoned_vms(const store::Store& store, Progress& progress) {
-  list_abandoned_vms(store);  // which forgets the ties of VMs that are gone
+  list_abandoned_vms(store);  // which unlists the owner locks of VMs that are gone
   remove_abandoned_vms(store, list_vm_ids(store), progress);
 }
 
@@ -200,11 +201,11 @@ void remove_unwanted_users(const store::Store& store, const std::set<std::string
 }
 
 void finish_removal(const store::Store& store, const VmRecord& record, Progress& progress) {
-  hand_back_volumes(store, record, progress);
+  save_volumes(store, record, progress);
   run_stop_hooks(store, record, has_ended(record) ? to_string(record.state) : "removed", progress);
   unlist_owner_lock(store, record.id);
   discard_vm(store, record);
-  // Brought back by a power cut, it would later overwrite what the volume's next writer left.
+  // If a power cut brought the VM back, it would later overwrite what the volume's next writer left.
   if (record.writes_volumes()) sync_path(store.vms());
 }
 

@@ -37,7 +37,8 @@ void read_upper(const store::Workspace& workspace, const VmRecord& record, size_
   const LayerPlace place(workspace.store(), workspace.folder());
   const std::string created_by =
       fmt::format("{}{} as it ended, taken at {}", kSnapshotLayerMark, record.label(), timestamp_now());
-  // A release drops all that this process holds.
+  // `release` drops every export that this process holds, so the mutex prevents one thread from dropping the
+  // export that another is still reading.
   static std::mutex one_at_a_time;
   const std::scoped_lock lock(one_at_a_time);
   const block::Client client(workspace.store());

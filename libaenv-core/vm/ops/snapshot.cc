@@ -7,14 +7,15 @@
 namespace aenv::vm {
 namespace {
 
-// Of a capture, which marks just those layers as shared.
+// The size of a capture's unpublished layers, which are just the ones that it marks as shared.
 uint64_t unpublished_bytes(const Chain& chain) {
   uint64_t total = 0;
   for (const SealedLayer& layer : chain) total += layer.shared ? layer.size_bytes : 0;
   return total;
 }
 
-// So that the VM's next snapshot has this one as its parent, and need not hash the same layers again.
+// Tells the VM of its new snapshot, so that its next snapshot has this one as its parent, and need not hash
+// the same layers again.
 void tell_vm(const store::Store& store, const VmId& id, const Checkpoint& published) {
   auto held = ask_or_hold(store, id, NotePublished{published}, LockMode::kExclusive).held;
   if (!held) return;

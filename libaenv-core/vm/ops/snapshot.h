@@ -14,10 +14,11 @@ struct SnapshotOptions {
   // The snapshot's clones are bound by the limit that a client gave the VM too, and not only by the VM's
   // policy.
   bool passes_limit_on = false;
-  // What the record is to give as its VM, in place of the ID. The VM then does not count the snapshot as its
-  // parent.
+  // What the snapshot's record names as its VM, in place of the ID. The VM then does not count the snapshot
+  // as its parent.
   std::optional<std::string> taken_of;
-  // Why a server has taken it for itself. The record says so, and gc does not spare it as it would a user's.
+  // The reason, if a server takes the snapshot for its own use. The record says so, and gc does not spare it
+  // as it would a user's.
   std::optional<std::string> purpose;
 };
 

@@ -13,8 +13,8 @@
 #include "vm/ops/removal.h"
 #include "vm/ops/snapshot.h"
 #include "vm/ops/volume_use.h"
-#include "vmm/host.h"
-#include "vmm/machine_check.h"
+#include "vmm/host/host.h"
+#include "vmm/host/machine_check.h"
 
 namespace aenv::vm {
 namespace {
@@ -46,11 +46,12 @@ void check_shape(const store::Store& store, const Shape& shape, const store::Mac
 // all of those.
 class StartPlanner {
  public:
-  // It is called a second time if a cached boot does not restore, and has been made anew.
-  using Launch = std::function<void(const store::Workspace&, std::vector<VmRecord>, const LaunchPlan&)>;
+  // The function is called a second time if a cached boot does not restore, and has been made anew.
+  using LaunchFunction =
+      std::function<void(const store::Workspace&, std::vector<VmRecord>, const LaunchPlan&)>;
 
   StartPlanner(const store::Store& store, const store::Settings& settings, VmSpec spec, const Batch& batch,
-               Progress& progress, Launch launch)
+               Progress& progress, LaunchFunction launch)
       : store_(store),
         settings_(settings),
         spec_(std::move(spec)),
@@ -95,7 +96,7 @@ class StartPlanner {
   VmSpec spec_;
   const Batch& batch_;
   Progress& progress_;
-  const Launch launch_;
+  const LaunchFunction launch_;
   const vmm::Host host_;
   LaunchPlan plan_;
   store::Workspace workspace_;
@@ -170,11 +171,10 @@ void StartPlanner::boot(Checkpoint checkpoint, bool through_cache) {
   const std::string kernel_name =
       choose(shape.kernel, "kernel", [](const std::string& name) { return name; }, {});
   const vmm::Platform platform = host_.choose(preference, cpus, memory_bytes);
-  if (spec_.virtualized && platform.machine.accel == "tcg" && preference.accel.empty()) {
-    fail(
-        ErrorCode::kFailed,
-        "the fork would be emulated, which isolates less than its parent: {}; add --accel tcg to accept that",
-        host_.why_kvm_unavailable().value_or("KVM is not usable"));
+  if (spec_.virtualized && vmm::is_emulated(platform.machine) && preference.accel.empty()) {
+    fail(ErrorCode::kFailed,
+         "the fork would be emulated, which isolates less than its parent: {}; add --accel {} to accept that",
+         host_.why_kvm_unavailable().value_or("KVM is not usable"), vmm::emulator().name);
   }
   const std::string& name = shape.kernel || platform.kernel.empty() ? kernel_name : platform.kernel;
   try {
@@ -197,7 +197,8 @@ void StartPlanner::boot_on(const vmm::Platform& platform, const kernel::Kernel& 
   checkpoint.machine.kernel_version = kernel.version;
   if (!through_cache) return launch(checkpoint);
   const CachedBoot cache(workspace_, checkpoint, kernel);
-  // One from an earlier command may be damaged, or from a host that differs in a way that we do not know.
+  // A cached boot from an earlier command may be damaged, or from a host that differs in a way that we do not
+  // know.
   for (std::optional<Checkpoint> earlier = cache.find();; earlier.reset()) {
     const Checkpoint booted = earlier ? *earlier : cache.find_or_make(plan_, progress_);
     use_cached_memory(booted.parent, booted);

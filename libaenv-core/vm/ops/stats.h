@@ -6,16 +6,17 @@
 
 namespace aenv::vm {
 
-// Of a VM's VMM and supervisor together, since it last started or resumed.
+// What a VM's VMM and supervisor have used together, since it last started or resumed.
 struct VmStats {
   double cpu_seconds = 0;
   double cpu_percent = 0;  // of one CPU, over the interval
   MemoryUsage memory;
   block::ExportCounters disk;  // all its disks
-  uint64_t upper_bytes = 0;    // what it has on them since its last snapshot
+  uint64_t upper_bytes = 0;    // what it has written to its disks since its last snapshot
 };
 
-// One for each VM, all zero for one that is not running. It takes `interval` if any is.
+// Returns one VmStats for each VM, all zero for a VM that is not running. The call lasts for `interval` if
+// any VM is running.
 std::vector<VmStats> measure_vms(const store::Store& store, const std::vector<VmRecord>& vms,
                                  Milliseconds interval);
 

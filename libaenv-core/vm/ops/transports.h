@@ -9,10 +9,10 @@ namespace aenv::vm {
 
 // How a machine's VMM gets its disks here. Throws if there is no way.
 block::Transport disk_transport(const store::Machine& machine);
-// The same for a snapshot's memory. Empty stands for a flat file.
+// How the VMM gets a snapshot's memory. Empty stands for a flat file.
 std::optional<block::Transport> memory_transport(const store::Machine& machine, const LaunchPlan& plan);
 
 // What the disks fall back on where ublk is unavailable or has no free device.
-block::Transport second_disk_transport(const store::Machine& machine);
+block::Transport fallback_disk_transport(const store::Machine& machine);
 
 }  // namespace aenv::vm

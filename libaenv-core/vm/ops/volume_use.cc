@@ -3,6 +3,7 @@
 #include "vm/ops/compaction.h"
 #include "vm/ops/deleted_data.h"
 #include "vm/ops/salvage.h"
+#include "vmm/host/drivers.h"
 
 namespace aenv::vm {
 
@@ -23,7 +24,7 @@ VolumeClaim::VolumeClaim(store::Workspace& workspace, const std::vector<MountReq
                          Checkpoint& checkpoint) {
   if (requests.empty()) return;
   const store::Store& store = workspace.store();
-  // Everyone locks in the order of the names.
+  // Every process locks volumes in the order of their names, which prevents deadlock.
   std::map<std::string, LockMode> modes;
   for (const MountRequest& request : requests) {
     if (!modes.emplace(request.source, request.read_only ? LockMode::kShared : LockMode::kExclusive).second)
@@ -31,7 +32,8 @@ VolumeClaim::VolumeClaim(store::Workspace& workspace, const std::vector<MountReq
   }
   for (const auto& [name, mode] : modes) locks_.push_back(lock_volume(store, name, mode));
 
-  // Before the volumes are read: a writer changes its volume, and only then disappears.
+  // The users are listed before the volumes are read, since a writer changes its volume, and only then
+  // disappears.
   auto users = find_volume_users(store);
   for (const MountRequest& request : requests) {
     const store::Volume volume = store::load_volume(store, request.source);
@@ -47,7 +49,7 @@ VolumeClaim::VolumeClaim(store::Workspace& workspace, const std::vector<MountReq
   }
 }
 
-void hand_back_volumes(const store::Store& store, const VmRecord& record, Progress& progress) {
+void save_volumes(const store::Store& store, const VmRecord& record, Progress& progress) {
   for (const VolumeUse& use : record.volumes) {
     if (use.read_only) continue;
     with_context(fmt::format("saving the volume '{}'", use.name), [&] {
@@ -56,7 +58,7 @@ void hand_back_volumes(const store::Store& store, const VmRecord& record, Progre
       store::Workspace workspace(store);
       Checkpoint part{.disks = {salvage_disk(workspace, record, use.slot)}};
       const LayerPlace place(store, workspace.folder());
-      if (!passes_discards(record.checkpoint.machine))
+      if (vmm::traits_of(record.checkpoint.machine).drops_discards)
         trim_detached_disk(part.disks.front(), place, progress);
       Chain& layers = part.disks.front().layers;
       if (const size_t count = std::max(layers_past_depth(layers), layers_outgrown(layers)))

@@ -13,10 +13,11 @@ struct VolumeUser {
   std::string label;
   VolumeUse use;
 };
-// By the volumes' IDs.
+// The VMs that use each volume, by the volume's ID.
 std::map<std::string, std::vector<VolumeUser>> find_volume_users(const store::Store& store);
 
-// While it is held exclusively the volume gains no user, and while it is shared no writer.
+// This lock prevents two starts from both finding a volume free, and a volume from being removed or copied as
+// a VM takes it. While it is held exclusively the volume gains no user, and while it is shared no writer.
 FileLock lock_volume(const store::Store& store, std::string_view name, LockMode mode);
 
 // The right to give volumes to new VMs. It must last until they are registered.
@@ -32,8 +33,8 @@ class VolumeClaim {
   std::vector<VolumeUse> uses_;
 };
 
-// Gives each volume what this VM wrote to it. The VM is not running, and the caller holds its lock. It may be
-// done again after a failure or a crash.
-void hand_back_volumes(const store::Store& store, const VmRecord& record, Progress& progress);
+// Gives each volume what this VM wrote to it. The VM is not running, and the caller holds its lock. This may
+// be repeated after a failure or a crash.
+void save_volumes(const store::Store& store, const VmRecord& record, Progress& progress);
 
 }  // namespace aenv::vm

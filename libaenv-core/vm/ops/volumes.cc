@@ -7,7 +7,8 @@
 namespace aenv::vm {
 namespace {
 
-// Empty if it has no writer, or that has been removed meanwhile.
+// The volume's layers as its writer has them now. Empty if it has no writer, or if that VM has been removed
+// meanwhile.
 std::optional<store::LayerList> writers_version(store::Workspace& workspace, const store::Volume& volume,
                                                 Progress& progress) {
   auto users = find_volume_users(workspace.store());

@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "vmm/arch/hardware.h"
+#include "vmm/host/drivers.h"
 
 namespace aenv::vm {
 namespace {
@@ -13,12 +15,6 @@ constexpr uint64_t kMaxLogBytes = 2 * kMiB;
 // The supervisor writes its own warnings to the log, even while the console is silent.
 constexpr std::chrono::minutes kTrimInterval{1};
 constexpr size_t kTailBytes = 8 * kKiB;
-// QEMU says the first of every guest that has no network, and the second of every restored one that frees
-// memory.
-constexpr auto kNoise =
-    std::to_array<std::string_view>({"has no peer", "Discarding RAM in private file mappings"});
-// QEMU begins a message with its name, and writes it in several pieces.
-constexpr std::string_view kMessageStart = "qemu";
 
 // Takes from `unread` all that can be passed on, which at the end is all of it, and drops the noise.
 std::string take_without_noise(std::string& unread, bool at_end) {
@@ -27,12 +23,9 @@ std::string take_without_noise(std::string& unread, bool at_end) {
   while (taken < unread.size()) {
     const size_t end = std::min(unread.find('\n', taken), unread.size() - 1) + 1;
     const std::string_view line = std::string_view(unread).substr(taken, end - taken);
-    const bool from_qemu = line.starts_with(kMessageStart);
-    if (from_qemu && !line.ends_with('\n') && !at_end && line.size() < kTailBytes) break;
-    const auto is_in_line = [&](std::string_view noise) {
-      return line.find(noise) != std::string_view::npos;
-    };
-    if (!from_qemu || std::ranges::none_of(kNoise, is_in_line)) text += line;
+    // A VMM may write one message in several pieces, so wait for the end of its line.
+    if (vmm::is_vmm_message(line) && !line.ends_with('\n') && !at_end && line.size() < kTailBytes) break;
+    if (!vmm::is_harmless_message(line)) text += line;
     taken = end;
   }
   unread.erase(0, taken);
@@ -70,7 +63,7 @@ void ConsoleLog::append(UniqueFd& log, std::string_view text) const try {
   write_all(log.get(), as_bytes(text), path_.native());
   const uint64_t size_bytes = size_of(log.get(), path_.native());
   if (size_bytes <= kMaxLogBytes) return;
-  // In place, since the file is the supervisor's stderr too.
+  // The log is trimmed in place, since the file is the supervisor's stderr too.
   std::string kept(kMaxLogBytes / 2, '\0');
   pread_exact(log.get(), as_mutable_bytes(kept), size_bytes - kept.size(), path_.native());
   if (::ftruncate(log.get(), 0) == 0) write_all(log.get(), as_bytes(kept), path_.native());
@@ -82,8 +75,9 @@ std::string ConsoleLog::last_words() {
   pipe_.write_end.reset();
   if (copier_.joinable()) copier_.join();
   std::string words = last_lines(tail_, 3);
-  // A long trace stands between these and the end.
-  for (const std::string_view mark : {"Kernel panic", "RIP: 0010", "Oops: "}) {
+  // A crash's most telling lines come before a long stack trace, so they are not among the last few.
+  for (const std::string_view mark :
+       std::to_array<std::string_view>({"Kernel panic", arch::kKernelFaultMark, "Oops: "})) {
     const size_t at = tail_.find(mark);
     if (at == std::string::npos) continue;
     const std::string line = last_lines(split(std::string_view(tail_).substr(at), '\n').front(), 1);

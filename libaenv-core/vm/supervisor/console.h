@@ -11,13 +11,13 @@ namespace aenv::vm {
 class ConsoleLog {
  public:
   explicit ConsoleLog(Path path);
-  // Every writer must be gone by then.
+  // Every process that writes to the log must have ended first.
   ~ConsoleLog();
 
-  // For the VMM.
+  // The descriptor for the VMM to write to.
   [[nodiscard]] int write_end() const { return pipe_.write_end.get(); }
-  // Once the VMM is gone: the last thing that it or the guest said, as one line that begins with ": ", or
-  // nothing.
+  // Call this once the VMM is gone. Returns the last output of the VMM or the guest, as one line that begins
+  // with ": ", or nothing.
   std::string last_words();
 
  private:

@@ -9,7 +9,6 @@
 #include "storage/layer/import.h"
 #include "vm/ops/deleted_data.h"
 #include "vm/ops/transports.h"
-#include "vmm/firecracker.h"
 
 namespace aenv::vm {
 namespace {
@@ -20,6 +19,8 @@ constexpr Milliseconds kQuickFlush{5};
 void flatten(const layer::Stack& stack, const Path& path, Durability durability) {
   if (path_exists(path)) return;
   make_directories(path.parent_path());
+  // Prevents clones that start together from each writing the file, and verify_flat_memory from racing with
+  // that.
   const FileLock lock = FileLock::acquire(path.native() + ".lock", LockMode::kExclusive);
   if (path_exists(path)) return;
   AtomicFile file(path, 0444);
@@ -61,7 +62,7 @@ Exports::~Exports() {
   try {
     client_.release(holder_);
   } catch (const std::exception&) {
-    // The daemon lets go of them anyway when this process ends.
+    // The daemon releases the exports anyway when this process ends.
   }
 }
 
@@ -76,7 +77,7 @@ std::vector<vmm::Disk> Exports::add_disks(Checkpoint& checkpoint,
                                                      .transport = transport,
                                                      .holder = holder_,
                                                      .size_bytes = disk.size_bytes},
-                                                    second_disk_transport(checkpoint.machine));
+                                                    fallback_disk_transport(checkpoint.machine));
     transport = info.transport;
     disk.size_bytes = info.size_bytes;
     disks_.push_back({.export_id = info.id});
@@ -134,7 +135,7 @@ void Exports::flush_ahead() const {
       try {
         client_.flush(disk.export_id);
       } catch (const Error&) {
-        // The guest hears of it at its own next flush, and a snapshot may yet save its data.
+        // The guest hears of the failure at its own next flush, and a snapshot may yet save its data.
       }
     }
     const Clock::duration taken = Clock::now() - start;

@@ -5,7 +5,7 @@
 #include "storage/block/client.h"
 #include "vm/model/launch_plan.h"
 #include "vm/model/record.h"
-#include "vmm/vmm.h"
+#include "vmm/driver/vmm.h"
 
 namespace aenv::vm {
 
@@ -17,27 +17,27 @@ class Exports {
   Exports& operator=(const Exports&) = delete;
   ~Exports();
 
-  // Each with a new upper. Fills in their sizes.
+  // Exports each disk with a new upper, and fills in the disks' sizes in the checkpoint.
   std::vector<vmm::Disk> add_disks(Checkpoint& checkpoint, std::map<std::string, std::string>& runtime);
   vmm::Restore add_memory(const Checkpoint& checkpoint, const LaunchPlan& plan,
                           std::map<std::string, std::string>& runtime);
   [[nodiscard]] block::Watch watch() const { return client_.watch(holder_); }
 
-  // As trim_running_disk.
+  // Discards what the guest has deleted on one disk; see trim_running_disk.
   void trim(size_t slot, const std::function<UniqueFd()>& connect_agent) const;
 
   // Every VMM flushes its disks as it stops, and the guest stays stopped until that is done. This makes
   // durable what has been written so far, while the guest still runs, so that little is left.
   void flush_ahead() const;
 
-  // Sealing the uppers, in three steps: before the guest is stopped, while it is, and after. The last adds
-  // the new layers to the checkpoint. Call it whatever has failed, and again before the next cut if it has
-  // failed itself: a cut cannot be taken back.
+  // These seal the uppers, in three steps: before the guest is stopped, while it is stopped, and afterwards.
+  // `finish_cut` adds the new layers to the checkpoint. A cut cannot be taken back, so call it even if an
+  // earlier step has failed, and again before the next cut if it has failed itself.
   void prepare_cut(const std::string& created_by);
   void cut();
   void finish_cut(Checkpoint& checkpoint);
 
-  // Puts layers that read the same under a running disk.
+  // Replaces the sealed layers under a running disk with others that have the same content.
   void rebase(size_t slot, const Chain& layers) const;
 
  private:

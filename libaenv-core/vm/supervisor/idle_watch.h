@@ -12,7 +12,7 @@ class IdleWatch {
   IdleWatch(pid_t vmm, Milliseconds limit);
 
   // When to call `is_idle` next.
-  [[nodiscard]] Deadline next_look() const { return next_look_; }
+  [[nodiscard]] Deadline next_check() const { return next_check_; }
   // `last_client` is when a client was last connected, which may be now.
   bool is_idle(Clock::time_point last_client);
 
@@ -20,9 +20,9 @@ class IdleWatch {
   pid_t vmm_;
   Milliseconds limit_;
   Clock::time_point last_busy_ = Clock::now();
-  Clock::time_point looked_at_ = Clock::now();
+  Clock::time_point checked_at_ = Clock::now();
   Clock::duration cpu_time_;
-  Deadline next_look_;
+  Deadline next_check_;
 };
 
 }  // namespace aenv::vm

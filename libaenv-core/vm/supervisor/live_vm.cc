@@ -1,3 +1,22 @@
+// A running guest, and the cut that snapshots, forks and pauses it. A cut must capture memory and disks at
+// one instant, keep the guest stopped for as short a time as it can, and leave the guest as it was if it
+// fails. It takes the guest through these states:
+//
+//   running   Changed pages are copied into a new memory layer, while another thread flushes the disks.
+//   frozen    The agent sends nothing more, so that no snapshot holds half a message. The guest still runs.
+//   stopped   The VMM has drained all I/O, and this is the instant. The last changed pages and the device
+//             state are read, and the block daemon switches each disk to a new upper.
+//   running   The new layers are sealed and added to the checkpoint. For a pause the guest stays stopped.
+//
+// After a failure at any step, the guest is resumed and its agent thawed. Pages count as changed until
+// Vmm::confirm, so the next cut copies them again. A disk's switch cannot be undone, so `finish_cut` adds the
+// sealed layers to the checkpoint later. A guest that cannot be resumed is ended, and the VM has failed. If
+// only the agent cannot be reached, the VM stays frozen and the supervisor keeps trying.
+//
+// Between cuts, the checkpoint's disks may be newer than its memory, so only the checkpoint that a successful
+// `cut` leaves can be restored. Only the supervisor's main thread calls a LiveVm. Nothing here syncs a layer
+// or stores the record.
+
 #include "vm/supervisor/live_vm.h"
 
 #include <algorithm>
@@ -16,15 +35,17 @@
 #include "vm/ops/layer_space.h"
 #include "vm/supervisor/isolation.h"
 #include "vm/supervisor/old_agent.h"
-#include "vmm/host.h"
+#include "vmm/host/drivers.h"
+#include "vmm/host/host.h"
 
 namespace aenv::vm {
 namespace {
 
 constexpr std::chrono::seconds kAnswerTimeout{60};
 constexpr std::chrono::minutes kBuiltinTimeout{10};
-// A VMM that has closed its sockets is given this long to say why.
-constexpr Milliseconds kLastWordsTimeout{500};
+// A VMM that has closed its sockets is given this long to exit, so that its status and last output can be
+// reported.
+constexpr Milliseconds kVmmExitTimeout{500};
 
 std::string hostname_of(const VmRecord& record) {
   const auto fits = [](char letter) {
@@ -71,14 +92,14 @@ class NewLayer {
   void hold_hashing(bool held) {
     if (follower_) follower_->hold(held);
   }
-  // Once it is sealed.
+  // The layer with its digest, if it was being hashed. Call this after `seal`.
   std::optional<SealedLayer> hashed() {
     if (!follower_) return std::nullopt;
     return SealedLayer{follower_->finish(layer_.size_bytes), layer_.file};
   }
 
  private:
-  // These are about to be written, so all before them have been.
+  // Called before the writer writes `bytes`, when all earlier bytes are in the file and can be hashed.
   void note(ByteView bytes) {
     space_.take(bytes.size());
     if (follower_) follower_->advance(noted_bytes_);
@@ -112,12 +133,12 @@ LiveVm::LiveVm(const store::Store& store, const VmFolder& folder, VmRecord& reco
       link_(listen_unix(folder.agent_socket())) {
   const bool booting = record_.checkpoint.needs_boot();
   try {
-    launch(plan, vmm::examine_program(store, record_.checkpoint.machine.vmm, plan.program));
+    launch(plan, vmm::examine_program(store, vmm::driver_of(record_.checkpoint.machine), plan.program));
   } catch (const Error& error) {
     const bool ended = error.code() == ErrorCode::kDisconnected;
     if (!ended && error.code() != ErrorCode::kNoAnswer) throw;
     const char* verb = booting ? "boot" : "wake";
-    if (ended && vmm_) vmm_->process().wait(Deadline::after(kLastWordsTimeout));
+    if (ended && vmm_) vmm_->process().wait(Deadline::after(kVmmExitTimeout));
     throw Error(error.code(), (ended ? fmt::format("the guest failed to {}", verb)
                                      : fmt::format("the guest did not {} within {:g} s", verb,
                                                    static_cast<double>(plan.timeout.count()) / 1000)) +
@@ -149,7 +170,7 @@ void LiveVm::launch(const LaunchPlan& plan, const vmm::Program& program) {
   launch.required_safeguards = required.safeguards;
   const UniqueFd tap = network_.take_tap();
   launch.tap_fd = tap.get();
-  if (checkpoint.machine.vmm == "firecracker") writeback_.emplace(launch.disks);
+  if (vmm::traits_of(checkpoint.machine).writes_through_page_cache) writeback_.emplace(launch.disks);
   vmm_ = vmm::launch(launch);
   step_done("the VMM building the machine");
   record_.runtime.insert(vmm_->confinement().facts.begin(), vmm_->confinement().facts.end());
@@ -161,7 +182,8 @@ void LiveVm::launch(const LaunchPlan& plan, const vmm::Program& program) {
       plan.resuming ? agent::Hello{.occasion = agent::Occasion::kResumed} : identity_of(record_);
   hello.network = network_.connect(*vmm_);
   checkpoint.machine.agent_protocol = link_.greet(hello, launch.deadline);
-  // Only now: a paused VM that fails to resume must stay restorable where it was.
+  // The host is recorded only once the guest runs, since a paused VM that fails to resume must stay
+  // restorable where it was.
   vmm::record_host(checkpoint.machine, program);
   step_done(checkpoint.needs_boot() ? "the guest booting" : "the guest waking and taking its identity");
   if (!plan.resuming) ensure_own_boot_id(link_, checkpoint.machine.agent_protocol);
@@ -176,7 +198,7 @@ void LiveVm::set_up_disks(const LaunchPlan& plan) {
     return std::to_string(disks[slot].size_bytes);
   };
   if (plan.grow_root) run_builtin("growing the disk", {"grow", announce(0)});
-  // A folder comes before those inside it, which it would hide.
+  // Drives are mounted in the order of their paths, since a later mount on a parent folder would hide them.
   std::map<std::string, size_t> slots;
   for (size_t slot = disks.size() - plan.new_drives; slot < disks.size(); ++slot)
     slots[disks[slot].mount_path] = slot;
@@ -208,7 +230,7 @@ void LiveVm::sync_guest() {
     run_builtin("syncing the guest's files", {"sync"});
   } catch (const Error& error) {
     if (disk_reserve_of(folder_.layers().store()).room_bytes(DiskSpace::of(folder_.path())) > 0) throw;
-    // All that the guest has heard of is an I/O error.
+    // The guest saw only an I/O error, so add the likely cause.
     throw Error(
         error.code(),
         fmt::format("{}; the host's free disk space is down to the setting disk-reserve", error.what()),
@@ -216,11 +238,11 @@ void LiveVm::sync_guest() {
   }
 }
 
-// A guest whose filesystem is broken can still be paused and forked, so only a cut that syncs it must
-// succeed.
+// A guest whose filesystem is broken can still be paused and forked, so trimming is `required` to succeed
+// only in a cut that syncs the guest.
 void LiveVm::trim_disks(bool required) {
   const Checkpoint& checkpoint = record_.checkpoint;
-  if (passes_discards(checkpoint.machine)) return;
+  if (!vmm::traits_of(checkpoint.machine).drops_discards) return;
   for (size_t slot = 0; slot < checkpoint.disks.size(); ++slot) {
     if (checkpoint.disks[slot].read_only) continue;
     try {
@@ -270,14 +292,14 @@ LiveVm::Cut LiveVm::cut(const CutOptions& options) {
     // A guest that cannot be brought back must not pass for a running one.
     ScopeExit give_up([&] {
       // If its VMM has ended, that is the better reason.
-      if (!vmm_->process().wait(Deadline::after(kLastWordsTimeout)))
+      if (!vmm_->process().wait(Deadline::after(kVmmExitTimeout)))
         failure_ = "it did not run again after a snapshot" + end_vmm();
     });
     if (std::exchange(stopped, false)) outlast_outage(folder_, record_, [&] { vmm_->resume(); });
     give_up.dismiss();
     pause_ms = milliseconds_since(stopped_at);
     step_done("paused: letting the guest run");
-    carry_on();
+    thaw_agent();
     step_done("the guest's agent answering again");
   };
   ScopeExit resume_anyway(resume);
@@ -319,7 +341,7 @@ LiveVm::Cut LiveVm::cut(const CutOptions& options) {
   return cut;
 }
 
-void LiveVm::carry_on() {
+void LiveVm::thaw_agent() {
   const Deadline deadline = Deadline::after(kAnswerTimeout);
   frozen_ = true;
   if (UniqueFd connection = vmm_->connect_agent(deadline)) link_.connect(std::move(connection));
@@ -342,7 +364,7 @@ void LiveVm::compact() {
   }
 }
 
-std::vector<int> LiveVm::alarms() const {
+std::vector<int> LiveVm::failure_fds() const {
   return {vmm_->process().pidfd(), link_.broken_fd(), watch_->fd(), writeback_ ? writeback_->fd() : -1};
 }
 
@@ -350,7 +372,7 @@ std::optional<std::string> LiveVm::failure() {
   if (failure_) return failure_;
   const Deadline now = Deadline::after({});
   const bool link_broken = wait_readable(link_.broken_fd(), now);
-  if (const auto status = vmm_->process().wait(link_broken ? Deadline::after(kLastWordsTimeout) : now)) {
+  if (const auto status = vmm_->process().wait(link_broken ? Deadline::after(kVmmExitTimeout) : now)) {
     failure_ = *status == 0    ? "the guest stopped"
                : *status > 128 ? fmt::format("its VMM was killed by signal {}", *status - 128)
                                : fmt::format("its VMM exited with status {}", *status);

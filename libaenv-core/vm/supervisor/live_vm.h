@@ -19,7 +19,8 @@ class LiveVm {
 
   // Tells the guest again who it is, as the record now says.
   void renew_identity();
-  // Also tells the block daemon what this process now knows of reaching sources.
+  // Watches the exports anew, which also tells the block daemon this process's present access to the sources
+  // of remote layers. A pool's member gets new access when it is taken.
   void renew_watch();
   [[nodiscard]] Clock::time_point last_client() const { return link_.last_client(); }
   VmNetwork& network() { return network_; }
@@ -32,24 +33,25 @@ class LiveVm {
   struct CutOptions {
     bool sync_guest = false;   // the guest first writes out its files
     bool hash_memory = false;  // the new layer of memory is hashed while it is written
-    // For a pause. It is called once the checkpoint is whole, and the guest runs again only if it throws.
+    // For a pause. This function is called once the checkpoint is whole, and the guest runs again only if the
+    // function throws.
     std::function<void()> while_stopped;
   };
   // Brings the record's checkpoint up to this instant. If that fails, the guest runs on as it was.
   Cut cut(const CutOptions& options);
   // Seals the disks alone, under the running guest, and reads none of its memory.
   void cut_disks(const std::string& created_by);
-  // Adds to the checkpoint what a cut that failed has sealed all the same.
+  // Adds to the checkpoint the disk layers that a failed cut had already sealed.
   void finish_cut() { exports_.finish_cut(record_.checkpoint); }
-  // After a cut that could not reach the agent again, no command gets through until `carry_on` succeeds.
+  // After a cut that could not reach the agent again, no command gets through until `thaw_agent` succeeds.
   [[nodiscard]] bool is_frozen() const { return frozen_; }
-  void carry_on();
+  void thaw_agent();
   // Merges stacks that have grown too deep.
   void compact();
 
   // Descriptors that poll readable when `failure` should be called.
-  [[nodiscard]] std::vector<int> alarms() const;
-  // Why the guest cannot go on, if it cannot. It has then been ended.
+  [[nodiscard]] std::vector<int> failure_fds() const;
+  // Why the guest cannot go on, if it cannot. Its VMM has then been ended.
   std::optional<std::string> failure();
 
  private:
@@ -57,7 +59,7 @@ class LiveVm {
   void set_up_disks(const LaunchPlan& plan);
   void run_builtin(std::string_view doing, std::vector<std::string> words);
   void trim_disks(bool required);
-  // Ends the VMM, and returns what it or the guest said last.
+  // Ends the VMM, and returns the last output of the VMM or the guest.
   std::string end_vmm();
 
   const VmFolder& folder_;

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::chrono::seconds kScriptTimeout{30};
 
-// It does what guest/init/boot_id.cc does. In a clone of a clone, the mounts are there already.
+// This script does what guest/init/boot_id.cc does. In a clone of a clone, the mounts are there already.
 constexpr const char* kBootIdScript = R"(
 read -r id </proc/sys/kernel/random/uuid
 umask 022

@@ -2,7 +2,8 @@
 
 #include "guest/protocol/link.h"
 
-// What the host does for a guest whose snapshot holds an agent that is too old to do it.
+// What the host does on behalf of the agent of release 9e763e8 (protocol version 1), which that release's
+// snapshots still hold.
 namespace aenv::vm {
 
 // Gives a new VM a boot ID of its own, unless an agent of this protocol version has done so. This takes the

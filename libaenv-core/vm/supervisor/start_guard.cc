@@ -19,7 +19,7 @@ namespace {
 
 constexpr size_t kParallelLayers = 16;
 
-// The last, since opening the layer needs the end of its blob anyway.
+// The last chunk is chosen because opening the layer needs the end of its blob anyway.
 void fetch_last_missing_chunk(const store::Store& store, const cache::Stub& stub) {
   const cache::ChunkFile file = cache::open_cached(store.root(), stub);
   const std::vector<bool> present = file.listed({0, file.chunk_count()});
@@ -57,11 +57,11 @@ void guard_start(const store::Store& store, const VmRecord& record, const std::f
   const store::LayerList layers = published_of(record.checkpoint.all_layers());
   if (std::ranges::none_of(store::layer_paths(store, layers), cache::is_stub)) return start();
 
-  // The watch's thread has these to itself until it has ended.
+  // These need no lock: only the watch's thread uses them until it has ended.
   std::string awaited;
   bool withdrawn = false;
   Deadline give_up = Deadline::never();
-  const auto look = [&](const std::string& source) {
+  const auto on_poll = [&](const std::string& source) {
     if (source.empty()) {
       give_up = Deadline::never();
       return;
@@ -79,7 +79,7 @@ void guard_start(const store::Store& store, const VmRecord& record, const std::f
     }
   };
   try {
-    const OutageWatch watch(store, record.id, look);
+    const OutageWatch watch(store, record.id, on_poll);
     start();
   } catch (const Error&) {
     if (awaited.empty()) throw;

@@ -1,3 +1,21 @@
+// The supervisor's loop. The supervisor inherits the VM's lock and holds it until it exits, so nothing else
+// writes the VM's record meanwhile. One thread handles requests, timers and failures, one at a time. It moves
+// the VM between these states, and exits at any but the first two:
+//
+//   starting  The record names this process, so that `rm` can kill it. A VM that resumes stays "paused" in
+//             its record during this step. If the step fails, a new VM is removed and a paused one remains.
+//   running   `vm_` holds the guest.
+//   paused    The layers and then the record were synced while the guest was stopped. If either fails, the
+//             guest runs on.
+//   failed    The guest, its VMM or a disk has ended. The record says why, and the disks can be salvaged.
+//   removed   The VM's time ran out, its pool retired it, or its owner went away without keeping it.
+//
+// A supervisor may be killed at any point. Its VMM then dies with it, and other processes see a starting or
+// running record whose lock is free, and call the VM lost. So a running VM's record is seldom synced, and the
+// one thing that must hold is that a VM whose guest has run on never passes for paused.
+//
+// While `starter_` is open, some command still owns or is using the VM, which therefore does not fall asleep.
+
 #include "vm/supervisor/supervisor.h"
 
 #include <malloc.h>
@@ -23,14 +41,15 @@
 #include "vm/supervisor/live_vm.h"
 #include "vm/supervisor/start_guard.h"
 #include "vm/supervisor/timers.h"
-#include "vmm/enclosure.h"
+#include "vmm/host/drivers.h"
+#include "vmm/jail/enclosure.h"
 
 namespace aenv::vm {
 namespace {
 
 constexpr std::chrono::seconds kRequestTimeout{10};
 constexpr std::chrono::minutes kPauseRetryInterval{1};
-constexpr std::chrono::seconds kOutageLookInterval{1};
+constexpr std::chrono::seconds kOutagePollInterval{1};
 
 class Supervisor {
  public:
@@ -40,9 +59,10 @@ class Supervisor {
 
  private:
   void start(const LaunchPlan& plan);
-  // False once there is nothing left to supervise.
+  // Waits for one event and handles it. False once there is nothing left to supervise.
   bool step();
-  bool hear_starter();
+  // Acts on the starter's byte, or on its socket closing. False if the VM was removed for that.
+  bool handle_starter();
   Document answer(const Document& request);
   // Calls the `handle` for whichever of these types the request names.
   template <typename Request, typename... Others>
@@ -62,13 +82,13 @@ class Supervisor {
   void act_on_clocks();
   void pause_if_idle();
   [[nodiscard]] Path spare_file() const { return folder_.live() / "spare"; }
-  void keep_spare_room() const;
+  void reserve_space_for_record() const;
   void sync_vm();
   void store_record(Durability durability);
   bool check_for_failure();
   void remove_vm();
   [[nodiscard]] bool is_waiting() const { return !awaited_source(store_.root(), record_).empty(); }
-  // For work that no client waits for.
+  // Does work that no client waits for. A failure is logged, and gives false.
   bool attempt(std::string_view doing, const std::function<void()>& work);
 
   const store::Store& store_;
@@ -81,7 +101,8 @@ class Supervisor {
   UniqueFd control_;
   std::optional<LiveVm> vm_;
   std::optional<IdleWatch> idle_;
-  Deadline not_before_ = Deadline::after({});  // after a pause of our own has failed
+  // No timer acts before this, after an action has failed or had to wait.
+  Deadline not_before_ = Deadline::after({});
 };
 
 void Supervisor::run() {
@@ -99,7 +120,8 @@ void Supervisor::run() {
   });
   if (!started) {
     vm_.reset();
-    if (record_.id == VmId()) return;  // unread, so it may be any kind of VM
+    // The record could not be read, so the VM may be a paused one, which must not be removed.
+    if (record_.id == VmId()) return;
     return record_.state == VmState::kStarting ? remove_vm() : remove_tree(folder_.live());
   }
   starter_only_resumed_ = plan.resuming;
@@ -118,7 +140,7 @@ void Supervisor::start(const LaunchPlan& plan) {
   remove_tree(folder_.live());
   make_directories(folder_.live());
   control_ = listen_unix(folder_.control_socket());
-  if (record_.checkpoint.machine.vmm == "firecracker") keep_spare_room();
+  if (vmm::traits_of(record_.checkpoint.machine).writes_through_page_cache) reserve_space_for_record();
   if (plan.resuming) check_sources_for_resume(store_, record_);
   guard_start(store_, record_, [&] { vm_.emplace(store_, folder_, record_, plan); });
   start_clocks();
@@ -132,13 +154,14 @@ void Supervisor::start(const LaunchPlan& plan) {
   record_.state = VmState::kRunning;
 }
 
-// For the record of a VM that fails because the host's disk is full.
-void Supervisor::keep_spare_room() const {
+// A VMM that writes through the host's page cache fails when the host's disk is full. The spare file is
+// deleted then, so that there is room for the record that says so.
+void Supervisor::reserve_space_for_record() const {
   constexpr off_t kSpareBytes = 64 * kKiB;
   ::fallocate(open_file(spare_file(), O_WRONLY | O_CREAT).get(), 0, 0, kSpareBytes);
 }
 
-// So that what the guest flushes can be found after a power cut.
+// Makes the VM's record and name durable, so that what the guest flushes can be found after a power cut.
 void Supervisor::sync_vm() {
   sync_path(folder_.record_file());
   sync_path(folder_.path());
@@ -156,7 +179,7 @@ bool Supervisor::attempt(std::string_view doing, const std::function<void()>& wo
 void Supervisor::start_clocks() {
   record_.lifetime.start_clock();
   idle_.reset();
-  // Its starter is using it, if only to run hooks or to wait for the other clones.
+  // A VM is not idle while its starter is connected, if only to run hooks or to wait for the other clones.
   if (record_.lifetime.idle.count() > 0 && record_.vmm && !starter_)
     idle_.emplace(record_.vmm->pid, record_.lifetime.idle);
 }
@@ -164,9 +187,9 @@ void Supervisor::start_clocks() {
 void Supervisor::act_on_clocks() {
   if (!not_before_.passed()) return;
   const TimerAction action =
-      choose_timer_action(record_, idle_ && idle_->next_look().passed(), [&] { return is_waiting(); });
+      choose_timer_action(record_, idle_ && idle_->next_check().passed(), [&] { return is_waiting(); });
   if (action == TimerAction::kWait) {
-    not_before_ = Deadline::after(kOutageLookInterval);
+    not_before_ = Deadline::after(kOutagePollInterval);
     if (idle_ && record_.vmm) idle_.emplace(record_.vmm->pid, record_.lifetime.idle);
     return;
   }
@@ -181,7 +204,8 @@ void Supervisor::act_on_clocks() {
 void Supervisor::pause_if_idle() {
   const Clock::time_point last_client = vm_->last_client();
   if (!idle_->is_idle(last_client)) return;
-  // A client that got in from here on would be cut off. Without the socket it waits, and then wakes the VM.
+  // A client that got in from here on would be cut off. While the socket is hidden a client waits, and then
+  // wakes the VM.
   const Path hidden = folder_.live() / "hidden.sock";
   rename_path(folder_.agent_socket(), hidden);
   const ScopeExit show([&] {
@@ -214,12 +238,12 @@ bool Supervisor::handle(const Adopt& request) {
 bool Supervisor::step() {
   enum { kStarter, kControl };
   std::vector<pollfd> fds{{starter_.get(), POLLIN, 0}, {control_.get(), POLLIN, 0}};
-  for (const int fd : vm_->alarms()) fds.push_back({fd, POLLIN, 0});
-  poll_until(fds, next_wakeup(record_.lifetime, {idle_ ? idle_->next_look() : Deadline::never(), not_before_,
+  for (const int fd : vm_->failure_fds()) fds.push_back({fd, POLLIN, 0});
+  poll_until(fds, next_wakeup(record_.lifetime, {idle_ ? idle_->next_check() : Deadline::never(), not_before_,
                                                  vm_->is_frozen()}));
-  if (fds[kStarter].revents != 0 && !hear_starter()) return false;
+  if (fds[kStarter].revents != 0 && !handle_starter()) return false;
   if (check_for_failure()) return false;
-  if (vm_->is_frozen()) attempt("reaching the guest after a snapshot", [&] { vm_->carry_on(); });
+  if (vm_->is_frozen()) attempt("reaching the guest after a snapshot", [&] { vm_->thaw_agent(); });
   if (UniqueFd client = fds[kControl].revents != 0 ? accept_client(control_.get()) : UniqueFd()) {
     const std::string pool = record_.pool;
     reply_with_document(client.get(), [&] {
@@ -238,7 +262,7 @@ bool Supervisor::step() {
   return vm_.has_value();
 }
 
-bool Supervisor::hear_starter() {
+bool Supervisor::handle_starter() {
   std::byte keep{};
   const bool kept = read_some(starter_.get(), {&keep, 1}, "the starter") == 1;
   starter_.reset();
@@ -338,7 +362,7 @@ NoReply Supervisor::handle(const Retire& /*request*/) {
 
 void Supervisor::pause(PauseCause cause) {
   refuse_if_waiting(store_.root(), record_);
-  // It may be removed without running again.
+  // A paused VM may be removed without running again, so its volumes must hold its files now.
   if (record_.writes_volumes()) vm_->sync_guest();
   const auto store_paused = [&] {
     // The write may fail when the paused record is already in place.
@@ -366,7 +390,7 @@ void Supervisor::pause(PauseCause cause) {
     record_ = std::move(paused);
   };
   vm_->cut({.while_stopped = store_paused});
-  // While the layers are still open, so that the fetcher need not be started again.
+  // This is done while the layers are still open, so that the fetcher need not be started again.
   cache::note_saved(store_.root(), store::layer_paths(store_, published_of(record_.checkpoint.all_layers())));
   vm_.reset();
   run_stop_hooks(store_, record_, "paused", log_);
@@ -385,7 +409,7 @@ bool Supervisor::check_for_failure() {
   record_.state = VmState::kFailed;
   record_.failure = *failure;
   record_.vmm.reset();
-  // Before its clients are cut off, so that they find the reason.
+  // The record is written before the VM's clients are cut off, so that they find the reason.
   ScopeExit end([&] { vm_.reset(); });
   ::unlink(spare_file().c_str());
   folder_.write(record_, Durability::kCrash);

@@ -2,6 +2,7 @@
 
 #include "vm/model/claim.h"
 #include "vm/ops/network_control.h"
+#include "vmm/host/drivers.h"
 
 namespace aenv::vm {
 namespace {
@@ -10,8 +11,10 @@ net::PolicyEvaluator evaluator_of(const VmRecord& record) {
   return net::PolicyEvaluator(record.network.policy, limits_of(record));
 }
 
-// Firecracker opens its TAP by name, so its jail has made the namespace.
-bool has_own_tap(const VmRecord& record) { return record.checkpoint.machine.vmm == "firecracker"; }
+// Whether the VMM's jail makes the network namespace and the TAP device, rather than net::Nat.
+bool has_own_tap(const VmRecord& record) {
+  return vmm::traits_of(record.checkpoint.machine).opens_tap_by_name;
+}
 
 }  // namespace
 

@@ -12,12 +12,12 @@ namespace aenv::vm {
 // provide one, and says why in the record. It keeps `record` up to date, and leaves storing it to the caller.
 class VmNetwork {
  public:
-  // Begins the work, which goes on while the caller does other things. A VM that is `waking` fails rather
-  // than lose the network that it had. Without an `uplink`, this process's settings choose one.
+  // Begins setting up the network, which goes on while the caller does other things. A VM that is `waking`
+  // fails rather than lose the network that it had. Without an `uplink`, this process's settings choose one.
   VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record, bool waking,
             std::optional<net::Uplink> uplink = std::nullopt);
 
-  // For a VMM that is handed its TAP. Empty if there is none to hand over.
+  // The TAP device, for a VMM that is handed it as a descriptor. Empty if there is none to hand over.
   UniqueFd take_tap();
   // Returns once packets can pass, with what to tell the guest.
   agent::Connectivity connect(vmm::Vmm& vmm);

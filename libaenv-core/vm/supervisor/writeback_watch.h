@@ -3,15 +3,16 @@
 #include <vector>
 
 #include "base/file.h"
-#include "vmm/vmm.h"
+#include "vmm/driver/vmm.h"
 
 namespace aenv::vm {
 
-// For a VMM that writes to block devices through the host's page cache. Its guest hears that a write is done
-// before the device has it. If the device then refuses, the kernel forgets the write, and one flush fails.
+// Detects lost writes, for a VMM that writes to block devices through the host's page cache. Its guest hears
+// that a write is done before the device has it. If the device then refuses, the kernel forgets the write,
+// and one flush fails.
 class WritebackWatch {
  public:
-  // Make it before the VMM opens the disks.
+  // Construct the watch before the VMM opens the disks.
   explicit WritebackWatch(const std::vector<vmm::Disk>& disks);
 
   // Polls readable when `failure` should be called. -1 if no disk is a block device.

@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "guest/protocol/messages.h"
 #include "net/layout.h"
-#include "vmm/page_set.h"
+#include "vmm/driver/page_set.h"
 
 namespace aenv::test {
 

@@ -15,7 +15,7 @@ class Specification {
       : api_(YAML::LoadFile(folder / "firecracker-api.yaml")),
         transcript_(read_file(folder / "firecracker-transcript.jsonl")) {}
 
-  // With the first message of the real program's that holds these words.
+  // Refuses with the first message of the real program's that holds these words.
   [[noreturn]] void refuse(std::string_view words) const {
     for (const std::string_view line : split(transcript_, '\n')) {
       if (line.find(words) == std::string::npos) continue;

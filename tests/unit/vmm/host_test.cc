@@ -1,10 +1,10 @@
-#include "vmm/host.h"
+#include "vmm/host/host.h"
 
 #include "base/json.h"
 #include "unit/support.h"
-#include "vmm/cpu.h"
-#include "vmm/memory_dump.h"
-#include "vmm/qemu.h"
+#include "vmm/arch/cpu.h"
+#include "vmm/firecracker/memory_dump.h"
+#include "vmm/qemu/qemu.h"
 
 namespace aenv::vmm {
 namespace {
@@ -61,9 +61,9 @@ TEST(Restore, ARecordThatNamesNoHostRestoresAsItAlwaysDidAndKeepsItsText) {
 }
 
 TEST(Restore, AnotherCounterRateIsImitatedNotRefused) {
-  EXPECT_THAT(missing_features({"tsc-mhz=2445"}, {"tsc-mhz=3700"}), testing::IsEmpty());
-  EXPECT_EQ(foreign_tsc_mhz({"tsc-mhz=2445"}, {"tsc-mhz=3700"}), 2445);
-  EXPECT_EQ(foreign_tsc_mhz({"tsc-mhz=2445"}, {"tsc-mhz=2446"}), std::nullopt);
+  EXPECT_THAT(arch::missing_features({"tsc-mhz=2445"}, {"tsc-mhz=3700"}), testing::IsEmpty());
+  EXPECT_EQ(arch::foreign_tsc_mhz({"tsc-mhz=2445"}, {"tsc-mhz=3700"}), 2445);
+  EXPECT_EQ(arch::foreign_tsc_mhz({"tsc-mhz=2445"}, {"tsc-mhz=2446"}), std::nullopt);
 }
 
 TEST(QemuMachine, IsBuiltFromWhatTheProgramHasAndNotFromItsVersion) {

@@ -1,8 +1,8 @@
-#include "vmm/machine_check.h"
+#include "vmm/host/machine_check.h"
 
 #include "unit/support.h"
-#include "vmm/firecracker.h"
-#include "vmm/qemu.h"
+#include "vmm/firecracker/firecracker.h"
+#include "vmm/qemu/qemu.h"
 
 namespace aenv::vmm {
 namespace {
@@ -34,7 +34,7 @@ TEST(MachineCheck, WordsThatCouldCarryAnOptionOrAPathAreDamage) {
   expect_refusal(damaged, "as the device", [](Machine& m) { m.devices.emplace_back("disk,file=x"); });
 }
 
-TEST(MachineCheck, EachBoardKeepsTheHardwareThatItsSnapshotsHave) {
+TEST(MachineCheck, EachMachineTypeKeepsTheHardwareThatItsSnapshotsHave) {
   Machine machine = machine_of("qemu");
   EXPECT_EQ(machine.type, "microvm-legacy");
   machine.accel = "tcg";

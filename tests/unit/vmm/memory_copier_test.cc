@@ -1,4 +1,4 @@
-#include "vmm/memory_copier.h"
+#include "vmm/qemu/memory_copier.h"
 
 #include <gtest/gtest.h>
 #include <sys/syscall.h>

@@ -1,4 +1,4 @@
-#include "vmm/socket_broker.h"
+#include "vmm/qemu/socket_broker.h"
 
 #include <array>
 
