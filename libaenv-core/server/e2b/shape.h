@@ -2,11 +2,11 @@
 
 #include "server/common/http_types.h"
 #include "vm/ops/start.h"
-#include "vmm/machine_check.h"
+#include "vmm/host/machine_check.h"
 
 namespace aenv::server {
 
-// From the fields cpuCount and memoryMB.
+// Reads the fields cpuCount and memoryMB.
 inline vm::Shape parse_shape(const JsonFields& fields) {
   vm::Shape shape;
   if (const auto cpus = fields.number("cpuCount", 1, vmm::kMaxCpus))

@@ -16,7 +16,7 @@
 #include "vm/ops/removal.h"
 #include "vm/ops/start.h"
 #include "vm/ops/volume_use.h"
-#include "vmm/machine_check.h"
+#include "vmm/host/machine_check.h"
 
 namespace aenv::server {
 namespace {
@@ -47,7 +47,7 @@ class VolumeAccess {
   guest::FileRequest& request() { return request_; }
   FileJob job(std::string_view name) { return {reach_agent(node_, vm_), name, request_, exchange_}; }
 
-  // What was written has then reached the host.
+  // On return, what was written has reached the host.
   void finish() {
     if (own_) {
       vm::remove_vms(node_.store, {vm_}, node_.log);
