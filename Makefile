@@ -231,7 +231,7 @@ FUZZED := base storage/cache storage/layer storage/store storage/block net guest
 SANITIZERS := address,undefined
 fuzz:
 	@scripts/setup run sanitize
-	@$(MAKE) BUILD=$(BUILD)/fuzz CXX=clang++-22 CCACHE= CORE='$(FUZZED:%=libaenv-core/%)' LDFLAGS=-fsanitize=fuzzer,$(SANITIZERS) \
+	@$(MAKE) BUILD=$(BUILD)/fuzz CXX=clang++-22 CCACHE= UNIT_BYTES=1 CORE='$(FUZZED:%=libaenv-core/%)' LDFLAGS=-fsanitize=fuzzer,$(SANITIZERS) \
 	  CXXFLAGS='-O1 -g1 -w -fsanitize=fuzzer-no-link,$(SANITIZERS) -fno-sanitize=vptr -fno-sanitize-recover=all' $(BUILD)/fuzz/fuzzer
 	@scripts/fuzz $(BUILD)/fuzz/fuzzer $(FUZZ)
 

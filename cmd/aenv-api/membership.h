@@ -2,8 +2,8 @@
 
 #include <future>
 
-#include "cli/etcd_options.h"
-#include "cli/serving.h"
+#include "cli/server/etcd_options.h"
+#include "cli/server/serving.h"
 #include "cluster/drain.h"
 #include "cluster/heartbeat.h"
 #include "cluster/reconciler.h"

@@ -3,7 +3,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "options.h"
-#include "service/engines.h"
+#include "service/engines/engines.h"
 
 namespace aenv {
 namespace {

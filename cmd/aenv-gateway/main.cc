@@ -1,5 +1,5 @@
-#include "cli/etcd_options.h"
-#include "cli/serving.h"
+#include "cli/server/etcd_options.h"
+#include "cli/server/serving.h"
 #include "server/gateway/gateway.h"
 
 namespace {

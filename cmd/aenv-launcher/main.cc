@@ -14,6 +14,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "vmm/qemu/archive_modules.h"
+
 namespace {
 
 [[noreturn]] void give_up(const char* name, const char* what) {
@@ -41,9 +43,9 @@ int main(int argc, char** argv) {
     end = std::strrchr(top, '/');
   } while (!make_path(program, top, "lib/aenv/programs", name));
   if (!make_path(loader, top, "lib/aenv/loaders", name)) give_up(name, loader);
-  if (char modules[PATH_MAX];
-      std::strstr(name, "qemu") != nullptr && make_path(modules, top, "lib/aenv", "qemu"))
-    ::setenv("QEMU_MODULE_DIR", modules, 1);
+  const char* const folder = aenv::vmm::archive_modules_of(name);
+  if (char modules[PATH_MAX]; folder != nullptr && make_path(modules, top, "lib/aenv", folder))
+    aenv::vmm::use_modules_in(modules);
 
   // The loader expands $ORIGIN after it has split the list, so the archive's path may hold any character.
   const char* const prefix[] = {loader,    "--inhibit-cache", "--library-path", "$ORIGIN/..",

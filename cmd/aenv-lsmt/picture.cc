@@ -28,7 +28,7 @@ const CellStyle& style_of(Cell cell) {
   }};
   return kStyles[static_cast<size_t>(cell)];
 }
-constexpr std::array kLegend{Cell::kMaxlyData, Cell::kSomeData, Cell::kHidden, Cell::kZeros, Cell::kNothing};
+constexpr std::array kLegend{Cell::kMostlyData, Cell::kSomeData, Cell::kHidden, Cell::kZeros, Cell::kNothing};
 
 // Calls `visit(cell, first, count)` for each run of equal cells.
 template <typename Visit>

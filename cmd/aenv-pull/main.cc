@@ -4,7 +4,7 @@
 #include "cli/progress.h"
 #include "cli/remote.h"
 #include "image/oci/pull.h"
-#include "service/engines.h"
+#include "service/engines/engines.h"
 #include "storage/store/catalog.h"
 
 namespace aenv {

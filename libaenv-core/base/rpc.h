@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/codec.h"
+#include "base/error.h"
 #include "base/fd.h"
 #include "base/json_fwd.h"
 

@@ -33,4 +33,10 @@ std::string printable(std::string_view text);
 // The last `count` lines that are not blank, trimmed and joined by " | ", for the end of an error message.
 std::string last_lines(std::string_view text, size_t count);
 
+// A key or a password as a file has it, without what an editor adds: white space at its ends, and UTF-8's
+// byte order mark. The bytes between are not decoded or changed.
+inline std::string_view trim_secret(std::string_view bytes) {
+  return trim(bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0));
+}
+
 }  // namespace aenv

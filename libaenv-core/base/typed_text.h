@@ -5,8 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "base/spelling.h"
-
 namespace aenv {
 
 // Returns a text file's contents as UTF-8 with LF line ends and no byte order mark. The file must be UTF-8,

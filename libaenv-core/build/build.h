@@ -9,8 +9,8 @@
 #include "vm/model/record.h"
 
 // build/ turns a Dockerfile or a template into an image and a snapshot. It parses a Spec, makes a Plan of it,
-// and runs each step that the cache lacks in a guest. Callers come through service/engines.h, and must ignore
-// SIGPIPE.
+// and runs each step that the cache lacks in a guest. Callers come through service/engines/engines.h, and
+// must ignore SIGPIPE.
 namespace aenv::build {
 
 // How to build. What to build is in a Spec.

@@ -75,17 +75,17 @@ void IgnoreRules::add(std::string_view pattern) {
       .add(parse_path_pattern(clean.substr(is_exception ? 1 : 0)), ++count_);
 }
 
-IgnoreRules::Verdict IgnoreRules::evaluator(std::string_view path) const {
+IgnoreRules::Verdict IgnoreRules::evaluate(std::string_view path) const {
   Verdict verdict;
   if (count_ == 0) return verdict;
   budget_.grant(kVisitsPerCharacter * Matcher::kVisitUnits);
   exclusions_.begin(verdict.exclusions.attempts, 0, budget_);
   exceptions_.begin(verdict.exceptions.attempts, 0, budget_);
-  for (const std::string& name : clean_components(path)) verdict = evaluator(verdict, name);
+  for (const std::string& name : clean_components(path)) verdict = evaluate(verdict, name);
   return verdict;
 }
 
-IgnoreRules::Verdict IgnoreRules::evaluator(const Verdict& folder, std::string_view name) const {
+IgnoreRules::Verdict IgnoreRules::evaluate(const Verdict& folder, std::string_view name) const {
   Verdict verdict = folder;
   budget_.grant((name.size() + 1) * kVisitsPerCharacter * Matcher::kVisitUnits);
   budget_.spend(folder.exclusions.in_force.size() + folder.exceptions.in_force.size());

@@ -43,9 +43,9 @@ class IgnoreRules {
   void add(std::string_view pattern);
 
   // These throw kDamaged if the patterns take far more work than the length of the paths accounts for.
-  [[nodiscard]] Verdict evaluator(std::string_view path) const;
-  [[nodiscard]] Verdict evaluator(const Verdict& folder, std::string_view name) const;
-  [[nodiscard]] bool ignores(std::string_view path) const { return evaluator(path).ignored; }
+  [[nodiscard]] Verdict evaluate(std::string_view path) const;
+  [[nodiscard]] Verdict evaluate(const Verdict& folder, std::string_view name) const;
+  [[nodiscard]] bool ignores(std::string_view path) const { return evaluate(path).ignored; }
 
   // Whether an exception could bring back something in a folder that is ignored.
   [[nodiscard]] bool may_except_below(const Verdict& folder) const;

@@ -32,7 +32,7 @@ void check_names(const Spec& spec, const Options& options) {
     fail(ErrorCode::kUsage, "the image and the snapshot cannot both be named '{}'", spec.name);
 }
 
-Path turn_file(const store::Store& store, const std::string& name) {
+Path name_lock_path(const store::Store& store, const std::string& name) {
   return store.run() / ("build-" + store::name_to_file_name(name));
 }
 
@@ -57,7 +57,7 @@ Plan plan_build(Site& site, Tree* context, const decltype(PlanInput::find_base)&
   return plan;
 }
 
-Result carry_out(Site& site, const Plan& plan, Tree* context) {
+Result run_plan(Site& site, const Plan& plan, Tree* context) {
   const ImageSettings& settings = plan.stages.back().settings;
   const ServicePlan service = plan_service(site.spec.service, settings);
 

@@ -11,13 +11,13 @@ void check_names(const Spec& spec, const Options& options);
 
 // The lock file that keeps two builds of one name from running at once. The second build then finds the first
 // one's work in the cache, and the name never moves back to an older build.
-Path turn_file(const store::Store& store, const std::string& name);
+Path name_lock_path(const store::Store& store, const std::string& name);
 
 // `find_base` is asked once for each base.
 Plan plan_build(Site& site, Tree* context, const decltype(PlanInput::find_base)& find_base);
 
 // Runs the plan, and publishes the image, and the snapshot if one is wanted. They are leased, and have no
 // name yet.
-Result carry_out(Site& site, const Plan& plan, Tree* context);
+Result run_plan(Site& site, const Plan& plan, Tree* context);
 
 }  // namespace aenv::build

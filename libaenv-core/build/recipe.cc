@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/codec.h"
+#include "base/spelling.h"
 #include "base/text.h"
 #include "base/typed_text.h"
 #include "build/words.h"

@@ -182,8 +182,8 @@ class Selection {
     add({.name = std::string(guest::kTreeTop), .node = top});
     std::vector<Level> levels{{.node = top,
                                .names = names_in(top, 0),
-                               .exclusion = excluded_.evaluator(""),
-                               .inclusion = included.evaluator(""),
+                               .exclusion = excluded_.evaluate(""),
+                               .inclusion = included.evaluate(""),
                                .added = true}};
     while (!levels.empty()) {
       Level& folder = levels.back();
@@ -194,8 +194,8 @@ class Selection {
       const std::string& name = folder.names[folder.next++];
       budget_.spend(Budget::kEntryUnits);
       Level level{.path = join_path(folder.path, name),
-                  .exclusion = excluded_.evaluator(folder.exclusion, name),
-                  .inclusion = included.evaluator(folder.inclusion, name)};
+                  .exclusion = excluded_.evaluate(folder.exclusion, name),
+                  .inclusion = included.evaluate(folder.inclusion, name)};
       const bool is_included = kept.empty() || level.inclusion.ignored;
       if (!is_included && !level.inclusion.may_match_below()) continue;
       if (level.exclusion.ignored && !excluded_.may_except_below(level.exclusion)) continue;

@@ -90,10 +90,10 @@ class Context final : public Tree {
 
   std::optional<Entry> find(const TreeEntry& folder, const std::string& name) {
     if (evaluated_folder_ != folder.path) {
-      folder_verdict_ = ignored_.evaluator(folder.path);
+      folder_verdict_ = ignored_.evaluate(folder.path);
       evaluated_folder_ = folder.path;
     }
-    const IgnoreRules::Verdict verdict = ignored_.evaluator(folder_verdict_, name);
+    const IgnoreRules::Verdict verdict = ignored_.evaluate(folder_verdict_, name);
     if (verdict.ignored && !ignored_.may_except_below(verdict)) return std::nullopt;
     std::optional<TreeEntry> node = describe(join_path(folder.path, name));
     if (!node || S_ISSOCK(node->mode) || node->inode == state_inode_) return std::nullopt;

@@ -43,7 +43,7 @@ std::string parse_server_url(std::string_view text) {
 }
 
 std::string parse_key(std::string_view text, std::string_view origin) {
-  const std::string_view key = trim(text);
+  const std::string_view key = trim_secret(text);
   if (key.empty()) fail(ErrorCode::kUsage, "{} holds no key; `aenv-api --print-key` shows it", origin);
   if (key.size() > kMaxKeyBytes ||
       !std::ranges::all_of(key, [](char byte) { return byte > ' ' && byte <= '~'; }))

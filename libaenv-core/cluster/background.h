@@ -15,11 +15,6 @@ inline bool sleep_unless_stopped(const std::stop_token& stop, Clock::duration ti
   return sleep_until(Clock::now() + time, stop);
 }
 
-// The same, as heartbeat.cc calls it.
-inline bool rest(const std::stop_token& stop, Clock::duration time) {
-  return sleep_unless_stopped(stop, time);
-}
-
 // Logs a lasting failure when it begins, and then once a minute.
 class RepeatedWarning {
  public:

@@ -309,7 +309,8 @@ void EtcdOwnership::remove(const std::vector<vm::VmId>& ids, Progress& progress)
   vm::remove_vms(cluster_.store, unfenced, progress);
   try {
     for (const VmLock& held : locks) {
-      if (cluster_.joined) unbind(held);
+      // Of a duplicate, the binding belongs to the other node's copy, which stays.
+      if (cluster_.joined && examine(held).evidence.etcd != EtcdView::kElsewhere) unbind(held);
     }
   } catch (const Error& error) {
     if (!is_etcd_failure(error)) throw;

@@ -94,7 +94,7 @@ void Heartbeat::run(const std::stop_token& stop) {
       lease_.doubt();
       warning.report("staying in the cluster", error);
     }
-  } while (rest(stop, kBeatInterval));
+  } while (sleep_unless_stopped(stop, kBeatInterval));
 
   try {
     if (node_.cluster.joined.exchange(false)) lease_.leave();

@@ -20,7 +20,7 @@ constexpr Milliseconds kEtcdPatience{250};
 constexpr Clock::duration kMinBackoff = std::chrono::seconds(30);
 constexpr Clock::duration kMaxBackoff = std::chrono::minutes(5);
 
-Deadline soon() { return Deadline::after(cache::kFetcherPatience); }
+Deadline soon() { return Deadline::after(cache::kFetcherTimeout); }
 
 Milliseconds load_timeout(const store::Settings& settings) {
   return settings.find("peer-timeout").value_or(store::Setting{"4s"}).as(parse_duration);

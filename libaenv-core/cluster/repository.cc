@@ -16,7 +16,7 @@ template <typename Work>
 auto as_gateway_failure(const repo::Location& location, Work&& work) try {
   return work();
 } catch (const Error& error) {
-  if (error.error_number() == ENOSPC) throw;
+  if (error.code() == ErrorCode::kDiskFull || error.code() == ErrorCode::kLowDiskSpace) throw;
   fail(ErrorCode::kUpstreamFailed, "the repository {}: {}", location.to_string(), error.what());
 }
 

@@ -86,7 +86,7 @@ void serve_connection(const Handlers& handlers, Connections& connections, int so
     if (!exchange.reply_is_whole()) return net::reset_on_close(socket);
     if (connections.mark(socket, false) && exchange.allows_another()) continue;
     stream->say_goodbye();
-    return net::part_gently(socket, Deadline::after(kPartingTimeout));
+    return net::shutdown_and_drain(socket, Deadline::after(kPartingTimeout));
   }
 }
 
@@ -98,7 +98,7 @@ void turn_away(int socket) {
                                                            {"Content-Length", std::to_string(body.size())}}) +
                             body;
   ::send(socket, reply.data(), reply.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-  net::part_gently(socket, Deadline::after(kPollInterval));
+  net::shutdown_and_drain(socket, Deadline::after(kPollInterval));
 }
 
 void accept_one(const Handlers& handlers, const Port& port, const std::shared_ptr<Connections>& connections,

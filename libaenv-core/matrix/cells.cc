@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "base/spelling.h"
 #include "base/text.h"
 #include "base/typed_text.h"
 #include "matrix/combinations.h"

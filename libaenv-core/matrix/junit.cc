@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "base/xml_text.h"
 
 namespace aenv::matrix {
 namespace {
@@ -10,25 +11,8 @@ namespace {
 constexpr uint64_t kFailedLogBytes = 256 * kKiB;
 constexpr uint64_t kPassedLogBytes = 16 * kKiB;
 
-// `text` is printable, but for tabs and line ends.
-std::string escaped(std::string_view text) {
-  std::string xml;
-  for (size_t i = 0; i < text.size(); ++i) {
-    // The only two characters beyond the controls that XML forbids.
-    if (const std::string_view next = text.substr(i, 3); next == "\ufffe" || next == "\uffff") {
-      xml += "\ufffd";
-      i += 2;
-    } else if (std::string_view("&<>\"").find(text[i]) != std::string_view::npos) {
-      xml += text[i] == '&' ? "&amp;" : text[i] == '<' ? "&lt;" : text[i] == '>' ? "&gt;" : "&quot;";
-    } else {
-      xml += text[i];
-    }
-  }
-  return xml;
-}
-
 std::string attribute(std::string_view name, std::string_view value) {
-  return fmt::format(" {}=\"{}\"", name, escaped(printable(value)));
+  return fmt::format(" {}=\"{}\"", name, escape_xml_attribute(printable(value)));
 }
 
 std::string test_case(const CellResult& result, std::string_view suite) {
@@ -43,7 +27,7 @@ std::string test_case(const CellResult& result, std::string_view suite) {
 
   const bool failed = is_failure(result.verdict);
   const std::string log =
-      escaped(join(log_tail(result.log, failed ? kFailedLogBytes : kPassedLogBytes), "\n"));
+      escape_xml_attribute(join(log_tail(result.log, failed ? kFailedLogBytes : kPassedLogBytes), "\n"));
   const std::string message = attribute("message", result.reason);
   // Most viewers show a failure's own text, and not its output.
   if (failed) {
@@ -53,7 +37,7 @@ std::string test_case(const CellResult& result, std::string_view suite) {
   if (result.verdict == Verdict::kSkipped) xml += fmt::format("      <skipped{}/>\n", message);
   if (!failed && !log.empty()) xml += fmt::format("      <system-out>{}</system-out>\n", log);
   std::string notes;
-  for (const std::string& note : result.notes) notes += escaped(printable(note)) + "\n";
+  for (const std::string& note : result.notes) notes += escape_xml_attribute(printable(note)) + "\n";
   if (!notes.empty()) xml += fmt::format("      <system-err>{}</system-err>\n", notes);
   return xml + "    </testcase>\n";
 }

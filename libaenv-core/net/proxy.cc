@@ -79,7 +79,7 @@ void refuse(int guest, const Greeting& greeting, const Endpoint& chosen) {
   const Deadline deadline = Deadline::after(kRefusalTimeout);
   send_all(guest, as_bytes(greeting.protocol == Greeting::Protocol::kTls ? kAccessDeniedAlert : page),
            kGuestPeer, deadline);
-  part_gently(guest, deadline);
+  shutdown_and_drain(guest, deadline);
 }
 
 const char* name_of(Greeting::Protocol protocol) {

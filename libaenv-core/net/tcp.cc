@@ -112,7 +112,7 @@ void reset_on_close(int socket) {
   ::setsockopt(socket, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
-void part_gently(int socket, Deadline deadline) {
+void shutdown_and_drain(int socket, Deadline deadline) {
   ::shutdown(socket, SHUT_WR);
   std::array<std::byte, 4 * kKiB> unread{};
   while (!deadline.passed() && wait_readable(socket, deadline) &&

@@ -19,7 +19,7 @@ void reset_on_close(int socket);
 
 // Shuts down our side of a connection, then reads and discards input until the peer closes. Closing with
 // input unread would reset the connection, and might lose what we sent last.
-void part_gently(int socket, Deadline deadline);
+void shutdown_and_drain(int socket, Deadline deadline);
 
 // One direction of a relay.
 struct Flow {

@@ -62,7 +62,9 @@ class StoreCatalog final : public Catalog {
     }
     return removals;
   }
-  void remove(const std::vector<store::Removal>& removals) override { store::carry_out(store_, removals); }
+  void remove(const std::vector<store::Removal>& removals) override {
+    store::apply_removals(store_, removals);
+  }
 
  private:
   const store::Store store_;

@@ -36,7 +36,7 @@ class Catalog {
                                std::optional<uint32_t> kept) = 0;
   // As VmService::plan_removals.
   virtual std::vector<std::optional<store::Removal>> plan_removals(const std::vector<std::string>& refs);
-  // As store::carry_out.
+  // As store::apply_removals.
   virtual void remove(const std::vector<store::Removal>& removals) = 0;
 };
 

@@ -13,7 +13,8 @@ namespace aenv::service {
 
 class LocalService;
 
-// Whom a service works for. A server's clients are held to client_rules.h, and see no hidden VMs.
+// Whom a service works for. A server's clients are held to client_rules.h, and their listings leave out
+// hidden VMs.
 enum class Audience { kOperator, kClients };
 
 // Pulling and building need libraries that take milliseconds to load, which `aenv-vm exec` cannot spare. So a

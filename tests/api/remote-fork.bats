@@ -57,13 +57,13 @@ load ../lib/remote
 
 @test "a node removes a new VM whose client has vanished, unless it was kept" {
   local kept dropped end seconds=$((${NESTED_GUEST:-0} ? 20 : 5))
-  local order='{"templateID": "box", "hold_ms": '$((1000 * seconds))'}'
+  local start='{"source": "box", "hold_ms": '$((1000 * seconds))'}'
   serve
-  request POST /aenv/vms --data "$order"
-  kept=$(jq -r .id reply)
+  request POST /aenv/vms --data "$start"
+  kept=$(jq -r '.result[0]' reply)
   request POST "/aenv/vms/$kept/keep"
-  request POST /aenv/vms --data "$order"
-  dropped=$(jq -r .id reply)
+  request POST /aenv/vms --data "$start"
+  dropped=$(jq -r '.result[0]' reply)
   for ((end = SECONDS + seconds + 2; SECONDS <= end; )); do
     sleep 0.2
     request POST "/aenv/vms/$dropped/hold"

@@ -211,17 +211,18 @@ load ../lib/remote
   E2B_API_KEY=wrong answers 401 "key is wrong" GET /aenv/vms
   E2B_API_KEY=wrong answers 401 "key is wrong" GET /aenv/builds
   answers 400 "the request" POST /aenv/vms --data '{'
-  answers 400 "templateID" POST /aenv/vms --data '{}'
-  answers 400 "cpuCount" POST /aenv/vms --data '{"templateID": "box", "cpuCount": -1}'
-  answers 400 "ttl_ms" POST /aenv/vms --data '{"templateID": "box", "lifetime": {"ttl_ms": 1e30}}'
-  answers 400 "cannot be a name" POST /aenv/vms --data '{"templateID": "box", "name": "../x"}'
-  answers 400 "vmm" POST /aenv/vms --data '{"templateID": "box", "vmm": "/bin/sh"}'
-  answers 400 "../x" POST /aenv/vms --data '{"templateID": "box", "volumeMounts": [{"name": "../x", "path": "/x", "read_only": true}]}'
+  answers 400 "source" POST /aenv/vms --data '{}'
+  answers 400 "cpus" POST /aenv/vms --data '{"source": "box", "spec": {"cpus": -1}}'
+  answers 400 "cpus" POST /aenv/vms --data '{"source": "box", "spec": {"cpus": 0}}'
+  answers 400 "ttl_ms" POST /aenv/vms --data '{"source": "box", "spec": {"lifetime": {"ttl_ms": 1e30}}}'
+  answers 400 "cannot be a name" POST /aenv/vms --data '{"source": "box", "spec": {"name": "../x"}}'
+  answers 400 "vmm" POST /aenv/vms --data '{"source": "box", "spec": {"vmm": "/bin/sh"}}'
+  answers 400 "../x" POST /aenv/vms --data '{"source": "box", "spec": {"volumes": [{"name": "../x", "path": "/x", "read_only": true}]}}'
   cp -R "$(busybox_image)" layout
-  answers 404 "no image or snapshot" POST /aenv/vms --data "{\"templateID\": \"oci:$PWD/layout\"}"
+  answers 404 "no image or snapshot" POST /aenv/vms --data "{\"source\": \"oci:$PWD/layout\"}"
   answers 404 "no sandbox" GET /aenv/vms/..%2F..%2Fapi/console
   answers 400 "upgrade" GET /aenv/builds
-  answers 400 "is not" DELETE "/aenv/captures/$(aenv-store ls -q)"
+  answers 400 "is not" DELETE "/aenv/fork-points/$(aenv-store ls -q)"
   no_vms
   succeeds aenv-store inspect box
 }

@@ -169,7 +169,7 @@ holds_only_changes() {
   edit '.guest.machine.vmm = "other"'
   fails 1 "'other'" aenv-vm start "$id"
   edit '.guest.machine.type += ",dumpdtb=out"'
-  fails 4 "as the board" aenv-vm start "$id"
+  fails 4 "as the machine type" aenv-vm start "$id"
   edit '.guest.machine.cpus = 100000'
   fails 4 "100000 CPUs" aenv-vm start "$id"
   fails 4 "100000 CPUs" aenv-vm start "$id" --cold

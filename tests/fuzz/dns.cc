@@ -14,15 +14,15 @@ constexpr int kFormatError = 1;
 
 void answer(std::string_view query) {
   // This policy lets no name be looked up, so nothing leaves the process.
-  static const net::PolicyEvaluator evaluator(net::Policy::parse({}, {"all"}));
-  require(!evaluator.may_resolve("example.test"), "the target looks nothing up");
+  static const net::PolicyEvaluator evaluate(net::Policy::parse({}, {"all"}));
+  require(!evaluate.may_resolve("example.test"), "the target looks nothing up");
   net::DenialLog log({});  // which cannot be written
   net::Lookups lookups;
-  const std::string reply = net::answer_query(query, true, evaluator, log, lookups);
+  const std::string reply = net::answer_query(query, true, evaluate, log, lookups);
   if (reply.empty()) fail(ErrorCode::kDamaged, "it deserves no answer");
   require(reply.size() >= kHeaderBytes && reply.size() <= kMaxUdpBytes, "an answer fits a datagram");
   require(reply.starts_with(query.substr(0, 2)), "an answer has its query's ID");
-  require(net::answer_query(reply, true, evaluator, log, lookups).empty(), "an answer is not answered");
+  require(net::answer_query(reply, true, evaluate, log, lookups).empty(), "an answer is not answered");
   if ((reply[3] & 0xf) == kFormatError) fail(ErrorCode::kDamaged, "it is malformed");
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 
+#include "base/arch.h"
 #include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -15,7 +16,7 @@
 namespace aenv::guest {
 namespace {
 
-constexpr size_t kPageBytes = 4096;
+using arch::kPageBytes;
 constexpr size_t kBlockBytes = 64 * kKiB;
 constexpr uint64_t kMaxUnfinishedBytes = 256 * kMiB;
 constexpr uint64_t kSpaceCheckBytes = 4 * kMiB;

@@ -135,12 +135,12 @@ void Command::close(agent::ChannelId channel) {
   process_.input.reset();
 }
 
-void Command::lose_clients(agent::Occasion occasion) {
+void Command::lose_clients(agent::HelloReason reason) {
   readers_.clear();
   feeders_.clear();
   owner_.reset();
   if (role_ != Role::kOwned && role_ != Role::kAwaitingOwner) return;
-  if (occasion == agent::Occasion::kResumed && !outlives_client_) {
+  if (reason == agent::HelloReason::kResumed && !outlives_client_) {
     role_ = Role::kAwaitingOwner;
     owner_due_ = Deadline::after(kOwnerGrace);
   } else {

@@ -33,7 +33,7 @@ class Command {
   // client.
   void close(agent::ChannelId channel);
   // Forgets every client, because the VM has been resumed or cloned and the old connections are gone.
-  void lose_clients(agent::Occasion occasion);
+  void lose_clients(agent::HelloReason reason);
 
   void signal(int number) const;
   void on_exit(int wait_status);

@@ -37,7 +37,7 @@ Path disk_device(uint32_t slot) { return fmt::format("/dev/vd{}", static_cast<ch
 
 void set_clock(const agent::Hello& hello) {
   const auto wanted = static_cast<int64_t>(hello.time_ns);
-  if (hello.occasion == agent::Occasion::kCarryOn) {
+  if (hello.reason == agent::HelloReason::kCarryOn) {
     timespec now{};
     ::clock_gettime(CLOCK_REALTIME, &now);
     // The host's time is old by the time it arrives, so it never sets a running guest back.
@@ -139,7 +139,7 @@ UniqueFd accept_vsock(int listener) {
 void apply_identity(const agent::Hello& hello, int random_device) {
   if (hello.time_ns != 0) set_clock(hello);
   if (!hello.entropy.empty()) rekey_random(hello.entropy, random_device);
-  if (hello.occasion == agent::Occasion::kNewVm) renew_boot_id();
+  if (hello.reason == agent::HelloReason::kNewVm) renew_boot_id();
   if (!hello.hostname.empty() && ::sethostname(hello.hostname.data(), hello.hostname.size()) != 0) {
     fail_errno("setting the hostname");
   }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/arch.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "guest/init/account.h"
@@ -17,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Files in /proc and /sys give their size as nothing or as a page, whatever they hold.
-constexpr uint64_t kPageBytes = 4096;
+using arch::kPageBytes;
 
 Account account_of(const FileRequest& request) try {
   return find_account(request.user);
@@ -113,7 +114,7 @@ class Job {
     const bool is_new = ::mkdir(path.c_str(), 0755) == 0;
     if (!is_new && errno != EEXIST) fail_errno("{}", path.native());
     if (!is_new && !fs::is_directory(path)) throw system_error(ENOTDIR, path.native());
-    if (!is_new && !request_.may_be_done) throw system_error(EEXIST, path.native());
+    if (!is_new && !request_.idempotent) throw system_error(EEXIST, path.native());
     set_owner_and_mode(open_file(path, O_RDONLY | O_DIRECTORY).get(), path, is_new);
     reporter_.report(path);
   }
@@ -135,7 +136,7 @@ class Job {
     // An unset variable in a client must not empty the disk or a home.
     if (path == "/" || request_.path.empty())
       throw Error(ErrorCode::kUsage, "give the path to remove, and not /", EINVAL);
-    if (!request_.may_be_done && !reporter_.find(path)) throw system_error(ENOENT, path.native());
+    if (!request_.idempotent && !reporter_.find(path)) throw system_error(ENOENT, path.native());
     std::error_code error;
     fs::remove_all(path, error);
     if (error && error.value() != ENOTDIR) throw system_error(error.value(), path.native());
@@ -173,7 +174,7 @@ class Job {
   // file is then rewritten in place, which keeps its links, mounts and open descriptors.
   void write(const Path& path) const {
     const bool exists = size_if_regular(path).has_value();
-    if (exists && !request_.may_be_done) throw system_error(EEXIST, path.native());
+    if (exists && !request_.idempotent) throw system_error(EEXIST, path.native());
     make_parents(path);
     const UniqueFd folder = open_file(path.parent_path(), O_PATH | O_DIRECTORY);
     const UniqueFd draft(::openat(folder.get(), ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0644));

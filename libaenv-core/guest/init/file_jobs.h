@@ -26,7 +26,7 @@ struct FileRequest {
   uint32_t depth = 1;
   bool recursive = false;
   bool make_parents = false;
-  bool may_be_done = false;  // what is to be made may exist already, and what is to be removed need not
+  bool idempotent = false;  // what is to be made may exist already, and what is to be removed need not
   std::vector<std::string> attributes;  // "KEY=VALUE"; they replace those of a file that is written
   // Decimal numbers, where they are to be set.
   std::string uid;
@@ -36,7 +36,7 @@ struct FileRequest {
   void visit(auto&& field) {
     field(1, path), field(2, destination), field(3, user), field(4, root), field(5, depth),
         field(6, recursive);
-    field(7, make_parents), field(8, may_be_done), field(9, attributes), field(10, uid), field(11, gid);
+    field(7, make_parents), field(8, idempotent), field(9, attributes), field(10, uid), field(11, gid);
     field(12, permissions);
   }
 };

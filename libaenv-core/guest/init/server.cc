@@ -142,9 +142,9 @@ void Server::receive(const agent::Frame& frame) {
 void Server::greet(const agent::Frame& frame) {
   const auto hello = decode<agent::Hello>(frame.payload);
   frozen_ = false;
-  if (hello.occasion != agent::Occasion::kCarryOn) {
+  if (hello.reason != agent::HelloReason::kCarryOn) {
     channels_.clear();
-    for (auto& [id, command] : commands_) command.lose_clients(hello.occasion);
+    for (auto& [id, command] : commands_) command.lose_clients(hello.reason);
   }
   agent::Answer answer;
   try {

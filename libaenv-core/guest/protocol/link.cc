@@ -57,7 +57,7 @@ void Link::connect(UniqueFd guest) {
 }
 
 uint32_t Link::greet(Hello hello, Deadline deadline) {
-  if (hello.occasion != Occasion::kCarryOn) hello.entropy = random_bytes(kEntropyBytes);
+  if (hello.reason != HelloReason::kCarryOn) hello.entropy = random_bytes(kEntropyBytes);
   for (int attempt = 0;; ++attempt) {
     const auto began = Clock::now();
     hello.time_ns = wall_clock_ns();

@@ -21,7 +21,7 @@ namespace aenv::agent {
 enum class CommandId : uint64_t {};
 
 // Why the host sends a Hello.
-enum class Occasion : uint64_t {
+enum class HelloReason : uint64_t {
   kCarryOn = 0,  // the same VM and clients, after a freeze; also just to correct the clock
   kResumed = 1,  // the same VM, whose clients will attach again
   kNewVm = 2,    // a first boot or a clone: commands in progress carry on detached
@@ -32,7 +32,7 @@ enum class Connectivity : uint64_t { kAsBefore = 0, kOffline = 1, kOnline = 2 };
 // The host's first message after a boot, a restore or a freeze. It ends the freeze. The guest runs nothing
 // new until it has done all that this asks.
 struct Hello {
-  Occasion occasion = Occasion::kCarryOn;
+  HelloReason reason = HelloReason::kCarryOn;
   uint64_t time_ns = 0;  // since the epoch
   std::string entropy;
   std::string hostname;
@@ -41,7 +41,7 @@ struct Hello {
   Connectivity network = Connectivity::kAsBefore;
 
   void visit(auto&& field) {
-    field(1, occasion), field(2, time_ns), field(3, entropy), field(4, hostname), field(5, vm_id);
+    field(1, reason), field(2, time_ns), field(3, entropy), field(4, hostname), field(5, vm_id);
     field(6, metadata), field(7, network);
   }
 };

@@ -59,7 +59,7 @@ Cell cell_of(uint64_t data, uint64_t shown, uint64_t zeros, uint64_t column_byte
   if (zeros > data) return Cell::kZeros;
   if (data == 0) return Cell::kNothing;
   if (2 * shown < data) return Cell::kHidden;
-  return 2 * shown < column_bytes ? Cell::kSomeData : Cell::kMaxlyData;
+  return 2 * shown < column_bytes ? Cell::kSomeData : Cell::kMostlyData;
 }
 
 }  // namespace

@@ -7,10 +7,10 @@ namespace aenv::inspect {
 // What a layer has in one column of a picture.
 enum class Cell : uint8_t {
   kNothing,
-  kZeros,      // zeroed mappings
-  kHidden,     // data that higher layers mostly hide
-  kSomeData,   // data that shows, in under half of the column
-  kMaxlyData,  // data that shows, in half of the column or more
+  kZeros,       // zeroed mappings
+  kHidden,      // data that higher layers mostly hide
+  kSomeData,    // data that shows, in under half of the column
+  kMostlyData,  // data that shows, in half of the column or more
 };
 
 // A picture of a stack, with one row of cells for each layer. Disks are mostly empty, so the columns cover

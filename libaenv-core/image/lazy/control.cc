@@ -11,7 +11,7 @@
 namespace aenv::lazy {
 namespace {
 
-Deadline soon() { return Deadline::after(cache::kFetcherPatience); }
+Deadline soon() { return Deadline::after(cache::kFetcherTimeout); }
 
 void ask(const store::Store& store, const cache::FetcherRequest& request, Deadline deadline) {
   cache::ask_fetcher(store.root(), request, [&](cache::FetcherReplies& replies) { replies.next(deadline); });

@@ -32,7 +32,7 @@ constexpr Milliseconds kTick{250};
 // Long enough for the next command of a script to find its connections and tokens.
 constexpr std::chrono::seconds kIdleFor{3};
 
-Deadline reply_deadline() { return Deadline::after(cache::kFetcherPatience); }
+Deadline reply_deadline() { return Deadline::after(cache::kFetcherTimeout); }
 
 // Whether the socket's file still has a name. Checking the path would not do: a removed state directory may
 // have been created again, with a fetcher of its own.

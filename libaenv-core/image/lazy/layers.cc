@@ -19,7 +19,7 @@ constexpr size_t kParallelLayers = 8;
 // Reads blobs from the repository that a pull has open, and ignores the sources in the stub.
 class OpenRepository final : public BlobSources {
  public:
-  explicit OpenRepository(const Origin& origin) : repository_(origin.repository) {
+  explicit OpenRepository(const PullSource& origin) : repository_(origin.repository) {
     if (origin.location.kind != repo::Location::Kind::kRegistry || origin.network.registry_mirrors.empty())
       return;
     // A host that has mirrors may be unable to reach the registry itself.
@@ -29,11 +29,11 @@ class OpenRepository final : public BlobSources {
   }
 
   void read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-            const repo::Patience& patience) override {
+            const repo::TransferLimit& patience) override {
     repository_.read_blob(stub.blob, range, sink, patience);
   }
   void read_without_mirrors(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                            const repo::Patience& patience) override {
+                            const repo::TransferLimit& patience) override {
     (has_mirrors() ? *without_mirrors_ : repository_).read_blob(stub.blob, range, sink, patience);
   }
   [[nodiscard]] bool has_mirrors() const { return without_mirrors_ != nullptr; }
@@ -99,7 +99,7 @@ class IndexReader final : public layer::ByteSource {
 
 class StubWriter {
  public:
-  StubWriter(store::Workspace& workspace, const Origin& origin)
+  StubWriter(store::Workspace& workspace, const PullSource& origin)
       : workspace_(workspace),
         origin_(origin),
         source_(source_of(origin.location, origin.network)),
@@ -184,7 +184,7 @@ class StubWriter {
   }
 
   store::Workspace& workspace_;
-  const Origin& origin_;
+  const PullSource& origin_;
   cache::BlobSource source_;
   OpenRepository repository_;
   PeerSources sources_;
@@ -192,7 +192,7 @@ class StubWriter {
 
 }  // namespace
 
-std::vector<RemoteLayer> add_remote_layers(store::Workspace& workspace, const Origin& origin,
+std::vector<RemoteLayer> add_remote_layers(store::Workspace& workspace, const PullSource& origin,
                                            const std::vector<RemoteLayer>& layers, Progress& progress) {
   StubWriter writer(workspace, origin);
   progress.begin("reading indexes", layers.size(), Progress::Unit::kItems);

@@ -17,7 +17,7 @@ struct RemoteLayer {
 };
 
 // An open repository, and what it takes to open it again.
-struct Origin {
+struct PullSource {
   repo::Repository& repository;
   repo::Location location;
   repo::NetworkOptions network;
@@ -27,7 +27,7 @@ struct Origin {
 // their indexes, and no data. It returns the layers that cannot stay remote, which the caller must download.
 // Those are the layers whose blocks could not be verified one by one, and those for which the store has
 // another server's stub, since only the digest can show which server is right.
-std::vector<RemoteLayer> add_remote_layers(store::Workspace& workspace, const Origin& origin,
+std::vector<RemoteLayer> add_remote_layers(store::Workspace& workspace, const PullSource& origin,
                                            const std::vector<RemoteLayer>& layers, Progress& progress);
 
 }  // namespace aenv::lazy

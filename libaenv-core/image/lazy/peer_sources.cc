@@ -24,14 +24,14 @@ ByteRange tail_of(const cache::Stub& stub) {
 }
 
 // The deadline for asking peers. It leaves half of the remaining time for the origin.
-Deadline share_of(const repo::Patience& patience) {
+Deadline share_of(const repo::TransferLimit& patience) {
   return Deadline::after((patience.deadline.time() - Clock::now()) / 2);
 }
 
 // One connection to the broker.
 class BrokerConnection {
  public:
-  BrokerConnection(UniqueFd socket, const repo::Patience& patience)
+  BrokerConnection(UniqueFd socket, const repo::TransferLimit& patience)
       : socket_(std::move(socket)),
         limit_(share_of(patience)),
         on_stop_(patience.stop, [this] { ::shutdown(socket_.get(), SHUT_RDWR); }) {}
@@ -78,7 +78,7 @@ std::optional<Path> PeerSources::broker_of(const cache::Stub& stub) const {
 }
 
 void PeerSources::ask_peers(const cache::Stub& stub, ByteRange range, bool whole, const Consumer& take,
-                            const repo::Patience& patience) {
+                            const repo::TransferLimit& patience) {
   const std::optional<Path> broker = broker_of(stub);
   UniqueFd socket;
   try {
@@ -103,7 +103,7 @@ void PeerSources::ask_peers(const cache::Stub& stub, ByteRange range, bool whole
 }
 
 void PeerSources::read_from_origin(const cache::Stub& stub, ByteRange range, const repo::Sink& sink,
-                                   const repo::Patience& patience) {
+                                   const repo::TransferLimit& patience) {
   const repo::Sink counting = [&](ByteView bytes) {
     origin_bytes_ += bytes.size();
     sink(bytes);
@@ -115,7 +115,7 @@ void PeerSources::read_from_origin(const cache::Stub& stub, ByteRange range, con
 // Reads the range from the origin, and passes it to `take` in pieces of this size. If a piece is wrong, this
 // asks once more from that piece on, and bypasses any mirror.
 void PeerSources::ask_origin(const cache::Stub& stub, ByteRange range, uint64_t piece_bytes,
-                             const Consumer& take, const repo::Patience& patience) {
+                             const Consumer& take, const repo::TransferLimit& patience) {
   for (const auto read : {&BlobSources::read, &BlobSources::read_without_mirrors}) {
     std::string piece;
     bool wrong = false;
@@ -139,7 +139,7 @@ void PeerSources::ask_origin(const cache::Stub& stub, ByteRange range, uint64_t 
        stub.blob.short_hex(), range.offset_bytes);
 }
 
-ChunkSums PeerSources::load_sums(const cache::Stub& stub, const repo::Patience& patience) {
+ChunkSums PeerSources::load_sums(const cache::Stub& stub, const repo::TransferLimit& patience) {
   const ByteRange tail = tail_of(stub);
   std::optional<ChunkSums> sums;
   const Consumer take = [&](ByteView bytes) {
@@ -153,7 +153,7 @@ ChunkSums PeerSources::load_sums(const cache::Stub& stub, const repo::Patience& 
 }
 
 std::shared_ptr<const ChunkSums> PeerSources::sums_of(const cache::Stub& stub,
-                                                      const repo::Patience& patience) {
+                                                      const repo::TransferLimit& patience) {
   std::shared_ptr<KnownSums> known;
   {
     const std::scoped_lock lock(mutex_);
@@ -169,7 +169,7 @@ std::shared_ptr<const ChunkSums> PeerSources::sums_of(const cache::Stub& stub,
 }
 
 void PeerSources::read(const cache::Stub& stub, ByteRange range, const repo::Sink& sink,
-                       const repo::Patience& patience) {
+                       const repo::TransferLimit& patience) {
   if (!stub.tail) return read_from_origin(stub, range, sink, patience);
   const std::shared_ptr<const ChunkSums> sums = sums_of(stub, patience);
   const bool striped = is_striped(stub);

@@ -110,7 +110,7 @@ void Repositories::note_result(const cache::BlobSource& source, const std::strin
 }
 
 void Repositories::read_from(const cache::BlobSource& source, const std::function<void(const Opened&)>& read,
-                             const repo::Patience& patience) {
+                             const repo::TransferLimit& patience) {
   // If every route fails, report the failure that says most about the source. An outage of a route that has
   // worked ranks first. The source's own answer ranks above other outages, since another job's dead proxy
   // also looks like an outage.
@@ -171,17 +171,17 @@ void Repositories::write_to(const cache::BlobSource& source,
 }
 
 void Repositories::read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                        const repo::Patience& patience) {
+                        const repo::TransferLimit& patience) {
   read_any(stub, range, sink, patience, Mirrors::kAllowed);
 }
 
 void Repositories::read_without_mirrors(const cache::Stub& stub, repo::ByteRange range,
-                                        const repo::Sink& sink, const repo::Patience& patience) {
+                                        const repo::Sink& sink, const repo::TransferLimit& patience) {
   read_any(stub, range, sink, patience, Mirrors::kAvoided);
 }
 
 void Repositories::read_any(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                            const repo::Patience& patience, Mirrors mirrors) {
+                            const repo::TransferLimit& patience, Mirrors mirrors) {
   const repo::Sink counting = [&](ByteView bytes) {
     sink(bytes);
     auto& [offset_bytes, length_bytes] = range;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/arch.h"
 #include "storage/cache/fetcher_link.h"
 #include "storage/layer/blob.h"
 
@@ -13,7 +14,7 @@ namespace {
 using cache::ChunkRange;
 using cache::kChunkBytes;
 
-constexpr uint64_t kPageBytes = 4 * kKiB;
+using arch::kPageBytes;
 // This bounds a recording's memory. A start that reads more gains little from a trace.
 constexpr size_t kMaxPages = 4 * kGiB / kPageBytes;
 // A start may close one layer before it opens the next.

@@ -83,7 +83,7 @@ AwsCredentials::AwsCredentials(const AwsProfile& profile, NetworkOptions options
       clock_(std::move(clock)),
       shared_(SharedKey::of(fingerprint(profile, options_.environment, usual_metadata_url_))) {}
 
-AwsKey AwsCredentials::current(const Patience& patience) {
+AwsKey AwsCredentials::current(const TransferLimit& patience) {
   const SharedKey::State state = shared_->get();
   const WallTime now = clock_();
   if (state.key && now < state.renewal) return *state.key;
@@ -107,14 +107,14 @@ AwsKey AwsCredentials::current(const Patience& patience) {
   }
 }
 
-AwsKey AwsCredentials::replace(const AwsKey& refused, const Patience& patience) {
+AwsKey AwsCredentials::replace(const AwsKey& refused, const TransferLimit& patience) {
   const SharedKey::State state = shared_->get();
   if (state.key && !state.key->same_as(refused)) return *state.key;
   const auto lock = lock_within(shared_->search, patience, "a key for AWS");
   return renew(state.searches, true, patience);
 }
 
-AwsKey AwsCredentials::renew(uint64_t searches_seen, bool was_refused, const Patience& patience) {
+AwsKey AwsCredentials::renew(uint64_t searches_seen, bool was_refused, const TransferLimit& patience) {
   SharedKey::State state = shared_->get();
   if (state.searches == searches_seen) {
     const MetadataProbe probe = state.key && state.key->expires ? MetadataProbe::kExpected

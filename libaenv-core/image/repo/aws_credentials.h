@@ -19,17 +19,17 @@ class AwsCredentials {
 
   // Returns the key, and replaces it shortly before it expires. Other threads use the old key meanwhile, and
   // all go on with it if the renewal fails.
-  AwsKey current(const Patience& patience);
+  AwsKey current(const TransferLimit& patience);
   // Searches for a key again after S3 has refused one, and rereads the AWS files for that. If another thread
   // has already replaced `refused`, its key is returned. The result may be the same key.
-  AwsKey replace(const AwsKey& refused, const Patience& patience);
+  AwsKey replace(const AwsKey& refused, const TransferLimit& patience);
 
  private:
   class SharedKey;
 
   // Call it with the search lock held. If another thread's search has ended since the caller read
   // `searches_seen`, this returns or throws the outcome of that search.
-  AwsKey renew(uint64_t searches_seen, bool was_refused, const Patience& patience);
+  AwsKey renew(uint64_t searches_seen, bool was_refused, const TransferLimit& patience);
 
   const NetworkOptions options_;
   const std::string usual_metadata_url_;

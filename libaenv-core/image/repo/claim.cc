@@ -93,7 +93,7 @@ Claim::Survey Claim::survey() {
   return survey;
 }
 
-Patience Claim::while_unbroken() {
+TransferLimit Claim::while_unbroken() {
   const std::lock_guard lock(mutex_);
   if (broken_ || wall_time() - written_ > kClaimLife / 2) {
     fail(ErrorCode::kRetry, "our claim in the repository could not be renewed in time");

@@ -32,7 +32,7 @@ class Claim {
 
   // Returns the deadline for a request that is safe only if the claim has never lapsed. Throws kRetry if it
   // may have.
-  Patience while_unbroken();
+  TransferLimit while_unbroken();
 
  private:
   void write(const std::set<Digest>& digests);

@@ -7,7 +7,7 @@ namespace aenv::repo {
 
 HelperResult run_credential_helper(const Path& program, std::vector<std::string> arguments,
                                    std::string_view input, const Environment& environment,
-                                   const Patience& patience) {
+                                   const TransferLimit& patience) {
   constexpr auto kTimeout = std::chrono::seconds(60);
   constexpr Milliseconds kCheckInterval{20};
   constexpr uint64_t kMaxOutputBytes = kMiB;

@@ -20,6 +20,6 @@ struct HelperResult {
 // kDamaged.
 HelperResult run_credential_helper(const Path& program, std::vector<std::string> arguments,
                                    std::string_view input, const Environment& environment,
-                                   const Patience& patience);
+                                   const TransferLimit& patience);
 
 }  // namespace aenv::repo

@@ -73,7 +73,7 @@ std::vector<Json> entries_for(const Json& config, const char* table, const std::
 
 // If the helper has no login or fails, the result is empty, and its `origin` gives the reason.
 RegistryLogin ask_helper(const std::string& name, const std::string& registry, const Environment& environment,
-                         const Patience& patience) {
+                         const TransferLimit& patience) {
   const std::string program = "docker-credential-" + name;
   const auto path = name.find('/') == std::string::npos ? find_program(program, environment) : std::nullopt;
   if (!path) return {.origin = printable(program) + " is not installed"};
@@ -115,7 +115,7 @@ RegistryLogin inline_login(const Json& entry, const Path& file) {
 std::string RegistryLogin::basic_authorization() const { return "Basic " + to_base64(user + ":" + password); }
 
 RegistryLogin find_login(const std::string& registry, const std::string& repository,
-                         const Environment& environment, const Patience& patience) {
+                         const Environment& environment, const TransferLimit& patience) {
   const std::string chosen = environment.value("REGISTRY_AUTH_FILE");
   const Path file = chosen.empty() ? config_folder(environment) / "config.json" : Path(chosen);
   if (::access(file.c_str(), R_OK) != 0) return {.origin = "cannot read " + file.native()};

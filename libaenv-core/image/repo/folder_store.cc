@@ -92,7 +92,8 @@ class FolderStore final : public ObjectStore {
     return read_file_if_exists(root_ / key, limit_bytes);
   }
 
-  void read(const std::string& key, ByteRange range, const Sink& sink, const Patience& patience) override {
+  void read(const std::string& key, ByteRange range, const Sink& sink,
+            const TransferLimit& patience) override {
     const Path path = root_ / key;
     const UniqueFd fd = open_file(path, O_RDONLY | O_NONBLOCK);
     const Sink patient = [&](ByteView bytes) {
@@ -126,7 +127,7 @@ class FolderStore final : public ObjectStore {
     });
   }
 
-  void remove(const std::string& key, const Patience& /*patience*/) override {
+  void remove(const std::string& key, const TransferLimit& /*patience*/) override {
     const Path path = root_ / key;
     if (::unlink(path.c_str()) != 0 && errno != ENOENT) fail_errno("removing {}", path.native());
     // Without this sync, a power cut could bring a name back after its objects had been pruned.

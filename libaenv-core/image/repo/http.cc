@@ -92,7 +92,7 @@ Error overloaded(const HttpResponse& response) {
 
 // Sleeps for `length`, and returns true. Returns false at once if the wait would pass the deadline or
 // kMaxRetryAfter, and as soon as a stop is requested.
-bool pause(Milliseconds length, const Patience& patience) {
+bool pause(Milliseconds length, const TransferLimit& patience) {
   if (length > kMaxRetryAfter || Deadline::after(length) > patience.deadline) return false;
   std::mutex mutex;  // guards nothing: a wait that a stop can interrupt needs a lock
   std::unique_lock lock(mutex);

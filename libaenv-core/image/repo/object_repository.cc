@@ -177,7 +177,8 @@ class ObjectRepository final : public SharedRepository {
     fail(ErrorCode::kNotFound, "the repository has no such blob");
   }
 
-  void read_blob(const Digest& digest, ByteRange range, const Sink& sink, const Patience& patience) override {
+  void read_blob(const Digest& digest, ByteRange range, const Sink& sink,
+                 const TransferLimit& patience) override {
     store_->read(object_key(digest), range, sink, patience);
   }
 

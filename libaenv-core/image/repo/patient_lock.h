@@ -10,7 +10,7 @@ namespace aenv::repo {
 
 // Locks a mutex that another thread may hold for a whole request to a server. Throws kRetry if `patience`
 // runs out first.
-inline std::unique_lock<std::timed_mutex> lock_within(std::timed_mutex& mutex, const Patience& patience,
+inline std::unique_lock<std::timed_mutex> lock_within(std::timed_mutex& mutex, const TransferLimit& patience,
                                                       std::string_view awaited) {
   std::unique_lock lock(mutex, std::defer_lock);
   while (!lock.try_lock_for(Milliseconds(100))) {

@@ -191,7 +191,8 @@ class Registry final : public SharedRepository {
     });
   }
 
-  void read_blob(const Digest& digest, ByteRange range, const Sink& sink, const Patience& patience) override {
+  void read_blob(const Digest& digest, ByteRange range, const Sink& sink,
+                 const TransferLimit& patience) override {
     // The range shrinks as bytes arrive, so the next server that is asked goes on where the last one stopped.
     const Sink advancing = [&](ByteView bytes) {
       sink(bytes);

@@ -102,7 +102,7 @@ HttpResponse RegistrySession::send(HttpRequest request) {
 }
 
 HttpResponse RegistrySession::send_checked(HttpRequest request) {
-  const Patience patience = request.patience;
+  const TransferLimit patience = request.patience;
   HttpResponse response = send(std::move(request));
   if (response.status == 404) throw not_found(response, patience);
   if (!response.ok()) throw registry_error(response);
@@ -110,7 +110,7 @@ HttpResponse RegistrySession::send_checked(HttpRequest request) {
 }
 
 // A load balancer with no registry behind it answers 404 too, and that says nothing about what is stored.
-Error RegistrySession::not_found(const HttpResponse& response, const Patience& patience) {
+Error RegistrySession::not_found(const HttpResponse& response, const TransferLimit& patience) {
   if (explanation(response)) return registry_error(response);
   if (origin_of(response.url) != origin_of(endpoint_)) {
     return {ErrorCode::kFailed, fmt::format("{} redirects to {}, which answered with status 404", registry_,
@@ -123,14 +123,14 @@ Error RegistrySession::not_found(const HttpResponse& response, const Patience& p
                       host_of(endpoint_))};
 }
 
-std::string RegistrySession::authorization(const Patience& patience) {
+std::string RegistrySession::authorization(const TransferLimit& patience) {
   const auto lock = lock_within(mutex_, patience, "a token");
   if (renewal_.passed()) renew_token(patience);
   return authorization_;
 }
 
 void RegistrySession::answer_challenge(const HttpResponse& refusal, const std::string& refused_authorization,
-                                       const Patience& patience) {
+                                       const TransferLimit& patience) {
   if (authorization_ != refused_authorization) return;  // another thread has answered meanwhile
   // The login is looked up afresh each time: helpers give passwords that expire, and the user may have logged
   // in since.
@@ -151,7 +151,7 @@ void RegistrySession::answer_challenge(const HttpResponse& refusal, const std::s
 
 // The token is replaced before it expires, so a failure here fails no request. If the registry then refuses
 // the old token, answer_challenge logs in afresh and reports what is wrong.
-void RegistrySession::renew_token(const Patience& patience) try {
+void RegistrySession::renew_token(const TransferLimit& patience) try {
   fetch_token(patience);
 } catch (const Error&) {
   return;
@@ -180,7 +180,7 @@ std::string RegistrySession::scope_parameters() {
   return "scope=" + escape_value(ours + join(actions, ",")) + others;
 }
 
-void RegistrySession::fetch_token(const Patience& patience) {
+void RegistrySession::fetch_token(const TransferLimit& patience) {
   renewal_ = Deadline::never();
   if (!login_ || !login_->bearer_token.empty()) return;
   if (challenge_.parameters["realm"].empty())

@@ -35,13 +35,13 @@ class RegistrySession {
 
  private:
   // Our Authorization header, which is renewed if it is about to expire. Empty before the first challenge.
-  std::string authorization(const Patience& patience);
+  std::string authorization(const TransferLimit& patience);
   void answer_challenge(const HttpResponse& refusal, const std::string& refused_authorization,
-                        const Patience& patience);
-  [[nodiscard]] Error not_found(const HttpResponse& response, const Patience& patience);
-  void renew_token(const Patience& patience);
+                        const TransferLimit& patience);
+  [[nodiscard]] Error not_found(const HttpResponse& response, const TransferLimit& patience);
+  void renew_token(const TransferLimit& patience);
   [[nodiscard]] std::string scope_parameters();
-  void fetch_token(const Patience& patience);
+  void fetch_token(const TransferLimit& patience);
   [[nodiscard]] Error refused(const HttpResponse& response) const;
 
   const std::string endpoint_;

@@ -46,7 +46,7 @@ Sink filling(MutableBytes& buffer) {
 }
 
 void read_blob_range(Repository& repository, const Digest& digest, uint64_t offset_bytes, MutableBytes buffer,
-                     const Patience& patience) {
+                     const TransferLimit& patience) {
   repository.read_blob(digest, {offset_bytes, buffer.size()}, filling(buffer), patience);
 }
 

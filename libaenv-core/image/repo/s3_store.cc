@@ -8,6 +8,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/wall_time.h"
+#include "base/xml_text.h"
 #include "image/repo/aws_credentials.h"
 #include "image/repo/aws_key_chain.h"
 #include "image/repo/http.h"
@@ -104,7 +105,8 @@ class S3Store final : public ObjectStore {
     return checked(response).body;
   }
 
-  void read(const std::string& key, ByteRange range, const Sink& sink, const Patience& patience) override {
+  void read(const std::string& key, ByteRange range, const Sink& sink,
+            const TransferLimit& patience) override {
     checked(send({.url = url_of(key), .range = range, .sink = sink, .patience = patience}));
   }
 
@@ -151,7 +153,7 @@ class S3Store final : public ObjectStore {
     checked(send({.method = "PUT", .url = url_of(key), .body_file = FileRange{fd, {0, blob.size_bytes}}}));
   }
 
-  void remove(const std::string& key, const Patience& patience) override {
+  void remove(const std::string& key, const TransferLimit& patience) override {
     const HttpResponse response = send({.method = "DELETE", .url = url_of(key), .patience = patience});
     if (response.status != 404) checked(response);
   }
@@ -280,7 +282,7 @@ class S3Store final : public ObjectStore {
                 .url = url_of(key, {{"partNumber", std::to_string(i + 1)}, {"uploadId", id}}),
                 .body_file = FileRange{fd, range}});
       parts[i] = fmt::format("<Part><PartNumber>{}</PartNumber><ETag>{}</ETag></Part>", i + 1,
-                             escape_xml(checked(response).header("etag")));
+                             escape_xml_text(checked(response).header("etag")));
     });
     const HttpResponse response =
         send({.method = "POST",

@@ -30,7 +30,7 @@ struct FileRange {
 
 // When a transfer gives up, retries included: at the deadline, or when a stop is requested. Either way the
 // error is kRetry.
-struct Patience {
+struct TransferLimit {
   Deadline deadline = Deadline::never();
   std::stop_token stop;
 };

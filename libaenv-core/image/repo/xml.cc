@@ -58,15 +58,4 @@ std::string XmlElement::field(std::string_view child_name) const {
   return "";
 }
 
-std::string escape_xml(std::string_view text) {
-  std::string escaped;
-  for (const char letter : text) {
-    escaped += letter == '&'   ? "&amp;"
-               : letter == '<' ? "&lt;"
-               : letter == '>' ? "&gt;"
-                               : std::string(1, letter);
-  }
-  return escaped;
-}
-
 }  // namespace aenv::repo

@@ -18,6 +18,4 @@ struct XmlElement {
   [[nodiscard]] std::string field(std::string_view child_name) const;
 };
 
-std::string escape_xml(std::string_view text);
-
 }  // namespace aenv::repo

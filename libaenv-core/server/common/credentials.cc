@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMinSecretBytes = 16;
 
 std::string checked(std::string_view text, std::string_view origin, ErrorCode kind) {
-  const std::string_view secret = trim(text);
+  const std::string_view secret = trim_secret(text);
   if (secret.size() < kMinSecretBytes ||
       !std::ranges::all_of(secret, [](char byte) { return byte > ' ' && byte <= '~'; }))
     fail(kind, "{} must hold at least {} visible ASCII characters, and no others", origin, kMinSecretBytes);

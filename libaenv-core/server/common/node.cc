@@ -1,6 +1,6 @@
 #include "server/common/node.h"
 
-#include "service/engines.h"
+#include "service/engines/engines.h"
 
 namespace aenv::server {
 

@@ -28,6 +28,4 @@ struct RecipeRequest {
   [[nodiscard]] build::Spec to_spec(const store::Entry& base_entry) const;
 };
 
-using BuildOrder = RecipeRequest;  // as tests/unit/api/build_order_test.cc calls it
-
 }  // namespace aenv::server

@@ -17,7 +17,7 @@
 #include "server/e2b/shape.h"
 #include "server/e2b/templates.h"
 #include "server/e2b/uploads.h"
-#include "service/engines.h"
+#include "service/engines/engines.h"
 
 namespace aenv::server {
 namespace {

@@ -81,7 +81,7 @@ class VolumeAccess {
     return {.path = exchange_.query("path").value_or(""),
             .depth = static_cast<uint32_t>(exchange_.query_number("depth", 1, UINT32_MAX).value_or(1)),
             .make_parents = force,
-            .may_be_done = force,
+            .idempotent = force,
             .uid = number("uid", UINT32_MAX - 1),
             .gid = number("gid", UINT32_MAX - 1),
             .permissions = number("mode", ALLPERMS)};
@@ -175,7 +175,7 @@ void read(Node& node, Exchange& exchange, const Parameters& parameters) {
 void write(Node& node, Exchange& exchange, const Parameters& parameters) {
   VolumeAccess access(node, exchange, parameters[0], true);
   node.capacity.check_disk_room(1);
-  access.request().may_be_done = exchange.query("force") != "false";
+  access.request().idempotent = exchange.query("force") != "false";
   FileJob job = access.job("write");
   for (std::string_view piece; !(piece = exchange.read_body()).empty();) job.write(piece);
   const guest::FileInfo info = job.one();

@@ -17,7 +17,7 @@ guest::FileRequest parse_request(const Envd& envd) {
   return {.path = envd.exchange.query("path").value_or(""),
           .user = envd.user_or_default(envd.exchange.query("username").value_or("")),
           .make_parents = true,
-          .may_be_done = true};
+          .idempotent = true};
 }
 
 std::vector<std::string> parse_metadata(const Exchange& exchange) {

@@ -72,7 +72,7 @@ void move(const Envd& envd, Rpc& rpc) {
 
 void remove(const Envd& envd, Rpc& rpc) {
   guest::FileRequest request = parse_file_request(envd, rpc, rpc.request());
-  request.may_be_done = true;
+  request.idempotent = true;
   FileJob(envd.agent(), "remove", request, envd.exchange, rpc.deadline()).all();
   rpc.send(Json::object());
 }

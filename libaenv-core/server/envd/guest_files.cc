@@ -9,7 +9,7 @@ constexpr size_t kMaxRecordBytes = 64 * kKiB;
 
 ErrorCode code_for_errno(uint32_t error_number) {
   switch (error_number) {
-    case EUSERS:
+    case guest::kNoSuchUserErrno:
       return ErrorCode::kUnauthorized;
     case ENOENT:
       return ErrorCode::kNotFound;

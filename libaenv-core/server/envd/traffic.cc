@@ -1,5 +1,6 @@
 #include "server/envd/traffic.h"
 
+#include "cluster/fence.h"
 #include "server/common/destination.h"
 #include "server/common/reporting.h"
 #include "server/envd/envd.h"
@@ -81,6 +82,9 @@ bool serve_traffic(Node& node, Exchange& exchange) try {
       fail(ErrorCode::kUpstreamFailed, "the sandbox is paused");
     auto_resume(node, *sandbox);
   }
+  // A sandbox that a drain has left stored must not pass for healthy unless it can run.
+  if (vm::is_asleep(sandbox->vm) && cluster::is_fenced({node.store, sandbox->vm.id}))
+    reach_agent(node, sandbox->vm.id);
   if (to_envd) {
     const QuotaSlot slot(node.quotas, sandbox->id(), QuotaSlot::Kind::kEnvd);
     // Here a full node can still answer with its status, which a stream that has begun cannot.

@@ -51,7 +51,7 @@ void BlobReader::forget(uint64_t offset_bytes, uint64_t length_bytes) const {
                .stub = stub_text_,
                .offset_bytes = offset_bytes,
                .length_bytes = length_bytes},
-              [](FetcherReplies& replies) { replies.next(Deadline::after(kFetcherPatience)); });
+              [](FetcherReplies& replies) { replies.next(Deadline::after(kFetcherTimeout)); });
 }
 
 void BlobReader::watch(bool may_launch) {

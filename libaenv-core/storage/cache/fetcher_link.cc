@@ -38,7 +38,7 @@ void launch(const Path& state_directory, const FileLock& lock) {
 // which the next will come.
 void await_transfer(FetcherReplies& replies) {
   for (std::optional<Milliseconds> allowed = Milliseconds(0); allowed;) {
-    allowed = replies.next(Deadline::after(*allowed + kFetcherPatience))
+    allowed = replies.next(Deadline::after(*allowed + kFetcherTimeout))
                   .as<std::optional<Milliseconds>>("the reply of the fetcher");
   }
 }
@@ -48,7 +48,7 @@ void end_fetcher(const Path& state_directory) try {
   const UniqueFd socket = try_connect_unix(fetcher_socket(state_directory));
   if (!socket) return;
   send_to_fetcher(socket.get(), {.op = FetcherOp::kStop});
-  const Deadline deadline = Deadline::after(kFetcherPatience);
+  const Deadline deadline = Deadline::after(kFetcherTimeout);
   const Document reply = receive_result(socket.get(), kFetcherPeer, deadline);
   if (const UniqueFd process = reply.as<ProcessId>("the reply of the fetcher").open())
     wait_readable(process.get(), deadline);
@@ -59,7 +59,7 @@ void end_fetcher(const Path& state_directory) try {
 }  // namespace
 
 UniqueFd connect_to_fetcher(const Path& state_directory) {
-  for (const Deadline deadline = Deadline::after(kFetcherPatience); !deadline.passed();) {
+  for (const Deadline deadline = Deadline::after(kFetcherTimeout); !deadline.passed();) {
     if (UniqueFd socket = try_connect_unix(fetcher_socket(state_directory))) return socket;
     if (!path_exists(state_directory / "format")) {
       fail(ErrorCode::kNotFound, "the state directory {} is gone", state_directory.native());
@@ -78,7 +78,7 @@ UniqueFd connect_to_fetcher(const Path& state_directory) {
 
 void send_to_fetcher(int socket, FetcherRequest request) {
   request.access = known_access();
-  send_document(socket, Document::of(request), kFetcherPeer, Deadline::after(kFetcherPatience));
+  send_document(socket, Document::of(request), kFetcherPeer, Deadline::after(kFetcherTimeout));
 }
 
 Document FetcherReplies::next(Deadline deadline) {
@@ -131,7 +131,7 @@ void read_from_fetcher(const Path& state_directory, const std::string& stub_text
       const int socket = replies.socket();
       const std::stop_callback hang_up(stop, [socket] { ::shutdown(socket, SHUT_RDWR); });
       await_transfer(replies);
-      if (read_up_to(socket, part, kFetcherPeer, Deadline::after(kFetcherPatience)) < part.size()) {
+      if (read_up_to(socket, part, kFetcherPeer, Deadline::after(kFetcherTimeout)) < part.size()) {
         throw Error(ErrorCode::kDisconnected, "the fetcher went away in the middle of an answer");
       }
     });

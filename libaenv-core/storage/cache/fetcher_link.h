@@ -15,7 +15,7 @@ constexpr std::string_view kFetcherProgram = "aenv-cache";
 constexpr std::string_view kFetcherPeer = "the fetcher";
 // "aenv-cache __fetcher STATE" inherits the lock as descriptor 3 and the listener as 4.
 constexpr std::string_view kFetcherArgument = "__fetcher";
-constexpr std::chrono::seconds kFetcherPatience{30};
+constexpr std::chrono::seconds kFetcherTimeout{30};
 constexpr uint64_t kMaxReadBytes = 16 * kMiB;
 
 enum class Reporting : char { kOff = '-', kOn = '+' };

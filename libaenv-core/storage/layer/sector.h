@@ -3,10 +3,12 @@
 #include <compare>
 #include <cstdint>
 
+#include "base/arch.h"
+
 namespace aenv::layer {
 
 constexpr uint64_t kSectorBytes = 512;
-constexpr uint64_t kPageBytes = 4096;
+using arch::kPageBytes;
 
 // A position or a length in 512-byte sectors, kept apart from those in bytes.
 class Sector {

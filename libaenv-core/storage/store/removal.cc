@@ -37,7 +37,7 @@ Removal plan_removal(const Store& store, std::string_view ref, const NamesByReco
   return removal;
 }
 
-void carry_out(const Store& store, const std::vector<Removal>& removals) {
+void apply_removals(const Store& store, const std::vector<Removal>& removals) {
   remove_abandoned_workspaces(store);
   const FileLock lock = store.lock_collection(LockMode::kExclusive);
   // The reverse of publishing: names, then records, then layers. A name may have moved since the plan was

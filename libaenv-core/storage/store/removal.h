@@ -26,6 +26,6 @@ Removal plan_removal(const Store& store, std::string_view ref, const NamesByReco
 
 // Removes names and records, then every layer that nothing needs any more. VMs and other records keep the
 // layers that they use.
-void carry_out(const Store& store, const std::vector<Removal>& removals);
+void apply_removals(const Store& store, const std::vector<Removal>& removals);
 
 }  // namespace aenv::store

@@ -33,19 +33,21 @@ size_t snapshot_layers(const Chain& chain) {
       chain, [](const SealedLayer& layer) { return layer.created_by.starts_with(kSnapshotLayerMark); });
 }
 
-size_t layers_past_depth(const Chain& chain) {
+size_t layers_to_merge_for_depth(const Chain& chain) {
   const size_t ours = snapshot_layers(chain);
   if (ours <= kMaxSnapshotLayers && chain.size() < layer::kMaxLayers) return 0;
   return extend_by_size(chain, ours - std::min(ours / 2, kMaxSnapshotLayers / 2), ours);
 }
 
-size_t layers_past_use(const Chain& chain) {
+size_t layers_to_merge_on_pause(const Chain& chain) {
   const size_t unshared =
       count_at_top(chain, [&](const SealedLayer& layer) { return !layer.digest && !layer.shared; });
   return extend_by_size(chain, 1, unshared);
 }
 
-size_t layers_outgrown(const Chain& chain) { return extend_by_size(chain, 1, snapshot_layers(chain)); }
+size_t layers_to_merge_in_volume(const Chain& chain) {
+  return extend_by_size(chain, 1, snapshot_layers(chain));
+}
 
 Chain merge_top(Chain chain, size_t count, const LayerPlace& place, Progress& progress) {
   const Chain top(chain.end() - static_cast<ptrdiff_t>(count), chain.end());

@@ -16,15 +16,15 @@ size_t snapshot_layers(const Chain& chain);
 
 // How many layers at the top to merge so that a chain is no longer too deep, or 0. It goes down as far as
 // layers are small beside those above them, so that over time each byte is copied only a few times.
-size_t layers_past_depth(const Chain& chain);
+size_t layers_to_merge_for_depth(const Chain& chain);
 
 // How many layers at the top to merge when a VM pauses, whatever the depth, or 0. A VM that pauses again and
 // again would otherwise pile up layers that are its alone, and that newer ones have largely replaced.
-size_t layers_past_use(const Chain& chain);
+size_t layers_to_merge_on_pause(const Chain& chain);
 
 // How many layers at the top of a volume to merge, or 0. Nobody needs a volume's earlier versions, so this
 // takes all snapshot layers that are small beside those above them.
-size_t layers_outgrown(const Chain& chain);
+size_t layers_to_merge_in_volume(const Chain& chain);
 
 // Replaces the top `count` layers with one new layer.
 Chain merge_top(Chain chain, size_t count, const LayerPlace& place, Progress& progress = no_progress());

@@ -61,7 +61,7 @@ void save_volumes(const store::Store& store, const VmRecord& record, Progress& p
       if (vmm::traits_of(record.checkpoint.machine).drops_discards)
         trim_detached_disk(part.disks.front(), place, progress);
       Chain& layers = part.disks.front().layers;
-      if (const size_t count = std::max(layers_past_depth(layers), layers_outgrown(layers)))
+      if (const size_t count = std::max(layers_to_merge_for_depth(layers), layers_to_merge_in_volume(layers)))
         layers = merge_top(layers, count, place);
       publish_layers(workspace, part, progress);
       store::set_volume_layers(store, use.name, use.id, published_of(layers));

@@ -36,7 +36,7 @@ std::string take_without_noise(std::string& unread, bool at_end) {
 
 ConsoleLog::ConsoleLog(Path path) : path_(std::move(path)), pipe_(make_pipe()), copier_([this] { copy(); }) {}
 
-ConsoleLog::~ConsoleLog() { last_words(); }
+ConsoleLog::~ConsoleLog() { last_output(); }
 
 void ConsoleLog::copy() {
   std::array<std::byte, 4 * kKiB> buffer;
@@ -71,7 +71,7 @@ void ConsoleLog::append(UniqueFd& log, std::string_view text) const try {
   // On a full disk the log has a gap, and the guest runs on.
 }
 
-std::string ConsoleLog::last_words() {
+std::string ConsoleLog::last_output() {
   pipe_.write_end.reset();
   if (copier_.joinable()) copier_.join();
   std::string words = last_lines(tail_, 3);

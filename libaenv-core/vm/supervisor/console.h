@@ -18,7 +18,7 @@ class ConsoleLog {
   [[nodiscard]] int write_end() const { return pipe_.write_end.get(); }
   // Call this once the VMM is gone. Returns the last output of the VMM or the guest, as one line that begins
   // with ": ", or nothing.
-  std::string last_words();
+  std::string last_output();
 
  private:
   void copy();

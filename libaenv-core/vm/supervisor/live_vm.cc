@@ -27,7 +27,7 @@
 #include "base/timeline.h"
 #include "base/units.h"
 #include "guest/protocol/session.h"
-#include "storage/layer/follower.h"
+#include "storage/layer/background_hasher.h"
 #include "storage/store/volume.h"
 #include "vm/model/outage.h"
 #include "vm/ops/compaction.h"
@@ -57,7 +57,7 @@ std::string hostname_of(const VmRecord& record) {
 }
 
 agent::Hello identity_of(const VmRecord& record) {
-  return {.occasion = agent::Occasion::kNewVm,
+  return {.reason = agent::HelloReason::kNewVm,
           .hostname = hostname_of(record),
           .vm_id = record.id.text(),
           .metadata = metadata_of(record)};
@@ -72,7 +72,7 @@ class NewLayer {
         path_(place.path_of(layer_)),
         file_(open_file(path_, O_RDWR | O_CREAT | O_EXCL)),
         space_(place.store(), file_.get()),
-        follower_(to_publish ? std::make_unique<layer::Follower>(file_.get()) : nullptr),
+        hasher_(to_publish ? std::make_unique<layer::BackgroundHasher>(file_.get()) : nullptr),
         writer_(
             file_.get(), "a snapshot's layer",
             {.virtual_size_bytes = virtual_size_bytes, .on_bytes = [this](ByteView bytes) { note(bytes); }}) {
@@ -90,19 +90,19 @@ class NewLayer {
     return layer_;
   }
   void hold_hashing(bool held) {
-    if (follower_) follower_->hold(held);
+    if (hasher_) hasher_->hold(held);
   }
   // The layer with its digest, if it was being hashed. Call this after `seal`.
   std::optional<SealedLayer> hashed() {
-    if (!follower_) return std::nullopt;
-    return SealedLayer{follower_->finish(layer_.size_bytes), layer_.file};
+    if (!hasher_) return std::nullopt;
+    return SealedLayer{hasher_->finish(layer_.size_bytes), layer_.file};
   }
 
  private:
   // Called before the writer writes `bytes`, when all earlier bytes are in the file and can be hashed.
   void note(ByteView bytes) {
     space_.take(bytes.size());
-    if (follower_) follower_->advance(noted_bytes_);
+    if (hasher_) hasher_->advance(noted_bytes_);
     noted_bytes_ += bytes.size();
   }
 
@@ -110,7 +110,7 @@ class NewLayer {
   Path path_;
   UniqueFd file_;
   LayerSpaceLimit space_;
-  std::unique_ptr<layer::Follower> follower_;
+  std::unique_ptr<layer::BackgroundHasher> hasher_;
   uint64_t noted_bytes_ = 0;
   layer::LayerWriter writer_;
 };
@@ -179,7 +179,7 @@ void LiveVm::launch(const LaunchPlan& plan, const vmm::Program& program) {
   record_.vmm = ProcessId::of(vmm_->process().pid());
   link_.connect(vmm_->connect_agent(launch.deadline));
   agent::Hello hello =
-      plan.resuming ? agent::Hello{.occasion = agent::Occasion::kResumed} : identity_of(record_);
+      plan.resuming ? agent::Hello{.reason = agent::HelloReason::kResumed} : identity_of(record_);
   hello.network = network_.connect(*vmm_);
   checkpoint.machine.agent_protocol = link_.greet(hello, launch.deadline);
   // The host is recorded only once the guest runs, since a paused VM that fails to resume must stay
@@ -351,12 +351,12 @@ void LiveVm::thaw_agent() {
 
 void LiveVm::compact() {
   Checkpoint& checkpoint = record_.checkpoint;
-  if (const size_t count = layers_past_depth(checkpoint.memory)) {
+  if (const size_t count = layers_to_merge_for_depth(checkpoint.memory)) {
     checkpoint.memory = merge_top(checkpoint.memory, count, folder_.layers());
   }
   for (size_t slot = 0; slot < checkpoint.disks.size(); ++slot) {
     Chain& layers = checkpoint.disks[slot].layers;
-    if (const size_t count = layers_past_depth(layers)) {
+    if (const size_t count = layers_to_merge_for_depth(layers)) {
       Chain merged = merge_top(layers, count, folder_.layers());
       exports_.rebase(slot, merged);
       layers = std::move(merged);
@@ -388,7 +388,7 @@ std::optional<std::string> LiveVm::failure() {
 
 std::string LiveVm::end_vmm() {
   vmm_.reset();
-  return console_.last_words();
+  return console_.last_output();
 }
 
 }  // namespace aenv::vm

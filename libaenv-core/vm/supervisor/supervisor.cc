@@ -377,7 +377,7 @@ void Supervisor::pause(PauseCause cause) {
     paused.vmm.reset();
     paused.runtime.clear();
     const auto compact = [&](Chain& chain) {
-      const size_t count = std::max(layers_past_depth(chain), layers_past_use(chain));
+      const size_t count = std::max(layers_to_merge_for_depth(chain), layers_to_merge_on_pause(chain));
       if (count > 0) chain = merge_top(chain, count, folder_.layers());
     };
     compact(paused.checkpoint.memory);

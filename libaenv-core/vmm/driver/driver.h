@@ -1,14 +1,8 @@
 #pragma once
 
-// vmm/ chooses, confines and drives the program that runs a guest: the virtual machine monitor, or VMM. Each
-// subfolder includes only those before it:
-//
-//   arch/          what depends on the processor's architecture; see base/arch.h
-//   jail/          confining a VMM's process
-//   driver/        what every VMM must provide: a Driver, here, and a running Vmm, in vmm.h
-//   qemu/          one driver
-//   firecracker/   another
-//   host/          the table of drivers, and choosing among them on this host
+// vmm/ chooses, confines and drives the program that runs a guest: the virtual machine monitor, or VMM.
+// driver/ says what every VMM must provide: a Driver, here, and a running Vmm, in vmm.h. qemu/ and
+// firecracker/ are the drivers, jail/ confines their processes, and host/ chooses among them.
 //
 // To add a VMM, make a folder beside qemu/ that defines a Driver, and add one row to the table in
 // host/drivers.cc. Options, completion, checks of records, `aenv doctor` and what a node tells its cluster

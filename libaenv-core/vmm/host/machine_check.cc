@@ -61,7 +61,7 @@ void check_machine(const store::Machine& machine) {
   if (accelerator == nullptr) refuse_unknown("accelerator", machine.accel);
   if (!driver.runs_on(*accelerator))
     fail(ErrorCode::kDamaged, "its record has {} run on {}", machine.vmm, machine.accel);
-  check_known("board", machine.type, driver.machine_types);
+  check_known("machine type", machine.type, driver.machine_types);
   check_word("processor", machine.cpu_model, ",=.-_");
   check_size(machine.cpus, machine.memory_bytes);
   check_devices(machine, driver.agent_device);

@@ -1,3 +1,4 @@
+#include "base/spelling.h"
 #include "base/typed_text.h"
 #include "unit/support.h"
 

@@ -94,7 +94,7 @@ TEST(IgnoreRules, AgreeWithTryingEachRuleInTurn) {
       const bool ignored = is_ignored(rules, path);
       ASSERT_EQ(parsed.ignores(join(path, "/")), ignored) << text << join(path, "/");
       // A walk must not skip a folder that holds something to keep.
-      const IgnoreRules::Verdict top = parsed.evaluator(path[0]);
+      const IgnoreRules::Verdict top = parsed.evaluate(path[0]);
       ASSERT_TRUE(ignored || !top.ignored || parsed.may_except_below(top)) << text << join(path, "/");
     }
   }

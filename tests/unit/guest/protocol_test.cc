@@ -28,7 +28,7 @@ class LinkTest : public ::testing::Test {
     auto [ours, theirs] = make_socket_pair();
     guest_ = std::move(theirs);
     link_.connect(std::move(ours));
-    answer_while([&] { link_.greet({.occasion = Occasion::kNewVm}, soon()); });
+    answer_while([&] { link_.greet({.reason = HelloReason::kNewVm}, soon()); });
   }
 
   Frame receive() {

@@ -50,11 +50,12 @@ class Peers : public ::testing::Test, public BlobSources {
  protected:
   using Peer = std::function<std::string(std::string right)>;
 
-  void read(const cache::Stub&, ByteRange range, const repo::Sink& sink, const repo::Patience&) override {
+  void read(const cache::Stub&, ByteRange range, const repo::Sink& sink,
+            const repo::TransferLimit&) override {
     sink(as_bytes(mirrored.value_or(blob.bytes)).subspan(range.offset_bytes, range.length_bytes));
   }
   void read_without_mirrors(const cache::Stub&, ByteRange range, const repo::Sink& sink,
-                            const repo::Patience&) override {
+                            const repo::TransferLimit&) override {
     sink(as_bytes(blob.bytes).subspan(range.offset_bytes, range.length_bytes));
   }
 
@@ -87,7 +88,7 @@ class Peers : public ::testing::Test, public BlobSources {
     }
   }
 
-  void expect_right(ByteRange range, const repo::Patience& patience = {}) {
+  void expect_right(ByteRange range, const repo::TransferLimit& patience = {}) {
     std::string got;
     sources.read(
         blob.stub, range, [&](ByteView bytes) { got += as_text(bytes); }, patience);
@@ -176,7 +177,7 @@ TEST_F(Peers, ACachedChunkThatNobodyCheckedIsCheckedFirst) {
 
 TEST_F(Peers, ASilentBrokerLeavesTheOriginItsTime) {
   listen();
-  const repo::Patience patience{Deadline::after(std::chrono::seconds(2))};
+  const repo::TransferLimit patience{Deadline::after(std::chrono::seconds(2))};
   expect_right({0, kChunkBytes}, patience);
   EXPECT_FALSE(patience.deadline.passed());
 }

@@ -28,11 +28,11 @@ class CountingStore final : public repo::ObjectStore {
     return folder_->get(key, limit_bytes);
   }
   void read(const std::string& key, ByteRange range, const repo::Sink& sink,
-            const repo::Patience& patience) override {
+            const repo::TransferLimit& patience) override {
     folder_->read(key, range, sink, patience);
   }
   std::vector<repo::ObjectInfo> list(const std::string& folder) override { return folder_->list(folder); }
-  void remove(const std::string& key, const repo::Patience& patience) override {
+  void remove(const std::string& key, const repo::TransferLimit& patience) override {
     folder_->remove(key, patience);
   }
   void discard_unfinished(const std::string& folder, WallTime before) override {

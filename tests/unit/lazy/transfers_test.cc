@@ -20,7 +20,7 @@ class FakeSources final : public BlobSources {
   enum class Mood { kWell, kStalled, kDown, kEmptyReply, kHalfReply, kLost, kWrongBytes };
 
   void read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-            const repo::Patience& patience) override {
+            const repo::TransferLimit& patience) override {
     std::unique_lock lock(mutex_);
     requests_.push_back(range);
     const Mood& now = moods_[stub.server[0]];
@@ -40,7 +40,7 @@ class FakeSources final : public BlobSources {
   }
 
   void read_from_origin(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                        const repo::Patience& patience) override {
+                        const repo::TransferLimit& patience) override {
     cache::Stub of_origin = stub;
     of_origin.server[0] = 'o';
     read(of_origin, range, sink, patience);

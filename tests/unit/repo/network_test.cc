@@ -45,7 +45,7 @@ class Network : public ::testing::Test {
   }
 
   static std::string read(Repository& repository, uint64_t offset, size_t size,
-                          const Patience& patience = {}) {
+                          const TransferLimit& patience = {}) {
     std::string bytes(size, '\0');
     read_blob_range(repository, kDigest, offset, as_mutable_bytes(bytes), patience);
     return bytes;

@@ -60,7 +60,8 @@ class WatchedStore final : public ObjectStore {
   std::optional<std::string> get(const std::string& key, uint64_t limit) override {
     return inner_->get(key, limit);
   }
-  void read(const std::string& key, ByteRange range, const Sink& sink, const Patience& patience) override {
+  void read(const std::string& key, ByteRange range, const Sink& sink,
+            const TransferLimit& patience) override {
     inner_->read(key, range, sink, patience);
   }
   std::vector<ObjectInfo> list(const std::string& folder) override { return inner_->list(folder); }
@@ -71,7 +72,7 @@ class WatchedStore final : public ObjectStore {
   void put_blob(const std::string& key, const Descriptor& blob, int fd) override {
     inner_->put_blob(key, blob, fd);
   }
-  void remove(const std::string& key, const Patience& patience) override {
+  void remove(const std::string& key, const TransferLimit& patience) override {
     before_("remove " + key);
     inner_->remove(key, patience);
   }

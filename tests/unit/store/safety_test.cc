@@ -143,7 +143,7 @@ TEST_F(StoreSafety, AVolumeWhoseRecordIsCutShortLosesNoLayerAndTheRestIsCollecte
   fs::resize_file(volume_folder(store_, "data") / kVolumeFile, 20);
   EXPECT_EQ(collect(store_, {.older_than = 0s}).illegible.size(), 1U);
   EXPECT_FALSE(has(unused));
-  carry_out(store_, {{.id = add_image("removed")}});
+  apply_removals(store_, {{.id = add_image("removed")}});
   EXPECT_TRUE(path_exists(layer_of("precious")));
 }
 
@@ -156,7 +156,7 @@ TEST_F(StoreSafety, ADamagedNameHidesNoOtherAndCostsNoRecord) {
   EXPECT_TRUE(has(id));
 
   set_name(store_, "other", id);
-  carry_out(store_, {{.id = id, .names = {"other"}}});
+  apply_removals(store_, {{.id = id, .names = {"other"}}});
   EXPECT_FALSE(find_name(store_, "other"));
   EXPECT_TRUE(has(id));
 }

@@ -152,7 +152,7 @@ TEST_F(StoreTest, CollectionKeepsExactlyWhatIsReachable) {
       roots["vm " + key] = {layers[0]};
     } else if (roots.erase(key) != 0) {
       IdIndex ids(store_);
-      carry_out(store_, {plan_removal(store_, key, list_names(store_), ids)});
+      apply_removals(store_, {plan_removal(store_, key, list_names(store_), ids)});
     }
     if (step % 5 != 0) continue;
     const uint64_t foretold =

@@ -42,7 +42,7 @@ TEST(RepeatedPauses, KeepLessThanTwiceTheSizeOfWhatTheyStore) {
         for (size_t i = first; i < chain.size(); ++i) sum += chain[i].size_bytes;
         return sum;
       };
-      if (const size_t count = layers_past_use(chain)) {
+      if (const size_t count = layers_to_merge_on_pause(chain)) {
         const uint64_t merged_bytes = std::min(sum_from(chain.size() - count), kWholeBytes);
         chain.resize(chain.size() - count);
         chain.push_back({.size_bytes = merged_bytes});
@@ -59,7 +59,7 @@ TEST(Console, KeepsOnlyTheEndOfAFlood) {
   write_file_atomically(path, std::string(5 * kMiB, 'w'), Durability::kCrash);
   ConsoleLog console(path);
   write_all(console.write_end(), as_bytes(std::string(3 * kMiB, 'x') + "\nthe end\n"), "the console");
-  EXPECT_THAT(console.last_words(), ::testing::EndsWith("the end"));
+  EXPECT_THAT(console.last_output(), ::testing::EndsWith("the end"));
   EXPECT_LE(size_of(path), 2 * kMiB);
   EXPECT_TRUE(read_file(path).ends_with("x\nthe end\n"));
 }

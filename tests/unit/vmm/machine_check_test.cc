@@ -27,7 +27,7 @@ void expect_refusal(ErrorCode kind, const std::string& words, const std::functio
 
 TEST(MachineCheck, WordsThatCouldCarryAnOptionOrAPathAreDamage) {
   const auto damaged = ErrorCode::kDamaged;
-  expect_refusal(damaged, "as the board", [](Machine& m) { m.type += ",dumpdtb=file"; });
+  expect_refusal(damaged, "as the machine type", [](Machine& m) { m.type += ",dumpdtb=file"; });
   expect_refusal(damaged, "as the processor", [](Machine& m) { m.cpu_model = "/etc/passwd"; });
   expect_refusal(damaged, "as the processor", [](Machine& m) { m.cpu_model.assign(2000, 'a'); });
   expect_refusal(damaged, "as the VMM's version", [](Machine& m) { m.vmm_version.clear(); });
@@ -66,7 +66,7 @@ TEST(MachineCheck, UnknownHardwareAsksForAnUpgrade) {
   const auto failed = ErrorCode::kFailed;
   expect_refusal(failed, "VMM 'other'; upgrade", [](Machine& m) { m.vmm = "other"; });
   expect_refusal(failed, "accelerator 'xen'; upgrade", [](Machine& m) { m.accel = "xen"; });
-  expect_refusal(failed, "board 'q35'; upgrade", [](Machine& m) { m.type = "q35"; });
+  expect_refusal(failed, "machine type 'q35'; upgrade", [](Machine& m) { m.type = "q35"; });
   expect_refusal(failed, "device 'gpu'; upgrade", [](Machine& m) { m.devices.emplace_back("gpu"); });
 }
 

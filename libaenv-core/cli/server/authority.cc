@@ -1,4 +1,4 @@
-#include "cli/authority.h"
+#include "cli/server/authority.h"
 
 #include <openssl/core_names.h>
 #include <openssl/ec.h>

@@ -1,4 +1,4 @@
-#include "cli/serving.h"
+#include "cli/server/serving.h"
 
 #include <ifaddrs.h>
 #include <malloc.h>
@@ -11,9 +11,9 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/authority.h"
-#include "cli/etcd_options.h"
 #include "cli/output.h"
+#include "cli/server/authority.h"
+#include "cli/server/etcd_options.h"
 #include "client/insecure.h"
 #include "net/loopback.h"
 #include "net/policy.h"

@@ -5,13 +5,13 @@
 namespace aenv::server {
 namespace {
 
-TEST(BuildOrder, ThePathsOfACopyAreTakenAsTheyAre) {
+TEST(RecipeRequest, ThePathsOfACopyAreTakenAsTheyAre) {
   const test::Scratch scratch;
   const std::string name = R"(it's "$5" a\b)";
   make_directories(scratch / "abc");
   write_file_atomically(scratch / "abc" / name, "text", Durability::kCrash);
   const auto context = build::open_context(scratch.path(), {}, {});
-  const BuildOrder order{
+  const RecipeRequest order{
       .steps = {{.type = "COPY", .arguments = {name, "/o'clock", "o'c"}, .files_hash = "abc"}}};
 
   const build::Plan plan = build::plan_of(order.to_spec({}).recipe, {.context = context.get()});

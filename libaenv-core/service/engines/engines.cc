@@ -1,4 +1,4 @@
-#include "service/engines.h"
+#include "service/engines/engines.h"
 
 #include "base/stoppable_sleep.h"
 #include "build/bases.h"
@@ -41,9 +41,9 @@ struct BuildPermit {
 BuildPermit await_permit(LocalService& service, const std::string& name, const build::Options& options,
                          Progress& progress) {
   for (bool is_first_try = true;; is_first_try = false) {
-    auto lock = name.empty()
-                    ? std::nullopt
-                    : FileLock::try_acquire(build::turn_file(service.store(), name), LockMode::kExclusive);
+    auto lock = name.empty() ? std::nullopt
+                             : FileLock::try_acquire(build::name_lock_path(service.store(), name),
+                                                     LockMode::kExclusive);
     const bool is_name_free = lock || name.empty();
     if (auto ticket = is_name_free ? service.admission().try_admit_build() : std::nullopt)
       return {std::move(lock), std::move(*ticket)};
@@ -107,7 +107,7 @@ build::Result carry_out_build(LocalService& service, build::Spec spec, build::Op
                                 platform);
       });
   observer.planned(plan);
-  build::Result result = build::carry_out(site, plan, &context);
+  build::Result result = build::run_plan(site, plan, &context);
   finish(result);
   return result;
 }

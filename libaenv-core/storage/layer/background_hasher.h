@@ -10,13 +10,13 @@ namespace aenv::layer {
 
 // Hashes a growing file and starts writing it to the disk, as HeadStart does, but on a thread of its own.
 // That thread reads behind the writer, and so never delays it.
-class Follower {
+class BackgroundHasher {
  public:
   // `fd` is borrowed, and must be readable.
-  explicit Follower(int fd);
-  Follower(const Follower&) = delete;
-  Follower& operator=(const Follower&) = delete;
-  ~Follower();
+  explicit BackgroundHasher(int fd);
+  BackgroundHasher(const BackgroundHasher&) = delete;
+  BackgroundHasher& operator=(const BackgroundHasher&) = delete;
+  ~BackgroundHasher();
 
   // Announces that the file's first `size_bytes` are written, and will not change.
   void advance(uint64_t size_bytes) { set_size(size_bytes, false); }

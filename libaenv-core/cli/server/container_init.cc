@@ -1,4 +1,4 @@
-#include "cli/container_init.h"
+#include "cli/server/container_init.h"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>

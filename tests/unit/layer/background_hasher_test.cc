@@ -1,4 +1,4 @@
-#include "storage/layer/follower.h"
+#include "storage/layer/background_hasher.h"
 
 #include <random>
 
@@ -8,12 +8,12 @@
 namespace aenv::layer {
 namespace {
 
-TEST(Follower, HashesAFileHoweverItGrows) {
+TEST(BackgroundHasher, HashesAFileHoweverItGrows) {
   const test::Scratch scratch;
   for (unsigned seed = 0; seed < 20; ++seed) {
     std::mt19937 random(seed);
     const UniqueFd file = open_file(scratch / std::to_string(seed), O_RDWR | O_CREAT);
-    Follower follower(file.get());
+    BackgroundHasher follower(file.get());
     std::string whole;
     for (unsigned piece = 0; piece < seed; ++piece) {
       const std::string bytes(random() % (300 * kKiB), static_cast<char>(random()));
@@ -26,11 +26,11 @@ TEST(Follower, HashesAFileHoweverItGrows) {
   }
 }
 
-TEST(Follower, FailsOnAShortFileOnlyIfItsDigestIsWanted) {
+TEST(BackgroundHasher, FailsOnAShortFileOnlyIfItsDigestIsWanted) {
   const test::Scratch scratch;
   const UniqueFd file = open_file(scratch / "layer", O_RDWR | O_CREAT);
-  Follower(file.get()).advance(kMiB);
-  EXPECT_THROW(Follower(file.get()).finish(kMiB), Error);
+  BackgroundHasher(file.get()).advance(kMiB);
+  EXPECT_THROW(BackgroundHasher(file.get()).finish(kMiB), Error);
 }
 
 }  // namespace

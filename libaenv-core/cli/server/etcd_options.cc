@@ -1,4 +1,4 @@
-#include "cli/etcd_options.h"
+#include "cli/server/etcd_options.h"
 
 #include "base/text.h"
 #include "client/insecure.h"
@@ -15,7 +15,7 @@ std::string parse_cluster_name(const std::string& text) {
 }
 
 std::string read_password(const std::string& file) {
-  std::string password(trim(read_file(file, kMiB)));
+  std::string password(trim_secret(read_file(file, kMiB)));
   if (password.empty()) fail(ErrorCode::kDamaged, "{} holds no password", file);
   return password;
 }

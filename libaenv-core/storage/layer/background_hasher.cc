@@ -1,20 +1,21 @@
-#include "storage/layer/follower.h"
+#include "storage/layer/background_hasher.h"
 
 #include "base/mapping.h"
 #include "storage/layer/head_start.h"
 
 namespace aenv::layer {
 
-Follower::Follower(int fd) : digest_(std::async(std::launch::async, [this, fd] { return follow(fd); })) {}
+BackgroundHasher::BackgroundHasher(int fd)
+    : digest_(std::async(std::launch::async, [this, fd] { return follow(fd); })) {}
 
-Follower::~Follower() { set_size(0, true); }
+BackgroundHasher::~BackgroundHasher() { set_size(0, true); }
 
-Digest Follower::finish(uint64_t size_bytes) {
+Digest BackgroundHasher::finish(uint64_t size_bytes) {
   set_size(size_bytes, true);
   return digest_.get();
 }
 
-void Follower::hold(bool held) {
+void BackgroundHasher::hold(bool held) {
   {
     const std::lock_guard lock(mutex_);
     held_ = held;
@@ -22,7 +23,7 @@ void Follower::hold(bool held) {
   changed_.notify_one();
 }
 
-void Follower::set_size(uint64_t size_bytes, bool ended) {
+void BackgroundHasher::set_size(uint64_t size_bytes, bool ended) {
   {
     const std::lock_guard lock(mutex_);
     size_bytes_ = size_bytes;
@@ -31,7 +32,7 @@ void Follower::set_size(uint64_t size_bytes, bool ended) {
   changed_.notify_one();
 }
 
-Digest Follower::follow(int fd) {
+Digest BackgroundHasher::follow(int fd) {
   const Mapping buffer = Mapping::anonymous(128 * kKiB);
   HeadStart head_start(fd);
   for (uint64_t at = 0;;) {
