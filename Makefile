@@ -44,6 +44,8 @@ HARDENING := -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -D_G
 # With -fipa-modref, GCC 12 drops the first value of a variable that a callee assigns from a call that may throw, even
 # if the callee catches the exception. Clang has no such pass, and refuses the option.
 GCC_ONLY := -fno-ipa-modref -fpch-preprocess -Wno-subobject-linkage
+# GCC spends a tenth of its time collecting its own garbage, unless it may first use this many KiB.
+GCC_ONLY += --param ggc-min-heapsize=700000
 COMPILER := $(shell $(CXX) --version 2>/dev/null | head -n 1 | tr -d "'")
 ifneq ($(findstring clang,$(COMPILER)),)
 GCC_ONLY :=

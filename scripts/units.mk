@@ -19,7 +19,8 @@ objects_of = $(foreach object,$(OBJECTS),$(if $(filter $(dir $(object)),$(patsub
 
 # An object has one of these flavours. Code that handles a guest's bytes is optimised fully. The control plane waits
 # for disks, guests and networks, so -O1 makes it no slower, and compiles in two thirds of the time.
-DATA_PLANE := base/% storage/% net/% guest/% image/ext4/% image/oci/% image/inspect/% image/lazy/% vmm/% http/%
+DATA_PLANE := base/% storage/cache/% storage/layer/% storage/block/% guest/% image/ext4/% image/oci/% image/lazy/% \
+  vmm/qemu/% vmm/driver/%
 flags.data := -O2
 flags.control := -O1 -DAENV_PRECOMPILE_JSON
 flags.test := -U_FORTIFY_SOURCE -O0 -w -Itests -DAENV_PRECOMPILE_JSON -DAENV_PRECOMPILE_GMOCK
