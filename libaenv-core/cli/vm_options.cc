@@ -114,7 +114,9 @@ vm::LifetimeChange parse_lifetime(const Args& args, std::string_view ttl_key) {
 
 std::vector<Option> start_options() {
   return std::vector<Option>{
-             {"--name", "NAME", "a name for the VM, and its hostname"},
+             {"--name", "NAME", "a name for the VM"},
+             {"--hostname", "NAME",
+              "the guest's hostname, which forks inherit (default: the VM's name or ID)"},
              label_option(),
              {"--cold", "", "boot the disk, rather than restore a snapshot or an earlier boot"},
              {"--disk-size", "SIZE", "grow the disk and its filesystem"},
@@ -150,6 +152,7 @@ vm::VmSpec parse_start_options(const Args& args) {
   }
   if (args.flag("on-ttl") && !args.flag("ttl")) fail(ErrorCode::kUsage, "--on-ttl needs --ttl");
   return {.name = args.value("name").value_or(""),
+          .hostname = parsed(args, "hostname", vm::parse_hostname).value_or(""),
           .labels = parse_labels(args),
           .lifetime = parse_lifetime(args, "ttl"),
           .shape = {.cpus = parsed(args, "cpus", vm::parse_cpus),

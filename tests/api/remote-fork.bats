@@ -8,11 +8,11 @@ load ../lib/remote
 
 @test "forks of a VM and of a snapshot all start, or none is left" {
   serve --max-sandboxes 4
-  aenv-vm start box --name parent -l job=7
+  remote aenv-vm start box --name parent -l job=7 --hostname db
   guest parent 'echo mark >/dev/mark'
   succeeds remote aenv-fork parent -n 2 --name child
   assert_equal "$(field child-1 .id) $(field child-2 .id)" "${lines[*]}"
-  assert_equal "$(guest child-2 'cat /dev/mark') $(field child-2 .labels.job)" "mark 7"
+  assert_equal "$(guest child-2 'cat /dev/mark; hostname' | xargs) $(field child-2 .labels.job)" "mark db 7"
   fails 75 "the node is full" remote aenv-fork parent -n 2
   fails 75 "the node is full" remote aenv-fork box -n 2
   vm_count_is 3
@@ -26,7 +26,7 @@ load ../lib/remote
 
 @test "a matrix of a VM waits for room, and reports and collects on the client" {
   serve --max-sandboxes 3
-  aenv-vm start box --name parent
+  aenv-vm start box --name parent --hostname db
   guest parent 'echo mark >/dev/mark'
   echo 'n: [1, 2, 3, 4]' >matrix.yaml
   run -1 --separate-stderr remote aenv-fork parent --matrix matrix.yaml -j 4 --junit report.xml --collect /tmp/n \
@@ -36,6 +36,7 @@ load ../lib/remote
   assert_equal "$(cat aenv-results/*/files/n aenv-results/1-*/output.log | xargs)" "1 2 3 4 mark"
   assert_contains "$(cat report.xml)" 'failures="1"'
   assert_equal "$(aenv-vm ls --json | jq -r '.[].name' | xargs)" "parent cell-4"
+  assert_equal "$(guest cell-4 hostname)" db
   prints_nothing aenv-snap ls -q
 }
 

@@ -16,6 +16,24 @@ holds() {
   aenv-vm pool --json | json_holds "[.[].ready[]] | length == $1"
 }
 
+@test "a hostname holds in a pool's clone, through a pause and in forks, but not in a snapshot" {
+  fails 2 "--hostname: 'a b' is not a hostname" aenv-vm start box --hostname 'a b'
+  fails 2 "at most 64" aenv-vm start box --hostname "$(printf 'a.%.0s' {1..32})a"
+  succeeds aenv-vm pool box --size 1
+  local waiting
+  waiting=$(members)
+  assert_equal "$(aenv-vm start box --name parent --hostname DB.example)" "$waiting"
+  aenv-vm pool box --size 0
+  assert_equal "$(guest parent 'hostname; grep -c db.example /etc/hosts' | xargs)" "db.example 1"
+  aenv-vm pause parent
+  aenv-vm resume parent
+  aenv-fork parent --name heir
+  aenv-fork parent --name other --hostname web
+  aenv-vm start "$(aenv-snap create parent)" --name clone
+  assert_equal "$(for vm in parent heir other clone; do guest "$vm" hostname; done | xargs)" "db.example db.example web clone"
+  assert_equal "$(aenv-vm inspect heir | jq -r .hostname)" db.example
+}
+
 @test "a start takes a waiting clone, gives it an identity, and the pool refills" {
   succeeds aenv-vm pool box --size 2
   local waiting one two

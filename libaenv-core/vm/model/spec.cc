@@ -1,5 +1,7 @@
 #include "vm/model/spec.h"
 
+#include <climits>
+
 #include "base/text.h"
 #include "base/units.h"
 #include "storage/store/volume.h"
@@ -106,6 +108,14 @@ uint64_t parse_memory(std::string_view text) {
   return round_up(size, 2 * kMiB);
 }
 
+std::string parse_hostname(std::string_view text) {
+  const auto name = net::canonical_name(text);
+  if (!name || name->size() > HOST_NAME_MAX)
+    fail(ErrorCode::kUsage, "'{}' is not a hostname of at most {} letters, digits, hyphens and dots",
+         printable(text), HOST_NAME_MAX);
+  return *name;
+}
+
 DriveRequest parse_drive(std::string_view text, const FindEntry& find_entry) {
   const MountRequest mount = parse_mount(text, "REF:PATH[:ro]");
   return {find_entry(mount.source), mount.mount_path, mount.read_only};
@@ -134,6 +144,7 @@ Document describe_kept(VmSpec spec) { return Document::of(KeptFields{std::move(s
 
 VmSpec checked(VmSpec spec) {
   if (!spec.name.empty()) store::check_name(spec.name);
+  if (!spec.hostname.empty()) spec.hostname = parse_hostname(spec.hostname);
   spec.shape = checked_shape(std::move(spec.shape));
   if (spec.disk_size_bytes > uint64_t{INT64_MAX}) fail(ErrorCode::kUsage, "the disk's size is too large");
   if (spec.disk_size_bytes) spec.disk_size_bytes = round_up(*spec.disk_size_bytes, kMiB);

@@ -34,6 +34,8 @@ struct Shape {
 
 uint32_t parse_cpus(std::string_view text);
 uint64_t parse_memory(std::string_view text);
+// Returns it in lower case.
+std::string parse_hostname(std::string_view text);
 
 // The disk of an image or snapshot, to be mounted in the guest. Writes to it are the VM's own.
 struct DriveRequest {
@@ -50,6 +52,7 @@ DriveRequest parse_drive(std::string_view text, const FindEntry& find_entry);
 // Everything that can be asked of a new VM. An empty field asks for nothing.
 struct VmSpec {
   std::string name;
+  std::string hostname;  // if empty, the guest goes by the name or the ID
   store::Labels labels;
   LifetimeChange lifetime;
   std::optional<Profile> profile;
@@ -95,6 +98,7 @@ constexpr void for_each_field(Visit&& visit, Specs&... specs) {
   using enum InFork;
   using enum InPool;
   visit(row("name", kNotInherited, kGivenLater), specs.name...);
+  visit(row("hostname", kKept, kGivenLater), specs.hostname...);
   visit(row("labels", kInherited, kGivenLater), specs.labels...);
   visit(row("lifetime", kNotInherited, kGivenLater), specs.lifetime...);
   visit(row("profile", kInherited, kGivenLater), specs.profile...);

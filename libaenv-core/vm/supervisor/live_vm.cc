@@ -48,6 +48,7 @@ constexpr std::chrono::minutes kBuiltinTimeout{10};
 constexpr Milliseconds kVmmExitTimeout{500};
 
 std::string hostname_of(const VmRecord& record) {
+  if (!record.kept.hostname.empty()) return record.kept.hostname;
   const auto fits = [](char letter) {
     return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '-';
   };
