@@ -4,7 +4,7 @@
 # the sources of a folder are compiled several at a time, as one translation unit, on top of precompiled system
 # headers. UNIT_BYTES=1 compiles each source by itself.
 
-UNIT_BYTES ?= 64000
+UNIT_BYTES ?= 128000
 SOURCES := $(wildcard libaenv-core/*/*.cc libaenv-core/*/*/*.cc cmd/*/*.cc tests/unit/*.cc tests/unit/*/*.cc tests/fuzz/*.cc)
 SOURCES := $(filter-out $(if $(WITHOUT_UBLK),libaenv-core/storage/block/ublk%) tests/fuzz/entry.cc,$(SOURCES))
 UNITS := $(shell scripts/list-units $(UNIT_BYTES) $(SOURCES))
@@ -17,10 +17,9 @@ $(foreach unit,$(UNITS),$(eval sources.$(call object_of,$(unit)) := $(subst $(co
 # The objects of these folders, without those of their subfolders.
 objects_of = $(foreach object,$(OBJECTS),$(if $(filter $(dir $(object)),$(patsubst %,$(BUILD)/obj/%/,$(1:/=))),$(object)))
 
-# An object has one of these flavours. Code that handles a guest's bytes is optimised fully. The control plane waits
-# for disks, guests and networks, so -O1 makes it no slower, and compiles in two thirds of the time.
-DATA_PLANE := base/% storage/cache/% storage/layer/% storage/block/% guest/% image/ext4/% image/oci/% image/lazy/% \
-  vmm/qemu/% vmm/driver/%
+# An object has one of these flavours. Code that loops over a guest's bytes is optimised fully. The rest waits for
+# libraries, disks, guests and networks, so -O1 makes it no slower, and compiles in two thirds of the time.
+DATA_PLANE := base/% storage/cache/% storage/layer/% storage/block/% guest/% image/ext4/% vmm/qemu/% vmm/driver/%
 flags.data := -O2
 flags.control := -O1 -DAENV_PRECOMPILE_JSON
 flags.test := -U_FORTIFY_SOURCE -O0 -w -Itests -DAENV_PRECOMPILE_JSON -DAENV_PRECOMPILE_GMOCK

@@ -55,7 +55,8 @@ struct NodeInfo {
   uint64_t max_promised_bytes = 0;
   std::optional<uint64_t> max_sandboxes;
   std::vector<NodePlatform> platforms;
-  // The most recently used layers of which the node has all or a part, sorted by their marks.
+  // The marks of the node's newest layer files, remote layers included. There are at most kMaxLayers, sorted
+  // for Member::holds.
   std::vector<LayerMark> layers;
 };
 

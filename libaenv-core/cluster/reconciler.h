@@ -14,7 +14,7 @@ namespace aenv::cluster {
 // and carries out what was decided while the node was away. It works on threads of its own.
 class Reconciler {
  public:
-  // The reconciler also collects garbage at that interval, unless the interval is zero.
+  // The reconciler also collects garbage every `gc_interval`, unless that is zero.
   Reconciler(const ThisNode& node, Milliseconds gc_interval);
 
  private:

@@ -24,7 +24,8 @@ constexpr Cidr kLoopbackRange{Address::v4(0x7f000000), 96 + 8};
 constexpr Cidr kThisNetwork{Address::v4(0), 96 + 8};
 constexpr Cidr kMulticast{Address::v4(0xe0000000), 96 + 4};
 
-// This uses the C library rather than Links, since a command that starts a VM loads no library for netlink.
+// Uses getifaddrs(3) and not the class Links, so that commands which start VMs need not load a netlink
+// library.
 std::vector<Address> list_host_addresses() {
   std::vector<Address> addresses{layout::kLoopback};
   ifaddrs* first = nullptr;

@@ -7,7 +7,8 @@ namespace aenv::lazy {
 namespace {
 
 constexpr uint32_t kMagic = 0xC2EF1820;
-// The header, and each record.
+// The header and each record have this size. The next two offsets are in the header, and the three after them
+// in a record.
 constexpr size_t kPartBytes = 24;
 constexpr size_t kDataSizeAt = 8;
 constexpr size_t kChecksumAt = 16;

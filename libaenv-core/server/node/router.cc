@@ -37,7 +37,7 @@ void serve_route(Node& node, Exchange& exchange) {
   check_access(node, exchange, route != nullptr ? route->access : Access::kKey);
   if (route != nullptr) return route->handler(node, exchange, parameters);
   if (other_methods.empty())
-    fail(ErrorCode::kNotFound, "this server has no such route; aenv-api(1) lists what it serves");
+    fail(ErrorCode::kNotFound, "this server has no such route; aenv-e2b(7) lists what it serves");
   exchange.add_header("Allow", join(other_methods, ", "));
   fail(ErrorCode::kWrongMethod, "this route takes {}", join(other_methods, ", "));
 }

@@ -51,7 +51,8 @@ bool replace(const DaemonFiles& files, const Identity& daemon) {
 
 void record_identity(const DaemonFiles& files, bool started_on_demand) {
   const auto program = find_companion(kDaemonProgram);
-  // If there is no program, this process is the former keeper of a daemon whose installation was removed.
+  // `program` is missing if aenv was uninstalled before this process took over as the daemon. The empty path
+  // then makes daemon_is_uninstalled true.
   const std::string text = ProcessId::self().to_string() + "\n" + program.value_or("").native();
   started_on_demand ? write_file_atomically(files.identity(), text, Durability::kCrash)
                     : remove_tree(files.identity());

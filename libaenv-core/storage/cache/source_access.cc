@@ -10,7 +10,7 @@
 namespace aenv::cache {
 namespace {
 
-// What we read ourselves, and what the common credential helpers read.
+// The environment variables that aenv, or a common credential helper, reads to reach a source.
 constexpr auto kNames = std::to_array<std::string_view>(
     {"DBUS_SESSION_BUS_ADDRESS", "GNUPGHOME", "HOME", "PATH", "REGISTRY_AUTH_FILE", "USER", "XDG_CACHE_HOME",
      "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR"});

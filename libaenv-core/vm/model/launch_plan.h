@@ -50,7 +50,7 @@ struct LaunchPlan {
   static LaunchPlan from(const store::Settings& settings);
 };
 
-// Why this user's disks can be neither devices nor files, with the remedy.
+// Empty if this user can use ublk or FUSE. Otherwise it says why FUSE is unavailable, with the remedy.
 std::optional<std::string> why_disk_files_unavailable();
 
 void serialize(Codec& codec, LaunchPlan& plan);

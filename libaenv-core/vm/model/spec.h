@@ -72,15 +72,23 @@ struct VmSpec {
 // Where a fork gets a field's value from, if the fork's own spec leaves it empty.
 enum class InFork {
   kNotInherited,  // nowhere, or from the parent's memory and disks
-  kInherited,     // from a field of the parent's record that `spec_of` knows
-  kKept,          // from `VmRecord::kept`, where it is stored as it is, and where the supervisor finds it too
+  // From the parent's `VmRecord::kept`, which stores the value as it is, and where the supervisor finds it
+  // too. This is the choice for a new option that forks inherit.
+  kKept,
+  kFromRecord,  // from another field of the parent's record, which `spec_of` must copy
 };
 
 // How a field bears on the use of a pool's member, which is running already.
 enum class InPool {
-  kMustMatch,   // a member is taken only if it was started with the same value
-  kGivenLater,  // the member gets it when it is taken
-  kBypasses,    // a start that sets it takes no member
+  // Only a member that the value would have made no different is taken. `pool_key` compares the record and
+  // the launch
+  // plan, so the value must reach one of those, as a kKept one does.
+  kMustMatch,
+  // The member gets the value in the Adopt request, which carries every kKept field. Its supervisor then
+  // greets the guest
+  // again, and that is the value's only chance to take effect.
+  kGivenLater,
+  kBypasses,  // a start that sets the field takes no member
 };
 
 struct SpecField {
@@ -99,9 +107,9 @@ constexpr void for_each_field(Visit&& visit, Specs&... specs) {
   using enum InPool;
   visit(row("name", kNotInherited, kGivenLater), specs.name...);
   visit(row("hostname", kKept, kGivenLater), specs.hostname...);
-  visit(row("labels", kInherited, kGivenLater), specs.labels...);
+  visit(row("labels", kFromRecord, kGivenLater), specs.labels...);
   visit(row("lifetime", kNotInherited, kGivenLater), specs.lifetime...);
-  visit(row("profile", kInherited, kGivenLater), specs.profile...);
+  visit(row("profile", kFromRecord, kGivenLater), specs.profile...);
   visit(row("cpus", kNotInherited, kMustMatch), specs.shape.cpus...);
   visit(row("memory_bytes", kNotInherited, kMustMatch), specs.shape.memory_bytes...);
   visit(row("vmm", kNotInherited, kMustMatch), specs.shape.vmm...);
@@ -113,13 +121,13 @@ constexpr void for_each_field(Visit&& visit, Specs&... specs) {
   visit(row("volumes", kNotInherited, kBypasses), specs.volumes...);
   visit(row("disk_iops", kKept, kMustMatch), specs.disk_iops...);
   visit(row("disk_bytes_per_second", kKept, kMustMatch), specs.disk_bytes_per_second...);
-  visit(row("net", kInherited, kMustMatch), specs.network.mode...);
+  visit(row("net", kFromRecord, kMustMatch), specs.network.mode...);
   visit(row("policy", kNotInherited, kMustMatch), specs.network.policy...);
   visit(row("reset_policy", kNotInherited, kMustMatch), specs.network.reset...);
-  visit(row("policy_limit", kInherited, kMustMatch), specs.network.limit...);
+  visit(row("policy_limit", kFromRecord, kMustMatch), specs.network.limit...);
   visit(row("required_rules", kNotInherited, kMustMatch), specs.network.required...);
-  visit(row("strict_confinement", kInherited, kMustMatch), specs.strict_confinement...);
-  visit(row("virtualized", kInherited, kMustMatch), specs.virtualized...);
+  visit(row("strict_confinement", kFromRecord, kMustMatch), specs.strict_confinement...);
+  visit(row("virtualized", kFromRecord, kMustMatch), specs.virtualized...);
 }
 
 void serialize(Codec& codec, VmSpec& spec);

@@ -29,9 +29,9 @@ void wake_vm(const store::Store& store, const store::Settings& settings, const V
 // Called to wake a VM that is asleep. An empty Waker stands for wake_vm, with the state directory's settings.
 using Waker = std::function<void()>;
 
-// These connect to the guest's agent. They wake a VM that is asleep, and an open connection keeps it awake. A
-// VM that was paused on request is an error at first. If that happens later, the connector makes its command
-// wait.
+// These connect to the guest's agent. They wake a VM that is asleep, and an open connection keeps it awake.
+// If the VM was paused on request, connect_to_agent and the connector's first call throw. The connector's
+// later calls return no socket instead, so that a command which is under way waits for a resume.
 UniqueFd connect_to_agent(const store::Store& store, const VmId& id, const Waker& wake = {});
 agent::Connector connector_for(const store::Store& store, const VmId& id, Waker wake = {});
 

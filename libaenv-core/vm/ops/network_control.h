@@ -18,9 +18,9 @@ bool has_network(const VmRecord& record);
 std::vector<net::Policy> limits_of(const VmRecord& record);
 
 Path denial_log(const VmFolder& folder);
-// All that the policy has refused since the last call, in the form of net::take_denials. It misses nothing
-// that the guest has already seen fail, but of a flood it has only a sample. It empties the VM's log, so it
-// is for a VM that is the caller's own.
+// Returns what the policy has refused since the last call, such as "example.com (dns)". The list has all that
+// the guest has already seen fail, but only a sample of a flood. This empties the VM's log, so call it only
+// for a VM of your own.
 std::vector<std::string> take_denials(const store::Store& store, const VmId& id);
 
 // Clears what the networks of these VMs have left on the host, once their supervisors have been killed.

@@ -97,7 +97,8 @@ Jail::Jail(Options options)
   }
   folders_.assign(folders.begin(), folders.end());
   for (Path& file : options_.scratch_files) file = file.relative_path();
-  // Holes in a scratch file must be exact to the page.
+  // With huge=never, because a hole in a memory dump means that the page is unchanged, and a huge page would
+  // fill the holes around it. See firecracker/memory_dump.h.
   mount_options_ = fmt::format("mode=0755,size={},nr_inodes=1024,huge=never", size_bytes);
 }
 

@@ -166,7 +166,7 @@ TEST(Spec, ARecordHasAValueForEveryInheritedField) {
   record.checkpoint.machine.accel = "kvm";
   const VmSpec spec = spec_of(record, Profile());
   for (const SpecField field : all_fields()) {
-    if (field.fork == InFork::kInherited) EXPECT_THAT(keys_set_in(spec), testing::Contains(field.key));
+    if (field.fork == InFork::kFromRecord) EXPECT_THAT(keys_set_in(spec), testing::Contains(field.key));
   }
   EXPECT_EQ(spec.network.limit, record.network.limit);
   const VmSpec emulated = spec_of(test::paused_vm(), std::nullopt);
