@@ -40,15 +40,36 @@ std::optional<ErrorMessage> receive_outcome(int socket, Json& result, std::strin
   });
 }
 
+// The daemons and supervisors of release 9e763e8 run on through an upgrade. They have no error codes, and
+// tell these failures apart by an errno, both in what they send and in what they receive.
+constexpr auto kErrnosOfFirstRelease =
+    std::to_array<std::pair<ErrorCode, int>>({{ErrorCode::kNoFreeDevice, EUSERS},
+                                              {ErrorCode::kDiskFull, ENOSPC},
+                                              {ErrorCode::kDiskFull, EDQUOT},
+                                              {ErrorCode::kLowDiskSpace, ENOSPC},
+                                              {ErrorCode::kDisconnected, ECONNRESET},
+                                              {ErrorCode::kDisconnected, EPIPE},
+                                              {ErrorCode::kStopping, ECONNRESET},
+                                              {ErrorCode::kNoAnswer, ETIMEDOUT},
+                                              {ErrorCode::kVmmRefused, EPROTO}});
+
 }  // namespace
 
 ErrorMessage ErrorMessage::of(const Error& error) {
-  return {std::string(name_of(error.code())), exit_status_of(error.code()), error.what(),
-          error.error_number()};
+  ErrorMessage message{std::string(name_of(error.code())), exit_status_of(error.code()), error.what(),
+                       error.error_number()};
+  for (const auto& [code, number] : kErrnosOfFirstRelease) {
+    if (code == error.code() && message.error_number == 0) message.error_number = number;
+  }
+  return message;
 }
 
 Error ErrorMessage::to_error() const {
-  return {code_named(code, code_of_exit_status(exit_status)), message, error_number};
+  ErrorCode fallback = code_of_exit_status(exit_status);
+  for (const auto& [known, number] : kErrnosOfFirstRelease) {
+    if (number == error_number && exit_status_of(known) == exit_status) fallback = known;
+  }
+  return {code_named(code, fallback), message, error_number};
 }
 
 void serialize(Codec& codec, ErrorMessage& error) {

@@ -133,7 +133,7 @@ void LocalService::remove(const std::vector<vm::VmId>& ids, Progress& progress) 
   metrics().stage("remove", [&] { ownership().remove(ids, progress); });
 }
 
-std::unique_ptr<VmService> make_operator_service(store::Store store,
+std::unique_ptr<VmService> make_operator_service(const store::Store& store,
                                                  std::function<const store::Settings&()> settings,
                                                  Engines engines) {
   return std::make_unique<OperatorService>(store, std::move(settings), engines);

@@ -154,7 +154,7 @@ class LocalService : public VmService {
 };
 
 // The service of the operator's commands: the state directory's own catalog, with no cluster and no limits.
-std::unique_ptr<VmService> make_operator_service(store::Store store,
+std::unique_ptr<VmService> make_operator_service(const store::Store& store,
                                                  std::function<const store::Settings&()> settings,
                                                  Engines engines);
 

@@ -29,7 +29,7 @@ make_records() {
   jq -S --slurpfile l <(echo "$layers") '.kind = "snapshot" | .from_a_later_version = [1] | .guest = {
     memory: [$l[0]], device_state: $l[1], device_state_bytes: 100, parent: .disk[0].digest, vm: "vm",
     drives: [{mount_path: "/data", read_only: true, layers: [$l[2], $l[0]]}],
-    machine: {vmm: "qemu", vmm_version: "1", accel: "tcg", type: "microvm", cpu_model: "max", cpu_features: [], devices: [],
+    machine: {vmm: "qemu", vmm_version: "1", accel: "tcg", type: "microvm-quiet", cpu_model: "max", cpu_features: [], devices: [],
       cpus: 1, memory_bytes: 65536, kernel_version: "6", agent_protocol: 1}}' \
     "$AENV_STATE_DIR/images/$(id_of app).json" >record
   cp record "$AENV_STATE_DIR/snapshots/$(jq -cjS 'del(.origin)' record | sha256sum | cut -c1-64).json"

@@ -1,5 +1,6 @@
 #include "vm/model/spec.h"
 
+#include <algorithm>
 #include <climits>
 
 #include "base/text.h"
@@ -109,11 +110,17 @@ uint64_t parse_memory(std::string_view text) {
 }
 
 std::string parse_hostname(std::string_view text) {
-  const auto name = net::canonical_name(text);
-  if (!name || name->size() > HOST_NAME_MAX)
-    fail(ErrorCode::kUsage, "'{}' is not a hostname of at most {} letters, digits, hyphens and dots",
+  std::string name = to_lower(text);
+  const auto is_label = [](std::string_view label) {
+    return !label.empty() && !label.starts_with('-') && !label.ends_with('-') &&
+           label.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string_view::npos;
+  };
+  if (name.size() > HOST_NAME_MAX || !std::ranges::all_of(split(name, '.'), is_label)) {
+    fail(ErrorCode::kUsage,
+         "'{}' is not a hostname: use at most {} letters and digits, with hyphens or dots between them",
          printable(text), HOST_NAME_MAX);
-  return *name;
+  }
+  return name;
 }
 
 DriveRequest parse_drive(std::string_view text, const FindEntry& find_entry) {

@@ -21,16 +21,13 @@ constexpr const char* kProgram = "qemu-system-x86_64";
 constexpr const char* kDebianPackage = "qemu-system-x86";
 constexpr const char* kFedoraPackage = "qemu-system-x86-core";
 
-// The machine types that a snapshot may have. All are variants of QEMU's microvm.
-//
-// kMicrovm has virtio 1.0 devices. QEMU saves 1024 queues for each of those, used or not, which takes longer
-// than all the rest of a pause. So no new guest gets it, and the other two have the legacy virtio transport.
-constexpr const char* kMicrovm = "microvm";
+// The machine types that a snapshot may have. Both are QEMU's microvm with the legacy virtio transport. For a
+// virtio 1.0 device QEMU saves 1024 queues, used or not, which takes longer than all the rest of a pause.
 constexpr const char* kLegacyMicrovm = "microvm-legacy";
 // kQuietMicrovm also has no interval timer, which Linux leaves waking QEMU 36 times a second. It is for
 // emulated guests, which are told the rate of their clock and so have no other use for that timer.
 constexpr const char* kQuietMicrovm = "microvm-quiet";
-constexpr auto kMachineTypes = std::to_array<std::string_view>({kMicrovm, kLegacyMicrovm, kQuietMicrovm});
+constexpr auto kMachineTypes = std::to_array<std::string_view>({kLegacyMicrovm, kQuietMicrovm});
 
 // QEMU's microvm has no versions, so we pin what QEMU's defaults would otherwise decide.
 constexpr const char* kMachineOptions = "microvm,rtc=on";

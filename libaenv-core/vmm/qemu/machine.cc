@@ -71,7 +71,7 @@ std::vector<std::string> qemu_machine_options(const Program& qemu, const store::
   // With these two, the device state that we save alone loads as a migration.
   add("-global", "migration.send-configuration=off");
   add("-global", "migration.store-global-state=off");
-  add("-global", fmt::format("virtio-mmio.force-legacy={}", machine.type != arch::qemu::kMicrovm));
+  add("-global", "virtio-mmio.force-legacy=true");
   if (qemu.has_queue_size_property)
     add("-global", fmt::format("virtio-mmio.{}={}", kQueueSizeProperty, kQueueEntries));
   add("-serial", "chardev:console");

@@ -128,5 +128,19 @@ TEST(Errors, AGuestsWordsAreBoundedAndStayMarkedAsItsOwn) {
   EXPECT_FALSE(Error(ErrorCode::kFailed, "ours").is_from_guest());
 }
 
+TEST(ErrorMessage, TheFirstReleasesErrnosStandForCodesBothWays) {
+  for (const auto& [code, status, number] : {std::tuple{ErrorCode::kNoFreeDevice, 1, EUSERS},
+                                             {ErrorCode::kDiskFull, 1, ENOSPC},
+                                             {ErrorCode::kLowDiskSpace, 75, ENOSPC},
+                                             {ErrorCode::kDisconnected, 1, ECONNRESET},
+                                             {ErrorCode::kStopping, 75, ECONNRESET},
+                                             {ErrorCode::kNoAnswer, 1, ETIMEDOUT},
+                                             {ErrorCode::kVmmRefused, 1, EPROTO}}) {
+    EXPECT_EQ((ErrorMessage{"", status, "it failed", number}.to_error().code()), code) << name_of(code);
+    EXPECT_EQ(ErrorMessage::of(Error(code, "it failed")).error_number, number) << name_of(code);
+  }
+  EXPECT_EQ((ErrorMessage{"failed", 1, "it failed", EUSERS}.to_error().code()), ErrorCode::kFailed);
+}
+
 }  // namespace
 }  // namespace aenv

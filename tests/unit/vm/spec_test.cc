@@ -218,6 +218,10 @@ TEST(Spec, CheckingRefusesWhatNoCommandLineCouldGive) {
   refused("vmm: ", {.shape = {.vmm = "/bin/sh"}});
   refused("accel: ", {.shape = {.accel = "xen"}});
   refused("too large", {.disk_size_bytes = UINT64_MAX});
+  for (const char* hostname : {"a b", "a_b", "-a", "a-", "a..b", "a.", "a\nb"})
+    refused("not a hostname", {.hostname = hostname});
+  refused("at most 64", {.hostname = std::string(65, 'a')});
+  EXPECT_EQ(checked({.hostname = "DB-1.42"}).hostname, "db-1.42");
   refused("disk_iops", {.disk_iops = uint64_t{UINT32_MAX} + 1});
   refused("not an absolute path", {.drives = {{.mount_path = "opt"}}});
   refused("not an absolute path", {.volumes = {{"data", std::string("/a\0b", 4)}}});

@@ -53,7 +53,7 @@ inline const std::string kReleasedCheckpoint = R"({
     {"digest": "sha256:2222222222222222222222222222222222222222222222222222222222222222", "size_bytes": 8192,
      "created_by": "RUN make"},
     {"file": "0123abcd", "size_bytes": 4096, "created_by": "pause", "shared": true}]}],
-  "machine": {"vmm": "qemu", "vmm_version": "7.2.0", "accel": "kvm", "type": "microvm", "cpu_model": "host",
+  "machine": {"vmm": "qemu", "vmm_version": "7.2.0", "accel": "kvm", "type": "microvm-legacy", "cpu_model": "host",
     "cpu_features": ["avx"], "devices": ["block"], "cpus": 2, "memory_bytes": 268435456,
     "kernel_version": "6.1.0", "agent_protocol": 3},
   "memory": [{"file": "4567abcd", "size_bytes": 4096, "created_by": "pause"}],

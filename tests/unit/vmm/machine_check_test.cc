@@ -40,12 +40,11 @@ TEST(MachineCheck, EachMachineTypeKeepsTheHardwareThatItsSnapshotsHave) {
   machine.accel = "tcg";
   describe_qemu_hardware(machine, {});
   EXPECT_EQ(machine.type, "microvm-quiet");
-  for (const auto& [type, legacy, has_timer] :
-       {std::tuple{"microvm", false, true}, {"microvm-legacy", true, true}, {"microvm-quiet", true, false}}) {
+  for (const auto& [type, has_timer] : {std::tuple{"microvm-legacy", true}, {"microvm-quiet", false}}) {
     machine.type = type;
     check_machine(machine);
     const auto options = qemu_machine_options({.path = "/qemu"}, machine, {});
-    EXPECT_THAT(options, testing::Contains(fmt::format("virtio-mmio.force-legacy={}", legacy))) << type;
+    EXPECT_THAT(options, testing::Contains("virtio-mmio.force-legacy=true")) << type;
     EXPECT_THAT(options, testing::Contains("pit=off").Times(has_timer ? 0 : 1)) << type;
   }
 }
