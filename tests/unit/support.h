@@ -27,7 +27,7 @@ class Scratch {
 };
 
 template <typename Work>
-void expect_error(ErrorCode code, const std::string& words, Work work) {
+void expect_error(ErrorCode code, const std::string& words, const Work& work) {
   try {
     work();
     ADD_FAILURE() << "no error, where one should say: " << words;

@@ -209,7 +209,8 @@ TEST_F(Pools, AStartDoesWithoutAMemberThatAnotherStartHasTaken) {
 
 TEST_F(Pools, AMemberStaysReadyIfTheStartsNameIsTaken) {
   const VmId member = add_member();
-  const auto request = answer_once(member, []() -> bool { fail(ErrorCode::kConflict, "the name is taken"); });
+  [[maybe_unused]] const auto supervisor =
+      answer_once(member, []() -> bool { fail(ErrorCode::kConflict, "the name is taken"); });
   test::expect_error(ErrorCode::kConflict, "the name is taken", [&] { take({wanted_}); });
   EXPECT_TRUE(is_ready_for(store_, "base", member, pool_key(wanted_, {})));
 }
