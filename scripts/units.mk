@@ -21,12 +21,16 @@ objects_of = $(foreach object,$(OBJECTS),$(if $(filter $(dir $(object)),$(patsub
 # libraries, disks, guests and networks, so -O1 makes it no slower, and compiles in two thirds of the time.
 DATA_PLANE := base/% storage/cache/% storage/layer/% storage/block/% guest/% image/ext4/% vmm/qemu/% vmm/driver/%
 flags.data := -O2
-flags.control := -O1 -DAENV_PRECOMPILE_JSON
+flags.control := -O1
+# Even precompiled, the JSON library costs each unit most of a second, so only the units that use it get it.
+flags.json := -O1 -DAENV_PRECOMPILE_JSON
+JSON_SOURCES := $(shell grep -l '"base/json.h"' $(SOURCES))
 flags.test := -U_FORTIFY_SOURCE -O0 -w -Itests -DAENV_PRECOMPILE_JSON -DAENV_PRECOMPILE_GMOCK
 # This is loaded into QEMU, so it brings nothing along but the C library.
 flags.preload := -O2 -fPIC -fno-exceptions -fno-rtti -U_GLIBCXX_ASSERTIONS
 flavour_of = $(or $(if $(filter $(BUILD)/obj/tests/%,$(1)),test),$(if $(findstring /aenv-qemu-preload/,$(1)),preload),$\
-  $(if $(filter $(DATA_PLANE:%=$(BUILD)/obj/libaenv-core/%) $(BUILD)/obj/cmd/aenv-guest/% $(BUILD)/obj/cmd/aenv-launcher/%,$(1)),data),control)
+  $(if $(filter $(DATA_PLANE:%=$(BUILD)/obj/libaenv-core/%) $(BUILD)/obj/cmd/aenv-guest/% $(BUILD)/obj/cmd/aenv-launcher/%,$(1)),data),$\
+  $(if $(filter $(sources.$(1)),$(JSON_SOURCES)),json),control)
 compile_as = $(CCACHE) $(CXX) $(LANGUAGE) $(HARDENING) $(GCC_ONLY) $(WARNINGS) -ffunction-sections -fdata-sections \
   $(flags.$(1)) $(CPPFLAGS) $(CXXFLAGS)
 
