@@ -55,6 +55,9 @@ endif
 # The linker drops what a program never calls. The C++ runtime and yaml-cpp are linked in, which saves a millisecond
 # at every start.
 LINK = $(CXX) -pthread $(LDFLAGS) -Wl,--as-needed,--gc-sections,-z,relro,-z,now -static-libstdc++ -static-libgcc
+# Code that is dropped may name a library that a listed one loads anyway, as Debian 13's libcrypto does libzstd. Without
+# this option, the linker would refuse that.
+LINK += -Wl,--copy-dt-needed-entries
 has_static = $(filter /%,$(shell $(CXX) -print-file-name=lib$(1).a))
 
 # Each shared library delays a program's start, libcurl by milliseconds. So a program is given only the libraries
