@@ -78,14 +78,13 @@ bool is_signed_for(const Credentials& credentials, const Exchange& exchange, std
   return link && link->is_for(credentials, sandbox_id);
 }
 
-std::string find_signer(const Credentials& credentials, const Exchange& exchange,
+std::string find_signer(const Credentials& credentials, const Exchange& exchange, size_t max_waiting,
                         const std::function<std::vector<std::string>()>& list_sandboxes) {
-  constexpr size_t kMaxWaiting = 128;
   static std::mutex mutex;
   static std::atomic<size_t> waiting = 0;
   if (const auto link = SignedLink::of(exchange)) {
     const ScopeExit leave([] { --waiting; });
-    if (++waiting > kMaxWaiting) fail(ErrorCode::kOverloaded, "too many signed links are being checked");
+    if (++waiting > max_waiting) fail(ErrorCode::kOverloaded, "too many signed links are being checked");
     const std::lock_guard lock(mutex);
     for (const std::string& id : list_sandboxes()) {
       if (link->is_for(credentials, id)) return id;

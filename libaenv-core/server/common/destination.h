@@ -25,8 +25,9 @@ inline bool may_be_signed_link(const Exchange& exchange) { return exchange.path(
 // Whether the request is such a link, and signed with that sandbox's token.
 bool is_signed_for(const Credentials& credentials, const Exchange& exchange, std::string_view sandbox_id);
 // Returns the sandbox whose token signed such a link, or throws kUnauthorized. Only trying each token can
-// tell, and anyone can ask, so these searches run one at a time, and too many waiting is kOverloaded.
-std::string find_signer(const Credentials& credentials, const Exchange& exchange,
+// tell, and anyone can ask, so these searches run one at a time, and a search is kOverloaded if `max_waiting`
+// others are waiting.
+std::string find_signer(const Credentials& credentials, const Exchange& exchange, size_t max_waiting,
                         const std::function<std::vector<std::string>()>& list_sandboxes);
 
 }  // namespace aenv::server

@@ -10,10 +10,11 @@ namespace aenv::server {
 namespace {
 
 constexpr std::chrono::seconds kMinLifeAfterWaking{300};
+constexpr size_t kMaxWaitingLinks = 128;
 
 std::optional<Destination> destination_by_signature(const Node& node, const Exchange& exchange) {
   if (!may_be_signed_link(exchange)) return std::nullopt;
-  return Destination{find_signer(node.credentials, exchange, [&] {
+  return Destination{find_signer(node.credentials, exchange, kMaxWaitingLinks, [&] {
     std::vector<std::string> ids;
     for (const vm::VmId& id : vm::list_vm_ids(node.store)) ids.push_back(id.text());
     return ids;

@@ -52,6 +52,9 @@ void dispatch(Gateway& gateway, Exchange& exchange, const server::Route& route,
   }
 }
 
+// This is lower than a node's limit, because each search tries every sandbox of the cluster.
+constexpr size_t kMaxWaitingLinks = 16;
+
 void route(Gateway& gateway, Exchange& exchange) {
   auto destination = server::stated_destination(exchange);
   if (!destination && exchange.path() == "/health") {
@@ -61,8 +64,8 @@ void route(Gateway& gateway, Exchange& exchange) {
   if (!gateway.view.is_filled()) fail(ErrorCode::kUnavailable, "the gateway has yet to hear from etcd");
 
   if (!destination && server::may_be_signed_link(exchange))
-    destination = {
-        server::find_signer(gateway.credentials, exchange, [&] { return gateway.view.sandbox_ids(); })};
+    destination = {server::find_signer(gateway.credentials, exchange, kMaxWaitingLinks,
+                                       [&] { return gateway.view.sandbox_ids(); })};
   if (destination) {
     const bool to_envd = destination->port == server::kEnvdPort;
     exchange.notes.route = to_envd ? "envd" : "proxy";
