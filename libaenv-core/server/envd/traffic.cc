@@ -83,13 +83,13 @@ bool serve_traffic(Node& node, Exchange& exchange) try {
       fail(ErrorCode::kUpstreamFailed, "the sandbox is paused");
     auto_resume(node, *sandbox);
   }
-  // A sandbox that a drain has left stored must not pass for healthy unless it can run.
-  if (vm::is_asleep(sandbox->vm) && cluster::is_fenced({node.store, sandbox->vm.id}))
-    reach_agent(node, sandbox->vm.id);
   if (to_envd) {
     const QuotaSlot slot(node.quotas, sandbox->id(), QuotaSlot::Kind::kEnvd);
-    // Here a full node can still answer with its status, which a stream that has begun cannot.
-    if (vm::is_asleep(sandbox->vm) && exchange.path() != "/health") reach_agent(node, sandbox->vm.id);
+    // Wake the sandbox now, while a full node can still answer with an error status. A health check lets a
+    // sandbox sleep on, unless a drain has stored it: then it is healthy only if there is room to run it.
+    if (vm::is_asleep(sandbox->vm) &&
+        (exchange.path() != "/health" || cluster::is_fenced({node.store, sandbox->vm.id})))
+      reach_agent(node, sandbox->vm.id);
     serve_envd({node, *sandbox, exchange});
   } else {
     // AgentENV's clients may put this before the guest's path.
