@@ -30,6 +30,7 @@ vm::VmSpec confine_spec(const store::Settings& settings, vm::VmSpec spec) {
   if (spec.labels.contains(kHiddenLabel))
     fail(ErrorCode::kUsage, "the label {} is the server's own", kHiddenLabel);
   if (spec.labels.contains("")) fail(ErrorCode::kUsage, "a label's key cannot be empty");
+  store::check_label_size(spec.labels);
   confine_network(settings, spec.network);
   return spec;
 }

@@ -153,6 +153,9 @@ class LocalService : public VmService {
   VmMutexes request_mutexes_;
 };
 
+// Whether the record is a snapshot that LocalService::make_fork_point took.
+bool is_fork_point(const store::Record& record);
+
 // The service of the operator's commands: the state directory's own catalog, with no cluster and no limits.
 std::unique_ptr<VmService> make_operator_service(const store::Store& store,
                                                  std::function<const store::Settings&()> settings,

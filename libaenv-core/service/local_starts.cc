@@ -81,6 +81,10 @@ class LocalPin final : public PinnedSource {
 
 }  // namespace
 
+bool is_fork_point(const store::Record& record) {
+  return record.guest && record.guest->vm.find(kForkPointMark) != std::string::npos;
+}
+
 Source LocalService::resolve_source(const std::string& word) {
   const auto id = find_vm(word);
   return choose_source(word, id, look_up(word, Lookup::kRef));
@@ -175,7 +179,7 @@ ForkPoint LocalService::make_fork_point(const vm::VmId& id, bool for_cold_boot, 
 void LocalService::remove_fork_point(const store::RecordId& snapshot) {
   const auto record = catalog().record(snapshot);
   if (!record) return;
-  if (!record->guest || record->guest->vm.find(kForkPointMark) == std::string::npos)
+  if (!is_fork_point(*record))
     fail(ErrorCode::kUsage, "{} is not a snapshot that was taken for forks", snapshot.short_hex());
   catalog().remove({{.id = snapshot, .is_snapshot = true}});
 }

@@ -217,6 +217,7 @@ load ../lib/remote
   answers 400 "ttl_ms" POST /aenv/vms --data '{"source": "box", "spec": {"lifetime": {"ttl_ms": 1e30}}}'
   answers 400 "cannot be a name" POST /aenv/vms --data '{"source": "box", "spec": {"name": "../x"}}'
   answers 400 "not a hostname" POST /aenv/vms --data '{"source": "box", "spec": {"hostname": "a\nb"}}'
+  answers 400 "control character" POST /aenv/vms --data '{"source": "box", "spec": {"labels": {"a": "b\nc"}}}'
   answers 400 "vmm" POST /aenv/vms --data '{"source": "box", "spec": {"vmm": "/bin/sh"}}'
   answers 400 "../x" POST /aenv/vms --data '{"source": "box", "spec": {"volumes": [{"name": "../x", "path": "/x", "read_only": true}]}}'
   cp -R "$(busybox_image)" layout

@@ -37,14 +37,19 @@ std::vector<vm::VmId> start_and_hold(Call& call, const vm::StartSource& source,
 
 std::vector<vm::VmId> start(Call& call) {
   const service::StartBody body = read_start(call, 1);
-  std::vector<vm::VmId> ids = start_and_hold(call, load_source(call, body.source), body);
+  const store::Entry source = load_source(call, body.source);
+  // A start from a fork point brings the parent's labels, which may be E2B metadata of any text.
+  if (!service::is_fork_point(source.record)) store::check_label_text(body.spec.labels);
+  std::vector<vm::VmId> ids = start_and_hold(call, source, body);
   call.exchange.notes.subject = ids.at(0).text();
   return ids;
 }
 
 std::vector<vm::VmId> fork(Call& call) {
   const vm::VmId parent = call.load_vm().id;
-  return start_and_hold(call, parent, read_start(call, kMaxForks));
+  const service::StartBody body = read_start(call, kMaxForks);
+  store::check_label_text(body.spec.labels);
+  return start_and_hold(call, parent, body);
 }
 
 void renew_hold(Call& call) { call.node.holds.renew(call.load_vm().id); }

@@ -26,13 +26,23 @@ Labels parse_labels(const std::vector<std::string>& words) {
   for (const std::string& word : words) {
     const auto [key, value] = split_at_equals(word);
     if (key.empty()) fail(ErrorCode::kUsage, "the label '{}' has no key; write KEY=VALUE", word);
-    if (printable(word) != word)
-      fail(ErrorCode::kUsage, "the label '{}' holds a control character, or is not UTF-8", word);
     labels[key] = value.value_or("");
   }
+  check_label_text(labels);
+  check_label_size(labels);
+  return labels;
+}
+
+void check_label_text(const Labels& labels) {
+  for (const auto& label : labels) {
+    if (const std::string word = format_labels({label}); printable(word) != word)
+      fail(ErrorCode::kUsage, "the label '{}' holds a control character, or is not UTF-8", word);
+  }
+}
+
+void check_label_size(const Labels& labels) {
   if (format_labels(labels).size() > kMaxLabelBytes)
     fail(ErrorCode::kUsage, "labels can take at most 16 KiB together");
-  return labels;
 }
 
 std::string format_labels(const Labels& labels) {

@@ -9,13 +9,18 @@ namespace aenv::store {
 
 using Labels = std::map<std::string, std::string>;
 
-// Each word is "KEY=VALUE", or "KEY" for an empty value. Later ones win.
+// Each word is "KEY=VALUE", or "KEY" for an empty value. If a key repeats, its last value wins. The result
+// has passed both checks below.
 Labels parse_labels(const std::vector<std::string>& words);
-// "KEY=VALUE,KEY=VALUE", for people.
+// Throws kUsage if a label holds a control character, or is not UTF-8.
+void check_label_text(const Labels& labels);
+// Throws kUsage if the labels take more than 16 KiB together.
+void check_label_size(const Labels& labels);
+// Formats labels for people to read, as "KEY=VALUE,KEY=VALUE".
 std::string format_labels(const Labels& labels);
 
-// Conditions that must all hold: "label=KEY", "label=KEY=VALUE", "name=PATTERN", and "state=WORD" where there
-// are states.
+// A filter admits an object that meets all of its conditions: "label=KEY", "label=KEY=VALUE", "name=PATTERN",
+// and "state=WORD" for objects that have states.
 class Filter {
  public:
   explicit Filter(const std::vector<std::string>& conditions, const std::vector<std::string>& states = {});

@@ -56,6 +56,7 @@ TEST_F(ClientRules, AClientCannotHideAVmOrSkipTheChecksOfACommandLine) {
   };
   refused("is the server's own", {.labels = {{kHiddenLabel, ""}}});
   refused("cannot be empty", {.labels = {{"", "a"}}});
+  refused("16 KiB", {.labels = {{"a", std::string(16 * kKiB, 'b')}}});
   refused("cpus: ", {.shape = {.cpus = 0}});
 }
 
