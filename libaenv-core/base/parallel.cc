@@ -8,6 +8,8 @@
 
 namespace aenv {
 
+unsigned count_cpus() { return std::max(std::thread::hardware_concurrency(), 1U); }
+
 void for_each_in_parallel(size_t count, size_t threads,
                           const std::function<void(size_t, const std::stop_token&)>& work) {
   std::atomic<size_t> next = 0;

@@ -1,6 +1,7 @@
 #include "cluster/heartbeat.h"
 
 #include "base/json.h"
+#include "base/parallel.h"
 #include "cluster/background.h"
 #include "cluster/cluster.h"
 #include "vm/ops/start.h"
@@ -30,7 +31,7 @@ std::vector<NodePlatform> find_platforms(const ThisNode& node) {
 NodeInfo describe_node(const ThisNode& node, http::Url url) {
   const service::HostMemory memory = service::HostMemory::measure();
   return {.url = std::move(url),
-          .cpus = std::max(std::thread::hardware_concurrency(), 1U),
+          .cpus = count_cpus(),
           .memory_bytes = memory.total_bytes,
           .max_promised_bytes = node.capacity.max_promised_bytes(memory),
           .max_sandboxes = node.capacity.limits().sandboxes,

@@ -1,7 +1,6 @@
 #include "service/capacity.h"
 
-#include <thread>
-
+#include "base/parallel.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -120,7 +119,7 @@ std::optional<std::string> Capacity::why_full(Load running, Load starting, const
 
 Capacity::Ticket Capacity::admit(uint64_t count, uint64_t memory_bytes_each) {
   // Starting more guests at once would finish no sooner.
-  const size_t max_tickets = 2 * std::max(std::thread::hardware_concurrency(), 1U);
+  const size_t max_tickets = 2 * count_cpus();
   {
     std::unique_lock lock(mutex_);
     if (!slot_freed_.wait_for(lock, kSlotTimeout, [&] { return tickets_ < max_tickets; }))

@@ -1,8 +1,7 @@
 // The part of LocalService that starts and forks VMs. Every start that a command or a client asks for goes
 // through start_here.
 
-#include <thread>
-
+#include "base/parallel.h"
 #include "base/random.h"
 #include "service/client_rules.h"
 #include "service/local_service.h"
@@ -90,7 +89,7 @@ Source LocalService::resolve_source(const std::string& word) {
   return choose_source(word, id, look_up(word, Lookup::kRef));
 }
 
-uint64_t LocalService::count_cores() { return std::max(std::thread::hardware_concurrency(), 1U); }
+uint64_t LocalService::count_cores() { return count_cpus(); }
 
 store::Machine LocalService::size_of_machine(const vm::Shape& shape, const store::Record& source) const {
   const auto setting_or = [&](const char* key, auto parse, auto fallback) {

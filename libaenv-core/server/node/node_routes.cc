@@ -4,9 +4,8 @@
 #include <sys/statvfs.h>
 #include <sys/utsname.h>
 
-#include <thread>
-
 #include "base/json.h"
+#include "base/parallel.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/uuid.h"
@@ -76,7 +75,7 @@ Json describe_node(Node& node, const Exchange& exchange) {
   }
   utsname host{};
   ::uname(&host);
-  const unsigned cpus = std::max(std::thread::hardware_concurrency(), 1U);
+  const unsigned cpus = count_cpus();
   double load = 0;
   ::getloadavg(&load, 1);
   const service::HostMemory memory = service::HostMemory::measure();

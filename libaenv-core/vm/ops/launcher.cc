@@ -2,9 +2,8 @@
 
 #include <sys/socket.h>
 
-#include <thread>
-
 #include "base/damage.h"
+#include "base/parallel.h"
 #include "base/rpc.h"
 #include "base/shared_process.h"
 #include "base/socket.h"
@@ -92,7 +91,7 @@ void NewVms::start(const store::Workspace& workspace, const std::vector<VmRecord
   verify_for_start(records.front().checkpoint, LayerPlace(store_, workspace.folder()), plan);
   step_done("checking the layers");
   // Starting more VMs at once would finish no sooner, and each would come nearer to its deadline.
-  const size_t max_at_once = 2 * std::max(std::thread::hardware_concurrency(), 1U);
+  const size_t max_at_once = 2 * count_cpus();
   progress.begin(records.front().checkpoint.needs_boot() ? "booting" : "starting",
                  records.size() > 1 ? records.size() : 0, Progress::Unit::kItems);
   std::vector<pollfd> waiting;
