@@ -270,10 +270,11 @@ void EtcdOwnership::adopt(const VmLock& lock) {
   reconcile.dismiss();
 }
 
-bool EtcdOwnership::unbind(const VmLock& lock) {
+bool EtcdOwnership::unbind(const VmLock& lock, Unbinding which) {
   const vm::VmId& id = lock.id();
   std::optional<Binding> last;
   while (const auto binding = cluster_.bindings.find(id)) {
+    if (which == Unbinding::kOnlyOwn && binding->node != cluster_.name()) break;
     last = binding;
     const bool has_copy = path_exists(folder_of(id).path());
     if (cluster_.bindings.remove(id, *binding, has_copy ? NodeName() : cluster_.name())) break;
@@ -309,8 +310,8 @@ void EtcdOwnership::remove(const std::vector<vm::VmId>& ids, Progress& progress)
   vm::remove_vms(cluster_.store, unfenced, progress);
   try {
     for (const VmLock& held : locks) {
-      // Of a duplicate, the binding belongs to the other node's copy, which stays.
-      if (cluster_.joined && examine(held).evidence.etcd != EtcdView::kElsewhere) unbind(held);
+      // If the VM was kDuplicate, its binding belongs to the other node's copy, which stays.
+      if (cluster_.joined) unbind(held, Unbinding::kOnlyOwn);
     }
   } catch (const Error& error) {
     if (!is_etcd_failure(error)) throw;

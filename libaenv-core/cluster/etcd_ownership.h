@@ -51,9 +51,10 @@ class EtcdOwnership final : public service::Ownership {
   bool store(const VmLock& lock);
   // Takes over a VM that is stored on any node. It stays stored.
   void adopt(const VmLock& lock);
-  // Removes the VM from etcd and the repository, wherever it is. False if it was not known. A copy here is
-  // then kReleased.
-  bool unbind(const VmLock& lock);
+  enum class Unbinding { kOnAnyNode, kOnlyOwn };
+  // Removes the VM from etcd and the repository. A copy on this node is then kReleased. Returns false if
+  // there was no binding to remove.
+  bool unbind(const VmLock& lock, Unbinding which = Unbinding::kOnAnyNode);
   // Takes a VM from kReleased to kAbsent: removes this node's copy, and then the tombstone.
   void drop_copy(const VmLock& lock);
   // Removes the stored VMs whose time has run out, and whose node is not there to do so.

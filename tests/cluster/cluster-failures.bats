@@ -152,6 +152,15 @@ setup() {
   wait_for 20 is "$resumed" vms_on b
   wait_for 20 is null eval "etcdctl get --print-value-only /aenv/default/sandboxes/$resumed | jq .stored"
 
+  # etcd says that node a has a sandbox which runs on node b too. Removing b's copy leaves a's binding alone.
+  twin=$(sdk cluster create b)
+  end_process KILL "${NODE_PID[a]}"
+  etcdctl put "/aenv/default/sandboxes/$twin" "$(etcdctl get --print-value-only "/aenv/default/sandboxes/$twin" | jq -c '.node = "a"')"
+  API=$(node_url b) request DELETE "/sandboxes/$twin"
+  assert_equal "$code $(vms_on b)" "204 $resumed"
+  assert_equal "$(etcdctl get --print-value-only "/aenv/default/sandboxes/$twin" | jq -r .node)" a
+  start_node a
+
   # A key whose sandbox has ended without its node's noticing makes a new one.
   create=(POST /v2/sandboxes --data '{"templateID": "base"}' --header 'Idempotency-Key: job')
   request "${create[@]}" --header 'Aenv-Node: c'
