@@ -23,7 +23,7 @@ Finding graded(std::string part, std::string choice, const std::optional<std::st
           shortfall.value_or("")};
 }
 
-// Examines a part without which no VM starts, and grades it as missing if that throws.
+// Examines a part without which no VM starts, and grades it as missing if `examine` throws.
 template <typename Examine>
 Finding essential(const std::string& part, Examine&& examine) {
   try {
@@ -76,7 +76,8 @@ Finding examine_confinement(const std::map<std::string, std::string>& facts) {
                 found == "off" ? std::optional("the setting confinement is off") : std::nullopt);
 }
 
-// Tells a host that cannot confine a VMM from one whose guest has failed for another reason.
+// Confines a trivial program. When the trial guest has failed, this shows whether the cause is that the host
+// cannot confine a VMM.
 Finding try_confinement(const store::Store& store, vmm::Strictness strictness) {
   return essential("confinement", [&] {
     const store::Workspace workspace(store);

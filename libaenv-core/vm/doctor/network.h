@@ -4,7 +4,8 @@
 
 namespace aenv::vm {
 
-// Makes a VM's namespace on trial, but changes nothing on the host.
+// Tests whether a VM could have a network, by making a temporary network namespace. The host's own network is
+// not changed.
 Finding examine_network(const store::Store& store, const store::Settings& settings);
 
 }  // namespace aenv::vm

@@ -116,13 +116,14 @@ void lease(store::Workspace& workspace, const Checkpoint& checkpoint) {
 
 void publish_layers(store::Workspace& workspace, Checkpoint& checkpoint, Progress& progress) {
   const LayerPlace place(workspace.store(), workspace.folder());
-  // Without this check, damage would be given a digest, and pass for sound from then on.
+  // Without this check, a damaged layer would get the digest of its damaged content, and would pass every
+  // later check.
   verify_own_layers(checkpoint.all_layers(), place, Reread::kAlways);
   uint64_t total_bytes = 0;
   for (const SealedLayer& layer : checkpoint.all_layers()) {
     if (layer.digest) continue;
     total_bytes += layer.size_bytes;
-    // The disk writes while we hash.
+    // Start the writeback now, so that it overlaps with the hashing.
     ::sync_file_range(open_file(place.path_of(layer), O_RDONLY).get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   }
   progress.begin("storing", total_bytes, Progress::Unit::kBytes);

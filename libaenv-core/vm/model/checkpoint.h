@@ -12,10 +12,10 @@
 
 namespace aenv::vm {
 
-// What a file was like when its checksum was last found right.
+// The identity that a file had when its checksum was last verified.
 struct FileCheck {
   std::string stamp;        // as FileIdentity::content_stamp gives it
-  int64_t change_time = 0;  // 0 if the file had other names
+  int64_t change_time = 0;  // 0 if the file had other hard links
 
   auto operator<=>(const FileCheck&) const = default;
 };
@@ -29,11 +29,11 @@ struct LayerSum {
 };
 
 // A sealed layer that a VM uses. A new layer is usable before it is hashed: until it is published, it is a
-// file in the `layers` folder of each VM or workspace that needs it. Those are hard links, so the layer is
-// freed with its last user.
+// file in the `layers` folder of each VM or workspace that needs it. Those files are hard links to each
+// other, so the layer is freed with its last user.
 struct SealedLayer {
   std::optional<Digest> digest;
-  std::string file;  // if there is no digest
+  std::string file;  // the name in the `layers` folder, used while there is no digest
   uint64_t size_bytes = 0;
   std::string created_by;
   bool shared = false;  // unpublished, but a fork may have given it to other VMs
@@ -45,7 +45,7 @@ Chain chain_of(const store::LayerList& layers);
 store::LayerList published_of(const Chain& chain);
 
 struct DiskState {
-  std::string mount_path;  // "/" for the first
+  std::string mount_path;  // "/" for the root disk, which comes first
   bool read_only = false;
   uint64_t size_bytes = 0;
   Chain layers;
@@ -54,7 +54,8 @@ struct DiskState {
 // The state that a VM can be started from. It stands for an image, a snapshot, a paused VM, or a running VM
 // at some instant.
 struct Checkpoint {
-  // The image or snapshot that this is, or else the last one that the VM started from or was saved as.
+  // The image or snapshot that this checkpoint was loaded from. For a VM's checkpoint, it is the last image
+  // or snapshot that the VM started from or was saved as.
   store::RecordId parent;
   store::CommandDefaults defaults;
   std::string oci_config;
@@ -84,12 +85,12 @@ class LayerPlace {
   [[nodiscard]] Path path_of(const SealedLayer& layer) const;
   [[nodiscard]] std::vector<Path> paths_of(const Chain& chain) const;
 
-  // A name for a layer that is yet to be written.
+  // Returns a layer with a new random file name. The caller writes the file.
   [[nodiscard]] SealedLayer new_layer(std::string created_by) const;
-  // Gives this place the checkpoint's unpublished layers. A missing layer is no error until it is used, since
-  // a disk can be saved without the memory.
+  // Hard-links or copies the checkpoint's unpublished layers from `other` into this place. A missing layer is
+  // no error until it is used, since a disk can be saved without the memory.
   void link_from(const LayerPlace& other, const Checkpoint& checkpoint) const;
-  // Makes the unpublished layers durable, and gives them sums.
+  // Makes the unpublished layers durable, and gives each of them a checksum.
   void sync(Checkpoint& checkpoint) const;
   void remove_all_but(const Checkpoint& checkpoint) const;
 
@@ -98,14 +99,15 @@ class LayerPlace {
   Path folder_;
 };
 
-// Keeps the checkpoint's published layers from garbage collection. This does not check them, which is done
-// where they are used.
+// Keeps the checkpoint's published layers from garbage collection. The layers are not verified here, but by
+// the code that uses them.
 void lease(store::Workspace& workspace, const Checkpoint& checkpoint);
 
 // Hashes the workspace's unpublished layers and adds them to the store. Each keeps its `file` beside its new
 // digest.
 void publish_layers(store::Workspace& workspace, Checkpoint& checkpoint, Progress& progress);
-// Takes over what `publish_layers` found out about a copy of the checkpoint, and that copy's parent.
+// `published` is a copy of the checkpoint that has been through `publish_layers`. This copies its layers'
+// digests and its `parent` into `checkpoint`.
 void adopt_digests(Checkpoint& checkpoint, const Checkpoint& published);
 // The snapshot record for a checkpoint whose layers are all published.
 store::Record to_record(const Checkpoint& checkpoint, std::string vm);

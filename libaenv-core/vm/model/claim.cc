@@ -20,7 +20,8 @@ struct Claim {
     return {lock.inode_stamp(), std::to_string(lock.device), boot_id, std::move(network_id)};
   }
 
-  // Empty if release 9e763e8 started the VM, since it wrote no claim, or if a power cut emptied the file.
+  // Returns nothing if release 9e763e8 started the VM, since that release wrote no claim, or if a power cut
+  // emptied the file.
   static std::optional<Claim> read(const VmFolder& folder) {
     const std::string text = read_file_if_exists(folder.lock_file()).value_or("");
     const auto words = split(split(text, '\n').front(), ' ');

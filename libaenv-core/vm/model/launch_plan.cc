@@ -28,7 +28,8 @@ LaunchPlan LaunchPlan::from(const store::Settings& settings) {
   const auto tracking = settings.find("write-tracking");
   const store::Setting memory = settings.find("memory-export").value_or(store::Setting{"auto", {}});
   return {.use_fuse = memory.as(wants_fuse),
-          // A read-only mount does not protect a device from a VMM that runs as its owner.
+          // A VMM that runs as a device's owner can write to the device even through a read-only mount. So
+          // shared memory goes on ublk only if the VMM can run as another user.
           .use_ublk = to_lower(trim(memory.value)) == "auto" && vmm::may_change_user(),
           .write_tracking = !tracking || tracking->as_boolean(),
           .timeout = timeout ? timeout->as(parse_duration) : kDefaultTimeout,

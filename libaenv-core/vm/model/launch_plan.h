@@ -14,14 +14,14 @@
 
 namespace aenv::vm {
 
-// What a supervisor needs to know beyond the VM's record: things of this host and this start. A server
-// that outlives an upgrade sends it to a newer supervisor, so fields may only be added.
+// What a supervisor needs to know beyond the VM's record: the details of this host and this start. A server
+// that outlives an upgrade sends the plan to a newer supervisor, so fields may only be added.
 struct LaunchPlan {
   Path program;
-  // For a boot.
+  // The kernel and its modules are used only for a boot.
   Path kernel;
   std::vector<Path> modules;
-  // For a restore. Without FUSE, guest memory is flattened into this file, unless another VM has done so.
+  // In a restore without FUSE, guest memory is flattened into this file, unless another VM has done so.
   Path flat_memory;
   bool flat_memory_is_cached = false;
   bool use_fuse = true;
@@ -34,8 +34,8 @@ struct LaunchPlan {
   bool grow_root = false;
 
   bool resuming = false;
-  // The VM resumes from sleep because a client wants it. Nobody would see a warning then, so it must get no
-  // less network or isolation than it had.
+  // The VM resumes from sleep because a client wants it. Nobody would see a warning then, so the resume fails
+  // if the VM would lose its network or any of its isolation.
   bool waking = false;
   bool write_tracking = true;
   Milliseconds timeout{0};
@@ -43,14 +43,15 @@ struct LaunchPlan {
   std::optional<net::Uplink> uplink;  // if absent, the supervisor's own settings decide
 
   // How the starter reaches the sources of remote layers, as storage/cache/source_access.h describes. A
-  // shared supervisor cannot take that from its own environment.
+  // supervisor may be started without the starter's environment, so it cannot find that out by itself.
   std::vector<std::string> access;
 
   // A plan with only the fields that settings decide.
   static LaunchPlan from(const store::Settings& settings);
 };
 
-// Empty if this user can use ublk or FUSE. Otherwise it says why FUSE is unavailable, with the remedy.
+// Returns nothing if this user can use ublk or FUSE. Otherwise it returns why FUSE is unavailable, with the
+// remedy.
 std::optional<std::string> why_disk_files_unavailable();
 
 void serialize(Codec& codec, LaunchPlan& plan);

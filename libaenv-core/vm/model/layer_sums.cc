@@ -21,8 +21,8 @@ uint32_t crc32c_of(const Path& path) {
   return ~crc;
 }
 
-// The change time also shows a write whose modification time was set back. Linking changes it too, so it says
-// something only while the file has a single name.
+// The change time (ctime) reveals a write even if the modification time was set back afterwards. Making a
+// hard link also alters the change time, so it is recorded only while the file has a single link.
 LayerSum sum_for(uint32_t crc32c, const FileIdentity& file) {
   return {crc32c, {file.content_stamp(), file.links == 1 ? file.change_time : 0}};
 }
@@ -32,7 +32,8 @@ bool is_unchanged(const LayerSum& sum, const FileIdentity& file) {
          (sum.verified.change_time == 0 || file.links > 1 || sum.verified.change_time == file.change_time);
 }
 
-// The files that this process has read and found sound, so that the clones of one capture share one reading.
+// The files that this process has read and found sound, so that a layer is read only once when many clones
+// start from it.
 class SoundFiles {
  public:
   bool contains(const LayerSum& sum) {

@@ -2,8 +2,8 @@
 
 // Checking a VM's layers before they are used.
 //
-// A published layer has its digest. A layer that is still a VM's own gets a CRC-32C when the VM pauses, which
-// is computed while the layer is being synced and so costs the pause little. The sum is stored with the
+// A published layer is checked against its digest. An unpublished layer gets a CRC-32C when the VM pauses,
+// which is computed while the layer is being synced and so costs the pause little. The sum is stored with the
 // file's identity, so that only a file that has been written to or copied is read again. A layer without a
 // sum, such as a running VM's, is checked only for its size.
 

@@ -57,7 +57,7 @@ void serialize(Codec& codec, Expiry& expiry) {
       expiry, [](Expiry value) { return to_string(value); }, parse_expiry);
 }
 
-// A cause that a later release has added counts as a request.
+// A cause that a later release has added is read as PauseCause::kRequest.
 void serialize(Codec& codec, PauseCause& cause) {
   codec.as_text(
       cause, [](PauseCause value) { return to_string(value); },

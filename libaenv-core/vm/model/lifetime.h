@@ -15,7 +15,7 @@ std::string_view to_string(Expiry expiry);
 enum class PauseCause { kRequest, kIdle, kDeadline };
 std::string_view to_string(PauseCause cause);
 
-// A duration, or "none" for zero.
+// Parses a duration. The word "none" gives zero, which means no limit.
 Milliseconds parse_time_limit(std::string_view text);
 
 // A change to a Lifetime. An empty field leaves that part as it is.
@@ -31,18 +31,19 @@ struct LifetimeChange {
 struct Lifetime {
   Milliseconds ttl{0};
   Expiry on_ttl = Expiry::kPause;
-  // By the wall clock, so that it holds across idle pauses and reboots. Empty while the clock is stopped.
+  // When the `ttl` runs out. This is wall-clock time, so that it stays valid across idle pauses and reboots.
+  // It is empty while the countdown is stopped.
   std::optional<std::chrono::sys_time<Milliseconds>> deadline;
   Milliseconds idle{0};
   PauseCause paused_by = PauseCause::kRequest;  // why it last paused
 
   // A new `ttl` takes effect at the next `start_clock`.
   void apply(const LifetimeChange& change);
-  // Gives the whole `ttl` from now, if the clock is stopped.
+  // Starts the countdown by setting the deadline to `ttl` from now, unless there is a deadline already.
   void start_clock();
-  // Only an idle pause leaves the clock running.
+  // Records why the VM paused, and stops the countdown unless the VM paused for being idle.
   void note_pause(PauseCause cause);
-  // Empty without a deadline, and never below zero.
+  // Returns the time until the deadline, which is never below zero, or nothing if there is no deadline.
   [[nodiscard]] std::optional<Milliseconds> time_left() const;
   [[nodiscard]] bool expired() const { return time_left() == Milliseconds(0); }
 };

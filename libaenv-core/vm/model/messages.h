@@ -24,11 +24,11 @@ struct NoReply {};
 struct CaptureReply {
   Checkpoint checkpoint;
   double pause_ms = 0;
-  std::map<std::string, Digest> digests;  // of new layers that have been hashed already, by their files
+  std::map<std::string, Digest> digests;  // for the new layers that are already hashed, by file name
   std::vector<Timeline::Step> steps;
 };
 
-// Cuts the guest's memory and disks at one instant, and links the unpublished layers into the caller's
+// Captures the guest's memory and disks at one instant, and links the unpublished layers into the caller's
 // workspace.
 struct Capture {
   static constexpr const char* kName = "capture";
@@ -36,7 +36,7 @@ struct Capture {
 
   std::string workspace;  // the name of its folder
   bool sync_guest = false;
-  bool will_publish = false;  // so the new memory layer is worth hashing while it is written
+  bool will_publish = false;  // if set, the new memory layer is hashed while it is written
 };
 
 // Seals the disks alone, and reads none of the guest's memory.
@@ -47,7 +47,8 @@ struct CutDisks {
   std::string created_by;
 };
 
-// Says that a captured checkpoint has become a snapshot, and so the VM's parent.
+// Says that a captured checkpoint has been published as a snapshot, which is now the `parent` of the VM's
+// checkpoint.
 struct NotePublished {
   static constexpr const char* kName = "published";
   using Reply = NoReply;
@@ -59,7 +60,7 @@ struct Pause {
   static constexpr const char* kName = "pause";
   using Reply = NoReply;
 
-  bool asleep = false;  // as if for being idle, so that it wakes when it is used
+  bool asleep = false;  // pause as if the VM were idle, so that it wakes when it is used
 };
 
 struct ChangeLifetime {

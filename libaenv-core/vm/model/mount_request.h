@@ -7,7 +7,7 @@
 
 namespace aenv::vm {
 
-// "SOURCE:PATH[:ro]", of a volume or a drive.
+// A request to mount a volume or a drive, which a user writes as "SOURCE:PATH[:ro]".
 struct MountRequest {
   std::string source;
   std::string mount_path;
@@ -15,7 +15,7 @@ struct MountRequest {
 };
 void serialize(Codec& codec, MountRequest& mount);
 
-// `form` is how the manual spells it, for errors.
+// `form` is the option's syntax as the manual gives it, such as "REF:PATH[:ro]". Error messages quote it.
 MountRequest parse_mount(std::string_view text, std::string_view form);
 // Refuses a volume that more than one of `vm_count` new VMs would write.
 void check_one_writer(const MountRequest& volume, size_t vm_count);

@@ -7,7 +7,7 @@
 namespace aenv::vm {
 namespace {
 
-// Bounds the work that a stranger's snapshot can cause.
+// Bounds the work that an untrusted snapshot can cause.
 constexpr size_t kMaxInheritedRules = 4096;
 
 }  // namespace

@@ -23,11 +23,12 @@ struct NetworkRequest {
   // This policy's allow list, if it has one, replaces that of the parent VM or the settings. Its deny list
   // adds to theirs.
   net::Policy policy;
-  // Begin from the settings, whatever the snapshot or the parent VM had.
+  // If set, the policy begins from the settings, and the rules of the snapshot or the parent VM are dropped.
   bool reset = false;
   std::optional<net::Policy> limit;
-  // The allow rules that the user or a client gave for this very VM, in `policy` or in `limit`. Unlike those
-  // of a template, which its clones inherit, they are an error if the VM is to have no network.
+  // The allow rules that the user or a client gave for this very VM, in `policy` or in `limit`. It is an
+  // error to give such rules to a VM that will have no network. Rules that are only inherited from a template
+  // cause no such error.
   net::Rules required;
 };
 
@@ -38,8 +39,9 @@ net::Uplink uplink_from(const store::Settings& settings);
 net::Mode mode_from(const store::Settings& settings);
 net::Policy policy_from(const store::Settings& settings);
 
-// `parent` is the choice of the VM being forked, if any, and the request has already inherited from it. A
-// reset clears the checkpoint's limits. An allow rule of the request's that could not take effect is kUsage.
+// Decides a new VM's network mode and policy. For a fork, `parent` is the parent VM's choice, and `request`
+// must already include what it inherits. `request.reset` clears the checkpoint's limits. Throws kUsage if an
+// allow rule of the request could not take effect.
 NetworkChoice choose_network(const store::Settings& settings, const NetworkRequest& request,
                              const std::optional<NetworkChoice>& parent, Checkpoint& checkpoint);
 
@@ -47,7 +49,8 @@ NetworkChoice choose_network(const store::Settings& settings, const NetworkReque
 std::vector<net::Policy> limits_of(const Checkpoint& checkpoint);
 // The checkpoint's limits, followed by the choice's own limit.
 std::vector<net::Policy> limits_of(const Checkpoint& checkpoint, const NetworkChoice& choice);
-// Makes a policy bind every VM that is started from the checkpoint.
+// Adds the policy to the checkpoint's limits, so that it restricts every VM that is started from the
+// checkpoint.
 void add_limit(Checkpoint& checkpoint, const net::Policy& policy);
 
 void serialize(Codec& codec, NetworkChoice& choice);

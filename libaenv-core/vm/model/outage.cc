@@ -12,7 +12,7 @@ namespace {
 
 constexpr Milliseconds kOutagePollInterval{250};
 
-// An attempt that fails at this time or later has begun after now.
+// A fetch that is reported as failed at the returned time or later must have begun after this call.
 WallTime end_of_next_attempt() { return wall_time() + cache::kOutageAfter; }
 
 std::string find_reason(const Path& state_directory, const VmRecord& record, WallTime failed_since) {

@@ -6,14 +6,15 @@ namespace aenv::vm {
 
 // A change to a VM's network policy. The fields take effect in this order.
 struct PolicyChange {
-  bool drop_limits = false;  // those that came with snapshots, and from the API
+  bool drop_limits = false;  // drops the limits that came from snapshots, and the API
   std::optional<net::Policy> limit;
   std::optional<net::Policy> replace;
-  net::Rules remove;  // rules to drop from either list; one that is in neither is kNotFound
+  net::Rules remove;  // rules to drop; a rule that is in neither list is kNotFound
   net::Policy add;    // adding a rule to one list removes it from the other
 };
 
-// A change never empties an allow list without denying "all", since no list would open the internet.
+// Applies the change to the record. If the change empties the allow list, a rule that denies "all" is added,
+// because a policy without an allow list would open the whole internet.
 void apply(const PolicyChange& change, VmRecord& record);
 void serialize(Codec& codec, PolicyChange& change);
 

@@ -9,7 +9,7 @@
 
 namespace aenv::vm {
 
-// The destinations that a client of the E2B API has allowed and denied, in its own words.
+// The destinations that a client of the E2B API has allowed and denied, exactly as the client wrote them.
 struct Egress {
   std::vector<std::string> allow;
   std::vector<std::string> deny;
@@ -17,7 +17,8 @@ struct Egress {
 };
 
 // How a server lets its clients use a VM. A VM has a profile if a server started or paused it, or if its
-// parent had one. The defaults apply to the others, whose ports nobody chose to publish.
+// parent had one. The defaults apply to all other VMs. They keep the ports private, since nobody chose to
+// publish those VMs' ports.
 struct Profile {
   std::string template_id;
   std::map<std::string, std::string> variables;

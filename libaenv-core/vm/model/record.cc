@@ -126,7 +126,7 @@ std::optional<VmRecord> VmFolder::read() const {
     fail(ErrorCode::kDamaged, "{} is missing", file.native());
   if (!text) return std::nullopt;
   auto record = from_json_text<VmRecord>(*text, file.native());
-  // Callers act on the ID in the record, so with a wrong one they would act on another VM.
+  // Callers act on the ID in the record, so with a wrong ID they would act on another VM.
   if (record.id.text() != path_.filename()) fail(ErrorCode::kDamaged, "{} has the wrong ID", file.native());
   return record;
 }

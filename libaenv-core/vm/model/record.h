@@ -12,7 +12,7 @@
 #include "vm/model/spec.h"
 #include "vmm/driver/vmm.h"
 
-// VMs as the state directory has them.
+// How VMs are stored in the state directory.
 namespace aenv::vm {
 
 class VmId {
@@ -39,7 +39,7 @@ enum class VmState {
 std::string_view to_string(VmState state);
 std::vector<std::string> state_names();
 
-// One of a VM's disks is this volume. Forks and snapshots have that disk as a plain drive.
+// Says that the VM's disk in `slot` is a volume. Forks and snapshots have that disk as a plain drive.
 struct VolumeUse {
   std::string name;
   std::string id;
@@ -57,7 +57,7 @@ struct VmRecord {
   VmSpec kept;  // only the fields that are InFork::kKept
   NetworkChoice network;
   bool online = false;       // whether it had a network when it last ran
-  vmm::Isolation isolation;  // of the VMM that last ran it, or its parent
+  vmm::Isolation isolation;  // of the VMM that last ran this VM or its parent
   store::Labels labels;
   Lifetime lifetime;
   std::vector<VolumeUse> volumes;
@@ -118,8 +118,8 @@ class VmFolder {
   Path path_;
 };
 
-// A VM is given by its name, its ID or a unique prefix of that. A word that could mean two VMs is kUsage. A
-// word that was once used as a name is never taken for a prefix.
+// Finds the VM that `word` stands for: a name, an ID or a unique prefix of an ID. Throws kUsage if the word
+// could mean two VMs. A word that was once used as a name is never taken for a prefix.
 std::optional<VmId> try_resolve_vm(const store::Store& store, std::string_view word);
 // Like try_resolve_vm, but an unknown word is kNotFound.
 VmId resolve_vm(const store::Store& store, std::string_view word);
@@ -138,8 +138,8 @@ void register_name(const store::Store& store, const VmRecord& record);
 void discard_vm(const store::Store& store, const VmRecord& record);
 // Syncs the VM's name and its entry in vms/, so that they outlast a power cut.
 void sync_registration(const store::Store& store, const VmRecord& record);
-// Does that for several VMs, given by their IDs and names, and syncs their records and folders too. It waits
-// for the disk once.
+// Does what sync_registration does for several VMs, given by their IDs and names, and syncs their records and
+// folders too. The syncs run in parallel, so the caller waits for the disk only once.
 void sync_new_vms(const store::Store& store, const std::map<VmId, std::string>& names);
 
 // The error for a VM that cannot be used in the state that it is in.

@@ -12,7 +12,7 @@
 namespace aenv::vm {
 namespace {
 
-// A file for each name, holding an ID. The name is taken only while that VM exists.
+// Each name has a file, which holds a VM's ID. The name is taken only while that VM exists.
 Path name_file(const store::Store& store, std::string_view name) {
   return store.vms() / ".names" / store::name_to_file_name(name);
 }
@@ -118,7 +118,8 @@ void discard_vm(const store::Store& store, const VmRecord& record) {
   if (::rename(folder.path().c_str(), trash.c_str()) == 0) {
     remove_tree(trash);
   } else if (errno == EXDEV) {
-    // overlayfs renames no folder of a lower layer. Without its record the VM is lost, and holds no volume.
+    // overlayfs cannot rename a folder of its lower layer, so the folder is deleted in place. The record goes
+    // first, since a VM without a record counts as lost, and no longer uses any volume.
     remove_tree(folder.record_file());
     remove_tree(folder.path());
   } else {
@@ -142,8 +143,8 @@ void sync_new_vms(const store::Store& store, const std::map<VmId, std::string>& 
     paths.insert({folder.path(), folder.record_file(), folder.profile_file()});
     if (!name.empty()) paths.insert({name_file(store, name), name_file(store, name).parent_path()});
   }
-  // A VM whose time has already run out is gone. With the writes begun and the syncs side by side, the
-  // filesystem commits them all together.
+  // Files may be missing, because a VM whose time has already run out has been removed. Starting all the
+  // writes first and then syncing in parallel lets the filesystem commit them together.
   const std::vector<Path> list(paths.begin(), paths.end());
   for (const Path& path : list)
     ::sync_file_range(open_if_exists(path, O_RDONLY).get(), 0, 0, SYNC_FILE_RANGE_WRITE);

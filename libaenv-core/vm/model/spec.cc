@@ -13,8 +13,8 @@
 namespace aenv::vm {
 namespace {
 
-// Converts to anything, so that trying to initialise an aggregate with more and more of them counts its
-// members.
+// Converts to anything, so that trying to initialise an aggregate with more and more AnyMember values counts
+// the aggregate's members.
 struct AnyMember {
   template <typename T>
   operator T&() const {

@@ -22,8 +22,8 @@ namespace aenv::vm {
 constexpr uint32_t kDefaultCpus = 1;
 constexpr uint64_t kDefaultMemoryBytes = kGiB;
 
-// The machine that a user has asked for explicitly. Starting a snapshot of another machine is then an error.
-// The settings of the same names are only defaults for a boot, and a snapshot overrides them.
+// The machine that a user has asked for explicitly. Starting a snapshot that has a different machine is then
+// an error. The settings of the same names are only defaults for a boot, and a snapshot overrides them.
 struct Shape {
   std::optional<uint32_t> cpus;
   std::optional<uint64_t> memory_bytes;
@@ -34,7 +34,7 @@ struct Shape {
 
 uint32_t parse_cpus(std::string_view text);
 uint64_t parse_memory(std::string_view text);
-// Returns it in lower case.
+// Checks a hostname, and returns it in lower case.
 std::string parse_hostname(std::string_view text);
 
 // The disk of an image or snapshot, to be mounted in the guest. Writes to it are the VM's own.
@@ -46,7 +46,7 @@ struct DriveRequest {
 
 // Gives the image or snapshot that a REF means, or throws.
 using FindEntry = std::function<store::Entry(const std::string& ref)>;
-// "REF:PATH[:ro]"
+// Parses "REF:PATH[:ro]".
 DriveRequest parse_drive(std::string_view text, const FindEntry& find_entry);
 
 // Everything that can be asked of a new VM. An empty field asks for nothing.
@@ -64,9 +64,10 @@ struct VmSpec {
   std::optional<uint64_t> disk_iops;
   std::optional<uint64_t> disk_bytes_per_second;
   NetworkRequest network;
-  // These two have no option. They keep a fork from being less isolated than its parent, on any node.
+  // The next two fields have no command-line option. They keep a fork from being less isolated than its
+  // parent, on any node.
   bool strict_confinement = false;
-  bool virtualized = false;  // it is not emulated unless `accel` asks for that
+  bool virtualized = false;  // the VM may not be emulated unless `accel` asks for that
 };
 
 // Where a fork gets a field's value from, if the fork's own spec leaves it empty.
@@ -80,13 +81,11 @@ enum class InFork {
 
 // How a field bears on the use of a pool's member, which is running already.
 enum class InPool {
-  // Only a member that the value would have made no different is taken. `pool_key` compares the record and
-  // the launch
-  // plan, so the value must reach one of those, as a kKept one does.
+  // A member is taken only if this value would have produced an identical VM. `pool_key` compares the record
+  // and the launch plan, so the value must end up in one of those two, as a kKept value does.
   kMustMatch,
   // The member gets the value in the Adopt request, which carries every kKept field. Its supervisor then
-  // greets the guest
-  // again, and that is the value's only chance to take effect.
+  // sends the agent a new Hello, which is the value's only chance to take effect.
   kGivenLater,
   kBypasses,  // a start that sets the field takes no member
 };
@@ -131,9 +130,9 @@ constexpr void for_each_field(Visit&& visit, Specs&... specs) {
 }
 
 void serialize(Codec& codec, VmSpec& spec);
-// Only the fields that are kKept, as fields of the codec's object.
+// Reads or writes only the fields that are kKept, as fields of the codec's object.
 void serialize_kept(Codec& codec, VmSpec& spec);
-// The same fields as an object of their own.
+// Returns the fields that are kKept as a JSON object of their own.
 Document describe_kept(VmSpec spec);
 
 // Throws kUsage for a value that no command line could have given, and returns the spec in canonical form.

@@ -15,12 +15,13 @@ namespace {
 constexpr std::chrono::seconds kWarmUpTimeout{10};
 
 Digest key_of(store::Machine machine, const kernel::Kernel& kernel) {
-  machine.cpu_features.clear();  // they need not be equal, only sufficient
+  machine.cpu_features.clear();  // the host only needs to have them; is_usable_here checks that
   return sha256(to_json_text(machine) + std::string(kVersion) + kernel.id.hex() +
                 sha256_file(companion("aenv-guest")).hex());
 }
 
-// A guest can run with an imitated time stamp counter, but a guest that boots here is faster.
+// A boot from a host with another time stamp counter (TSC) rate is rejected. That rate could be imitated, but
+// a guest that boots on this host runs faster.
 bool is_usable_here(const store::Machine& booted, const store::Machine& here) {
   return arch::missing_features(booted.cpu_features, here.cpu_features).empty() &&
          !arch::foreign_tsc_mhz(booted.cpu_features, here.cpu_features);

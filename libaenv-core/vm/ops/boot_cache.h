@@ -8,17 +8,19 @@
 
 namespace aenv::vm {
 
-// Runs a first command, so that the user's is not the one to bring the shell and the C library into the
-// guest's cache, or their pages into the VMM.
+// Runs a trivial command in the guest, so that the user's first command is faster: the shell and the C
+// library are then in the guest's page cache, and their pages are mapped in the VMM.
 void warm_up(const store::Store& store, const VmId& id);
 
-// The boot of one image on the machine that `image` names. It is made only once for each machine, kernel,
-// agent, VMM and, where guests run on them directly, host processor and kernel.
+// The boot of one image on the machine that `image` names. The image is booted only once for each combination
+// of machine, guest kernel, agent and VMM. Unless the guest is emulated, the host's processor and kernel are
+// part of that combination too.
 class CachedBoot {
  public:
   CachedBoot(store::Workspace& workspace, Checkpoint image, const kernel::Kernel& kernel);
 
-  // The image just after it has booted, leased by the workspace. Empty if that has not been done.
+  // Returns the checkpoint of the booted image, leased by the workspace, or nothing if no usable boot is
+  // cached.
   [[nodiscard]] std::optional<Checkpoint> find() const;
   // Like `find`, but boots the image if need be. Concurrent callers wait for one boot.
   [[nodiscard]] Checkpoint find_or_make(const LaunchPlan& plan, Progress& progress) const;

@@ -18,7 +18,7 @@ std::string name_of(const Path& source) {
   return name.empty() || name == ".." ? "." : name;
 }
 
-// The packing or the unpacking half of a copy, which are joined by a pipe.
+// The packing or the unpacking half of a copy. The two halves are joined by a pipe.
 struct Half {
   std::optional<Guest> vm;
   std::vector<std::string> job;
@@ -97,7 +97,8 @@ void copy_tree(const Place& source, const Place& destination, const std::string&
   progress.begin("copying", 0, Progress::Unit::kBytes);
   auto receiving =
       std::async(std::launch::async, [&] { run(std::move(receiver), source.vm ? no_progress() : progress); });
-  // The sender's failure comes first: the receiver would only report a cut archive.
+  // If both halves fail, the sender's error is thrown, since the receiver would only report a truncated
+  // archive.
   run(std::move(sender), progress);
   receiving.get();
 }

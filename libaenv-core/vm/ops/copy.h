@@ -18,13 +18,14 @@ struct Guest {
 struct Place {
   std::optional<Guest> vm;
   Path path;
-  // For a destination on the host: `path` is a folder, and the copy gets this name in it. Since the user did
-  // not name that entry, a link there is not followed.
+  // For a destination on the host: `path` is a folder, and the copy gets this name in it. If a symbolic link
+  // already has that name, it is not followed, since the user did not choose the name.
   std::string name_in_folder;
 };
 
-// Copies as cp(1) does a tree; "DIR/." stands for a folder's contents. Copies in a VM belong to `user`, or if
-// that is empty to the image's own. Copies on the host leave the `reserve` of their disk free.
+// Copies a file or a tree as cp(1) does; "DIR/." stands for a folder's contents. Copies in a VM belong to
+// `user`, or if that is empty to the image's default user. Copies on the host leave the `reserve` of their
+// disk free.
 void copy_tree(const Place& source, const Place& destination, const std::string& user, Progress& progress,
                const DiskReserve& reserve = {});
 

@@ -26,12 +26,14 @@ DiskState take_disk(store::Workspace& workspace, const VmId& id, size_t slot) {
   try {
     if (!has_ended(load_vm(store, id))) return capture_vm(workspace, id, true).disks.at(slot);
   } catch (const Error&) {
-    // The VM may have ended just now. While a removal holds its lock, only the dead supervisor shows that.
+    // The VM may have ended just now. While a removal holds the VM's lock, the VM still appears to run, so
+    // also check whether its supervisor is dead.
     const VmRecord record = load_vm(store, id);
     if (!has_ended(record) && (!record.supervisor || record.supervisor->alive())) throw;
   }
-  // The VM's lock keeps a removal from deleting the disk meanwhile. It is shared, so that others still see
-  // that the VM has ended. The second lock keeps two salvages from opening the same upper at once.
+  // The VM's lock keeps a removal from deleting the disk meanwhile. It is taken in shared mode, because other
+  // processes would take an exclusive holder for a live supervisor. The second lock keeps two salvages from
+  // opening the same upper at once.
   const VmFolder folder(store, id);
   const FileLock lock =
       FileLock::acquire(folder.lock_file(), LockMode::kShared, Deadline::after(kLockTimeout));

@@ -52,7 +52,7 @@ void serve_forwards(const store::Store& store, const VmId& id, const std::vector
           }).detach();
         }
       } catch (const std::exception& error) {
-        // Descriptors or threads have run out, until some client leaves.
+        // Descriptors or threads have run out. Wait a little, since a client that leaves will free some.
         log.warn(error.what());
         std::this_thread::sleep_for(kForwardPollInterval);
       }

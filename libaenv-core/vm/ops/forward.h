@@ -6,16 +6,17 @@
 // Reaching a guest's TCP ports through its agent, which needs no network. SIGPIPE must be ignored.
 namespace aenv::vm {
 
-// Carries one connection, and returns once the guest's server has closed it. It wakes a VM that is asleep,
-// counts as use, and outlasts a pause. A port on which nothing listens is an error.
+// Relays one connection between `input` and `output` and a port of the guest, and returns once the guest's
+// server has closed it. The connection wakes a VM that is asleep, keeps the VM from counting as idle, and
+// survives a pause. Throws if nothing listens on the port.
 void connect_to_port(const store::Store& store, const VmId& id, uint16_t port, int input, int output);
 
 struct PortForward {
   UniqueFd listener;
   uint16_t guest_port = 0;
 };
-// Serves each client on a thread of its own, and returns when the VM has been removed. `log` hears of failed
-// connections, from those threads, and must last as long as the process.
+// Serves each client on a thread of its own, and returns when the VM has been removed. Those threads report
+// failed connections to `log`, which must therefore last as long as the process.
 void serve_forwards(const store::Store& store, const VmId& id, const std::vector<PortForward>& forwards,
                     Progress& log);
 

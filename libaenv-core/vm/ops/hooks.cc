@@ -40,7 +40,7 @@ Path pending_hooks_file(const store::Store& store, const VmId& id) {
   return VmFolder(store, id).live() / "hooks";
 }
 
-// What editors and package managers leave beside a file.
+// Whether the name is that of a backup, which editors and package managers leave beside a file.
 bool is_leftover(std::string_view name) {
   return name.ends_with('~') || name.ends_with(".bak") || name.find(".dpkg-") != std::string_view::npos ||
          name.find(".rpm") != std::string_view::npos;
@@ -59,7 +59,8 @@ std::vector<Path> programs_at(const Path& path) {
   return programs;
 }
 
-// Running such a script would fail with the misleading error that the file does not exist.
+// Running a script with a byte order mark or CRLF line ends would fail with the misleading error that the
+// file does not exist.
 void refuse_windows_script(const Path& program) {
   std::string start(256, '\0');
   const UniqueFd file(::open(program.c_str(), O_RDONLY | O_CLOEXEC));

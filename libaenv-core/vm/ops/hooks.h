@@ -18,11 +18,11 @@ void run_hooks(const store::Store& store, const store::Settings& settings, const
 void run_stop_hooks(const store::Store& store, const VmRecord& record, std::string_view reason,
                     Progress& progress);
 
-// Forgets the pending stop hooks of a VM in a copied state directory, since they are the original's to run.
+// Forgets the pending stop hooks of a VM in a copied state directory, since the original VM will run them.
 void cancel_stop_hooks(const store::Store& store, const VmId& id);
 
-// Sets the environment that this process's stop hooks get. A supervisor needs this, since it may be a shared
-// process that has no caller's environment.
+// Sets the environment that this process's stop hooks get. A supervisor needs this, since it may have been
+// started without the environment of the command that started the VM.
 void set_hook_environment(Environment environment);
 
 }  // namespace aenv::vm

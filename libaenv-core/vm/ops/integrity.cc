@@ -35,7 +35,8 @@ bool has_content_of(const Path& path, const layer::Stack& stack) try {
   return false;
 }
 
-// The file has no sum of its own, so it is compared with the layers that it was made from, once.
+// The flat memory file has no checksum, so it is compared with the layers that it was made from. A
+// ".verified" file notes the success, so that the comparison is made only once.
 void verify_flat_memory(const Path& path, const std::vector<Path>& layers) {
   const auto file = FileIdentity::of(path);
   const Path note = path.native() + ".verified";
@@ -55,8 +56,8 @@ bool may_be_emptied_by_power_cut(const VmFolder& folder) {
          all_zero(as_bytes(read_file_if_exists(folder.record_file()).value_or("")));
 }
 
-// A VM that has ended uses none: all that it needs is in the folders of its uppers, and a power cut may have
-// taken the rest.
+// Returns the unpublished layers that the VM uses. A VM that has ended uses none: all that it needs is in the
+// folders of its uppers, and a power cut may have destroyed its other layer files.
 Chain own_layers_in_use(const VmFolder& folder) {
   const auto record = folder.observe();
   Chain layers = record && !has_ended(*record) ? record->checkpoint.all_layers() : Chain();
@@ -75,7 +76,8 @@ void check_vm(const VmFolder& folder, bool read_layers, std::vector<store::Probl
   for (SealedLayer& layer : own_layers_in_use(folder)) {
     const Path path = folder.layers().path_of(layer);
     const auto fault = find_fault(layer, path, read_layers ? std::optional(Reread::kAlways) : std::nullopt);
-    // A layer that has just been merged or published leaves the record before it leaves the folder.
+    // The layer may have just been merged or published, and its file deleted. The record is updated before
+    // such a deletion, so the fault counts only if the record still lists the layer.
     if (fault && std::ranges::count(own_layers_in_use(folder), layer.file, &SealedLayer::file) > 0)
       problems.push_back(
           {path, fmt::format("layer {} ({}) {}", layer.file, layer.created_by, *fault), affects});

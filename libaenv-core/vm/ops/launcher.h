@@ -8,7 +8,7 @@
 namespace aenv::vm {
 
 // Starts a supervisor for a VM whose lock the caller holds, and hands the lock on. Returns the socket on
-// which it will reply.
+// which the supervisor will reply.
 UniqueFd spawn_supervisor(const store::Store& store, const VmRecord& record, FileLock lock,
                           const LaunchPlan& plan);
 // Waits until the supervisor's guest is up, or throws its error. Returns the steps that it took, for a
@@ -33,8 +33,8 @@ class NewVms {
   void start(const store::Workspace& workspace, const std::vector<VmRecord>& records, const LaunchPlan& plan,
              Progress& progress);
 
-  // Makes a member of a pool the VM that `record` describes, but for its ID. False if the member is gone,
-  // damaged or taken.
+  // Takes a member out of its pool, and turns it into the VM that `record` describes. The member keeps its
+  // own ID. Returns false if the member is gone, damaged or taken.
   bool adopt(const VmId& member, const VmRecord& record);
 
   [[nodiscard]] std::vector<VmId> ids() const;

@@ -13,8 +13,8 @@ namespace aenv::vm {
 DiskReserve disk_reserve_of(const store::Store& store);
 
 // Keeps one new layer, whose size a guest decides, from taking the last of the host's disk. Snapshots and
-// pauses are what the reserve is for, so the layer may use three quarters of it. If less than the reserve was
-// free to begin with, it may use three quarters of that.
+// pauses are what the reserve is for, so the layer may use three quarters of the reserve. If less than the
+// reserve was free to begin with, the layer may use three quarters of what was free.
 class LayerSpaceLimit {
  public:
   // `fd` is the layer's file, and is borrowed.

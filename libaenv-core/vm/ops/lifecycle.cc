@@ -17,7 +17,8 @@ namespace {
 
 constexpr std::chrono::seconds kExitTimeout{30};
 
-// Pauses a running VM and waits for its supervisor to exit. A VM that was paused already is returned held.
+// Pauses a running VM and waits for its supervisor to exit. If the VM was paused already, this returns it
+// with its lock held.
 std::optional<HeldVm> pause_or_hold(const store::Store& store, const VmId& id, bool asleep) {
   const auto supervisor = load_vm(store, id).supervisor;
   auto held = ask_or_hold(store, id, Pause{asleep}, LockMode::kExclusive).held;
@@ -129,7 +130,8 @@ UniqueFd connect_to_agent(const store::Store& store, const VmId& id, const Waker
 agent::Connector connector_for(const store::Store& store, const VmId& id, Waker wake) {
   return [store, id, wake = std::move(wake), first = true]() mutable {
     if (std::exchange(first, false)) return connect_to_agent(store, id, wake);
-    // A supervisor that is being removed dies before its VM disappears.
+    // A removal kills the supervisor before it deletes the VM. Wait a moment, so that a VM which is being
+    // removed is not reported as lost.
     std::this_thread::sleep_for(Milliseconds(50));
     const VmRecord record = load_vm(store, id);
     if (has_ended(record)) throw not_running(record);

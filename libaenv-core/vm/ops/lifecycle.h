@@ -17,13 +17,15 @@ void put_to_sleep(const store::Store& store, const VmId& id);
 // Resuming a running VM does nothing. After a failure the VM is still paused.
 void resume_vm(const store::Store& store, const store::Settings& settings, const VmId& id,
                Progress& progress);
-// A new `ttl` counts from now, or from when a VM that was paused on request resumes.
+// A new `ttl` counts from now, or, if the VM was paused on request, from when it resumes.
 void change_lifetime(const store::Store& store, const VmId& id, const LifetimeChange& change);
 
-// Fills in the environment, user and working directory that a command leaves to its image.
+// Fills in the environment, user and working directory from the image's defaults, where the command does not
+// give its own.
 void apply_defaults(agent::Run& run, const store::CommandDefaults& defaults);
-// Resumes a VM that is asleep, for someone who wants to use it. It gets no less isolation or network than it
-// had. A VM that was paused on request is an error, and a running one is left alone.
+// Resumes a VM that is asleep, for someone who wants to use it. The wake fails if the VM would lose its
+// network or any of its isolation. A VM that was paused on request is an error, and a running one is left
+// alone.
 void wake_vm(const store::Store& store, const store::Settings& settings, const VmId& id);
 
 // Called to wake a VM that is asleep. An empty Waker stands for wake_vm, with the state directory's settings.

@@ -64,7 +64,7 @@ void clear_networks(const std::vector<VmRecord>& records, Progress& progress) tr
 void warn_if_offline(const store::Store& store, const std::vector<VmId>& ids, Progress& progress) {
   for (const VmId& id : ids) {
     auto record = VmFolder(store, id).read();
-    // VMs that start together have one mode.
+    // VMs that start together have the same mode, so the other VMs need not be checked.
     if (record && record->network.mode != net::Mode::kAuto) return;
     if (!record || !record->runtime.contains(kNetworkFailureFact)) continue;
     return progress.warn(

@@ -8,8 +8,8 @@
 namespace aenv::vm {
 
 // Changes the policy of a running or paused VM. An allow rule that could not take effect is kUsage. On return
-// the new policy holds for open connections too. It takes a message to the supervisor and, only if the packet
-// filter must change, one short process.
+// the new policy holds for open connections too. The change costs one message to the supervisor and, only if
+// the packet filter must change, one short-lived process.
 void change_policy(const store::Store& store, const VmId& id, const PolicyChange& change);
 
 // Whether the VM has a network now or, if it is not running, will be given one.
@@ -18,9 +18,9 @@ bool has_network(const VmRecord& record);
 std::vector<net::Policy> limits_of(const VmRecord& record);
 
 Path denial_log(const VmFolder& folder);
-// Returns what the policy has refused since the last call, such as "example.com (dns)". The list has all that
-// the guest has already seen fail, but only a sample of a flood. This empties the VM's log, so call it only
-// for a VM of your own.
+// Returns what the policy has refused since the last call, such as "example.com (dns)". The list includes the
+// refusals that the guest has only just seen. If there was a flood of refusals, it has only a sample. This
+// empties the VM's log, so call it only for a VM of your own.
 std::vector<std::string> take_denials(const store::Store& store, const VmId& id);
 
 // Clears what the networks of these VMs have left on the host, once their supervisors have been killed.

@@ -38,9 +38,9 @@ struct PoolMembers {
   [[nodiscard]] bool is_ready(const VmRecord& vm) const { return std::ranges::count(ready, vm.id) > 0; }
 };
 
-// The pool's members, once those without a ready marker have had time to leave it. Such a member is being
-// taken by a start, or is about to be removed because the command that made it was killed, or just never got
-// its marker.
+// Lists the pool's members, after waiting briefly for the running members that have no ready marker to leave
+// the pool. Such a member is being taken by a start, or is about to be removed because the command that made
+// it was killed, or just never got its marker.
 PoolMembers settled_members(const store::Store& store, const std::string& ref) {
   for (const Deadline deadline = Deadline::after(kLeaveTimeout);;
        std::this_thread::sleep_for(kMemberPollInterval)) {
@@ -71,7 +71,8 @@ uint32_t shrink_pool(const store::Store& store, const std::string& ref, const Di
   return static_cast<uint32_t>(kept.size());
 }
 
-// The settings files as they are now, under the pool's own variables.
+// Loads the settings from the present files. The variables that were stored with the pool override them, in
+// place of this process's own.
 store::Settings settings_of(const store::Store& store, const Pool& pool) {
   if (!pool.variables) return store::Settings::load(store);
   std::vector<std::string> entries = pool.variables->entries();
@@ -82,7 +83,7 @@ store::Settings settings_of(const store::Store& store, const Pool& pool) {
 
 void fill(const store::Store& store, const Pool& pool, Progress& progress) {
   note_refill_begun(store, pool.ref);
-  // With its name gone, no start can take a member.
+  // If the pool's image or snapshot name has been removed, no start can take a member, so retire them all.
   if (!source_of(store, pool)) shrink_pool(store, pool.ref, {}, 0);
   const store::Settings settings = settings_of(store, pool);
   const store::Entry source = store::resolve(store, pool.ref);

@@ -8,8 +8,8 @@ namespace aenv::vm {
 // The `ref` of the pool that a user's argument names, whether or not that pool exists.
 std::string pool_ref_of(const store::Store& store, const std::string& word);
 
-// Makes or changes a pool, and returns once it is full. A size of 0 ends it. After a failure the pool is as
-// it was set before.
+// Makes or changes a pool, and returns once it is full. A size of 0 removes the pool. After a failure the
+// pool keeps its earlier size and options.
 void set_pool(const store::Store& store, const store::Settings& settings, Pool pool, Progress& progress);
 // Replaces the members that are taken, dead, or no longer what a start with the pool's options would get.
 void fill_pool(const store::Store& store, const std::string& ref, Progress& progress);

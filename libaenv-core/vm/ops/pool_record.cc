@@ -69,7 +69,8 @@ void take_from(const store::Store& store, const Pool& pool, const Digest& key, s
     if (records.empty()) return;
     const auto member = VmFolder(store, id).observe();
     if (!member || member->state != VmState::kRunning || !is_ready_for(store, pool.ref, id, key)) {
-      // Another key may mean that the settings or the installation have changed. The refill finds out.
+      // A member with a different key may mean that the settings or the installation have changed. The refill
+      // checks that, and replaces such members.
       needs_refill = true;
     } else if (has_tighter_limits(*member)) {
       // The refill removes a member that has no ready marker.
@@ -137,7 +138,7 @@ Digest pool_key(VmRecord record, LaunchPlan plan) {
   record.labels = {};
   record.lifetime = {};
   record.kept = without_fields_given_later(std::move(record.kept));
-  // These matter only until the guest runs, or are renewed when it is taken.
+  // The timeout matters only until the guest runs, and the access is replaced when the member is taken.
   plan.timeout = {};
   plan.access = {};
   const bool is_online = record.network.mode != net::Mode::kNone;

@@ -2,16 +2,18 @@
 
 #include "vm/ops/start.h"
 
-// Pools as the state directory has them. A member is a running VM whose record names the pool. Only its
-// supervisor can change that, so it alone decides which of several starts gets it.
+// How pools are stored in the state directory. A member is a running VM whose record names the pool. Only the
+// member's supervisor can change that record, so the supervisor alone decides which of several starts gets
+// the member.
 namespace aenv::vm {
 
 struct Pool {
   std::string ref;  // a name, which the pool follows when it moves, or else a whole ID
   uint32_t size = 0;
   VmSpec spec;  // without the fields that a member is given later, or that bypass pools
-  // aenv's variables as they were when the pool was set, so that no job that causes a refill shapes the new
-  // members. Absent in a pool that was set by release 9e763e8, which did not keep them.
+  // aenv's variables as they were when the pool was set, so that the environment of the job that happens to
+  // cause a refill does not affect the new members. They are absent in a pool that was set by release
+  // 9e763e8, which did not keep them.
   std::optional<Environment> variables;
 };
 
@@ -28,8 +30,8 @@ std::optional<store::RecordId> source_of(const store::Store& store, const Pool& 
 Digest pool_key(VmRecord record, LaunchPlan plan);
 
 // A ready marker is a file that says that a start may take a member, and holds the member's key. A start
-// removes the marker before it asks the supervisor, and the removal gives false if another process came
-// first.
+// removes the marker before it asks the supervisor, and remove_ready_marker returns false if another process
+// removed it first.
 std::vector<VmId> list_ready_markers(const store::Store& store, const std::string& ref);
 void add_ready_marker(const store::Store& store, const std::string& ref, const VmId& member,
                       const Digest& key);
@@ -38,10 +40,12 @@ bool remove_ready_marker(const store::Store& store, const std::string& ref, cons
 
 // Has another process top the pool up, unless one is waiting to do so already.
 void refill_in_background(const store::Store& store, const std::string& ref);
-// For a refill that is about to count the members: any gap that opens from here on needs another refill.
+// A refill calls this just before it counts the members. A member that leaves later would be missed by that
+// count, so from here on refill_in_background starts another refill.
 void note_refill_begun(const store::Store& store, const std::string& ref);
 
-// Gives as many of the records as it can to members that fit them, from the front, and returns the rest.
+// Takes a matching member of a pool for as many of the records as it can, first record first, and adds those
+// members to `vms`. Returns the records that got no member.
 std::vector<VmRecord> take_from_pools(const store::Store& store, std::vector<VmRecord> records,
                                       const LaunchPlan& plan, NewVms& vms);
 

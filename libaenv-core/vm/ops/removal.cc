@@ -31,7 +31,8 @@ bool is_past_removal(const Lifetime& lifetime) {
   return lifetime.on_ttl == Expiry::kRemove && lifetime.expired();
 }
 
-// The process that listens on the VM's control socket. A copy of a socket has none.
+// The process that listens on the VM's control socket. A socket file in a copied state directory has no
+// listener.
 std::optional<ProcessId> find_listener(const VmFolder& folder) {
   const UniqueFd socket = try_connect_unix(folder.control_socket());
   ucred peer{};
@@ -40,7 +41,8 @@ std::optional<ProcessId> find_listener(const VmFolder& folder) {
   return ProcessId::of(peer.pid);
 }
 
-// As `observe`, but the processes that the record names are the VM's own in this very state directory.
+// Like `observe`, but the returned record names only processes that belong to the VM in this state directory,
+// and never those of an original from which the directory was copied.
 std::optional<VmRecord> observe_own_processes(const VmFolder& folder) {
   auto record = folder.observe();
   if (!record) return record;
@@ -48,7 +50,7 @@ std::optional<VmRecord> observe_own_processes(const VmFolder& folder) {
     record->supervisor.reset();
     record->vmm.reset();
   } else if (record->state == VmState::kLost && !record->supervisor) {
-    record->supervisor = find_listener(folder);  // only its record may be damaged
+    record->supervisor = find_listener(folder);  // the VM may still run, with only its record damaged
   }
   return record;
 }
@@ -72,7 +74,7 @@ void sync_volumes(const VmFolder& folder, const VmRecord& record, Progress& prog
   };
   if (!record.writes_volumes() || !is_running()) return;
   try {
-    // The socket is away while the VM pauses for being idle, which syncs too.
+    // The socket is hidden while the VM pauses for being idle. That pause syncs the guest too.
     const auto connect = [&] {
       if (!is_running()) fail(ErrorCode::kFailed, "it has stopped");
       return try_connect_unix(folder.agent_socket());

@@ -8,7 +8,7 @@
 namespace aenv::vm {
 
 // Removes VMs in any state. A VM that is already gone is no error. A VM whose volume cannot be saved is
-// ended, but stays.
+// killed, but not removed.
 void remove_vms(const store::Store& store, const std::vector<VmId>& ids, Progress& progress = no_progress());
 
 // Whether the VM was to be removed at a deadline that has passed, and has no supervisor to do it. Such a VM
@@ -16,8 +16,8 @@ void remove_vms(const store::Store& store, const std::vector<VmId>& ids, Progres
 bool is_overdue(const VmRecord& record);
 // Removes every overdue VM in the state directory. Returns the other VMs, as `list_vms` would.
 std::vector<VmRecord> remove_overdue_vms(const store::Store& store, Progress& progress);
-// When a process dies, the supervisors of the VMs that it had not kept remove them. This removes those that
-// had no supervisor just then: not yet, no longer, or not while paused.
+// When a process dies, the supervisors of the VMs that it had not kept remove them. This function removes the
+// VMs that had no supervisor at that moment, because they had not started yet, had ended, or were paused.
 void remove_abandoned_vms(const store::Store& store, Progress& progress);
 // Removes the abandoned VMs among these.
 void remove_abandoned_vms(const store::Store& store, const std::vector<VmId>& ids, Progress& progress);

@@ -16,8 +16,9 @@ bool is_same_file(const Path& first, const Path& second) {
   return std::filesystem::equivalent(first, second, ignored);
 }
 
-// The daemon's folder has links of its own to every layer, so it is whole even where the VM's record is not.
-// The record only spares hashing what is published, and says where each layer came from.
+// The upper's folder has its own hard links to every layer, so it is complete even if the VM's record is not.
+// The layers that the record lists, `known`, serve only to avoid hashing a published layer again, and to say
+// where each layer came from.
 SealedLayer take_layer(const Path& file, const Chain& known, const LayerPlace& theirs, const LayerPlace& ours,
                        const std::string& created_by) {
   const auto stub = cache::read_stub(file);
@@ -46,7 +47,7 @@ void read_upper(const store::Workspace& workspace, const VmRecord& record, size_
   const std::string id = client.add({.upper_folder = folder.upper(slot), .holder = self}).id;
   const ScopeExit release([&] { client.release(self); });
   client.restack(id, place.path_of(place.new_layer(created_by)));
-  // What is about to be published must not be undone in the daemon's folder by a power cut.
+  // Flush, so that a power cut cannot undo the restack in the upper's folder after its layer is published.
   client.flush(id);
   const block::ExportInfo info = client.stat(id);
   Chain layers;

@@ -72,7 +72,7 @@ Snapshot create_snapshot(store::Workspace& workspace, const VmId& id, const Snap
   try {
     tell_vm(store, id, checkpoint);
   } catch (const Error&) {
-    // The snapshot stands, whatever has become of the VM since.
+    // The snapshot is valid even if the VM has since failed or been removed.
   }
   return snapshot;
 }

@@ -5,14 +5,14 @@
 
 namespace aenv::vm {
 
-// A running or paused VM as of now, with its layers leased by the workspace or linked into it. Nothing is
-// hashed or synced on the host. With `sync_guest`, a running guest first writes out its files.
+// Takes a checkpoint of a running or paused VM, with its layers leased by the workspace or linked into it.
+// Nothing is hashed or synced on the host. With `sync_guest`, a running guest first writes out its files.
 Checkpoint capture_vm(store::Workspace& workspace, const VmId& id, bool sync_guest);
 
 struct SnapshotOptions {
   bool sync_guest = true;
-  // The snapshot's clones are bound by the limit that a client gave the VM too, and not only by the VM's
-  // policy.
+  // The VM's policy always restricts the snapshot's clones. If this is set, so does the limit that a client
+  // gave the VM.
   bool passes_limit_on = false;
   // What the snapshot's record names as its VM, in place of the ID. The VM then does not count the snapshot
   // as its parent.
@@ -32,13 +32,14 @@ struct Snapshot {
 
 void serialize(Codec& codec, Snapshot& snapshot);
 
-// These two leave their result durable but unnamed, and leased by the workspace.
+// Takes a snapshot of the VM, which stays as it was, running or paused. This function and squash_snapshot
+// leave their result durable but unnamed, and leased by the workspace.
 
 // The VM stays as it was, running or paused.
 Snapshot create_snapshot(store::Workspace& workspace, const VmId& id, const SnapshotOptions& options,
                          Progress& progress);
-// A snapshot that restores as `entry` does, with one layer for its memory and one above the image of each
-// disk.
+// Makes a snapshot that restores as `entry` does, but has its layers merged: one for the memory, and for each
+// disk one on top of the image's layers.
 store::RecordId squash_snapshot(store::Workspace& workspace, const store::Entry& entry, Progress& progress);
 
 }  // namespace aenv::vm

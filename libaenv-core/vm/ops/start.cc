@@ -43,7 +43,7 @@ void check_shape(const store::Store& store, const Shape& shape, const store::Mac
 
 // Turns a source and a spec into the records of new VMs and a LaunchPlan: it chooses the machine, captures a
 // parent or finds a cached boot, and claims the volumes. It hands the result to `launch` while it still holds
-// all of those.
+// the leases on the layers and the locks on the volumes.
 class StartPlanner {
  public:
   // The function is called a second time if a cached boot does not restore, and has been made anew.
@@ -75,7 +75,7 @@ class StartPlanner {
 
  private:
   void fork(VmRecord parent, const VmSpec& inheritable, const CapturedVm* captured);
-  // The flag, else the setting, else the fallback.
+  // Returns the flag's value if it was given, or else the setting `key` if it is set, or else `fallback`.
   template <typename T, typename Parse>
   T choose(const std::optional<T>& flag, std::string_view key, Parse&& parse, const T& fallback) const {
     const auto setting = flag ? std::nullopt : settings_.find(key);
@@ -181,7 +181,8 @@ void StartPlanner::boot(Checkpoint checkpoint, bool through_cache) {
     return boot_on(platform, name.empty() ? kernel::find(store_) : kernel::find(store_, name),
                    std::move(checkpoint), through_cache);
   } catch (const Error& error) {
-    // The fault may be this guest's, or may pass, so only the user can choose a platform that isolates less.
+    // Do not fall back automatically: the fault may be temporary, or peculiar to this guest, and only the
+    // user may choose a platform that isolates less.
     const std::string remedy = vmm::how_to_boot_otherwise(platform.machine);
     if (!is_guest_failure(error) || remedy.empty()) throw;
     throw error.with_remedy(remedy);
@@ -198,7 +199,7 @@ void StartPlanner::boot_on(const vmm::Platform& platform, const kernel::Kernel& 
   if (!through_cache) return launch(checkpoint);
   const CachedBoot cache(workspace_, checkpoint, kernel);
   // A cached boot from an earlier command may be damaged, or from a host that differs in a way that we do not
-  // know.
+  // detect. If such a boot fails to restore, boot the image anew, once.
   for (std::optional<Checkpoint> earlier = cache.find();; earlier.reset()) {
     const Checkpoint booted = earlier ? *earlier : cache.find_or_make(plan_, progress_);
     use_cached_memory(booted.parent, booted);
@@ -254,7 +255,8 @@ void StartPlanner::check_disks(const Checkpoint& checkpoint) const {
   }
 }
 
-// An earlier job's VM must not stand in the way once its command has died or its time has run out.
+// Removes any VM that holds a name or a volume which this start needs, if the command that owned that VM has
+// died or the VM's time has run out.
 void StartPlanner::free_names_and_volumes() const {
   for (uint32_t index = 0; index < batch_.count && !spec_.name.empty(); ++index) {
     try {

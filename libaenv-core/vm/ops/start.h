@@ -24,7 +24,7 @@ struct CapturedVm {
 // An image or snapshot, a VM that is to be captured now, or an earlier capture.
 using StartSource = std::variant<store::Entry, VmId, CapturedVm>;
 
-// What concerns one call of start_vms, and no single VM.
+// The options that apply to a whole call of start_vms, rather than to each VM.
 struct Batch {
   uint32_t count = 1;          // with more than one, names get "-1", "-2" and so on
   std::string pool;            // the VMs are to wait in this pool
@@ -32,12 +32,12 @@ struct Batch {
 };
 
 // Starts VMs, and returns once they can run commands. Forks inherit from their parent as the spec's list of
-// fields says. All start, or none is left.
+// fields says. If any VM fails to start, all are removed.
 NewVms start_vms(const store::Store& store, const store::Settings& settings, const StartSource& source,
                  const VmSpec& spec, const Batch& batch, Progress& progress);
 
-// A digest of all that would shape a VM with this spec. A pool's member serves only the starts that have its
-// key. This boots an image that has no cached boot yet.
+// A digest of all that would shape a VM with this spec. A start can take a pool's member only if their keys
+// are equal. This boots an image that has no cached boot yet.
 Digest pool_key_of(const store::Store& store, const store::Settings& settings, const store::Entry& source,
                    const VmSpec& spec, Progress& progress);
 

@@ -21,13 +21,14 @@ struct HeldVm {
   FileLock lock;
 };
 
-// The following wait out a start, pause or resume that is under way. A VM that has ended is an error, and one
-// that is overdue is removed and reported missing.
+// The functions below wait for the end of a start, pause or resume that is under way. A VM that has ended is
+// an error, and one that is overdue is removed and reported missing.
 
-// Holds a VM that is paused, and returns nothing for one that runs.
+// hold_if_paused locks and returns a VM that is paused, and returns nothing for a VM that runs.
 std::optional<HeldVm> hold_if_paused(const store::Store& store, const VmId& id);
 
-// A running VM's supervisor has answered, or else the VM is paused and held.
+// The result of ask_or_hold. If the VM runs, `reply` is its supervisor's answer. If the VM is paused, no
+// request is sent, and `held` has its record and its lock.
 template <typename Reply>
 struct ReplyOrHeld {
   Reply reply;

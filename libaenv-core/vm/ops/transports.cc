@@ -21,7 +21,7 @@ block::Transport disk_transport(const store::Machine& machine) {
 }
 
 std::optional<block::Transport> memory_transport(const store::Machine& machine, const LaunchPlan& plan) {
-  // `aenv doctor` asks even if it has found no VMM.
+  // The driver may be null, because `aenv doctor` calls this even if it has found no VMM.
   const vmm::Driver* driver = vmm::find_driver(machine.vmm);
   const bool takes_device = driver != nullptr && driver->takes_memory_device(machine);
   if (plan.use_ublk && takes_device && !block::why_unavailable(block::Transport::kUblk))

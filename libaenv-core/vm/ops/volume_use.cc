@@ -32,8 +32,8 @@ VolumeClaim::VolumeClaim(store::Workspace& workspace, const std::vector<MountReq
   }
   for (const auto& [name, mode] : modes) locks_.push_back(lock_volume(store, name, mode));
 
-  // The users are listed before the volumes are read, since a writer changes its volume, and only then
-  // disappears.
+  // The users are listed before the volumes are read. A writer that is being removed saves its volume before
+  // it disappears, so we see either the writer or the layers that it saved.
   auto users = find_volume_users(store);
   for (const MountRequest& request : requests) {
     const store::Volume volume = store::load_volume(store, request.source);

@@ -4,8 +4,9 @@
 #include "vm/model/mount_request.h"
 #include "vm/model/record.h"
 
-// How VMs use volumes. To its VM a volume is a drive like any other. A writer's version becomes the volume's
-// when the VM is removed, and until then, in whatever state, the VM is its only user.
+// How VMs use volumes. To its VM a volume is a drive like any other. What a VM writes to a volume is saved to
+// the volume when the VM is removed. Until then that VM is the volume's only user, whether it is running,
+// paused or has ended.
 namespace aenv::vm {
 
 struct VolumeUser {
@@ -17,13 +18,15 @@ struct VolumeUser {
 std::map<std::string, std::vector<VolumeUser>> find_volume_users(const store::Store& store);
 
 // This lock prevents two starts from both finding a volume free, and a volume from being removed or copied as
-// a VM takes it. While it is held exclusively the volume gains no user, and while it is shared no writer.
+// a VM takes it. While it is held exclusively the volume gains no user, and while it is held shared the
+// volume gains no writer.
 FileLock lock_volume(const store::Store& store, std::string_view name, LockMode mode);
 
-// The right to give volumes to new VMs. It must last until they are registered.
+// Holds the locks of the volumes that new VMs will use. It must live until those VMs are registered.
 class VolumeClaim {
  public:
-  // Adds the disks to the checkpoint. A volume that is taken is kRetry.
+  // Adds the disks to the checkpoint. Throws kRetry if another VM's use of a volume conflicts with the
+  // request.
   VolumeClaim(store::Workspace& workspace, const std::vector<MountRequest>& requests, Checkpoint& checkpoint);
 
   [[nodiscard]] const std::vector<VolumeUse>& uses() const { return uses_; }

@@ -12,11 +12,13 @@ namespace aenv::vm {
 namespace {
 
 constexpr uint64_t kMaxLogBytes = 2 * kMiB;
-// The supervisor writes its own warnings to the log, even while the console is silent.
+// The supervisor writes its own warnings to the log, so the log's size is checked this often even while the
+// console is silent.
 constexpr std::chrono::minutes kTrimInterval{1};
 constexpr size_t kTailBytes = 8 * kKiB;
 
-// Takes from `unread` all that can be passed on, which at the end is all of it, and drops the noise.
+// Removes from `unread` the text that is ready for the log, and returns it without the VMM's harmless
+// messages. With `at_end`, all of the text is ready.
 std::string take_without_noise(std::string& unread, bool at_end) {
   std::string text;
   size_t taken = 0;

@@ -7,7 +7,7 @@
 namespace aenv::vm {
 
 // Copies what a guest's console and its VMM print into a log. A guest cannot fill the host's disk that way:
-// when the log grows large, its older half goes.
+// when the log grows large, its older half is deleted.
 class ConsoleLog {
  public:
   explicit ConsoleLog(Path path);

@@ -19,8 +19,8 @@ constexpr Milliseconds kQuickFlush{5};
 void flatten(const layer::Stack& stack, const Path& path, Durability durability) {
   if (path_exists(path)) return;
   make_directories(path.parent_path());
-  // Prevents clones that start together from each writing the file, and verify_flat_memory from racing with
-  // that.
+  // Prevents clones that start together from each writing the file, and verify_flat_memory from checking or
+  // removing the file meanwhile.
   const FileLock lock = FileLock::acquire(path.native() + ".lock", LockMode::kExclusive);
   if (path_exists(path)) return;
   AtomicFile file(path, 0444);
@@ -39,7 +39,8 @@ std::string read_device_state(const Checkpoint& checkpoint, const LayerPlace& pl
   return state;
 }
 
-// Some kernels allow 64 ublk devices, and a host has room for more guests than that.
+// Falls back to the transport `second` if no ublk device is free. Some kernels allow only 64 ublk devices,
+// and a host has room for more guests than that.
 block::ExportInfo add_or_fall_back(const block::Client& client, block::ExportRequest request,
                                    block::Transport second) {
   try {
@@ -119,7 +120,8 @@ vmm::Restore Exports::add_memory(const Checkpoint& checkpoint, const LaunchPlan&
 
 void Exports::trim(size_t slot, const std::function<UniqueFd()>& connect_agent) const {
   const Disk& disk = disks_.at(slot);
-  // Old writes that wait in the host's page cache would reach the daemon later, and pass for new ones.
+  // Write out the host's page cache first. Otherwise old writes would reach the daemon during the trim, and
+  // the daemon would take them for new writes and keep their blocks.
   if (disk.device) {
     ::sync_file_range(open_file(*disk.device, O_RDONLY).get(), 0, 0,
                       SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
@@ -128,7 +130,8 @@ void Exports::trim(size_t slot, const std::function<UniqueFd()>& connect_agent) 
 }
 
 void Exports::flush_ahead() const {
-  // Each round flushes what was written during the last. Once that no longer halves, more would gain nothing.
+  // Each round flushes what was written during the previous round. Once a round takes more than half as long
+  // as the previous one, more rounds would gain nothing.
   for (Clock::duration before = Clock::duration::max();;) {
     const Clock::time_point start = Clock::now();
     for (const Disk& disk : disks_) {

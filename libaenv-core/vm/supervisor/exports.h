@@ -27,12 +27,13 @@ class Exports {
   void trim(size_t slot, const std::function<UniqueFd()>& connect_agent) const;
 
   // Every VMM flushes its disks as it stops, and the guest stays stopped until that is done. This makes
-  // durable what has been written so far, while the guest still runs, so that little is left.
+  // durable what has been written so far, while the guest still runs, so that little is left to flush during
+  // the pause.
   void flush_ahead() const;
 
   // These seal the uppers, in three steps: before the guest is stopped, while it is stopped, and afterwards.
-  // `finish_cut` adds the new layers to the checkpoint. A cut cannot be taken back, so call it even if an
-  // earlier step has failed, and again before the next cut if it has failed itself.
+  // `finish_cut` adds the new layers to the checkpoint. A cut cannot be taken back, so call `finish_cut` even
+  // if an earlier step has failed. If `finish_cut` itself fails, call it again before the next cut.
   void prepare_cut(const std::string& created_by);
   void cut();
   void finish_cut(Checkpoint& checkpoint);

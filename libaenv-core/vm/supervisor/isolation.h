@@ -4,9 +4,10 @@
 
 namespace aenv::vm {
 
-// How far a new VMM must be confined, given how far the last one of the same VM, or of its parent, was.
-// "strict" stays with a VM and its forks. A VM that wakes gets no less than it had, because whatever wakes it
-// has not asked to change it.
+// Returns the isolation that a new VMM must have, given the `earlier` isolation of the VMM that last ran this
+// VM or its parent. Once a VM's confinement is "strict", it stays so for the VM and its forks. A VM that
+// wakes from sleep gets no less isolation than it had, because the client that wakes it has not asked for a
+// change.
 vmm::Isolation required_isolation(const vmm::Isolation& earlier, const LaunchPlan& plan);
 
 }  // namespace aenv::vm

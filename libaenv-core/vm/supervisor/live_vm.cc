@@ -199,7 +199,8 @@ void LiveVm::set_up_disks(const LaunchPlan& plan) {
     return std::to_string(disks[slot].size_bytes);
   };
   if (plan.grow_root) run_builtin("growing the disk", {"grow", announce(0)});
-  // Drives are mounted in the order of their paths, since a later mount on a parent folder would hide them.
+  // Drives are mounted in the order of their paths, so that a mount on a parent folder never hides a drive
+  // below it.
   std::map<std::string, size_t> slots;
   for (size_t slot = disks.size() - plan.new_drives; slot < disks.size(); ++slot)
     slots[disks[slot].mount_path] = slot;
@@ -290,9 +291,9 @@ LiveVm::Cut LiveVm::cut(const CutOptions& options) {
   double pause_ms = 0;
   Clock::time_point stopped_at;
   const auto resume = [&] {
-    // A guest that cannot be brought back must not pass for a running one.
+    // A guest that cannot be brought back must be recorded as failed, and not as running.
     ScopeExit give_up([&] {
-      // If its VMM has ended, that is the better reason.
+      // If the VMM has exited, `failure` will report its exit status, which says more than this message.
       if (!vmm_->process().wait(Deadline::after(kVmmExitTimeout)))
         failure_ = "it did not run again after a snapshot" + end_vmm();
     });

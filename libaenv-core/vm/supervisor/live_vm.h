@@ -17,7 +17,7 @@ class LiveVm {
   // Returns when the guest can run a command.
   LiveVm(const store::Store& store, const VmFolder& folder, VmRecord& record, const LaunchPlan& plan);
 
-  // Tells the guest again who it is, as the record now says.
+  // Sends the guest its hostname, ID and metadata again, as the record now has them.
   void renew_identity();
   // Watches the exports anew, which also tells the block daemon this process's present access to the sources
   // of remote layers. A pool's member gets new access when it is taken.
@@ -51,7 +51,8 @@ class LiveVm {
 
   // Descriptors that poll readable when `failure` should be called.
   [[nodiscard]] std::vector<int> failure_fds() const;
-  // Why the guest cannot go on, if it cannot. Its VMM has then been ended.
+  // Returns why the guest has failed, or nothing if it has not. If there is a failure, this also ends the
+  // VMM.
   std::optional<std::string> failure();
 
  private:

@@ -6,7 +6,7 @@
 // snapshots still hold.
 namespace aenv::vm {
 
-// Gives a new VM a boot ID of its own, unless an agent of this protocol version has done so. This takes the
+// Gives a new VM a boot ID of its own, unless an agent of this protocol version has done so. This needs the
 // image's sh, mkdir and mount. A guest that lacks them keeps the boot ID of its snapshot.
 void ensure_own_boot_id(agent::Link& link, uint32_t protocol);
 

@@ -43,7 +43,8 @@ void check_sources_for_resume(const store::Store& store, const VmRecord& record)
       fetch_last_missing_chunk(store, stub);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kUsage) throw;
-      // A source that gives one wrong block is there, and the layer may have been downloaded meanwhile.
+      // Neither case stops the resume: a source that returned a damaged block is at least reachable, and a
+      // layer that has been downloaded meanwhile needs no source.
       if (error.code() == ErrorCode::kDamaged || !cache::is_stub(store.layer_path(stub.layer))) return;
       fail(ErrorCode::kRetry,
            "it needs remote layer {}: {}; it stays paused, and `aenv-fork {}` tries a copy with what is "

@@ -12,7 +12,8 @@
 //
 // A supervisor may be killed at any point. Its VMM then dies with it, and other processes see a starting or
 // running record whose lock is free, and call the VM lost. So a running VM's record is seldom synced, and the
-// one thing that must hold is that a VM whose guest has run on never passes for paused.
+// one thing that must hold is that the record never says "paused" once the guest has run beyond the stored
+// checkpoint.
 //
 // While `starter_` is open, some command still owns or is using the VM, which therefore does not fall asleep.
 
@@ -61,7 +62,8 @@ class Supervisor {
   void start(const LaunchPlan& plan);
   // Waits for one event and handles it. False once there is nothing left to supervise.
   bool step();
-  // Acts on the starter's byte, or on its socket closing. False if the VM was removed for that.
+  // Acts on the starter's byte, or on its socket closing. Returns false if it removed the VM, because the
+  // starter went away without keeping it.
   bool handle_starter();
   Document answer(const Document& request);
   // Calls the `handle` for whichever of these types the request names.
@@ -101,7 +103,7 @@ class Supervisor {
   UniqueFd control_;
   std::optional<LiveVm> vm_;
   std::optional<IdleWatch> idle_;
-  // No timer acts before this, after an action has failed or had to wait.
+  // After a timer's action has failed or had to wait, no timer acts again before this time.
   Deadline not_before_ = Deadline::after({});
 };
 
@@ -133,7 +135,7 @@ void Supervisor::run() {
 
 void Supervisor::start(const LaunchPlan& plan) {
   access_ = cache::lease_access(plan.access);
-  // From here on `rm` can end us.
+  // Once the record names this process, `aenv-vm rm` can kill it.
   record_.supervisor = ProcessId::self();
   folder_.write(record_, plan.resuming ? Durability::kPowerCut : Durability::kCrash);
   vmm::clear_enclosure(folder_.vmm_folder());
@@ -144,7 +146,8 @@ void Supervisor::start(const LaunchPlan& plan) {
   if (plan.resuming) check_sources_for_resume(store_, record_);
   guard_start(store_, record_, [&] { vm_.emplace(store_, folder_, record_, plan); });
   start_clocks();
-  // After a power cut, a VM that has run on must not pass for the paused one that it was.
+  // A resume syncs the record. Otherwise a power cut could leave it saying "paused" although the guest has
+  // run since.
   VmRecord running = record_;
   running.state = VmState::kRunning;
   ScopeExit undo([&] { folder_.write(record_, Durability::kPowerCut); });
@@ -204,8 +207,8 @@ void Supervisor::act_on_clocks() {
 void Supervisor::pause_if_idle() {
   const Clock::time_point last_client = vm_->last_client();
   if (!idle_->is_idle(last_client)) return;
-  // A client that got in from here on would be cut off. While the socket is hidden a client waits, and then
-  // wakes the VM.
+  // A client that connected from here on would be cut off by the pause, so the socket is hidden. A client
+  // that finds no socket waits, and then wakes the VM.
   const Path hidden = folder_.live() / "hidden.sock";
   rename_path(folder_.agent_socket(), hidden);
   const ScopeExit show([&] {
@@ -322,7 +325,8 @@ Checkpoint Supervisor::handle(const CutDisks& request) {
 }
 
 NoReply Supervisor::handle(const NotePublished& request) {
-  // Otherwise storing the record would delete the layer that a failed cut has sealed.
+  // A failed cut may have sealed a layer that the checkpoint does not list yet. Add it now, or store_record
+  // would delete it.
   vm_->finish_cut();
   adopt_digests(record_.checkpoint, request.checkpoint);
   store_record(Durability::kCrash);
@@ -352,7 +356,7 @@ NoReply Supervisor::handle(const SetHookEnvironment& request) {
   return {};
 }
 
-// `step` looks for a failure before it accepts any request.
+// There is nothing to do here, because `step` looks for a failure before it accepts any request.
 NoReply Supervisor::handle(const CheckHealth& /*request*/) { return {}; }
 
 NoReply Supervisor::handle(const Retire& /*request*/) {
@@ -365,9 +369,10 @@ void Supervisor::pause(PauseCause cause) {
   // A paused VM may be removed without running again, so its volumes must hold its files now.
   if (record_.writes_volumes()) vm_->sync_guest();
   const auto store_paused = [&] {
-    // The write may fail when the paused record is already in place.
+    // Writing the paused record can fail after the file has been replaced, so a failure puts the running
+    // record back.
     ScopeExit undo([&] {
-      folder_.write(record_, Durability::kCrash);  // in case no sync works
+      folder_.write(record_, Durability::kCrash);  // first without a sync, in case every sync fails
       store_record(Durability::kPowerCut);
     });
     VmRecord paused = record_;
@@ -423,7 +428,8 @@ void Supervisor::remove_vm() {
       vm_->sync_guest();
     });
   }
-  // A VMM cannot end while the kernel waits for one of its reads, and only the daemon can fail those.
+  // A VMM cannot end while the kernel waits for one of its reads, so during an outage the exports are
+  // released, which makes the daemon fail those reads.
   if (vm_ && record_.vmm && !cache::list_outages(store_.root()).empty()) {
     record_.vmm->kill();
     attempt("withdrawing the VM's disks", [&] { block::Client(store_).release(ProcessId::self()); });
@@ -435,7 +441,7 @@ void Supervisor::remove_vm() {
 }  // namespace
 
 void supervise(const store::Store& store, const VmId& id, Progress& log) {
-  // Each further arena would be private memory in every one of many supervisors.
+  // Use one malloc arena. Each further arena would be private memory in every one of many supervisors.
   ::mallopt(M_ARENA_MAX, 1);
   raise_descriptor_limit();
   Supervisor(store, id, log).run();

@@ -14,7 +14,8 @@ TimerAction choose_timer_action(const VmRecord& record, bool is_idle_check_due,
   TimerAction action = is_idle_check_due ? TimerAction::kCheckIdle : TimerAction::kNothing;
   if (record.lifetime.expired())
     action = record.lifetime.on_ttl == Expiry::kRemove ? TimerAction::kRemove : TimerAction::kPause;
-  // A guest that waits is not idle, and can neither be paused nor write out its volumes.
+  // A guest that waits for a remote layer's source is not idle, and can neither be paused nor write out its
+  // volumes.
   const bool needs_guest =
       action != TimerAction::kNothing && (action != TimerAction::kRemove || record.writes_volumes());
   return needs_guest && is_waiting() ? TimerAction::kWait : action;

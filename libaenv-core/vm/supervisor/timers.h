@@ -17,14 +17,14 @@ enum class TimerAction {
   kRemove,
 };
 
-// `is_waiting` says whether the guest waits for a source. It reads files, so it is called only if that
-// matters.
+// `is_waiting` says whether the guest waits for a source. It reads files, so it is called only if its answer
+// affects the result.
 TimerAction choose_timer_action(const VmRecord& record, bool is_idle_check_due,
                                 const std::function<bool()>& is_waiting);
 
 struct Timers {
   Deadline idle_check = Deadline::never();
-  // After an action has failed or had to wait, none is tried before this.
+  // After an action has failed or had to wait, no action is tried before this time.
   Deadline not_before = Deadline::after({});
   bool is_frozen = false;  // the agent could not be reached after a snapshot, and is to be tried again
 };

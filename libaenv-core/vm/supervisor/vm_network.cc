@@ -39,7 +39,8 @@ void VmNetwork::attempt(const std::function<void()>& step) try { step(); } catch
          "the guest cannot have its network back: {}; `aenv-vm resume {}` wakes it without one", error.what(),
          record_.label());
   }
-  // An allow list says that the guest needs what is on it.
+  // The mode "auto" may go without a network, unless there is an allow list, which shows that the guest needs
+  // to reach something.
   const NetworkChoice& choice = record_.network;
   if (choice.mode == net::Mode::kAuto && choice.policy.allow.empty() && choice.limit.allow.empty()) return;
   fail(ErrorCode::kFailed, "the guest cannot have a network: {}; see `aenv doctor`, or use --net none",

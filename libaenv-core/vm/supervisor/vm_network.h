@@ -8,8 +8,9 @@
 
 namespace aenv::vm {
 
-// A running VM's network, inside its supervisor. With the mode "auto", it goes without where the host cannot
-// provide one, and says why in the record. It keeps `record` up to date, and leaves storing it to the caller.
+// A running VM's network, inside its supervisor. With the mode "auto", the VM runs without a network if the
+// host cannot provide one, and the record says why. This class keeps `record` up to date, and leaves storing
+// it to the caller.
 class VmNetwork {
  public:
   // Begins setting up the network, which goes on while the caller does other things. A VM that is `waking`
@@ -22,7 +23,7 @@ class VmNetwork {
   // Returns once packets can pass, with what to tell the guest.
   agent::Connectivity connect(vmm::Vmm& vmm);
 
-  // After a failure the old policy is still the record's.
+  // If this throws, the record keeps the old policy.
   void change_policy(const PolicyChange& change);
 
  private:

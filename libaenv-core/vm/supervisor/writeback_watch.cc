@@ -9,8 +9,8 @@ namespace {
 
 constexpr timespec kInterval{.tv_sec = 1};
 
-// The kernel keeps one error for the whole device, and tells each descriptor of it once. Past the device's
-// end there is nothing to wait for.
+// Returns the device's pending writeback error, or 0. The kernel keeps one error for the whole device, and
+// reports it once to each descriptor. The range lies past the device's end, so the call never waits for I/O.
 int take_error(const UniqueFd& device) {
   constexpr off_t kPastTheEnd = off_t{1} << 62;
   return ::sync_file_range(device.get(), kPastTheEnd, 1, SYNC_FILE_RANGE_WAIT_BEFORE) == 0 ? 0 : errno;

@@ -28,7 +28,8 @@ constexpr auto kInstructionPrefixes = std::to_array<std::string_view>(
      "serialize",  "sha_ni",  "smap",       "smep",    "sse",    "ssse3",  "tbm",    "tsxldtrk", "umip",
      "user_shstk", "vaes",    "vpclmulqdq", "waitpkg", "xop",    "xsave"});
 
-// Only the first processor is read: the whole file takes milliseconds on a large host.
+// Only the first processor's entry in /proc/cpuinfo is read, because the whole file takes milliseconds on a
+// large host.
 std::string_view cpuinfo_field(std::string_view key) {
   static const std::string text = [] {
     std::string start(6 * kKiB, '\0');
@@ -88,8 +89,8 @@ std::optional<uint64_t> tsc_mhz_among(const std::vector<std::string>& features) 
 }
 
 // The components of register state that the host's kernel has turned on, as the bits of XCR0. A guest's
-// kernel turns on all that it is offered, and KVM refuses to restore one that the host lacks. This covers
-// those for which /proc/cpuinfo has no flag that we know.
+// kernel turns on all that it is offered, and KVM refuses to restore a guest that uses a component which the
+// host lacks. Reading XCR0 also covers the components for which /proc/cpuinfo has no flag that we know.
 __attribute__((target("xsave"))) uint64_t state_components() {
   return has_cpu_flag("xsave") ? static_cast<uint64_t>(_xgetbv(0)) : 0;
 }

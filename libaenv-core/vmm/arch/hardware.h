@@ -24,15 +24,17 @@ constexpr const char* kFedoraPackage = "qemu-system-x86-core";
 // The machine types that a snapshot may have. Both are QEMU's microvm with the legacy virtio transport. For a
 // virtio 1.0 device QEMU saves 1024 queues, used or not, which takes longer than all the rest of a pause.
 constexpr const char* kLegacyMicrovm = "microvm-legacy";
-// kQuietMicrovm also has no interval timer, which Linux leaves waking QEMU 36 times a second. It is for
-// emulated guests, which are told the rate of their clock and so have no other use for that timer.
+// kQuietMicrovm also has no interval timer, which Linux would leave running, and which would then wake QEMU
+// 36 times a second. It is for emulated guests, which are told the rate of their clock and so have no other
+// use for that timer.
 constexpr const char* kQuietMicrovm = "microvm-quiet";
 constexpr auto kMachineTypes = std::to_array<std::string_view>({kLegacyMicrovm, kQuietMicrovm});
 
 // QEMU's microvm has no versions, so we pin what QEMU's defaults would otherwise decide.
 constexpr const char* kMachineOptions = "microvm,rtc=on";
 constexpr const char* kQuietMachineOptions = "pit=off";
-// The other firmware, SeaBIOS, keeps its ACPI tables at the top of memory, where QEMU puts the initramfs.
+// The other firmware, SeaBIOS, is not used because it keeps its ACPI tables at the top of memory, where QEMU
+// puts the initramfs.
 constexpr const char* kFirmware = "qboot.rom";
 
 // The CPU model "max" gains and loses features with each QEMU. So an emulated guest gets qemu64, and what

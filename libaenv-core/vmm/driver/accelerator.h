@@ -14,7 +14,8 @@ struct Accelerator {
   std::string_view title;  // in messages
   // The VMM translates the guest's code. That needs no /dev/kvm, and is no security boundary.
   bool is_emulated = false;
-  // Its log of the pages that a guest writes is not relied on, so a snapshot compares all of memory.
+  // The accelerator's log of the pages that a guest writes is not relied on, so a snapshot compares all of
+  // memory.
   bool lacks_write_tracking = false;
 };
 

@@ -57,11 +57,11 @@ std::string kernel_command_line(const store::Machine& machine) {
   line +=
       " mitigations=off init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off audit=0 "
       "lsm=landlock";
-  // A page that the guest frees reads as its snapshot had it, so the kernel must not count on what it left
-  // there.
+  // A page that the guest frees reverts to its content in the snapshot, so the kernel must not rely on a
+  // freed page staying zeroed or poisoned.
   line += " init_on_free=0 page_poison=0";
   // Memory goes back to the host in runs of 128 KiB once it is free, and cached files are freed once they
-  // have lain unused for a minute. Sampling seldom keeps an idle guest idle.
+  // have lain unused for a minute. The sampling intervals are long, so that an idle guest is seldom woken.
   line +=
       " transparent_hugepage=madvise page_reporting.page_reporting_order=5 damon_reclaim.enabled=Y"
       " damon_reclaim.skip_anon=Y damon_reclaim.min_age=60000000 damon_reclaim.sample_interval=1000000"
@@ -71,8 +71,9 @@ std::string kernel_command_line(const store::Machine& machine) {
   // clones.
   line += " sysctl.vm.compaction_proactiveness=0";
   if (is_emulated(machine)) {
-    // The emulator translates code anew for each address that it runs at, and every path through the kernel
-    // once in each clone.
+    // The emulator translates code anew for each address that it runs at, so address randomization is turned
+    // off. Each clone must also translate every kernel path that it takes, so optional scheduler features are
+    // turned off too.
     line += " norandmaps psi=0 noautogroup preempt=none " + arch::emulated_kernel_options();
   }
   return line;

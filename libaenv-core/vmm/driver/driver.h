@@ -23,16 +23,16 @@ namespace aenv::vmm {
 
 // The ways in which a VMM needs other treatment from its callers. The defaults ask for nothing special.
 struct Traits {
-  // It has no NBD client, so each disk must be a block device or a file.
+  // The VMM has no NBD client, so each disk must be a block device or a file.
   bool needs_disk_files = false;
-  // It does not pass the guest's discards on to its disks, so a deleted file's data would stay in the layers.
-  // The host must ask the guest which blocks are free.
+  // The VMM does not pass the guest's discards on to its disks, so a deleted file's data would stay in the
+  // layers. The host must ask the guest which blocks are free.
   bool drops_discards = false;
-  // It writes to disks through the host's page cache, so a write can be lost after the guest has heard that
-  // it succeeded, as when the host's disk is full.
+  // The VMM writes to disks through the host's page cache, so a write can be lost after the guest has heard
+  // that it succeeded, as when the host's disk is full.
   bool writes_through_page_cache = false;
-  // It opens its TAP device by name, in the network namespace of its own jail, and ignores Launch::tap_fd. So
-  // the VM's network can be set up only once the VMM runs.
+  // The VMM opens its TAP device by name, in the network namespace of its own jail, and ignores
+  // Launch::tap_fd. So the VM's network can be set up only once the VMM runs.
   bool opens_tap_by_name = false;
 };
 

@@ -21,7 +21,7 @@ struct PageRun {
 // The runs are in ascending order, and are neither overlapping nor touching.
 using PageSet = std::vector<PageRun>;
 
-// Adds a run that begins at or after the start of the set's last.
+// Adds a run that begins at or after the start of the set's last run.
 void append(PageSet& set, PageRun run);
 PageSet united(const PageSet& a, const PageSet& b);
 uint64_t size_bytes(const PageSet& set);

@@ -44,7 +44,7 @@ struct Launch {
   store::Machine machine;
   std::variant<Boot, Restore> from;
   std::vector<Disk> disks;  // by slot
-  Path folder;              // the VMM's alone, for as long as the VMM runs
+  Path folder;              // a folder that only this VMM uses, for as long as the VMM runs
   int log_fd = -1;          // takes the console and the VMM's messages
   DiskLimits limits;
   bool write_tracking = true;
@@ -52,7 +52,8 @@ struct Launch {
   // The launch fails if the VMM cannot have all of these safeguards.
   std::set<Safeguard> required_safeguards;
   Strictness strictness = Strictness::kAuto;
-  // Unless the VMM opens its TAP by name, this backs the network card, whose link is otherwise down.
+  // The TAP device behind the network card. Without one, the card's link is down. A VMM that opens its TAP by
+  // name ignores this.
   int tap_fd = -1;
 };
 
@@ -67,8 +68,9 @@ struct MemoryTarget {
 
 // A running VMM process, which ends with this object. One thread uses it, and must outlive it.
 //
-// A snapshot is: copy_ahead, stop, save, resume, collect, confirm. It may fail or be given up at any step, as
-// long as a stopped guest is resumed: pages count as changed until a snapshot that holds them is confirmed.
+// A snapshot calls these methods in order: copy_ahead, stop, save, resume, collect, confirm. It may fail or
+// be given up at any step, as long as a stopped guest is resumed: pages count as changed until a snapshot
+// that holds them is confirmed.
 class Vmm {
  public:
   virtual ~Vmm() = default;
@@ -96,7 +98,8 @@ class Vmm {
   // Says that the snapshot is stored, so that its pages no longer count as changed.
   virtual void confirm() = 0;
 
-  // How changed pages are found, for people: "tracking" or "comparison". Empty until the first snapshot.
+  // How changed pages are found, for display to the user: "tracking" or "comparison". Empty until the first
+  // snapshot.
   [[nodiscard]] virtual std::string_view page_method() const = 0;
 };
 

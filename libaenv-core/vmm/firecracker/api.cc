@@ -38,7 +38,7 @@ void FirecrackerApi::call(std::string_view method, std::string_view path, const 
       fmt::format("{} {} HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: {}{}{}", method, path,
                   text.size(), kEndOfHead, text);
   try {
-    // Replies to calls that were given up come first.
+    // First read and drop the replies to earlier calls that timed out or failed.
     for (; unanswered_ > 0; --unanswered_) receive(deadline);
     send_all(socket_.get(), as_bytes(request), "Firecracker", deadline);
     ++unanswered_;

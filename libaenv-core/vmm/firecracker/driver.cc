@@ -25,7 +25,7 @@ Program find_firecracker(const store::Store& store, const store::Settings& setti
       locate_program(kFirecrackerDriver, settings, pvm ? "pvm-firecracker" : "firecracker", "firecracker");
   Program program = examine_program(store, kFirecrackerDriver, path);
   const Release release = release_of(program.version);
-  // The builds for PVM run ahead of the releases.
+  // A build for PVM may have a newer version number than any supported release.
   if (release < kOldestFirecracker || (release > kNewestFirecracker && !pvm)) {
     fail(ErrorCode::kFailed, "Firecracker {} is not supported, only 1.{} to 1.{}; {}", program.version,
          kOldestFirecracker.second, kNewestFirecracker.second, how_to_get_firecracker());

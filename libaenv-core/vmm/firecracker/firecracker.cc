@@ -15,7 +15,7 @@
 namespace aenv::vmm {
 namespace {
 
-// Longer than a snapshot may have to wait for a restarted block daemon.
+// This is longer than a snapshot may have to wait for a restarted block daemon.
 constexpr std::chrono::seconds kCallTimeout{150};
 constexpr std::chrono::microseconds kSocketInterval{200};
 constexpr uint64_t kMaxDeviceStateBytes = 16 * kMiB;
@@ -43,7 +43,7 @@ size_t count_of(const store::Machine& machine, std::string_view device) {
   return static_cast<size_t>(std::count(machine.devices.begin(), machine.devices.end(), device));
 }
 
-// An empty bucket stands for no limit.
+// A token bucket of size 0 stands for no limit.
 Json rate_limiter(const DiskLimits& limits) {
   const auto bucket = [](uint64_t per_second) { return Json{{"size", per_second}, {"refill_time", 1000}}; };
   return {{"bandwidth", bucket(limits.bytes_per_second)}, {"ops", bucket(limits.iops)}};
@@ -142,7 +142,8 @@ void Firecracker::expose_files(const Launch& launch) {
     expose_memory(enclosure_, kMemoryIn, restore);
     enclosure_.add_file(kStateIn, restore.device_state);
   }
-  // Firecracker syncs these while the guest is stopped, so they must not be on a disk.
+  // Firecracker syncs these two files while the guest is stopped. They are kept in memory, since a sync to a
+  // disk would lengthen the pause.
   enclosure_.add_scratch(kStateOut, kMaxDeviceStateBytes);
   enclosure_.add_scratch(kMemoryOut, launch.machine.memory_bytes);
   if (count_of(launch.machine, "net") > 0) enclosure_.add_tap();
@@ -198,7 +199,7 @@ void Firecracker::load(const Launch& launch) {
        {{"snapshot_path", kStateIn},
         {"mem_backend", {{"backend_type", "File"}, {"backend_path", kMemoryIn}}},
         {"track_dirty_pages", can_diff_}});
-  // The snapshot has brought along the limits of the VM that it was taken of.
+  // The snapshot includes the rate limits of the VM that it was taken of, so replace them with this VM's.
   for (size_t slot = 0; slot < launch.disks.size(); ++slot) {
     call("PATCH", "/drives/" + drive_name(slot),
          {{"drive_id", drive_name(slot)}, {"rate_limiter", rate_limiter(launch.limits)}});
@@ -247,7 +248,8 @@ void Firecracker::save(const MemoryTarget& /*target*/) {
 
 void Firecracker::resume() {
   try {
-    // In 1.16, vsock hangs after a pause with no snapshot. The pages stay in the dump for the next snapshot.
+    // In 1.16, vsock hangs after a pause with no snapshot, so take one. Its pages stay in the dump for the
+    // next snapshot.
     if (!snapshot_since_stop_) create_snapshot();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kVmmRefused) throw;

@@ -4,7 +4,7 @@
 #include "vmm/driver/version.h"
 
 // The driver for Firecracker. driver.cc finds the program and describes its machine, and firecracker.cc runs
-// it. aenv-firecracker(7) lists the faults of its releases that these work around.
+// it. aenv-firecracker(7) lists the faults of its releases that the driver works around.
 namespace aenv::vmm {
 
 extern const Driver kFirecrackerDriver;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr const char* kName = "the guest's saved memory";
 constexpr uint64_t kDumpBatchBytes = 512 * kKiB;
-// The probe's file is larger than a huge page.
+// The constructor probes whether holes are exact, with a file of this size, which is larger than a huge page.
 constexpr uint64_t kProbeBytes = 4 * kMiB;
 
 layer::FileSource source_of(const UniqueFd& file) {

@@ -5,7 +5,8 @@
 namespace aenv::vmm {
 
 // A file, as long as guest memory, that a VMM writes pages into. In it a hole means "unchanged", and zeros
-// are data. Pages gather there, later over earlier, until it is cleared.
+// are data. Pages accumulate in the file until it is cleared, and a later write of a page replaces an earlier
+// one.
 class MemoryDump {
  public:
   MemoryDump(UniqueFd file, uint64_t memory_bytes);

@@ -9,15 +9,15 @@
 // The VMMs that aenv can drive. driver/driver.h says how to add one.
 namespace aenv::vmm {
 
-// In the order of preference.
+// Returns all drivers, in the order of preference.
 std::span<const Driver* const> drivers();
 std::vector<std::string> vmm_names();
-// The last of them, which a guest gets if no other can run it.
+// The last driver, which a guest gets if no other can run it.
 const Driver& fallback_driver();
 
 // Null if this aenv knows no VMM of that name.
 const Driver* find_driver(std::string_view name);
-// For a machine that is to run. Throws as check_machine does if its VMM is unknown.
+// Returns the driver for a machine that is about to run. Throws as check_machine does if its VMM is unknown.
 const Driver& driver_of(const store::Machine& machine);
 // Gives the default traits if the machine's VMM is unknown, since a VM whose record is damaged or comes from
 // a newer aenv must still be salvaged and removed.

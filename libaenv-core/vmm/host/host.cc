@@ -29,7 +29,8 @@ std::optional<std::string> why_kvm_device_unavailable() {
   const int error = errno;
   if (error == EACCES)
     return "this user may not open /dev/kvm; run `sudo usermod -aG kvm $USER` and log in again";
-  // EPERM is a container's list of devices, and the other two are a node without its driver.
+  // EPERM comes from a container's list of allowed devices. ENODEV and ENXIO mean that the device node
+  // exists, but its driver is not loaded.
   if (error != ENOENT && error != EPERM && error != ENODEV && error != ENXIO)
     throw system_error(error, "opening /dev/kvm");
   return fmt::format(
@@ -104,7 +105,8 @@ std::optional<std::string> why_not_restorable(const store::Machine& saved, const
   if (architecture_of(saved) != architecture_of(offered))
     return fmt::format("it needs the architecture {:.40}, and this is {}", architecture_of(saved),
                        architecture_of(offered));
-  // A node of a cluster may offer a VMM that this aenv does not know. That node then has the last check.
+  // A node of a cluster may offer a VMM that this aenv does not know. That node then makes the VMM's own
+  // checks when it restores the guest.
   if (const Driver* driver = find_driver(saved.vmm)) {
     if (auto reason = driver->why_not_restorable(saved, offered)) return reason;
   }
@@ -148,7 +150,7 @@ std::optional<std::string> Host::why_unavailable(const Driver& driver, const Acc
   try {
     driver.find(store_, settings_, accelerator);
   } catch (const Error& error) {
-    // A fault that may pass is no reason to give a guest a VMM that is less preferred.
+    // A fault that may be temporary is no reason to give a guest a VMM that is less preferred.
     const bool may_pass = error.is_temporary() || error.error_number() != 0 ||
                           error.code() == ErrorCode::kNoAnswer || error.code() == ErrorCode::kDisconnected;
     if (may_pass && preference.vmm.empty() && preference.accel != emulator().name && !why_kvm_unavailable())

@@ -15,7 +15,8 @@ namespace aenv::vmm {
 struct Preference {
   std::string vmm;
   std::string accel;
-  // Why this user's disks can be neither devices nor files. That rules out a VMM with needs_disk_files.
+  // Set, with the reason, if this user can export disks neither as ublk devices nor as FUSE files. That rules
+  // out a VMM with needs_disk_files.
   std::optional<std::string> why_disk_files_unavailable;
 
   static Preference from(const store::Settings& settings);
@@ -34,7 +35,7 @@ std::string how_to_boot_otherwise(const store::Machine& failed);
 std::string explain_need_for_disk_files(const Driver& driver, std::string_view reason);
 
 // Why snapshots of this machine must compare all of memory here, rather than track writes. Empty if they need
-// not. A machine that names no VMM is taken to have the fallback.
+// not. A machine that names no VMM is taken to use fallback_driver().
 std::optional<std::string> why_write_tracking_unavailable(const store::Machine& machine);
 
 // A machine, and the program that runs it here.
@@ -45,7 +46,8 @@ struct Platform {
   std::string kernel;
 };
 
-// Notes in a machine that its guest now runs here, under that program. Its next snapshot depends on both.
+// Notes in a machine that its guest now runs here, under `program`. The guest's next snapshot depends on both
+// the host and the program.
 void record_host(store::Machine& machine, const Program& program);
 
 // Why a guest of the machine `saved` cannot be restored where new guests of the same VMM and accelerator get

@@ -38,7 +38,7 @@ void serialize(Codec& codec, Isolation& isolation) {
   codec.required("confinement", strictness);
   codec.required("safeguards", names);
   if (!codec.is_reading()) return;
-  // A later release may know more safeguards.
+  // A later release may have stored safeguards that this one does not know. They are ignored.
   isolation = {parse_strictness(strictness), {}};
   for (size_t i = 0; i < kSafeguardNames.size(); ++i) {
     if (std::ranges::count(names, kSafeguardNames[i]) > 0)

@@ -26,7 +26,7 @@ struct Isolation {
   Strictness strictness = Strictness::kOff;
   std::set<Safeguard> safeguards;
 
-  // The same safeguards, with the stricter of the two settings.
+  // Returns a copy whose strictness is the stricter of its own and `asked`.
   [[nodiscard]] Isolation at_least(Strictness asked) const;
 };
 void serialize(Codec& codec, Isolation& isolation);

@@ -49,7 +49,8 @@ bool lists(std::string_view list, char separator, std::string_view word) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-// Our own group in the hierarchy of a v1 controller, or with "" in that of v2.
+// Returns this process's group in the hierarchy of a v1 controller, or in the v2 hierarchy if `controller` is
+// empty.
 std::optional<Path> own_group(std::string_view membership, std::string_view controller) {
   for (const std::string_view line : split(membership, '\n')) {
     const auto fields = split(line, ':');  // hierarchy, controllers, group
@@ -60,8 +61,8 @@ std::optional<Path> own_group(std::string_view membership, std::string_view cont
 
 bool delegate_controllers(const Path& group) {
   const std::string offered = read_file_if_exists(group / "cgroup.controllers").value_or("");
-  // Given only the cpu and pids controllers, a group that has processes would turn threaded instead of
-  // refusing.
+  // Enabling the memory controller fails in a group that has processes, as we want. Enabling only cpu and
+  // pids would succeed there, and turn the group into a threaded one.
   if (!lists(offered, ' ', "memory")) return false;
   const std::string enabled = read_file(group / "cgroup.subtree_control");
   std::string wanted;

@@ -16,13 +16,13 @@ struct CgroupLimits {
 enum class Resource { kMemory, kCpu, kThreads };
 
 // The cgroups that hold one VMM to its limits, as far as the host lets us make them: one under cgroup v2,
-// else one for each resource. They are removed with this object, which must outlive the process.
+// else one for each resource. They are removed with this object, which must outlive the VMM's process.
 class ControlGroup {
  public:
   struct Group {
     Path folder;
     std::vector<Resource> limited;
-    // A process joins by writing "0" to this.
+    // A process joins by writing "0" to this descriptor.
     UniqueFd members;
     // The group's folder, for CLONE_INTO_CGROUP. It is opened only under v2, where moving an existing process
     // into a group takes milliseconds.

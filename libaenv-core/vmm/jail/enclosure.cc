@@ -55,14 +55,14 @@ bool forbids_some_namespace() {
 }
 
 // Whether the errno means that the host forbids this kind of jail, so that a weaker one is worth trying. That
-// is not so for a fault that would be the same with less confinement, or that may pass, such as a host that
-// has run out of namespaces.
+// is not so for a fault that would be the same with less confinement, or that may be temporary, such as a
+// host that has run out of namespaces.
 bool is_refusal(int error) {
   return error == EPERM || error == EACCES || error == EINVAL || error == ENOSYS || error == EUSERS ||
          error == EROFS || (error == ENOSPC && forbids_some_namespace());
 }
 
-// Holes stay holes. A filesystem that can share blocks between files copies none.
+// Copies a file and keeps its holes. On a filesystem that supports reflinks, no data is copied.
 void copy_sparse(const Path& from, const Path& to) {
   const UniqueFd source = open_file(from, O_RDONLY);
   const UniqueFd copy = open_file(to, O_WRONLY | O_CREAT | O_EXCL, 0444);
@@ -167,7 +167,8 @@ std::optional<Child> Enclosure::start_jailed(const SpawnOptions& options, Outcom
   make_directories(mount_point);
   std::vector<std::optional<uid_t>> users;
   if (may_change_user()) users.emplace_back(kFirstUid + static_cast<uid_t>(::getpid()));
-  // A read-only mount does not keep a device's owner from writing to it.
+  // A read-only mount does not keep a device's owner from writing to it, so a VMM with a shared device must
+  // not run as our own user.
   const bool shares_device = std::ranges::any_of(view_, [](const Exposed& exposed) {
     return exposed.access == Access::kRead && std::filesystem::is_block_file(exposed.host_path);
   });

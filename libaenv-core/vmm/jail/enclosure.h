@@ -12,7 +12,7 @@ namespace aenv::vmm {
 // The files that a VMM works with, and the namespaces, filters and limits that confine it as far as the host
 // allows; aenv-security(7) has the model. The VMM reaches every file by a short relative name, so that no
 // host path, however long or oddly spelt, enters its options or its snapshots. This object must outlive the
-// process.
+// VMM's process.
 class Enclosure {
  public:
   // The guest that the VMM will run, which decides the VMM's limits.
@@ -35,7 +35,7 @@ class Enclosure {
   // Lets the VMM read this folder of its installation, such as the one with its firmware. The path is
   // relative to the installation's prefix.
   void add_data_folder(Path folder) { data_folders_.push_back(std::move(folder)); }
-  // Asks for a TAP device, which there can be only in a network namespace.
+  // Asks for a TAP device, which the VMM gets only if it has a network namespace of its own.
   void add_tap();
   // Needed by a program that signals its threads with tkill(2), as musl does. A seccomp filter cannot tell
   // those threads from other processes.

@@ -40,7 +40,8 @@ bool make_read_only(const char* path) {
   mount_attr attributes{.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID};
   if (::syscall(SYS_mount_setattr, AT_FDCWD, path, AT_RECURSIVE, &attributes, sizeof attributes) == 0)
     return true;
-  // Before Linux 5.12. A user namespace may not drop the flags that the mount came with.
+  // Before Linux 5.12 there is no mount_setattr, so remount instead. The mount's existing flags are repeated,
+  // because a user namespace may not drop them.
   struct statvfs status {};
   return ::statvfs(path, &status) == 0 &&
          ::mount(nullptr, path, nullptr,
@@ -48,14 +49,15 @@ bool make_read_only(const char* path) {
                  nullptr) == 0;
 }
 
-// The C library's wrappers would also try to change the user of the threads of the process that we were
-// cloned from.
+// This makes raw system calls, because the C library's wrappers would also try to change the user of the
+// threads of the process that we were cloned from.
 bool become(uid_t uid) {
   return ::syscall(SYS_setgroups, 0, nullptr) == 0 && ::syscall(SYS_setresgid, uid, uid, uid) == 0 &&
          ::syscall(SYS_setresuid, uid, uid, uid) == 0;
 }
 
-// The kernel does not check the modes of the block daemon's files.
+// The kernel does not check the modes of the block daemon's FUSE files, so any user can read them without a
+// copy.
 bool is_on_fuse(const Path& path) {
   struct statfs status {};
   return ::statfs(path.c_str(), &status) == 0 && status.f_type == FUSE_SUPER_MAGIC;
@@ -97,8 +99,8 @@ Jail::Jail(Options options)
   }
   folders_.assign(folders.begin(), folders.end());
   for (Path& file : options_.scratch_files) file = file.relative_path();
-  // With huge=never, because a hole in a memory dump means that the page is unchanged, and a huge page would
-  // fill the holes around it. See firecracker/memory_dump.h.
+  // The tmpfs is mounted with huge=never, because a hole in a memory dump means that the page is unchanged,
+  // and a huge page would fill the holes around it. See firecracker/memory_dump.h.
   mount_options_ = fmt::format("mode=0755,size={},nr_inodes=1024,huge=never", size_bytes);
 }
 
@@ -131,7 +133,7 @@ bool Jail::place(const Entry& entry) const {
   const mode_t type = entry.status.st_mode & S_IFMT;
   if (!entry.link.empty()) return ::symlink(entry.link.c_str(), target) == 0;
   if (entry.copied) return copy_file(source, target);
-  // The host's node for a device may be root's alone.
+  // The host's node for a device may be accessible only to root, so make a new node.
   if (options_.uid && (type == S_IFCHR || type == S_IFBLK))
     return ::mknod(target, type | (writable ? 0666 : 0444), entry.status.st_rdev) == 0;
   return (type == S_IFDIR ? ::mkdir(target, 0755) : ::mknod(target, S_IFREG, 0)) == 0 &&

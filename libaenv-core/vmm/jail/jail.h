@@ -22,7 +22,8 @@ class Jail {
   struct Options {
     View view;
     Path mount_point;  // an empty folder
-    // The user to become, which takes root. Without one, the process stays who it is, in a user namespace.
+    // The user to become, which requires root. Without a `uid`, the process keeps its user, in a user
+    // namespace.
     std::optional<uid_t> uid;
     // Empty files that the process may fill, with at most `scratch_bytes` in all. Without any, it can make no
     // file or socket.

@@ -16,12 +16,13 @@
 
 #include "vmm/arch/syscalls.h"
 
-// libseccomp would load and compile for longer than the rest of the confinement takes.
+// The filter is written directly in BPF, because loading libseccomp and compiling a filter with it would take
+// longer than the rest of the confinement takes.
 namespace aenv::vmm {
 namespace {
 
 // The calls that every architecture has; arch::kOwnAllowedSyscalls has the others.
-// io_uring is absent on purpose: what it carries out never passes the filter.
+// io_uring is absent on purpose: the filter never sees the operations that it carries out.
 // clang-format off
 constexpr auto kAllowed = std::to_array<uint32_t>({
     // Descriptors and files.
@@ -89,9 +90,9 @@ void SyscallFilter::add_rule(uint32_t call, std::initializer_list<Condition> con
 
 void SyscallFilter::add_file_rules() {
   for (const auto& [call, flags] : arch::kOpenSyscalls) {
-    // Before Linux 6.2, Landlock lets this empty any file that may be read.
+    // Before Linux 6.2, Landlock lets O_RDONLY | O_TRUNC empty any file that may be read.
     add_rule(call, {{flags, O_RDONLY | O_TRUNC, O_ACCMODE | O_TRUNC}}, kRefuse);
-    // This mode is neither for reading nor for writing, so Landlock allows it on any file.
+    // The access mode O_ACCMODE is neither for reading nor for writing, so Landlock allows it on any file.
     add_rule(call, {{flags, O_ACCMODE, O_ACCMODE}}, kRefuse);
   }
   for (const uint32_t group : kIoctlGroups) add_rule(SYS_ioctl, {{1, group, kIoctlGroupMask}}, kAllow);
@@ -100,7 +101,7 @@ void SyscallFilter::add_file_rules() {
   add_rule(SYS_fcntl, {{1, F_SETLEASE}}, kRefuse);
 }
 
-// Only streams, because a datagram can be sent to any address without connect(2).
+// Only Unix stream sockets are allowed, because a datagram can be sent to any address without connect(2).
 void SyscallFilter::add_socket_rules(const Options& options) {
   for (const uint32_t call : std::to_array<uint32_t>({SYS_socket, SYS_socketpair}))
     add_rule(call, {{0, AF_UNIX}, {1, SOCK_STREAM, kSocketTypeMask}}, kAllow);
@@ -115,7 +116,8 @@ void SyscallFilter::add_signal_rules(const Options& options) {
     return;
   }
   add_rule(SYS_tgkill, {{.argument = 0, .value_is_own_pid = true}}, kAllow);
-  // The kernel sends a descriptor's owner any signal that F_SETSIG names.
+  // The kernel sends a descriptor's owner any signal that F_SETSIG names, so the process may make only itself
+  // the owner.
   add_rule(SYS_fcntl, {{1, F_SETOWN}, {.argument = 2, .value_is_own_pid = true}}, kAllow);
   add_rule(SYS_fcntl, {{1, F_SETOWN}}, kRefuse);
   add_rule(SYS_fcntl, {{1, F_SETOWN_EX}}, kRefuse);

@@ -16,13 +16,13 @@ struct Exposed {
 };
 using View = std::vector<Exposed>;
 
-// The folder that holds a program's lib/ and share/: for a program that came with our installation, the top
-// of that.
+// The folder that holds a program's lib/ and share/: for a program that came in our relocatable archive, this
+// is the archive's top folder.
 Path install_prefix_of(const Path& program);
 
 // The program's file and, unless it is statically linked, the places where it finds libraries and firmware.
-// `data_folders` are relative to its prefix. A program that came with our installation gets nothing of the
-// host's.
+// `data_folders` are relative to its prefix. A program that came with our installation gets none of the
+// host's libraries.
 View view_of_program(const Path& program, const std::vector<Path>& data_folders);
 
 // What the kernel's Landlock can do.

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kMaxBoots = 6;
 constexpr Milliseconds kTimerPollInterval{20};
-// A timer that has been set but silent for this long has been given up.
+// If the timer has a count but stays masked for this long, the guest's kernel has disabled it.
 constexpr Milliseconds kMaxCalibrationTime{2000};
 // Bits of the local APIC's timer register.
 constexpr uint64_t kMasked = 1 << 16, kPeriodic = 1 << 17;
@@ -55,7 +55,8 @@ void ensure_timer_calibrated(Qmp& qmp, Deadline deadline) {
   uint64_t last_tick = 0;
   for (int boots = 1;; ++boots) {
     const auto tick = await_tick(qmp, deadline);
-    // A kernel that is built for a rate other than 250 Hz gives the same count in two boots.
+    // A kernel that is built for a rate other than 250 Hz has another count. That count is accepted once two
+    // boots in a row agree on it.
     if (tick && (is_within(*tick, kUsualTick, 20) || is_within(*tick, last_tick, 3) || boots == kMaxBoots))
       return;
     if (boots == kMaxBoots)

@@ -15,8 +15,8 @@ namespace {
 
 constexpr Release kOldestQemu{6, 0};
 constexpr std::array kQemuAccelerators{&kKvm, &kTcg};
-// QEMU prints the first for every guest that has no network, and the second for every restored guest that
-// frees memory.
+// QEMU prints the first message for every guest that has no network, and the second for every restored guest
+// that frees memory.
 constexpr auto kHarmlessMessages =
     std::to_array<std::string_view>({"has no peer", "Discarding RAM in private file mappings"});
 

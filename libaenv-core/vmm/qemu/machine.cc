@@ -30,7 +30,7 @@ std::string backend_of(size_t slot, const std::vector<Disk>& disks) {
                      disk_file_name(slot));
 }
 
-// With `enforce`, a QEMU that lacks one of the features refuses the machine, where it would quietly drop the
+// With `enforce`, a QEMU that lacks one of the features refuses the machine, instead of quietly dropping the
 // feature.
 std::string emulated_cpu_of(const Program& qemu) {
   std::string model = fmt::format("{},enforce=on", arch::qemu::kEmulatedModel);
@@ -68,7 +68,8 @@ std::vector<std::string> qemu_machine_options(const Program& qemu, const store::
   add("-cpu", machine.cpu_model);
   add("-smp", std::to_string(machine.cpus));
   add("-m", fmt::format("{}M", machine.memory_bytes / kMiB));
-  // With these two, the device state that we save alone loads as a migration.
+  // We save only the device state, without these two sections of a migration stream. Turning them off lets
+  // QEMU load that state as a migration.
   add("-global", "migration.send-configuration=off");
   add("-global", "migration.store-global-state=off");
   add("-global", "virtio-mmio.force-legacy=true");
@@ -88,7 +89,8 @@ std::vector<std::string> qemu_machine_options(const Program& qemu, const store::
           fmt::format("virtio-net-device,id=net,mac=06:00:00:00:00:02{}", has_netdev ? ",netdev=tap" : ""));
     } else if (device == "disk") {
       add("-blockdev", backend_of(slot, disks));
-      // An error reaches the guest, where the default for a full host disk would stop it unnoticed.
+      // Report I/O errors to the guest. By default, QEMU would silently stop the guest when the host's disk
+      // is full.
       add("-device", fmt::format("virtio-blk-device,id={0}-device,drive={0},werror=report,rerror=report",
                                  disk_file_name(slot++)));
     }

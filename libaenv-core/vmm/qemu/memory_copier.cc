@@ -10,10 +10,11 @@ namespace {
 constexpr uint64_t kBatchBytes = 512 * kKiB;
 // Less than this is copied in well under a millisecond.
 constexpr uint64_t kSmallEnoughBytes = kMiB;
-// What the guest is still changing gets copied twice, which would much enlarge a layer smaller than this.
+// Copying begins while the guest still writes out its files only if this much has changed. Pages that change
+// again are then copied twice, which would add too large a share to a smaller layer.
 constexpr uint64_t kWorthStartingEarlyBytes = 6 * kMiB;
-// More changed memory than this goes straight to the layer, rather than hold a second copy of the guest in
-// memory.
+// If more than this is left to copy while the guest is stopped, it is written straight to the layer.
+// Buffering it could take as much memory as a second copy of the guest.
 constexpr uint64_t kMaxHeldBytes = 64 * kMiB;
 
 void write_runs(std::span<const PageRun> runs, ByteView bytes, layer::LayerWriter& layer) {
@@ -87,8 +88,8 @@ void MemoryCopier::copy_ahead(const MemoryTarget& target) {
   target.await_guest();
   PageSet pages = take_written();
   if (!starts_early) pages = unconfirmed_;
-  // Each round copies what changed during the last. Once that no longer halves, more rounds would only grow
-  // the layer.
+  // Each round copies what changed during the previous round. Once that amount no longer halves, more rounds
+  // would only grow the layer.
   uint64_t before = UINT64_MAX;
   for (bool first = !starts_early;; pages = take_written()) {
     std::exchange(first, false) ? copy_first(pages, target) : copy(pages, target.layer);
@@ -124,8 +125,8 @@ void MemoryCopier::copy(const PageSet& pages, layer::LayerWriter& layer) const {
                   [&](std::span<const PageRun> runs, ByteView bytes) { write_runs(runs, bytes, layer); });
 }
 
-// Only for pages that the layer does not have yet: a page that is left out must mean "as in the last
-// snapshot".
+// Use this only for pages that the layer does not have yet. It may skip a page that equals the last snapshot,
+// and an earlier copy of that page in the layer would then wrongly stay in force.
 void MemoryCopier::copy_first(const PageSet& pages, const MemoryTarget& target) const {
   options_.reads_pass_for_writes ? copy_differing(pages, target) : copy(pages, target.layer);
 }

@@ -15,12 +15,12 @@ namespace aenv::vmm {
 class MemoryCopier {
  public:
   struct Options {
-    // Direct I/O pins a page when it begins and fills it later, unseen by write tracking. If the VMM does
-    // any, no page may be copied until it is stopped and drained.
+    // Direct I/O pins a page when it begins and fills it later, unseen by write tracking. If the VMM uses
+    // direct I/O, this must be false, and no page is copied until the guest is stopped and drained.
     bool may_copy_ahead = true;
     // KVM faults in a page that is not cached as if for writing, although the guest may only read it. Pages
     // that are copied while the guest runs are then compared with the last snapshot, so that the layer leaves
-    // those out.
+    // out the pages that were only read.
     bool reads_pass_for_writes = false;
   };
 

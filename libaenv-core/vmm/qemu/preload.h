@@ -14,7 +14,8 @@ constexpr int kBrokerSocketFd = 4;
 constexpr const char* kDiskFilePrefix = "disk";
 // The name under which a VMM finds the shared memory file.
 constexpr const char* kMemoryFile = "memory";
-// If this variable is set, the time stamp counter runs at so many MHz in QEMU, whatever the host's rate.
+// If this variable is set, its value is the rate in MHz at which the time stamp counter runs in QEMU,
+// whatever the host's rate.
 constexpr const char* kTscRateVariable = "AENV_TSC_MHZ";
 
 // Tells the library whether it is in QEMU itself, since a wrapper script that starts QEMU loads it too.

@@ -57,8 +57,9 @@ bool ProcessMemory::start_tracking(UniqueFd userfaultfd) {
   return tracking();
 }
 
-// To tell a copy from a file's page the kernel looks at the page's own record, which misses the processor's
-// cache. So pages that are still protected are passed over by a scan that reads only the page tables.
+// This alternates between two scans. The exact scan tells private pages from file pages, which is slow,
+// because the kernel must read each page's `struct page` and misses the processor's cache. So a quick scan,
+// which reads only the page tables, first skips the pages that are still write-protected.
 void ProcessMemory::take_written(PageSet& found) {
   // Ask for no more regions than the kernel gathers at a time. Beyond that, some versions report a region
   // twice.

@@ -13,13 +13,14 @@ class ProcessMemory {
  public:
   ProcessMemory(pid_t pid, uint64_t address, uint64_t size_bytes);
 
-  // Turns on write tracking, with a userfaultfd that the process opened. False where the kernel has none: it
-  // came in Linux 6.7.
+  // Turns on write tracking, with a userfaultfd that the process opened. Returns false if the kernel lacks
+  // write tracking, which came in Linux 6.7.
   bool start_tracking(UniqueFd userfaultfd);
   [[nodiscard]] bool tracking() const { return static_cast<bool>(tracker_); }
 
-  // Adds the pages written since the last call, at first all that were ever written. What it has added stands
-  // even if it throws. The guest may be running.
+  // Adds to `found` the pages written since the last call. The first call adds all pages that were ever
+  // written. If this throws, the pages that it has added are valid, and will not be reported again. The guest
+  // may be running.
   void take_written(PageSet& found);
   // All pages that were ever written, whether resident or swapped out.
   [[nodiscard]] PageSet private_pages() const;

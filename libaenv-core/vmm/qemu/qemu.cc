@@ -19,7 +19,7 @@
 namespace aenv::vmm {
 namespace {
 
-// Longer than a stop may have to wait for a restarted block daemon.
+// This is longer than a stop may have to wait for a restarted block daemon.
 constexpr std::chrono::seconds kCommandTimeout{150};
 constexpr uint64_t kMaxMigrationStreamBytes = 64 * kMiB;
 
@@ -140,7 +140,7 @@ Qemu::Qemu(const Launch& launch)
     const UniqueFd spare_monitor = listen_unix(launch.folder / "qmp.sock");
     UniqueFd their_state_in;
     std::tie(state_in, their_state_in) = make_socket_pair();
-    state_ = open_file(fd_path(state_.get()), O_WRONLY);  // QEMU asks for just this mode
+    state_ = open_file(fd_path(state_.get()), O_WRONLY);  // QEMU accepts only a write-only descriptor here
     process_.emplace(
         enclosure_.spawn({.program = launch.program.path,
                           .arguments = expose_files_and_list_options(launch),

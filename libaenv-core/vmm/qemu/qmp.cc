@@ -31,7 +31,7 @@ void Qmp::post(std::string_view command, const Json& arguments, Deadline deadlin
 
 Json Qmp::execute(std::string_view command, const Json& arguments, Deadline deadline) {
   post(command, arguments, deadline);
-  // Earlier replies belong to commands that were given up.
+  // Replies with an ID below `first` belong to commands that we have stopped waiting for, and are ignored.
   const uint64_t first = std::exchange(first_awaited_id_, last_id_ + 1);
   for (;;) {
     Json reply = receive(deadline);
