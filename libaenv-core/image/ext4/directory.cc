@@ -18,7 +18,7 @@ constexpr size_t kNodeLinksOffset = 8;
 constexpr size_t link_capacity(size_t offset) { return (kBlockBytes - offset) / kLinkBytes; }
 size_t record_bytes(std::string_view name) { return round_up(kRecordHeaderBytes + name.size(), 4); }
 
-// Points to the block that holds the names from `hash` on.
+// An entry of a hash tree's index. It points to the block that holds the names whose hashes start at `hash`.
 struct Link {
   uint32_t hash;
   uint32_t block;
@@ -34,8 +34,8 @@ class Blocks {
 
   [[nodiscard]] bool fits(std::string_view name) const { return used_ + record_bytes(name) <= bytes_.size(); }
 
-  // The length of a block's last record reaches to the block's end, so the previous record is shortened
-  // first.
+  // In ext4, the last record of a block extends to the block's end. To add a record, the previous one is
+  // therefore shortened first.
   void add_record(std::string_view name, DirectoryEntry entry) {
     store_le(&bytes_[last_record_ + 4], static_cast<uint16_t>(used_ - last_record_));
     std::byte* record = &bytes_[used_];

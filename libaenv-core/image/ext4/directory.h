@@ -24,8 +24,9 @@ struct Directory {
   std::map<std::string, DirectoryEntry, std::less<>> entries;
 };
 
-// The blocks of directory `self`: one plain block where that is enough, else a hash tree. libext2fs adds
-// names one at a time, searching the whole directory for each, and cannot start a hash tree.
+// Returns the blocks of directory `self`: one plain block if that is enough, or else a hash tree. We encode
+// them ourselves because libext2fs adds names one at a time, searches the whole directory for each, and
+// cannot start a hash tree.
 std::vector<std::byte> encode_directory(const struct_ext2_filsys& filesystem, InodeNumber self,
                                         const Directory& directory);
 

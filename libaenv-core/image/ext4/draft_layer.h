@@ -15,8 +15,8 @@ class DraftLayer {
       : path_(workspace.folder() / random_hex(16)), fd_(open_file(path_, O_RDWR | O_CREAT | O_EXCL)) {}
 
   [[nodiscard]] int fd() const { return fd_.get(); }
-  // Call it with every byte of the file, in order. It hashes them, and starts the writeback of earlier ones,
-  // so that publishing has little left to sync.
+  // Call this with every byte of the file, in order. It hashes the bytes, and starts the writeback of earlier
+  // ones, so that publishing has little left to sync.
   void note(ByteView bytes) { head_start_.note(bytes); }
   store::NewLayer finish() { return {path_, head_start_.finish()}; }
 

@@ -4,7 +4,7 @@
 
 namespace aenv::image {
 
-// Publishes a layer that holds an empty ext4. Disks of one size share it.
+// Publishes a layer that holds an empty ext4. All empty disks of the same size share that layer.
 store::LayerRef make_empty_disk(store::Workspace& workspace, uint64_t size_bytes);
 
 }  // namespace aenv::image

@@ -11,9 +11,10 @@
 
 namespace aenv::image {
 
-// What an inode holds besides its content. The defaults are those of a directory that a layer only implies.
+// What an inode holds besides its content. The defaults are those of a parent directory that has no entry of
+// its own in the layer's archive.
 struct FileAttributes {
-  mode_t mode = S_IFDIR | 0755;  // with the type
+  mode_t mode = S_IFDIR | 0755;  // includes the file type bits
   uint32_t uid = 0;
   uint32_t gid = 0;
   timespec modified{};
@@ -21,7 +22,7 @@ struct FileAttributes {
   std::map<std::string, std::string> xattrs;
 };
 
-// Some bytes of a file. What no piece covers is a hole.
+// Some bytes of a file. Any part of the file that no piece covers is a hole.
 struct FilePiece {
   uint64_t offset_bytes;
   ByteView bytes;

@@ -11,7 +11,8 @@ namespace {
 
 constexpr int kMaxSymlinks = 40;
 constexpr size_t kMaxOpenBytes = 48 * kMiB;
-// Writing directories out no more often than this keeps the cost per entry bounded, whatever their order.
+// Writing directories out no more often than this keeps the cost per entry bounded, whatever the order of the
+// archive's entries.
 constexpr size_t kMinEntriesBetweenWrites = 50'000;
 constexpr size_t kBytesPerDirectory = 112;
 
@@ -101,7 +102,8 @@ InodeNumber FileTree::add_directory(InodeNumber parent, std::string_view name,
 }
 
 void FileTree::put_hard_link(InodeNumber directory, std::string_view name, DirectoryEntry target) {
-  // The link is counted first, since what is replaced may hold the target's only other name.
+  // Raise the link count first. The file or directory that the link replaces may hold the target's only other
+  // name, and removing that name would free the target.
   inodes_.add_link(target.inode);
   link(directory, name, target);
   if ((marks(target.inode) & kOurs) == 0) our_links_.emplace(directory, name);
@@ -147,7 +149,8 @@ std::optional<InodeNumber> FileTree::remove_if_lower(InodeNumber directory, std:
   const uint8_t marked = marks(entry->inode);
   if ((marked & kOurs) == 0) remove(directory, name);
   if ((marked & kOurs) == 0 || entry->type != EXT2_FT_DIR) return std::nullopt;
-  // Had the whiteout come first, this directory would have been made afresh.
+  // If the whiteout had come first in the archive, this directory would have been created anew with default
+  // attributes. Give it those attributes, so that the order does not matter.
   if ((marked & kDescribed) == 0) inodes_.replace_attributes(entry->inode, {});
   return entry->inode;
 }
@@ -192,7 +195,8 @@ uint8_t& FileTree::marks(InodeNumber inode) {
 
 void FileTree::limit_memory() {
   if (++entries_since_writing_ < kMinEntriesBetweenWrites || open_bytes_ < kMaxOpenBytes) return;
-  // The directory that is being filled stays, or a huge one would be written and read back again and again.
+  // The directory that is being filled stays in memory, or a huge one would be written and read back again
+  // and again.
   auto growing = open_.extract(last_changed_);
   write_directories();
   if (growing) open_.insert(std::move(growing));

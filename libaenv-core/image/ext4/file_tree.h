@@ -8,8 +8,9 @@
 
 namespace aenv::image {
 
-// The names in an ext4 while one layer is applied to it. It tells what this layer put there from what lower
-// layers did, because whiteouts remove only the latter. Directories are edited in memory and written whole.
+// The directory tree of an ext4 while one OCI layer is applied to it. It tracks which files come from this
+// layer and which from lower layers, because whiteouts remove only the files of lower layers. Directories are
+// edited in memory and written whole.
 class FileTree {
  public:
   static constexpr InodeNumber kRoot = EXT2_ROOT_INO;
@@ -21,11 +22,12 @@ class FileTree {
   // directories that are missing.
   std::optional<InodeNumber> find_directory(Components path);
   InodeNumber make_directories(Components path);
-  // Whether find_directory would find one. A loop of symbolic links is no error here.
+  // Whether find_directory would find a directory at `path`. A loop of symbolic links is no error here.
   bool leads_to_directory(Components path);
 
   std::optional<DirectoryEntry> find(InodeNumber directory, std::string_view name);
-  // Each of these replaces whatever has the name, except that a directory only takes new attributes.
+  // Each of these functions replaces whatever already has the name. The exception is put_directory on an
+  // existing directory, which keeps its contents and only gets the new attributes.
   void put_directory(InodeNumber directory, std::string_view name, const FileAttributes& attributes);
   void put_hard_link(InodeNumber directory, std::string_view name, DirectoryEntry target);
   void put_new_inode(InodeNumber directory, std::string_view name, DirectoryEntry entry);
@@ -36,7 +38,8 @@ class FileTree {
   void white_out(InodeNumber directory, std::string_view name);
   void make_opaque(InodeNumber directory);
 
-  // Call between entries: writes directories out if they have come to take too much memory.
+  // Call this between the archive's entries. It writes the open directories to the disk if they take too much
+  // memory.
   void limit_memory();
   void write_directories();
 
@@ -44,7 +47,7 @@ class FileTree {
   enum Mark : uint8_t {
     kOurs = 1,       // this layer made the inode, or put something at or under the directory
     kDescribed = 2,  // this layer gave the directory's attributes
-    kOpaque = 4,     // nothing under the directory comes from below
+    kOpaque = 4,     // nothing under the directory comes from a lower layer
   };
   struct OpenDirectory {
     Directory content;
@@ -60,8 +63,8 @@ class FileTree {
   std::optional<InodeNumber> walk(Components path, WalkMode mode);
   InodeNumber add_directory(InodeNumber parent, std::string_view name, const FileAttributes& attributes);
   void link(InodeNumber directory, std::string_view name, DirectoryEntry entry);
-  // Removes the name if a lower layer made it. If it is a directory that this layer uses too, it is kept and
-  // returned.
+  // Removes the name if a lower layer made it. A directory that this layer uses too is kept, and its inode
+  // number is returned.
   std::optional<InodeNumber> remove_if_lower(InodeNumber directory, std::string_view name);
   void mark_as_ours(InodeNumber directory);
   OpenDirectory& open(InodeNumber directory);
@@ -73,7 +76,7 @@ class FileTree {
   size_t entries_since_writing_ = 0;
   InodeNumber last_changed_ = kRoot;
   std::vector<uint8_t> marks_;
-  // Names that this layer gave to inodes of lower layers.
+  // The hard links that this layer made to inodes of lower layers, each as a directory and a name.
   std::set<std::pair<InodeNumber, std::string>> our_links_;
 };
 

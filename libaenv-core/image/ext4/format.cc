@@ -8,7 +8,8 @@ namespace aenv::image {
 namespace {
 
 constexpr uint64_t kBytesPerInode = 16 * kKiB;
-// A guest's journal writes pile up in its upper, so a small journal, which wraps sooner, is the cheaper one.
+// Every journal block that a guest writes takes space in its upper. A small journal wraps around and reuses
+// its blocks sooner, so it takes less space.
 constexpr blk_t kMaxJournalBlocks = 64 * kMiB / kBlockBytes;
 constexpr unsigned char kUuid[16] = {0xae, 0x9f, 0x52, 0x1c, 0x6b, 0x0d, 0x4e, 0x37,
                                      0x91, 0xc4, 0x2a, 0x7e, 0x58, 0xd3, 0x60, 0xbb};
@@ -34,7 +35,7 @@ ext2_super_block parameters_for(uint64_t size_bytes) {
   return super;
 }
 
-// Sets all that the library would take from the clock, the host or a random source.
+// Gives fixed values to all the fields that libext2fs would take from the clock, the host or a random source.
 void fix_identity(Ext4Volume& volume) {
   ext2_super_block& super = *volume->super;
   volume->now = kConversionTime;
@@ -55,7 +56,8 @@ void format_ext4(Device& device, uint64_t size_bytes) {
   const ext2_filsys fs = volume.get();
   const auto check = [&](errcode_t code) { volume.check(code, "formatting the disk"); };
   fix_identity(volume);
-  // Only the last group needs a bitmap so far. Some versions of libext2fs give one to others too.
+  // Only the last group needs a bitmap so far. Some versions of libext2fs give a bitmap to other groups too,
+  // so those are marked as uninitialised here.
   for (dgrp_t group = 0; group + 1 < fs->group_desc_count; ++group)
     ext2fs_bg_flags_set(fs, group, EXT2_BG_BLOCK_UNINIT);
   check(ext2fs_allocate_tables(fs));
@@ -72,7 +74,8 @@ void format_ext4(Device& device, uint64_t size_bytes) {
   fs->umask = 077;
   check(ext2fs_mkdir(fs, EXT2_ROOT_INO, 0, "lost+found"));
 
-  // Until a layer describes it, the root is like any directory that is only implied.
+  // Until a layer gives the root's attributes, its times are zero, like those of any directory that has no
+  // entry in the archive.
   ext2_inode root{};
   check(ext2fs_read_inode(fs, EXT2_ROOT_INO, &root));
   root.i_atime = root.i_ctime = root.i_mtime = 0;

@@ -13,7 +13,7 @@
 
 namespace aenv::image {
 
-// Gives a file's pieces in ascending order, then nothing.
+// Each call returns a file's next piece, in ascending order of offset, or nullopt after the last piece.
 using PieceSource = std::function<std::optional<FilePiece>()>;
 
 // Makes and frees the inodes and blocks of an ext4, and knows nothing of paths. Inodes and blocks are
@@ -26,7 +26,7 @@ class Ext4Inodes {
   // A new inode has one link.
   InodeNumber create_file(const FileAttributes& attributes, uint64_t size_bytes, const PieceSource& pieces);
   InodeNumber create_symlink(const FileAttributes& attributes, std::string_view target);
-  // A device or a FIFO.
+  // Creates a device node or a FIFO.
   InodeNumber create_special(const FileAttributes& attributes, uint64_t major, uint64_t minor);
   // The directory is incomplete until write_directory is called for it.
   InodeNumber create_directory(const FileAttributes& attributes);
@@ -37,7 +37,8 @@ class Ext4Inodes {
   void write_directory(InodeNumber number, const Directory& directory);
 
   void add_link(InodeNumber number);
-  // Frees a directory at once, and anything else with its last link.
+  // Removes one link to an inode. A directory is freed at once, and any other inode when its last link is
+  // removed.
   void drop_link(InodeNumber number);
 
   // Writes the bitmaps and the superblock, and hides the old content of blocks that were freed.

@@ -6,8 +6,8 @@ namespace aenv::image {
 namespace {
 
 constexpr size_t kMaxBlocksInMemory = 16 * kMiB / kBlockBytes;
-// Fewer zeros between data are stored as data. Each gap costs two entries of the index, which every reader
-// holds in memory.
+// A run of zero blocks that is shorter than this and is followed by data is stored as data. Recording it as
+// zeros would cost two more entries in the layer's index, which every reader holds in memory.
 constexpr uint64_t kMinZeroedBlocks = 32;
 
 }  // namespace

@@ -21,7 +21,8 @@ class LayerDevice final : public Device {
   // Writes metadata, which is held back.
   void write(uint64_t offset_bytes, ByteView bytes) override;
 
-  // These two take whole blocks, for which no metadata may be held. Call `forget` first if there was any.
+  // These two functions write whole blocks straight to the layer. If metadata is held back for any of those
+  // blocks, call `forget` first.
   void write_content(uint64_t first_block, ByteView blocks);
   void zero(uint64_t first_block, uint64_t count);
   // Drops the metadata that is held for blocks which are now free.
@@ -49,7 +50,7 @@ class LayerDevice final : public Device {
   std::vector<uint64_t> in_memory_;  // may list blocks that were forgotten since
   UniqueFd spill_;
   uint64_t spill_bytes_ = 0;
-  // The blocks of zeros at the end of the latest content, which have not been written yet.
+  // The run of zero blocks at the end of what write_content was last given. It has not been written yet.
   uint64_t zeros_end_block_ = 0;
   uint64_t zero_blocks_ = 0;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-// libext2fs, without the macros that its headers name like functions of the C++ library.
+// Includes the headers of libext2fs, and undefines their macros that clash with functions of the C++ library.
 #include <ext2fs/ext2fs.h>
 
 #undef clamp

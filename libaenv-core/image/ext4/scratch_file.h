@@ -5,7 +5,7 @@
 
 namespace aenv::image {
 
-// What errors call such a file.
+// The name that error messages use for a scratch file.
 constexpr const char* kScratchFileName = "a temporary file in the state directory";
 
 // A file without a name, whose space is freed when it is closed.

@@ -10,7 +10,7 @@ namespace aenv::image {
 
 // The I/O manager through which libext2fs reaches an Ext4Volume's device.
 struct DeviceChannel {
-  // libext2fs gives open() only a name, so the volume that is being opened waits here.
+  // libext2fs gives open() only a name, so the volume that is being opened is passed to it in this variable.
   static inline thread_local Ext4Volume* opening = nullptr;
 
   static io_manager manager_for(Ext4Volume& volume) {

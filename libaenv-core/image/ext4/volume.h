@@ -17,15 +17,15 @@ class Device {
   virtual void write(uint64_t offset_bytes, ByteView bytes);
 };
 
-// A libext2fs filesystem handle whose I/O goes to a Device, which must outlive it. For one thread at a time.
-// Destruction writes nothing.
+// A libext2fs filesystem handle whose I/O goes to a Device, which must outlive it. Only one thread may use it
+// at a time. The destructor writes nothing.
 class Ext4Volume {
  public:
   enum class Access { kReadOnly, kReadWrite };
 
-  // A device that holds no ext4 is kDamaged.
+  // Throws kDamaged if the device holds no ext4.
   Ext4Volume(Device& device, Access access);
-  // A handle for a filesystem that is yet to be written, laid out after `parameters`.
+  // A handle for a filesystem that is yet to be written, laid out according to `parameters`.
   Ext4Volume(Device& device, ext2_super_block parameters);
   Ext4Volume(const Ext4Volume&) = delete;
   Ext4Volume& operator=(const Ext4Volume&) = delete;
@@ -34,8 +34,9 @@ class Ext4Volume {
   [[nodiscard]] ext2_filsys get() const { return filesystem_; }
   ext2_filsys operator->() const { return filesystem_; }
 
-  // Takes the result of a libext2fs call. Throws what the device threw during it, if anything, and else the
-  // library's error: kDiskFull if the filesystem is full, otherwise kDamaged.
+  // Checks the result of a libext2fs call. If the device threw an exception during the call, that is
+  // rethrown. Otherwise a libext2fs error is thrown as kDiskFull if the filesystem is full, or else as
+  // kDamaged.
   void check(errcode_t code, std::string_view doing);
 
  private:

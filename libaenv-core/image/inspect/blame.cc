@@ -8,7 +8,7 @@
 namespace aenv::inspect {
 namespace {
 
-// Null if there is no filesystem that far down.
+// Opens the filesystem as of the bottom `count` layers. Returns null if those layers hold no filesystem.
 std::unique_ptr<FileSystem> open_lower_part(const layer::Stack& stack, size_t count) {
   layer::Stack part = lower_part(stack, count);
   if (!FileSystem::is_on(part)) return nullptr;
@@ -16,7 +16,8 @@ std::unique_ptr<FileSystem> open_lower_part(const layer::Stack& stack, size_t co
                       [&] { return std::make_unique<FileSystem>(std::move(part)); });
 }
 
-// Only whole pages count: where blocks are smaller, a layer may hold a page for the sake of a neighbour.
+// Whether a layer above layer `index` holds any of the file's data. Only whole pages count: if blocks are
+// smaller than a page, a layer may hold a page only because another file's block in it changed.
 bool has_page_above(const layer::Stack& stack, size_t index, const FileLayout& file) {
   bool found = false;
   for (const FileLayout::Run& run : file.data) {
@@ -36,7 +37,8 @@ bool is_untouched(FileSystem& earlier, FileSystem& latest, const File& file) {
     return false;
   if (compare_files(earlier, before->inode, latest, file.inode).any()) return false;
   if (file.is_directory()) return earlier.entries(before->inode) == latest.entries(file.inode);
-  // The same bytes may have been written again.
+  // The file is equal in both, but a higher layer may have rewritten it with the same bytes, and that counts
+  // as a change.
   const FileLayout placement = latest.placement(file.inode);
   return placement.data == earlier.placement(before->inode).data &&
          !has_page_above(latest.stack(), earlier.stack().layers().size() - 1, placement);

@@ -17,11 +17,12 @@ struct Claim {
   Role role;
   layer::ByteRange disk;
   std::string name;                // a path, or the structure's name
-  uint64_t file_offset_bytes = 0;  // of data
+  uint64_t file_offset_bytes = 0;  // for kData, where in the file these bytes are
 };
 
-// What uses each part of these ranges, which must be coalesced. The claims are cut to the ranges, and ascend.
-// A file with several names has claims under each. A damaged file has claims for what could be read of it.
+// Finds what uses each part of `ranges`, which must be coalesced. The claims are clipped to the ranges, and
+// sorted by their offset on the disk. A file with several names has claims under each. A damaged file has
+// claims for what could be read of it.
 std::vector<Claim> claims_on(FileSystem& filesystem, const std::vector<layer::ByteRange>& ranges,
                              const OnDamage& on_damage);
 
@@ -38,7 +39,8 @@ struct LayerUsage {
   std::vector<Share> files;  // as they were at that layer; the largest first
 };
 
-// Bottom first. What is not in `files` is the filesystem's structures, and blocks freed within the layer.
+// Returns the usage of each layer, bottom first. The bytes that `files` does not account for are the
+// filesystem's structures, and blocks that were written and then freed within the layer.
 std::vector<LayerUsage> usage_by_layer(FileSystem& filesystem, Progress& progress);
 
 }  // namespace aenv::inspect

@@ -7,7 +7,7 @@ namespace {
 
 using layer::ByteRange;
 
-// A part of a file, and where in which layer's file it is.
+// A part of a file, with the layer that holds it and its position in that layer's file.
 struct ContentSource {
   uint64_t file_offset_bytes;
   std::string_view layer;
@@ -84,7 +84,7 @@ class TreeComparer {
         with_context(pair.after->path, [&] { queue_entries(*pair.before, *pair.after); });
         continue;
       }
-      // A directory that is on one side alone brings all its contents with it.
+      // If only one side has a directory here, all its contents are reported as deleted or added.
       if (pair.before) report_tree(old_, *pair.before, Change::Kind::kDeleted, !pair.after);
       if (pair.after) report_tree(new_, *pair.after, Change::Kind::kAdded, !pair.before);
     }

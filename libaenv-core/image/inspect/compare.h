@@ -16,7 +16,8 @@ struct Differences {
   [[nodiscard]] bool any() const { return type || content || mode || owner || attributes || time; }
 };
 
-// Bytes that both files get from the same place in the same layer are not read.
+// Compares two files. Their content is not read if both get all of it from the same places in the same
+// layers.
 Differences compare_files(FileSystem& old_filesystem, const Inode& old_file, FileSystem& new_filesystem,
                           const Inode& new_file);
 
@@ -24,11 +25,12 @@ struct Change {
   enum class Kind { kAdded, kDeleted, kModified };
 
   Kind kind;
-  File file;  // the new one, unless deleted
+  File file;  // the new file, or for kDeleted the old one
   Differences differences;
 };
 
-// Reports every path at or under `path` that differs, by name. A path on neither side is kNotFound.
+// Reports every path at or under `path` that differs, in order of name. Throws kNotFound if neither
+// filesystem has `path`.
 void compare_trees(FileSystem& old_filesystem, FileSystem& new_filesystem, std::string_view path,
                    bool compare_times, const std::function<void(const Change&)>& report);
 

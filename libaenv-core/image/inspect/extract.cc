@@ -27,7 +27,8 @@ void read_in_steps(FileSystem& filesystem, const FileLayout& file, layer::ByteRa
   }
 }
 
-// Every name is one component and everything is made anew, so no path passes through a link from the disk.
+// Copies files to the host. Every name is a single path component, and every file and directory is newly
+// created, so no path on the host can pass through a symbolic link that came from the disk.
 class TreeCopier {
  public:
   TreeCopier(FileSystem& filesystem, Progress& progress) : filesystem_(filesystem), progress_(progress) {}
@@ -87,7 +88,7 @@ void copy_file(FileSystem& filesystem, const Inode& file, int fd, const std::str
                   [&](uint64_t at, ByteView bytes) { layer::pwrite_sparse(fd, bytes, at, name); });
   }
   if (::ftruncate(fd, static_cast<off_t>(file.size_bytes)) != 0) fail_errno("{}", name);
-  // Some filesystems keep neither.
+  // Errors are ignored, because some filesystems store neither permissions nor times.
   ::fchmod(fd, file.permissions & kPlainPermissions);
   ::futimens(fd, times_of(file).data());
 }

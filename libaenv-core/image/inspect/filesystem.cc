@@ -9,7 +9,7 @@ namespace aenv::inspect {
 
 using layer::ByteRange;
 
-// A stack with the journal's copies laid over it.
+// The disk as it is after replay: the stack, overlaid with the journal's newer copies of blocks.
 class FileSystem::Disk final : public image::Device {
  public:
   explicit Disk(layer::Stack stack) : stack_(std::move(stack)) {}
@@ -154,7 +154,7 @@ Inode FileSystem::inode(InodeNumber number) {
 const std::vector<DirectoryEntry>& FileSystem::entries(const Inode& directory) {
   if (const auto known = directories_.find(directory.number); known != directories_.end())
     return known->second;
-  placement(directory);  // libext2fs would follow a block map that loops
+  placement(directory);  // throws if the block map loops, which libext2fs would not notice
   std::vector<DirectoryEntry> entries;
   const auto visit = [](ext2_ino_t, int, ext2_dir_entry* entry, int, int, char*, void* context) {
     const std::string_view name(entry->name, static_cast<size_t>(ext2fs_dirent_name_len(entry)));

@@ -47,7 +47,7 @@ struct FileLayout {
 
     bool operator==(const Run&) const = default;
   };
-  std::vector<Run> data;  // ascending in the file; the rest of it is zeros
+  std::vector<Run> data;  // sorted by offset in the file; the parts that no run covers are zeros
   // The file's block map, its attribute block, and blocks that are reserved but unwritten.
   std::vector<layer::ByteRange> overhead;
   std::optional<std::string> inline_data;  // all of a file that lives in its inode
@@ -59,8 +59,8 @@ struct Structure {
   layer::ByteRange disk;
 };
 
-// The ext4 on a stack as it would be once mounted: the journal is replayed in memory. Nothing is written.
-// Whatever is wrong with it is kDamaged. For one thread at a time.
+// The ext4 on a stack as it would be once mounted: the journal is replayed in memory. Nothing is written. Any
+// corruption is thrown as kDamaged. Only one thread may use it at a time.
 class FileSystem {
  public:
   static bool is_on(const layer::Stack& stack);
@@ -70,8 +70,8 @@ class FileSystem {
   [[nodiscard]] const layer::Stack& stack() const;
 
   Inode inode(InodeNumber number);
-  // Sorted, without "." and "..". Every name is a single, distinct path component. The result stays valid for
-  // as long as this object.
+  // Returns a directory's entries, sorted and without "." and "..". Every name is a single, distinct path
+  // component. The result stays valid for as long as this object.
   const std::vector<DirectoryEntry>& entries(const Inode& directory);
   std::string link_target(const Inode& link);
   std::map<std::string, std::string> attributes(const Inode& inode);

@@ -61,7 +61,8 @@ class JournalMap {
 
   const layer::Stack& stack_;
   const uint32_t block_bytes_;
-  std::map<uint64_t, uint64_t> starts_;  // each extent's first block on the disk, by its first in the journal
+  // Maps each extent's first block in the journal to that block's number on the disk.
+  std::map<uint64_t, uint64_t> starts_;
   uint64_t block_count_ = 0;
 };
 
@@ -70,7 +71,7 @@ std::vector<layer::ByteRange> free_after_replay(const layer::Stack& stack, const
   const JournalFile journal = map.file();
   const std::map<uint64_t, JournalCopy> copies = replay_journal(journal);
   std::vector<std::byte> block(journal.block_bytes);
-  // Each read is a block, or the superblock, which lies within one.
+  // Each read is of one whole block, or of the superblock, which lies within a single block.
   const auto read = [&](uint64_t offset_bytes, MutableBytes buffer) {
     const auto copy = copies.find(offset_bytes / block.size());
     if (copy == copies.end()) return stack.read(offset_bytes, buffer);

@@ -7,8 +7,9 @@
 
 namespace aenv::inspect {
 
-// What would be free in the ext4 on a stack once it was mounted, in ascending order. Empty if that cannot be
-// told for certain. Unlike FileSystem, this does not load libext2fs.
+// Returns the ranges that would be free in a stack's ext4 once it was mounted, in ascending order. The result
+// is empty if the free space cannot be determined for certain. Unlike FileSystem, this does not load
+// libext2fs.
 std::vector<layer::ByteRange> free_space(const layer::Stack& stack);
 
 }  // namespace aenv::inspect

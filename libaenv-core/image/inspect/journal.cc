@@ -51,7 +51,7 @@ class Replayer {
   // Descriptor and revoke blocks end with their checksum.
   [[nodiscard]] size_t body_end() const { return block_.size() - (has_checksums() ? sizeof(uint32_t) : 0); }
 
-  // False if the log is empty.
+  // Returns false if the log is empty.
   bool read_superblock() {
     journal_.read_block(0, block_);
     if (word(0) != kJournalMagic || (word(kTypeAt) != kSuperblockV1 && word(kTypeAt) != kSuperblockV2)) {
@@ -87,7 +87,7 @@ class Replayer {
     return stored == layer::raw_crc32c(checksum_seed_, block_);
   }
 
-  // False if the block ends the log.
+  // Processes the block in `block_`. Returns false if that block ends the log.
   bool take_block() {
     const uint32_t type = word(kTypeAt);
     if (type != kDescriptor && type != kRevoke && type != kCommit) return false;
@@ -135,7 +135,7 @@ class Replayer {
   uint32_t position_ = 0;
   uint64_t blocks_passed_ = 0;
   uint32_t sequence_ = 0;
-  std::map<uint64_t, JournalCopy> written_;  // by the transaction that is not yet committed
+  std::map<uint64_t, JournalCopy> written_;  // the blocks of the transaction that is not yet committed
   std::vector<uint64_t> revoked_;
   std::map<uint64_t, JournalCopy> committed_;
 };

@@ -5,13 +5,14 @@
 namespace aenv::inspect {
 namespace {
 
-// A block map from an untrusted disk may loop, overlap or point anywhere.
+// Builds a FileLayout and validates it, since a block map from an untrusted disk may loop, overlap or point
+// anywhere.
 class Builder {
  public:
   explicit Builder(ext2_filsys filesystem)
       : block_bytes_(filesystem->blocksize), block_count_(ext2fs_blocks_count(filesystem->super)) {}
 
-  // Each returns false once the map has turned out to be impossible.
+  // add_data and add_overhead return false once the block map has turned out to be invalid.
   bool add_data(uint64_t file_block, uint64_t disk_block, uint64_t count, bool written) {
     sound_ = sound_ && is_on_disk(disk_block, count) && file_block >= next_file_block_;
     if (!sound_) return false;

@@ -5,7 +5,7 @@
 
 namespace aenv::inspect {
 
-// Follows an inode's extent tree or indirect blocks. This is FileSystem::placement.
+// Follows an inode's extent tree or indirect blocks. This implements FileSystem::placement.
 FileLayout read_file_layout(image::Ext4Volume& volume, InodeNumber number);
 
 }  // namespace aenv::inspect

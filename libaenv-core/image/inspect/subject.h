@@ -12,7 +12,7 @@ namespace aenv::inspect {
 // A layer to look at. It is opened only on demand, since it may be damaged or missing.
 struct Member {
   Path path;
-  Path index_path;                          // of an upper that has one
+  Path index_path;                          // the index file, if the layer is an upper that has one
   std::optional<store::LayerRef> recorded;  // for a layer of an image or snapshot
   std::optional<store::RecordId> snapshot;  // the snapshot that sealed the layer, if it is still in the store
   std::vector<std::string> snapshot_names;
@@ -20,9 +20,9 @@ struct Member {
   // Opens the layer's bytes as they are stored.
   std::function<std::shared_ptr<const layer::ByteSource>()> open;
 
-  // Short, for people: the start of the digest, or else the path.
+  // A short name for display: the start of the digest, or else the path.
   [[nodiscard]] std::string label() const { return recorded ? recorded->digest.short_hex() : path.string(); }
-  // For people: the build step or the snapshot.
+  // Describes, for display, the build step or the snapshot that made the layer.
   [[nodiscard]] std::string created_by() const;
 };
 
@@ -38,9 +38,9 @@ void find_snapshots(const store::Store& store, store::RecordId id, Subject& subj
 
 layer::Stack open_stack(const Subject& subject);
 
-// The bottom `count` layers.
+// Returns a stack of the bottom `count` layers.
 layer::Stack lower_part(const layer::Stack& stack, size_t count);
-// For each layer, where its data shows from above, coalesced.
+// Returns, for each layer, the coalesced ranges in which no higher layer hides its data.
 std::vector<std::vector<layer::ByteRange>> shown_data(const layer::Stack& stack);
 
 }  // namespace aenv::inspect

@@ -32,8 +32,8 @@ File open_entry(FileSystem& filesystem, const File& directory, const DirectoryEn
 // Called for each file that is damaged. The walk goes on without it and whatever is under it.
 using OnDamage = std::function<void(const std::string& path, InodeNumber number, const Error& error)>;
 
-// Visits `top` and all that is under it, by name, and each directory before its contents. An error gains the
-// path, and damage is thrown unless there is an `on_damage`.
+// Visits `top` and everything under it in order of name, each directory before its contents. The file's path
+// is added to any error. Damage is passed to `on_damage` if that is given, and is otherwise thrown.
 void walk(FileSystem& filesystem, const File& top, const std::function<void(const File&)>& visit,
           const OnDamage& on_damage = {});
 // Walks the whole filesystem, from its root.

@@ -22,7 +22,8 @@ std::optional<std::string> damage_in(Work work) {
   }
 }
 
-// A layer that another program compressed is kept as it came, under the digest of those bytes.
+// Whether `digest` is that of the blob's stored bytes, and not of its unpacked contents. A layer that another
+// program compressed is stored unchanged, under the digest of its compressed bytes.
 bool is_named_as_stored(const layer::Blob& blob, const Digest& digest) {
   if (blob.contents == blob.stored) return false;
   Sha256 hasher;
@@ -179,8 +180,8 @@ class Verifier {
 
   Progress& progress_;
   Verification result_;
-  std::vector<layer::Layer> layers_;  // those that open
-  // By position in the faults: the bytes of the layer, once decompressed, that a fault concerns.
+  std::vector<layer::Layer> layers_;  // the layers that could be opened
+  // Maps an index into result_.faults to the range of the decompressed layer that the fault affects.
   std::map<size_t, ByteRange> suspect_contents_;
 };
 

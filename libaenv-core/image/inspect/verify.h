@@ -10,14 +10,15 @@ struct Fault {
   std::string message;
   std::optional<layer::ByteRange> stored;  // where in the layer's file, if that is known
   // The ranges of the disk and the files that may read wrongly because of the fault, leaving out what higher
-  // layers hide. Each is empty where that cannot be told.
+  // layers hide. Each field is nullopt if it could not be determined.
   std::optional<std::vector<layer::ByteRange>> disk;
   std::optional<std::vector<std::string>> files;
 };
 
 struct Verification {
   std::vector<Fault> faults;
-  // What is no fault here, but may be a mistake, or would trouble another reader.
+  // Findings that are not faults for aenv, but may be mistakes, or would trouble another program that reads
+  // the layers.
   std::vector<std::string> remarks;
   uint64_t checked_bytes = 0;
 };
@@ -27,7 +28,7 @@ struct Verification {
 // reported, never thrown.
 Verification verify(const Subject& subject, bool check_filesystem, Progress& progress);
 
-// Why containerd/overlaybd would refuse a layer that is sound.
+// Returns the reason why containerd/overlaybd would refuse this valid layer, if there is one.
 std::optional<std::string> remark_on_portability(const layer::Layer& layer);
 
 }  // namespace aenv::inspect

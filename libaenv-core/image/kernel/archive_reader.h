@@ -9,8 +9,8 @@ struct archive;
 
 namespace aenv::kernel {
 
-// The regular files of an ar, tar or cpio archive or an RPM in memory, or one compressed stream. Faults are
-// kDamaged.
+// Reads the regular files of an ar, tar or cpio archive or an RPM that is in memory, or reads one compressed
+// stream. Malformed input throws kDamaged.
 class ArchiveReader {
  public:
   enum class Format { kArchive, kStream };

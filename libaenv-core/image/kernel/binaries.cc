@@ -23,8 +23,8 @@ T field(std::string_view file, uint64_t offset) {
   return load_le<T>(as_bytes(slice(file, offset, sizeof(T))).data());
 }
 
-// The content of the named section, or empty if there is none. This also finds a file that is cut short,
-// since the section headers come last.
+// The content of the named section, or empty if there is none. This also detects a truncated file, since the
+// section headers are at the file's end.
 std::string_view elf_section(std::string_view elf, std::string_view name) {
   const auto count = field<uint16_t>(elf, offsetof(Elf64_Ehdr, e_shnum));
   const std::string_view headers =

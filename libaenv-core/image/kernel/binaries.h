@@ -6,7 +6,7 @@
 
 #include "base/bytes.h"
 
-// What Linux's own binaries say of themselves. Anything malformed is kDamaged.
+// Functions that unpack Linux kernels and modules, and read their metadata. Malformed input throws kDamaged.
 namespace aenv::kernel {
 
 // A vmlinux with all its debugging information is about half of this.
@@ -15,7 +15,8 @@ constexpr uint64_t kMaxFileBytes = 2 * kGiB;
 // Undoes gzip, xz, zstd, lz4, lzma or bzip2. Other bytes come back as they are.
 std::string decompress(std::string_view bytes);
 
-// The kernel's ELF file, which `file` is, or holds as a bootable image or in compressed form.
+// Returns the kernel's ELF file. `file` may be that ELF file itself, a compressed copy of it, or a bootable
+// image that contains it.
 std::string extract_vmlinux(std::string_view file);
 
 // The kernel's version, as `uname -r` would give it.

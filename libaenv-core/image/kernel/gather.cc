@@ -16,11 +16,13 @@ namespace {
 
 struct GuestDriver {
   std::string_view module;
-  // For a driver that a guest cannot boot without: text that shows it to be built in.
+  // Text whose presence in vmlinux shows that the driver is built in. It is set only for drivers that a guest
+  // cannot boot without.
   std::string_view built_in_mark;
 };
 
-// ext4 asks for its checksum by algorithm at run time, so that is not among its dependencies.
+// crc32c_generic must be listed here. ext4 requests that algorithm by name at run time, so the module is not
+// among ext4's declared dependencies.
 constexpr std::array<GuestDriver, 8> kGuestDrivers{{
     {"virtio_mmio", "virtio-mmio"},
     {"virtio_blk", "virtio_blk"},
@@ -32,7 +34,8 @@ constexpr std::array<GuestDriver, 8> kGuestDrivers{{
     {"ext4", "EXT4-fs"},
 }};
 
-// A file in a tree is read only if it turns out to be needed; one in a package has to be read in passing.
+// A file that may be a kernel or a module. A file in a folder is read only if it turns out to be needed. A
+// file in a package is read at once, because an archive can only be read in order.
 struct Candidate {
   Path path;
   std::optional<std::string> content;
@@ -102,7 +105,7 @@ void search_debian_package(std::string_view package, Candidates& found) {
 }
 
 void search(const Path& source, Candidates& found) {
-  std::error_code ignored;  // reading it reports the same
+  std::error_code ignored;  // read_file, below, reports any such error
   if (std::filesystem::is_directory(source, ignored)) return search_tree(source, found);
   std::string file = read_file(source, kMaxFileBytes);
   if (file.starts_with("!<arch>\n")) {
@@ -136,7 +139,7 @@ class ModulePicker {
  public:
   ModulePicker(const Candidates& found, Parts& parts) : found_(found), parts_(parts) {}
 
-  // False if there is no such module for this kernel's version.
+  // Returns false if there is no such module for this kernel's version.
   bool pick(const std::string& name) {
     if (picked_.contains(name)) return true;
     for (auto [next, end] = found_.modules.equal_range(name); next != end; ++next) {

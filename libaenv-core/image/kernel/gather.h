@@ -20,9 +20,10 @@ struct Parts {
   std::vector<Module> modules;  // each after those that it depends on
 };
 
-// Each source is a Debian package, an RPM, a tree like an unpacked package, a bzImage or a vmlinux. Between
-// them they hold one kernel. `modules` is a folder or a package to look for modules in as well. A kernel that
-// could not find its disk is kDamaged.
+// Collects a kernel and the modules that a guest needs. Each source is a Debian package, an RPM, a tree like
+// an unpacked package, a bzImage or a vmlinux. Together the sources must hold one kernel. `modules` is a
+// further folder or package to search for modules. Throws kDamaged if the kernel lacks a driver that a guest
+// needs to mount its disk.
 Parts gather(const std::vector<Path>& sources, const std::optional<Path>& modules);
 
 }  // namespace aenv::kernel

@@ -41,7 +41,8 @@ Digest import(const store::Store& store, const Parts& parts, const std::optional
   write_files(parts, id, draft);
   if (::rename(draft.c_str(), folder.c_str()) != 0) {
     if (errno != ENOTEMPTY && errno != EEXIST) fail_errno("creating {}", folder.native());
-    // This mends the copy that is there, should it be damaged. Not every filesystem can exchange two folders.
+    // The kernel is already in the store. Rewrite its files in place, which repairs any damage. Swapping in
+    // the draft is not an option, because not every filesystem can exchange two folders.
     write_files(parts, id, folder);
   }
   make_directories(layout::names(store));

@@ -23,8 +23,9 @@ struct Kernel {
   std::vector<Path> modules;  // uncompressed, in the order in which to load them
 };
 
-// With `ref`, the kernel with that name, ID (bare or after "sha256:"), ID prefix or version. Without, the one
-// imported last, or else the one bundled with the installation. None is kNotFound, and several are kUsage.
+// Finds the kernel whose name, ID (bare or after "sha256:"), ID prefix or version is `ref`. Without `ref`, it
+// returns the kernel that was imported last, or else the one bundled with the installation. Throws kNotFound
+// if no kernel matches, and kUsage if several do.
 Kernel find(const store::Store& store, std::optional<std::string_view> ref = std::nullopt);
 
 struct Listed {
@@ -35,11 +36,11 @@ struct Listed {
 };
 struct Listing {
   std::vector<Listed> kernels;
-  std::vector<std::string> problems;  // with kernels and names that cannot be read, and are left out
+  std::vector<std::string> problems;  // a message for each kernel or name that is left out as unreadable
 };
 Listing list(const store::Store& store);
 
-// The ID in the file of a name or of the default, if there is that file.
+// Reads the kernel ID in kernels/names/NAME or kernels/default. Returns nullopt if the file does not exist.
 std::optional<Digest> read_pointer(const Path& path);
 // The kernel in one folder.
 Kernel load(const Path& folder);

@@ -15,7 +15,7 @@ inline Path kernels(const store::Store& store) { return store.root() / "kernels"
 inline Path names(const store::Store& store) { return kernels(store) / "names"; }
 inline Path default_pointer(const store::Store& store) { return kernels(store) / "default"; }
 inline Path module(const Path& folder, const std::string& name) { return folder / kModules / (name + ".ko"); }
-// What the files of the kernel in `folder` were when they last matched its ID.
+// The path of a note that records the state of the kernel's files when they last matched its ID.
 inline Path verified_note(const store::Store& store, const Path& folder) {
   return store.cache() / "kernels" / folder.filename();
 }
@@ -37,7 +37,7 @@ inline void serialize(Codec& codec, KernelRecord& record) {
   codec.required("modules", record.modules);
 }
 
-// A kernel's ID is the digest of one such line for its image, and then one for each module.
+// A kernel's ID is the digest of a listing that has this line for its image, and then for each module.
 inline std::string listing_line(std::string_view name, const Digest& content) {
   return std::string(name) + " " + content.hex() + "\n";
 }

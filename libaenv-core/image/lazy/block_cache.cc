@@ -13,7 +13,8 @@ using cache::ChunkFile;
 using cache::kChunkBytes;
 using SystemClock = std::chrono::system_clock;
 
-// A chunk may bring along a block of checksums, and blocks of the filesystem's own bookkeeping.
+// The most disk space that one `put` may take: the chunk, a block of checksums, and the filesystem's own
+// metadata blocks.
 constexpr uint64_t kMaxBytesPerPut = 2 * kChunkBytes;
 constexpr uint64_t kChunksPerEviction = kMiB / kChunkBytes;
 constexpr std::chrono::minutes kSparedFor{1};
@@ -48,7 +49,7 @@ uint64_t BlockCache::open_bytes() {
 }
 
 uint64_t BlockCache::disk_room_bytes() const try {
-  // The folder itself is made with the first chunk.
+  // Measure the state directory, because the cache's folder is not created until the first chunk is stored.
   return reserve_.room_bytes(DiskSpace::of(folder_.parent_path().parent_path()));
 } catch (const Error&) {
   return 0;
@@ -149,7 +150,8 @@ BlockCache::Entry::~Entry() {
 
 void BlockCache::Entry::open(int flags) {
   if ((flags & O_CREAT) != 0) {
-    // Create only these two folders, since the state directory may have been removed on purpose.
+    // Create only these two folders and not the state directory above them, which may have been removed on
+    // purpose.
     ::mkdir(cache_.folder_.parent_path().c_str(), 0700);
     ::mkdir(cache_.folder_.c_str(), 0700);
   }
@@ -167,7 +169,8 @@ std::shared_ptr<const ChunkFile> BlockCache::Entry::file() {
 bool BlockCache::Entry::put(uint64_t chunk, ByteView data, cache::Trust trust) {
   const bool disk_is_short = cache_.disk_room_bytes() < kMaxBytesPerPut;
   std::unique_lock lock(cache_.mutex_);
-  // At the disk's reserve the cache stops growing, and a new chunk takes the place of older ones.
+  // Once only the disk's reserve is free, the cache stops growing, and a new chunk takes the place of older
+  // ones.
   const uint64_t limit_bytes =
       disk_is_short ? std::min(cache_.limit_bytes_, cache_.disk_bytes_) : cache_.limit_bytes_;
   if (limit_bytes < kMaxBytesPerPut || !cache_.make_room(lock, limit_bytes - kMaxBytesPerPut, false))

@@ -45,7 +45,8 @@ class BlockCache {
     ~Entry();
 
     [[nodiscard]] std::shared_ptr<const cache::ChunkFile> file();
-    // Stores a chunk. False if there is no room for it, in the cache or above the disk's reserve.
+    // Stores a chunk. Returns false if the cache has no room for it, or if it would use the disk's reserved
+    // space.
     bool put(uint64_t chunk, ByteView data, cache::Trust trust);
     void erase(cache::ChunkRange chunks);
     // Stores the result of checking the whole blob. A bad verdict also empties the file, and later puts fail.
@@ -68,12 +69,12 @@ class BlockCache {
   BlockCache(Path folder, uint64_t limit_bytes, MayEvict may_evict, DiskReserve reserve = {});
 
   [[nodiscard]] uint64_t limit_bytes() const { return limit_bytes_; }
-  // What the files of open blobs take.
+  // The disk space that the files of open blobs take.
   [[nodiscard]] uint64_t open_bytes();
   // How much the disk has free above its reserve.
   [[nodiscard]] uint64_t disk_room_bytes() const;
-  // Evicts until the cache takes at most `size_bytes`, or nothing evictable is left. False if it is still
-  // larger, and MayEvict refused a file.
+  // Evicts until the cache takes at most `size_bytes`, or nothing evictable is left. Returns false if the
+  // cache is still larger and MayEvict refused a file.
   bool trim(uint64_t size_bytes);
 
  private:
@@ -100,7 +101,7 @@ class BlockCache {
   // the sizes consistent. It guards the fields below, and those of every Entry.
   std::mutex mutex_;
   std::condition_variable answered_;
-  std::optional<Clock::time_point> asked_at_;  // while the evictor is at work
+  std::optional<Clock::time_point> asked_at_;  // when the current eviction began; empty if none is running
   Items items_;
   uint64_t disk_bytes_ = 0;
   std::jthread evictor_;

@@ -10,7 +10,8 @@
 
 namespace aenv::lazy {
 
-// Reads a blob from the cache alone. A chunk that is absent is kNotFound, and `absent` then gives its number.
+// Reads a blob from the cache alone. Reading a chunk that is not cached throws kNotFound, and `absent` then
+// returns that chunk's number.
 class CachedSource final : public layer::ByteSource {
  public:
   CachedSource(std::shared_ptr<const cache::ChunkFile> file, const cache::Stub& stub)

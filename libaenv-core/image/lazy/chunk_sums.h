@@ -13,11 +13,12 @@ namespace aenv::lazy {
 class ChunkSums {
  public:
   static uint64_t tail_offset_bytes(uint64_t blob_size_bytes);
-  // Empty unless `tail` has the right length for a blob of this size, and has this digest.
+  // Returns nullopt unless `tail` has the right length for a blob of this size, and has this digest.
   static std::optional<ChunkSums> from_tail(std::string tail, uint64_t blob_size_bytes, const Digest& digest);
 
   [[nodiscard]] ByteView tail() const { return as_bytes(tail_); }
-  // Whether these are the blob's bytes, from chunk `first` on. They must be whole chunks before the tail.
+  // Whether `chunks` matches the blob's checksums, starting at chunk number `first`. It must consist of whole
+  // chunks that lie before the tail.
   [[nodiscard]] bool match(uint64_t first, ByteView chunks) const;
 
  private:
@@ -33,7 +34,7 @@ struct SummedBlob {
   Digest tail;
 };
 
-// Appends the sums to a file of this size.
+// Appends the table of checksums to the file `fd`, whose size so far is `size_bytes`.
 SummedBlob append_chunk_sums(int fd, uint64_t size_bytes, std::string_view name);
 
 }  // namespace aenv::lazy

@@ -22,7 +22,7 @@ void ClientThreads::accept(int listener) {
       if (on_done_) on_done_();
     });
   } catch (const std::exception& error) {
-    // Out of descriptors or threads, for now.
+    // The process has run out of descriptors or threads, so pause before accepting again.
     clients_.pop_back();
     log_.warn(error.what());
     std::this_thread::sleep_for(kPause);

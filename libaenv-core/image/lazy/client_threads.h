@@ -14,7 +14,8 @@ namespace aenv::lazy {
 // one thread may call the methods.
 class ClientThreads {
  public:
-  // An exception from `serve` ends only that connection. `on_done` is then called on the same thread.
+  // An exception from `serve` ends only that connection. Whenever a connection ends, `on_done` is called on
+  // its thread.
   ClientThreads(std::function<void(int socket)> serve, std::function<void()> on_done, Progress& log)
       : serve_(std::move(serve)), on_done_(std::move(on_done)), log_(log) {}
 

@@ -75,15 +75,15 @@ void Completion::run(const std::stop_token& stop) {
   }
 }
 
-// Whether the rest of the blob fits in the cache. A tenth stays free, or the next miss would evict what was
-// just fetched.
+// Whether the rest of the blob fits in the cache. A tenth of the cache is left free, because otherwise the
+// next miss would evict what was just fetched.
 bool Completion::fits(Blob& blob) const {
   const uint64_t missing_bytes = blob.stub()->blob_size_bytes - blob.entry().file()->listed_bytes();
   return missing_bytes == 0 || (missing_bytes <= cache_.disk_room_bytes() &&
                                 cache_.open_bytes() + missing_bytes <= cache_.limit_bytes() / 10 * 9);
 }
 
-// Fetches the blob's missing chunks. True once the cache has all of them.
+// Fetches the blob's missing chunks. Returns true once the cache has all of them.
 bool Completion::download(const std::shared_ptr<Task>& task, const std::stop_token& stop) {
   Blob& blob = *task->blob;
   if (!fits(blob)) return false;
@@ -105,7 +105,7 @@ bool Completion::download(const std::shared_ptr<Task>& task, const std::stop_tok
     const Clock::time_point began = Clock::now();
     transfers_.fetch_ahead(task->blob, chunks);
     transfers_.await_quiet(blob);
-    // The source or the disk has failed.
+    // Chunks are still missing, which means that the source or the disk has failed.
     if (count_missing() > 0) {
       task->next_attempt = Deadline::after(kRetryInterval);
       return false;

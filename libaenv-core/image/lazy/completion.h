@@ -8,8 +8,9 @@
 
 namespace aenv::lazy {
 
-// Downloads the rest of each blob that stays open, as far as the cache can hold them all, and checks it
-// against its digests. It limits its rate, and pauses while readers are waiting. Thread-safe.
+// Downloads the missing chunks of each blob that stays open, provided that they fit in the cache beside the
+// other open blobs, and then checks the blob against its digests. This class limits its rate, and pauses
+// while readers are waiting. Thread-safe.
 class Completion {
  public:
   // Says whether a layer still needs the cache. It is called before each step of a download.
@@ -19,14 +20,14 @@ class Completion {
       BlockCache& cache, Transfers& transfers, const Options& options, Progress& log,
       IsWanted is_wanted = [](const Digest&) { return true; });
 
-  // Works on the blob for as long as the result is kept.
+  // Schedules the blob's download, which goes on for as long as the caller keeps the returned handle.
   [[nodiscard]] std::shared_ptr<void> add(std::shared_ptr<Blob> blob);
 
  private:
   struct Task {
     std::shared_ptr<Blob> blob;
     Deadline next_attempt;
-    bool mismatched = false;  // its last download was not what its digests name
+    bool mismatched = false;  // the blob's last download did not match its digests
   };
 
   void run(const std::stop_token& stop);

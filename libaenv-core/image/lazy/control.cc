@@ -46,8 +46,8 @@ void serialize(Codec& codec, FetcherStatus& status) {
 }
 
 void begin_start(const store::Store& store, const store::RecordId& id, StartMode mode) {
-  // A fetcher cannot raise the hard limits of the job that started it, so replace it if ours are looser. No
-  // read fails when a fetcher is replaced.
+  // A fetcher inherits the hard resource limits of the job that started it, and cannot raise them. If our own
+  // limits are looser, replace the fetcher. No read fails when a fetcher is replaced.
   const std::optional<FetcherStatus> running = fetcher_status(store);
   if (running && running->on_demand.value_or(false) && has_tighter_limits_than_ours(running->pid))
     stop_fetcher(store);

@@ -16,7 +16,7 @@ using cache::StartMode;
 // The counters that aenv-cache(1) describes.
 struct FetcherStatus {
   pid_t pid = 0;
-  std::optional<bool> on_demand;  // release 9e763e8 does not say
+  std::optional<bool> on_demand;  // empty if the fetcher is of release 9e763e8, which does not report it
   uint64_t limit_bytes = 0;
   uint64_t requests = 0;
   uint64_t fetched_bytes = 0;
@@ -34,11 +34,11 @@ void begin_start(const store::Store& store, const store::RecordId& id, StartMode
 // Saves what has been recorded for this image or snapshot so far, and records no more.
 void finish_recording(const store::Store& store, const store::RecordId& id);
 
-// Empty if no fetcher is running.
+// Returns nullopt if no fetcher is running.
 std::optional<FetcherStatus> fetcher_status(const store::Store& store);
-// Evicts until the cache takes no more than this.
+// Evicts blocks until the cache takes at most `size_bytes`.
 void trim_cache(const store::Store& store, uint64_t size_bytes);
-// Returns once the fetcher has exited. Readers start another when they need one.
+// Stops the fetcher, and waits for it to exit. Readers start a new fetcher when they need one.
 void stop_fetcher(const store::Store& store);
 
 }  // namespace aenv::lazy

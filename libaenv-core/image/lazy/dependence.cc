@@ -20,8 +20,8 @@ Path pushed_note(const store::Store& store, const store::RecordId& id) {
   return store.derived_from(id) / "pushed";
 }
 
-// Runs `work`, and ignores damage. An unreadable file is for `aenv-store fsck` to report, and must not hide
-// the others.
+// Runs `work`, and ignores damage. `aenv-store fsck` reports unreadable files, and one such file must not
+// stop the search through the others.
 template <typename Work>
 void unless_unreadable(const Work& work) {
   try {
@@ -31,7 +31,8 @@ void unless_unreadable(const Work& work) {
   }
 }
 
-// The one field of a VM's record that matters here. The whole record's type is in a higher folder.
+// The one field of a VM's record that matters here. The whole record's type is in vm/model/, which this
+// folder may not include.
 struct RecordedVmState {
   std::string state;
 
@@ -81,7 +82,8 @@ class Survey {
   }
 
   // Layers from the cluster's repository need no download in two cases. A paused VM with a fence file is
-  // stored in that repository. For a running VM, its node tags the layers that it reads there.
+  // stored in that repository. For a running VM, the node tags the VM's layers in that repository, which
+  // keeps them from being pruned.
   void add_vm(const std::string& id) {
     const Path folder = store_.vms() / id;
     const Path file = folder / "vm.json";
@@ -104,7 +106,7 @@ class Survey {
   }
 
   const store::Store& store_;
-  std::map<Digest, NeededLayer> layers_;  // every remote one
+  std::map<Digest, NeededLayer> layers_;  // all the remote layers in the store
 };
 
 }  // namespace
@@ -116,7 +118,7 @@ void note_pushed(const store::Store& store, const store::RecordId& id, const sto
   make_directories(store.derived_from(id));
   write_file_atomically(pushed_note(store, id), "", Durability::kCrash);
 } catch (const Error&) {
-  // Without the note its layers are downloaded, which does no harm.
+  // Without the note, the record's layers are downloaded needlessly, which does no harm.
 }
 
 void resume_saving_all(const store::Store& store) {

@@ -24,18 +24,20 @@ struct NeededLayer {
   bool is_from_cluster = false;  // its source is the repository of the cluster that this node is in
 };
 
-// An empty file in a VM's folder. What a pause saved is still the user's work once the VM runs again.
+// The path of an empty file that marks a VM as having been paused. What the pause saved still counts as a
+// saved item after the VM resumes.
 inline Path once_paused_note(const Path& vm_folder) { return vm_folder / "once-paused"; }
 
 // The remote layers that saved items need. Records that were only pulled do not count, nor does what a
 // cluster has stored in its repository.
 std::vector<NeededLayer> find_needed_layers(const store::Store& store);
 
-// Notes that the cluster's repository has this record, if it has remote layers.
+// Notes that this record has been pushed to the cluster's repository. It does nothing for a record without
+// remote layers.
 void note_pushed(const store::Store& store, const store::RecordId& id, const store::LayerList& layers);
 
-// Looks for needed remote layers even if the saved note does not exist, and has the fetcher lease and
-// download them.
+// Looks for needed remote layers even if the note of storage/cache/saved_note.h does not exist, and has the
+// fetcher lease and download them.
 void resume_saving_all(const store::Store& store);
 
 }  // namespace aenv::lazy

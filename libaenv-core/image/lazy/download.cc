@@ -28,7 +28,7 @@ void download_layer(store::Workspace& workspace, const cache::Stub& stub, Progre
     install_layer(workspace, stub, stream);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kDamaged) throw;
-    // The fault may lie in a part that was cached.
+    // The damage may be in a chunk that came from the cache, so drop the cached chunks and try once more.
     reader.forget(0, stub.blob_size_bytes);
     install_layer(workspace, stub, stream);
   }

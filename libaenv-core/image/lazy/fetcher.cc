@@ -29,7 +29,7 @@ using cache::FetcherRequest;
 
 constexpr std::string_view kReader = "a reader";
 constexpr Milliseconds kTick{250};
-// Long enough for the next command of a script to find its connections and tokens.
+// How long an idle fetcher stays, so that the next command of a script can reuse its connections and tokens.
 constexpr std::chrono::seconds kIdleFor{3};
 
 Deadline reply_deadline() { return Deadline::after(cache::kFetcherTimeout); }
@@ -111,7 +111,7 @@ class Fetcher {
     if (request.op == FetcherOp::kStop) stopping_ = true;
   }
 
-  // For the requests that have a single reply and nothing after it.
+  // Handles the requests that get a single reply, with nothing after it.
   Document answer(const FetcherRequest& request) {
     if (request.op == FetcherOp::kStatus) return Document::of(status());
     if (request.op == FetcherOp::kStop) return Document::of(ProcessId::self());
@@ -150,7 +150,7 @@ class Fetcher {
     return transfers_.open(stub);
   }
 
-  // Tells the reader within how long the next reply will come.
+  // Tells the reader the longest time that it may have to wait for the next reply.
   void send_keep_alive(int socket) const {
     reply_with_document(socket, [&] { return Document::of(options_.fetch_timeout); });
   }

@@ -14,10 +14,10 @@ struct RemoteLayerState {
   cache::Verdict verdict = cache::Verdict::kNone;
 };
 
-// Empty unless the store has a stub for this layer.
+// Returns nullopt unless the store has a stub for this layer.
 std::optional<RemoteLayerState> find_remote_layer(const store::Store& store, const Digest& layer);
 
-// What the block cache takes on the disk.
+// The disk space that the block cache takes.
 uint64_t cache_disk_bytes(const store::Store& store);
 
 }  // namespace aenv::lazy

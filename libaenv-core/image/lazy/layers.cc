@@ -43,7 +43,8 @@ class OpenRepository final : public BlobSources {
   std::unique_ptr<repo::Repository> without_mirrors_;
 };
 
-// Opens a layer in few requests: it keeps the blob's first chunk, and a tail that grows backwards.
+// A view of a remote blob through which a layer can be opened with few requests. It caches the blob's first
+// bytes, and a range at the blob's end that grows backwards as earlier bytes are read.
 class IndexReader final : public layer::ByteSource {
  public:
   IndexReader(BlobSources& sources, const cache::Stub& stub)
@@ -106,7 +107,7 @@ class StubWriter {
         repository_(origin),
         sources_(workspace.store().root(), repository_) {}
 
-  // False if the layer cannot stay remote.
+  // Returns false if the layer cannot stay remote.
   bool add(const RemoteLayer& remote) {
     if (workspace_.lease_layer(remote.layer.digest)) return true;
     cache::Stub stub{
@@ -125,7 +126,8 @@ class StubWriter {
     try {
       read_index(stub);
     } catch (const Error&) {
-      // The registry itself may be unreachable, whereas a whole download may use a mirror.
+      // This stub would be read only from the registry itself, which may be unreachable. Have the caller
+      // download the whole layer, which can use a mirror.
       if (stub.trusts_origin && repository_.has_mirrors()) return false;
       throw;
     }
@@ -152,11 +154,11 @@ class StubWriter {
     const auto reader = std::make_shared<const IndexReader>(sources_, stub);
     layer::Layer::open(stub.layer == stub.blob ? layer::Blob::open(reader).contents : unpack(stub, reader));
     stub.index_offset_bytes = reader->index_offset_bytes();
-    // Never publish what could not be read back.
+    // Check that the stub can be decoded, so that an unreadable stub is never published.
     cache::Stub::decode(stub.encode(), reader->name());
   }
 
-  // Writes the stub to the store. False if a stub that disagrees with it is already there.
+  // Writes the stub to the store. Returns false if a stub that disagrees with it is already there.
   [[nodiscard]] bool publish(cache::Stub stub) const {
     const store::Store& store = workspace_.store();
     const Path path = store.layer_path(stub.layer);
@@ -178,7 +180,8 @@ class StubWriter {
     if (cache::is_stub(path)) {
       rename_path(draft, path);
     } else {
-      link_or_copy(draft, path);  // the layer itself may be arriving just now
+      // Another process may be publishing the real layer, which must not be replaced.
+      link_or_copy(draft, path);
     }
     return true;
   }

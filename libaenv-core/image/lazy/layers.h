@@ -8,7 +8,8 @@
 
 namespace aenv::lazy {
 
-// A layer as a manifest describes it. With equal digests the layer is the blob itself, else its contents.
+// A layer as a manifest describes it. If the layer and the blob have the same digest, the blob is stored as
+// it is. Otherwise the layer is unpacked from the blob.
 struct RemoteLayer {
   store::LayerRef layer;
   Digest blob;

@@ -32,7 +32,8 @@ using LeasesById = std::map<std::string, std::vector<ListedLease>>;
 
 Path leases_file(const store::Store& store) { return store.cache() / "leases"; }
 
-// A copy of a state directory, on this host or another, must not release the original's leases.
+// Identifies this state directory by its host, path and inode. A copy of the directory, on this host or
+// another, thus gets a different ID and cannot release the original's leases.
 std::string lease_id(const store::Store& store) {
   struct stat status {};
   ::stat(store.root().c_str(), &status);
@@ -120,7 +121,8 @@ void Leases::replace(const std::function<std::vector<cache::Stub>()>& find) {
   load();
   for (const auto& [source, written] : written_) {
     std::set<Digest>& blobs = wanted[source];
-    // `find` may have looked just too early to see what has been added since.
+    // If `add` was called while `find` ran, `find` may have missed the added blobs, so release nothing this
+    // time.
     if (additions != additions_) blobs.insert(written.blobs.begin(), written.blobs.end());
   }
   for (const auto& [source, blobs] : wanted) write(source, blobs);

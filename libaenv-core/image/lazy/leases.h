@@ -16,9 +16,9 @@ class Leases {
  public:
   Leases(store::Store store, Repositories& repositories, Progress& log);
 
-  // Adds these blobs to the leases. A repository that has just failed is skipped.
+  // Adds the blobs of these stubs to the leases. A repository that has just failed is skipped.
   void add(const std::vector<cache::Stub>& stubs);
-  // Leases exactly the blobs that `find` gives, and renews the leases that are due.
+  // Leases exactly the blobs that `find` gives, and renews the leases that are due for renewal.
   void replace(const std::function<std::vector<cache::Stub>()>& find);
 
  private:

@@ -34,8 +34,8 @@ cache::Stub Lender::stub_for(const PeerRead& read) const {
   return std::move(*own);
 }
 
-// The blob's size decides where chunks lie in the cache's file, so a peer's claim is checked with the
-// repository.
+// The blob's size decides where chunks lie in the cache's file, so the size that a peer states is checked
+// against the repository.
 void Lender::check_size(const PeerRead& read) {
   std::unique_lock lock(mutex_);
   if (!sizes_.contains(read.blob)) {

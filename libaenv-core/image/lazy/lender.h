@@ -14,9 +14,9 @@ class Lender {
  public:
   Lender(store::Store store, const repo::Location& location, const repo::NetworkOptions& network);
 
-  // As much of the start of the range as the cache has, which may be nothing.
+  // Returns the leading part of the range that is in the cache, which may be empty.
   [[nodiscard]] std::string cached(const PeerRead& read) const;
-  // All of the range. The fetcher gets what the cache lacks from the repository itself, and keeps it.
+  // Returns the whole range. The fetcher reads any uncached part straight from the repository, and caches it.
   std::string fetched(const PeerRead& read);
 
  private:

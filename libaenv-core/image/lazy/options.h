@@ -6,13 +6,13 @@
 
 namespace aenv::lazy {
 
-// As aenv-lazy(7) describes under SETTINGS.
+// The fetcher's settings, which aenv-lazy(7) describes under SETTINGS.
 struct Options {
   uint64_t cache_size_bytes = 10 * kGiB;
   Milliseconds fetch_timeout{60'000};
-  uint64_t download_bytes_per_second = 20 * kMiB;  // 0: never
+  uint64_t download_bytes_per_second = 20 * kMiB;  // 0 turns background downloads off
   Milliseconds download_delay{30'000};
-  Milliseconds trace_duration{30'000};  // 0: starts record no trace
+  Milliseconds trace_duration{30'000};  // 0 turns off the recording of traces
   DiskReserve reserve;
   repo::NetworkOptions network;
 

@@ -24,10 +24,10 @@ struct PeerRead {
   Digest layer;
   Digest blob;
   uint64_t blob_size_bytes = 0;
-  layer::ByteRange range;  // begins with a chunk, and ends with one or with the blob
+  layer::ByteRange range;  // starts at a chunk boundary, and ends at one or at the blob's end
   bool whole = false;      // only the entire range is of use, since a part of it could not be checked
 };
-// Reading a range that breaks these rules is kUsage.
+// Decoding throws kUsage if the range is empty, too long, outside the blob or not aligned to chunks.
 void serialize(Codec& codec, PeerRead& read);
 
 // Each message has one of these fields.

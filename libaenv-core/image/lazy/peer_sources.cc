@@ -37,7 +37,7 @@ class BrokerConnection {
         on_stop_(patience.stop, [this] { ::shutdown(socket_.get(), SHUT_RDWR); }) {}
 
   // Sends a PeerRead, or whether the last bytes were correct, and returns the next bytes that a peer gave.
-  // Empty if there are no more.
+  // The result is empty if there are no more bytes.
   std::string next(const Document& message, uint64_t max_bytes) try {
     Deadline next_message_due = Deadline::after(kBrokerTimeout);
     const ScopeExit note_silence([&] { silent_ = next_message_due.passed(); });

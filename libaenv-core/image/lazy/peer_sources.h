@@ -8,9 +8,9 @@
 
 namespace aenv::lazy {
 
-// Takes what it can from peers, through the broker, and the rest from the origin. Every chunk that `read`
-// gives has been checked against the blob's sums, wherever it came from. A blob without sums comes from the
-// origin alone.
+// Reads what it can from peers, through the broker (see peer_link.h), and the rest from the origin, which is
+// the blob's repository. Every chunk that `read` gives has been checked against the blob's sums, wherever it
+// came from. A blob without sums comes from the origin alone.
 class PeerSources final : public BlobSources {
  public:
   PeerSources(Path state_directory, BlobSources& origin)

@@ -20,7 +20,8 @@ class Heartbeat final : public Progress {
   const DownloadOptions& options_;
 };
 
-// The file is never synced. What a power cut spoils fails the blob's digest, and is fetched again.
+// The file is never synced. If a power cut corrupts it, the check of the blob's digest fails, and the blob is
+// fetched again.
 void fetch_rest(Transfers& transfers, const std::shared_ptr<Blob>& blob, const Path& path,
                 const DownloadOptions& options) {
   const std::shared_ptr<const cache::Stub> stub = blob->stub();

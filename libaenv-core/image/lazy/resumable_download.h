@@ -8,7 +8,8 @@
 
 namespace aenv::lazy {
 
-// Holds the beginning of each blob that the fetcher is turning into an ordinary layer, under its cache name.
+// The folder of partial downloads. It has a file for each blob that the fetcher is turning into an ordinary
+// layer, named by the blob's cache name.
 inline Path downloads_folder(const store::Store& store) { return store.cache() / "downloads"; }
 
 struct DownloadOptions {
@@ -20,8 +21,8 @@ struct DownloadOptions {
   std::function<void(uint64_t fetched_bytes)> on_progress;
 };
 
-// Makes a remote layer an ordinary one, inside the fetcher. It takes what the cache has, and goes on where an
-// earlier attempt ended, even one of another process.
+// Makes a remote layer an ordinary one, inside the fetcher. It uses the chunks that are cached, and resumes
+// an earlier download, even one that another process began.
 void download_resumably(const store::Store& store, Transfers& transfers, const cache::Stub& stub,
                         const DownloadOptions& options);
 

@@ -15,7 +15,7 @@ constexpr Milliseconds kMaxPause{30'000};
 constexpr std::chrono::hours kMaxStall{1};
 // While nothing can be downloaded, a fetcher that stays for other reasons still renews the leases.
 constexpr std::chrono::hours kIdleInterval{1};
-// A source that is down must not hold up the layers of the others for long.
+// A source that is down must not hold up the layers of other sources for long.
 constexpr Milliseconds kMaxTimeout{10'000};
 constexpr Milliseconds kSaverYieldTime{20};
 constexpr std::chrono::seconds kMaxYieldTime{1};
@@ -58,7 +58,8 @@ bool Saver::will_download(const Digest& layer) {
 
 void Saver::run(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  // The first pause lets the caller who started this fetcher say how its sources are reached.
+  // The first pause gives the caller that started this fetcher time to send its environment, which has the
+  // logins and proxies for the sources.
   Milliseconds pause = has_work_ ? kFirstPause : kIdleInterval;
   for (Milliseconds backoff = kFirstPause;;) {
     const bool woken = woken_.wait_for(lock, stop, pause, [&] { return std::exchange(was_woken_, false); });
@@ -105,7 +106,7 @@ Saver::Outcome Saver::work(const std::stop_token& stop) {
     } catch (const std::exception& error) {
       if (!stop.stop_requested())
         log_.warn(fmt::format("downloading layer {}: {}", layer.stub.layer.short_hex(), error.what()));
-      // The cache may still have room for what the store has not.
+      // Let Completion fetch the layer instead: the cache may have room for it even if the store does not.
       const std::scoped_lock lock(mutex_);
       queued_.erase(layer.stub.layer);
     }
@@ -113,8 +114,9 @@ Saver::Outcome Saver::work(const std::stop_token& stop) {
   return outcome;
 }
 
-// A command that saves writes no note if one exists, so it may have relied on the note that this removes.
-// Look once more afterwards.
+// Removes the saved note. A command that saves an item writes no note if one exists, so a concurrent command
+// may have relied on the note that is removed here. This function therefore looks for needed layers once
+// more, and restores the note if it finds any.
 Saver::Outcome Saver::finish() {
   remove_tree(cache::saved_note(store_.root()));
   if (find_needed_layers(store_).empty()) return Outcome::kIdle;

@@ -21,7 +21,8 @@ class Saver {
   Saver(const store::Store& store, Repositories& repositories, Transfers& transfers, const Options& options,
         Progress& log);
 
-  // Something with these layers has been saved. Returns once they are leased, or that has failed.
+  // Tells the saver that an item with these layers has been saved. Returns once the layers are leased, or
+  // leasing them has failed.
   void wake(const std::vector<Digest>& layers);
   // Whether the fetcher must keep running for the saver. After an hour without progress, the rest is left to
   // a later fetcher.
@@ -30,9 +31,9 @@ class Saver {
 
  private:
   enum class Outcome {
-    kIdle,      // nothing is left that it could do
-    kProgress,  // it should look again at once
-    kStalled,   // it should look again later
+    kIdle,      // the saver has nothing left that it could do
+    kProgress,  // the saver should look for work again at once
+    kStalled,   // the saver should look for work again later
   };
 
   void run(const std::stop_token& stop);

@@ -28,7 +28,7 @@ std::string certificates_in(const Path& file) {
 // own.
 std::string server_of(repo::Location location) {
   if (location.kind != repo::Location::Kind::kFolder) location.path.clear();
-  location.guard.clear();  // it says who named the server, not which server it is
+  location.guard.clear();  // the guard depends on who named the server, and does not identify it
   return sha256(location.encode()).hex().substr(0, cache::kServerDigits);
 }
 

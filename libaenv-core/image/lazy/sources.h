@@ -11,7 +11,7 @@
 
 namespace aenv::lazy {
 
-// Where a blob's bytes come from. Any thread may call.
+// Where a blob's bytes come from. Thread-safe.
 class BlobSources {
  public:
   virtual ~BlobSources() = default;
@@ -29,14 +29,15 @@ class BlobSources {
                                 const repo::TransferLimit& patience) {
     read(stub, range, sink, patience);
   }
-  // Whether each stripe of the blob comes from another place, so that a read should keep within one.
+  // Whether the blob's stripes (see peer_link.h) come from different peers, in which case a read should stay
+  // within one stripe.
   [[nodiscard]] virtual bool is_striped(const cache::Stub& /*stub*/) const { return false; }
 };
 
 // How a stub identifies a repository: Stub::server, and an entry of Stub::sources.
 std::string server_of(repo::Location location);
 cache::BlobSource source_of(const repo::Location& location, const repo::NetworkOptions& network);
-// The newest source, for messages.
+// Names the stub's newest source, for use in messages.
 std::string describe_source(const cache::Stub& stub);
 
 // Whether a blob without sums may be read lazily from this location. Only a registry over TLS qualifies: a
@@ -73,7 +74,7 @@ class Repositories final : public BlobSources {
     UniqueFd authorities;
     repo::NetworkOptions options;
     std::unique_ptr<repo::SharedRepository> repository;
-    std::unique_ptr<repo::SharedRepository> without_mirrors;  // null if there are none anyway
+    std::unique_ptr<repo::SharedRepository> without_mirrors;  // null if no mirrors are configured
   };
   enum class Mirrors { kAllowed, kAvoided };
   // One environment in which to reach a source.

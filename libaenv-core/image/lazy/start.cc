@@ -19,7 +19,8 @@ void announce(const store::Store& store, const store::RecordId& id, const store:
 void announce_start(const store::Store& store, const store::RecordId& id, const store::Record& record,
                     bool cold) noexcept {
   try {
-    // A boot reads other blocks than a restore does, and none of the memory.
+    // A snapshot's trace does not suit a cold boot, which reads other blocks than a restore does, and none of
+    // the memory.
     announce(store, id, record, cold && record.is_snapshot() ? StartMode::kCold : StartMode::kEither);
   } catch (const std::exception&) {
     // If the layers cannot be read either, the start will report that.

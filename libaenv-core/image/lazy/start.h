@@ -5,13 +5,14 @@
 
 namespace aenv::lazy {
 
-// Says that a guest is about to start from this record, before any of its layers is opened. If some are
-// remote, the fetcher prefetches the record's trace or, lacking one, records it, unless it is a snapshot that
-// boots `cold`. This waits for no network, and a failure only makes the start slower.
+// Tells the fetcher that a guest is about to start from this record. Call it before opening any of the
+// record's layers. If some layers are remote, the fetcher prefetches the blocks in the record's trace, or
+// records a trace if there is none. It does neither for a snapshot that boots `cold`. This function never
+// waits for the network, and its failure only makes the start slower.
 void announce_start(const store::Store& store, const store::RecordId& id, const store::Record& record,
                     bool cold) noexcept;
 // Like announce_start, for a guest that continues from a pause or a fork, and was once started from this
-// record. What it reads says little about a start, so no trace is recorded.
+// record. Such a guest's reads differ from those of a fresh start, so no trace is recorded.
 void announce_resume(const store::Store& store, const store::RecordId& source) noexcept;
 
 }  // namespace aenv::lazy

@@ -17,7 +17,7 @@ using cache::kChunkBytes;
 using arch::kPageBytes;
 // This bounds a recording's memory. A start that reads more gains little from a trace.
 constexpr size_t kMaxPages = 4 * kGiB / kPageBytes;
-// A start may close one layer before it opens the next.
+// How long a recording goes on with no readers, since a start may close one layer before it opens the next.
 constexpr std::chrono::seconds kAbandonedAfter{1};
 constexpr uint64_t kMaxIndexBytesAhead = 64 * kMiB;
 
@@ -142,7 +142,7 @@ size_t Recorder::recordings() const {
 void Recorder::finish_if(const std::function<bool(const Recording&)>& done) {
   const size_t finished = recordings_.remove_if([&](const Recording& recording) {
     if (!done(recording)) return false;
-    // A start that could not get its blocks says little about the next.
+    // If a fetch failed, the trace is a poor guide for the next start, so it is not saved.
     if (recording.trace.empty() || failures_of(recording.blobs) != recording.failures_before) return true;
     try {
       save_trace(store_, recording.id, encode_trace(recording.trace));

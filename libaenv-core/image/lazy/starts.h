@@ -10,11 +10,11 @@
 
 namespace aenv::lazy {
 
-// Queues the start of a blob and its index, which opening the layer reads.
+// Queues the fetch of a blob's first chunk and its index, which are the parts that opening the layer reads.
 void fetch_index_ahead(Transfers& transfers, const std::shared_ptr<Blob>& blob);
 
-// Fetches what a trace lists, in its order, up to `limit_bytes`, and waits for it. `blobs` has one for each
-// layer of the record, or null where that is local. False if a fetch failed.
+// Fetches what a trace lists, in its order, up to `limit_bytes`, and waits for it. `blobs` has an entry for
+// each layer of the record, which is null for a local layer. Returns false if a fetch failed.
 bool replay(Transfers& transfers, const std::vector<std::shared_ptr<Blob>>& blobs, const Trace& trace,
             uint64_t limit_bytes);
 
@@ -23,13 +23,15 @@ class Recorder {
  public:
   Recorder(store::Store store, Progress& log) : store_(std::move(store)), log_(log) {}
 
-  // A reader has this layer open until `remove_reader`, and is told over `socket` when to report.
+  // Registers a reader that has this layer open, until `remove_reader` is called. The reader is told over
+  // `socket` when to report its reads.
   void add_reader(const Digest& layer, int socket);
   void remove_reader(int socket);
   void note(const Digest& layer, layer::ByteRange range);
 
-  // Records until the deadline, or until all these layers have been closed. `blobs` is as for replay. If a
-  // recording of this record is already in progress, it continues and this call does nothing.
+  // Records until the deadline, or until all these layers have been closed. `blobs` has the same meaning as
+  // in `replay`. If a recording of this record is already in progress, it continues and this call does
+  // nothing.
   void begin(const store::RecordId& id, std::vector<std::shared_ptr<Blob>> blobs, Deadline deadline);
   void finish(const store::RecordId& id);
   void finish_overdue();

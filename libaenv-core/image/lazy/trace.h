@@ -18,21 +18,21 @@ struct TracedRead {
 
   bool operator==(const TracedRead&) const = default;
 };
-// In the order of first use.
+// A start's reads, in the order of first use.
 using Trace = std::vector<TracedRead>;
 
 constexpr uint64_t kMaxTraceBytes = 32 * kMiB;
 
 std::string encode_trace(const Trace& trace);
-// Throws kDamaged. Takes the standard CRC-32C as well as overlaybd's.
+// Throws kDamaged if the trace is malformed. It accepts the standard CRC-32C as well as overlaybd's variant.
 Trace decode_trace(std::string_view bytes);
 
 Path trace_path(const store::Store& store, const store::RecordId& id);
-// The record's encoded trace, unless it has none or a damaged one.
+// Returns the record's encoded trace, or nullopt if the trace is missing or damaged.
 std::optional<std::string> read_trace_file(const store::Store& store, const store::RecordId& id);
 // Like read_trace_file, but first ends a recording that is in progress.
 std::optional<std::string> load_trace(const store::Store& store, const store::RecordId& id);
-// Replaces the trace of a record that is in the store. What decode_trace refuses is kDamaged.
+// Replaces the trace of a record that is in the store. Throws kDamaged if decode_trace refuses the bytes.
 void save_trace(const store::Store& store, const store::RecordId& id, std::string_view bytes);
 
 }  // namespace aenv::lazy

@@ -49,7 +49,8 @@ std::shared_ptr<const cache::Stub> Blob::stub() const {
 
 void Blob::refresh(const cache::Stub& later) {
   const std::scoped_lock lock(stub_mutex_);
-  // A stub that was made for a peer has no tail, and knows no more than where the blob is.
+  // A stub that was made for a peer's read has no tail and only says where the blob is, so it must not
+  // replace a stub that has more information.
   const bool knows_more = later.blob_size_bytes == stub_->blob_size_bytes &&
                           (later.tail ? later.tail != stub_->tail : later.trust() > stub_->trust());
   if (!knows_more && later.sources == stub_->sources) return;
@@ -70,7 +71,8 @@ Transfers::Transfers(BlockCache& cache, BlobSources& sources, Milliseconds timeo
 
 Transfers::~Transfers() {
   cancel();
-  // No thread is started once the stop is seen under this lock.
+  // Threads are started only under this lock, and only if no stop was requested. Once the lock has been taken
+  // here, no new thread can appear.
   { const std::scoped_lock lock(mutex_); }
   for (auto& server : servers_) server.second.threads.clear();
 }
@@ -134,7 +136,7 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
          "its source does not hold the bytes that its digest names; once that is mended, run `aenv-cache "
          "clear`");
   }
-  // A peer verifies the bytes itself, so it needs no trust from us.
+  // A peer verifies the bytes itself, so any cached chunk will do, whatever its level of trust.
   const cache::Trust required = options.for_peer ? cache::Trust::kNone : blob->stub()->trust();
   std::vector<uint64_t> missing;
   for (uint64_t index = range.first; index < range.end; ++index) {
@@ -156,7 +158,8 @@ void Transfers::read(const std::shared_ptr<Blob>& blob, uint64_t offset_bytes, M
     if (stop_.stop_requested()) fail_cancelled();
     return result;
   };
-  // A slow link that keeps delivering is not down.
+  // The timeout counts from the arrival of the blob's last chunk, so that a slow link that keeps delivering
+  // is not treated as down.
   const auto renew_or_give_up = [&] {
     if (Clock::now() < give_up_at) return;
     give_up_at = (failure ? Clock::time_point() : blob->last_arrival_) + timeout;
@@ -222,7 +225,8 @@ Transfers::Chunks Transfers::take_run(const Job& job, bool striped) {
   };
   const std::shared_ptr<Blob::Chunk> asked = queued(index);
   if (!asked) return {};
-  // Bytes arrive in order, so nothing less urgent may come before those asked for.
+  // Extend the request backwards only over chunks that are at least as urgent. Bytes arrive in order, so a
+  // less urgent chunk in front would delay the one that was asked for.
   uint64_t first = index;
   while (first > 0 && index - first + 1 < kMaxChunksPerRequest && queued(first - 1) &&
          queued(first - 1)->urgency >= asked->urgency) {
@@ -334,7 +338,8 @@ void Transfers::fetch_run(Blob& blob, Chunks run) {
   const std::scoped_lock lock(blob.mutex_);
   if (!stop_.stop_requested()) {
     ++blob.failures_;
-    // Guests wait for days if they must, and the log should not fill the disk meanwhile.
+    // Limit how often failures are logged. A guest may wait days for its source, and the log must not fill
+    // the disk meanwhile.
     if (blob.quiet_until_.passed()) {
       blob.quiet_until_ = Deadline::after(kLogInterval);
       log_.warn(fmt::format("layer {}: {}", stub->layer.short_hex(), failure->what()));

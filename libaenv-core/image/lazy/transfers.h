@@ -12,7 +12,7 @@
 namespace aenv::lazy {
 
 enum class Urgency {
-  kAhead,   // nobody needs it yet
+  kAhead,   // a prefetch, which no reader needs yet
   kWanted,  // a reader waits
 };
 
@@ -32,7 +32,7 @@ class Blob {
 
  private:
   friend class Transfers;
-  // A chunk from when it is asked for until it has arrived.
+  // The state of a chunk, from the time it is requested until it has arrived.
   struct Chunk {
     Urgency urgency = Urgency::kAhead;
     bool keep = false;
@@ -56,7 +56,7 @@ class Blob {
   std::condition_variable_any settled_;
   std::map<uint64_t, std::shared_ptr<Chunk>> pending_;
   Clock::time_point last_arrival_;
-  Deadline quiet_until_ = Deadline::after({});  // after a failure has been logged
+  Deadline quiet_until_ = Deadline::after({});  // no further failure is logged until then
 };
 
 // Fetches chunks from their sources, for the cache and for waiting readers. A chunk is fetched once however
@@ -68,12 +68,12 @@ class Transfers {
     uint64_t requests = 0;
     uint64_t fetched_bytes = 0;
     uint64_t misses = 0;         // reads that had to wait
-    Clock::duration waiting{};   // for how long at least one was waiting
-    uint64_t waiting_reads = 0;  // now
+    Clock::duration waiting{};   // the total time during which any read was waiting
+    uint64_t waiting_reads = 0;  // reads that are waiting now
   };
   struct ReadOptions {
     Urgency urgency = Urgency::kWanted;
-    bool keep = true;  // in the cache
+    bool keep = true;  // whether to store the fetched chunks in the cache
     bool read_ahead = false;
     // The read is for a peer. It goes to the origin, on separate threads, so that two nodes that wait for
     // each other can still answer each other.
@@ -98,7 +98,7 @@ class Transfers {
   void fetch_ahead(const std::shared_ptr<Blob>& blob, cache::ChunkRange chunks);
   // Waits until no chunk of the blob is queued or being fetched.
   void await_quiet(Blob& blob);
-  // Makes every wait end with an error, now and from now on.
+  // Makes every current and future wait end with an error.
   void cancel();
 
   [[nodiscard]] Counters counters() const;

@@ -20,7 +20,7 @@ std::string shown(std::string_view path) {
   return printable(path.substr(0, kMaxShownPathBytes)) + (path.size() > kMaxShownPathBytes ? "..." : "");
 }
 
-// The names from the root down. A leading slash means the image's root.
+// Splits a path into its components, from the root down. A leading slash means the image's root.
 std::vector<std::string_view> components_of(std::string_view path) {
   if (path.size() > PATH_MAX) fail(ErrorCode::kDamaged, "the path is longer than {} bytes", PATH_MAX);
   std::vector<std::string_view> names;
@@ -69,7 +69,7 @@ class LayerApplier {
     }
     const std::string_view name = path.back();
     const auto folder = FileTree::Components(path).first(path.size() - 1);
-    // AUFS kept its own metadata in directories that are named like whiteouts.
+    // AUFS kept its own metadata in directories that are named like whiteouts. Their contents are skipped.
     if (std::any_of(folder.begin(), folder.end(), is_whiteout)) return;
     if (is_whiteout(name)) return apply_whiteout(folder, name);
 
@@ -105,8 +105,8 @@ class LayerApplier {
     });
   }
 
-  // OCI prescribes that a directory replaces a symbolic link, but a layer that does so to /lib or /bin was
-  // seldom meant to.
+  // OCI prescribes that a directory replaces a symbolic link, but replacing a link such as /lib or /bin is
+  // usually a mistake in the layer.
   void warn_if_link_is_replaced(InodeNumber parent, const std::vector<std::string_view>& path) {
     const auto existing = tree_.find(parent, path.back());
     if (!existing || existing->type != EXT2_FT_SYMLINK || warnings_ == kMaxWarnings ||

@@ -18,11 +18,11 @@
 namespace aenv::image {
 namespace {
 
-// What may follow the end of a tar archive, which is usually padding of a few kilobytes.
+// The most bytes that may follow the end of a tar archive. Usually there are only a few kilobytes of padding.
 constexpr uint64_t kMaxTrailingBytes = 64 * kMiB;
 
-// Reads what is left of a layer, and returns false if that is over kMaxTrailingBytes. Reaching the end is
-// what checks the digests.
+// Reads what is left of a layer, and returns false if that is over kMaxTrailingBytes. The layer's digests are
+// checked only when its end is reached.
 bool read_to_the_end(ReadAhead& tar) {
   for (uint64_t count = 0; count <= kMaxTrailingBytes;) {
     const ByteView run = tar.next();
@@ -32,7 +32,8 @@ bool read_to_the_end(ReadAhead& tar) {
   return false;
 }
 
-// Even an archive of nothing but headers needs a good part of its size on the disk.
+// The largest uncompressed layer that is accepted. Even an archive of nothing but headers needs a good part
+// of its size on the disk, so a much larger archive could not fit.
 uint64_t max_tar_bytes(uint64_t disk_size_bytes) { return 4 * disk_size_bytes; }
 
 void apply_blob(StreamPtr blob, const DiskLayer& layer, uint64_t limit_bytes, LayerDevice& device,
@@ -166,7 +167,8 @@ class Converter {
   Digest chain_;  // the key of the top layer
   store::LayerList layers_;
   std::vector<Path> files_;
-  layer::Stack below_;  // of the first few of files_, which are opened only if something is converted
+  // The stack of the first few of files_. They are opened only when a layer above them has to be converted.
+  layer::Stack below_;
   std::future<void> publishing_;
 };
 

@@ -6,11 +6,11 @@
 
 namespace aenv::image {
 
-// Raise it whenever the same image would convert to other bytes than before.
+// Raise this version whenever a change makes the same image convert to different bytes.
 constexpr int kConverterVersion = 1;
 
-// Gives one published and leased layer for each of `layers`, or an empty filesystem for none. It converts
-// only those that the store does not have yet.
+// Returns one published and leased layer for each of `layers`. If `layers` is empty, it returns one layer
+// with an empty filesystem. It converts only the layers that the store does not have yet.
 store::LayerList convert_layers(store::Workspace& workspace, repo::Repository& repository,
                                 const std::vector<DiskLayer>& layers, uint64_t disk_size_bytes,
                                 Progress& progress);

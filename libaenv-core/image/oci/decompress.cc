@@ -10,8 +10,7 @@
 namespace aenv::image {
 namespace {
 
-// A larger window would take more memory than a pull may use. It is also the most that zstd itself accepts
-// unasked.
+// A larger window would take more memory than a pull may use. This is also zstd's own default limit.
 constexpr int kMaxZstdWindowLog = 27;
 
 enum class Compression { kNone, kGzip, kZstd };
@@ -56,7 +55,7 @@ class DecompressingStream final : public Stream {
     }
   }
 
-  // False once the source has ended and all of it has been used.
+  // Returns false once the source has ended and all its bytes have been used.
   bool refill() {
     if (input_.empty()) input_ = MutableBytes(storage_).first(source_->read(storage_));
     return !input_.empty();
@@ -67,7 +66,8 @@ class DecompressingStream final : public Stream {
       if (gzip_) return inflate(output);
       if (zstd_) return unzstd(output);
     } catch (const Error&) {
-      // If the source finds that its bytes were not the right ones, that is the better explanation.
+      // Read the source to its end, where it checks its digest. If it throws, its error explains the failure
+      // better than the decoder's.
       while (source_->read(storage_) > 0) {
       }
       throw;

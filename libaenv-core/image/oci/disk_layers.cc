@@ -54,7 +54,7 @@ DiskLayers find_disk_layers(repo::Repository& repository, const std::vector<repo
   for (size_t i = 0; i < listed.size(); ++i) {
     const LayerForm form = form_of(listed[i]);
     const auto target = turbo_target(listed[i]);
-    // Some turboOCI images begin with a stock empty filesystem, where we make our own.
+    // Some turboOCI images begin with a stock empty filesystem. It is skipped, because we make our own.
     if (form == LayerForm::kAcceleration || (turbo && i == 0 && form != LayerForm::kTar && !target)) continue;
     with_context("layer " + target.value_or(listed[i].digest).to_string(), [&] {
       if (target) {

@@ -17,7 +17,8 @@ struct DiskLayers {
   std::vector<DiskLayer> layers;
 };
 
-// For a turboOCI image these are the original tar layers. An image that we cannot make a disk of is kDamaged.
+// Finds the blobs that make up an image's disk. For a turboOCI image they are the original tar layers. Throws
+// kDamaged if no disk can be made from the image.
 DiskLayers find_disk_layers(repo::Repository& repository, const std::vector<repo::Descriptor>& listed,
                             const ImageConfig& config);
 

@@ -13,8 +13,8 @@
 namespace aenv::image {
 
 // Fetches blobs in order, a few at a time, into nameless files that can be read while they grow. So the
-// network never waits for conversion, and a blob that is listed twice travels once. Local blobs are read
-// where they lie.
+// network never waits for conversion, and a blob that is listed twice is downloaded once. Local blobs are
+// read in place.
 class Downloads {
  public:
   Downloads(repo::Repository& repository, const std::vector<repo::Descriptor>& blobs, Path scratch_folder,

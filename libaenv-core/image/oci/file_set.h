@@ -16,7 +16,7 @@ class FileSet {
   // "-" is standard input.
   FileSet(const Path& path, const Path& scratch_folder);
 
-  // The descriptor lives as long as this object.
+  // The file descriptor in the result stays open for as long as this object lives.
   std::optional<repo::FileRange> find(const std::string& name);
   // Like `find`, but a missing file is kDamaged.
   repo::FileRange require(const std::string& name);

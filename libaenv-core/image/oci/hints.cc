@@ -16,7 +16,8 @@ Path hint_path(const store::Store& store, HintKind kind, const Digest& key) {
 
 }  // namespace
 
-// Hints are not synced, so a power cut may leave anything in one.
+// Hints are not synced, so a power cut may leave garbage in a hint's file. A malformed hint counts as
+// missing.
 std::optional<Hint> find_hint(const store::Store& store, HintKind kind, const Digest& key) {
   constexpr std::string_view kPrefix = "sha256:";
   const std::string line = read_file_if_exists(hint_path(store, kind, key)).value_or("");

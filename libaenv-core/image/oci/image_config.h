@@ -5,7 +5,8 @@
 
 namespace aenv::image {
 
-// Docker stops at 127. This leaves a stack room for the layers of snapshots.
+// Docker allows 127 layers. This limit is higher, and still leaves room in a stack for the layers of
+// snapshots.
 constexpr size_t kMaxImageLayers = 200;
 
 // What we use of an OCI image's configuration.
@@ -15,11 +16,12 @@ struct ImageConfig {
   std::vector<Digest> diff_ids;
   std::vector<std::string> steps;  // the steps that made a layer, according to the image's history
 
-  // Throws kDamaged.
+  // Throws kDamaged if the text is malformed.
   static ImageConfig parse(std::string_view text);
 };
 
-// Throws kDamaged unless the manifest and the configuration agree on a number that is within the limit.
+// Throws kDamaged unless the manifest and the configuration agree on a number of layers that is within the
+// limit.
 void check_layer_count(size_t in_manifest, size_t in_config);
 
 }  // namespace aenv::image

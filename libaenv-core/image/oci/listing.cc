@@ -24,7 +24,7 @@ class Describer {
  public:
   explicit Describer(repo::Repository& repository) : repository_(repository) {}
 
-  // Fills in all but the name. Any thread may call.
+  // Fills in every field of `entry` except its name. Thread-safe.
   void describe(const std::string& name, ListedName& entry) {
     const std::optional<Digest> digest = repository_.peek_digest(name);
     if (!digest) return fetch(name, entry);

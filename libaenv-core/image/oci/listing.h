@@ -11,7 +11,7 @@ struct ListedName {
   Digest manifest;
   uint64_t size_bytes = 0;  // of its blobs; 0 for an index
 };
-// As `aenv-repo ls --json` prints it.
+// Defines the JSON that `aenv-repo ls --json` prints.
 void serialize(Codec& codec, ListedName& entry);
 
 // Fetches the manifest of each name. A name that has been removed meanwhile is left out.

@@ -25,8 +25,8 @@ bool matches_name(const Names& names, const std::string& wanted) {
   });
 }
 
-// The positions of the images that `name` selects. There are several if they go by the same names, as
-// platforms do.
+// The positions of the images that `name` selects. There are several if they have the same names, as the
+// images of one tag for different platforms do.
 std::vector<size_t> choose(const std::vector<Names>& images, const std::string& name) {
   if (images.empty()) fail(ErrorCode::kNotFound, "it holds no image");
   const bool alike = std::count(images.begin(), images.end(), images.front()) == std::ssize(images);
@@ -104,7 +104,7 @@ class OciLayout final : public LocalImage {
   }
 };
 
-// This format has no manifest of the usual kind, so one is made up.
+// The output of `docker save`. This format has no OCI manifest, so one is built from its manifest.json.
 class DockerArchive final : public LocalImage {
  public:
   using LocalImage::LocalImage;
@@ -126,7 +126,8 @@ class DockerArchive final : public LocalImage {
     const std::string config = files_->read(config_file, repo::kMaxConfigBytes);
     const std::vector<Digest> diff_ids = ImageConfig::parse(config).diff_ids;
     check_layer_count(layer_files.size(), diff_ids.size());
-    // The name is the only place where such an archive states the configuration's digest.
+    // The configuration's file name is the only place where such an archive states the configuration's
+    // digest.
     const Digest config_digest = Digest::from_hex(Path(config_file).stem().native()).value_or(sha256(config));
     repo::Manifest manifest{.config = describe(repo::kDockerConfigType, config_file, config_digest)};
     for (size_t i = 0; i < layer_files.size(); ++i) {

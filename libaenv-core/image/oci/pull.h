@@ -16,8 +16,8 @@
 namespace aenv::image {
 
 struct PullOptions {
-  std::optional<repo::Platform> platform;   // else the host's
-  std::optional<uint64_t> disk_size_bytes;  // else the default
+  std::optional<repo::Platform> platform;   // defaults to the host's platform
+  std::optional<uint64_t> disk_size_bytes;  // defaults to kDefaultDiskBytes
   bool eager = false;                       // no layer may stay remote
   bool plain_http = false;
   repo::NetworkOptions network;

@@ -25,7 +25,8 @@ namespace {
 constexpr size_t kParallelUploads = 3;
 constexpr uint64_t kMaxAheadBytes = 2 * kGiB;
 
-// Lets a part of a larger step advance it, without beginning a step of its own.
+// A Progress that forwards `advance` to a larger step's Progress and ignores `begin`, so that a callee does
+// not start a step of its own.
 class PartOfStep final : public Progress {
  public:
   explicit PartOfStep(Progress& whole) : whole_(whole) {}
@@ -60,7 +61,8 @@ class Pusher {
     list_layers(record.all_layers());
     for_each_layer([&](Outgoing& layer) { identify(layer); });
 
-    // Some stores allow one write a second to a key, so everything that is known by now is claimed at once.
+    // Some object stores allow only one write per second to a key, and each change of our claim
+    // (repo/claim.h) is such a write. All the blobs that are known by now are therefore claimed at once.
     std::vector<Digest> expected;
     for (const auto& entry : layers_) {
       if (entry.second.blob) expected.push_back(entry.second.blob->digest);
@@ -178,7 +180,8 @@ class Pusher {
     result_.sent_bytes += layer.blob.value().size_bytes;
   }
 
-  // Compresses a layer, unless it is a blob already, as remote ones and those of other converters are.
+  // Writes a layer's blob to `fd`. The layer is compressed, unless it is already stored as a blob, as remote
+  // layers and those of other converters are.
   BlobHint make_blob(const layer::Blob& source, const store::LayerRef& layer,
                      const std::optional<cache::Stub>& stub, int fd) {
     const bool as_it_is = source.zfile || source.tar_payload;

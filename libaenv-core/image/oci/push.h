@@ -13,7 +13,8 @@ struct PushResult {
   uint64_t sent_bytes = 0;
 };
 
-// Sends the layers that the repository lacks, compressed, then the record, and then moves `name`.
+// Sends the layers that the repository lacks, compressed, then the record, and then points `name` at the new
+// manifest.
 PushResult push(store::Workspace& workspace, const store::RecordId& id, repo::SharedRepository& repository,
                 const std::string& name, Progress& progress);
 

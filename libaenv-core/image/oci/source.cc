@@ -16,7 +16,8 @@ std::pair<Path, std::string> split_path_and_tag(const std::string& text) {
   throw system_error(ENOENT, text.substr(0, text.rfind(':')));
 }
 
-// Other tools say "dir:" for a folder that holds one image.
+// Other tools use "dir:" for a folder that holds one image, so a user may give that prefix to an OCI layout
+// by mistake.
 void refuse_layout(const Path& folder) {
   if (path_exists(folder / "oci-layout") && !path_exists(folder / "names"))
     fail(ErrorCode::kUsage, "it is an OCI layout; write oci: in place of dir:");

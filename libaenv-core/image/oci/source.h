@@ -19,8 +19,8 @@ struct Transport {
   [[nodiscard]] bool is_on_host() const { return kind != Kind::kBucket; }
 };
 
-// Matches the prefix in any letter case. This function is inline so that a program can ask without linking
-// what opens sources.
+// Matches the prefix in any letter case. This function is inline so that a program can call it without
+// linking the code that opens sources.
 inline std::optional<Transport> find_transport(std::string_view word) {
   constexpr auto kTransports = std::to_array<Transport>({{"oci:", Transport::Kind::kLayout},
                                                          {"oci-archive:", Transport::Kind::kLayout},
@@ -38,13 +38,13 @@ inline std::optional<Transport> find_transport(std::string_view word) {
 struct ImageSource {
   std::unique_ptr<repo::Repository> repository;
   std::optional<repo::Location> location;       // none for a layout or an archive
-  std::optional<Digest> stated_digest;          // of the manifest, if a registry has told it
-  std::function<std::string()> fetch_manifest;  // it may also give an index
-  std::string description;                      // for the record, so it holds no host path
+  std::optional<Digest> stated_digest;          // the manifest's digest, if a registry has stated it
+  std::function<std::string()> fetch_manifest;  // the result may be an index
+  std::string description;                      // goes into the record, so it must hold no host path
 };
 
-// Fetches nothing from a repository yet. Docker Hub counts each fetch of a manifest as a pull, and a caller
-// who knows the stated digest needs none.
+// Opens a source without fetching its manifest. Docker Hub counts each fetch of a manifest as a pull, and a
+// caller that already has the image with the stated digest need not fetch it.
 ImageSource open_source(const std::string& word, const repo::NetworkOptions& network, bool plain_http,
                         const Path& scratch_folder);
 

@@ -78,8 +78,8 @@ StreamPtr verified(StreamPtr source, const Digest& digest, std::string what) {
   return observed(std::move(source), digest_checker(digest, std::move(what)));
 }
 
-// Chunks go round a ring: filled, then inspected, then consumed. Each count only grows, and never passes the
-// one before it. An empty chunk, or one with a failure, is the last.
+// Chunks go round a ring: filled, then inspected, then consumed. Each stage has a count of chunks, which only
+// grows and never passes the count of the stage before. An empty chunk, or one with a failure, is the last.
 struct ReadAhead::Ring {
   static constexpr size_t kChunkBytes = 256 * kKiB;
   static constexpr size_t kChunks = 16;

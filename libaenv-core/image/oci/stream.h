@@ -21,29 +21,31 @@ class Stream {
 };
 using StreamPtr = std::unique_ptr<Stream>;
 
-// Part of a file, which must stay open. A file that ends early is kDamaged.
+// Returns a stream of part of a file, which must stay open. Reading throws kDamaged if the file ends early.
 StreamPtr read_range(int fd, uint64_t offset_bytes, uint64_t size_bytes, std::string name);
 
 // Shows each run of bytes to `observe` as it passes, and an empty one at the end.
 StreamPtr observed(StreamPtr source, std::function<void(ByteView)> observe);
 
-// Throws kDamaged, in place of ending, if the bytes had another digest. `what` names them.
+// Passes the bytes through, and throws kDamaged at their end if they do not match `digest`. `what` names the
+// bytes in that error.
 StreamPtr verified(StreamPtr source, const Digest& digest, std::string what);
 
-// Undoes gzip or zstd, known by their first bytes, to the end of the last member. Anything else passes
-// through.
+// Decompresses gzip or zstd, up to the end of the last member. The format is recognised by its first bytes,
+// and any other data passes through unchanged.
 StreamPtr decompressed(StreamPtr source);
 bool looks_compressed(ByteView first_bytes);
 
 // Reads a stream on a thread of its own, a few megabytes ahead of the caller.
 class ReadAhead {
  public:
-  // `inspect`, if given, sees each chunk and then an empty one on yet another thread, and may throw.
+  // If `inspect` is given, a third thread calls it with each chunk, and with an empty chunk at the end. It
+  // may throw.
   explicit ReadAhead(StreamPtr source, std::function<void(ByteView)> inspect = {});
   ~ReadAhead();
 
-  // Valid until the next call. Empty at the end. What the source throws arrives here, in order, and again on
-  // every later call.
+  // Returns the next chunk, which is valid until the next call, or an empty chunk at the end. If the source
+  // threw, its exception is rethrown here after the chunks before it, and again on every later call.
   ByteView next();
 
  private:

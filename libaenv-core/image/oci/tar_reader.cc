@@ -98,8 +98,8 @@ std::optional<TarEntry> TarReader::next_entry() {
   const int status = archive_read_next_header(archive_.get(), &header);
   if (source_failure_) std::rethrow_exception(source_failure_);
   if (status == ARCHIVE_EOF) return std::nullopt;
-  // A name that is not ASCII comes with a warning, and its bytes unchanged. libarchive gives a malformed
-  // header the same errno, so only its text tells the two apart.
+  // For a name that is not ASCII, libarchive returns a warning and leaves the bytes unchanged. It gives a
+  // malformed header the same errno, so only the error's text tells the two cases apart.
   const bool only_encoding =
       status == ARCHIVE_WARN && archive_errno(archive_.get()) == EILSEQ &&
       text_or_empty(archive_error_string(archive_.get())).find("can't be converted") != std::string::npos;

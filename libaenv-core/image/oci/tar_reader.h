@@ -27,9 +27,10 @@ struct TarEntry {
 // Reads ustar, pax and GNU archives without copying their content. Whatever is malformed is kDamaged.
 class TarReader {
  public:
-  // Gives the archive in runs that stay valid until the next call, then an empty one.
+  // Each call returns the archive's next bytes, which stay valid until the next call. An empty result ends
+  // the archive.
   using RunSource = std::function<ByteView()>;
-  // Passes over up to so many bytes after the last run, and returns how many.
+  // Skips at most the given number of bytes after the last run, and returns how many it skipped.
   using Skipper = std::function<uint64_t(uint64_t)>;
 
   explicit TarReader(RunSource source, Skipper skipper = {});
@@ -37,7 +38,8 @@ class TarReader {
   TarReader& operator=(const TarReader&) = delete;
 
   std::optional<TarEntry> next_entry();
-  // The current entry's content. A piece is valid until the next call.
+  // Returns the next piece of the current entry's content, or nullopt at its end. A piece is valid until the
+  // next call.
   std::optional<FilePiece> next_piece();
 
  private:

@@ -6,7 +6,7 @@
 namespace aenv::image {
 
 std::string pack_trace(std::string_view trace);
-// Throws kDamaged if the layer holds no trace, or too large a one.
+// Throws kDamaged if the layer holds no trace, or if the trace is too large.
 std::string fetch_trace(repo::Repository& repository, const repo::Descriptor& layer);
 
 }  // namespace aenv::image

@@ -14,7 +14,8 @@ namespace {
 constexpr size_t kMaxSharedKeys = 256;
 // EC2 has the next key ready at least this long before the last one expires.
 constexpr WallTime::duration kMaxRenewalLead = std::chrono::minutes(5);
-// How long we go on with a key after its source has failed, or has given one that is already due.
+// How long we keep using a key before the next attempt to renew it, if its source has failed or has returned
+// an expired key.
 constexpr WallTime::duration kRenewalPause = std::chrono::seconds(10);
 
 WallTime renewal_time(const AwsKey& key, WallTime now) {

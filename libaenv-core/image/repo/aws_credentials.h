@@ -21,7 +21,7 @@ class AwsCredentials {
   // all go on with it if the renewal fails.
   AwsKey current(const TransferLimit& patience);
   // Searches for a key again after S3 has refused one, and rereads the AWS files for that. If another thread
-  // has already replaced `refused`, its key is returned. The result may be the same key.
+  // has already replaced `refused`, the replacement is returned. The result may be the same key.
   AwsKey replace(const AwsKey& refused, const TransferLimit& patience);
 
  private:

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kMaxRolesInChain = 16;
 
-// Runs a source, whose name becomes the key's origin or the context of its error.
+// Calls `source` for a key. `origin` names the source, and is stored in the key or added to any error.
 template <typename Source>
 AwsKey from(const std::string& origin, const Source& source) try {
   AwsKey key = source();
@@ -98,7 +98,7 @@ class KeyChain {
   }
 
   [[nodiscard]] AwsKey from_web_identity(AwsRole role, const Path& token_file) const {
-    role.external_id.clear();  // that action has no such parameter
+    role.external_id.clear();  // AssumeRoleWithWebIdentity has no such parameter
     return from("the web identity in " + token_file.native(), [&] {
       if (role.arn.empty()) fail(ErrorCode::kFailed, "it needs AWS_ROLE_ARN or role_arn");
       return assume_role_with_web_identity(lookup_, role, token_file);

@@ -16,7 +16,7 @@ namespace aenv::repo {
 namespace {
 
 constexpr uint64_t kMaxReplyBytes = 256 * kKiB;
-// The agents on this host answer within milliseconds.
+// The credential services on this host, such as ECS's agent, answer within milliseconds.
 constexpr Milliseconds kAgentTimeout{5000};
 constexpr Milliseconds kProbeTimeout{1000};
 
@@ -50,7 +50,7 @@ Error refusal(const HttpResponse& response, std::string_view detail = {}) {
   return {ErrorCode::kFailed, unexpected_status(response, detail).what()};
 }
 
-// A token's file is missing for a moment while some agents replace it.
+// A missing token file is kRetry, because some agents remove the file for a moment while they replace it.
 std::string read_token(const Path& file) {
   const std::optional<std::string> text = read_file_if_exists(file, kMaxReplyBytes);
   if (!text || trim(*text).empty())
@@ -58,7 +58,8 @@ std::string read_token(const Path& file) {
   return std::string(trim(*text));
 }
 
-// An agent on this host is never reached through a proxy, which would see the key or ask for its own.
+// An agent on this host is never reached through a proxy, which would see the key, or would fetch the key of
+// the proxy's own host.
 NetworkOptions agent_options(NetworkOptions options, Milliseconds timeout) {
   options.environment = without_proxies(options.environment);
   options.timeout = std::min(options.timeout, timeout);
@@ -121,8 +122,8 @@ AwsKey ask_sts(const AwsLookup& lookup, const std::string& action, const AwsRole
                   key.field("Expiration"));
 }
 
-// The header that IMDSv2 wants, or none where only version 1 works. That is so in a container when the
-// instance's hop limit is 1: the answer to this request is then dropped on its way.
+// Returns the token header that IMDSv2 requires, or no header if only IMDSv1 works. That happens in a
+// container when the instance's hop limit is 1, because the reply with the token is then dropped on its way.
 std::vector<std::string> start_metadata_session(const AwsLookup& lookup, HttpClient& client,
                                                 const std::string& url) {
   const bool needed =

@@ -25,11 +25,11 @@ struct AwsKey {
   [[nodiscard]] bool same_as(const AwsKey& other) const {
     return id == other.id && secret == other.secret && session_token == other.session_token;
   }
-  // Has the request signed with this key, unless the key is empty.
+  // Sets up the request to be signed with this key, unless the key is empty.
   void sign(HttpRequest& request, std::string region, std::string service, const Digest& payload) const;
 };
 
-// What every source needs. All of it is borrowed.
+// What every source needs. The members are references, whose targets must outlive this struct.
 struct AwsLookup {
   const AwsProfile& profile;
   const NetworkOptions& options;
@@ -54,13 +54,14 @@ AwsKey assume_role(const AwsLookup& lookup, const AwsRole& role, const AwsKey& b
 // The file is read each time, because Kubernetes rotates it.
 AwsKey assume_role_with_web_identity(const AwsLookup& lookup, const AwsRole& role, const Path& token_file);
 
-// Where ECS or EKS Pod Identity serves the container's key, or nothing. It makes no request. Plain HTTP to
-// any host but loopback and the agents of those two services is kFailed.
+// Returns the URL at which ECS or EKS Pod Identity serves the container's key, or an empty string. It makes
+// no request. Throws kFailed if the URL is plain HTTP, unless its host is loopback or the agent of one of
+// those two services.
 std::string container_credentials_url(const AwsLookup& lookup);
 AwsKey key_of_container(const AwsLookup& lookup, const std::string& url);
 
-// Asks EC2's metadata service at `url`. The key is empty if the instance has no role, and also if nothing
-// answers where the service is not `expected`.
+// Asks EC2's metadata service at `url`. The key is empty if the instance has no role, and also if the request
+// fails and `expected` is false.
 AwsKey key_of_instance(const AwsLookup& lookup, const std::string& url, bool expected);
 
 TlsFiles tls_files_of(const AwsProfile& profile);

@@ -35,12 +35,12 @@ std::string title_of(std::string_view line) {
   return (kind == "services" ? "services " : "") + std::string(unquoted(name));
 }
 
-// Keys that `sections` has already are kept.
+// Adds a file's sections to `sections`. A key that is already there keeps its value.
 void add_file(const Path& file, Sections& sections) {
   if (::access(file.c_str(), R_OK) != 0) return;
   std::string text = decode_typed_text(read_file(file, kMiB), file.native());
   std::ranges::replace(text, '\r', '\n');
-  // Keys are pasted from web pages, with their no-break spaces.
+  // Replace no-break spaces, which come along when keys are pasted from web pages.
   for (size_t at = 0; (at = text.find("\xc2\xa0", at)) != std::string::npos;) text.replace(at, 2, "  ");
   Sections::mapped_type* section = nullptr;
   std::string outer;
@@ -80,7 +80,7 @@ AwsProfile AwsProfile::load(const Environment& environment) {
   Sections sections;
   add_file(credentials, sections);
   add_file(config, sections);
-  // Going on without it could send the requests to AWS, where the profile names another server.
+  // A missing profile is an error. It might name another server, and without it the requests would go to AWS.
   if (!sections.contains(name) && name != "default") {
     fail(ErrorCode::kFailed, "AWS_PROFILE is '{}', which is in neither {} nor {}", printable(name),
          credentials.native(), config.native());

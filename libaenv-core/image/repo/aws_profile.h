@@ -19,11 +19,11 @@ struct AwsProfile {
   std::string region;
   std::string endpoint;      // of S3; empty for AWS itself
   std::string sts_endpoint;  // of the service that gives keys for roles; empty for AWS itself
-  std::string ca_bundle;     // a file of further authorities, or empty
+  std::string ca_bundle;     // a file of further certificate authorities, or empty
 
   static AwsProfile load(const Environment& environment = {});
 
-  // Empty if the section or the key is missing.
+  // Returns an empty string if the section or the key is missing.
   [[nodiscard]] std::string value(const std::string& section, const std::string& key) const;
 };
 

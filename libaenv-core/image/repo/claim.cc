@@ -40,7 +40,7 @@ std::set<Digest> get_digests(ObjectStore& store, const std::string& key) {
 Claim::~Claim() {
   renewer_ = {};
   if (name_.empty()) return;
-  // A claim that cannot be removed lapses.
+  // ScopeExit ignores a failure here, since a claim that is not removed lapses anyway.
   const ScopeExit release([&] { store_.remove(key_of(name_), {Deadline::after(std::chrono::seconds(5))}); });
 }
 
@@ -57,7 +57,8 @@ void Claim::add(const std::set<Digest>& digests) {
     std::condition_variable_any never;
     std::unique_lock held(mutex_);
     while (!never.wait_for(held, stop, kRenewalInterval, [&] { return stop.stop_requested(); })) {
-      // A failure shows in while_unbroken, unless a later renewal is still in time.
+      // ScopeExit ignores a failed renewal. while_unbroken reports it, unless a later renewal succeeds in
+      // time.
       const ScopeExit renew([&] { write(digests_); });
     }
   });

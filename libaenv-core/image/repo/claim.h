@@ -30,8 +30,8 @@ class Claim {
   };
   Survey survey();
 
-  // Returns the deadline for a request that is safe only if the claim has never lapsed. Throws kRetry if it
-  // may have.
+  // Returns the deadline for a request that is safe only if the claim has never lapsed. Throws kRetry if the
+  // claim may have lapsed.
   TransferLimit while_unbroken();
 
  private:

@@ -14,7 +14,7 @@
 namespace aenv::repo {
 namespace {
 
-// The key under which `docker login` files Docker Hub.
+// The key under which `docker login` stores the login for Docker Hub.
 constexpr std::string_view kDockerHubKey = "https://index.docker.io/v1/";
 
 Path config_folder(const Environment& environment) {
@@ -22,7 +22,8 @@ Path config_folder(const Environment& environment) {
   return chosen.empty() ? environment.value("HOME") + "/.docker" : chosen;
 }
 
-// The parser's own message would quote the text.
+// Parses JSON that holds secrets. The parser's own error message is replaced, because it would quote the
+// text.
 Json parse_secret_json(const std::string& text, const Path& file) try {
   return Json::parse(text);
 } catch (const Json::parse_error& error) {
@@ -55,7 +56,7 @@ std::string_view namespace_of(std::string_view key) {
 }
 
 // The values of a table whose keys, which may be URLs, cover this repository. The narrowest key comes first.
-// Among equally narrow keys, one that is spelt exactly like the registry does.
+// Among equally narrow keys, one that is spelt exactly like the registry comes first.
 std::vector<Json> entries_for(const Json& config, const char* table, const std::string& registry,
                               const std::string& repository) {
   std::multimap<std::pair<size_t, bool>, Json, std::greater<>> ranked;

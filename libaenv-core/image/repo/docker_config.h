@@ -22,9 +22,9 @@ struct RegistryLogin {
   [[nodiscard]] std::string basic_authorization() const;
 };
 
-// Asks the registry's entry in `credHelpers`, then `credsStore`, then `auths`. A helper that cannot be run is
-// skipped, so that public images can still be pulled. Of logins for namespaces, such as "quay.io/team", the
-// narrowest that covers `repository` is taken.
+// Finds a registry's login in Docker's configuration. It tries the registry's entry in `credHelpers`, then
+// `credsStore`, then `auths`. A helper that cannot be run is skipped, so that public images can still be
+// pulled. Of logins for namespaces, such as "quay.io/team", the narrowest that covers `repository` is taken.
 RegistryLogin find_login(const std::string& registry, const std::string& repository,
                          const Environment& environment, const TransferLimit& patience);
 

@@ -23,7 +23,8 @@ class Permissions {
     if (::stat((root / "aenv-repository").c_str(), &marker) != 0) marker.st_mode = 0;
     const mode_t group = root_.st_mode & S_IRWXG;
     const mode_t others = root_.st_mode & S_IRWXO;
-    // A plain mkdir lets the group and all others look in, which is no decision to share.
+    // A plain mkdir gives the group and all others the same read access, so such a mode does not show that
+    // the owner meant to share the folder.
     const bool is_shared =
         (root_.st_mode & (S_IWGRP | S_ISGID)) != 0 || group >> 3 != others || (marker.st_mode & S_IRGRP) != 0;
     mode_ = kPrivateFolder | (is_shared ? group : 0) | ((marker.st_mode & S_IROTH) != 0 ? others : 0);
@@ -37,7 +38,8 @@ class Permissions {
   void give(int fd, mode_t mode) const {
     const bool has_group = ::fchown(fd, root_.st_uid, root_.st_gid) == 0 ||
                            ::fchown(fd, static_cast<uid_t>(-1), root_.st_gid) == 0;
-    // Our own group must not get what is meant for the folder's.
+    // If the group could not be changed, our own group gets only the access that all others have, and not
+    // what is meant for the folder's group.
     ::fchmod(fd, has_group ? mode : (mode & ~mode_t{S_IRWXG | S_ISGID}) | (mode & S_IRWXO) << 3);
   }
 
@@ -65,8 +67,8 @@ void make_durable_folder(const Path& folder, mode_t mode) {
   if (!was_there || ::access(folder.parent_path().c_str(), R_OK | W_OK) == 0) sync_path(folder.parent_path());
 }
 
-// The folder gets its permissions before its name. Otherwise a kill in between would leave it closed to the
-// other users for good.
+// Creates the folder under a temporary name, sets its permissions, and then renames it. Otherwise a kill
+// between mkdir and chmod would leave the folder closed to the other users for good.
 void add_subfolder(const Path& folder, const Permissions& permissions) {
   const Path draft = folder.parent_path() / (".tmp-" + random_hex(16));
   if (::mkdir(draft.c_str(), kPrivateFolder) != 0) fail_errno("creating {}", folder.native());
@@ -74,7 +76,7 @@ void add_subfolder(const Path& folder, const Permissions& permissions) {
   permissions.give_to_folder(open_file(draft, O_RDONLY | O_DIRECTORY | O_NOFOLLOW).get());
   const bool renamed =
       ::renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, folder.c_str(), RENAME_NOREPLACE) == 0 ||
-      (errno == EINVAL && ::rename(draft.c_str(), folder.c_str()) == 0);  // as on NFS
+      (errno == EINVAL && ::rename(draft.c_str(), folder.c_str()) == 0);  // NFS lacks RENAME_NOREPLACE
   if (const int error = errno; !renamed && !path_exists(folder))
     throw system_error(error, "creating " + folder.native());
 }

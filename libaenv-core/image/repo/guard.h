@@ -23,8 +23,8 @@ class ConnectionGuard {
   // other private address.
   [[nodiscard]] ConnectionGuard with_registries(std::vector<std::string> registries) const;
 
-  // `host` is the host of a URL, so a name or an address. Even a lookup carries data out, so it needs
-  // permission.
+  // `host` is the host of a URL, so a name or an address. A DNS lookup needs permission too, because the name
+  // itself can carry data out.
   [[nodiscard]] bool may_look_up(const std::string& host) const;
   // `endpoint` is what our own lookup of `host` gave.
   [[nodiscard]] bool permits(const std::string& host, const net::Endpoint& endpoint) const;
@@ -34,7 +34,7 @@ class ConnectionGuard {
   // Whether a rule allows this very name, so that a proxy may be trusted to look it up.
   [[nodiscard]] bool allows_by_name(const std::string& host, uint16_t port) const;
 
-  // The guard as JSON for storing, and back. Decoding throws kDamaged.
+  // These convert the guard to JSON for storage, and back. `decode` throws kDamaged if the text is malformed.
   [[nodiscard]] std::string encode() const;
   static ConnectionGuard decode(std::string_view text);
 

@@ -28,7 +28,8 @@ constexpr Milliseconds kFirstBackOff{250};
 constexpr Milliseconds kMaxBackOff{10'000};
 // A server that asks for a longer wait than this gets no retry.
 constexpr Milliseconds kMaxRetryAfter{60'000};
-// Where nothing listens, or the name is unknown, a mistake is likelier than an outage.
+// If nothing listens at the address, or the name is unknown, a mistake is likelier than an outage, so there
+// are fewer retries.
 constexpr unsigned kRetriesWhenUnreachable = 2;
 
 using StringList = std::unique_ptr<curl_slist, void (*)(curl_slist*)>;
@@ -49,7 +50,8 @@ Error transport_error(CURLcode code, const std::string& url, std::string_view de
     case CURLE_PEER_FAILED_VERIFICATION:
       return {ErrorCode::kFailed, message + "; for a private authority, pass --ca-file"};
     case CURLE_SSL_CONNECT_ERROR:
-      // libcurl has one code for every failed handshake. Only OpenSSL's text shows that the server is plain.
+      // libcurl has one code for every failed handshake. Only OpenSSL's text shows that the server speaks
+      // plain HTTP.
       if (detail.find("wrong version number") == std::string_view::npos) return {ErrorCode::kRetry, message};
       return {ErrorCode::kFailed, host_of(url) + " does not speak TLS; if that is meant, pass --plain-http"};
     case CURLE_OPERATION_TIMEDOUT:
@@ -69,7 +71,7 @@ Error transport_error(CURLcode code, const std::string& url, std::string_view de
 
 Milliseconds back_off(unsigned failures) {
   const Milliseconds full = std::min(kMaxBackOff, kFirstBackOff * (1 << std::min(failures, 10U)));
-  // Clients that failed together should not come back together.
+  // Add jitter, so that clients that failed together do not retry together.
   return full - full * static_cast<unsigned char>(random_bytes(1)[0]) / 1024;
 }
 
@@ -173,7 +175,8 @@ class HttpClient::Exchange {
     curl_easy_setopt(handle_, CURLOPT_OPENSOCKETDATA, this);
   }
 
-  // libcurl calls this with the very address that it is about to connect to, so no second lookup can differ.
+  // libcurl calls this with the very address that it is about to connect to, so the address that is checked
+  // cannot differ from the one that is used.
   static curl_socket_t open_socket(void* self, curlsocktype /*purpose*/, curl_sockaddr* address) {
     auto& exchange = *static_cast<Exchange*>(self);
     try {
@@ -215,7 +218,7 @@ class HttpClient::Exchange {
       add_header(line);
   }
 
-  // Exceptions must not unwind through the C library, so they wait in failure_.
+  // Exceptions must not unwind through the C library, so they are stored in failure_ and rethrown later.
   template <size_t (Exchange::*kMethod)(std::span<char>)>
   static size_t callback(char* data, size_t size, size_t count, void* self) {
     auto& exchange = *static_cast<Exchange*>(self);

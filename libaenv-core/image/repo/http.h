@@ -32,7 +32,7 @@ struct HttpRequest {
   // Set at most one of `body` and `body_file`.
   std::string body;
   std::optional<FileRange> body_file;
-  bool body_is_secret = false;  // so no redirect may take it to another origin
+  bool body_is_secret = false;  // if set, no redirect may take the body to another origin
   // If `range` and `sink` are set, a successful response gives exactly that range to the sink.
   std::optional<ByteRange> range;
   Sink sink;
@@ -40,7 +40,7 @@ struct HttpRequest {
   uint64_t max_body_bytes = 4 * kMiB;
   // If set, this collects a successful response's body, in place of memory. A retry starts again at offset 0.
   std::function<void(ByteView, uint64_t offset_bytes)> store_body;
-  // Says which responses are transient faults, to be retried. Without it, has_transient_status does.
+  // Says which responses are transient faults, to be retried. The default is has_transient_status.
   std::function<bool(const HttpResponse&)> should_retry;
   // False for a request that must not be repeated blindly, because the server may have taken a part of it.
   bool resend_if_cut = true;
@@ -59,14 +59,15 @@ struct HttpResponse {
   [[nodiscard]] bool ok() const { return status >= 200 && status < 300; }
   // Whether the status is 408, 429, or any 5xx but 501.
   [[nodiscard]] bool has_transient_status() const;
-  // Empty if there is none.
+  // Returns an empty string if there is no such header.
   [[nodiscard]] std::string header(std::string_view name) const;
 };
 
-// Lets a request for a range be sent again, as with new credentials, without repeating what its sink has had.
+// Lets a request for a range be sent again, for example with new credentials, without repeating the bytes
+// that its sink has already received.
 class Resumption {
  public:
-  // `request` is borrowed, and its sink works only while this lives.
+  // `request` is borrowed, and its sink works only while this object lives.
   explicit Resumption(HttpRequest& request);
   Resumption(const Resumption&) = delete;
   Resumption& operator=(const Resumption&) = delete;
@@ -86,7 +87,7 @@ struct TlsFiles {
 };
 
 // Thread-safe. Connections are kept, one for each request that was ever in flight at once. Proxies come from
-// the options' environment. What the options' guard refuses is kDenied.
+// the options' environment. A connection that the options' guard refuses throws kDenied.
 class HttpClient {
  public:
   explicit HttpClient(const NetworkOptions& options, TlsFiles tls = {});

@@ -47,8 +47,9 @@ void take_name_and_digest(std::string_view& text, Reference& reference) {
   }
 }
 
-// The HOST[:PORT] of each allowed registry. Docker Hub's server has another name than the registry, so it is
-// added if `location` is there. That is safe, since `location` can be opened only if its registry is allowed.
+// The HOST[:PORT] of each allowed registry. Docker Hub's server has another name than the registry, so that
+// server is added if `location` is on Docker Hub. That is safe, since `location` can be opened only if its
+// registry is allowed.
 std::vector<std::string> allowed_servers(const NetworkOptions& options, const Location& location) {
   const auto server_of = [](std::string_view entry) {
     if (const size_t scheme = entry.find("://"); scheme != std::string_view::npos)

@@ -24,7 +24,8 @@ struct Location {
   // As users write it: "docker://HOST/PATH", "s3://BUCKET/PREFIX" or "dir:PATH".
   [[nodiscard]] std::string to_string() const;
 
-  // The whole location on one line of ASCII for storing, and back. Decoding throws kDamaged.
+  // These convert the whole location to one line of ASCII for storage, and back. `decode` throws kDamaged if
+  // the text is malformed.
   [[nodiscard]] std::string encode() const;
   static Location decode(std::string_view text);
 
@@ -41,8 +42,8 @@ struct Reference {
   [[nodiscard]] std::string to_string() const;
 };
 
-// "[docker://][HOST/]PATH", "s3://BUCKET[/PREFIX]" or "dir:PATH", then "[:NAME][@DIGEST]". Mistakes are
-// kUsage.
+// "[docker://][HOST/]PATH", "s3://BUCKET[/PREFIX]" or "dir:PATH", then "[:NAME][@DIGEST]". Text in any other
+// form throws kUsage.
 Reference parse_reference(std::string_view text, const NetworkOptions& options, bool plain_http);
 
 // Like parse_reference, for a repository that is to be changed. Here "docker://" must be written, so that a
@@ -50,11 +51,11 @@ Reference parse_reference(std::string_view text, const NetworkOptions& options, 
 Reference parse_place(std::string_view text, const NetworkOptions& options, bool plain_http);
 
 constexpr std::string_view kDockerHub = "docker.io";
-// In lower case, with Docker Hub's other names replaced by kDockerHub.
+// Returns the host in lower case, with Docker Hub's other names replaced by kDockerHub.
 std::string canonical_registry(std::string_view host);
 
-// A name follows the rules of OCI's tags: up to 128 letters, digits, '_', '.' and '-', of which the last two
-// cannot begin it.
+// A name follows the rules of OCI's tags: up to 128 letters, digits, '_', '.' and '-'. It cannot begin with
+// '.' or '-'.
 bool is_valid_name(std::string_view name);
 
 }  // namespace aenv::repo

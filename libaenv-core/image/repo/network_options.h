@@ -27,8 +27,8 @@ struct NetworkOptions {
   std::string s3_endpoint;
   bool metadata_probe = false;  // whether EC2's metadata service may be tried at its usual address
   Environment environment;      // for credentials and proxies
-  // Set it when the URL or the image was not named by the operator. It does not bind the operator's own
-  // servers: the mirrors and the S3 endpoint. ConnectionGuard::with_registries says what the allowed
+  // Set the guard when the URL or the image was not named by the operator. It does not bind the operator's
+  // own servers: the mirrors and the S3 endpoint. ConnectionGuard::with_registries says what the allowed
   // registries open.
   std::shared_ptr<const ConnectionGuard> guard;
 

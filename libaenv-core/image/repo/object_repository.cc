@@ -58,7 +58,7 @@ std::vector<Descriptor> objects_of(const std::string& manifest_text) {
   return manifest.layers;
 }
 
-// Damage in a name, or in a copy of one, must not keep it from being replaced or removed.
+// Runs `work`, and ignores damage. A damaged name or note must not keep anyone from replacing or removing it.
 template <typename Work>
 void unless_damaged(Work work) {
   try {
@@ -68,9 +68,10 @@ void unless_damaged(Work work) {
   }
 }
 
-// Call it just before a name changes. It stores notes with the name's present manifest and with the next one,
-// since a concurrent push may replace the next one without ever having seen it. Each note has a key of its
-// own, so that a prune that removes a lapsed note cannot remove a fresh one.
+// Call this just before a name changes. It stores one note with the name's present manifest and one with its
+// next manifest. The second note is needed because a concurrent push may replace the next manifest without
+// ever having seen it, and would then write no note for it. Each note has a key of its own, so that a prune
+// that removes a lapsed note cannot remove a fresh one.
 void note_change(ObjectStore& store, const std::string& name, const std::optional<std::string>& next) {
   std::optional<std::string> present;
   unless_damaged([&] { present = store.get(name_key(name), kMaxManifestBytes); });
@@ -84,7 +85,8 @@ class ObjectUpload final : public Upload {
  public:
   explicit ObjectUpload(ObjectStore& store) : store_(store), claim_(store, Claim::Purpose::kPush) {
     if (has_repository(store_)) return;
-    // A prune would take any files in these folders for ours, and remove them.
+    // Refuse a place that already has files in these folders, because a prune would take them for ours and
+    // remove them.
     for (const char* folder : {"objects", "names"}) {
       // The files are ours after all if another push has just made the repository.
       if (!store_.list(folder).empty() && !has_repository(store_)) {

@@ -13,8 +13,8 @@ std::unique_ptr<SharedRepository> open_object_repository(std::unique_ptr<ObjectS
 constexpr size_t kLeaseIdDigits = 32;
 // A lease that has not been written for this long counts for nothing.
 constexpr std::chrono::days kLeaseLife{30};
-// Keeps a prune from removing these blobs, in place of those that the lease listed before. An empty set ends
-// the lease. A place that holds no repository is kNotFound.
+// Writes the lease `id`, which keeps a prune from removing `blobs`. They replace the blobs that the lease
+// listed before, and an empty set ends the lease. Throws kNotFound if the store holds no repository.
 void set_lease(ObjectStore& store, const std::string& id, const std::set<Digest>& blobs);
 
 }  // namespace aenv::repo

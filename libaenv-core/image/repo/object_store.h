@@ -18,7 +18,7 @@ struct ObjectInfo {
 };
 
 // Files under keys such as "names/latest", each written whole or not at all, and seen by every client as soon
-// as it is. Thread-safe.
+// as it is written. Thread-safe.
 class ObjectStore {
  public:
   virtual ~ObjectStore() = default;
@@ -30,14 +30,15 @@ class ObjectStore {
                     const TransferLimit& patience) = 0;
   // Whether we may read an object that is there. In a shared folder, its owner may have kept it private.
   virtual bool is_readable(const std::string& /*key*/) { return true; }
-  // Sorted by name.
+  // Returns the folder's objects, sorted by name.
   virtual std::vector<ObjectInfo> list(const std::string& folder) = 0;
 
   virtual void put(const std::string& key, const std::string& content) = 0;
   virtual void put_blob(const std::string& key, const Descriptor& blob, int fd) = 0;
   // A missing object is no error.
   virtual void remove(const std::string& key, const TransferLimit& patience) = 0;
-  // Removes the unfinished uploads in a folder that date from before that time. Writers that died leave them.
+  // Removes the unfinished uploads in a folder that date from before `before`. Such uploads are left by
+  // writers that died.
   virtual void discard_unfinished(const std::string& folder, WallTime before) = 0;
 };
 

@@ -17,7 +17,8 @@ std::string canonical_architecture(std::string name) {
   return name;
 }
 
-// The variant that every processor of the architecture runs is the same as none.
+// Returns the platform's variant. The baseline variant, which every processor of the architecture runs, is
+// returned as an empty string.
 std::string effective_variant(const Platform& platform) {
   const bool baseline = (platform.architecture == "amd64" && platform.variant == "v1") ||
                         (platform.architecture == "arm64" && platform.variant == "v8");
@@ -97,7 +98,8 @@ Manifest parse_manifest(std::string_view text) {
     if (json.contains("fsLayers")) {
       fail(ErrorCode::kDamaged, "Docker's schema 1 is obsolete; push the image again with a current tool");
     }
-    // A document that is both could mean one image to us and another to a scanner.
+    // A document that is both an index and a manifest could mean one image to us and another to a security
+    // scanner.
     if (json.contains("manifests") == json.contains("config")) {
       fail(ErrorCode::kDamaged, "it must list either manifests or a config");
     }

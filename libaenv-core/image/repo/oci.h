@@ -46,7 +46,7 @@ struct Descriptor {
   Annotations annotations;
   std::optional<Platform> platform;
 
-  // Empty if there is none.
+  // Returns an empty string if there is no such annotation.
   [[nodiscard]] std::string annotation(std::string_view key) const;
 };
 
@@ -60,13 +60,13 @@ struct Manifest {
 
 bool is_image_config(const Descriptor& config);
 
-// Throws kDamaged.
+// Throws kDamaged if the text is malformed.
 Manifest parse_manifest(std::string_view text);
-// Encodes it as an OCI image manifest.
+// Encodes `manifest` as an OCI image manifest.
 std::string encode_manifest(const Manifest& manifest);
 
-// The best of an index's entries, never an attestation. If none fits, it throws kNotFound with the platforms
-// that there are.
+// Returns the index's entry that best fits `wanted`, and never an attestation. If no entry fits, it throws
+// kNotFound with a list of the available platforms.
 const Descriptor& choose_platform(const std::vector<Descriptor>& manifests, const Platform& wanted);
 
 void to_json(Json& json, const Descriptor& descriptor);

@@ -8,7 +8,7 @@
 
 namespace aenv::repo {
 
-// Ends a listing that a server would go on with for ever.
+// Limits a paginated listing, so that a server cannot keep it going for ever.
 class PageBudget {
  public:
   static constexpr uint64_t kMaxBytes = kGiB;
@@ -17,7 +17,8 @@ class PageBudget {
 
   PageBudget(std::string host, uint64_t max_entries) : host_(std::move(host)), max_entries_(max_entries) {}
 
-  // Counts one more page. `entries` is how many there have been in all. Past a limit it is kDamaged.
+  // Counts one more page. `entries` is the total number of entries so far. Throws kDamaged if a limit is
+  // exceeded.
   void add_page(uint64_t size_bytes, uint64_t entries) {
     size_bytes_ += size_bytes;
     if (entries > max_entries_ || size_bytes_ > kMaxBytes)

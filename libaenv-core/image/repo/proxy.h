@@ -7,8 +7,9 @@
 
 namespace aenv::repo {
 
-// The proxy through which a URL is reached, or nothing. The variables and their order are curl's. We choose
-// in libcurl's place because the environment may be a caller's, and because a guard must know the choice.
+// Returns the proxy for a URL, or an empty string. It reads the same variables as curl, in the same order. We
+// choose the proxy ourselves, because the environment may be a caller's and not this process's, and because a
+// ConnectionGuard must know the choice.
 std::string proxy_for(const UrlParts& url, const Environment& environment);
 
 Environment without_proxies(const Environment& environment);

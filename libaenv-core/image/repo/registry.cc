@@ -52,7 +52,8 @@ HttpRequest manifest_request(const RegistrySession& session, std::string method,
 
 std::string get_manifest(RegistrySession& session, const std::string& tag_or_digest) {
   HttpResponse response = session.send_checked(manifest_request(session, "GET", tag_or_digest));
-  // The digest of a signed schema 1 manifest leaves out the signature, and that format gets its own error.
+  // A signed schema 1 manifest is exempt from this check, because its digest leaves out the signature.
+  // parse_manifest refuses that format with a clearer error.
   const std::string claimed = response.header("docker-content-digest");
   if (claimed.starts_with("sha256:") && claimed != sha256(response.body).to_string() &&
       response.header("content-type").find("prettyjws") == std::string::npos) {
@@ -169,7 +170,8 @@ class Registry final : public SharedRepository {
         return stated_digest(response);
       });
     } catch (const Error& error) {
-      // The answer to a HEAD has no body, so a GET explains a refusal better.
+      // A refusal is not reported here. The answer to a HEAD has no body, so the caller's later GET explains
+      // it better.
       if (error.is_temporary()) throw;
     }
     if (digest) refuse_tombstone(name, *digest);
@@ -218,7 +220,7 @@ class Registry final : public SharedRepository {
   std::vector<std::string> list_names() override {
     const std::set<std::string> tags = list_tags(origin_);
     std::vector<std::string> names(tags.begin(), tags.end());
-    // Every tombstone lists this blob, so a repository without it has none.
+    // Every tombstone lists this blob, so a repository without the blob has no tombstones.
     const std::string marker = origin_.url("blobs/" + sha256(tombstone::config()).to_string());
     if (names.empty() || origin_.send({.method = "HEAD", .url = marker}).status == 404) return names;
     for_each_in_parallel(names.size(), kParallelRegistryRequests, [&](size_t i, const std::stop_token&) {
@@ -229,7 +231,7 @@ class Registry final : public SharedRepository {
   }
 
   // Many registries delete only by digest, which takes every tag of the manifest with it, and some delete
-  // nothing. A tombstone serves for both.
+  // nothing. In both cases the name is replaced with a tombstone (see tombstone.h).
   void remove_name(const std::string& name) override {
     RegistryUpload upload(origin_);
     const std::optional<Digest> manifest = find_name(origin_, name);

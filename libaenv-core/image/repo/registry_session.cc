@@ -83,7 +83,8 @@ void RegistrySession::need_actions(std::string actions) {
 }
 
 HttpResponse RegistrySession::send(HttpRequest request) {
-  // The URL of an upload, or of the next page, is the server's choice and may be anywhere.
+  // The URL of an upload, or of the next page, is the server's choice and may be on another origin, which
+  // must not get our login.
   const auto is_ours = [&](const std::string& url) { return origin_of(url) == origin_of(endpoint_); };
   if (!is_ours(request.url)) return client_.send(request);
 

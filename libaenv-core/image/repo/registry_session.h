@@ -27,8 +27,8 @@ class RegistrySession {
   // From now on, tokens are requested for these actions, such as "pull,push".
   void need_actions(std::string actions);
 
-  // Sends a request. It answers a challenge, and logs in again when a token or a password has expired. Being
-  // refused is kFailed.
+  // Sends a request. It answers a challenge, and logs in again when a token or a password has expired. Throws
+  // kFailed if access is refused.
   HttpResponse send(HttpRequest request);
   // Like `send`, but throws unless the status is 2xx. Only the registry's own 404 is kNotFound.
   HttpResponse send_checked(HttpRequest request);

@@ -15,7 +15,7 @@ constexpr int kUploadAttempts = 4;
 constexpr int kMaxCutsInARow = 5;
 constexpr const char* kBlobType = "Content-Type: application/octet-stream";
 
-// How many bytes of an upload the registry says that it has. "0-0" is what it says of an empty one.
+// How many bytes of an upload the registry says that it has. The range "0-0" means an empty upload.
 std::optional<uint64_t> received_bytes(const HttpResponse& response) {
   const std::string range = response.header("range");
   const auto last = parse_unsigned(range.substr(range.find('-') + 1));
@@ -115,7 +115,8 @@ RegistryUpload::RegistryUpload(RegistrySession& session, ChunkSizes chunk_sizes)
 }
 
 bool RegistryUpload::has_blob(const Descriptor& blob) {
-  // Any other answer, as from a signed URL that refuses HEAD, only costs an upload.
+  // Any answer but success counts as a missing blob. If that is wrong, as when a signed URL refuses HEAD, the
+  // only cost is a needless upload.
   return session_.send({.method = "HEAD", .url = session_.url("blobs/" + blob.digest.to_string())}).ok();
 }
 

@@ -5,7 +5,8 @@
 
 namespace aenv::repo {
 
-// A larger blob is sent in chunks, so that no request runs into a limit on its size or time.
+// A blob that is larger than `usual_bytes` is sent in chunks, so that no request runs into a limit on its
+// size or time.
 struct ChunkSizes {
   uint64_t usual_bytes = 64 * kMiB;
   uint64_t small_bytes = 4 * kMiB;  // for a registry that finds a request too large; this is GHCR's limit

@@ -12,15 +12,15 @@
 
 namespace aenv::repo {
 
-// A place that holds named manifests and the blobs that they list. Any thread may call, and calls run side by
-// side. What is missing is kNotFound, and what may work later is kRetry.
+// A place that holds named manifests and the blobs that they list. It is thread-safe, and calls run
+// concurrently. A missing name or blob throws kNotFound, and a temporary failure throws kRetry.
 class Repository {
  public:
   virtual ~Repository() = default;
 
   virtual std::string manifest_named(const std::string& name) = 0;
-  // The digest of that manifest, if asking for it is cheaper than fetching the manifest, which some
-  // registries rate-limit. `name` may be a digest too. An empty result says nothing about the name.
+  // Returns the digest of a name's manifest, if asking for it is cheaper than fetching the manifest, which
+  // some registries rate-limit. `name` may be a digest too. An empty result says nothing about the name.
   virtual std::optional<Digest> peek_digest(const std::string& /*name*/) { return std::nullopt; }
   // The result is not checked against its digest: fetch_manifest does that.
   virtual std::string manifest_by_digest(const Digest& digest) = 0;
@@ -61,7 +61,7 @@ struct PrunedBlob {
   Digest digest;
   uint64_t size_bytes = 0;
 };
-// As `aenv-repo prune --json` prints it.
+// Defines the JSON that `aenv-repo prune --json` prints.
 void serialize(Codec& codec, PrunedBlob& blob);
 
 // A registry, a bucket or a folder.
@@ -69,21 +69,22 @@ class SharedRepository : public Repository {
  public:
   // The upload must not outlive the repository.
   virtual std::unique_ptr<Upload> start_upload() = 0;
-  // Sorted.
+  // Returns the names in sorted order.
   virtual std::vector<std::string> list_names() = 0;
-  // When it returns, the name can be neither pulled nor listed, and other names are as they were. It is
-  // kNotFound only if there was no such name. The number of requests does not depend on the number of names.
+  // When this function returns, the name can be neither pulled nor listed, and other names are as they were.
+  // It throws kNotFound only if there was no such name. The number of requests does not depend on the number
+  // of names.
   virtual void remove_name(const std::string& name) = 0;
   // Removes the blobs that are needed by no name, no recent version of a name, no lease and no upload in
   // progress.
   virtual std::vector<PrunedBlob> prune(const PruneOptions& options) = 0;
 };
 
-// Makes no request. A registry that the options do not allow is refused. Keep the result: it holds the
-// connections and the tokens.
+// Opens a repository without making any request. A registry that the options do not allow is refused. Keep
+// the result: it holds the connections and the tokens.
 std::unique_ptr<SharedRepository> open_repository(const Location& location, const NetworkOptions& options);
 
-// These check what they get against its digest.
+// These functions fetch a manifest, and check it against its digest if one is given.
 std::string fetch_manifest(Repository& repository, const Digest& digest);
 std::string fetch_manifest(Repository& repository, const Reference& reference);
 // Fetches a whole blob. One larger than `limit_bytes` is kDamaged.
@@ -97,7 +98,7 @@ void read_blob_range(Repository& repository, const Digest& digest, uint64_t offs
 
 Digest digest_of(FileRange file, std::string_view name);
 
-// For implementations: read_blob from a file. A range that ends past the blob is kDamaged.
+// Implements read_blob for a blob in a local file. Throws kDamaged if the range ends past the blob.
 void read_file_range(FileRange blob, ByteRange range, const Sink& sink, std::string_view name);
 
 }  // namespace aenv::repo

@@ -12,7 +12,8 @@ namespace aenv::repo {
 // How one request reaches its server: directly or through a proxy, and with a guard's permission.
 class ConnectionRoute {
  public:
-  // `guard` is borrowed and may be null. Throws kDenied if the refusal is certain already.
+  // `guard` is borrowed and may be null. Throws kDenied if the guard refuses the URL before any connection is
+  // tried.
   ConnectionRoute(UrlParts url, std::string proxy, const ConnectionGuard* guard);
 
   // Empty for a direct connection.

@@ -31,7 +31,7 @@ constexpr Milliseconds kMinTimeToJoin = std::chrono::minutes(5);
 // S3's codes for transient faults, which may come with the status 200, 400 or 409.
 constexpr auto kTransientCodes = std::to_array<std::string_view>(
     {"InternalError", "OperationAborted", "RequestTimeout", "ServiceUnavailable", "SlowDown"});
-// Refusals of the key, which come with the status 400.
+// S3's codes for an expired or invalid key, which come with the status 400.
 constexpr auto kStaleKeyCodes =
     std::to_array<std::string_view>({"ExpiredToken", "InvalidToken", "TokenRefreshRequired"});
 
@@ -55,7 +55,7 @@ std::string error_code(const HttpResponse& response) {
 
 bool refuses_key(const HttpResponse& response) {
   if (response.status != 400) return response.status == 401 || response.status == 403;
-  // The answer to a HEAD has no body that could say why.
+  // The answer to a HEAD has no body that could say why, so an empty 400 counts as a refusal of the key.
   return response.body.empty() || std::ranges::count(kStaleKeyCodes, error_code(response)) > 0;
 }
 
@@ -87,7 +87,8 @@ class S3Store final : public ObjectStore {
 
   std::optional<uint64_t> size_of(const std::string& key) override {
     HttpResponse response = send({.method = "HEAD", .url = url_of(key)});
-    // With no body to go by, only this header shows that the answer is S3's own. Without it, a GET will tell.
+    // The answer to a HEAD has no body, so only this header shows that a 404 is S3's own. If the header is
+    // missing, ask again with a GET.
     if (response.status == 404 && response.header("x-amz-request-id").empty())
       response = send({.url = url_of(key), .range = ByteRange{0, 1}, .sink = [](ByteView) {}});
     if (response.status == 404) return std::nullopt;
@@ -121,7 +122,7 @@ class S3Store final : public ObjectStore {
       for (const XmlElement& item : page.children) {
         if (item.name != "Contents") continue;
         const std::string key = item.field("Key");
-        // What lies deeper belongs to another repository.
+        // A key in a subfolder belongs to another repository.
         if (key.size() <= prefix.size() || key.rfind('/') != prefix.size() - 1) {
           ++others;
           continue;
@@ -162,8 +163,8 @@ class S3Store final : public ObjectStore {
   void discard_unfinished(const std::string& folder, WallTime before) override {
     const std::string prefix = prefix_ + folder + "/";
     const HttpResponse response = send({.url = url_of("", {{"prefix", prefix}, {"uploads", ""}})}, true);
-    // Listing uploads needs a permission of its own. A bucket whose lifecycle rule removes them has no need
-    // to grant it.
+    // Listing uploads needs a permission of its own. A bucket whose lifecycle rule removes them need not
+    // grant that permission, so a failure is ignored.
     if (!response.ok()) return;
     for (const XmlElement& upload : XmlElement::parse(response.body).children) {
       const std::string key = upload.field("Key");
@@ -254,7 +255,8 @@ class S3Store final : public ObjectStore {
     if (response.ok()) return response;
     const std::string code = error_code(response);
     const Error error = unexpected_status(response, code);
-    // The server has dropped the upload, which does not mean that something is missing.
+    // NoSuchUpload means that the server has dropped the upload, and not that an object is missing, so it is
+    // kRetry.
     throw Error(code == "NoSuchUpload" ? ErrorCode::kRetry : error.code(), error.what());
   }
 
@@ -289,7 +291,8 @@ class S3Store final : public ObjectStore {
               .url = url_of(key, {{"uploadId", id}}),
               .body = "<CompleteMultipartUpload>" + join(parts, "") + "</CompleteMultipartUpload>",
               .work_time = kMinTimeToJoin + time_to_store(size_bytes)});
-    // The upload is gone too if an earlier try has completed it, and only the answer was lost.
+    // S3 also answers NoSuchUpload if an earlier try completed the upload and its answer was lost. The object
+    // then exists with the right size.
     if (error_code(response) != "NoSuchUpload" || size_of(key) != size_bytes)
       std::ignore = document(response, "CompleteMultipartUploadResult");
     abort.dismiss();

@@ -4,10 +4,11 @@
 #include <string_view>
 
 // A tombstone is an empty image that takes a removed name's place, in a registry that cannot delete a tag
-// alone. It is recognised by its digest, so these texts must never change.
+// alone. It is recognised by its digest, so the results of the functions below must never change.
 namespace aenv::repo::tombstone {
 
-// Each name has a manifest of its own, so deleting that by its digest takes no other tag with it.
+// Each name gets a different tombstone manifest, so deleting that manifest by its digest removes no other
+// tag.
 std::string manifest(std::string_view name);
 
 // The two blobs that a tombstone lists. Some registries refuse an image that has no layer.

@@ -12,7 +12,7 @@ struct XmlElement {
   std::string text;
   std::vector<XmlElement> children;
 
-  // Returns the root. Throws kDamaged.
+  // Returns the root element. Throws kDamaged if the document is malformed.
   static XmlElement parse(std::string_view document);
   // The text of the first child with that name, or nothing.
   [[nodiscard]] std::string field(std::string_view child_name) const;
