@@ -29,7 +29,7 @@ int run_server(const cli::Args& args) {
   public_port.secure(node.store, node.cluster ? &node.cluster->secret : nullptr);
   node.domain = public_port.domain;
   node.quotas.max_connections = options.max_connections;
-  // Hooks and VMMs inherit our environment.
+  // Hooks and VMMs inherit our environment, and must not see the API key.
   ::unsetenv("AENV_API_KEY");
   server::forget_old_requests(node.store);
   node.local_ownership.remove_unused_keys();

@@ -19,7 +19,8 @@ std::chrono::seconds parse_lease(const std::string& text) {
 Milliseconds find_gc_interval(const cli::Args& args) {
   return args.setting("gc-interval").value_or(store::Setting{"10m"}).as([](const std::string& text) {
     const Milliseconds interval = parse_duration(text);
-    // A record that was used stays in the store for an hour, and a collection must find it there.
+    // The interval must be well under an hour. An unnamed record stays in a node's store for only an hour
+    // after its last use, and a collection must run in that time for the cluster to learn that it was used.
     if (interval != Milliseconds(0) &&
         (interval < std::chrono::seconds(1) || interval > std::chrono::minutes(30)))
       fail(ErrorCode::kUsage, "'{}' is neither 0 nor from 1s to 30m", text);

@@ -9,15 +9,15 @@
 #include "cluster/reconciler.h"
 #include "server/common/node.h"
 
-// Joining a cluster, as the options say.
+// The options of aenv-api for joining a cluster, and the node's membership of that cluster.
 namespace aenv::server {
 
 std::vector<cli::Option> membership_options();
 
-// Empty without --etcd.
+// Returns nullopt if no etcd is configured.
 std::optional<cluster::ClusterOptions> parse_cluster_options(const cli::Args& args, Progress& log);
 
-// The node is a member from now until `leave`.
+// Makes the node a member of the cluster, from construction until `leave` is called.
 class Membership {
  public:
   Membership(const cli::Args& args, server::Node& node, const net::Endpoint& public_endpoint);
@@ -25,7 +25,8 @@ class Membership {
   // The port on which gateways and other nodes reach this node.
   http::Port take_port() { return std::move(port_); }
   void leave(Deadline deadline);
-  // Waits for the drain of a `leave` on another thread. False if the drain has left a sandbox running.
+  // With --drain-on-stop, waits until `leave`, on another thread, has moved or paused the node's sandboxes.
+  // Returns false if that failed or left a sandbox running.
   bool await_drain();
 
  private:

@@ -25,8 +25,8 @@ void print_guest_line(std::string_view line) {
 
 class Reporter final : public build::Observer {
  public:
-  // With `narrates`, every step and its output are shown. Otherwise only the last lines of a step that fails
-  // are.
+  // If `narrates` is true, every step and its output are printed. Otherwise only the last lines of a failed
+  // step are printed.
   explicit Reporter(bool narrates) : narrates_(narrates) {}
 
   void step(const build::StepReport& report) override {
@@ -49,7 +49,8 @@ class Reporter final : public build::Observer {
   std::optional<vm::VmId> kept_vm_;
 };
 
-// The context leaves out the state directory, even when the build is a server's. A client need not have one.
+// Returns the local state directory, which is left out of the build context even if a server does the build.
+// Returns an empty path for a remote command on a host that has no place for a state directory.
 Path state_folder(const cli::Args& args) {
   if (!args.is_remote()) return args.store().root();
   try {

@@ -20,7 +20,8 @@
 namespace aenv::cache_command {
 namespace {
 
-// Logs to stderr, with limits, so that a source that stays down fills neither the screen nor the disk.
+// Logs to stderr, with a limit on the rate and optionally on the size, so that the errors from a repository
+// that stays down fill neither the screen nor the disk.
 class Log final : public Progress {
  public:
   void warn(std::string_view message) override {
@@ -40,7 +41,7 @@ class Log final : public Progress {
   static constexpr unsigned kLinesPerPeriod = 20;
   static constexpr off_t kMaxBytes = kMiB;
 
-  std::mutex mutex_;  // transfers fail, and count their messages, on many threads
+  std::mutex mutex_;  // keeps the threads of failing transfers from updating the count at once
   Deadline period_ = Deadline::after({});
   unsigned lines_ = 0;
   bool is_ours_ = false;
@@ -53,8 +54,8 @@ void run(const store::Store& store, UniqueFd listener, lazy::Lifetime lifetime, 
   sigaddset(&signals, SIGINT);
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   const UniqueFd stop = checked_fd(::signalfd(-1, &signals, SFD_CLOEXEC), "watching for signals");
-  // If a limit on file sizes keeps the cache from growing, reads bypass the cache instead of ending the
-  // process.
+  // With SIGXFSZ ignored, a cache file that reaches the limit on file sizes does not kill the fetcher. Reads
+  // bypass the cache instead.
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
   raise_descriptor_limit();
@@ -132,7 +133,7 @@ int run_launched(const Path& state_directory) {
   Log log;
   log.limit_size();
   try {
-    // Opening a store that has just been removed would make it again.
+    // If the socket is gone, the state directory has just been removed, and opening it would create it again.
     if (!path_exists(cache::fetcher_socket(state_directory))) return 1;
     run(store::Store::open(state_directory), std::move(listener), lazy::Lifetime::kUntilIdle, log);
     return 0;

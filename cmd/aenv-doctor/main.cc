@@ -1,4 +1,4 @@
-// `aenv doctor`, apart from aenv so that `aenv run` need not load libext2fs.
+// Implements `aenv doctor`. It is a separate program so that `aenv run` need not load libext2fs.
 
 #include "base/distribution.h"
 #include "base/json.h"

@@ -9,7 +9,8 @@ namespace aenv::forks {
 namespace {
 
 constexpr Milliseconds kTickInterval{200};
-// timeout(1) and CI runners signal both the process and its group, which is one request.
+// Signals within this time of the first one are ignored. timeout(1) and CI runners signal both the process
+// and its group, so one request to stop can arrive twice.
 constexpr std::chrono::seconds kEchoWindow{1};
 constexpr std::chrono::seconds kMaxStopTime{30};
 
@@ -61,7 +62,7 @@ void InterruptWatch::die_if_interrupted() const {
   std::signal(number, SIG_DFL);
   ::pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   std::raise(number);
-  ::_exit(128 + number);  // a container's first process is immune
+  ::_exit(128 + number);  // reached only as PID 1, which the signal does not kill
 }
 
 }  // namespace aenv::forks

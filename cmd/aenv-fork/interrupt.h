@@ -9,8 +9,9 @@
 
 namespace aenv::forks {
 
-// Turns SIGINT, SIGTERM and SIGHUP into a request to stop, so that reports can be finished. If the signal
-// is repeated, or stopping takes too long, the process ends there and then. Make it before any other thread.
+// Turns SIGINT, SIGTERM and SIGHUP into a request to stop, so that reports can be finished. If a second
+// signal arrives, or stopping takes too long, the process dies at once. Construct this before any other
+// thread starts, so that all threads inherit its signal mask.
 class InterruptWatch {
  public:
   // `tick` is called several times a second.
@@ -20,7 +21,7 @@ class InterruptWatch {
   ~InterruptWatch();
 
   [[nodiscard]] std::stop_token token() const { return interrupted_.get_token(); }
-  // Dies of the signal that came, if one did, so that a calling shell stops too.
+  // If a signal has arrived, kills this process with that signal, so that a calling shell stops too.
   void die_if_interrupted() const;
 
  private:

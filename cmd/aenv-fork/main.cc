@@ -11,7 +11,8 @@ using namespace aenv;
 
 constexpr uint64_t kMaxChildren = 10'000;
 
-// Even a mistake in the command line must not look like a failed cell, so this is known before parsing.
+// Looks for --matrix before the command line is parsed. With --matrix, even a usage error must exit with
+// kOwnFailure, so that it cannot be mistaken for a failed cell.
 bool asks_for_matrix(std::span<char*> words) {
   const auto end = std::find(words.begin(), words.end(), std::string_view("--"));
   return std::any_of(words.begin(), end, [](std::string_view word) {

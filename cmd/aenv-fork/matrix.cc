@@ -57,8 +57,8 @@ matrix::Job parse_job(const cli::Args& args) {
   return job;
 }
 
-// Refuses a writable volume that several cells might have at once. They would fail or not by how they happen
-// to overlap.
+// Refuses a writable volume if several cells might mount it at once. A volume can have only one writer, so
+// whether a cell failed would depend on timing.
 void check_volumes(const matrix::Job& job, size_t cell_count) {
   if (cell_count < 2 || (job.parallel == 1 && !job.keep_failed)) return;
   for (const vm::MountRequest& volume : job.start.volumes) {

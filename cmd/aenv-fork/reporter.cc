@@ -13,7 +13,8 @@ bool stderr_can_redraw() {
   return ::isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
 }
 
-// No character takes more columns than bytes.
+// Truncates the line to at most `columns` bytes, without splitting a UTF-8 character. The result fits in
+// `columns` columns, because no character is wider than its length in bytes.
 std::string cut_to(std::string line, size_t columns) {
   if (line.size() <= columns) return line;
   while (columns > 0 && (line[columns] & 0xc0) == 0x80) --columns;

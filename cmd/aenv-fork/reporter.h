@@ -8,7 +8,8 @@
 
 namespace aenv::forks {
 
-// Prints TAP in the order of the cells, as soon as that allows, and keeps a summary on a terminal.
+// Prints the results as TAP in the order of the cells, each as soon as all earlier cells have finished. If
+// stderr is a terminal, it also shows a status line there.
 class Reporter final : public matrix::Observer {
  public:
   explicit Reporter(const std::vector<matrix::Cell>& cells);
@@ -18,9 +19,11 @@ class Reporter final : public matrix::Observer {
   void on_finished(size_t position, const matrix::CellResult& result) override;
   void on_warning(std::string_view message) override;
 
-  // Never waits, not even for a reader of stdout that has stopped.
+  // Redraws the status line. It does nothing if another thread holds the mutex, so it does not block even if
+  // that thread is stuck writing to stdout.
   void redraw();
-  // Ends the TAP. If we failed before any clone started, there is none.
+  // Prints the rest of the TAP output, which ends with "Bail out!" if `trouble` is set. If `trouble` is set
+  // and no clone ever started, it prints no TAP at all.
   void finish(const std::optional<std::string>& trouble);
 
   // Call these two only once every cell has finished.

@@ -26,7 +26,8 @@ int run_gateway(const cli::Args& args) {
   const http::Handlers handlers{.handle = [&](auto& exchange, const auto& malformed) {
     gateway::handle(gateway, exchange, malformed);
   }};
-  // So that the first request after our URL is printed finds us ready, unless etcd is away.
+  // Wait until the cluster's state has been read from etcd, so that a request sent right after our URL is
+  // printed can be routed. If etcd is unavailable, start without that state.
   for (const Deadline deadline = Deadline::after(std::chrono::seconds(5));
        !gateway.view.is_filled() && !deadline.passed();)
     std::this_thread::sleep_for(Milliseconds(2));

@@ -46,7 +46,8 @@ The manual is aenv-guest(1).
       guest::apply_identity(hello, random_device.get());
       network.follow(hello);
     }};
-    // The kernel hands its command line's unknown settings to init as the environment.
+    // The kernel passes the parameters on its command line that it does not know to init, as environment
+    // variables.
     if (std::getenv("AENV_VSOCK") != nullptr) {
       options.vsock_listener = guest::listen_vsock();
     } else {
@@ -56,13 +57,15 @@ The manual is aenv-guest(1).
   } catch (const std::exception& error) {
     std::fprintf(stderr, "aenv-guest: %s\n", error.what());
   }
-  // A reboot leaves the reason as the console's last line. If init exited, the kernel's panic would bury it.
+  // Reboot instead of exiting, so that the error stays the console's last line. If init exited, the kernel
+  // would panic and print many more lines.
   ::tcdrain(STDERR_FILENO);
   ::reboot(RB_AUTOBOOT);
   std::abort();
 }
 
-// The host's half of a copy out of a VM, as vm/ops/copy.cc asks for it.
+// Unpacks, on the host, an archive that is being copied out of a VM. vm/ops/copy.cc runs this as `aenv-guest
+// receive`.
 int receive(const std::string& how, const Path& path, const std::string& name,
             const std::string& reserve_text) try {
   const DiskReserve reserve = DiskReserve::parse(reserve_text);

@@ -1,4 +1,4 @@
-// `aenv-vm kernel import`, apart from aenv-vm so that aenv-vm need not load libarchive.
+// Implements `aenv-vm kernel import`. It is a separate program so that aenv-vm need not load libarchive.
 
 #include "cli/command.h"
 #include "cli/output.h"

@@ -1,9 +1,12 @@
-// Stands in for every dynamically linked program of the relocatable archive, whose loader cannot be named by
-// a fixed path. It is linked statically, and has the name of the program that it starts. For a launcher
-// called NAME at any depth below the archive's top, it runs lib/aenv/programs/NAME through
-// lib/aenv/loaders/NAME, which is a link to the archive's own loader, so that ps(1) shows that name.
+// Starts the dynamically linked programs of the relocatable archive. They cannot be run directly, because an
+// executable names its dynamic loader by a fixed path, and the archive may be unpacked anywhere.
 //
-// It sets no variable that would reach a hook or a credential helper, and needs no /proc, which a VMM lacks.
+// The launcher is linked statically, and is installed under the name of each program. A launcher called NAME,
+// at any depth in the archive, runs lib/aenv/programs/NAME through lib/aenv/loaders/NAME. The latter is a
+// link to the archive's own loader, and makes ps(1) show NAME instead of the loader's name.
+//
+// The launcher sets no environment variable that a hook or a credential helper would inherit. It does not use
+// /proc, because a confined VMM has none.
 
 #include <sys/auxv.h>
 #include <unistd.h>
@@ -47,7 +50,8 @@ int main(int argc, char** argv) {
   if (char modules[PATH_MAX]; folder != nullptr && make_path(modules, top, "lib/aenv", folder))
     aenv::vmm::use_modules_in(modules);
 
-  // The loader expands $ORIGIN after it has split the list, so the archive's path may hold any character.
+  // The library path uses $ORIGIN, which the loader expands only after it has split the path at its
+  // separators. The archive's own path may therefore contain any character, even a colon.
   const char* const prefix[] = {loader,    "--inhibit-cache", "--library-path", "$ORIGIN/..",
                                 "--argv0", argv[0],           program};
   constexpr size_t kPrefixWords = sizeof prefix / sizeof *prefix;

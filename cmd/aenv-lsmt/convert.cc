@@ -16,7 +16,8 @@ namespace {
 const cli::Option kLayerOutput{"-o,--output", "LAYER", "the layer to write; - is stdout", cli::kFiles};
 const cli::Option kFileOutput{"-o,--output", "FILE", "the file to write; - is stdout", cli::kFiles};
 
-// Runs `write(Destination&, Progress&)`, which makes a layer.
+// Opens the file that --output names, has `write(Destination&, Progress&)` write a layer to it, and commits
+// it.
 template <typename Write>
 int write_layer(const cli::Args& args, const inspect::Subject& inputs, Write write) {
   if (!args.flag("output")) fail(ErrorCode::kUsage, "say where to write with -o FILE, or -o - for stdout");

@@ -65,10 +65,10 @@ Destination::Destination(const std::optional<std::string>& word, const inspect::
       fail(ErrorCode::kUsage, "{} is an input too; write to another file", name_);
     }
   }
-  std::error_code ignored;  // opening it reports the same
+  std::error_code ignored;  // opening the file below reports any such error
   const fs::file_status status = fs::status(name_, ignored);
   if (!fs::exists(status)) {
-    // The file is private, because it may hold a guest's memory or files.
+    // Only the owner may read the file, because it may hold a guest's memory or files.
     file_.emplace(name_, 0600);
   } else if (fs::is_regular_file(status)) {
     file_.emplace(fs::canonical(name_), static_cast<mode_t>(status.permissions() & fs::perms::all));

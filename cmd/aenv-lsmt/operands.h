@@ -8,24 +8,25 @@ namespace aenv::lsmt {
 cli::Operand stack_operand();
 inline const cli::Option kMemoryOption{"--memory", "", "a snapshot's memory instead of its disk"};
 
-// One REF, or layer files. A word that is both is kUsage.
+// Returns the layers that `words` name, which are one REF or a list of layer files. Throws kUsage for a word
+// that names both a REF and a file.
 inspect::Subject find_subject(const cli::Args& args, const std::vector<std::string>& words);
-// The subject of the operand STACK.
+// Returns the layers that the operand STACK names.
 inspect::Subject find_subject(const cli::Args& args);
 
-// "3 (5f70bf18a086, RUN make)".
+// Returns a layer's index, label and build step, such as "3 (5f70bf18a086, RUN make)".
 std::string describe_layer(const inspect::Subject& subject, size_t index);
 
-// The part of the disk that --offset and --length choose. Without --length it is `default_length_bytes` long,
-// or reaches to the end.
+// Returns the range of the disk that --offset or --sector, and --length, select. Without --length, the range
+// is `default_length_bytes` long if that is given, and otherwise reaches the end of the disk.
 layer::ByteRange chosen_range(const cli::Args& args, uint64_t disk_bytes,
                               std::optional<uint64_t> default_length_bytes = std::nullopt);
 
-// Where --output sends bytes. A file appears whole or not at all; stdout, a pipe or a device is written in
-// place.
+// The destination that --output names. A regular file is replaced atomically by `commit`. Stdout, a pipe or a
+// device is written in place.
 class Destination {
  public:
-  // No word, or "-", is stdout. Refuses to overwrite one of `inputs`.
+  // If `word` is absent or "-", the destination is stdout. Refuses to overwrite one of `inputs`.
   Destination(const std::optional<std::string>& word, const inspect::Subject& inputs);
 
   [[nodiscard]] int fd() const { return file_ ? file_->fd() : stream_ ? stream_.get() : STDOUT_FILENO; }

@@ -2,7 +2,7 @@
 
 #include "image/inspect/subject.h"
 
-// A stack as one strip per layer, with the top layer first.
+// Draws a stack as one horizontal strip per layer, with the top layer first.
 namespace aenv::lsmt {
 
 struct TerminalStyle {

@@ -155,7 +155,7 @@ int info(const cli::Args& args) {
   return 0;
 }
 
-// The first few of `items`, and how many more there are.
+// Formats the first few of `items`, followed by how many more there are.
 template <typename Item, typename Show>
 std::string some_of(const std::vector<Item>& items, Show show) {
   constexpr size_t kMaxShown = 10;
@@ -180,7 +180,8 @@ void print_fault(const inspect::Subject& subject, const inspect::Fault& fault) {
 
 int verify(const cli::Args& args) {
   const inspect::Subject subject = find_subject(args);
-  // Layer files may be just a part of a stack, and so hold just a part of a filesystem.
+  // By default the filesystem is checked only for a REF's disk, because a list of layer files may be just
+  // part of a stack, and so hold an incomplete filesystem.
   const bool whole_disk = !subject.empty() && subject[0].recorded && !args.flag("memory");
   const inspect::Verification result = [&] {
     cli::TerminalProgress progress;

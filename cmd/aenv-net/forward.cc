@@ -13,8 +13,8 @@
 namespace aenv::net_command {
 namespace {
 
-// --detach starts this program again. This variable tells that process that its listeners are open already,
-// from descriptor 3 on.
+// --detach runs this program again in the background. This variable tells the new process that it has
+// inherited its listening sockets, as descriptors 3 and up.
 constexpr const char* kDetachedVariable = "AENV_FORWARD_DETACHED";
 
 struct Mapping {
@@ -22,7 +22,7 @@ struct Mapping {
   uint16_t guest_port = 0;
 };
 
-// "[[ADDRESS:]HOST_PORT:]GUEST_PORT"
+// Parses "[[ADDRESS:]HOST_PORT:]GUEST_PORT".
 Mapping parse_mapping(std::string_view text) {
   const auto take_last = [&] {
     const size_t colon = text.rfind(':');
@@ -85,8 +85,8 @@ int forward(const cli::Args& args) {
     detach(args.store(), vm.id, forwards);
     return 0;
   }
-  // Clients' threads run until the process ends, so neither this nor any other static object may be
-  // destroyed.
+  // The threads that serve connections run until the process ends. So the log is never freed, and _exit keeps
+  // the destructors of other static objects from running.
   static Log& log = *new Log;
   serve_forwards(args.store(), vm.id, forwards, log);
   ::_exit(0);

@@ -29,7 +29,8 @@ std::vector<NamedPolicy> policies_of(const vm::VmRecord& record) {
 
 bool refuses_by_default(const net::Policy& policy) { return !policy.allow.empty() || denies_all(policy); }
 
-// Names the first other policy whose allow list may let only a part of the rule through.
+// Returns a note that names the first policy which refuses by default and does not itself list `rule`,
+// because that policy may block part of what the rule allows. Returns an empty string if there is none.
 std::string narrowing_of(const net::Rule& rule, const std::vector<NamedPolicy>& policies) {
   for (const auto& [origin, policy] : policies) {
     if (refuses_by_default(policy) && std::ranges::count(policy.allow, rule) == 0)

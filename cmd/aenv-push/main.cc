@@ -12,7 +12,7 @@ namespace {
 // What --json prints.
 struct PushSummary {
   std::string id;
-  std::string source;  // for aenv-pull, with the manifest's digest
+  std::string source;  // the SOURCE to give aenv-pull, pinned to the manifest's digest
   image::PushResult result;
 };
 

@@ -1,5 +1,6 @@
-// A QEMU that has no namespaces may not call connect(2), with which it could reach any socket of its user's.
-// This gets it the connections to its disks from the supervisor instead; see vmm/qemu/socket_broker.h.
+// A QEMU that is confined without namespaces is forbidden to call connect(2), because it could then reach any
+// socket that its user can. This replacement for connect gets the connections to QEMU's disks from the
+// supervisor instead; see vmm/qemu/socket_broker.h.
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -18,10 +19,10 @@ namespace {
 using aenv::vmm::kBrokerSocketFd;
 using aenv::vmm::kDiskFilePrefix;
 
-// Each disk connects on a thread of its own, and a reply must go to the thread that asked.
+// Keeps one thread from receiving the reply to another's request. QEMU connects each disk on its own thread.
 pthread_mutex_t broker_mutex = PTHREAD_MUTEX_INITIALIZER;
 
-// Returns the connection, or -1.
+// Asks the supervisor for a connection to the disk in `slot`. Returns its descriptor, or -1.
 int ask_broker(char slot) {
   if (TEMP_FAILURE_RETRY(::send(kBrokerSocketFd, &slot, 1, MSG_NOSIGNAL)) != 1) return -1;
   iovec data{&slot, 1};

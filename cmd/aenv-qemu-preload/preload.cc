@@ -1,10 +1,11 @@
-// Preloaded into QEMU, for what only code inside it can do. It uses nothing but the C library. See also
-// connect.cc and tsc.cc.
+// This library is preloaded into QEMU, to do what can be done only from inside QEMU's process. It depends
+// only on the C library. This file does the following two jobs, and connect.cc and tsc.cc do others.
 //
-// It opens a userfaultfd, which belongs to the process that opens it, and hands that to the supervisor.
+// It opens a userfaultfd and sends it to the supervisor. The supervisor cannot open one itself, because a
+// userfaultfd tracks the memory of the process that opened it.
 //
-// It keeps the shared memory file unchanged. QEMU opens that file for writing although it maps it privately,
-// and punches a hole in it for every page that the guest frees.
+// It keeps QEMU from changing the shared memory file. QEMU would otherwise open that file for writing,
+// although it maps it privately, and punch a hole in it for every page that the guest frees.
 
 #undef _FORTIFY_SOURCE
 #include <fcntl.h>
@@ -48,7 +49,8 @@ __attribute__((constructor)) void announce() {
 
 }  // namespace
 
-// With 64-bit file offsets, the headers give these two the names open64 and fallocate64, which QEMU calls.
+// With 64-bit file offsets, the C library's headers rename our `open` and `fallocate` to open64 and
+// fallocate64, which are the symbols that QEMU calls.
 extern "C" int open(const char* path, int flags, ...) {
   va_list rest;
   va_start(rest, flags);
@@ -58,10 +60,11 @@ extern "C" int open(const char* path, int flags, ...) {
   return memory_fd = ::openat(AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
 }
 
-// What fortified callers use when they pass no mode.
+// Code that is built with _FORTIFY_SOURCE calls this instead of `open` when it passes no mode.
 extern "C" int __open64_2(const char* path, int flags) { return open(path, flags, 0); }
 
-// QEMU goes on to drop its private copies of the pages, which is what returns them to the host.
+// Reports success for the memory file without punching the hole. QEMU then drops its private copies of the
+// freed pages, and that step is the one that returns the memory to the host.
 extern "C" int fallocate(int fd, int mode, off_t offset, off_t length) {
   return fd == memory_fd ? 0 : static_cast<int>(::syscall(SYS_fallocate, fd, mode, offset, length));
 }

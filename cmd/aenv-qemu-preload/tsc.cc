@@ -1,8 +1,9 @@
-// Gives an emulated guest the time stamp counter of the host that it was booted on.
+// Keeps an emulated guest's time stamp counter running at the rate of the host on which the guest booted.
 //
-// Under emulation, a guest's RDTSC is the host's, and its kernel measured the rate once, at boot. Restored on
-// a host with another rate, all its clocks would run wrong. So on such a host the kernel is told to fault on
-// RDTSC in QEMU, and the handler answers from the monotonic clock at the guest's own rate.
+// Under emulation, RDTSC in a guest reads the host's counter, whose rate the guest's kernel measures only
+// once, at boot. If the guest were restored on a host with another rate, all its clocks would run at the
+// wrong speed. On such a host, we have the host's kernel raise SIGSEGV whenever QEMU executes RDTSC. The
+// signal handler then computes the counter from the monotonic clock, at the rate that the guest expects.
 
 #include <dlfcn.h>
 #include <sys/auxv.h>
@@ -24,10 +25,11 @@
 
 namespace {
 
-// The kernel's own code for reading the clock is a few pages, and needs the true counter.
+// An upper bound on the size of the vDSO, the kernel's code for reading the clock in user space. An RDTSC in
+// the vDSO must get the host's true counter.
 constexpr uint64_t kMaxVdsoBytes = 16 << 10;
 
-uint64_t rate_mhz = 0;  // 0 while the counter is the host's
+uint64_t rate_mhz = 0;  // the rate to imitate, or 0 if the guest reads the host's counter
 uint64_t vdso_start = 0;
 
 uint64_t read_true_counter(unsigned* processor) {
@@ -65,9 +67,10 @@ void on_fault(int /*signal*/, siginfo_t* fault, void* context) {
 
 __attribute__((constructor)) void imitate_counter() {
   const char* wanted = std::getenv(aenv::vmm::kTscRateVariable);
-  // The setting would outlast an exec, and the handler would not; so a wrapper script is left alone.
+  // Do nothing in a wrapper script that starts QEMU. PR_SET_TSC survives an exec and a signal handler does
+  // not, so the next program would crash on its first RDTSC.
   if (wanted == nullptr || !aenv::vmm::is_in_qemu()) return;
-  // Not strtoull, for which a newer C library's headers name a function that the QEMU's own may lack.
+  // This avoids strtoull, because newer headers redirect it to a symbol that QEMU's C library may lack.
   for (; *wanted != '\0'; ++wanted) rate_mhz = rate_mhz * 10 + static_cast<uint64_t>(*wanted - '0');
   vdso_start = ::getauxval(AT_SYSINFO_EHDR);
   struct sigaction action {};
@@ -78,7 +81,7 @@ __attribute__((constructor)) void imitate_counter() {
   if (::sigaction(SIGSEGV, &action, nullptr) != 0 || ::prctl(PR_SET_TSC, PR_TSC_SIGSEGV) != 0) std::abort();
 }
 
-// The C library's definition of a function that we replace.
+// Returns the C library's definition of a function that we replace.
 template <typename Function>
 Function* original(Function*& cached, const char* name) {
   if (cached == nullptr) cached = reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
@@ -87,8 +90,9 @@ Function* original(Function*& cached, const char* name) {
 
 }  // namespace
 
-// QEMU reads the clock all the time, also with signals blocked. A system call is quicker than a fault, and
-// safe then.
+// While RDTSC faults, the next two functions make a system call instead of using the vDSO, which executes
+// RDTSC. QEMU reads the clock very often, and a system call is quicker than a fault. QEMU also reads it with
+// signals blocked, when a fault would kill the process.
 extern "C" int clock_gettime(clockid_t clock, timespec* now) noexcept {
   static int (*next)(clockid_t, timespec*) = nullptr;
   return rate_mhz != 0 ? static_cast<int>(::syscall(SYS_clock_gettime, clock, now))

@@ -1,4 +1,4 @@
-// Holds a command's connections to a server. Its stdin is a socket to that command.
+// The helper process that owns a command's connections to a server. Its stdin is a socket to that command.
 
 #include <csignal>
 

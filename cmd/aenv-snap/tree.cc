@@ -11,7 +11,7 @@
 namespace aenv::snap {
 namespace {
 
-// Past this, deeper generations are drawn no further to the right.
+// Once a line's indentation is this long, deeper generations are not indented any further.
 constexpr size_t kMaxIndentBytes = 240;
 
 struct Family {

@@ -35,7 +35,7 @@ struct Row {
   std::vector<std::string> names;
 };
 
-// Images, snapshots, VMs and volumes; those whose removal would free most come first.
+// Returns a row for each image, snapshot, VM and volume. Those whose removal would free the most come first.
 std::vector<Row> rows_of(const store::Store& store, const store::Inventory& inventory) {
   store::NamesByRecord names = store::list_names(store);
   std::vector<Row> rows;
@@ -111,8 +111,8 @@ void shrink_block_cache(const store::Store& store, const store::CollectionPolicy
   result.remaining_bytes -= std::min(result.remaining_bytes, cached - kept);
 }
 
-// Abandoned and expired VMs, and useless pool members, would otherwise keep their layers until another
-// command came across them.
+// Removes abandoned VMs, expired VMs and pool clones that can no longer be used. Otherwise they would keep
+// their layers from being collected until some other command removed them.
 void remove_unwanted_vms(const store::Store& store) {
   cli::TerminalProgress progress;
   try {

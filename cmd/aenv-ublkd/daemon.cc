@@ -30,13 +30,14 @@ class Log final : public Progress {
   static constexpr std::chrono::minutes kPeriod{5};
   static constexpr uint64_t kMaxPerPeriod = 20;
 
-  std::mutex mutex_;  // requests fail, and count their messages, on many threads
+  std::mutex mutex_;  // keeps the threads of failing requests from updating the count at once
   Clock::time_point period_end_;
   uint64_t count_ = 0;
 };
 
 int run(block::Inheritance inheritance) {
-  // A worker may run until the process ends, so neither this nor any other static object may be destroyed.
+  // Worker threads may run until the process ends. So the log is never freed, and _exit keeps the destructors
+  // of other static objects from running.
   static Log& log = *new Log;
   block::run_daemon(std::move(inheritance), log);
   ::_exit(0);

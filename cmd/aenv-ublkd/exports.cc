@@ -23,8 +23,8 @@ bool same_file(const Path& a, const Path& b) {
   return std::filesystem::equivalent(a, b, ignored);
 }
 
-// If the folder already holds a disk, the daemon would serve that disk and ignore the layers that were asked
-// for. This refuses such a request.
+// Refuses an --upper folder that already holds a disk over other layers than `layers`, because the daemon
+// would serve that disk and ignore `layers`. Also refuses a folder with no disk if `layers` is empty.
 void check_reuse(const Path& upper, const std::vector<Path>& layers) {
   const std::optional<std::vector<Path>> base = block::UpperFolder::base_layers(upper);
   if (!base && layers.empty())
@@ -139,8 +139,8 @@ void check_output(const Path& output) {
   }
 }
 
-// Returns a name for the layer in `scratch`. An empty upper gives an empty layer, so
-// that a script always has one to add to its stack.
+// Cuts the export's upper and seals it as `cut`. Returns the path of a link to that layer, or a copy of it,
+// in `scratch`. An empty upper gives an empty layer, so that a script always has a layer to add to its stack.
 Path seal(const block::Client& client, const block::ExportInfo& info, const Path& cut, const Path& scratch) {
   Path layer = scratch / "layer";
   if (client.restack(info.id, cut)) {
@@ -164,9 +164,9 @@ int restack(const cli::Args& args) {
          args.operand("EXPORT"));
   }
   const std::optional<Path> output = args.value("output");
-  // This name is hidden, and on the upper's filesystem. It stays until the layer has been printed, and the
-  // daemon answers a second request for the same name with the same layer. So a retry delivers the layer that
-  // a failed command had cut.
+  // The daemon seals the layer under this hidden name, on the upper's filesystem. The file is removed only
+  // after the layer's path has been printed, and while it exists the daemon answers another restack with the
+  // same layer. So if this command fails after the cut, running it again delivers that layer.
   const Path cut = *info.upper_folder / block::kPendingCut;
   // The lock keeps two restacks of one export from both delivering that layer.
   const FileLock lock = FileLock::acquire(*info.upper_folder / ".cut.lock", LockMode::kExclusive);
@@ -176,14 +176,14 @@ int restack(const cli::Args& args) {
   if (path_exists(cut) && info.upper_bytes > 0)
     cli::print_message("warning: this finishes an earlier restack; what was written since goes in the next");
 
-  // What was written through the device's page cache belongs in the layer too.
+  // Flush the block device's page cache, so that the layer includes writes that are still cached.
   if (info.transport == Transport::kUblk && info.state == block::ExportState::kLive) sync_path(info.location);
 
   store::Workspace workspace(args.store());
   const Path layer = seal(client, info, cut, workspace.folder());
   try {
     if (output) {
-      // The file is private, because it holds a guest's files.
+      // Only the owner may read the file, because it holds a guest's files.
       std::filesystem::permissions(layer, std::filesystem::perms{0600});
       sync_path(layer);
       if (!is_delivered && !link_or_copy(layer, *output))

@@ -119,7 +119,8 @@ int logs(const cli::Args& args) {
   return 0;
 }
 
-// "VM:PATH", unless the word begins as a path does. A VM's name may itself hold colons and slashes.
+// Parses an operand of `cp`, which is "VM:PATH" or a path on the host. A word that begins with "/" or "." is
+// always on the host. A VM's name may contain colons and slashes, so each colon is tried as the separator.
 vm::Place parse_place(service::VmService& service, const std::string& word) {
   const size_t first = word.find(':');
   if (first == std::string::npos || word.front() == '/' || word.front() == '.') return {.path = word};
@@ -140,7 +141,7 @@ int copy(const cli::Args& args) {
   const vm::Place to = parse_place(args.service(), destination);
   if (!from.vm && !to.vm) fail(ErrorCode::kUsage, "neither path is in a VM; write one as VM:PATH");
   if (!to.vm && args.flag("user")) fail(ErrorCode::kUsage, "--user is for copying into a VM");
-  // A client has no state directory, and so only the environment's settings.
+  // A remote command has no state directory, so its settings come only from the environment.
   const DiskReserve reserve = DiskReserve::from(args.is_remote() ? store::Settings() : args.settings());
   const cli::OutageNotice notice(args, (from.vm ? from : to).vm.value().id);
   cli::TerminalProgress progress;

@@ -10,7 +10,7 @@
 namespace aenv::vm_command {
 namespace {
 
-// Every word is checked before anything is done.
+// Resolves all the VM operands first, so that a wrong name fails the command before any VM is changed.
 std::vector<vm::VmId> named_vms(const cli::Args& args) {
   std::vector<vm::VmId> ids;
   for (const std::string& word : args.values("VM")) ids.push_back(args.service().resolve_vm(word));

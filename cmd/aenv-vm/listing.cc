@@ -72,7 +72,7 @@ int list_kernels(const cli::Args& args) {
   return problems.empty() ? 0 : exit_status_of(ErrorCode::kDamaged);
 }
 
-// Importing needs libarchive, which would slow every other subcommand, so another program does it.
+// Another program does the import, because loading libarchive would slow the start of every subcommand.
 int import_kernel(const cli::Args& args) { replace_process(companion("aenv-kernel-import"), args.command()); }
 
 }  // namespace

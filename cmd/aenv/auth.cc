@@ -13,8 +13,8 @@ namespace {
 constexpr uint64_t kMaxKeyFileBytes = 64 * kKiB;
 constexpr std::chrono::seconds kCheckPatience{20};
 
-// Reads one line without echo. Ctrl-C ends the line instead of the process, which would leave the terminal
-// without echo.
+// Prompts for the key, and reads one line without echo. Ctrl-C only ends the line, and SIGINT is raised after
+// the terminal has been restored. Otherwise Ctrl-C would leave the terminal without echo.
 std::string ask_for_key(const termios& usual, const std::string& url) {
   termios hidden = usual;
   hidden.c_lflag &= ~static_cast<tcflag_t>(ECHO | ISIG);
@@ -40,7 +40,7 @@ std::string read_key(const cli::Args& args, const std::string& url) {
       is_typed ? ask_for_key(terminal, url) : read_to_end(STDIN_FILENO, "stdin", kMaxKeyFileBytes), "stdin");
 }
 
-// Any call shows whether the server is one of ours, and takes the key.
+// Throws unless the server is an aenv server and accepts the key. Any request would test both.
 void check(const client::Login& login) { client::RemoteService(login, kCheckPatience).count_cores(); }
 
 void warn_if_overruled() {

@@ -12,16 +12,17 @@
 namespace aenv::top {
 namespace {
 
-// How long a command that was signalled gets to clear up, before its VM is removed all the same.
+// How long the guest's command gets to clean up after a signal, before its VM is removed anyway.
 constexpr std::chrono::seconds kSignalGrace{10};
 
-// A local OCI layout may have changed since it was last pulled, and looking costs next to nothing.
+// Whether `word` names a local OCI layout. A layout is pulled again on every run, because it may have changed
+// and checking it is cheap.
 bool is_local_source(std::string_view word) {
   const auto transport = image::find_transport(word);
   return transport && transport->is_layout();
 }
 
-// `aenv` starts too often to load the libraries that pulling needs, so it runs aenv-pull.
+// Pulls by running aenv-pull. Linking the libraries that pulling needs would slow every start of `aenv`.
 store::RecordId pull_in_child(service::LocalService& service, store::Workspace& /*workspace*/,
                               const service::PullRequest& request, Progress& /*progress*/) {
   std::vector<std::string> words{"--state-dir", service.store().root()};
@@ -70,7 +71,8 @@ int run(const cli::Args& args) {
   }();
   const cli::OutageNotice notice(args, vms->ids().front());
   const int status = cli::run_in_guest(service.reach(vms->ids().front()), request, kSignalGrace);
-  // Only a removal commits what the command wrote to its volumes, so its failure must be reported.
+  // What the command wrote to its volumes is committed when the VM is removed. So the VM is removed here, and
+  // not by the destructor, which would hide a failure.
   cli::TerminalProgress progress;
   vms->remove(progress);
   return status;

@@ -5,7 +5,7 @@
 namespace aenv::top {
 
 cli::Command run_command();
-// What the service needs for that command.
+// Gives the service the function with which `aenv run` pulls an image.
 extern const service::Engines kRunEngines;
 cli::Command auth_command();
 

@@ -11,7 +11,8 @@
 namespace aenv::cli {
 namespace {
 
-// A file that we open must never become stdin, stdout or stderr. Writing to a closed stdout still fails.
+// Opens /dev/null in place of any closed standard stream, so that a file opened later cannot get descriptor
+// 0, 1 or 2. The substitute for stdout is read-only, so writing to a closed stdout still fails.
 void occupy_closed_streams() {
   for (int fd = 0; fd <= 2; ++fd) {
     if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", fd == STDERR_FILENO ? O_WRONLY : O_RDONLY);
@@ -61,10 +62,10 @@ std::vector<Option> operator+(std::vector<Option> first, const std::vector<Optio
 
 int run(const Command& program, int argc, char** argv) {
   occupy_closed_streams();
-  // Both become errors of the write, so that clean-up runs.
+  // With these signals ignored, the write fails with an error instead of killing us, so clean-up still runs.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  // An ignored SIGCHLD is inherited, and would lose our children's statuses.
+  // Our parent may have left SIGCHLD ignored, in which case the kernel would discard our children's statuses.
   std::signal(SIGCHLD, SIG_DFL);
   set_program_name(program.name.substr(0, program.name.find(' ')));
 
@@ -72,7 +73,7 @@ int run(const Command& program, int argc, char** argv) {
   Parser parser(program);
   const auto failure = [&](ErrorCode code, std::string_view message) {
     flush_output_quietly();
-    // An error without a message is a child process's, which has printed its own.
+    // An empty message means that a child process failed, and has already printed its own error.
     if (!message.empty()) print_message(message);
     return parser.chosen().returns_guest_status ? kOwnFailure : exit_status_of(code);
   };

@@ -1,7 +1,7 @@
 #pragma once
 
-// cli/ is what the commands share: their command lines, their output, and their VmService. A command is a
-// table, from which its parsing, its --help and its shell completion all come.
+// cli/ holds what the commands share: command-line parsing, output, and the choice of a VmService. Each
+// command is described by a Command struct, which drives its parsing, its --help and its shell completion.
 
 #include <functional>
 #include <map>
@@ -20,7 +20,7 @@ struct Engines;
 
 namespace aenv::cli {
 
-// What the shell offers for a value.
+// The candidates that shell completion offers for an option's value or for an operand.
 struct Completion {
   bool files = false;
   std::vector<std::string> words;
@@ -48,7 +48,7 @@ struct Operand {
 
 class Args;
 
-// The exit status for every failure of a command whose other statuses are a guest's.
+// A command that exits with the status of a guest's command uses this status for all of its own failures.
 constexpr int kOwnFailure = 125;
 
 struct Command {
@@ -57,42 +57,45 @@ struct Command {
   std::string example;  // lines of shell
   std::vector<Operand> operands;
   std::vector<Option> options;  // every command also has --help and --state-dir
-  // Takes "-- CMD..." after its operands.
+  // Whether the command accepts "-- CMD..." after its operands.
   bool takes_command = false;
-  // The command's exit status is a guest command's, so all its own failures are kOwnFailure.
+  // If true, the command exits with the status of a guest's command, and with kOwnFailure if it fails itself.
   bool returns_guest_status = false;
-  // The command's words reach `run` unparsed, as Args::command, for it to hand to another program.
+  // If true, the arguments are not parsed. `run` finds them in Args::command, and passes them to another
+  // program.
   bool passes_words_on = false;
-  // The next two fields count only in a program's top command. With `follows_server`, each subcommand works
-  // on the server if one is chosen, or is refused. Other programs always work on this host.
+  // The next two fields are read only from a program's top-level command. With `follows_server`, once the
+  // user has chosen a server, each subcommand either works on that server or is refused. Without it, the
+  // program always works on this host.
   bool follows_server = false;
-  const service::Engines* engines = nullptr;  // if it pulls or builds
+  const service::Engines* engines = nullptr;  // set if the program pulls or builds
   std::function<int(const Args&)> run;        // returns the exit status
-  std::vector<Command> subcommands;           // instead of `run`
+  std::vector<Command> subcommands;           // a command has either these or `run`
 };
 
 // A parsed command line. Keys are options' long names without the dashes, and operands' names.
 class Args {
  public:
   [[nodiscard]] bool flag(std::string_view key) const { return words_.contains(key); }
-  // The last value given.
+  // Returns the last value that was given for `key`, if any.
   [[nodiscard]] std::optional<std::string> value(std::string_view key) const;
   // All the values of a repeated option, or the words of an operand.
   [[nodiscard]] std::vector<std::string> values(std::string_view key) const;
   [[nodiscard]] std::string operand(std::string_view key) const { return value(key).value(); }
   [[nodiscard]] const std::vector<std::string>& command() const { return command_; }
 
-  // The option's value, with its name for errors: `args.option("size")->as(parse_size)`.
+  // Returns the option's value together with its name, so that a parse error can name the option:
+  // `args.option("size")->as(parse_size)`.
   [[nodiscard]] std::optional<store::Setting> option(std::string_view key) const;
-  // The option, else the setting of the same name.
+  // Returns the option if it was given, and otherwise the setting of the same name.
   [[nodiscard]] std::optional<store::Setting> setting(std::string_view key) const;
 
   // Whether the command is to work on a server, and not on this host.
   [[nodiscard]] bool is_remote() const { return is_remote_; }
-  // The service of that server, or else of the state directory.
+  // Returns the service that calls the server if is_remote(), and otherwise the local state directory's.
   [[nodiscard]] service::VmService& service() const;
-  // The state directory, which is opened, and set up if need be, on first use. A command that is remote is
-  // refused instead.
+  // Returns the local state directory, which is opened, and created if necessary, on first use. Throws kUsage
+  // if is_remote().
   [[nodiscard]] const store::Store& store() const;
   [[nodiscard]] const store::Settings& settings() const;
 
@@ -109,12 +112,12 @@ class Args {
   mutable std::shared_ptr<service::VmService> service_;
 };
 
-// All of main: parses, runs, prints any error as one line, checks stdout, and returns the exit status.
-// "PROGRAM __complete WORD..." instead prints the candidates for the last word, one to a line; a line
-// ":files" asks the shell to offer file names as well.
+// Does all the work of main(): parses the command line, runs the command, prints any error as one line,
+// checks that stdout was written, and returns the exit status. "PROGRAM __complete WORD..." instead prints
+// the completions of the last word, one per line. The line ":files" asks the shell to offer file names too.
 int run(const Command& program, int argc, char** argv);
 
-// `first` with `second` after it, for option tables that share a part.
+// Concatenates two lists of options, so that commands can share groups of options.
 std::vector<Option> operator+(std::vector<Option> first, const std::vector<Option>& second);
 
 }  // namespace aenv::cli

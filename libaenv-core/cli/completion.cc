@@ -66,7 +66,8 @@ Completion completion_at(const Position& at, std::string_view current) {
   return completion;
 }
 
-// Reads names and file names only, so that it stays quick however many records there are.
+// Returns the names and short IDs of the records in `folders`. It does not open the records, so it stays
+// quick however many there are.
 std::vector<std::string> refs_in(const store::Store& store, const std::vector<Path>& folders) {
   std::vector<std::string> words;
   std::vector<std::string> ids;
@@ -134,7 +135,7 @@ void print_completions(const Command& program, const std::vector<std::string>& w
       print_line(":files");
       return;
     }
-    // "--option=VALUE" is one word.
+    // "--option=VALUE" is one word, so each completion of VALUE must begin with "--option=".
     const std::string lead = current.starts_with("--") ? current.substr(0, current.find('=') + 1) : "";
     if (!lead.empty() && !at.options_ended) {
       const std::vector<Option> options = options_of(*at.command);
@@ -149,7 +150,7 @@ void print_completions(const Command& program, const std::vector<std::string>& w
       if ((lead + word).starts_with(current)) print_line(lead + word);
     }
   } catch (const std::exception&) {
-    // An error message would land in the middle of the user's command line.
+    // Errors are ignored, because a message would appear in the middle of the line that the user is typing.
   }
 }
 

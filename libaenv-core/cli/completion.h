@@ -7,15 +7,17 @@
 
 namespace aenv::cli {
 
-// Names and short IDs of images and snapshots; of snapshots alone; and REFs or files, for a STACK.
+// complete_refs offers the names and short IDs of images and snapshots, and complete_snapshots only those of
+// snapshots. complete_stack, for a STACK operand, offers files as well as images and snapshots.
 Completion complete_refs();
 Completion complete_snapshots();
 Completion complete_stack();
 
-// The last of `words` is the one being typed, and may be empty. Never fails, and creates nothing.
+// Prints the completions of the last of `words`, which is the word being typed and may be empty. Never fails,
+// and never creates a state directory.
 void print_completions(const Command& program, const std::vector<std::string>& words);
 
-// The chosen server, with a short timeout, since a user is waiting at a prompt.
+// Returns a service for the chosen server. Its timeout is short, because a user is waiting at a prompt.
 std::unique_ptr<service::VmService> server_for_completion();
 
 }  // namespace aenv::cli

@@ -15,10 +15,11 @@ namespace aenv::cli {
 namespace {
 
 constexpr int kTimedOut = 124, kCannotExecute = 126, kCommandNotFound = 127;
-// The guest enforces the timeout. Ours is for a guest that has hung or been paused.
+// The guest enforces a command's timeout. The host gives up this much later, in case the guest has hung or
+// been paused.
 constexpr std::chrono::seconds kTimeoutGrace{5};
 
-// Keys reach the guest as they are typed, Ctrl-C too.
+// Keeps our terminal in raw mode while it exists, so that every key, even Ctrl-C, goes straight to the guest.
 class RawTerminal {
  public:
   RawTerminal() : active_(::tcgetattr(STDIN_FILENO, &saved_) == 0) {
@@ -37,7 +38,8 @@ class RawTerminal {
   bool active_;
 };
 
-// The signals stay blocked: the command is about to exit, and a late one must not change its status.
+// Blocks the signals that concern the guest's command, and returns a signalfd for them. They are never
+// unblocked: we exit soon after that command does, and a late signal must not change our exit status.
 UniqueFd catch_signals() {
   sigset_t signals;
   ::sigemptyset(&signals);
@@ -45,12 +47,13 @@ UniqueFd catch_signals() {
     ::sigaddset(&signals, number);
   struct sigaction hangup {};
   if (::sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
-    ::sigaddset(&signals, SIGHUP);  // nohup
+    ::sigaddset(&signals, SIGHUP);  // under nohup, SIGHUP stays ignored
   ::sigprocmask(SIG_BLOCK, &signals, nullptr);
   return checked_fd(::signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "catching signals");
 }
 
-// Returns the terminal whose size the guest's follows, or -1.
+// Sets `run.window` to the size of the first standard stream that is a terminal, and returns that stream's
+// descriptor. If none is a terminal, it sets 24 by 80 and returns -1.
 int take_window_size(agent::Run& run) {
   run.window = {24, 80};
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {

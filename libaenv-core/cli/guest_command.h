@@ -4,22 +4,23 @@
 #include "guest/protocol/messages.h"
 #include "vm/ops/copy.h"
 
-// Running a command in a guest on our own standard streams.
+// Runs a command in a guest, connected to this process's stdin, stdout and stderr.
 namespace aenv::cli {
 
-// The first gives -e, -w and -u. The second adds -i, -t and --timeout.
+// environment_options returns -e, -w and -u. exec_options returns those and also -i, -t and --timeout.
 std::vector<Option> environment_options();
 std::vector<Option> exec_options();
 
-// What those options ask for. The caller fills in `argv`.
+// Builds a request from the options of exec_options. The caller fills in `argv`.
 agent::Run parse_run(const Args& args);
 
-// Fills in what `run` leaves to the image. Returns the command's exit status, or prints its ID if it is
-// detached. Signals go to the command; with a grace, we then wait no longer than that for it to end.
+// Runs a command in the guest, with the image's environment, user and working directory as defaults, and
+// returns its exit status. For a detached command, it prints the command's ID and returns 0. Signals that we
+// receive are forwarded to the command. After one, we wait at most `signal_grace`, if given, for it to end.
 int run_in_guest(const vm::Guest& guest, agent::Run run,
                  std::optional<Milliseconds> signal_grace = std::nullopt);
 
-// The image's Entrypoint and Cmd.
+// Returns the image's Entrypoint followed by its Cmd. Throws kUsage if both are empty.
 std::vector<std::string> default_command(const store::CommandDefaults& defaults);
 
 int exit_status_of(const agent::Exit& exit);

@@ -7,7 +7,8 @@
 
 namespace aenv::cli {
 
-// While it lives, says on stderr when a local VM begins to wait for the source of a remote layer.
+// While this object exists, it prints a message whenever the VM begins to wait because the source of a remote
+// layer is unavailable. It does nothing for a VM on a server.
 class OutageNotice {
  public:
   OutageNotice(const Args& args, const vm::VmId& id);

@@ -26,7 +26,7 @@ void write_stderr(std::string_view text, bool is_status_line) {
   try {
     write_all(STDERR_FILENO, as_bytes(whole), "stderr");
   } catch (const Error&) {
-    // There is nowhere left to say so.
+    // If stderr cannot be written, there is nowhere to report the failure.
   }
 }
 
@@ -66,7 +66,7 @@ void print_message(std::string_view message) {
 }
 
 void print_warning(std::string_view message) {
-  static std::mutex mutex;  // the cells of a matrix warn from their own threads
+  static std::mutex mutex;  // keeps the threads of a matrix's cells from changing `last` at once
   static std::string last;
   const std::scoped_lock lock(mutex);
   if (std::exchange(last, message) != message) print_message(fmt::format("warning: {}", message));

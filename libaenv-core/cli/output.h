@@ -9,7 +9,7 @@
 
 namespace aenv::cli {
 
-// Stdout is buffered, and a failure to write it is an Error.
+// These functions buffer stdout. All but flush_output_quietly throw an Error if stdout cannot be written.
 void print(std::string_view text);
 void print_line(std::string_view text);
 void print_json(const Json& json);
@@ -17,21 +17,21 @@ void flush_output();
 void flush_output_quietly();
 
 void set_program_name(std::string name);
-// "PROGRAM: message" on stderr, as one line that is safe for a terminal. Any thread may call.
+// Prints "PROGRAM: message" on stderr as one line, with control characters escaped. Thread-safe.
 void print_message(std::string_view message);
-// Like print_message, with "warning: " before the message, unless it repeats the last warning, as it may for
-// each cell or build step.
+// Like print_message, with "warning: " before the message. A warning that equals the previous one is dropped,
+// because every cell of a matrix or step of a build may raise the same warning.
 void print_warning(std::string_view message);
-// Draws a line on stderr in place of the last, or erases it if empty. A message erases it too.
+// Replaces the status line on stderr with `line`. An empty `line` erases it, and so does print_message.
 void show_status_line(std::string_view line);
 
 // Whether to use colour on this stream.
 bool wants_colour(int fd);
 
-// The width of the terminal on this stream, or 80.
+// Returns the width of the terminal on `fd`, or 80 if the width is unknown.
 size_t terminal_columns(int fd);
 
-// Columns lined up under a heading. Cells are made safe for a terminal.
+// A table with aligned columns and a row of headings. Control characters in cells are escaped.
 class Table {
  public:
   explicit Table(std::vector<std::string> headings) : rows_{std::move(headings)} {}
@@ -42,7 +42,7 @@ class Table {
   std::vector<std::vector<std::string>> rows_;
 };
 
-// Prints a JSON array an item to a line, so that a long listing need not be held in memory.
+// Prints a JSON array with one item per line, so that a long listing need not be held in memory.
 class JsonListing {
  public:
   void add(const Json& item);
@@ -52,11 +52,11 @@ class JsonListing {
   bool empty_ = true;
 };
 
-// What every listing takes.
+// The options that the listing subcommands share.
 inline const Option kJsonOption{"--json", "", "print JSON"};
 inline const std::vector<Option> kListingOptions{kJsonOption, {"-q,--quiet", "", "print IDs only"}};
 
-// "2026-01-31 23:59:59", in UTC, from a stored timestamp.
+// Formats a stored timestamp as "2026-01-31 23:59:59", in UTC.
 std::string format_timestamp(std::string_view timestamp);
 
 }  // namespace aenv::cli

@@ -20,13 +20,14 @@ bool is_required(const Operand& operand) {
   return operand.arity == Arity::kOne || operand.arity == Arity::kOneOrMore;
 }
 
-// " (did you mean ...?)", or nothing.
+// Returns " (did you mean ...?)", or an empty string if no known word is close to the typed one.
 std::string suggestion(std::string_view typed, const std::vector<std::string_view>& known) {
   const std::string_view closest = closest_word(typed, known);
   return closest.empty() ? "" : fmt::format(" (did you mean '{}'?)", closest);
 }
 
-// CLI11 copies the rest of a word such as "-abc" for each flag in it.
+// Detects a word such as "-abc" with very many flags. CLI11 copies the rest of the word for each flag, so
+// parsing that word would take quadratic time.
 bool has_too_many_flags(std::string_view word, const std::vector<Option>& options) {
   constexpr size_t kMaxFlagsInWord = 100;
   return word.size() > kMaxFlagsInWord + 1 && word[0] == '-' && word[1] != '-' &&
@@ -35,7 +36,7 @@ bool has_too_many_flags(std::string_view word, const std::vector<Option>& option
          });
 }
 
-// CLI11 would give "--name=" the next word as its value.
+// Splits "--name=" into "--name" and an empty word. Otherwise CLI11 would take the next word as the value.
 std::vector<std::string> split_empty_values(const std::vector<std::string>& words,
                                             const std::vector<Option>& options) {
   std::vector<std::string> result;
@@ -123,7 +124,8 @@ void Parser::choose_subcommand(std::vector<std::string>& words) {
   }
 }
 
-// Operands stay out of CLI11, which would read a word such as "[a,b]" as a list.
+// Stores the options in `args`, and returns the operands. Operands are not declared to CLI11, because it
+// would read a word such as "[a,b]" as a list.
 std::vector<std::string> Parser::take_options(const std::vector<std::string>& words, Args& args) const {
   CLI::App app;
   app.set_help_flag();
@@ -171,7 +173,8 @@ void Parser::assign_operands(const std::vector<std::string>& words, Args& args) 
     word += count;
   }
   if (word == words.end()) return;
-  // Without "--", one of the command's own words may have been taken for an option of ours.
+  // Surplus words are not taken as the guest's command, because without "--" one of that command's options
+  // may already have been parsed as one of ours.
   refuse(fmt::format("unexpected argument '{}'{}", *word,
                      chosen_->takes_command ? " (put -- before the guest's command)" : ""));
 }

@@ -10,7 +10,7 @@ namespace aenv::cli {
 
 // The command's own options, and those that all commands have.
 std::vector<Option> options_of(const Command& command);
-// The option with this short or long name, if it takes a value.
+// Returns the option with this short or long name, or null if there is none or it takes no value.
 const Option* find_valued_option(const std::vector<Option>& options, std::string_view name);
 const Command* find_subcommand(const Command& command, std::string_view name);
 
@@ -18,9 +18,9 @@ class Parser {
  public:
   explicit Parser(const Command& program) : chosen_(&program), title_(program.name) {}
 
-  // Empty after printing help or the version. Mistakes are kUsage.
+  // Returns nullopt if it has printed the help or the version instead. Throws kUsage for a bad command line.
   std::optional<Args> parse(std::vector<std::string> words);
-  // The subcommand, as far as parsing got.
+  // The innermost subcommand that parsing has reached, even if parsing then failed.
   [[nodiscard]] const Command& chosen() const { return *chosen_; }
 
  private:

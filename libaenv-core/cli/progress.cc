@@ -18,7 +18,8 @@ constexpr size_t kBarColumns = 20;
 TerminalProgress::TerminalProgress() {
   const char* terminal = std::getenv("TERM");
   if (::isatty(STDERR_FILENO) == 0 || (terminal != nullptr && std::string_view(terminal) == "dumb")) return;
-  // Signals are for the command's own threads.
+  // The drawing thread starts with all signals blocked, so that it never takes one that the command waits
+  // for.
   sigset_t all, before;
   ::sigfillset(&all);
   ::pthread_sigmask(SIG_SETMASK, &all, &before);

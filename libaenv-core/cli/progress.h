@@ -11,8 +11,8 @@
 
 namespace aenv::cli {
 
-// A progress bar on stderr, if that is a terminal and the work is not over at once. It is erased on
-// destruction. Warnings are printed in any case.
+// Shows a progress bar on stderr, unless stderr is not a terminal or the work ends almost at once. The
+// destructor erases the bar. Warnings are printed whether or not a bar is shown.
 class TerminalProgress final : public Progress {
  public:
   TerminalProgress();
@@ -26,7 +26,7 @@ class TerminalProgress final : public Progress {
   void draw_until_stopped(const std::stop_token& stop);
   [[nodiscard]] std::string line() const;
 
-  // Keeps the painter from drawing a step that `begin` has only half replaced.
+  // Keeps the thread `painter_` from drawing a step that `begin` has only half replaced.
   std::mutex mutex_;
   std::string step_;
   uint64_t total_ = 0;

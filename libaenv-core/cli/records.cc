@@ -79,7 +79,7 @@ int inspect(const Args& args, RecordKinds kinds) {
 
 int remove(const Args& args, RecordKinds kinds) {
   if (!args.flag("REF") && !args.flag("force")) fail(ErrorCode::kUsage, "nothing to remove; give a REF");
-  // Every word is checked before anything goes.
+  // Every REF is checked before anything is removed.
   const std::vector<std::string> refs = args.values("REF");
   const auto planned = args.service().plan_removals(refs);
   std::vector<store::Removal> removals;

@@ -10,7 +10,8 @@ service::VmService& Args::service() const {
   if (is_remote_) {
     service_ = std::make_shared<client::RemoteService>(client::chosen_login());
   } else {
-    // A reboot or an outage may have cut short the saving of remote layers.
+    // Snapshots, images, paused VMs and volumes may have remote layers that the fetcher is still downloading.
+    // Resume that work, in case a reboot or an outage interrupted it.
     cache::resume_saving(store().root());
     service_ = service::make_operator_service(
         store(), [this]() -> const store::Settings& { return settings(); },

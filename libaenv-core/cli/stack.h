@@ -5,21 +5,23 @@
 
 namespace aenv::cli {
 
-// What a STACK stands for, bottom first.
+// The layers that a STACK operand names, bottom first.
 struct StackOperand {
   std::vector<Path> paths;
-  std::optional<store::LayerList> recorded;  // if it was a REF
-  store::RecordId id;                        // likewise
+  std::optional<store::LayerList> recorded;  // set only if the operand was a REF
+  store::RecordId id;                        // set only if the operand was a REF
 };
 
-// Takes one REF, or else layer files. A word that is both is kUsage. Files alone need no state directory.
+// Resolves `words`, which are one REF or a list of layer files. Throws kUsage for a word that names both a
+// REF and a file. Layer files can be resolved without a state directory.
 StackOperand resolve_stack(const Args& args, const std::vector<std::string>& words);
 
-// For a command that hands on a stack's bytes. Throws kDamaged if it is a REF with a layer that does not
-// match its digest. Layer files are taken as they are, which is the way to rescue what is left.
+// Call this in a command that outputs or serves a stack's data. Throws kDamaged if `words` is a REF with a
+// layer that does not match its digest. Layers that are given as files are not checked, so a user can name
+// the files to rescue what remains of a damaged stack.
 void verify_stack(const Args& args, const std::vector<std::string>& words);
 
-// A REF's disk, or its memory if the command was given --memory.
+// Returns the layers of a REF's disk, or of its memory if the command was given --memory.
 StackOperand resolve_ref_stack(const Args& args, const std::string& ref);
 
 }  // namespace aenv::cli

@@ -9,7 +9,8 @@ namespace aenv::cli {
 
 inline const Option kTraceOption{"--trace", "", "say on stderr where the time went"};
 
-// With --trace, prints the steps that were taken during its life, also if the work then failed.
+// If --trace was given, the destructor prints how long each step took while this object existed, even if the
+// work failed.
 class Trace {
  public:
   explicit Trace(const Args& args);

@@ -177,7 +177,8 @@ int start_and_print(const Args& args, const service::Source& source, const servi
     return args.service().start(source, request, progress);
   }();
   const std::vector<vm::VmId> ids = vms->ids();
-  // An ID is printed only once its VM is durable, and a VM whose ID cannot be printed is of no use.
+  // The VMs are made durable before their IDs are printed. If printing fails, they are removed, because the
+  // caller would not know that they exist.
   vms->keep();
   ScopeExit undo([&] { args.service().remove(ids, no_progress()); });
   for (const vm::VmId& id : ids) print_line(id.text());

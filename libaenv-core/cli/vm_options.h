@@ -9,30 +9,31 @@ namespace aenv::cli {
 Completion complete_vms();
 Completion complete_vms_and_refs();
 Operand vm_operand(Arity arity = Arity::kOne);
-// The VM that the operand names.
+// Returns the ID of the VM that the operand VM names.
 vm::VmId vm_of(const Args& args);
 
-// Finds REFs wherever the command works.
+// Returns a function that resolves a REF, on the server if the command is remote and otherwise locally.
 vm::FindEntry entry_finder(const Args& args);
 
-// --label, and --filter with what it chooses by.
+// The options --label and --filter, and their parsers. `states` lists the valid values of a state= filter.
 Option label_option();
 store::Labels parse_labels(const Args& args);
 Option filter_option();
 store::Filter parse_filter(const Args& args, const std::vector<std::string>& states = {});
-// Those that --filter admits, without the members of pools.
+// Returns the VMs that match --filter. Clones that are waiting in a pool are always left out.
 std::vector<service::VmInfo> filter_vms(const Args& args, std::vector<service::VmInfo> vms);
 
-// --on-ttl and --idle. The parser takes `ttl_key` too.
+// lifetime_options returns --on-ttl and --idle. parse_lifetime reads those two, and also the time to live
+// from the option or operand that `ttl_key` names.
 std::vector<Option> lifetime_options();
 vm::LifetimeChange parse_lifetime(const Args& args, std::string_view ttl_key);
 
-// The part of start_options that makes up the machine and its network.
+// The subset of start_options that describes the machine and its network.
 std::vector<Option> machine_options();
 std::vector<Option> start_options();
 vm::VmSpec parse_start_options(const Args& args);
 
-// Starts VMs and prints their IDs. If that cannot be printed, none is left.
+// Starts VMs and prints their IDs. If the IDs cannot be printed, it removes the VMs again.
 int start_and_print(const Args& args, const service::Source& source, const service::StartRequest& request);
 
 }  // namespace aenv::cli

@@ -4,12 +4,13 @@
 
 #include "storage/store/settings.h"
 
-// The setting `allow-insecure`, which lists what may do without TLS or authentication beyond loopback.
+// The setting `allow-insecure` lists the kinds of connection that may go beyond loopback without TLS or
+// authentication.
 namespace aenv::client {
 
 enum class Insecure { kListen, kEtcd, kClient };
 
-// A word in the list that names none of them is kUsage.
+// Whether the setting lists `what`. Throws kUsage if it has a word other than listen, etcd or client.
 bool is_allowed(Insecure what, const std::optional<store::Setting>& setting);
 
 // Refuses a server's URL over which the API key would cross a network unencrypted, unless

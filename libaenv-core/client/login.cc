@@ -57,7 +57,7 @@ std::string read_authorities(const Path& file) {
   try {
     text = decode_typed_text(bytes, file.native());
   } catch (const Error&) {
-    // The file is not text, and the error below says better what is wanted.
+    // The file is not text. The error below is more helpful, because it says that PEM is expected.
   }
   if (text.find("-----BEGIN CERTIFICATE-----") == std::string::npos)
     fail(ErrorCode::kDamaged, "{} holds no certificate in PEM form", file.native());
@@ -80,7 +80,7 @@ std::optional<Login> read_saved_login() try {
   return login;
 } catch (const Error& error) {
   if (error.error_number() != 0) throw;
-  // The parser's own words may quote the key.
+  // The parser's message is dropped, because it may quote the key.
   fail(ErrorCode::kDamaged, "{} is damaged; run `aenv auth URL` again, or `aenv auth --forget`",
        login_file().native());
 }

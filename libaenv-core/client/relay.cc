@@ -11,9 +11,10 @@ namespace aenv::client {
 namespace {
 
 constexpr const char* kHelper = "aenv-remote";
-// A node may have to fetch, boot or store a whole guest. A node that has vanished is noticed much sooner.
+// The timeout of requests that do work. It is long because a node may have to fetch, boot or store a whole
+// guest. A node that has vanished is noticed long before this timeout.
 constexpr Milliseconds kWorkPatience = std::chrono::hours(2);
-// How long the helper gets to tell nodes that our tunnels have ended.
+// How long ~Relay waits for the helper, which has to tell the nodes that our tunnels have ended.
 constexpr std::chrono::seconds kPartingTimeout{2};
 constexpr int kMaxGetAttempts = 3;
 constexpr Milliseconds kRetryPause{200};
@@ -27,8 +28,8 @@ std::optional<service::ErrorReply> parse_error_reply(const std::string& body) tr
   return std::nullopt;
 }
 
-// The native routes name an error's code. A reply without one comes from a gateway, or from some other
-// server.
+// Converts a failed reply to an Error. A native route puts the name of an ErrorCode in its reply. A reply
+// without that name comes from a gateway, or from a server that is not aenv.
 Error error_of(const std::string& url, std::string_view target, const RelayAnswer& answer) {
   const int status = answer.status;
   const auto reply = parse_error_reply(answer.body);
@@ -59,7 +60,8 @@ Error error_of(const std::string& url, std::string_view target, const RelayAnswe
 
 Relay::Relay(const Login& login, Milliseconds patience) : Relay(login, patience, make_socket_pair()) {}
 
-// In a session of its own, the helper outlives the signals that a terminal or a CI runner sends our group.
+// The helper runs in a new session, so it survives the signals that a terminal or a CI runner sends to our
+// process group.
 Relay::Relay(const Login& login, Milliseconds patience, std::pair<UniqueFd, UniqueFd> sockets)
     : url_(login.url),
       patience_(patience),
@@ -85,15 +87,15 @@ Document Relay::exchange(const RelayCall& call, UniqueFd& socket) {
   tell(Document::of(call), std::array{theirs.get()});
   theirs.reset();
   socket = std::move(ours);
-  // The helper bounds every wait of its own.
+  // No deadline is needed here, because the helper applies the call's timeout.
   const auto answer = receive_result(socket.get(), kHelper, Deadline::never()).as<RelayAnswer>(kHelper);
   if (answer.status == 101) return {};
-  // A gateway answers so when it removes a VM whose node has gone.
+  // A gateway answers 204, with no body, when it removes a VM whose node has gone.
   if (answer.status == 204 && call.method == "DELETE") return Document::of(service::WorkReply());
   try {
     if (answer.status == 200 && call.upgrade.empty()) return Document::parse(answer.body, "the reply");
   } catch (const Error&) {
-    // The error below says more.
+    // The body is not JSON. The error below is more helpful than the parser's, because it names the server.
   }
   throw error_of(url_, call.target, answer);
 }

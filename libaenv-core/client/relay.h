@@ -11,31 +11,32 @@
 
 namespace aenv::client {
 
-// A command's connection to a server. The connections belong to a helper process, so that commands need not
-// load TLS, and so that something is left to clean up when a command is killed. Thread-safe.
+// Sends a command's requests to a server, through a helper process that owns the network connections. That
+// way commands need not load TLS, and the helper can clean up when a command is killed. Thread-safe.
 class Relay {
  public:
   // `patience` is how long a GET may take.
   Relay(const Login& login, Milliseconds patience);
   ~Relay();
 
-  // A GET, which is repeated if the server cannot be reached.
+  // Sends a GET, and retries it if the server cannot be reached.
   template <typename Result>
   Result get(const std::string& target) {
     return service::decode_body<Result>(get_document(target), reply_name());
   }
-  // Any other request. It may take long, and its warnings go to `progress`.
+  // Sends a request other than a GET, which may take a long time. The server's warnings go to `progress`.
   template <typename Result = service::Nothing, typename Body = service::Nothing>
   Result send(std::string_view method, const std::string& target, const Body& body = {},
               Progress& progress = no_progress()) {
     return service::decode_body<Result>(send_document(method, target, service::encode_body(body), progress),
                                         reply_name());
   }
-  // Returns a socket whose other end is the server's.
+  // Makes an HTTP upgrade to `protocol`, and returns a socket that the helper tunnels to the server.
   UniqueFd upgrade(const std::string& target, std::string_view protocol);
 
-  // Until `path` is released, the helper sends it a DELETE when this process ends. With `renew`, it also
-  // tells the server now and then that the VM there is still wanted.
+  // Tells the helper to send a DELETE to `path` when this process ends, unless `release` is called first.
+  // With `renew`, `path` is that of a VM, and the helper also renews the node's hold on the VM every few
+  // seconds.
   void hold(const std::string& path, bool renew);
   void release(const std::string& path);
 
@@ -48,7 +49,8 @@ class Relay {
   Document send_document(std::string_view method, const std::string& target, const Document& body,
                          Progress& progress);
   void tell(const Document& message, std::span<const int> fds = {});
-  // Returns the reply's body, or throws its error. The call's own socket is left in `socket`.
+  // Has the helper make one call. Returns the reply's body, or throws the error that the reply reports.
+  // `socket` receives the socket on which the helper answered, which becomes the tunnel after an upgrade.
   Document exchange(const RelayCall& call, UniqueFd& socket);
 
   const std::string url_;
@@ -58,7 +60,8 @@ class Relay {
   Child helper_;
 };
 
-// The helper's side: serves the Relay at the other end of `control` until that closes, and exits.
+// The helper's main function. It serves the Relay at the other end of `control`, and exits when that end
+// closes.
 [[noreturn]] void serve_relay(int control);
 
 }  // namespace aenv::client

@@ -1,4 +1,4 @@
-// The process behind a Relay.
+// The helper process, aenv-remote, which makes the HTTP requests of a Relay.
 
 #include <condition_variable>
 #include <thread>
@@ -14,7 +14,7 @@ namespace aenv::client {
 namespace {
 
 constexpr std::string_view kCommand = "the command";
-// Several renewals may fail before a hold runs out.
+// This is much shorter than a hold lasts, so a hold survives several failed renewals.
 constexpr std::chrono::seconds kRenewalInterval{4};
 constexpr std::chrono::seconds kUndoTimeout{60};
 constexpr std::chrono::seconds kTunnelGrace{1};
@@ -32,9 +32,9 @@ std::optional<http::Tls> tls_for(const Login& login) {
   }
 }
 
-// A session sends its command again if it had no answer, which is safe only if the VM's side closed the
-// connection. If the tunnel was cut instead, the command may have started, so this gives the session a
-// failure.
+// Keeps a guest's command from running twice. If its connection closes before any answer, an agent::Session
+// sends the command again, which is safe only if the VM's side closed the connection. If the tunnel broke
+// instead, the command may have started, so this function sends the session a failure.
 void forbid_repeat(const http::TunnelEnd& end, int socket) {
   const bool began_with_run =
       end.first_sent.size() >= 8 &&
@@ -55,22 +55,24 @@ class Helper {
   void serve_call(const RelayCall& call, int socket);
   void change_holds(const RelayHold& hold);
   [[noreturn]] void renew_for_ever();
-  // Removes what is still held, once the command has ended.
+  // Deletes the VMs and snapshots that are still held. It is called when the command has ended.
   void clear_up();
 
  private:
-  // The client is made on first use, so that a failure to make it reaches the command as the error of a call.
+  // The HTTP client is created on first use, so that a failure to create it can be reported to the command as
+  // the error of a call.
   http::Client& server();
   http::Request request_for(std::string method, std::string target) const {
     return {std::move(method), std::move(target), {{"X-API-Key", login_.key}}};
   }
   http::Client::Answer ask(const RelayCall& call, std::string& body);
-  // Sends a request to each path that is held with renewal, or to each that is held without. Failures are
-  // ignored, since a hold runs out by itself.
+  // Sends a request to each held path, with `suffix` appended. `renewed` selects either the holds that are
+  // renewed or those that are not. Failures are ignored, because a hold eventually expires on the server.
   void tell_held(bool renewed, const char* method, const char* suffix, Milliseconds patience);
 
   const Login login_;
-  // Guards the members below, which the threads of all calls, the renewals and the final clean-up share.
+  // Keeps the threads of the calls, the renewal thread and the final clean-up from using the members below at
+  // the same time.
   std::mutex mutex_;
   std::optional<http::Client> server_;
   std::map<std::string, bool> held_;
@@ -140,7 +142,7 @@ void Helper::tell_held(bool renewed, const char* method, const char* suffix, Mil
     try {
       server().send(request_for(method, paths[i]), Deadline::after(patience));
     } catch (const Error&) {
-      // There is nobody to tell.
+      // The helper has no way to report this failure to the user.
     }
   });
 }
@@ -180,7 +182,7 @@ void serve_relay(int control) {
         try {
           helper.serve_call(call, socket.get());
         } catch (const std::exception&) {
-          // The command sees the call's socket close.
+          // The command learns of the failure when the call's socket closes.
         }
       }).detach();
     }
@@ -188,7 +190,7 @@ void serve_relay(int control) {
     // The command was killed in the middle of a message.
   }
   helper.clear_up();
-  // Requests that are still open end with us, and their nodes undo them.
+  // Exiting closes the connections of unfinished requests, and their nodes then undo those requests.
   ::_exit(0);
 }
 

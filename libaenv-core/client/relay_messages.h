@@ -1,6 +1,6 @@
 #pragma once
 
-// What a Relay sends its helper, after a first message that is the Login.
+// The messages between a Relay and its helper. The Relay's first message, before any of these, is the Login.
 
 #include <string>
 
@@ -9,8 +9,8 @@
 
 namespace aenv::client {
 
-// A call comes with a socket of its own, on which the helper replies with a RelayAnswer. After an upgrade,
-// that socket then carries the new protocol.
+// An HTTP request for the helper to make. It is sent together with a new socket, on which the helper replies
+// with a RelayAnswer. After an upgrade, that socket then carries the new protocol.
 struct RelayCall {
   std::string method;
   std::string target;
@@ -24,7 +24,7 @@ struct RelayAnswer {
   std::string body;
 };
 
-// A hold comes without a socket, and has no reply. See Relay::hold.
+// Begins or ends a hold; see Relay::hold. It is sent without a socket, and gets no reply.
 struct RelayHold {
   std::string path;
   bool is_held = true;

@@ -15,14 +15,15 @@ using service::ContextAnswer;
 
 constexpr size_t kPieceBytes = 256 * kKiB;
 
-// Answers a node's questions, but only about entries that earlier answers have shown it. So the node can
-// reach nothing that is ignored, or outside the context.
+// Answers a node's requests for the folders and files of the build context. The node may list or read only
+// the root and entries that an earlier listing returned, so it cannot reach a file that is ignored or outside
+// the context.
 class ContextServer {
  public:
   ContextServer(build::Tree& tree, const build::TreeEntry& root, int socket, std::string peer)
       : tree_(tree), socket_(socket), peer_(std::move(peer)), shown_{{"", root}} {}
 
-  // Does nothing for an event that is no question.
+  // Answers the event if it is a request about the context, and otherwise does nothing.
   void answer(const BuildEvent& event) {
     if (event.list) send_result([&] { return list(find(*event.list, S_IFDIR)); });
     if (event.explain_absence) send({.explanation = tree_.explain_absence(*event.explain_absence)});
@@ -60,7 +61,7 @@ class ContextServer {
     return answer;
   }
 
-  // Sends the pieces, and returns the answer that ends them.
+  // Sends the file's content in pieces. Returns the empty answer with which the caller marks the end.
   ContextAnswer send_content(const build::TreeEntry& file) {
     const image::StreamPtr stream = tree_.open(file);
     std::vector<std::byte> piece;
@@ -95,7 +96,8 @@ build::Result RemoteService::build(const build::Spec& spec, const build::Options
   if (!spec.name.empty()) store::check_name(spec.name);
   if (!options.image_name.empty()) store::check_name(options.image_name);
   const service::BuildRequest request{spec, options, context.root()};
-  // A gateway sends the builds of one name to one node, which has their steps in its cache.
+  // The name is in the URL so that a gateway can send all builds of that name to the same node, which has
+  // their steps in its cache.
   const std::string& name = spec.name.empty() ? options.image_name : spec.name;
   const UniqueFd socket = relay_.upgrade("/aenv/builds?name=" + http::escape(name), service::kBuildProtocol);
   const std::string& peer = relay_.url();

@@ -20,10 +20,13 @@ using vm::VmId;
 
 constexpr size_t kMaxMeasuredAtOnce = 64;
 constexpr Milliseconds kReconnectPause{200};
-// Time enough for a gateway to be replaced, or for a VM to arrive on another node.
+// How long a reconnection keeps trying while the server is down or overloaded. This is enough for a gateway
+// to be replaced, or for a VM to move to another node.
 constexpr std::chrono::seconds kMaxOutage{20};
 
-// As vm::connector_for, and it also waits out a server that is away for a moment.
+// Connects to a remote VM's agent, as vm::connector_for does to a local one. The first call throws on any
+// failure. Later calls return no socket while the VM is paused or the server is briefly unavailable, so that
+// the caller tries again.
 class Reconnector {
  public:
   Reconnector(Relay& relay, const VmId& id) : relay_(&relay), target_(path_of(id) + "/agent") {}
@@ -37,7 +40,7 @@ class Reconnector {
       return socket;
     } catch (const Error& error) {
       if (!error.is_temporary() || give_up_.passed()) throw;
-      // A VM may stay paused for as long as its user likes.
+      // Only an outage has a time limit, because a VM may stay paused for as long as its user likes.
       const bool is_outage = http::is_server_failure(error) || error.code() == ErrorCode::kOverloaded;
       give_up_ = is_outage ? std::min(give_up_, Deadline::after(kMaxOutage)) : Deadline::never();
       return {};
@@ -70,10 +73,11 @@ Document RemoteService::inspect_vm(const VmId& id) {
   return relay_.get<Document>(path_of(id) + "/description");
 }
 
-// A node always cleans up before it lists.
+// `listing` is ignored, because a node always cleans up before it lists its VMs.
 std::vector<VmInfo> RemoteService::list_vms(service::Listing /*listing*/, Progress& /*progress*/) {
   const auto listed = relay_.get<std::vector<VmInfo>>("/aenv/vms");
-  // A gateway joins the lists of its nodes, and two of them may list a VM that is moving.
+  // Sort by age and drop duplicates. A gateway concatenates the lists of its nodes, and a VM that is moving
+  // may be listed by two of them.
   std::map<std::pair<std::string_view, VmId>, const VmInfo*> by_age;
   for (const VmInfo& info : listed) by_age.try_emplace({info.created, info.id}, &info);
   std::vector<VmInfo> vms;
@@ -105,7 +109,8 @@ std::vector<vm::VmStats> RemoteService::measure_vms(const std::vector<VmId>& ids
 
 service::Source RemoteService::resolve_source(const std::string& word) {
   const auto id = find_vm(word);
-  // Looking a REF up may ask the repository, which is too slow for a word that is plainly a VM's name.
+  // A full lookup of a REF may query the repository, which is slow. So if the word names a VM and cannot be
+  // the prefix of an ID, it is looked up only as a name.
   return choose_source(word, id,
                        look_up(word, id && !may_be_id_prefix(to_lower(word)) ? Lookup::kName : Lookup::kRef));
 }

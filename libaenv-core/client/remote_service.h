@@ -1,7 +1,7 @@
 #pragma once
 
-// client/ is a command's side of the native API: which server it goes to, and the VmService that sends each
-// call there. The server may be a node or a gateway.
+// client/ is the client side of the native routes. It chooses the server, which may be a node or a gateway,
+// and provides the VmService that sends each call to that server.
 
 #include "client/relay.h"
 #include "service/vm_service.h"
@@ -23,7 +23,7 @@ class RemoteService final : public service::VmService {
   std::vector<vm::VmStats> measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) override;
 
   service::Source resolve_source(const std::string& word) override;
-  // These two are in remote_start.cc.
+  // `start` and `pin` are defined in remote_start.cc.
   std::unique_ptr<service::NewVms> start(const service::Source& source, const service::StartRequest& request,
                                          Progress& progress) override;
   std::unique_ptr<service::PinnedSource> pin(const service::Source& source, bool for_cold_boot) override;
@@ -42,7 +42,8 @@ class RemoteService final : public service::VmService {
   store::RecordId squash(const store::RecordId& id, const std::optional<std::string>& name,
                          Progress& progress) override;
   store::RecordId pull(const service::PullRequest& request, Progress& progress) override;
-  // In remote_build.cc. Of the context, the node is sent only what the steps take and it has not cached.
+  // Defined in remote_build.cc. The node is sent only those files of the context that are needed by steps
+  // that it has not cached.
   build::Result build(const build::Spec& spec, const build::Options& options, build::Tree& context,
                       build::Observer& observer, Progress& progress) override;
 
@@ -56,7 +57,7 @@ class RemoteService final : public service::VmService {
   Relay relay_;
 };
 
-// How many requests a call has open, when it makes one for each of many VMs.
+// The most requests in flight at once, when an operation on many VMs sends one request for each.
 constexpr size_t kMaxVmRequestsAtOnce = 32;
 
 inline std::string path_of(const vm::VmId& id) { return "/aenv/vms/" + id.text(); }

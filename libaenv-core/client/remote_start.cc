@@ -12,17 +12,18 @@ namespace {
 using service::StartRequest;
 using vm::VmId;
 
-// Until they are kept, their nodes hold these VMs only for as long as the relay's helper goes on asking.
+// VMs that have just been started on a server. Until `keep` is called, their nodes remove them unless the
+// relay's helper keeps renewing their holds.
 class RemoteVms final : public service::NewVms {
  public:
   RemoteVms(RemoteService& service, Relay& relay, size_t count)
       : service_(service), relay_(relay), slots_(count) {}
   ~RemoteVms() override {
-    // If this fails, their nodes do the same when the holds run out.
+    // If this removal fails, the nodes remove the VMs when the holds expire.
     const ScopeExit undo([&] { remove(no_progress()); });
   }
 
-  // Any thread may fill a position of its own.
+  // Several threads may call this at once, provided that each gives a different position.
   void add(size_t position, const VmId& id) {
     slots_.at(position) = id;
     relay_.hold(path_of(id), true);
@@ -79,7 +80,8 @@ std::vector<VmId> ask_for_vms(Relay& relay, const std::string& target, const ser
   return ids;
 }
 
-// Each VM is asked for by itself, so that a gateway spreads them over its nodes.
+// Starts VMs from an image or snapshot. Each VM has its own request, so that a gateway can spread the VMs
+// over its nodes.
 class PinnedRecord : public service::PinnedSource {
  public:
   PinnedRecord(RemoteService& service, Relay& relay, const store::RecordId& id)
@@ -106,7 +108,7 @@ class PinnedRecord : public service::PinnedSource {
   const store::RecordId id_;
 };
 
-// A VM, pinned as an unnamed snapshot that is removed with this object.
+// Starts forks of a VM from an unnamed snapshot of that VM. The destructor removes the snapshot.
 class PinnedVm final : public PinnedRecord {
  public:
   PinnedVm(RemoteService& service, Relay& relay, service::ForkPoint point)
@@ -114,7 +116,7 @@ class PinnedVm final : public PinnedRecord {
     relay_.hold(path(), false);
   }
   ~PinnedVm() override {
-    // If this fails, garbage collection takes the snapshot, which has no name.
+    // If this request fails, garbage collection removes the snapshot later, because it has no name.
     const ScopeExit remove([&] {
       relay_.send("DELETE", path());
       relay_.release(path());
@@ -145,8 +147,8 @@ std::unique_ptr<service::PinnedSource> RemoteService::pin(const service::Source&
 
 std::unique_ptr<service::NewVms> RemoteService::start(const service::Source& source,
                                                       const StartRequest& request, Progress& progress) {
-  // A fork is fastest on its parent's node. Only if that is full does the fork go through a snapshot, which
-  // any node can start.
+  // A fork is fastest on its parent's node, so that node is tried first. If it is full, the parent is
+  // snapshotted instead, because any node can start a snapshot.
   if (const auto* parent = std::get_if<VmId>(&source)) {
     try {
       begin_starting(request, progress);

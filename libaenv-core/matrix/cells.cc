@@ -17,7 +17,7 @@ constexpr size_t kMaxCells = 10'000;
 constexpr size_t kMaxVariables = 1'000;
 constexpr size_t kMaxNameBytes = 1'024;
 constexpr size_t kMaxRuleMatches = 10'000'000;
-// What all the cells together may take. Each holds its own copy of its values.
+// The most memory that all cells together may use. Each cell holds its own copy of its values.
 constexpr size_t kMaxBytes = 256 * kMiB;
 constexpr auto kKeywords = std::to_array<std::string_view>({"include", "exclude"});
 
@@ -52,8 +52,8 @@ size_t bytes_of(const Variables& variables) {
   return bytes;
 }
 
-// Takes the axes, then the items of exclude, then those of include. Every limit is checked before the cells
-// are made.
+// Builds the cells of a matrix. Call `multiply` for each axis, then `exclude` and then `include` for each
+// item of those lists, and last `finish`. Every limit is checked before `finish` allocates the cells.
 class Expansion {
  public:
   void multiply(const yaml::Entry& axis);
@@ -71,10 +71,12 @@ class Expansion {
   Combinations combinations_;
   std::vector<bool> is_excluded_;
   size_t excluded_count_ = 0;
-  // The items of include that joined combinations, less the variables of axes, and which joined each.
+  // `additions_` has the items of include that matched a combination, without the variables that belong to an
+  // axis. `additions_to_` maps a combination's number to the indexes of the additions that extend it.
   std::vector<Variables> additions_;
   std::map<size_t, std::vector<size_t>> additions_to_;
-  // The cells that items of include added. Later items do not extend them.
+  // The items of include that matched no combination, and so became new cells. Later items do not extend
+  // them.
   std::vector<Variables> extras_;
   Names names_;
   size_t used_bytes_ = 0;

@@ -6,7 +6,7 @@
 
 #include "base/yaml.h"
 
-// From a matrix file to the list of its cells.
+// Expands a matrix file to the list of its cells.
 namespace aenv::matrix {
 
 struct Variable {
@@ -17,24 +17,26 @@ struct Variable {
 };
 
 struct Cell {
-  size_t number = 0;  // from 1, in the whole matrix
+  size_t number = 0;  // the cell's position in the whole matrix, counted from 1
   std::vector<Variable> variables;
 
-  // "python=3.10 db=sqlite", safe for a terminal.
+  // Returns text such as "python=3.10 db=sqlite", with control characters escaped.
   [[nodiscard]] std::string title() const;
-  // "KEY=VALUE" for each variable. A name with "-" or ".", which a shell cannot read, also comes with "_".
+  // Returns "KEY=VALUE" for each variable. A shell cannot read a variable with "-" or "." in its name, so
+  // such a variable gets a second entry with "_" in place of those characters.
   [[nodiscard]] std::vector<std::string> environment() const;
 };
 
-// Every combination, the first variable changing slowest, less those excluded, then with the includes, by
-// the rules of GitHub Actions. A matrix with no cell is an error.
+// Returns the cells by the rules of GitHub Actions. It forms every combination, with the first variable
+// changing slowest, drops those that `exclude` matches, and then applies `include`. Throws if no cell
+// results.
 std::vector<Cell> expand(const yaml::Node& document);
 
 struct Shard {
   size_t index = 1;
   size_t count = 1;
 
-  // "I/N", with I from 1.
+  // Parses "I/N", where I is from 1 to N.
   static Shard parse(std::string_view text);
   // Cells are assigned round-robin, so that neighbours, which tend to be alike, go to different shards.
   [[nodiscard]] bool has(const Cell& cell) const { return (cell.number - 1) % count == index - 1; }

@@ -11,7 +11,7 @@ namespace aenv::matrix {
 namespace {
 
 constexpr Milliseconds kCheckInterval{50};
-// The guest enforces the timeout. Ours is for a guest that has hung.
+// The guest enforces a command's timeout. The host gives up this much later, in case the guest has hung.
 constexpr std::chrono::seconds kTimeoutGrace{5};
 constexpr std::chrono::seconds kMaxStall{30};
 

@@ -7,7 +7,7 @@
 namespace aenv::matrix {
 namespace {
 
-// Programs that read JUnit files limit the size of a report, and the logs have the rest.
+// A report has only the end of each log, because programs that read JUnit files limit their size.
 constexpr uint64_t kFailedLogBytes = 256 * kKiB;
 constexpr uint64_t kPassedLogBytes = 16 * kKiB;
 
@@ -29,7 +29,7 @@ std::string test_case(const CellResult& result, std::string_view suite) {
   const std::string log =
       escape_xml_attribute(join(log_tail(result.log, failed ? kFailedLogBytes : kPassedLogBytes), "\n"));
   const std::string message = attribute("message", result.reason);
-  // Most viewers show a failure's own text, and not its output.
+  // A failed cell's log goes inside <failure> or <error>, because most viewers do not show <system-out>.
   if (failed) {
     xml += fmt::format("      <{0}{1}>{2}</{0}>\n", result.verdict == Verdict::kFailed ? "failure" : "error",
                        message, log);

@@ -9,8 +9,8 @@ namespace aenv::matrix {
 // A JUnit XML file with one test case for each cell.
 class JunitReport {
  public:
-  // The constructor replaces the file at once with a report in which no cell has finished. So a run that is
-  // killed still leaves a report, and not that of an earlier run.
+  // The constructor at once replaces the file with a report in which no cell has finished. A run that is
+  // killed therefore leaves that report, and not a stale one from an earlier run.
   JunitReport(Path path, std::string suite, std::span<const Cell> cells);
 
   void write(std::span<const CellResult> results) const;
@@ -20,7 +20,7 @@ class JunitReport {
   std::string suite_;
   std::string began_;
   Clock::time_point began_at_ = Clock::now();
-  bool is_stream_ = false;  // a pipe or a device, which is written once and never replaced
+  bool is_stream_ = false;  // the path is a pipe or device, which is written once and not replaced
 };
 
 }  // namespace aenv::matrix

@@ -14,7 +14,8 @@ void make_writable_folder(const Path& path) {
   if (::access((path / ".").c_str(), W_OK | X_OK) != 0) fail_errno("{}", path.native());
 }
 
-// Collected folders keep their modes, which may forbid emptying them.
+// Gives the owner full access to every folder in a tree. Collected folders keep the modes that they had in
+// the guest, which may forbid removing their contents.
 void make_removable(const Path& path) {
   std::error_code ignored;  // remove_tree reports any failure
   if (!fs::is_directory(fs::symlink_status(path, ignored))) return;
@@ -50,7 +51,7 @@ Path OutputFolder::folder_of(const Cell& cell) const {
 
 void OutputFolder::clear(const Cell& cell) const {
   const Path folder = folder_of(cell);
-  if (!path_exists(folder / "output.log")) return;  // a folder without a log is not ours
+  if (!path_exists(folder / "output.log")) return;  // without a log, aenv did not make the folder
   make_removable(folder);
   remove_tree(folder);
 }

@@ -10,12 +10,13 @@ namespace aenv::matrix {
 // Where a run leaves each cell's logs and collected files.
 class OutputFolder {
  public:
-  // A folder that the user chose. It is not locked, so several runs, such as shards, may share it.
+  // Opens a folder that the user chose. It is not locked, so several runs, such as shards, may share it.
   static OutputFolder at(Path path);
-  // "aenv-results", or while other runs are using that, "aenv-results-2" and so on.
+  // Opens the first of "aenv-results", "aenv-results-2" and so on that no other run has locked. It locks that
+  // folder, so that two simultaneous runs do not overwrite each other's logs.
   static OutputFolder usual();
 
-  // Removes what an earlier run left of this cell.
+  // Removes the logs and files that an earlier run left for this cell.
   void clear(const Cell& cell) const;
   // Makes the cell's folder, and returns the path for an attempt's log. The log of the attempt before is kept
   // under another name.

@@ -7,7 +7,7 @@
 namespace aenv::matrix {
 namespace {
 
-// Drops the sequences "ESC [ ... LETTER", and ends lines with LF alone.
+// Drops the escape sequences "ESC [ ... LETTER", and converts CRLF and CR to LF.
 std::string without_terminal_controls(std::string_view text) {
   std::string plain;
   for (size_t i = 0; i < text.size(); ++i) {

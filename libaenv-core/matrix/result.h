@@ -10,13 +10,14 @@ namespace aenv::matrix {
 
 enum class Verdict {
   kPassed,
-  kFailed,      // its command failed or timed out, or its guest died
+  kFailed,      // the cell's command failed or timed out, or its guest died
   kError,       // aenv itself failed to run the cell
-  kSkipped,     // never begun, or cut short, because another failed under --fail-fast
-  kUnfinished,  // never begun, or cut short, by a signal or by an error of ours in another cell
+  kSkipped,     // not started, or cancelled, because another cell failed under --fail-fast
+  kUnfinished,  // not started, or cancelled, because of a signal or a kError in another cell
 };
 
-// Whether the reports count a cell against the run. Only a skip that the user asked for is no failure.
+// Whether the reports show a cell as failed. kSkipped is not a failure, because the user asked for skipping
+// with --fail-fast, but kUnfinished is one.
 constexpr bool is_failure(Verdict verdict) {
   return verdict != Verdict::kPassed && verdict != Verdict::kSkipped;
 }
@@ -28,7 +29,7 @@ struct CellResult {
   std::vector<std::string> notes;
   uint32_t attempts = 0;
   double seconds = 0;
-  Path log;  // of the last attempt; empty if there was none
+  Path log;  // the log of the last attempt; empty if no attempt got as far as opening one
 };
 
 struct Tally {
@@ -39,12 +40,14 @@ struct Tally {
 
   void add(Verdict verdict);
   [[nodiscard]] size_t total() const { return passed + failed + errors + skipped; }
-  // "7 passed, 1 failed", with skips if there are any. Errors count as failures.
+  // Returns text such as "7 passed, 1 failed", followed by the number skipped if there are any. Errors are
+  // counted as failures.
   [[nodiscard]] std::string text() const;
 };
 
-// The lines in the last `limit_bytes` of a log, without colours, and with other control characters and bytes
-// that are not UTF-8 as escapes. Tabs stay. A first line says if there is more.
+// Returns the lines in the last `limit_bytes` of a log. Colour sequences are dropped, tabs are kept, and
+// other control characters and invalid UTF-8 are escaped. If the log is longer, an extra first line says how
+// many bytes were left out.
 std::vector<std::string> log_tail(const Path& log, uint64_t limit_bytes);
 
 }  // namespace aenv::matrix

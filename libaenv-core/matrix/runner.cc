@@ -10,7 +10,7 @@
 namespace aenv::matrix {
 namespace {
 
-// Why cells are cut short or never begun, and what they count as.
+// A reason for cancelling cells or not starting them, and the verdict that those cells get.
 struct Cancellation {
   Verdict verdict;
   const char* reason;
@@ -19,7 +19,7 @@ constexpr Cancellation kInterrupted{Verdict::kUnfinished, "interrupted"};
 constexpr Cancellation kAfterError{Verdict::kUnfinished, "another cell could not be run"};
 constexpr Cancellation kFailFast{Verdict::kSkipped, "another cell failed"};
 
-// One call of run_cells.
+// The state of one call of run_cells, which the threads of all cells share.
 class Runner final : Progress {
  public:
   Runner(service::VmService& service, const service::Source& source, const Job& job,
@@ -156,7 +156,7 @@ void Runner::keep_or_remove(Clone& clone, CellResult& result) try {
   const std::lock_guard lock(kept_mutex_);
   kept_.push_back(clone.release());
 } catch (const Error& error) {
-  // Trying again would repeat what the command did to its volumes.
+  // The error is recorded and not thrown, because a retry would repeat the command's changes to its volumes.
   if (result.verdict != Verdict::kPassed) result.notes.push_back(result.reason);
   result.verdict = Verdict::kError;
   result.reason = error.what();

@@ -4,12 +4,12 @@
 
 #include "matrix/result.h"
 
-// The Test Anything Protocol, version 13. Nothing that a cell prints or is called can be mistaken for a
-// result line.
+// Formats results in the Test Anything Protocol, version 13. A cell's title and output are escaped, so that
+// they cannot be mistaken for a result line.
 namespace aenv::matrix {
 
 std::string tap_plan(size_t count);
-// `position` counts from 1 among the cells that are run. A failure comes with the end of its log.
+// `position` counts from 1 among the cells that are run. A failed cell's result includes the end of its log.
 std::string tap_result(size_t position, const CellResult& result);
 std::string tap_summary(const Tally& tally);
 std::string tap_bail_out(std::string_view reason);

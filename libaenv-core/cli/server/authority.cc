@@ -34,7 +34,7 @@ Owned<EVP_PKEY> derive_key(const Digest& seed, std::string_view purpose) {
   const auto scalar = own(::BN_bin2bn(reinterpret_cast<const unsigned char*>(bytes.bytes().data()),
                                       static_cast<int>(bytes.bytes().size()), nullptr),
                           ::BN_clear_free);
-  // Without its top bit, the number is below the order of the curve.
+  // A private key must be less than the order of the curve, which any 255-bit number is.
   check(::BN_rshift1(scalar.get(), scalar.get()) == 1);
   const auto curve = own(::EC_GROUP_new_by_curve_name(NID_X9_62_prime256v1), ::EC_GROUP_free);
   const auto point = own(::EC_POINT_new(curve.get()), ::EC_POINT_free);
@@ -64,8 +64,8 @@ struct Identity {
 
 using Extensions = std::vector<std::pair<int, std::string>>;
 
-// Without an issuer, the certificate is self-signed. It never expires, since nothing would renew it in a
-// server that runs on.
+// Makes a certificate for `key`, which is self-signed if `issuer` is null. The certificate never expires,
+// because nothing would renew it in a long-running server.
 Identity issue(Owned<EVP_PKEY> key, const std::string& name, Extensions extensions, const Identity* issuer) {
   Identity made{std::move(key), own(::X509_new(), ::X509_free)};
   X509* const fields = made.certificate.get();
@@ -80,7 +80,7 @@ Identity issue(Owned<EVP_PKEY> key, const std::string& name, Extensions extensio
         ::X509_set_issuer_name(fields, ::X509_get_subject_name(signer.certificate.get())) == 1 &&
         ::X509_set_pubkey(fields, made.key.get()) == 1);
 
-  // Strict clients, such as Python since 3.13, insist on the identifiers.
+  // Strict clients, such as Python since 3.13, reject a certificate that lacks these key identifiers.
   extensions.insert(extensions.end(),
                     {{NID_subject_key_identifier, "hash"}, {NID_authority_key_identifier, "keyid:always"}});
   X509V3_CTX context{};
@@ -94,7 +94,8 @@ Identity issue(Owned<EVP_PKEY> key, const std::string& name, Extensions extensio
   return made;
 }
 
-// The name differs between seeds, so that a client can trust several.
+// Returns the authority's key and certificate. Each seed gives another subject name, so that a client can
+// trust several of these authorities at once.
 Identity root_of(const Digest& seed) {
   return issue(
       derive_key(seed, "authority"), "aenv authority " + sha256("name:" + seed.hex()).short_hex(),
@@ -138,7 +139,7 @@ http::Tls Authority::server_for(const std::set<std::string>& names) const {
 
 Authority find_authority(const store::Store& store, const cluster::Secret* secret) {
   if (secret != nullptr) return Authority(secret->authority_seed());
-  // Loading the credentials makes their seed on first use.
+  // Constructing the credentials creates the seed file if it does not exist yet.
   const server::Credentials credentials(store);
   return Authority(sha256(fmt::format("authority:{}", trim(read_file(store.api() / "seed")))));
 }

@@ -8,9 +8,9 @@
 
 namespace aenv::cli {
 
-// The certificate authority of a server that listens beyond loopback and was given no certificate. Its name
-// and key are derived from a seed, so a client that trusts it once trusts every server that has the seed, at
-// every start.
+// The certificate authority of a server that listens beyond loopback and was given no certificate. The
+// authority's name and key are derived from a seed. A client therefore has to trust it only once, and then
+// accepts every server that has the same seed, even after a restart.
 class Authority {
  public:
   explicit Authority(const Digest& seed) : seed_(seed) {}
@@ -25,7 +25,8 @@ class Authority {
   Digest seed_;
 };
 
-// A cluster's authority comes from its secret. A node by itself uses the seed that its tokens come from.
+// Returns the authority whose seed comes from the cluster's `secret`. If `secret` is null, the seed comes
+// from the one in the state directory, from which a single node also derives its tokens.
 Authority find_authority(const store::Store& store, const cluster::Secret* secret);
 
 }  // namespace aenv::cli

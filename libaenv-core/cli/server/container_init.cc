@@ -19,11 +19,13 @@ namespace aenv::cli {
 namespace {
 
 constexpr timespec kRestartDelay{.tv_sec = 1};
-// A server pauses what it could not move only once its own timeout is near.
+// The extra time that the server gets, beyond its stop timeout, before it is killed. It needs this because it
+// begins to pause the VMs that it could not move to other nodes only shortly before that timeout.
 constexpr std::chrono::seconds kStopGrace{10};
 constexpr size_t kMaxPausesAtOnce = 4;
 
-// Either we are the first process, or that is an init such as tini which was given us to run.
+// Whether we are a container's main command: either we are PID 1, or our parent is PID 1 and has our name on
+// its command line, as an init such as tini does.
 bool is_main_command() {
   if (::getpid() == 1) return true;
   if (::getppid() != 1) return false;
@@ -45,7 +47,8 @@ struct Ending {
   bool was_asked_to_stop = false;
 };
 
-// Also reaps the orphans that come to the first process.
+// Waits for the server to end, forwards SIGTERM and SIGINT to it, and kills it if it stops too slowly. It
+// also reaps orphaned processes, which become our children if we are PID 1.
 Ending await_server(pid_t server, const sigset_t& signals, Milliseconds stop_timeout) {
   constexpr timespec kCheckInterval{.tv_sec = 1};
   std::optional<Deadline> kill_at;
@@ -63,8 +66,9 @@ Ending await_server(pid_t server, const sigset_t& signals, Milliseconds stop_tim
   }
 }
 
-// Returns whether no VM is left running. A VM whose supervisor is outside the container is not at risk, and a
-// VM that a command still owns ends with that command in any case.
+// Pauses the running VMs so that they wake when next used, and returns false if any pause failed. It skips a
+// VM whose supervisor is outside the container, which is not at risk, and a VM that a command still owns,
+// which ends with that command in any case.
 bool put_vms_to_sleep(const store::Store& store, http::Log& log) {
   const std::vector<vm::VmId> ids = vm::list_vm_ids(store);
   std::atomic<bool> all_asleep = true;

@@ -6,9 +6,9 @@
 namespace aenv::cli {
 
 std::vector<Option> etcd_options();
-// Empty if no etcd is given.
+// Returns nullopt if neither --etcd nor the setting `etcd` is given.
 std::optional<cluster::EtcdOptions> parse_etcd_options(const Args& args);
-// Call this before anything else uses etcd. An etcd that strangers could read is kUsage.
+// Throws kUsage if anyone on the network could read the etcd's data. Call this before any other use of etcd.
 void check_etcd_protected(const cluster::EtcdOptions& options);
 
 }  // namespace aenv::cli

@@ -119,7 +119,7 @@ PublicPort::PublicPort(const Args& args) : port{.tls = parse_tls(args)} {
       net::listen_tcp(args.option("listen").value_or(store::Setting{"8000"}).as(parse_listen_address));
   endpoint = net::local_endpoint(port.listener.get());
   makes_certificate_ = !port.tls && !may_be_plain && !net::is_loopback(endpoint.address);
-  // Without a domain, the SDKs would fall back on E2B's own.
+  // If the API gave no domain, the E2B SDKs would look for the sandboxes under E2B's own domain.
   if (domain.empty()) domain = fmt::format("localhost:{}", endpoint.port);
 }
 
@@ -169,7 +169,7 @@ http::Log make_log() {
 }
 
 UniqueFd prepare_to_serve() {
-  // Each further arena keeps what its threads have freed.
+  // Each malloc arena holds on to the memory that its threads have freed, so fewer arenas waste less memory.
   ::mallopt(M_ARENA_MAX, 4);
   raise_descriptor_limit();
 

@@ -5,24 +5,24 @@
 #include "http/server.h"
 #include "net/address.h"
 
-// What aenv-api and aenv-gateway share about being a server.
+// The options and start-up code that aenv-api and aenv-gateway share.
 namespace aenv::cli {
 
 std::vector<Option> server_options();
 http::ServerOptions parse_server_options(const Args& args);
 
-// "[ADDRESS:]PORT", with an IPv6 address in brackets.
+// Parses "[ADDRESS:]PORT", where an IPv6 address is in brackets.
 net::Endpoint parse_listen_address(const std::string& text);
-// Takes a number from 1 to a million.
+// Parses a number from 1 to a million.
 uint64_t parse_positive(const std::string& text);
 
-// Where clients reach us, by --listen, --domain and the certificate.
+// The port on which clients reach the server, as set by --listen, --domain and the TLS options.
 class PublicPort {
  public:
   explicit PublicPort(const Args& args);
 
-  // Call this before serving. Beyond loopback, this makes a certificate if none was given. `secret` is the
-  // cluster's, if there is one.
+  // Call this before serving. It makes a certificate if the port listens beyond loopback, no certificate was
+  // given, and plain HTTP is not allowed. `secret` is the cluster's secret, or null outside a cluster.
   void secure(const store::Store& store, const cluster::Secret* secret);
   // Writes our URL to the log and to stdout.
   void announce(http::Log& log) const;
@@ -36,13 +36,13 @@ class PublicPort {
   std::vector<std::string> tls_names_;
 };
 
-// Carries out --print-key and --print-ca. False if neither was given.
+// Prints what --print-key and --print-ca ask for. Returns false if neither option was given.
 bool print_credentials(const Args& args, const std::optional<cluster::EtcdOptions>& etcd);
 
 // A log that writes to stderr.
 http::Log make_log();
-// Call this before the first thread starts. Returns a descriptor that is readable once SIGTERM or SIGINT has
-// come.
+// Call this before the first thread starts. Returns a descriptor that becomes readable when SIGTERM or SIGINT
+// arrives.
 UniqueFd prepare_to_serve();
 
 }  // namespace aenv::cli
