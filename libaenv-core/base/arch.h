@@ -1,6 +1,7 @@
 #pragma once
 
-// aenv runs x86-64 guests on x86-64 hosts. What depends on that is kept here and in vmm/arch/:
+// aenv runs x86-64 guests on x86-64 hosts. The code that depends on the architecture is kept here and in
+// vmm/arch/:
 //
 //   base/arch.h            the architecture's names, its page size and the format of its kernels
 //   vmm/arch/cpu.h         the host processor's features and time stamp counter
@@ -19,11 +20,12 @@
 
 namespace aenv::arch {
 
-// As uname(2) gives it, and as records store it.
+// The architecture's name, as uname(2) gives it and as records store it.
 constexpr std::string_view kName = "x86_64";
-// For messages.
+// The architecture's name as it is shown in messages.
 constexpr std::string_view kTitle = "x86-64";
-// The architecture of a record that names none, as those of release 9e763e8 do not. A port keeps this value.
+// The architecture assumed for a record that names none. Release 9e763e8 wrote such records, always on
+// x86-64, so a port must keep this value.
 constexpr std::string_view kNameIfUnrecorded = "x86_64";
 
 // The size of a page of memory, in the host and in guests.

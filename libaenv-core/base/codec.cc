@@ -14,7 +14,7 @@ void Codec::write(Json& json, ValueRef value) {
   value.apply(codec);
 }
 
-// A codec that reads never changes its JSON.
+// The const_cast is safe, because a codec that reads never changes its JSON.
 void Codec::read(const Json& json, ValueRef value) {
   Codec codec(const_cast<Json&>(json), true, false);
   value.apply(codec);
@@ -100,7 +100,7 @@ size_t Codec::word(size_t index, std::span<const std::string_view> words) {
 
 uint64_t Codec::unsigned_number(uint64_t value, uint64_t max) {
   if (!is_reading_) json_ = value;
-  // The library keeps a number that code gave it as signed, even if it is not negative.
+  // The JSON library stores a number from a signed C++ type as signed, even if it is not negative.
   const bool is_whole =
       json_.is_number_unsigned() || (json_.is_number_integer() && json_.get<int64_t>() >= 0);
   if (!is_whole || json_.get<uint64_t>() > max) reject(fmt::format("a whole number from 0 to {}", max));
@@ -163,7 +163,7 @@ Document Document::without(const char* key, std::string_view what) const {
 std::string Document::text(int indent) const { return dump_json(*json_, indent); }
 
 void serialize(Codec& codec, Document& document) {
-  // Copies of a document share their JSON.
+  // Copies of a document share their JSON, so read into a new one to leave the copies unchanged.
   if (codec.is_reading()) document = Document();
   codec.visit(*document.json_);
 }

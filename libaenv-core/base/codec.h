@@ -64,12 +64,12 @@ class Codec {
   void optional(const char* key, T& value) {
     is_reading_ || !is_empty(value) ? defaulted(key, value) : make_object();
   }
-  // A field that holds the format's version. Reading a higher one than `ours` is kFailed, with the advice to
-  // upgrade.
+  // A field that holds the format's version. Reading a version higher than `ours` is kFailed, with the advice
+  // to upgrade.
   void format(const char* key, uint64_t ours);
 
-  // JSON strings must be UTF-8. After this call the strings of this value, and of all inside it, may hold any
-  // bytes: "%" and what is not ASCII are written as "%XX". A Path is always written so.
+  // JSON strings must be UTF-8. After this call, every string in this value, however deeply nested, may hold
+  // any bytes: "%" and bytes outside ASCII are written as "%XX". A Path is always escaped in that way.
   void allow_any_bytes() { escapes_bytes_ = true; }
 
   // The next two methods are for a `serialize` whose type is not a JSON object.
@@ -155,7 +155,8 @@ class Codec {
       return value == T();
     }
   }
-  // A value that is being written may be const, or shared with other threads.
+  // Assigns to `value` only when reading, because a value that is being written may be const, or shared with
+  // other threads.
   template <typename T, typename Wide>
   void store(T& value, Wide wide) const {
     if (is_reading_) value = static_cast<T>(wide);
@@ -168,10 +169,10 @@ class Codec {
   size_t word(size_t index, std::span<const std::string_view> words);
   uint64_t unsigned_number(uint64_t value, uint64_t max);
   int64_t signed_number(int64_t value, int64_t min, int64_t max);
-  // Writes a list of `count` items to be filled in, or returns how many the list has.
+  // When writing, makes a list of `count` items to be filled in. Returns the list's length.
   size_t array(size_t count);
   void item(size_t index, ValueRef value);
-  // Writes an empty object and returns nothing, or returns the object's keys.
+  // When writing, makes an empty object and returns no keys. When reading, returns the object's keys.
   std::vector<std::string> object();
   void entry(const std::string& key, ValueRef value);
 

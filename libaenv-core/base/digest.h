@@ -8,14 +8,14 @@
 
 namespace aenv {
 
-// A SHA-256 value. Computing one is in sha256.h.
+// A SHA-256 value. The functions that compute digests are in sha256.h.
 class Digest {
  public:
   using Bytes = std::array<std::byte, 32>;
 
   Digest() = default;
   explicit Digest(const Bytes& bytes) : bytes_(bytes) {}
-  // "sha256:" and 64 lower-case hex digits; anything else is kDamaged.
+  // Parses "sha256:" followed by 64 lower-case hex digits; anything else is kDamaged.
   static Digest parse(std::string_view text);
   static std::optional<Digest> from_hex(std::string_view hex);
 

@@ -26,9 +26,9 @@ class DiskReserve {
  public:
   // The default: a tenth of the filesystem, and at most 4 GiB.
   DiskReserve() = default;
-  // "auto", a size such as "2G", or a share of the filesystem such as "5%". "0" keeps no reserve.
+  // Parses "auto", a size such as "2G", or a share of the filesystem such as "5%". "0" keeps no reserve.
   static DiskReserve parse(std::string_view text);
-  // The setting `disk-reserve` of a store::Settings.
+  // Reads the setting `disk-reserve` from a store::Settings.
   static DiskReserve from(const auto& settings) {
     const auto setting = settings.find("disk-reserve");
     return setting ? setting->as(parse) : DiskReserve();

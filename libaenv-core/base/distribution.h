@@ -6,18 +6,18 @@
 
 #include "base/file.h"
 
-// What differs between Linux distributions: where they keep things, and the commands that mend a host.
+// What differs between Linux distributions: where they keep things, and the commands that fix a host's setup.
 namespace aenv {
 
-// "install the package NAME", with the command for it where we know this distribution's.
+// Returns the advice "install the package NAME", followed by the command if the host has apt-get or dnf.
 std::string how_to_install(std::string_view deb_name, std::string_view rpm_name);
 
-// What to run if an ordinary user is refused a user namespace, or privileges inside one.
+// Returns advice on what to run if an ordinary user is refused a user namespace, or privileges inside one.
 std::string how_to_allow_user_namespaces();
 // The AppArmor profile that lets this installation's programs use user namespaces.
 std::string apparmor_profile();
 
-// The host's certificate authorities in PEM form, else those that came with this installation.
+// Finds the host's PEM file of certificate authorities, or else the file that came with this installation.
 std::optional<Path> find_system_authorities();
 
 // The name of the network filesystem that `path` is on, or would be made on. Empty for any other filesystem.

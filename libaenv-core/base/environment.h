@@ -16,7 +16,7 @@ class Environment {
   // Each entry is "NAME=VALUE".
   explicit Environment(std::vector<std::string> entries) : entries_(std::move(entries)) {}
 
-  // Empty if the variable is not set.
+  // Returns an empty string if the variable is not set.
   [[nodiscard]] std::string value(std::string_view name) const;
   [[nodiscard]] std::vector<std::string> entries() const;
   // The variables whose names `keep` accepts, sorted.
@@ -30,7 +30,8 @@ class Environment {
   std::optional<std::vector<std::string>> entries_;
 };
 
-// Whether a variable is one of aenv's settings, as opposed to a login or anything of another program's.
+// Whether a variable is one of aenv's settings, as opposed to a server's URL or API key, or another program's
+// variable.
 bool is_setting_variable(std::string_view name);
 
 class Codec;

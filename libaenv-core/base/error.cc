@@ -15,7 +15,8 @@ struct CodeInfo {
   int exit_status;
 };
 
-// In the order of ErrorCode. The names cross between processes of different releases, so none may change.
+// The rows are in the order of ErrorCode. The names are sent between processes of different releases, so none
+// may change.
 constexpr auto kCodes = std::to_array<CodeInfo>({
     {ErrorCode::kFailed, "failed", 1},
     {ErrorCode::kUsage, "usage", 2},
@@ -74,7 +75,8 @@ const char* full_disk_advice = "; free some space on the host's disk";
 
 int exit_status_of(ErrorCode code) { return info_of(code).exit_status; }
 
-// The general codes come first in the table.
+// Several codes share an exit status. The search finds the general code, because those come first in the
+// table.
 ErrorCode code_of_exit_status(int status) {
   const auto* const found = std::ranges::find(kCodes, status, &CodeInfo::exit_status);
   return found == kCodes.end() ? ErrorCode::kFailed : found->code;

@@ -1,7 +1,7 @@
 #pragma once
 
-// base/ is what every program needs and that knows nothing of VMs: errors, files, processes, JSON, and
-// messages between our own processes. This file has the one exception type.
+// base/ holds the code that every program needs, none of which knows about VMs: errors, files, processes,
+// JSON, and messages between our own processes. This file has the one exception type.
 
 #include <cerrno>
 #include <exception>
@@ -13,9 +13,9 @@
 
 namespace aenv {
 
-// Why something failed, as far as a caller may act on it. Add a code when a caller must tell a failure from
-// the rest, and never look at a message's words. error.cc gives each code its exit status, and http/status.cc
-// its HTTP status.
+// Why something failed, in as much detail as callers need to react. Add a code when a caller must tell one
+// failure from the others; callers never inspect a message's text. error.cc gives each code its exit status,
+// and http/status.cc its HTTP status.
 enum class ErrorCode {
   // The general codes, one for each exit status.
   kFailed,
@@ -24,14 +24,14 @@ enum class ErrorCode {
   kDamaged,  // damaged or invalid data
   kRetry,
 
-  // This host.
+  // Failures on this host.
   kDiskFull,      // a write found no space
   kLowDiskSpace,  // a write was not begun, because it would take the disk's reserve
   kNoFreeDevice,  // the kernel allows no more ublk devices
   kDisconnected,  // another process closed its connection or exited
   kStopping,      // another process gave up a request because it is about to exit
 
-  // A VM.
+  // Failures of a VM.
   kPaused,           // it was paused on request, and a command in it may wait for a resume
   kNoAnswer,         // its guest or its VMM did not answer in time
   kVmmRefused,       // its VMM rejected a request
@@ -46,9 +46,9 @@ enum class ErrorCode {
   kNotHere,          // this node lacks the VM, but another node of its cluster may have it
   kManifestRefused,  // a registry does not take this kind of manifest
 
-  // A server that we depend on.
+  // Failures of a server that we depend on.
   kUnreachable,           // no connection could be made, so nothing was sent
-  kUntrustedCertificate,  // nothing was sent for this reason either
+  kUntrustedCertificate,  // the server failed the TLS check, so nothing was sent
   kUpstreamFailed,
   kUpstreamTimeout,
   kUnavailable,
@@ -56,7 +56,7 @@ enum class ErrorCode {
   kEtcdRefused,      // etcd will not carry out this call, however often it is made
   kEtcdUnprotected,  // whoever reaches this etcd could read the cluster's secret, so we do not use it
 
-  // An HTTP client of ours.
+  // Failures of a client of our HTTP server.
   kClientGone,  // nobody waits for the reply any more
   kClientTooSlow,
   kWrongMethod,
@@ -92,8 +92,8 @@ class Error : public std::exception {
   // Whether the same work may succeed later.
   [[nodiscard]] bool is_temporary() const { return general_code_of(code_) == ErrorCode::kRetry; }
   [[nodiscard]] bool is_from_guest() const noexcept { return is_from_guest_; }
-  // The errno of the system call that failed, or the one that a block device or a file job is to report. Else
-  // 0.
+  // The errno of the system call that failed, or the errno that a block device or a guest's file job should
+  // report. It is 0 if there is neither.
   [[nodiscard]] int error_number() const noexcept { return error_number_; }
 
   // Puts "DOING: " before the message.
@@ -109,13 +109,14 @@ class Error : public std::exception {
   bool is_from_guest_ = false;
 };
 
-// An exception of the standard library or another one becomes kFailed.
+// Converts any exception to an Error. One that is not an Error already gets the code kFailed.
 Error as_error(const std::exception& exception);
 
-// "DOING: strerror", with the code that fits the errno.
+// Makes the error "DOING: strerror", with the code that fits the errno.
 [[nodiscard]] Error system_error(int error_number, std::string_view doing);
 
-// For `fail` and `fail_errno`, which have thousands of callers and so must compile to little.
+// The out-of-line parts of `fail` and `fail_errno`, which have thousands of callers and so must compile to
+// little code.
 [[noreturn]] void throw_error(ErrorCode code, fmt::string_view format, fmt::format_args args);
 [[noreturn]] void throw_errno(fmt::string_view format, fmt::format_args args);
 
@@ -125,7 +126,7 @@ template <typename... Args>
 }
 
 // Throws the error for the current errno. The arguments are evaluated first, so they must not make system
-// calls.
+// calls, which could change errno.
 template <typename... Args>
 [[noreturn]] void fail_errno(fmt::format_string<const Args&...> format, const Args&... args) {
   throw_errno(format, fmt::make_format_args(args...));
@@ -153,7 +154,7 @@ class ScopeExit {
     try {
       if (armed_) action_();
     } catch (const std::exception&) {
-      // The error that is unwinding the stack says more than this one.
+      // The error that is unwinding the stack matters more than a failure of the clean-up.
     }
   }
   void dismiss() noexcept { armed_ = false; }

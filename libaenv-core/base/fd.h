@@ -51,15 +51,15 @@ UniqueFd make_memory_file(const char* label, ByteView content = {});
 
 void set_nonblocking(int fd);
 
-// "/proc/self/fd/N".
+// Returns "/proc/self/fd/N".
 std::string fd_path(int fd);
 
-// poll(2), retried after signals. False if the deadline passed first.
+// Calls poll(2), and retries after signals. Returns false if the deadline passed first.
 bool poll_until(std::span<pollfd> fds, Deadline deadline);
 bool wait_readable(int fd, Deadline deadline);
 
-// These retry after signals and short transfers, and wait on descriptors that do not block. `what` names the
-// other end in errors.
+// The functions below retry after signals and short transfers, and wait if a non-blocking descriptor is not
+// ready. `what` names the other end in errors.
 
 // Returns 0 only at end of file. A passed deadline is kRetry.
 size_t read_some(int fd, MutableBytes buffer, std::string_view what, Deadline deadline = Deadline::never());

@@ -14,7 +14,7 @@ namespace aenv {
 
 using Path = std::filesystem::path;
 
-// open(2), close-on-exec.
+// Calls open(2) with O_CLOEXEC added, and throws if it fails.
 UniqueFd open_file(const Path& path, int flags, mode_t mode = 0644);
 // Like open_file, but returns an empty descriptor if the file does not exist.
 UniqueFd open_if_exists(const Path& path, int flags);
@@ -27,7 +27,8 @@ uint64_t size_of(const Path& path);
 std::string read_file(const Path& path, uint64_t limit_bytes = 64 * kMiB);
 std::optional<std::string> read_file_if_exists(const Path& path, uint64_t limit_bytes = 64 * kMiB);
 
-// The entries' names, sorted, without those that begin with a dot. A missing folder is empty.
+// Returns the names in a folder, sorted, without those that begin with a dot. A missing folder gives an empty
+// list.
 std::vector<std::string> list_directory(const Path& path);
 
 void make_directories(const Path& path, mode_t mode = 0755);
@@ -47,8 +48,8 @@ enum class Durability {
   kCrash,     // not synced: atomic, and survives the death of any process
 };
 
-// A file that appears whole or not at all. It is written as a hidden sibling of its destination, which is
-// removed unless committed.
+// A file that appears whole or not at all. It is written under a hidden temporary name in its destination's
+// folder. The temporary file is removed unless `commit` is called.
 class AtomicFile {
  public:
   explicit AtomicFile(Path destination, mode_t mode = 0644);

@@ -9,7 +9,7 @@ namespace aenv {
 namespace {
 
 int64_t nanoseconds_of(const statx_timestamp& time) {
-  // Unsigned, so that an absurd time wraps around.
+  // The arithmetic is unsigned, so that an absurd time wraps around instead of overflowing.
   return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
 }
 

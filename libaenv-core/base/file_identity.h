@@ -18,7 +18,7 @@ struct FileIdentity {
   int64_t change_time = 0;  // adding or removing a hard link changes it too
   uint64_t links = 0;
 
-  // Follows symbolic links. Empty if there is no such file.
+  // Follows symbolic links. Returns nullopt if there is no such file.
   static std::optional<FileIdentity> of(const Path& path);
 
   // A string that stays the same across renames, writes and reboots.

@@ -1,6 +1,6 @@
 #pragma once
 
-// fmt::format, from the lightest header that has it. That was core.h until fmt 11 brought base.h.
+// Includes the smallest header that declares fmt::format. That is core.h before fmt 11, which added base.h.
 #if __has_include(<fmt/base.h>)
 #include <fmt/format.h>
 #else

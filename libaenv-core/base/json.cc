@@ -5,7 +5,8 @@
 namespace aenv {
 
 Json parse_json(std::string_view text, std::string_view what) {
-  // Copying and printing a document recurse, so depth is bounded on the way in.
+  // Copying and printing a document are recursive and could overflow the stack, so the depth is checked
+  // before parsing.
   constexpr int kMaxDepth = 100;
   int depth = 0;
   bool quoted = false;

@@ -12,12 +12,13 @@
 
 namespace aenv {
 
-// Text that is not JSON, or is nested absurdly deep, is kDamaged. `what` names it.
+// Text that is not JSON, or is nested absurdly deep, is kDamaged. `what` names the text in errors.
 Json parse_json(std::string_view text, std::string_view what);
 // Bytes that are not UTF-8 become U+FFFD. Use encode_bytes for text that must come back exactly.
 std::string dump_json(const Json& json, int indent = -1);
 
-// Any bytes, such as a path, as a JSON string and back: "%" and bytes outside ASCII become "%XX".
+// These convert any bytes, such as a path, to text that a JSON string can hold, and back: "%" and bytes
+// outside ASCII become "%XX".
 std::string encode_bytes(std::string_view bytes);
 std::string decode_bytes(std::string_view encoded);
 
@@ -32,7 +33,7 @@ decltype(auto) decoding(std::string_view what, Decode&& decode) {
   }
 }
 
-// The field, unless it is absent or null.
+// Returns the field's value, or nullopt if the field is absent or null.
 template <typename T>
 std::optional<T> optional_field(const Json& object, const char* key) {
   const auto field = object.find(key);

@@ -12,11 +12,11 @@ enum class LockMode { kShared, kExclusive };
 // exclude each other too.
 class FileLock {
  public:
-  // Creates the file if nothing is at `path`. The lock is on whatever `path` names once it is granted, so a
-  // holder may remove the file. A passed deadline is kRetry.
+  // Creates the file if nothing is at `path`. A holder may remove the file: a waiter that then gets the lock
+  // sees that `path` no longer names its file, and starts again. A passed deadline is kRetry.
   static FileLock acquire(const Path& path, LockMode mode, Deadline deadline = Deadline::never());
   static std::optional<FileLock> try_acquire(const Path& path, LockMode mode);
-  // Never creates anything: empty if `path` is missing or held.
+  // Never creates the file. Returns nullopt if `path` is missing, or someone holds a conflicting lock.
   static std::optional<FileLock> try_acquire_existing(const Path& path, LockMode mode);
 
   [[nodiscard]] int fd() const { return fd_.get(); }

@@ -9,7 +9,7 @@
 
 namespace aenv {
 
-// Sole owner of a memory mapping. Unlike the heap, it gives its pages back to the host when it ends.
+// Sole owner of a memory mapping. Unlike the heap, it gives its pages back to the host when it is destroyed.
 class Mapping {
  public:
   Mapping() = default;
@@ -22,12 +22,12 @@ class Mapping {
     if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
   }
 
-  // Zeros, with their pages already in place.
+  // Maps zero-filled private memory, whose pages are allocated at once.
   static Mapping anonymous(size_t size_bytes) { return make(size_bytes, MAP_PRIVATE); }
   // Like `anonymous`, but shared with child processes until they exec.
   static Mapping shared(size_t size_bytes) { return make(size_bytes, MAP_SHARED); }
 
-  // A part of a file, shared with all who map it. Its pages are read when they are touched.
+  // Maps part of a file, shared with every process that maps it. Its pages are read when they are touched.
   static Mapping of_file(int fd, uint64_t offset_bytes, size_t size_bytes, int protection) {
     return adopt(::mmap(nullptr, size_bytes, protection, MAP_SHARED, fd, static_cast<off_t>(offset_bytes)),
                  size_bytes);

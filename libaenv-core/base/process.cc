@@ -59,7 +59,8 @@ void close_from(int first) {
   for (rlim_t fd = static_cast<rlim_t>(first); fd < limit.rlim_cur; ++fd) ::close(static_cast<int>(fd));
 }
 
-// Everything that the child needs, laid out before the fork, after which it may not allocate.
+// Holds everything that the child needs. It is all prepared before the fork, because the child may not
+// allocate memory.
 class Launch {
  public:
   explicit Launch(const SpawnOptions& options, std::array<int, 2> lifeline = {-1, -1})
@@ -78,7 +79,7 @@ class Launch {
     fds_.push_back(report_.write_end.get());
   }
 
-  // In the child.
+  // Runs in the child.
   [[noreturn]] void exec() {
     sigset_t none;
     ::sigemptyset(&none);
@@ -88,16 +89,16 @@ class Launch {
     if (const int error = options_.prepare ? options_.prepare() : 0) give_up(error);
     if (options_.die_with_parent) {
       ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-      // An exec that enters an AppArmor profile or an SELinux domain clears that signal, and the profile may
-      // refuse ours. So each end of the lifeline, which only the parent keeps, also has the kernel send
-      // SIGKILL when the other end closes.
+      // An exec that enters an AppArmor profile or an SELinux domain clears the parent-death signal, and the
+      // profile may block signals from us. As a fallback, the parent keeps both ends of a socket pair, the
+      // lifeline. Each end makes the kernel send the child SIGKILL when the other end closes.
       for (const int end : lifeline_) {
         ::fcntl(end, F_SETOWN, static_cast<pid_t>(::syscall(SYS_getpid)));
         ::fcntl(end, F_SETSIG, SIGKILL);
         ::fcntl(end, F_SETFL, O_ASYNC);
       }
-      // The parent may already have died, which closes its end of the pipe. getppid(2) could not show that to
-      // a child in a new PID namespace.
+      // Exit if the parent has died already, which shows as its end of the report pipe being closed.
+      // getppid(2) could not tell that to a child in a new PID namespace.
       report_.read_end.reset();
       pollfd report{fds_.back(), 0, 0};
       if (::poll(&report, 1, 0) > 0) ::_exit(127);
@@ -124,7 +125,7 @@ class Launch {
     ::_exit(127);
   }
 
-  // In the parent: returns once the program is running.
+  // Runs in the parent, and returns once the program is running.
   void await_exec() {
     report_.write_end.reset();
     int error = 0;
@@ -141,7 +142,8 @@ class Launch {
   std::vector<char*> argv_;
   std::vector<char*> envp_;
   UniqueFd null_;
-  // The last of these is a pipe that carries an errno back to the parent, and closes on exec.
+  // The descriptors that the child gets. The last is a pipe that carries an errno back to the parent, and
+  // closes on exec.
   std::vector<int> fds_;
   Pipe report_;
 };
@@ -172,7 +174,7 @@ std::optional<ProcessId> ProcessId::of(pid_t pid) {
     if (error.error_number() == ENOENT || error.error_number() == ESRCH) return std::nullopt;
     throw;
   }
-  // The fields after the name, which may itself hold spaces and brackets.
+  // Fields are counted from the end of the process's name, because the name may hold spaces and brackets.
   constexpr size_t kState = 0, kThreads = 17, kStartTime = 19;
   const auto fields = split(std::string_view(stat).substr(stat.rfind(')') + 2), ' ');
   if (fields.size() <= kStartTime) return std::nullopt;

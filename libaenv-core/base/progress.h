@@ -5,8 +5,8 @@
 
 namespace aenv {
 
-// How the library, which never prints, tells a command about long work. Any thread may call. This base class
-// discards everything.
+// How the library, which never prints, tells a command about long work. Any thread may call its methods. This
+// base class discards everything.
 class Progress {
  public:
   enum class Unit { kBytes, kItems };

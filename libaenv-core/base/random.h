@@ -5,7 +5,7 @@
 
 namespace aenv {
 
-// From the kernel's generator: fit for keys.
+// The bytes come from the kernel's random generator, and are suitable for keys.
 std::string random_bytes(size_t count);
 std::string random_hex(size_t digits);
 

@@ -40,8 +40,8 @@ std::optional<ErrorMessage> receive_outcome(int socket, Json& result, std::strin
   });
 }
 
-// The daemons and supervisors of release 9e763e8 run on through an upgrade. They have no error codes, and
-// tell these failures apart by an errno, both in what they send and in what they receive.
+// The daemons and supervisors of release 9e763e8 keep running after aenv is upgraded. They have no error
+// codes, and tell these failures apart by an errno, both in what they send and in what they receive.
 constexpr auto kErrnosOfFirstRelease =
     std::to_array<std::pair<ErrorCode, int>>({{ErrorCode::kNoFreeDevice, EUSERS},
                                               {ErrorCode::kDiskFull, ENOSPC},

@@ -20,7 +20,7 @@ namespace aenv {
 // An Error as it is sent to another process. A process of another release may not know the code, and then
 // uses the exit status instead.
 struct ErrorMessage {
-  std::string code;  // empty from release 9e763e8, which had no error codes
+  std::string code;  // empty if the sender is of release 9e763e8, which had no error codes
   int exit_status = 1;
   std::string message;
   int error_number = 0;
@@ -32,7 +32,7 @@ void serialize(Codec& codec, ErrorMessage& error);
 
 void send_message(int socket, const Json& message, std::string_view peer, Deadline deadline,
                   std::span<const int> fds = {});
-// False if the peer closed the connection between messages.
+// Returns false if the peer closed the connection between messages.
 bool receive_message(int socket, Json& message, std::string_view peer, Deadline deadline,
                      std::vector<UniqueFd>* fds = nullptr);
 
@@ -42,11 +42,12 @@ Json receive_reply(int socket, std::string_view peer, Deadline deadline,
                    std::vector<UniqueFd>* fds = nullptr);
 Json call(int socket, const Json& request, std::string_view peer, Deadline deadline);
 
-// Runs `work`, and sends what it returns or throws. False if `work` threw. A client that has gone is ignored.
+// Runs `work`, and sends what it returns or throws. Returns false if `work` threw. A client that has gone is
+// ignored.
 bool reply_with(int socket, const std::function<Json()>& work);
 
-// The same calls, for callers whose messages are structs with a `serialize`. They need not include
-// base/json.h.
+// Variants of the functions above, for callers whose messages are structs with a `serialize`. Those callers
+// need not include base/json.h.
 
 void send_document(int socket, const Document& message, std::string_view peer, Deadline deadline);
 std::optional<Document> receive_document(int socket, std::string_view peer, Deadline deadline,

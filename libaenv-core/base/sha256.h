@@ -20,7 +20,7 @@ class Sha256 {
   ~Sha256();
 
   void update(ByteView bytes);
-  // Call once.
+  // Returns the digest of all the bytes so far. Call it only once.
   Digest finish();
 
  private:

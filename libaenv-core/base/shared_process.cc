@@ -14,12 +14,13 @@
 namespace aenv {
 namespace {
 
-// The last two are where NixOS keeps programs.
+// The last two folders are where NixOS keeps programs.
 constexpr const char* kStandardPath =
     "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/run/wrappers/bin:/run/current-system/"
     "sw/bin";
 
-// The limits that could fail a write, an allocation or a thread, or end the process: the most harmful first.
+// The limits that could fail a write, an allocation or a thread, or end the process. The most harmful come
+// first.
 constexpr std::array kLimits{RLIMIT_FSIZE,  RLIMIT_CPU,   RLIMIT_AS,     RLIMIT_DATA,
                              RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_MEMLOCK};
 // The kernel's defaults. The soft limit of the stack is also the stack size of each new thread.
@@ -63,7 +64,7 @@ void reset_attributes() {
 }
 
 // A process's hard limits in the order of kLimits, and then its priority. A larger number is less
-// restrictive. Empty if there is no such process.
+// restrictive. The list is empty if there is no such process.
 std::vector<uint64_t> hard_limits_of(pid_t pid) {
   std::vector<uint64_t> limits;
   for (const auto resource : kLimits) {
@@ -71,7 +72,7 @@ std::vector<uint64_t> hard_limits_of(pid_t pid) {
     if (::prlimit(pid, resource, nullptr, &limit) != 0) return {};
     limits.push_back(limit.rlim_max);
   }
-  // A priority above the usual one is not passed on.
+  // A raised priority counts as the usual one, since spawn_shared does not pass it on.
   const int niceness = std::max(::getpriority(PRIO_PROCESS, static_cast<id_t>(pid)), 0);
   limits.push_back(static_cast<uint64_t>(NZERO - niceness));
   return limits;

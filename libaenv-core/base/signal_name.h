@@ -7,7 +7,7 @@
 
 namespace aenv {
 
-// In lower case and without "SIG", so "SIGTERM" and "Term" both give "term".
+// Returns a signal's name in lower case and without "SIG", so "SIGTERM" and "Term" both give "term".
 inline std::string bare_signal_name(std::string_view text) {
   std::string name = to_lower(text);
   if (name.starts_with("sig")) name.erase(0, 3);

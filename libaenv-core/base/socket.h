@@ -7,13 +7,15 @@
 
 namespace aenv {
 
-// Unix stream sockets. A path may be of any length: its folder is reached through a descriptor.
+// Unix stream sockets. A path may be longer than sockaddr_un allows, in which case its folder is reached
+// through /proc/self/fd.
 
-// Replaces a socket file left at `path`.
+// Listens at `path`. Replaces a socket file left there.
 UniqueFd listen_unix(const Path& path);
-// Empty when nothing listens there.
+// Returns an empty descriptor if nothing listens at `path`.
 UniqueFd try_connect_unix(const Path& path);
-// Empty if the client has already gone, or if the listener is non-blocking and no client is waiting.
+// Returns an empty descriptor if the client has already gone, or if the listener is non-blocking and no
+// client is waiting.
 UniqueFd accept_client(int listener);
 std::pair<UniqueFd, UniqueFd> make_socket_pair();
 

@@ -11,7 +11,7 @@
 namespace aenv {
 namespace {
 
-// Comparing two words costs the product of their lengths.
+// Longer words are never suggested, because comparing two words costs the product of their lengths.
 constexpr size_t kMaxSuggestionBytes = 100;
 
 // How many letters must be added, dropped, changed or swapped with the next.

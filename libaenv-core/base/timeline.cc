@@ -15,7 +15,8 @@ Timeline::~Timeline() { current = outer_; }
 
 void step_done(std::string_view name, Clock::time_point ended) {
   if (current == nullptr) return;
-  // A step of another process may have ended before the last step of this one.
+  // A step that another process recorded may have ended before our latest step did. Its time is then moved
+  // up, so that no step has a negative duration.
   const Clock::time_point last = current->steps_.empty() ? current->began_ : current->steps_.back().ended;
   current->steps_.push_back({std::string(name), std::max(ended, last)});
 }

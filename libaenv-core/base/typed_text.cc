@@ -9,7 +9,8 @@
 namespace aenv {
 namespace {
 
-// This does not use iconv, which loads a module that a host with only our archive does not have.
+// This does not use iconv, because iconv loads a conversion module that may be missing where aenv is
+// installed from the relocatable archive.
 std::string from_utf16(std::string_view bytes, std::string_view what) try {
   namespace conv = boost::locale::conv;
   if (bytes.size() % 2 != 0) throw conv::conversion_error();

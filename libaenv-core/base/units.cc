@@ -74,7 +74,8 @@ Milliseconds parse_duration(std::string_view text) {
   std::string_view rest = lower;
   uint64_t total_ms = 0;
   for (bool first = true; first || !rest.empty(); first = false) {
-    // Only a lone number means seconds: "1h30" could as well mean minutes.
+    // Only the first number may lack a unit, and then means seconds. In "1h30", the 30 could as well mean
+    // minutes.
     const auto part = take_quantity(rest, std::span(kUnits).subspan(first ? 0 : 1));
     if (!part || (total_ms += *part) > kCenturyMs) {
       fail(ErrorCode::kUsage, "'{}' is not a duration; write 90, 30s, 5m or 7d", text);

@@ -8,7 +8,7 @@
 
 namespace aenv {
 
-// For the contents of an element.
+// Escapes text for use as the contents of an element.
 std::string escape_xml_text(std::string_view text);
 // Escapes double quotes as well, so the result is also safe in an attribute's value.
 std::string escape_xml_attribute(std::string_view text);

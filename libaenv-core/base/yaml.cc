@@ -22,7 +22,7 @@ constexpr uint64_t kMaxYamlFileBytes = 4 * kMiB;
 constexpr uint64_t kMaxCopiedBytes = 32 * kMiB;
 constexpr size_t kMaxNesting = 64;
 
-// `source` from its first token that is not an anchor.
+// Returns `source` without the anchor ("&name") that it may begin with.
 std::string_view past_anchor(std::string_view source) {
   if (!source.starts_with('&')) return source;
   const size_t next = source.find_first_not_of(" \t\n", source.find_first_of(" \t\n,]}"));
@@ -84,7 +84,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     Node node = node_at(mark);
-    // The mark of a value that was left out is that of whatever follows, which may be the next key.
+    // If a value was left out, yaml-cpp gives it the position of whatever follows, which may be the next key.
     const std::string_view source = source_at(mark);
     const std::string_view word = source.substr(0, source.find_first_of(" \t\n,]}:"));
     const bool is_key = trim(source.substr(word.size(), 80)).starts_with(':');
@@ -257,8 +257,8 @@ Node parse(std::string_view bytes, std::string_view file_name) {
     YAML::Parser parser(stream);
     parser.HandleNextDocument(builder);
     Node document = builder.take();
-    // A trailing "---" makes one empty document. At a stray comma, yaml-cpp makes empty documents without
-    // end.
+    // A trailing "---" makes one empty document. At a stray comma, yaml-cpp makes empty documents endlessly,
+    // so only one is tolerated.
     for (bool first = true; parser.HandleNextDocument(builder); first = false) {
       const Node extra = builder.take();
       if (!extra.is_null() || !first) extra.reject("more follows the end of the document");

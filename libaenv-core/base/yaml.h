@@ -28,15 +28,16 @@ class Node {
   [[nodiscard]] bool is_map() const { return kind_ == Kind::kMap; }
 
   [[nodiscard]] const std::string& text(std::string_view what) const;
-  // true, yes, on or 1; false, no, off or 0; in any letter case.
+  // Accepts true, yes, on or 1, and false, no, off or 0, in any letter case.
   [[nodiscard]] bool boolean(std::string_view what) const;
   [[nodiscard]] const std::vector<Node>& items(std::string_view what) const;
-  // A list of values, or one value alone.
+  // Returns the values of a list. A single value counts as a list of one.
   [[nodiscard]] std::vector<std::string> texts(std::string_view what) const;
-  // In the order of the file. No key comes twice.
+  // Returns a map's entries in the order of the file. No key occurs twice.
   [[nodiscard]] const std::vector<Entry>& entries(std::string_view what) const;
 
-  // The result of `parse(text)`, such as parse_size. Its errors gain the line.
+  // Passes the node's text to `parse`, such as parse_size, and returns the result. The file and line are
+  // added to any error.
   template <typename Parse>
   auto as(std::string_view what, Parse&& parse) const {
     const std::string& typed = text(what);
@@ -77,11 +78,11 @@ struct Entry {
   [[nodiscard]] const std::string& name() const { return key.text("a key"); }
 };
 
-// One document, in UTF-8 or UTF-16, with any line ends. An empty file is a null node.
+// Parses one document, in UTF-8 or UTF-16, with any line ends. An empty file is a null node.
 Node parse(std::string_view bytes, std::string_view file_name);
 Node load(const Path& path);
 
-// Lower case, and "-" for "_": how keys that we define are compared.
+// Returns the key in lower case, with "-" for each "_". Keys that aenv defines are compared in this form.
 std::string canonical_key(std::string_view typed);
 
 // A YAML map whose keys aenv defines. This object points into the node, which must outlive it.
@@ -92,7 +93,7 @@ class KnownKeys {
   KnownKeys(const Node& map, std::span<const std::string_view> known, std::string_view noun = "key",
             std::string_view help = {});
 
-  // Null if the key is absent, or has no value.
+  // Returns null if the key is absent, or has no value.
   [[nodiscard]] const Node* find(std::string_view key) const;
   [[nodiscard]] const Node& require(std::string_view key) const;
 

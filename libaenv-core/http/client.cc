@@ -14,7 +14,8 @@ namespace {
 constexpr size_t kMaxIdleConnections = 32;
 constexpr std::chrono::seconds kIdleTimeout{50};
 
-// A server that has vanished is noticed within a quarter of a minute, even on a silent stream.
+// Sets short TCP keep-alive intervals, so that a server that has vanished is noticed within a quarter of a
+// minute, even on a silent stream.
 void probe_often(int socket) {
   for (const auto& [option, value] : {std::pair{TCP_KEEPIDLE, 5}, {TCP_KEEPINTVL, 2}, {TCP_KEEPCNT, 4}})
     ::setsockopt(socket, IPPROTO_TCP, option, &value, sizeof value);
@@ -72,7 +73,8 @@ std::unique_ptr<Connection> Client::take(Deadline deadline) {
   for (std::unique_lock lock(mutex_); !idle_.empty();) {
     std::unique_ptr<Connection> connection = std::move(idle_.back());
     idle_.pop_back();
-    // Whatever has come since the last response means that the server is done with it.
+    // An idle connection that is readable is dropped, since that means that the server has closed it or is
+    // about to.
     if (Clock::now() - kIdleTimeout < connection->idle_since &&
         !wait_readable(connection->socket.get(), Deadline::after({})))
       return connection;
@@ -125,7 +127,7 @@ Client::Answer Client::ask(const Request& request, Deadline deadline, const Prep
     try {
       connection = connect(deadline);
     } catch (const Error&) {
-      throw Error(error);  // the first attempt may have arrived
+      throw Error(error);  // not kUnreachable, since the first attempt may have reached the server
     }
     send_on(*connection);
   }

@@ -5,7 +5,7 @@
 #include "http/status.h"
 #include "http/url.h"
 
-// HTTP/1.1 towards our own servers and etcd, with streams and upgrades. It uses no proxy and follows no
+// An HTTP/1.1 client for our own servers and etcd, with streams and upgrades. It uses no proxy and follows no
 // redirect. A server that fails is kUpstreamFailed, and one that is too slow kUpstreamTimeout. SIGPIPE must
 // be ignored.
 namespace aenv::http {
@@ -15,7 +15,7 @@ struct Request {
   std::string target;
   Headers headers;  // Host is added if it is missing
   std::string body;
-  // The caller sends the body, or changes protocols, and gives the headers for that.
+  // If set, the caller sends the body itself or switches protocols, and supplies the headers needed for that.
   bool streams = false;
 };
 
@@ -24,7 +24,7 @@ struct Response {
   std::string body;
 
   [[nodiscard]] bool ok() const { return head.status >= 200 && head.status < 300; }
-  // The "message" of an error's JSON, else its first words.
+  // Returns the "message" field of a JSON error body, or else the status and the start of the body.
   [[nodiscard]] std::string message() const;
 };
 
@@ -40,7 +40,7 @@ struct Connection {
   const UniqueFd socket;
   const std::unique_ptr<Stream> stream;
   MessageReader reader;
-  std::optional<Clock::time_point> idle_since;  // once it has served a request
+  std::optional<Clock::time_point> idle_since;  // set once the connection has served a request
 };
 
 // Keeps connections to one server. Thread-safe.
@@ -55,7 +55,8 @@ class Client {
     Head head;
   };
 
-  // Without `tls`, an https server is checked against the system's authorities. `name` is for errors.
+  // Without `tls`, an https server is checked against the system's authorities. `name` names the server in
+  // errors.
   Client(Url url, std::optional<Tls> tls, std::string name,
          Milliseconds connect_timeout = std::chrono::seconds(10));
 
@@ -63,7 +64,7 @@ class Client {
 
   Response send(const Request& request, Deadline deadline, size_t max_bytes = kMaxBodyBytes);
   // Like `send`, but returns once the response's head has come. If a kept connection turns out closed, a GET,
-  // a HEAD or a request with an Idempotency-Key is sent again on a new one.
+  // a HEAD or a request with an Idempotency-Key is sent again on a new connection.
   Answer ask(const Request& request, Deadline deadline, const Prepare& prepare = {});
   // Like `ask`, but returns once it has sent what `request` holds.
   std::unique_ptr<Connection> begin(const Request& request, Deadline deadline, const Prepare& prepare = {});

@@ -101,7 +101,7 @@ void Exchange::skip_body() {
          keep_alive_ && !awaits_invitation_ && !body_is_over() && skipped < kMaxSkippedBytes;)
       skipped += reader_.read_body(deadline).size();
   } catch (const Error& error) {
-    // Otherwise the connection ends with this reply.
+    // After any error but kClientGone, the reply is still sent and the connection is then closed.
     if (error.code() == ErrorCode::kClientGone) throw;
   }
   keep_alive_ = keep_alive_ && body_is_over();

@@ -20,7 +20,7 @@ class Exchange {
   [[nodiscard]] std::optional<std::string> header(std::string_view name) const {
     return find_header(head_.headers, name);
   }
-  // "http" or "https", as the client sees it. A proxy before us may say which.
+  // "http" or "https", as the client sees it. A proxy in front of us may say which in X-Forwarded-Proto.
   [[nodiscard]] std::string scheme() const;
   // The Content-Type in lower case, without parameters.
   [[nodiscard]] std::string media_type() const;
@@ -31,7 +31,7 @@ class Exchange {
 
   // Sends "100 Continue" to a client that waits for it. Reading the body does this too.
   void invite_body();
-  // The next piece of the body, valid until the next call. Empty at the end.
+  // Returns the next piece of the body, valid until the next call. It is empty at the end.
   std::string_view read_body() { return read_body(Deadline::after(patience_)); }
   std::string_view read_body(Deadline deadline);
   // Reads the whole body. More than `max_bytes` is kBodyTooLarge.
@@ -45,23 +45,24 @@ class Exchange {
   void reply(int status) { reply_text(status, "", ""); }
   void reply(int status, const Json& json);
   void reply_text(int status, std::string_view type, std::string_view text);
-  // Reads past a little of the request that is left, so that the connection can serve another.
+  // Discards the rest of the request's body, if it is small, so that the connection can serve another
+  // request.
   void skip_body();
-  // These three send a reply in pieces, each at once. `first` goes in the same packet as the head.
+  // These three send a reply in pieces, without buffering. `first` goes in the same packet as the head.
   void begin_reply(int status, std::optional<uint64_t> length, std::string_view first = {});
   void write(std::string_view bytes);
   void end_reply();
   // Sends a 101. Returns what the client has already sent in the new protocol.
   std::string switch_protocols();
 
-  // 0 until a reply has begun.
+  // The reply's status, which is 0 until a reply has begun.
   [[nodiscard]] int status() const { return status_; }
   [[nodiscard]] bool reply_is_whole() const { return whole_; }
   [[nodiscard]] bool allows_another() const { return whole_ && keep_alive_ && body_is_over(); }
   [[nodiscard]] Stream& stream() const { return stream_; }
   [[nodiscard]] Milliseconds patience() const { return patience_; }
 
-  // For the log. None of it may be a secret.
+  // Details of the request for the server's log. They must hold no secrets.
   struct Notes {
     std::string route = "unknown";
     std::string subject;  // the ID of what the request is about

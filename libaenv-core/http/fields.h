@@ -14,11 +14,11 @@ namespace aenv::http {
 // message that names its field.
 class JsonFields {
  public:
-  // No text at all is an empty object.
+  // Empty text is parsed as an empty object.
   static JsonFields parse(std::string_view text);
 
   [[nodiscard]] bool has(const char* key) const { return find(key) != nullptr; }
-  // Texts cannot hold NUL.
+  // A string that holds a NUL character is refused.
   [[nodiscard]] std::optional<std::string> text(const char* key) const;
   [[nodiscard]] std::string required_text(const char* key) const;
   [[nodiscard]] std::optional<bool> flag(const char* key) const;

@@ -7,7 +7,7 @@
 
 namespace aenv::http {
 
-// A server's log, in lines of JSON. Any thread may call.
+// A server's log, in lines of JSON. Any thread may write to it.
 class Log final : public Progress {
  public:
   explicit Log(std::function<void(std::string_view line)> sink) : sink_(std::move(sink)) {}

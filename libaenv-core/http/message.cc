@@ -16,7 +16,7 @@ using ParseError = boost::beast::error_code;
 class MessageReader::Parser {
  public:
   virtual ~Parser() = default;
-  // Takes one step, and returns how many bytes that used.
+  // Parses the next part of the message, and returns how many bytes it consumed.
   virtual size_t feed(std::string_view bytes, ParseError& error) = 0;
   virtual void end_input(ParseError& error) = 0;
   [[nodiscard]] virtual bool finished() const = 0;

@@ -34,16 +34,17 @@ class MessageReader {
   MessageReader(Stream& stream, Kind kind);
   ~MessageReader();
 
-  // False if the stream ends instead.
+  // Waits for the first bytes of the next message. Returns false if the stream ends first.
   bool await_message(Deadline deadline);
   // With `bodiless`, the message has no body whatever its headers say, as in a response to HEAD.
   Head read_head(Deadline deadline, bool bodiless = false);
-  // The next piece, valid until the next call. Empty at the end.
+  // Returns the next piece of the body, valid until the next call. It is empty at the end.
   std::string_view read_body(Deadline deadline);
   [[nodiscard]] bool body_is_over() const;
   // Whether `read_body` is sure not to wait.
   [[nodiscard]] bool has_input() const;
-  // What came after the last message, when the protocol changes.
+  // Returns the bytes that were read beyond the last message. After an upgrade, they belong to the new
+  // protocol.
   std::string take_surplus();
 
   class Parser;
@@ -60,7 +61,8 @@ class MessageReader {
   size_t end_ = 0;
 };
 
-// The first line, the headers and the blank line. A value cannot break out of its line.
+// Formats the first line, the headers and the blank line. CR, LF and NUL in a header's value become spaces,
+// so that a value cannot inject a header.
 std::string format_head(std::string_view first_line, const Headers& headers);
 std::string status_line(int status);
 // An empty chunk ends a body.

@@ -6,7 +6,7 @@
 
 namespace aenv::http {
 
-// What stood for each "*" of a pattern, decoded.
+// The parts of a path that matched each "*" of a pattern, decoded.
 using Parameters = std::vector<std::string>;
 
 // Matches a path against a pattern, in which each "*" stands for one piece. `pieces` are the parts of the

@@ -2,7 +2,7 @@
 
 #include "http/exchange.h"
 
-// The parts of passing a request on.
+// Helpers for proxying a request to another server.
 namespace aenv::http {
 
 // Returns the headers without the hop-by-hop ones, which concern a single connection.

@@ -11,7 +11,7 @@
 namespace aenv::http {
 namespace {
 
-// Longer than clients keep an unused connection, so that they are the ones to end it.
+// This is longer than clients keep an unused connection, so that the client closes it before we do.
 constexpr std::chrono::minutes kIdleClientTimeout{10};
 constexpr std::chrono::seconds kPartingTimeout{2};
 constexpr Milliseconds kPollInterval{10};
@@ -33,7 +33,8 @@ class Connections {
     idle_since_[socket] = Clock::now();
     return true;
   }
-  // False if the connection is to end instead.
+  // Marks a connection as busy or idle. Returns false if it must end, because it was closed as idle or the
+  // server is stopping.
   bool mark(int socket, bool busy) {
     const std::lock_guard lock(mutex_);
     const auto entry = idle_since_.find(socket);

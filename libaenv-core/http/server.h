@@ -11,7 +11,8 @@ struct Port {
 };
 
 struct Handlers {
-  // Answers a request, or with `malformed` what should have been one. It must throw nothing.
+  // Answers a request. If the request could not be parsed, `malformed` holds the error to report. It must
+  // throw nothing.
   std::function<void(Exchange&, const std::optional<Error>& malformed)> handle;
   // Runs once `stop_fd` is readable, while requests are still served.
   std::function<void(Deadline)> before_stop = [](Deadline) {};
@@ -26,7 +27,7 @@ struct ServerOptions {
 };
 
 // Serves each connection on a thread of its own, since the library's calls block, until `stop_fd` is
-// readable. What is in progress then has the stop timeout. Its threads may still run afterwards, so the
+// readable. Work in progress then has `stop_timeout` to finish. Its threads may still run afterwards, so the
 // caller must end the process without destroying anything.
 void serve(const Handlers& handlers, std::vector<Port>& ports, int stop_fd, const ServerOptions& options,
            Log& log);

@@ -10,7 +10,7 @@ namespace aenv::http {
 // The status of the reply that reports this error.
 int status_of(ErrorCode code);
 inline int status_of(const Error& error) { return status_of(error.code()); }
-// For an error reply that names no code of ours.
+// Chooses an error code by HTTP status, for an error reply that names no code of ours.
 ErrorCode code_of_status(int status);
 
 // Whether the error is that a server gave no usable answer, as opposed to a failure on our side or our

@@ -114,7 +114,8 @@ void Stream::write(std::string_view bytes, std::optional<Milliseconds> patience)
     const Attempt result = attempt(false, const_cast<char*>(bytes.data()), bytes.size());
     bytes.remove_prefix(result.count);
     if (result.awaited == 0) continue;
-    // Part of a reply has gone out, so no error can follow it.
+    // A timeout counts as a lost connection, because part of the message has gone out and an error reply can
+    // no longer follow.
     if (!wait(write_fd_, result.awaited, patience ? Deadline::after(*patience) : Deadline::never())) lose();
   }
 }

@@ -19,7 +19,8 @@ namespace aenv::http {
 class Stream {
  public:
   static std::unique_ptr<Stream> to_client(int socket, const Tls* tls);
-  // Shakes hands if there is TLS, and checks that the certificate is `host`'s. `peer` names it in errors.
+  // With `tls`, performs the handshake, and checks that the certificate is `host`'s. `peer` names the server
+  // in errors.
   static std::unique_ptr<Stream> to_server(int socket, const Tls* tls, const std::string& host,
                                            std::string peer, Deadline deadline);
   // A stream to a server that is reached through two pipes.
@@ -27,13 +28,14 @@ class Stream {
 
   // Returns 0 at the end.
   size_t read(std::span<char> buffer, Deadline deadline);
-  // `patience` is how long the peer may take no bytes at all.
+  // `patience` limits how long the peer may go without accepting any bytes.
   void write(std::string_view bytes, std::optional<Milliseconds> patience = std::nullopt);
-  // From now on, waits end with kClientGone once this socket has hung up. -1 for none.
+  // From now on, waits end with kClientGone once this socket has hung up. Pass -1 to watch no socket.
   void watch(int client_socket) { watched_ = client_socket; }
-  // From now on, long waits call this a few times a second, and end with what it throws.
+  // From now on, long waits call `check` a few times a second. If it throws, the wait ends with that
+  // exception.
   void check_while_waiting(std::function<void()> check) { check_ = std::move(check); }
-  // Tells a TLS peer that nothing was cut off.
+  // Sends close_notify, which tells a TLS peer that nothing was cut off.
   void say_goodbye();
   [[nodiscard]] int fd() const { return read_fd_; }
   [[nodiscard]] const std::string& peer() const { return peer_; }

@@ -70,7 +70,8 @@ Tls Tls::client(const ClientFiles& files) {
 
 void Tls::trust_system_authorities() const {
   ::SSL_CTX_set_default_verify_paths(context());
-  // The OpenSSL of the relocatable archive looks where the host that built it keeps them.
+  // The OpenSSL of the relocatable archive looks for the authorities where its build host kept them. If that
+  // file is missing here, we find this host's own.
   if (path_exists(::X509_get_default_cert_file()) ||
       std::getenv(::X509_get_default_cert_file_env()) != nullptr)
     return;

@@ -9,12 +9,12 @@ struct ssl_ctx_st;
 
 namespace aenv::http {
 
-// One end's settings for TLS. Files are in PEM form, and one that will not do is kDamaged. Cheap to copy.
+// One end's settings for TLS. Files are in PEM form, and an invalid file is kDamaged. A Tls is cheap to copy.
 class Tls {
  public:
   struct ClientFiles {
     Path authorities;  // trusted instead of the system's, if given
-    Path certificate;  // these two, if the server wants to know who we are
+    Path certificate;  // given with `key`, if the server asks for a client certificate
     Path key;
   };
 

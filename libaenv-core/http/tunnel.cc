@@ -18,13 +18,14 @@ constexpr size_t kMaxPieceBytes = 128 * kKiB;
 constexpr size_t kRememberedBytes = 16;
 constexpr std::chrono::seconds kCloseTimeout{30};
 
-// A command may be silent for hours, so only probes show that the other end has vanished.
+// A command may be silent for hours, so only TCP keep-alive probes show that the other end has vanished.
 void probe(int socket) {
   for (const auto& [option, value] : {std::pair{TCP_KEEPIDLE, 5}, {TCP_KEEPINTVL, 3}, {TCP_KEEPCNT, 5}})
     ::setsockopt(socket, IPPROTO_TCP, option, &value, sizeof value);
 }
 
-// True once `local` has closed, and the peer has been told.
+// Sends what `local` writes to the peer. Returns true once `local` has closed and the peer has been told, or
+// false if `stop` becomes readable first.
 bool send_pieces(int local, Stream& peer, int stop, std::string& first_sent) {
   std::vector<char> piece(kLengthBytes + kMaxPieceBytes);
   for (;;) {
@@ -42,7 +43,7 @@ bool send_pieces(int local, Stream& peer, int stop, std::string& first_sent) {
   }
 }
 
-// True if the peer said that it was done.
+// Passes the peer's pieces to `local`. Returns true if the peer sent the end marker.
 bool receive_pieces(Stream& peer, std::string pending, int local, bool& received_any) {
   std::vector<char> buffer(kMaxPieceBytes);
   for (bool local_is_open = true;;) {
@@ -59,7 +60,7 @@ bool receive_pieces(Stream& peer, std::string pending, int local, bool& received
       if (local_is_open)
         send_all(local, as_bytes(pending).subspan(kLengthBytes, length), "", Deadline::never());
     } catch (const Error&) {
-      local_is_open = false;  // what it wrote before that is still to be sent
+      local_is_open = false;  // carry on, as what `local` wrote before closing must still be sent
     }
     pending.erase(0, kLengthBytes + length);
   }

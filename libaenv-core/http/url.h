@@ -12,7 +12,7 @@ struct Url {
   std::string host;  // a name, or an address without brackets
   uint16_t port = 0;
 
-  // "http[s]://HOST[:PORT][/]". Anything else is kUsage.
+  // Parses "http[s]://HOST[:PORT][/]". Anything else is kUsage.
   static Url parse(std::string_view text);
 
   // "HOST:PORT"

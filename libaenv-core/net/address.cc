@@ -60,7 +60,7 @@ std::optional<Cidr> Cidr::parse(std::string_view text) {
   return range;
 }
 
-// A range of IPv6 holds no IPv4 address, not even ::/0.
+// An IPv6 range, even ::/0, contains no IPv4 address.
 bool Cidr::contains(const Address& address) const {
   return masked(address, bits) == first && address.is_v4() == first.is_v4();
 }

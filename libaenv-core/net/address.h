@@ -11,7 +11,8 @@
 
 namespace aenv::net {
 
-// An IP address. IPv4 is held in its mapped form, so that ::ffff:10.0.0.1 cannot bypass a rule for 10.0.0.1.
+// An IP address. IPv4 is held in its IPv6-mapped form, so that ::ffff:10.0.0.1 cannot bypass a rule for
+// 10.0.0.1.
 class Address {
  public:
   using Bytes = std::array<uint8_t, 16>;
@@ -37,7 +38,7 @@ class Address {
 
 struct Cidr {
   Address first;
-  unsigned bits = 128;  // of the mapped form: 10.0.0.0/8 has 104
+  unsigned bits = 128;  // the prefix length in the IPv6-mapped form: 10.0.0.0/8 has 104
 
   // Parses "ADDRESS[/BITS]". Returns nothing if ADDRESS is not an IP address, and throws kUsage if BITS does
   // not fit it.

@@ -13,7 +13,7 @@ namespace aenv::net {
 struct Denial {
   std::string protocol;  // "dns", "http", "tls", "tcp", "udp", "icmp", or an IP protocol's number
   std::optional<Endpoint> endpoint;
-  std::string name;  // canonical, or empty
+  std::string name;  // the host name as canonical_name gives it, or empty
 };
 
 // A log with one line of JSON for each denial. It is rotated between two files of bounded size. Any thread

@@ -11,7 +11,8 @@ namespace aenv::net {
 bool host_has_veths();
 
 std::set<std::string> links_without_forwarding();
-// The links on which enable_forwarding has turned it on. restore_forwarding turns it off on these.
+// The links on which enable_forwarding has turned forwarding on. restore_forwarding turns it off on these
+// links.
 std::set<std::string> links_forwarding_for_us();
 void enable_forwarding(const std::string& name);
 void restore_forwarding();

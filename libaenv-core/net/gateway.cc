@@ -76,7 +76,8 @@ GuestGateway::~GuestGateway() {
 
 void GuestGateway::set_evaluator(const PolicyEvaluator& evaluator) {
   shared_->proxy.set_evaluator(std::make_shared<PolicyEvaluator>(evaluator));
-  // The filter logs at most a few hundred packets in a burst, which these rounds cover.
+  // Drain the filter's log socket. The filter logs at most a few hundred packets in a burst, and this many
+  // rounds are enough to read them.
   constexpr int kMaxRounds = 16;
   int rounds = 0;
   do {

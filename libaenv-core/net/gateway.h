@@ -41,7 +41,7 @@ class GuestGateway {
   void step();
   void take_query();
   void log_refused_packets();
-  // Runs `work` on a thread of its own, unless there are too many.
+  // Runs `work` on a thread of its own, or drops it if too many workers are running.
   template <typename Work>
   void run_on_worker(Work work);
 

@@ -14,7 +14,8 @@ constexpr size_t kClientHello = 1;
 constexpr size_t kServerNameExtension = 0;
 constexpr size_t kVersionAndRandomBytes = 34;
 
-// Empty unless all the names agree. With two, we might check one while the server goes by the other.
+// Returns the name that all the claims give, or an empty string if they differ. With two different names, we
+// might check one while the server uses the other.
 std::string only_name(const std::vector<std::string_view>& claims) {
   std::set<std::string> names;
   for (const std::string_view claim : claims) names.insert(canonical_name(claim).value_or(""));
@@ -40,7 +41,7 @@ std::string server_name(std::string_view body) {
   return only_name(claims);
 }
 
-// The hello may be spread over several records.
+// The ClientHello may be spread over several records.
 std::optional<Greeting> read_tls(std::string_view bytes) {
   std::string handshake;
   for (FieldReader records(bytes);;) {

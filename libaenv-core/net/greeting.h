@@ -9,7 +9,7 @@ namespace aenv::net {
 struct Greeting {
   enum class Protocol { kOther, kHttp, kTls };
   Protocol protocol = Protocol::kOther;
-  std::string name;  // canonical; empty if there is none, or more than one
+  std::string name;  // as canonical_name gives it; empty if no name is given, or the names differ
 };
 
 // Reads an HTTP request's Host or a TLS ClientHello's server name. Returns nothing if more bytes are needed

@@ -30,7 +30,8 @@ struct HelperJob {
   static constexpr const char* kRoute = "route";
   static constexpr const char* kClose = "close";
 
-  // A string, since a supervisor may start the helper of another release, which must name what it cannot do.
+  // This is a string and not an enum because a supervisor may start a helper of another release, whose error
+  // must be able to name an action that it does not know.
   std::string action;
   std::string rules;
   std::string uplink;
@@ -50,8 +51,8 @@ class Helper {
   // This socket polls readable when a reply has arrived.
   [[nodiscard]] int socket() const { return socket_.get(); }
   [[nodiscard]] pid_t pid() const { return process_->pid(); }
-  // Call it after the last reply. A process that has changed a filter takes the kernel milliseconds to tear
-  // down, so this reaps it on another thread.
+  // Call it after the last reply. The kernel takes milliseconds to tear down a process that has changed a
+  // filter, so this reaps the helper on another thread.
   void dismiss();
 
  private:

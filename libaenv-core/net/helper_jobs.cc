@@ -13,7 +13,8 @@ namespace aenv::net {
 namespace {
 
 constexpr std::string_view kSupervisor = "the VM's supervisor";
-// A quarter of the connection tracking that Linux gives a host with between 1 and 4 GiB of memory.
+// The limit is a quarter of the connection tracking table that Linux gives a host with between 1 and 4 GiB of
+// memory.
 constexpr uint32_t kMaxGuestConnections = 16384;
 
 // A reply in the form of base/rpc.h. Its result is null, since all that a job gives back is descriptors.
@@ -81,7 +82,8 @@ void Job::open(const HelperJob& job, UniqueFd inside) {
   try {
     filter_.emplace().run(job.rules + connection_limit_ruleset(kMaxGuestConnections));
   } catch (const Error&) {
-    // A kernel may lack nft_connlimit. If the fault was another, this second try throws it.
+    // A kernel may lack nft_connlimit. Try again without the limit. If the error had another cause, this
+    // attempt throws too.
     filter_.emplace().run(job.rules);
   }
   Links links;

@@ -14,7 +14,8 @@ namespace {
 constexpr std::chrono::seconds kIptablesTimeout{30};
 
 // `borrowed` holds the links that forward only because we asked. They must not make the host a router for its
-// neighbours, but ports that a container engine publishes later still work.
+// neighbours, so new connections from them are dropped, except to ports that a container engine publishes by
+// DNAT.
 constexpr std::string_view kTable = R"(
 table ip aenv {{
   set borrowed {{ type ifname; }}
@@ -78,8 +79,8 @@ void set_up_table_and_links(Nftables& nftables) {
   for (const std::string& link : wanted) enable_forwarding(link);
 }
 
-// The handles of our rules in iptables' chain, if there is such a chain. They are known by what they match:
-// once iptables has saved and restored them, nftables cannot read their comment.
+// The handles of our rules in iptables' chain, if there is such a chain. The rules are recognised by what
+// they match, because once iptables has saved and restored them, nftables cannot read their comment.
 std::optional<std::vector<std::string>> find_forward_rules(Nftables& nftables) {
   const auto chain = nftables.list("list chain ip filter FORWARD");
   if (!chain) return std::nullopt;
@@ -92,15 +93,16 @@ std::optional<std::vector<std::string>> find_forward_rules(Nftables& nftables) {
   return handles;
 }
 
-// In nftables a packet must pass every table, so ours cannot overrule that of iptables. These rules come
-// last, after the operator's, and use only what iptables can read back.
+// Adds accept rules to iptables' own FORWARD chain. In nftables a packet must pass every table, so an accept
+// in our table cannot overrule a drop there. The rules come last, after the operator's, and use only what
+// iptables can read back.
 void add_forward_rules(Nftables& nftables) {
   const auto handles = find_forward_rules(nftables);
   if (!handles || !handles->empty()) return;
   nftables.run(fmt::format(kForwardRules, layout::kVethPrefix, layout::kVeths.text()));
 }
 
-// iptables-legacy has no interface but its program.
+// Adds or removes our accept rules in iptables-legacy, which can be changed only by running its program.
 void set_legacy_rules(bool wanted) {
   if (read_file_if_exists("/proc/net/ip_tables_names").value_or("").find("filter") == std::string::npos)
     return;

@@ -2,7 +2,7 @@
 
 #include "net/address.h"
 
-// The addresses that every VM has. Snapshots hold them in memory, so they can never change.
+// The addresses that every VM has. The guest's memory in every snapshot holds them, so they can never change.
 //
 //   guest --- tap0 [the VM's namespace] uplink --- the host
 namespace aenv::net::layout {
@@ -11,7 +11,8 @@ constexpr Address kGateway = Address::v4(0x0ad50001);  // 10.213.0.1
 constexpr Address kGuest = Address::v4(0x0ad50002);
 constexpr Address kGuestMask = Address::v4(0xfffffffc);
 constexpr Cidr kGuestLink{Address::v4(0x0ad50000), 96 + 30};
-// The gateway's name. Its TCP ports lead to the host's loopback, where the policy allows.
+// The gateway's name. A TCP connection to the gateway reaches the same port on the host's loopback, where the
+// policy allows.
 constexpr std::string_view kHostName = "host.aenv.internal";
 constexpr Address kLoopback = Address::v4(0x7f000001);
 

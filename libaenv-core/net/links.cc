@@ -121,7 +121,8 @@ std::vector<Cidr> Links::routes(uint8_t type) {
       netlink_.begin(RTM_GETROUTE, NLM_F_DUMP, rtmsg{.rtm_family = AF_INET});
       netlink_.send("listing routes", [&](const nlmsghdr& message) {
         const auto& route = header_of<rtmsg>(message);
-        // Other tables deliver everything locally for transparent proxies, but only marked packets.
+        // Other routing tables are skipped. A transparent proxy's table has a local route for every address,
+        // but it applies only to marked packets.
         if (route.rtm_type != type || (route.rtm_table != RT_TABLE_LOCAL && route.rtm_table != RT_TABLE_MAIN))
           return;
         const ByteView first = attribute_of(message, sizeof route, RTA_DST);

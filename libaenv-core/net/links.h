@@ -12,7 +12,7 @@ namespace aenv::net {
 class Links {
  public:
   int index_of(const std::string& name);
-  // Makes `name` here, and its other end `peer` in another namespace.
+  // Makes a veth with the end `name` in this namespace, and its other end `peer` in another namespace.
   void add_veth(const std::string& name, const layout::Mac& mac, const std::string& peer,
                 const layout::Mac& peer_mac, int peer_namespace);
   void set_mac(int link, const layout::Mac& mac);
@@ -22,7 +22,7 @@ class Links {
 
   void add_address(int link, const Address& address, unsigned prefix_length);
   void add_neighbour(int link, const Address& address, const layout::Mac& mac);
-  // False if there is a route to that address already.
+  // Adds a route to one address. Returns false if there is a route to that address already.
   bool try_route_to(int link, const Address& address);
   void add_default_route(int link, const Address& gateway);
   bool has_default_route();

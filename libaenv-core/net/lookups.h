@@ -8,11 +8,12 @@
 namespace aenv::net {
 
 // The addresses that our resolver recently gave a guest, with their names. They tell which name a connection
-// is for when its protocol does not say. Any thread may call.
+// is for when its protocol does not say. Any thread may use this class.
 class Lookups {
  public:
   void add(const std::string& name, const std::vector<Address>& addresses);
-  // The latest name for this address that a rule allows or denies on this port. Empty if there is none.
+  // The latest name for this address that a rule allows or denies on this port. The result is empty if there
+  // is none.
   [[nodiscard]] std::string name_of(const Endpoint& endpoint, const PolicyEvaluator& evaluator) const;
 
  private:

@@ -44,8 +44,8 @@ void enter_new_user_namespace() try {
        how_to_allow_user_namespaces());
 }
 
-// The host's routing table records which addresses are taken, and the kernel drops a route when its veth
-// goes.
+// Picks a free address for a VM's veth, and claims it by adding a route to it. The host's routing table thus
+// records which addresses are taken, and the kernel drops a route when its veth is removed.
 Address claim_address(Links& host, int link, const std::string& name) {
   constexpr size_t kCount = (size_t{1} << (128 - layout::kVeths.bits)) - 1;
   const size_t start = std::hash<std::string>()(name) % kCount;
@@ -99,7 +99,8 @@ UniqueFd make_tap() {
 void become_gateway(Links& links) {
   set_sysctl("ipv6/conf/all/disable_ipv6", 1);
   set_sysctl("ipv4/ip_forward", 1);
-  // All namespaces share one table of neighbours, which a guest could fill by asking from many addresses.
+  // All namespaces share one table of neighbours, which a guest could fill by sending ARP requests from many
+  // addresses. So only requests from the TAP's own subnet are answered.
   set_sysctl(Path("ipv4/conf") / layout::kTap / "arp_ignore", kAnswerOnlyOwnSubnet);
   const int tap = links.index_of(layout::kTap);
   links.set_mac(tap, layout::kGatewayMac);

@@ -10,12 +10,12 @@ UniqueFd own_namespace();
 // Makes a network namespace and enters it. It lasts as long as a descriptor of it, or a socket or TAP in it,
 // is open.
 UniqueFd make_namespace(bool in_user_namespace);
-// Throws if this is the caller's own namespace, where a VM's filter would cut the host off.
+// Throws if `network_namespace` is the caller's own namespace, where a VM's filter would cut the host off.
 void check_is_not_ours(int network_namespace);
 // Enters a network namespace. If that is refused, it first enters the user namespace that owns it.
 void enter_namespace(int network_namespace);
-// Enters a network namespace and the user namespace that owns it, even as root, whose capabilities then count
-// only there.
+// Enters a network namespace and the user namespace that owns it, even if the caller is root. The caller's
+// capabilities then apply only within that user namespace.
 void enter_namespace_and_its_owner(int network_namespace);
 
 UniqueFd make_tap();

@@ -69,7 +69,8 @@ Error Nat::why_program_ended() const {
                                           last_lines(read_file(fd_path(program_log_.get())), 2))};
 }
 
-// Nobody reads the log once the uplink is up, and the guest's packets could make the program fill it.
+// Stops the uplink program's log from growing. Nobody reads the log once the uplink is up, and the guest's
+// packets could make the program fill it.
 void Nat::seal_program_log() {
   if (::fcntl(program_log_.get(), F_ADD_SEALS, F_SEAL_GROW) != 0) fail_errno("sealing the uplink's log");
 }

@@ -1,9 +1,10 @@
 #pragma once
 
-// net/ gives a guest its network, and holds it to a policy. policy.h is the rules as users write them, and
-// policy_evaluator.h decides what they permit. Three things enforce that: the packet filter (ruleset.h), and
-// the DNS resolver and TCP proxy that gateway.h runs. Namespaces and nftables are changed only in the program
-// aenv-net-helper (helper.h). address.h and tcp.h are plain IP addresses and sockets, for anyone's use.
+// net/ gives a guest its network, and confines the guest to a policy. policy.h is the rules as users write
+// them, and policy_evaluator.h decides what they permit. Three things enforce the policy: the packet filter
+// (ruleset.h), and the DNS resolver and TCP proxy that gateway.h runs. Namespaces and nftables are changed
+// only in the program aenv-net-helper (helper.h). address.h and tcp.h are plain IP addresses and sockets, for
+// anyone's use.
 //
 // This file puts the parts together for one VM.
 
@@ -58,7 +59,7 @@ class Nat {
   void on_host_address_change();
 
   const Options options_;
-  std::vector<Uplink> uplinks_;  // the one in use, then those to fall back on
+  std::vector<Uplink> uplinks_;  // the uplink in use, then those to fall back on
   UniqueFd host_changes_;
   UniqueFd namespace_;
   std::optional<Helper> opener_;

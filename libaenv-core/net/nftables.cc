@@ -33,7 +33,7 @@ void Nftables::run(const std::string& script) {
 
 std::optional<std::string> Nftables::list(const std::string& command) {
   const int result = nft_run_cmd_from_buffer(context_.get(), command.c_str());
-  // Reading a buffer rewinds it.
+  // Fetching the error buffer resets it, so this command's errors do not appear in a later message.
   nft_ctx_get_error_buffer(context_.get());
   std::string output = nft_ctx_get_output_buffer(context_.get());
   return result == 0 ? std::optional(std::move(output)) : std::nullopt;

@@ -100,7 +100,8 @@ std::string Rule::text() const {
 Rules parse_rules(const std::vector<std::string>& words) {
   Rules rules;
   for (const std::string& word : words) {
-    // An empty word is an error: a variable that is unset must not turn an allow list into none.
+    // An empty word is an error: otherwise an unset shell variable would give an empty allow list, which
+    // allows the whole internet.
     for (const std::string_view piece : split(word, ',')) {
       add_rules(rules, {Rule::parse(piece)});
       if (rules.size() > kMaxRules) fail(ErrorCode::kUsage, "a list holds at most {} rules", kMaxRules);

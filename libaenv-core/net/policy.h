@@ -5,8 +5,8 @@
 #include "base/codec.h"
 #include "net/address.h"
 
-// What a guest may reach, as users write it. aenv-net(1) has the meaning, and net/policy_evaluator.h applies
-// it.
+// What a guest may reach, as users write it. aenv-net(1) explains the rules, and net/policy_evaluator.h
+// applies them.
 namespace aenv::net {
 
 enum class Mode {
@@ -31,7 +31,7 @@ struct Rule {
   std::string name;   // in lower case, without "*." or a final dot
   uint16_t port = 0;  // 0 for any
 
-  // "TARGET[:PORT]", with an IPv6 TARGET in brackets if it has a port. Anything else is kUsage.
+  // Parses "TARGET[:PORT]", with an IPv6 TARGET in brackets if it has a port. Anything else is kUsage.
   static Rule parse(std::string_view text);
 
   [[nodiscard]] bool is_about_names() const { return kind == Kind::kName || kind == Kind::kSubdomains; }
@@ -50,7 +50,7 @@ struct Policy {
   Rules allow;  // if there are any, nothing else can be reached
   Rules deny;
 
-  // Parses and checks.
+  // Parses both lists, and then calls `check`.
   static Policy parse(const std::vector<std::string>& allow, const std::vector<std::string>& deny);
   // Throws kUsage if the policy allows "all", or is too large to enforce.
   void check() const;

@@ -12,7 +12,8 @@ using Kind = Rule::Kind;
 constexpr int kOneAddress = 128;
 constexpr std::array<uint16_t, 2> kWebPorts{80, 443};
 
-// Whatever is not the public internet. Of IPv6 that is all but 2000::/3, and the tunnels that embed IPv4.
+// The ranges that are not the public internet. For IPv6 they are everything outside 2000::/3, and the tunnel
+// ranges that embed IPv4 addresses.
 const std::vector<Cidr>& non_public_ranges() {
   static const std::vector<Cidr> ranges = [] {
     std::vector<Cidr> parsed;
@@ -109,12 +110,14 @@ bool passes(const Policy& policy, bool is_limit, const Destination& destination,
   const auto address = by_address(policy, destination, required);
   const auto name = by_name(policy, destination.name, destination.endpoint.port);
   if (name && name->denied) return false;
-  // An allowed name is narrower than a denial of everything, but not than one of a range.
+  // A rule for the address decides, with one exception: an allowed name overrules a blanket denial, such as
+  // "all" or "public". It does not overrule the denial of a specific range.
   if (address && (!address->denied || !name || address->narrowness > 0)) return !address->denied;
   return (name || policy.allow.empty()) && (required == 0 || is_limit);
 }
 
-// A query carries data out, so it needs the name or the whole internet to be allowed, on some port.
+// A DNS query can carry data out of the guest, so a name is resolved only if that name, or the whole
+// internet, is allowed on some port.
 bool resolves(const Policy& policy, std::string_view name) {
   const auto verdict = decide(policy, [&](const Rule& rule, bool denying) -> std::optional<int> {
     if (denying && rule.port != 0) return std::nullopt;

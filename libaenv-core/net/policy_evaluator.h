@@ -13,7 +13,7 @@ struct Destination {
   std::string name;
 };
 
-// Whether it is 80 or 443, the ports that an allowed name opens when its rule names no port.
+// Whether the port is 80 or 443, the ports that an allowed name opens when its rule names no port.
 bool is_web_port(uint16_t port);
 // Whether the rule "public" covers the destination.
 bool is_public(const Destination& destination);
@@ -36,8 +36,8 @@ class PolicyEvaluator {
   // The TCP ports on which names matter.
   [[nodiscard]] std::set<uint16_t> ports_with_names() const;
   [[nodiscard]] bool denies_some_name() const;
-  // The ranges at whose edges the answer of `permits` can change. Apart from the host's own addresses, it is
-  // the same for all addresses between two edges.
+  // The ranges at whose edges the answer of `permits` can change. Apart from the host's own addresses, the
+  // answer is the same for all addresses between two edges.
   [[nodiscard]] std::vector<Cidr> ranges() const;
   [[nodiscard]] Rules all_rules() const;
 

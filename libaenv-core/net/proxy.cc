@@ -18,10 +18,10 @@ using namespace std::chrono_literals;
 using namespace std::string_view_literals;
 
 constexpr auto kGreetingTimeout = 20s;
-// For a connection whose protocol may have the server speak first.
+// The wait for the guest's first bytes on a connection whose protocol may have the server speak first.
 constexpr auto kBriefGreetingTimeout = 100ms;
 constexpr auto kConnectTimeout = 30s;
-// For connecting to an address when there are more to try.
+// The time limit for connecting to one address when there are more addresses to try.
 constexpr auto kFirstChoiceTimeout = 3s;
 constexpr auto kRefusalTimeout = 2s;
 constexpr size_t kMaxGreetingBytes = 64 * kKiB;
@@ -117,7 +117,9 @@ void Proxy::set_evaluator(std::shared_ptr<const PolicyEvaluator> evaluator) {
   }
 }
 
-// On the web's ports one address serves many names, so there a connection must say which it wants.
+// Finds out which name a connection is for. On ports 80 and 443 one address serves many names, so the
+// connection itself must give the name. On other ports, the guest's recent DNS lookups are used if it gives
+// none.
 Greeting Proxy::identify(int guest, const Endpoint& chosen, std::string& first_bytes) const {
   const auto rules = evaluator();
   const bool web = is_web_port(chosen.port);

@@ -11,7 +11,7 @@ namespace aenv::net {
 
 // Relays the TCP connections that the packet filter diverts to it, connecting from the host's own namespace.
 // It connects to the address that the guest chose if the policy allows that address. Otherwise it resolves
-// the server's name itself. Any thread may call.
+// the server's name itself. Any thread may use this class.
 class Proxy {
  public:
   Proxy(std::shared_ptr<const PolicyEvaluator> evaluator, DenialLog& log, const Lookups& lookups)
@@ -37,8 +37,8 @@ class Proxy {
 
   DenialLog& log_;
   const Lookups& lookups_;
-  // Guards the next two members. A connection is checked and listed under one hold of it, so a change of
-  // policy either refuses the connection or finds it in the list and ends it.
+  // Guards the next two members. A connection is checked and listed without releasing the mutex in between,
+  // so a change of policy either refuses the connection or finds it in the list and ends it.
   mutable std::mutex mutex_;
   std::shared_ptr<const PolicyEvaluator> evaluator_;
   std::list<Connection> connections_;

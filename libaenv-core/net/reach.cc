@@ -17,7 +17,7 @@ using Kind = Rule::Kind;
 // How often a ReachCheck may compare a destination with a rule. Lists of the largest size need a tenth of
 // this, unless they were built to shadow each other.
 constexpr size_t kMaxComparisons = 50'000'000;
-// Stands for any name below a wildcard that has no rule of its own.
+// This label is put before a wildcard's domain, to stand for any subdomain that has no rule of its own.
 constexpr std::string_view kUnlistedLabel = "-.";
 
 constexpr Cidr kLoopbackRange{Address::v4(0x7f000000), 96 + 8};
@@ -64,7 +64,7 @@ std::string sample_name(const Rule& rule) {
   return rule.kind == Kind::kName ? rule.name : std::string(kUnlistedLabel) + rule.name;
 }
 
-// One address, port and name for each set of them that the rules treat alike.
+// The addresses, ports and names to try: one from each group that the rules treat alike.
 struct Samples {
   std::set<Address> addresses;
   std::set<uint16_t> ports{0, 80, 443};

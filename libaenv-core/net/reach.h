@@ -17,8 +17,9 @@ class ReachCheck {
   ReachCheck& operator=(const ReachCheck&) = delete;
   ~ReachCheck();
 
-  // Why the guest can reach nothing that the rule names, with the remedy. Empty if it can reach something.
-  // The work of one ReachCheck is bounded, and once that is used up, every further rule counts as effective.
+  // If the guest can reach nothing that the rule names, returns the reason and a remedy. Otherwise returns
+  // nullopt. Each ReachCheck has a budget of comparisons, and once that is used up, every further rule counts
+  // as effective.
   [[nodiscard]] std::optional<std::string> why_ineffective(const Rule& rule);
 
  private:

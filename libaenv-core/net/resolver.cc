@@ -20,7 +20,7 @@ constexpr size_t kMaxAddresses = 64;
 
 struct Query {
   std::string_view id;
-  std::string_view question;  // as it came, for clients that vary the case of its letters
+  std::string_view question;  // echoed unchanged, for clients that vary the case of its letters
   std::optional<std::string> name;
   size_t type = 0;
 };
@@ -93,7 +93,8 @@ std::string answer_of(const Query& query, const PolicyEvaluator& evaluator, Deni
     // Programs give up at once on NXDOMAIN, whereas they would retry after REFUSED.
     return reply(query, ns_r_nxdomain);
   }
-  // A guest has no IPv6, and an HTTPS record could teach it to hide the server's name from the proxy.
+  // These two types get an empty answer. A guest has no IPv6, and an HTTPS record could let it use Encrypted
+  // ClientHello, which hides the server's name from the proxy.
   if (query.type == ns_t_aaaa || query.type == kHttpsType) return reply(query, ns_r_noerror);
   return query.type == ns_t_a ? reply_with_addresses(query, name, lookups) : forward_query(query, name);
 }

@@ -3,7 +3,8 @@
 #include "net/denials.h"
 #include "net/lookups.h"
 
-// The guest's name server. It asks as any program on the host would, so a resolver on loopback works.
+// The guest's name server. It looks names up as any program on the host would, so it works even if the host's
+// resolver is on a loopback address.
 namespace aenv::net {
 
 // Returns the answer to a DNS message, or an empty string if none is to be sent. Only the query's name and

@@ -57,8 +57,8 @@ table inet aenv {{
 }}
 )";
 
-// The limit is in a table of its own, since a change of policy flushes the other and would reset the count.
-// Its chain comes just after connection tracking, and sees only the first packet of each connection.
+// The limit is in a table of its own, since a change of policy flushes the table `aenv` and would reset the
+// count. Its chain comes just after connection tracking, and sees only the first packet of each connection.
 constexpr std::string_view kConnectionLimit = R"(
 table inet aenv_limit {{
   chain count {{
@@ -87,7 +87,8 @@ std::string policy_rules(const PolicyEvaluator& evaluator, const std::vector<Cid
   return rules + accept_rule("", open_addresses(evaluator, host, 0));
 }
 
-// What goes to the proxy: connections to the host's loopback, and those whose name matters.
+// The rules that divert connections to the proxy: those to the host's loopback, and those on ports where the
+// policy depends on the server's name.
 std::string divert_rules(const PolicyEvaluator& evaluator) {
   const std::string redirect = fmt::format("redirect to :{}\n", layout::kProxyPort);
   const auto to_host = [&](uint16_t port) {

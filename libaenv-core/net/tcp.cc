@@ -46,7 +46,7 @@ class Copier {
   [[nodiscard]] pollfd awaited() const {
     return pending_.empty() ? pollfd{ended_ ? -1 : flow_.from, POLLIN, 0} : pollfd{flow_.to, POLLOUT, 0};
   }
-  // False on an error.
+  // Copies some bytes. Returns false on an error.
   bool advance() {
     if (pending_.empty()) {
       const ssize_t count = ::read(flow_.from, buffer_.data(), buffer_.size());
@@ -127,7 +127,8 @@ bool relay(Flow requests, Flow answers, bool until_both_end) {
   bool sending = true;
   while (!back.ended() || (until_both_end && sending && !out.ended())) {
     std::array fds{sending ? out.awaited() : pollfd{-1, 0, 0}, back.awaited(), pollfd{answers.to, 0, 0}};
-    // Once the client has closed its half, nothing else would notice that it has gone altogether.
+    // fds[2] watches for the client hanging up. Once the client has closed its sending half, we no longer
+    // read from it, so nothing else would notice.
     if (back.ended()) fds[2].fd = -1;
     poll_until(fds, Deadline::never());
     if (fds[2].revents != 0) return false;

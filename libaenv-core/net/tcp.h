@@ -14,7 +14,8 @@ UniqueFd connect_tcp(const Endpoint& endpoint, Deadline deadline);
 
 // Sets TCP_NODELAY and SO_KEEPALIVE, so that small writes go at once and a peer that has vanished is noticed.
 void tune_for_relay(int socket);
-// Makes closing the socket reset the connection, so that its peer does not take a failure for the end.
+// Makes closing the socket reset the connection, so that its peer does not take a failure for a normal end of
+// the stream.
 void reset_on_close(int socket);
 
 // Shuts down our side of a connection, then reads and discards input until the peer closes. Closing with
@@ -27,7 +28,7 @@ struct Flow {
   int to;
 };
 // Copies both ways, and passes the end of each stream on. Returns when `answers` has ended and, if
-// `until_both_end`, `requests` too. False if either was cut off. SIGPIPE must be blocked or ignored.
+// `until_both_end`, `requests` too. Returns false if either was cut off. SIGPIPE must be blocked or ignored.
 bool relay(Flow requests, Flow answers, bool until_both_end);
 
 }  // namespace aenv::net

@@ -32,7 +32,7 @@ std::vector<std::string> pasta_arguments(pid_t inside) {
   if (::geteuid() == 0) add("--runas", "0:0");
   std::error_code unused;
   if (std::filesystem::equivalent("/proc/self/ns/user", fmt::format("/proc/{}/ns/user", inside), unused)) {
-    // Given a PID, pasta would try to join its user namespace although it is in that already.
+    // Given a PID, pasta would try to join that process's user namespace, although pasta is in it already.
     add("--netns", fmt::format("/proc/{}/ns/net", inside));
     words.emplace_back("--netns-only");
   } else {

@@ -3,7 +3,7 @@
 #include "base/codec.h"
 #include "base/process.h"
 
-// What connects a VM's namespace to the host's network.
+// An uplink connects a VM's namespace to the host's network.
 namespace aenv::net {
 
 enum class Uplink { kAuto, kVeth, kPasta, kSlirp, kNone };

@@ -10,7 +10,8 @@ namespace aenv::guest {
 
 enum class Links : uint8_t {
   kRefuse,
-  // A link is followed only if it stays beneath the root. Beneath the process's own root, every link does.
+  // A link is followed only if it stays beneath the root. If the root is the process's own "/", every link is
+  // followed.
   kFollowBeneath,
 };
 
@@ -18,8 +19,8 @@ enum class Links : uint8_t {
 // is then ELOOP, EXDEV or ENOTDIR if the path leads through a link that may not be followed.
 UniqueFd open_folder_beneath(int root, const std::string& path, int flags, Links links);
 
-// What open_folder_beneath does where there is no openat2(2), as before Linux 5.6: it opens one component at
-// a time, and follows neither links nor "..".
+// The fallback of open_folder_beneath where there is no openat2(2), as before Linux 5.6: it opens one
+// component at a time, and follows neither links nor "..".
 UniqueFd open_folder_stepwise(int root, const std::string& path, int flags);
 
 }  // namespace aenv::guest

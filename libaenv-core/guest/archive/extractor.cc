@@ -22,7 +22,7 @@ constexpr uint64_t kMaxUnfinishedBytes = 256 * kMiB;
 constexpr uint64_t kSpaceCheckBytes = 4 * kMiB;
 constexpr size_t kMapNodeBytes = 128;
 constexpr size_t kMaxShownBytes = 200;
-// The root's path. It sorts before every other.
+// The root's path is the empty string, which sorts before every other path.
 const std::string kRoot;
 
 const char* name_of_type(mode_t mode) {
@@ -48,7 +48,7 @@ UniqueFd open_folder(const UniqueFd& root, const std::string& path, int flags, L
   return open_folder_beneath(root.get(), path == kRoot ? "." : path, flags, links);
 }
 
-// Pages of zeros become holes.
+// Writes a piece of a file, and leaves a hole for each page of zeros.
 void write_sparsely(int file, TarStream::Piece piece, const std::function<void(uint64_t)>& before_writing,
                     std::string_view name) {
   const size_t size = piece.bytes.size();
@@ -196,10 +196,11 @@ void Extractor::place_folder(const Slot& slot, std::optional<mode_t> present) {
   if (present && !S_ISDIR(*present) && ::unlinkat(slot.folder.get(), slot.name.c_str(), 0) != 0)
     fail_at(slot.path);
   if (!present || !S_ISDIR(*present)) {
-    // Another copy into the same destination may have made it just now.
+    // Another copy into the same destination may have made the folder just now.
     if (::mkdirat(slot.folder.get(), slot.name.c_str(), S_IRWXU) != 0 && errno != EEXIST) fail_at(slot.path);
   } else if ((*present & S_IRWXU) != S_IRWXU && !options_.privileged) {
-    // An earlier copy may have left it read-only. If this fails, so does the first entry that needs it.
+    // An earlier copy may have left the folder read-only. A failure of chmod is ignored here, and shows when
+    // an entry is written into the folder.
     if (const UniqueFd closed = open_folder(slot.folder, slot.name, O_PATH, Links::kRefuse))
       ::chmod(fd_path(closed.get()).c_str(), (*present & ALLPERMS) | S_IRWXU);
   }
@@ -263,7 +264,7 @@ void Extractor::place(std::string_view path, std::string_view first_path) {
   entry_.is_folder() ? place_folder(slot, present) : place_other(slot, present.has_value(), first_path);
 }
 
-// A file that is replaced stays intact until the new one is complete, which is made under a temporary name.
+// A file that is replaced stays intact until the new file, which is made under a temporary name, is complete.
 void Extractor::place_other(const Slot& slot, bool replacing, std::string_view first_path) {
   const std::string name = replacing ? ".tmp-" + random_hex(16) : slot.name;
   if (entry_.hard_link) {
@@ -302,8 +303,8 @@ void Extractor::create_file(const Slot& slot, const std::string& name) {
   discard.dismiss();
 }
 
-// The file keeps its content and attributes, whatever this entry says, since it may have names outside the
-// root.
+// The file that is linked to keeps its content and attributes, whatever this entry says, since the file may
+// have names outside the root.
 void Extractor::create_hard_link(const Slot& slot, const std::string& name, std::string_view first_path) {
   if (entry_.size_bytes > 0)
     fail(ErrorCode::kDamaged, "{} has content for the hard link {}", options_.what, shown(slot.path));
@@ -331,8 +332,9 @@ void Extractor::create_special_file(const Slot& slot, const std::string& name) c
   const bool link = S_ISLNK(entry_.mode);
   if (!link && !S_ISFIFO(entry_.mode) && !is_device(entry_.mode))
     fail(ErrorCode::kDamaged, "{} gives {} an unknown type", options_.what, shown(slot.path));
-  // chmod(2) follows links, so a device gets its mode as it is made. Only a guest's single-threaded job makes
-  // devices, and so it can change the umask.
+  // A device gets its mode from mknod, with the umask cleared, because a later chmod(2) would follow a link
+  // that took the device's place. Changing the umask is safe, since only a guest's single-threaded job makes
+  // devices.
   const std::optional<mode_t> mask = is_device(entry_.mode) ? std::optional(::umask(0)) : std::nullopt;
   const mode_t mode = (entry_.mode & S_IFMT) | (mask ? permissions() : S_IRUSR);
   const int result = link ? ::symlinkat(entry_.link_target.c_str(), folder, name.c_str())
@@ -385,7 +387,8 @@ void Extractor::set_owner_and_attributes(int file, const std::string& path) cons
 
 void Extractor::write_content_to(int output, const std::string& name) {
   uint64_t written_bytes = 0;
-  // No sender of ours leaves holes, and a hole of any size would have to be written out as zeros.
+  // Sparse files are refused. Our own archives have none, and a hole, however large, would have to be written
+  // out as zeros.
   const auto require_written = [&](uint64_t size_bytes) {
     if (written_bytes != size_bytes)
       fail(ErrorCode::kDamaged, "{} has a sparse file, which cannot be written to {}", options_.what, name);

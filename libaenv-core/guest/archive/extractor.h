@@ -23,7 +23,7 @@ struct Owner {
   gid_t gid = 0;
 };
 
-// Called before that many bytes are written to the filesystem of `fd`. It may throw to stop the copy.
+// Called before `size_bytes` bytes are written to the filesystem of `fd`. It may throw to stop the copy.
 using SpaceCheck = std::function<void(int fd, uint64_t size_bytes)>;
 
 // A SpaceCheck that keeps the disk's reserve free. It looks at the disk only after every few MiB, so a small
@@ -34,7 +34,8 @@ SpaceCheck keep_reserve(const DiskReserve& reserve);
 struct ExtractOptions {
   std::string what = "the copy";  // names the archive in errors
   TarStream::Compression compression = TarStream::Compression::kNone;
-  // With kFollowBeneath, a link to a folder, such as /lib -> usr/lib, stays and takes that folder's entries.
+  // With kFollowBeneath, a link to a folder, such as /lib -> usr/lib, is kept, and the archive's entries
+  // under it go into the folder that it leads to.
   Links links = Links::kRefuse;
   // Keeps owners, set-ID bits, devices and extended attributes. This is for root in a guest.
   bool privileged = false;
@@ -47,7 +48,7 @@ struct ExtractOptions {
   // Adds the permissions that the caller needs to read the tree and remove it.
   bool keep_accessible = false;
   uint64_t max_entries = 10'000'000;
-  uint64_t max_total_bytes = 16 * kKiB * kGiB;  // holes count
+  uint64_t max_total_bytes = 16 * kKiB * kGiB;  // the holes of sparse files count too
   SpaceCheck check_space;
 };
 
@@ -68,7 +69,8 @@ class Extractor {
 
   // Creates the current entry at `path` beneath the root, with any missing folders on the way. "." is the
   // root itself. For a hard link, `first_path` is where the file's first name was placed. A path that is
-  // absolute or holds ".." is kDamaged. A folder never replaces a file, nor anything else a folder.
+  // absolute or holds ".." is kDamaged. A folder never replaces a file, and only a folder may be placed where
+  // a folder is.
   void place(std::string_view path, std::string_view first_path = {});
   // Creates a folder beneath the root that the archive does not describe, unless it is there.
   void make_folder(std::string_view path);

@@ -15,7 +15,8 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxLinks = 40;  // as in the kernel
 constexpr time_t kMarkAccessSeconds = 4'102'444'800;
-// Some filesystems clamp that time to the year 2038, so any access time this far ahead counts as a mark.
+// Some filesystems clamp kMarkAccessSeconds to the year 2038, so any access time this far ahead counts as a
+// mark.
 constexpr time_t kMinMarkLeadSeconds = time_t{365} * 24 * 3600;
 constexpr long kMarkNanoseconds = 236'887'013;
 
@@ -32,7 +33,8 @@ bool is_system_folder(const Path& folder) {
   return folder == "/dev" || folder.native().starts_with("/proc/");
 }
 
-// Resolves `path` from `at`, which holds no links, as far as it exists.
+// Resolves as much of `path` as exists, starting in the folder `at`, whose own path holds no links. Throws at
+// a link that must not be followed.
 void walk(Path at, const Path& path, bool is_written, int& links_left) {
   for (auto name = path.begin(); name != path.end(); ++name) {
     const Path folder = at.has_filename() ? at : at.parent_path();
@@ -68,7 +70,8 @@ void check_path(const Path& path, bool is_written) {
 }  // namespace
 
 std::array<timespec, 2> planted_link_times(timespec modified) {
-  // Under relatime, a read would reset an access time that is not later than the modification time.
+  // The modification time is capped at the present because, under relatime, a read would reset an access time
+  // that is not later than the modification time.
   return {timespec{kMarkAccessSeconds, 0},
           timespec{std::min(modified.tv_sec, std::time(nullptr)), kMarkNanoseconds}};
 }

@@ -10,7 +10,8 @@ namespace aenv::guest {
 namespace {
 
 constexpr size_t kReadBytes = 64 * kKiB;
-// libarchive keeps a header in memory, with the map of a sparse file's holes, however long that is.
+// Headers need a limit because libarchive keeps a whole header in memory, including the map of a sparse
+// file's holes, however long that is.
 constexpr uint64_t kMaxHeaderBytes = 4 * kMiB;
 
 std::string text_of(const char* text) { return text != nullptr ? text : ""; }

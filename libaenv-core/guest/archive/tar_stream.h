@@ -20,7 +20,7 @@ struct TarHeader {
   std::string name;
   std::optional<std::string> hard_link;  // the earlier entry that this one is another name for
   std::string link_target;               // of a symbolic link
-  mode_t mode = 0;                       // with the type, which for a hard link is that of a file
+  mode_t mode = 0;                       // includes the file type, which is S_IFREG for a hard link
   uid_t uid = 0;
   gid_t gid = 0;
   dev_t device = 0;
@@ -47,7 +47,8 @@ class TarStream {
   TarStream& operator=(const TarStream&) = delete;
 
   std::optional<TarHeader> next_header();
-  // The entry's content in rising order, and within its size. The gaps between pieces are holes.
+  // Returns the next piece of the entry's content. Pieces come in order of offset, and lie within the entry's
+  // size. The gaps between pieces are holes.
   std::optional<Piece> next_piece();
 
  private:

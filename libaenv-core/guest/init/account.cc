@@ -11,7 +11,7 @@ namespace {
 
 using Row = std::vector<std::string_view>;
 
-// In both files the name comes first and its number third.
+// Columns of /etc/passwd and /etc/group. In both files the name comes first and its number third.
 enum { kName = 0, kId = 2, kPrimaryGroup = 3, kMembers = 3, kHome = 5, kShell = 6 };
 
 std::optional<uint32_t> parse_id(std::string_view text) {
@@ -38,7 +38,8 @@ std::optional<Row> find_by_word(std::string_view file, std::string_view word) {
   return find_row(file, [&](const Row& row) { return id ? parse_id(row[kId]) == id : row[kName] == word; });
 }
 
-// An image may have anything under these names, such as a pipe that nobody writes.
+// The file is opened without blocking, because an image may have anything at its path, such as a pipe that
+// nobody writes to.
 std::string read_account_file(const char* path) {
   const UniqueFd file(::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   try {

@@ -29,7 +29,8 @@ struct Mount {
 };
 
 constexpr unsigned long kPlain = MS_NOSUID | MS_NODEV | MS_NOEXEC;
-// /tmp and /run stay on the disk, as in a container: images keep files there, and snapshots' disks show them.
+// /tmp and /run stay on the disk, as in a container: images keep files there, and files written there should
+// appear on a snapshot's disk.
 constexpr auto kMounts = std::to_array<Mount>({
     {"proc", "/proc", kPlain, ""},
     {"sysfs", "/sys", kPlain, ""},

@@ -2,8 +2,8 @@
 
 namespace aenv::guest {
 
-// As PID 1 in the initramfs: loads the modules, mounts the image and the usual filesystems, and makes the
-// image the root.
+// Runs as PID 1 in the initramfs. It loads the modules, mounts the image and the usual filesystems, and makes
+// the image the root.
 void boot();
 
 // Brings up the loopback interface of the caller's network namespace.

@@ -1,7 +1,7 @@
 #pragma once
 
-// The kernel makes up its boot ID when that is first read, and has no way to change it. So we mount a file of
-// our own over it, and rewrite that file in each new VM.
+// The kernel generates its boot ID when the ID is first read, and has no way to change it. So we mount a file
+// of our own over it, and rewrite that file in each new VM.
 namespace aenv::guest {
 
 constexpr const char* kKernelBootId = "/proc/sys/kernel/random/boot_id";
@@ -11,9 +11,9 @@ constexpr const char* kOwnBootId = "/dev/aenv/boot_id";
 // tmpfs over its parent folder keeps programs that walk the whole tree out of it.
 constexpr const char* kUncoveredProc = "/dev/.hidden/proc";
 
-// Call it once, after /proc and /dev are mounted.
+// Mounts our file over the kernel's boot ID. Call it once, after /proc and /dev are mounted.
 void cover_boot_id();
-// Call it after the random generator has been reseeded.
+// Writes a new boot ID. Call it after the random generator has been reseeded.
 void renew_boot_id();
 
 }  // namespace aenv::guest

@@ -19,8 +19,8 @@ constexpr unsigned long kFreezeFilesystem = _IOWR('X', 119, int);
 constexpr unsigned long kThawFilesystem = _IOWR('X', 120, int);
 constexpr uint64_t kMaxRequestBytes = 64 * kMiB;
 
-// The kernel discards what was deleted in the background, and has no call to wait for that. Until it is done,
-// the layer would hold those bytes.
+// Waits until the disk has no I/O. The kernel discards deleted blocks in the background, and has no call to
+// wait for that. A layer that was sealed before the discards end would still hold the deleted data.
 void await_idle_disk(int file) {
   constexpr std::chrono::milliseconds kQuiet{10};
   struct stat status {};

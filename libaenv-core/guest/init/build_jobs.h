@@ -5,7 +5,8 @@
 #include <string_view>
 #include <vector>
 
-// What aenv-build asks of the agent, as the builtin "build". The structs travel as agent::encode writes them.
+// What aenv-build asks of the agent, as the builtin "build". The structs are sent in the encoding of
+// agent::encode.
 //
 //   build run              runs the StepRequest on its stdin, and exits as the command does
 //   build place REQUEST    unpacks the archive on its stdin as that PlaceRequest says
@@ -66,12 +67,12 @@ struct PlaceRequest {
     kMirror = 1,      // a copy in which "tree" also gives the destination its mode and owner
     kUnpack = 2,      // the archive is any tar file, and the destination is its root
     kMakeFolder = 3,  // there is no archive
-    kMakeVolume = 4,  // as kMakeFolder, but anything that is at the destination already is accepted
+    kMakeVolume = 4,  // like kMakeFolder, but anything that is at the destination already is accepted
   };
 
   std::string destination;
   bool is_folder = false;       // the destination is a folder, which is made if the archive holds anything
-  std::string owner;            // USER[:GROUP] for all that is made; else entries keep their own
+  std::string owner;            // USER[:GROUP] for all that is made; if empty, the archive's owners
   bool through_mounts = false;  // if false, all goes to the root disk, even under /dev and to /etc/hosts
   Action action = Action::kCopy;
   uint32_t folder_permissions = 0755;  // of the destination and the folders above it, where they are made

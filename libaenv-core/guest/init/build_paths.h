@@ -9,7 +9,8 @@
 // The paths that a Dockerfile names in the guest, which need not exist yet.
 namespace aenv::guest {
 
-// Where an absolute path leads. Every link is followed, also the last and also one whose target is missing.
+// Resolves an absolute path. Every link is followed, including the last component and a link whose target is
+// missing.
 Path follow_links(const Path& path);
 
 // Makes the folders of a path that are missing, and returns them, the outermost first. The umask applies.

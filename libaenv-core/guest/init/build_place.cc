@@ -12,14 +12,16 @@
 #include "guest/init/build_jobs.h"
 #include "guest/init/build_paths.h"
 
-// Where the files of a step go, and what they may replace, as BuildKit has it. The extractor creates them.
+// Decides, by BuildKit's rules, where the files of a build step go and what they may replace. The extractor
+// creates the files.
 namespace aenv::guest {
 namespace {
 
 namespace fs = std::filesystem;
 using Action = PlaceRequest::Action;
 
-// Unlike in the user of a command, a number without ":GROUP" is taken as the group's ID too.
+// Resolves USER[:GROUP]. A number without ":GROUP" is taken as the group's ID too, which is not so for the
+// user that runs a command.
 std::optional<Owner> find_owner(std::string owner) {
   if (owner.ends_with(':')) owner.pop_back();
   if (owner.empty()) return std::nullopt;
@@ -43,12 +45,12 @@ UniqueFd clone_mount(const char* path) {
 
 bool change_root(const UniqueFd& root) { return ::fchdir(root.get()) == 0 && ::chroot(".") == 0; }
 
-// While this lasts, the process sees the root disk with nothing mounted on it.
+// While this object exists, the process sees the root disk with nothing mounted on it.
 class BareRoot {
  public:
   BareRoot() {
-    // These two files have mounts over them, and a clone of the root that hides those is not enough: a file
-    // that is a mount point anywhere cannot be replaced.
+    // The agent has mounted files over these two, and those mounts must be removed for now. Using a clone of
+    // the root without them is not enough, because a file that is a mount point anywhere cannot be replaced.
     for (const char* path : {"/etc/hosts", "/etc/resolv.conf"}) {
       UniqueFd cover = clone_mount(path);
       if (cover && ::umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW) == 0)
@@ -188,7 +190,8 @@ class Placer {
   std::set<std::string> overlaid_;  // folders and links that this copy has already put in place
 };
 
-// An archive may go on after the mark that ends it, and its sender expects all of it to be taken.
+// Reads and discards the rest of the input. An archive may have bytes after its end marker, and its sender
+// expects all of them to be read.
 void drain(int input) {
   std::array<std::byte, 16 * kKiB> buffer{};
   while (read_some(input, buffer, "the archive") > 0) {

@@ -92,7 +92,8 @@ class Mounts {
 };
 
 void add_mounts(const std::vector<std::string>& encoded, Mounts& mounts) {
-  // The folder is mounted twice: once for us to keep files in, and then afresh for the command.
+  // The folder is mounted twice: the first tmpfs holds the files that we bind-mount, and the second hides it
+  // and gives the command an empty /dev/shm.
   const Path shared_memory = "/dev/shm";
   attach("tmpfs", shared_memory, "tmpfs", 0);
   const UniqueFd staging = open_file(shared_memory, O_PATH);

@@ -18,7 +18,7 @@ using agent::FrameType;
 constexpr std::chrono::seconds kOwnerGrace{60};
 // From SIGTERM to SIGKILL, for a command that has timed out.
 constexpr std::chrono::seconds kKillGrace{2};
-// More than a terminal's buffers hold.
+// How much is read from a terminal when its command exits. It is more than a terminal's buffers hold.
 constexpr int kTerminalBacklogBytes = 128 * kKiB;
 constexpr size_t kMaxListedArgumentBytes = 4096;
 constexpr char kEndOfFile = '\x04';
@@ -94,8 +94,8 @@ void Command::receive(const agent::Frame& frame) {
 }
 
 void Command::feed(agent::ChannelId channel, const agent::Feed& request) {
-  // A client that waits for its answer adds one frame at most, and the size limit bounds clients that do not
-  // wait.
+  // A client that waits for each kDone adds at most one frame to a full input_. The size limit is for clients
+  // that do not wait.
   const bool takes_input = process_.input && !input_ended_ && input_.size() < kMaxKeptBytes;
   if ((!request.input.empty() && !takes_input) || (request.ends_input && has_terminal_)) {
     const agent::Failure failure{agent::FailureKind::kTakesNoInput,
@@ -118,8 +118,8 @@ void Command::resize(agent::WindowSize window) const {
 }
 
 void Command::end_input() {
-  // A terminal's input can be ended only with this character. After an unfinished line it takes two, since
-  // the first only completes the line.
+  // A terminal's input can be ended only with Ctrl-D. After an unfinished line two are needed, since the
+  // first only completes the line.
   if (!std::exchange(input_ended_, true) && has_terminal_)
     input_.append(last_input_ == '\n' ? 1 : 2, kEndOfFile);
 }
@@ -164,8 +164,9 @@ void Command::signal(int number) const {
 }
 
 void Command::on_exit(int wait_status) {
-  if (timed_out_) signal(SIGKILL);  // what is left of its group
-  // All that the command wrote is in the pipes by now. Its children may hold them open and write on for ever.
+  if (timed_out_) signal(SIGKILL);  // kills the rest of its process group
+  // All that the command wrote is in the pipes by now. Read only what is there now, since its children may
+  // hold the pipes open and keep writing for ever.
   for (const FrameType stream : {FrameType::kStdout, FrameType::kStderr}) {
     int backlog = kTerminalBacklogBytes;
     if (!has_terminal_ && ::ioctl(source_of(stream).get(), FIONREAD, &backlog) != 0) continue;

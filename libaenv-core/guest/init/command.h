@@ -24,7 +24,7 @@ class Command {
   // `link` takes the frames for clients, and outlives the command.
   Command(agent::CommandId id, const agent::Run& run, Process process, agent::FrameWriter& link);
 
-  // Answers with kStarted, and sends what the mode asks for from then on.
+  // Adds a client as a reader. Answers with kStarted, and sends what the mode asks for from then on.
   void attach(agent::ChannelId channel, const agent::Attach& request);
   void announce(agent::ChannelId channel, uint64_t output_offset);
   void receive(const agent::Frame& frame);
@@ -38,8 +38,8 @@ class Command {
   void signal(int number) const;
   void on_exit(int wait_status);
 
-  // Adds the descriptors that the command waits for to `fds`. Returns when `advance` is due even if none of
-  // them is ready.
+  // Adds the descriptors that the command waits for to `fds`. Returns the time by which `advance` must be
+  // called even if none of them is ready.
   Deadline watch(std::vector<pollfd>& fds) const;
   // Passes on input and output, and enforces timeouts. `ready` is what `watch` added, after polling.
   void advance(std::span<const pollfd> ready);
@@ -59,7 +59,7 @@ class Command {
     agent::AttachMode mode;
     uint64_t sent = 0;
     uint64_t taken = 0;
-    uint64_t min_end = 0;  // the log's end when it attached
+    uint64_t min_end = 0;  // the log's end when the reader attached
   };
 
   UniqueFd& source_of(agent::FrameType stream);

@@ -22,7 +22,7 @@ namespace {
 
 constexpr std::chrono::seconds kDeviceTimeout{30};
 constexpr int64_t kSecondNs = 1'000'000'000;
-// A smaller lag is not worth making the clock jump.
+// A running guest's clock is left alone if it is behind by less than this.
 constexpr int64_t kMinCorrectionNs = kSecondNs / 20;
 constexpr unsigned long kExt4ResizeFs = _IOW('f', 16, uint64_t);
 
@@ -40,14 +40,15 @@ void set_clock(const agent::Hello& hello) {
   if (hello.reason == agent::HelloReason::kCarryOn) {
     timespec now{};
     ::clock_gettime(CLOCK_REALTIME, &now);
-    // The host's time is old by the time it arrives, so it never sets a running guest back.
+    // The host's time is old by the time it arrives, so it is never used to set a running guest's clock back.
     if (wanted - (now.tv_sec * kSecondNs + now.tv_nsec) < kMinCorrectionNs) return;
   }
   const timespec time{wanted / kSecondNs, wanted % kSecondNs};
   if (::clock_settime(CLOCK_REALTIME, &time) != 0) fail_errno("setting the clock");
 }
 
-// Adding entropy alone would leave the generator on its old key for up to a minute.
+// Adds entropy and forces a reseed. Adding entropy alone would leave the generator on its old key for up to a
+// minute.
 void rekey_random(std::string_view entropy, int random_device) {
   std::vector<int> request(2 + (entropy.size() + sizeof(int) - 1) / sizeof(int));  // a rand_pool_info
   request[0] = static_cast<int>(entropy.size() * 8);
@@ -59,8 +60,8 @@ void rekey_random(std::string_view entropy, int random_device) {
   }
 }
 
-// The file is under /dev, so that no disk holds it, nor any image made of one. It is replaced by a rename,
-// because processes keep running through a fork and must never read half a file.
+// The file is under /dev, so that it is never on a disk, or in an image made from that disk. It is replaced
+// by a rename, because processes keep running through a fork and must never read half a file.
 void write_identity_file(const char* name, std::string_view content) {
   const Path folder = "/dev/aenv";
   ::mkdir(folder.c_str(), 0755);
@@ -74,7 +75,8 @@ void mount_disk(uint32_t slot, const Path& folder, bool read_only) {
   const Path device = disk_device(slot);
   await(device.native(), [&] { return path_exists(device); });
   make_directories(folder);
-  // Discards tell the host which of the upper's data is dead. Unused inode tables already read as zeros.
+  // Discards tell the host which of the upper's data is no longer used. noinit_itable skips zeroing the
+  // unused inode tables, which already read as zeros.
   if (::mount(device.c_str(), folder.c_str(), "ext4", MS_NOATIME | (read_only ? MS_RDONLY : 0),
               "discard,noinit_itable") != 0) {
     fail_errno("mounting the ext4 filesystem on {}", device.native());
@@ -91,8 +93,8 @@ void grow_filesystem(const Path& folder, uint64_t size_bytes) {
   struct statvfs filesystem {};
   if (::fstatvfs(root.get(), &filesystem) != 0) fail_errno("{}", folder.native());
   uint64_t blocks = size_bytes / filesystem.f_bsize;
-  // With noinit_itable, the kernel would zero the new inode tables during the resize, and not in the
-  // background.
+  // Turn noinit_itable off for the resize. With it, the kernel would zero the new inode tables during the
+  // resize, and not in the background.
   const auto remount = [&](const char* option) {
     ::mount(nullptr, folder.c_str(), nullptr, MS_REMOUNT | MS_NOATIME, option);
   };

@@ -11,7 +11,8 @@
 namespace aenv::guest {
 namespace {
 
-// E2B's envd keeps a file's metadata under this prefix, so images that it has touched read the same.
+// E2B's envd keeps a file's metadata under this prefix, and we use it too, so that metadata which envd wrote
+// in an image can be read.
 constexpr std::string_view kAttributePrefix = "user.e2b.";
 constexpr size_t kMaxAttributeBytes = 4096;
 

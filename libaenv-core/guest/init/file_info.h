@@ -13,7 +13,7 @@ class FileReporter {
   // Reads the names of users and groups.
   FileReporter();
 
-  // Describes a file, without following a link. Empty if there is nothing at `path`.
+  // Describes a file, without following a link. Returns nullopt if there is nothing at `path`.
   [[nodiscard]] std::optional<FileInfo> find(const Path& path) const;
   void report(const Path& path) const;
   static void report(const FileInfo& info);

@@ -17,7 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Files in /proc and /sys give their size as nothing or as a page, whatever they hold.
+// Files in /proc and /sys give their size as 0 or one page, whatever they hold. So a file of up to a page is
+// read whole to learn its size.
 using arch::kPageBytes;
 
 Account account_of(const FileRequest& request) try {
@@ -133,7 +134,8 @@ class Job {
   }
 
   void remove(const Path& path) const {
-    // An unset variable in a client must not empty the disk or a home.
+    // Refuse "/" and an empty path, which means the home folder. A client's script may produce either from an
+    // unset variable.
     if (path == "/" || request_.path.empty())
       throw Error(ErrorCode::kUsage, "give the path to remove, and not /", EINVAL);
     if (!request_.idempotent && !reporter_.find(path)) throw system_error(ENOENT, path.native());
@@ -142,8 +144,8 @@ class Job {
     if (error && error.value() != ENOTDIR) throw system_error(error.value(), path.native());
   }
 
-  // Empty if the file is missing. Anything but a regular file is an error, since opening it might block, and
-  // reading it might never end.
+  // Returns nullopt if the file is missing. Anything but a regular file is an error, since opening it might
+  // block, and reading it might never end.
   static std::optional<uint64_t> size_if_regular(const Path& path) {
     struct stat status {};
     if (::stat(path.c_str(), &status) != 0) return std::nullopt;
@@ -162,7 +164,8 @@ class Job {
     if (small) size_bytes = content.size();
     FileReporter::report({.path = path, .size_bytes = size_bytes});
     write_all(STDOUT_FILENO, as_bytes(content), "stdout");
-    // No record can follow the first, so a failure shows as too few bytes.
+    // An error record would now be taken for file content, so the client sees a failure only as too few
+    // bytes.
     try {
       if (!small) copy_bytes(file.get(), STDOUT_FILENO, size_bytes, path);
     } catch (const Error&) {
@@ -170,8 +173,8 @@ class Job {
     }
   }
 
-  // The content gathers in a file without a name, so an upload that is cut off changes nothing. An existing
-  // file is then rewritten in place, which keeps its links, mounts and open descriptors.
+  // The content is first written to a file without a name, so an upload that is cut off changes nothing. An
+  // existing file is then rewritten in place, which keeps its links, mounts and open descriptors.
   void write(const Path& path) const {
     const bool exists = size_if_regular(path).has_value();
     if (exists && !request_.idempotent) throw system_error(EEXIST, path.native());
@@ -190,7 +193,7 @@ class Job {
     if (draft) ::setsid();
     const UniqueFd file = open_file(path, O_WRONLY | O_CREAT);
     const auto size = static_cast<off_t>(draft ? size_of(draft.get(), path.native()) : 0);
-    // A full disk must show before the old content is touched.
+    // Allocate the space first, so that a full disk is reported before the old content is touched.
     if (size > 0 && ::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, size) != 0 && errno == ENOSPC)
       fail_errno("{}", path.native());
     if (draft) ::lseek(draft.get(), 0, SEEK_SET);
@@ -203,8 +206,8 @@ class Job {
     reporter_.report(path);
   }
 
-  // Gives the finished file its name. Returns false if something has the name after all, such as a link that
-  // leads nowhere.
+  // Gives the finished file its name. Returns false if the name turns out to be taken by something, such as a
+  // link that leads nowhere.
   [[nodiscard]] bool publish(int draft, const Path& path) const {
     set_owner_and_mode(draft, path, true);
     set_attributes(draft, request_.attributes);
@@ -212,7 +215,8 @@ class Job {
       if (errno != EEXIST) fail_errno("{}", path.native());
       return false;
     }
-    // Watchers expect a write after the creation, and setting this time alone counts as one.
+    // Watchers expect a write after the creation, and inotify reports setting only the modification time as a
+    // write.
     const std::array<timespec, 2> times{{{0, UTIME_OMIT}, {0, UTIME_NOW}}};
     ::utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
     return true;

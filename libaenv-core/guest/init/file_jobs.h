@@ -5,7 +5,8 @@
 #include "guest/protocol/messages.h"
 
 // What aenv-api asks of the agent, as the builtin "files JOB REQUEST". A job runs as root, so it can reach
-// any file, and gives what it makes to the request's user. It answers with FileInfo records on stdout.
+// any file, and makes the request's user the owner of what it creates. It answers with FileInfo records on
+// stdout.
 //
 //   stat, make-folder, move, change   one record, of the result
 //   remove                            none
@@ -19,7 +20,7 @@
 namespace aenv::guest {
 
 struct FileRequest {
-  std::string path;  // from the user's home, unless it is absolute
+  std::string path;  // relative to the user's home, unless it is absolute
   std::string destination;
   std::string user;
   std::string root;  // if given, the paths are within this folder and cannot leave it
@@ -28,7 +29,7 @@ struct FileRequest {
   bool make_parents = false;
   bool idempotent = false;  // what is to be made may exist already, and what is to be removed need not
   std::vector<std::string> attributes;  // "KEY=VALUE"; they replace those of a file that is written
-  // Decimal numbers, where they are to be set.
+  // Each of these three is a decimal number, or empty if it is not to be set.
   std::string uid;
   std::string gid;
   std::string permissions;
@@ -44,7 +45,8 @@ struct FileRequest {
 enum class FileEvent : uint64_t { kNone = 0, kCreate = 1, kWrite = 2, kRemove = 3, kRename = 4, kChange = 5 };
 
 // The protocol reports a job's failure only as an errno, and no errno means "the image has no such user".
-// This one stands for it, since no call on a file returns it. The agents in existing snapshots send it too.
+// EUSERS is used for that, since no call on a file returns EUSERS. The agents in existing snapshots send it
+// too.
 constexpr int kNoSuchUserErrno = EUSERS;
 
 struct FileInfo {
@@ -53,7 +55,7 @@ struct FileInfo {
   FileEvent event = FileEvent::kNone;
   std::string event_name;  // the file's path, relative to the watched folder
   std::string path;
-  uint32_t mode = 0;  // with the type; 0 if the file has gone
+  uint32_t mode = 0;  // includes the file type; 0 if the file has gone
   uint64_t size_bytes = 0;
   uint32_t uid = 0;
   uint32_t gid = 0;
@@ -89,8 +91,8 @@ struct Usage {
   }
 };
 
-// A record is one line, so a reader that has missed some output finds the next one. The result includes the
-// newline.
+// Escapes an encoded record to make it one line, so that a reader that has missed some output can find the
+// start of the next record. The result includes the newline.
 std::string to_record_line(std::string_view encoded);
 
 // `words` begin with "files". Returns the exit status.

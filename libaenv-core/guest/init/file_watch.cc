@@ -85,7 +85,8 @@ class Watch {
   void report(FileEvent event, const Path& name) const {
     const bool gone = event == FileEvent::kRemove || event == FileEvent::kRename;
     FileInfo info = gone ? FileInfo() : reporter_.find(top_ / name).value_or(FileInfo());
-    // The kernel calls a file that has no name yet, such as an upload, by its number.
+    // Skip events for a file that has no name yet, such as an upload in progress. The kernel reports it as
+    // "#INODE".
     if (!gone && info.mode == 0 && event != FileEvent::kCreate && name.filename().native().starts_with('#'))
       return;
     info.event = event;

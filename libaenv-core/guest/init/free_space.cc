@@ -10,7 +10,7 @@
 namespace aenv::guest {
 
 // The bitmaps are read through the device's page cache, which holds the very copies that the kernel changes.
-// FS_IOC_GETFSMAP would leave out blocks that are free but set aside for files to come.
+// FS_IOC_GETFSMAP would leave out blocks that are free but preallocated for future writes.
 void list_free_ranges(uint32_t slot, int output) {
   const std::string name = fmt::format("vd{}", static_cast<char>('a' + slot));
   if (!read_file_if_exists(Path("/proc/fs/ext4") / name / "options").value_or("").starts_with("rw\n")) return;

@@ -42,7 +42,8 @@ UniqueFd cover(const char* name, std::string_view content) {
   UniqueFd file = open_file(source, O_RDWR | O_CREAT);
   write_all(file.get(), as_bytes(content), name);
   ::mknod(target.c_str(), S_IFREG | 0644, 0);
-  // Unlike mount(2), this covers a symbolic link itself, which in many images leads nowhere.
+  // Unlike mount(2), move_mount mounts over a symbolic link itself. In many images these files are dangling
+  // links.
   const UniqueFd copy(::open_tree(AT_FDCWD, source.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
   const bool covered = ::move_mount(copy.get(), "", AT_FDCWD, target.c_str(), MOVE_MOUNT_F_EMPTY_PATH) == 0 ||
                        ::mount(source.c_str(), target.c_str(), nullptr, MS_BIND, nullptr) == 0;

@@ -8,10 +8,11 @@ namespace aenv::guest {
 // The guest's side of its network, which needs no tool from the image.
 class Network {
  public:
-  // Covers /etc/hosts and /etc/resolv.conf with files in memory, so that neither reaches a disk.
+  // Mounts files in memory over /etc/hosts and /etc/resolv.conf, so that neither reaches a disk.
   Network();
 
-  // Gives the hostname an address, and brings the card up or down, as far as `hello` asks.
+  // Adds the hostname to /etc/hosts, and brings the network card up or down, each only if `hello` asks for
+  // it.
   void follow(const agent::Hello& hello);
 
  private:

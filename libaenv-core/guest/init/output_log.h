@@ -16,10 +16,11 @@ class OutputLog {
     std::string_view bytes;
   };
 
-  // What all logs in the agent may hold before each is cut down to kMinKeptBytes.
+  // Once all logs in the agent together hold more than this, each is cut down to kMinKeptBytes.
   static constexpr uint64_t kMaxTotalBytes = 128 * kMiB;
   static constexpr uint64_t kMinKeptBytes = 256 * kKiB;
-  // A new chunk begins at each change of stream, however little was written.
+  // The number of chunks needs its own limit, because a new chunk begins at each change of stream, however
+  // little was written.
   static constexpr size_t kMaxChunks = 256 * 1024;
 
   OutputLog() = default;
@@ -28,14 +29,15 @@ class OutputLog {
   ~OutputLog() { forget_before(end_); }
 
   void append(agent::FrameType stream, std::string_view bytes);
-  // May keep a little more than is asked.
+  // Drops the output before `offset`. Only whole chunks are dropped, so a little more may be kept.
   void forget_before(uint64_t offset);
-  // Keeps about that much of the end, or less if the limits above require it.
+  // Keeps about the last `size_bytes` of the output, or less if the limits above require it.
   void keep_last(uint64_t size_bytes);
 
   [[nodiscard]] uint64_t begin() const { return chunks_.empty() ? end_ : chunks_.front().offset; }
   [[nodiscard]] uint64_t end() const { return end_; }
-  // Some bytes from an offset in [begin, end). Valid until the log changes.
+  // Returns some bytes starting at `offset`, which must be in [begin, end). They are valid until the log
+  // changes.
   [[nodiscard]] Piece at(uint64_t offset) const;
 
  private:

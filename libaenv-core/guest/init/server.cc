@@ -15,7 +15,8 @@ namespace {
 using agent::decode;
 using agent::FrameType;
 
-// What is remembered of detached commands that have ended. The oldest go first.
+// Limits on how many ended detached commands, and how much of their output, are remembered. The oldest are
+// forgotten first.
 constexpr size_t kMaxEndedCommands = 1024;
 constexpr uint64_t kMaxEndedOutputBytes = 4 * Command::kMaxKeptBytes;
 
@@ -73,7 +74,7 @@ void Server::step() {
 void Server::serve_link(short events) {
   if ((events & ~POLLOUT) == 0) return;
   if (!reader_.read_from(link_.get())) {
-    // A serial port reads as ended until the host's side is open.
+    // A serial port returns end of file until the host's side is open.
     listener_ ? link_.reset() : std::this_thread::sleep_for(Milliseconds(1));
     return;
   }

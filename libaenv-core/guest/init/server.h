@@ -38,7 +38,7 @@ class Server {
   UniqueFd child_signals_;
   agent::FrameReader reader_;
   agent::FrameWriter writer_;
-  bool frozen_ = true;  // until the first greeting
+  bool frozen_ = true;  // it starts frozen, until the first kHello
   uint64_t last_command_ = 0;
   std::map<agent::CommandId, Command> commands_;
   std::map<agent::ChannelId, agent::CommandId> channels_;

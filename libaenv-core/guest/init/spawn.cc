@@ -54,7 +54,7 @@ void open_pipes(const agent::Run& run, Process& process, ChildStreams& child) {
   connect(process.errors, child[2], true);
 }
 
-// A variable keeps the place of its first entry, and takes the value of its last.
+// Removes duplicates. A variable keeps the position of its first entry, and takes the value of its last.
 std::vector<std::string> last_of_each_name(const std::vector<std::string>& entries) {
   std::vector<std::string> environment;
   std::unordered_map<std::string_view, size_t> places;

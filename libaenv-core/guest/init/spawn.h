@@ -9,8 +9,8 @@
 
 namespace aenv::guest {
 
-// A command's process, which leads a session of its own, and our ends of its streams. Those descriptors do
-// not block.
+// A command's process, which leads a session of its own, and our ends of its streams. The descriptors are
+// non-blocking.
 struct Process {
   pid_t pid = 0;
   UniqueFd input;

@@ -44,7 +44,8 @@ void pack_content(const std::string& path, int64_t size_bytes, archive* writer) 
 void pack_entry(archive* writer, archive_entry* entry, const std::string& path) {
   const bool has_content =
       archive_entry_filetype(entry) == AE_IFREG && archive_entry_hardlink(entry) == nullptr;
-  // Files in /proc and /sys give their size as nothing or as a page, whatever they hold.
+  // Files in /proc and /sys give their size as 0 or one page, whatever they hold. So a small file is read
+  // whole to learn its size.
   const bool small = has_content && archive_entry_size(entry) <= kHoleUnitBytes;
   const std::string content = small ? read_file(path) : "";
   if (small) archive_entry_set_size(entry, static_cast<la_int64_t>(content.size()));
@@ -81,8 +82,8 @@ std::string path_in_tree(std::string_view name) {
   return "." + std::string(name.substr(kTop.size()));
 }
 
-// Gives the tree a name in the root. With the name ".", a folder's entries go into the root, which keeps its
-// own mode.
+// Unpacks the tree as `name` in the extractor's root. With the name ".", a folder's entries go into the root,
+// which keeps its own mode.
 void place_tree(Extractor& archive, const TarHeader& top, const std::string& name) {
   if (!top.is_folder()) {
     archive.place(name);
@@ -100,7 +101,8 @@ void place_tree(Extractor& archive, const TarHeader& top, const std::string& nam
   archive.finish();
 }
 
-// Opens `path`, which stands for `destination`, only once it is clear that a file is coming.
+// Writes the archive's one file to `path`, which errors call `destination`. Opening truncates, so `path` is
+// opened only once the archive is known to hold a file.
 void write_through(Extractor& archive, const TarHeader& top, const Path& path, const Path& destination) {
   if (!top.has_content()) {
     fail(ErrorCode::kFailed, "{} is not a folder, and only a file can be written through it",
@@ -122,7 +124,8 @@ void pack_tree(const Path& source, int output) {
                                                  ARCHIVE_READDISK_NO_FFLAGS | ARCHIVE_READDISK_NO_SPARSE);
   check(disk.get(), archive_read_disk_open(disk.get(), source.c_str()), source.native());
   const Archive writer(archive_write_new(), &archive_write_free);
-  // Closing would add the end marker, and so make a cut archive look whole.
+  // After an error the writer is marked as failed. Closing it normally would add the end marker, and make a
+  // truncated archive look whole.
   ScopeExit abandon([&] { archive_write_fail(writer.get()); });
   archive_write_set_format_pax(writer.get());
   archive_write_set_bytes_per_block(writer.get(), kBlockBytes);
@@ -140,7 +143,7 @@ void pack_tree(const Path& source, int output) {
         archive_entry_pathname(entry) != nullptr ? archive_entry_pathname(entry) : source.native();
     check(disk.get(), result, path, ARCHIVE_OK);
     archive_read_disk_descend(disk.get());
-    if (archive_entry_filetype(entry) == AE_IFSOCK) continue;  // means nothing without its process
+    if (archive_entry_filetype(entry) == AE_IFSOCK) continue;  // a copied socket would be useless
     if (top.empty()) top = path;
     const std::string_view rest = std::string_view(path).substr(top.size());
     archive_entry_copy_pathname(
@@ -168,7 +171,8 @@ void unpack_tree(int input, const Path& destination, const std::string& name,
       fail(ErrorCode::kFailed, "{} is not a folder, and what is copied is", target.native());
     if (top.has_content() && !S_ISREG(present.st_mode)) return write_through(archive, top, target, target);
   }
-  // The next copy to the same destination would be written through this link, wherever the guest aimed it.
+  // If the link became the destination, the next copy there would be written through it, to a path that the
+  // guest chose.
   if (!owner && S_ISLNK(top.mode)) {
     fail(ErrorCode::kFailed,
          "what is copied is a symbolic link to {}, which may not become the destination itself; copy what it "

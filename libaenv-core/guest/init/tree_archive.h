@@ -4,24 +4,25 @@
 #include "base/file.h"
 #include "guest/init/account.h"
 
-// The two halves of `aenv-vm cp`, which run on either side of the link.
+// The two halves of `aenv-vm cp`, of which one runs on the host and the other in the guest.
 namespace aenv::guest {
 
 // Writes a file or tree as a pax archive whose entries are named "tree" and "tree/...". Links are not
 // followed.
 void pack_tree(const Path& source, int output);
 
-// Unpacks such an archive as cp(1) would copy a tree called `name`: into `destination` if that is a folder,
-// else as `destination`, whose parents are made. Modes, links and times survive. A file is written through a
-// `destination` that is a device, a pipe or a link. Nothing in the archive can reach outside the one tree.
+// Unpacks an archive from pack_tree as cp(1) would copy a tree called `name`: into `destination` if that is a
+// folder, else as `destination`, whose parents are made. Modes, links and times survive. A file is written
+// through a `destination` that is a device, a pipe or a link. Nothing in the archive can reach outside the
+// one tree.
 //
-// With an `owner`, which is for a guest, all that is made becomes that user's. Without, it is the caller's,
-// and includes no devices or set-ID files, and a large copy stops at the `reserve` of the disk that it goes
-// to.
+// `owner` is given in a guest, and then owns everything that is created. Without `owner`, the files belong to
+// the caller, no devices or set-ID files are created, and a large copy stops when the destination's disk is
+// down to its `reserve`.
 void unpack_tree(int input, const Path& destination, const std::string& name,
                  const std::optional<Account>& owner, const DiskReserve& reserve = {});
 
-// Unpacks such an archive on the host as `name` in `folder`. A link of that name is not followed.
+// Unpacks an archive from pack_tree on the host as `name` in `folder`. A link of that name is not followed.
 void unpack_tree_into(int input, const Path& folder, const std::string& name,
                       const DiskReserve& reserve = {});
 

@@ -23,7 +23,8 @@ uint32_t word_at(std::string_view bytes, size_t index) {
   return load_le<uint32_t>(as_bytes(bytes).data() + 4 * index);
 }
 
-// Drops the front of a buffer once that is cheap, and gives large buffers back when they empty.
+// Erases the first `count` bytes of a buffer, but only once they are half of it, so that little is moved. A
+// large buffer's memory is freed when it empties.
 void discard_front(std::string& bytes, size_t& count) {
   if (count < bytes.size() / 2) return;
   bytes.erase(0, std::exchange(count, 0));

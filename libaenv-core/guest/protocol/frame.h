@@ -35,7 +35,7 @@ enum class FrameType : uint32_t {
   kOutputTaken = 23,
   kCloseOutput = 24,
   kClose = 25,
-  kEcho = 26,  // comes back as it is
+  kEcho = 26,  // the agent sends it back unchanged
   kFeed = 27,
   // To a client.
   kStarted = 48,
@@ -51,7 +51,7 @@ enum class FrameType : uint32_t {
 // One client's conversation, among the many on a link.
 using ChannelId = uint32_t;
 
-// Room for the longest command line that Linux runs.
+// A payload has room for the longest command line that Linux runs.
 constexpr size_t kMaxPayloadBytes = 4 * kMiB;
 constexpr size_t kMaxDataBytes = 64 * kKiB;
 // How much a sender may have sent that the receiver has not yet passed on: this is the back-pressure.
@@ -68,7 +68,7 @@ class FrameWriter {
  public:
   void add(const Frame& frame);
   void add_all(FrameWriter& other);
-  // Writes what fits. False if the other end has gone.
+  // Writes as much as `fd` takes without blocking. Returns false if the other end has gone.
   bool write_to(int fd);
   [[nodiscard]] size_t pending_bytes() const { return bytes_.size() - written_; }
 
@@ -79,9 +79,10 @@ class FrameWriter {
 
 class FrameReader {
  public:
-  // Reads what is there. False at end of file.
+  // Reads the bytes that are available. Returns false at end of file.
   bool read_from(int fd);
-  // The payload is valid until the next read. An oversized frame is kDamaged.
+  // Returns the next complete frame, if any. Its payload is valid until the next read. An oversized frame is
+  // kDamaged.
   std::optional<Frame> next();
 
  private:
@@ -89,7 +90,7 @@ class FrameReader {
   size_t taken_ = 0;
 };
 
-// Every payload but the streams' is a list of tagged fields. A tag may repeat.
+// Every payload except the data of stdin, stdout and stderr is a list of tagged fields. A tag may repeat.
 class Fields {
  public:
   Fields() = default;

@@ -10,11 +10,13 @@
 namespace aenv::agent {
 namespace {
 
-// An honest guest stays within the window, whose bytes may come in many small frames.
+// A well-behaved guest has at most kWindowBytes of output in flight for a client. The limit is larger because
+// that output may come in many small frames, each with a header.
 constexpr size_t kMaxClientBacklogBytes = 16 * kWindowBytes;
 constexpr size_t kMaxGuestBacklogBytes = kMiB;
 constexpr size_t kEntropyBytes = 32;
-// The guest's clock is behind by at most the time that a greeting took.
+// After a greeting, the guest's clock is behind by at most the time that the greeting took. A greeting that
+// takes longer than this is repeated.
 constexpr Milliseconds kClockTolerance{250};
 constexpr int kMaxClockCorrections = 8;
 

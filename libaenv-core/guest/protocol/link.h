@@ -28,8 +28,8 @@ class Link {
 
   // Replaces the connection. Call it only while the link is frozen.
   void connect(UniqueFd guest);
-  // Thaws the link, and waits until the guest has its identity and the right time. Returns its protocol
-  // version. The time and the entropy are filled in here.
+  // Thaws the link, and waits until the guest has its identity and the right time. Returns the agent's
+  // protocol version. This function fills in the time and the entropy of `hello`.
   uint32_t greet(Hello hello, Deadline deadline);
   // Waits until the guest confirms that it will send nothing more. The link is frozen afterwards even if this
   // throws.
@@ -37,7 +37,7 @@ class Link {
 
   // Opens a connection for a client in this process, as if it had connected to the listener.
   UniqueFd open_client();
-  // When a client was last connected. It is the present if a client is connected, or is waiting to be
+  // When a client was last connected. Returns the current time if a client is connected, or is waiting to be
   // accepted.
   [[nodiscard]] Clock::time_point last_client() const;
 

@@ -61,7 +61,7 @@ struct WindowSize {
 };
 
 struct Run {
-  std::vector<std::string> argv;  // none: the user's shell
+  std::vector<std::string> argv;  // if empty, the user's shell is run
   std::vector<std::string> env;   // a later entry overrides an earlier one
   std::string working_dir;
   bool make_working_dir = false;
@@ -99,7 +99,7 @@ enum class AttachMode : uint64_t {
 struct Attach {
   CommandId command{};
   AttachMode mode = AttachMode::kOwn;
-  uint64_t output_offset = 0;  // both streams count together
+  uint64_t output_offset = 0;  // counts the bytes of stdout and stderr together
   uint64_t output_taken = 0;   // as in Taken
 
   void visit(auto&& field) {
@@ -138,14 +138,15 @@ struct Taken {
   void visit(auto&& field) { field(1, offset); }
 };
 
-// The reader of one stream has gone, so the command's next write to it gets SIGPIPE.
+// Tells the agent that the reader of one stream has gone, so the command's next write to it gets SIGPIPE.
 struct CloseOutput {
   FrameType stream = FrameType::kStdout;
 
   void visit(auto&& field) { field(1, stream); }
 };
 
-// The answer to kRun and kAttach. It comes again wherever a reader of a log has fallen behind what is kept.
+// The answer to kRun and kAttach. It is sent again, with a new output_offset, if output that a reader has not
+// yet had is dropped from the log.
 struct Started {
   CommandId command{};
   uint32_t pid = 0;

@@ -28,7 +28,8 @@ constexpr int kMaxFruitlessConnections = 3;
 constexpr size_t kMaxKeptErrorBytes = 4096;
 constexpr size_t kMaxListed = 100'000;
 
-// How much can be written without blocking once poll has reported room. Blocking would hold up signals.
+// How much can be written without blocking once poll has reported room. A blocked write would delay passing
+// signals on to the command.
 size_t safe_write_bytes(int fd) {
   struct stat status {};
   if (::fstat(fd, &status) != 0) return PIPE_BUF;
@@ -72,8 +73,8 @@ Session::Session(Connector connector, std::variant<Run, Attach> request, Streams
 
 Outcome Session::finish(Deadline deadline) {
   while (!done_ || !output_.empty()) {
-    // The command may have ended in time, with its status waiting behind output that our reader has not
-    // taken.
+    // Extend the deadline while output is waiting. The command may have ended in time, with its status
+    // waiting behind output that our reader has not taken.
     if (!output_.empty() && fd_for(output_.front().stream) >= 0)
       deadline = std::max(deadline, Deadline::after(kAnswerGrace));
     if (!done_ && deadline.passed()) give_up({.timed_out = true});
@@ -98,7 +99,7 @@ void Session::reconnect() {
   try {
     socket_ = connector_();
   } catch (const Error&) {
-    lost_ = std::current_exception();  // what has arrived is written first
+    lost_ = std::current_exception();  // thrown after the output that has arrived is written
     done_ = true;
   }
   if (!socket_) return;
@@ -120,7 +121,8 @@ void Session::reconnect() {
 void Session::step(Deadline deadline) {
   const bool live = socket_ && !done_;
   if (live) writer_.write_to(socket_.get());
-  // A guest could claim to have taken input that has not even been sent.
+  // The send buffer is checked as well as input_, because a guest could shrink input_ by claiming to have
+  // taken input that has not even been sent.
   const bool wants_input =
       live && attached_ && !input_ended_ && std::max(input_.size(), writer_.pending_bytes()) < kWindowBytes;
   enum { kSocket, kInput, kSignals, kOutput };

@@ -37,13 +37,13 @@ struct Streams {
   std::optional<Milliseconds> signal_grace;
   // If set, the start of stderr is also copied to this string, which must be empty at first.
   std::string* kept_errors = nullptr;
-  // Is advanced by each byte of input and output.
+  // This is advanced by each byte of input and output.
   Progress* progress = &no_progress();
 };
 
 struct Outcome {
   CommandId command{};
-  std::optional<Exit> exit;    // empty if the request does not wait for it
+  std::optional<Exit> exit;    // empty if the request does not wait for the exit
   uint64_t skipped_bytes = 0;  // output that the guest no longer had
 };
 
