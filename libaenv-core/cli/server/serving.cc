@@ -162,7 +162,7 @@ bool print_credentials(const Args& args, const std::optional<cluster::EtcdOption
 
 http::Log make_log() {
   return http::Log([](std::string_view line) {
-    static std::mutex mutex;
+    static std::mutex mutex;  // keeps the lines of two threads from mixing
     const std::lock_guard lock(mutex);
     std::fwrite(line.data(), 1, line.size(), stderr);
   });
