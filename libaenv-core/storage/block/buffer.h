@@ -7,7 +7,7 @@
 
 namespace aenv::block {
 
-// A serving thread's page-aligned memory, which costs nothing until it is touched.
+// Page-aligned memory for a thread that serves requests. It uses no RAM until it is touched.
 class Buffer {
  public:
   explicit Buffer(size_t size_bytes) {
@@ -23,7 +23,7 @@ class Buffer {
   ~Buffer() { ::munmap(bytes_.data(), bytes_.size()); }
 
   [[nodiscard]] MutableBytes bytes() const { return bytes_; }
-  // Gives the memory back to the host. It then reads as zeros.
+  // Gives the memory back to the host. The buffer then reads as zeros.
   void forget() const { ::madvise(bytes_.data(), bytes_.size(), MADV_DONTNEED); }
 
  private:

@@ -27,8 +27,9 @@ constexpr int kMaxAttempts = 8;
 
 enum class Start { kIfAbsent, kNever };
 
-// This process binds the socket for a new daemon, so a request can be sent before the daemon has even
-// started. Empty if there is no daemon and none may be started.
+// Connects to the daemon, and starts one if it is absent and `start` allows. This process binds the socket
+// for the new daemon, so a request can be sent before the daemon has even started. The result is empty if no
+// daemon is running and `start` is kNever.
 UniqueFd connect_to_daemon(const DaemonFiles& files, Start start) {
   const Deadline deadline = Deadline::after(kStartTimeout);
   for (;;) {
@@ -53,7 +54,8 @@ struct Answer {
 
 // A request is sent again if the daemon dies or exits before it replies, so every request must be idempotent.
 Answer ask(const DaemonFiles& files, DaemonRequest request, Start start) {
-  // Only a request that gives the daemon work needs a capable daemon, and our access to remote layers.
+  // Only a request that gives the daemon work is worth replacing an unfit daemon for (succession.h), or needs
+  // our environment variables for reaching remote layers.
   if (start == Start::kIfAbsent && request.op != DaemonOp::kStop) {
     replace_daemon_if_unfit(files);
     request.access = cache::known_access();
@@ -110,7 +112,7 @@ T decode(const Document& result) {
   return result.as<T>("the reply of the block daemon");
 }
 
-// The daemon has another working directory than ours.
+// Paths are sent in absolute form, because the daemon's working directory differs from ours.
 std::vector<Path> absolute_paths(std::vector<Path> paths) {
   for (Path& path : paths) path = std::filesystem::absolute(path);
   return paths;
@@ -204,7 +206,7 @@ bool Client::restart() const {
   if (replace_daemon_if_foreign(files)) return daemon().has_value();
   const Answer answer = ask(files, {.op = DaemonOp::kRestart}, Start::kNever);
   if (!answer.connection) return false;
-  // The connection closes when the old program is replaced, and the new program answers the next one.
+  // The connection closes when the old program is replaced, and the new program answers the next connection.
   if (!wait_readable(answer.connection.get(), Deadline::after(kCallTimeout))) {
     fail(ErrorCode::kRetry, "{} has not restarted yet", kPeer);
   }

@@ -20,8 +20,8 @@ namespace {
 
 constexpr std::string_view kControlClient = "a client";
 constexpr Milliseconds kTick{200};
-// If a keeper dies sooner than this after the last one, it is replaced only at the next tick, so that the
-// daemon does not spin.
+// If a keeper dies within this time of the previous keeper's death, it is replaced only at the next tick, so
+// that the daemon does not start keepers in a busy loop.
 constexpr Milliseconds kMinKeeperLife{20};
 constexpr std::chrono::seconds kIdleLimit{2};
 constexpr std::chrono::seconds kRequestTimeout{10};
@@ -52,7 +52,8 @@ class Daemon {
 
   void run() {
     set_nonblocking(listener_);
-    // An operator who started the daemon by hand may have given it the environment that its sources need.
+    // An operator who started the daemon by hand may have given it the environment variables that are needed
+    // to reach the sources of remote layers.
     const cache::AccessLease own_access = stays_ ? cache::lease_access(cache::known_access()) : nullptr;
     try {
       record_identity(transports_.files(), !stays_);
@@ -69,8 +70,8 @@ class Daemon {
     // A VM may have started since the request to stop was accepted.
     const bool needed = ending == Exit::kStop && !forced_ && transports_.state_directory_exists() &&
                         !registry_.live_holders().empty();
-    // A restart first finishes the reads in flight. If one is waiting out an outage, all other guests would
-    // wait too, so exit at once and let the keeper take over.
+    // A restart first finishes the reads in flight. If a read is waiting for a remote source to come back,
+    // all other guests would have to wait with it. In that case, exit at once and let the keeper take over.
     if ((ending == Exit::kRestart || needed) && cache::PatientReads::any_waiting())
       transports_.hand_over_to_keeper();
     if (ending == Exit::kRestart || needed) transports_.restart();
@@ -81,7 +82,7 @@ class Daemon {
   }
 
  private:
-  // How the daemon is to end. succession.h describes the last three.
+  // How the daemon is to end. succession.h describes the restart and the two hand-overs.
   enum class Exit { kNone, kStop, kRestart, kHandOverToKeeper, kHandOverToSuccessor };
 
   Exit accept_until_exit() {
@@ -147,7 +148,7 @@ class Daemon {
       Codec::read(message->json(), ValueRef(request));
       return answer(request, connection);
     });
-    // The keeper is started after the reply, since a VM is waiting for that.
+    // The keeper is started after the reply, because a starting VM is waiting for the reply.
     if (done && request.op == DaemonOp::kAdd) ensure_keeper();
   }
 
@@ -218,8 +219,9 @@ class Daemon {
     return request_exit(Exit::kStop, connection);
   }
 
-  // Agrees to hand over to a successor. The reply is null, which refuses, if the successor means another
-  // daemon, if there is a successor already, or if a read is waiting out an outage.
+  // Agrees to hand over to a successor. A null reply is a refusal. It is sent if the successor asked to
+  // replace a different daemon process, if there is a successor already, or if a read is waiting for a remote
+  // source to come back.
   Document accept_successor(const ProcessId& daemon, int connection) {
     {
       const std::scoped_lock lock(mutex_);
@@ -231,7 +233,7 @@ class Daemon {
   }
 
   // Asks the main thread to end the daemon, and replies with this process's ID. The client's connection stays
-  // open until the daemon has ended, so that the client can wait for that.
+  // open until the daemon has ended, so that the client can wait for the connection to close.
   Document request_exit(Exit ending, int connection) {
     const std::scoped_lock lock(mutex_);
     exit_requesters_.push_back(duplicate(connection));
@@ -272,8 +274,8 @@ class Daemon {
         registry_.maintain();
         transports_.maintain();
         transports_.files().trim_log();
-        // This makes each supervisor send its watch request again. One whose own installation still exists
-        // then starts a successor.
+        // This makes each supervisor send its watch request again. A supervisor whose own installation of
+        // aenv still exists then starts a successor.
         if (!uninstalled && daemon_is_uninstalled(transports_.files())) {
           uninstalled = true;
           registry_.alert_all_watchers();

@@ -5,9 +5,9 @@
 
 namespace aenv::block {
 
-// Serves until it is stopped, is idle, or finds its state directory gone. Call it before any thread is
-// started: it takes over the process's signals, and may replace or end the process. `log` must last until the
-// process ends.
+// Runs the block daemon until it is stopped, becomes idle, or finds its state directory gone. Call this
+// before any thread is started: it takes over the process's signals, and may replace or end the process.
+// `log` must last until the process ends.
 void run_daemon(Inheritance inheritance, Progress& log);
 
 }  // namespace aenv::block

@@ -12,7 +12,7 @@ using layer::kSectorBytes;
 using layer::Sector;
 
 // An upper with more extents than this is changed only in whole pages. Its index then grows by at most one
-// extent for each page of the disk, where single sectors would allow eight.
+// extent for each page of the disk, whereas writes of single sectors could add eight extents for each page.
 constexpr size_t kMaxFineExtents = 32768;
 constexpr std::chrono::seconds kLogInterval{1};
 
@@ -20,8 +20,9 @@ void add(std::atomic<uint64_t>& counter, uint64_t amount) {
   counter.fetch_add(amount, std::memory_order_relaxed);
 }
 
-// Cuts a range into the runs that show from the top of a stack, in order, and calls `visit(run, owner)` for
-// each. The owner is one of the two uppers, either of which may be null, or null for the sealed layers.
+// Splits a range into runs according to which part of the stack supplies them, and calls `visit(run, owner)`
+// for each run in order. `top` and `below` are the uppers above the sealed layers, and either may be null.
+// `owner` is the upper that supplies the run, or null if no upper does.
 template <typename Visit>
 void for_each_visible(const layer::Upper* top, const layer::Upper* below, const layer::Stack& sealed,
                       ByteRange range, const Visit& visit) {
@@ -51,7 +52,7 @@ struct Split {
         tail_bytes(range.length_bytes - head_bytes - middle_bytes) {}
 };
 
-// How many bytes of a range lie in runs of an upper that `counts` accepts.
+// Splits a range at the upper's extents, and returns the total length of the runs for which `counts` is true.
 template <typename Counts>
 uint64_t count_bytes(const layer::Upper& upper, ByteRange range, Counts&& counts) {
   uint64_t total = 0;
@@ -204,8 +205,8 @@ void Disk::zero(uint64_t offset_bytes, uint64_t length_bytes) {
   add(counters_.discards, 1);
 }
 
-// Syncs what lies below the upper, oldest first, so that no generation survives a power cut without those
-// below it. The caller holds `folder_mutex_`.
+// Syncs what lies below the upper, oldest first, so that no upper or layer survives a power cut without the
+// layers below it. The caller holds `folder_mutex_`.
 void Disk::flush_below(const View& now) {
   folder_->sync();
   if (now.frozen) now.frozen->flush();
@@ -226,7 +227,8 @@ void Disk::begin_trim() {
   written_since_trim_began_.emplace();
 }
 
-// The parts of a range that hold data, and have not been written since the trim began. Needs `write_mutex_`.
+// The parts of a range that hold data, and have not been written since the trim began. The caller holds
+// `write_mutex_`.
 std::vector<ByteRange> Disk::trimmable(const View& now, ByteRange unused) const {
   if (!written_since_trim_began_) fail(ErrorCode::kRetry, "the trim was cut short by a restart or a restack");
   layer::check_range(unused.offset_bytes, unused.length_bytes, size_bytes_);
@@ -284,7 +286,8 @@ bool Disk::cut(const Path& destination) {
 void Disk::seal_frozen() {
   const std::shared_ptr<const View> now = view();
   auto sealed = std::make_shared<const layer::Stack>(now->sealed->with(now->frozen->seal()));
-  // This comes before the new view, so that a flush that no longer sees the frozen upper syncs it as a layer.
+  // Tell the folder before replacing the view. A flush that no longer finds the frozen upper in the view
+  // relies on the folder to sync that file as a layer.
   folder_->note_sealed();
   set_view({.sealed = std::move(sealed), .upper = now->upper});
   workers_.run([self = shared_from_this()] {

@@ -18,8 +18,9 @@
 
 namespace aenv::block {
 
-// What an export serves, whatever its transport: sealed layers, and perhaps an upper. Any thread may call.
-// Ranges may have any alignment. Errors carry the errno for the request's reply.
+// What an export serves, whatever its transport: sealed layers, and perhaps an upper. A Disk is thread-safe,
+// and accepts byte ranges of any alignment. Its errors carry the errno with which to answer the failed
+// request.
 class Disk : public std::enable_shared_from_this<Disk> {
  public:
   // Where part of a read comes from: a local file if `fd` is not -1, else `source`.
@@ -30,7 +31,7 @@ class Disk : public std::enable_shared_from_this<Disk> {
     MutableBytes into;
     const std::string* name;
   };
-  // Keeps the files of some segments open.
+  // While a Pin exists, the files of the segments that `locate` listed stay open.
   using Pin = std::shared_ptr<const void>;
 
   struct Counters {
@@ -47,35 +48,37 @@ class Disk : public std::enable_shared_from_this<Disk> {
   [[nodiscard]] bool writable() const { return writable_; }
   void check_writable() const;
 
-  // Fills in the zeros of a read, and lists the rest in `segments`. Does no I/O.
+  // Plans a read without doing any I/O. It fills in the parts of `buffer` that read as zeros, and lists in
+  // `segments` where the other parts come from.
   Pin locate(uint64_t offset_bytes, MutableBytes buffer, std::vector<Segment>& segments) const;
   void read(uint64_t offset_bytes, MutableBytes buffer) const;
   void write(uint64_t offset_bytes, ByteView data);
   void zero(uint64_t offset_bytes, uint64_t length_bytes);
-  // Returns only when all that was written before the call is durable, whatever restack is under way.
+  // Returns only when all that was written before the call is durable, even if a restack is under way.
   void flush();
 
-  // As the Client's methods of these names.
+  // These three implement the Client methods of the same names, which client.h describes.
   void begin_trim();
   [[nodiscard]] bool needs_trim(const std::vector<layer::ByteRange>& unused);
   void trim(const std::vector<layer::ByteRange>& unused);
 
-  // As Client::restack. `on_cut` is called as soon as writes may continue, with whether there will be a
-  // layer.
+  // Implements Client::restack. `on_cut` is called as soon as writes may continue, and its argument says
+  // whether there will be a new layer.
   bool restack(const Path& destination, const std::function<void(bool)>& on_cut);
   void rebase(const std::vector<Path>& paths, StackCache& stacks);
   void resize(uint64_t size_bytes);
   // Waits for changes in progress, and releases the upper's folder. Later requests fail.
   void close();
 
-  // Drops these bytes of the layer files from the host's page cache.
+  // Evicts from the host's page cache the parts of the sealed layers' files that hold this range of the disk.
   void drop_cached(uint64_t offset_bytes, uint64_t length_bytes) const;
 
-  // Fills in what only the disk knows.
+  // Fills in the size, the layer count, the upper's size and the counters of `info`.
   void describe(ExportInfo& info) const;
   [[nodiscard]] std::vector<Path> layer_paths() const;
 
-  // The one place where a request's failure is counted, logged and turned into an errno. 0 for success.
+  // Runs `work`, and returns 0 if it succeeds or an errno if it throws. This is the one place where a
+  // request's failure is counted and logged.
   template <typename Work>
   int attempt(Work&& work) noexcept {
     try {
@@ -96,7 +99,7 @@ class Disk : public std::enable_shared_from_this<Disk> {
  private:
   struct View {
     std::shared_ptr<const layer::Stack> sealed;
-    std::shared_ptr<layer::Upper> frozen;  // cut, and not yet sealed
+    std::shared_ptr<layer::Upper> frozen;  // the previous upper, between being cut and being sealed
     std::shared_ptr<layer::Upper> upper;
   };
 
@@ -128,7 +131,8 @@ class Disk : public std::enable_shared_from_this<Disk> {
 
   // These four locks are taken in this order.
 
-  // Keeps a restack, a rebase, a resize and `close` from overlapping, since each builds on the current view.
+  // Keeps a restack, a rebase, a resize and `close` from overlapping, since each starts from the current view
+  // and could undo another's change.
   std::mutex restack_mutex_;
   // Keeps `close`, which takes it exclusively, from destroying `folder_` while a flush is using it.
   mutable std::shared_mutex folder_mutex_;
@@ -138,18 +142,19 @@ class Disk : public std::enable_shared_from_this<Disk> {
   // Keeps a read from copying `view_` while it is being replaced.
   mutable std::mutex view_mutex_;
 
-  // These two need `write_mutex_`.
+  // `write_mutex_` guards these two fields.
   GrowthLimit growth_;
   std::optional<layer::ExtentMap> written_since_trim_began_;
 
-  // The last failure that was logged, which limits the log's rate: a guest can repeat a failing request as
-  // fast as it likes. The lock is needed because requests fail on many threads.
+  // The errno and time of the last logged failure are kept to rate-limit the log, because a guest can repeat
+  // a failing request as fast as it likes. The mutex keeps requests that fail on different threads from
+  // updating the two fields at once.
   std::mutex logged_mutex_;
   int logged_error_ = 0;
   Clock::time_point logged_at_;
 
   std::unique_ptr<UpperFolder> folder_;
-  std::shared_ptr<const View> view_;  // null once closed
+  std::shared_ptr<const View> view_;  // null once the disk is closed
 };
 
 }  // namespace aenv::block

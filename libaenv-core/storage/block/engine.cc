@@ -16,9 +16,9 @@ namespace {
 
 constexpr unsigned kRingEntries = 128;
 
-// Whether a segment is in the page cache, on a filesystem that refuses RWF_NOWAIT, as overlayfs does.
-// cachestat(2) would look at the overlay's own file, which never has pages, whereas a mapping is of the file
-// beneath.
+// Whether a segment is in the page cache, on a filesystem that refuses RWF_NOWAIT, as overlayfs does. This
+// maps the file and calls mincore(2), because a mapping reaches the underlying file. cachestat(2) would look
+// at the overlay's own inode, which never has cached pages.
 bool is_resident(const Disk::Segment& segment) {
   const uint64_t start = segment.offset_bytes / layer::kPageBytes * layer::kPageBytes;
   const size_t length = segment.offset_bytes + segment.into.size() - start;
@@ -38,12 +38,13 @@ bool read_without_waiting(const Disk::Segment& segment) {
   return count == static_cast<ssize_t>(segment.into.size());
 }
 
-// Whether a segment may be sent straight from its file. An upper's may not, because its pages could be
-// overwritten before the client has received them.
+// Whether a segment may be sent straight from its file. A segment of an upper may not, because its pages
+// could be overwritten before the client has received them.
 bool may_be_lent(const Disk::Segment& segment) {
   constexpr size_t kMinBytes = 32 * kKiB;
   if (segment.into.size() < kMinBytes || segment.source == nullptr || segment.fd < 0) return false;
-  // cachestat(2) of Linux 6.5, which is newer than the headers that we build with.
+  // The system call number of cachestat(2). It came with Linux 6.5, so the headers that we build with lack
+  // it.
   constexpr long kCacheStat = 451;
   const std::array<uint64_t, 2> range{segment.offset_bytes, segment.into.size()};
   std::array<uint64_t, 5> counts{};
@@ -121,7 +122,7 @@ void Engine::read(const std::shared_ptr<Disk>& disk, uint64_t offset_bytes, Muta
     return offload_read(disk, offset_bytes, buffer, std::move(done));
   }
 
-  // The ring owns this until its last segment is back.
+  // finish_ring_reads deletes this object when the last of its segments has been read.
   auto* request =
       new RingRead{disk, std::move(pin), offset_bytes, buffer, std::move(done), segments_.size(), 0};
   for (const Disk::Segment& segment : segments_) {

@@ -11,7 +11,7 @@ struct io_uring;
 
 namespace aenv::block {
 
-// Whether this process may use io_uring. AENV_IO_URING=0 in the daemon's environment turns it off.
+// Whether this process may use io_uring. AENV_IO_URING=0 in the daemon's environment turns io_uring off.
 bool io_uring_usable();
 
 // Keeps many requests in flight for one serving thread, and only that thread may call it. Data in the page
@@ -28,19 +28,21 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
   ~Engine();
 
-  // Makes the whole read without waiting, or returns false; `read` then gives the data or the error.
+  // Does the whole read if that is possible without blocking. Otherwise it returns false, and the caller uses
+  // `read` to get the data or the error.
   bool read_cached(Disk& disk, uint64_t offset_bytes, MutableBytes buffer) {
     return read_cached(disk, offset_bytes, buffer, nullptr) != nullptr;
   }
-  // The same read, for a caller that can send straight from files. Long runs of sealed layers are not copied,
-  // but listed in `lent` in ascending order. A null pin means that the read would have to wait.
+  // Like the overload above, for a caller that can send data straight from files. Long runs of sealed layers
+  // are not copied into `buffer`, but listed in `lent` in ascending order. The result is null if the read
+  // would have to block.
   Disk::Pin read_cached(Disk& disk, uint64_t offset_bytes, MutableBytes buffer,
                         std::vector<Disk::Segment>* lent);
   void read(const std::shared_ptr<Disk>& disk, uint64_t offset_bytes, MutableBytes buffer, Done done);
   void offload(const std::shared_ptr<Disk>& disk, std::function<void(Disk&)> work, Done done);
 
   [[nodiscard]] size_t in_flight() const { return in_flight_; }
-  // Polls readable when `finish_ready` has something to do.
+  // A descriptor that becomes readable when `finish_ready` has something to do.
   [[nodiscard]] int fd() const { return wakeup_.get(); }
   void finish_ready();
   void finish_all();
@@ -57,13 +59,14 @@ class Engine {
   void finish_ring_reads();
 
   UniqueFd wakeup_;
-  std::unique_ptr<io_uring> ring_;  // made on the first miss of the cache
+  std::unique_ptr<io_uring> ring_;  // created by the first read that misses the page cache
   bool ring_refused_ = false;
   size_t ring_segments_ = 0;
   size_t in_flight_ = 0;
   std::vector<Disk::Segment> segments_;
 
-  std::mutex finished_mutex_;  // workers append to `finished_` while the serving thread empties it
+  // Keeps workers from appending to `finished_` while the serving thread empties it.
+  std::mutex finished_mutex_;
   std::vector<Finished> finished_;
 };
 

@@ -48,7 +48,7 @@ size_t find_export(const std::vector<const ExportInfo*>& exports, std::string_vi
   size_t found = 0;
   for (size_t i = 0; i < exports.size(); ++i) {
     const ExportInfo& info = *exports[i];
-    // A dead export's device may belong to another by now.
+    // A dead export's device may belong to another export by now.
     if (info.id == word || (info.location == word && info.state != ExportState::kDead)) return i;
     if (word.empty() || (info.location != word && !(may_be_id_prefix(word) && info.id.starts_with(word))))
       continue;
@@ -75,7 +75,8 @@ void serialize(Codec& codec, ExportRequest& request) {
   codec.required("private_upper", request.private_upper);
 }
 
-// No counter is required, so that one can be added while a daemon of an earlier release is still running.
+// Every counter is optional, so that a client of a release that adds a counter can still read the replies of
+// an older daemon.
 void serialize(Codec& codec, ExportCounters& counters) {
   codec.defaulted("reads", counters.reads);
   codec.defaulted("read_bytes", counters.read_bytes);

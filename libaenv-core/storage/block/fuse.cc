@@ -12,16 +12,18 @@
 namespace aenv::block {
 namespace {
 
-// Also the size of the journal's slots, which a newer daemon must share with the one that it succeeds.
+// The size of the largest FUSE request, and of each slot of the journal. It must not change between releases,
+// because a new daemon reads the journal of the daemon that it replaces.
 constexpr size_t kMessageBytes = fuse::kMaxTransferBytes + 2 * layer::kPageBytes;
 constexpr std::chrono::seconds kMountTimeout{10};
-// A younger export keeps its layers in the page cache, since other exports of the same layers may soon
-// follow.
+// Until an export is this old, drop_second_copies leaves its layers in the page cache, since other exports of
+// the same layers may soon follow.
 constexpr std::chrono::seconds kLongLived{60};
 constexpr int32_t kNotifyResend = 7;
 
 fuse_session* make_session(fuse::Directory& directory) {
-  // Root's VMMs run as other users. The folder above the mount keeps everyone else out.
+  // When aenv runs as root, its VMMs run as other users, who need allow_other to use the mount. The
+  // permissions of the folder above the mount keep everyone else out.
   std::string options = "-ofsname=aenv,subtype=aenv,noexec";
   if (::geteuid() == 0) options += ",allow_other";
   std::string program = "aenv-ublkd";
@@ -72,7 +74,7 @@ FuseServer::FuseServer(Path folder, int journal, int inherited)
   if (inherited >= 0) {
     mount(fmt::format("/dev/fd/{}", checked_fd(::fcntl(inherited, F_DUPFD_CLOEXEC, 0), "FUSE").release()));
     // libfuse serves nothing before it has seen FUSE_INIT, which the kernel sent only to the first server. So
-    // this makes one up, and the kernel drops the reply.
+    // we feed libfuse a made-up FUSE_INIT, and the kernel ignores the reply.
     struct {
       fuse_in_header header{.len = sizeof(fuse_in_header) + sizeof(fuse_init_in),
                             .opcode = FUSE_INIT,
@@ -88,7 +90,8 @@ FuseServer::FuseServer(Path folder, int journal, int inherited)
   make_directories(folder_, 0700);
   mount(folder_);
   ScopeExit undo([this] { unmount(folder_); });
-  // FUSE_INIT is answered now, so that a daemon that inherits the connection can rely on that.
+  // FUSE_INIT is answered now, so that a daemon that inherits the connection can assume that the connection
+  // is initialised.
   const Buffer message(kMessageBytes);
   process(message.bytes().first(
       read_some(connection(), message.bytes(), "/dev/fuse", Deadline::after(kMountTimeout))));
@@ -167,7 +170,8 @@ void FuseServer::serve_requests(std::vector<fuse::Journal::Slot> unanswered) {
       if (event.data.fd != connection()) continue;
       self.request = journal_.take_slot();
       if (!self.request) {
-        // The request stays with the kernel until an earlier one has been answered.
+        // The journal has no free slot, so the request stays with the kernel until an earlier request has
+        // been answered.
         std::this_thread::sleep_for(Milliseconds(1));
         continue;
       }

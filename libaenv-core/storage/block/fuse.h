@@ -13,8 +13,8 @@ struct fuse_session;
 namespace aenv::block {
 
 // One FUSE mount with a file for each export, so that a new export needs no mount of its own. The mount and
-// the kernel's connection outlive this object, and can pass to another process. Nothing is answered before
-// `start`.
+// the kernel's connection outlive this object, and can pass to another process. No request is answered until
+// `start` is called.
 class FuseServer : public std::enable_shared_from_this<FuseServer> {
  public:
   // Mounts on an empty folder. Given the connection of an earlier server instead, it takes over that server's
@@ -24,16 +24,18 @@ class FuseServer : public std::enable_shared_from_this<FuseServer> {
 
   // Unmounts lazily, and does nothing if there is no mount.
   static void unmount(const Path& folder);
-  // Has the kernel resend the requests that a dead server read and never answered. False before Linux 6.9.
+  // Has the kernel resend the requests that a dead server read and never answered. Returns false before Linux
+  // 6.9, which cannot do so.
   static bool resend_requests(int connection);
 
   [[nodiscard]] int connection() const;
-  // `id` is hexadecimal, and gives the file both its name and its inode number. Any thread may call.
+  // Adds a file that serves `disk`. `id` is hexadecimal, and gives the file both its name and its inode
+  // number. This method is thread-safe.
   std::unique_ptr<Endpoint> serve(const std::string& id, std::shared_ptr<Disk> disk, Use use);
   void start();
   // Answers every request that has been read, and reads no more.
   void stop();
-  // Whether someone else has unmounted it.
+  // Whether someone else has unmounted the filesystem.
   [[nodiscard]] bool lost() const { return lost_; }
   // The page cache holds guest memory twice: in the FUSE file, and in the layer files. For exports that have
   // existed for a while, this drops the layer files' copy.

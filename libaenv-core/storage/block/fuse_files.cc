@@ -13,7 +13,8 @@ namespace {
 
 // The kernel may cache names and attributes for this long, since we notify it of every change.
 constexpr double kCacheSeconds = 1e6;
-// Faults of many guests at once all count as background requests.
+// The kernel counts guests' page faults as background requests, so this limit must allow for many guests
+// faulting at once.
 constexpr unsigned kMaxBackgroundRequests = 4096;
 
 thread_local ServingThread* this_thread = nullptr;
@@ -74,7 +75,7 @@ void on_getattr(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*open*/) 
   fuse_reply_attr(request, &status, kCacheSeconds);
 }
 
-// Times and owners are ignored.
+// Refuses a change of size, and ignores changes of times and owners.
 void on_setattr(fuse_req_t request, fuse_ino_t inode, struct stat* wanted, int fields, fuse_file_info* open) {
   const std::shared_ptr<File> file = directory_of(request).find(inode);
   if (file && (fields & FUSE_SET_ATTR_SIZE) != 0 &&
@@ -99,7 +100,7 @@ void on_open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* open) {
     fuse_reply_err(request, EROFS);
     return;
   }
-  // A disk's data is cached in its layers' files alone.
+  // A disk uses direct I/O, so that its data is cached only once, in the layers' files.
   open->direct_io = file->use == Use::kDisk;
   open->keep_cache = file->use == Use::kMemory;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
@@ -141,7 +142,8 @@ void on_write(fuse_req_t request, fuse_ino_t inode, const char* bytes, size_t si
   if (!file) return;
   const auto offset = static_cast<uint64_t>(at);
   if (!file->disk->writable()) {
-    // The kernel has already copied the bytes into its pages, which others may have mapped.
+    // The kernel has already copied the bytes into its pages, which other processes may have mapped. So after
+    // refusing the write, invalidate those pages.
     const Directory* directory = &directory_of(request);
     fuse_reply_err(request, EPERM);
     this_thread->engine.offload(
@@ -153,7 +155,8 @@ void on_write(fuse_req_t request, fuse_ino_t inode, const char* bytes, size_t si
     fuse_reply_err(request, ENOSPC);
     return;
   }
-  // A write may wait for the host's disk, and these threads serve every export.
+  // A write may wait for the host's disk, so it goes to a worker. Blocking this thread would delay every
+  // export.
   const size_t length = std::min(size, end - offset);
   this_thread->engine.offload(
       file->disk,
@@ -179,11 +182,12 @@ void on_fallocate(fuse_req_t request, fuse_ino_t inode, int mode, off_t at, off_
   if (length != static_cast<uint64_t>(size) && (mode & FALLOC_FL_KEEP_SIZE) == 0) {
     fuse_reply_err(request, ENOSPC);
   } else if (file->use == Use::kMemory && (at % ::getpagesize() != 0 || size % ::getpagesize() != 0)) {
-    // On success the kernel would zero partial pages in its cache, which guests share. Whole pages it merely
-    // drops.
+    // If this call succeeded, the kernel would zero the partial pages in its cache, which guests share. Whole
+    // pages are safe, because the kernel only drops them from the cache.
     fuse_reply_err(request, EINVAL);
   } else if (file->use == Use::kMemory || (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) == 0) {
-    // QEMU's balloon gives pages back to the host only if its hole punch seems to work.
+    // Report success without changing anything. QEMU's balloon gives pages back to the host only if its hole
+    // punch seems to work.
     fuse_reply_err(request, 0);
   } else {
     this_thread->engine.offload(
@@ -226,7 +230,8 @@ void notify_from_child(int connection, const std::string& message) {
 }  // namespace
 
 uint64_t Directory::inode_of(std::string_view id) {
-  // The leading digit keeps "0a" apart from "a", and all of them from the root.
+  // The leading digit keeps "0a" apart from "a", and keeps every export's inode number apart from the root
+  // directory's.
   return is_lower_hex(id) && !id.empty() ? parse_unsigned("1" + std::string(id), 16).value_or(0) : 0;
 }
 

@@ -11,7 +11,7 @@
 
 struct fuse_lowlevel_ops;
 
-// What the files of the FUSE mount do.
+// The FUSE callbacks, which make each export behave as a file in the mount.
 namespace aenv::block::fuse {
 
 constexpr size_t kMaxTransferBytes = kMiB;
@@ -21,17 +21,20 @@ struct File {
   Use use = Use::kDisk;
   Clock::time_point created = Clock::now();
 
-  std::mutex mutex;         // reads add to `served` while drop_second_copies takes it
-  layer::ExtentMap served;  // for memory: what has been read since the last drop_second_copies
+  // Keeps reads from adding to `served` while drop_second_copies empties it.
+  std::mutex mutex;
+  // For an export of memory, the ranges that have been read since the last drop_second_copies.
+  layer::ExtentMap served;
 };
 
-// The session's user data. Thread-safe.
+// The mount's only directory, which maps inode numbers to files. libfuse passes it to the callbacks as the
+// session's user data. It is thread-safe.
 class Directory {
  public:
   // Called once, before anything else.
   void set_connection(int connection) { connection_ = connection; }
 
-  // 0 for a name that no export could have.
+  // The inode number of the export with this ID, or 0 if `id` is not a valid ID.
   static uint64_t inode_of(std::string_view id);
 
   void add(uint64_t inode, std::shared_ptr<File> file);
@@ -47,16 +50,18 @@ class Directory {
 
  private:
   int connection_ = -1;
-  mutable std::shared_mutex mutex_;  // serving threads look up files while exports are added and removed
+  // Keeps serving threads from searching `files_` while an export is being added or removed.
+  mutable std::shared_mutex mutex_;
   std::map<uint64_t, std::shared_ptr<File>> files_;
 };
 
-// A thread must have one of these while it processes requests.
+// The per-thread state that the callbacks use. A thread must own an instance while it processes requests.
 struct ServingThread {
   ServingThread();
   ~ServingThread();
 
-  // The request that is being processed. A callback that answers it later keeps a copy until then.
+  // The request that is being processed. A callback that answers it later keeps a copy of this pointer until
+  // then, so that the journal's slot is not reused.
   Journal::Slot request;
   Buffer reply{kMaxTransferBytes};
   Engine engine;

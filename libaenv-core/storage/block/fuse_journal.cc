@@ -8,10 +8,11 @@ namespace aenv::block::fuse {
 namespace {
 
 constexpr const char* kName = "the journal of FUSE requests";
-// An interrupt has the number of its request, with this bit set.
+// FUSE numbers an interrupt by setting this bit in the number of the request that it interrupts.
 constexpr uint64_t kInterruptBit = 1;
 
-// Replying to a request's interrupt changes nothing, and fails only if the request is no longer open.
+// Probes a request by replying to its interrupt. That reply changes nothing, and fails only if the kernel is
+// no longer waiting for the request.
 bool is_unanswered(int connection, uint64_t unique) {
   const fuse_out_header reply{sizeof reply, 0, unique | kInterruptBit};
   return ::write(connection, &reply, sizeof reply) == sizeof reply;

@@ -12,7 +12,7 @@
 namespace aenv::block {
 namespace {
 
-// The errno of opening a device, or 0.
+// Returns 0 if the device can be opened, and otherwise the errno.
 int try_open(const char* device) {
   const UniqueFd fd(::open(device, O_RDWR | O_CLOEXEC));
   return fd ? 0 : errno;
@@ -44,7 +44,8 @@ std::optional<std::string> why_ublk_unavailable() {
   }
   if (!has_capabilities({CAP_SYS_ADMIN}))
     return "adding a ublk device needs CAP_SYS_ADMIN; run aenv with `sudo`";
-  // Where io_uring is allowed, this fails for its null argument.
+  // If io_uring is allowed, this call fails with EFAULT because of its null argument. Any other error means
+  // that io_uring is forbidden.
   if (::syscall(SYS_io_uring_setup, 1, nullptr) < 0 && errno != EFAULT) {
     return "ublk needs io_uring, which is forbidden here; run `sudo sysctl kernel.io_uring_disabled=0`, or "
            "give the container `--security-opt seccomp=unconfined`";

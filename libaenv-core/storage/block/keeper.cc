@@ -24,7 +24,8 @@ Child start_keeper(const Inheritance& inheritance) {
 
 void run_keeper(Inheritance& inheritance) {
   const Clock::time_point start = Clock::now();
-  // A pidfd is ready only once the last thread has gone, and with it any write in progress.
+  // A pidfd becomes readable only when the daemon's last thread has exited, so none of its writes can still
+  // be in progress.
   const UniqueFd daemon(static_cast<int>(::syscall(SYS_pidfd_open, inheritance.daemon_pid, 0)));
   if (::getppid() == inheritance.daemon_pid) {
     if (!daemon) fail(ErrorCode::kFailed, "the keeper cannot watch the daemon");
@@ -40,7 +41,7 @@ void run_keeper(Inheritance& inheritance) {
   try {
     inheritance.become_daemon();
   } catch (const Error&) {
-    // The daemon's installation has been removed.
+    // The daemon's installation has been removed. Return, so that the caller runs the daemon in this process.
   }
 }
 

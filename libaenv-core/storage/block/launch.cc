@@ -8,8 +8,8 @@
 namespace aenv::block {
 namespace {
 
-// In an upgrade an earlier release passes these arguments to a later one, so new ones may only be appended.
-// Release 9e763e8 passes only the required ones.
+// In an upgrade an earlier release passes these arguments to a later one, so new arguments may only be
+// appended. Release 9e763e8 passes only those before kRequiredArguments.
 constexpr std::string_view kDaemonArgument = "__daemon";
 constexpr std::string_view kKeeperArgument = "__keeper";
 enum ArgumentIndex : size_t {
@@ -51,7 +51,8 @@ UniqueFd adopt(const std::string& word) {
   return UniqueFd(to_number(word));
 }
 
-// In the relocatable archive, the running program is the loader.
+// Whether /proc/self/exe is the daemon's program. When aenv runs from the relocatable archive, it is the
+// dynamic loader instead.
 bool can_run_self() {
   return std::filesystem::read_symlink(kSelf).filename().native().starts_with(kDaemonProgram);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// How a daemon comes to run: its files, and what one process hands to the next.
+// Starting the block daemon: its files, and what one daemon process passes to the next.
 
 #include <optional>
 #include <string>
@@ -13,7 +13,8 @@ namespace aenv::block {
 
 constexpr std::string_view kDaemonProgram = "aenv-ublkd";
 
-// The installed program, or the running one if that has been removed. Throws if neither can be run.
+// The path of the installed aenv-ublkd, or of the running executable if the installed one has been removed.
+// Throws if neither can be run.
 Path daemon_program();
 
 // The daemon's part of a state directory.
@@ -29,11 +30,11 @@ struct DaemonFiles {
   [[nodiscard]] Path log() const { return folder / "log"; }
   // The PID and the program of a daemon that was started on demand.
   [[nodiscard]] Path identity() const { return folder / "identity"; }
-  // A link to the runtime folder, if that could not have its usual name.
+  // A link to the runtime folder, for when another user has taken that folder's usual name.
   [[nodiscard]] Path runtime_link() const { return folder / "runtime"; }
   [[nodiscard]] Path exports() const { return folder / "exports"; }
 
-  // For appending. A log that has grown large starts again.
+  // Opens the log for appending, and empties it if it has grown large.
   [[nodiscard]] UniqueFd open_log() const;
   // Empties the log if it has grown large.
   void trim_log() const;
@@ -46,16 +47,17 @@ struct DaemonFiles {
 struct Inheritance {
   enum class Role { kDaemon, kKeeper };
 
-  // Takes the lock and binds the socket. Empty if another daemon has them.
+  // Takes the lock and binds the socket. Returns nullopt if another daemon holds the lock.
   static std::optional<Inheritance> claim(const DaemonFiles& files);
-  // Empty unless `arguments`, without the program's name, came from this class.
+  // Takes over the inheritance that a command line describes. `arguments` excludes the program's name.
+  // Returns nullopt unless `spawn_options` or `become_daemon` wrote the arguments.
   static std::optional<Inheritance> receive(const std::vector<std::string>& arguments);
 
-  // Sends the descriptors to a successor, and receives them there.
+  // The daemon calls `send` to pass the descriptors over a socket, and its successor calls `receive`.
   void send(int socket) const;
   static std::optional<Inheritance> receive(const DaemonFiles& files, int socket);
 
-  // How to start a process that inherits all this in `new_role`.
+  // How to start a process that inherits these descriptors and this state, and runs in `new_role`.
   [[nodiscard]] SpawnOptions spawn_options(Role new_role, int log) const;
   // Becomes the daemon, running the program as it is now installed.
   [[noreturn]] void become_daemon() const;
@@ -64,12 +66,12 @@ struct Inheritance {
   Role role = Role::kDaemon;
   UniqueFd lock;
   UniqueFd listener;
-  UniqueFd fuse;            // the kernel's connection, once there is a mount
-  UniqueFd fuse_journal;    // the requests that have been read from it
-  bool fuse_quiet = false;  // every request that was read from it has been answered
-  bool stays = false;       // keeps running when idle
+  UniqueFd fuse;            // the kernel's FUSE connection, once there is a mount
+  UniqueFd fuse_journal;    // the requests that have been read from `fuse`
+  bool fuse_quiet = false;  // every request that was read from `fuse` has been answered
+  bool stays = false;       // the daemon keeps running when idle
   unsigned quick_deaths = 0;
-  pid_t daemon_pid = 0;  // for a keeper: its parent
+  pid_t daemon_pid = 0;  // in a keeper, the PID of the daemon that started it
 };
 
 }  // namespace aenv::block

@@ -21,7 +21,8 @@ std::string identity_of(const std::vector<Path>& layers) {
   for (const Path& layer : layers) {
     struct stat status {};
     if (::stat(layer.c_str(), &status) != 0) fail_errno("{}", layer.native());
-    // The size and the time change if someone overwrites the file.
+    // The size and the modification time are included so that the identity changes if someone overwrites the
+    // file.
     identity += fmt::format("{}:{}:{}:{}.{} ", status.st_dev, status.st_ino, status.st_size,
                             status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
   }

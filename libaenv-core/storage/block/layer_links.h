@@ -11,7 +11,7 @@
 // How the daemon keeps access to layer files whose names may be removed at any time.
 namespace aenv::block {
 
-// A hard link, or a symbolic one where the host allows none.
+// Makes a hard link to a layer, or a symbolic link if the host does not allow a hard link.
 void link_layer(const Path& layer, const Path& link);
 
 // A string that is equal for two lists of the same files, whatever their paths.
@@ -28,7 +28,8 @@ class StackCache {
     std::weak_ptr<const layer::Stack> stack;
   };
 
-  std::mutex mutex_;  // requests add and erase slots on many threads; not held while a stack is opened
+  // Keeps concurrent requests from changing `slots_` at once. It is not held while a stack is being opened.
+  std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Slot>> slots_;
 };
 

@@ -13,7 +13,7 @@
 namespace aenv::block {
 namespace {
 
-// A VMM is not trusted with all of the daemon's threads.
+// Each connection takes a thread, so this limit keeps an untrusted VMM from using up the daemon's threads.
 constexpr size_t kMaxConnections = 64;
 
 class NbdEndpoint final : public Endpoint {
@@ -58,7 +58,8 @@ class NbdEndpoint final : public Endpoint {
         connection.socket = std::move(socket);
         connection.thread = std::jthread([this, &connection] { serve(connection); });
       } catch (const std::exception&) {
-        // Out of descriptors or threads for now, unless we are being stopped.
+        // Unless we are being stopped, the process has run out of descriptors or threads. Wait, and try
+        // again.
         if (!stop.stop_requested()) std::this_thread::sleep_for(Milliseconds(50));
       }
     }
@@ -70,7 +71,7 @@ class NbdEndpoint final : public Endpoint {
       set_nonblocking(socket);
       if (nbd::negotiate(socket, *disk_, name_)) nbd::transmit(socket, disk_);
     } catch (const std::exception&) {
-      // The client learns of it from the end of the connection.
+      // The client learns of the error when the connection is shut down.
     }
     ::shutdown(socket, SHUT_RDWR);
     connection.over = true;
@@ -80,7 +81,7 @@ class NbdEndpoint final : public Endpoint {
   const std::string name_;
   const std::shared_ptr<Disk> disk_;
   UniqueFd listener_;
-  std::list<Connection> connections_;  // only the acceptor's thread uses this while that runs
+  std::list<Connection> connections_;  // used only by the `acceptor_` thread until it is joined
   std::jthread acceptor_;
 };
 

@@ -17,11 +17,12 @@ constexpr uint32_t kMaxPayloadBytes = 32 * kMiB;
 enum Command : uint16_t { kRead = 0, kWrite = 1, kDisconnect = 2, kFlush = 3, kTrim = 4, kWriteZeroes = 6 };
 constexpr uint16_t kForceUnitAccess = 1;
 
-// The handshake. False if the client gave up. A socket serves one disk, under `name` or the empty name.
+// Performs the handshake, and returns false if the client gave up. A socket serves one disk, under `name` or
+// the empty name.
 bool negotiate(int socket, const Disk& disk, std::string_view name);
 
 // Answers requests until the client leaves, breaks the protocol, or the socket is shut down. The socket must
-// not block, and SIGPIPE must be ignored.
+// be non-blocking, and SIGPIPE must be ignored.
 void transmit(int socket, const std::shared_ptr<Disk>& disk);
 
 }  // namespace aenv::block::nbd

@@ -8,12 +8,13 @@
 namespace aenv::block::nbd {
 namespace {
 
-// Replies are sent in batches, but small ones, so that the client works on one while we make the next.
+// Replies are sent in batches. The batches are small, so that the client can work on one batch while we
+// prepare the next.
 constexpr size_t kBatchBytes = 32 * kKiB;
 constexpr size_t kReceiveBytes = 256 * kKiB;
 constexpr size_t kMaxInFlight = 128;
 constexpr size_t kMaxBytesInFlight = 64 * kMiB;
-// An idle VM's connection keeps no memory.
+// After this long without activity, a connection gives the memory of its buffers back to the host.
 constexpr std::chrono::seconds kIdle{2};
 
 struct Request {
@@ -57,7 +58,7 @@ class Connection {
     if (fds[1].revents != 0) receive();
   }
 
-  // Receives more bytes. False if none have arrived.
+  // Receives more bytes. Returns false if no bytes have arrived.
   bool receive() {
     const MutableBytes space = input_.bytes();
     if (!received_.empty() && received_.data() != space.data()) {
@@ -73,7 +74,7 @@ class Connection {
     return true;
   }
 
-  // Serves one request. False if the next request has not arrived completely.
+  // Serves one request. Returns false if the next request has not arrived completely.
   bool serve_next() {
     awaited_bytes_ = kRequestBytes;
     if (received_.size() < kRequestBytes) return false;
@@ -145,7 +146,7 @@ class Connection {
     return output_.bytes().subspan(unsent_bytes_ + kReplyBytes, length);
   }
 
-  // The protocol's error numbers are those of Linux.
+  // Queues a reply. `error` is sent unchanged, because NBD uses Linux's errno values.
   void reply(uint64_t cookie, int error, size_t payload_bytes = 0) {
     std::byte* header = &output_.bytes()[unsent_bytes_];
     store_be(header, kReplyMagic);
@@ -184,7 +185,8 @@ class Connection {
         pollfd writable{socket_, POLLOUT, 0};
         poll_until({&writable, 1}, Deadline::never());
       } else if (count == 0 || errno != EINTR) {
-        // Nothing may follow a reply that was cut short.
+        // The reply was cut short, so the client could not parse anything that followed it. End the
+        // connection.
         ::shutdown(socket_, SHUT_RDWR);
         open_ = false;
         return;
@@ -197,15 +199,15 @@ class Connection {
   bool open_ = true;
 
   Buffer input_{kMaxPayloadBytes + 2 * kRequestBytes};
-  ByteView received_;  // within `input_`, not yet served
+  ByteView received_;  // the part of `input_` that has been received and not yet served
   size_t awaited_bytes_ = kRequestBytes;
 
   Buffer output_{kBatchBytes + kReplyBytes + kMaxPayloadBytes};
   size_t unsent_bytes_ = 0;          // less than kBatchBytes between requests
-  std::vector<Disk::Segment> lent_;  // parts of the last reply that are sent from their files instead
+  std::vector<Disk::Segment> lent_;  // parts of the last reply to send from their files, not from `output_`
   size_t bytes_in_flight_ = 0;
 
-  Engine engine_;  // last, since its destructor may still reply
+  Engine engine_;  // declared last, because its destructor may still send replies
 };
 
 }  // namespace

@@ -20,7 +20,7 @@ void serialize(Codec& codec, ExportRecord& record) {
   codec.required("plain_references", record.plain_references);
   codec.required("private_upper", record.private_upper);
   codec.required("origin", record.origin);
-  codec.defaulted("disk_reserve", record.reserve);  // release 9e763e8 wrote none
+  codec.defaulted("disk_reserve", record.reserve);  // release 9e763e8 did not write this field
 }
 
 bool ExportRecord::held_by(const ProcessId& process) const {
@@ -52,8 +52,8 @@ void ExportRecord::save(const DaemonFiles& files) const {
 }
 
 void ExportRecord::hide(const DaemonFiles& files) const {
-  // The rename fails harmlessly if the folder is already hidden or gone. overlayfs cannot rename a folder of
-  // a lower layer, so there the record is deleted instead.
+  // The rename fails harmlessly if the folder is already hidden or gone. overlayfs cannot rename a folder
+  // that is in one of its lower layers (EXDEV), so in that case the record is deleted instead.
   if (::rename(folder(files).c_str(), (files.exports() / ("." + info.id)).c_str()) != 0 && errno == EXDEV)
     ::unlink((folder(files) / kRecordName).c_str());
 }

@@ -9,12 +9,13 @@
 
 namespace aenv::block {
 
-// All that the next daemon needs to serve an export again. It lies in a folder named for the export, beside
-// links to a read-only export's layers, or a private upper.
+// All that the next daemon needs to serve an export again. The record is stored in a folder named after the
+// export's ID. That folder also holds the links to the layers of a read-only export, or the export's private
+// upper if it has one.
 struct ExportRecord {
   ExportInfo info;
   std::vector<ProcessId> holders;
-  uint64_t plain_references = 0;  // those with no holder
+  uint64_t plain_references = 0;  // references that have no holder
   bool private_upper = false;
   // Identifies the boot and the state directory of the daemon that made the record. A record with another
   // origin than ours was copied with the state directory, or predates a reboot.

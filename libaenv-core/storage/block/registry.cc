@@ -7,10 +7,11 @@ namespace {
 
 constexpr size_t kIdDigits = 12;
 constexpr size_t kMaxRecoveredAtOnce = 64;
-// Long enough for a script's next start to find the snapshot's memory cached.
+// How long an export of memory outlives its last holder. This is long enough for a script's next start of the
+// same snapshot to find the memory still cached.
 constexpr std::chrono::seconds kMemoryLinger{5};
 
-// One spelling for a folder, whether it exists or not.
+// The canonical path of a folder, without a trailing slash. The folder need not exist.
 Path canonical_folder(const Path& path) {
   const Path canonical = std::filesystem::weakly_canonical(path);
   return canonical.has_filename() ? canonical : canonical.parent_path();
@@ -31,14 +32,14 @@ void check_request(const ExportRequest& request) {
 }
 
 // Makes reads of remote layers wait out outages where a failed read would end a guest or could wreck a
-// filesystem. That leaves out read-only disks, whose readers can try again.
+// filesystem. Reads of read-only disks do not wait, since their readers can try again.
 void wait_out_outages(Disk& disk, const ExportInfo& info) {
   if (info.upper_folder) disk.patient_reads().wait_for_disk(*info.upper_folder);
   if (info.use == Use::kMemory) disk.patient_reads().wait_for_memory();
 }
 
 // Runs an update of the records, and only logs its failure. A stale record costs little, since the next
-// daemon checks every holder, and a full disk must not stop a release.
+// daemon checks every holder, and a full disk must not keep an export from being released.
 void quietly(Progress& log, const std::function<void()>& work) {
   try {
     work();
@@ -137,7 +138,8 @@ void Registry::reopen(Export& item) {
     item.endpoint = transports_.resume(info, item.disk);
   }
   if (item.endpoint) return;
-  // A holder has the old file or device open, and must not go on as if nothing had happened.
+  // The old file or device could not be resumed. A holder still has it open and must learn of the loss, so
+  // the export becomes dead instead of getting a new endpoint.
   if (!record.holders.empty()) {
     fail(ErrorCode::kFailed, "the daemon died, and its {} connection could not be kept",
          to_string(info.transport));

@@ -12,8 +12,9 @@
 
 namespace aenv::block {
 
-// The exports of one daemon, and who refers to them. Thread-safe. Exports are opened and closed outside the
-// registry's lock, so a slow one delays no other. Methods that Client also has behave as it describes.
+// The exports of one daemon, and the references to them. It is thread-safe. Exports are opened and closed
+// outside the registry's lock, so a slow export delays no other. Methods that Client also has behave as
+// client.h describes.
 class Registry {
  public:
   Registry(Transports& transports, Progress& log);
@@ -29,7 +30,8 @@ class Registry {
   [[nodiscard]] std::shared_ptr<Disk> disk(const std::string& id) const;
   void rebase(const std::string& id, const std::vector<Path>& layers);
   void resize(const std::string& id, uint64_t size_bytes);
-  // The holder's exports. `connection` is kept open until one of them dies or goes.
+  // Returns the holder's exports. The registry keeps `connection` open, and closes it to tell the holder that
+  // one of those exports has died or been removed.
   std::vector<ExportInfo> watch(const ProcessId& holder, UniqueFd connection,
                                 const cache::AccessLease& access);
 
@@ -42,18 +44,20 @@ class Registry {
 
   [[nodiscard]] bool empty() const;
   [[nodiscard]] std::vector<pid_t> live_holders() const;
-  // Syncs and ends every export. Only those with a private upper are kept for the next daemon.
+  // Syncs and ends every export. Only exports with a private upper are kept for the next daemon.
   void close_all();
 
  private:
   struct Export {
     ExportRecord record;
-    std::string key;                     // equal for requests that this export satisfies
-    std::shared_ptr<Disk> disk;          // null if it could not be opened
+    std::string key;                     // a request with the same key is served by this export
+    std::shared_ptr<Disk> disk;          // null if the disk could not be opened
     std::mutex endpoint_mutex;           // keeps `retire` from destroying the endpoint during a resize
-    std::unique_ptr<Endpoint> endpoint;  // null if dead
+    std::unique_ptr<Endpoint> endpoint;  // null if the export is dead
     std::optional<Clock::time_point> unused_since;
-    std::set<cache::AccessLease> access;  // of the callers that took a reference without a holder
+    // The variables for reaching remote layers that were sent by callers who took a reference without a
+    // holder.
+    std::set<cache::AccessLease> access;
   };
   struct Holder {
     UniqueFd pidfd;
@@ -85,8 +89,8 @@ class Registry {
   StackCache stacks_;
 
   // Keeps two requests from creating or retiring the same export. It guards the fields below, and each
-  // Export's record. Slow work releases it, and meanwhile lists its key in `busy_` so that others wait on
-  // `settled_`.
+  // Export's record. A request releases the mutex during slow work. Meanwhile it lists the export's key in
+  // `busy_`, which makes other requests for that export wait on `settled_`.
   mutable std::mutex mutex_;
   std::condition_variable settled_;
   std::map<std::string, std::shared_ptr<Export>> exports_;  // by ID

@@ -1,7 +1,8 @@
 #pragma once
 
 // What a client asks of the block daemon. A connection carries one request, framed as in base/rpc.h. A daemon
-// outlives an upgrade, so the JSON of a request may gain fields but must never lose or change any.
+// keeps running when aenv is upgraded, so the JSON of a request may gain fields but must never lose or change
+// a field.
 
 #include <optional>
 #include <string>
@@ -40,7 +41,7 @@ enum class DaemonOp {
 // Only the fields that belong to `op` are sent.
 struct DaemonRequest {
   DaemonOp op = DaemonOp::kStatus;
-  std::string id;                           // of the export that the request is about
+  std::string id;                           // the ID of the export that the request is about
   ExportRequest new_export;                 // kAdd
   std::optional<DiskReserve> disk_reserve;  // kAdd, for a writable export
   ProcessId holder;                         // kRelease and kWatch
@@ -53,7 +54,8 @@ struct DaemonRequest {
   std::vector<std::string> access;          // see storage/cache/source_access.h
 };
 
-// Reading an operation that this release does not know is kFailed, with the advice to restart the daemon.
+// Decoding an operation that this release does not know throws kFailed, with the advice to restart the
+// daemon.
 void serialize(Codec& codec, DaemonRequest& request);
 
 }  // namespace aenv::block

@@ -9,7 +9,7 @@
 namespace aenv::block {
 namespace {
 
-// A symbolic link to the daemon's lock.
+// The name, in the runtime folder, of a symbolic link to the daemon's lock file.
 constexpr const char* kLockLinkName = "home";
 
 std::string name_prefix() { return fmt::format("aenv-ublkd-{}-", ::geteuid()); }
@@ -30,7 +30,8 @@ RuntimeFolder RuntimeFolder::of(const Inheritance& inheritance) {
   if (::fstat(inheritance.lock.get(), &lock) != 0) fail_errno("the daemon's lock");
   std::vector<Path> paths;
   std::error_code ignored;
-  // The link of a copied state directory leads to the original's folder.
+  // Use the link only if its target is named after our lock file. In a copied state directory, it leads to
+  // the original's runtime folder.
   const Path linked = std::filesystem::read_symlink(inheritance.files.runtime_link(), ignored);
   if (linked.stem() == name_for(lock)) paths.push_back(linked);
   for (const char* base : {"/run", "/tmp", "/dev/shm"}) paths.push_back(Path(base) / name_for(lock));
@@ -46,7 +47,7 @@ RuntimeFolder RuntimeFolder::of(const Inheritance& inheritance) {
 bool RuntimeFolder::make() {
   ::mkdir(path_.c_str(), 0700);
   if (!is_private_folder(path_)) return false;
-  // systemd-tmpfiles also leaves a locked folder alone.
+  // The lock keeps other daemons, and also systemd-tmpfiles, from removing the folder.
   lock_ = FileLock::try_acquire_existing(path_, LockMode::kShared);
   ::unlink((path_ / kLockLinkName).c_str());
   return ::symlink(daemon_lock_.c_str(), (path_ / kLockLinkName).c_str()) == 0;
@@ -89,7 +90,7 @@ std::vector<RuntimeFolder> RuntimeFolder::abandoned_siblings() const {
   return abandoned;
 }
 
-// FNV-1a.
+// The number is the FNV-1a hash of the folder's usual path.
 uint64_t RuntimeFolder::owner() const {
   uint64_t hash = 0xcbf29ce484222325;
   for (const char letter : usual_path_.native())
@@ -109,7 +110,7 @@ void RuntimeFolder::unmount() const {
 
 // This does not use remove_tree, which would descend into a mount that could not be undone.
 void RuntimeFolder::remove() const {
-  // If a cleaner has removed it, the name may be another user's by now.
+  // If a cleaner of /tmp has removed the folder, another user may have taken its name by now.
   if (!is_private_folder(path_)) return;
   unmount();
   for (const std::string& name : list_directory(path_)) {

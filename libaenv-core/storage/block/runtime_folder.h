@@ -10,28 +10,30 @@ namespace aenv::block {
 
 // Where a daemon has its FUSE mount, and links to the folders of its NBD sockets. It is outside the state
 // directory, whose path may be too long for a socket's address, and which users remove, copy and archive with
-// tools that a mount would stop.
+// tools that would fail at a mount point.
 //
-// It is named for the inode of the daemon's lock, so that the next daemon finds it, and that of a copied
-// state directory does not. In /tmp another user can take that name first. The folder then gets a random
-// suffix, and a link in the state directory leads the next daemon to it.
+// The folder is named after the inode of the daemon's lock file. So the next daemon of this state directory
+// finds the same folder, while the daemon of a copied state directory gets its own. In /tmp another user can
+// take that name first. The folder then gets a random suffix, and a link in the state directory leads the
+// next daemon to it.
 class RuntimeFolder {
  public:
-  // Makes it if need be.
+  // Returns this daemon's runtime folder, and creates the folder if it is missing.
   static RuntimeFolder of(const Inheritance& inheritance);
-  // This user's other folders whose daemon is dead and whose state directory is gone.
+  // This user's other runtime folders, whose daemon is dead and whose state directory is gone.
   [[nodiscard]] std::vector<RuntimeFolder> abandoned_siblings() const;
 
-  // The path without any suffix. It is the same for every daemon of one state directory.
+  // The folder's path without the random suffix. It is the same for every daemon of one state directory.
   [[nodiscard]] const Path& usual_path() const { return usual_path_; }
   [[nodiscard]] Path mount_point() const { return path_ / "fuse"; }
   [[nodiscard]] Path nbd_socket(const std::string& id) const { return path_ / id / "nbd"; }
-  // The number that marks this daemon's ublk devices. It must not change between releases, since a later one
-  // has to find the devices of an earlier one.
+  // The number that marks this daemon's ublk devices. It must not change between releases, since a later
+  // release has to find the devices of an earlier release.
   [[nodiscard]] uint64_t owner() const;
 
-  // Creates the folder again if a cleaner of /tmp has removed it, and then returns true. That may change its
-  // path, so no other method may run at the same time, except `usual_path`, `owner` and `abandoned_siblings`.
+  // Creates the folder again if a cleaner of /tmp has removed it, and then returns true. Doing so may change
+  // the folder's path, so no other method may run at the same time, except `usual_path`, `owner` and
+  // `abandoned_siblings`.
   bool renew();
   // Adds the symbolic link through which `nbd_socket(id)` leads into `folder`, unless the link exists.
   void link(const std::string& id, const Path& folder) const;
@@ -48,7 +50,7 @@ class RuntimeFolder {
 
   Path path_;
   Path usual_path_;
-  Path daemon_lock_;              // the daemon's lock
+  Path daemon_lock_;              // DaemonFiles::lock
   Path link_;                     // DaemonFiles::runtime_link
   std::optional<FileLock> lock_;  // keeps other daemons from removing the folder as abandoned
 };

@@ -25,15 +25,15 @@ std::optional<Identity> read_identity(const DaemonFiles& files) try {
   if (end == std::string::npos) return std::nullopt;
   return Identity{ProcessId::parse(text.substr(0, end)), text.substr(end + 1)};
 } catch (const Error&) {
-  return std::nullopt;  // the daemon then stays, which is safe
+  return std::nullopt;  // the daemon is then not replaced, which is safe
 }
 
 bool is_unfit(const Identity& daemon) {
   return !path_exists(daemon.program) || has_tighter_limits_than_ours(daemon.process.pid);
 }
 
-// Starts a successor, and waits until it has become the daemon or given up. False if the daemon has exited,
-// or our own installation has been removed.
+// Starts a successor, and waits until it has become the daemon or given up. Returns false if the daemon has
+// exited, or our own installation has been removed.
 bool replace(const DaemonFiles& files, const Identity& daemon) {
   const auto program = find_companion(kDaemonProgram);
   if (!program || !daemon.process.alive()) return false;
@@ -85,7 +85,8 @@ void run_successor(const DaemonFiles& files, const std::string& daemon) {
   if (!reply.as<std::optional<ProcessId>>("the reply of the block daemon")) return;
   const std::optional<Inheritance> inheritance = Inheritance::receive(files, socket.get());
   if (!inheritance) return;
-  // A pidfd is ready only once the last thread has gone, and with it any write in progress.
+  // A pidfd becomes readable only when the daemon's last thread has exited, so none of its writes can still
+  // be in progress.
   wait_readable(process.get(), Deadline::never());
   inheritance->become_daemon();
 }

@@ -4,9 +4,10 @@
 
 // How one block daemon hands its exports over to the next, without their users noticing.
 //
-// A daemon that starts on demand keeps two things of its first caller's that it cannot change: the hard
-// limits, and the installation that it runs from, which may be deleted when that caller's job ends. So a
-// client that has looser limits, or an installation that still exists, starts a successor. The states are:
+// A daemon that starts on demand inherits two things from its first caller that it cannot change: the hard
+// resource limits, and the installation that it runs from, which may be deleted when that caller's job ends.
+// So a client that has looser limits, or an installation that still exists, starts a successor. The states
+// are:
 //
 //   serving   The daemon holds the Inheritance (launch.h): the lock, the socket and the FUSE connection.
 //   agreed    It has accepted one successor's kHandOver. It accepts no more connections, and finishes the
@@ -28,21 +29,22 @@ namespace aenv::block {
 
 constexpr std::string_view kSuccessorArgument = "__successor";
 
-// Records this process as the daemon. A daemon that an operator started leaves no record, so it is never
-// replaced by a successor.
+// Writes this process's ID and program to the daemon's identity file. A daemon that an operator started by
+// hand has no identity file, so no client ever replaces it with a successor.
 void record_identity(const DaemonFiles& files, bool started_on_demand);
-// Whether the daemon's program, as it was recorded, has been deleted.
+// Whether the daemon's program, as the identity file names it, has been deleted.
 bool daemon_is_uninstalled(const DaemonFiles& files);
 
-// If the daemon is uninstalled, or has tighter hard limits than this process, replaces it and waits for that.
+// If the daemon is uninstalled, or has tighter hard limits than this process, replaces it and waits for the
+// hand-over to finish.
 void replace_daemon_if_unfit(const DaemonFiles& files);
 
 // Replaces the daemon if it runs from another installation than ours. Returns whether a successor was
 // started.
 bool replace_daemon_if_foreign(const DaemonFiles& files);
 
-// The successor's main function: "aenv-ublkd __successor FOLDER PROCESS". It returns only if that daemon does
-// not hand over.
+// The successor's main function: "aenv-ublkd __successor FOLDER PROCESS". It returns only if the daemon that
+// PROCESS identifies does not hand over.
 void run_successor(const DaemonFiles& files, const std::string& daemon);
 
 }  // namespace aenv::block

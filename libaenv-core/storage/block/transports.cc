@@ -66,8 +66,8 @@ std::shared_ptr<UblkServer> Transports::ublk_server() {
   return ublk_;
 }
 
-// The socket's folder is in the state directory, so that a VMM can still reach it if /tmp is cleaned. Returns
-// the socket's short path.
+// Creates the folder for an export's NBD socket, and returns the socket's short path through the runtime
+// folder. The socket's folder is in the state directory, so that a VMM can still reach it if /tmp is cleaned.
 Path Transports::link_nbd_folder(const std::string& id) {
   const Path folder = files().exports() / id / kNbdFolder;
   make_directories(folder);

@@ -15,29 +15,31 @@
 
 namespace aenv::block {
 
-// Turns disks into endpoints, and owns what they share and what must outlive the process: the runtime folder,
-// the FUSE mount, the inheritance and the keeper. Thread-safe.
+// Turns disks into endpoints, and owns what the endpoints share and what must outlive the process: the
+// runtime folder, the FUSE mount, the inheritance and the keeper. Thread-safe.
 class Transports {
  public:
   // Removes whatever a dead daemon left that cannot be taken over.
   explicit Transports(Inheritance inheritance);
 
   [[nodiscard]] const DaemonFiles& files() const { return inheritance_.files; }
-  // Differs between boots, and between copies of a state directory.
+  // A string that identifies this boot and this state directory. A copy of the directory has a different
+  // string.
   [[nodiscard]] const std::string& origin() const { return origin_; }
   // Whether the state directory is still where it was.
   [[nodiscard]] bool state_directory_exists() const;
 
   // Starts serving a disk, and fills in `info.location`.
   std::unique_ptr<Endpoint> serve(ExportInfo& info, const std::shared_ptr<Disk>& disk);
-  // Like `serve`, for an export of the previous daemon, whose users carry on. Null if they have been cut off.
+  // Like `serve`, but for an export of the previous daemon, whose users continue without noticing. Returns
+  // null if their connection to the export has been lost.
   std::unique_ptr<Endpoint> resume(ExportInfo& info, const std::shared_ptr<Disk>& disk);
   // Called once, when all exports have been resumed.
   void start();
 
-  // Starts a keeper unless an up-to-date one is running, and returns its PID.
+  // Starts a keeper unless one that holds the current descriptors is running, and returns its PID.
   pid_t ensure_keeper();
-  // Housekeeping, a few times a second.
+  // Does periodic cleanup and prepares spare ublk devices. Call this a few times a second.
   void maintain();
 
   // Replaces this process with the installed program, and leaves all endpoints for it to resume.

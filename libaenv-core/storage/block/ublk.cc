@@ -115,7 +115,8 @@ std::unique_ptr<Endpoint> UblkServer::resume(std::shared_ptr<Disk> disk, const s
   }
 }
 
-// This tries once after each `serve`, so that a host with no free slot is not asked again and again.
+// This tries once after each `serve`, so that a host with no free slot is not asked for a new device at every
+// tick.
 void UblkServer::refill() {
   if (!refill_wanted_.exchange(false)) return;
   for (;;) {

@@ -11,15 +11,17 @@
 
 namespace aenv::block {
 
-// The ublk devices of one daemon: those of exports, and a few that are prepared for the next. Thread-safe.
+// The ublk devices of one daemon: those that serve exports, and a few spare devices that are prepared for
+// future exports. Thread-safe.
 class UblkServer : public std::enable_shared_from_this<UblkServer> {
  public:
   // Devices are marked with `owner`, which is the same for every daemon of one state directory.
   explicit UblkServer(uint64_t owner);
 
-  // Serves a disk on a new device. It has the number that `location` names, if that number is free.
+  // Serves a disk on a new device. The device gets the number that `location` names, if that number is free.
   std::unique_ptr<Endpoint> serve(std::shared_ptr<Disk> disk, const std::string& location);
-  // Null if the last daemon left no device there that the kernel can hand over.
+  // Serves a disk on the device that the previous daemon left at `location`. Returns null if there is no such
+  // device, or if the kernel cannot hand it over.
   std::unique_ptr<Endpoint> resume(std::shared_ptr<Disk> disk, const std::string& location);
 
   // Prepares devices in place of those that `serve` has taken.
@@ -40,7 +42,8 @@ class UblkServer : public std::enable_shared_from_this<UblkServer> {
   // Keeps remove_orphans, which takes it exclusively, from removing a device that was just added and is not
   // yet in `owned_`.
   std::shared_mutex adding_;
-  std::mutex mutex_;  // requests and the maintenance thread both change `owned_` and `prepared_`
+  // Keeps requests and the maintenance thread from changing `owned_` and `prepared_` at once.
+  std::mutex mutex_;
   std::multiset<ublk::DeviceId> owned_;
   std::atomic<bool> refill_wanted_ = false;
   // Declared last, because destroying a device removes it from `owned_`.

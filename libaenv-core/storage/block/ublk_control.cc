@@ -70,8 +70,8 @@ void Control::prepare_queue_command(io_uring_sqe* entry, int device, uint32_t co
                   modern_ ? static_cast<uint32_t>(_IOWR('u', command, ublksrv_io_cmd)) : command, body);
 }
 
-// Each command gets a ring of its own, so that a command that waits delays no other, and is cancelled with
-// its ring.
+// Each command gets a ring of its own, so that a command that waits delays no other, and can be cancelled by
+// destroying its ring.
 int Control::send(uint32_t operation, const ublksrv_ctrl_cmd& body, Deadline deadline) const noexcept {
   io_uring ring{};
   if (const int error = io_uring_queue_init(1, &ring, IORING_SETUP_SQE128)) return error;
@@ -168,8 +168,8 @@ void Control::remove(DeviceId id) const noexcept {
     const int result = send(encode(kRemoveWithoutWaiting), about(id), command_deadline());
     if (result >= 0 || result == -ENODEV) return;
   }
-  // An older kernel also removes the device at once, but then waits for its last user, hence the short
-  // deadline.
+  // An older kernel also removes the device at once, but then blocks the command until the device's last user
+  // has closed it. The short deadline ends that wait.
   [[maybe_unused]] const int result =
       send(encode(UBLK_CMD_DEL_DEV), about(id), Deadline::after(std::chrono::seconds(2)));
 }

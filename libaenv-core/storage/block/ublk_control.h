@@ -33,7 +33,8 @@ std::optional<DeviceId> device_at(std::string_view location);
 // free.
 void add_patiently(const std::function<int()>& try_to_add);
 
-// Any thread may call. Refusals carry the kernel's errno.
+// Sends commands to the kernel's ublk driver. It is thread-safe. When the kernel refuses a command, the error
+// carries the kernel's errno.
 class Control {
  public:
   Control();
@@ -53,13 +54,14 @@ class Control {
   void begin_recovery(DeviceId id) const;
   void end_recovery(DeviceId id) const;
 
-  // These two do what they can, and never throw. Stopping takes the block device away from its users.
+  // `stop` and `remove` ignore failures. `stop` takes the block device away from its users.
   void stop(DeviceId id) const noexcept;
-  // The number is free again once nobody has the block device open.
+  // Deletes the device. Its number becomes free once nobody has the block device open.
   void remove(DeviceId id) const noexcept;
 
  private:
-  // 0 or more, or a negative errno. `operation` is as the kernel expects it.
+  // Returns the command's result: 0 or more, or a negative errno. `operation` must have been through
+  // `encode`.
   [[nodiscard]] int send(uint32_t operation, const ublksrv_ctrl_cmd& body, Deadline deadline) const noexcept;
   void require(uint32_t command, const ublksrv_ctrl_cmd& body, std::string_view doing) const;
   [[nodiscard]] uint32_t encode(uint32_t command) const;

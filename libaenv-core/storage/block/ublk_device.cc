@@ -8,7 +8,8 @@
 namespace aenv::block::ublk {
 namespace {
 
-// A host has a device for each VM, and every tag of every queue has a buffer.
+// These numbers are small to save memory: a host has a device for each VM, and every tag of every queue has
+// its own buffer.
 constexpr uint16_t kQueues = 2;
 constexpr uint16_t kQueueDepth = 64;
 constexpr uint32_t kMaxRequestBytes = 256 * kKiB;
@@ -36,8 +37,8 @@ ublk_params parameters_for(const Disk& disk, const DeviceInfo& info) {
   return parameters;
 }
 
-// A scheduler would only delay requests on their way to the host's own. Changing it is slow, and seldom
-// needed.
+// An I/O scheduler on the device would only delay requests on their way to the scheduler of the host's disk.
+// Changing the setting is slow and seldom needed, so this reads it first.
 void use_no_scheduler(DeviceId id) {
   const Path setting = "/sys/block" / block_path(id).filename() / "queue/scheduler";
   if (read_file_if_exists(setting).value_or("[none]").find("[none]") != std::string::npos) return;
@@ -48,10 +49,11 @@ void use_no_scheduler(DeviceId id) {
 }  // namespace
 
 DeviceInfo Device::wanted(const Control& control, DeviceId id, uint64_t owner) {
-  // A kernel clears the flags that it does not know. Repeating a request is harmless, since it was never
-  // answered.
+  // A kernel clears the flags that it does not know. With REISSUE, the kernel resends the requests that a
+  // dead daemon left open. Repeating such a request is harmless, since it was never answered.
   uint64_t flags = UBLK_F_USER_RECOVERY | UBLK_F_USER_RECOVERY_REISSUE;
-  // A guest may have written the partition table, so the host's kernel had better not parse it.
+  // A guest may have written the partition table, so kNoPartitionScan keeps the host's kernel from parsing
+  // that untrusted data.
   for (const uint64_t features :
        {kUpdateSize, kUserCopy, kUserCopy | kAutoBufferRegistration, kNoPartitionScan}) {
     if (control.offers(features)) flags |= features;

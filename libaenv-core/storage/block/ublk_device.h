@@ -11,10 +11,11 @@
 
 namespace aenv::block::ublk {
 
-// One device and the threads of its queues. Destruction removes it.
+// One device and the threads of its queues. Destroying this object removes the device from the kernel.
 class Device {
  public:
-  // Prepares all that does not depend on a disk, for a device that was just added or that a dead daemon left.
+  // Does the part of the setup that needs no disk. `info` describes a device that was just added, or that a
+  // dead daemon left.
   Device(std::shared_ptr<const Control> control, const DeviceInfo& info);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
@@ -42,7 +43,8 @@ class Device {
   const DeviceInfo info_;
   UniqueFd fd_;
   UniqueFd stop_event_;
-  std::mutex mutex_;  // the queues' threads are already running when `disk_` is set
+  // Keeps the queues' threads, which may already be running, from reading `disk_` while it is being set.
+  std::mutex mutex_;
   std::shared_ptr<Disk> disk_;
   std::atomic<bool> ended_ = false;
   std::vector<std::jthread> queues_;

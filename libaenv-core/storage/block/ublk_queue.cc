@@ -9,18 +9,21 @@
 namespace aenv::block::ublk {
 namespace {
 
-// Below this, copying from the page cache twice costs less than a second trip through the ring.
+// For a read smaller than this, copying from the page cache twice costs less than a second trip through the
+// ring.
 constexpr size_t kMinZeroCopyBytes = 32 * kKiB;
-// A read in more pieces than this is copied.
+// A read in more pieces than this is copied through our buffer instead of using zero-copy.
 constexpr size_t kMaxZeroCopySegments = 8;
-// An idle device keeps no memory.
+// After this long without a request, a queue gives the memory of its buffers back to the host.
 constexpr __kernel_timespec kQueueIdleTime{.tv_sec = 2};
 
-// Where a request's data lies in the character device.
+// A request's data lies in the character device at an offset that has the tag and the queue at these bit
+// positions.
 constexpr unsigned kTagShift = 25;
 constexpr unsigned kQueueShift = 41;
 
-// What a completion is about. Its tag, if it has one, is in the low bits.
+// The kind of an io_uring completion, as stored in its user data. The low 16 bits hold the request's tag, if
+// there is one.
 enum Event : uint64_t {
   kRequest = 0 << 16,
   kSegment = 1 << 16,
@@ -95,7 +98,8 @@ class Queue {
     watch(setup.stop_event, kStop);
     if (const int count = io_uring_submit(ring_.get()); count < 0)
       throw system_error(-count, "starting a ublk queue");
-    // A refusal comes at once, and would leave the start of the device waiting for this queue.
+    // If the kernel refuses the commands, it does so at once. Check for that now, or starting the device
+    // would block while the kernel waits for this queue.
     io_uring_cqe* early = nullptr;
     if (io_uring_peek_cqe(ring_.get(), &early) == 0 && early->res < 0) {
       throw system_error(-early->res, "starting a ublk queue");
@@ -140,8 +144,9 @@ class Queue {
     }
   }
 
-  // Starts the idle timer, which releases the buffers. That is safe only if we do the copying. Otherwise the
-  // kernel may fill a buffer at any moment, and tell us later.
+  // Starts the idle timer, which releases the buffers' memory when it expires. Releasing it is safe only if
+  // we copy the requests' data ourselves (`user_copy_`). Otherwise the kernel may fill a buffer at any
+  // moment, and tell us only later.
   void note_use() {
     used_ = true;
     if (user_copy_ && !ticking_) await_tick();
@@ -215,7 +220,8 @@ class Queue {
     finish(tag, error);
   }
 
-  // False unless every byte of the read lies in a local file.
+  // Starts a zero-copy read. Returns false if the read is not suitable, for example because part of it is not
+  // in a local file.
   bool start_direct_read(uint16_t tag) {
     if (!zero_copy_ || length_of(tag) < kMinZeroCopyBytes) return false;
     Disk::Pin pin;
@@ -277,11 +283,11 @@ class Queue {
   }
 
   const QueueSetup& setup_;
-  const bool user_copy_;  // the kernel copies nothing by itself
-  const bool zero_copy_;  // and large reads go straight to its pages
+  const bool user_copy_;  // we copy each request's data, and the kernel does not
+  const bool zero_copy_;  // large reads go straight into the request's pages
   __kernel_timespec idle_ = kQueueIdleTime;
   bool ticking_ = false;
-  bool used_ = false;  // since the last tick
+  bool used_ = false;  // a request has arrived since the last tick
   const Descriptors descriptors_;
   const Buffer buffers_;
   std::vector<DirectRead> direct_reads_;
@@ -289,13 +295,14 @@ class Queue {
   std::shared_ptr<Disk> disk_;
   Ring ring_;
   uint16_t open_tags_;
-  Engine engine_;  // last, since its destructor may still finish requests
+  Engine engine_;  // declared last, because its destructor may still finish requests
 };
 
 }  // namespace
 
 void serve_queue(const QueueSetup& setup, std::promise<void> ready) {
-  // Memory that this thread needs must never have to be freed by writing to the device that it serves.
+  // When this thread allocates memory, the kernel must not reclaim pages by writing to the device that the
+  // thread serves, or the thread would deadlock.
   ::prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
   std::optional<Queue> queue;
   try {

@@ -15,12 +15,13 @@ struct QueueSetup {
   int device_fd;
   uint16_t queue;
   int stop_event;  // ends the queue without telling the kernel
-  // Called at the first request, which comes only once the device has been started.
+  // Returns the disk to serve. It is called at the first request, which comes only once the device has been
+  // started.
   std::function<std::shared_ptr<Disk>()> disk;
 };
 
-// Serves one queue on the calling thread, which the kernel binds it to, until the device is stopped. `ready`
-// is fulfilled once the queue has asked for requests, or has failed to.
+// Serves one queue on the calling thread, until the device is stopped. The kernel binds the queue to that
+// thread. `ready` is fulfilled once the queue has asked for requests, or gets the exception if that fails.
 void serve_queue(const QueueSetup& setup, std::promise<void> ready);
 
 }  // namespace aenv::block::ublk

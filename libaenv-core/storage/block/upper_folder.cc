@@ -19,7 +19,8 @@ constexpr std::string_view kLinkPrefix = "base-";
 constexpr std::string_view kData = "data";
 constexpr std::string_view kIndex = "index";
 constexpr std::string_view kLayer = "layer";
-// Exists from before a cut links the data file until the next generation is there. It is never synced.
+// A file that marks a cut in progress. It is created before the cut links the data file, and removed once the
+// next generation exists. It is never synced.
 constexpr const char* kCutMarker = ".cutting";
 
 std::optional<uint64_t> generation_of(const std::string& name) {
@@ -30,8 +31,8 @@ std::optional<uint64_t> generation_of(const std::string& name) {
 }
 
 // Whether the newest generation was being cut, and so may be someone's layer by now. A second hard link alone
-// does not prove that, since `cp -al` gives one to every file. After a power cut, though, it is the only
-// evidence.
+// does not prove that, since `cp -al` gives one to every file. After a power cut, though, that link is the
+// only evidence.
 bool was_being_cut(const Path& data, const Path& index) {
   struct stat status {};
   if (::stat(data.c_str(), &status) != 0 || status.st_nlink == 1) return false;
@@ -206,8 +207,8 @@ layer::Layer UpperFolder::recover_cut(uint64_t generation) {
     if (log && log->from_this_boot()) {
       return log->sealed() ? layer::Layer::open(data) : layer::Upper::recover(data, std::move(*log))->seal();
     }
-    // After a power cut only the flushed part can be trusted, so that part is copied. The file itself must
-    // not be touched: whoever has its other name may have synced and published it.
+    // After a power cut only the flushed part can be trusted, so that part is copied. The data file itself
+    // must not be touched: whoever has its other name may have synced and published it.
     std::vector<layer::Layer> flushed;
     if (log && log->synced_count() > 0) {
       const auto source = std::make_shared<layer::FileSource>(data);
@@ -251,7 +252,8 @@ std::vector<Path> UpperFolder::layer_paths() const {
 
 bool UpperFolder::is_last_cut(const Path& path) const {
   std::error_code ignored;
-  // `sync` may be renaming N.data to N.layer just now. Checking in that order cannot miss both.
+  // `sync` may be renaming N.data to N.layer just now. Checking N.data first means that one of the two checks
+  // finds the file.
   return newest_ > 0 && (std::filesystem::equivalent(path, file_of(newest_ - 1, kData), ignored) ||
                          std::filesystem::equivalent(path, file_of(newest_ - 1, kLayer), ignored));
 }

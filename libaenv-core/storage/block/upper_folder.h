@@ -22,7 +22,7 @@ constexpr const char* kPendingCut = ".cut";
 struct DiskManifest {
   uint64_t size_bytes = 0;
   std::vector<std::string> layers;  // the names of the links to the base layers, bottom first
-  uint64_t first_generation = 0;    // a rebase has replaced the earlier ones
+  uint64_t first_generation = 0;    // a rebase has replaced the generations before this one
 };
 
 // The files of one writable disk, as aenv-layer(5) describes them: links to the layers that it started from,
@@ -40,11 +40,11 @@ class UpperFolder {
     std::shared_ptr<layer::Upper> upper;
   };
 
-  // Creates the folder if need be, and locks it. A folder that another export is using is an error.
+  // Creates the folder if need be, and locks it. Throws if another export is using the folder.
   explicit UpperFolder(Path path);
   ~UpperFolder();
 
-  // The layers that the disk in a folder started from. Empty if there is no disk.
+  // The layers that the disk in a folder started from. Returns nullopt if the folder holds no disk.
   static std::optional<std::vector<Path>> base_layers(const Path& path);
 
   // Recovers the disk that is in the folder. If there is none, creates one over `layers`, of at least
@@ -59,12 +59,13 @@ class UpperFolder {
 
   // Gives the upper's data file the name `destination` and makes the next generation, or does neither.
   std::shared_ptr<layer::Upper> cut(const layer::Upper& upper, const Path& destination);
-  // Notes that the generation before the newest now has its trailer.
+  // Notes that the generation before the newest has been sealed.
   void note_sealed();
-  // Durably puts `layers` in place of all the sealed ones.
+  // Durably replaces all the sealed layers with `layers`.
   void rebase(const std::vector<Path>& layers);
   void resize(uint64_t size_bytes);
-  // Makes everything durable except the contents of unsealed uppers. Costs nothing when there is nothing new.
+  // Makes everything durable except the contents of unsealed uppers. This does no I/O if nothing has changed
+  // since the last call.
   void sync();
 
  private:
@@ -91,8 +92,8 @@ class UpperFolder {
   DiskManifest manifest_;
   bool base_synced_ = false;
   bool sync_failed_ = false;     // once set, every later sync fails
-  uint64_t first_unsynced_ = 0;  // earlier generations are durable layers
-  uint64_t first_unlisted_ = 0;  // the names of earlier generations are durable
+  uint64_t first_unsynced_ = 0;  // generations before this one are durable layers
+  uint64_t first_unlisted_ = 0;  // generations before this one have durable file names
 
   std::atomic<uint64_t> first_unsealed_ = 0;
   std::atomic<uint64_t> newest_ = 0;

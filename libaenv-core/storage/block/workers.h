@@ -5,8 +5,8 @@
 
 namespace aenv::block {
 
-// Threads for work that blocks. They start when there is work and end when there has been none for a while.
-// Jobs own all that they use, since they may outlive this object, and must not throw.
+// A pool of threads for work that blocks. Threads start when there is work, and end after they have been idle
+// for a while. A job must not throw. It must own everything that it uses, since it may outlive this object.
 class Workers {
  public:
   explicit Workers(unsigned max_threads);

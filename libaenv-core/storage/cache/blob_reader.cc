@@ -64,7 +64,8 @@ void BlobReader::watch(bool may_launch) {
     watch_ = std::move(socket);
     reporting_ = true;
   } catch (const Error&) {
-    // Cached chunks can be read without a fetcher, and the first cache miss will report why there is none.
+    // Cached chunks can be read without a fetcher, and the first cache miss will report why the fetcher
+    // cannot be reached.
   }
 }
 

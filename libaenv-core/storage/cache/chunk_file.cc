@@ -13,8 +13,8 @@ namespace {
 constexpr std::string_view kWhat = "the block cache";
 constexpr uint64_t kWordBytes = sizeof(uint32_t);
 
-// Never 0, which marks an absent chunk. The chunk's number is the seed, so that one chunk's bytes cannot pass
-// for another's.
+// The checksum is never 0, because 0 marks an absent chunk. The chunk's number is the seed, so that one
+// chunk's bytes cannot pass for another's.
 uint32_t checksum(uint64_t chunk, ByteView data) {
   const auto* bytes = reinterpret_cast<const unsigned char*>(data.data());
   return std::max(crc32_gzip_refl(static_cast<uint32_t>(chunk), bytes, data.size()), 1U);
@@ -77,7 +77,7 @@ bool ChunkFile::read(uint64_t chunk, uint64_t offset_bytes, MutableBytes buffer,
 std::vector<bool> ChunkFile::listed(ChunkRange chunks) const {
   std::vector<bool> result(chunks.end - chunks.first);
   std::vector<uint32_t> words(result.size());
-  // What a short or failed read leaves is zeros.
+  // If the read is short or fails, the remaining words stay zero, so those chunks count as absent.
   if (::pread(fd(), words.data(), words.size() * kWordBytes,
               static_cast<off_t>((1 + chunks.first) * kWordBytes)) > 0) {
     for (size_t i = 0; i < words.size(); ++i) result[i] = words[i] != 0;

@@ -35,7 +35,7 @@ void launch(const Path& state_directory, const FileLock& lock) {
 }
 
 // Waits for the final reply to a kRead or a kAdmit. Each earlier reply is the number of milliseconds within
-// which the next will come.
+// which the next reply will come.
 void await_transfer(FetcherReplies& replies) {
   for (std::optional<Milliseconds> allowed = Milliseconds(0); allowed;) {
     allowed = replies.next(Deadline::after(*allowed + kFetcherTimeout))
@@ -65,7 +65,7 @@ UniqueFd connect_to_fetcher(const Path& state_directory) {
       fail(ErrorCode::kNotFound, "the state directory {} is gone", state_directory.native());
     }
     make_directories(fetcher_folder(state_directory), 0700);
-    // The fetcher inherits this lock and holds it until it exits, so two readers cannot both start one.
+    // The fetcher inherits this lock and holds it until it exits, so two readers cannot both start a fetcher.
     if (const auto lock = FileLock::try_acquire(fetcher_lock(state_directory), LockMode::kExclusive)) {
       launch(state_directory, *lock);
       if (UniqueFd socket = try_connect_unix(fetcher_socket(state_directory))) return socket;
@@ -85,9 +85,10 @@ Document FetcherReplies::next(Deadline deadline) {
   std::variant<Document, ErrorMessage> reply = receive_result_or_error(socket(), kFetcherPeer, deadline);
   const auto* message = std::get_if<ErrorMessage>(&reply);
   if (message == nullptr) return std::get<Document>(std::move(reply));
-  // A fetcher outlives an upgrade for as long as a guest reads through it. That of release 9e763e8, whose
-  // errors have no code, refuses kSaved and kAdmit with a general failure that has no errno. If such a
-  // failure has another cause, replacing the fetcher does no harm, and the new one reports the cause again.
+  // After an upgrade, the old fetcher keeps running for as long as a guest reads through it. The fetcher of
+  // release 9e763e8 sends errors without a code, and refuses kSaved and kAdmit with a general failure that
+  // has no errno. If such a failure has another cause, replacing the fetcher does no harm, and the new
+  // fetcher reports the cause again.
   fetcher_is_outdated_ = message->code.empty() && message->error_number == 0 &&
                          message->exit_status == exit_status_of(ErrorCode::kFailed);
   throw message->to_error();

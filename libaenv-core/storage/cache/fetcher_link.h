@@ -26,7 +26,7 @@ inline Path fetcher_socket(const Path& state_directory) { return fetcher_folder(
 inline Path fetcher_lock(const Path& state_directory) { return fetcher_folder(state_directory) / "lock"; }
 inline Path fetcher_log(const Path& state_directory) { return fetcher_folder(state_directory) / "log"; }
 
-// Starts the fetcher if there is none, and does not wait for it to be ready.
+// Connects to the fetcher. If none is running, this starts one, and does not wait for it to be ready.
 UniqueFd connect_to_fetcher(const Path& state_directory);
 
 // Adds this process's known_access to the request, and sends it.
@@ -56,7 +56,7 @@ void ask_fetcher(const Path& state_directory, const FetcherRequest& request,
 enum class Purpose {
   kRead,
   kDownload,  // what is fetched does not enter the cache
-  kLend,      // for a peer, so no peer is asked
+  kLend,      // the read is on behalf of a peer, so the fetcher does not ask other peers
 };
 // Fills the buffer from the blob of an encoded stub. Within a PatientReads::Scope it gives up after
 // kOutageAfter, since the caller then retries.
@@ -64,7 +64,7 @@ void read_from_fetcher(const Path& state_directory, const std::string& stub_text
                        MutableBytes buffer, Purpose purpose);
 
 // Call this before reading a layer whose stub has Trust::kNone. The fetcher may download the layer, so look
-// for its file in the store afterwards.
+// for the layer's file in the store afterwards.
 void admit_stub(const Path& state_directory, const std::string& stub_text);
 
 }  // namespace aenv::cache

@@ -1,7 +1,7 @@
 #pragma once
 
-// What a process asks of the fetcher. A fetcher outlives an upgrade, so the JSON of a request may gain fields
-// but must never lose or change any.
+// What a process asks of the fetcher. A fetcher keeps running when aenv is upgraded, so the JSON of a request
+// may gain fields but must never lose or change a field.
 
 #include <optional>
 #include <string>
@@ -14,18 +14,21 @@
 namespace aenv::cache {
 
 enum class FetcherOp {
-  // Reads part of a blob. A reply that is a number says within how many milliseconds the next will come. The
-  // bytes follow the first reply that is null.
+  // Reads part of a blob. A reply that is a number says within how many milliseconds the next reply will
+  // come. The bytes follow the first reply that is null.
   kRead,
   // Drops cached bytes that turned out to be wrong.
   kForget,
-  // Lasts while a layer is open, and has no reply. The reader sends each read's offset and length as two u64,
-  // unless the last Reporting byte that the fetcher sent was kOff.
+  // Reports a reader's reads to the fetcher. The connection stays open while the layer is open, and the
+  // request has no reply. The reader sends each read's offset and length as two u64, unless the last
+  // Reporting byte that the fetcher sent was kOff.
   kWatch,
-  // The reply comes when the remote `layers` are leased. See saved_note.h.
+  // Says that something was saved that depends on the remote `layers`. The reply comes when they are leased
+  // in their repositories. See saved_note.h.
   kSaved,
-  // For a stub whose reads could not be verified. The replies are those of kRead, but no bytes follow. The
-  // layer has then been downloaded, unless its source can be trusted.
+  // Makes a layer safe to read when its stub gives no way to verify single reads. The fetcher downloads the
+  // whole layer, unless the layer's source can be trusted. The replies are those of kRead, but no bytes
+  // follow.
   kAdmit,
   // image/lazy/control.h describes these five.
   kStart,
@@ -33,11 +36,12 @@ enum class FetcherOp {
   kStatus,
   kTrim,
   kStop,
-  // What the fetcher reads for an operation of a later release.
+  // The value to which an operation of a later release is decoded.
   kUnknown,
 };
 
-// What the fetcher does when a guest starts. The numbers are sent, so they must not change.
+// What the fetcher does when a guest starts. A trace is a recorded list of the reads that an earlier start
+// made. The numbers are sent between processes, so they must not change.
 enum class StartMode {
   kEither = 0,  // prefetch the trace, or record one if there is none
   kRecord = 1,  // record a new trace

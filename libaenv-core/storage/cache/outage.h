@@ -20,7 +20,8 @@ namespace aenv::cache {
 // state directory names the layer and the reason. Thread-safe.
 class PatientReads {
  public:
-  // While this lives, the calling thread reads remote layers on behalf of `reads`.
+  // While a Scope exists, the calling thread's reads of remote layers belong to `reads`, and are retried as
+  // it specifies.
   class Scope {
    public:
     explicit Scope(PatientReads& reads);
@@ -29,13 +30,15 @@ class PatientReads {
     ~Scope();
   };
 
-  // Call one of these before the first read. Without that, reads fail after the setting fetch-timeout.
+  // Call one of these two methods before the first read. Otherwise reads do not wait out an outage, but fail
+  // after the setting fetch-timeout.
   void wait_for_disk(const Path& upper_folder);
   void wait_for_memory();
-  // Fails the reads that wait, and lets none wait from now on.
+  // Makes the waiting reads fail, and keeps later reads from waiting.
   void give_up() { stop_.request_stop(); }
 
-  // Null unless the calling thread is in the scope of reads that wait.
+  // The PatientReads of the calling thread's Scope. It is null outside a Scope, or if neither `wait_for_disk`
+  // nor `wait_for_memory` was called.
   static PatientReads* current();
   // Whether any read of this process is waiting.
   static bool any_waiting();
@@ -55,12 +58,13 @@ class PatientReads {
   Path upper_folder_;
   std::stop_source stop_;
 
-  // Keeps reads that start or stop waiting at the same time from creating the note twice, or removing it
-  // early.
+  // Keeps reads that start or stop waiting at the same time from creating the note (the locked file that
+  // reports the wait) twice, or removing it early.
   std::mutex mutex_;
   size_t waiting_reads_ = 0;
   Path note_path_;
-  std::optional<FileLock> note_lock_;  // keeps list_outages from removing the note as a dead process's
+  // Keeps list_outages from taking the note for one that a dead process left, and removing it.
+  std::optional<FileLock> note_lock_;
 };
 
 // After this long without a byte from its source, a patient read counts as waiting.
@@ -71,7 +75,7 @@ struct Outage {
   Digest layer;
   Path upper_folder;  // empty for memory, which clones share
   std::string reason;
-  WallTime failed_at;  // the end of its latest attempt, which gave the source up to kOutageAfter
+  WallTime failed_at;  // when the latest attempt failed, after waiting up to kOutageAfter
 };
 std::vector<Outage> list_outages(const Path& state_directory);
 

@@ -24,7 +24,8 @@ bool bears_on_access(std::string_view name) {
          std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
 }
 
-std::mutex leases_mutex;  // requests add to the list while reads go through it
+// Keeps a request from changing `leases` while a read iterates over it.
+std::mutex leases_mutex;
 std::vector<AccessLease::weak_type> leases;
 
 }  // namespace

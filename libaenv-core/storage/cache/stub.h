@@ -11,13 +11,14 @@ namespace aenv::cache {
 
 constexpr size_t kServerDigits = 32;
 constexpr uint64_t kMaxBlobBytes = 4096 * kGiB;
-// A blob's chunk sums are held in memory, so the sums of a larger blob than this are ignored.
+// A blob's chunk sums are held in memory, so they are ignored for a blob that is larger than this.
 constexpr uint64_t kMaxSummedBlobBytes = 256 * kGiB;
 
 // How far a blob's bytes can be trusted before the whole blob has been compared with its digest.
 enum class Trust {
   kNone,
-  kVouched,  // they match the blob's sums, or came over TLS from the registry that gave its manifest
+  // The bytes match the blob's chunk checksums, or came over TLS from the registry that gave its manifest.
+  kVouched,
 };
 
 // A repository that holds a blob.
@@ -37,33 +38,35 @@ struct Stub {
   uint64_t layer_size_bytes = 0;
   Digest blob;
   uint64_t blob_size_bytes = 0;
-  // Opening the layer reads the start of the blob, and from here to its end.
+  // Opening the layer reads the start of the blob, and everything from this offset to the blob's end.
   uint64_t index_offset_bytes = 0;
-  // Identifies the server that has all the sources, and that claims this blob holds this layer: kServerDigits
-  // of a hash of its address.
+  // Identifies the server that hosts all of `sources`, and that claims that this blob holds this layer. It is
+  // kServerDigits hex digits of a hash of the server's address.
   std::string server;
   std::vector<BlobSource> sources;  // newest first
   // For a blob that ends in the sums of its chunks, the digest of that tail. See image/lazy/chunk_sums.h.
   std::optional<Digest> tail;
-  // The blob has no sums, and may be read lazily from its sources, but from no mirror of theirs.
+  // Whether the blob, which has no chunk checksums, may still be read on demand from its sources. It may not
+  // be read that way from their mirrors.
   bool trusts_origin = false;
 
   // The trust that a cached chunk of this blob must have before a reader may use it.
   [[nodiscard]] Trust trust() const { return tail || trusts_origin ? Trust::kVouched : Trust::kNone; }
-  // What a download takes on the disk at its peak.
+  // The peak disk space that downloading the layer needs.
   [[nodiscard]] uint64_t download_bytes() const;
   // The name of the blob's file in the cache. It includes `server`, so that one server cannot supply the
   // bytes of another's blob.
   [[nodiscard]] std::string cache_name() const;
 
   [[nodiscard]] std::string encode() const;
-  // Throws kDamaged. `what` names the text.
+  // Throws kDamaged if the text is not a valid stub. `what` names the text in the error's message.
   static Stub decode(std::string_view text, std::string_view what);
 };
 
-// Looks only at how the file begins. False for a missing one.
+// Whether a file is a stub, judging only by its first bytes. A missing file is not a stub.
 bool is_stub(const Path& path);
-// Empty for a missing file, or one that is no stub. A stub that cannot be decoded is kDamaged.
+// Returns nullopt if the file is missing or is not a stub. Throws kDamaged if it is a stub that cannot be
+// decoded.
 std::optional<Stub> read_stub(const Path& path);
 std::optional<Stub> read_stub(int fd, std::string_view what);
 

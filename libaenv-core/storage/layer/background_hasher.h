@@ -20,7 +20,8 @@ class BackgroundHasher {
 
   // Announces that the file's first `size_bytes` are written, and will not change.
   void advance(uint64_t size_bytes) { set_size(size_bytes, false); }
-  // Pauses or resumes the thread, so that more urgent work can have the processors. `finish` resumes it.
+  // Pauses or resumes the thread, so that more urgent work can have the processors. `finish` also resumes the
+  // thread.
   void hold(bool held);
   // Call this once, when the file is complete. Returns the file's digest.
   Digest finish(uint64_t size_bytes);

@@ -8,8 +8,8 @@ namespace aenv::layer {
 struct Blob {
   std::shared_ptr<const ByteSource> stored;
   std::optional<ByteRange> tar_payload;
-  std::shared_ptr<const ZFileSource> zfile;    // null if it is not compressed
-  std::shared_ptr<const ByteSource> contents;  // for Layer::open
+  std::shared_ptr<const ZFileSource> zfile;    // null if the blob is not compressed
+  std::shared_ptr<const ByteSource> contents;  // the LSMT bytes, to pass to Layer::open
 
   // Recognises the tar wrapper and the ZFile by their first bytes. A read error is thrown, and never taken to
   // mean that the blob has another format.

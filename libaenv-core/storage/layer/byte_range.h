@@ -13,7 +13,7 @@ struct ByteRange {
   bool operator==(const ByteRange&) const = default;
 };
 
-// The same bytes, as sorted ranges that neither overlap nor touch.
+// Returns the bytes that `ranges` cover, as sorted ranges that neither overlap nor touch.
 std::vector<ByteRange> coalesce(std::vector<ByteRange> ranges);
 
 // The parts of `range` that lie in `coalesced`.

@@ -62,7 +62,7 @@ size_t encode_block(ByteView block, MutableBytes room, const CompressOptions& op
 CompressedPart compress_part(ByteView part, const CompressOptions& options) {
   const std::unique_ptr<ZSTD_CCtx, size_t (*)(ZSTD_CCtx*)> zstd(ZSTD_createCCtx(), &ZSTD_freeCCtx);
   if (!zstd) throw std::bad_alloc();
-  Bytes room(2 * options.block_bytes);  // more than either method can grow a block to
+  Bytes room(2 * options.block_bytes);  // enough even if LZ4 or zstd makes the block larger
   CompressedPart result;
   result.blocks.reserve(part.size());
   for (size_t at = 0; at < part.size(); at += options.block_bytes) {

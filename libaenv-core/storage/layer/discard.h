@@ -8,8 +8,8 @@
 
 namespace aenv::layer {
 
-// Writes a sealed copy of a layer that has zeros in place of the data that lies in `unused`, as if that had
-// been discarded. The ranges are whole sectors, in any order. It does not sync.
+// Writes a sealed copy of a layer that has zeros in place of the data that lies in `unused`, as if those
+// ranges had been discarded. The ranges are whole sectors, in any order. It does not sync.
 void copy_discarding(const Layer& layer, std::vector<ByteRange> unused, int fd, const std::string& name);
 
 }  // namespace aenv::layer

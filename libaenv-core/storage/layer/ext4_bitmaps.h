@@ -1,7 +1,8 @@
 #pragma once
 
-// Reads which blocks of an ext4 are free. The guest agent and the supervisor need this and cannot afford
-// libext2fs, so it knows only the superblock, the group descriptors and the block bitmaps.
+// Reads which blocks of an ext4 filesystem are free. The guest agent and the supervisor need this, and
+// libext2fs is too heavy to link into them. So this code parses the disk itself, and knows only the
+// superblock, the group descriptors and the block bitmaps.
 
 #include <array>
 #include <functional>
@@ -17,7 +18,8 @@ using ReadDisk = std::function<void(uint64_t offset_bytes, MutableBytes buffer)>
 
 class Ext4Bitmaps {
  public:
-  // Empty unless the disk holds an ext4 whose layout is known here, and which has no recorded errors.
+  // Returns nullopt unless the disk holds an ext4 filesystem whose layout this class understands, and which
+  // has no recorded errors.
   static std::optional<Ext4Bitmaps> open(ReadDisk read, uint64_t disk_bytes);
 
   [[nodiscard]] uint32_t block_bytes() const;
@@ -25,7 +27,8 @@ class Ext4Bitmaps {
   // has accurate bitmaps only after it has been unmounted.
   [[nodiscard]] bool is_consistent() const;
   [[nodiscard]] bool needs_replay() const;
-  // The root of the journal's extent tree, of which the superblock has a copy. Empty if it has none.
+  // The root of the journal's extent tree, of which the superblock has a copy. The result is empty if the
+  // superblock has no such copy.
   [[nodiscard]] ByteView journal_extents() const;
 
   // The free ranges, in ascending order. Block groups that have never been used are left out. A bitmap that

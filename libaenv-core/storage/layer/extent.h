@@ -15,16 +15,16 @@ struct Extent {
   Sector length;
   Sector file_offset;   // in the layer's LSMT file; meaningless when zeroed
   bool zeroed = false;  // reads as zeros, hides lower layers and owns no data
-  uint32_t layer = 0;   // in a stack, the owner; 0 is the bottom
+  uint32_t layer = 0;   // the owning layer's position in a stack; 0 is the bottom
 
   [[nodiscard]] Sector end() const { return offset + length; }
-  // The part that lies in [from, to), which it must overlap.
+  // Returns the part of this extent that lies in [from, to). The extent must overlap that range.
   [[nodiscard]] Extent clipped(Sector from, Sector to) const {
     from = std::max(from, offset);
     to = std::min(to, end());
     return {from, to - from, zeroed ? file_offset : file_offset + (from - offset), zeroed, layer};
   }
-  // Whether one extent could stand for this one followed by `next`.
+  // Whether this extent and `next` could be merged into one extent.
   [[nodiscard]] bool continues_into(const Extent& next) const {
     return end() == next.offset && layer == next.layer && zeroed == next.zeroed &&
            (zeroed || file_offset + length == next.file_offset);
@@ -45,7 +45,8 @@ class ExtentMap {
   [[nodiscard]] size_t size() const { return by_end_.size(); }
   [[nodiscard]] std::vector<Extent> to_vector() const;
 
-  // Calls `visit(const Extent&)` in order for whatever overlaps [from, to), unclipped.
+  // Calls `visit(const Extent&)` in order for each extent that overlaps [from, to). The extents are not
+  // clipped to that range.
   template <typename Visit>
   void for_each(Sector from, Sector to, Visit&& visit) const {
     for (auto at = by_end_.upper_bound(from); at != by_end_.end() && at->second.offset < to; ++at) {
@@ -86,8 +87,9 @@ void for_each_run(const Index& index, uint64_t offset_bytes, uint64_t length_byt
   if (at < end) visit(ByteRun{at, end - at, nullptr});
 }
 
-// Extents that no longer change. A table of equal slices of the disk narrows each search to a few of them, so
-// that a lookup costs about the same however many there are.
+// A searchable list of extents that no longer change. The disk is divided into equal slices, and a table
+// gives each slice's first extent. So a lookup searches only a few extents, and costs about the same however
+// many extents there are.
 class ExtentIndex {
  public:
   ExtentIndex() = default;
@@ -108,7 +110,9 @@ class ExtentIndex {
   [[nodiscard]] size_t first_ending_after(Sector sector) const;
 
   std::vector<Extent> extents_;
-  std::vector<uint32_t> slice_starts_;  // the first extent that ends after each slice begins, then the count
+  // For each slice, the position of the first extent that ends after the slice begins. A last element holds
+  // the number of extents.
+  std::vector<uint32_t> slice_starts_;
   unsigned slice_shift_ = 0;
 };
 

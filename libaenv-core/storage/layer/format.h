@@ -17,11 +17,11 @@ namespace aenv::layer {
 constexpr uint64_t kHeaderBytes = 4096;
 constexpr uint64_t kEntryBytes = 16;
 constexpr Sector kFirstDataSector = Sector::floor(kHeaderBytes);
-// The longest entry that we write: the field's limit, rounded down to whole pages.
+// The longest entry that we write: the limit of an entry's length field, rounded down to whole pages.
 constexpr Sector kMaxEntryLength{16376};
 constexpr uint64_t kMaxDiskBytes = ((uint64_t{1} << 50) - 1) * kSectorBytes;
 constexpr uint64_t kMaxEntries = 128'000'000;
-// containerd/overlaybd refuses a sealed layer with more.
+// containerd/overlaybd refuses a sealed layer with more index entries than this.
 constexpr uint64_t kMaxPortableEntries = 1'000'000;
 
 // A header or a trailer.
@@ -43,14 +43,14 @@ struct Header {
 
 using HeaderBlock = std::array<std::byte, kHeaderBytes>;
 HeaderBlock encode_header(const Header& header);
-// Empty without the magic numbers.
+// Returns nullopt if the block does not begin with the magic numbers.
 std::optional<Header> decode_header(const HeaderBlock& block);
 
 // Appends as many entries as the extent's length needs.
 void encode_extent(const Extent& extent, std::vector<std::byte>& entries);
 // Appends an entry that readers skip.
 void encode_padding(std::vector<std::byte>& entries);
-// Empty for padding.
+// Returns nullopt for a padding entry.
 std::optional<Extent> decode_entry(const std::byte* entry);
 
 // Whether an entry points inside the data of a file, which ends at `data_end`.

@@ -25,7 +25,7 @@ class FreeList {
   void remove(Space space);
 
   [[nodiscard]] uint64_t size_bytes() const { return size_bytes_; }
-  // The lowest run.
+  // The free run with the lowest offset.
   [[nodiscard]] std::optional<Space> first() const;
   // The whole pages of the lowest run that has any.
   [[nodiscard]] std::optional<Space> first_pages() const;

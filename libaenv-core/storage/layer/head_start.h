@@ -18,7 +18,7 @@ class HeadStart {
   int fd_;
   Sha256 hash_;
   uint64_t size_bytes_ = 0;
-  uint64_t sent_bytes_ = 0;  // to the disk
+  uint64_t sent_bytes_ = 0;  // how many bytes have had their writeback started
 };
 
 }  // namespace aenv::layer

@@ -21,7 +21,8 @@ void in_steps(const std::vector<ByteRange>& ranges, std::string_view step, Progr
   }
 }
 
-// Calls `visit(ByteRange)` for each run of the pages of `size_bytes` for which `wanted(ByteRange)` is true.
+// Divides `size_bytes` into pages, and calls `visit(ByteRange)` for each run of consecutive pages for which
+// `wanted(ByteRange)` is true.
 template <typename Wanted, typename Visit>
 void for_each_page_run(uint64_t size_bytes, Wanted wanted, Visit visit) {
   ByteRange run;
@@ -41,7 +42,8 @@ ByteView part_of(ByteView bytes, ByteRange range) {
   return bytes.subspan(range.offset_bytes, range.length_bytes);
 }
 
-// Where the raw disk or the base has anything, in whole pages up to the disk's last sector.
+// The ranges in which the raw disk or the base has data, widened to whole pages and clipped at the disk's
+// last sector.
 std::vector<ByteRange> ranges_to_compare(const FileSource& raw, const Stack& base) {
   std::vector<ByteRange> ranges = data_ranges(raw);
   for (const ByteRange& range : data_ranges(base.index().all())) ranges.push_back(range);

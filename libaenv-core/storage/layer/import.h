@@ -23,7 +23,7 @@ void export_stream(const Stack& stack, ByteRange range, int fd, const std::strin
 // Writes `data` at an offset of a new file, except for the pages of it that are zeros.
 void pwrite_sparse(int fd, ByteView data, uint64_t offset_bytes, std::string_view name);
 
-// The parts of a file that are not holes; all of it where the filesystem cannot say.
+// The parts of a file that are not holes, or the whole file if the filesystem cannot report holes.
 std::vector<ByteRange> data_ranges(const FileSource& file);
 // The parts of the disk for which these extents hold data, coalesced.
 std::vector<ByteRange> data_ranges(std::span<const Extent> extents);

@@ -6,7 +6,8 @@
 namespace aenv::layer {
 namespace {
 
-// Our state fills one sector of the header's spare room, so that it is written whole or not at all.
+// aenv's own state (the synced count, the sealed flag and the boot ID) fills one unused sector of the header,
+// so that it is written whole or not at all.
 constexpr uint64_t kLogStateAt = 512;
 constexpr std::string_view kStateMagic = "aenvlog1";
 constexpr size_t kSyncedCountAt = 8;
@@ -112,7 +113,7 @@ void IndexLog::append(const Extent& extent) {
   const uint64_t count = entry_count_ + encoded_.size() / kEntryBytes;
   const uint64_t capacity = std::max(capacity_, round_up(count, kEntriesPerPage));
   if (capacity > capacity_) {
-    // Growing comes first, so that a full disk leaves no entry behind.
+    // Grow the file before writing the entries, so that a full disk cannot leave some of them written.
     std::vector<std::byte> padding;
     for (uint64_t i = capacity_; i < capacity; ++i) encode_padding(padding);
     pwrite_all(fd_.get(), padding, offset_of(capacity_), name_);

@@ -16,14 +16,15 @@ namespace aenv::layer {
 class IndexLog {
  public:
   static IndexLog create(const Path& path, const Header& header);
-  // `flags` is O_RDONLY or O_RDWR. Empty if the file or its header never reached the disk.
+  // `flags` is O_RDONLY or O_RDWR. Returns nullopt if the file or its header never reached the disk.
   static std::optional<IndexLog> open(const Path& path, int flags);
 
   [[nodiscard]] const Header& header() const { return header_; }
   [[nodiscard]] bool from_this_boot() const { return from_this_boot_; }
   [[nodiscard]] uint64_t entry_count() const { return entry_count_; }
   [[nodiscard]] uint64_t synced_count() const { return synced_count_; }
-  // Whether the data file has its index and trailer. Means nothing in another boot.
+  // Whether the data file has its index and trailer. This cannot be trusted if the log was written in an
+  // earlier boot.
   [[nodiscard]] bool sealed() const { return sealed_; }
 
   // Reads the entries that can be trusted, for a data file that ends at `data_end`. A torn last entry is

@@ -5,7 +5,7 @@
 namespace aenv::layer {
 namespace {
 
-// The index is read in parts, so that a false count in the trailer costs no memory.
+// The index is read in parts, so that a false entry count in the trailer cannot cause a huge allocation.
 constexpr uint64_t kIndexEntriesPerRead = 16384;
 
 std::optional<Header> read_block(const ByteSource& source, uint64_t offset_bytes) {

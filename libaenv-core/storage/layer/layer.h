@@ -9,10 +9,11 @@
 
 namespace aenv::layer {
 
-// A sealed LSMT layer whose header, trailer and index have been checked. Immutable; copies share everything.
+// A sealed LSMT layer whose header, trailer and index have been checked. It is immutable, and its copies
+// share the source and the index.
 class Layer {
  public:
-  // Whatever is wrong with the bytes is kDamaged, and the message begins with the source's name.
+  // Throws kDamaged for any fault in the layer's bytes, with a message that begins with the source's name.
   static Layer open(const Path& path);
   static Layer open(std::shared_ptr<const ByteSource> source);
   // Makes a layer of data whose index is stored elsewhere and has been checked. `header` serves as the

@@ -14,7 +14,7 @@ void merge(const Stack& stack, int fd, const std::string& name, Progress& progre
   }
   progress.begin("merging", total.bytes(), Progress::Unit::kBytes);
 
-  // The result has no UUID, because some readers assume that layers with one UUID have the same index.
+  // The result has no UUID, because some readers assume that layers with the same UUID have the same index.
   LayerWriter writer(fd, name,
                      {.virtual_size_bytes = stack.size_bytes(),
                       .parent_uuid = stack.layers().empty() ? Uuid() : stack.layers()[0].header().parent_uuid,

@@ -27,7 +27,7 @@ class RemoteBlob final : public ByteSource {
 };
 
 // Runs `work`, and tries once more if it finds damage, since the bytes may have been corrupted in transit.
-// After each such failure, `forget` drops them from the cache.
+// After each such failure, `forget` drops those bytes from the cache.
 template <typename Work, typename Forget>
 auto fetching_again_if_damaged(const Work& work, const Forget& forget) {
   for (bool last = false;; last = true) {
@@ -41,7 +41,8 @@ auto fetching_again_if_damaged(const Work& work, const Forget& forget) {
   }
 }
 
-// The contents of the store's own file for a layer, unless that is a stub too, or missing.
+// Opens the contents of a layer's file in the store. Returns null if that file is missing, or is still a
+// stub.
 std::shared_ptr<const ByteSource> open_downloaded(const Path& path) {
   UniqueFd fd = open_if_exists(path, O_RDONLY);
   if (!fd || cache::is_stub(fd_path(fd.get()))) return nullptr;
@@ -111,7 +112,7 @@ class RemoteContents final : public ByteSource {
   const std::shared_ptr<const RemoteBlob> stored_;
   const Blob blob_;
 
-  // Guards the next two fields, which concurrent reads update when they look for a downloaded file.
+  // Keeps concurrent reads from updating the next two fields at once when they look for a downloaded file.
   mutable std::mutex mutex_;
   mutable Deadline next_look_ = Deadline::after({});
   mutable std::shared_ptr<const ByteSource> downloaded_;
@@ -121,8 +122,8 @@ std::optional<cache::Stub> stub_in(const FileSource& file) {
   return cache::read_stub(file.local_file().value().fd, file.name());
 }
 
-// Has the fetcher download the layer if its blocks could not be verified one by one. True if the store now
-// has the layer itself.
+// Has the fetcher download the layer if its blocks could not be verified one by one. Returns true if the
+// store now has the layer itself.
 bool download_if_untrusted(const Path& state_directory, const cache::Stub& stub) {
   if (stub.trust() != cache::Trust::kNone) return false;
   const Path place = place_in_store(state_directory, stub);

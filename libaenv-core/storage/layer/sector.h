@@ -10,12 +10,14 @@ namespace aenv::layer {
 constexpr uint64_t kSectorBytes = 512;
 using arch::kPageBytes;
 
-// A position or a length in 512-byte sectors, kept apart from those in bytes.
+// A position or a length in 512-byte sectors, with its own type so that it cannot be mixed up with a number
+// of bytes.
 class Sector {
  public:
   constexpr Sector() = default;
   constexpr explicit Sector(uint64_t count) : count_(count) {}
-  // The sector that holds a byte, and the first that starts at or after it.
+  // `floor` gives the sector that holds a byte offset, and `ceil` the first sector that starts at or after
+  // the offset.
   static constexpr Sector floor(uint64_t bytes) { return Sector(bytes / kSectorBytes); }
   static constexpr Sector ceil(uint64_t bytes) {
     return Sector(bytes / kSectorBytes + (bytes % kSectorBytes != 0 ? 1 : 0));

@@ -9,7 +9,8 @@
 
 namespace aenv::layer {
 
-// Bytes that never change: a file, the inside of a container, a remote blob. Any thread may call.
+// A source of bytes that never change, such as a file, the payload of a tar wrapper or a ZFile, or a remote
+// blob. It is thread-safe.
 class ByteSource {
  public:
   // Byte N of the source is byte `offset_bytes + N` of this file, which lives as long as the source.
@@ -20,16 +21,18 @@ class ByteSource {
 
   virtual ~ByteSource() = default;
 
-  // For messages.
+  // The name by which error messages refer to the source.
   [[nodiscard]] virtual const std::string& name() const = 0;
   [[nodiscard]] virtual uint64_t size_bytes() const = 0;
-  // Fills the buffer or throws. A range that ends past the source's end is kDamaged. May block for long.
+  // Fills the buffer or throws. A range that ends past the source's end is kDamaged. This may block for a
+  // long time.
   virtual void read(uint64_t offset_bytes, MutableBytes buffer) const = 0;
-  // Lets a server read without calling `read`. Empty unless the bytes lie in a file just as they are.
+  // The file that holds the bytes, so that a server can read it directly instead of calling `read`. Returns
+  // nullopt unless the bytes are stored unchanged in a local file.
   [[nodiscard]] virtual std::optional<LocalFile> local_file() const { return std::nullopt; }
 };
 
-// A regular file or a block device, as large as it was when this was made.
+// A regular file or a block device. Its size is measured once, by the constructor.
 class FileSource final : public ByteSource {
  public:
   explicit FileSource(const Path& path);

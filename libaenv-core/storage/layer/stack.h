@@ -11,9 +11,9 @@ constexpr size_t kMaxLayers = 255;
 // Sealed layers seen as one disk through one merged index. Immutable, so any thread may read.
 class Stack {
  public:
-  // No layers: a disk of size 0.
+  // A stack with no layers, which is a disk of size 0.
   Stack() = default;
-  // More than kMaxLayers is kDamaged.
+  // Throws kDamaged for more than kMaxLayers layers.
   explicit Stack(std::vector<Layer> bottom_first);
   static Stack open(const std::vector<Path>& bottom_first);
 
@@ -29,7 +29,7 @@ class Stack {
   // The visible extents without clipping, for lookups with for_each_run.
   [[nodiscard]] const ExtentIndex& index() const { return index_; }
 
-  // At any alignment. A range that ends past the disk's end is kUsage.
+  // Reads a range of any alignment. Throws kUsage if the range ends past the disk's end.
   void read(uint64_t offset_bytes, MutableBytes buffer) const;
   // Like `read`, for a stack that lies below a larger disk: whatever no layer maps reads as zeros, even past
   // the stack's end.

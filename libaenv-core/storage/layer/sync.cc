@@ -10,7 +10,7 @@ namespace aenv::layer {
 
 void sync_sealed(const Path& path) {
   const UniqueFd file = open_file(path, O_RDONLY);
-  // The lock keeps another process from syncing, and seeming to succeed, between our failed sync and
+  // The file lock keeps another process from syncing, and seeming to succeed, between our failed sync and
   // write_again. The wait is bounded, because the holder may be a stopped process.
   const Deadline deadline = Deadline::after(std::chrono::seconds(10));
   while (::flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && !deadline.passed())

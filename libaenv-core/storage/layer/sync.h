@@ -7,8 +7,8 @@
 
 namespace aenv::layer {
 
-// Makes a sealed layer durable. After a failure it marks the whole file as unwritten, so that the next call
-// writes all of it. If even that fails, the error is kDamaged.
+// Makes a sealed layer durable. After a failure it dirties every page of the file with write_again, so that
+// the next call writes all of the file. If write_again fails too, the error is kDamaged.
 void sync_sealed(const Path& path);
 
 // Rewrites a file in place, so that its next sync writes all of it to the disk. Nobody else may be changing

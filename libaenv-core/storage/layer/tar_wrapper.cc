@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/text.h"
 
-// The payload must be reached by offset, and readers expect it at a fixed one, so libarchive is of no use
-// here.
+// This does not use libarchive, because we need random access to the payload, and readers expect the payload
+// to start at a fixed offset.
 namespace aenv::layer {
 namespace {
 

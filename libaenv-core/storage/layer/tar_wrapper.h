@@ -18,7 +18,7 @@ using TarPrefix = std::array<std::byte, 3 * kTarBlockBytes>;
 // first bytes, up to the size of a TarPrefix.
 std::optional<ByteRange> find_tar_payload(const ByteSource& blob, ByteView start);
 
-// What goes before a payload, and how many zeros after it.
+// The headers that go before a payload, and the number of zero bytes that go after it.
 TarPrefix encode_tar_prefix(uint64_t payload_bytes);
 uint64_t tar_suffix_bytes(uint64_t payload_bytes);
 

@@ -8,7 +8,8 @@ namespace aenv::layer {
 
 // Whether this is the index file of a log-structured upper.
 bool is_upper_index(const ByteSource& file);
-// Whether this is a sparse upper that is not sealed. Its holes are its index.
+// Whether this is a sparse upper that is not sealed. Such an upper has no index: the file's holes show which
+// sectors it does not map.
 bool is_sparse_upper(const ByteSource& file);
 
 // These two functions return a source for Layer::open. A torn entry at the end of the index is left out.

@@ -80,15 +80,17 @@ void Upper::write(Sector offset, ByteView whole_sectors) {
     write_new(space.offset, part(space.offset.bytes(), space.length.bytes()));
 }
 
-// How much of the file may wait for a flush, and how much more may lie unused while the file grows. So the
-// file is never much longer than twice the most data that it has held.
+// The limit on freed space that needs a flush to become reusable, and also the limit on reusable space that
+// may lie unused while the file grows. The two limits keep the file from getting much longer than twice the
+// most data that it has held.
 uint64_t Upper::max_idle_bytes() const {
   return std::max(live_bytes_ / 2,
                   std::clamp(log_.header().virtual_size_bytes / 2, kMinIdleBytes, kMaxIdleBytesWithoutData));
 }
 
 // Finds reusable space for the start of a write, or nullopt to append. Whole pages of the disk reuse whole
-// pages of the file. Other writes are appended, until so much space is unused that any of it is taken.
+// pages of the file. Other writes are appended, unless more than max_idle_bytes is unused, and then they take
+// the lowest free run.
 std::optional<Space> Upper::find_reusable(Sector offset, Sector length) const {
   const Sector pages = Sector::floor(length.bytes() / kPageBytes * kPageBytes);
   if (offset.bytes() % kPageBytes == 0 && pages != Sector()) {
@@ -146,8 +148,9 @@ void Upper::record(const Extent& extent) {
   extents_.insert(extent);
 }
 
-// Punching at once is safe: should a power cut bring the old entry back, it reads as the zeros that were
-// asked for. A filesystem that cannot punch only keeps the space until it is used again.
+// Punching the hole before the log is synced is safe: if a power cut brings the old entry back, the hole
+// reads as the zeros that the caller asked for. If the filesystem cannot punch holes, the space just stays
+// allocated until it is reused.
 void Upper::free_space(Space space) {
   ::fallocate(data_fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(space.offset.bytes()),
               static_cast<off_t>(space.length.bytes()));
@@ -184,7 +187,8 @@ void Upper::flush() {
   }
 }
 
-// One entry for each page of data is not waste, so a disk that is only being filled is never compacted.
+// Whether the log has many more entries than it needs. One entry for each page of data counts as needed, so a
+// disk that is only being filled is never compacted.
 bool Upper::log_is_long() const {
   const uint64_t useful =
       extents_.size() + live_bytes_ / kPageBytes + log_.header().virtual_size_bytes / kMaxEntryLength.bytes();
@@ -202,7 +206,8 @@ void Upper::compact() {
   const std::scoped_lock lock(write_mutex_);
   if (!log_is_long()) return;
   log_.replace(extents_.to_vector());
-  // Later flushes sync only the new log, so they are worthless unless its name is durable.
+  // Later flushes sync only the new log, so they are worthless unless the rename that installed it is
+  // durable.
   sync_failed_ = true;
   sync_path(Path(name_).parent_path());
   sync_failed_ = false;

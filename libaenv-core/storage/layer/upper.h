@@ -33,7 +33,7 @@
 
 namespace aenv::layer {
 
-// Any thread may call.
+// This class is thread-safe.
 class Upper {
  public:
   // Creates both files, and syncs nothing. `identity` gives the size and the UUIDs.
@@ -41,16 +41,17 @@ class Upper {
   // Reopens an upper as a crash or a power cut left it. Its data file must not have become a layer.
   static std::shared_ptr<Upper> recover(const Path& data, IndexLog log);
 
-  // A failure, such as ENOSPC, leaves the upper usable, and each sector of the range old or new.
+  // After a failure, such as ENOSPC, the upper is still usable, and each sector of the range holds either its
+  // old or its new data.
   void write(Sector offset, ByteView whole_sectors);
-  // Returns how many bytes of data that dropped.
+  // Makes a range read as zeros. Returns how many bytes of the upper's data this freed.
   uint64_t zero(Sector offset, Sector length);
   // Makes durable every change that returned before the call, but not the files' names. Writes go on
   // meanwhile. Once a sync has failed every later flush fails, since the kernel may have dropped the data.
   void flush();
   void resize(uint64_t size_bytes);
 
-  // Whether too much space is waiting for a flush, or too much of the log is out of date.
+  // Whether too much freed space needs a flush to become reusable, or too much of the log is out of date.
   [[nodiscard]] bool needs_compaction() const;
   // Flushes, and replaces a long log with one that has only the current extents. As with a flush, the layers
   // below must be durable first. Nothing may be written meanwhile.
@@ -108,8 +109,8 @@ class Upper {
 
   std::atomic<uint64_t> live_bytes_ = 0;  // data that the index points to
 
-  // Keeps reads from walking `extents_` while it changes. A change needs `write_mutex_` too, so a holder of
-  // that may read without this lock.
+  // Keeps reads from walking `extents_` while it changes. A change needs `write_mutex_` too, so a thread that
+  // holds `write_mutex_` may read `extents_` without this lock.
   mutable std::shared_mutex extents_mutex_;
   ExtentMap extents_;
 };

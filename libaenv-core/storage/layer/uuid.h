@@ -12,11 +12,11 @@ namespace aenv::layer {
 class Uuid {
  public:
   static Uuid random();
-  // 32 hex digits in either case, with or without dashes. Anything else is none.
+  // Parses 32 hex digits in either case, with or without dashes. Any other text gives the all-zero UUID.
   static Uuid parse(std::string_view text);
 
   [[nodiscard]] bool is_none() const { return *this == Uuid(); }
-  // 8-4-4-4-12, in lower case.
+  // Formats the UUID as groups of 8-4-4-4-12 hex digits, in lower case.
   [[nodiscard]] std::string to_string() const;
 
   bool operator==(const Uuid&) const = default;

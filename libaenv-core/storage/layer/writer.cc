@@ -5,7 +5,7 @@
 namespace aenv::layer {
 namespace {
 
-// From this size on, a system call costs less than a copy.
+// Writes of at least this size bypass `pending_`, because a system call costs less than copying them.
 constexpr size_t kDirectWriteBytes = 32 * kKiB;
 constexpr size_t kGatherBytes = 256 * kKiB;
 

@@ -17,7 +17,7 @@ class LayerWriter {
     uint64_t virtual_size_bytes = 0;
     Uuid uuid;
     Uuid parent_uuid;
-    // Sees every byte of the file once, in order.
+    // This callback is given every byte of the file once, in order.
     std::function<void(ByteView)> on_bytes;
   };
 
@@ -28,10 +28,11 @@ class LayerWriter {
   void write(uint64_t offset_bytes, ByteView data);
   // Maps a range to zeros, which hide lower layers and take no space.
   void zero(uint64_t offset_bytes, uint64_t length_bytes);
-  // `write`, but `zero` for each 4 KiB of the data that holds only zeros.
+  // Like `write`, but calls `zero` instead for each 4 KiB of the data that holds only zeros.
   void write_sparse(uint64_t offset_bytes, ByteView data);
 
-  // At any alignment. What this layer does not map comes from `base`, or is zeros. `fd` must be readable.
+  // Reads back a range of any alignment. What this layer does not map comes from `base`, or is zeros. `fd`
+  // must be readable.
   void read(uint64_t offset_bytes, MutableBytes buffer, const Stack* base = nullptr) const;
 
   // Appends the index and the trailer, and does not sync. Nothing may be written afterwards.
@@ -53,7 +54,7 @@ class LayerWriter {
   std::function<void(ByteView)> on_bytes_;
   ExtentMap extents_;
   uint64_t written_bytes_ = 0;
-  std::vector<std::byte> pending_;  // small writes, gathered; they follow `written_bytes_`
+  std::vector<std::byte> pending_;  // buffered small writes, which go at `written_bytes_`
 };
 
 }  // namespace aenv::layer

@@ -89,7 +89,7 @@ void ZFileSource::check_geometry() const {
   }
 }
 
-// The table is read in parts, so that a false count in the header costs no memory.
+// The table is read in parts, so that a false block count in the header cannot cause a huge allocation.
 void ZFileSource::read_table() {
   const uint32_t shortest = header_.block_crcs ? kZFileCrcBytes + 1 : 1;
   const uint32_t longest = 2 * header_.block_bytes;

@@ -13,7 +13,7 @@ namespace aenv::layer {
 // every block that it uses. A bad block is kDamaged. Nothing is cached.
 class ZFileSource final : public ByteSource {
  public:
-  // Reads the header, the table and, unless the header is complete, the trailer.
+  // Reads the header, the table and, unless the header has the flag kIsComplete, the trailer.
   explicit ZFileSource(std::shared_ptr<const ByteSource> stored);
 
   [[nodiscard]] const std::string& name() const override { return stored_->name(); }
@@ -23,7 +23,8 @@ class ZFileSource final : public ByteSource {
   [[nodiscard]] const ZFileHeader& header() const { return header_; }
   // The bytes of the stored file that reading this range needs. The range is cut at the end of the contents.
   [[nodiscard]] ByteRange stored_range(ByteRange range) const;
-  // Throws kDamaged unless the trailer is whole and agrees with the header. Reading may never need it.
+  // Throws kDamaged unless the trailer is whole and agrees with the header. This is a separate check because
+  // reading may never look at the trailer.
   void check_trailer() const;
 
  private:
@@ -34,7 +35,8 @@ class ZFileSource final : public ByteSource {
 
   std::shared_ptr<const ByteSource> stored_;
   ZFileHeader header_;
-  std::vector<uint64_t> block_starts_;  // in the stored file; then the end of the last
+  // The offset of each block in the stored file, followed by the end of the last block.
+  std::vector<uint64_t> block_starts_;
 };
 
 }  // namespace aenv::layer

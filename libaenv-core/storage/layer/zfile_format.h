@@ -19,8 +19,8 @@ struct ZFileHeader {
   static constexpr uint64_t kIsHeader = 1 << 0;
   static constexpr uint64_t kIsData = 1 << 1;
   static constexpr uint64_t kIsSealed = 1 << 2;
-  static constexpr uint64_t kIsComplete = 1 << 3;    // a header that says all that the trailer does
-  static constexpr uint64_t kHasChecksums = 1 << 4;  // of itself and of the table
+  static constexpr uint64_t kIsComplete = 1 << 3;    // the header has all of the trailer's information
+  static constexpr uint64_t kHasChecksums = 1 << 4;  // the header and the table have checksums
   using Block = std::array<std::byte, kBytes>;
 
   uint64_t flags = 0;  // old writers left garbage in the other bits
@@ -29,7 +29,7 @@ struct ZFileHeader {
   uint64_t original_size_bytes = 0;
   uint32_t table_crc = 0;
   uint32_t block_bytes = 0;
-  Compression compression{};  // as read, any value
+  Compression compression{};  // not validated by `decode`, so it may have any value
   bool uses_dictionary = false;
   uint32_t dictionary_bytes = 0;
   bool block_crcs = false;

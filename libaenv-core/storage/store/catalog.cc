@@ -92,8 +92,9 @@ std::vector<Entry> list_entries(const Path& folder, std::vector<std::string>& pr
   const std::vector<RecordId> ids = list_ids(folder);
   std::vector<Entry> entries;
   entries.reserve(ids.size());
-  std::mutex mutex;  // the threads append to `entries` and `problems`
-  // More threads than cores, since a cold cache makes each wait for the disk.
+  std::mutex mutex;  // keeps the threads from appending to `entries` or `problems` at once
+  // This may use more threads than there are cores, because with a cold page cache each thread mostly waits
+  // for the disk.
   for_each_in_parallel(ids.size(), std::min<size_t>(8, 1 + ids.size() / kRecordsPerThread),
                        [&](size_t i, const std::stop_token&) {
                          try {

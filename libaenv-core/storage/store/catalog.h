@@ -28,18 +28,20 @@ std::vector<RecordId> list_ids(const Path& folder);
 // is left out, and its error is added to `problems`.
 std::vector<Entry> list_entries(const Path& folder, std::vector<std::string>& problems);
 
-// A REF is a name, an ID, a unique prefix of an ID, or else a source that has been pulled. A REF with two
-// meanings is kUsage. A word that was once a name is never taken as a prefix.
+// Returns the ID that a REF refers to. A REF is a name, an ID, a unique prefix of an ID, or else a source
+// that has been pulled. An ambiguous REF throws kUsage. A word that was once a name is never taken as a
+// prefix of an ID.
 std::optional<RecordId> try_resolve(const Store& store, std::string_view ref);
 // Like try_resolve, but an unknown REF is kNotFound, and a record that does not match its ID is kDamaged. The
 // record is marked as used.
 Entry resolve(const Store& store, std::string_view ref);
 Error no_such_ref(std::string_view ref);
 
-// The time of last use is the record file's modification time.
+// Sets a record's time of last use, which is its file's modification time, to now.
 void mark_used(const Store& store, const RecordId& id);
 
-// Throws kUsage for a word that cannot be a name, of a record or of a VM. Check before doing the work.
+// Throws kUsage for a word that cannot be a name, of a record or of a VM. Call this before the work whose
+// result is to get the name, so that a bad name fails early.
 void check_name(std::string_view name);
 std::string name_to_file_name(std::string_view name);
 

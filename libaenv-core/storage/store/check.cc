@@ -154,7 +154,7 @@ class Checker {
     uint64_t total_bytes = 0;
     for (const Inventory::Layer& layer : inventory_.layers) total_bytes += layer.bytes;
     progress.begin("reading layers", total_bytes, Progress::Unit::kBytes);
-    std::mutex mutex;  // the threads add to `bad_layers_`
+    std::mutex mutex;  // keeps the threads from adding to `bad_layers_` at once
     const size_t threads = std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
     for_each_in_parallel(inventory_.layers.size(), threads, [&](size_t i, const std::stop_token&) {
       const Digest& digest = inventory_.layers[i].digest;
@@ -204,7 +204,8 @@ class Checker {
     return path.parent_path().parent_path() == store_.derived();
   }
 
-  // Reports the files that gave I/O errors. While there is one, gc cannot tell which layers are needed.
+  // Reports the files that gave I/O errors. While any such file exists, gc cannot tell which layers are
+  // needed.
   void report_unreadable() {
     for (const auto& [path, message] : unreadable_) {
       if (is_derived(path)) {
@@ -233,8 +234,8 @@ class Checker {
       // The file may have been repaired meanwhile, or be sound and only listed with the wrong size.
       if (!damage_in(check)) continue;
       if (unreadable_.contains(problem.path)) {
-        // In damaged/, an unreadable file would still keep every layer from gc, and `aenv-store rm` could no
-        // longer remove it.
+        // An unreadable file is not moved to damaged/. There it would still stop gc from removing any layer,
+        // and `aenv-store rm` could no longer remove it.
         problem.solved = is_derived(problem.path);
         if (problem.solved) remove_tree(problem.path);
         problem.action =
@@ -259,7 +260,8 @@ class Checker {
   std::set<Digest> present_;  // the layers whose presence has been checked
   std::map<Digest, std::string> bad_layers_;
   std::vector<Path> spoilt_caches_;
-  std::vector<std::pair<size_t, std::function<void()>>> movable_;  // the problems that are damaged files
+  // For each damaged file that `repair` may move aside, its position in `result_.problems` and its check.
+  std::vector<std::pair<size_t, std::function<void()>>> movable_;
   CheckResult result_;
 };
 

@@ -11,18 +11,18 @@ namespace aenv::store {
 struct Problem {
   Path path;
   std::string message;
-  // What cannot be used because of it: "image 5f70bf18a086 (ready)", "vm 9c1d...".
+  // What cannot be used because of this problem, such as "image 5f70bf18a086 (ready)", "vm 9c1d...".
   std::vector<std::string> affects;
-  // What repair did about it, if anything.
+  // What repair did about this problem, if anything.
   std::string action;
   // Whether the repair fully solved the problem, because everything that it affected can be made again.
   bool solved = false;
 };
 
 struct CheckOptions {
-  bool read_layers = true;  // else only their presence and sizes are checked
-  // Clears debris, drops caches that depend on damage, and moves damaged files to damaged/, where they are
-  // kept. Pulling an image again then puts sound ones in their place.
+  bool read_layers = true;  // if false, only the layers' presence and sizes are checked
+  // Clears debris, drops caches that depend on damaged layers, and moves damaged files to damaged/, where
+  // they are kept. Pulling an image again then puts intact files in their place.
   bool repair = false;
   // The published layers that the VM with this ID needs.
   std::function<LayerList(const std::string&)> layers_of_vm;
@@ -30,7 +30,7 @@ struct CheckOptions {
 
 struct CheckResult {
   std::vector<Problem> problems;
-  std::vector<Path> debris;  // harmless; removed if repairing
+  std::vector<Path> debris;  // harmless leftover files, which a repair removes
   size_t records = 0;
   size_t layers = 0;
 };

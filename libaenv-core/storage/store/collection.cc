@@ -16,11 +16,12 @@ constexpr std::chrono::hours kGrace{1};
 constexpr std::chrono::weeks kGraceIfMadeByHand{2};
 
 // Whether a record is a snapshot or a recovered disk that no pull or build would bring back. If the record
-// cannot be read, this assumes so.
+// cannot be read, this returns true.
 bool is_made_by_hand(const Store& store, const RecordId& id, const std::set<Digest>& built) try {
   const auto record = find_record(store, id);
   if (!record || !record->origin.source.empty() || built.contains(id)) return false;
-  // A snapshot that a server took only in order to fork has more than a VM's ID in this field.
+  // A temporary snapshot that a server took only in order to fork is not made by hand. Its `vm` field has
+  // more than a VM's hexadecimal ID.
   if (record->guest && !is_lower_hex(record->guest->vm)) return false;
   return !path_exists(store.derived_from(id) / "steps.json");
 } catch (const Error&) {
@@ -108,7 +109,8 @@ class Planner {
 };
 
 void remove_records(const Store& store, const Collection& plan) {
-  // A killed command may have removed a name without syncing.
+  // A killed command may have removed a name without syncing. A power cut must not bring that name back after
+  // its record is gone.
   sync_path(store.names());
   for (const Collected& item : plan.removed) {
     if (item.kind == Collected::Kind::kLayer) continue;

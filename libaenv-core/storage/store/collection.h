@@ -9,8 +9,8 @@
 //   collectable  None of the above. The least recently used goes first.
 //
 // A layer is kept while any holder mentions its digest: a record, a record's cached boots, a VM, a volume, a
-// lease, or a file in damaged/. It goes with its last holder. A layer that had no holder to begin with is
-// kept for the grace period, since an interrupted pull may be tried again.
+// lease, or a file in damaged/. The layer is removed together with its last holder. A layer that had no
+// holder to begin with is kept for the grace period, since an interrupted pull may be tried again.
 //
 // This relies on three rules that the rest of aenv keeps:
 //  1. Whoever uses or adds a layer or a record leases it first, and checks that it exists afterwards. Leases
@@ -20,9 +20,9 @@
 //  3. A holder's file spells each digest as "sha256:HEX". gc searches the text for these (mentions.h), so it
 //     needs to understand no other folder's formats.
 //
-// In doubt, gc keeps things: an unreadable record keeps every layer, and a damaged name keeps every record.
-// Records are removed, and their folders synced, before any layer is. So neither a kill nor a power cut
-// leaves a record without its layers.
+// When in doubt, gc keeps things: an unreadable record keeps every layer, and a damaged name keeps every
+// record. Records are removed, and their folders synced, before any layer is. So neither a kill nor a power
+// cut leaves a record without its layers.
 
 #include "storage/store/inventory.h"
 
@@ -42,21 +42,24 @@ struct Collected {
   enum class Kind { kImage, kSnapshot, kDerived, kLayer };
 
   Kind kind;
-  Digest id;       // for kDerived, the record's
-  uint64_t bytes;  // without its layers, which are listed themselves
+  Digest id;       // for kDerived, the ID of the record that it was derived from
+  uint64_t bytes;  // excludes the item's layers, which are listed separately
 };
 
 struct Collection {
   std::vector<Collected> removed;  // the least recently used first
   uint64_t freed_bytes = 0;
   uint64_t remaining_bytes = 0;
-  // Records that cannot be read, and so may need any layer. While there is one, no layer is removed.
+  // Records that cannot be read, and so may need any layer. While any such record exists, no layer is
+  // removed.
   std::set<Path> illegible;
-  // The errors of damaged names, which may point to any record. While there is one, no record is removed.
+  // The errors of damaged names, which may point to any record. While any name is damaged, no record is
+  // removed.
   std::vector<std::string> damaged_names;
 };
 
-// Any other command may run at the same time. This may be killed at any point, and needs no free space.
+// Collects garbage. Any other command may run at the same time. This may be killed at any point, and needs no
+// free space.
 Collection collect(const Store& store, const CollectionPolicy& policy);
 
 }  // namespace aenv::store

@@ -17,8 +17,9 @@ namespace fs = std::filesystem;
 // The folders that hold locks, sockets, and files that are written in place.
 constexpr std::array kLiveFolders{"run", "vms", "volumes", "pools", "api", "cache/blocks"};
 
-// Sealed layers never change, and are linked on purpose. A record is replaced, and never written in place. A
-// VMM's folder is used only by its own supervisor.
+// Whether a file or folder may stay shared with the original directory. Sealed layers never change, and are
+// linked on purpose. A record is replaced, and never written in place. A VMM's folder is used only by its own
+// supervisor.
 bool may_stay_shared(const std::string& name) {
   return name == "layers" || name.starts_with("base-") || name.starts_with("layer-") ||
          name.ends_with(".json") || name == "vmm";
@@ -50,7 +51,7 @@ void replace_with_copy(const Path& path, const struct stat& status) {
 }
 
 // With `has_user_names`, users chose the names of the folder's entries, so may_stay_shared cannot judge by
-// them.
+// those names.
 void separate_folder(const Path& folder, bool has_user_names = false) {
   std::vector<std::string> names = list_directory(folder);
   // Reverse order copies an upper's index before its data, so the copied data has all that the index points
@@ -71,8 +72,8 @@ void separate_folder(const Path& folder, bool has_user_names = false) {
   }
 }
 
-// If a folder were shared through a symbolic link, each directory would remove from it what only the other
-// needs.
+// If a folder were shared through a symbolic link, each state directory would remove files from it that only
+// the other still needs.
 void refuse_shared_folders(const Store& store, const Path& identity_file) {
   for (const char* name :
        {"layers", "images", "snapshots", "names", "vms", "volumes", "pools", "run", "tmp", "cache", "api"}) {
@@ -107,7 +108,8 @@ void separate_from_original(const Store& store) {
   try {
     write_file_atomically(file, identity, Durability::kCrash);
   } catch (const Error&) {
-    // The directory is full or read-only, which stops neither gc nor a listing. A later command tries again.
+    // The directory is full or read-only, and gc and listings must still work then. A later command tries
+    // again.
     ::unlink(file.c_str());
   }
 }

@@ -11,8 +11,8 @@ namespace {
 // No lock covers a temporary file, so only its age shows that its writer has died.
 constexpr std::chrono::hours kAbandonedAfter{1};
 
-// Folders of small cache files that begin with the digest of a layer or a record. They do not protect it from
-// gc.
+// Folders of small cache files that begin with the digest of a layer or a record. These hint files do not
+// protect the layer or record from gc.
 constexpr std::array kHintFolders{"blobs", "converted", "pulled", "sources", "steps"};
 
 void add_temporaries(const Path& folder, std::vector<Path>& debris) {
@@ -25,7 +25,7 @@ void add_temporaries(const Path& folder, std::vector<Path>& debris) {
   }
 }
 
-// The digest that a hint file begins with. Empty if the file cannot be read.
+// The digest that a hint file begins with. Returns nullopt if the file cannot be read.
 std::optional<Digest> target_of_hint(const Path& path) {
   Unreadable ignored;
   const std::string line = text_of(path, &ignored);

@@ -15,7 +15,8 @@ class IdIndex {
  public:
   explicit IdIndex(Store store) : store_(std::move(store)) {}
 
-  // `digits` are in lower case. A whole ID needs no listing.
+  // Returns the IDs that begin with `digits`, which must be in lower case. A whole ID is looked up without
+  // listing the records.
   std::vector<RecordId> with_prefix(std::string_view digits);
 
  private:
@@ -23,7 +24,7 @@ class IdIndex {
   std::optional<std::vector<RecordId>> sorted_;
 };
 
-// As in catalog.h, but the start of an ID is looked up in `ids`.
+// Like try_resolve in catalog.h, but a prefix of an ID is looked up in `ids`.
 std::optional<RecordId> try_resolve(const Store& store, std::string_view ref, IdIndex& ids);
 
 }  // namespace aenv::store

@@ -102,8 +102,9 @@ class Scan {
   }
 
   void add_pinning(Kind kind, const Path& folder, std::string_view file) {
-    // A running VM's record is not synced, so a power cut may empty it. That must not stop gc, and need not:
-    // the VM's upper folders have hard links to its layers.
+    // A running VM's record is not synced, so a power cut may empty it. Such a record is not treated as
+    // illegible, which would stop gc. This is safe because the VM's upper folders have hard links to its
+    // layers.
     const bool is_synced = kind == Kind::kVolume || (kind == Kind::kVm && !path_exists(folder / "live"));
     const std::vector<Digest> digests =
         is_synced ? mentions_in_record(folder / file) : mentions_in(folder / file, unreadable_);

@@ -10,14 +10,14 @@ namespace aenv::store {
 
 using WallClock = std::chrono::system_clock;
 
-// What is in a state directory, and what keeps each layer there. Sizes are of the blocks in use on the host.
-// It is exact only while the collection lock is held exclusively.
+// What is in a state directory, and what keeps each layer there. Sizes count the blocks that are allocated on
+// the host. An inventory is exact only while the collection lock is held exclusively.
 struct Inventory {
   struct Layer {
     Digest digest;
-    uint64_t bytes = 0;  // of a remote layer, with its cached blocks
+    uint64_t bytes = 0;  // for a remote layer, this includes its cached blocks
     WallClock::time_point added;
-    uint32_t holders = 0;  // how many holdings list it
+    uint32_t holders = 0;  // how many holdings list this layer
   };
 
   // What a holder keeps on the disk: the size of its own files, and its layers as positions in `layers`.
@@ -40,24 +40,26 @@ struct Inventory {
     [[nodiscard]] const char* kind_name() const;
   };
 
-  std::vector<Layer> layers;  // by digest
+  std::vector<Layer> layers;  // sorted by digest
   std::vector<Holder> holders;
-  uint64_t cached_block_bytes = 0;  // counted in `layers`
-  std::set<Digest> pinned;          // the layers and records that VMs, volumes and work mention
+  uint64_t cached_block_bytes = 0;  // also included in the sizes in `layers`
+  std::set<Digest> pinned;          // the layers and records that VMs, volumes and leases mention
   // Records that cannot be read, or are cut short. Each may need any layer.
   std::set<Path> illegible;
 
-  // The files that give an I/O error are also noted in `unreadable`.
+  // Scans the state directory. A file that gives an I/O error is listed in `illegible`, and also in
+  // `unreadable`.
   static Inventory take(const Store& store, Unreadable* unreadable = nullptr);
 
   [[nodiscard]] std::optional<uint32_t> find_layer(const Digest& digest) const;
-  // Takes a holding away from its layers. Returns those that have no holder left.
+  // Decrements the holder count of each layer of a holding. Returns the positions of the layers that have no
+  // holder left.
   std::vector<uint32_t> release(const Holding& holding);
 };
 
 struct Usage {
-  uint64_t shared_layer_bytes = 0;     // with more than one holder
-  uint64_t exclusive_layer_bytes = 0;  // with one
+  uint64_t shared_layer_bytes = 0;     // layers with more than one holder
+  uint64_t exclusive_layer_bytes = 0;  // layers with exactly one holder
   uint64_t unused_layer_bytes = 0;
   uint64_t record_bytes = 0;
   uint64_t vm_bytes = 0;
@@ -82,7 +84,7 @@ std::vector<std::pair<Digest, Path>> list_cached_blocks(const Store& store);
 // The disk space that a file or a tree takes. Files with a second hard link are left out: they are layers, or
 // links to layers.
 uint64_t disk_usage(const Path& path);
-// When a file was last written, renamed or linked. Empty if it is missing.
+// When a file was last written, renamed or linked. Returns nullopt if the file is missing.
 std::optional<WallClock::time_point> last_changed(const Path& path);
 
 }  // namespace aenv::store

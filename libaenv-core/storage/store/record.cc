@@ -32,7 +32,8 @@ void serialize(Codec& codec, Machine& machine) {
   codec.required("memory_bytes", machine.memory_bytes);
   codec.required("kernel_version", machine.kernel_version);
   codec.required("agent_protocol", machine.agent_protocol);
-  // A record that lacks these must encode as it was stored, or its ID would change.
+  // These three fields are left out when they are empty. A stored record that lacks them must encode to the
+  // same text again, or its ID would change.
   codec.optional("architecture", machine.architecture);
   codec.optional("host_cpu", machine.host_cpu);
   codec.optional("host_kernel", machine.host_kernel);

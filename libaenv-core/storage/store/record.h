@@ -40,7 +40,7 @@ struct Machine {
   std::string accel;  // "kvm", "pvm" or "tcg"
   std::string type;   // the VMM's name for the machine type
   std::string cpu_model;
-  std::vector<std::string> cpu_features;  // the host's, where the guest runs on them directly
+  std::vector<std::string> cpu_features;  // the host's features, if the guest runs directly on the host's CPU
   std::vector<std::string> devices;       // in the order of their slots
   uint32_t cpus = 0;
   uint64_t memory_bytes = 0;
@@ -49,7 +49,7 @@ struct Machine {
   // The host on which the guest last ran with hardware virtualisation. Empty for an emulated guest, or if it
   // was not recorded.
   std::string host_cpu;     // "VENDOR-FAMILY-MODEL"
-  std::string host_kernel;  // the release
+  std::string host_kernel;  // the kernel's release, as uname gives it
 };
 
 // A further disk, mounted in the guest.
@@ -67,8 +67,10 @@ struct GuestState {
   LayerRef device_state;
   uint64_t device_state_bytes = 0;
   std::vector<Drive> drives;
-  RecordId parent;  // the VM's previous snapshot, else what it was started from; may since have been removed
-  std::string vm;   // the ID of the VM that it was taken of
+  // The VM's previous snapshot, or else the template that the VM was started from. That record may since have
+  // been removed.
+  RecordId parent;
+  std::string vm;  // the ID of the VM that the snapshot was taken of
 };
 
 // A network policy that can only narrow what the operator allows. The rules have the syntax of aenv-net(1).
@@ -87,7 +89,8 @@ struct BlobOrigin {
   std::string media_type;
 };
 
-// Where and when this copy came from. It is no part of the ID, so an image has one ID however it was pulled.
+// Where and when this copy of a record came from. The origin is not part of the ID, so an image has one ID
+// however it was pulled.
 struct Origin {
   std::string created;  // as timestamp_now gives it
   std::string source;   // never a host path
@@ -102,7 +105,7 @@ struct Record {
   CommandDefaults defaults;
   std::string oci_config;  // the image's configuration, byte for byte; may be empty
   std::optional<GuestState> guest;
-  std::vector<NetworkLimit> network_limits;  // all of them hold
+  std::vector<NetworkLimit> network_limits;  // all of these limits apply together
   Origin origin;
 
   [[nodiscard]] bool is_snapshot() const { return guest.has_value(); }
@@ -116,7 +119,7 @@ struct Record {
 std::string encode_record(const Record& record);
 Record decode_record(std::string_view text);
 RecordId id_of_record(std::string_view text);
-// Also throws kDamaged unless the text has this ID.
+// Like decode_record, but also throws kDamaged unless the text has this ID.
 Record decode_record_with_id(std::string_view text, const RecordId& id);
 
 void serialize(Codec& codec, LayerRef& layer);

@@ -40,8 +40,8 @@ Removal plan_removal(const Store& store, std::string_view ref, const NamesByReco
 void apply_removals(const Store& store, const std::vector<Removal>& removals) {
   remove_abandoned_workspaces(store);
   const FileLock lock = store.lock_collection(LockMode::kExclusive);
-  // The reverse of publishing: names, then records, then layers. A name may have moved since the plan was
-  // made.
+  // Remove in the reverse order of publishing: names, then records, then layers. A name that has moved to
+  // another record since the plan was made is left alone.
   for (const Removal& removal : removals) {
     for (const std::string& name : removal.names) {
       if (find_name(store, name) != removal.id) continue;

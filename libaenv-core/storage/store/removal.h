@@ -19,9 +19,11 @@ struct Removal {
 
 void serialize(Codec& codec, Removal& removal);
 
-// `name` is the REF, if that is a name.
+// Plans the removal of a REF that resolved to `id`. `name` is the REF if the REF is a name, and otherwise
+// empty.
 Removal removal_of(const RecordId& id, std::string_view name, const NamesByRecord& names);
-// Throws as `resolve` does. It does not read the record, so a damaged one can be removed.
+// Resolves a REF and plans its removal. An unknown or ambiguous REF throws, as in `resolve`. This does not
+// read the record, so a damaged record can be removed.
 Removal plan_removal(const Store& store, std::string_view ref, const NamesByRecord& names, IdIndex& ids);
 
 // Removes names and records, then every layer that nothing needs any more. VMs and other records keep the

@@ -9,7 +9,7 @@
 namespace aenv::store {
 namespace {
 
-// aenv-config(5) describes each.
+// aenv-config(5) describes each of these settings.
 constexpr auto kKeys = std::to_array<std::string_view>({"accel",
                                                         "advertise",
                                                         "allow-insecure",

@@ -15,7 +15,7 @@ struct Setting {
   std::string value;   // as typed; the items of a list are joined by commas
   std::string origin;  // for errors: "--cpus", "AENV_CPUS" or "FILE line 3"
 
-  // The result of `parse(value)`. Its errors gain the origin.
+  // The result of `parse(value)`. An error from `parse` has `origin` added to its message.
   template <typename Parse>
   auto as(Parse&& parse) const {
     return with_context(origin, [&] { return parse(value); });
@@ -24,11 +24,11 @@ struct Setting {
   [[nodiscard]] std::vector<std::string> as_list() const;
 };
 
-// The environment, then config.yaml in the state directory, then /etc/aenv/config.yaml. The key
-// "boot-timeout" is AENV_BOOT_TIMEOUT in the environment.
+// aenv's settings. A key is looked up first in the environment, then in config.yaml in the state directory,
+// and last in /etc/aenv/config.yaml. The key "boot-timeout" is AENV_BOOT_TIMEOUT in the environment.
 class Settings {
  public:
-  // Malformed YAML or an unknown key is kDamaged, with its line.
+  // Malformed YAML or an unknown key throws kDamaged, with the line number in the message.
   static Settings load(const Store& store, Environment environment = {});
 
   [[nodiscard]] const Environment& environment() const { return environment_; }

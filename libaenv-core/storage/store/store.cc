@@ -54,7 +54,7 @@ Store Store::open(const Path& root) {
            *version, kFormatVersion);
     }
   }
-  // Archives and CI caches drop empty folders.
+  // Archives and CI caches drop empty folders, so create any folder that is missing.
   bool whole = format.has_value();
   for (const Path& folder : {store.layers(), store.images(), store.snapshots(), store.names(), store.vms(),
                              store.kernels(), store.cache(), store.run(), store.tmp()}) {

@@ -20,7 +20,8 @@ class Store {
  public:
   static constexpr uint64_t kFormatVersion = 1;
 
-  // `chosen`, else AENV_STATE_DIR, else the user's default. Absolute.
+  // The absolute path of the state directory: `chosen` if given, else AENV_STATE_DIR, else the user's
+  // default.
   static Path locate(const std::optional<Path>& chosen);
   // Opens a state directory, and sets it up if it is missing or empty. A directory of a newer format, or on a
   // network filesystem, is refused and left untouched.
@@ -31,7 +32,7 @@ class Store {
   [[nodiscard]] Path images() const { return root_ / "images"; }
   [[nodiscard]] Path snapshots() const { return root_ / "snapshots"; }
   [[nodiscard]] Path names() const { return root_ / "names"; }
-  // What a server keeps. Only its owner can enter it.
+  // The files that a server keeps, such as its credentials. Only the folder's owner can enter it.
   [[nodiscard]] Path api() const { return root_ / "api"; }
   [[nodiscard]] Path vms() const { return root_ / "vms"; }
   [[nodiscard]] Path kernels() const { return root_ / "kernels"; }
@@ -42,11 +43,11 @@ class Store {
   [[nodiscard]] Path tmp() const { return root_ / "tmp"; }
 
   [[nodiscard]] Path layer_path(const Digest& digest) const { return layers() / digest.hex(); }
-  // What `aenv-store fsck --repair` set aside. It is made on demand.
+  // The damaged files that `aenv-store fsck --repair` set aside. The folder is created on demand.
   [[nodiscard]] Path damaged() const { return root_ / "damaged"; }
   [[nodiscard]] Path derived() const { return cache() / "derived"; }
-  // What was derived from one image or snapshot. It is removed with the record, and until then every layer
-  // whose digest stands in one of its "*.json" files is kept.
+  // The folder for files derived from one image or snapshot, such as cached boots. It is removed with the
+  // record. Until then, gc keeps every layer whose digest appears in one of the folder's "*.json" files.
   [[nodiscard]] Path derived_from(const Digest& record_id) const { return derived() / record_id.hex(); }
 
   // Keeps gc from removing a layer or a record just as someone starts to use it. Hold it shared, and briefly,

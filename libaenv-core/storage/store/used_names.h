@@ -14,13 +14,13 @@ namespace aenv::store {
 // The name in lower case, if an ID could begin with it by chance. Only such a name is remembered.
 std::optional<std::string> as_id_prefix(std::string_view name);
 
-// Call this before the name takes effect. It is durable.
+// Durably remembers a name that could be the start of an ID. Call this before the name takes effect.
 void note_name_used(const Store& store, std::string_view name);
-// Call this before a name is removed, since release 9e763e8 set names without noting them. A full disk is
-// ignored.
+// Like note_name_used. Call this before a name is removed, since release 9e763e8 set names without noting
+// them. A full disk is ignored.
 void try_note_name_used(const Store& store, std::string_view name);
 
-// Whether a word, in any case, is looked up as the start of an ID.
+// Whether a word, in any letter case, is looked up as the start of an ID.
 bool stands_for_id(const Store& store, std::string_view word);
 
 }  // namespace aenv::store

@@ -12,7 +12,8 @@ namespace aenv::store {
 namespace {
 
 constexpr uint32_t kMaxKeptVersions = 1000;
-// Only a build is told how many versions to keep. Any other command lets them grow to this many.
+// Only a build is told how many versions to keep. Any other command that moves the name lets the number of
+// versions grow to this limit.
 constexpr size_t kMaxVersionsByHand = 10;
 
 std::string version_name(std::string_view name, uint64_t number) {
@@ -60,7 +61,7 @@ std::map<uint64_t, RecordId> read_versions(NameTable& names, std::string_view na
   return versions;
 }
 
-// Newest first, each once, and without `except`.
+// The versions' record IDs, newest first, without duplicates and without `except`.
 std::vector<RecordId> distinct(const std::map<uint64_t, RecordId>& versions,
                                const std::optional<RecordId>& except) {
   std::vector<RecordId> ids;
@@ -133,8 +134,8 @@ bool publish_version(NameTable& names, const std::string& name, const RecordId& 
     names.set(name, id);
     names.remove(undone_name(name));
   }
-  // This comes last, since `id` may be among these versions, and a cluster forgets a record when its last
-  // name goes.
+  // This comes last, since `id` may be among these versions, and a cluster forgets a record when the record's
+  // last name is removed.
   remove_versions_beyond(names, name, present, wanted.size());
   return current != id;
 }
@@ -155,7 +156,8 @@ bool move_versioned_name(const Store& store, std::string_view name, const Record
   std::map<uint64_t, RecordId> all = present;
   if (current && names.has_record(*current)) all[0] = *current;
   std::vector<RecordId> wanted = distinct(all, id);
-  // Taking back a rollback restores the versions as they were before it.
+  // When `id` is the record that a rollback took out of service, no version is dropped, so that the versions
+  // are again as they were before the rollback.
   if (id != undone) wanted.resize(std::min(wanted.size(), std::max(present.size(), kMaxVersionsByHand)));
   write_versions(names, name, present, wanted);
   names.remove(rollback_target_name(name));

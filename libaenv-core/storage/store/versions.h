@@ -7,8 +7,9 @@
 #include "storage/store/record.h"
 #include "storage/store/store.h"
 
-// The records that a name pointed to before. Each version is a name itself, NAME~1 for the newest, so gc
-// keeps it and every command accepts it. Each change is durable, and an interrupted change loses no version.
+// Versions are the records that a name pointed to before. Each version is a name itself, NAME~1 for the
+// newest, so gc keeps it and every command accepts it. Each change is durable, and an interrupted change
+// loses no version.
 namespace aenv::store {
 
 uint32_t parse_kept_versions(std::string_view text);
@@ -30,8 +31,8 @@ class NameTable {
   virtual void remove(const std::string& name) = 0;
 };
 
-// Points `name` to `id`, and keeps `kept` earlier versions: by default as many as there are, and at least
-// one. Returns whether the name moved.
+// Points `name` to `id`, and keeps `kept` earlier versions: by default as many as the name has now, and at
+// least one. Returns whether the name moved.
 bool publish_version(const Store& store, std::string_view name, const RecordId& id,
                      std::optional<uint32_t> kept);
 bool publish_version(NameTable& names, const std::string& name, const RecordId& id,

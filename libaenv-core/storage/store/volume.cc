@@ -13,8 +13,8 @@ namespace {
 
 constexpr uint64_t kVolumeFormat = 1;
 
-// Keeps two commands from taking one name, and keeps an update from bringing back a volume that was just
-// removed.
+// Keeps two commands from creating volumes of the same name, and keeps an update from bringing back a volume
+// that was just removed.
 FileLock lock_volumes(const Store& store) {
   return FileLock::acquire(store.run() / "volumes.lock", LockMode::kExclusive);
 }

@@ -15,7 +15,7 @@ constexpr std::string_view kEmptyVolumeMark = "a new volume";
 
 struct Volume {
   std::string name;
-  std::string id;  // tells it from an earlier volume of the same name
+  std::string id;  // distinguishes this volume from an earlier one of the same name
   std::string created;
   Labels labels;
   uint64_t size_bytes = 0;
@@ -32,14 +32,14 @@ Error no_such_volume(std::string_view name);
 std::optional<Volume> find_volume(const Store& store, std::string_view name);
 // Like find_volume, but a missing volume is kNotFound.
 Volume load_volume(const Store& store, std::string_view name);
-// Sorted.
+// The names of all volumes, sorted.
 std::vector<std::string> list_volume_names(const Store& store);
 
 // The next three changes are durable on return. The caller leases the layers.
 
-// Gives the volume an ID and a creation time, and stores it. False if the name is in use.
+// Gives the volume an ID and a creation time, and stores it. Returns false if the name is in use.
 [[nodiscard]] bool add_volume(const Store& store, Volume volume);
-// Does nothing if the volume with that ID has been removed.
+// Replaces a volume's layers. This does nothing if the volume with that ID has been removed.
 void set_volume_layers(const Store& store, std::string_view name, std::string_view id, LayerList layers);
 void discard_volume(const Store& store, std::string_view name);
 

@@ -14,7 +14,8 @@ namespace aenv::store {
 
 Workspace::Workspace(Store store) : store_(std::move(store)) {
   remove_abandoned_workspaces(store_);
-  // Until it is locked, another process may take the new folder for an abandoned one.
+  // Until the new folder is locked, another process may mistake it for an abandoned workspace and remove it.
+  // In that case, try again with a new folder.
   while (!lock_) {
     folder_ = store_.tmp() / random_hex(16);
     make_directories(folder_);
@@ -24,7 +25,7 @@ Workspace::Workspace(Store store) : store_(std::move(store)) {
 }
 
 Workspace::~Workspace() {
-  std::error_code ignored;  // what stays is removed by the next workspace
+  std::error_code ignored;  // the next workspace removes whatever is left
   std::filesystem::remove_all(folder_, ignored);
 }
 
@@ -56,7 +57,7 @@ void Workspace::publish_layers(std::span<const NewLayer> layers) {
     ::chmod(layer.file.c_str(), 0444);
     const Path path = store_.layer_path(layer.digest);
     if (!link_or_copy(layer.file, path)) {
-      // Another command may have added it just now. If not, a stub or a damaged file is in the way.
+      // Another command may have added the layer just now. If not, a stub or a damaged file is in the way.
       if (has_sound_layer(store_, layer.digest)) continue;
       const Path second_name = folder_ / random_hex(16);
       link_or_copy(layer.file, second_name);

@@ -36,10 +36,10 @@ class Workspace {
   // Leases the layers, syncs them and links them into the store, in place of stubs and damaged files. The
   // files keep their old names too.
   void publish_layers(std::span<const NewLayer> layers);
-  // Durably adds a record whose layers are published and leased. An existing one is left as it is.
+  // Durably adds a record whose layers are published and leased. An existing record is left as it is.
   RecordId publish_record(const Record& record);
-  // Like publish_record, for a record that was written elsewhere. It keeps its ID even if it has fields that
-  // we do not know.
+  // Like publish_record, for a record that was written elsewhere. The text is stored unchanged, so the record
+  // keeps its ID even if it has fields that we do not know.
   RecordId publish_record_text(std::string_view text);
 
  private:
