@@ -7,7 +7,7 @@
 #include "base/progress.h"
 #include "base/stoppable_sleep.h"
 
-// For work that a thread repeats in the background.
+// Helpers for work that a thread repeats in the background.
 namespace aenv::cluster {
 
 // Returns false if a stop was requested before the time was up.

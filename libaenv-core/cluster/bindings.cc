@@ -131,8 +131,8 @@ bool Bindings::move(const vm::VmId& id, const Binding& current, const NodeName& 
     transaction.put(held_prefix(current.node) + id.text(), kGone)
         .remove(migration_record_prefix(current.node) + id.text());
   if (etcd_.commit(transaction)) return true;
-  // The transaction may have been committed by an earlier attempt whose answer was lost. Only a node itself
-  // moves a sandbox to that node, so nobody else can have done it.
+  // The transaction may have been committed by an earlier attempt whose answer was lost. Only the node `to`
+  // moves sandboxes to itself, so a binding that now names `to` shows that our own move succeeded.
   const auto found = to != current.node ? find(id) : std::nullopt;
   return found && found->node == to;
 }

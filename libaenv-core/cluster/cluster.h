@@ -21,12 +21,12 @@ class Peers;
 
 struct ClusterOptions {
   EtcdOptions etcd;
-  std::optional<ClusterRepository> repository;  // without one, nothing leaves its node
+  std::optional<ClusterRepository> repository;  // without a repository, no VM or record leaves its node
 };
 
 // The parts of a server that exist only when it is in a cluster.
 struct Cluster {
-  // A node that has been a member before can start while etcd is away.
+  // A node that has been a member before can start while etcd is unreachable.
   Cluster(store::Store state, ClusterOptions options, service::Metrics& server_metrics,
           http::Log& server_log);
 
@@ -38,7 +38,7 @@ struct Cluster {
   const store::Store store;
   service::Metrics& metrics;
   http::Log& log;
-  const FileLock member_lock;  // keeps two servers from making one state directory a member twice
+  const FileLock member_lock;  // keeps two servers with the same state directory from both joining
   Etcd etcd;
   const Secret secret;
   Bindings bindings{etcd};
@@ -46,14 +46,16 @@ struct Cluster {
   Placement placement{PlacementPolicy::kCache};
   EtcdOwnership ownership{*this};
   const std::optional<ClusterRepository> repository;
-  // These two exist only with a repository. `peers` is set before serving.
+  // `catalog` and `peers` exist only if the cluster has a repository. The server sets `peers` before it
+  // begins to serve.
   std::optional<SharedCatalog> catalog;
   std::shared_ptr<Peers> peers;
 
   std::atomic<bool> joined = false;
   std::atomic<bool> draining = false;
   std::atomic<bool> stopping = false;  // the server is about to exit, so its drain cannot be called off
-  // Set when a change may have been missed, so the next reconciliation is to look at everything.
+  // Set when this node may have missed a change. The reconciler's next pass then checks every VM and volume
+  // against etcd.
   std::atomic<bool> in_doubt = true;
 };
 

@@ -25,7 +25,7 @@ std::map<Digest, uint64_t> blobs_read_from(const store::Store& store, const repo
       if (stub && std::ranges::count(stub->sources, source, &cache::BlobSource::location) > 0)
         blobs[stub->blob] = stub->blob_size_bytes;
     } catch (const Error& error) {
-      // No guest can read through a damaged stub.
+      // A damaged stub is skipped. No guest can read through it, so its blob need not be kept.
       if (error.code() != ErrorCode::kDamaged) throw;
     }
   }
@@ -50,7 +50,8 @@ void Collector::tag_blobs_in_use(const ClusterRepository& repository) {
 
   Garbage garbage(etcd_, repository);
   for (const auto& [tag, blobs] : wanted) {
-    // While this node was cut off, another may have removed the tag, and then its entry.
+    // While this node was cut off, another node may have removed the tag and then the tag's GarbageEntry. A
+    // missing entry therefore means that the blobs must be tagged again.
     if (tagged_[tag] == blobs && etcd_.get(garbage_key(tag))) continue;
     tagged_.erase(tag);
     garbage.list(tag, {.node = self_});
@@ -83,7 +84,7 @@ void Collector::expire_unnamed_records() {
     const auto since = parse_time(pair.value);
     if (id && since && unnamed.erase(*id) > 0) {
       if (wall_time() - *since < kUnnamedLife) continue;
-      // A record that was published again since then starts afresh.
+      // A record that was published again after it was marked as unused stays, and only loses the mark.
       if (const auto published = index.find(*id); published && published->revision < pair.modified)
         index.remove(*id);
     }
@@ -96,7 +97,7 @@ void Collector::expire_unnamed_records() {
 }
 
 void Collector::restore_record_tags(const ClusterRepository& repository) {
-  if (repository.location().kind == repo::Location::Kind::kRegistry) return;  // which we do not prune
+  if (repository.location().kind == repo::Location::Kind::kRegistry) return;  // we never prune a registry
   Index index(etcd_);
   for (const store::Entry& entry : index.entries()) {
     const std::string tag = ClusterRepository::tag_of(entry.id);

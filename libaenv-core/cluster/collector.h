@@ -4,32 +4,32 @@
 
 namespace aenv::cluster {
 
-// A node's part in collecting the garbage of the repository and of etcd. Every step is safe on several nodes
-// at once, and at any point of a crash. One thread at a time may call.
+// A node's part in collecting the garbage of the repository and of etcd. Several nodes may run any step at
+// once, and a crash at any point of a step does no harm. Not thread-safe.
 class Collector {
  public:
   Collector(const store::Store& store, Etcd& etcd, NodeName self)
       : store_(store), etcd_(etcd), self_(std::move(self)) {}
 
-  // True for the first node that asks about this task in each period, so that the others need not repeat its
-  // work.
+  // Returns true for the first node that asks about this task in each period, so that the other nodes need
+  // not repeat the task.
   bool is_first_in(const std::string& task, Milliseconds period);
 
-  // Every node must call these two regularly. The first tags the blobs that this node's remote layers read
-  // from, so that neither a prune nor a registry's own collection takes them, whatever becomes of the
-  // template or the pause that they came from. The second keeps the cluster's unnamed records that this
-  // node's store still has.
+  // Every node must call these two regularly. tag_blobs_in_use tags the blobs that this node's remote layers
+  // read from. Neither a prune nor a registry's own garbage collection then deletes those blobs, even if the
+  // template or paused VM that they came from is removed. spare_records_in_use keeps the cluster's unnamed
+  // records from expiring while this node's store still has them.
   void tag_blobs_in_use(const ClusterRepository& repository);
   void spare_records_in_use();
 
   // Removes the images and snapshots that for two weeks have had no name and been in no node's store.
   void expire_unnamed_records();
-  // Call this before a prune, which keeps only what is tagged. Another cluster of the same repository may
-  // have removed a record's tag, or a simultaneous push may have left it on another manifest than the index
-  // has.
+  // Points each indexed record's tag at the manifest that the index names. Call this before a prune, which
+  // keeps only what is tagged. Another cluster that shares the repository may have removed a record's tag, or
+  // a simultaneous push may have pointed the tag at a different manifest.
   void restore_record_tags(const ClusterRepository& repository);
-  // Compacts etcd's history if that fills half its quota, which happens only if etcd does not compact by
-  // itself.
+  // Compacts etcd's history if etcd has used over half of its storage quota, which happens only if etcd does
+  // not compact by itself.
   void compact_if_filling();
 
  private:

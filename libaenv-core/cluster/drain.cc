@@ -1,9 +1,9 @@
 #include "cluster/drain.h"
 
 // A drain puts each running VM to sleep, stores it, and asks another node to adopt and resume it. A marker
-// file in the VM's folder records that the VM was running. So if the drain fails or the server dies at any
-// point, the VM is woken again, by `drain` itself or by resume_interrupted. Admission is closed throughout,
-// so no request wakes a VM that is about to leave.
+// file in the VM's folder records that the VM was running. If the drain fails or the server dies at any
+// point, the marker tells `drain` itself or resume_interrupted to wake the VM again. Admission is closed
+// throughout, so no request wakes a VM that is about to leave.
 
 #include <algorithm>
 #include <future>
@@ -33,10 +33,11 @@ Path interruption_marker(const ThisNode& node, const vm::VmId& id) {
   return vm::VmFolder(node.cluster.store, id).path() / "interrupted";
 }
 
-// Puts the VM to sleep rather than pausing it, so that its deadline holds and clients never see it paused.
+// Puts the VM to sleep rather than pausing it, so that its deadline stays in force and clients never see it
+// paused.
 void interrupt(const ThisNode& node, const vm::VmId& id) {
   if (vm::load_vm(node.cluster.store, id).state != vm::VmState::kPaused) {
-    // The pause that follows syncs the folder.
+    // The marker needs no sync of its own, because putting the VM to sleep syncs the folder.
     open_file(interruption_marker(node, id), O_WRONLY | O_CREAT);
   }
   vm::put_to_sleep(node.cluster.store, id);
@@ -48,7 +49,7 @@ enum class Disposition { kMoved, kStored, kGone, kHasVolume, kHasOwner };
 
 struct Outcome {
   Disposition disposition;
-  bool is_worth_retrying = false;  // it is stored, but the node that was to resume it has failed
+  bool is_worth_retrying = false;  // the VM is stored, but the node that was asked to resume it failed
 };
 
 // Stores one VM, and has another node resume it if it was running. Throws if the VM could not be stored.
@@ -84,11 +85,12 @@ Outcome send_away(const ThisNode& node, const vm::VmId& id, Deadline deadline) t
   return {Disposition::kGone};
 }
 
-// Tries every sandbox once, and those that failed again and again until `retry_deadline`. No attempt begins
-// after `deadline`.
+// Tries to send away every sandbox, and retries the failures until `retry_deadline`. No attempt begins after
+// `deadline`.
 Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline deadline) {
   node.capacity.close(deadline);
-  // A VM that has just started still has its request as its owner for a moment.
+  // A VM with an owner lock cannot leave. The request that starts a VM holds that lock for a moment after the
+  // start, so wait briefly for such locks to go.
   const auto has_owner = [&](const vm::VmId& id) { return vm::has_owner({node.cluster.store, id}); };
   for (const Deadline settled = std::min(deadline, Deadline::after(kSettleTimeout));
        !settled.passed() && std::ranges::any_of(vm::list_vm_ids(node.cluster.store), has_owner);)
@@ -100,7 +102,7 @@ Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline de
   }
   std::map<vm::VmId, Disposition> dispositions;
   std::map<vm::VmId, std::string> failures;
-  std::mutex mutex;
+  std::mutex mutex;  // guards `pending` and the two maps, which the parallel workers all change
   for (Milliseconds delay = kFirstDrainDelay;; delay = std::min(2 * delay, kMaxDrainDelay)) {
     const std::vector<vm::VmId> round = std::exchange(pending, {});
     for_each_in_parallel(round.size(), kMaxHandOffsAtOnce, [&](size_t i, const std::stop_token&) {
@@ -142,8 +144,8 @@ Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline de
   return drained;
 }
 
-// Puts the VM to sleep. A command that is attached to it would wake it again, which the returned lock
-// prevents.
+// Puts the VM to sleep, and returns a lock that keeps a command which is attached to the VM from waking it
+// again.
 FileLock pause_and_hold(const ThisNode& node, const vm::VmId& id) {
   constexpr int kMaxAttempts = 5;
   for (int attempt = 1;; ++attempt) {
@@ -166,13 +168,15 @@ Drained drain(const ThisNode& node, Deadline retry_deadline) {
   for (const auto& [id_text, reason] : drained.stayed) {
     const vm::VmId id = vm::VmId::parse(id_text).value();
     try {
-      // A fenced VM may be stored in etcd's view, so it is left to the reconciler, which finishes storing it.
+      // etcd may already have a fenced VM as stored, so a fenced VM is not woken here. The reconciler
+      // finishes storing it.
       const VmLock lock = node.cluster.ownership.lock(id);
       if (node.cluster.stopping || !path_exists(interruption_marker(node, id)) ||
           is_fenced({node.cluster.store, id}))
         continue;
       if (vm::is_asleep(vm::load_vm(node.cluster.store, id)))
-        // This bypasses the service, whose admission is closed. The VM only takes back the room that it had.
+        // This bypasses the service, whose admission is closed. The VM needs no admission, since it only
+        // takes back the room that it had before the drain.
         vm::wake_vm(node.cluster.store, node.service.settings(), id);
       remove_tree(interruption_marker(node, id));
     } catch (const Error& error) {
@@ -186,7 +190,8 @@ PausedForStop drain_before_stop(const ThisNode& node, Deadline deadline) {
   node.cluster.stopping = true;
   node.cluster.draining = true;
   const Deadline last_move = Deadline::after((deadline.time() - Clock::now()) * 3 / 4);
-  // A push to a repository that hangs cannot be cut short, so that thread is left behind.
+  // A push to a repository that hangs cannot be cancelled, so the VMs are moved on a detached thread, which
+  // we stop waiting for at `last_move`.
   std::packaged_task<Drained()> moving(
       [node, last_move] { return send_all_away(node, last_move, last_move); });
   const std::future<Drained> moved = moving.get_future();
@@ -196,13 +201,14 @@ PausedForStop drain_before_stop(const ThisNode& node, Deadline deadline) {
   std::vector<vm::VmId> ids = vm::list_vm_ids(node.cluster.store);
   PausedForStop result;
   std::vector<std::string> paused;
-  std::mutex mutex;
+  std::mutex mutex;  // guards `result` and `paused`, which the parallel workers all change
   for_each_in_parallel(ids.size(), kMaxHandOffsAtOnce, [&](size_t i, const std::stop_token&) {
     const vm::VmFolder folder(node.cluster.store, ids[i]);
     try {
       const auto vm = folder.observe();
       if (!vm || !is_to_be_drained(*vm) || vm::has_owner(folder)) return;
-      // Nothing wakes a VM that was paused on request, or a VM that etcd has as stored.
+      // A VM that was paused on request, or that etcd may have as stored, needs no lock, because no attached
+      // command can wake it.
       if (vm->state == vm::VmState::kPaused && (!vm::is_asleep(*vm) || is_announced(read_fence(folder))))
         return;
       FileLock held = pause_and_hold(node, ids[i]);
@@ -229,8 +235,8 @@ void resume_interrupted(const ThisNode& node) {
     if (node.cluster.draining || !path_exists(marker)) continue;
     try {
       if (vm::is_asleep(vm::load_vm(node.cluster.store, id))) {
-        // A client may have removed the VM while this node was away. Without etcd, only a fence keeps the VM
-        // from waking.
+        // A client may have removed the VM while this node was away, in which case `bind` drops it. While
+        // etcd is unreachable that check is skipped, and the VM wakes unless it is fenced.
         if (node.cluster.joined && !node.cluster.ownership.bind(node.cluster.ownership.lock(id))) continue;
         node.service.wake(id);
       }

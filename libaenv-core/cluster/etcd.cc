@@ -51,7 +51,7 @@ void Etcd::check_protected() {
     try {
       endpoint->check_protected();
     } catch (const Error& error) {
-      // Any other failure means that the endpoint is away.
+      // Any other failure is ignored here, and the endpoint is checked again when it is next used.
       if (error.code() == ErrorCode::kEtcdUnprotected) throw;
     }
   }
@@ -61,7 +61,8 @@ Deadline Etcd::end_of_patience(Clock::time_point failed_at) {
   if (std::ranges::none_of(endpoints_, &EtcdEndpoint::has_answered)) return Deadline::after({});
   const std::lock_guard lock(outage_mutex_);
   if (!outage_began_) outage_began_ = failed_at;
-  // Another thread's success must not keep a call that always fails waiting for ever.
+  // Another thread's successful call resets `outage_began_`. Taking the earlier of the two times keeps a call
+  // that always fails from retrying for ever.
   return Deadline::after(std::min(*outage_began_, failed_at) + kOutagePatience - Clock::now());
 }
 
@@ -178,7 +179,8 @@ void Etcd::watch(const std::string& prefix, Revision after, const std::stop_toke
   body["create_request"]["progress_notify"] = true;
   EtcdEndpoint& endpoint = *endpoints_[current_];
   const auto answer = endpoint.open_stream("watch", body);
-  // A member that hangs keeps its connections open, so silence alone does not show that nothing has changed.
+  // An etcd member that hangs keeps its connections open, so a silent watch does not prove that nothing has
+  // changed. We therefore probe the member with a read while the watch is silent.
   Deadline next_probe = Deadline::after(kWatchProbeInterval);
   answer.connection->stream->check_while_waiting([&] {
     if (!next_probe.passed()) return;
@@ -187,7 +189,7 @@ void Etcd::watch(const std::string& prefix, Revision after, const std::stop_toke
   });
   const std::stop_callback hang_up(stop, [&] { ::shutdown(answer.connection->socket.get(), SHUT_RDWR); });
 
-  // A line of JSON for each batch.
+  // etcd sends one line of JSON for each batch of events.
   for (std::string text;;) {
     const std::string_view piece = answer.connection->reader.read_body(Deadline::after(kMaxWatchSilence));
     next_probe = Deadline::after(kWatchProbeInterval);
@@ -209,7 +211,7 @@ void Etcd::watch(const std::string& prefix, Revision after, const std::stop_toke
   }
 }
 
-// Connecting a datagram socket sends nothing, so this works while etcd is away.
+// Connecting a datagram socket sends nothing, so this works while etcd is unreachable.
 std::string Etcd::local_address() {
   const net::Endpoint etcd =
       net::look_up(endpoints_[current_]->url().host, endpoints_[current_]->url().port).front();

@@ -17,14 +17,14 @@ struct EtcdOptions {
   std::string user;
   std::string password;
   std::string cluster = "default";
-  // Use etcd even if it is beyond loopback and lacks TLS or authentication.
+  // Use etcd even if it is reachable from other hosts and lacks TLS or authentication.
   bool allow_insecure = false;
 };
 
-// Whether the error means that etcd is away, so that any other call would fail now too.
+// Whether the error means that etcd is unreachable, so that any other call would fail now too.
 inline bool is_outage(const std::exception& error) { return as_error(error).code() == ErrorCode::kEtcdAway; }
 
-// Whether etcd has failed a call, for that or any other reason.
+// Whether the error comes from a call to etcd, which is unreachable, has refused, or is not secured.
 inline bool is_etcd_failure(const Error& error) {
   return error.code() == ErrorCode::kEtcdAway || error.code() == ErrorCode::kEtcdRefused ||
          error.code() == ErrorCode::kEtcdUnprotected;
@@ -65,44 +65,46 @@ struct Transaction {
   std::vector<std::string> removals;
 };
 
-// The keys of one cluster, named without the prefix that they share. Reads see every change that has been
-// acknowledged to anyone. Thread-safe.
+// A client for the etcd keys of one cluster. Callers give keys without the cluster's common prefix. A read
+// sees every change that etcd has acknowledged to any client. Thread-safe.
 //
-// A call tries the endpoints in turn, again and again, until one answers or the outage has lasted longer than
-// an election or a restart does. From then on, and before etcd has ever answered, it tries each only once, so
-// that a long outage does not delay the work that can do without etcd.
+// A call keeps trying the endpoints in turn, until one answers or the outage has lasted longer than an
+// election or a restart of etcd does. For the rest of that outage, and also before etcd has ever answered, a
+// call tries each endpoint only once, so that a long outage does not delay work that can do without etcd.
 class Etcd {
  public:
   explicit Etcd(EtcdOptions options);
   ~Etcd();
 
-  // Throws kEtcdUnprotected now, for an endpoint that a later call would pass over for that reason. An
-  // endpoint that is away is checked when it first answers.
+  // Throws kEtcdUnprotected if any endpoint is not secured. Other calls would only skip such an endpoint. An
+  // endpoint that is unreachable now is checked when it first answers.
   void check_protected();
 
   [[nodiscard]] const std::string& cluster() const { return options_.cluster; }
 
   std::optional<KeyValue> get(const std::string& key);
   KeyRange list(const std::string& prefix, size_t max = SIZE_MAX);
-  // False if a condition does not hold. That may be the doing of this very call, if an attempt was carried
-  // out and its answer lost, so a caller that gets false must read again before it undoes anything.
+  // Returns false if a condition does not hold. This very call may be the cause: etcd may have committed an
+  // earlier attempt whose answer was lost. A caller that gets false must therefore read the keys again before
+  // it undoes anything.
   bool commit(const Transaction& transaction);
   // Sets the key to `fresh` unless it exists, and returns its value.
   std::string settle(const std::string& key, const std::string& fresh);
 
   LeaseId grant(std::chrono::seconds ttl);
-  // False if the lease has run out.
+  // Returns false if the lease has run out.
   bool renew(LeaseId lease);
   void revoke(LeaseId lease);
 
-  // The share of its storage quota that etcd's keys and their history take, if it says.
+  // The share of etcd's storage quota that the keys and their history take. Returns nothing if etcd does not
+  // report it.
   std::optional<double> share_of_quota_used();
   Revision current_revision();
   // Discards the history before that revision, of all keys and not only ours.
   void compact(Revision revision);
 
-  // Reports each change after that revision, in order, until a stop. It throws if it may have missed one, or
-  // if the member that it listens to no longer answers.
+  // Reports each change after that revision, in order, until a stop is requested. Throws if a change may have
+  // been missed, or if the etcd member that serves the watch no longer answers.
   void watch(const std::string& prefix, Revision after, const std::stop_token& stop,
              const std::function<void(const KeyValue&)>& report);
 
@@ -111,7 +113,7 @@ class Etcd {
 
  private:
   Json call(const std::string& path, const Json& body);
-  // Until when the outage that a call has run into is worth waiting out.
+  // Returns the deadline until which a failing call keeps retrying. `failed_at` is when the call began.
   Deadline end_of_patience(Clock::time_point failed_at);
   [[nodiscard]] Json range_of(const std::string& prefix) const;
   [[nodiscard]] KeyValue decode(const Json& pair) const;
@@ -120,7 +122,8 @@ class Etcd {
   const std::string root_;
   std::vector<std::unique_ptr<EtcdEndpoint>> endpoints_;
   std::atomic<size_t> current_ = 0;
-  // Guards the time below, which all threads share so that they stop waiting for one outage together.
+  // Guards `outage_began_`, which all threads share so that they all stop waiting for an outage at the same
+  // time.
   std::mutex outage_mutex_;
   std::optional<Clock::time_point> outage_began_;
 };

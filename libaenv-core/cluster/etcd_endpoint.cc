@@ -40,7 +40,8 @@ bool has_grpc_status(const http::Response& response, int status) {
   return json.is_object() && json.contains("code") && json["code"] == status;
 }
 
-// A read that needs no leader, and returns no value.
+// Builds a read of the key that needs no etcd leader, and that only counts the key instead of returning its
+// value.
 http::Request probe_of(const std::string& key) {
   return {"POST",
           "/v3/kv/range",
@@ -48,7 +49,8 @@ http::Request probe_of(const std::string& key) {
           dump_json({{"key", to_base64(key)}, {"count_only", true}, {"serializable", true}})};
 }
 
-// A member may also have URLs of Unix sockets.
+// Appends the member's HTTP URLs in that field, except those on loopback. A member may also list Unix
+// sockets, which are skipped.
 void add_beyond_loopback(const Json& member, const char* field, std::vector<std::string>& urls) {
   for (const std::string& text : member.value(field, std::vector<std::string>())) {
     if (text.starts_with("http") && !net::is_loopback(http::Url::parse(text).host)) urls.push_back(text);
@@ -80,7 +82,8 @@ std::string EtcdEndpoint::log_in() {
             {{"Grpc-Metadata-Hasleader", "true"}, {"Idempotency-Key", "any"}},
             dump_json({{"name", options_.user}, {"password", options_.password}})});
   if (response.ok()) return parse_json(response.body, "etcd's answer").value("token", "");
-  // So the members of a cluster can be given their password first, and authentication turned on afterwards.
+  // A login succeeds with no token while authentication is off. An operator can thus give the nodes their
+  // password first, and turn authentication on afterwards.
   if (has_grpc_status(response, kFailedPrecondition)) return "";
   if (may_pass(response)) report_failure(url(), response.message());
   throw Error(ErrorCode::kEtcdRefused,
@@ -88,8 +91,9 @@ std::string EtcdEndpoint::log_in() {
 }
 
 http::Request EtcdEndpoint::request_for(const std::string& path, const Json& body) {
-  // With the first header, a member that is cut off from the others fails at once, and ends its watches. With
-  // the second, our client repeats a call whose kept connection turns out closed, which does no harm.
+  // With Grpc-Metadata-Hasleader, an etcd member that is cut off from the others fails at once, and ends its
+  // watches. With Idempotency-Key, our HTTP client repeats a call if the connection that it reused turns out
+  // to be closed. Repeating a call does no harm.
   http::Request request{"POST",
                         "/v3/" + path,
                         {{"Grpc-Metadata-Hasleader", "true"}, {"Idempotency-Key", "any"}},
@@ -115,8 +119,9 @@ Json EtcdEndpoint::call(const std::string& path, const Json& body) {
       if (!answer.is_object() || answer.contains("error")) report_failure(url(), trim(response.body));
       return answer;
     }
-    // Tokens expire, and each change of roles outdates them. Before 3.4.19 and 3.5.2, etcd reports the second
-    // with status 500. Only 503, for a missing leader, is sure to have another cause.
+    // Log in again and retry once, since the token may be stale: tokens expire, and any change of etcd's
+    // roles invalidates them. Before 3.4.19 and 3.5.2, etcd reports an invalidated token with status 500.
+    // Only status 503, for a missing leader, is sure to have another cause.
     if (may_log_in && response.head.status != 503) {
       const std::lock_guard lock(token_mutex_);
       token_.reset();
@@ -149,7 +154,8 @@ std::optional<double> EtcdEndpoint::gauge(std::string_view name) {
   return std::nullopt;
 }
 
-// Asks without a password, and then also without our certificate, if we have one.
+// Whether etcd serves a client that has no credentials. This asks without a password, and then, if we have a
+// client certificate, also without the certificate.
 bool EtcdEndpoint::answers_strangers() {
   const auto is_served = [&](const http::Response& response) {
     if (may_pass(response)) report_failure(url(), response.message());
@@ -164,8 +170,8 @@ bool EtcdEndpoint::answers_strangers() {
     response = stranger.send(probe, Deadline::after(kCallTimeout));
   } catch (const Error& error) {
     if (!http::is_server_failure(error) || error.code() == ErrorCode::kUpstreamTimeout) throw;
-    // etcd has hung up on the client without a certificate. That was a refusal, unless etcd has just stopped,
-    // in which case the next line throws.
+    // etcd has closed the connection of the client without a certificate. That was a refusal, unless etcd has
+    // just stopped, in which case the next line throws.
     send(probe);
     return false;
   }
@@ -182,7 +188,7 @@ EtcdEndpoint::MemberUrls EtcdEndpoint::list_members() {
     const Json members = answer.value("members", Json::array());
     for (const Json& member : members) {
       add_beyond_loopback(member, "clientURLs", urls.for_clients);
-      // A sole member sends nothing to peers.
+      // If etcd has only one member, its peer URLs carry no data and need no check.
       if (members.size() > 1) add_beyond_loopback(member, "peerURLs", urls.for_peers);
     }
     return urls;

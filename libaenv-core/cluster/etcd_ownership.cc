@@ -82,7 +82,8 @@ Circumstances EtcdOwnership::circumstances_of(const vm::VmId& id, const std::opt
 
 std::optional<Binding> EtcdOwnership::bind(const VmLock& lock) {
   const vm::VmId& id = lock.id();
-  // If the first try fails, another node's VM has this one's name, and it is bound without.
+  // If the first try fails, a VM on another node already has this VM's name, so the next try binds this VM
+  // without a name.
   for (bool with_name = true;; with_name = false) {
     auto [evidence, binding] = examine(lock);
     switch (state_of(evidence)) {
@@ -104,8 +105,8 @@ std::optional<Binding> EtcdOwnership::bind(const VmLock& lock) {
         break;
     }
     const std::string name = vm::load_vm(cluster_.store, id).name;
-    // If etcd has lost its data, the repository may have an earlier pause, which nothing else would ever
-    // remove.
+    // If etcd has lost its data, the repository may still have a tag for an earlier pause of this VM. Only
+    // tags that are listed as garbage are ever removed, so list this one.
     if (cluster_.repository && path_exists(folder_of(id).profile_file()))
       cluster_.garbage().list(ClusterRepository::tag_of(id), GarbageEntry::for_push());
     cluster_.bindings.add(id, {.node = cluster_.name(), .name = with_name ? name : ""});
@@ -121,7 +122,8 @@ Binding EtcdOwnership::require_binding(const VmLock& lock) {
 void EtcdOwnership::drop_copy(const VmLock& lock) {
   const vm::VmId& id = lock.id();
   vm::remove_vms(cluster_.store, {id}, cluster_.log);
-  // Once the tombstone has gone, a copy that a power cut brought back would be kUnbound, and would run again.
+  // Sync the removal before removing the tombstone. Otherwise a power cut could bring the copy back with no
+  // tombstone, and the copy would be kUnbound and run again.
   sync_path(cluster_.store.vms());
   note_seen_here(id, false);
   if (const auto holding = cluster_.bindings.holding(cluster_.name(), id); holding && holding->gone)
@@ -129,7 +131,7 @@ void EtcdOwnership::drop_copy(const VmLock& lock) {
 }
 
 void EtcdOwnership::settle(const vm::VmId& id) {
-  // Only a VM that is fenced can have left, so one that runs needs no call to etcd.
+  // Only a fenced VM can have moved to another node, so an unfenced VM needs no call to etcd.
   if (!is_locked(id) && !is_fenced(folder_of(id))) return;
   const VmLock held = lock(id);
   if (is_fenced(folder_of(id))) bind(held);
@@ -140,7 +142,7 @@ void EtcdOwnership::erase_released(std::vector<vm::VmRecord>& records) try {
   auto holdings = cluster_.bindings.holdings(cluster_.name());
   std::erase_if(records, [&](const vm::VmRecord& record) { return holdings[record.id].gone; });
 } catch (const Error& error) {
-  // Nothing moves while etcd is away.
+  // No VM can move while etcd is unreachable, so the listing is left as it is.
   if (!is_etcd_failure(error)) throw;
 }
 
@@ -185,7 +187,7 @@ bool EtcdOwnership::store(const VmLock& lock) {
     cluster_.garbage().try_remove(tag, cluster_.log);
     fail_not_here(id);
   }
-  // The VM is stored whether or not this succeeds. If it fails, the reconciler only stores it once more.
+  // The VM is stored even if updating the fence fails. The reconciler would then just store the VM once more.
   const ScopeExit note([&] { mark_fence_current(folder, record, profile); });
   return true;
 }
@@ -196,13 +198,14 @@ void EtcdOwnership::release(const VmLock& lock) {
   if (!record) fail_not_here(lock.id());
   if (!can_move(*record)) return;
   try {
-    // The profile tells the reconciler to finish the job, if we cannot.
+    // The reconciler stores any paused VM that has a profile. Writing the profile first makes it finish the
+    // job if we fail.
     if (!path_exists(folder.profile_file()))
       vm::write_profile(folder, vm::profile_of(cluster_.store, *record), Durability::kPowerCut);
     if (!store(lock)) fail(ErrorCode::kUnavailable, "a command has resumed it");
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kNotHere) throw;
-    // Never kConflict, whose status the E2B SDKs take for success.
+    // The error must never be kConflict, because the E2B SDKs take that HTTP status for a successful pause.
     fail(ErrorCode::kUnavailable, "sandbox {} is paused on its node, but not yet stored: {}; pause it again",
          lock.id().text(), error.what());
   }
@@ -217,8 +220,8 @@ void EtcdOwnership::claim(const VmLock& lock) {
   const Fence fence = read_fence(folder);
   if (fence == Fence::kNone) return;
   if (cluster_.draining) fail(ErrorCode::kOverloaded, "the node is draining");
-  // Even a binding that is not stored is written again, so that a `mark_stored` still on its way to etcd
-  // fails.
+  // The binding is rewritten even if it is not marked as stored. Rewriting changes its revision, so a
+  // `mark_stored` that is still on its way to etcd fails.
   while (is_announced(fence) && !cluster_.bindings.mark_running(lock.id(), require_binding(lock))) {
   }
   lift_fence(folder);
@@ -298,15 +301,15 @@ void EtcdOwnership::remove(const std::vector<vm::VmId>& ids, Progress& progress)
       unfenced.push_back(id);
       continue;
     } else {
-      // A stored VM would live on without our copy, and may be on its way to another node. So it is removed
-      // from etcd first.
+      // Removing only our copy would not end a stored VM, which any node can take over, and which may be
+      // moving just now. The VM is therefore removed from etcd first.
       unbind(held);
       drop_copy(held);
     }
     locks.pop_back();
   }
-  // Unfenced VMs exist only here, so they can go while etcd is away. They are then kMissing until the
-  // reconciler sees them.
+  // Unfenced VMs exist only on this node, so they can be removed while etcd is unreachable. They are then
+  // kMissing until the reconciler removes their bindings.
   vm::remove_vms(cluster_.store, unfenced, progress);
   try {
     for (const VmLock& held : locks) {
@@ -326,8 +329,8 @@ void EtcdOwnership::remove_overdue_of_gone_nodes() {
     for (const std::string& migration_record : bindings.migration_records(name)) {
       const vm::VmRecord record = MigrationRecord::decode(migration_record).vm;
       const auto binding = vm::is_overdue(record) ? bindings.find(record.id) : std::nullopt;
-      // The deadline may have changed before we read the binding, so we read it again. If it changes after
-      // that, the binding has changed too, and the removal fails.
+      // The VM's deadline may have changed before we read the binding, so we read the migration record again.
+      // A later change of the deadline rewrites the binding too, which makes the removal fail.
       if (binding && binding->node == name && bindings.migration_record(name, record.id) == migration_record)
         bindings.remove(record.id, *binding, {});
     }

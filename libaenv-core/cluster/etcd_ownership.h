@@ -13,13 +13,13 @@ struct Cluster;
 using service::VmLock;
 
 // Ownership on a node of a cluster: the transitions of ownership_state.h, made in etcd, in the repository and
-// in the VM's folder. Each can be cut short at any point, and the reconciler then finishes or undoes it.
-// Thread-safe.
+// in the VM's folder. A transition can be interrupted at any point, and the reconciler then finishes or
+// undoes it. Thread-safe.
 class EtcdOwnership final : public service::Ownership {
  public:
   explicit EtcdOwnership(Cluster& cluster) : cluster_(cluster) {}
 
-  // These are in etcd_registry.cc.
+  // The next five methods are defined in etcd_registry.cc.
   std::optional<vm::VmId> find(const std::string& word) override;
   std::unique_ptr<service::Reservation> reserve(const service::RequestKey& key) override;
   std::optional<vm::VmId> add(const std::vector<vm::VmId>& ids, const service::RequestKey& key) override;
@@ -32,7 +32,7 @@ class EtcdOwnership final : public service::Ownership {
   void release(const VmLock& lock) override;
   void note_change(const VmLock& lock) override;
   void claim(const VmLock& lock) override;
-  // A VM that has no folder here is kNotHere, since it may live on elsewhere.
+  // Throws kNotHere for a VM that has no folder here, since the VM may still exist on another node.
   void remove(const std::vector<vm::VmId>& ids, Progress& progress) override;
 
   // The calls below are for the reconciler, for drains, and for other members' requests.
@@ -44,12 +44,12 @@ class EtcdOwnership final : public service::Ownership {
   Examination examine(const VmLock& lock);
   [[nodiscard]] Circumstances circumstances_of(const vm::VmId& id, const std::optional<vm::VmRecord>& record);
 
-  // Makes sure that etcd has the VM as this node's, and returns its binding. A VM that is kReleased is
-  // dropped instead, and the result is empty. kDuplicate is kConflict.
+  // Makes sure that etcd has the VM as this node's, and returns its binding. If the VM is kReleased, this
+  // drops the local copy instead and returns nothing. If the VM is kDuplicate, this throws kConflict.
   std::optional<Binding> bind(const VmLock& lock);
-  // Takes a paused VM to kStored. False if the VM is not paused after all.
+  // Takes a paused VM to kStored. Returns false if the VM is not paused after all.
   bool store(const VmLock& lock);
-  // Takes over a VM that is stored on any node. It stays stored.
+  // Takes over a VM that is stored on any node. The VM stays stored, and is not resumed.
   void adopt(const VmLock& lock);
   enum class Unbinding { kOnAnyNode, kOnlyOwn };
   // Removes the VM from etcd and the repository. A copy on this node is then kReleased. Returns false if
@@ -57,7 +57,8 @@ class EtcdOwnership final : public service::Ownership {
   bool unbind(const VmLock& lock, Unbinding which = Unbinding::kOnAnyNode);
   // Takes a VM from kReleased to kAbsent: removes this node's copy, and then the tombstone.
   void drop_copy(const VmLock& lock);
-  // Removes the stored VMs whose time has run out, and whose node is not there to do so.
+  // Removes the stored VMs whose deadline has passed, and whose own node has left the cluster and so cannot
+  // remove them.
   void remove_overdue_of_gone_nodes();
 
   bool is_locked(const vm::VmId& id) { return mutexes_.is_locked(id); }
@@ -68,7 +69,7 @@ class EtcdOwnership final : public service::Ownership {
  private:
   [[nodiscard]] vm::VmFolder folder_of(const vm::VmId& id) const;
   [[nodiscard]] bool can_move(const vm::VmRecord& record) const;
-  // As `bind`, but a VM that is dropped is kNotHere.
+  // Like `bind`, but throws kNotHere where `bind` returns nothing.
   Binding require_binding(const VmLock& lock);
   store::RecordId snapshot_of_paused(store::Workspace& workspace, const vm::VmRecord& record);
   void unpack(std::string_view migration_record);
@@ -78,7 +79,7 @@ class EtcdOwnership final : public service::Ownership {
   // Keeps two threads from making transitions of one VM at once, such as a resume that lifts the fence during
   // a push.
   service::VmMutexes mutexes_;
-  std::mutex seen_mutex_;  // guards the set, which requests and the reconciler both change
+  std::mutex seen_mutex_;  // guards `seen_here_`, which requests and the reconciler both change
   std::set<vm::VmId> seen_here_;
 };
 

@@ -26,8 +26,8 @@ std::optional<vm::VmId> EtcdOwnership::find(const std::string& word) {
   return meanings.empty() ? std::nullopt : std::optional(*meanings.begin());
 }
 
-// A binding outlives its VM until the VM's node notices, and a node that has crashed never does. So this asks
-// that node.
+// A binding outlives its VM until the VM's node notices that the VM has ended, and a node that has crashed
+// never notices. The binding alone proves nothing, so this asks the VM's node.
 bool EtcdOwnership::has_ended(const vm::VmId& id, const Binding& binding) {
   if (binding.stored) return false;
   if (binding.node == cluster_.name()) return !path_exists(folder_of(id).path());
@@ -71,7 +71,7 @@ std::optional<vm::VmId> EtcdOwnership::add(const std::vector<vm::VmId>& ids, con
       const auto theirs = other ? bindings.find(*other) : std::nullopt;
       if (!theirs) continue;
       if ((same_request && theirs->attempt < key.attempt) || has_ended(*other, *theirs)) {
-        // That VM is then kReleased on its node, which may be this one.
+        // Removing the other VM's binding makes that VM kReleased on its node, which may be this node.
         bindings.remove(*other, *theirs, {});
         if (theirs->node == cluster_.name()) cluster_.in_doubt = true;
       } else if (same_request) {

@@ -26,7 +26,7 @@ Fence read_fence(const vm::VmFolder& folder) {
                ? Fence::kCurrent
                : Fence::kAnnounced;
   } catch (const Error&) {
-    // The profile is damaged, which is for whoever uses it to report.
+    // The profile is damaged. The code that uses the profile reports that error.
     return Fence::kAnnounced;
   }
 }

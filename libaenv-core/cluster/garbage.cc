@@ -69,9 +69,10 @@ bool Garbage::is_needed(const std::string& tag, const GarbageEntry& entry) {
                              [](const auto& held) { return !held.second.gone && !held.second.stored; });
 }
 
-// Unlike a sandbox, a template can come back with the same ID, so a node may be publishing it just now. That
-// node enters it in the index only if the entry is unchanged since before its push. We rewrite the entry
-// after removing the tag, so either the node pushes again, or we find the record and put the tag back.
+// Unlike a sandbox, a template can come back with the same ID, so another node may be publishing it just now.
+// That node adds the record to the index only if the GarbageEntry is unchanged since before its push. We
+// rewrite the entry after removing the tag. Either the node then sees the change and pushes again, or it has
+// already added the record, which we find, and we put the tag back.
 void Garbage::remove_template_tag(const KeyValue& pair, const store::RecordId& id) {
   const std::string tag = ClusterRepository::tag_of(id);
   Index index(etcd_);
@@ -115,7 +116,8 @@ void Garbage::sweep() {
       failure = error;
     }
   }
-  // An operator removes such a tag with `aenv-repo rm`.
+  // The last pause of a forgotten sandbox is kept until an operator removes its tag with `aenv-repo rm`.
+  // Remove the keys whose tags have gone that way.
   for (const KeyValue& pair : etcd_.list(std::string(kLastPausesPrefix)).pairs) {
     const auto id = sandbox_in(pair.key);
     if (id && repository_.lacks(ClusterRepository::tag_of(*id))) remove_if_unchanged(etcd_, pair);
@@ -125,7 +127,8 @@ void Garbage::sweep() {
 
 bool Garbage::may_start(const std::string& tag) {
   if (ClusterRepository::paused_in(tag)) return is_needed(tag, {});
-  // With no entry, it may be a template that only an etcd which has lost its data knew.
+  // A template tag with no GarbageEntry may be started even if the index lacks it, because etcd may have lost
+  // its data since the template was published.
   if (const auto id = ClusterRepository::template_in(tag))
     return Index(etcd_).find(*id) || !etcd_.get(garbage_key(tag));
   return !ClusterRepository::is_only_for_nodes(tag);

@@ -4,10 +4,10 @@
 #include "cluster/member.h"
 #include "cluster/repository.h"
 
-// Which of the repository's tags may go. A node lists a tag in etcd before it first pushes it, and the
-// transaction that ends its last use lists it again. The entry stays until the tag has been removed, so
-// neither a crash nor a failed removal leaks one. A tag that is not listed is never removed: it may be a
-// user's, or belong to another cluster that shares the repository.
+// Tracks which of the repository's tags may be removed. A node lists a tag in etcd, as a GarbageEntry, before
+// it first pushes the tag, and the transaction that ends the tag's last use lists it again. The entry stays
+// until the tag has been removed, so neither a crash nor a failed removal leaks a tag. A tag that is not
+// listed is never removed: it may be a user's, or belong to another cluster that shares the repository.
 namespace aenv::cluster {
 
 struct GarbageEntry {
@@ -24,7 +24,8 @@ struct GarbageEntry {
 void serialize(Codec& codec, GarbageEntry& entry);
 
 std::string garbage_key(const std::string& tag);
-// This key exists while the last pause of a forgotten sandbox is kept as a template.
+// This key exists while the repository keeps, as a template, the last pause of a sandbox whose binding
+// Bindings::forget has removed.
 std::string last_pause_key(const vm::VmId& id);
 
 // Thread-safe, and safe on several nodes at once.
@@ -32,25 +33,28 @@ class Garbage {
  public:
   Garbage(Etcd& etcd, const ClusterRepository& repository) : etcd_(etcd), repository_(repository) {}
 
-  // Lists a tag as one that may go, and returns the entry's revision.
+  // Lists a tag as a candidate for removal, and returns the entry's revision.
   Revision list(const std::string& tag, const GarbageEntry& entry);
 
   struct Listed {
     Revision revision{};
     bool is_new = false;  // there was no entry before, so no removal of the tag can be under way
   };
-  // Lists the tag of a template, which several nodes may push at once. They share one entry, since each would
-  // make the others push again by rewriting it.
+  // Lists the tag of a template, which several nodes may push at once. The nodes share one entry, because a
+  // node must push again whenever another node rewrites the entry.
   Listed list_for_push(const std::string& tag);
   // Removes the tag's entry, unless the entry has changed since that revision.
   void unlist(const std::string& tag, Revision revision);
 
-  // Removes a listed tag now, unless it is needed. A failure is a warning, and is left to `sweep`.
+  // Removes a listed tag now, unless the tag is needed. A failure is logged as a warning, and `sweep` tries
+  // again later.
   void try_remove(const std::string& tag, Progress& log);
-  // Removes every listed tag that is not needed. It tries them all before it throws a failure.
+  // Removes every listed tag that is not needed. If a removal fails, the other tags are still tried before
+  // the failure is thrown.
   void sweep();
 
-  // Whether a client may start this tag as a template. Our own tags start only while what they hold exists.
+  // Whether a client may start this tag as a template. A tag that the nodes have made may be started only
+  // while the sandbox or template that it stands for exists.
   bool may_start(const std::string& tag);
 
  private:

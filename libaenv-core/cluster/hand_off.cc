@@ -67,7 +67,8 @@ std::vector<vm::VmId> fork_elsewhere(Cluster& cluster, const vm::VmRecord& paren
     });
   });
 
-  // The children fetch their memory and disks from the repository as they run.
+  // The children fetch their memory and disks from the repository as they run, so the tag must stay while any
+  // of them exists.
   cluster.garbage().list(tag, {.readers = ids});
   remove_children.dismiss();
   drop_tag.dismiss();

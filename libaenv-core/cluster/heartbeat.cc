@@ -22,7 +22,7 @@ std::vector<NodePlatform> find_platforms(const ThisNode& node) {
       platforms.push_back({machine.vmm, machine.vmm_version, machine.accel, machine.cpu_features,
                            machine.architecture, machine.host_cpu, machine.host_kernel});
     } catch (const Error&) {
-      // This host lacks the combination, and `aenv doctor` says why.
+      // This host cannot run this VMM with this accelerator. `aenv doctor` says why.
     }
   }
   return platforms;
@@ -46,8 +46,8 @@ Heartbeat::Heartbeat(ThisNode node, http::Url url, std::chrono::seconds lease)
       info_(describe_node(node, std::move(url))),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-// Lists the newest layers in `info_`. A remote layer counts too: it is there because something was started
-// from it.
+// Lists the newest layers in `info_`. A remote layer counts too, because the node has it only if something
+// was started from it.
 void Heartbeat::refresh_layers() {
   const Path folder = node_.cluster.store.layers();
   const auto changed = std::filesystem::last_write_time(folder);

@@ -3,8 +3,8 @@
 #include "cluster/member.h"
 #include "storage/store/catalog.h"
 
-// The cluster's images and snapshots. Their layers are in the repository; etcd has their names, and enough to
-// list and place them.
+// The cluster's images and snapshots. Their layers are in the repository. etcd has their names, and enough of
+// each record to list it and to choose a node for VMs that start from it.
 namespace aenv::cluster {
 
 struct Published {
@@ -32,16 +32,17 @@ class Index {
   // The records whose IDs begin with these digits, or only a few of them if there are many.
   std::vector<store::RecordId> find_prefix(const std::string& digits);
   store::NamesByRecord names();
-  // Oldest first.
+  // Returns all records, oldest first.
   std::vector<store::Entry> entries();
 
-  // Enters a record and gives it names. False if the record has changed or gone since `published.revision`,
-  // or if its tag's GarbageEntry has changed since the revision `garbage_entry`.
+  // Adds a record to the index and gives it names. Returns false if the record has changed or gone since
+  // `published.revision`, or if its tag's GarbageEntry has changed since the revision `garbage_entry`.
   bool add(const store::RecordId& id, Published published, const std::vector<std::string>& names,
            std::optional<Revision> garbage_entry);
   // Removes the name, unless it has moved to another record.
   void remove_name(const std::string& name, const store::RecordId& id);
-  // Removes a record, whose tag becomes garbage. False if the record has a name, and so stays.
+  // Removes a record, and lists its tag as garbage. If the record has a name, this leaves it and returns
+  // false.
   bool remove(const store::RecordId& id);
 
  private:

@@ -6,16 +6,16 @@
 #include "cluster/etcd.h"
 #include "storage/store/record.h"
 
-// What a node says about itself, for as long as its lease lasts.
+// What a node publishes about itself in etcd. The keys last as long as the node's etcd lease.
 namespace aenv::cluster {
 
 // A node's name, which is safe to use in an etcd key, a path and an HTTP header.
 class NodeName {
  public:
   NodeName() = default;
-  // Up to 63 lower-case letters, digits, '-', '_' and '.'.
+  // Accepts up to 63 lower-case letters, digits, '-', '_' and '.'.
   static std::optional<NodeName> parse(std::string_view text);
-  // The host's name and some random digits, since several nodes may share a host.
+  // Makes a name from the host's name and some random digits, since several nodes may share a host.
   static NodeName invent();
 
   [[nodiscard]] const std::string& text() const { return text_; }
@@ -25,11 +25,11 @@ class NodeName {
   std::string text_;
 };
 
-// Text that is no name reads as the empty name, which no node has.
+// Text that is not a valid name is read as the empty name, which no node has.
 void serialize(Codec& codec, NodeName& name);
 
-// The start of a layer's digest. Two layers may share one, which at worst places a VM on a less suitable
-// node.
+// The first 32 bits of a layer's digest. Two layers may have the same mark, which at worst places a VM on a
+// less suitable node.
 enum class LayerMark : uint32_t {};
 LayerMark mark_of(const Digest& layer);
 
@@ -39,17 +39,17 @@ struct NodePlatform {
   std::string version;
   std::string accel;
   std::vector<std::string> cpu_features;
-  // As in store::Machine. A node of format 1 may leave these out.
+  // The next three fields are as in store::Machine. A node in a cluster of format 1 may leave them out.
   std::string architecture;
   std::string host_cpu;
   std::string host_kernel;
 };
 
-// What a node publishes that seldom changes. Load has the rest.
+// The facts about a node that seldom change. Load has those that change often.
 struct NodeInfo {
   static constexpr size_t kMaxLayers = 1024;
 
-  http::Url url;  // where other members reach it
+  http::Url url;  // where other members reach the node
   unsigned cpus = 1;
   uint64_t memory_bytes = 0;
   uint64_t max_promised_bytes = 0;
@@ -79,7 +79,8 @@ struct Member {
   [[nodiscard]] bool can_run(const store::Machine& machine) const;
 };
 
-// Neither the list nor a member ever changes, so they can be used without a lock. Sorted by name.
+// The members, sorted by name. Once a list is shared, neither it nor its members change, so they can be used
+// without a lock.
 using Members = std::vector<std::shared_ptr<const Member>>;
 std::shared_ptr<const Member> find_member(const Members& members, const NodeName& name);
 
@@ -88,7 +89,8 @@ std::string node_info_key(const NodeName& name);
 std::string load_key(const NodeName& name);
 void serialize(Codec& codec, NodeInfo& info);
 void serialize(Codec& codec, Load& load);
-// Applies a change of one of those two keys to the list. A node whose value cannot be parsed is left out.
+// Applies a change of a node's node_info_key or load_key to the list. A node whose value cannot be parsed is
+// left out.
 void apply(Members& members, const KeyValue& change);
 
 }  // namespace aenv::cluster

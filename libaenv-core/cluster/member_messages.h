@@ -1,7 +1,7 @@
 #pragma once
 
-// The bodies that members send each other. A cluster is upgraded one node at a time, so their keys never
-// change.
+// The bodies that members send each other. A cluster is upgraded one node at a time, so different releases
+// must understand each other, and the JSON keys must never change.
 
 #include "base/codec.h"
 #include "vm/model/record.h"
@@ -11,7 +11,7 @@ namespace aenv::cluster {
 // Asks a node to take over a VM that is stored.
 struct AdoptRequest {
   bool resume = false;
-  bool needs_room = false;  // the node is to refuse if it could not resume the VM now
+  bool needs_room = false;  // if true, the node refuses unless it has room to resume the VM now
 };
 
 inline std::string adoption_path(const vm::VmId& id) { return "/cluster/sandboxes/" + id.text() + "/adopt"; }
@@ -20,7 +20,7 @@ inline std::string adoption_path(const vm::VmId& id) { return "/cluster/sandboxe
 struct ForkRequest {
   std::string parent;  // an encoded MigrationRecord
   vm::LifetimeChange lifetime;
-  std::string request_key;  // these two are as in service::RequestKey
+  std::string request_key;  // this and `attempt` are as in service::RequestKey
   uint64_t attempt = 0;
 };
 

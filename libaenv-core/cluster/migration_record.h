@@ -7,9 +7,9 @@ namespace aenv::cluster {
 
 // All that another node needs to take over a paused VM. etcd has one for each VM that is stored.
 struct MigrationRecord {
-  vm::VmRecord vm;  // whose layers are all published
+  vm::VmRecord vm;  // all of the VM's layers are published
   vm::Profile profile;
-  Digest manifest;  // of a snapshot in the repository that has those layers
+  Digest manifest;  // the manifest of a snapshot in the repository that has those layers
 
   [[nodiscard]] Requirements requirements() const;
   // The text leaves out what concerns only this host, such as process IDs, and what the snapshot has already.

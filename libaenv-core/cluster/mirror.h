@@ -7,12 +7,12 @@
 
 namespace aenv::cluster {
 
-// Follows the keys under a prefix, on a thread of its own. While etcd is away nothing is reported, so the
-// follower keeps what it last knew.
+// Watches the keys under a prefix, on a thread of its own, and reports them to a Follower. While etcd is
+// unreachable nothing is reported, so the follower keeps what it last knew.
 class Mirror {
  public:
   struct Follower {
-    // Gets all keys at first, and after each broken watch.
+    // `replace` is called with all the keys at the start, and again after each broken watch.
     std::function<void(std::vector<KeyValue>)> replace;
     std::function<void(const KeyValue&)> change;
   };

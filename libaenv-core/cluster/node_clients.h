@@ -6,21 +6,22 @@
 // How members talk to nodes: HTTP over TLS in which each end proves that it has the cluster's secret.
 namespace aenv::cluster {
 
-// On whose behalf a member asks: "member", "key" for a client that has shown the API key, or "anyone".
+// In a request: on whose behalf a member asks. The value is "member" for the member itself, "key" for a
+// client that has shown the API key, or "anyone".
 constexpr const char* kCallerHeader = "Aenv-Caller";
 // In a reply: the sandbox is not on this node, so the gateway should read its binding again.
 constexpr const char* kNotHereHeader = "Aenv-Not-Here";
-// In a reply: the node has no room, so a stored sandbox might do better on another.
+// In a reply: the node has no room, so the gateway may try a stored sandbox on another node.
 constexpr const char* kFullHeader = "Aenv-Full";
-// In a request for a listing: the nodes that have gone, whose stored sandboxes the receiving node is to list
-// too.
+// In a request for a listing: names nodes that have left the cluster. The receiving node lists their stored
+// sandboxes along with its own.
 constexpr const char* kAlsoForHeader = "Aenv-Also-For";
 // The number of a gateway's attempt at a start, if the gateway has made up the Idempotency-Key.
 constexpr const char* kAttemptHeader = "Aenv-Attempt";
-// The domain that a gateway gives its sandboxes' ports.
+// The domain under which a gateway serves the ports of sandboxes.
 constexpr const char* kDomainHeader = "Aenv-Domain";
 
-// Thread-safe.
+// Keeps one HTTP client for each node. Thread-safe.
 class NodeClients {
  public:
   explicit NodeClients(const Secret& secret) : tls_(secret.tls()) {}

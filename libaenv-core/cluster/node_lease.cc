@@ -6,8 +6,8 @@
 namespace aenv::cluster {
 namespace {
 
-// A node that restarts may get another port, and need not wait for its old lease if nothing listens at the
-// old one.
+// Whether an earlier process of this node may still be serving at `earlier`. A node that restarts may get
+// another port. It need not wait for its old lease to run out if nothing listens on the old port.
 bool may_be_another_process(const http::Url& earlier, const http::Url& ours) try {
   constexpr std::chrono::seconds kConnectTimeout{1};
   if (earlier == ours) return false;

@@ -3,15 +3,17 @@
 namespace aenv::cluster {
 namespace {
 
-// Adds the repairs of a VM that is here, and bound here or about to be.
+// Adds the repairs for a VM that has a copy on this node, and is bound to this node or about to be.
 void add_upkeep(std::vector<Repair>& repairs, const Evidence& evidence, const Circumstances& vm) {
   if (vm.is_overdue) return repairs.push_back(Repair::kRemove);
   const bool is_fenced = evidence.fence != Fence::kNone;
-  // A VM that only commands on this host have touched is left for a command to resume.
+  // A paused VM with no fence and no profile has been used only by commands on this host. It is not stored,
+  // since the fence would keep those commands from resuming it.
   const bool is_to_be_stored =
       is_fenced ? state_of(evidence) != OwnershipState::kStored : !vm.is_asleep && vm.has_profile;
   if (vm.is_paused && vm.can_move && is_to_be_stored) repairs.push_back(Repair::kStore);
-  // A drain has fenced the VM and found no other node for it. A fenced VM cannot wake by itself.
+  // A VM that is both fenced and asleep was stored by a drain that found no other node for it. The fence
+  // keeps it from waking on demand, so the reconciler wakes it once the drain is over.
   if (is_fenced && vm.is_asleep && !vm.is_draining) repairs.push_back(Repair::kWake);
 }
 
@@ -47,8 +49,8 @@ std::vector<Repair> repairs_for(const Evidence& evidence, const Circumstances& c
     case OwnershipState::kDuplicate:
       return {Repair::kReport};
     case OwnershipState::kMissing:
-      // Unless we have seen the VM here, we cannot tell that anybody meant to remove it. The disk may have
-      // been replaced.
+      // If this process has never seen the VM's folder, nobody may have meant to remove the VM: the node's
+      // disk may have been replaced. A stored VM is then fetched again instead of being unbound.
       return {evidence.etcd == EtcdView::kStoredHere && !circumstances.was_seen_here ? Repair::kFetch
                                                                                      : Repair::kUnbind};
     case OwnershipState::kUnbound:

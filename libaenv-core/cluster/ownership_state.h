@@ -12,22 +12,22 @@
 //
 // Two rules keep a VM from ever running twice, whatever the nodes' clocks say and however long one is cut
 // off:
-//  1. Its fence is on disk before etcd can say that it is stored, and only a stored VM changes nodes.
+//  1. A VM's fence is on disk before etcd can say that the VM is stored, and only a stored VM changes nodes.
 //  2. An announced fence is lifted only after a transaction in which etcd says that the VM runs on this node.
 //
-// This assumes that etcd does not lose what it has committed. The states kUnfenced and kDuplicate are for
-// when it does.
+// These rules assume that etcd does not lose what it has committed. The states kUnfenced and kDuplicate arise
+// only if etcd does lose data.
 
 #include <vector>
 
 namespace aenv::cluster {
 
-// The file `fence` in a VM's folder. While it exists, the VM cannot resume.
+// The state of the file `fence` in a VM's folder. While the file exists, the VM cannot resume.
 enum class Fence {
   kNone,
-  kUnannounced,  // storing has begun, but etcd cannot have heard of it, so the node may lift this by itself
-  kAnnounced,    // etcd may have the VM as stored, though not as it is now
-  kCurrent,      // etcd has been told of the VM as it is now
+  kUnannounced,  // storing has begun, but etcd has not been told, so the node may lift the fence alone
+  kAnnounced,    // etcd may have the VM as stored, but perhaps with an outdated record or profile
+  kCurrent,      // etcd has been given the VM's present record and profile
 };
 
 // What etcd says of a VM, as one node sees it.
@@ -46,27 +46,27 @@ struct Evidence {
 };
 
 enum class OwnershipState {
-  kAbsent,     // it is not here, and should not be
-  kUnbound,    // it is here, but etcd does not know: a command started it, or etcd lost its data
-  kOwned,      // it runs here, or is paused here alone
-  kStoring,    // it is fenced, and etcd or the repository lacks its present state
-  kStored,     // it is fenced, and any node may take it over
-  kUnfenced,   // etcd has it as stored, but it has run here since: etcd was restored from a backup
-  kReleased,   // it has moved or been removed, and this node has yet to drop its copy
-  kDuplicate,  // it is here and bound to another node: etcd lost changes, and nobody can tell which is newer
-  kMissing,    // it is bound to this node, but has no folder here
+  kAbsent,     // the VM is not here, and should not be
+  kUnbound,    // the VM is here but has no binding: a command started it, or etcd lost its data
+  kOwned,      // the VM is bound here and not fenced: it runs, or is paused but not stored
+  kStoring,    // the VM is fenced, and etcd or the repository lacks its present state
+  kStored,     // the VM is fenced, and any node may take it over
+  kUnfenced,   // etcd has the VM as stored, but it has run here since: etcd was restored from a backup
+  kReleased,   // the VM has moved or been removed, and this node has yet to drop its copy
+  kDuplicate,  // the VM is here but bound to another node: etcd lost changes, so either copy may be newer
+  kMissing,    // the VM is bound to this node, but has no folder here
 };
 
 OwnershipState state_of(const Evidence& evidence);
 
-// What else decides a repair.
+// The facts about a VM and its node, besides the Evidence, that decide which repairs the VM needs.
 struct Circumstances {
-  bool is_paused = false;  // on request, or asleep
+  bool is_paused = false;  // the VM was paused on request, or is asleep
   bool is_asleep = false;
   bool is_overdue = false;
-  bool can_move = false;       // it has no volume, and the cluster has a repository
-  bool has_profile = false;    // a server started or paused it
-  bool was_seen_here = false;  // this process has seen it both bound to this node and in its state directory
+  bool can_move = false;       // the VM has no volume, and the cluster has a repository
+  bool has_profile = false;    // a server started or paused the VM
+  bool was_seen_here = false;  // this process has seen the VM bound to this node with its folder present
   bool is_draining = false;    // this node is draining
 };
 
@@ -75,14 +75,15 @@ enum class Repair {
   kMarkRunning,  // from kUnfenced to kOwned
   kStore,        // from kOwned or kStoring to kStored
   kWake,         // from kStoring or kStored to kOwned
-  kRemove,       // to kMissing
+  kRemove,       // removes an overdue VM, which is then kMissing
   kUnbind,       // from kMissing to kAbsent
   kFetch,        // from kMissing to kStored
   kDropCopy,     // from kReleased to kAbsent
-  kReport,       // kDuplicate is for an operator to settle
+  kReport,       // reports a kDuplicate VM, since an operator must choose which copy to remove
 };
 
-// What the reconciler is to do about a VM, in order. Empty if it is as it should be.
+// Returns the repairs that the reconciler must make to a VM, in order. The list is empty if the VM needs
+// none.
 std::vector<Repair> repairs_for(const Evidence& evidence, const Circumstances& circumstances);
 
 }  // namespace aenv::cluster

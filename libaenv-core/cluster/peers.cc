@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kClient = "a fetcher";
 constexpr size_t kMaxHolders = 3;
-// A peer that only looks in its cache has no origin to wait for, and so gets a quarter of the timeout.
+// A peer that only looks in its cache does not wait for the repository, so it gets a quarter of the timeout.
 constexpr int kHolderShareOfTimeout = 4;
 constexpr Milliseconds kEtcdPatience{250};
 constexpr Clock::duration kMinBackoff = std::chrono::seconds(30);
@@ -26,7 +26,8 @@ Milliseconds load_timeout(const store::Settings& settings) {
   return settings.find("peer-timeout").value_or(store::Setting{"4s"}).as(parse_duration);
 }
 
-// Every node puts the members in the same order for a stripe, and one that comes or goes moves no other.
+// Orders the members by rendezvous hashing. Every node gets the same order for a stripe, and a member that
+// joins or leaves does not change the order of the others.
 Members ranked_for(const Members& members, const lazy::PeerRead& read) {
   const std::string stripe =
       fmt::format("{} {} ", read.blob.hex(), read.range.offset_bytes / lazy::kStripeBytes);
@@ -85,8 +86,8 @@ void Peers::serve(int socket) {
   }
 }
 
-// The peers that say that they have some of the layer come first, and then the stripe's home, unless that is
-// this node.
+// Returns whom to ask, in order: first the peers that advertise the layer, and then the stripe's home, unless
+// this node is the home.
 std::vector<Peers::Query> Peers::queries_for(const lazy::PeerRead& read) {
   Members usable = ranked_for(*members(), read);
   std::erase_if(usable, [&](const auto& member) { return is_backed_off(member->name, Role::kAny); });
@@ -110,7 +111,7 @@ std::string Peers::ask(const Query& query, const lazy::PeerRead& read) try {
   http::Response response =
       directory_.client_for(*query.peer)
           ->send(request, Deadline::after(query.timeout), read.range.length_bytes + kMaxRefusalBytes);
-  // A prompt refusal costs little, and may be the origin's fault, so it causes no backoff.
+  // A prompt refusal costs little, and may be the repository's fault, so it causes no backoff.
   if (!response.ok()) return {};
   if (response.body.size() > read.range.length_bytes)
     fail(ErrorCode::kDamaged, "it sent more than was asked");
@@ -121,7 +122,7 @@ std::string Peers::ask(const Query& query, const lazy::PeerRead& read) try {
   return {};
 }
 
-// Refreshes the list in the background, so that no read waits long for etcd.
+// Returns the members. The list is refreshed in the background, so that no block read waits long for etcd.
 std::shared_ptr<const Members> Peers::members() {
   const std::scoped_lock lock(members_mutex_);
   if (!next_members_.valid() && members_due_.passed()) {
@@ -141,7 +142,8 @@ bool Peers::is_backed_off(const NodeName& peer, Role role) {
   });
 }
 
-// Stops asking the peer for twice as long as last time, unless that was long ago.
+// Stops asking the peer for a while. The backoff is twice as long as the peer's last one, unless that one
+// ended more than kMaxBackoff ago.
 void Peers::back_off(const NodeName& peer, Role role, std::string_view reason) {
   const std::scoped_lock lock(backoffs_mutex_);
   std::erase_if(backoffs_,

@@ -11,12 +11,13 @@
 
 namespace aenv::cluster {
 
-// A POST of a lazy::PeerRead to these is answered as Lender's functions of the same names answer.
+// Peers POST a lazy::PeerRead to these paths. The node answers with Lender::cached or Lender::fetched,
+// respectively.
 constexpr const char* kCachedBlocksPath = "/cluster/blocks/cached";
 constexpr const char* kFetchedBlocksPath = "/cluster/blocks/fetched";
 
-// A node's part in sharing the blocks of the cluster's repository. While it lives it is the broker that
-// image/lazy/peer_link.h describes. Thread-safe.
+// A node's part in sharing the blocks of the cluster's repository. While this object exists, it is the broker
+// that image/lazy/peer_link.h describes. Thread-safe.
 class Peers {
  public:
   Peers(const store::Store& store, const store::Settings& settings, const repo::Location& repository,
@@ -26,8 +27,9 @@ class Peers {
   [[nodiscard]] lazy::Lender& lender() { return lender_; }
 
  private:
-  // A stripe's home is the one node that fetches that stripe from the origin for all others. A node that is
-  // late as a home may only be waiting for the origin, so it is still asked for what it has cached.
+  // The role in which a peer is asked, or backed off. A stripe is a range of lazy::kStripeBytes in a blob,
+  // and its home is the one node that fetches it from the repository for all other nodes. A home that times
+  // out may only be waiting for the repository, so it is still asked for the blocks that it has cached.
   enum class Role { kAny, kHome };
   struct Query {
     std::shared_ptr<const Member> peer;
@@ -43,7 +45,7 @@ class Peers {
   void accept(const std::stop_token& stop);
   void serve(int socket);
   std::vector<Query> queries_for(const lazy::PeerRead& read);
-  // Returns the bytes, or nothing if the peer lacks them or has failed.
+  // Returns the bytes, or an empty string if the peer lacks them or has failed.
   std::string ask(const Query& query, const lazy::PeerRead& read);
   std::shared_ptr<const Members> members();
   bool is_backed_off(const NodeName& peer, Role role);

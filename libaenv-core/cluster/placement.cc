@@ -7,13 +7,14 @@ namespace aenv::cluster {
 namespace {
 
 constexpr size_t kMaxCandidates = 8;
-// A node publishes its load twice a second.
+// How long a start may take to show in a node's load, which the node publishes twice a second.
 constexpr Milliseconds kPublishingDelay{700};
 constexpr std::chrono::seconds kBlameTime{3};
-// Finer steps would let a few megabytes outweigh any load.
+// The share of a sandbox's layer bytes that a node lacks is rounded up to quarters. That share ranks before
+// the load, so finer steps would let a few cached megabytes outweigh any difference in load.
 constexpr uint64_t kCacheSteps = 4;
 
-// Less is better.
+// A node's rank. The fields are compared in order, and the lower score is the better.
 struct Score {
   bool doubtful = false;
   bool crowded = false;  // another start would have to wait for admission

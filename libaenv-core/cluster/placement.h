@@ -6,7 +6,7 @@ namespace aenv::cluster {
 
 // What a new sandbox needs, as far as that is known.
 struct Requirements {
-  std::optional<store::Machine> machine;               // of a snapshot
+  std::optional<store::Machine> machine;               // set if the sandbox starts from a snapshot
   std::vector<std::pair<LayerMark, uint64_t>> layers;  // with their sizes in bytes
   uint64_t memory_bytes = kGiB;
 
@@ -14,11 +14,11 @@ struct Requirements {
 };
 
 enum class PlacementPolicy { kCache, kRoundRobin, kRandom };
-// Takes "cache", "round-robin" or "random". Anything else is kUsage.
+// Accepts "cache", "round-robin" or "random", and throws kUsage for anything else.
 PlacementPolicy parse_policy(std::string_view text);
 
-// Puts nodes in the order in which to try them. It remembers what it has placed until the nodes' own figures
-// can show that, so that a burst does not all go to one. Thread-safe.
+// Puts nodes in the order in which to try them for a new sandbox. It counts its own recent starts until the
+// nodes' published loads include them, so that a burst of starts does not all go to one node. Thread-safe.
 class Placement {
  public:
   // A start that is under way.
@@ -43,8 +43,8 @@ class Placement {
 
   explicit Placement(PlacementPolicy policy) : policy_(policy) {}
 
-  // The best few members that are compatible and not draining. Members that seem full or have just failed
-  // come last rather than being left out, since that may have changed.
+  // Returns the best few members that can run the sandbox and are not draining. Members that seem full or
+  // have just failed come last rather than being left out, since they may have recovered by now.
   Members rank(const Members& members, const Requirements& needs);
 
  private:
@@ -68,8 +68,9 @@ class Placement {
   uint64_t rotation_ = 0;
 };
 
-// The members, those that are draining last, in an order that depends on the word and their names. So
-// everyone picks the same first, and a node that comes or goes changes the choice for few words.
+// Orders the members by a hash of the word and each member's name (rendezvous hashing), with draining members
+// last. Every caller thus picks the same first member for a word, and a node that joins or leaves changes
+// that choice for only a few words.
 Members order_for(const Members& members, std::string_view word);
 
 }  // namespace aenv::cluster

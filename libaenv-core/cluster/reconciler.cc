@@ -1,8 +1,9 @@
 #include "cluster/reconciler.h"
 
 // Each pass has two stages. First it looks at every VM without a lock, and picks those that may need repair.
-// Then it takes each one's lock, gathers the evidence again, and makes the repairs that ownership_state.h
-// gives. A VM whose lock is taken is skipped, since the holder is changing its state.
+// Then it takes the lock of each picked VM, gathers the evidence again, and makes the repairs that
+// repairs_for returns. A VM whose lock is taken is skipped, since the lock's holder is changing the VM's
+// state.
 
 #include "base/json.h"
 #include "cluster/background.h"
@@ -23,7 +24,7 @@ constexpr std::chrono::seconds kThoroughInterval{10};
 constexpr std::chrono::seconds kJoinPatience{2};
 constexpr std::chrono::seconds kResumeInterval{5};
 constexpr std::chrono::minutes kFirstCollectionDelay{1};
-// A prune reads every manifest in the repository.
+// A prune reads every manifest in the repository, so it runs only once in this many collections.
 constexpr int kCollectionsPerPrune = 36;
 
 }  // namespace
@@ -49,8 +50,8 @@ Reconciler::Reconciler(const ThisNode& node, Milliseconds gc_interval) : node_(n
       reconcile_vms(thorough || in_doubt);
     });
   });
-  // Resuming needs no etcd, but waits a moment for it, to learn which VMs were removed while the node was
-  // away.
+  // Resuming the VMs that a drain interrupted works without etcd. The thread still waits a moment for the
+  // node to join, to learn which VMs were removed while the node was away.
   resume_thread_ = std::jthread([this](const std::stop_token& stop) {
     RepeatedWarning warning(cluster_.log);
     for (const Deadline patience = Deadline::after(kJoinPatience); !cluster_.joined && !patience.passed();) {
@@ -64,7 +65,7 @@ Reconciler::Reconciler(const ThisNode& node, Milliseconds gc_interval) : node_(n
       }
     } while (sleep_unless_stopped(stop, kResumeInterval));
   });
-  // A push may take minutes, which must delay nothing else.
+  // Storing has its own thread, because a push may take minutes and must delay nothing else.
   store_thread_ = std::jthread([this](const std::stop_token& stop) {
     repeat(stop, "storing sandboxes", [this](bool thorough) { store_queued(thorough); });
   });
@@ -156,12 +157,12 @@ std::map<vm::VmId, EtcdView> Reconciler::list_views(bool thorough) {
   return views;
 }
 
-// This takes no lock and does not ask etcd, so it may be wrong either way. `repair` looks again, and so does
-// the next pass.
+// This takes no lock and does not ask etcd, so either answer may be wrong. `repair` catches a wrong true by
+// looking again, and a later pass catches a wrong false.
 bool Reconciler::may_need_repair(const vm::VmId& id, EtcdView view, bool thorough) {
   const vm::VmFolder folder(cluster_.store, id);
   if (view == EtcdView::kReleased) return true;
-  // A VM that has not been kept yet is its starter's to bind.
+  // A VM that still has an owner lock has not been kept yet. Binding it is left to whoever is starting it.
   if (vm::has_owner(folder)) return false;
   // Most VMs are running and bound, or else stored, and their records are not worth reading twice a second.
   if (view == EtcdView::kRunningHere && path_exists(folder.live())) return false;
@@ -211,7 +212,7 @@ void Reconciler::repair(const vm::VmId& id) {
     for (const Repair step : repairs_for(evidence, ownership.circumstances_of(id, record))) {
       switch (step) {
         case Repair::kBind:
-        case Repair::kReport:  // binding throws the error that says what to do
+        case Repair::kReport:  // for a duplicate, `bind` throws an error that says what to do
           if (!ownership.bind(lock)) return;
           break;
         case Repair::kMarkRunning:
@@ -240,7 +241,7 @@ void Reconciler::repair(const vm::VmId& id) {
       }
     }
   }
-  // The service takes the lock itself.
+  // The VM is woken only after its lock is released, because the service takes that lock itself.
   if (wakes) node_.service.wake(id);
 }
 

@@ -28,7 +28,8 @@ std::string_view after(std::string_view prefix, std::string_view tag) {
   return tag.starts_with(prefix) ? tag.substr(prefix.size()) : "";
 }
 
-// Tags a manifest that lists these blobs. It has the form of an ordinary image, which every registry takes.
+// Tags a manifest that lists these blobs. The manifest has the form of an ordinary image, which every
+// registry accepts.
 void commit_as_image(repo::Upload& upload, const std::string& tag,
                      const std::vector<repo::Descriptor>& layers) {
   const repo::Platform host = repo::Platform::host();
@@ -72,7 +73,7 @@ ClusterRepository::ClusterRepository(const std::string& place, repo::NetworkOpti
   if (!reference.name.empty() || reference.digest)
     fail(ErrorCode::kUsage, "'{}' is one image; leave out its name to give the repository", place);
   location_ = reference.location;
-  // This refuses a registry that is not allowed.
+  // Opening the repository throws now if it is a registry that is not allowed.
   repo::open_repository(location_, network_);
 }
 
@@ -115,8 +116,8 @@ void ClusterRepository::drop(const std::string& tag) const {
       repository->remove_name(tag);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kNotFound) throw;
-      // A folder that is not mounted lacks the tag too, but only for now. Listing its names throws in that
-      // case.
+      // A folder that is not mounted seems to lack the tag too, but the tag will be back with the mount.
+      // Listing the names throws in that case, so the tag does not count as removed.
       if (location_.kind == repo::Location::Kind::kFolder) repository->list_names();
     }
   });
@@ -162,13 +163,13 @@ bool ClusterRepository::tag_blobs(const std::string& tag, const std::map<Digest,
 uint64_t ClusterRepository::prune() const try {
   if (location_.kind == repo::Location::Kind::kRegistry) return 0;
   uint64_t freed_bytes = 0;
-  // The blobs of a push that failed are spared for its next attempt.
+  // Recent blobs are spared, so that the retry of a failed push need not upload them again.
   for (const repo::PrunedBlob& blob :
        repo::open_repository(location_, network_)->prune({.older_than = std::chrono::hours(1)}))
     freed_bytes += blob.size_bytes;
   return freed_bytes;
 } catch (const Error& error) {
-  // Nothing has been pushed yet.
+  // kNotFound means that nothing has been pushed yet.
   if (error.code() != ErrorCode::kNotFound) throw;
   return 0;
 }

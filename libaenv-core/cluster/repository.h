@@ -7,18 +7,18 @@
 
 namespace aenv::cluster {
 
-// The repository that all nodes share. A failed push, pull or drop is kUpstreamFailed. Thread-safe.
+// The repository that all nodes share. A failed push, pull or drop throws kUpstreamFailed. Thread-safe.
 class ClusterRepository {
  public:
-  // `place` is as for aenv-push, without a name.
+  // `place` is written like the destination of aenv-push, but without an image's name.
   ClusterRepository(const std::string& place, repo::NetworkOptions network);
 
-  // The tags that nodes give in the repository.
+  // The tags that nodes make in the repository.
   static std::string tag_of(const store::RecordId& id) { return "aenv-" + id.hex(); }
   static std::string tag_of(const vm::VmId& paused) { return "paused-" + paused.text(); }
   static std::string new_fork_tag();
   static std::string in_use_tag(const std::string& node, size_t number);
-  // What such a tag stands for.
+  // These tell from a tag what it stands for. The tags that are only for nodes are the fork and in-use tags.
   static std::optional<store::RecordId> template_in(std::string_view tag);
   static std::optional<vm::VmId> paused_in(std::string_view tag);
   static bool is_only_for_nodes(std::string_view tag);
@@ -27,22 +27,24 @@ class ClusterRepository {
 
   // Pushes a record, and returns the digest of its manifest.
   Digest push(const store::Store& store, const store::RecordId& id, const std::string& tag) const;
-  // These leave the record's layers remote. The workspace leases the result.
+  // Both pulls leave the record's layers remote. The workspace leases the pulled record.
   store::RecordId pull(store::Workspace& workspace, const Digest& manifest) const;
   std::optional<store::RecordId> pull_if_named(store::Workspace& workspace, const std::string& tag) const;
   // Removes a tag. Its blobs stay until the repository is pruned. A tag that is not there is no error.
   void drop(const std::string& tag) const;
 
   std::optional<std::string> manifest_named(const std::string& tag) const;
-  // Unlike an empty answer from `manifest_named`, this rules out that the whole repository is missing.
+  // Whether the repository exists and lacks the tag. In contrast, `manifest_named` also returns nothing if
+  // the whole repository is missing.
   bool lacks(const std::string& tag) const;
-  // Gives a manifest its tag again. A registry may have deleted it with the tag, so `copy` is used if it has
-  // that digest.
+  // Gives a manifest its tag again. A registry may have deleted the manifest along with the tag, so the text
+  // in `copy` is uploaded if it has the manifest's digest.
   void restore(const std::string& tag, const Digest& manifest, const std::optional<std::string>& copy) const;
-  // Makes the tag a manifest that only lists these blobs, whose sizes are in bytes. False if some are
-  // missing, and have been left out.
+  // Points the tag at a manifest that only lists these blobs, whose sizes are in bytes. Blobs that the
+  // repository lacks are left out, and the result is then false.
   bool tag_blobs(const std::string& tag, const std::map<Digest, uint64_t>& blobs) const;
-  // Returns the bytes that it has freed. A registry is left to its own collection.
+  // Deletes the blobs that no tag needs, and returns the number of bytes freed. This does nothing for a
+  // registry, which has its own garbage collection.
   uint64_t prune() const;
 
  private:

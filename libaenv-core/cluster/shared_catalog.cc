@@ -65,8 +65,8 @@ bool SharedCatalog::is_unpublished(const std::string& name, const store::RecordI
   return known == published_names_.names.end() || known->second != id;
 }
 
-// Notes that the names have been published with this ID, or without one, with the ID that each has in this
-// node's store.
+// Notes that the names have been published for the record `id`. If `id` is empty, each name is noted with the
+// record that it has in this node's store.
 void SharedCatalog::note_published(const std::vector<std::string>& names,
                                    const std::optional<store::RecordId>& id) {
   const std::lock_guard lock(mutex_);
@@ -178,13 +178,15 @@ void SharedCatalog::push_and_index(const store::RecordId& id, const std::vector<
       listed = garbage_.list_for_push(tag);
       published = {std::move(record), repository_.push(store_, id, tag), own_->build_id(id)};
     }
-    // A build whose every step was cached has made the same record again.
+    // A build whose steps were all cached makes a record that is already published. The index then gets the
+    // newer build's ID.
     if (const auto build = service::recall_build_id(store_, id)) published->build_id = *build;
     const auto batch = remaining.first(std::min(remaining.size(), Index::kMaxNamesAtOnce));
     if (!index_.add(id, *published, {batch.begin(), batch.end()},
                     listed ? std::optional(listed->revision) : std::nullopt))
       continue;
-    // An older entry is left to the next sweep, which checks that no removal has taken the tag meanwhile.
+    // A GarbageEntry that existed before our push may belong to a removal that is under way. Such an entry is
+    // left for the next sweep, which puts the tag back if the removal has deleted it.
     if (listed && listed->is_new) garbage_.unlist(tag, listed->revision);
     remaining = remaining.subspan(batch.size());
     if (remaining.empty()) return;

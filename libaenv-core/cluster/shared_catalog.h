@@ -12,9 +12,9 @@ struct PublishedNames {
   std::map<std::string, store::RecordId> names;
 };
 
-// The cluster's catalog. The node's store is a cache of it, in which records from other nodes have no names.
-// A name that a local command gives in that store is published to the cluster once, so that the cluster can
-// move it afterwards.
+// The cluster's catalog. The node's store is a cache of the catalog, in which records from other nodes have
+// no names. When a local command sets a name in that store, the name is published to the cluster only once,
+// so that the node does not undo it if the cluster later points the name at another record.
 class SharedCatalog final : public service::Catalog {
  public:
   SharedCatalog(const store::Store& store, Etcd& etcd, const ClusterRepository& repository, Progress& log);
@@ -31,7 +31,8 @@ class SharedCatalog final : public service::Catalog {
                        std::optional<uint32_t> kept) override;
   void remove(const std::vector<store::Removal>& removals) override;
 
-  // Publishes the names that commands have given or moved. After etcd has lost its data, that is all of them.
+  // Publishes the names that local commands have set or moved in this node's store. After etcd has lost its
+  // data, all of the store's names are published again.
   void publish_local_names(bool check_etcd);
 
  private:

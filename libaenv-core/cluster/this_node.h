@@ -6,7 +6,7 @@
 
 namespace aenv::cluster {
 
-// The parts of a server that the cluster's own work on it needs: the heartbeat, the reconciler and drains.
+// The parts of a server that the heartbeat, the reconciler and drains work with.
 struct ThisNode {
   Cluster& cluster;
   service::LocalService& service;

@@ -9,14 +9,16 @@ namespace aenv::service {
 // commands. A server uses Capacity. Thread-safe.
 class Admission {
  public:
-  // Holds room until it is destroyed.
+  // A ticket reserves room on the host until it is destroyed.
   using Ticket = std::shared_ptr<void>;
 
   virtual ~Admission() = default;
 
-  // Holds room for guests until they are running, when they count by themselves. No room is kOverloaded.
+  // Reserves room for guests that are about to run. Once they run they count as running guests, and the
+  // ticket can go. Throws kOverloaded if there is no room.
   virtual Ticket admit(uint64_t /*count*/, uint64_t /*memory_bytes_each*/) { return nullptr; }
-  // Like `admit`, for VMs that do not exist yet. These also need more free disk space than the reserve.
+  // Like `admit`, for VMs that do not exist yet. New VMs also need the disk to have more free space than its
+  // reserve.
   virtual Ticket admit_new(uint64_t count, uint64_t memory_bytes_each) {
     return admit(count, memory_bytes_each);
   }
@@ -24,7 +26,7 @@ class Admission {
   virtual std::optional<Ticket> try_admit_build() { return Ticket(); }
 
   // These throw kLowDiskSpace if the disk has too little room above its reserve. The reserve is meant for
-  // snapshots, so those may use half of it.
+  // snapshots, so snapshots may use half of it.
   virtual void check_disk_room(uint64_t /*growth_bytes*/) const {}
   virtual void check_disk_room_for_snapshot() const {}
 };

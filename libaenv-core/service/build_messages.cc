@@ -62,7 +62,7 @@ static void serialize(Codec& codec, Options& options) {
   codec.optional("pull", options.pull);
   codec.optional("max_age_ms", options.max_age);
   codec.optional("keep_failed", options.keep_failed);
-  // The two hosts' clocks differ, so the deadline crosses as the time that is left.
+  // The two hosts' clocks may differ, so the deadline is sent as the time that is left.
   std::optional<Milliseconds> timeout;
   if (options.deadline != Deadline::never()) timeout.emplace(options.deadline.poll_timeout_ms());
   codec.optional("timeout_ms", timeout);

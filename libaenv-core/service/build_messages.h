@@ -1,7 +1,8 @@
 #pragma once
 
-// A build on a node is a conversation on an upgraded connection, framed as in base/rpc.h and encoded as in
-// wire.h. The context stays on the command's host, and the node asks for the parts that it needs.
+// The messages of a build on a node. They travel on an upgraded HTTP connection, framed as in base/rpc.h and
+// encoded as in wire.h. The build context stays on the command's host, and the node asks for the parts that
+// it needs.
 
 #include <optional>
 #include <string>
@@ -22,9 +23,9 @@ struct BuildRequest {
   build::TreeEntry context_root;
 };
 
-// A message from the node. One field is set.
+// A message from the node. Exactly one field is set.
 struct BuildEvent {
-  // Reports.
+  // Reports of the build's progress.
   std::optional<build::StepReport> step;
   std::optional<std::string> output;
   std::optional<std::string> warning;
@@ -34,15 +35,16 @@ struct BuildEvent {
   std::optional<std::string> list;
   std::optional<std::string> explain_absence;
   std::vector<std::string> read;
-  // The last message.
+  // The build's last message has one of these two.
   std::optional<build::Result> result;
   std::optional<ErrorMessage> error;
 };
 
 struct ContextAnswer {
-  std::vector<build::TreeEntry> entries;  // to `list`
-  std::string explanation;                // to `explain_absence`
-  // To `read`, each file comes in pieces. This many bytes follow the message, and 0 ends the file.
+  std::vector<build::TreeEntry> entries;  // the answer to `list`
+  std::string explanation;                // the answer to `explain_absence`
+  // In answer to `read`, each file is sent in pieces. This many bytes follow the message, and 0 ends the
+  // file.
   uint64_t piece_bytes = 0;
   std::optional<ErrorMessage> error;
 };

@@ -8,10 +8,10 @@ namespace aenv::service {
 namespace {
 
 constexpr std::chrono::seconds kSlotTimeout{15};
-// Under the default limits, which are coarse, starts may share a census for this long.
+// The default limits are only rough, so under them a start may reuse a census that is up to this old.
 constexpr std::chrono::seconds kCensusLife{1};
 constexpr int kMaxCensusesForOneStart = 3;
-// The memory that a guest takes as soon as it runs. The reserve is for what it takes later.
+// The memory that a guest takes as soon as it runs. The memory reserve covers what the guest takes later.
 constexpr uint64_t kStartBytes = 64 * kMiB;
 
 // Returns the number in a line like "NAME 123 kB", or 0.
@@ -60,8 +60,8 @@ void Capacity::free_ticket_slot() {
   slot_freed_.notify_all();
 }
 
-// Returns the last census unless it began before `not_before`. A VM's record is read only once for as long as
-// its supervisor lives.
+// Returns the last census, or takes a new one if the last began before `not_before`. A VM's record is read
+// only once for as long as its supervisor lives.
 Capacity::Census Capacity::take_census(Clock::time_point not_before) {
   const std::lock_guard counting(census_mutex_);
   if (census_ && census_->began >= not_before) return *census_;
@@ -138,8 +138,8 @@ Capacity::Ticket Capacity::admit(uint64_t count, uint64_t memory_bytes_each) {
     const Census census = take_census(attempt == 1 && !is_exact ? asked - kCensusLife : Clock::now());
     const HostMemory memory = HostMemory::measure();
     std::unique_lock lock(mutex_);
-    // These guests have started since the census began, and may be in it too. So the sum can only be too
-    // high, and a refusal is checked again with a new census.
+    // `since` counts the guests that have started since the census began. The census may include them too, so
+    // the sum can be too high but never too low. A refusal is therefore checked again with a new census.
     const Load since = returned_ - census.returned_before;
     const auto reason = why_full(census.running + since, starting_ + wanted, memory);
     if (!reason) {

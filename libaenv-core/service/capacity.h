@@ -19,15 +19,16 @@ struct HostMemory {
   static HostMemory measure();
 };
 
-// A server's admission: by the number of guests, their memory, the disk's reserve and the number of builds.
-// VMs that commands on the host have started count too.
+// A server's Admission. It limits the number of guests, their memory, the use of the disk's reserve and the
+// number of builds. VMs that commands on the host have started count too.
 class Capacity final : public Admission {
  public:
   static constexpr size_t kMaxBuilds = 4;
 
   struct Limits {
-    std::optional<uint64_t> sandboxes;      // that run at once
-    std::optional<uint64_t> reserve_bytes;  // must stay available; by default a tenth of the host's
+    std::optional<uint64_t> sandboxes;  // the most sandboxes that may run at once
+    // The memory that must stay available; by default a tenth of the host's memory.
+    std::optional<uint64_t> reserve_bytes;
     // The limit on all guests' memory sizes together; by default ten times the host's memory.
     std::optional<uint64_t> promised_bytes;
   };
@@ -46,7 +47,7 @@ class Capacity final : public Admission {
   Capacity(store::Store store, Limits limits, DiskReserve reserve = {})
       : store_(std::move(store)), limits_(limits), reserve_(reserve) {}
 
-  // Only a few tickets exist at once, so this may first wait for other starts to finish.
+  // Only a few tickets may exist at once, so this may first wait for other starts to finish.
   Ticket admit(uint64_t count, uint64_t memory_bytes_each) override;
   Ticket admit_new(uint64_t count, uint64_t memory_bytes_each) override;
   std::optional<Ticket> try_admit_build() override;
@@ -83,7 +84,7 @@ class Capacity final : public Admission {
 
   Census take_census(Clock::time_point not_before);
   void return_ticket(Load load);
-  // The caller of these two holds `mutex_`.
+  // The caller of the next two functions must hold `mutex_`.
   void free_ticket_slot();
   [[nodiscard]] std::optional<std::string> why_full(Load running, Load starting,
                                                     const HostMemory& memory) const;
@@ -100,8 +101,8 @@ class Capacity final : public Admission {
   Load starting_;
   Load returned_;  // the sum of all tickets that have been returned
 
-  // Keeps several starts from counting at once. Counting looks at every VM, which is too slow to do under
-  // `mutex_`. This mutex is taken first.
+  // Keeps several starts from taking a census at once. A census looks at every VM, which is too slow to do
+  // under `mutex_`. A thread that needs both mutexes takes this one first.
   std::mutex census_mutex_;
   std::optional<Census> census_;
   std::map<vm::VmId, Guest> known_;

@@ -51,7 +51,7 @@ class StoreCatalog final : public Catalog {
                        std::optional<uint32_t> kept) override {
     return store::publish_version(store_, name, id, kept);
   }
-  // One index serves all the REFs, of which there may be thousands.
+  // The IdIndex is built once for all the REFs, of which there may be thousands.
   std::vector<std::optional<store::Removal>> plan_removals(const std::vector<std::string>& refs) override {
     const store::NamesByRecord all_names = names();
     store::IdIndex ids(store_);

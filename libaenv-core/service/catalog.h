@@ -17,19 +17,20 @@ class Catalog {
   // Like `find`, but also returns the record, and marks it as used if it is in this host's store.
   virtual std::optional<store::Entry> look_up(const std::string& ref);
   virtual store::NamesByRecord names() = 0;
-  // Returns a record in order to describe it. Its `oci_config` may be left out.
+  // Returns a record for a caller that only describes it. The record's `oci_config` may be left out.
   virtual std::optional<store::Record> record(const store::RecordId& id) = 0;
-  // Images and then snapshots, each oldest first. A record that cannot be read is left out, and its error
-  // added to `problems`.
+  // Returns the images and then the snapshots, each oldest first. A record that cannot be read is left out,
+  // and its error is added to `problems`.
   virtual std::vector<store::Entry> entries(bool with_images, std::vector<std::string>& problems) = 0;
-  // The UUID of the E2B build that made the record. If there was none, a UUID made from the record's ID.
+  // Returns the UUID of the E2B build that made the record. If no such build made it, this returns a UUID
+  // that is derived from the record's ID.
   virtual std::string build_id(const store::RecordId& id) = 0;
 
-  // Returns a record in order to use it. The record is then in this node's store, though its layers may be
-  // remote.
+  // Returns a record for a caller that will use its layers. The record is then in this node's store, though
+  // its layers may be remote.
   virtual store::Entry load(const store::RecordId& id) = 0;
-  // Makes a record outlast this node, and gives it these names, if any. The record is in the catalog already,
-  // or else in this node's store.
+  // Gives a record these names, if any. In a cluster this also uploads the record, so that it survives the
+  // loss of this node. The record must be in the catalog already, or in this node's store.
   virtual void publish(const store::RecordId& id, const std::vector<std::string>& names) = 0;
   // As store::publish_version.
   virtual bool publish_version(const std::string& name, const store::RecordId& id,

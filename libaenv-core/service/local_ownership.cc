@@ -5,8 +5,8 @@
 
 namespace aenv::service {
 
-// Holds the lock on a key's file. A second attempt with that key waits for the lock, and so finds the VM of
-// the first.
+// Holds the lock on a key's file. A second attempt with that key waits for the lock, and then finds the VM
+// that the first attempt started.
 class LocalOwnership::KeyReservation final : public Reservation {
  public:
   KeyReservation(LocalOwnership& ownership, FileLock lock) : ownership_(ownership), lock_(std::move(lock)) {}
@@ -48,7 +48,7 @@ size_t LocalOwnership::remove_unused_keys() {
   size_t count = 0;
   for (const std::string& hash : list_directory(key_file(""))) {
     const Path file = key_file(hash);
-    // A request that is under way holds the lock.
+    // A key whose lock is taken stays, because a request with that key is under way.
     const auto lock = FileLock::try_acquire_existing(file, LockMode::kExclusive);
     const auto id = lock ? vm::VmId::parse(read_file(file)) : std::nullopt;
     if (!lock || (id && path_exists(vm::VmFolder(store_, *id).path()))) {

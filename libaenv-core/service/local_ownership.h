@@ -15,7 +15,8 @@ class LocalOwnership final : public Ownership {
   void erase_released(std::vector<vm::VmRecord>& /*records*/) override {}
   std::unique_ptr<Reservation> reserve(const RequestKey& key) override;
   std::optional<vm::VmId> add(const std::vector<vm::VmId>& ids, const RequestKey& key) override;
-  // The VM's own lock file is exclusion enough, and a removal must not wait for a resume that hangs.
+  // The returned lock holds nothing. Outside a cluster the VM's own lock file gives enough exclusion, and a
+  // mutex here would make a removal wait for a resume that hangs.
   VmLock lock(const vm::VmId& id) override { return VmLock(id); }
   void release(const VmLock& /*lock*/) override {}
   void note_change(const VmLock& /*lock*/) override {}
@@ -31,7 +32,8 @@ class LocalOwnership final : public Ownership {
   class KeyReservation;
 
   [[nodiscard]] Path key_file(const std::string& hash) const { return store_.api() / "requests" / hash; }
-  // Calls remove_unused_keys, but so seldom that the cost for each request is constant.
+  // Call this once for each request. It runs remove_unused_keys so seldom that the amortized cost of a
+  // request is constant.
   void tidy_keys();
 
   const store::Store store_;

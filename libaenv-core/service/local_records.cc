@@ -13,7 +13,8 @@ void LocalService::publish(const store::RecordId& id, const std::optional<std::s
                   [&] { catalog().publish(id, name ? std::vector{*name} : std::vector<std::string>()); });
 }
 
-// In each of the following, the workspace keeps the new record from collection until it has its name.
+// In each function below that makes a record, the workspace protects the new record from garbage collection
+// until the record has its name.
 
 vm::Snapshot LocalService::snapshot(const vm::VmId& id, const std::optional<std::string>& name,
                                     const vm::SnapshotOptions& options, Progress& progress) {

@@ -12,7 +12,8 @@
 namespace aenv::service {
 namespace {
 
-// A base class of OperatorService, so that these exist before the service that refers to them.
+// This is a base class of OperatorService, so that its members are constructed before the LocalService that
+// refers to them.
 struct OperatorParts {
   explicit OperatorParts(const store::Store& store)
       : store_catalog(catalog_of(store)), local_ownership(store) {}

@@ -13,20 +13,20 @@ namespace aenv::service {
 
 class LocalService;
 
-// Whom a service works for. A server's clients are held to client_rules.h, and their listings leave out
-// hidden VMs.
+// Whom a service works for. A server's clients must obey client_rules.h, and their listings leave out hidden
+// VMs.
 enum class Audience { kOperator, kClients };
 
-// Pulling and building need libraries that take milliseconds to load, which `aenv-vm exec` cannot spare. So a
-// program that asks for either passes in the function that does it, from engines.h, and only that program is
-// linked with it.
+// Pulling and building need libraries that take milliseconds to load, which `aenv-vm exec` cannot spare. A
+// program that pulls or builds therefore passes in the function for it from engines.h, and only such programs
+// are linked with those libraries.
 struct Engines {
   store::RecordId (*pull)(LocalService&, store::Workspace&, const PullRequest&, Progress&) = nullptr;
   build::Result (*build)(LocalService&, const build::Spec&, const build::Options&, build::Tree&,
                          build::Observer&, Progress&) = nullptr;
 };
 
-// NewVms on this host, with what a server needs besides.
+// NewVms on this host, with the extra methods that a server needs.
 class LocalVms : public NewVms {
  public:
   // Hands each VM to an object of its own, so that each can be kept or removed by itself.
@@ -37,13 +37,14 @@ class LocalVms : public NewVms {
 };
 
 // The VmService of this host. Each call checks what its audience may do, asks for admission, does the work
-// with vm/ or build/, and tells the catalog and the ownership of the result.
+// with vm/ or build/, and reports the result to the Catalog and the Ownership.
 class LocalService : public VmService {
  public:
   // The references must outlast the service.
   struct Parts {
     store::Store store;
-    std::function<const store::Settings&()> settings;  // only the calls that need them read the settings
+    // Returns the settings. It is a function so that only the calls that need the settings read them.
+    std::function<const store::Settings&()> settings;
     Audience audience;
     Admission& admission;
     Catalog& catalog;
@@ -96,8 +97,8 @@ class LocalService : public VmService {
 
   // The calls below are for a server, which runs on the same host as its VMs.
 
-  // The record of a VM in any state, once the VM is sure to be this host's. For clients, a VM that is missing
-  // is kNotHere.
+  // Waits for any move of the VM to end, and returns the VM's record, whatever its state. In a service for
+  // clients, a missing VM throws kNotHere.
   vm::VmRecord load_vm(const vm::VmId& id);
   // The records of all VMs that this host owns, hidden ones too.
   std::vector<vm::VmRecord> list_vm_records();
@@ -107,20 +108,21 @@ class LocalService : public VmService {
   // Starts a VM for the server's own use, whose spec has the label kHiddenLabel. The VM is not entered in
   // etcd.
   vm::NewVms start_hidden(const store::Entry& source, const vm::VmSpec& spec, Progress& progress);
-  // Takes and publishes a snapshot from which any node can start forks of the VM. Those forks are bound by
-  // the VM's network limit, whatever their own spec says.
+  // Takes and publishes a fork point: a snapshot from which any node can start forks of the VM. The VM's
+  // network limit applies to those forks, whatever their own spec says.
   ForkPoint make_fork_point(const vm::VmId& id, bool for_cold_boot, Progress& progress);
-  // Removes such a snapshot, unless somebody has named it meanwhile. A snapshot that is no fork point is
-  // kUsage.
+  // Removes a fork point, unless somebody has named it meanwhile. Throws kUsage for a snapshot that is not a
+  // fork point.
   void remove_fork_point(const store::RecordId& snapshot);
 
   // Connects to the guest's agent, and wakes a VM that is asleep if there is room for it.
   UniqueFd connect(const vm::VmId& id);
   // Resumes a VM that is asleep, if there is room for it. A VM in any other state is left alone.
   void wake(const vm::VmId& id);
-  // Resumes a paused VM. With `ttl`, the VM has that long to live once it runs.
+  // Resumes a paused VM. If `ttl` is given, it becomes the VM's time to live, counted from when the VM runs.
   void resume(const vm::VmId& id, std::optional<Milliseconds> ttl, Progress& progress);
-  // Replaces the network limit of a VM, and notes in its profile how the client worded that.
+  // Replaces the network limit of a VM, and saves `egress`, the client's own wording of the limit, in the
+  // VM's profile.
   void change_limit(const vm::VmId& id, const net::Policy& limit, const vm::Egress& egress);
   // Pulls an image into this host's store, and neither names nor publishes it.
   store::RecordId fetch(store::Workspace& workspace, const PullRequest& request, Progress& progress);
@@ -138,7 +140,7 @@ class LocalService : public VmService {
   [[nodiscard]] Metrics& metrics() const { return parts_.metrics; }
 
  private:
-  // As load_vm, for a caller that holds the VM's ownership lock.
+  // Like load_vm, for a caller that already holds the VM's ownership lock.
   [[nodiscard]] vm::VmRecord observe(const vm::VmId& id) const;
   vm::VmSpec prepare_spec(vm::VmSpec spec);
   uint64_t memory_of_each(const vm::StartSource& source, const vm::Shape& shape);
@@ -156,7 +158,8 @@ class LocalService : public VmService {
 // Whether the record is a snapshot that LocalService::make_fork_point took.
 bool is_fork_point(const store::Record& record);
 
-// The service of the operator's commands: the state directory's own catalog, with no cluster and no limits.
+// Makes the service for the operator's commands, which has the state directory's own catalog, no cluster and
+// no admission limits.
 std::unique_ptr<VmService> make_operator_service(const store::Store& store,
                                                  std::function<const store::Settings&()> settings,
                                                  Engines engines);

@@ -9,7 +9,8 @@
 namespace aenv::service {
 namespace {
 
-// A fork point's record has this in its field `vm`, followed by random digits that make each record distinct.
+// The field `vm` of a fork point's record holds the VM's ID, this text, and random digits that make each
+// record distinct.
 constexpr std::string_view kForkPointMark = " for forks ";
 
 class StartedVms final : public LocalVms {
@@ -156,7 +157,8 @@ std::unique_ptr<NewVms> LocalService::start(const Source& source, const StartReq
 }
 
 std::unique_ptr<PinnedSource> LocalService::pin(const Source& source, bool for_cold_boot) {
-  std::ignore = settings();  // read now, since starts from a pin come from several threads
+  // Load the settings now, since several threads may later start VMs from the pinned source at once.
+  std::ignore = settings();
   return std::make_unique<LocalPin>(*this, source, for_cold_boot);
 }
 

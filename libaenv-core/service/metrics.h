@@ -9,7 +9,8 @@
 
 namespace aenv::service {
 
-// What the server has done since it started. Thread-safe. Labels come from the source, never from a client.
+// Counts and times what the server has done since it started. Thread-safe. Metric labels must come from
+// aenv's source code, never from a client.
 class Metrics {
  public:
   struct Outcomes {
@@ -25,14 +26,14 @@ class Metrics {
     return work();
   }
   [[nodiscard]] Outcomes outcomes(const char* stage) const;
-  // In Prometheus's text format.
+  // Returns all metrics in Prometheus's text format.
   [[nodiscard]] std::string text() const;
 
  private:
   static constexpr std::array kBoundsSeconds{0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,  0.25,
                                              0.5,   1.0,    2.5,   5.0,  10.0,  30.0, 120.0};
   struct Histogram {
-    std::array<uint64_t, kBoundsSeconds.size()> counts{};  // each includes those before it
+    std::array<uint64_t, kBoundsSeconds.size()> counts{};  // cumulative: each includes the counts before it
     uint64_t total = 0;
     double sum_seconds = 0;
 

@@ -14,29 +14,29 @@ struct VmInfo {
   std::string name;
   std::string created;
   store::RecordId source;
-  store::RecordId parent;  // its last snapshot, else its source
+  store::RecordId parent;  // the VM's last snapshot, or its source if it has no snapshot
   vm::VmState state = vm::VmState::kStarting;
   std::string failure;
-  std::string waiting_for;  // the source of a remote layer that it cannot reach, if any
+  std::string waiting_for;  // the source of a remote layer that the VM cannot reach, if any
   std::string pool;
   store::Labels labels;
   vm::Lifetime lifetime;
   store::Machine machine;
   store::CommandDefaults defaults;
-  std::optional<pid_t> supervisor_pid;  // these two only while it runs
+  std::optional<pid_t> supervisor_pid;  // both PIDs are set only while the VM runs
   std::optional<pid_t> vmm_pid;
 
   static VmInfo of(const vm::VmRecord& record);
 
-  // For messages: its name, else its ID.
+  // How messages refer to the VM: by its name, or by its ID if it has no name.
   [[nodiscard]] const std::string& label() const { return name.empty() ? id.text() : name; }
-  // The time until its deadline, or its whole time to live while its clock is stopped. Empty if it has no
-  // such limit.
+  // Returns the time until the VM's deadline, or the VM's whole time to live while its countdown is stopped.
+  // Returns nothing if the VM has no time to live.
   [[nodiscard]] std::optional<int64_t> seconds_left() const;
 };
 
-// The form in which a server sends this to a command. The deadline is sent as the time that is left, since
-// their clocks may differ.
+// The form in which a server sends a VmInfo to a command. The deadline is sent as the time that is left,
+// since the two hosts' clocks may differ.
 void serialize(Codec& codec, VmInfo& info);
 
 // What `aenv-vm ls --json` prints of a VM.

@@ -42,7 +42,7 @@ class VmMutexes {
   }
 
  private:
-  std::mutex mutex_;
+  std::mutex mutex_;  // guards `locked_`, so that two threads cannot both take one VM's lock
   std::condition_variable unlocked_;
   std::set<vm::VmId> locked_;
 };

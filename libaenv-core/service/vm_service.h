@@ -28,11 +28,11 @@ namespace aenv::service {
 // An image or snapshot, or a VM to fork.
 using Source = std::variant<store::Entry, vm::VmId>;
 
-// An idempotency key: all attempts at a start that have the same one yield one VM.
+// An idempotency key. All attempts at a start that have the same key yield one VM.
 struct RequestKey {
-  std::string hash;  // empty for none
-  // Counts from 1 where a gateway has made up the key. The gateway has then given up on the earlier attempts,
-  // so a later one replaces what they have made.
+  std::string hash;  // empty if the request has no key
+  // The number of the attempt, from 1, if a gateway has made up the key, and otherwise 0. A gateway has given
+  // up on its earlier attempts, so a later attempt replaces any VM that they have started.
   uint64_t attempt = 0;
   Milliseconds patience{0};  // how long to wait for another attempt that is under way
 };
@@ -40,7 +40,7 @@ struct RequestKey {
 struct StartRequest {
   vm::VmSpec spec;
   uint32_t count = 1;  // with more than one, names get "-1", "-2" and so on
-  // Only a server sets these two. The key counts only for a single VM.
+  // Only a server sets `key` and `check_wanted`. The key is ignored unless `count` is 1.
   RequestKey key;
   std::function<void()> check_wanted;  // throws if nobody waits for the VMs any more
 };
@@ -50,9 +50,9 @@ class NewVms {
  public:
   virtual ~NewVms() = default;
   [[nodiscard]] virtual std::vector<vm::VmId> ids() const = 0;
-  // On return the VMs outlast this process and a power cut, so their IDs may be told.
+  // On return the VMs survive the end of this process and a power cut, so their IDs may be given to the user.
   virtual void keep() = 0;
-  // Removes them now, and reports the failures and warnings that the destructor would swallow.
+  // Removes the VMs now, and reports the failures and warnings that the destructor would swallow.
   virtual void remove(Progress& progress) = 0;
 };
 
@@ -78,18 +78,18 @@ enum class Lookup {
 
 struct Records {
   std::vector<store::Entry> entries;  // images and then snapshots, each oldest first
-  std::vector<std::string> problems;  // the errors of those that cannot be read
+  std::vector<std::string> problems;  // the errors of the records that cannot be read
 };
 
 struct PullRequest {
   std::string source;
   std::optional<std::string> name;
-  bool refresh = true;  // if false, an image that `source` already refers to will do
+  bool refresh = true;  // if false, and `source` already refers to an image, nothing is pulled
   bool eager = false;
-  // These two are as a user typed them, and are parsed where the pull is done.
+  // `platform` and `disk_size` are as a user typed them, and are parsed on the host that does the pull.
   std::optional<std::string> platform;
   std::optional<std::string> disk_size;
-  // These two are for the host's operator, and never reach a server.
+  // `plain_http` and `ca_file` are for the host's operator, and are never sent to a server.
   bool plain_http = false;
   std::optional<Path> ca_file;
 };
@@ -102,28 +102,29 @@ class VmService {
 
   // Finding VMs.
 
-  // Finds a VM by its name, its ID or the start of its ID. An ambiguous word is kUsage.
+  // Finds a VM by its name, its ID or the start of its ID. Throws kUsage if the word is ambiguous.
   virtual std::optional<vm::VmId> find_vm(const std::string& word) = 0;
-  // Like find_vm, but a missing VM is kNotFound.
+  // Like find_vm, but throws kNotFound if there is no such VM.
   vm::VmId resolve_vm(const std::string& word);
   virtual VmInfo describe_vm(const vm::VmId& id) = 0;
   virtual Document inspect_vm(const vm::VmId& id) = 0;
-  // Oldest first.
+  // Lists the VMs, oldest first.
   virtual std::vector<VmInfo> list_vms(Listing listing, Progress& progress) = 0;
   // This reads no record, so it includes VMs that `list_vms` could not describe.
   virtual std::vector<vm::VmId> list_vm_ids() = 0;
   virtual std::string read_console(const vm::VmId& id) = 0;
-  // Returns one result for each VM. It is all zero for a VM that is not running.
+  // Returns one result for each VM. The result is all zeros for a VM that is not running.
   virtual std::vector<vm::VmStats> measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) = 0;
 
   // Starting and forking.
 
-  // Resolves a word that may be a VM or a REF. If it is both, that is kUsage.
+  // Resolves a word that may be a VM or a REF. Throws kUsage if the word is both.
   virtual Source resolve_source(const std::string& word) = 0;
-  // Either all the VMs start, or none is left.
+  // If any VM fails to start, all of them are removed.
   virtual std::unique_ptr<NewVms> start(const Source& source, const StartRequest& request,
                                         Progress& progress) = 0;
-  // With `for_cold_boot`, a running guest first writes out its files.
+  // With `for_cold_boot`, a running guest first syncs its files to disk, since a cold boot does not inherit
+  // its memory.
   virtual std::unique_ptr<PinnedSource> pin(const Source& source, bool for_cold_boot) = 0;
   // How many guests can be busy at once.
   virtual uint64_t count_cores() = 0;
@@ -139,34 +140,34 @@ class VmService {
   // Removes VMs in any state. A VM that has gone already is no error.
   virtual void remove(const std::vector<vm::VmId>& ids, Progress& progress) = 0;
 
-  // Making images and snapshots. A name that exists moves.
+  // Making images and snapshots. If the given name already exists, it is pointed at the new record.
 
   virtual vm::Snapshot snapshot(const vm::VmId& id, const std::optional<std::string>& name,
                                 const vm::SnapshotOptions& options, Progress& progress) = 0;
-  // An image of the disk that is mounted at that path, even if the VM is lost or has failed.
+  // Makes an image of the VM's disk that is mounted at `mount_path`, even if the VM is lost or has failed.
   virtual store::RecordId recover_disk(const vm::VmId& id, const std::string& mount_path,
                                        const std::optional<std::string>& name, Progress& progress) = 0;
   virtual store::RecordId squash(const store::RecordId& id, const std::optional<std::string>& name,
                                  Progress& progress) = 0;
   virtual store::RecordId pull(const PullRequest& request, Progress& progress) = 0;
-  // COPY reads from `context`. Names move only once all has succeeded, and builds of one name run one at a
-  // time.
+  // COPY instructions read from `context`. Names are pointed at the result only once the whole build has
+  // succeeded, and builds of one name run one at a time.
   virtual build::Result build(const build::Spec& spec, const build::Options& options, build::Tree& context,
                               build::Observer& observer, Progress& progress) = 0;
 
   // Finding and removing images and snapshots.
 
   virtual std::optional<store::Entry> look_up(const std::string& word, Lookup lookup) = 0;
-  // Looks up a REF. A missing one is kNotFound.
+  // Looks up a REF, and throws kNotFound if it refers to nothing.
   store::Entry resolve(const std::string& ref);
   virtual Records list_records(bool with_images) = 0;
   virtual store::NamesByRecord list_names() = 0;
-  // Returns one result for each REF, in order, which is empty for a REF that means nothing.
+  // Returns one result for each REF, in order. The result is empty for a REF that refers to nothing.
   virtual std::vector<std::optional<store::Removal>> plan_removals(const std::vector<std::string>& refs) = 0;
   virtual void remove_records(const std::vector<store::Removal>& removals) = 0;
 
  protected:
-  // For `resolve_source`, given what the word means as a VM and as a REF.
+  // Decides the result of `resolve_source`, given the VM and the record that the word refers to, if any.
   static Source choose_source(const std::string& word, const std::optional<vm::VmId>& vm,
                               std::optional<store::Entry> entry);
 };

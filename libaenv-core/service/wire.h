@@ -1,7 +1,7 @@
 #pragma once
 
 // The bodies of the native routes, which client/ sends to server/native/. They carry VmService's calls over
-// HTTP. A command and its server must be of one release, so these may change freely.
+// HTTP. A command and its server must be of the same release, so the bodies may change freely.
 
 #include <optional>
 #include <string>
@@ -12,11 +12,12 @@
 
 namespace aenv::service {
 
-// What an upgraded connection carries.
+// The names of the protocols to which an HTTP connection can be upgraded.
 constexpr std::string_view kAgentProtocol = "aenv-agent";
 constexpr std::string_view kBuildProtocol = "aenv-build";
 
-// Every body is written and read with these two, so any string in it may hold any bytes.
+// Every body is written with encode_body and read with decode_body, which allow any bytes in the body's
+// strings.
 template <typename T>
 Document encode_body(const T& value) {
   return Document::of(AnyBytes<const T>{value});
@@ -30,7 +31,7 @@ T decode_body(const Document& body, std::string_view what) {
   return value;
 }
 
-// decode_body for a server, where a malformed body is kUsage.
+// Like decode_body, for a server: a malformed body throws kUsage.
 template <typename T>
 T parse_request_body(std::string_view text) try {
   return decode_body<T>(Document::parse(text, "the request"), "the request");
@@ -38,7 +39,7 @@ T parse_request_body(std::string_view text) try {
   throw error.with_code(ErrorCode::kUsage);
 }
 
-// The body of a request or a result that says nothing.
+// The body of a request or a result that has no data.
 struct Nothing {};
 
 // The reply to a GET is the bare result. The reply to any other method is a WorkReply.
@@ -47,19 +48,19 @@ struct WorkReply {
   std::vector<std::string> warnings;
 };
 
-// The reply with an error status. Only the native routes name the error's code.
+// The body of a reply that has an error status. Only the native routes fill in `code_name`.
 struct ErrorReply {
   int status = 500;
   std::string message;
   std::string code_name;
 };
 
-// A start, or with a VM in the path a fork.
+// Asks for a start, or for a fork if the request's path names a VM.
 struct StartBody {
   std::string source;  // a REF; empty for a fork
   vm::VmSpec spec;
   uint32_t count = 1;  // only a fork makes more than one
-  // The node removes a VM that is neither kept nor asked for again within this time.
+  // The node removes the new VM unless the command keeps it or renews the hold within this time.
   Milliseconds hold = std::chrono::seconds(30);
 };
 

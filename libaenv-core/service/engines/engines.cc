@@ -14,8 +14,8 @@ namespace {
 
 constexpr Milliseconds kPermitPollInterval{100};
 
-// For clients, the host connects only where its guests could, and to the registries that the operator has
-// listed.
+// When it pulls for a client, the host connects only to addresses that its guests could reach, and to the
+// registries that the operator has listed.
 repo::NetworkOptions network_options_of(const LocalService& service, const std::optional<Path>& ca_file) {
   const store::Settings& settings = service.settings();
   repo::NetworkOptions network = repo::NetworkOptions::load(settings);
@@ -31,7 +31,8 @@ repo::NetworkOptions network_options_of(const LocalService& service, const std::
 }
 
 struct BuildPermit {
-  // Keeps two builds of one name from moving it in the wrong order. Commands and servers take the same file.
+  // Keeps two builds of one name from moving the name in the wrong order. Commands and servers lock the same
+  // file.
   std::optional<FileLock> name_lock;
   Admission::Ticket ticket;
 };
@@ -58,7 +59,8 @@ BuildPermit await_permit(LocalService& service, const std::string& name, const b
   }
 }
 
-// A client's FROM may name what only the cluster's catalog has, which is then brought into this host's store.
+// A client's FROM may name a record that only the cluster's catalog has. This brings such a record into this
+// host's store and returns its ID. A word that the catalog lacks is returned unchanged.
 std::string base_for_client(LocalService& service, const build::Site& site, const std::string& word) {
   check_source_for_client(word);
   const std::string bare(build::without_usual_tag(word));
@@ -70,8 +72,8 @@ std::string base_for_client(LocalService& service, const build::Site& site, cons
   return id ? catalog.load(*id).id.hex() : word;
 }
 
-// Points the name at the new version, unless that is the version which was rolled back. Returns whether the
-// name moved.
+// Points the name at the new version, unless a rollback has moved the name away from that very version.
+// Returns whether the name moved.
 bool move_name(LocalService& service, const build::Spec& spec, const store::RecordId& id,
                Progress& progress) {
   Catalog& catalog = service.catalog();
@@ -84,7 +86,8 @@ bool move_name(LocalService& service, const build::Spec& spec, const store::Reco
   return false;
 }
 
-// Calls `finish` while the build's workspace still keeps the result from collection.
+// Runs the build, and calls `finish` while the build's workspace still protects the result from garbage
+// collection.
 build::Result carry_out_build(LocalService& service, build::Spec spec, build::Options options,
                               build::Tree& context, build::Observer& observer, Progress& progress,
                               const std::function<void(build::Result&)>& finish) {
@@ -144,7 +147,8 @@ build::Result build_template(LocalService& service, const build::Spec& spec, con
   const BuildPermit permit = await_permit(service, spec.name, options, progress);
   check_room_for_build(service, spec.machine.shape);
   return carry_out_build(service, spec, options, context, observer, progress, [&](build::Result& result) {
-    // In a cluster this uploads, which may fail, so no name moves before it.
+    // In a cluster, publishing uploads the records, which may fail. Both are therefore published before any
+    // name moves.
     progress.begin("publishing", 0, Progress::Unit::kItems);
     service.catalog().publish(result.image, {});
     service.catalog().publish(result.id, {});

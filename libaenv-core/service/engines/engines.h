@@ -11,14 +11,15 @@ store::RecordId pull_image(LocalService& service, store::Workspace& workspace, c
                            Progress& progress);
 
 // Waits until no other build of this name runs and the build is admitted. Then it builds, publishes the
-// result and moves the names.
+// result, and points the template's and the image's names at it.
 build::Result build_template(LocalService& service, const build::Spec& spec, const build::Options& options,
                              build::Tree& context, build::Observer& observer, Progress& progress);
 
-// Throws unless the host has room for one VM of a build. No room is held, since the build's VMs count by
-// themselves once they run.
+// Throws unless the host has room for one VM of a build. No room is reserved, since admission counts the
+// build's VMs like any others once they run.
 void check_room_for_build(LocalService& service, const vm::Shape& shape);
-// The middle of build_template, for a caller that has been admitted already, and publishes the result itself.
+// Does only the building step of build_template. The caller must have been admitted already, and publishes
+// the result itself.
 build::Result run_admitted_build(LocalService& service, const build::Spec& spec,
                                  const build::Options& options, build::Tree& context,
                                  build::Observer& observer, Progress& progress);

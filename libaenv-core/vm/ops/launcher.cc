@@ -20,7 +20,8 @@ namespace {
 
 constexpr std::string_view kPeer = "the VM's supervisor";
 
-// A layer may have been damaged while the member waited in its pool.
+// Whether a pool's member still has its record and undamaged layers. A layer may have been damaged while the
+// member waited in its pool.
 bool is_sound(const store::Store& store, const VmId& member) try {
   const auto record = VmFolder(store, member).read();
   if (record) verify_published_layers(record->checkpoint.all_layers(), store);
@@ -41,7 +42,9 @@ UniqueFd spawn_supervisor(const store::Store& store, const VmRecord& record, Fil
   SpawnOptions options{.program = companion("aenv-supervisor"),
                        .arguments = {"--state-dir", store.root(), record.id.text()},
                        .fds = {-1, -1, log.get(), theirs.get(), lock.fd()}};
-  // A pool's member and a VM that wakes may be another job's, and must not end with this one.
+  // A pool's member, or a VM that is being woken, may belong to another job than the caller's, such as
+  // another CI job. Its supervisor is spawned as a shared process, so that it does not end with the caller's
+  // job.
   if (record.pool.empty() && !plan.waking) {
     spawn_detached(options);
   } else {
@@ -50,7 +53,7 @@ UniqueFd spawn_supervisor(const store::Store& store, const VmRecord& record, Fil
   return std::move(ours);
 }
 
-// The supervisor bounds every wait of its own.
+// This needs no deadline, because the supervisor has a timeout on each of its own waits.
 std::vector<Timeline::Step> await_supervisor(int socket) {
   using Steps = std::vector<Timeline::Step>;
   return receive_result(socket, kPeer, Deadline::never()).as<Steps>("the supervisor's reply");
@@ -65,7 +68,7 @@ NewVms::~NewVms() {
   try {
     if (!vms_.empty()) remove_vms(store_, ids());
   } catch (const std::exception&) {
-    // Each supervisor does the same when its socket closes.
+    // The failure can be ignored, because each supervisor removes its VM when its socket closes.
   }
 }
 
@@ -90,7 +93,8 @@ void NewVms::start(const store::Workspace& workspace, const std::vector<VmRecord
   remove_abandoned_vms(store_, list_abandoned_vms(store_), progress);
   verify_for_start(records.front().checkpoint, LayerPlace(store_, workspace.folder()), plan);
   step_done("checking the layers");
-  // Starting more VMs at once would finish no sooner, and each would come nearer to its deadline.
+  // Starting more VMs at once would finish no sooner, and would make each start slower and more likely to
+  // time out.
   const size_t max_at_once = 2 * count_cpus();
   progress.begin(records.front().checkpoint.needs_boot() ? "booting" : "starting",
                  records.size() > 1 ? records.size() : 0, Progress::Unit::kItems);
@@ -151,8 +155,8 @@ void NewVms::keep() {
     remove_owner_lock(store_, vm.id);
     names[vm.id] = vm.name;
   }
-  // The sync also keeps a power cut from bringing the owner locks back. If we are killed here, the
-  // supervisors still remove the VMs.
+  // The sync also keeps a power cut from bringing the owner locks back. If we are killed before we send "k"
+  // below, the supervisors still remove the VMs.
   sync_new_vms(store_, names);
   step_done("syncing the VM's record");
   for (const Started& vm : std::exchange(vms_, {})) ::send(vm.socket.get(), "k", 1, MSG_NOSIGNAL);
