@@ -17,7 +17,7 @@ constexpr auto kProxyVariables = std::to_array<std::pair<std::string_view, std::
     {"all_proxy", "ALL_PROXY"},
 });
 
-// These are settings of BuildKit's own, which it keeps from the steps.
+// These arguments configure BuildKit itself, and BuildKit does not pass them to the steps.
 bool is_hidden_from_steps(std::string_view name) {
   return name == "BUILDKIT_SBOM_SCAN_CONTEXT" || name == "BUILDKIT_SBOM_SCAN_STAGE";
 }
@@ -47,7 +47,8 @@ bool is_proxy_variable(std::string_view name) {
 }
 
 std::vector<std::string> proxy_variables(const Variables& given) {
-  Variables values;  // lower case sorts last, and so wins
+  // If a variable is given in both cases, the lower-case name sorts last, so its value wins.
+  Variables values;
   for (const auto& [name, value] : given) {
     if (is_proxy_variable(name)) values[to_lower(name)] = value;
   }

@@ -28,7 +28,7 @@ store::Entry lease_entry(Site& site, const store::RecordId& id) {
 store::Entry pull_base(Site& site, const std::string& word, const std::string& platform) {
   image::PullOptions pulling = site.options.pulling;
   if (!platform.empty()) pulling.platform = repo::Platform::parse(platform);
-  // A file may have changed since it was last pulled, and looking costs next to nothing.
+  // A source on this host is always pulled again: its files may have changed, and checking them is cheap.
   if (const auto transport = image::find_transport(word); transport && transport->is_on_host()) {
     if (!site.options.base_folder)
       fail(ErrorCode::kUsage, "this build has no context, so it cannot read '{}'", word);

@@ -8,29 +8,29 @@
 #include "image/oci/pull.h"
 #include "vm/model/record.h"
 
-// build/ turns a Dockerfile or a template into an image and a snapshot. It parses a Spec, makes a Plan of it,
-// and runs each step that the cache lacks in a guest. Callers come through service/engines/engines.h, and
-// must ignore SIGPIPE.
+// build/ turns a Dockerfile or a template into an image and a snapshot. It parses the file into a Spec, turns
+// the Spec into a Plan, and runs each step that is not cached in a guest. Callers use it through
+// service/engines/engines.h, and must ignore SIGPIPE.
 namespace aenv::build {
 
 // How to build. What to build is in a Spec.
 struct Options {
-  // Where the path of a base such as "oci:./layout" starts. Without this, a recipe can name nothing on the
-  // host.
+  // The folder that the path of a base such as "oci:./layout" is relative to. If this is unset, a recipe
+  // cannot use a base from the host's filesystem.
   std::optional<Path> base_folder;
   Variables arguments;
   Secrets secrets;
   std::string target;                   // empty for the last stage
-  std::string image_name;               // for the disk alone, as an image
-  bool snapshot = true;                 // else the image is the result
-  bool pull = false;                    // ask for bases again
-  image::PullOptions pulling;           // the service fills in its network
-  std::optional<Path> ca_file;          // more authorities to trust for registries and ADD
+  std::string image_name;               // the name to give the built disk, as an image
+  bool snapshot = true;                 // if false, the result is the image
+  bool pull = false;                    // pull bases again even if they are here
+  image::PullOptions pulling;           // the service sets `pulling.network`
+  std::optional<Path> ca_file;          // more CA certificates for registries and ADD
   std::optional<Milliseconds> max_age;  // the oldest cache entry to use; 0 uses none
   Deadline deadline = Deadline::never();
-  std::stop_token stop;  // ends downloads, and the wait for another build
-  // Whether the build is for a server's client. The service sets this. Such a build's ADD does not use the
-  // host's proxy, and has no network if its guests have none.
+  std::stop_token stop;  // cancels downloads, and the wait for another build of the same name
+  // Whether the build is for a server's client. The service sets this. In a client's build, ADD does not use
+  // the host's proxy, and cannot download if the build's guests have no network.
   bool for_client = false;
   bool keep_failed = false;
 };
@@ -42,8 +42,8 @@ struct StepReport {
   bool cached = false;
 };
 
-// What is known of a step that has failed, beyond the error, whose message begins with the step's place and
-// title.
+// Details of a failed step that its error does not carry. The error's message begins with the step's location
+// and title.
 struct FailureReport {
   std::vector<std::string> last_lines;
   std::optional<vm::VmId> kept_vm;  // with `keep_failed`
@@ -51,15 +51,17 @@ struct FailureReport {
 
 struct Plan;
 
-// Receives a build's progress. These calls come from the thread that builds, and may throw to end it.
+// Receives a build's progress. The methods are called on the thread that builds, and may throw to abort the
+// build.
 class Observer {
  public:
   virtual ~Observer() = default;
   // The steps are known, and none has run yet.
   virtual void planned(const Plan& /*plan*/) {}
-  // The build has started a VM, which it removes again unless it reports it as kept.
+  // The build has started a VM. The build removes that VM later, unless a FailureReport names it as kept.
   virtual void vm_started(const vm::VmId& /*id*/) {}
-  // A step is about to run, or was found in the cache. Starting the service counts as the last.
+  // A step is about to run, or was found in the cache. Starting the service and taking the snapshot count as
+  // the last step.
   virtual void step(const StepReport& /*report*/) {}
   // One line of what the current step printed, without its newline. The bytes come from the guest, and are
   // untrusted.

@@ -5,8 +5,9 @@
 
 namespace aenv::build {
 
-// As open_context, with the rules of the first of these that exists: DOCKERFILE.dockerignore, and the
-// folder's .dockerignore and .containerignore. `dockerfile` may be empty.
+// Like open_context, but reads the ignore rules from the first of these files that exists:
+// DOCKERFILE.dockerignore, the folder's .dockerignore, and the folder's .containerignore. `dockerfile` may be
+// empty.
 std::unique_ptr<Tree> open_build_context(const Path& folder, const Path& dockerfile, const Path& state_folder,
                                          Progress& progress);
 

@@ -22,7 +22,8 @@ struct Opening {
 // a shift.
 std::vector<Opening> find_openings(std::string_view arguments) {
   std::vector<Opening> openings;
-  // The shell's escape, whatever the directive says.
+  // These words are shell syntax, so the escape character is a backslash even if the `escape` directive chose
+  // another.
   const std::vector<std::string> words = split_words(arguments, '\\');
   bool in_arithmetic = false;
   for (auto word = words.begin(); word != words.end() && !word->starts_with('#'); ++word) {

@@ -13,7 +13,8 @@ namespace {
 
 constexpr std::string_view kOnlyWhatRunCan = "ADD can reach only what RUN can, so see --net and --allow";
 
-// BuildKit's secrets HTTP_AUTH_TOKEN_<host> and HTTP_AUTH_HEADER_<host>.
+// Builds an Authorization header for the URL from the secret HTTP_AUTH_TOKEN_<host> or
+// HTTP_AUTH_HEADER_<host>, as BuildKit does.
 repo::HttpCredentials credentials_for(const std::string& url, const Secrets& secrets) {
   const std::string host = repo::UrlParts::parse(url).host;
   for (const auto& [prefix, scheme] :
@@ -28,7 +29,7 @@ repo::HttpCredentials credentials_for(const std::string& url, const Secrets& sec
   return {};
 }
 
-// Writes the body to `file` from `start_bytes` on.
+// Fetches the URL, and writes the response's body to `file` at the offset `start_bytes`.
 repo::HttpResponse get(const Site& site, const Network& network, const std::string& url, int file,
                        uint64_t start_bytes) try {
   repo::NetworkOptions options = site.options.pulling.network;

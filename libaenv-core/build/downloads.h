@@ -6,13 +6,15 @@
 
 namespace aenv::build {
 
-// The files that one ADD has downloaded. They lie end to end in a scratch file in the state directory.
+// The files that one ADD has downloaded. They are stored back to back in one scratch file in the state
+// directory.
 struct DownloadedFiles {
   UniqueFd file;
-  std::vector<Item> items;  // in the order of the sources; they borrow `file`
+  std::vector<Item> items;  // in the order of the sources; each refers to a range of `file`
 };
 
-// Connects only where that network's policy allows, and leaves the disk's reserve free.
+// Downloads the sources. It connects only to hosts that the policy of `network` allows, and fails rather than
+// use the disk's reserved free space.
 DownloadedFiles download_all(const Site& site, const Network& network, const std::vector<Download>& sources);
 
 }  // namespace aenv::build

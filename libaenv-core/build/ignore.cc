@@ -10,10 +10,11 @@
 namespace aenv::build {
 namespace {
 
-// Each character of a path may keep this many nodes of the matchers busy.
+// The budget allows this many visits to the matchers' nodes for each character of a path.
 constexpr uint64_t kVisitsPerCharacter = 256;
 
-// Without repeated slashes, "." or a slash at the end. A ".." at the start stays, and so matches nothing.
+// Removes repeated slashes, "." components and a trailing slash. A leading ".." stays, so that pattern
+// matches no path.
 std::string clean_pattern(std::string_view pattern) {
   check_limit(pattern.size(), kMaxPathBytes, "bytes in a pattern");
   std::string clean = std::filesystem::path(pattern).lexically_normal();
@@ -21,7 +22,8 @@ std::string clean_pattern(std::string_view pattern) {
   return clean;
 }
 
-// The first pattern after `number` that is in force already, or has just matched.
+// Returns the lowest pattern number above `number` among the patterns that are already in force or have just
+// matched.
 std::optional<uint32_t> next_match(const Matcher& matcher, const IgnoreRules::Candidates& candidates,
                                    uint32_t number) {
   std::optional<uint32_t> first;
@@ -100,7 +102,8 @@ IgnoreRules::Verdict IgnoreRules::evaluate(const Verdict& folder, std::string_vi
   return verdict;
 }
 
-// Goes through the patterns in their order, from each that reverses the verdict to the next.
+// Sets `verdict.ignored`. It goes through the patterns in order, jumping each time to the next matching
+// pattern that reverses the verdict.
 void IgnoreRules::decide(Verdict& verdict) const {
   verdict.ignored = false;
   for (uint32_t number = 0;; verdict.ignored = !verdict.ignored) {

@@ -8,21 +8,22 @@
 
 namespace aenv::build {
 
-// The names in a path from a root, which ".." cannot leave.
+// Splits a path into its components, and resolves "." and "..". A ".." at the root is dropped.
 std::vector<std::string> clean_components(std::string_view path);
 
-// Patterns as in a .dockerignore file. Paths are relative to the root that they are for. It is not
-// thread-safe.
+// A list of patterns as in a .dockerignore file. Paths are relative to the folder that the patterns apply to.
+// This class is not thread-safe.
 //
 // The last pattern to match a path, or a folder above it, decides. As in BuildKit, a pattern that matches a
 // folder applies to the folder's contents only if it reversed the verdict that the earlier patterns gave for
 // that folder.
 class IgnoreRules {
  public:
-  // The exclusions, or the exceptions, that bear on a path and on what lies below it.
+  // The patterns of one kind, exclusions or exceptions, that can affect a path or anything below it.
   struct Candidates {
     Matcher::Attempts attempts;
-    std::vector<uint32_t> in_force;  // the numbers of the patterns that apply to all below the path, in order
+    // The sorted numbers of the patterns that apply to everything below the path.
+    std::vector<uint32_t> in_force;
   };
 
   // What the rules say about one path. A folder's verdict is all that is needed to evaluate its entries.
@@ -31,7 +32,7 @@ class IgnoreRules {
     Candidates exclusions;
     Candidates exceptions;
 
-    // Whether a pattern that is no exception could still match something within the folder.
+    // Whether an exclusion pattern could still match something inside this folder.
     [[nodiscard]] bool may_match_below() const { return !exclusions.attempts.empty(); }
   };
 
@@ -42,12 +43,12 @@ class IgnoreRules {
   // with "/" matches nothing.
   void add(std::string_view pattern);
 
-  // These throw kDamaged if the patterns take far more work than the length of the paths accounts for.
+  // These three throw kDamaged if matching takes far more work than is reasonable for paths of that length.
   [[nodiscard]] Verdict evaluate(std::string_view path) const;
   [[nodiscard]] Verdict evaluate(const Verdict& folder, std::string_view name) const;
   [[nodiscard]] bool ignores(std::string_view path) const { return evaluate(path).ignored; }
 
-  // Whether an exception could bring back something in a folder that is ignored.
+  // Whether an exception pattern could re-include something inside an ignored folder.
   [[nodiscard]] bool may_except_below(const Verdict& folder) const;
 
   // The work done so far, in the units of Budget.

@@ -9,7 +9,7 @@
 
 namespace aenv::build {
 
-// Zero stands for Docker's default.
+// A HEALTHCHECK. A field that is zero means Docker's default.
 struct Healthcheck {
   std::vector<std::string> test;  // "NONE"; "CMD" and its words; or "CMD-SHELL" and a line
   Milliseconds interval{0};
@@ -19,18 +19,18 @@ struct Healthcheck {
   uint64_t retries = 0;
 };
 
-// All that an image has besides its disk, and that instructions can change.
+// Everything in an image, apart from its disk, that instructions can change.
 struct ImageSettings {
   store::CommandDefaults defaults;
-  std::vector<std::string> shell;     // empty for the usual one
-  std::vector<std::string> triggers;  // of ONBUILD
+  std::vector<std::string> shell;     // empty for /bin/sh -c
+  std::vector<std::string> triggers;  // the ONBUILD instructions
   std::map<std::string, std::string> labels;
   std::set<std::string> ports;
   std::set<std::string> volumes;
   std::optional<Healthcheck> healthcheck;
   std::string stop_signal;
   std::string author;
-  std::map<std::string, size_t> env_positions;  // where `defaults.env` has each name
+  std::map<std::string, size_t> env_positions;  // each variable's index in `defaults.env`
 
   static ImageSettings of(const store::Record& base);
   // The configuration holds no timestamp, so the same steps give the same image. aenv-push adds the layers
@@ -41,10 +41,10 @@ struct ImageSettings {
   [[nodiscard]] uint64_t cost() const;
 
   void set_variable(const std::string& name, const std::string& value);
-  // The words of a command in exec form or in shell form.
+  // Returns the argv for a command that is written in exec form or in shell form.
   [[nodiscard]] std::vector<std::string> command_for(std::string_view text) const;
   [[nodiscard]] std::vector<std::string> shell_command(std::string_view text) const;
-  // A path in the guest, which may be relative to the working directory, as a clean absolute one.
+  // Normalizes a guest path and makes it absolute. A relative path starts at the working directory.
   [[nodiscard]] std::string absolute(std::string_view path) const;
 };
 

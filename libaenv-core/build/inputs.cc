@@ -8,7 +8,8 @@
 namespace aenv::build {
 namespace {
 
-// Raise it whenever a step would leave other files than before.
+// This number is part of every step's cache key. Raise it whenever a change to aenv makes the same step
+// produce different files.
 constexpr int kStepVersion = 2;
 
 void add_disk(Key& key, const store::Record& record) {
@@ -45,7 +46,7 @@ StepInputs::StepInputs(Site& site, const Sources& sources, const Step& step, con
   key.add(kStepVersion, step.action.index(),
           std::max(below.disk_size_bytes, site.spec.machine.disk_size_bytes.value_or(0)));
   add_disk(key, below);
-  // A layer that was allowed to hold a secret is no use to a build that forbids it.
+  // A layer that was allowed to hold a secret must not be reused by a build that forbids storing that secret.
   for (const auto& [id, secret] : site.options.secrets) {
     if (secret.may_be_stored) key.add("stores", id);
   }

@@ -7,7 +7,7 @@
 
 namespace aenv::build {
 
-// The files that steps can take.
+// The places that steps can copy or mount files from.
 struct Sources {
   Tree* context = nullptr;
   const Plan& plan;
@@ -15,22 +15,24 @@ struct Sources {
   std::vector<store::Entry> images;
 };
 
-// All that decides what a step does to a disk. It reads files, and downloads, only when asked for them.
+// The inputs that determine what a step does to a disk. Files are read, and URLs downloaded, only when a
+// method needs them.
 class StepInputs {
  public:
   StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below,
              const Network& network);
 
-  // Two cache keys for the same step. The quick key goes by files' times and stages' layers, and is empty
-  // where those cannot be trusted. The exact key goes by the files' content.
+  // Two cache keys for the same step. The quick key hashes the metadata of context files and the layer
+  // digests of stages. It is nullopt if the step takes no files, if a file has only just changed, or if a
+  // download has no checksum. The exact key hashes the files' content.
   std::optional<Digest> quick_key();
   Digest exact_key();
-  // Whether the context is still as it was when this object first looked.
+  // Whether the step's files in the context are unchanged since this object first listed them.
   bool unchanged();
 
-  // What a COPY or ADD copies. It lasts as long as this object.
+  // Returns the items that a COPY or ADD copies. They are valid only while this object exists.
   std::vector<Item> take_copied();
-  // What the RUN's mount at this position binds.
+  // Returns the files for the RUN's mount at this index.
   const std::vector<Item>& bound(size_t position) { return selected(parts_.at(position)); }
 
  private:

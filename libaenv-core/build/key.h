@@ -17,7 +17,7 @@ class Key {
     (add_one(values), ...);
     return *this;
   }
-  // Call once.
+  // Returns the digest. Call this only once.
   Digest finish() { return hash_.finish(); }
 
  private:

@@ -7,7 +7,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
-// The most that a build takes of each input. aenv-template(5) states them under LIMITS.
+// The limits on a build's inputs. aenv-template(5) lists them under LIMITS.
 namespace aenv::build {
 
 constexpr size_t kMaxRecipeFileBytes = 16 * kMiB;
@@ -18,7 +18,7 @@ constexpr size_t kMaxDocuments = 1000;         // of one instruction
 constexpr size_t kMaxSources = 10'000;         // of one instruction
 constexpr size_t kMaxFiles = 2'000'000;        // of one instruction
 constexpr size_t kMaxStages = 4096;
-constexpr size_t kMaxVariables = 100'000;  // of one stage, and given with --build-arg
+constexpr size_t kMaxVariables = 100'000;  // of one stage, and of the --build-arg options
 constexpr size_t kMaxSecrets = 1000;
 constexpr size_t kMaxVolumes = 1000;
 constexpr size_t kMaxExpandedBytes = 16 * kMiB;  // of one word or here-document
@@ -27,7 +27,7 @@ constexpr size_t kMaxPathBytes = 4095;           // also of a pattern, a user or
 constexpr size_t kMaxIgnoreFileBytes = 2 * kMiB;
 constexpr uint64_t kMaxDownloadBytes = 64 * kGiB;  // of one instruction
 
-// Throws kDamaged if `count` is over `limit`. `what` follows the number: "stages".
+// Throws kDamaged if `count` is over `limit`. `what` is the plural noun for the message, such as "stages".
 inline void check_limit(uint64_t count, uint64_t limit, std::string_view what) {
   if (count > limit) fail(ErrorCode::kDamaged, "it is over the limit of {} {}", limit, what);
 }
@@ -36,13 +36,13 @@ inline void check_limit(uint64_t count, uint64_t limit, std::string_view what) {
 // about the cost of copying one byte.
 class Budget {
  public:
-  // What a member of a container costs, besides its text.
+  // The cost of one element of a container, in addition to the length of its text.
   static constexpr uint64_t kEntryUnits = 128;
 
   // `refusal` is the message of the kDamaged error that `spend` throws once the units have run out.
   Budget(uint64_t units, std::string refusal) : allowed_(units), refusal_(std::move(refusal)) {}
 
-  // For all that the instructions of one build expand, match and copy.
+  // The budget for all the expanding, matching and copying that planning one build does.
   static Budget for_plan() {
     return {256 * kMiB,
             "the build's variables and settings are over the limit of 256 MiB, counted at each use"};
@@ -61,7 +61,7 @@ class Budget {
   std::string refusal_;
 };
 
-// What a copy of a container of strings, or of pairs of them, costs.
+// Returns the cost, in Budget's units, of copying a container of strings or of pairs of strings.
 template <typename Container>
 uint64_t cost_of(const Container& container) {
   uint64_t units = 0;

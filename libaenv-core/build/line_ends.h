@@ -7,8 +7,8 @@
 
 namespace aenv::build {
 
-// Throws kDamaged if carriage returns alone end the lines of a file. It would be read as one line, and an
-// ignore file would then leave nothing out.
+// Throws kDamaged if a file's lines end in carriage returns alone. Such a file would be read as a single
+// line, so an ignore file would silently exclude nothing.
 inline void check_line_ends(std::string_view text, std::string_view file_name) {
   const std::string_view content = trim(text);
   if (content.find('\n') == std::string_view::npos && content.find('\r') != std::string_view::npos)

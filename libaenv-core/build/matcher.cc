@@ -45,8 +45,9 @@ void Matcher::add(const Pattern& pattern, uint32_t number) {
         token.kind == Kind::kLiteral ? literal_child(parent, token.character) : wildcard_child(parent, token);
     nodes_[node].last_number = number;
     if (token.kind != Kind::kFolders) continue;
-    // A second path to the same node matches anything and then a slash. Its token differs from a plain "**",
-    // so that no other pattern goes on from it.
+    // kFolders matches either nothing, or any text followed by a slash. For the second case, add another path
+    // to the same node. That path's token differs from a plain "**", so that no other pattern shares its
+    // node.
     const uint32_t within = wildcard_child(parent, {.kind = Kind::kAnything, .character = U'/'});
     nodes_[within].last_number = number;
     literal_edges_[edge_key(within, U'/')] = node;
@@ -54,7 +55,8 @@ void Matcher::add(const Pattern& pattern, uint32_t number) {
   nodes_[node].matched.push_back(number);
 }
 
-// Adds the attempt, and those that follow from it without a character, unless this round has them already.
+// Adds the attempt, and every attempt that is reachable from it without consuming a character. Nodes that
+// were already visited in this round are skipped.
 void Matcher::enter(Attempts& attempts, Attempt attempt, Budget& budget) const {
   const auto visit = [&](uint32_t node) {
     budget.spend(kVisitUnits);

@@ -10,9 +10,9 @@ namespace aenv::build {
 
 // Matches text against any number of patterns in one pass, without backtracking.
 //
-// The patterns form a trie, which runs as a nondeterministic automaton. Those that begin alike share nodes,
-// so a character costs about the same however many patterns there are. Patterns can still be contrived to
-// keep many nodes alive at once, so each visit to a node is paid for from a budget. It is not thread-safe.
+// The patterns form a trie, which runs as a nondeterministic automaton. Patterns with a common prefix share
+// nodes, so the cost of a character hardly depends on the number of patterns. Crafted patterns can still keep
+// many nodes active at once, so each visit to a node is charged to a budget. This class is not thread-safe.
 class Matcher {
  public:
   // What one visit to a node costs.
@@ -23,21 +23,21 @@ class Matcher {
     uint32_t node = 0;
     size_t start = 0;  // where in the text it began
   };
-  // In the order in which they began.
+  // Attempts are kept in the order in which they began.
   using Attempts = std::vector<Attempt>;
 
   Matcher() = default;
   explicit Matcher(const Pattern& pattern) { add(pattern, 0); }
 
-  // Adds a pattern. Each must have a higher number than the one before.
+  // Adds a pattern. `number` must be higher than that of every pattern added before.
   void add(const Pattern& pattern, uint32_t number);
 
   // Adds an attempt that begins at `start`.
   void begin(Attempts& attempts, size_t start, Budget& budget) const;
-  // Consumes text, and drops the attempts that it ends.
+  // Advances the attempts over `text`, and drops those that can no longer match.
   void advance(Attempts& attempts, std::u32string_view text, Budget& budget) const;
 
-  // The numbers of the patterns that the attempt has matched whole.
+  // The numbers of the patterns that match all the text that the attempt has consumed.
   [[nodiscard]] const std::vector<uint32_t>& matched(const Attempt& attempt) const {
     return nodes_[attempt.node].matched;
   }

@@ -16,7 +16,7 @@ std::string only_word(const Scope& scope) {
   return word;
 }
 
-// A number, or a name in any case, with or without "SIG".
+// Whether the word is a signal's number, or its name in any letter case, with or without "SIG".
 bool is_signal(std::string_view word) {
   if (const auto number = parse_unsigned(word)) return *number > 0;
   const std::string name = bare_signal_name(word);
@@ -28,7 +28,7 @@ bool is_signal(std::string_view word) {
   return name == "rtmin" || name == "rtmax" || name == "cld" || name == "io" || name == "iot";
 }
 
-// "[[ADDRESS:]HOST_PORT:]PORT[-PORT][/PROTOCOL]"
+// Adds the ports of a word of the form "[[ADDRESS:]HOST_PORT:]PORT[-PORT][/PROTOCOL]".
 void add_ports(std::string_view word, std::set<std::string>& ports, Budget& budget) {
   check_limit(word.size(), kMaxPathBytes, "bytes in a word");
   const size_t slash = word.find('/');
@@ -45,7 +45,7 @@ void add_ports(std::string_view word, std::set<std::string>& ports, Budget& budg
 }
 
 void expose(const Scope& scope, std::set<std::string>& ports) {
-  // One variable may hold several.
+  // One variable may expand to several ports, separated by spaces.
   for (const std::string& text : scope.words()) {
     for (std::string_view rest = text; !cut_first_word(rest).first.empty();
          rest = cut_first_word(rest).second)

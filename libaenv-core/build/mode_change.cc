@@ -23,12 +23,12 @@ std::optional<mode_t> bits_of_users(std::string_view letters) {
   return bits;
 }
 
-// As in BSD's chmod(1), which BuildKit follows, "t" counts unless the clause is for "o" alone, and "=" does
-// not clear it.
+// Returns the sticky bit if a clause for these users can change it. As in BSD's chmod(1), which BuildKit
+// follows, "t" takes effect unless the clause is for "o" alone, and "=" does not clear the bit.
 mode_t sticky_bit(mode_t users) { return users == S_IRWXO ? 0 : S_ISVTX; }
 
-// The mode bits that letters such as "rwx" stand for, for all three classes of user. "g" alone stands for
-// what the group has, and so on.
+// The mode bits that letters such as "rwx" stand for, for all three classes of user. A lone "u", "g" or "o"
+// stands for the permissions that this class has in `mode`.
 std::optional<mode_t> bits_of_rights(std::string_view letters, mode_t mode, bool is_executable) {
   if (letters == "u" || letters == "g" || letters == "o")
     return ((mode >> (3 * std::string_view("ogu").find(letters))) & S_IRWXO) * 0111;
@@ -52,7 +52,7 @@ std::optional<mode_t> parse_octal(std::string_view text) {
 std::optional<mode_t> changed(mode_t mode, std::string_view text) {
   constexpr std::string_view kOperators = "+-=";
   if (const auto octal = parse_octal(text)) return (mode & S_IFMT) | *octal;
-  // "X" goes by the mode before any clause, so that "a-x,a+X" leaves a program executable.
+  // "X" looks at the mode before any clause is applied, so that "a-x,a+X" leaves a program executable.
   const bool is_executable = S_ISDIR(mode) || (mode & 0111) != 0;
   for (const std::string_view clause : split(text, ',')) {
     size_t at = clause.find_first_of(kOperators);

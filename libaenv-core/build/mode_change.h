@@ -14,10 +14,10 @@ class ModeChange {
  public:
   // Changes nothing.
   ModeChange() = default;
-  // Anything that chmod(1) would not take is kDamaged.
+  // Throws kDamaged for any text that chmod(1) would reject.
   explicit ModeChange(std::string text);
 
-  // `mode` holds the file's type too, which stays.
+  // Returns the changed mode. `mode` includes the file type bits, which are preserved.
   [[nodiscard]] mode_t apply(mode_t mode) const;
   // The mode, if it was given as a number.
   [[nodiscard]] std::optional<mode_t> octal() const;

@@ -15,7 +15,7 @@ bool has_uplink(const store::Settings& settings) {
   try {
     return wanted != net::Uplink::kNone && !net::usable_uplinks(wanted).empty();
   } catch (const Error&) {
-    return false;  // the error says why there is none
+    return false;  // usable_uplinks throws to explain why there is no uplink
   }
 }
 

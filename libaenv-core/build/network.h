@@ -5,10 +5,10 @@
 
 namespace aenv::build {
 
-// The network that a VM of the build gets, known without booting one.
+// The network that a build's VM will get, worked out without booting the VM.
 class Network {
  public:
-  // `image` may bring limits of its own. A request that cannot take effect is kUsage.
+  // The network limits in `image` apply as well. Throws kUsage if the request cannot be satisfied.
   Network(const Site& site, const vm::NetworkRequest& request, const store::Record& image);
   // The network of the steps that run on top of `image`.
   static Network of_steps(const Site& site, const store::Record& image);
@@ -17,7 +17,7 @@ class Network {
   [[nodiscard]] bool is_expected() const { return is_expected_; }
   // A digest for cache keys, which differs between any two policies that may refuse different connections.
   [[nodiscard]] Digest digest() const;
-  // A guard that limits the host's own connections to what such a VM could reach.
+  // Returns a guard that limits the host's own connections to what a VM on this network could reach.
   [[nodiscard]] std::shared_ptr<const repo::ConnectionGuard> guard() const;
 
  private:
@@ -26,10 +26,10 @@ class Network {
   bool is_expected_ = false;
 };
 
-// Returns "the network policy denied ..." with what the VM was refused since the last call, or an empty
-// string if nothing was.
+// Returns "the network policy denied ..." with the destinations that the VM was denied since the last call,
+// or an empty string if there were none.
 std::string describe_denials(const Site& site, const vm::VmId& vm);
-// The error, followed by such a description if there is one.
+// Returns the error with `denials`, a result of describe_denials, appended unless it is empty.
 Error with_denials(const Error& error, const std::string& denials);
 
 }  // namespace aenv::build

@@ -14,7 +14,8 @@ store::Entry publish_image(Site& site, store::Record record, const ImageSettings
   record.defaults = settings.defaults;
   record.oci_config = settings.to_oci_config();
   record.origin = {.created = timestamp_now(), .source = "aenv-build"};
-  // The operator's rules are a policy, and a client's a limit.
+  // The network rules arrive in `policy` from the operator, and in `limit` from a client. The image records
+  // both as limits.
   const vm::NetworkRequest& network = site.spec.machine.network;
   vm::Checkpoint limited{.network_limits = record.network_limits};
   vm::add_limit(limited, network.policy);
@@ -61,7 +62,8 @@ Result run_plan(Site& site, const Plan& plan, Tree* context) {
   const ImageSettings& settings = plan.stages.back().settings;
   const ServicePlan service = plan_service(site.spec.service, settings);
 
-  // A network that cannot be had as it was asked for is refused before any step runs.
+  // Check the snapshot's network request now, so that a request that cannot be satisfied fails before any
+  // step runs.
   if (site.options.snapshot) std::ignore = Network(site, site.spec.machine.network, {});
 
   const std::vector<store::Entry> stages = run_stages(site, plan, context);

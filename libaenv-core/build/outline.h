@@ -13,11 +13,11 @@ void check_names(const Spec& spec, const Options& options);
 // one's work in the cache, and the name never moves back to an older build.
 Path name_lock_path(const store::Store& store, const std::string& name);
 
-// `find_base` is asked once for each base.
+// Plans the build. `find_base` is called only once for each base.
 Plan plan_build(Site& site, Tree* context, const decltype(PlanInput::find_base)& find_base);
 
-// Runs the plan, and publishes the image, and the snapshot if one is wanted. They are leased, and have no
-// name yet.
+// Runs the plan, and publishes the image and, if the options ask for it, the snapshot. Both records are
+// leased, and have no name yet.
 Result run_plan(Site& site, const Plan& plan, Tree* context);
 
 }  // namespace aenv::build

@@ -12,7 +12,7 @@ namespace {
 
 namespace utf = boost::locale::utf;
 
-// Bytes that are not UTF-8 are numbered from here, beyond Unicode.
+// A byte that is not valid UTF-8 becomes this value plus the byte, which is beyond Unicode's range.
 constexpr char32_t kFirstStrayByte = 0x110000;
 constexpr char32_t kAsciiCharacters = 128;
 
@@ -53,7 +53,8 @@ class PatternReader {
     return true;
   }
 
-  // "**" stands for whole folders, except at the end, and at the start before plain text, as in "**.log".
+  // "**" matches whole folders. It matches any text instead if it ends the pattern, or if it begins the
+  // pattern and only plain text follows, as in "**.log".
   Token::Kind kind_of_double_star(bool is_first) {
     const bool before_slash = skip(U"/");
     const bool is_suffix = is_first && !before_slash && rest_.find_first_of(U"*?[]\\") == rest_.npos;

@@ -6,11 +6,12 @@
 #include <string_view>
 #include <vector>
 
-// The three languages of wildcards in a Dockerfile, read into the tokens that build/matcher.h runs. A pattern
-// that is malformed or too long is kDamaged.
+// Parsers for the three wildcard syntaxes of a Dockerfile. They produce the tokens that build/matcher.h
+// matches. A pattern that is malformed or too long is kDamaged.
 namespace aenv::build {
 
-// UTF-8 to characters, and back. A byte that is not UTF-8 is a character of its own, and survives.
+// These convert UTF-8 to code points and back. Each invalid byte becomes a character of its own, so it
+// survives the round trip.
 std::u32string to_characters(std::string_view text);
 std::string to_bytes(std::u32string_view characters);
 
@@ -26,20 +27,21 @@ struct Token {
   Kind kind = Kind::kLiteral;
   char32_t character = 0;
   bool negated = false;
-  std::u32string ranges;  // the first and last character of each
+  std::u32string ranges;  // pairs of characters: the first and last of each range
 
   auto operator<=>(const Token&) const = default;
 };
 using Pattern = std::vector<Token>;
 
-// As in ${NAME#PATTERN}: "*" and "?", which do not match a newline.
+// Parses the pattern of ${NAME#PATTERN}. Its wildcards are "*" and "?", which do not match a newline.
 Pattern parse_variable_pattern(std::string_view text);
-// For one name in the source of a COPY: also sets, such as [a-z] and [^0-9].
+// Parses one path component of a COPY's source. It has "*", "?" and sets such as [a-z] and [^0-9].
 Pattern parse_name_pattern(std::string_view text);
-// As in an ignore file: also "**", and classes such as [[:digit:]].
+// Parses a pattern of an ignore file. It has the wildcards of a name pattern, and also "**" and classes such
+// as [[:digit:]].
 Pattern parse_path_pattern(std::string_view text);
 
-// Whether it has a "*", "?" or "[" that no backslash escapes.
+// Whether the text has a "*", "?" or "[" that no backslash escapes.
 bool has_wildcard(std::string_view text);
 
 }  // namespace aenv::build

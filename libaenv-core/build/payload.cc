@@ -67,7 +67,7 @@ void read_content(const Item& item, Progress& progress, const std::function<void
   }
 }
 
-// A file, plain or compressed, in the format that `support_format` enables.
+// Reads a plain or compressed file with libarchive, in the format that `support_format` enables.
 class ArchiveReader {
  public:
   ArchiveReader(const Item& item, int (*support_format)(archive*), Progress& progress)
@@ -134,7 +134,8 @@ class ArchiveWriter {
   }
   ArchiveWriter(const ArchiveWriter&) = delete;
   ArchiveWriter& operator=(const ArchiveWriter&) = delete;
-  // Closing would pad a cut archive, and make it look whole.
+  // Mark the archive as failed. Otherwise freeing it would write the end marker, and a truncated archive
+  // would look complete.
   ~ArchiveWriter() { archive_write_fail(archive_.get()); }
 
   void add(const Item& item) {
@@ -162,7 +163,8 @@ class ArchiveWriter {
   void write_header(archive_entry* entry) {
     if (archive_entry_filetype(entry) != AE_IFLNK)
       archive_entry_set_perm(entry, chmod_.apply(archive_entry_mode(entry)));
-    // A name that is not ASCII brings a warning, and keeps its bytes.
+    // libarchive warns of a name that is not ASCII, but writes its bytes unchanged, so the warning is
+    // ignored.
     const int result = archive_write_header(archive_.get(), entry);
     if (result != ARCHIVE_WARN) check(result);
   }
@@ -209,7 +211,8 @@ Digest digest_of_status(const std::vector<Item>& items) {
   for (const Item& item : items) {
     const TreeEntry& node = item.node;
     key.add(item.name, node.mode, node.size_bytes, node.inode.first, node.inode.second, node.link_target);
-    // A folder's times say only that its entries have changed, and those that matter are items themselves.
+    // A folder's times show only that its entries have changed. The selected entries are hashed as items of
+    // their own, so the folder's times are left out.
     if (node.is_folder()) continue;
     key.add(node.modified.tv_sec, node.modified.tv_nsec, node.changed.tv_sec, node.changed.tv_nsec);
   }

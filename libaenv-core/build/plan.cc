@@ -16,14 +16,14 @@ namespace {
 // A stage being planned, with the state that a later stage inherits if it begins from this one.
 struct Draft {
   Stage stage;
-  Variables variables;  // of ARG and ENV alike: the later instruction wins
+  Variables variables;  // from both ARG and ENV; the later instruction wins
   size_t layers = 0;
   bool sets_cmd = false;
-  std::vector<std::string> volumes;  // that the recipe has declared, as absolute paths
+  std::vector<std::string> volumes;  // the absolute paths that the recipe's VOLUMEs declare
   const Instruction* last_volume = nullptr;
 };
 
-// A FROM and the instructions up to the next.
+// A stage as the recipe has it: a FROM and the instructions up to the next FROM.
 struct WrittenStage {
   std::span<const Instruction> instructions;
   std::string name;  // in lower case
@@ -34,8 +34,9 @@ struct WrittenStage {
   std::optional<StageIndex> planned;
 };
 
-// Stages are planned from a stack rather than by recursion. An instruction that names a stage which is not
-// planned yet has no effect, puts that stage on the stack, and is tried again afterwards.
+// Stages are planned from a stack rather than by recursion. If an instruction names a stage that is not
+// planned yet, the instruction has no effect for now. That stage is pushed on the stack, and the instruction
+// is retried once the stage is planned.
 class Planner {
  public:
   Planner(const Recipe& recipe, const PlanInput& input)
@@ -60,7 +61,7 @@ class Planner {
   }
 
  private:
-  // --- All stages, needed or not
+  // --- Reading all stages, whether or not the target needs them
 
   void outline(const Instruction& instruction) {
     check_limit(static_cast<size_t>(&instruction - recipe_.instructions.data()) + 1, kMaxInstructions,
@@ -109,7 +110,7 @@ class Planner {
     }
   }
 
-  // The last stage of that name before the position `end`.
+  // Returns the position of the last stage with this name that comes before the position `end`.
   [[nodiscard]] std::optional<size_t> find_named(std::string_view name, size_t end) const {
     const auto found = positions_.find(to_lower(name));
     if (found == positions_.end()) return std::nullopt;
@@ -153,8 +154,8 @@ class Planner {
     }
   }
 
-  // Returns the index of a stage that is planned. Otherwise it adds the stage to awaited_, and returns
-  // nothing.
+  // Returns the index of the stage at `position` if it is already planned. Otherwise it adds the stage to
+  // `awaited_`, and returns nullopt.
   std::optional<StageIndex> require(size_t position) {
     const WrittenStage& written = written_[position];
     if (written.begun && !written.planned)
@@ -209,7 +210,7 @@ class Planner {
     }
     if (!draft.stage.settings.triggers.empty())
       fail(ErrorCode::kDamaged, "'{}' has ONBUILD instructions, which a build cannot run", image);
-    // What the base has stored with ENV comes back, even if an ARG hid it there.
+    // The base's ENV values apply again in this stage, even those that an ARG overrode in the base stage.
     for (const std::string& entry : draft.stage.settings.defaults.env) {
       const size_t equals = std::min(entry.find('='), entry.size());
       assign(draft.variables, entry.substr(0, equals), entry.substr(std::min(equals + 1, entry.size())),
@@ -263,7 +264,8 @@ class Planner {
         draft.sets_cmd = true;
         break;
       case Keyword::kEntrypoint:
-        // The base's CMD was meant for another program.
+        // A CMD inherited from the base holds arguments for the base's entrypoint, so a new ENTRYPOINT clears
+        // it.
         if (!draft.sets_cmd) settings.defaults.cmd.clear();
         break;
       default:
@@ -287,8 +289,8 @@ class Planner {
     draft.stage.steps.push_back(std::move(step));
   }
 
-  // A container runtime makes the folders of volumes as it starts, so steps do not see them. Nothing does
-  // that for a VM, so the last step of the result does.
+  // A container runtime creates the folders of volumes when the container starts, so a build's steps do not
+  // see them. A VM has no such runtime, so an extra step at the end of the target stage creates them.
   static void make_volumes(Draft& target) {
     if (target.volumes.empty()) return;
     const std::string& place = target.last_volume->place;
@@ -307,7 +309,7 @@ class Planner {
   Variables globals_;
   std::set<std::string> declared_;  // the given arguments that any stage declares
   std::vector<WrittenStage> written_;
-  std::map<std::string, std::vector<size_t>> positions_;  // in `written_`, by name
+  std::map<std::string, std::vector<size_t>> positions_;  // the indexes in `written_` for each stage name
   std::vector<size_t> awaited_;                           // the stages that the last instruction needs first
   std::map<std::string, StageIndex> images_;              // the images that a --from has named
   std::vector<Draft> drafts_;

@@ -30,13 +30,13 @@ struct Plan {
 struct PlanInput {
   Variables arguments;
   std::string target;       // empty for the last stage
-  Tree* context = nullptr;  // if there is one
+  Tree* context = nullptr;  // null if the build has no context
   std::function<bool(const std::string& id)> has_secret;
   // Finds the image that a FROM or a --from names, "scratch" included. The platform may be empty.
   std::function<store::Entry(const std::string& image, const std::string& platform)> find_base;
 };
 
-// Errors begin with the instruction's place.
+// An error's message begins with the instruction's location, such as "Dockerfile line 3".
 Plan make_plan(const Recipe& recipe, const PlanInput& input);
 
 }  // namespace aenv::build

@@ -54,7 +54,7 @@ CopyStep plan_copy(const Scope& scope, const StageFinder& find_stage) {
   if (const auto mode = scope.flag("chmod"))
     step.chmod = with_context("--chmod", [&] { return ModeChange(*mode); });
   step.place.folder_permissions = step.chmod.octal().value_or(step.place.folder_permissions);
-  // BuildKit makes an ordinary copy when both flags are given.
+  // BuildKit ignores --link when --chmod is also given, and so do we.
   step.place.overlays = scope.switch_flag("link").value_or(false) && step.chmod.text().empty();
   for (const HereDocument& document : instruction.documents) {
     step.documents.emplace_back(Path(document.name).filename(),

@@ -8,7 +8,8 @@
 namespace aenv::build {
 namespace {
 
-// Cuts a line of CSV at its commas. Double quotes protect a comma, and two of them stand for one.
+// Splits a line of CSV at its commas. A comma within double quotes does not split, and a doubled quote there
+// stands for one quote.
 std::vector<std::string> split_fields(std::string_view text) {
   std::vector<std::string> fields(1);
   bool quoted = false;
@@ -26,12 +27,14 @@ std::vector<std::string> split_fields(std::string_view text) {
   return fields;
 }
 
-// The fields of one --mount. Each is taken once, and any that is left over is an error. Values are expanded
-// one by one, so a comma in a variable starts no new field. The last of several for one key counts.
+// The fields of one --mount. `take` removes each field that is read, and `finish` rejects any that are left.
+// Values are expanded after splitting, so a comma in a variable does not start a new field. If a key is
+// repeated, its last value counts.
 class MountFields {
  public:
   MountFields(std::string_view text, const Scope& scope) {
-    // A variable that stands in place of the fields holds them.
+    // If the text begins with a variable, as in --mount=$FIELDS, it is expanded before it is split into
+    // fields.
     const std::string whole = text.starts_with('$') ? scope.expand(text) : std::string(text);
     check_limit(whole.size(), kMaxInstructionBytes, "bytes in a mount");
     for (const std::string_view field : split_fields(whole)) {
@@ -105,7 +108,7 @@ bool read_secret(MountFields& fields, Mount& mount) {
   return fields.take_switch("required", false);
 }
 
-// Empty for a secret that may be missing, and is.
+// Returns nullopt for the mount of an optional secret that the build was not given.
 std::optional<Mount> plan_mount(std::string_view text, const Scope& scope, const StageFinder& find_stage,
                                 const SecretFinder& has_secret) {
   MountFields fields(text, scope);
@@ -130,7 +133,7 @@ std::optional<Mount> plan_mount(std::string_view text, const Scope& scope, const
   } else {
     fail(ErrorCode::kDamaged, "type={} is not supported; there are bind, cache, secret and tmpfs", type);
   }
-  fields.take("id");  // BuildKit allows one for every type
+  fields.take("id");  // BuildKit accepts an id for every type of mount
   fields.finish(type);
   if (mount.place.target == "/" || (mount.place.target.empty() && mount.variable.empty())) {
     fail(ErrorCode::kDamaged, "it needs a target, other than /");
@@ -172,11 +175,12 @@ void plan_command(const Scope& scope, RunStep& step) {
 
 RunStep plan_run(const Scope& scope, const StageFinder& find_stage, const SecretFinder& has_secret) {
   const std::string network = to_lower(scope.flag("network").value_or("default"));
-  // The host of a step is its VM, whose network it has by default.
+  // A step's "host" is its VM, and the step uses that VM's network anyway, so "host" is the same as
+  // "default".
   if (network != "default" && network != "host" && network != "none")
     fail(ErrorCode::kDamaged, "--network is default, host or none");
   if (!scope.typed_flags("device").empty()) fail(ErrorCode::kDamaged, "RUN --device is not supported");
-  // Either way, root can do as it likes in a VM of its own.
+  // --security is checked but has no effect, since a step's root user already has full privileges in its VM.
   const std::string security = to_lower(scope.flag("security").value_or("sandbox"));
   if (security != "sandbox" && security != "insecure")
     fail(ErrorCode::kDamaged, "--security is sandbox or insecure");

@@ -57,11 +57,11 @@ std::optional<Document> parse_list(std::string_view text) {
   try {
     return Document::parse(text, "it");
   } catch (const Error&) {
-    return std::nullopt;  // such as "[ -e file ] && ..."
+    return std::nullopt;  // shell text such as "[ -e file ] && ..."
   }
 }
 
-// Empty if a member of the list is not a string.
+// Returns nullopt if an element of the list is not a string.
 std::optional<std::vector<std::string>> strings_of(const Document& list) try {
   return list.as<std::vector<std::string>>("it");
 } catch (const Error&) {
@@ -152,7 +152,7 @@ std::string to_title(std::string_view text) {
   }
   if (line.size() <= kMaxTitleBytes) return line;
   size_t end = kMaxTitleBytes;
-  while (end > 0 && (line[end] & 0xc0) == 0x80) --end;  // not within a character
+  while (end > 0 && (line[end] & 0xc0) == 0x80) --end;  // do not split a UTF-8 character
   return line.substr(0, end) + "...";
 }
 

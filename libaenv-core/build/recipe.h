@@ -29,11 +29,11 @@ enum class Keyword {
   kVolume,
   kWorkdir,
 };
-// Takes any letter case. An unknown word is kDamaged.
+// Parses a keyword in any letter case. An unknown word is kDamaged.
 Keyword parse_keyword(std::string_view word);
 std::string_view to_string(Keyword keyword);
-// The flags that a keyword takes, without their dashes. Flags that we cannot carry out are refused only in a
-// stage that the build needs.
+// The flags that a keyword accepts, without their dashes. The list includes flags that aenv does not
+// implement. Those are refused during planning, and only in stages that the build needs.
 std::span<const std::string_view> flags_of(Keyword keyword);
 
 struct Flag {
@@ -44,7 +44,7 @@ struct Flag {
 struct HereDocument {
   std::string name;
   std::string content;
-  bool expands = true;  // its name was not quoted
+  bool expands = true;  // whether variables are expanded, which is so unless the name was quoted
 };
 
 struct Instruction {
@@ -53,7 +53,7 @@ struct Instruction {
   std::vector<Flag> flags;
   std::string arguments;  // not yet expanded
   std::vector<HereDocument> documents;
-  bool stops_at_failure = false;  // a RUN of several lines in a template
+  bool stops_at_failure = false;  // run with `sh -e`; set for a multi-line RUN in a template
 
   // `text` is all that follows the keyword. A flag that the keyword does not take is kDamaged.
   static Instruction parse(Keyword keyword, std::string place, std::string_view text, char escape);
@@ -62,7 +62,8 @@ struct Instruction {
   // stage that is not needed.
   void check() const;
 
-  // One line for people, which does not depend on where or in what letter case it was written.
+  // A one-line description for people. It does not depend on the instruction's line number or on the letter
+  // case of its keyword.
   [[nodiscard]] std::string title() const;
 };
 
@@ -71,10 +72,11 @@ struct Recipe {
   char escape = '\\';
 };
 
-// The text on one line with single spaces, and cut short if it is long.
+// Returns the text on one line with single spaces, truncated if it is long.
 std::string to_title(std::string_view text);
 
-// The words of the exec form, a JSON array of strings, if that is what the text is; and back.
+// These parse and write the exec form, which is a JSON array of strings. Parsing any other text gives
+// nullopt.
 std::optional<std::vector<std::string>> parse_exec_form(std::string_view text);
 std::string to_exec_form(const std::vector<std::string>& words);
 

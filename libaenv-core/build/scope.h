@@ -28,22 +28,23 @@ class Scope {
   [[nodiscard]] std::string expand(std::string_view word) const {
     return expand_word(word, variables_, escape_, budget_);
   }
-  // The arguments as words, before and after they are expanded. `words` also takes the exec form.
+  // These split the arguments into words. `typed_words` leaves them as typed. `words` expands them, and also
+  // accepts the exec form.
   [[nodiscard]] std::vector<std::string> typed_words() const {
     return split_words(instruction_.arguments, escape_);
   }
   [[nodiscard]] std::vector<std::string> words() const;
-  // KEY=VALUE..., or the older KEY VALUE, expanded.
+  // Parses and expands arguments of the form "KEY=VALUE...", or of the older form "KEY VALUE".
   [[nodiscard]] std::vector<std::pair<std::string, std::string>> pairs() const;
 
   // Every value of a flag, unquoted but not expanded.
   [[nodiscard]] std::vector<std::string> typed_flags(std::string_view name) const;
-  // The last value, expanded, unless that is empty.
+  // Returns a flag's last value, expanded, or nullopt if the flag is missing or expands to nothing.
   [[nodiscard]] std::optional<std::string> flag(std::string_view name) const;
   [[nodiscard]] std::optional<bool> switch_flag(std::string_view name) const;
 
-  // Expands the name of a stage or an image that files come from. It is empty if it was typed empty, which
-  // means the context.
+  // Expands the name of the stage or image that files come from. The result is empty only if `typed` is
+  // empty, which means the context. A variable that expands to nothing is kDamaged.
   [[nodiscard]] std::string expand_origin(std::string_view typed) const;
 
  private:
@@ -54,13 +55,13 @@ class Scope {
   Budget& budget_;
 };
 
-// These throw kDamaged, and name the value by `what`.
+// These throw kDamaged for a malformed value. `what` names the value in the message.
 bool parse_switch(std::string_view text, std::string_view what);
 uint32_t parse_permissions(std::string_view text, std::string_view what);
 
 // Gives the stage that a --from names.
 using StageFinder = std::function<StageIndex(const std::string&)>;
-// Says whether the build was given a secret.
+// Says whether the build was given the secret with this ID.
 using SecretFinder = std::function<bool(const std::string&)>;
 
 RunStep plan_run(const Scope& scope, const StageFinder& find_stage, const SecretFinder& has_secret);

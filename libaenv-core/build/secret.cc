@@ -40,7 +40,7 @@ std::pair<std::string, Secret> load_secret(std::string_view description) {
     }
   }
   const std::string id = fields["id"];
-  // The text is not repeated, in case it is the secret itself.
+  // The message does not quote the description, in case the user typed the secret itself there.
   if (id.empty()) fail(ErrorCode::kUsage, "write id=ID,src=FILE or id=ID,env=VARIABLE");
   const std::string& source = fields["src"];
   const bool from_variable = !fields["env"].empty() || fields["type"] == "env" ||
@@ -72,7 +72,7 @@ std::string hide_secrets(std::string line, const Secrets& secrets) {
       if (trim(part).size() >= kMinHiddenBytes) parts.push_back(trim(part));
     }
   }
-  // The longest go first, since one secret may be the start of another.
+  // Replace the longest parts first, since one secret may be a prefix of another.
   std::ranges::sort(parts, std::greater(), &std::string_view::size);
   for (const std::string_view part : parts) {
     for (size_t at = line.find(part); at != std::string::npos; at = line.find(part, at + kMask.size()))

@@ -13,15 +13,16 @@ struct Secret {
 };
 using Secrets = std::map<std::string, Secret>;
 
-// Reads what "id=ID[,src=FILE|,env=VARIABLE][,store]" names. Anything else is kUsage.
+// Loads the secret that "id=ID[,src=FILE|,env=VARIABLE][,store]" describes, and returns it with its ID. Text
+// of any other form is kUsage.
 std::pair<std::string, Secret> load_secret(std::string_view description);
 
-// Whether a file holds the secret, apart from white space at its ends. A secret that is short enough to occur
-// by chance is never found.
+// Whether the file contains the secret, ignoring white space around the secret. This is always false for a
+// secret so short that it could occur by chance.
 bool holds_secret(const Path& file, const Secret& secret);
 
-// Replaces each line of a secret that occurs in `line` with "***". Lines of only a few bytes are left as they
-// are.
+// Replaces each line of a secret that occurs in `line` with "***". A secret's lines of only a few bytes are
+// not hidden.
 std::string hide_secrets(std::string line, const Secrets& secrets);
 
 }  // namespace aenv::build

@@ -15,11 +15,11 @@ constexpr uint64_t kSelectionUnits = 2 * kGiB;
 constexpr uint64_t kLookupUnits = 512;
 constexpr std::string_view kPatternCharacters = "*?[\\";
 
-// One source of a COPY, cut where its parts are treated differently.
+// One source path of a COPY, split into parts that are resolved in different ways.
 struct SourcePath {
-  // Links are followed in this part, and it must exist.
+  // The part before the first wildcard. It must exist, and symlinks in it are followed.
   std::string literal;
-  // The names from the first with a wildcard on. Only a link at the end is followed.
+  // The components from the first wildcard onward. A symlink is followed only in the last of them.
   std::vector<std::string> wildcards;
   // With --parents, the part that is kept in the destination. It is a pattern as in an ignore file, and no
   // link is followed in it.
@@ -39,7 +39,8 @@ struct SourcePath {
   }
 };
 
-// Gives the node of the literal part, and throws kNotFound if anything is missing that has to exist.
+// Returns the entry for `source.literal`. Throws kNotFound if a part of the source that must exist is
+// missing.
 TreeEntry find_start(Tree& tree, const std::string& text, const SourcePath& source) {
   const std::optional<TreeEntry> start = resolve(tree, source.literal);
   if (!start) {
@@ -97,7 +98,8 @@ class Selection {
     std::vector<std::string> names;
     size_t next = 0;
     IgnoreRules::Verdict exclusion;
-    IgnoreRules::Verdict inclusion;  // here "ignored" means wanted
+    // The verdict of the --parents pattern. Here `ignored` means that the path is selected.
+    IgnoreRules::Verdict inclusion;
     bool added = false;
   };
 
@@ -169,11 +171,12 @@ class Selection {
     add(std::move(item));
   }
 
-  // Adds a folder's contents. If `kept` has names, it adds only what they match.
+  // Adds a folder's contents. If `kept` is not empty, only the paths that match that pattern are added.
   void add_tree(const TreeEntry& top, const std::vector<std::string>& kept) {
     IgnoreRules included;
     if (!kept.empty()) included.add((kept[0].starts_with('!') ? "\\" : "") + join(kept, "/"));
-    // Down to the first wildcard, each level of the walk has one name of the pattern to itself.
+    // Down to the first wildcard, the component `kept[depth]` must match at that depth of the walk, so only
+    // names that could match it are visited.
     const auto first_wildcard = static_cast<size_t>(std::ranges::find_if(kept, has_wildcard) - kept.begin());
     const auto names_in = [&](const TreeEntry& folder, size_t depth) {
       return depth <= first_wildcard && depth < kept.size() ? candidates(folder, kept[depth])

@@ -13,12 +13,12 @@ struct Selector {
   bool has_wildcards = true;  // else "*", "?" and "[" are ordinary characters
 };
 
-// One thing to copy.
+// One file, folder or link to copy.
 struct Item {
   std::string name;  // in the archive that guest/init/build_jobs.h describes
   TreeEntry node;
-  std::string first_name;  // for a hard link: the item that has the content
-  // A file's bytes are in the first of these three that is set.
+  std::string first_name;  // for a hard link: the name of the earlier item that has the content
+  // A file's content comes from `tree` if that is set, else from `download`, else from `content`.
   Tree* tree = nullptr;
   std::optional<repo::FileRange> download;
   std::string content;
@@ -28,11 +28,11 @@ struct Item {
 
 // Throws kNotFound as `select` would, without walking what the patterns match.
 void check_sources(Tree& tree, const Selector& selector, Budget& budget);
-// Returns the selected items in the order in which to copy them. A wildcard may match nothing, but all that
-// comes before it must exist.
+// Returns the selected items in the order in which to copy them. A wildcard may match nothing, but the part
+// of the path before the first wildcard must exist.
 std::vector<Item> select(Tree& tree, const Selector& selector);
 
-// A single file that is not from a tree.
+// Makes an item for a single file that is not in a Tree, such as a here-document or a download.
 Item make_item(const std::string& name, std::string content, mode_t permissions, time_t modified);
 
 }  // namespace aenv::build

@@ -21,7 +21,7 @@ constexpr std::chrono::seconds kAnswerTimeout{60};
 constexpr std::chrono::seconds kUsualHealthTimeout{30};
 constexpr Milliseconds kFirstPause{50};
 constexpr Milliseconds kMaxPause{1000};
-// With no check, this is how long a start command has to fail.
+// Without a ready check, the build waits this long to see whether the start command fails.
 constexpr Milliseconds kUncheckedWait{1000};
 constexpr size_t kMaxCheckOutputBytes = 4096;
 
@@ -55,12 +55,14 @@ Digest key_of(const Site& site, const store::Entry& image, const ServicePlan& se
   Key key;
   key.add("snapshot", image.id, service.start, service.ready, site.spec.service.ready_port.value_or(0));
   add_machine(key, site);
-  // A service that came up without a network may lack what it would have fetched.
+  // A service that started without a network may lack what it would have downloaded, so the key includes the
+  // network.
   key.add(network.digest(), online && !(service.start.empty() && service.ready.empty()));
   return key.finish();
 }
 
-// A cached snapshot may be from another processor, by way of a CI cache.
+// Whether this host can restore the snapshot. A CI cache may have brought it from a host with a different
+// processor.
 bool can_restore(const Site& site, const store::Entry& snapshot) try {
   std::ignore = vmm::Host(site.store, site.settings).match(snapshot.record.guest.value().machine);
   return true;
@@ -113,8 +115,8 @@ class ServiceStarter {
                    .command;
   }
 
-  // Throws if the start command has failed. A command that has exited with success may have left a daemon
-  // behind.
+  // Returns whether the start command is still running, and throws if it has failed. Exiting with status 0 is
+  // not a failure, since the command may have left a daemon running.
   bool start_is_running() {
     if (!started_) return false;
     const auto commands =
@@ -135,9 +137,10 @@ class ServiceStarter {
     return call_guest(site_.store, vm_, run, deadline, -1, keep_end).value();
   }
 
-  // Why the service is not ready, if it is not.
+  // Returns the reason why the service is not ready, or nullopt if it is ready.
   std::optional<std::string> check(Deadline deadline) {
-    // Even the last attempt gets enough time to fail with a reason of its own.
+    // Give even the last attempt enough time to finish, so that the error reports its result rather than a
+    // timeout.
     deadline = std::max(deadline, Deadline::after(kMaxPause));
     if (const auto port = site_.spec.service.ready_port) {
       const agent::Exit exit =
@@ -239,7 +242,7 @@ store::RecordId make_snapshot(Site& site, const store::Entry& image, const Servi
       starter.show_output();
       error = with_denials(error, describe_denials(site, vm));
     } catch (const Error&) {
-      // The guest may be what failed.
+      // The guest itself may have failed, so its output is unavailable. The original error is reported.
     }
     if (site.options.keep_failed) vms.keep();
     if (!service.start.empty()) error.add_context(title);
@@ -251,9 +254,10 @@ store::RecordId make_snapshot(Site& site, const store::Entry& image, const Servi
   const std::string denials = describe_denials(site, vm);
   if (!denials.empty()) site.progress.warn(fmt::format("{}: it passed, but {}", title, denials));
   const store::RecordId id = vm::create_snapshot(site.workspace, vm, {}, site.progress).id;
-  // Until now, the VM's record has kept the snapshot from collection.
+  // So far only the VM's record has protected the snapshot from garbage collection, and the VM is about to be
+  // removed.
   site.workspace.lease({&id, 1});
-  // The key is taken again, since the boot may have shown that this host needs a fallback.
+  // Compute the key again, since the boot may have shown that this host needs a fallback, such as no network.
   site.cache.save(key_of(site, image, service, network, vm::load_vm(site.store, vm).online), id);
   return id;
 }

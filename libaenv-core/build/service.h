@@ -6,7 +6,7 @@
 // The end of a build: a fresh boot, the start command, the ready check and the snapshot.
 namespace aenv::build {
 
-// A StartCommand, with its commands as words.
+// A StartCommand whose commands have been turned into argv lists.
 struct ServicePlan {
   std::vector<std::string> start;
   std::vector<std::string> ready;

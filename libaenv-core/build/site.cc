@@ -12,7 +12,8 @@ constexpr size_t kMaxLineBytes = 4096;
 
 }  // namespace
 
-// As on a terminal, text after a carriage return replaces the line, so a progress bar leaves its last state.
+// As on a terminal, text after a carriage return replaces the line, so only the last state of a progress bar
+// is kept.
 void StepOutput::add(std::string_view bytes) {
   for (const char byte : bytes) {
     const bool after_return = std::exchange(returned_, byte == '\r');
@@ -58,7 +59,8 @@ vm::VmSpec Site::boot_options(const store::Entry& image) const {
 std::optional<agent::Exit> call_guest(const store::Store& store, const vm::VmId& vm,
                                       std::variant<agent::Run, agent::Attach> request, Deadline deadline,
                                       int input, const std::function<void(std::string_view)>& on_output) {
-  // The guest ends the command. Our own deadline is for a guest that has hung.
+  // The guest's agent enforces the command's timeout. The host's deadline is a little later, and matters only
+  // if the guest has hung.
   constexpr std::chrono::seconds kGrace{5};
   if (auto* run = std::get_if<agent::Run>(&request); run != nullptr && deadline != Deadline::never()) {
     run->timeout_ms = static_cast<uint64_t>(std::max(deadline.poll_timeout_ms(), 1));

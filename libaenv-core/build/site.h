@@ -9,13 +9,13 @@
 
 namespace aenv::build {
 
-// What a step has printed, as lines, with the secrets hidden.
+// Splits a step's output into lines, hides the secrets in them, and passes them to the observer.
 class StepOutput {
  public:
   StepOutput(Observer& observer, const Secrets& secrets) : observer_(observer), secrets_(secrets) {}
 
   void add(std::string_view bytes);
-  // Ends a line that is unfinished.
+  // Passes on the current line even though its newline has not arrived.
   void flush();
   void clear() { last_.clear(); }
   [[nodiscard]] std::vector<std::string> last_lines() const { return {last_.begin(), last_.end()}; }
@@ -35,7 +35,8 @@ struct Site {
 
   // Reports the next step.
   void announce(const std::string& title, bool cached);
-  // The spec for a fresh boot of the image in the machine that was asked for, without its drives.
+  // Returns the spec for a cold boot of the image on the machine that the build asks for, but without the
+  // extra drives.
   [[nodiscard]] vm::VmSpec boot_options(const store::Entry& image) const;
 
   const store::Store& store;
@@ -52,7 +53,8 @@ struct Site {
   std::vector<StepReport> reports;
 };
 
-// Runs a command in a guest, or attaches to one, and passes on what it prints. `input` may be -1.
+// Runs a command in a guest, or attaches to a running command, and passes its output to `on_output`. `input`
+// is the descriptor for its stdin, or -1 for none.
 std::optional<agent::Exit> call_guest(const store::Store& store, const vm::VmId& vm,
                                       std::variant<agent::Run, agent::Attach> request, Deadline deadline,
                                       int input, const std::function<void(std::string_view)>& on_output);

@@ -9,8 +9,8 @@ namespace aenv::build {
 struct StartCommand {
   std::string start;
   bool start_entrypoint = false;  // ENTRYPOINT and CMD are the start command
-  // The ready command and the port check must both pass. With neither, a service that was started must pass
-  // its HEALTHCHECK.
+  // If `ready` and `ready_port` are both given, both checks must pass. If neither is given and there is a
+  // start command, the image's HEALTHCHECK must pass, if it has one.
   std::string ready;
   std::optional<uint16_t> ready_port;
   Milliseconds ready_timeout = std::chrono::minutes(2);
@@ -30,9 +30,11 @@ struct Spec {
   StartCommand service;
 };
 
-// The template in a folder, else its Dockerfile. A folder with neither is kNotFound.
+// Returns the path of the folder's YAML template, or else of its Dockerfile. A folder with neither is
+// kNotFound.
 Path find_spec_file(const Path& folder);
-// A template if its name ends in .yaml or .yml, and else a Dockerfile. "-" is a Dockerfile on stdin.
+// Loads the file as a template if its name ends in .yaml or .yml, and otherwise as a Dockerfile. "-" reads a
+// Dockerfile from stdin.
 Spec load_spec(const vm::FindEntry& find_entry, const Path& file);
 // Errors are kDamaged, and begin "FILE line N: ".
 Spec parse_template(const vm::FindEntry& find_entry, std::string_view bytes, const Path& file);

@@ -38,8 +38,8 @@ store::Entry starting_image(const Site& site, const Sources& sources, const Stag
   return image;
 }
 
-// How much of the network a step had. A step may pass without the network and yet produce less than it would
-// have with it, so each case has cache keys of its own.
+// How much network access a step had. A step may succeed with limited access and yet produce less than it
+// would have with full access, so each level has its own cache keys.
 enum class Access { kFull, kDenied, kOffline };
 
 struct Outcome {
@@ -97,7 +97,8 @@ class StageRunner {
     for (const Access access : {online ? Access::kDenied : Access::kOffline, Access::kFull}) {
       if (auto step = site_.cache.find_step(key_for(access, key))) return CacheHit{std::move(*step), access};
     }
-    // Only a boot tells whether the host still fails to give guests a network.
+    // A result that was built offline may be reused only if this host still cannot give guests a network.
+    // Booting the worker is the only way to find that out.
     auto step = online ? site_.cache.find_step(key_for(Access::kOffline, key)) : std::nullopt;
     if (!step || worker().is_online()) return std::nullopt;
     return CacheHit{std::move(*step), Access::kOffline};
@@ -199,7 +200,8 @@ class StageRunner {
     }
   }
 
-  // For --keep-failed, boots a new VM, which has the step's user and variables, and has never held a secret.
+  // For --keep-failed, boots a new VM from the failed step's disk, with the step's user and variables. The
+  // worker is not kept, because its memory may hold secrets.
   std::optional<vm::VmId> keep_failed(const Step& step) {
     if (!site_.options.keep_failed || !worker_) return std::nullopt;
     try {
@@ -223,8 +225,8 @@ class StageRunner {
   const Sources& sources_;
   const Stage& stage_;
   store::Entry image_;
-  std::optional<Network> network_;       // if the stage has steps
-  std::optional<Worker> worker_;         // its disk is that of `image_`
+  std::optional<Network> network_;       // set if the stage has steps
+  std::optional<Worker> worker_;         // the VM for the steps; its disk always matches `image_`
   std::set<std::string> seeded_caches_;  // the IDs of the cache mounts that `worker_` has filled
 };
 

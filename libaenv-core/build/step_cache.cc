@@ -12,7 +12,7 @@ uint64_t now_ms() {
   return static_cast<uint64_t>(std::chrono::duration_cast<Milliseconds>(since_epoch).count());
 }
 
-// These files are not synced. If a power cut loses one, the step merely runs again.
+// Cache entries are not synced to disk. If a power cut loses an entry, its step simply runs again.
 void write_if_changed(const Path& path, const std::string& text) {
   if (read_file_if_exists(path) == text) return;
   make_directories(path.parent_path());
@@ -25,7 +25,7 @@ Digest key_of_base(std::string_view source) { return Key().add("base", source).f
 
 Path StepCache::path_of(const Digest& key) const { return workspace_.store().cache() / "steps" / key.hex(); }
 
-// An entry is the result's digest on one line, when it was made on the next, and any denials on a third.
+// An entry has three lines: the result's digest, its creation time in milliseconds, and any network denials.
 std::optional<std::pair<Digest, std::string>> StepCache::find(const Digest& key) const {
   const std::string text = read_file_if_exists(path_of(key)).value_or("");
   const std::vector<std::string_view> lines = split(text, '\n');
@@ -69,7 +69,7 @@ void StepCache::add_key(const Digest& key, const Digest& second_key) const {
   if (const auto text = read_file_if_exists(path_of(key))) write_if_changed(path_of(second_key), *text);
 }
 
-// This entry is the digest of the image's top layer on one line, and then its record.
+// A base's entry has the digest of the image's top layer on the first line, followed by the image's record.
 std::optional<store::RecordId> StepCache::restore_base(std::string_view source) try {
   const auto text = read_file_if_exists(path_of(key_of_base(source)));
   if (!text) return std::nullopt;

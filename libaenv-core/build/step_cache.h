@@ -11,18 +11,19 @@ namespace aenv::build {
 
 struct CachedStep {
   Digest layer;
-  std::string denials;  // one line on what the network policy refused the step, if anything
+  std::string denials;  // a one-line list of the connections that the network policy denied, or empty
 };
 
-// What earlier builds made, by the digest of the inputs. An entry keeps nothing alive: a template keeps the
-// layers of the steps that made it, and gc removes the entries for whatever has gone.
+// The results of earlier builds, keyed by the digest of their inputs. An entry does not protect its result
+// from garbage collection. Instead, a template keeps the layers of the steps that built it, and gc removes
+// the entries whose results are gone.
 class StepCache {
  public:
-  // Anything as old as `max_age` counts as missing.
+  // An entry whose age is `max_age` or more is treated as missing.
   StepCache(store::Workspace& workspace, std::optional<Milliseconds> max_age)
       : workspace_(workspace), max_age_(max_age) {}
 
-  // The layer or snapshot that these two find is leased.
+  // These two lease the layer or snapshot that they find.
   std::optional<CachedStep> find_step(const Digest& key);
   std::optional<store::Entry> find_snapshot(const Digest& key);
   void save(const Digest& key, const Digest& result, std::string_view denials = {}) const;
@@ -30,11 +31,13 @@ class StepCache {
   // Copies the entry for `key` to `second_key`.
   void add_key(const Digest& key, const Digest& second_key) const;
 
-  // The image that a source last gave, even if gc has since removed its record for having no name.
+  // Returns the image that was last pulled from `source`. If gc has since removed the image's record because
+  // it had no name, the record is published again.
   std::optional<store::RecordId> restore_base(std::string_view source);
   void save_base(std::string_view source, const store::Entry& base) const;
 
-  // Keeps these leased layers from garbage collection for as long as the record exists.
+  // Protects these layers from garbage collection for as long as the record `id` exists. The caller must hold
+  // leases on the layers.
   void attach(const store::RecordId& id, const std::set<Digest>& layers) const;
 
  private:

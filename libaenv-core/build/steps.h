@@ -14,7 +14,7 @@ namespace aenv::build {
 enum class StageIndex : size_t {};
 
 struct FileSource {
-  std::optional<StageIndex> stage;  // else the context
+  std::optional<StageIndex> stage;  // nullopt for the context
   Selector selector;
 };
 
@@ -22,11 +22,11 @@ struct Mount {
   enum class Type { kBind, kCache, kSecret, kTmpfs, kScript };
 
   Type type = Type::kBind;
-  guest::StepMount place;  // all but its source; a secret may have no target
+  guest::StepMount place;  // complete except for `source`; a secret may have no target
   std::string id;          // of a cache or a secret
   std::string variable;    // the environment variable that holds a secret
-  std::string text;        // of a script; the options of a tmpfs
-  FileSource files;        // of a bind, or that a cache begins with
+  std::string text;        // a script's content, or the options of a tmpfs
+  FileSource files;        // the files of a bind mount, or the initial content of a cache
 };
 
 struct RunStep {
@@ -55,7 +55,7 @@ struct CopyStep {
 struct FolderStep {
   std::vector<std::string> paths;
   std::string owner;
-  bool may_be_files = false;  // a path that is something other than a folder already stays so
+  bool may_be_files = false;  // if a path already exists and is not a folder, leave it as it is
 };
 
 struct Step {

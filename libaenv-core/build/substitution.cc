@@ -12,7 +12,7 @@ struct Range {
   size_t end = 0;
 };
 
-// The match that begins first, at a position from `first_start` to `last_start`.
+// Returns the leftmost match that begins at a position from `first_start` to `last_start`.
 std::optional<Range> search(const Matcher& matcher, std::u32string_view text, size_t first_start,
                             size_t last_start, Extent extent, Budget& budget) {
   std::optional<Range> found;
@@ -42,7 +42,7 @@ std::string remove_match(std::string_view value, std::string_view pattern, End e
   pay_for_reading(value, pattern, budget);
   Pattern tokens = parse_variable_pattern(pattern);
   std::u32string text = to_characters(value);
-  // A match at the back is one at the front of the mirror image.
+  // To match a suffix, reverse both the pattern and the text, and match a prefix.
   if (end == End::kBack) {
     std::ranges::reverse(tokens);
     std::ranges::reverse(text);
@@ -64,7 +64,7 @@ std::string replace_matches(std::string_view value, std::string_view pattern, st
     const auto found = search(matcher, text, from, text.size(), Extent::kLongest, budget);
     if (!found) break;
     from = std::max(found->end, found->start + 1);
-    if (found->end == last_end) continue;  // an empty match directly after another does not count
+    if (found->end == last_end) continue;  // skip an empty match directly after another match
     const size_t kept = last_end.value_or(0);
     result.append(to_bytes(text.substr(kept, found->start - kept))).append(replacement);
     budget.spend(replacement.size());

@@ -5,17 +5,17 @@
 
 #include "build/limits.h"
 
-// What the modifiers of a variable that take a pattern do to its value.
+// The variable modifiers that take a pattern, such as ${NAME#PATTERN} and ${NAME/PATTERN/TEXT}.
 namespace aenv::build {
 
 enum class End { kFront, kBack };
 enum class Extent { kShortest, kLongest };
 enum class Occurrences { kFirst, kAll };
 
-// "#", "##", "%" and "%%".
+// Implements the modifiers "#", "##", "%" and "%%".
 std::string remove_match(std::string_view value, std::string_view pattern, End end, Extent extent,
                          Budget& budget);
-// "/" and "//". Each match is the longest of those that begin first.
+// Implements the modifiers "/" and "//". Each match is the leftmost, longest one.
 std::string replace_matches(std::string_view value, std::string_view pattern, std::string_view replacement,
                             Occurrences occurrences, Budget& budget);
 

@@ -35,13 +35,15 @@ std::string command_of(const Node& node, std::string_view what) {
   return node.is_list() ? to_exec_form(node.texts(what)) : node.text(what);
 }
 
-// Quotes in these paths are ordinary characters, unlike in the list of a Dockerfile.
+// Writes paths in exec form. Each is quoted first, because a quote is an ordinary character in a template's
+// path but is syntax in a Dockerfile's list.
 std::string path_list_of(std::vector<std::string> paths) {
   for (std::string& path : paths) path = quote_word(path);
   return to_exec_form(paths);
 }
 
-// A mount is cut into fields before it is expanded, and a pattern to exclude is never expanded.
+// Quotes a template's value for use as a flag. Two flags skip quote_word: a mount is split into fields before
+// it is expanded, and an exclude pattern is never expanded.
 std::string flag_value_of(std::string_view flag, const std::string& value) {
   return quote_flag(flag == "mount" || flag == "exclude" ? value : quote_word(value));
 }
@@ -58,7 +60,7 @@ std::string pairs_of(const Node& map, Keyword keyword) {
   return join(words, " ");
 }
 
-// A step whose flags and arguments have keys of their own.
+// Reads a step that is written as a map, with a key for each flag and argument.
 Instruction read_long_form(Keyword keyword, const Node& map, const std::string& place) {
   const bool copies = keyword == Keyword::kCopy || keyword == Keyword::kAdd;
   const auto flags = flags_of(keyword);
@@ -105,7 +107,8 @@ Instruction read_instruction(Keyword keyword, const Node& value, const std::stri
   return at(value, [&] { return Instruction::parse(keyword, place, text, '\\'); });
 }
 
-// A block of YAML takes the place of a here-document.
+// A multi-line `run` in YAML plays the part of a Dockerfile's here-document. With a "#!" line it runs as a
+// script file, and otherwise it stops at the first command that fails.
 void treat_as_script(Instruction& run) {
   run.arguments = std::string(trim(run.arguments));
   if (run.arguments.starts_with("#!")) {
@@ -150,7 +153,8 @@ vm::NetworkRequest read_network(const Node& node) {
   } else {
     request.mode = node.as("network", net::parse_mode);
   }
-  // Clones choose their own mode, and inherit only the policy.
+  // Clones inherit a template's network policy but not its mode, so "none" is also recorded as a policy that
+  // denies everything.
   if (request.mode == net::Mode::kNone) request.policy = net::Policy::parse({}, {"all"});
   return request;
 }

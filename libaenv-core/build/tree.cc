@@ -85,7 +85,7 @@ class Context final : public Tree {
  private:
   struct Entry {
     TreeEntry node;
-    bool ignored = false;  // it is a folder, in which an exception may yet match something
+    bool ignored = false;  // true for an ignored folder in which an exception may still match something
   };
 
   std::optional<Entry> find(const TreeEntry& folder, const std::string& name) {
@@ -101,7 +101,7 @@ class Context final : public Tree {
     return Entry{std::move(*node), verdict.ignored};
   }
 
-  // Whether an exception brings back anything within an ignored folder.
+  // Whether an exception pattern re-includes anything inside this ignored folder.
   bool shows_anything(const TreeEntry& top) {
     if (showing_.contains(top.path)) return true;
     for (std::vector<TreeEntry> pending{top}; !pending.empty();) {
@@ -111,8 +111,8 @@ class Context final : public Tree {
         std::optional<Entry> entry = find(folder, name);
         if (entry && entry->ignored) pending.push_back(std::move(entry->node));
         if (!entry || entry->ignored) continue;
-        // Remember the answer for each folder down to this one. Otherwise each would be searched again for
-        // every folder above it.
+        // Remember the answer for each folder from `top` down to this one. Otherwise a deep folder would be
+        // searched again for each of its ancestors.
         for (size_t end = folder.path.size(); end != std::string::npos && end >= top.path.size();
              end = folder.path.rfind('/', end - 1)) {
           showing_.insert(folder.path.substr(0, end));
@@ -124,7 +124,8 @@ class Context final : public Tree {
   }
 
   [[nodiscard]] std::optional<TreeEntry> describe(const std::string& path) const {
-    const Path full = folder_ / path;  // the root gains a slash, so it may be a link
+    // The root's path gets a trailing slash here, so lstat follows it if the context is a symlink.
+    const Path full = folder_ / path;
     check_limit(full.native().size(), kMaxPathBytes, "bytes in a path of the context");
     struct stat status {};
     if (::lstat(full.c_str(), &status) != 0) {
@@ -189,7 +190,7 @@ class Disk final : public Tree {
     const auto entry = std::ranges::lower_bound(entries, name, {}, &inspect::DirectoryEntry::name);
     const std::string path = join_path(folder.path, name);
     if (entry == entries.end() || entry->name != name || path == "lost+found") return std::nullopt;
-    // This also ends the walk of a damaged disk, where a folder may hold itself.
+    // This limit also stops an endless walk on a damaged disk, where a folder may contain itself.
     if (path.size() > PATH_MAX) fail(ErrorCode::kDamaged, "{} has a path of over {} bytes", label_, PATH_MAX);
     TreeEntry node = describe(path, entry->inode);
     return S_ISSOCK(node.mode) ? std::nullopt : std::optional(std::move(node));

@@ -12,14 +12,16 @@
 namespace aenv::build {
 namespace {
 
-// Each of these characters is a variable's name by itself, as in a shell, and is never set.
+// As in a shell, each of these characters is a complete variable name, as in "$?". In a build those variables
+// are never set.
 constexpr std::string_view kSpecialNames = "@*#?-$!";
 constexpr size_t kMaxCharacterBytes = 4;
 
 bool is_space(char letter) { return std::isspace(static_cast<unsigned char>(letter)) != 0; }
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
-// The length of the letter, digit or underscore that the text begins with, in any script, or else 0.
+// Returns the length in bytes of the text's first character if that is a Unicode letter, a digit or an
+// underscore, and otherwise 0.
 size_t name_character_length(std::string_view text) {
   if (text.empty()) return 0;
   const auto byte = static_cast<unsigned char>(text.front());
@@ -42,10 +44,12 @@ class Expander {
   std::string read_all() { return read(Escapes::kRemoved, {}); }
 
  private:
-  // A pattern has escapes of its own, and BuildKit leaves them in a replacement too.
+  // Escapes are kept in a pattern, because the pattern parser interprets them. BuildKit keeps them in a
+  // replacement too.
   enum class Escapes { kRemoved, kKept };
 
-  // Reads up to one of `stops`, which is not taken, or else to the end.
+  // Reads and expands text up to the first character in `stops`, or to the end. The stop character is not
+  // consumed.
   std::string read(Escapes escapes, std::string_view stops) {
     std::string result;
     while (!rest_.empty() && stops.find(rest_.front()) == std::string_view::npos) {

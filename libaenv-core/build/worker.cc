@@ -92,7 +92,7 @@ std::string Worker::run(const guest::StepRequest& request) {
   }
 }
 
-// Each archive to unpack is a job of its own, and so are the items between two of them.
+// Each archive to unpack gets a job of its own. Each run of ordinary items between archives shares one job.
 void Worker::place(guest::PlaceRequest request, std::span<const Item> items, const ModeChange& chmod) {
   while (!items.empty()) {
     const auto archive =
@@ -160,7 +160,8 @@ Digest Worker::seal(const std::string& title) {
   if (vmm::traits_of(cut.machine).drops_discards) unused = ask_free_space(site_.store, id_);
   run_job("thaw");
   const vm::Chain& chain = cut.disks[0].layers;
-  // Freezing writes the superblock, so there is always a layer. A second would be someone else's snapshot.
+  // Freezing writes the superblock, so the cut always adds one layer. Any further layer means that someone
+  // else captured the VM during the step.
   if (chain.size() != ++layers_)
     fail(ErrorCode::kRetry, "VM {} was snapshotted or forked during the step", id_.text());
 
@@ -172,8 +173,8 @@ Digest Worker::seal(const std::string& title) {
                            open_file(trimmed, O_WRONLY | O_CREAT | O_EXCL).get(), "a step's layer");
     file = trimmed;
   }
-  // Secrets that this step was not given are looked for too: an earlier step may have left them in a cache,
-  // or the context may hold their files.
+  // Search for all of the build's secrets, not only those that this step mounted. An earlier step may have
+  // left a secret in a cache mount, or the context may contain a secret's file.
   for (const auto& [id, secret] : site_.options.secrets) {
     if (secret.may_be_stored || !holds_secret(file, secret)) continue;
     fail(ErrorCode::kFailed,

@@ -9,13 +9,15 @@
 
 namespace aenv::build {
 
-// Where a worker keeps the files of bind and cache mounts. It is a disk of its own, which is thrown away.
+// The guest folder where a worker keeps the files of bind and cache mounts. It is on a separate disk, which
+// is discarded with the worker.
 constexpr std::string_view kScratchFolder = "/dev/.aenv-build";
 
-// The VM in which steps run. Its memory is never read. It is removed with this object, unless it is kept.
+// The VM in which steps run. Only its disk is captured, never its memory. The destructor removes the VM
+// unless `keep` was called.
 class Worker {
  public:
-  // Boots the image's disk. Its record need not have been published.
+  // Boots the image's disk. The image's record need not have been published.
   Worker(Site& site, const store::Entry& image, bool with_scratch);
 
   [[nodiscard]] const vm::VmId& id() const { return id_; }
@@ -24,18 +26,19 @@ class Worker {
   // Whether the VM has a network.
   [[nodiscard]] bool is_online() const;
 
-  // These throw if the job fails. `run` returns what `describe_denials` says of the command.
+  // These three run a job in the guest, and throw if it fails. `run` returns the command's network denials,
+  // as `describe_denials` words them.
   std::string run(const guest::StepRequest& request);
   void place(guest::PlaceRequest request, std::span<const Item> items, const ModeChange& chmod = {});
   void make_folder(const guest::PlaceRequest& request);
 
-  // Publishes what was written since the last call, or the boot, as a layer. It is refused if it holds a
-  // secret. Once a layer has been refused or lost, every later call fails too, since its layer would lie on
-  // the missing one.
+  // Publishes as a layer what was written to the disk since the last call, or since the boot. Throws if the
+  // layer contains a secret that may not be stored. After one call has failed, every later call fails too,
+  // since its layer would depend on the missing layer.
   Digest seal(const std::string& title);
 
  private:
-  // `write_input` is given the job's stdin.
+  // `write_input` is called with a descriptor that leads to the job's stdin.
   void run_place_job(const guest::PlaceRequest& request, const std::function<void(int)>& write_input);
   void run_job(const std::string& job);
 

@@ -26,6 +26,7 @@ std::string checked(std::string_view text, std::string_view origin, ErrorCode ki
 std::string load_or_make(const store::Store& store, const char* name, const std::string& fresh) {
   const Path file = store.api() / name;
   make_directories(file.parent_path(), 0700);
+  // The lock keeps two processes that start together from each creating a different secret.
   const FileLock lock = FileLock::acquire(file.parent_path(), LockMode::kExclusive);
   if (!path_exists(file)) {
     write_file_atomically(file, fresh + "\n", Durability::kPowerCut, 0600);
@@ -58,7 +59,7 @@ Credentials Credentials::of_cluster(const store::Store& store, const cluster::Se
   return {store, secret.api_key(), secret.token_seed()};
 }
 
-// Some SDKs insist on this shape of key.
+// Some SDKs accept only keys of this form: "e2b_" and 40 hex digits.
 Credentials::Credentials(const store::Store& store)
     : Credentials(store, "e2b_" + random_hex(40), load_or_make(store, "seed", random_hex(64))) {}
 

@@ -9,25 +9,26 @@ namespace aenv::server {
 // Compares two secrets in a time that depends neither on where they differ nor on their lengths.
 bool same_secret(std::string_view given, std::string_view expected);
 
-// What follows "Bearer " in the Authorization header, else nothing.
+// Returns what follows "Bearer " in the Authorization header, or an empty string.
 std::string bearer_token(const Exchange& exchange);
 
-// The API key that a server has, or would have.
+// Returns the API key that a server on this state directory uses, whether or not a server is running.
 std::string find_key(const store::Store& store, const std::optional<cluster::EtcdOptions>& cluster);
 
 class Credentials {
  public:
   enum class Purpose { kEnvd, kTraffic, kVolume, kUpload };
 
-  // The key is AENV_API_KEY, else the state directory's, which is made on first use.
+  // The key comes from AENV_API_KEY, or else from a file in the state directory, which is created on first
+  // use.
   explicit Credentials(const store::Store& store);
-  // All members of a cluster give the same tokens. They also share one key, unless a member was given another
-  // or has kept an earlier one.
+  // All members of a cluster derive the same tokens. They also share one API key, except for a member that
+  // has AENV_API_KEY set or already has a key in its state directory.
   static Credentials of_cluster(const store::Store& store, const cluster::Secret& secret);
 
   [[nodiscard]] const std::string& key() const { return key_; }
-  // Tokens are derived from a seed, so they need no storage, outlast pauses and restarts, and differ in each
-  // fork.
+  // A token is derived from a secret seed, the purpose and the subject, such as a sandbox's ID. Tokens
+  // therefore need no storage, survive pauses and restarts, and differ between a fork and its parent.
   [[nodiscard]] std::string token(Purpose purpose, std::string_view subject) const;
 
   // Whether a request's X-API-Key, or its bearer token, is the key.

@@ -35,13 +35,13 @@ std::optional<Destination> destination_by_headers(const Exchange& exchange) {
       *id, port ? with_context("E2b-Sandbox-Port", [&] { return net::parse_port(*port); }) : kEnvdPort, true};
 }
 
-// A link's signature is the digest of its fields with the sandbox's access token among them.
+// A link's signature is the SHA-256 of `before_token`, the sandbox's access token and `after_token`.
 struct SignedLink {
   std::string before_token;
   std::string after_token;
   std::string digest;
 
-  // Empty unless the request has a signature of the right form. An expired signature is kUnauthorized.
+  // Returns nullopt unless the request has a well-formed signature. An expired signature is kUnauthorized.
   static std::optional<SignedLink> of(const Exchange& exchange) {
     constexpr std::string_view kVersion = "v1_";
     auto signature = may_be_signed_link(exchange) ? exchange.query("signature") : std::nullopt;
@@ -50,7 +50,7 @@ struct SignedLink {
     if (end && static_cast<int64_t>(*end) < unix_seconds(wall_time()))
       fail(ErrorCode::kUnauthorized, "the signature has expired");
     if (!signature->starts_with(kVersion)) return std::nullopt;
-    // Not every client escapes the plus signs.
+    // Some clients do not escape the plus signs of base64, which query decoding then turns into spaces.
     std::ranges::replace(*signature, ' ', '+');
     const auto digest = from_base64(signature->substr(kVersion.size()) + "=");
     if (!digest || digest->size() != Digest::Bytes().size()) return std::nullopt;
@@ -80,6 +80,7 @@ bool is_signed_for(const Credentials& credentials, const Exchange& exchange, std
 
 std::string find_signer(const Credentials& credentials, const Exchange& exchange, size_t max_waiting,
                         const std::function<std::vector<std::string>()>& list_sandboxes) {
+  // The mutex guards no data. It keeps concurrent searches from using more than one CPU.
   static std::mutex mutex;
   static std::atomic<size_t> waiting = 0;
   if (const auto link = SignedLink::of(exchange)) {

@@ -20,13 +20,14 @@ struct Destination {
 // The destination that a request states in its Host, as "PORT-ID.DOMAIN", or in its other headers.
 std::optional<Destination> stated_destination(const Exchange& exchange);
 
-// With one URL for all sandboxes, the SDKs sign links to /files that name no sandbox.
+// When the SDKs use one URL for all sandboxes, their signed links to /files do not say which sandbox they are
+// for. This says whether the request could be such a link.
 inline bool may_be_signed_link(const Exchange& exchange) { return exchange.path() == "/files"; }
-// Whether the request is such a link, and signed with that sandbox's token.
+// Whether the request is a link to /files that was signed with this sandbox's token.
 bool is_signed_for(const Credentials& credentials, const Exchange& exchange, std::string_view sandbox_id);
-// Returns the sandbox whose token signed such a link, or throws kUnauthorized. Only trying each token can
-// tell, and anyone can ask, so these searches run one at a time, and a search is kOverloaded if `max_waiting`
-// others are waiting.
+// Returns the sandbox whose token signed a link to /files, or throws kUnauthorized. The search must try every
+// sandbox's token, and a caller needs no key to trigger it. To bound that work, searches run one at a time,
+// and a search is kOverloaded if `max_waiting` others are already running or waiting.
 std::string find_signer(const Credentials& credentials, const Exchange& exchange, size_t max_waiting,
                         const std::function<std::vector<std::string>()>& list_sandboxes);
 

@@ -7,7 +7,8 @@ namespace aenv::server {
 void Holds::add(std::unique_ptr<service::NewVms> vm, Milliseconds term) {
   const vm::VmId id = vm->ids().at(0);
   const std::lock_guard lock(mutex_);
-  // The thread starts this late so that it inherits the signal mask that the server sets before serving.
+  // The thread starts here, not in the constructor, so that it inherits the signal mask that the server sets
+  // before serving.
   if (!watcher_.joinable()) watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
   holds_.emplace(id, Hold{std::move(vm), term, Deadline::after(term)});
   not_empty_.notify_all();

@@ -9,18 +9,20 @@
 
 namespace aenv::server {
 
-// New VMs that a command on another host has not kept yet. That command cannot hold a VM's owner lock, so the
-// server does, for as long as the command goes on renewing the hold. Thread-safe.
+// The holds on new VMs that a remote command has started but not yet kept. A command on another host cannot
+// hold a VM's owner lock, so the server holds the lock for as long as the command keeps renewing the hold.
+// This class is thread-safe.
 class Holds {
  public:
   explicit Holds(Progress& log) : log_(log) {}
 
-  // Takes a single VM, and removes it once `term` has passed without a renewal.
+  // Takes ownership of a single VM, and removes the VM if `term` passes without a renewal.
   void add(std::unique_ptr<service::NewVms> vm, Milliseconds term);
-  // These do nothing for a VM that is not held. A VM whose term has just passed is kNotFound.
+  // These two do nothing for a VM that is not held. They throw kNotFound for a VM that is being removed
+  // because its hold expired.
   void renew(const vm::VmId& id);
   void keep(const vm::VmId& id);
-  // Ends the hold and gives the VM back, or returns null.
+  // Ends the hold and returns the VM to the caller. Returns null if the VM is not held.
   std::unique_ptr<service::NewVms> take(const vm::VmId& id);
 
  private:
@@ -36,7 +38,9 @@ class Holds {
   void watch(const std::stop_token& stop);
 
   Progress& log_;
-  std::mutex mutex_;  // decides between a `keep` and the end of the term, so that no kept VM is removed
+  // Guards `holds_`. It keeps `keep` from racing with a hold's expiry, which could remove a VM that was just
+  // kept.
+  std::mutex mutex_;
   std::condition_variable_any not_empty_;
   std::map<vm::VmId, Hold> holds_;
   std::jthread watcher_;

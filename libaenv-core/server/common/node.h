@@ -21,7 +21,7 @@ struct Node {
   // The domain under which this client reaches its sandboxes' ports.
   [[nodiscard]] std::string domain_for(const Exchange& exchange) const;
   [[nodiscard]] service::Catalog& catalog() const { return service.catalog(); }
-  // Only in a cluster.
+  // Call this only if the node is in a cluster.
   [[nodiscard]] cluster::ThisNode as_member() { return {*cluster, service, capacity}; }
 
   const store::Store store;
@@ -30,8 +30,8 @@ struct Node {
   http::Log& log;
   service::Metrics metrics;
   service::Capacity capacity;
-  const std::unique_ptr<cluster::Cluster> cluster;  // only in a cluster
-  // The service uses these two where the cluster gives it none.
+  const std::unique_ptr<cluster::Cluster> cluster;  // null unless the node is in a cluster
+  // The service uses this catalog and this ownership unless the cluster supplies its own.
   const std::unique_ptr<service::Catalog> store_catalog = service::catalog_of(store);
   service::LocalOwnership local_ownership{store};
   service::LocalService service;

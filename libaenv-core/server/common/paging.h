@@ -9,8 +9,8 @@ namespace aenv::server {
 constexpr const char* kPageKeysHeader = "Aenv-Page-Keys";
 
 // Replies with one page of an E2B listing, as the query's `limit` and `nextToken` ask. Each item comes with a
-// unique key that gives the order, so no item is repeated or missed when others come and go between pages.
-// `more_follow` says that there are further items, which the caller has left out.
+// unique sort key, so no item is repeated or missed when other items are added or removed between pages.
+// `more_follow` says that there are further items after those in `items`.
 void reply_with_page(Exchange& exchange, std::vector<std::pair<std::string, Json>> items, bool descending,
                      bool more_follow = false);
 

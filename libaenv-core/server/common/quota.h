@@ -7,9 +7,10 @@
 
 namespace aenv::server {
 
-// A guest need never answer, and its ports can be reached without the key. So that the server stays usable
-// for others, requests to one sandbox's ports may hold a quarter of its connections, those to all sandboxes'
-// ports three quarters, and one sandbox's commands and file calls half.
+// A guest may never answer, and its ports can be reached without the API key, so requests to guests could use
+// up the server's connections. These quotas prevent that. Requests to one sandbox's ports may hold a quarter
+// of the connections, and requests to all sandboxes' ports three quarters. One sandbox's commands and file
+// calls may hold half.
 struct Quotas {
   size_t max_connections = 0;
   // Guards the two sets, so that two requests cannot both take the last slot.
@@ -19,7 +20,8 @@ struct Quotas {
   std::multiset<std::string> to_envd;
 };
 
-// Counts one such request while it exists. One too many is kOverloaded.
+// Counts one request against the quotas for as long as this object exists. The constructor throws kOverloaded
+// if a quota is full.
 class QuotaSlot {
  public:
   enum class Kind { kPort, kEnvd };

@@ -13,11 +13,13 @@ void mark_not_here(Exchange& exchange) {
 }
 
 void report_error(Exchange& exchange, const Error& error, bool names_code) try {
-  // Whatever the client was waiting for has been undone, or goes on without it.
+  // There is nobody to reply to, and the client's operation has either been undone or continues without the
+  // client.
   if (error.code() == ErrorCode::kClientGone) return;
   const int status = http::status_of(error);
   const bool is_full = error.code() == ErrorCode::kOverloaded;
-  // Other messages may quote what the client sent, so they stay out of the log.
+  // Only server errors and overloads are logged with their message. Other messages may quote what the client
+  // sent.
   if (status >= 500 || is_full)
     exchange.notes.error = error.is_from_guest() ? "in the sandbox" : error.what();
   if (exchange.status() != 0) return;
@@ -46,7 +48,7 @@ void serve_and_report(service::Metrics& metrics, http::Log& log, Exchange& excha
   const double elapsed_ms = milliseconds_since(began);
   const Exchange::Notes& notes = exchange.notes;
   metrics.note_request(notes.route, status, elapsed_ms / 1000);
-  // One start takes hundreds of blocks from peers.
+  // Starting one VM makes hundreds of block requests to peers, so those are logged only if they fail.
   if (notes.route.starts_with("POST /cluster/blocks/") && status < 400) return;
   Json details{{"route", notes.route}, {"status", status}, {"ms", std::round(elapsed_ms * 10) / 10}};
   if (!notes.subject.empty()) details["sandbox"] = notes.subject;

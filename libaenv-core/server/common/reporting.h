@@ -13,11 +13,12 @@ namespace aenv::server {
 // also names its ErrorCode.
 void report_error(Exchange& exchange, const Error& error, bool names_code = false);
 
-// Tells a gateway that the VM may be on another node, whatever the reply's status is.
+// Adds a header that tells a gateway that the VM may be on another node. The header works with any HTTP
+// status.
 void mark_not_here(Exchange& exchange);
 
-// Calls `serve`, unless the request is `malformed`. It answers whatever that throws, and counts and logs the
-// request. It throws nothing.
+// Calls `serve`, or reports the error `malformed` if that is set. Any exception from `serve` becomes an error
+// reply. The request is then counted and logged. This function never throws.
 void serve_and_report(service::Metrics& metrics, http::Log& log, Exchange& exchange,
                       const std::optional<Error>& malformed, const std::function<void()>& serve);
 

@@ -7,19 +7,20 @@
 
 namespace aenv::server {
 
-// A word that cannot be a VM's ID is kNotHere, like an ID that no VM has.
+// Throws kNotHere if the word is not a valid ID, just as for an ID that no VM has.
 vm::VmId parse_vm_id(std::string_view word);
-// The VM that a request's path names, in any state, once it is sure to be this node's. Its ID is noted for
-// the log.
+// Loads the VM whose ID is `word`, in any state, and notes the ID for the log. Throws kNotHere unless this
+// node owns the VM.
 vm::VmRecord load_requested_vm(Node& node, Exchange& exchange, std::string_view word);
 
-// A start on behalf of this request: it has the request's Idempotency-Key, and is given up if the client
-// goes.
+// Makes a StartRequest that carries this HTTP request's Idempotency-Key, and that is cancelled if the client
+// disconnects.
 service::StartRequest start_request_of(const Exchange& exchange, vm::VmSpec spec, uint32_t count = 1);
-// Throws kClientGone if nobody waits for the reply any more.
+// Throws kClientGone if the client has disconnected.
 void check_client(const Exchange& exchange);
 
-// For a listing: the stored VMs of nodes that have gone, if a gateway has asked this node to list those too.
+// Returns the stored VMs of the departed nodes that a gateway names in the request, so that this node can
+// include them in its listing.
 std::vector<cluster::MigrationRecord> stored_for_gone_nodes(Node& node, const Exchange& exchange);
 
 }  // namespace aenv::server

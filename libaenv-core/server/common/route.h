@@ -15,22 +15,22 @@ namespace aenv::server {
 enum class Access {
   kKey,     // whoever has the API key
   kOpen,    // anyone, unless the route checks credentials of its own
-  kMember,  // a member of the cluster, on its own behalf
+  kMember,  // only a cluster member making its own request, not one that forwards a client's
 };
 
 // Which node or nodes a gateway sends the request to. gateway/router.cc has a function for each.
 enum class Routing {
   kAnyNode,
-  kNamedNode,  // the first parameter names it
+  kNamedNode,  // the node that the first parameter names
   kGatewayItself,
 
-  // The first parameter is a VM's ID.
+  // These go to the node that owns a VM. The first parameter is the VM's ID.
   kOwner,
   kOwnerOrCluster,  // for a removal, which must work even if the owner has gone
 
-  // Something new is placed.
-  kBestForSandbox,  // by an E2B body
-  kBestForVm,       // by a native body
+  // These create something, so they go to the node that placement ranks best.
+  kBestForSandbox,  // the request has an E2B body
+  kBestForVm,       // the request has a native body
   kBestForVolume,
 
   kVolumeHolder,  // the first parameter is a volume's name
@@ -44,8 +44,8 @@ enum class Routing {
   kMergeUsage,
 };
 
-// One call of the control plane. To add one, write its handler and add a row in the file of its subject.
-// Nodes and gateways both go by these rows.
+// One call of the control plane. To add a call, write its handler and add a Route to the list in the same
+// file. Nodes and gateways both dispatch requests by these lists.
 struct Route {
   using Handler = void (*)(Node&, Exchange&, const Parameters&);
 
@@ -61,7 +61,8 @@ struct Route {
 };
 using Routes = std::vector<Route>;
 
-// Each is in the file of its name, and node/router.cc puts them together. These are in server/node/.
+// Each function below is defined in the file of the same name, and node/router.cc joins their lists. The
+// first three are in server/node/.
 Routes member_routes();
 Routes node_routes();
 Routes peer_routes();

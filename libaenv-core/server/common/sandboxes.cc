@@ -70,7 +70,7 @@ Json describe_access(const Node& node, const Exchange& exchange, const vm::VmId&
   json["domain"] = node.domain_for(exchange);
   if (profile.secure) {
     json["envdAccessToken"] = node.credentials.token(Credentials::Purpose::kEnvd, id.text());
-    // Even where the ports are public, the code interpreter's context calls need this one.
+    // Even if the sandbox's ports are public, the code interpreter's /contexts calls need the traffic token.
     json["trafficAccessToken"] = node.credentials.token(Credentials::Purpose::kTraffic, id.text());
   }
   return json;

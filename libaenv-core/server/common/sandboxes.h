@@ -7,9 +7,9 @@
 // A sandbox is a VM, and its metadata are the VM's labels.
 namespace aenv::server {
 
-// Every feature that the SDKs expect of this version works.
+// The envd version that we report. Every feature that the SDKs expect of this version works.
 constexpr std::string_view kEnvdVersion = "0.6.3";
-// The timeout of a request that gives none.
+// A sandbox's time to live if the request gives no timeout.
 constexpr std::chrono::seconds kUsualTimeout{300};
 
 struct Sandbox {
@@ -21,14 +21,15 @@ struct Sandbox {
   [[nodiscard]] bool is_paused() const;
 };
 
-// Empty unless the word is the ID of a sandbox, as service::is_sandbox has it, that is this node's.
+// Returns nullopt unless `id` names a VM that this node owns and that service::is_sandbox accepts.
 std::optional<Sandbox> find_sandbox(Node& node, std::string_view id);
 // Like find_sandbox, but a missing sandbox is kNotHere. Its ID is noted for the log.
 Sandbox load_sandbox(Node& node, Exchange& exchange, std::string_view id);
-// This node's sandboxes, and the stored ones of other nodes that a gateway asks for besides.
+// Returns this node's sandboxes, plus the stored sandboxes of any departed nodes that a gateway names in the
+// request.
 std::vector<Sandbox> list_sandboxes(Node& node, const Exchange& exchange);
 
-// These give the protocol's objects Sandbox, ListedSandbox and SandboxDetail.
+// These three return the E2B objects Sandbox, ListedSandbox and SandboxDetail, in that order.
 Json describe_access(const Node& node, const Exchange& exchange, const vm::VmId& id,
                      const vm::Profile& profile);
 Json describe_listed(const Sandbox& sandbox);

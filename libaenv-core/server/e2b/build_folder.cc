@@ -12,7 +12,7 @@ namespace aenv::server {
 namespace {
 
 constexpr const char* kRequestFile = "request.json";
-constexpr const char* kLogFile = "log";  // a JSON object to a line; it exists once the build has begun
+constexpr const char* kLogFile = "log";  // one JSON object per line; created when the build begins
 constexpr const char* kResultFile = "result.json";
 constexpr uint64_t kMaxLogBytes = 4 * kMiB;
 constexpr size_t kMaxPageEntries = 1000;
@@ -91,8 +91,9 @@ void BuildFolder::note_failure(std::string_view step, std::string_view message) 
 }
 
 Json BuildFolder::describe(size_t log_offset) const {
-  // The log, the lock and the result are looked at in the order in which a build makes them, so that a build
-  // which begins or ends meanwhile is not taken for one that was cut short.
+  // Check the log, the lock and the result in this order. A build holds its lock before it creates the log,
+  // and writes its result before it releases the lock. A build that begins or ends during these checks is
+  // therefore not mistaken for an interrupted build.
   const bool begun = path_exists(path_ / kLogFile);
   const bool running = begun && !FileLock::try_acquire_existing(path_, LockMode::kShared);
   Json json{{"status", running ? "building" : "waiting"}};

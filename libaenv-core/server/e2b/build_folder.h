@@ -7,12 +7,13 @@ namespace aenv::server {
 // What the first call of a build asks for.
 struct TemplateRequest {
   std::string template_id;
-  std::vector<std::string> names;  // in the store
+  std::vector<std::string> names;  // the names that the result will have in the store
   vm::Shape shape;
   uint64_t free_disk_bytes = 0;
 };
 
-// One build in the state directory, so that a server which has restarted can still tell how it went.
+// The folder in the state directory that records one build, so that the server can report the build's status
+// even after a restart.
 class BuildFolder {
  public:
   static BuildFolder create(const store::Store& store, const TemplateRequest& request);
@@ -22,14 +23,16 @@ class BuildFolder {
   [[nodiscard]] std::string id() const { return path_.filename(); }
   [[nodiscard]] TemplateRequest request() const;
 
-  // The build runs for as long as the lock is held. Beginning it a second time is kConflict.
+  // Marks the build as started, and returns a lock. The lock keeps two requests from both starting the build,
+  // and the build counts as running while it is held. Starting a build twice is kConflict.
   [[nodiscard]] FileLock begin() const;
-  // Past some megabytes, only errors are kept.
+  // Appends an entry to the build's log. Once the log has reached 4 MiB, only errors are added.
   void log(std::string_view level, std::string_view step, std::string_view message) const;
   void note_success() const;
   void note_failure(std::string_view step, std::string_view message) const;
 
-  // Returns the protocol's TemplateBuildInfo, with a page of the log from that entry on.
+  // Returns the protocol's TemplateBuildInfo, with one page of the log that starts at entry number
+  // `log_offset`.
   [[nodiscard]] Json describe(size_t log_offset) const;
 
  private:

@@ -55,8 +55,8 @@ RecipeStep parse_step(const JsonFields& fields, size_t number) {
   return step;
 }
 
-// The upload holds only what the source matched, so for a pattern it is all of the folder above the
-// wildcards.
+// Returns a COPY's source path within the context. An upload holds only the files that the source matched, so
+// for a source with wildcards this is the whole folder above the first wildcard.
 std::string copy_source(const RecipeStep& step, bool& is_pattern) {
   const std::string& source = step.arguments[0];
   const size_t wildcard = source.find_first_of("*?[{");
@@ -78,7 +78,7 @@ class RecipeWriter {
     place_ = fmt::format("step {}", number);
     const std::vector<std::string>& words = step.arguments;
     const auto word = [&](size_t i) { return i < words.size() ? words[i] : ""; };
-    // An argument is an input of every later command, so with a new value none is found in the cache.
+    // An ARG is part of the cache key of every later RUN, so a random value makes them all miss the cache.
     if (step.force && !std::exchange(forced_, true)) add(Keyword::kArg, "AENV_SKIP_CACHE=" + random_hex(16));
     if (step.type == "RUN") {
       if (!word(1).empty()) set_user(word(1));
@@ -120,7 +120,8 @@ class RecipeWriter {
   bool forced_ = false;
 };
 
-// The SDKs' waitForPort needs `ss`, which few images have. Our agent can tell by itself.
+// Returns the port if the command is the one that the SDKs' waitForPort generates. That command needs `ss`,
+// which few images have, so our agent checks the port instead.
 std::optional<uint16_t> awaited_port(std::string_view command) {
   constexpr std::string_view kBefore = "[ -n \"$(ss -Htuln sport = :";
   constexpr std::string_view kAfter = ")\" ]";

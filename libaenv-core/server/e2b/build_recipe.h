@@ -24,7 +24,8 @@ struct RecipeRequest {
   // A request that is wrong in any way is kUsage.
   static RecipeRequest parse(const JsonFields& fields);
 
-  // COPY finds each upload in the context's folder of that hash. An instruction's place is "step N", from 1.
+  // Translates the request into a Spec. Each COPY reads its upload from the context's subfolder that is named
+  // by the upload's hash. Each instruction's `place` is "step N", counting from 1.
   [[nodiscard]] build::Spec to_spec(const store::Entry& base_entry) const;
 };
 

@@ -1,4 +1,4 @@
-// The calls of a template's build: ask, upload, start, and follow.
+// The calls that build a template: request a build, upload its files, start it, and poll its status.
 
 #include <sys/stat.h>
 
@@ -56,7 +56,8 @@ bool renew_upload(const Node& node, const std::string& hash) {
   return ::utimensat(AT_FDCWD, upload_file(node.store, hash).c_str(), nullptr, 0) == 0;
 }
 
-// The SDKs send no key with an upload, so its link carries a token. A gateway finds the node by the template.
+// The SDKs send no API key with an upload, so the link carries a token. It also carries the template's name,
+// from which a gateway finds the node.
 void make_upload_link(Node& node, Exchange& exchange, const Parameters& parameters) {
   const std::string& hash = parameters[1];
   const bool present = renew_upload(node, hash);
@@ -110,8 +111,9 @@ class Build final : public build::Observer, public Progress {
       node_.metrics.stage("build", [&] { make(); });
       folder_.note_success();
     } catch (const std::exception& error) {
-      // The engine's messages begin with the place that we gave the instruction. The observer cannot tell us
-      // the step: it hears nothing of errors in planning, and a step may fail before it is announced.
+      // Find the failed step from the error's message, which begins with the "step N" that we gave the
+      // instruction. The observer cannot supply the step: it is not told of planning errors, and a step may
+      // fail before it is announced.
       const std::string_view message = error.what();
       constexpr std::string_view kPlace = "step ";
       if (message.starts_with(kPlace))
@@ -164,6 +166,7 @@ class Build final : public build::Observer, public Progress {
   const service::Admission::Ticket ticket_;
   const BuildFolder folder_;
   const RecipeRequest recipe_;
+  // This lock shows that the build is running, and keeps cleanup from removing the build's folder meanwhile.
   const FileLock lock_;
   std::string step_ = "base";
 };

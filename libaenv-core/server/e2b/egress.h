@@ -5,12 +5,12 @@
 
 namespace aenv::server {
 
-// Reads the protocol's network object. What we cannot enforce is kUsage.
+// Reads the protocol's network object. Options that aenv cannot enforce are kUsage.
 vm::Egress parse_egress(const JsonFields& network, std::optional<bool> internet);
 
-// Translates the protocol's rules into our own. In ours the narrowest rule decides, and an allow list shuts
-// out all else. In the protocol whatever is allowed beats whatever is denied, and an allow list by itself
-// shuts out nothing.
+// Translates E2B's network rules into an aenv policy. In aenv the narrowest matching rule decides, and an
+// allow list blocks everything else. In E2B any allow rule beats any deny rule, and an allow list alone
+// blocks nothing.
 net::Policy to_limit(const vm::Egress& egress);
 
 }  // namespace aenv::server

@@ -21,7 +21,7 @@ struct Kept {
   uint64_t size_bytes;
 };
 
-// The oldest come first.
+// Lists a folder's entries, oldest first.
 std::vector<Kept> list_kept(const Path& folder) {
   std::vector<Kept> entries;
   std::error_code gone;

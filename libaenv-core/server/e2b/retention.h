@@ -15,8 +15,9 @@ void forget_old_requests(const store::Store& store);
 // Removes the oldest builds that are not running, until there is room for one more.
 void make_room_for_build(const store::Store& store);
 
-// Removes the uploads that have gone unused longest, until one more of this size fits. Recent ones stay,
-// since their builds may be about to read them, and if those alone fill the room that is kDiskFull.
+// Removes the least recently used uploads until a new upload of this size fits. Recent uploads are never
+// removed, since their builds may be about to read them. Throws kDiskFull if the recent uploads leave no
+// room.
 void make_room_for_upload(const store::Store& store, uint64_t size_bytes);
 
 }  // namespace aenv::server

@@ -1,4 +1,4 @@
-// The calls on sandboxes that exist.
+// The calls that act on existing sandboxes.
 
 #include "base/json.h"
 #include "base/text.h"
@@ -22,7 +22,7 @@ class Selection {
       if (state != "running" && state != "paused")
         fail(ErrorCode::kUsage, "state must be running or paused, not '{}'", state);
     }
-    // The SDKs escape each piece once more than a query within a query needs.
+    // The SDKs percent-encode each key and value one extra time, so each is decoded again here.
     for (const auto& [key, value] : http::parse_query(exchange.query("metadata").value_or("")))
       metadata_.emplace_back(percent_decode(key), percent_decode(value));
     if (const auto text = exchange.query("startedAfter")) {
@@ -79,7 +79,8 @@ void get(Node& node, Exchange& exchange, const Parameters& parameters) {
   exchange.reply(200, describe_detail(node, exchange, load_sandbox(node, exchange, parameters[0])));
 }
 
-// A VM that has failed is no sandbox any more, but this is how its client clears it away.
+// A VM that has failed no longer counts as a sandbox, but its client must still be able to delete it. This
+// therefore loads any VM, not only a sandbox.
 void kill(Node& node, Exchange& exchange, const Parameters& parameters) {
   node.service.remove({load_requested_vm(node, exchange, parameters[0]).id}, node.log);
   exchange.reply(204);
@@ -94,7 +95,8 @@ Sandbox load_running(Node& node, Exchange& exchange, const std::string& id) {
 void pause(Node& node, Exchange& exchange, const Parameters& parameters) {
   exchange.read_fields().refuse_false("memory", "a pause always keeps memory");
   const Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
-  // The SDKs take the refusal below for success, so even a sandbox that is paused must first be stored.
+  // The SDKs treat the conflict error below as success. So call pause even for a sandbox that is already
+  // paused, to make sure that it is stored before the client hears back.
   node.service.pause(sandbox.vm.id);
   if (sandbox.is_paused())
     fail(ErrorCode::kConflict, "sandbox {} is paused; connect to it first", sandbox.id());
@@ -117,8 +119,8 @@ void connect(Node& node, Exchange& exchange, const Parameters& parameters) {
   if (!sandbox.is_paused() && !MayBeRunning)
     fail(ErrorCode::kConflict, "sandbox {} is already running", sandbox.id());
   if (auto_pause) {
-    // The service would push a stored sandbox to the repository again, only for the resume to end that state.
-    // If the resume fails, the reconciler stores the change.
+    // This bypasses the service, which would push a stored sandbox to the repository again just before the
+    // resume makes that copy obsolete. If the resume fails, the cluster's reconciler stores the change later.
     vm::change_lifetime(node.store, sandbox.vm.id,
                         {.on_ttl = *auto_pause ? vm::Expiry::kPause : vm::Expiry::kRemove});
   }

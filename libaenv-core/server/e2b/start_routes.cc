@@ -17,7 +17,8 @@ namespace {
 
 constexpr std::chrono::seconds kUsualV1Timeout{15};
 constexpr uint64_t kMaxForks = 100;
-// No machine has as many slots for disks. This refuses a long list before any of it is pulled.
+// This is more drives than any machine type can attach. The limit refuses a long list before any of its
+// images are pulled.
 constexpr size_t kMaxDrives = 32;
 constexpr size_t kMaxMetadataBytes = 16 * kKiB;
 
@@ -65,12 +66,14 @@ vm::VmSpec parse_spec(const Node& node, const JsonFields& fields, bool is_v2) {
   return spec;
 }
 
-// Requests with one Idempotency-Key get the first one's sandbox, for as long as that exists.
+// Requests with the same Idempotency-Key get the sandbox of the first such request, for as long as that
+// sandbox exists.
 void start_one(Node& node, Exchange& exchange, const store::Entry& source, const vm::VmSpec& spec) {
   const auto vms = node.service.start_here(source, start_request_of(exchange, spec), node.log);
   const vm::VmId id = vms->ids().at(0);
   vms->keep();
-  // The earlier sandbox may be on another node, where its profile is out of our reach.
+  // A repeated request gets the earlier sandbox's profile. If that sandbox is on another node, its profile
+  // cannot be read here, and this request's profile is used.
   const auto earlier = vms->is_replay() ? vm::read_profile({node.store, id}) : std::nullopt;
   exchange.notes.subject = id.text();
   exchange.add_header("X-Agentenv-Sandbox-Id", id.text());
@@ -106,7 +109,8 @@ void create_cold(Node& node, Exchange& exchange, const Parameters& /*parameters*
   }
   const std::string& word = spec.profile.value().template_id = fields.required_text("image");
   const store::Entry source = load_image(node, word, spec.disk_size_bytes, false);
-  // An image's first boot is kept, and restoring that gives the same as booting.
+  // A snapshot must be told to boot afresh. An image need not be, since restoring its cached boot is
+  // equivalent to booting it.
   spec.cold = source.record.is_snapshot();
   start_one(node, exchange, source, spec);
 }

@@ -71,7 +71,7 @@ void list_templates(Node& node, Exchange& exchange, const Parameters& /*paramete
   exchange.reply(200, all);
 }
 
-// Every tag of a bare name, or just the one that the word gives.
+// Returns all the tags of a template if `word` is a bare name, or only the one tag if it is NAME:TAG.
 std::map<std::string, store::RecordId> load_tags(const Node& node, const std::string& word) {
   const TemplateName name = TemplateName::parse(word);
   auto tags = list_tags(node.catalog().names(), name.base);
@@ -92,7 +92,7 @@ void get_alias(Node& node, Exchange& exchange, const Parameters& parameters) {
   exchange.reply(200, {{"templateID", TemplateName::parse(parameters[0]).base}, {"public", false}});
 }
 
-// The record goes with its last name. Sandboxes keep what they use.
+// Removing a record's last name removes the record too. Existing sandboxes keep the layers that they use.
 void remove_name(const Node& node, const TemplateName& name) {
   const std::string whole = name.base + ":" + name.tag;
   const std::string word = node.catalog().find_name(whole) ? whole : name.stored();
@@ -116,7 +116,7 @@ void get_tags(Node& node, Exchange& exchange, const Parameters& parameters) {
   exchange.reply(200, tags);
 }
 
-// All the tags are checked before any is changed.
+// Parses and validates all the tags, so that a bad tag fails the request before any tag is changed.
 std::vector<TemplateName> parse_tags(const JsonFields& fields, const std::string& word) {
   std::vector<TemplateName> names;
   for (const std::string& tag : read_tags(fields)) {
@@ -165,7 +165,8 @@ void create_snapshot(Node& node, Exchange& exchange, const Parameters& parameter
   const store::RecordId id =
       node.service.snapshot(sandbox.vm.id, name.empty() ? std::nullopt : std::optional(name), {}, node.log)
           .id;
-  // Without a name the snapshot would be collected, and clients expect it to stay until they delete it.
+  // Garbage collection would remove a snapshot that has no name, but clients expect it to stay until they
+  // delete it.
   if (name.empty()) node.catalog().publish(id, {name = "snapshot-" + id.short_hex()});
   exchange.reply(201, describe_snapshot(node, store::resolve(node.store, id.hex()).record, {name}));
 }

@@ -9,7 +9,7 @@
 namespace aenv::server {
 namespace {
 
-// Anything shorter is more likely a mistyped name.
+// A shorter string of hex digits is more likely a mistyped name than an ID.
 constexpr size_t kMinIdDigits = 12;
 constexpr std::string_view kRegistry = "docker://";
 
@@ -86,7 +86,8 @@ store::Entry load_image(Node& node, const std::string& word, std::optional<uint6
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kLowDiskSpace) throw;
     if (error.is_temporary()) throw error.with_code(ErrorCode::kUpstreamFailed);
-    // Unless a system call failed here, it is the image or its registry that is at fault.
+    // Unless a system call failed on this host, the image or its registry is at fault, so do not report a
+    // server error.
     const bool is_bad_image = http::status_of(error) == 500 && error.error_number() == 0;
     if (is_bad_image || error.code() == ErrorCode::kDenied) throw error.with_code(ErrorCode::kUsage);
     throw;

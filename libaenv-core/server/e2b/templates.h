@@ -21,16 +21,17 @@ struct TemplateName {
 // The records of the template `base`, by their tags.
 std::map<std::string, store::RecordId> list_tags(const store::NamesByRecord& names, std::string_view base);
 
-// Finds a name, NAME:BUILD, an ID of at least twelve digits, or a registry reference that has been pulled.
+// Finds a template by its name, by NAME:BUILD_ID, by an ID prefix of at least twelve digits, or by a registry
+// reference that has been pulled.
 std::optional<store::RecordId> find_template(const Node& node, const std::string& word);
 // Like find_template, but loads the record. A missing template is kNotFound.
 store::Entry load_template(const Node& node, const std::string& word);
-// Loads a template, or else pulls an image from an allowed registry: never anything that names a place on
-// this host, or a bucket. With `refresh`, what was pulled before is asked for again.
+// Loads a template, or else pulls an image from an allowed registry. Sources that name a path on this host or
+// a bucket are refused. With `refresh`, an image that was pulled before is pulled again.
 store::Entry load_image(Node& node, const std::string& word, std::optional<uint64_t> disk_size_bytes,
                         bool refresh);
 
-// Reads the field "tags". Too many is kUsage.
+// Reads the field "tags". More than 100 tags is kUsage.
 std::vector<std::string> read_tags(const JsonFields& fields);
 
 }  // namespace aenv::server

@@ -3,16 +3,17 @@
 #include "base/disk_reserve.h"
 #include "storage/store/store.h"
 
-// The archives that clients send for COPY steps. Each is kept under a hash that its client made up.
+// The archives that clients upload for COPY steps. Each is stored under a hash that the client chose, which
+// the server does not verify.
 namespace aenv::server {
 
 constexpr uint64_t kMaxUploadBytes = 8 * kGiB;
 
-// A text that cannot be such a hash is kUsage.
+// Returns the path of the upload with this hash. A malformed hash is kUsage.
 Path upload_file(const store::Store& store, const std::string& hash);
 
-// Unpacks an upload into a new folder. The archive is not trusted: nothing in it can reach outside, and it
-// makes no devices or set-ID files.
+// Unpacks an upload into a new folder. The archive is untrusted, so no entry can write outside the folder,
+// and no devices, setuid files or setgid files are created.
 void unpack_upload(const Path& file, const Path& folder, const DiskReserve& reserve);
 
 }  // namespace aenv::server

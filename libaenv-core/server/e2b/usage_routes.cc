@@ -1,4 +1,4 @@
-// What sandboxes use, as their guests see it. A sample is taken when one is asked for and at no other time,
+// The sandboxes' use of CPU, memory and disk, as their guests report it. A sample is taken only on request,
 // so an idle guest stays idle.
 
 #include "base/json.h"
@@ -34,7 +34,8 @@ Json take_sample(const Envd& envd) try {
           {"diskUsed", usage.disk_used_bytes},
           {"diskTotal", usage.disk_bytes}};
 } catch (const Error& error) {
-  // One sandbox that has just left, or whose guest sends nonsense, must not fail a request about many.
+  // A request may cover many sandboxes. It must not fail because one of them has just ended or sends
+  // malformed data.
   if (error.code() == ErrorCode::kClientGone || error.error_number() != 0) throw;
   return {};
 }

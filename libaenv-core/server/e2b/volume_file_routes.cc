@@ -1,5 +1,5 @@
-// The files in a volume. Only a guest's kernel ever mounts one, so each call is a job in a sandbox that has
-// the volume, or else in a VM that lasts as long as the call.
+// The calls on the files in a volume. Only a guest's kernel ever mounts a volume. Each call therefore runs as
+// a job in a sandbox that has the volume mounted, or else in a temporary VM that is started for the call.
 
 #include <sys/stat.h>
 
@@ -47,7 +47,7 @@ class VolumeAccess {
   guest::FileRequest& request() { return request_; }
   FileJob job(std::string_view name) { return {reach_agent(node_, vm_), name, request_, exchange_}; }
 
-  // On return, what was written has reached the host.
+  // Flushes the guest's writes, so that they have reached the host when this returns.
   void finish() {
     if (own_) {
       vm::remove_vms(node_.store, {vm_}, node_.log);
@@ -87,7 +87,8 @@ class VolumeAccess {
             .permissions = number("mode", ALLPERMS)};
   }
 
-  // The agent needs nothing from an image, so an empty one will do.
+  // Starts a temporary VM that mounts the volume. The agent needs no files from an image, so the VM boots an
+  // empty image.
   void start_own_vm(const std::string& name) {
     store::Workspace workspace(node_.store);
     const store::Record empty{.disk = {image::make_empty_disk(workspace, image::kDefaultDiskBytes)},
@@ -106,6 +107,7 @@ class VolumeAccess {
   Exchange& exchange_;
   const bool writes_;
   guest::FileRequest request_;
+  // This lock makes other requests for the volume wait while the temporary VM has it mounted.
   std::optional<FileLock> access_lock_;
   std::optional<vm::NewVms> own_;
   vm::VmId vm_;

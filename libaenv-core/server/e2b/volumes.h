@@ -6,7 +6,7 @@
 
 namespace aenv::server {
 
-// The label of a volume that sandboxes only read, and so can share.
+// This label marks a volume that sandboxes mount read-only, so that several of them can share it.
 constexpr const char* kReadOnlyLabel = "api.read-only";
 
 inline bool is_read_only(const store::Volume& volume) { return volume.labels.contains(kReadOnlyLabel); }

@@ -27,7 +27,7 @@ class Inflater {
 
   std::string_view read() {
     for (;;) {
-      // With a full buffer last time, more may be waiting inside zlib.
+      // If the last call filled the output buffer, zlib may hold more output, so no new input is read yet.
       if (state_.avail_in == 0 && (whole_ || !was_full_)) {
         const std::string_view piece = compressed_();
         if (piece.empty() && whole_) return {};
@@ -35,7 +35,7 @@ class Inflater {
         state_.next_in = reinterpret_cast<const Bytef*>(piece.data());
         state_.avail_in = static_cast<uInt>(piece.size());
       }
-      if (whole_) ::inflateReset(&state_);  // another member follows
+      if (whole_) ::inflateReset(&state_);  // another gzip member follows
       state_.next_out = reinterpret_cast<Bytef*>(output_.data());
       state_.avail_out = static_cast<uInt>(output_.size());
       const int result = ::inflate(&state_, Z_NO_FLUSH);
@@ -80,7 +80,8 @@ std::optional<std::string> header_parameter(std::string_view header, std::string
     std::string value;
     if (header.substr(++at).starts_with('"')) {
       for (++at; at < header.size() && header[at] != '"'; ++at) {
-        // Some clients escape these two with a backslash, and others send a lone one as it is.
+        // Some clients escape a backslash or a quote with a backslash. Others send a backslash unescaped, so
+        // any other backslash is kept.
         const std::string_view rest = header.substr(at);
         if (rest.starts_with("\\\\") || (rest.starts_with("\\\"") && rest.size() > 2)) ++at;
         value += header[at];
@@ -111,7 +112,7 @@ std::string_view Multipart::read() {
     const std::string_view rest = std::string_view(buffer_).substr(taken_);
     const auto* found =
         static_cast<const char*>(::memmem(rest.data(), rest.size(), delimiter_.data(), delimiter_.size()));
-    // The last bytes may be the start of a delimiter.
+    // Hold back the last bytes, since they may be the start of a delimiter.
     const size_t count = found != nullptr ? static_cast<size_t>(found - rest.data())
                                           : rest.size() - std::min(rest.size(), delimiter_.size());
     taken_ += count;

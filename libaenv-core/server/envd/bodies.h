@@ -4,18 +4,18 @@
 #include <optional>
 #include <string>
 
-// The forms in which files are uploaded, read in bounded memory. Whatever is malformed is kUsage.
+// Streaming decoders for the bodies of file uploads, which use bounded memory. Malformed input is kUsage.
 namespace aenv::server {
 
-// Gives the next piece, valid until the next call. Empty at the end.
+// Returns the next piece of a body, which is valid until the next call. An empty piece means the end.
 using Body = std::function<std::string_view()>;
 
 Body gunzip(Body compressed);
 
-// `name=value` or `name="value"` among a header's parameters.
+// Returns the value of the parameter `name=value` or `name="value"` in a header.
 std::optional<std::string> header_parameter(std::string_view header, std::string_view name);
 
-// multipart/form-data.
+// Reads a multipart/form-data body.
 class Multipart {
  public:
   struct Part {
@@ -24,7 +24,7 @@ class Multipart {
   };
 
   Multipart(Body body, std::string_view boundary);
-  // Skips what is left of the current part, and returns the next. Empty at the end.
+  // Skips the rest of the current part, and returns the next part, or nullopt after the last.
   std::optional<Part> next_part();
   // Returns the next piece of the current part, as a Body does.
   std::string_view read();
@@ -34,7 +34,7 @@ class Multipart {
 
   Body body_;
   const std::string delimiter_;
-  std::string buffer_ = "\r\n";  // so that the first delimiter is like the others
+  std::string buffer_ = "\r\n";  // so that the first delimiter follows a CRLF, like the others
   size_t taken_ = 0;
 };
 

@@ -34,7 +34,7 @@ struct RpcMethod {
   bool streams = false;
 };
 
-// Each is in the file of its name.
+// Each of these is defined in the file of the same name.
 std::vector<RpcMethod> process_service();
 std::vector<RpcMethod> filesystem_service();
 
@@ -44,9 +44,10 @@ void upload_files(const Envd& envd);
 // GET /metrics.
 void report_usage(const Envd& envd);
 
-// "KEY=VALUE" entries as an object. Later ones win.
+// Turns "KEY=VALUE" entries into a JSON object. If a key is repeated, its last value wins.
 Json entries_as_object(const std::vector<std::string>& entries);
-// The next frame of a stream. Meanwhile it keeps the stream alive with `keepalive`, and heeds the deadline.
+// Waits for the agent's next frame, and meanwhile sends `keepalive` to the client at intervals. Throws
+// kUpstreamTimeout once the call's deadline passes.
 agent::Frame await_event(Rpc& rpc, GuestChannel& channel, const Json& keepalive);
 
 // The route's pattern, for the log. An unknown route is kNotFound.

@@ -9,7 +9,7 @@ namespace aenv::server {
 namespace {
 
 constexpr std::string_view kMetadataPrefix = "x-metadata-";
-// All of a file's extended attributes share one block.
+// The metadata is stored as extended attributes, and ext4 keeps all of a file's attributes in one block.
 constexpr size_t kMaxMetadataBytes = 4096;
 constexpr size_t kMaxFiles = 10'000;
 

@@ -16,7 +16,8 @@ using agent::FrameType;
 
 constexpr std::array kEventNames{"EVENT_TYPE_UNSPECIFIED", "EVENT_TYPE_CREATE", "EVENT_TYPE_WRITE",
                                  "EVENT_TYPE_REMOVE",      "EVENT_TYPE_RENAME", "EVENT_TYPE_CHMOD"};
-// A watcher's ID says whether its events are to have entries, so nothing else need remember that.
+// A watcher's ID begins with one of these prefixes, which says whether its events include the file's entry.
+// The server therefore need not store that choice.
 constexpr std::string_view kWithEntries = "we";
 constexpr std::string_view kWithoutEntries = "wn";
 
@@ -96,7 +97,8 @@ Json describe_event(const guest::FileInfo& info, bool with_entry) {
   return event;
 }
 
-// Returns once the guest is watching. With an ID, the watch lasts until it is removed.
+// Starts a watch, and returns once the guest is watching. If `id` is not empty, the watch outlives this
+// connection and lasts until it is removed.
 void begin_watch(const Envd& envd, const Rpc& rpc, const JsonFields& fields, const std::string& id,
                  GuestChannel& channel, RecordLines& lines) {
   if (fields.flag("allowNetworkMounts") == true)
@@ -148,7 +150,8 @@ agent::Listed find_watcher(GuestChannel& channel, const Rpc& rpc, const std::str
   fail(ErrorCode::kNotFound, "no watcher '{}'", id);
 }
 
-// The agent keeps the end of a detached command's output, which serves as the watcher's queue of events.
+// The agent keeps the most recent output of a detached command. That output serves as the watcher's queue of
+// events.
 void poll_watcher(const Envd& envd, Rpc& rpc) {
   const std::string id = rpc.request().required_text("watcherId");
   GuestChannel channel = envd.channel();
@@ -170,7 +173,8 @@ void poll_watcher(const Envd& envd, Rpc& rpc) {
           events.append(events.empty() ? "" : ",")
               .append(dump_json(describe_event(info, id.starts_with(kWithEntries))));
       } catch (const Error&) {
-        // The oldest output that the guest still had may be the second half of a record.
+        // The guest drops its oldest output when its buffer is full, so the first record may be incomplete.
+        // It is skipped.
       }
     }
   }

@@ -34,7 +34,8 @@ GuestChannel::GuestChannel(UniqueFd agent, int client_socket)
 void GuestChannel::send(FrameType type, std::string_view payload) {
   if (payload.size() > agent::kMaxPayloadBytes)
     fail(ErrorCode::kUsage, "the command and its environment are too long");
-  // Frames pile up only if the agent answers requests that it has not read.
+  // Unsent frames can pile up only if the agent answers requests that it has not read, which a correct agent
+  // never does.
   if (writer_.pending_bytes() > agent::kMaxPayloadBytes)
     fail(ErrorCode::kFailed, "the sandbox's agent breaks its protocol");
   writer_.add({type, 0, payload});

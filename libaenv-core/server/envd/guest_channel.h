@@ -5,16 +5,17 @@
 
 namespace aenv::server {
 
-// A conversation with the guest's agent in frames, for calls that need more than a GuestJob's stream. Output
-// is confirmed as it is taken, so a slow client slows the command and fills no memory here.
+// A frame-level connection to the guest's agent, for calls that need more than a GuestJob's byte stream.
+// Output is acknowledged only as the caller reads it, so a slow client slows the command instead of filling
+// the server's memory.
 class GuestChannel {
  public:
-  // Waits end with kClientGone once `client_socket` hangs up.
+  // If `client_socket` hangs up, any wait for the agent throws kClientGone.
   GuestChannel(UniqueFd agent, int client_socket);
 
   void send(agent::FrameType type, std::string_view payload = {});
-  // Returns the next frame, which is valid until the next call, or nothing if the deadline passes. The
-  // guest's refusal is thrown with the code that fits it, and the end of the connection as kUpstreamFailed.
+  // Returns the next frame, which is valid until the next call, or nullopt if the deadline passes. A failure
+  // that the agent reports is thrown with the matching ErrorCode. A closed connection is kUpstreamFailed.
   std::optional<agent::Frame> next(Deadline deadline);
   // Like `next`, but a passed deadline is kUpstreamTimeout.
   agent::Frame await(Deadline deadline);

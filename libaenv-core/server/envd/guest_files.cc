@@ -100,7 +100,7 @@ guest::Usage FileJob::usage() { return agent::decode<guest::Usage>(next_record()
 
 void FileJob::write(std::string_view bytes) try { job_.stream().write(bytes); } catch (const Error& error) {
   if (error.code() == ErrorCode::kClientGone) throw;
-  // The job has stopped reading, and says why.
+  // The job has stopped reading. Its record has the reason, which `one` throws.
   one();
   throw;
 }
@@ -109,7 +109,7 @@ void FileJob::send_file(Exchange& exchange) {
   const uint64_t size_bytes = one().size_bytes;
   const std::string first = lines_.take_rest();
   exchange.skip_body();
-  // A browser must not run what a guest wrote as if the server had.
+  // These headers keep a browser from running a guest's file as a page or script of this server's origin.
   exchange.add_header("Content-Type", "application/octet-stream");
   exchange.add_header("X-Content-Type-Options", "nosniff");
   exchange.begin_reply(200, size_bytes, first);

@@ -8,13 +8,13 @@
 // The host's side of guest/init/file_jobs.h.
 namespace aenv::server {
 
-// Puts records together from output, however that is cut up.
+// Splits a job's output into records, one per line, however the bytes arrive.
 class RecordLines {
  public:
   void add(std::string_view bytes) { text_ += bytes; }
   // Returns the next whole record, in the form that `agent::decode` takes.
   std::optional<std::string> next();
-  // What follows the last record that was taken.
+  // Removes and returns the bytes that follow the last record returned.
   std::string take_rest();
 
  private:
@@ -22,7 +22,7 @@ class RecordLines {
   size_t taken_ = 0;
 };
 
-// Throws the failure that a record reports, with the code that fits it.
+// Decodes a record. If the record reports a failure, this throws it with the matching ErrorCode.
 guest::FileInfo decode_file_info(std::string_view record);
 std::vector<std::string> file_job_words(std::string_view job, const guest::FileRequest& request);
 
@@ -31,14 +31,16 @@ class FileJob {
   FileJob(UniqueFd agent, std::string_view job, const guest::FileRequest& request, const Exchange& exchange,
           Deadline deadline = Deadline::never());
 
-  // The only or first record.
+  // Returns the job's first record.
   guest::FileInfo one();
-  // Every record, unless they are too many to hold. They count as a reply in memory while this job lasts.
+  // Returns all of the job's records, or throws if they are too many to hold in memory. They count against a
+  // ReplyBudget until this object is destroyed.
   std::vector<guest::FileInfo> all();
   guest::Usage usage();
-  // For "write", before its record. A job that has failed throws its reason.
+  // Sends file content to a "write" job. Call this before reading the job's record. If the job has failed,
+  // this throws the job's error.
   void write(std::string_view bytes);
-  // For "read": replies with the file.
+  // Sends the file that a "read" job outputs as the HTTP reply.
   void send_file(Exchange& exchange);
 
  private:

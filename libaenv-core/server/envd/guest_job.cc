@@ -34,7 +34,8 @@ UniqueFd reach_agent(Node& node, const vm::VmId& id) try {
   if (UniqueFd agent = try_connect_unix(vm::VmFolder(node.store, id).agent_socket())) return agent;
   return node.service.connect(id);
 } catch (const Error& error) {
-  // Whoever asks need not have the key, and other reasons may name paths on the host.
+  // The caller may not have the API key, and other errors may name paths on the host, so they are replaced by
+  // a generic message.
   if (is_about_placement(error) || error.error_number() == EMFILE) throw;
   fail(ErrorCode::kUpstreamFailed, "the sandbox is not running");
 }
@@ -55,7 +56,8 @@ void GuestJob::hang_up() const { ::shutdown(agent_.get(), SHUT_RDWR); }
 
 void GuestJob::cancel() {
   hang_up();
-  // The session ends once it has passed on what had arrived.
+  // The session's thread ends only after it has written out the output that it has received, so drain the
+  // pipe.
   std::array<char, 16 * kKiB> unwanted;
   while (wait_readable(output_.get(), Deadline::never()) &&
          ::read(output_.get(), unwanted.data(), unwanted.size()) != 0) {

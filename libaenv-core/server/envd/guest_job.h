@@ -9,18 +9,18 @@ namespace aenv::server {
 
 struct Node;
 
-// Connects to the VM's agent. A VM that is asleep is woken if the node has room for it, and otherwise that is
-// kOverloaded. A VM that cannot answer is kUpstreamFailed.
+// Connects to the VM's agent. A VM that is asleep is woken first, which throws kOverloaded if the node has no
+// room for it. A VM that cannot answer is kUpstreamFailed.
 UniqueFd reach_agent(Node& node, const vm::VmId& id);
-// Whether a sandbox could not run here because the node is full, or no longer has it, or cannot tell. A
-// gateway acts on those.
+// Whether the error says that this node is full, no longer owns the sandbox, or cannot reach etcd to find
+// out. These errors must reach a gateway unchanged, because it acts on them.
 bool is_about_placement(const Error& error);
 
-// One of the agent's own jobs, whose stdin and stdout are a stream. It is killed when this object ends, and
-// it ends if the VM pauses.
+// One of the agent's built-in jobs, with its stdin and stdout as a stream. The job is killed when this object
+// is destroyed, and it ends if the VM pauses.
 class GuestJob {
  public:
-  // Waits end with kClientGone once `client_socket` hangs up.
+  // If `client_socket` hangs up, any wait on the stream throws kClientGone.
   GuestJob(UniqueFd agent, std::vector<std::string> words, int client_socket);
   GuestJob(const GuestJob&) = delete;
   GuestJob& operator=(const GuestJob&) = delete;

@@ -1,5 +1,5 @@
-// envd's process.Process. The guest's agent holds all that is known of a process, so any server can find it
-// again, also after a pause or in a fork.
+// envd's service process.Process. The guest's agent holds all the state of a process, so any server can find
+// the process again, even after a pause or in a fork.
 
 #include <csignal>
 
@@ -12,8 +12,8 @@ namespace {
 
 using agent::FrameType;
 
-// Describes a command as the client asked for it, with its tag. A command that `aenv-vm exec` began has no
-// such note, and is described by its arguments.
+// Describes a command as the client requested it, with its tag, using the note that `start` stored with the
+// command. A command that `aenv-vm exec` started has no such note, and is described by its arguments.
 Json describe_process(const agent::Listed& command) {
   Json json;
   try {

@@ -17,8 +17,8 @@ constexpr std::string_view kVariablesHeader = "X-Aenv-Variables";
 // How long one direction may go on once the other has ended.
 constexpr std::chrono::seconds kLingerTimeout{1};
 
-// Only a gateway's connection carries members' headers. On any other, a header of such a name is between the
-// client and the guest.
+// Whether the header is internal to the cluster. Only a gateway's connection carries internal headers. On any
+// other connection, a header with such a name belongs to the client and the guest, and is passed on.
 bool is_for_members(const Exchange& exchange, std::string_view header) {
   return exchange.stream().is_mutual() && is_between_members(header);
 }
@@ -42,8 +42,8 @@ http::Headers request_headers(const Node& node, const Sandbox& sandbox, uint16_t
     shown.replace(at, kPort.size(), std::to_string(port));
   headers.insert(headers.begin(), {"Host", shown});
   headers.insert(headers.end(), {{"X-Forwarded-Host", host}, {"X-Forwarded-Proto", exchange.scheme()}});
-  // The code interpreter's kernels were started before the sandbox had any variables, so each request brings
-  // them.
+  // The code interpreter's Jupyter kernels started before the sandbox was given its variables, so each
+  // /execute request carries the variables in a header.
   if (port == kInterpreterPort && exchange.path() == "/execute" && !sandbox.profile.variables.empty())
     headers.emplace_back(kVariablesHeader, to_base64(dump_json(sandbox.profile.variables)));
 
@@ -57,8 +57,8 @@ http::Headers request_headers(const Node& node, const Sandbox& sandbox, uint16_t
   return headers;
 }
 
-// Sends the client's bytes to the guest, on a thread of its own, since a server may answer while it still
-// reads.
+// Sends the client's bytes to the guest on a separate thread, since the guest's server may respond before it
+// has read the whole request.
 class Uploader {
  public:
   Uploader(Exchange& exchange, GuestJob& job, std::function<void()> work)
@@ -66,7 +66,8 @@ class Uploader {
           try {
             work();
           } catch (const std::exception& error) {
-            // A server that has stopped reading may still have an answer.
+            // An error with status 502 means that the guest's server stopped reading. It may still respond,
+            // so the job stays open in that case.
             if (http::status_of(as_error(error)) != 502) job.hang_up();
           }
         })) {}
@@ -85,7 +86,8 @@ class Uploader {
 };
 
 void tunnel(Exchange& exchange, GuestJob& job, http::MessageReader& responses) {
-  // What the client sends just before it hangs up must still arrive.
+  // Stop watching for the client's hangup, so that the bytes that it sent just before hanging up still reach
+  // the guest.
   job.stream().watch(-1);
   const std::string early = exchange.switch_protocols();
   const Uploader uploader(exchange, job, [&] {
@@ -144,7 +146,8 @@ void proxy(Node& node, const Sandbox& sandbox, uint16_t port, const std::string&
   exchange.begin_reply(head.status, head.content_length);
   for (std::string_view piece; !(piece = responses.read_body(Deadline::never())).empty();)
     exchange.write(piece);
-  // A body that a pause has cut short must not pass for a whole one.
+  // A body without a length ends when the connection closes, which a pause also causes. Check the job's
+  // status, so that a truncated body is not taken for a complete one.
   if (ends_with_connection) job.check_success();
   exchange.end_reply();
 }

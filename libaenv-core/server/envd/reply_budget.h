@@ -7,8 +7,8 @@
 
 namespace aenv::server {
 
-// Counts what one reply gathers in memory from a guest. Only a few replies in the process may be large at
-// once, so that the server's memory does not grow with its connections.
+// Counts the bytes that one reply collects in memory from a guest. Only a few replies in the process may be
+// large at once, so that the server's memory does not grow with the number of connections.
 class ReplyBudget {
  public:
   static constexpr size_t kMaxBytes = 32 * kMiB;
@@ -22,7 +22,8 @@ class ReplyBudget {
     if (size_bytes_ > kLargeBytes) --large_replies();
   }
 
-  // False once the reply is larger than any may be. Too many large replies is kOverloaded.
+  // Counts more bytes, and returns false once the reply exceeds kMaxBytes. Throws kOverloaded if too many
+  // replies are large at once.
   [[nodiscard]] bool add(size_t size_bytes) {
     const bool was_large = size_bytes_ > kLargeBytes;
     size_bytes_ += size_bytes;

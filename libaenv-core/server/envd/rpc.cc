@@ -60,7 +60,8 @@ void Rpc::read_headers() {
   const auto number = [&](std::string_view name) {
     const auto value = parse_unsigned(exchange_.header(name).value_or("0"));
     if (!value) fail(ErrorCode::kUsage, "{} must be a whole number", name);
-    // The protocol allows ten digits, and no clock can overflow on them.
+    // The protocol allows ten digits. The cap keeps a deadline that is computed from the value from
+    // overflowing.
     return static_cast<int64_t>(std::min<uint64_t>(*value, 4'000'000'000));
   };
   if (const int64_t timeout_ms = number("Connect-Timeout-Ms"))

@@ -44,7 +44,8 @@ void authorize(const Node& node, const Exchange& exchange, const Sandbox& sandbo
       (exchange.header(kAccessToken) || !is_signed_for(node.credentials, exchange, sandbox.id()))) {
     require(kAccessToken, Purpose::kEnvd, ErrorCode::kUnauthorized);
   }
-  // With its context calls, the JavaScript SDK sends only the traffic token.
+  // The JavaScript SDK sends only the traffic token with its /contexts calls, so that token is enough for
+  // them.
   if (port == kInterpreterPort && !(is_context_call(exchange) && has(kTrafficTokenHeader, Purpose::kTraffic)))
     require(kAccessToken, Purpose::kEnvd, ErrorCode::kUnauthorized);
 }
@@ -58,7 +59,8 @@ void auto_resume(Node& node, const Sandbox& sandbox) {
         node.log);
   } catch (const Error& error) {
     if (is_about_placement(error)) throw;
-    // Whoever sent this need not have the key, and the reason may name paths on the host.
+    // The caller may not have the API key, and the error may name paths on the host, so the details go only
+    // to the log.
     node.log.warn(error.what());
     fail(ErrorCode::kUpstreamFailed, "the sandbox could not be resumed");
   }
@@ -78,21 +80,22 @@ bool serve_traffic(Node& node, Exchange& exchange) try {
   exchange.notes.subject = sandbox->id();
   authorize(node, exchange, *sandbox, destination->port);
   if (sandbox->is_paused()) {
-    // The SDKs ask for its health after every stream that a pause has cut, which must not undo the pause.
+    // The SDKs call /health whenever a pause has cut off a stream. That call must not resume the sandbox.
     if (!sandbox->profile.auto_resume || (to_envd && exchange.path() == "/health"))
       fail(ErrorCode::kUpstreamFailed, "the sandbox is paused");
     auto_resume(node, *sandbox);
   }
   if (to_envd) {
     const QuotaSlot slot(node.quotas, sandbox->id(), QuotaSlot::Kind::kEnvd);
-    // Wake the sandbox now, while a full node can still answer with an error status. A health check lets a
-    // sandbox sleep on, unless a drain has stored it: then it is healthy only if there is room to run it.
+    // Wake the sandbox before the reply begins, while a full node can still answer with an error status. A
+    // health check does not wake a sandbox, unless a drain of the node has stored it. A stored sandbox is
+    // healthy only if there is room to run it.
     if (vm::is_asleep(sandbox->vm) &&
         (exchange.path() != "/health" || cluster::is_fenced({node.store, sandbox->vm.id})))
       reach_agent(node, sandbox->vm.id);
     serve_envd({node, *sandbox, exchange});
   } else {
-    // AgentENV's clients may put this before the guest's path.
+    // AgentENV's clients may put "/proxy" before the guest's path.
     const std::string& target = exchange.head().target;
     const bool prefixed =
         destination->by_header && exchange.header("X-Agentenv-Sandbox-Id") && target.starts_with("/proxy/");
@@ -102,7 +105,7 @@ bool serve_traffic(Node& node, Exchange& exchange) try {
   return true;
 } catch (const Error& error) {
   if (error.code() != ErrorCode::kNotHere) throw;
-  // The SDKs know a sandbox that is gone or paused by the status 502 alone.
+  // The SDKs recognize a sandbox that is gone or paused only by the status 502.
   mark_not_here(exchange);
   throw error.with_code(ErrorCode::kUpstreamFailed);
 }

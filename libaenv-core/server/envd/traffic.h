@@ -5,7 +5,8 @@
 
 namespace aenv::server {
 
-// Serves a request that is meant for a port of a sandbox: envd's, or any other. False if it is not one.
+// Serves a request that is addressed to a port of a sandbox, whether envd's or another. Returns false,
+// without replying, for any other request.
 bool serve_traffic(Node& node, Exchange& exchange);
 
 }  // namespace aenv::server

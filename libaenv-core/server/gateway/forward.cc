@@ -9,7 +9,8 @@ namespace aenv::gateway {
 namespace {
 
 constexpr size_t kMaxKeptBytes = 64 * kKiB;
-// A node that is stopping leaves the cluster first, and then finishes its requests.
+// How long to keep waiting for an answer from a node that has left the cluster. A node that is stopping
+// leaves first, and then finishes its requests.
 constexpr std::chrono::seconds kAbsenceGrace{2};
 // How long the client may go on sending once the node has finished.
 constexpr std::chrono::seconds kLingerTimeout{1};
@@ -90,14 +91,15 @@ const http::Head& Forward::ask(const cluster::Member& member) {
   return answer_.head;
 }
 
-// The upload has a thread of its own, since a node may answer while it still reads.
+// The upload runs on a separate thread, since a node may respond before it has read the whole request.
 void Forward::start_upload(std::function<void()> work) {
   upload_began_ = true;
   upload_ = std::async(std::launch::async, [this, work = std::move(work)] {
     try {
       work();
     } catch (const std::exception& error) {
-      // A node that has stopped reading may still have an answer.
+      // An error with status 502 means that the node stopped reading. It may still respond, so the connection
+      // stays open in that case.
       if (http::status_of(as_error(error)) != 502) ::shutdown(answer_.connection->socket.get(), SHUT_RDWR);
       throw;
     }
@@ -120,13 +122,14 @@ void Forward::finish() {
     if (upload_.valid()) upload_.get();
     client_->give_back(std::move(answer_.connection), answer_.head);
   } catch (const std::exception&) {
-    // The node has had only part of the request, so the connection serves no other.
+    // The node received only part of the request, so the connection cannot be reused.
   }
 }
 
 void Forward::tunnel() {
   http::Stream& node = *answer_.connection->stream;
-  // What the client sends just before it hangs up must still arrive.
+  // Stop watching for the client's hangup, so that the bytes that it sent just before hanging up still reach
+  // the node.
   node.watch(-1);
   start_upload([this, &node, early = exchange_.switch_protocols()] {
     node.write(early);
@@ -147,7 +150,7 @@ void Forward::deliver() {
   copy_headers(exchange_, head);
   if (head.status == 101) return tunnel();
 
-  // A reply that is here already goes in one packet.
+  // If part of the body has already arrived, send it in the same packet as the head.
   exchange_.begin_reply(head.status, head.content_length,
                         reader.has_input() ? reader.read_body(Deadline::never()) : "");
   for (std::string_view piece; !(piece = reader.read_body(Deadline::never())).empty();)

@@ -6,15 +6,15 @@
 
 namespace aenv::gateway {
 
-// The client's request as a node is to get it: without the API key, which we have checked, and with the
-// headers that tell the node about the caller and this gateway. It has no body.
+// Returns the head of the client's request as a node should receive it. The API key, which the gateway checks
+// itself, is removed. Headers that describe the caller and this gateway are added.
 http::Request onward_request(const Gateway& gateway, const http::Exchange& exchange);
 
 // Sends a node's whole answer on to the client.
 void deliver(http::Exchange& exchange, const http::Response& response);
 
-// One request on its way to a node, and the answer on its way back, both unbuffered. But a short body is
-// read first, so that the request can be tried on another node.
+// Forwards one request to a node, and the node's answer to the client. Both are streamed, except that a short
+// request body is read into memory first, so that the request can be retried on another node.
 class Forward {
  public:
   enum class Body { kAny, kJson };
@@ -31,8 +31,8 @@ class Forward {
   // Whether the request can still be sent to a node, which is so until its body begins to be streamed.
   [[nodiscard]] bool can_ask() const { return !upload_began_; }
 
-  // Returns the head of the node's answer. It waits for that as long as the client does, unless the node's
-  // lease runs out.
+  // Sends the request to `member`, and returns the head of its answer. It waits for as long as the client
+  // stays connected, unless the node's etcd lease expires.
   const http::Head& ask(const cluster::Member& member);
   [[nodiscard]] bool has_answer() const { return answered_ && answer_.connection; }
   // After `ask`, either pass the answer on to the client, or read it into memory.

@@ -33,7 +33,8 @@ struct Gateway {
   server::Quotas quotas;
 };
 
-// Answers and logs a request, or with `malformed` what should have been one. It throws nothing.
+// Answers and logs a request. If the request could not be parsed, `malformed` is the error to reply with.
+// This function never throws.
 void handle(Gateway& gateway, http::Exchange& exchange, const std::optional<Error>& malformed);
 
 }  // namespace aenv::gateway

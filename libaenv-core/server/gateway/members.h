@@ -2,7 +2,7 @@
 
 #include "server/gateway/gateway.h"
 
-// Finding the members that a request needs, or refusing it.
+// These find the members that a request needs, and throw the error for the client if there are none.
 namespace aenv::gateway {
 
 // Returns all members. A cluster without any is kUnavailable.

@@ -52,7 +52,8 @@ void dispatch(Gateway& gateway, Exchange& exchange, const server::Route& route,
   }
 }
 
-// This is lower than a node's limit, because each search tries every sandbox of the cluster.
+// How many signed links may wait for find_signer. This is lower than a node's limit, because a gateway's
+// search tries every sandbox of the cluster.
 constexpr size_t kMaxWaitingLinks = 16;
 
 void route(Gateway& gateway, Exchange& exchange) {
@@ -71,14 +72,14 @@ void route(Gateway& gateway, Exchange& exchange) {
     exchange.notes.route = to_envd ? "envd" : "proxy";
     std::optional<server::QuotaSlot> slot;
     if (!to_envd) slot.emplace(gateway.quotas, destination->sandbox);
-    // The SDKs know a sandbox that is gone by the status 502 alone.
+    // The SDKs recognize a sandbox that is gone only by the status 502.
     return to_owner(gateway, exchange, destination->sandbox, ErrorCode::kUpstreamFailed);
   }
 
   const server::RouteMatch match = server::find_route(exchange);
   if (match.route == nullptr || match.route->access != server::Access::kOpen)
     gateway.credentials.check_key(exchange);
-  // During an upgrade, a node may have a route that we lack.
+  // During a rolling upgrade, the nodes may have a route that this gateway does not know yet.
   match.route != nullptr ? dispatch(gateway, exchange, *match.route, match.parameters)
                          : to_any_node(gateway, exchange);
 }

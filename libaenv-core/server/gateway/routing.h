@@ -15,7 +15,8 @@ void to_owner(Gateway& gateway, Exchange& exchange, std::string_view id, ErrorCo
 // Like to_owner, for a removal. The sandbox is removed from the cluster even if its node has gone.
 void remove_at_owner(Gateway& gateway, Exchange& exchange, const std::string& word);
 
-// to_best.cc: the best node for something new, or the next if that one fails.
+// to_best.cc: these send the request to the best node for a new sandbox, VM or volume, and try the next best
+// if that node fails.
 void start_sandbox(Gateway& gateway, Exchange& exchange);
 void start_vm(Gateway& gateway, Exchange& exchange);
 void create_volume(Gateway& gateway, Exchange& exchange);
@@ -25,10 +26,10 @@ void to_any_node(Gateway& gateway, Exchange& exchange);
 void to_named_node(Gateway& gateway, Exchange& exchange, const std::string& name);
 void to_volume(Gateway& gateway, Exchange& exchange, const std::string& name);
 // Sends every build of a template to the same node, which has its uploads and its cached steps. The
-// template's name is in the query, else the first parameter, else in the body.
+// template's name is taken from the query, or else from the first parameter, or else from the body.
 void to_builder(Gateway& gateway, Exchange& exchange, const Parameters& parameters);
 
-// to_all.cc: every node's answer, put together, or kUnavailable if one is missing.
+// to_all.cc: these ask every node and merge the answers. They throw kUnavailable if a node does not answer.
 void join_lists(Gateway& gateway, Exchange& exchange);
 void join_volume_lists(Gateway& gateway, Exchange& exchange);
 void join_vm_lists(Gateway& gateway, Exchange& exchange);

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMaxAtOnce = 32;
 constexpr std::chrono::seconds kAnswerTimeout{25};
 constexpr std::chrono::seconds kReadyTimeout{2};
-// Longer than a node takes to conclude that etcd is down.
+// This is longer than a node takes to conclude that etcd is down.
 constexpr std::chrono::seconds kViewTimeout{12};
 constexpr Milliseconds kViewPollInterval{200};
 
@@ -34,14 +34,15 @@ bool is_any_in_touch_with_etcd(Gateway& gateway, const cluster::Members& members
       if (!found) gateway.clients.call(*members[i], "GET", "/ready", {}, Deadline::after(kReadyTimeout));
       found = true;
     } catch (const Error&) {
-      // If the node does not answer at all, the listing will say so.
+      // If the node is unreachable, the listing itself will report that.
     }
   });
   return found;
 }
 
-// While etcd is down, no node joins and no sandbox moves, so the last view holds. That is not so if only this
-// gateway is cut off from it.
+// Waits until the gateway's view of the cluster can be trusted. If etcd is down for everyone, no node can
+// join and no sandbox can move, so the last view is still correct. If some node can reach etcd and this
+// gateway cannot, the view may be stale.
 void await_usable_view(Gateway& gateway) {
   const Deadline deadline = Deadline::after(kViewTimeout);
   while (!gateway.view.is_current() && is_any_in_touch_with_etcd(gateway, *gateway.view.members())) {
@@ -51,8 +52,8 @@ void await_usable_view(Gateway& gateway) {
   }
 }
 
-// Sends one request to several nodes. A client would take a partial listing for the whole, so a node that
-// fails to answer is kUnavailable.
+// Sends one request to several nodes. A client would mistake a partial listing for a complete one, so the
+// whole request fails with kUnavailable if any node does not answer.
 class Broadcast {
  public:
   Broadcast(Gateway& gateway, Exchange& exchange)
@@ -73,8 +74,8 @@ class Broadcast {
       fail(ErrorCode::kUnavailable, "not every node answers; missing: {}", join(missing, ", "));
   }
 
-  // A sandbox that changes nodes meanwhile can be missed by both, so the node that has gained it is asked
-  // again.
+  // Asks every node for its sandboxes. A sandbox that moves meanwhile can be missing from the answers of both
+  // its old and its new node, so a node that has gained a sandbox is asked again.
   void ask_for_sandboxes() {
     constexpr int kMaxRounds = 8;
     std::map<cluster::NodeName, Clock::time_point> asked_at;
@@ -106,7 +107,8 @@ class Broadcast {
   bool more_follow = false;
 
  private:
-  // Only its own node can describe a sandbox that is not stored.
+  // Throws if a departed node owns sandboxes that are not stored, since no other node can describe those
+  // sandboxes.
   void check_none_has_gone(const cluster::Members& members) const {
     std::set<std::string> gone;
     for (const cluster::NodeName& name : gateway_.view.nodes_with_unstored()) {
@@ -129,7 +131,8 @@ class Broadcast {
            join(absent, ", "));
   }
 
-  // Returns false if the node fails. If it refuses the request itself, that error is thrown.
+  // Returns false if the node is unreachable or has a server error. If the node rejects the request as
+  // invalid, its error is thrown.
   bool ask_one(const cluster::Member& member, const http::Request& request) {
     http::Response response;
     try {
@@ -196,7 +199,8 @@ void join_vm_lists(Gateway& gateway, Exchange& exchange) {
   exchange.reply(200, unique);
 }
 
-// Each node gives its first page after the client's token, so the first page of them all is among those.
+// Each node returns its own first page after the client's token. Together those pages contain every item of
+// the cluster's first page.
 void merge_sandbox_pages(Gateway& gateway, Exchange& exchange) {
   Broadcast broadcast(gateway, exchange);
   broadcast.ask_for_sandboxes();

@@ -8,7 +8,7 @@
 namespace aenv::gateway {
 namespace {
 
-// A client's own choice of node.
+// With this header, a client chooses the node itself.
 constexpr const char* kNodeHeader = "Aenv-Node";
 
 cluster::Members candidates(Gateway& gateway, const Exchange& exchange,
@@ -39,7 +39,8 @@ cluster::Members candidates(Gateway& gateway, const Exchange& exchange,
   fail(ErrorCode::kUnavailable, "every node that can run it is draining");
 }
 
-// Of two refusals, the client gets the one that says more about what to do next.
+// Ranks the nodes' refusals. If every node refuses, the client gets the highest-ranked refusal, which says
+// most about what to do next.
 int priority_of(int status) { return status == 429 ? 2 : status == 404 ? 1 : 0; }
 
 // What a start's body says about where it can run.
@@ -53,7 +54,7 @@ struct StartHints {
 void start_on_best(Gateway& gateway, Exchange& exchange, Forward& forward, const StartHints& hints) {
   const auto known = gateway.view.requirements_of(hints.source);
   cluster::Requirements needs = known.value_or(cluster::Requirements());
-  // A cold boot runs anywhere.
+  // A cold boot restores no snapshot, so it needs no particular VMM or processor.
   if (hints.is_cold) needs.machine.reset();
   needs.memory_bytes = hints.memory_bytes.value_or(needs.memory_bytes);
 
@@ -80,7 +81,8 @@ void start_on_best(Gateway& gateway, Exchange& exchange, Forward& forward, const
     }
     if (!response) continue;
     const int status = response->head.status;
-    // A template that the cluster has not heard of may yet be on some node.
+    // A template that is not in the cluster's catalog may still exist on some node, so a 404 for it moves on
+    // to the next node.
     if (status < 500 && status != 429 && (status != 404 || known)) return deliver(exchange, *response);
     if (!refusal || priority_of(status) > priority_of(refusal->head.status)) refusal = std::move(response);
   }

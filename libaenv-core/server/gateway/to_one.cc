@@ -56,7 +56,8 @@ void to_builder(Gateway& gateway, Exchange& exchange, const Parameters& paramete
   const bool is_in_body = !word && exchange.media_type() == "application/json";
   Forward forward(gateway, exchange, is_in_body ? Forward::Body::kJson : Forward::Body::kAny);
   if (is_in_body) word = forward.fields().text(forward.fields().has("name") ? "name" : "alias");
-  // If nodes have come or gone since the build began, it is on one of the next nodes in this order.
+  // If nodes have joined or left since the build began, the build's node may no longer be first in this
+  // order. A 404 therefore moves on to the next node.
   to_first(exchange, forward,
            cluster::order_for(*some_members(gateway), server::TemplateName::parse(word.value_or("")).base),
            true);

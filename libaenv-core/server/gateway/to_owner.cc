@@ -56,8 +56,8 @@ class OwnerRequest {
   OwnerRequest(Gateway& gateway, Exchange& exchange, vm::VmId id)
       : gateway_(gateway), exchange_(exchange), id_(std::move(id)), forward_(gateway, exchange) {}
 
-  // Sends the request to that node and delivers the answer. False if the caller should look up the owner
-  // again instead.
+  // Sends the request to the owner's node, and delivers the answer. Returns false, without replying, if the
+  // caller should look up the owner again.
   bool try_at(const Owner& owner) {
     const auto member = gateway_.view.member(owner.node);
     if (!member) return give_up_on(owner, fmt::format("node {} has gone", owner.node.text()));
@@ -95,9 +95,9 @@ class OwnerRequest {
     return false;
   }
 
-  // Called when the node cannot be reached. Returns false if the sandbox is elsewhere by now, and throws
-  // otherwise. A request that the node may have carried out is tried elsewhere only if the sandbox is still
-  // stored.
+  // Called when the owner's node cannot be reached. Returns false if the caller should look up the owner
+  // again, because the sandbox has moved or was relocated here. Otherwise it throws. If the node may already
+  // have carried out the request, the request is retried only if the sandbox is still stored.
   bool give_up_on(const Owner& tried, const std::string& reason, bool may_have_arrived = false) {
     const auto now = ask_etcd(gateway_, id_);
     if (!may_have_arrived && (!now || now->node != tried.node)) return false;

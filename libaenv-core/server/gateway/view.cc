@@ -61,7 +61,8 @@ cluster::Mirror::Follower ClusterView::follower_for(Part& part) {
               const std::lock_guard lock(mutex_);
               std::swap(part, fresh);
             }
-            // The listing was many times the size of what is kept of it.
+            // The listing from etcd was many times larger than `part`, so return the freed memory to the
+            // system.
             ::malloc_trim(0);
           },
           [this, &part](const cluster::KeyValue& change) {

@@ -21,8 +21,9 @@ struct Owner {
   }
 };
 
-// The cluster as etcd last reported it. It may be a moment behind, or far behind while etcd is away; nodes
-// refuse what is not theirs, so that costs only time. Thread-safe.
+// The cluster as etcd last reported it. The view may lag slightly, or by a lot while etcd is unreachable. A
+// stale view costs only a retry, because a node refuses requests for sandboxes that it does not own. This
+// class is thread-safe.
 class ClusterView {
  public:
   ClusterView(cluster::Etcd& etcd, cluster::NodeClients& clients, Progress& log);
@@ -41,14 +42,14 @@ class ClusterView {
   // These two include nodes that are no longer members.
   [[nodiscard]] std::vector<cluster::NodeName> nodes_with_stored() const;
   [[nodiscard]] std::vector<cluster::NodeName> nodes_with_unstored() const;
-  // Whether a sandbox may have moved to this node since then.
+  // Whether a sandbox may have moved to this node since `time`.
   [[nodiscard]] bool has_gained_since(const cluster::NodeName& node, Clock::time_point time) const;
 
   // Finds a template by its name or its whole ID.
   [[nodiscard]] std::optional<cluster::Requirements> requirements_of(const std::string& word) const;
 
  private:
-  // The owner of every sandbox, in some tens of bytes for each.
+  // The owner of every sandbox, stored compactly in a few tens of bytes per sandbox.
   class Table {
    public:
     void apply(const cluster::KeyValue& change);
@@ -65,7 +66,7 @@ class ClusterView {
     };
     Nodes nodes;
     std::unordered_map<uint64_t, Row> rows;
-    // Moves are known only from `filled_at` on.
+    // When the table was loaded from etcd. Moves before that time are unknown.
     Clock::time_point filled_at = Clock::now();
     std::map<cluster::NodeName, Clock::time_point> last_arrivals;
   };
@@ -77,7 +78,8 @@ class ClusterView {
     std::unordered_map<std::string, cluster::Requirements> requirements;
   };
 
-  // Keeps `part` current. It is replaced whole, so nobody sees it half filled.
+  // Returns the callbacks with which a mirror keeps `part` up to date. A full reload builds a new Part and
+  // swaps it in, so readers never see it half filled.
   template <typename Part>
   cluster::Mirror::Follower follower_for(Part& part);
   void set_members(cluster::Members members);

@@ -43,8 +43,8 @@ class Conversation final : public build::Observer, public Progress {
     return node_.service.build(request.spec, request.options, *context_, *this, *this);
   }
 
-  // A step that prints nothing would never notice that the client has gone, so this removes the VM that it
-  // runs in.
+  // A step that prints nothing never writes to the client, and so would not notice a disconnect. This thread
+  // watches for the disconnect, and then removes the build's VMs, which ends the step.
   void end_with_client(const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       if (!client_.has_gone(kPollInterval)) continue;
@@ -91,7 +91,8 @@ class Conversation final : public build::Observer, public Progress {
 
   void failed(const build::FailureReport& report) override {
     if (report.kept_vm) {
-      // If this fails, the reconciler binds the VM.
+      // Bind the kept VM to this node. ScopeExit ignores a failure, and the cluster's reconciler then binds
+      // the VM later.
       const ScopeExit tell_cluster([&] { node_.service.ownership().add({*report.kept_vm}, {}); });
     }
     client_.tell({.failed_step = report});
@@ -104,7 +105,8 @@ class Conversation final : public build::Observer, public Progress {
   }
   void warn(std::string_view message) override { mention({.warning = std::string(message)}); }
 
-  // Unlike an observer, progress must not throw.
+  // Sends an event and ignores errors, because the methods of Progress, unlike those of Observer, must not
+  // throw.
   void mention(const service::BuildEvent& event) try { client_.tell(event); } catch (const Error&) {
     // The next step finds that the client has gone.
   }
@@ -113,7 +115,8 @@ class Conversation final : public build::Observer, public Progress {
   BuildClient client_;
   std::optional<ClientContext> context_;
   std::stop_source client_gone_;
-  std::mutex started_mutex_;  // guards the list between the build and the watcher
+  // Guards `started_`, which the build's thread adds to while the watcher's thread empties it.
+  std::mutex started_mutex_;
   std::vector<vm::VmId> started_;
 };
 

@@ -12,7 +12,8 @@
 
 namespace aenv::server::native {
 
-// One request of a command. The warnings that it is given go back with the reply.
+// One request from a remote command. The warnings that the service gives to this Progress are sent back with
+// the reply.
 class Call final : public Progress {
  public:
   Call(Node& serving, Exchange& request, const Parameters& found)
@@ -27,12 +28,14 @@ class Call final : public Progress {
   vm::VmRecord load_vm() { return load_requested_vm(node, exchange, parameters.at(0)); }
 
   void expect_upgrade(std::string_view protocol);
-  // Returns what the client has already sent in the new protocol.
+  // Switches the connection to `protocol`, and returns any bytes that the client has already sent in that
+  // protocol.
   std::string upgrade(std::string_view protocol);
 
   void warn(std::string_view message) override;
 
-  // Sends what `handler` returns, unless it has replied itself, or else the error that it throws.
+  // Runs `handler`, and replies with its result or with the error that it throws. No result is sent if the
+  // handler has already replied.
   void answer(const std::function<Document()>& handler);
 
   Node& node;
@@ -43,11 +46,11 @@ class Call final : public Progress {
  private:
   static constexpr size_t kMaxBodyBytes = 4 * kMiB;
 
-  std::mutex mutex_;  // the service may warn from several threads
+  std::mutex mutex_;  // guards `warnings_`, since the service may warn from several threads at once
   std::vector<std::string> warnings_;
 };
 
-// Makes a Route's handler of a function that takes a Call, and returns its result or nothing.
+// Adapts `Handler`, a function that takes a Call and returns a result or void, to a Route's handler.
 template <auto Handler>
 void as_route(Node& node, Exchange& exchange, const Parameters& parameters) {
   Call call(node, exchange, parameters);

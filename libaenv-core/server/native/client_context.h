@@ -9,7 +9,8 @@
 
 namespace aenv::server::native {
 
-// The command at the other end of a build. Any thread may call `tell`, but only one may receive.
+// The connection to the remote command that requested a build. Any thread may call `tell`, but only one
+// thread may receive.
 class BuildClient {
  public:
   BuildClient(int socket, Milliseconds patience) : socket_(socket), patience_(patience) {}
@@ -30,8 +31,9 @@ class BuildClient {
   std::mutex mutex_;  // keeps the messages of two threads from mixing
 };
 
-// A context that stays on the client's host. Each folder and file is asked for once, when it is needed, so a
-// build sees it as it was then. Its names never become paths here: all contents go into one scratch file.
+// A build context that stays on the client's host. Each folder and file is fetched once, when it is first
+// needed, so the build does not see later changes to it. The client's file names are never used as paths on
+// this host, since all contents go into one scratch file.
 class ClientContext final : public build::Tree {
  public:
   ClientContext(BuildClient& client, build::TreeEntry root, const Path& scratch_file,

@@ -19,7 +19,8 @@ service::StartBody read_start(Call& call, uint32_t max_count) {
 
 store::Entry load_source(Call& call, const std::string& ref) {
   if (ref.empty()) fail(ErrorCode::kUsage, "source must be given");
-  // A whole ID needs no search, so a cluster can start what it has while etcd is away.
+  // A full ID needs no lookup in etcd, so a node can start the templates that it has even while etcd is
+  // unreachable.
   auto id = Digest::from_hex(ref);
   if (!id) id = call.node.catalog().find(ref);
   if (!id) throw store::no_such_ref(ref);
@@ -38,7 +39,8 @@ std::vector<vm::VmId> start_and_hold(Call& call, const vm::StartSource& source,
 std::vector<vm::VmId> start(Call& call) {
   const service::StartBody body = read_start(call, 1);
   const store::Entry source = load_source(call, body.source);
-  // A start from a fork point brings the parent's labels, which may be E2B metadata of any text.
+  // A start from a fork point carries the parent's labels. Those may be E2B metadata, which can be any text,
+  // so they are not checked.
   if (!service::is_fork_point(source.record)) store::check_label_text(body.spec.labels);
   std::vector<vm::VmId> ids = start_and_hold(call, source, body);
   call.exchange.notes.subject = ids.at(0).text();

@@ -1,4 +1,4 @@
-// What commands do with VMs that exist.
+// The native routes that act on existing VMs.
 
 #include <atomic>
 #include <thread>
@@ -9,7 +9,7 @@
 namespace aenv::server::native {
 namespace {
 
-// This is longer than a client goes on trying to reconnect.
+// How long `linger` keeps an agent's connection open. This is longer than a client keeps trying to reconnect.
 constexpr std::chrono::seconds kLingerTimeout{30};
 constexpr size_t kMaxLingering = 1024;
 constexpr std::chrono::minutes kMaxInterval{10};
@@ -78,8 +78,8 @@ void linger(UniqueFd agent) try {
   // The time is up.
 }
 
-// With the query parameter `again`, the client is reconnecting to a command that is under way. kPaused then
-// tells it to wait for a VM that was paused on request.
+// Connects to the VM's agent. The query parameter `again` means that the client is reconnecting to a running
+// command. In that case a VM that was paused on request is kPaused, which tells the client to wait.
 UniqueFd connect(Call& call, const vm::VmRecord& record) {
   const auto check_not_paused = [&](const vm::VmRecord& now) {
     if (call.exchange.query("again") && now.state == vm::VmState::kPaused &&

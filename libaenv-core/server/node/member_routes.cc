@@ -38,7 +38,7 @@ void adopt(Node& node, Exchange& exchange, const Parameters& parameters) {
   exchange.notes.subject = id.text();
   if (cluster.draining) fail(ErrorCode::kOverloaded, "the node is draining");
   if (request.resume || request.needs_room) {
-    // A full node need not fetch anything.
+    // Check for room first, so that a full node refuses before it downloads anything.
     const auto binding = cluster.bindings.find(id);
     if (const auto text = binding ? cluster.bindings.migration_record(binding->node, id) : std::nullopt)
       node.capacity.admit(1, cluster::MigrationRecord::decode(*text).vm.checkpoint.machine.memory_bytes);
@@ -52,7 +52,7 @@ void adopt(Node& node, Exchange& exchange, const Parameters& parameters) {
 void take_fork(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
   const auto fork = read_member_body<cluster::ForkRequest>(exchange);
   const auto [parent, profile, manifest] = cluster::MigrationRecord::decode(fork.parent);
-  // A full node need not fetch anything.
+  // Check for room first, so that a full node refuses before it downloads anything.
   node.capacity.admit(1, parent.checkpoint.machine.memory_bytes);
   store::Workspace workspace(node.store);
   const store::RecordId snapshot = cluster_of(node).require_repository().pull(workspace, manifest);
@@ -78,13 +78,13 @@ void forget_sandbox(Node& node, Exchange& exchange, const Parameters& parameters
   cluster::EtcdOwnership& ownership = cluster_of(node).ownership;
   const service::VmLock lock = ownership.lock(id);
   if (!ownership.unbind(lock)) fail(ErrorCode::kNotFound, "no sandbox '{}'", id.text());
-  // The sandbox may have moved to this node just now.
+  // The sandbox may have moved to this node just now, so remove any local copy too.
   ownership.drop_copy(lock);
   exchange.reply(204);
 }
 
-// Forgets the volumes and the running sandboxes of a node that has gone for good. Its stored sandboxes stay,
-// and so does the last pause of each running one.
+// Forgets the volumes and the running sandboxes of a node that has left permanently. The node's stored
+// sandboxes are kept, and so is the snapshot from each running sandbox's last pause.
 void forget_node(Node& node, Exchange& exchange, const Parameters& parameters) {
   cluster::Cluster& cluster = cluster_of(node);
   const auto name = cluster::NodeName::parse(parameters[0]);

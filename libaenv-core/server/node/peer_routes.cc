@@ -3,7 +3,7 @@
 #include "cluster/peers.h"
 #include "server/common/route.h"
 
-// Lending blocks to other nodes.
+// The routes with which a node serves blocks of remote layers to other nodes.
 namespace aenv::server {
 namespace {
 

@@ -8,7 +8,7 @@
 namespace aenv::server {
 namespace {
 
-// Where two patterns fit, the earlier wins.
+// If two patterns match a path, the earlier route wins.
 const Routes& all_routes() {
   static const Routes all = [] {
     Routes routes;
@@ -23,7 +23,8 @@ const Routes& all_routes() {
   return all;
 }
 
-// A request from a gateway has no key. The gateway has checked it, and a header says what it found.
+// A gateway removes the API key from a request that it forwards. It checks the key itself, and reports the
+// result in the caller header.
 void check_access(const Node& node, const Exchange& exchange, Access access) {
   const std::string caller =
       exchange.stream().is_mutual() ? exchange.header(cluster::kCallerHeader).value_or("") : "";
