@@ -64,21 +64,31 @@ bool holds_secret(const Path& file, const Secret& secret) {
   return false;
 }
 
-std::string hide_secrets(std::string line, const Secrets& secrets) {
-  constexpr std::string_view kMask = "***";
-  std::vector<std::string_view> parts;
+SecretMask::SecretMask(const Secrets& secrets) {
   for (const auto& [id, secret] : secrets) {
     for (const std::string_view part : split(secret.value, '\n')) {
-      if (trim(part).size() >= kMinHiddenBytes) parts.push_back(trim(part));
+      if (trim(part).size() >= kMinHiddenBytes) parts_.push_back(trim(part));
     }
   }
-  // Replace the longest parts first, since one secret may be a prefix of another.
-  std::ranges::sort(parts, std::greater(), &std::string_view::size);
-  for (const std::string_view part : parts) {
+  std::ranges::sort(parts_, std::greater(), &std::string_view::size);
+}
+
+std::string SecretMask::hide(std::string line) const {
+  constexpr std::string_view kMask = "***";
+  for (const std::string_view part : parts_) {
     for (size_t at = line.find(part); at != std::string::npos; at = line.find(part, at + kMask.size()))
       line.replace(at, part.size(), kMask);
   }
   return line;
+}
+
+size_t SecretMask::split_point(std::string_view line, size_t offset) const {
+  size_t end = offset;
+  for (const std::string_view part : parts_) {
+    if (const size_t at = line.rfind(part, offset - 1); at != std::string_view::npos)
+      end = std::max(end, at + part.size());
+  }
+  return end;
 }
 
 }  // namespace aenv::build

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "base/file.h"
 
@@ -21,8 +22,22 @@ std::pair<std::string, Secret> load_secret(std::string_view description);
 // secret so short that it could occur by chance.
 bool holds_secret(const Path& file, const Secret& secret);
 
-// Replaces each line of a secret that occurs in `line` with "***". A secret's lines of only a few bytes are
-// not hidden.
-std::string hide_secrets(std::string line, const Secrets& secrets);
+// Hides secrets in lines of output. Each line of a secret is hidden by itself, unless it has only a few
+// bytes.
+class SecretMask {
+ public:
+  // The secrets must outlast the mask.
+  explicit SecretMask(const Secrets& secrets);
+
+  // Replaces each secret in `line` with "***".
+  [[nodiscard]] std::string hide(std::string line) const;
+  // Where to split `line` so that no secret is cut in two: at `offset`, or at the end of a secret that spans
+  // it.
+  [[nodiscard]] size_t split_point(std::string_view line, size_t offset) const;
+  [[nodiscard]] size_t longest_bytes() const { return parts_.empty() ? 0 : parts_.front().size(); }
+
+ private:
+  std::vector<std::string_view> parts_;  // the longest first, since one secret may be a prefix of another
+};
 
 }  // namespace aenv::build

@@ -5,30 +5,6 @@
 #include "vm/ops/lifecycle.h"
 
 namespace aenv::build {
-namespace {
-
-constexpr size_t kKeptLines = 20;
-constexpr size_t kMaxLineBytes = 4096;
-
-}  // namespace
-
-// As on a terminal, text after a carriage return replaces the line, so only the last state of a progress bar
-// is kept.
-void StepOutput::add(std::string_view bytes) {
-  for (const char byte : bytes) {
-    const bool after_return = std::exchange(returned_, byte == '\r');
-    if (byte == '\r') continue;
-    if (byte != '\n' && after_return) line_.clear();
-    if (byte != '\n') line_ += byte;
-    if (byte == '\n' || line_.size() == kMaxLineBytes) flush();
-  }
-}
-
-void StepOutput::flush() {
-  if (line_.empty()) return;
-  if (last_.size() == kKeptLines) last_.pop_front();
-  observer_.output(last_.emplace_back(hide_secrets(std::exchange(line_, {}), secrets_)));
-}
 
 Site::Site(const store::Store& store, const store::Settings& settings, const Spec& spec,
            const Options& options, Observer& observer, Progress& progress)

@@ -1,32 +1,12 @@
 #pragma once
 
-#include <deque>
-
 #include "build/build.h"
 #include "build/step_cache.h"
+#include "build/step_output.h"
 #include "guest/protocol/session.h"
 #include "vm/ops/start.h"
 
 namespace aenv::build {
-
-// Splits a step's output into lines, hides the secrets in them, and passes them to the observer.
-class StepOutput {
- public:
-  StepOutput(Observer& observer, const Secrets& secrets) : observer_(observer), secrets_(secrets) {}
-
-  void add(std::string_view bytes);
-  // Passes on the current line even though its newline has not arrived.
-  void flush();
-  void clear() { last_.clear(); }
-  [[nodiscard]] std::vector<std::string> last_lines() const { return {last_.begin(), last_.end()}; }
-
- private:
-  Observer& observer_;
-  const Secrets& secrets_;
-  std::string line_;
-  bool returned_ = false;  // the last byte was a carriage return
-  std::deque<std::string> last_;
-};
 
 // What all parts of one build share.
 struct Site {

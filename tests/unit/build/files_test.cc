@@ -187,7 +187,7 @@ TEST(Secret, IsFoundWhereverItLiesInAFile) {
 
 TEST(Secret, IsHiddenLineByLine) {
   const Secrets secrets{{"a", {"pass"}}, {"b", {"password\r\n1\n****\n"}}};
-  EXPECT_EQ(hide_secrets("1 password, pass ****", secrets), "1 ***, *** ***");
+  EXPECT_EQ(SecretMask(secrets).hide("1 password, pass ****"), "1 ***, *** ***");
 }
 
 TEST(Secret, AWrongDescriptionIsNotRepeated) {
