@@ -42,11 +42,23 @@ std::string test_case(const CellResult& result, std::string_view suite) {
   return xml + "    </testcase>\n";
 }
 
+bool names_descriptor(const Path& link) {
+  const Path folder = std::filesystem::canonical(std::filesystem::absolute(link).parent_path());
+  if (folder.native().starts_with("/proc/")) return true;
+  const Path target = folder / std::filesystem::read_symlink(link);
+  return std::filesystem::is_symlink(target) && names_descriptor(target);
+}
+
 }  // namespace
 
 JunitReport::JunitReport(Path path, std::string suite, std::span<const Cell> cells)
     : path_(std::move(path)), suite_(std::move(suite)), began_(timestamp_now().substr(0, 19)) {
   std::error_code ignored;
+  // A link to an earlier report is followed. A link such as /dev/stdout names a descriptor, and so is a
+  // stream even if that descriptor is a file.
+  if (std::filesystem::is_symlink(path_, ignored) && std::filesystem::is_regular_file(path_, ignored) &&
+      !names_descriptor(path_))
+    path_ = std::filesystem::canonical(path_);
   const auto type = std::filesystem::symlink_status(path_, ignored).type();
   if (std::filesystem::is_directory(path_, ignored) || !path_.has_filename()) {
     fail(ErrorCode::kUsage, "{} is a folder; name the report's file", path_.native());

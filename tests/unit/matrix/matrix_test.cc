@@ -199,5 +199,20 @@ TEST(Reports, NoOutputOrValueBreaksThem) {
   EXPECT_EQ(repo::XmlElement::parse(read_file(scratch / "report.xml")).children.at(0).children.size(), 200);
 }
 
+TEST(JunitReport, ReplacesAnEarlierReportBehindALinkButNotADescriptorsFile) {
+  const test::Scratch scratch;
+  write_file_atomically(scratch / "last.xml", "passed");
+  std::filesystem::create_symlink("last.xml", scratch / "report.xml");
+  const UniqueFd output = open_file(scratch / "last.xml", O_RDONLY);
+  std::filesystem::create_symlink(fmt::format("/dev/fd/{}", output.get()), scratch / "stdout");
+  const std::vector<Cell> cells{{1, {{"a", "b"}}}};
+
+  const JunitReport stream(scratch / "stdout", "suite", cells);
+  EXPECT_EQ(read_file(scratch / "last.xml"), "passed");
+  const JunitReport linked(scratch / "report.xml", "suite", cells);
+  EXPECT_TRUE(std::filesystem::is_symlink(scratch / "report.xml"));
+  EXPECT_NE(read_file(scratch / "last.xml").find("the run did not finish"), std::string::npos);
+}
+
 }  // namespace
 }  // namespace aenv::matrix
