@@ -54,7 +54,7 @@ __attribute__((constructor)) void announce() {
 extern "C" int open(const char* path, int flags, ...) {
   va_list rest;
   va_start(rest, flags);
-  const mode_t mode = (flags & (O_CREAT | O_TMPFILE)) != 0 ? va_arg(rest, mode_t) : 0;
+  const mode_t mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
   va_end(rest);
   if (std::strcmp(path, aenv::vmm::kMemoryFile) != 0) return ::openat(AT_FDCWD, path, flags, mode);
   return memory_fd = ::openat(AT_FDCWD, path, O_RDONLY | O_CLOEXEC);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/random.h"
+#include "base/uuid.h"
 
 namespace aenv::guest {
 namespace {
@@ -29,12 +30,11 @@ void cover_boot_id() {
 // The file is rewritten in place, since the bind mount would not follow a rename.
 void renew_boot_id() {
   constexpr size_t kDigits = 32;
-  std::string id = random_hex(kDigits) + "\n";
+  std::string id = random_hex(kDigits);
   // A random UUID has its version and its variant here.
   id[12] = '4';
   id[16] = 'a';
-  for (const size_t place : {20U, 16U, 12U, 8U}) id.insert(place, 1, '-');
-  pwrite_all(open_own_boot_id().get(), as_bytes(id), 0, kOwnBootId);
+  pwrite_all(open_own_boot_id().get(), as_bytes(format_uuid(id) + "\n"), 0, kOwnBootId);
 }
 
 }  // namespace aenv::guest
