@@ -7,7 +7,7 @@
 namespace aenv::server {
 namespace {
 
-constexpr std::chrono::seconds kUsualLease{10};
+constexpr std::chrono::seconds kDefaultLease{10};
 
 std::chrono::seconds parse_lease(const std::string& text) {
   const auto lease = std::chrono::ceil<std::chrono::seconds>(parse_duration(text));
@@ -102,7 +102,7 @@ Membership::Membership(const cli::Args& args, server::Node& node, const net::End
   }
   const auto lease = args.setting("lease");
   heartbeat_.emplace(node.as_member(), advertised_url(args, node, net::local_endpoint(port_.listener.get())),
-                     lease ? lease->as(parse_lease) : kUsualLease);
+                     lease ? lease->as(parse_lease) : kDefaultLease);
 }
 
 void Membership::leave(Deadline deadline) {

@@ -11,7 +11,7 @@ namespace {
 constexpr Milliseconds kTickInterval{200};
 // Signals within this time of the first one are ignored. timeout(1) and CI runners signal both the process
 // and its group, so one request to stop can arrive twice.
-constexpr std::chrono::seconds kEchoWindow{1};
+constexpr std::chrono::seconds kRepeatedSignalWindow{1};
 constexpr std::chrono::seconds kMaxStopTime{30};
 
 UniqueFd catch_signals() {
@@ -45,7 +45,7 @@ void InterruptWatch::watch() {
     if ((signalled && echo_ends.passed()) || give_up.passed()) die_if_interrupted();
     if (signalled && signal_ == 0) {
       signal_ = static_cast<int>(signal.ssi_signo);
-      echo_ends = Deadline::after(kEchoWindow);
+      echo_ends = Deadline::after(kRepeatedSignalWindow);
       give_up = Deadline::after(kMaxStopTime);
       interrupted_.request_stop();
     }

@@ -154,16 +154,16 @@ int blame(const cli::Args& args) {
   cli::JsonListing listing;
   cli::Table table({"LAYER", "ID", "PATH", "CREATED BY"});
   for (size_t i = 0; i < files.size(); ++i) {
-    const inspect::Member& member = subject[writers[i]];
+    const inspect::InspectedLayer& inspected = subject[writers[i]];
     if (!args.flag("json")) {
-      table.add({std::to_string(writers[i]), member.label(), files[i].path, member.created_by()});
+      table.add({std::to_string(writers[i]), inspected.label(), files[i].path, inspected.created_by()});
       continue;
     }
     listing.add({{"path", files[i].path},
                  {"layer", writers[i]},
-                 {"digest", member.recorded ? Json(member.recorded->digest) : Json()},
-                 {"snapshot", member.snapshot ? Json(member.snapshot->hex()) : Json()},
-                 {"created_by", member.created_by()}});
+                 {"digest", inspected.recorded ? Json(inspected.recorded->digest) : Json()},
+                 {"snapshot", inspected.snapshot ? Json(inspected.snapshot->hex()) : Json()},
+                 {"created_by", inspected.created_by()}});
   }
   args.flag("json") ? listing.finish() : table.print();
   return 0;

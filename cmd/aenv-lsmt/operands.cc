@@ -60,7 +60,7 @@ Destination::Destination(const std::optional<std::string>& word, const inspect::
   if (!word || *word == "-" || *word == "/dev/stdout") return;
   if (word->empty()) fail(ErrorCode::kUsage, "the name of the output is empty");
   name_ = *word;
-  for (const inspect::Member& input : inputs) {
+  for (const inspect::InspectedLayer& input : inputs) {
     if (is_same_file(input.path, name_) || is_same_file(input.index_path, name_)) {
       fail(ErrorCode::kUsage, "{} is an input too; write to another file", name_);
     }

@@ -49,8 +49,8 @@ std::string shortened(std::string_view text, size_t max) {
   return starts.size() <= max ? safe : safe.substr(0, starts[max - 2]) + "..";
 }
 
-std::string short_label(const inspect::Member& member, size_t max) {
-  return shortened(member.recorded ? member.label() : member.path.filename().string(), max);
+std::string short_label(const inspect::InspectedLayer& inspected, size_t max) {
+  return shortened(inspected.recorded ? inspected.label() : inspected.path.filename().string(), max);
 }
 
 std::string sizes_of(const inspect::Strips::Strip& strip) {
@@ -88,9 +88,9 @@ std::string draw_text(const inspect::Subject& subject, const layer::Stack& stack
   const inspect::Strips strips = inspect::make_strips(stack, width);
   std::string text;
   for (size_t index = subject.size(); index-- > 0;) {
-    const inspect::Member& member = subject[index];
-    const std::string title = fmt::format("{}  {}  {}", short_label(member, 40),
-                                          sizes_of(strips.layers[index]), member.created_by());
+    const inspect::InspectedLayer& inspected = subject[index];
+    const std::string title = fmt::format("{}  {}  {}", short_label(inspected, 40),
+                                          sizes_of(strips.layers[index]), inspected.created_by());
     text += fmt::format("{:>3}  {}\n{:{}}", index, shortened(trim(title), width), "", kIndent);
     for_each_stretch(strips.layers[index].cells,
                      [&](Cell cell, size_t, size_t count) { text += paint(cell, count, style); });
@@ -121,9 +121,10 @@ std::string draw_svg(const inspect::Subject& subject, const layer::Stack& stack)
   std::string body;
   size_t y = kMargin;
   for (size_t index = subject.size(); index-- > 0; y += kRowHeight) {
-    const inspect::Member& member = subject[index];
-    const std::string title = fmt::format("{} · {}{}{}", index, short_label(member, 40),
-                                          member.created_by().empty() ? "" : " · ", member.created_by());
+    const inspect::InspectedLayer& inspected = subject[index];
+    const std::string title =
+        fmt::format("{} · {}{}{}", index, short_label(inspected, 40),
+                    inspected.created_by().empty() ? "" : " · ", inspected.created_by());
     body += svg_text(kMargin, y + 12, shortened(title, 100));
     body += svg_text(kRight, y + 12, sizes_of(strips.layers[index]), " text-anchor=\"end\"");
     for_each_stretch(strips.layers[index].cells, [&](Cell cell, size_t first, size_t count) {

@@ -28,12 +28,12 @@ Json or_null(const std::optional<T>& value) {
 }
 
 Json identity_of(const inspect::Subject& subject, size_t index) {
-  const inspect::Member& member = subject[index];
+  const inspect::InspectedLayer& inspected = subject[index];
   Json json;
   json["layer"] = index;
-  json["path"] = member.path.string();
-  json["digest"] = member.recorded ? Json(member.recorded->digest) : Json();
-  json["created_by"] = member.created_by();
+  json["path"] = inspected.path.string();
+  json["digest"] = inspected.recorded ? Json(inspected.recorded->digest) : Json();
+  json["created_by"] = inspected.created_by();
   return json;
 }
 
@@ -44,7 +44,7 @@ int layers(const cli::Args& args) {
     lazy::download_layers(args.store(), recorded, progress);
   }
   const inspect::Subject subject = inspect::subject_of_layers(args.store(), recorded);
-  for (const inspect::Member& member : subject) member.open();
+  for (const inspect::InspectedLayer& inspected : subject) inspected.open();
   Json list = Json::array();
   for (size_t index = 0; index < subject.size(); ++index) {
     if (!args.flag("json")) cli::print_line(subject[index].path.native());
@@ -91,9 +91,9 @@ void print_field(std::string_view key, std::string_view value) {
   if (!value.empty()) cli::print_line(fmt::format("  {:<12} {}", key, printable(value)));
 }
 
-std::string form_of(const inspect::Member& member, const inspect::Description& description) {
+std::string form_of(const inspect::InspectedLayer& inspected, const inspect::Description& description) {
   std::vector<std::string> forms;
-  if (description.header) forms.emplace_back(member.unsealed ? "LSMT upper" : "LSMT");
+  if (description.header) forms.emplace_back(inspected.unsealed ? "LSMT upper" : "LSMT");
   if (const auto& zfile = description.zfile) {
     forms.push_back(fmt::format("ZFile ({}, blocks of {}{})", name_of(zfile->compression),
                                 format_size(zfile->block_bytes),
@@ -103,9 +103,9 @@ std::string form_of(const inspect::Member& member, const inspect::Description& d
   return join(forms, " in ");
 }
 
-void print_description(const inspect::Member& member, const inspect::Description& description) {
-  print_field("created by", member.created_by());
-  print_field("format", form_of(member, description));
+void print_description(const inspect::InspectedLayer& inspected, const inspect::Description& description) {
+  print_field("created by", inspected.created_by());
+  print_field("format", form_of(inspected, description));
   if (description.stored_bytes) print_field("stored", format_size(*description.stored_bytes));
   if (description.zfile) print_field("uncompressed", format_size(description.zfile->original_size_bytes));
   if (const auto& layer = description.layer) {

@@ -4,27 +4,27 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "commands.h"
-#include "image/inspect/claims.h"
+#include "image/inspect/block_use.h"
 #include "operands.h"
 
 namespace aenv::lsmt {
 namespace {
 
-using inspect::Share;
+using inspect::FileUsage;
 
 // The space in a layer that the listed files do not account for: the other files, and what belongs to no
 // file.
 struct Remainder {
   size_t file_count = 0;
-  Share files;
-  Share overhead;
+  FileUsage files;
+  FileUsage overhead;
 };
 
 // Keeps the first `max` files, and returns the totals of the rest.
 Remainder cut_files(inspect::LayerUsage& usage, size_t max) {
   Remainder rest{.overhead = usage.total};
   for (size_t i = 0; i < usage.files.size(); ++i) {
-    const Share& file = usage.files[i];
+    const FileUsage& file = usage.files[i];
     rest.overhead.bytes -= std::min(rest.overhead.bytes, file.bytes);
     rest.overhead.hidden_bytes -= std::min(rest.overhead.hidden_bytes, file.hidden_bytes);
     if (i < max) continue;
@@ -36,7 +36,7 @@ Remainder cut_files(inspect::LayerUsage& usage, size_t max) {
   return rest;
 }
 
-Json space_json(const Share& share) {
+Json space_json(const FileUsage& share) {
   Json json{{"bytes", share.bytes}, {"hidden_bytes", share.hidden_bytes}};
   if (!share.path.empty()) json["path"] = share.path;
   return json;
@@ -55,7 +55,7 @@ int du(const cli::Args& args) {
 
   Json layers = Json::array();
   cli::Table table({"SIZE", "HIDDEN", "WHAT"});
-  const auto add_row = [&](const Share& share, const std::string& what) {
+  const auto add_row = [&](const FileUsage& share, const std::string& what) {
     table.add(
         {format_size(share.bytes), share.hidden_bytes > 0 ? format_size(share.hidden_bytes) : "", what});
   };
@@ -70,7 +70,7 @@ int du(const cli::Args& args) {
     json["other_files"] = space_json(rest.files);
     json["overhead"] = space_json(rest.overhead);
     add_row(usage.total, "Layer " + describe_layer(subject, index));
-    for (const Share& file : usage.files) {
+    for (const FileUsage& file : usage.files) {
       json["files"].push_back(space_json(file));
       add_row(file, "  " + file.path);
     }
@@ -81,31 +81,31 @@ int du(const cli::Args& args) {
   return 0;
 }
 
-// In the order of Claim::Role.
+// In the order of BlockUse::Role.
 constexpr std::array kRoleNames{"data", "inode", "overhead", "structure"};
 
 class OwnerPrinter {
  public:
   OwnerPrinter(const layer::Stack& stack, bool json) : stack_(stack), json_(json) {}
 
-  // Adds a row for each layer that the range lies in. A null claim means that the range is unused.
-  void add(layer::ByteRange range, const inspect::Claim* claim) {
+  // Adds a row for each layer that the range lies in. A null use means that the range is unused.
+  void add(layer::ByteRange range, const inspect::BlockUse* use) {
     layer::for_each_run(
         stack_.index(), range.offset_bytes, range.length_bytes, [&](const layer::ByteRun& run) {
-          const bool is_data = claim != nullptr && claim->role == inspect::Claim::Role::kData;
+          const bool is_data = use != nullptr && use->role == inspect::BlockUse::Role::kData;
           const uint64_t in_file =
-              is_data ? claim->file_offset_bytes + run.offset_bytes - range.offset_bytes : 0;
-          const char* use = claim != nullptr ? kRoleNames[static_cast<size_t>(claim->role)] : "unused";
+              is_data ? use->file_offset_bytes + run.offset_bytes - range.offset_bytes : 0;
+          const char* role = use != nullptr ? kRoleNames[static_cast<size_t>(use->role)] : "unused";
           if (!json_) {
             table_.add({std::to_string(run.offset_bytes), std::to_string(run.length_bytes),
-                        run.extent != nullptr ? std::to_string(run.extent->layer) : "", use,
-                        is_data ? std::to_string(in_file) : "", claim != nullptr ? claim->name : ""});
+                        run.extent != nullptr ? std::to_string(run.extent->layer) : "", role,
+                        is_data ? std::to_string(in_file) : "", use != nullptr ? use->name : ""});
             return;
           }
-          Json json{{"offset_bytes", run.offset_bytes}, {"length_bytes", run.length_bytes}, {"use", use}};
+          Json json{{"offset_bytes", run.offset_bytes}, {"length_bytes", run.length_bytes}, {"use", role}};
           json["layer"] = run.extent != nullptr ? Json(run.extent->layer) : Json();
-          if (claim != nullptr)
-            json[claim->role == inspect::Claim::Role::kStructure ? "structure" : "path"] = claim->name;
+          if (use != nullptr)
+            json[use->role == inspect::BlockUse::Role::kStructure ? "structure" : "path"] = use->name;
           if (is_data) json["file_offset_bytes"] = in_file;
           listing_.add(json);
         });
@@ -125,16 +125,16 @@ int owner(const cli::Args& args) {
   inspect::FileSystem filesystem(inspect::open_stack(find_subject(args)));
   const layer::ByteRange range =
       chosen_range(args, filesystem.stack().size_bytes(), args.flag("sector") ? layer::kSectorBytes : 1);
-  const auto claims = inspect::claims_on(
+  const auto uses = inspect::find_block_uses(
       filesystem, {range},
       [](const std::string&, inspect::InodeNumber, const Error& error) { cli::print_message(error.what()); });
   OwnerPrinter printer(filesystem.stack(), args.flag("json"));
   uint64_t claimed_to = range.offset_bytes;
-  for (const inspect::Claim& claim : claims) {
-    if (claimed_to < claim.disk.offset_bytes)
-      printer.add({claimed_to, claim.disk.offset_bytes - claimed_to}, nullptr);
-    printer.add(claim.disk, &claim);
-    claimed_to = std::max(claimed_to, claim.disk.end_bytes());
+  for (const inspect::BlockUse& use : uses) {
+    if (claimed_to < use.disk.offset_bytes)
+      printer.add({claimed_to, use.disk.offset_bytes - claimed_to}, nullptr);
+    printer.add(use.disk, &use);
+    claimed_to = std::max(claimed_to, use.disk.end_bytes());
   }
   printer.add({claimed_to, range.end_bytes() - claimed_to}, nullptr);
   printer.finish();

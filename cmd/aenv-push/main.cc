@@ -28,7 +28,7 @@ void serialize(Codec& codec, PushSummary& summary) {
 int push(const cli::Args& args) {
   const repo::NetworkOptions network = cli::network_options(args);
   const std::string word = args.operand("DEST");
-  const repo::Reference destination = repo::parse_place(word, network, args.flag("plain-http"));
+  const repo::Reference destination = repo::parse_writable_reference(word, network, args.flag("plain-http"));
   if (destination.digest) fail(ErrorCode::kUsage, "'{}': a push goes to a name, not to a digest", word);
 
   const store::RecordId id = store::resolve(args.store(), args.operand("REF")).id;

@@ -12,7 +12,7 @@ namespace {
 template <typename Work>
 auto with_repository(const cli::Args& args, const std::string& word, bool named, Work&& work) {
   const repo::NetworkOptions network = cli::network_options(args);
-  const repo::Reference place = repo::parse_place(word, network, args.flag("plain-http"));
+  const repo::Reference place = repo::parse_writable_reference(word, network, args.flag("plain-http"));
   if (place.digest || place.name.empty() == named) {
     fail(ErrorCode::kUsage, "'{}': give the repository {}", word, named ? "and :NAME" : "without a name");
   }

@@ -11,7 +11,7 @@ namespace aenv::top {
 namespace {
 
 constexpr uint64_t kMaxKeyFileBytes = 64 * kKiB;
-constexpr std::chrono::seconds kCheckPatience{20};
+constexpr std::chrono::seconds kCheckTimeout{20};
 
 // Prompts for the key, and reads one line without echo. Ctrl-C only ends the line, and SIGINT is raised after
 // the terminal has been restored. Otherwise Ctrl-C would leave the terminal without echo.
@@ -41,7 +41,7 @@ std::string read_key(const cli::Args& args, const std::string& url) {
 }
 
 // Throws unless the server is an aenv server and accepts the key. Any request would test both.
-void check(const client::Login& login) { client::RemoteService(login, kCheckPatience).count_cores(); }
+void check(const client::Login& login) { client::RemoteService(login, kCheckTimeout).count_cores(); }
 
 void warn_if_overruled() {
   if (const auto variable = client::what_keeps_commands_local())

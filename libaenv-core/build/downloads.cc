@@ -30,35 +30,35 @@ repo::HttpCredentials credentials_for(const std::string& url, const Secrets& sec
 }
 
 // Fetches the URL, and writes the response's body to `file` at the offset `start_bytes`.
-repo::HttpResponse get(const Site& site, const Network& network, const std::string& url, int file,
+repo::HttpResponse get(const BuildState& state, const Network& network, const std::string& url, int file,
                        uint64_t start_bytes) try {
-  repo::NetworkOptions options = site.options.pulling.network;
+  repo::NetworkOptions options = state.options.pulling.network;
   options.guard = network.guard();
-  if (site.options.for_client) {
+  if (state.options.for_client) {
     if (!network.is_expected()) fail(ErrorCode::kFailed, "the step has no network; {}", kOnlyWhatRunCan);
     options.environment = repo::without_proxies(options.environment);
   }
-  ReserveGuard reserve(DiskReserve::from(site.settings), file);
+  ReserveGuard reserve(DiskReserve::from(state.settings), file);
   const auto store_body = [&](ByteView bytes, uint64_t offset_bytes) {
     reserve.admit(bytes.size());
     pwrite_all(file, bytes, start_bytes + offset_bytes, image::kScratchFileName);
-    site.progress.advance(bytes.size());
+    state.progress.advance(bytes.size());
   };
-  site.progress.begin("downloading", 0, Progress::Unit::kBytes);
+  state.progress.begin("downloading", 0, Progress::Unit::kBytes);
   return repo::HttpClient(options).send(
       {.url = url,
-       .credentials = credentials_for(url, site.options.secrets),
+       .credentials = credentials_for(url, state.options.secrets),
        .max_body_bytes = kMaxDownloadBytes - start_bytes,
        .store_body = store_body,
-       .patience = {.deadline = site.options.deadline, .stop = site.options.stop}});
+       .limit = {.deadline = state.options.deadline, .stop = state.options.stop}});
 } catch (const Error& error) {
   if (error.code() != ErrorCode::kDenied) throw;
   throw error.with_remedy(kOnlyWhatRunCan);
 }
 
-Item download(const Site& site, const Network& network, const Download& source, int file,
+Item download(const BuildState& state, const Network& network, const Download& source, int file,
               uint64_t start_bytes) {
-  const repo::HttpResponse response = get(site, network, source.url, file, start_bytes);
+  const repo::HttpResponse response = get(state, network, source.url, file, start_bytes);
   if (!response.ok()) throw repo::unexpected_status(response, {});
   tm modified{};
   const bool has_time =
@@ -78,12 +78,13 @@ Item download(const Site& site, const Network& network, const Download& source, 
 
 }  // namespace
 
-DownloadedFiles download_all(const Site& site, const Network& network, const std::vector<Download>& sources) {
+DownloadedFiles download_all(const BuildState& state, const Network& network,
+                             const std::vector<Download>& sources) {
   DownloadedFiles downloads;
-  if (!sources.empty()) downloads.file = image::open_scratch_file(site.workspace.folder());
+  if (!sources.empty()) downloads.file = image::open_scratch_file(state.workspace.folder());
   uint64_t end_bytes = 0;
   for (const Download& source : sources) {
-    downloads.items.push_back(download(site, network, source, downloads.file.get(), end_bytes));
+    downloads.items.push_back(download(state, network, source, downloads.file.get(), end_bytes));
     end_bytes += downloads.items.back().node.size_bytes;
   }
   return downloads;

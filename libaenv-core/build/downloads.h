@@ -15,6 +15,7 @@ struct DownloadedFiles {
 
 // Downloads the sources. It connects only to hosts that the policy of `network` allows, and fails rather than
 // use the disk's reserved free space.
-DownloadedFiles download_all(const Site& site, const Network& network, const std::vector<Download>& sources);
+DownloadedFiles download_all(const BuildState& state, const Network& network,
+                             const std::vector<Download>& sources);
 
 }  // namespace aenv::build

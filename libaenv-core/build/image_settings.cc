@@ -16,7 +16,7 @@ namespace {
 using Words = std::vector<std::string>;
 using std::chrono::nanoseconds;
 
-constexpr const char* kUsualPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+constexpr const char* kDefaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 constexpr std::array kHealthTimes{std::pair{"Interval", &Healthcheck::interval},
                                   std::pair{"Timeout", &Healthcheck::timeout},
                                   std::pair{"StartPeriod", &Healthcheck::start_period},
@@ -63,7 +63,7 @@ ImageSettings ImageSettings::of(const store::Record& base) {
   ImageSettings settings{.defaults = base.defaults};
   Words& env = settings.defaults.env;
   if (std::ranges::none_of(env, [](const std::string& entry) { return entry.starts_with("PATH="); })) {
-    env.emplace_back(kUsualPath);
+    env.emplace_back(kDefaultPath);
   }
   for (size_t i = 0; i < env.size(); ++i) settings.env_positions[env[i].substr(0, env[i].find('='))] = i;
   if (base.oci_config.empty()) return settings;

@@ -39,15 +39,15 @@ void add_action(Key& key, const FolderStep& folders) {
 
 }  // namespace
 
-StepInputs::StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below,
-                       const Network& network)
-    : site_(site), sources_(sources), network_(network), copy_(std::get_if<CopyStep>(&step.action)) {
+StepInputs::StepInputs(BuildState& state, const Sources& sources, const Step& step,
+                       const store::Record& below, const Network& network)
+    : state_(state), sources_(sources), network_(network), copy_(std::get_if<CopyStep>(&step.action)) {
   Key key;
   key.add(kStepVersion, step.action.index(),
-          std::max(below.disk_size_bytes, site.spec.machine.disk_size_bytes.value_or(0)));
+          std::max(below.disk_size_bytes, state.spec.machine.disk_size_bytes.value_or(0)));
   add_disk(key, below);
   // A layer that was allowed to hold a secret must not be reused by a build that forbids storing that secret.
-  for (const auto& [id, secret] : site.options.secrets) {
+  for (const auto& [id, secret] : state.options.secrets) {
     if (secret.may_be_stored) key.add("stores", id);
   }
   std::visit([&](const auto& action) { add_action(key, action); }, step.action);
@@ -63,7 +63,7 @@ std::vector<Item> StepInputs::select_files(Part& part) {
   if (files.selector.patterns.empty()) return {};
   if (!files.stage) return select(*sources_.context, files.selector);
   const auto index = static_cast<size_t>(*files.stage);
-  part.disk = open_disk(store::layer_paths(site_.store, sources_.images.at(index).record.disk),
+  part.disk = open_disk(store::layer_paths(state_.store, sources_.images.at(index).record.disk),
                         sources_.plan.stages[index].label);
   return select(*part.disk, files.selector);
 }
@@ -76,7 +76,7 @@ const std::vector<Item>& StepInputs::selected(Part& part) {
 }
 
 const std::vector<Item>& StepInputs::downloaded() {
-  if (!downloads_) downloads_ = download_all(site_, network_, copy_->downloads);
+  if (!downloads_) downloads_ = download_all(state_, network_, copy_->downloads);
   return downloads_->items;
 }
 
@@ -107,8 +107,8 @@ std::optional<Digest> StepInputs::quick_key() {
 Digest StepInputs::exact_key() {
   Key key;
   key.add("exact", common_);
-  for (Part& part : parts_) key.add(digest_of_content(selected(part), site_.progress));
-  if (has_unpinned_download()) key.add(digest_of_content(downloaded(), site_.progress));
+  for (Part& part : parts_) key.add(digest_of_content(selected(part), state_.progress));
+  if (has_unpinned_download()) key.add(digest_of_content(downloaded(), state_.progress));
   return key.finish();
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "build/build_state.h"
 #include "build/downloads.h"
 #include "build/network.h"
 #include "build/plan.h"
-#include "build/site.h"
 
 namespace aenv::build {
 
@@ -19,7 +19,7 @@ struct Sources {
 // method needs them.
 class StepInputs {
  public:
-  StepInputs(Site& site, const Sources& sources, const Step& step, const store::Record& below,
+  StepInputs(BuildState& state, const Sources& sources, const Step& step, const store::Record& below,
              const Network& network);
 
   // Two cache keys for the same step. The quick key hashes the metadata of context files and the layer
@@ -47,7 +47,7 @@ class StepInputs {
   const std::vector<Item>& downloaded();
   [[nodiscard]] bool has_unpinned_download() const;
 
-  Site& site_;
+  BuildState& state_;
   const Sources& sources_;
   const Network& network_;
   const CopyStep* copy_;

@@ -21,16 +21,16 @@ bool has_uplink(const store::Settings& settings) {
 
 }  // namespace
 
-Network::Network(const Site& site, const vm::NetworkRequest& request, const store::Record& image) {
+Network::Network(const BuildState& state, const vm::NetworkRequest& request, const store::Record& image) {
   vm::Checkpoint checkpoint{.network_limits = image.network_limits};
-  choice_ = vm::choose_network(site.settings, request, std::nullopt, checkpoint);
-  is_expected_ = choice_.mode != net::Mode::kNone && has_uplink(site.settings);
+  choice_ = vm::choose_network(state.settings, request, std::nullopt, checkpoint);
+  is_expected_ = choice_.mode != net::Mode::kNone && has_uplink(state.settings);
   limits_ = vm::limits_of(checkpoint, choice_);
   if (choice_.mode == net::Mode::kNone) limits_.push_back(net::Policy::parse({}, {"all"}));
 }
 
-Network Network::of_steps(const Site& site, const store::Record& image) {
-  return {site, site.spec.step_network.value_or(site.spec.machine.network), image};
+Network Network::of_steps(const BuildState& state, const store::Record& image) {
+  return {state, state.spec.step_network.value_or(state.spec.machine.network), image};
 }
 
 Digest Network::digest() const {
@@ -41,8 +41,8 @@ std::shared_ptr<const repo::ConnectionGuard> Network::guard() const {
   return std::make_shared<const repo::ConnectionGuard>(choice_.policy, limits_);
 }
 
-std::string describe_denials(const Site& site, const vm::VmId& vm) {
-  std::vector<std::string> denials = vm::take_denials(site.store, vm);
+std::string describe_denials(const BuildState& state, const vm::VmId& vm) {
+  std::vector<std::string> denials = vm::take_denials(state.store, vm);
   if (denials.size() > kMaxNamedDenials) {
     const size_t others = denials.size() - kMaxNamedDenials;
     denials.resize(kMaxNamedDenials);

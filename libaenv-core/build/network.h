@@ -1,6 +1,6 @@
 #pragma once
 
-#include "build/site.h"
+#include "build/build_state.h"
 #include "image/repo/guard.h"
 
 namespace aenv::build {
@@ -9,9 +9,9 @@ namespace aenv::build {
 class Network {
  public:
   // The network limits in `image` apply as well. Throws kUsage if the request cannot be satisfied.
-  Network(const Site& site, const vm::NetworkRequest& request, const store::Record& image);
+  Network(const BuildState& state, const vm::NetworkRequest& request, const store::Record& image);
   // The network of the steps that run on top of `image`.
-  static Network of_steps(const Site& site, const store::Record& image);
+  static Network of_steps(const BuildState& state, const store::Record& image);
 
   // False if the VM will have no network. If true, setting the network up may still fail at boot.
   [[nodiscard]] bool is_expected() const { return is_expected_; }
@@ -28,7 +28,7 @@ class Network {
 
 // Returns "the network policy denied ..." with the destinations that the VM was denied since the last call,
 // or an empty string if there were none.
-std::string describe_denials(const Site& site, const vm::VmId& vm);
+std::string describe_denials(const BuildState& state, const vm::VmId& vm);
 // Returns the error with `denials`, a result of describe_denials, appended unless it is empty.
 Error with_denials(const Error& error, const std::string& denials);
 

@@ -57,8 +57,8 @@ class MountFields {
     return value ? parse_switch(*value, key) : usual;
   }
 
-  void take_ownership(guest::StepMount& place, const char* usual_mode) {
-    place.permissions = parse_permissions(take("mode").value_or(usual_mode), "mode");
+  void take_ownership(guest::StepMount& place, const char* default_mode) {
+    place.permissions = parse_permissions(take("mode").value_or(default_mode), "mode");
     place.uid = static_cast<uint32_t>(parse_count(take("uid").value_or("0"), 0, UINT32_MAX - 1));
     place.gid = static_cast<uint32_t>(parse_count(take("gid").value_or("0"), 0, UINT32_MAX - 1));
   }

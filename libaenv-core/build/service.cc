@@ -18,7 +18,7 @@ namespace {
 using CommandWords = std::vector<std::string>;
 
 constexpr std::chrono::seconds kAnswerTimeout{60};
-constexpr std::chrono::seconds kUsualHealthTimeout{30};
+constexpr std::chrono::seconds kDefaultHealthTimeout{30};
 constexpr Milliseconds kFirstPause{50};
 constexpr Milliseconds kMaxPause{1000};
 // Without a ready check, the build waits this long to see whether the start command fails.
@@ -27,20 +27,20 @@ constexpr size_t kMaxCheckOutputBytes = 4096;
 
 // Adds to the key the kernel, agent, VMM and accelerator that a boot would use today, and the size and drives
 // that the build asks for.
-void add_machine(Key& key, const Site& site) {
-  const vm::VmSpec& machine = site.spec.machine;
+void add_machine(Key& key, const BuildState& state) {
+  const vm::VmSpec& machine = state.spec.machine;
   const vm::Shape& shape = machine.shape;
   const auto setting = [&](std::string_view name) {
-    return site.settings.find(name).value_or(store::Setting()).value;
+    return state.settings.find(name).value_or(store::Setting()).value;
   };
-  const vmm::Preference usual = vmm::Preference::from(site.settings);
+  const vmm::Preference usual = vmm::Preference::from(state.settings);
   const vmm::Preference preference{shape.vmm.value_or(usual.vmm), shape.accel.value_or(usual.accel),
                                    vm::why_disk_files_unavailable()};
-  const vmm::Platform platform = vmm::Host(site.store, site.settings).choose(preference, 1, kGiB);
+  const vmm::Platform platform = vmm::Host(state.store, state.settings).choose(preference, 1, kGiB);
   const std::string kernel_name =
       shape.kernel.value_or(platform.kernel.empty() ? setting("kernel") : platform.kernel);
   const kernel::Kernel kernel =
-      kernel_name.empty() ? kernel::find(site.store) : kernel::find(site.store, kernel_name);
+      kernel_name.empty() ? kernel::find(state.store) : kernel::find(state.store, kernel_name);
   key.add(kVersion, sha256_file(companion("aenv-guest")), kernel.id, platform.machine.vmm,
           platform.machine.vmm_version, platform.machine.accel, platform.machine.type,
           platform.machine.devices);
@@ -50,11 +50,11 @@ void add_machine(Key& key, const Site& site) {
     key.add(drive.source.id, drive.mount_path, drive.read_only);
 }
 
-Digest key_of(const Site& site, const store::Entry& image, const ServicePlan& service, const Network& network,
-              bool online) {
+Digest key_of(const BuildState& state, const store::Entry& image, const ServicePlan& service,
+              const Network& network, bool online) {
   Key key;
-  key.add("snapshot", image.id, service.start, service.ready, site.spec.service.ready_port.value_or(0));
-  add_machine(key, site);
+  key.add("snapshot", image.id, service.start, service.ready, state.spec.service.ready_port.value_or(0));
+  add_machine(key, state);
   // A service that started without a network may lack what it would have downloaded, so the key includes the
   // network.
   key.add(network.digest(), online && !(service.start.empty() && service.ready.empty()));
@@ -63,8 +63,8 @@ Digest key_of(const Site& site, const store::Entry& image, const ServicePlan& se
 
 // Whether this host can restore the snapshot. A CI cache may have brought it from a host with a different
 // processor.
-bool can_restore(const Site& site, const store::Entry& snapshot) try {
-  std::ignore = vmm::Host(site.store, site.settings).match(snapshot.record.guest.value().machine);
+bool can_restore(const BuildState& state, const store::Entry& snapshot) try {
+  std::ignore = vmm::Host(state.store, state.settings).match(snapshot.record.guest.value().machine);
   return true;
 } catch (const Error&) {
   return false;
@@ -72,12 +72,12 @@ bool can_restore(const Site& site, const store::Entry& snapshot) try {
 
 class ServiceStarter {
  public:
-  ServiceStarter(Site& site, const store::Entry& image, const ServicePlan& service, vm::VmId vm)
-      : site_(site), defaults_(image.record.defaults), service_(service), vm_(std::move(vm)) {}
+  ServiceStarter(BuildState& state, const store::Entry& image, const ServicePlan& service, vm::VmId vm)
+      : state_(state), defaults_(image.record.defaults), service_(service), vm_(std::move(vm)) {}
 
   void run() {
     if (!service_.start.empty()) start();
-    if (!service_.ready.empty() || site_.spec.service.ready_port) {
+    if (!service_.ready.empty() || state_.spec.service.ready_port) {
       wait_until_ready();
     } else if (started_) {
       const Deadline deadline = Deadline::after(kUncheckedWait);
@@ -90,14 +90,14 @@ class ServiceStarter {
 
   // Shows what the start command has printed so far, and then the output of the last failed check.
   void show_output() {
-    const auto show = [&](std::string_view bytes) { site_.output.add(bytes); };
+    const auto show = [&](std::string_view bytes) { state_.output.add(bytes); };
     if (started_) {
-      call_guest(site_.store, vm_, agent::Attach{*started_, agent::AttachMode::kLog},
+      call_guest(state_.store, vm_, agent::Attach{*started_, agent::AttachMode::kLog},
                  Deadline::after(kAnswerTimeout), -1, show);
     }
-    site_.output.flush();
+    state_.output.flush();
     show(check_output_);
-    site_.output.flush();
+    state_.output.flush();
   }
 
  private:
@@ -110,7 +110,7 @@ class ServiceStarter {
   void start() {
     agent::Run run = command(service_.start);
     run.detached = true;
-    started_ = agent::Session(vm::connector_for(site_.store, vm_), run, {})
+    started_ = agent::Session(vm::connector_for(state_.store, vm_), run, {})
                    .finish(Deadline::after(kAnswerTimeout))
                    .command;
   }
@@ -120,7 +120,7 @@ class ServiceStarter {
   bool start_is_running() {
     if (!started_) return false;
     const auto commands =
-        agent::list_commands(vm::connect_to_agent(site_.store, vm_), Deadline::after(kAnswerTimeout));
+        agent::list_commands(vm::connect_to_agent(state_.store, vm_), Deadline::after(kAnswerTimeout));
     const auto ours = std::ranges::find(commands, *started_, &agent::Listed::command);
     if (ours == commands.end()) return false;
     if (ours->exit.status != 0)
@@ -134,7 +134,7 @@ class ServiceStarter {
       check_output_ += bytes;
       check_output_.erase(0, check_output_.size() - std::min(check_output_.size(), kMaxCheckOutputBytes));
     };
-    return call_guest(site_.store, vm_, run, deadline, -1, keep_end).value();
+    return call_guest(state_.store, vm_, run, deadline, -1, keep_end).value();
   }
 
   // Returns the reason why the service is not ready, or nullopt if it is ready.
@@ -142,7 +142,7 @@ class ServiceStarter {
     // Give even the last attempt enough time to finish, so that the error reports its result rather than a
     // timeout.
     deadline = std::max(deadline, Deadline::after(kMaxPause));
-    if (const auto port = site_.spec.service.ready_port) {
+    if (const auto port = state_.spec.service.ready_port) {
       const agent::Exit exit =
           attempt({.argv = {"build", "listening", std::to_string(*port)}, .builtin = true}, deadline);
       if (exit.status != 0 || exit.timed_out) return fmt::format("nothing listens on port {}", *port);
@@ -156,14 +156,15 @@ class ServiceStarter {
   }
 
   void wait_until_ready() {
-    site_.progress.begin("waiting until ready", 0, Progress::Unit::kItems);
-    const Milliseconds timeout = site_.spec.service.ready_timeout;
-    const Deadline deadline = std::min(Deadline::after(timeout), site_.options.deadline);
+    state_.progress.begin("waiting until ready", 0, Progress::Unit::kItems);
+    const Milliseconds timeout = state_.spec.service.ready_timeout;
+    const Deadline deadline = std::min(Deadline::after(timeout), state_.options.deadline);
     for (Milliseconds pause = kFirstPause;; pause = std::min(pause * 3 / 2, kMaxPause)) {
       const auto reason = check(deadline);
       if (!reason) return check_output_.clear();
       start_is_running();
-      if (site_.options.deadline.passed()) fail(ErrorCode::kFailed, "the build ran out of time: {}", *reason);
+      if (state_.options.deadline.passed())
+        fail(ErrorCode::kFailed, "the build ran out of time: {}", *reason);
       if (deadline.passed()) {
         fail(ErrorCode::kFailed, "not ready after {:g} s: {}; if it needs longer, raise --ready-timeout",
              static_cast<double>(timeout.count()) / 1000, *reason);
@@ -183,7 +184,7 @@ class ServiceStarter {
     check_output_.clear();
   }
 
-  Site& site_;
+  BuildState& state_;
   const store::CommandDefaults& defaults_;
   const ServicePlan& service_;
   const vm::VmId vm_;
@@ -214,51 +215,51 @@ ServicePlan plan_service(const StartCommand& service, const ImageSettings& setti
     plan.ready =
         test[0] == "CMD-SHELL" ? settings.shell_command(test[1]) : CommandWords(test.begin() + 1, test.end());
     const Milliseconds timeout = settings.healthcheck->timeout;
-    plan.attempt_timeout = timeout.count() > 0 ? timeout : kUsualHealthTimeout;
+    plan.attempt_timeout = timeout.count() > 0 ? timeout : kDefaultHealthTimeout;
   }
   return plan;
 }
 
-store::RecordId make_snapshot(Site& site, const store::Entry& image, const ServicePlan& service) {
-  const std::string title = title_of(site.spec.service, service);
-  const Network network(site, site.spec.machine.network, image.record);
-  const auto cached = site.cache.find_snapshot(
-      key_of(site, image, service, network, network.is_expected() && !site.network_failed));
-  const bool usable = cached && can_restore(site, *cached);
-  site.announce(title, usable);
+store::RecordId make_snapshot(BuildState& state, const store::Entry& image, const ServicePlan& service) {
+  const std::string title = title_of(state.spec.service, service);
+  const Network network(state, state.spec.machine.network, image.record);
+  const auto cached = state.cache.find_snapshot(
+      key_of(state, image, service, network, network.is_expected() && !state.network_failed));
+  const bool usable = cached && can_restore(state, *cached);
+  state.announce(title, usable);
   if (usable) return cached->id;
 
-  vm::VmSpec options = site.boot_options(image);
-  options.drives = site.spec.machine.drives;
-  vm::NewVms vms = vm::start_vms(site.store, site.settings, image, options, {}, site.progress);
-  site.observer.vm_started(vms.ids().front());
+  vm::VmSpec options = state.boot_options(image);
+  options.drives = state.spec.machine.drives;
+  vm::NewVms vms = vm::start_vms(state.store, state.settings, image, options, {}, state.progress);
+  state.observer.vm_started(vms.ids().front());
   const vm::VmId vm = vms.ids().front();
-  ServiceStarter starter(site, image, service, vm);
-  site.output.clear();
+  ServiceStarter starter(state, image, service, vm);
+  state.output.clear();
   try {
     starter.run();
   } catch (Error& error) {
     try {
       starter.show_output();
-      error = with_denials(error, describe_denials(site, vm));
+      error = with_denials(error, describe_denials(state, vm));
     } catch (const Error&) {
       // The guest itself may have failed, so its output is unavailable. The original error is reported.
     }
-    if (site.options.keep_failed) vms.keep();
+    if (state.options.keep_failed) vms.keep();
     if (!service.start.empty()) error.add_context(title);
-    site.observer.failed(
-        {site.output.last_lines(), site.options.keep_failed ? std::optional(vm) : std::nullopt});
+    state.observer.failed(
+        {state.output.last_lines(), state.options.keep_failed ? std::optional(vm) : std::nullopt});
     throw;
   }
   starter.show_output();
-  const std::string denials = describe_denials(site, vm);
-  if (!denials.empty()) site.progress.warn(fmt::format("{}: it passed, but {}", title, denials));
-  const store::RecordId id = vm::create_snapshot(site.workspace, vm, {}, site.progress).id;
+  const std::string denials = describe_denials(state, vm);
+  if (!denials.empty()) state.progress.warn(fmt::format("{}: it passed, but {}", title, denials));
+  const store::RecordId id = vm::create_snapshot(state.workspace, vm, {}, state.progress).id;
   // So far only the VM's record has protected the snapshot from garbage collection, and the VM is about to be
   // removed.
-  site.workspace.lease({&id, 1});
+  state.workspace.lease({&id, 1});
   // Compute the key again, since the boot may have shown that this host needs a fallback, such as no network.
-  site.cache.save(key_of(site, image, service, network, vm::load_vm(site.store, vm).online), id);
+  state.cache.save(key_of(state, image, service, network, vm::load_vm(state.store, vm).online), id);
   return id;
 }
 

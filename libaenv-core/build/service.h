@@ -1,7 +1,7 @@
 #pragma once
 
+#include "build/build_state.h"
 #include "build/image_settings.h"
-#include "build/site.h"
 
 // The end of a build: a fresh boot, the start command, the ready check and the snapshot.
 namespace aenv::build {
@@ -16,6 +16,6 @@ ServicePlan plan_service(const StartCommand& service, const ImageSettings& setti
 
 // Returns a leased snapshot. It comes from the cache if one was made before from the same image, service and
 // machine.
-store::RecordId make_snapshot(Site& site, const store::Entry& image, const ServicePlan& service);
+store::RecordId make_snapshot(BuildState& state, const store::Entry& image, const ServicePlan& service);
 
 }  // namespace aenv::build

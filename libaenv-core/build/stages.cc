@@ -29,12 +29,12 @@ bool needs_scratch(const Step& step) {
 }
 
 // The image that a stage begins from, with only what its steps depend on.
-store::Entry starting_image(const Site& site, const Sources& sources, const Stage& stage) {
+store::Entry starting_image(const BuildState& state, const Sources& sources, const Stage& stage) {
   const auto* parent = std::get_if<StageIndex>(&stage.base);
   const store::Entry& base = parent != nullptr ? sources.images.at(static_cast<size_t>(*parent))
                                                : std::get<store::Entry>(stage.base);
   store::Entry image{base.id, {.disk = base.record.disk, .disk_size_bytes = base.record.disk_size_bytes}};
-  if (!site.spec.machine.network.reset) image.record.network_limits = base.record.network_limits;
+  if (!state.spec.machine.network.reset) image.record.network_limits = base.record.network_limits;
   return image;
 }
 
@@ -54,18 +54,18 @@ struct CacheHit {
 
 class StageRunner {
  public:
-  StageRunner(Site& site, const Sources& sources, const Stage& stage)
-      : site_(site), sources_(sources), stage_(stage), image_(starting_image(site, sources, stage)) {}
+  StageRunner(BuildState& state, const Sources& sources, const Stage& stage)
+      : state_(state), sources_(sources), stage_(stage), image_(starting_image(state, sources, stage)) {}
 
   store::Entry run() {
-    if (!stage_.steps.empty()) network_ = Network::of_steps(site_, image_.record);
+    if (!stage_.steps.empty()) network_ = Network::of_steps(state_, image_.record);
     for (const Step& step : stage_.steps) {
-      site_.output.clear();
+      state_.output.clear();
       try {
         add_layer(take_step(step), step.title);
       } catch (Error& error) {
         error.add_context(step.place + ": " + step.title);
-        site_.observer.failed({site_.output.last_lines(), keep_failed(step)});
+        state_.observer.failed({state_.output.last_lines(), keep_failed(step)});
         throw;
       }
     }
@@ -75,15 +75,16 @@ class StageRunner {
  private:
   void add_layer(const Digest& digest, const std::string& title) {
     store::Record& record = image_.record;
-    record.disk.push_back({digest, size_of(site_.store.layer_path(digest)), title});
-    record.disk_size_bytes = std::max(record.disk_size_bytes, site_.spec.machine.disk_size_bytes.value_or(0));
+    record.disk.push_back({digest, size_of(state_.store.layer_path(digest)), title});
+    record.disk_size_bytes =
+        std::max(record.disk_size_bytes, state_.spec.machine.disk_size_bytes.value_or(0));
   }
 
   Worker& worker() {
     if (worker_) return *worker_;
     seeded_caches_.clear();
-    worker_.emplace(site_, image_, std::ranges::any_of(stage_.steps, needs_scratch));
-    if (network_->is_expected() && !worker_->is_online()) site_.network_failed = true;
+    worker_.emplace(state_, image_, std::ranges::any_of(stage_.steps, needs_scratch));
+    if (network_->is_expected() && !worker_->is_online()) state_.network_failed = true;
     return *worker_;
   }
 
@@ -93,29 +94,29 @@ class StageRunner {
   }
 
   std::optional<CacheHit> find_cached(const Digest& key) {
-    const bool online = network_->is_expected() && !site_.network_failed;
+    const bool online = network_->is_expected() && !state_.network_failed;
     for (const Access access : {online ? Access::kDenied : Access::kOffline, Access::kFull}) {
-      if (auto step = site_.cache.find_step(key_for(access, key))) return CacheHit{std::move(*step), access};
+      if (auto step = state_.cache.find_step(key_for(access, key))) return CacheHit{std::move(*step), access};
     }
     // A result that was built offline may be reused only if this host still cannot give guests a network.
     // Booting the worker is the only way to find that out.
-    auto step = online ? site_.cache.find_step(key_for(Access::kOffline, key)) : std::nullopt;
+    auto step = online ? state_.cache.find_step(key_for(Access::kOffline, key)) : std::nullopt;
     if (!step || worker().is_online()) return std::nullopt;
     return CacheHit{std::move(*step), Access::kOffline};
   }
 
   Digest take_step(const Step& step) {
-    if (site_.options.deadline.passed()) fail(ErrorCode::kFailed, "the build ran out of time");
-    StepInputs inputs(site_, sources_, step, image_.record, *network_);
+    if (state_.options.deadline.passed()) fail(ErrorCode::kFailed, "the build ran out of time");
+    StepInputs inputs(state_, sources_, step, image_.record, *network_);
     const std::optional<Digest> quick_key = inputs.quick_key();
     std::optional<CacheHit> hit = quick_key ? find_cached(*quick_key) : std::nullopt;
     const std::optional<Digest> key = hit ? std::nullopt : std::optional(inputs.exact_key());
     if (key) hit = find_cached(*key);
-    site_.announce(step.title, hit.has_value());
+    state_.announce(step.title, hit.has_value());
     if (!hit) return run_step(step, inputs, key.value(), quick_key);
     worker_.reset();  // the worker's disk lacks the cached layer
     warn_of_denials(step, hit->step.denials);
-    if (key && quick_key) site_.cache.add_key(key_for(hit->access, *key), key_for(hit->access, *quick_key));
+    if (key && quick_key) state_.cache.add_key(key_for(hit->access, *key), key_for(hit->access, *quick_key));
     return hit->step.layer;
   }
 
@@ -130,17 +131,17 @@ class StageRunner {
     if (!inputs.unchanged()) return layer;
     for (const std::optional<Digest>& plain : {std::optional(key), quick_key}) {
       if (!plain) continue;
-      site_.cache.save(key_for(outcome.access, *plain), layer, outcome.denials);
+      state_.cache.save(key_for(outcome.access, *plain), layer, outcome.denials);
       if (outcome.access != Access::kFull) continue;
       for (const Access lesser : {Access::kDenied, Access::kOffline})
-        site_.cache.forget(key_for(lesser, *plain));
+        state_.cache.forget(key_for(lesser, *plain));
     }
     return layer;
   }
 
   void warn_of_denials(const Step& step, const std::string& denials) {
     if (!denials.empty())
-      site_.progress.warn(fmt::format("{}: {}: it passed, but {}", step.place, step.title, denials));
+      state_.progress.warn(fmt::format("{}: {}: it passed, but {}", step.place, step.title, denials));
   }
 
   Outcome perform(const CopyStep& copy, StepInputs& inputs) {
@@ -192,7 +193,7 @@ class StageRunner {
         if (seeded_caches_.insert(mount.id).second) mirror(items, place.source);
         return place;
       case Mount::Type::kSecret:
-        return from(Kind::kFile, site_.options.secrets.at(mount.id).value);
+        return from(Kind::kFile, state_.options.secrets.at(mount.id).value);
       case Mount::Type::kTmpfs:
         return from(Kind::kMemory, mount.text);
       default:
@@ -203,25 +204,25 @@ class StageRunner {
   // For --keep-failed, boots a new VM from the failed step's disk, with the step's user and variables. The
   // worker is not kept, because its memory may hold secrets.
   std::optional<vm::VmId> keep_failed(const Step& step) {
-    if (!site_.options.keep_failed || !worker_) return std::nullopt;
+    if (!state_.options.keep_failed || !worker_) return std::nullopt;
     try {
       add_layer(worker_->seal(step.title), step.title);
     } catch (const Error& error) {
-      site_.progress.warn(fmt::format("the kept VM is as it was before the step: {}", error.what()));
+      state_.progress.warn(fmt::format("the kept VM is as it was before the step: {}", error.what()));
     }
     worker_.reset();
     image_.record.defaults = defaults_of(step, stage_);
     try {
-      Worker kept(site_, image_, false);
+      Worker kept(state_, image_, false);
       kept.keep();
       return kept.id();
     } catch (const Error& error) {
-      site_.progress.warn(fmt::format("no VM could be kept: {}", error.what()));
+      state_.progress.warn(fmt::format("no VM could be kept: {}", error.what()));
       return std::nullopt;
     }
   }
 
-  Site& site_;
+  BuildState& state_;
   const Sources& sources_;
   const Stage& stage_;
   store::Entry image_;
@@ -232,9 +233,9 @@ class StageRunner {
 
 }  // namespace
 
-std::vector<store::Entry> run_stages(Site& site, const Plan& plan, Tree* context) {
+std::vector<store::Entry> run_stages(BuildState& state, const Plan& plan, Tree* context) {
   Sources sources{.context = context, .plan = plan};
-  for (const Stage& stage : plan.stages) sources.images.push_back(StageRunner(site, sources, stage).run());
+  for (const Stage& stage : plan.stages) sources.images.push_back(StageRunner(state, sources, stage).run());
   return std::move(sources.images);
 }
 

@@ -19,12 +19,12 @@ namespace {
 constexpr std::chrono::minutes kJobTimeout{10};
 constexpr size_t kMaxListBytes = 256 * kMiB;
 
-vm::NewVms boot(Site& site, const store::Entry& image, bool with_scratch) {
-  vm::VmSpec options = site.boot_options(image);
-  options.network = site.spec.step_network.value_or(options.network);
-  if (with_scratch) options.drives.push_back({empty_image(site), std::string(kScratchFolder)});
-  vm::NewVms vms = vm::start_vms(site.store, site.settings, image, options, {}, site.progress);
-  site.observer.vm_started(vms.ids().front());
+vm::NewVms boot(BuildState& state, const store::Entry& image, bool with_scratch) {
+  vm::VmSpec options = state.boot_options(image);
+  options.network = state.spec.step_network.value_or(options.network);
+  if (with_scratch) options.drives.push_back({empty_image(state), std::string(kScratchFolder)});
+  vm::NewVms vms = vm::start_vms(state.store, state.settings, image, options, {}, state.progress);
+  state.observer.vm_started(vms.ids().front());
   return vms;
 }
 
@@ -66,27 +66,27 @@ std::vector<layer::ByteRange> ask_free_space(const store::Store& store, const vm
 
 }  // namespace
 
-Worker::Worker(Site& site, const store::Entry& image, bool with_scratch)
-    : site_(site),
-      vms_(boot(site, image, with_scratch)),
+Worker::Worker(BuildState& state, const store::Entry& image, bool with_scratch)
+    : state_(state),
+      vms_(boot(state, image, with_scratch)),
       id_(vms_.ids().front()),
       layers_(image.record.disk.size()) {}
 
-bool Worker::is_online() const { return vm::load_vm(site_.store, id_).online; }
+bool Worker::is_online() const { return vm::load_vm(state_.store, id_).online; }
 
 std::string Worker::run(const guest::StepRequest& request) {
-  site_.progress.begin("running", 0, Progress::Unit::kItems);
+  state_.progress.begin("running", 0, Progress::Unit::kItems);
   const UniqueFd input = make_memory_file("step", as_bytes(agent::encode(request)));
   const auto exit = call_guest(
-      site_.store, id_, agent::Run{.argv = {"build", "run"}, .has_stdin = true, .builtin = true},
-      site_.options.deadline, input.get(), [&](std::string_view bytes) { site_.output.add(bytes); });
-  site_.output.flush();
-  std::string denials = describe_denials(site_, id_);
+      state_.store, id_, agent::Run{.argv = {"build", "run"}, .has_stdin = true, .builtin = true},
+      state_.options.deadline, input.get(), [&](std::string_view bytes) { state_.output.add(bytes); });
+  state_.output.flush();
+  std::string denials = describe_denials(state_, id_);
   try {
     check_in_time(exit);
     if (exit->status == 0) return denials;
     fail(ErrorCode::kFailed, "exit status {}{}", exit->status,
-         likely_cause(exit->status, vm::load_vm(site_.store, id_)));
+         likely_cause(exit->status, vm::load_vm(state_.store, id_)));
   } catch (const Error& error) {
     throw with_denials(error, denials);
   }
@@ -98,13 +98,13 @@ void Worker::place(guest::PlaceRequest request, std::span<const Item> items, con
     const auto archive =
         std::ranges::find_if(items, [](const Item& item) { return item.unpack && is_tar_archive(item); });
     if (const std::span plain(items.begin(), archive); !plain.empty()) {
-      run_place_job(request, [&](int input) { write_archive(plain, chmod, input, site_.progress); });
+      run_place_job(request, [&](int input) { write_archive(plain, chmod, input, state_.progress); });
     }
     if (archive == items.end()) return;
     guest::PlaceRequest unpacking = request;
     unpacking.action = guest::PlaceRequest::Action::kUnpack;
     with_context(archive->node.path, [&] {
-      run_place_job(unpacking, [&](int input) { write_decompressed(*archive, input, site_.progress); });
+      run_place_job(unpacking, [&](int input) { write_decompressed(*archive, input, state_.progress); });
     });
     request.is_folder = true;
     items = {archive + 1, items.end()};
@@ -122,9 +122,9 @@ void Worker::run_place_job(const guest::PlaceRequest& request, const std::functi
     const agent::Run run{
         .argv = {"build", "place", agent::encode(request)}, .has_stdin = true, .builtin = true};
     std::string messages;
-    const auto exit = agent::Session(vm::connector_for(site_.store, id_), run,
+    const auto exit = agent::Session(vm::connector_for(state_.store, id_), run,
                                      {.input = input.get(), .kept_errors = &messages})
-                          .finish(site_.options.deadline)
+                          .finish(state_.options.deadline)
                           .exit;
     check_in_time(exit);
     if (exit->status == 0) return;
@@ -144,20 +144,20 @@ void Worker::run_place_job(const guest::PlaceRequest& request, const std::functi
 }
 
 void Worker::run_job(const std::string& job) {
-  agent::run_quietly(vm::connector_for(site_.store, id_), {.argv = {"build", job}, .builtin = true},
+  agent::run_quietly(vm::connector_for(state_.store, id_), {.argv = {"build", job}, .builtin = true},
                      Deadline::after(kJobTimeout));
 }
 
 Digest Worker::seal(const std::string& title) {
   if (std::exchange(lost_a_layer_, true)) fail(ErrorCode::kFailed, "its layer was dropped");
-  site_.progress.begin("storing", 0, Progress::Unit::kBytes);
+  state_.progress.begin("storing", 0, Progress::Unit::kBytes);
   run_job("freeze");
-  const auto outcome = vm::ask_or_hold(site_.store, id_, vm::CutDisks{title}, LockMode::kShared);
+  const auto outcome = vm::ask_or_lock(state_.store, id_, vm::CutDisks{title}, LockMode::kShared);
   if (outcome.held) fail(ErrorCode::kFailed, "VM {} was paused", id_.text());
   const vm::Checkpoint& cut = outcome.reply;
   // If the VMM drops discards, the layer still holds the files that the step deleted.
   std::vector<layer::ByteRange> unused;
-  if (vmm::traits_of(cut.machine).drops_discards) unused = ask_free_space(site_.store, id_);
+  if (vmm::traits_of(cut.machine).drops_discards) unused = ask_free_space(state_.store, id_);
   run_job("thaw");
   const vm::Chain& chain = cut.disks[0].layers;
   // Freezing writes the superblock, so the cut always adds one layer. Any further layer means that someone
@@ -165,8 +165,8 @@ Digest Worker::seal(const std::string& title) {
   if (chain.size() != ++layers_)
     fail(ErrorCode::kRetry, "VM {} was snapshotted or forked during the step", id_.text());
 
-  Path file = vm::VmFolder(site_.store, id_).layers().path_of(chain.back());
-  const Path trimmed = site_.workspace.folder() / chain.back().file;
+  Path file = vm::VmFolder(state_.store, id_).layers().path_of(chain.back());
+  const Path trimmed = state_.workspace.folder() / chain.back().file;
   const ScopeExit tidy([&] { ::unlink(trimmed.c_str()); });
   if (!unused.empty()) {
     layer::copy_discarding(layer::Layer::open(file), std::move(unused),
@@ -175,13 +175,13 @@ Digest Worker::seal(const std::string& title) {
   }
   // Search for all of the build's secrets, not only those that this step mounted. An earlier step may have
   // left a secret in a cache mount, or the context may contain a secret's file.
-  for (const auto& [id, secret] : site_.options.secrets) {
+  for (const auto& [id, secret] : state_.options.secrets) {
     if (secret.may_be_stored || !holds_secret(file, secret)) continue;
     fail(ErrorCode::kFailed,
          "it wrote the secret '{}' to the disk; if that is meant, add ',store' to its --secret", id);
   }
-  const store::NewLayer layer{file, sha256_file(file, site_.progress)};
-  site_.workspace.publish_layers({&layer, 1});
+  const store::NewLayer layer{file, sha256_file(file, state_.progress)};
+  state_.workspace.publish_layers({&layer, 1});
   lost_a_layer_ = false;
   return layer.digest;
 }

@@ -2,9 +2,9 @@
 
 #include <span>
 
+#include "build/build_state.h"
 #include "build/mode_change.h"
 #include "build/selection.h"
-#include "build/site.h"
 #include "guest/init/build_jobs.h"
 
 namespace aenv::build {
@@ -18,7 +18,7 @@ constexpr std::string_view kScratchFolder = "/dev/.aenv-build";
 class Worker {
  public:
   // Boots the image's disk. The image's record need not have been published.
-  Worker(Site& site, const store::Entry& image, bool with_scratch);
+  Worker(BuildState& state, const store::Entry& image, bool with_scratch);
 
   [[nodiscard]] const vm::VmId& id() const { return id_; }
   void keep() { vms_.keep(); }
@@ -42,7 +42,7 @@ class Worker {
   void run_place_job(const guest::PlaceRequest& request, const std::function<void(int)>& write_input);
   void run_job(const std::string& job);
 
-  Site& site_;
+  BuildState& state_;
   vm::NewVms vms_;
   vm::VmId id_;
   size_t layers_;

@@ -13,9 +13,9 @@ namespace {
 constexpr const char* kHelper = "aenv-remote";
 // The timeout of requests that do work. It is long because a node may have to fetch, boot or store a whole
 // guest. A node that has vanished is noticed long before this timeout.
-constexpr Milliseconds kWorkPatience = std::chrono::hours(2);
+constexpr Milliseconds kWorkTimeout = std::chrono::hours(2);
 // How long ~Relay waits for the helper, which has to tell the nodes that our tunnels have ended.
-constexpr std::chrono::seconds kPartingTimeout{2};
+constexpr std::chrono::seconds kHelperExitTimeout{2};
 constexpr int kMaxGetAttempts = 3;
 constexpr Milliseconds kRetryPause{200};
 constexpr size_t kMaxMessageBytes = 4096;
@@ -58,13 +58,13 @@ Error error_of(const std::string& url, std::string_view target, const RelayAnswe
 
 }  // namespace
 
-Relay::Relay(const Login& login, Milliseconds patience) : Relay(login, patience, make_socket_pair()) {}
+Relay::Relay(const Login& login, Milliseconds timeout) : Relay(login, timeout, make_socket_pair()) {}
 
 // The helper runs in a new session, so it survives the signals that a terminal or a CI runner sends to our
 // process group.
-Relay::Relay(const Login& login, Milliseconds patience, std::pair<UniqueFd, UniqueFd> sockets)
+Relay::Relay(const Login& login, Milliseconds timeout, std::pair<UniqueFd, UniqueFd> sockets)
     : url_(login.url),
-      patience_(patience),
+      get_timeout_(timeout),
       control_(std::move(sockets.first)),
       helper_({.program = companion(kHelper), .fds = {sockets.second.get()}, .directory = "/", .prepare = [] {
                  return ::setsid() < 0 ? errno : 0;
@@ -74,7 +74,7 @@ Relay::Relay(const Login& login, Milliseconds patience, std::pair<UniqueFd, Uniq
 
 Relay::~Relay() {
   control_.reset();
-  helper_.wait(Deadline::after(kPartingTimeout));
+  helper_.wait(Deadline::after(kHelperExitTimeout));
 }
 
 void Relay::tell(const Document& message, std::span<const int> fds) {
@@ -101,14 +101,14 @@ Document Relay::exchange(const RelayCall& call, UniqueFd& socket) {
 }
 
 Document Relay::get_document(const std::string& target) {
-  const Deadline deadline = Deadline::after(patience_);
+  const Deadline deadline = Deadline::after(get_timeout_);
   for (int attempt = 1;; ++attempt) {
     try {
       UniqueFd socket;
-      return exchange({.method = "GET", .target = target, .patience = patience_}, socket);
+      return exchange({.method = "GET", .target = target, .timeout = get_timeout_}, socket);
     } catch (const Error& error) {
-      const bool may_pass = http::is_server_failure(error) && error.is_temporary();
-      if (!may_pass || attempt == kMaxGetAttempts || deadline.passed()) throw;
+      const bool may_be_temporary = http::is_server_failure(error) && error.is_temporary();
+      if (!may_be_temporary || attempt == kMaxGetAttempts || deadline.passed()) throw;
     }
     std::this_thread::sleep_for(attempt * kRetryPause);
   }
@@ -118,7 +118,7 @@ Document Relay::send_document(std::string_view method, const std::string& target
                               Progress& progress) {
   UniqueFd socket;
   const RelayCall call{
-      .method = std::string(method), .target = target, .body = body.text(), .patience = kWorkPatience};
+      .method = std::string(method), .target = target, .body = body.text(), .timeout = kWorkTimeout};
   const auto reply = exchange(call, socket).as<service::WorkReply>(reply_name());
   for (const std::string& warning : reply.warnings) progress.warn(warning);
   return reply.result;
@@ -126,7 +126,7 @@ Document Relay::send_document(std::string_view method, const std::string& target
 
 UniqueFd Relay::upgrade(const std::string& target, std::string_view protocol) {
   UniqueFd socket;
-  exchange({.method = "GET", .target = target, .upgrade = std::string(protocol), .patience = kWorkPatience},
+  exchange({.method = "GET", .target = target, .upgrade = std::string(protocol), .timeout = kWorkTimeout},
            socket);
   return socket;
 }

@@ -15,8 +15,8 @@ namespace aenv::client {
 // way commands need not load TLS, and the helper can clean up when a command is killed. Thread-safe.
 class Relay {
  public:
-  // `patience` is how long a GET may take.
-  Relay(const Login& login, Milliseconds patience);
+  // `timeout` is how long a GET may take.
+  Relay(const Login& login, Milliseconds timeout);
   ~Relay();
 
   // Sends a GET, and retries it if the server cannot be reached.
@@ -43,7 +43,7 @@ class Relay {
   [[nodiscard]] const std::string& url() const { return url_; }
 
  private:
-  Relay(const Login& login, Milliseconds patience, std::pair<UniqueFd, UniqueFd> sockets);
+  Relay(const Login& login, Milliseconds timeout, std::pair<UniqueFd, UniqueFd> sockets);
   [[nodiscard]] std::string reply_name() const { return "the reply of " + url_; }
   Document get_document(const std::string& target);
   Document send_document(std::string_view method, const std::string& target, const Document& body,
@@ -54,7 +54,7 @@ class Relay {
   Document exchange(const RelayCall& call, UniqueFd& socket);
 
   const std::string url_;
-  const Milliseconds patience_;
+  const Milliseconds get_timeout_;
   std::mutex mutex_;  // keeps the messages of two threads from mixing on `control_`
   UniqueFd control_;
   Child helper_;

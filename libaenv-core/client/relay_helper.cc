@@ -68,7 +68,7 @@ class Helper {
   http::Client::Answer ask(const RelayCall& call, std::string& body);
   // Sends a request to each held path, with `suffix` appended. `renewed` selects either the holds that are
   // renewed or those that are not. Failures are ignored, because a hold eventually expires on the server.
-  void tell_held(bool renewed, const char* method, const char* suffix, Milliseconds patience);
+  void send_for_holds(bool renewed, const char* method, const char* suffix, Milliseconds timeout);
 
   const Login login_;
   // Keeps the threads of the calls, the renewal thread and the final clean-up from using the members below at
@@ -92,7 +92,7 @@ http::Client::Answer Helper::ask(const RelayCall& call, std::string& body) try {
   if (!request.body.empty()) request.headers.emplace_back("Content-Type", "application/json");
   if (!call.upgrade.empty())
     request.headers.insert(request.headers.end(), {{"Connection", "Upgrade"}, {"Upgrade", call.upgrade}});
-  const Deadline deadline = Deadline::after(call.patience);
+  const Deadline deadline = Deadline::after(call.timeout);
   http::Client::Answer answer = server().ask(request, deadline);
   if (answer.head.status == 101) return answer;
   body = answer.connection->read_whole_body(http::Client::kMaxBodyBytes, deadline);
@@ -133,14 +133,14 @@ void Helper::change_holds(const RelayHold& hold) {
   if (hold.is_held) held_[hold.path] = hold.is_renewed;
 }
 
-void Helper::tell_held(bool renewed, const char* method, const char* suffix, Milliseconds patience) {
+void Helper::send_for_holds(bool renewed, const char* method, const char* suffix, Milliseconds timeout) {
   std::vector<std::string> paths;
   for (const std::lock_guard lock(mutex_); const auto& [path, renew] : held_) {
     if (renew == renewed) paths.push_back(path + suffix);
   }
   for_each_in_parallel(paths.size(), kMaxRequestsAtOnce, [&](size_t i, const std::stop_token&) {
     try {
-      server().send(request_for(method, paths[i]), Deadline::after(patience));
+      server().send(request_for(method, paths[i]), Deadline::after(timeout));
     } catch (const Error&) {
       // The helper has no way to report this failure to the user.
     }
@@ -150,7 +150,7 @@ void Helper::tell_held(bool renewed, const char* method, const char* suffix, Mil
 void Helper::renew_for_ever() {
   for (;;) {
     std::this_thread::sleep_for(kRenewalInterval);
-    tell_held(true, "POST", "/hold", kRenewalInterval);
+    send_for_holds(true, "POST", "/hold", kRenewalInterval);
   }
 }
 
@@ -160,7 +160,7 @@ void Helper::clear_up() {
     tunnel_ended_.wait_for(lock, kTunnelGrace, [&] { return tunnels_ == 0; });
   }
   // First the VMs are removed, and then the snapshots that they came from.
-  for (const bool renewed : {true, false}) tell_held(renewed, "DELETE", "", kUndoTimeout);
+  for (const bool renewed : {true, false}) send_for_holds(renewed, "DELETE", "", kUndoTimeout);
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ struct RelayCall {
   std::string target;
   std::string body;
   std::string upgrade;  // the protocol to switch to, if any
-  Milliseconds patience{0};
+  Milliseconds timeout{0};
 };
 
 struct RelayAnswer {
@@ -36,7 +36,7 @@ inline void serialize(Codec& codec, RelayCall& call) {
   codec.required("target", call.target);
   codec.optional("body", call.body);
   codec.optional("upgrade", call.upgrade);
-  codec.required("patience_ms", call.patience);
+  codec.required("timeout_ms", call.timeout);
 }
 
 inline void serialize(Codec& codec, RelayAnswer& answer) {

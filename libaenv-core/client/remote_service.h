@@ -10,9 +10,9 @@ namespace aenv::client {
 
 class RemoteService final : public service::VmService {
  public:
-  // `patience` is how long a lookup or a listing may take.
-  explicit RemoteService(const Login& login, Milliseconds patience = std::chrono::minutes(2))
-      : relay_(login, patience) {}
+  // `timeout` is how long a lookup or a listing may take.
+  explicit RemoteService(const Login& login, Milliseconds timeout = std::chrono::minutes(2))
+      : relay_(login, timeout) {}
 
   std::optional<vm::VmId> find_vm(const std::string& word) override;
   service::VmInfo describe_vm(const vm::VmId& id) override;

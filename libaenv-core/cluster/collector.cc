@@ -54,7 +54,7 @@ void Collector::tag_blobs_in_use(const ClusterRepository& repository) {
     // missing entry therefore means that the blobs must be tagged again.
     if (tagged_[tag] == blobs && etcd_.get(garbage_key(tag))) continue;
     tagged_.erase(tag);
-    garbage.list(tag, {.node = self_});
+    garbage.add(tag, {.node = self_});
     if (repository.tag_blobs(tag, blobs)) tagged_[tag] = blobs;
   }
   for (size_t number = wanted.size();; ++number) {

@@ -146,12 +146,12 @@ Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline de
 
 // Puts the VM to sleep, and returns a lock that keeps a command which is attached to the VM from waking it
 // again.
-FileLock pause_and_hold(const ThisNode& node, const vm::VmId& id) {
+FileLock pause_and_lock(const ThisNode& node, const vm::VmId& id) {
   constexpr int kMaxAttempts = 5;
   for (int attempt = 1;; ++attempt) {
     try {
       interrupt(node, id);
-      if (auto held = vm::hold_if_paused(node.cluster.store, id)) return std::move(held->lock);
+      if (auto held = vm::lock_if_paused(node.cluster.store, id)) return std::move(held->lock);
       fail(ErrorCode::kRetry, "a command keeps waking it");
     } catch (const Error&) {
       if (attempt == kMaxAttempts) throw;
@@ -211,7 +211,7 @@ PausedForStop drain_before_stop(const ThisNode& node, Deadline deadline) {
       // command can wake it.
       if (vm->state == vm::VmState::kPaused && (!vm::is_asleep(*vm) || is_announced(read_fence(folder))))
         return;
-      FileLock held = pause_and_hold(node, ids[i]);
+      FileLock held = pause_and_lock(node, ids[i]);
       const std::lock_guard lock(mutex);
       result.locks.push_back(std::move(held));
       paused.push_back(ids[i].text());

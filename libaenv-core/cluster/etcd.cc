@@ -13,7 +13,7 @@ namespace aenv::cluster {
 namespace {
 
 // With etcd's default timing, an election takes a second or two.
-constexpr std::chrono::seconds kOutagePatience{8};
+constexpr std::chrono::seconds kMaxOutage{8};
 constexpr Milliseconds kFirstRetryDelay{25};
 constexpr Milliseconds kMaxRetryDelay{400};
 constexpr std::chrono::seconds kWatchProbeInterval{3};
@@ -57,13 +57,13 @@ void Etcd::check_protected() {
   }
 }
 
-Deadline Etcd::end_of_patience(Clock::time_point failed_at) {
+Deadline Etcd::retry_deadline(Clock::time_point call_began) {
   if (std::ranges::none_of(endpoints_, &EtcdEndpoint::has_answered)) return Deadline::after({});
   const std::lock_guard lock(outage_mutex_);
-  if (!outage_began_) outage_began_ = failed_at;
+  if (!outage_began_) outage_began_ = call_began;
   // Another thread's successful call resets `outage_began_`. Taking the earlier of the two times keeps a call
   // that always fails from retrying for ever.
-  return Deadline::after(std::min(*outage_began_, failed_at) + kOutagePatience - Clock::now());
+  return Deadline::after(std::min(*outage_began_, call_began) + kMaxOutage - Clock::now());
 }
 
 Json Etcd::call(const std::string& path, const Json& body) {
@@ -88,7 +88,7 @@ Json Etcd::call(const std::string& path, const Json& body) {
       }
     }
     if (refusals == failures.size()) throw Error(ErrorCode::kEtcdRefused, failures.front());
-    if (end_of_patience(began).passed()) throw Error(ErrorCode::kEtcdAway, join(failures, ", and "));
+    if (retry_deadline(began).passed()) throw Error(ErrorCode::kEtcdAway, join(failures, ", and "));
     std::this_thread::sleep_for(delay);
   }
 }

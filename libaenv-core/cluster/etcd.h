@@ -113,8 +113,8 @@ class Etcd {
 
  private:
   Json call(const std::string& path, const Json& body);
-  // Returns the deadline until which a failing call keeps retrying. `failed_at` is when the call began.
-  Deadline end_of_patience(Clock::time_point failed_at);
+  // Returns the deadline until which a failing call keeps retrying. `call_began` is when the call began.
+  Deadline retry_deadline(Clock::time_point call_began);
   [[nodiscard]] Json range_of(const std::string& prefix) const;
   [[nodiscard]] KeyValue decode(const Json& pair) const;
 

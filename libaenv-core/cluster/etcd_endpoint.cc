@@ -19,7 +19,7 @@ constexpr int kFailedPrecondition = 9;
 
 // Whether the failure may be temporary. etcd's gateway answers 408 for a call that etcd cancelled, as it does
 // when it stops.
-bool may_pass(const http::Response& response) {
+bool may_be_temporary(const http::Response& response) {
   return response.head.status >= 500 || response.head.status == 408;
 }
 
@@ -85,7 +85,7 @@ std::string EtcdEndpoint::log_in() {
   // A login succeeds with no token while authentication is off. An operator can thus give the nodes their
   // password first, and turn authentication on afterwards.
   if (has_grpc_status(response, kFailedPrecondition)) return "";
-  if (may_pass(response)) report_failure(url(), response.message());
+  if (may_be_temporary(response)) report_failure(url(), response.message());
   throw Error(ErrorCode::kEtcdRefused,
               fmt::format("etcd refuses the user '{}': {}", options_.user, response.message()));
 }
@@ -125,7 +125,7 @@ Json EtcdEndpoint::call(const std::string& path, const Json& body) {
     if (may_log_in && response.head.status != 503) {
       const std::lock_guard lock(token_mutex_);
       token_.reset();
-    } else if (may_pass(response)) {
+    } else if (may_be_temporary(response)) {
       report_failure(url(), response.message());
     } else if (response.head.status == 404 && !Json::accept(response.body)) {
       throw Error(ErrorCode::kEtcdRefused,
@@ -158,7 +158,7 @@ std::optional<double> EtcdEndpoint::gauge(std::string_view name) {
 // client certificate, also without the certificate.
 bool EtcdEndpoint::answers_strangers() {
   const auto is_served = [&](const http::Response& response) {
-    if (may_pass(response)) report_failure(url(), response.message());
+    if (may_be_temporary(response)) report_failure(url(), response.message());
     return response.ok();
   };
   const http::Request probe = probe_of(probed_key_);
@@ -180,7 +180,7 @@ bool EtcdEndpoint::answers_strangers() {
 
 EtcdEndpoint::MemberUrls EtcdEndpoint::list_members() {
   const http::Response response = send(request_for("cluster/member/list", Json::object()));
-  if (may_pass(response)) report_failure(url(), response.message());
+  if (may_be_temporary(response)) report_failure(url(), response.message());
   if (!response.ok()) return {};
   const Json answer = parse_json(response.body, "etcd's list of members");
   return decoding("etcd's list of members", [&] {

@@ -108,7 +108,7 @@ std::optional<Binding> EtcdOwnership::bind(const VmLock& lock) {
     // If etcd has lost its data, the repository may still have a tag for an earlier pause of this VM. Only
     // tags that are listed as garbage are ever removed, so list this one.
     if (cluster_.repository && path_exists(folder_of(id).profile_file()))
-      cluster_.garbage().list(ClusterRepository::tag_of(id), GarbageEntry::for_push());
+      cluster_.garbage().add(ClusterRepository::tag_of(id), GarbageEntry::for_push());
     cluster_.bindings.add(id, {.node = cluster_.name(), .name = with_name ? name : ""});
   }
 }
@@ -156,7 +156,7 @@ bool EtcdOwnership::store(const VmLock& lock) {
   const vm::VmId& id = lock.id();
   const vm::VmFolder folder = folder_of(id);
   std::optional<Binding> binding = require_binding(lock);
-  if (const auto paused = vm::hold_if_paused(cluster_.store, id)) {
+  if (const auto paused = vm::lock_if_paused(cluster_.store, id)) {
     raise_fence(folder);
   } else {
     return false;
@@ -168,7 +168,7 @@ bool EtcdOwnership::store(const VmLock& lock) {
   store::Workspace workspace(cluster_.store);
   const store::RecordId snapshot = snapshot_of_paused(workspace, vm::load_vm(cluster_.store, id));
   const std::string tag = ClusterRepository::tag_of(id);
-  if (!binding->was_stored) cluster_.garbage().list(tag, {});
+  if (!binding->was_stored) cluster_.garbage().add(tag, {});
   const Digest manifest = cluster_.metrics.stage(
       "store", [&] { return cluster_.require_repository().push(cluster_.store, snapshot, tag); });
   announce_fence(folder);
@@ -183,7 +183,7 @@ bool EtcdOwnership::store(const VmLock& lock) {
     binding = bind(lock);
     if (binding) continue;
     // A client has removed the VM during the push, perhaps before the tag existed.
-    cluster_.garbage().list(tag, {});
+    cluster_.garbage().add(tag, {});
     cluster_.garbage().try_remove(tag, cluster_.log);
     fail_not_here(id);
   }
@@ -192,7 +192,7 @@ bool EtcdOwnership::store(const VmLock& lock) {
   return true;
 }
 
-void EtcdOwnership::release(const VmLock& lock) {
+void EtcdOwnership::note_pause(const VmLock& lock) {
   const vm::VmFolder folder = folder_of(lock.id());
   const auto record = folder.observe();
   if (!record) fail_not_here(lock.id());

@@ -29,7 +29,7 @@ class EtcdOwnership final : public service::Ownership {
   void settle(const vm::VmId& id) override;
   void erase_released(std::vector<vm::VmRecord>& records) override;
   VmLock lock(const vm::VmId& id) override { return {mutexes_, id}; }
-  void release(const VmLock& lock) override;
+  void note_pause(const VmLock& lock) override;
   void note_change(const VmLock& lock) override;
   void claim(const VmLock& lock) override;
   // Throws kNotHere for a VM that has no folder here, since the VM may still exist on another node.

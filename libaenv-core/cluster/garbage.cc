@@ -35,7 +35,7 @@ std::string garbage_key(const std::string& tag) { return fmt::format("{}{}", kGa
 
 std::string last_pause_key(const vm::VmId& id) { return fmt::format("{}{}", kLastPausesPrefix, id.text()); }
 
-Revision Garbage::list(const std::string& tag, const GarbageEntry& entry) {
+Revision Garbage::add(const std::string& tag, const GarbageEntry& entry) {
   const std::string value = to_json_text(entry);
   for (;;) {
     etcd_.commit(Transaction().put(garbage_key(tag), value));
@@ -43,7 +43,7 @@ Revision Garbage::list(const std::string& tag, const GarbageEntry& entry) {
   }
 }
 
-Garbage::Listed Garbage::list_for_push(const std::string& tag) {
+Garbage::Listed Garbage::add_for_push(const std::string& tag) {
   for (bool is_new = false;;) {
     const auto pair = etcd_.get(garbage_key(tag));
     if (pair && garbage_entry_in(*pair).not_before > wall_time() + kPushAllowance / 2)
@@ -55,7 +55,7 @@ Garbage::Listed Garbage::list_for_push(const std::string& tag) {
   }
 }
 
-void Garbage::unlist(const std::string& tag, Revision revision) {
+void Garbage::remove_entry(const std::string& tag, Revision revision) {
   remove_if_unchanged(etcd_, {.key = garbage_key(tag), .modified = revision});
 }
 
@@ -81,7 +81,7 @@ void Garbage::remove_template_tag(const KeyValue& pair, const store::RecordId& i
   if (!index.find(id)) {
     removed = repository_.manifest_named(tag);
     repository_.drop(tag);
-    entry.modified = list(tag, {});
+    entry.modified = add(tag, {});
   }
   if (const auto published = index.find(id); published && !repository_.manifest_named(tag))
     repository_.restore(tag, published->manifest, removed);

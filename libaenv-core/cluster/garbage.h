@@ -34,7 +34,7 @@ class Garbage {
   Garbage(Etcd& etcd, const ClusterRepository& repository) : etcd_(etcd), repository_(repository) {}
 
   // Lists a tag as a candidate for removal, and returns the entry's revision.
-  Revision list(const std::string& tag, const GarbageEntry& entry);
+  Revision add(const std::string& tag, const GarbageEntry& entry);
 
   struct Listed {
     Revision revision{};
@@ -42,9 +42,9 @@ class Garbage {
   };
   // Lists the tag of a template, which several nodes may push at once. The nodes share one entry, because a
   // node must push again whenever another node rewrites the entry.
-  Listed list_for_push(const std::string& tag);
+  Listed add_for_push(const std::string& tag);
   // Removes the tag's entry, unless the entry has changed since that revision.
-  void unlist(const std::string& tag, Revision revision);
+  void remove_entry(const std::string& tag, Revision revision);
 
   // Removes a listed tag now, unless the tag is needed. A failure is logged as a warning, and `sweep` tries
   // again later.

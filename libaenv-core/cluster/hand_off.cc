@@ -35,9 +35,9 @@ std::vector<vm::VmId> fork_elsewhere(Cluster& cluster, const vm::VmRecord& paren
   const Requirements needs = Requirements::of(store::resolve(cluster.store, snapshot.hex()).record);
 
   const std::string tag = ClusterRepository::new_fork_tag();
-  cluster.garbage().list(tag, GarbageEntry::for_push());
+  cluster.garbage().add(tag, GarbageEntry::for_push());
   ScopeExit drop_tag([&] {
-    cluster.garbage().list(tag, {});
+    cluster.garbage().add(tag, {});
     cluster.garbage().try_remove(tag, cluster.log);
   });
   const Digest manifest = repository.push(cluster.store, snapshot, tag);
@@ -69,7 +69,7 @@ std::vector<vm::VmId> fork_elsewhere(Cluster& cluster, const vm::VmRecord& paren
 
   // The children fetch their memory and disks from the repository as they run, so the tag must stay while any
   // of them exists.
-  cluster.garbage().list(tag, {.readers = ids});
+  cluster.garbage().add(tag, {.readers = ids});
   remove_children.dismiss();
   drop_tag.dismiss();
   return ids;

@@ -16,7 +16,7 @@ constexpr std::string_view kClient = "a fetcher";
 constexpr size_t kMaxHolders = 3;
 // A peer that only looks in its cache does not wait for the repository, so it gets a quarter of the timeout.
 constexpr int kHolderShareOfTimeout = 4;
-constexpr Milliseconds kEtcdPatience{250};
+constexpr Milliseconds kEtcdTimeout{250};
 constexpr Clock::duration kMinBackoff = std::chrono::seconds(30);
 constexpr Clock::duration kMaxBackoff = std::chrono::minutes(5);
 
@@ -127,7 +127,7 @@ std::shared_ptr<const Members> Peers::members() {
   const std::scoped_lock lock(members_mutex_);
   if (!next_members_.valid() && members_due_.passed()) {
     next_members_ = std::async(std::launch::async, [this] { return directory_.members(); });
-    members_due_ = Deadline::after(kEtcdPatience);
+    members_due_ = Deadline::after(kEtcdTimeout);
   }
   if (next_members_.valid() && next_members_.wait_until(members_due_.time()) == std::future_status::ready)
     members_ = next_members_.get();

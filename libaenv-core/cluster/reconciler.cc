@@ -21,7 +21,7 @@ namespace {
 
 constexpr Milliseconds kPassInterval{500};
 constexpr std::chrono::seconds kThoroughInterval{10};
-constexpr std::chrono::seconds kJoinPatience{2};
+constexpr std::chrono::seconds kJoinTimeout{2};
 constexpr std::chrono::seconds kResumeInterval{5};
 constexpr std::chrono::minutes kFirstCollectionDelay{1};
 // A prune reads every manifest in the repository, so it runs only once in this many collections.
@@ -54,7 +54,7 @@ Reconciler::Reconciler(const ThisNode& node, Milliseconds gc_interval) : node_(n
   // node to join, to learn which VMs were removed while the node was away.
   resume_thread_ = std::jthread([this](const std::stop_token& stop) {
     RepeatedWarning warning(cluster_.log);
-    for (const Deadline patience = Deadline::after(kJoinPatience); !cluster_.joined && !patience.passed();) {
+    for (const Deadline deadline = Deadline::after(kJoinTimeout); !cluster_.joined && !deadline.passed();) {
       if (!sleep_unless_stopped(stop, kPassInterval / 10)) return;
     }
     do {

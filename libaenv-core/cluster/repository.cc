@@ -13,7 +13,7 @@ namespace aenv::cluster {
 namespace {
 
 template <typename Work>
-auto as_gateway_failure(const repo::Location& location, Work&& work) try {
+auto as_upstream_failure(const repo::Location& location, Work&& work) try {
   return work();
 } catch (const Error& error) {
   if (error.code() == ErrorCode::kDiskFull || error.code() == ErrorCode::kLowDiskSpace) throw;
@@ -69,7 +69,7 @@ bool ClusterRepository::is_only_for_nodes(std::string_view tag) {
 
 ClusterRepository::ClusterRepository(const std::string& place, repo::NetworkOptions network)
     : network_(std::move(network)) {
-  const repo::Reference reference = repo::parse_place(place, network_, false);
+  const repo::Reference reference = repo::parse_writable_reference(place, network_, false);
   if (!reference.name.empty() || reference.digest)
     fail(ErrorCode::kUsage, "'{}' is one image; leave out its name to give the repository", place);
   location_ = reference.location;
@@ -80,7 +80,7 @@ ClusterRepository::ClusterRepository(const std::string& place, repo::NetworkOpti
 Digest ClusterRepository::push(const store::Store& store, const store::RecordId& id,
                                const std::string& tag) const {
   store::Workspace workspace(store);
-  const Digest manifest = as_gateway_failure(location_, [&] {
+  const Digest manifest = as_upstream_failure(location_, [&] {
     return image::push(workspace, id, *repo::open_repository(location_, network_), tag, no_progress())
         .manifest;
   });
@@ -89,7 +89,7 @@ Digest ClusterRepository::push(const store::Store& store, const store::RecordId&
 }
 
 store::RecordId ClusterRepository::pull(store::Workspace& workspace, const Digest& manifest) const {
-  return as_gateway_failure(location_, [&] {
+  return as_upstream_failure(location_, [&] {
     return image::pull(workspace, repo::Reference{location_, "", manifest}.to_string(), {.network = network_},
                        no_progress());
   });
@@ -97,7 +97,7 @@ store::RecordId ClusterRepository::pull(store::Workspace& workspace, const Diges
 
 std::optional<store::RecordId> ClusterRepository::pull_if_named(store::Workspace& workspace,
                                                                 const std::string& tag) const {
-  return as_gateway_failure(location_, [&]() -> std::optional<store::RecordId> {
+  return as_upstream_failure(location_, [&]() -> std::optional<store::RecordId> {
     try {
       if (!repo::is_valid_name(tag)) return std::nullopt;
       return image::pull(workspace, repo::Reference{location_, tag}.to_string(), {.network = network_},
@@ -110,7 +110,7 @@ std::optional<store::RecordId> ClusterRepository::pull_if_named(store::Workspace
 }
 
 void ClusterRepository::drop(const std::string& tag) const {
-  as_gateway_failure(location_, [&] {
+  as_upstream_failure(location_, [&] {
     const auto repository = repo::open_repository(location_, network_);
     try {
       repository->remove_name(tag);

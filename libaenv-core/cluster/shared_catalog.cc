@@ -175,7 +175,7 @@ void SharedCatalog::push_and_index(const store::RecordId& id, const std::vector<
     std::optional<Garbage::Listed> listed;
     if (!published) {
       store::Record record = own_->load(id).record;
-      listed = garbage_.list_for_push(tag);
+      listed = garbage_.add_for_push(tag);
       published = {std::move(record), repository_.push(store_, id, tag), own_->build_id(id)};
     }
     // A build whose steps were all cached makes a record that is already published. The index then gets the
@@ -187,7 +187,7 @@ void SharedCatalog::push_and_index(const store::RecordId& id, const std::vector<
       continue;
     // A GarbageEntry that existed before our push may belong to a removal that is under way. Such an entry is
     // left for the next sweep, which puts the tag back if the removal has deleted it.
-    if (listed && listed->is_new) garbage_.unlist(tag, listed->revision);
+    if (listed && listed->is_new) garbage_.remove_entry(tag, listed->revision);
     remaining = remaining.subspan(batch.size());
     if (remaining.empty()) return;
   }

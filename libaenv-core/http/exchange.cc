@@ -17,11 +17,11 @@ std::string_view query_of(std::string_view target) {
 
 }  // namespace
 
-Exchange::Exchange(Stream& stream, MessageReader& reader, Head head, Milliseconds patience)
+Exchange::Exchange(Stream& stream, MessageReader& reader, Head head, Milliseconds stall_timeout)
     : stream_(stream),
       reader_(reader),
       head_(std::move(head)),
-      patience_(patience),
+      stall_timeout_(stall_timeout),
       awaits_invitation_(same_name(header("Expect").value_or(""), "100-continue")),
       keep_alive_(head_.keep_alive && !head_.is_http_1_0) {}
 
@@ -69,7 +69,7 @@ std::optional<uint64_t> Exchange::query_number(std::string_view name, uint64_t m
 void Exchange::invite_body() {
   if (!awaits_invitation_) return;
   awaits_invitation_ = false;
-  stream_.write(format_head(status_line(100), {}), patience_);
+  stream_.write(format_head(status_line(100), {}), stall_timeout_);
 }
 
 std::string_view Exchange::read_body(Deadline deadline) {
@@ -80,7 +80,7 @@ std::string_view Exchange::read_body(Deadline deadline) {
 JsonFields Exchange::read_fields(size_t max_bytes) { return JsonFields::parse(read_whole_body(max_bytes)); }
 
 std::string Exchange::read_whole_body(size_t max_bytes) {
-  const Deadline deadline = Deadline::after(patience_);
+  const Deadline deadline = Deadline::after(stall_timeout_);
   std::string text;
   for (uint64_t size = head_.content_length.value_or(0); size <= max_bytes; size = text.size()) {
     const std::string_view piece = read_body(deadline);
@@ -122,7 +122,7 @@ void Exchange::begin_reply(int status, std::optional<uint64_t> length, std::stri
   if (length && status != 204) add_header("Content-Length", std::to_string(*length));
   if (chunked_) add_header("Transfer-Encoding", "chunked");
   if (!keep_alive_) add_header("Connection", "close");
-  stream_.write(format_head(status_line(status), headers_) + frame(first), patience_);
+  stream_.write(format_head(status_line(status), headers_) + frame(first), stall_timeout_);
 }
 
 std::string Exchange::frame(std::string_view bytes) {
@@ -135,12 +135,12 @@ std::string Exchange::frame(std::string_view bytes) {
   return chunked_ ? format_chunk(bytes) : std::string(bytes);
 }
 
-void Exchange::write(std::string_view bytes) { stream_.write(frame(bytes), patience_); }
+void Exchange::write(std::string_view bytes) { stream_.write(frame(bytes), stall_timeout_); }
 
 void Exchange::end_reply() {
   if (bytes_left_.value_or(0) > 0)
     fail(ErrorCode::kUpstreamFailed, "the reply is shorter than was announced");
-  if (chunked_) stream_.write(format_chunk({}), patience_);
+  if (chunked_) stream_.write(format_chunk({}), stall_timeout_);
   whole_ = true;
 }
 
@@ -148,7 +148,7 @@ std::string Exchange::switch_protocols() {
   status_ = 101;
   keep_alive_ = false;
   whole_ = true;
-  stream_.write(format_head(status_line(status_), headers_), patience_);
+  stream_.write(format_head(status_line(status_), headers_), stall_timeout_);
   return reader_.take_surplus();
 }
 

@@ -11,8 +11,8 @@ class Exchange {
  public:
   static constexpr size_t kMaxJsonBytes = kMiB;
 
-  // The client may stall for `patience` at a time.
-  Exchange(Stream& stream, MessageReader& reader, Head head, Milliseconds patience);
+  // The client may stall for `stall_timeout` at a time.
+  Exchange(Stream& stream, MessageReader& reader, Head head, Milliseconds stall_timeout);
 
   [[nodiscard]] const Head& head() const { return head_; }
   // The path as it was sent, without the query.
@@ -32,7 +32,7 @@ class Exchange {
   // Sends "100 Continue" to a client that waits for it. Reading the body does this too.
   void invite_body();
   // Returns the next piece of the body, valid until the next call. It is empty at the end.
-  std::string_view read_body() { return read_body(Deadline::after(patience_)); }
+  std::string_view read_body() { return read_body(Deadline::after(stall_timeout_)); }
   std::string_view read_body(Deadline deadline);
   // Reads the whole body. More than `max_bytes` is kBodyTooLarge.
   std::string read_whole_body(size_t max_bytes = kMaxJsonBytes);
@@ -60,7 +60,7 @@ class Exchange {
   [[nodiscard]] bool reply_is_whole() const { return whole_; }
   [[nodiscard]] bool allows_another() const { return whole_ && keep_alive_ && body_is_over(); }
   [[nodiscard]] Stream& stream() const { return stream_; }
-  [[nodiscard]] Milliseconds patience() const { return patience_; }
+  [[nodiscard]] Milliseconds stall_timeout() const { return stall_timeout_; }
 
   // Details of the request for the server's log. They must hold no secrets.
   struct Notes {
@@ -75,7 +75,7 @@ class Exchange {
   Stream& stream_;
   MessageReader& reader_;
   const Head head_;
-  const Milliseconds patience_;
+  const Milliseconds stall_timeout_;
   bool awaits_invitation_;
   bool keep_alive_;
   Headers headers_;

@@ -31,10 +31,10 @@ void send_body(Exchange& exchange, Stream& server) {
   }
 }
 
-void copy_until_end(Stream& from, Stream& to, std::optional<Milliseconds> patience) {
+void copy_until_end(Stream& from, Stream& to, std::optional<Milliseconds> stall_timeout) {
   std::vector<char> buffer(16 * kKiB);
   while (const size_t count = from.read(buffer, Deadline::never()))
-    to.write({buffer.data(), count}, patience);
+    to.write({buffer.data(), count}, stall_timeout);
 }
 
 }  // namespace aenv::http

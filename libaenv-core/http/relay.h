@@ -11,6 +11,6 @@ void add_upgrade(Headers& to, const Headers& from);
 
 // Sends what is left of the request's body, chunked unless it has a length.
 void send_body(Exchange& exchange, Stream& server);
-void copy_until_end(Stream& from, Stream& to, std::optional<Milliseconds> patience);
+void copy_until_end(Stream& from, Stream& to, std::optional<Milliseconds> stall_timeout);
 
 }  // namespace aenv::http

@@ -109,18 +109,19 @@ size_t Stream::read(std::span<char> buffer, Deadline deadline) {
   }
 }
 
-void Stream::write(std::string_view bytes, std::optional<Milliseconds> patience) {
+void Stream::write(std::string_view bytes, std::optional<Milliseconds> stall_timeout) {
   while (!bytes.empty()) {
     const Attempt result = attempt(false, const_cast<char*>(bytes.data()), bytes.size());
     bytes.remove_prefix(result.count);
     if (result.awaited == 0) continue;
     // A timeout counts as a lost connection, because part of the message has gone out and an error reply can
     // no longer follow.
-    if (!wait(write_fd_, result.awaited, patience ? Deadline::after(*patience) : Deadline::never())) lose();
+    if (!wait(write_fd_, result.awaited, stall_timeout ? Deadline::after(*stall_timeout) : Deadline::never()))
+      lose();
   }
 }
 
-void Stream::say_goodbye() {
+void Stream::send_close_notify() {
   const std::lock_guard lock(ssl_mutex_);
   if (ssl_) ::SSL_shutdown(ssl_.get());
 }

@@ -28,15 +28,15 @@ class Stream {
 
   // Returns 0 at the end.
   size_t read(std::span<char> buffer, Deadline deadline);
-  // `patience` limits how long the peer may go without accepting any bytes.
-  void write(std::string_view bytes, std::optional<Milliseconds> patience = std::nullopt);
+  // `stall_timeout` limits how long the peer may go without accepting any bytes.
+  void write(std::string_view bytes, std::optional<Milliseconds> stall_timeout = std::nullopt);
   // From now on, waits end with kClientGone once this socket has hung up. Pass -1 to watch no socket.
   void watch(int client_socket) { watched_ = client_socket; }
   // From now on, long waits call `check` a few times a second. If it throws, the wait ends with that
   // exception.
   void check_while_waiting(std::function<void()> check) { check_ = std::move(check); }
   // Sends close_notify, which tells a TLS peer that nothing was cut off.
-  void say_goodbye();
+  void send_close_notify();
   [[nodiscard]] int fd() const { return read_fd_; }
   [[nodiscard]] const std::string& peer() const { return peer_; }
   [[nodiscard]] bool is_encrypted() const { return ssl_ != nullptr; }

@@ -25,7 +25,7 @@ std::unique_ptr<Reservation> LocalOwnership::reserve(const RequestKey& key) {
   const Path file = key_file(key.hash);
   make_directories(file.parent_path(), 0700);
   auto reservation = std::make_unique<KeyReservation>(
-      *this, FileLock::acquire(file, LockMode::kExclusive, Deadline::after(key.patience)));
+      *this, FileLock::acquire(file, LockMode::kExclusive, Deadline::after(key.timeout)));
   const auto id = vm::VmId::parse(read_file(file));
   const auto record = id ? vm::VmFolder(store_, *id).observe() : std::nullopt;
   if (record && is_sandbox(*record)) reservation->earlier = id;

@@ -18,7 +18,7 @@ class LocalOwnership final : public Ownership {
   // The returned lock holds nothing. Outside a cluster the VM's own lock file gives enough exclusion, and a
   // mutex here would make a removal wait for a resume that hangs.
   VmLock lock(const vm::VmId& id) override { return VmLock(id); }
-  void release(const VmLock& /*lock*/) override {}
+  void note_pause(const VmLock& /*lock*/) override {}
   void note_change(const VmLock& /*lock*/) override {}
   void claim(const VmLock& /*lock*/) override {}
   void remove(const std::vector<vm::VmId>& ids, Progress& progress) override;

@@ -88,7 +88,7 @@ void LocalService::pause(const vm::VmId& id) {
   const VmLock lock = ownership().lock(id);
   std::ignore = observe(id);
   metrics().stage("pause", [&] { vm::pause_vm(store(), id); });
-  ownership().release(lock);
+  ownership().note_pause(lock);
 }
 
 void LocalService::admit_and_resume(const vm::VmId& id, bool (*is_wanted)(const vm::VmRecord&),

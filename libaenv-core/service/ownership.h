@@ -45,7 +45,7 @@ class Ownership {
   virtual VmLock lock(const vm::VmId& id) = 0;
   // Call this once a VM has been paused on request. If the VM can move between nodes, it is stored on return,
   // and so survives the loss of this node.
-  virtual void release(const VmLock& lock) = 0;
+  virtual void note_pause(const VmLock& lock) = 0;
   // Call this once a VM's record or profile has changed, so that a stored VM is stored again.
   virtual void note_change(const VmLock& lock) = 0;
   // Call this before a paused VM resumes here. Throws kNotHere if another node has taken the VM over.

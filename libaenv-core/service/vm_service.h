@@ -34,7 +34,7 @@ struct RequestKey {
   // The number of the attempt, from 1, if a gateway has made up the key, and otherwise 0. A gateway has given
   // up on its earlier attempts, so a later attempt replaces any VM that they have started.
   uint64_t attempt = 0;
-  Milliseconds patience{0};  // how long to wait for another attempt that is under way
+  Milliseconds timeout{0};  // how long to wait for another attempt that is under way
 };
 
 struct StartRequest {

@@ -20,7 +20,7 @@ namespace {
 using agent::FrameType;
 
 // Longer than any input may take, so that a wait shows as a hang.
-constexpr std::chrono::minutes kPatience{10};
+constexpr std::chrono::minutes kTimeout{10};
 // Fits in a socket's buffer.
 constexpr size_t kMaxInputBytes = 64 * kKiB;
 
@@ -108,7 +108,7 @@ std::vector<std::string> nbd_seeds() {
 // --- The agent's protocol, from a hostile guest
 
 void hear_guest(std::string_view input) {
-  const Deadline deadline = Deadline::after(kPatience);
+  const Deadline deadline = Deadline::after(kTimeout);
   const auto refused = [&](auto&& hear) {
     try {
       Peer guest(input);
@@ -161,8 +161,8 @@ void serve_call(std::string_view input) try {
   const Peer client(input);
   const auto stream = http::Stream::to_client(client.socket(), nullptr);
   http::MessageReader reader(*stream, http::MessageReader::Kind::kRequests);
-  const Deadline deadline = Deadline::after(kPatience);
-  http::Exchange exchange(*stream, reader, reader.read_head(deadline), kPatience);
+  const Deadline deadline = Deadline::after(kTimeout);
+  http::Exchange exchange(*stream, reader, reader.read_head(deadline), kTimeout);
   static_cast<void>(exchange.query_list("state"));
   const bool streams = exchange.path() == "/stream";
   server::Rpc call(exchange, streams);

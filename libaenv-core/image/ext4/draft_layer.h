@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "storage/layer/head_start.h"
+#include "storage/layer/early_writeback.h"
 #include "storage/store/workspace.h"
 
 namespace aenv::image {
@@ -17,13 +17,13 @@ class DraftLayer {
   [[nodiscard]] int fd() const { return fd_.get(); }
   // Call this with every byte of the file, in order. It hashes the bytes, and starts the writeback of earlier
   // ones, so that publishing has little left to sync.
-  void note(ByteView bytes) { head_start_.note(bytes); }
-  store::NewLayer finish() { return {path_, head_start_.finish()}; }
+  void note(ByteView bytes) { early_writeback_.note(bytes); }
+  store::NewLayer finish() { return {path_, early_writeback_.finish()}; }
 
  private:
   Path path_;
   UniqueFd fd_;
-  layer::HeadStart head_start_{fd_.get()};
+  layer::EarlyWriteback early_writeback_{fd_.get()};
 };
 
 }  // namespace aenv::image

@@ -27,12 +27,12 @@ void salvage(const layer::ByteSource& stored, Description& description) {
 
 }  // namespace
 
-Description describe(const Member& member) {
+Description describe(const InspectedLayer& inspected) {
   Description description;
   std::shared_ptr<const layer::ByteSource> stored;
   try {
-    stored = member.open();
-    description.stored_bytes = member.unsealed ? size_of(member.path) : stored->size_bytes();
+    stored = inspected.open();
+    description.stored_bytes = inspected.unsealed ? size_of(inspected.path) : stored->size_bytes();
     const layer::Blob blob = layer::Blob::open(stored);
     description.tar = blob.tar_payload.has_value();
     if (blob.zfile) description.zfile = blob.zfile->header();

@@ -15,6 +15,6 @@ struct Description {
 };
 
 // Damage is reported in the result's `fault`. Other failures are thrown.
-Description describe(const Member& member);
+Description describe(const InspectedLayer& inspected);
 
 }  // namespace aenv::inspect

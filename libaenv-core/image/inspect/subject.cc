@@ -8,7 +8,7 @@
 
 namespace aenv::inspect {
 
-std::string Member::created_by() const {
+std::string InspectedLayer::created_by() const {
   if (!snapshot) return recorded ? recorded->created_by : "";
   return fmt::format("snapshot {}{}{}", snapshot->short_hex(), snapshot_names.empty() ? "" : " ",
                      join(snapshot_names, ","));
@@ -19,7 +19,7 @@ Subject subject_of_files(const std::vector<Path>& paths) {
   for (const Path& path : paths) {
     const auto file = std::make_shared<const layer::FileSource>(path);
     if (!subject.empty() && !subject.back().unsealed && layer::is_upper_index(*file)) {
-      Member& data = subject.back();
+      InspectedLayer& data = subject.back();
       data.unsealed = true;
       data.index_path = path;
       data.open = [open = data.open, path] { return layer::view_as_sealed(open(), path); };
@@ -76,8 +76,8 @@ void find_snapshots(const store::Store& store, store::RecordId id, Subject& subj
 layer::Stack open_stack(const Subject& subject) {
   std::vector<layer::Layer> layers;
   layers.reserve(subject.size());
-  for (const Member& member : subject)
-    layers.push_back(layer::Layer::open(layer::Blob::open(member.open()).contents));
+  for (const InspectedLayer& inspected : subject)
+    layers.push_back(layer::Layer::open(layer::Blob::open(inspected.open()).contents));
   return layer::Stack(std::move(layers));
 }
 

@@ -10,7 +10,7 @@
 namespace aenv::inspect {
 
 // A layer to look at. It is opened only on demand, since it may be damaged or missing.
-struct Member {
+struct InspectedLayer {
   Path path;
   Path index_path;                          // the index file, if the layer is an upper that has one
   std::optional<store::LayerRef> recorded;  // for a layer of an image or snapshot
@@ -27,13 +27,13 @@ struct Member {
 };
 
 // The layers that a command inspects, bottom first.
-using Subject = std::vector<Member>;
+using Subject = std::vector<InspectedLayer>;
 
 // An upper's data file followed by its index file counts as one layer.
 Subject subject_of_files(const std::vector<Path>& paths);
 Subject subject_of_layers(const store::Store& store, const store::LayerList& layers);
 
-// Fills in Member::snapshot from the record with this ID and its ancestors.
+// Fills in InspectedLayer::snapshot from the record with this ID and its ancestors.
 void find_snapshots(const store::Store& store, store::RecordId id, Subject& subject);
 
 layer::Stack open_stack(const Subject& subject);

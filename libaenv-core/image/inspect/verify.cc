@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/sha256.h"
-#include "image/inspect/claims.h"
+#include "image/inspect/block_use.h"
 
 namespace aenv::inspect {
 namespace {
@@ -62,17 +62,17 @@ class Verifier {
     result_.faults.push_back({.layer = index, .message = std::move(message)});
   }
 
-  void check_layer(const Member& member, size_t index) {
+  void check_layer(const InspectedLayer& inspected, size_t index) {
     layer::Blob blob;
-    if (auto damage = damage_in([&] { blob = layer::Blob::open(member.open()); }))
+    if (auto damage = damage_in([&] { blob = layer::Blob::open(inspected.open()); }))
       return add_fault(index, *damage);
     const size_t earlier_faults = result_.faults.size();
     progress_.begin(fmt::format("checking layer {}", index), blob.contents->size_bytes(),
                     Progress::Unit::kBytes);
-    const Digest digest = read_contents(blob, index, member.recorded.has_value());
+    const Digest digest = read_contents(blob, index, inspected.recorded.has_value());
     const bool readable = result_.faults.size() == earlier_faults;
-    if (member.recorded && readable && digest != member.recorded->digest &&
-        !is_named_as_stored(blob, member.recorded->digest)) {
+    if (inspected.recorded && readable && digest != inspected.recorded->digest &&
+        !is_named_as_stored(blob, inspected.recorded->digest)) {
       add_fault(index, fmt::format("{}: does not match its digest", blob.contents->name()),
                 ByteRange{0, blob.contents->size_bytes()});
     }
@@ -151,12 +151,13 @@ class Verifier {
     for (const Fault& fault : result_.faults)
       all.insert(all.end(), fault.disk.value().begin(), fault.disk->end());
     FileSystem filesystem(stack);
-    const std::vector<Claim> claims = claims_on(filesystem, layer::coalesce(all), [](const auto&...) {});
+    const std::vector<BlockUse> uses =
+        find_block_uses(filesystem, layer::coalesce(all), [](const auto&...) {});
     for (Fault& fault : result_.faults) {
       std::set<std::string> files;
-      for (const Claim& claim : claims) {
-        if (claim.role != Claim::Role::kStructure && !layer::intersect(*fault.disk, claim.disk).empty())
-          files.insert(claim.name);
+      for (const BlockUse& use : uses) {
+        if (use.role != BlockUse::Role::kStructure && !layer::intersect(*fault.disk, use.disk).empty())
+          files.insert(use.name);
       }
       fault.files.emplace(files.begin(), files.end());
     }

@@ -110,7 +110,7 @@ void BlockCache::ask_and_evict(const std::string& name) {
   }
 }
 
-bool BlockCache::make_room(std::unique_lock<std::mutex>& lock, uint64_t size_bytes, bool patiently) {
+bool BlockCache::make_room(std::unique_lock<std::mutex>& lock, uint64_t size_bytes, bool may_wait) {
   while (disk_bytes_ > size_bytes) {
     if (!asked_at_) {
       const auto victim = choose_victim();
@@ -118,7 +118,7 @@ bool BlockCache::make_room(std::unique_lock<std::mutex>& lock, uint64_t size_byt
       evictor_ = std::jthread([this, name = victim->first] { ask_and_evict(name); });
       asked_at_ = Clock::now();
     }
-    if (patiently) {
+    if (may_wait) {
       answered_.wait(lock);
     } else if (const Clock::time_point limit = *asked_at_ + kMaxEvictionWait; Clock::now() < limit) {
       answered_.wait_until(lock, limit);

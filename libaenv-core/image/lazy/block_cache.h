@@ -86,7 +86,7 @@ class BlockCache {
   };
   using Items = std::map<std::string, Item>;
 
-  bool make_room(std::unique_lock<std::mutex>& lock, uint64_t size_bytes, bool patiently);
+  bool make_room(std::unique_lock<std::mutex>& lock, uint64_t size_bytes, bool may_wait);
   Items::iterator choose_victim();
   void ask_and_evict(const std::string& name);
   void measure(const std::string& name, int fd);

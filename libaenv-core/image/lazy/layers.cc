@@ -23,18 +23,18 @@ class OpenRepository final : public BlobSources {
     if (origin.location.kind != repo::Location::Kind::kRegistry || origin.network.registry_mirrors.empty())
       return;
     // A host that has mirrors may be unable to reach the registry itself.
-    repo::NetworkOptions impatient = origin.network;
-    impatient.retries = std::min(impatient.retries, 1U);
-    without_mirrors_ = open_without_mirrors(origin.location, impatient);
+    repo::NetworkOptions quick_to_fail = origin.network;
+    quick_to_fail.retries = std::min(quick_to_fail.retries, 1U);
+    without_mirrors_ = open_without_mirrors(origin.location, quick_to_fail);
   }
 
   void read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-            const repo::TransferLimit& patience) override {
-    repository_.read_blob(stub.blob, range, sink, patience);
+            const repo::TransferLimit& limit) override {
+    repository_.read_blob(stub.blob, range, sink, limit);
   }
   void read_without_mirrors(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                            const repo::TransferLimit& patience) override {
-    (has_mirrors() ? *without_mirrors_ : repository_).read_blob(stub.blob, range, sink, patience);
+                            const repo::TransferLimit& limit) override {
+    (has_mirrors() ? *without_mirrors_ : repository_).read_blob(stub.blob, range, sink, limit);
   }
   [[nodiscard]] bool has_mirrors() const { return without_mirrors_ != nullptr; }
 

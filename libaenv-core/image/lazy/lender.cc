@@ -62,7 +62,7 @@ std::string Lender::fetched(const PeerRead& read) {
   if (!stub.tail) check_size(read);
   bytes.resize(length_bytes);
   cache::read_from_fetcher(store_.root(), stub.encode(), offset_bytes + held_bytes,
-                           as_mutable_bytes(bytes).subspan(held_bytes), cache::Purpose::kLend);
+                           as_mutable_bytes(bytes).subspan(held_bytes), cache::Purpose::kForPeer);
   return bytes;
 }
 

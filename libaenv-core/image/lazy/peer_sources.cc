@@ -24,17 +24,17 @@ ByteRange tail_of(const cache::Stub& stub) {
 }
 
 // The deadline for asking peers. It leaves half of the remaining time for the origin.
-Deadline share_of(const repo::TransferLimit& patience) {
-  return Deadline::after((patience.deadline.time() - Clock::now()) / 2);
+Deadline share_of(const repo::TransferLimit& limit) {
+  return Deadline::after((limit.deadline.time() - Clock::now()) / 2);
 }
 
 // One connection to the broker.
 class BrokerConnection {
  public:
-  BrokerConnection(UniqueFd socket, const repo::TransferLimit& patience)
+  BrokerConnection(UniqueFd socket, const repo::TransferLimit& limit)
       : socket_(std::move(socket)),
-        limit_(share_of(patience)),
-        on_stop_(patience.stop, [this] { ::shutdown(socket_.get(), SHUT_RDWR); }) {}
+        limit_(share_of(limit)),
+        on_stop_(limit.stop, [this] { ::shutdown(socket_.get(), SHUT_RDWR); }) {}
 
   // Sends a PeerRead, or whether the last bytes were correct, and returns the next bytes that a peer gave.
   // The result is empty if there are no more bytes.
@@ -78,7 +78,7 @@ std::optional<Path> PeerSources::broker_of(const cache::Stub& stub) const {
 }
 
 void PeerSources::ask_peers(const cache::Stub& stub, ByteRange range, bool whole, const Consumer& take,
-                            const repo::TransferLimit& patience) {
+                            const repo::TransferLimit& limit) {
   const std::optional<Path> broker = broker_of(stub);
   UniqueFd socket;
   try {
@@ -87,7 +87,7 @@ void PeerSources::ask_peers(const cache::Stub& stub, ByteRange range, bool whole
     // Carry on as if there were no broker.
   }
   if (!socket) return;
-  BrokerConnection connection(std::move(socket), patience);
+  BrokerConnection connection(std::move(socket), limit);
   uint64_t left_bytes = range.length_bytes;
   std::string bytes = connection.next(
       Document::of(PeerRead{stub.layer, stub.blob, stub.blob_size_bytes, range, whole}), left_bytes);
@@ -103,19 +103,19 @@ void PeerSources::ask_peers(const cache::Stub& stub, ByteRange range, bool whole
 }
 
 void PeerSources::read_from_origin(const cache::Stub& stub, ByteRange range, const repo::Sink& sink,
-                                   const repo::TransferLimit& patience) {
+                                   const repo::TransferLimit& limit) {
   const repo::Sink counting = [&](ByteView bytes) {
     origin_bytes_ += bytes.size();
     sink(bytes);
   };
-  stub.trusts_origin ? origin_.read_without_mirrors(stub, range, counting, patience)
-                     : origin_.read(stub, range, counting, patience);
+  stub.trusts_origin ? origin_.read_without_mirrors(stub, range, counting, limit)
+                     : origin_.read(stub, range, counting, limit);
 }
 
 // Reads the range from the origin, and passes it to `take` in pieces of this size. If a piece is wrong, this
 // asks once more from that piece on, and bypasses any mirror.
 void PeerSources::ask_origin(const cache::Stub& stub, ByteRange range, uint64_t piece_bytes,
-                             const Consumer& take, const repo::TransferLimit& patience) {
+                             const Consumer& take, const repo::TransferLimit& limit) {
   for (const auto read : {&BlobSources::read, &BlobSources::read_without_mirrors}) {
     std::string piece;
     bool wrong = false;
@@ -131,7 +131,7 @@ void PeerSources::ask_origin(const cache::Stub& stub, ByteRange range, uint64_t 
         piece.clear();
       }
     };
-    (origin_.*read)(stub, range, sink, patience);
+    (origin_.*read)(stub, range, sink, limit);
     if (range.length_bytes == 0) return;
     if (!wrong) fail(ErrorCode::kRetry, "{} sent too few bytes", describe_source(stub));
   }
@@ -139,7 +139,7 @@ void PeerSources::ask_origin(const cache::Stub& stub, ByteRange range, uint64_t 
        stub.blob.short_hex(), range.offset_bytes);
 }
 
-ChunkSums PeerSources::load_sums(const cache::Stub& stub, const repo::TransferLimit& patience) {
+ChunkSums PeerSources::load_sums(const cache::Stub& stub, const repo::TransferLimit& limit) {
   const ByteRange tail = tail_of(stub);
   std::optional<ChunkSums> sums;
   const Consumer take = [&](ByteView bytes) {
@@ -147,13 +147,13 @@ ChunkSums PeerSources::load_sums(const cache::Stub& stub, const repo::TransferLi
     return sums.has_value();
   };
   take(as_bytes(cache::read_cached(state_directory_, stub, tail.offset_bytes, tail.length_bytes)));
-  if (!sums && tail.length_bytes <= kMaxPeerReadBytes) ask_peers(stub, tail, true, take, patience);
-  if (!sums) ask_origin(stub, tail, tail.length_bytes, take, patience);
+  if (!sums && tail.length_bytes <= kMaxPeerReadBytes) ask_peers(stub, tail, true, take, limit);
+  if (!sums) ask_origin(stub, tail, tail.length_bytes, take, limit);
   return std::move(sums).value();
 }
 
 std::shared_ptr<const ChunkSums> PeerSources::sums_of(const cache::Stub& stub,
-                                                      const repo::TransferLimit& patience) {
+                                                      const repo::TransferLimit& limit) {
   std::shared_ptr<KnownSums> known;
   {
     const std::scoped_lock lock(mutex_);
@@ -164,14 +164,14 @@ std::shared_ptr<const ChunkSums> PeerSources::sums_of(const cache::Stub& stub,
     std::erase_if(sums_, [](const auto& item) { return item.second->forget_at.passed(); });
   }
   const std::scoped_lock lock(known->mutex);
-  if (!known->sums) known->sums = load_sums(stub, patience);
+  if (!known->sums) known->sums = load_sums(stub, limit);
   return {known, &*known->sums};
 }
 
 void PeerSources::read(const cache::Stub& stub, ByteRange range, const repo::Sink& sink,
-                       const repo::TransferLimit& patience) {
-  if (!stub.tail) return read_from_origin(stub, range, sink, patience);
-  const std::shared_ptr<const ChunkSums> sums = sums_of(stub, patience);
+                       const repo::TransferLimit& limit) {
+  if (!stub.tail) return read_from_origin(stub, range, sink, limit);
+  const std::shared_ptr<const ChunkSums> sums = sums_of(stub, limit);
   const bool striped = is_striped(stub);
   const uint64_t tail_at = tail_of(stub).offset_bytes;
   uint64_t at = range.offset_bytes;
@@ -194,8 +194,8 @@ void PeerSources::read(const cache::Stub& stub, ByteRange range, const repo::Sin
     const std::string cached =
         cache::read_cached(state_directory_, stub, rest().offset_bytes, rest().length_bytes);
     if (!cached.empty()) take(as_bytes(cached));
-    if (at < end) ask_peers(stub, rest(), false, take, patience);
-    if (at < end) ask_origin(stub, rest(), kChunkBytes, take, patience);
+    if (at < end) ask_peers(stub, rest(), false, take, limit);
+    if (at < end) ask_origin(stub, rest(), kChunkBytes, take, limit);
   }
   if (at < range.end_bytes()) sink(sums->tail().subspan(at - tail_at, range.end_bytes() - at));
 }

@@ -17,9 +17,9 @@ class PeerSources final : public BlobSources {
       : state_directory_(std::move(state_directory)), origin_(origin) {}
 
   void read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-            const repo::TransferLimit& patience) override;
+            const repo::TransferLimit& limit) override;
   void read_from_origin(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                        const repo::TransferLimit& patience) override;
+                        const repo::TransferLimit& limit) override;
   [[nodiscard]] bool is_striped(const cache::Stub& stub) const override {
     return broker_of(stub).has_value();
   }
@@ -38,12 +38,12 @@ class PeerSources final : public BlobSources {
   };
 
   [[nodiscard]] std::optional<Path> broker_of(const cache::Stub& stub) const;
-  std::shared_ptr<const ChunkSums> sums_of(const cache::Stub& stub, const repo::TransferLimit& patience);
-  ChunkSums load_sums(const cache::Stub& stub, const repo::TransferLimit& patience);
+  std::shared_ptr<const ChunkSums> sums_of(const cache::Stub& stub, const repo::TransferLimit& limit);
+  ChunkSums load_sums(const cache::Stub& stub, const repo::TransferLimit& limit);
   void ask_origin(const cache::Stub& stub, repo::ByteRange range, uint64_t piece_bytes, const Consumer& take,
-                  const repo::TransferLimit& patience);
+                  const repo::TransferLimit& limit);
   void ask_peers(const cache::Stub& stub, repo::ByteRange range, bool whole, const Consumer& take,
-                 const repo::TransferLimit& patience);
+                 const repo::TransferLimit& limit);
 
   const Path state_directory_;
   BlobSources& origin_;

@@ -140,8 +140,8 @@ void Saver::download(const NeededLayer& layer, const std::stop_token& stop) {
     if (fetched_bytes > 0) {
       sleep_until(step_began + std::chrono::microseconds(fetched_bytes * 1'000'000 / rate), stop);
       // Reads have priority, but a read that waits for another source must not stop this download for ever.
-      const Deadline limit = Deadline::after(kMaxYieldTime);
-      while (transfers_.counters().waiting_reads > 0 && !limit.passed() &&
+      const Deadline deadline = Deadline::after(kMaxYieldTime);
+      while (transfers_.counters().waiting_reads > 0 && !deadline.passed() &&
              sleep_until(Clock::now() + kSaverYieldTime, stop)) {
       }
       const std::scoped_lock lock(mutex_);

@@ -110,7 +110,7 @@ void Repositories::note_result(const cache::BlobSource& source, const std::strin
 }
 
 void Repositories::read_from(const cache::BlobSource& source, const std::function<void(const Opened&)>& read,
-                             const repo::TransferLimit& patience) {
+                             const repo::TransferLimit& limit) {
   // If every route fails, report the failure that says most about the source. An outage of a route that has
   // worked ranks first. The source's own answer ranks above other outages, since another job's dead proxy
   // also looks like an outage.
@@ -142,7 +142,7 @@ void Repositories::read_from(const cache::BlobSource& source, const std::functio
         failure = error;
         failure_weight = weight(route, kind);
       }
-      if (error.is_temporary() && (patience.deadline.passed() || patience.stop.stop_requested())) break;
+      if (error.is_temporary() && (limit.deadline.passed() || limit.stop.stop_requested())) break;
     }
   }
   throw Error(failure.value());
@@ -156,11 +156,11 @@ void Repositories::write_to(const cache::BlobSource& source,
   for (const Route& route : routes_to_try(source)) {
     try {
       const std::shared_ptr<const Opened> opened = open(source, route.access);
-      repo::NetworkOptions impatient = opened->options;
-      impatient.retries = 0;
-      impatient.timeout = std::min(impatient.timeout, kMaxTimeout);
+      repo::NetworkOptions quick_to_fail = opened->options;
+      quick_to_fail.retries = 0;
+      quick_to_fail.timeout = std::min(quick_to_fail.timeout, kMaxTimeout);
       const bool is_bucket = location.kind == repo::Location::Kind::kS3;
-      return write(*(is_bucket ? repo::open_bucket(location, impatient) : repo::open_folder(location)));
+      return write(*(is_bucket ? repo::open_bucket(location, quick_to_fail) : repo::open_folder(location)));
     } catch (Error& error) {
       error.add_context(location.to_string());
       if (error.is_temporary() && route.has_worked) throw;
@@ -171,17 +171,17 @@ void Repositories::write_to(const cache::BlobSource& source,
 }
 
 void Repositories::read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                        const repo::TransferLimit& patience) {
-  read_any(stub, range, sink, patience, Mirrors::kAllowed);
+                        const repo::TransferLimit& limit) {
+  read_any(stub, range, sink, limit, Mirrors::kAllowed);
 }
 
 void Repositories::read_without_mirrors(const cache::Stub& stub, repo::ByteRange range,
-                                        const repo::Sink& sink, const repo::TransferLimit& patience) {
-  read_any(stub, range, sink, patience, Mirrors::kAvoided);
+                                        const repo::Sink& sink, const repo::TransferLimit& limit) {
+  read_any(stub, range, sink, limit, Mirrors::kAvoided);
 }
 
 void Repositories::read_any(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                            const repo::TransferLimit& patience, Mirrors mirrors) {
+                            const repo::TransferLimit& limit, Mirrors mirrors) {
   const repo::Sink counting = [&](ByteView bytes) {
     sink(bytes);
     auto& [offset_bytes, length_bytes] = range;
@@ -197,9 +197,9 @@ void Repositories::read_any(const cache::Stub& stub, repo::ByteRange range, cons
           [&](const Opened& opened) {
             const bool avoid = mirrors == Mirrors::kAvoided && opened.without_mirrors;
             (avoid ? opened.without_mirrors : opened.repository)
-                ->read_blob(stub.blob, range, counting, patience);
+                ->read_blob(stub.blob, range, counting, limit);
           },
-          patience);
+          limit);
     } catch (Error& error) {
       // A shared folder that is not mounted is down, not empty.
       if (location.kind == repo::Location::Kind::kFolder && error.code() == ErrorCode::kNotFound &&

@@ -18,16 +18,16 @@ class BlobSources {
 
   // As Repository::read_blob, from the first of the stub's sources that will give it.
   virtual void read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                    const repo::TransferLimit& patience) = 0;
+                    const repo::TransferLimit& limit) = 0;
   // Like `read`, but never from a registry's mirror.
   virtual void read_without_mirrors(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                                    const repo::TransferLimit& patience) {
-    read(stub, range, sink, patience);
+                                    const repo::TransferLimit& limit) {
+    read(stub, range, sink, limit);
   }
   // The same as `read`, but never from a peer, and not checked against the blob's sums.
   virtual void read_from_origin(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                                const repo::TransferLimit& patience) {
-    read(stub, range, sink, patience);
+                                const repo::TransferLimit& limit) {
+    read(stub, range, sink, limit);
   }
   // Whether the blob's stripes (see peer_link.h) come from different peers, in which case a read should stay
   // within one stripe.
@@ -62,9 +62,9 @@ class Repositories final : public BlobSources {
   // Adds a caller's encoded environment. Until there is one, this process's own is used.
   void add_access(const std::string& access);
   void read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-            const repo::TransferLimit& patience) override;
+            const repo::TransferLimit& limit) override;
   void read_without_mirrors(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                            const repo::TransferLimit& patience) override;
+                            const repo::TransferLimit& limit) override;
   // Calls `write` with a bucket or a folder, in each environment until one is allowed to write there. It uses
   // short timeouts and no retries.
   void write_to(const cache::BlobSource& source, const std::function<void(repo::ObjectStore&)>& write);
@@ -87,9 +87,9 @@ class Repositories final : public BlobSources {
   };
 
   void read_any(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                const repo::TransferLimit& patience, Mirrors mirrors);
+                const repo::TransferLimit& limit, Mirrors mirrors);
   void read_from(const cache::BlobSource& source, const std::function<void(const Opened&)>& read,
-                 const repo::TransferLimit& patience);
+                 const repo::TransferLimit& limit);
   std::vector<Route> routes_to_try(const cache::BlobSource& source);
   std::shared_ptr<const Opened> open(const cache::BlobSource& source, const std::string& access);
   void note_result(const cache::BlobSource& source, const std::string& access,

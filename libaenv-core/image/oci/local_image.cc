@@ -61,7 +61,7 @@ class LocalImage : public repo::Repository {
   }
 
   void read_blob(const Digest& digest, repo::ByteRange range, const repo::Sink& sink,
-                 const repo::TransferLimit& /*patience*/) override {
+                 const repo::TransferLimit& /*limit*/) override {
     repo::read_file_range(files_->require(file_of(digest)), range, sink, "the blob");
   }
 

@@ -6,7 +6,7 @@
 
 #include "base/sha256.h"
 #include "image/repo/aws_key_chain.h"
-#include "image/repo/patient_lock.h"
+#include "image/repo/timed_lock.h"
 
 namespace aenv::repo {
 namespace {
@@ -78,19 +78,19 @@ class AwsCredentials::SharedKey {
 };
 
 AwsCredentials::AwsCredentials(const AwsProfile& profile, NetworkOptions options,
-                               std::string usual_metadata_url, std::function<WallTime()> clock)
+                               std::string default_metadata_url, std::function<WallTime()> clock)
     : options_(std::move(options)),
-      usual_metadata_url_(std::move(usual_metadata_url)),
+      default_metadata_url_(std::move(default_metadata_url)),
       clock_(std::move(clock)),
-      shared_(SharedKey::of(fingerprint(profile, options_.environment, usual_metadata_url_))) {}
+      shared_(SharedKey::of(fingerprint(profile, options_.environment, default_metadata_url_))) {}
 
-AwsKey AwsCredentials::current(const TransferLimit& patience) {
+AwsKey AwsCredentials::current(const TransferLimit& limit) {
   const SharedKey::State state = shared_->get();
   const WallTime now = clock_();
   if (state.key && now < state.renewal) return *state.key;
   if (!state.key || state.key->expires <= now) {
-    const auto lock = lock_within(shared_->search, patience, "a key for AWS");
-    return renew(state.searches, false, patience);
+    const auto lock = lock_within(shared_->search, limit, "a key for AWS");
+    return renew(state.searches, false, limit);
   }
 
   const std::unique_lock lock(shared_->search, std::try_to_lock);
@@ -99,7 +99,7 @@ AwsKey AwsCredentials::current(const TransferLimit& patience) {
   constexpr auto kMaxEarlyWait = std::chrono::seconds(10);
   try {
     return renew(state.searches, false,
-                 {std::min(patience.deadline, Deadline::after(kMaxEarlyWait)), patience.stop});
+                 {std::min(limit.deadline, Deadline::after(kMaxEarlyWait)), limit.stop});
   } catch (const Error&) {
     SharedKey::State later = shared_->get();
     later.renewal = std::min(clock_() + kRenewalPause, state.key->expires.value());
@@ -108,14 +108,14 @@ AwsKey AwsCredentials::current(const TransferLimit& patience) {
   }
 }
 
-AwsKey AwsCredentials::replace(const AwsKey& refused, const TransferLimit& patience) {
+AwsKey AwsCredentials::replace(const AwsKey& refused, const TransferLimit& limit) {
   const SharedKey::State state = shared_->get();
   if (state.key && !state.key->same_as(refused)) return *state.key;
-  const auto lock = lock_within(shared_->search, patience, "a key for AWS");
-  return renew(state.searches, true, patience);
+  const auto lock = lock_within(shared_->search, limit, "a key for AWS");
+  return renew(state.searches, true, limit);
 }
 
-AwsKey AwsCredentials::renew(uint64_t searches_seen, bool was_refused, const TransferLimit& patience) {
+AwsKey AwsCredentials::renew(uint64_t searches_seen, bool was_refused, const TransferLimit& limit) {
   SharedKey::State state = shared_->get();
   if (state.searches == searches_seen) {
     const MetadataProbe probe = state.key && state.key->expires ? MetadataProbe::kExpected
@@ -123,13 +123,13 @@ AwsKey AwsCredentials::renew(uint64_t searches_seen, bool was_refused, const Tra
                                                                 : MetadataProbe::kSkip;
     try {
       const AwsProfile profile = AwsProfile::load(options_.environment);
-      state.key = find_aws_key({profile, options_, patience}, usual_metadata_url_, probe);
+      state.key = find_aws_key({profile, options_, limit}, default_metadata_url_, probe);
       state.renewal = renewal_time(*state.key, clock_());
       state.failure.reset();
     } catch (const Error& error) {
       // Our own timeout is not recorded as the search's outcome, since the threads that wait may have later
       // deadlines.
-      if (patience.deadline.passed() || patience.stop.stop_requested()) throw;
+      if (limit.deadline.passed() || limit.stop.stop_requested()) throw;
       state.failure = error;
     }
     ++state.searches;

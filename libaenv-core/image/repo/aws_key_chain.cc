@@ -29,8 +29,8 @@ AwsKey checked(AwsKey key) {
 
 class KeyChain {
  public:
-  KeyChain(const AwsLookup& lookup, const std::string& usual_metadata_url)
-      : lookup_(lookup), profile_(lookup.profile), usual_metadata_url_(usual_metadata_url) {}
+  KeyChain(const AwsLookup& lookup, const std::string& default_metadata_url)
+      : lookup_(lookup), profile_(lookup.profile), default_metadata_url_(default_metadata_url) {}
 
   [[nodiscard]] AwsKey find(MetadataProbe probe) const {
     const std::string& name = profile_.name;
@@ -148,7 +148,7 @@ class KeyChain {
     if (to_lower(lookup_.variable("AWS_EC2_METADATA_DISABLED")) == "true") return {};
     const std::string named =
         lookup_.setting("AWS_EC2_METADATA_SERVICE_ENDPOINT", "ec2_metadata_service_endpoint");
-    std::string url = named.empty() && probe != MetadataProbe::kSkip ? usual_metadata_url_ : named;
+    std::string url = named.empty() && probe != MetadataProbe::kSkip ? default_metadata_url_ : named;
     if (url.empty()) return {};
     while (url.ends_with('/')) url.pop_back();
     return from("the instance's role", [&] {
@@ -158,20 +158,20 @@ class KeyChain {
 
   const AwsLookup& lookup_;
   const AwsProfile& profile_;
-  const std::string& usual_metadata_url_;
+  const std::string& default_metadata_url_;
 };
 
 }  // namespace
 
-std::string usual_metadata_url(const AwsProfile& profile, const NetworkOptions& options) {
+std::string default_metadata_url(const AwsProfile& profile, const NetworkOptions& options) {
   if (!options.metadata_probe) return "";
   const std::string mode = first_of({options.environment.value("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"),
                                      profile.value(profile.name, "ec2_metadata_service_endpoint_mode")});
   return to_lower(mode) == "ipv6" ? "http://[fd00:ec2::254]" : "http://169.254.169.254";
 }
 
-AwsKey find_aws_key(const AwsLookup& lookup, const std::string& usual_metadata_url, MetadataProbe probe) {
-  return KeyChain(lookup, usual_metadata_url).find(probe);
+AwsKey find_aws_key(const AwsLookup& lookup, const std::string& default_metadata_url, MetadataProbe probe) {
+  return KeyChain(lookup, default_metadata_url).find(probe);
 }
 
 }  // namespace aenv::repo

@@ -14,10 +14,10 @@ enum class MetadataProbe {
 };
 
 // The address at which EC2 has its metadata service, or an empty string if the options forbid trying it.
-std::string usual_metadata_url(const AwsProfile& profile, const NetworkOptions& options);
+std::string default_metadata_url(const AwsProfile& profile, const NetworkOptions& options);
 
 // Finds a key where the AWS tools would, in their order. A source that is configured and fails is an error:
 // going on to the next would mean acting as somebody else.
-AwsKey find_aws_key(const AwsLookup& lookup, const std::string& usual_metadata_url, MetadataProbe probe);
+AwsKey find_aws_key(const AwsLookup& lookup, const std::string& default_metadata_url, MetadataProbe probe);
 
 }  // namespace aenv::repo

@@ -108,7 +108,7 @@ AwsKey ask_sts(const AwsLookup& lookup, const std::string& action, const AwsRole
                       .body = form,
                       .body_is_secret = true,
                       .max_body_bytes = kMaxReplyBytes,
-                      .patience = lookup.patience};
+                      .limit = lookup.limit};
   request.should_retry = [](const HttpResponse& response) {
     const std::string code = response.status == 400 ? sts_error_code(response) : "";
     return response.has_transient_status() || code == "Throttling" || code == "IDPCommunicationError";
@@ -134,7 +134,7 @@ std::vector<std::string> start_metadata_session(const AwsLookup& lookup, HttpCli
                                                .headers = {"X-aws-ec2-metadata-token-ttl-seconds: 300"},
                                                .max_body_bytes = kMaxReplyBytes,
                                                .resend_if_cut = false,
-                                               .patience = lookup.patience});
+                                               .limit = lookup.limit});
     if (response.ok()) return {"X-aws-ec2-metadata-token: " + std::string(trim(response.body))};
     throw refusal(response);
   } catch (const Error& error) {
@@ -164,7 +164,7 @@ std::string AwsLookup::setting(std::string_view variable_name, const std::string
 
 AwsKey key_from_program(const AwsLookup& lookup, const Path& program, std::vector<std::string> arguments) {
   const HelperResult result =
-      run_credential_helper(program, std::move(arguments), "", lookup.options.environment, lookup.patience);
+      run_credential_helper(program, std::move(arguments), "", lookup.options.environment, lookup.limit);
   if (result.status == 0) return key_from_json(result.output);
   const std::string reason = printable(last_lines(result.errors, 1).substr(0, 200));
   fail(ErrorCode::kFailed, "it ended with status {}{}", result.status, reason.empty() ? "" : ": " + reason);
@@ -195,7 +195,7 @@ AwsKey key_of_container(const AwsLookup& lookup, const std::string& url) {
   const Path token_file = lookup.variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
   const std::string token =
       token_file.empty() ? lookup.variable("AWS_CONTAINER_AUTHORIZATION_TOKEN") : read_token(token_file);
-  HttpRequest request{.url = url, .max_body_bytes = kMaxReplyBytes, .patience = lookup.patience};
+  HttpRequest request{.url = url, .max_body_bytes = kMaxReplyBytes, .limit = lookup.limit};
   if (!token.empty()) request.credentials.headers = {"Authorization: " + token};
   const bool is_remote = !is_container_agent(UrlParts::parse(url).host);
   HttpClient client(is_remote ? lookup.options : agent_options(lookup.options, kAgentTimeout),
@@ -211,7 +211,7 @@ AwsKey key_of_instance(const AwsLookup& lookup, const std::string& url, bool exp
   HttpClient client(options);
   HttpRequest request{.url = url + "/latest/meta-data/iam/security-credentials/",
                       .max_body_bytes = kMaxReplyBytes,
-                      .patience = lookup.patience};
+                      .limit = lookup.limit};
   try {
     request.credentials.headers = start_metadata_session(lookup, client, url);
     const HttpResponse roles = client.send(request);
@@ -231,7 +231,7 @@ AwsKey key_of_instance(const AwsLookup& lookup, const std::string& url, bool exp
     if (!answer.ok()) throw refusal(answer);
     return key_from_json(answer.body);
   } catch (const Error& error) {
-    if (expected || lookup.patience.deadline.passed() || lookup.patience.stop.stop_requested()) throw;
+    if (expected || lookup.limit.deadline.passed() || lookup.limit.stop.stop_requested()) throw;
     return {.origin = fmt::format("no instance role was found: {}", error.what())};
   }
 }

@@ -33,7 +33,7 @@ struct AwsKey {
 struct AwsLookup {
   const AwsProfile& profile;
   const NetworkOptions& options;
-  const TransferLimit& patience;
+  const TransferLimit& limit;
 
   [[nodiscard]] std::string variable(std::string_view name) const;
   // The value of the environment variable, or else that of `key` in the chosen profile.

@@ -7,7 +7,7 @@ namespace aenv::repo {
 
 HelperResult run_credential_helper(const Path& program, std::vector<std::string> arguments,
                                    std::string_view input, const Environment& environment,
-                                   const TransferLimit& patience) {
+                                   const TransferLimit& limit) {
   constexpr auto kTimeout = std::chrono::seconds(60);
   constexpr Milliseconds kCheckInterval{20};
   constexpr uint64_t kMaxOutputBytes = kMiB;
@@ -20,7 +20,7 @@ HelperResult run_credential_helper(const Path& program, std::vector<std::string>
                 .environment = environment.entries(),
                 .fds = {question.get(), output.get(), errors.get()},
                 .inherit_environment = false});
-  const Deadline deadline = std::min(patience.deadline, Deadline::after(kTimeout));
+  const Deadline deadline = std::min(limit.deadline, Deadline::after(kTimeout));
   for (;;) {
     const std::optional<int> status = helper.wait(Deadline::after(kCheckInterval));
     if (size_of(output.get(), "output") + size_of(errors.get(), "errors") > kMaxOutputBytes)
@@ -29,7 +29,7 @@ HelperResult run_credential_helper(const Path& program, std::vector<std::string>
       return {*status, read_file(fd_path(output.get()), kMaxOutputBytes),
               read_file(fd_path(errors.get()), kMaxOutputBytes)};
     }
-    if (deadline.passed() || patience.stop.stop_requested())
+    if (deadline.passed() || limit.stop.stop_requested())
       fail(ErrorCode::kRetry, "it did not answer in time");
   }
 }

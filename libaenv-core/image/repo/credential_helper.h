@@ -16,10 +16,10 @@ struct HelperResult {
 };
 
 // Runs a program that prints a login or a key, with no other variables than `environment`. After a minute, or
-// when `patience` runs out, the program is killed and kRetry is thrown. If it prints over 1 MiB, it is killed
+// when `limit` runs out, the program is killed and kRetry is thrown. If it prints over 1 MiB, it is killed
 // and kDamaged is thrown.
 HelperResult run_credential_helper(const Path& program, std::vector<std::string> arguments,
                                    std::string_view input, const Environment& environment,
-                                   const TransferLimit& patience);
+                                   const TransferLimit& limit);
 
 }  // namespace aenv::repo

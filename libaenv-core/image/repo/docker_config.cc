@@ -74,14 +74,14 @@ std::vector<Json> entries_for(const Json& config, const char* table, const std::
 
 // If the helper has no login or fails, the result is empty, and its `origin` gives the reason.
 RegistryLogin ask_helper(const std::string& name, const std::string& registry, const Environment& environment,
-                         const TransferLimit& patience) {
+                         const TransferLimit& limit) {
   const std::string program = "docker-credential-" + name;
   const auto path = name.find('/') == std::string::npos ? find_program(program, environment) : std::nullopt;
   if (!path) return {.origin = printable(program) + " is not installed"};
   HelperResult result;
   try {
     result = run_credential_helper(*path, {"get"}, registry == kDockerHub ? kDockerHubKey : registry,
-                                   environment, patience);
+                                   environment, limit);
   } catch (const Error& error) {
     return {.origin = program + ": " + error.what(), .may_come_later = error.is_temporary()};
   }
@@ -116,7 +116,7 @@ RegistryLogin inline_login(const Json& entry, const Path& file) {
 std::string RegistryLogin::basic_authorization() const { return "Basic " + to_base64(user + ":" + password); }
 
 RegistryLogin find_login(const std::string& registry, const std::string& repository,
-                         const Environment& environment, const TransferLimit& patience) {
+                         const Environment& environment, const TransferLimit& limit) {
   const std::string chosen = environment.value("REGISTRY_AUTH_FILE");
   const Path file = chosen.empty() ? config_folder(environment) / "config.json" : Path(chosen);
   if (::access(file.c_str(), R_OK) != 0) return {.origin = "cannot read " + file.native()};
@@ -131,7 +131,7 @@ RegistryLogin find_login(const std::string& registry, const std::string& reposit
     helpers.emplace_back(text_field(config, "credsStore"));
     for (const Json& helper : helpers) {
       if (helper.get<std::string>().empty()) continue;
-      RegistryLogin login = ask_helper(helper.get<std::string>(), registry, environment, patience);
+      RegistryLogin login = ask_helper(helper.get<std::string>(), registry, environment, limit);
       if (!login.empty()) return login;
       may_come_later = may_come_later || login.may_come_later;
       looked.push_back(login.origin);

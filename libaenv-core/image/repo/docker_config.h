@@ -26,7 +26,7 @@ struct RegistryLogin {
 // `credsStore`, then `auths`. A helper that cannot be run is skipped, so that public images can still be
 // pulled. Of logins for namespaces, such as "quay.io/team", the narrowest that covers `repository` is taken.
 RegistryLogin find_login(const std::string& registry, const std::string& repository,
-                         const Environment& environment, const TransferLimit& patience);
+                         const Environment& environment, const TransferLimit& limit);
 
 // Finds a registry's certificates in the certs.d folders of Docker and of the containers tools.
 TlsFiles find_tls_files(const std::string& registry, const Environment& environment);

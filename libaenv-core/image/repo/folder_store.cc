@@ -94,17 +94,17 @@ class FolderStore final : public ObjectStore {
     return read_file_if_exists(root_ / key, limit_bytes);
   }
 
-  void read(const std::string& key, ByteRange range, const Sink& sink,
-            const TransferLimit& patience) override {
+  void read(const std::string& key, ByteRange range, const Sink& sink, const TransferLimit& limit) override {
     const Path path = root_ / key;
     const UniqueFd fd = open_file(path, O_RDONLY | O_NONBLOCK);
-    const Sink patient = [&](ByteView bytes) {
-      if (patience.stop.stop_requested() || patience.deadline.passed()) {
+    const Sink limited_sink = [&](ByteView bytes) {
+      if (limit.stop.stop_requested() || limit.deadline.passed()) {
         fail(ErrorCode::kRetry, "gave up reading {}", path.native());
       }
       sink(bytes);
     };
-    read_file_range({fd.get(), {0, aenv::size_of(fd.get(), path.native())}}, range, patient, path.native());
+    read_file_range({fd.get(), {0, aenv::size_of(fd.get(), path.native())}}, range, limited_sink,
+                    path.native());
   }
 
   bool is_readable(const std::string& key) override {
@@ -129,7 +129,7 @@ class FolderStore final : public ObjectStore {
     });
   }
 
-  void remove(const std::string& key, const TransferLimit& /*patience*/) override {
+  void remove(const std::string& key, const TransferLimit& /*limit*/) override {
     const Path path = root_ / key;
     if (::unlink(path.c_str()) != 0 && errno != ENOENT) fail_errno("removing {}", path.native());
     // Without this sync, a power cut could bring a name back after its objects had been pruned.

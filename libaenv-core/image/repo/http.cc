@@ -94,12 +94,12 @@ Error overloaded(const HttpResponse& response) {
 
 // Sleeps for `length`, and returns true. Returns false at once if the wait would pass the deadline or
 // kMaxRetryAfter, and as soon as a stop is requested.
-bool pause(Milliseconds length, const TransferLimit& patience) {
-  if (length > kMaxRetryAfter || Deadline::after(length) > patience.deadline) return false;
+bool pause(Milliseconds length, const TransferLimit& limit) {
+  if (length > kMaxRetryAfter || Deadline::after(length) > limit.deadline) return false;
   std::mutex mutex;  // guards nothing: a wait that a stop can interrupt needs a lock
   std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, patience.stop, length, [] { return false; });
-  return !patience.stop.stop_requested();
+  std::condition_variable_any().wait_for(lock, limit.stop, length, [] { return false; });
+  return !limit.stop.stop_requested();
 }
 
 }  // namespace
@@ -235,7 +235,7 @@ class HttpClient::Exchange {
     curl_easy_setopt(handle_, CURLOPT_WRITEFUNCTION, callback<&Exchange::take_body>);
     curl_easy_setopt(handle_, CURLOPT_READFUNCTION, callback<&Exchange::give_body>);
     const curl_xferinfo_callback check_stop = [](void* self, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
-      return static_cast<Exchange*>(self)->request_.patience.stop.stop_requested() ? 1 : 0;
+      return static_cast<Exchange*>(self)->request_.limit.stop.stop_requested() ? 1 : 0;
     };
     curl_easy_setopt(handle_, CURLOPT_XFERINFOFUNCTION, check_stop);
     curl_easy_setopt(handle_, CURLOPT_NOPROGRESS, 0L);
@@ -392,7 +392,7 @@ void HttpClient::configure(void* handle, const HttpRequest& request) const {
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 16L);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME,
                    long{std::chrono::ceil<std::chrono::seconds>(timeout_ + request.work_time).count()});
-  Deadline deadline = request.patience.deadline;
+  Deadline deadline = request.limit.deadline;
   if (!request.range && !request.body_file) {
     const uint64_t size_bytes = request.max_body_bytes + request.body.size();
     const std::chrono::seconds transfer_time(static_cast<int64_t>(size_bytes / kMinDocumentBytesPerSecond));
@@ -457,7 +457,7 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
       const bool unreachable = error.code() == ErrorCode::kUnreachable && delivered_bytes == 0;
       const unsigned allowed = unreachable ? std::min(retries_, kRetriesWhenUnreachable) : retries_;
       if (!error.is_temporary() || !may_resend || failures >= allowed ||
-          !pause(std::max(asked_to_wait, back_off(failures)), request.patience)) {
+          !pause(std::max(asked_to_wait, back_off(failures)), request.limit)) {
         throw;
       }
     }

@@ -46,7 +46,7 @@ struct HttpRequest {
   bool resend_if_cut = true;
   // For how long the server may be silent while it works, beyond the usual timeout.
   Milliseconds work_time{};
-  TransferLimit patience;
+  TransferLimit limit;
 };
 
 struct HttpResponse {

@@ -166,7 +166,7 @@ Reference parse_reference(std::string_view text, const NetworkOptions& options, 
   });
 }
 
-Reference parse_place(std::string_view text, const NetworkOptions& options, bool plain_http) {
+Reference parse_writable_reference(std::string_view text, const NetworkOptions& options, bool plain_http) {
   std::string_view rest = text;
   if (!take_prefix(rest, "docker://") && !take_prefix(rest, "s3://") && !take_prefix(rest, "dir:")) {
     fail(ErrorCode::kUsage, "'{}': a repository begins with docker://, s3:// or dir:", text);

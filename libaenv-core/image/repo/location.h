@@ -48,7 +48,7 @@ Reference parse_reference(std::string_view text, const NetworkOptions& options, 
 
 // Like parse_reference, for a repository that is to be changed. Here "docker://" must be written, so that a
 // typing mistake cannot publish to Docker Hub.
-Reference parse_place(std::string_view text, const NetworkOptions& options, bool plain_http);
+Reference parse_writable_reference(std::string_view text, const NetworkOptions& options, bool plain_http);
 
 constexpr std::string_view kDockerHub = "docker.io";
 // Returns the host in lower case, with Docker Hub's other names replaced by kDockerHub.

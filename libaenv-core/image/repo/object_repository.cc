@@ -142,12 +142,12 @@ class ObjectUpload final : public Upload {
   // wait for it to finish.
   void protect(const std::set<Digest>& digests) {
     claim_.add(digests);
-    const Deadline limit = Deadline::after(kMaxWaitForPrune);
+    const Deadline deadline = Deadline::after(kMaxWaitForPrune);
     for (Milliseconds interval{50};; interval = std::min(interval * 2, Milliseconds(2000))) {
       const std::set<Digest> doomed = claim_.survey().claimed;
       if (std::none_of(digests.begin(), digests.end(), [&](const Digest& d) { return doomed.contains(d); }))
         break;
-      if (limit.passed())
+      if (deadline.passed())
         fail(ErrorCode::kRetry, "a prune is removing what we need; push again when it has ended");
       std::this_thread::sleep_for(interval);
     }
@@ -180,8 +180,8 @@ class ObjectRepository final : public SharedRepository {
   }
 
   void read_blob(const Digest& digest, ByteRange range, const Sink& sink,
-                 const TransferLimit& patience) override {
-    store_->read(object_key(digest), range, sink, patience);
+                 const TransferLimit& limit) override {
+    store_->read(object_key(digest), range, sink, limit);
   }
 
   std::unique_ptr<Upload> start_upload() override { return std::make_unique<ObjectUpload>(*store_); }

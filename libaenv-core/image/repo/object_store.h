@@ -27,7 +27,7 @@ class ObjectStore {
   virtual std::optional<uint64_t> size_of(const std::string& key) = 0;
   virtual std::optional<std::string> get(const std::string& key, uint64_t limit_bytes) = 0;
   virtual void read(const std::string& key, ByteRange range, const Sink& sink,
-                    const TransferLimit& patience) = 0;
+                    const TransferLimit& limit) = 0;
   // Whether we may read an object that is there. In a shared folder, its owner may have kept it private.
   virtual bool is_readable(const std::string& /*key*/) { return true; }
   // Returns the folder's objects, sorted by name.
@@ -36,7 +36,7 @@ class ObjectStore {
   virtual void put(const std::string& key, const std::string& content) = 0;
   virtual void put_blob(const std::string& key, const Descriptor& blob, int fd) = 0;
   // A missing object is no error.
-  virtual void remove(const std::string& key, const TransferLimit& patience) = 0;
+  virtual void remove(const std::string& key, const TransferLimit& limit) = 0;
   // Removes the unfinished uploads in a folder that date from before `before`. Such uploads are left by
   // writers that died.
   virtual void discard_unfinished(const std::string& folder, WallTime before) = 0;

@@ -141,15 +141,15 @@ class Registry final : public SharedRepository {
  public:
   Registry(const Location& location, const NetworkOptions& options)
       : origin_(location.endpoint, location.host, location.path, options) {
-    NetworkOptions impatient = options;
-    impatient.guard = nullptr;  // A mirror is the operator's choice.
-    impatient.retries = std::min(options.retries, 1U);
+    NetworkOptions quick_to_fail = options;
+    quick_to_fail.guard = nullptr;  // A mirror is the operator's choice.
+    quick_to_fail.retries = std::min(options.retries, 1U);
     for (const std::string& entry : options.registry_mirrors) {
       const size_t equals = entry.find('=');
       const std::string_view registry =
           equals == std::string::npos ? kDockerHub : std::string_view(entry).substr(0, equals);
       if (canonical_registry(trim(registry)) == location.host) {
-        add_mirror(std::string(trim(std::string_view(entry).substr(equals + 1))), location, impatient);
+        add_mirror(std::string(trim(std::string_view(entry).substr(equals + 1))), location, quick_to_fail);
       }
     }
   }
@@ -194,7 +194,7 @@ class Registry final : public SharedRepository {
   }
 
   void read_blob(const Digest& digest, ByteRange range, const Sink& sink,
-                 const TransferLimit& patience) override {
+                 const TransferLimit& limit) override {
     // The range shrinks as bytes arrive, so the next server that is asked goes on where the last one stopped.
     const Sink advancing = [&](ByteView bytes) {
       sink(bytes);
@@ -203,7 +203,7 @@ class Registry final : public SharedRepository {
     from_anywhere([&](RegistrySession& session) {
       const std::string url = session.url("blobs/" + digest.to_string());
       const auto request = [&](std::string target) {
-        return HttpRequest{.url = std::move(target), .range = range, .sink = advancing, .patience = patience};
+        return HttpRequest{.url = std::move(target), .range = range, .sink = advancing, .limit = limit};
       };
       // A signed URL saves a round trip for each range, until it expires or its server goes away.
       if (const std::string shortcut = known_redirect(url); !shortcut.empty()) {

@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "image/repo/patient_lock.h"
+#include "image/repo/timed_lock.h"
 #include "image/repo/url.h"
 
 namespace aenv::repo {
@@ -91,58 +91,58 @@ HttpResponse RegistrySession::send(HttpRequest request) {
   // A transfer that is resumed may meet a challenge halfway.
   Resumption resumption(request);
   for (bool answered = false;; answered = true) {
-    const std::string sent = authorization(request.patience);
+    const std::string sent = authorization(request.limit);
     request.credentials.headers.assign(sent.empty() ? 0 : 1, "Authorization: " + sent);
     HttpResponse response = client_.send(request);
     if ((response.status != 401 && response.status != 403) || !is_ours(response.url)) return response;
     const bool progressed = resumption.advance();
-    const auto lock = lock_within(mutex_, request.patience, "a token");
+    const auto lock = lock_within(mutex_, request.limit, "a token");
     if (answered && !progressed) throw refused(response);
-    answer_challenge(response, sent, request.patience);
+    answer_challenge(response, sent, request.limit);
   }
 }
 
 HttpResponse RegistrySession::send_checked(HttpRequest request) {
-  const TransferLimit patience = request.patience;
+  const TransferLimit limit = request.limit;
   HttpResponse response = send(std::move(request));
-  if (response.status == 404) throw not_found(response, patience);
+  if (response.status == 404) throw not_found(response, limit);
   if (!response.ok()) throw registry_error(response);
   return response;
 }
 
 // A load balancer with no registry behind it answers 404 too, and that says nothing about what is stored.
-Error RegistrySession::not_found(const HttpResponse& response, const TransferLimit& patience) {
+Error RegistrySession::not_found(const HttpResponse& response, const TransferLimit& limit) {
   if (explanation(response)) return registry_error(response);
   if (origin_of(response.url) != origin_of(endpoint_)) {
     return {ErrorCode::kFailed, fmt::format("{} redirects to {}, which answered with status 404", registry_,
                                             host_of(response.url))};
   }
-  if (client_.send({.url = endpoint_ + "/v2/", .patience = patience}).status != 404)
+  if (client_.send({.url = endpoint_ + "/v2/", .limit = limit}).status != 404)
     return registry_error(response);
   return {ErrorCode::kRetry,
           fmt::format("no registry answers at {} (status 404); check the address, or try again later",
                       host_of(endpoint_))};
 }
 
-std::string RegistrySession::authorization(const TransferLimit& patience) {
-  const auto lock = lock_within(mutex_, patience, "a token");
-  if (renewal_.passed()) renew_token(patience);
+std::string RegistrySession::authorization(const TransferLimit& limit) {
+  const auto lock = lock_within(mutex_, limit, "a token");
+  if (renewal_.passed()) renew_token(limit);
   return authorization_;
 }
 
 void RegistrySession::answer_challenge(const HttpResponse& refusal, const std::string& refused_authorization,
-                                       const TransferLimit& patience) {
+                                       const TransferLimit& limit) {
   if (authorization_ != refused_authorization) return;  // another thread has answered meanwhile
   // The login is looked up afresh each time: helpers give passwords that expire, and the user may have logged
   // in since.
-  login_ = find_login(registry_, repository_, environment_, patience);
+  login_ = find_login(registry_, repository_, environment_, limit);
   // ECR refuses an expired password with a 403 and no challenge, so the last challenge still holds.
   if (Challenge offered = best_challenge(refusal); !offered.scheme.empty()) challenge_ = std::move(offered);
   renewal_ = Deadline::never();
   if (!login_->bearer_token.empty()) {
     authorization_ = "Bearer " + login_->bearer_token;
   } else if (challenge_.scheme == "bearer") {
-    fetch_token(patience);
+    fetch_token(limit);
   } else if (challenge_.scheme == "basic" && !login_->empty()) {
     authorization_ = login_->basic_authorization();
   } else {
@@ -152,8 +152,8 @@ void RegistrySession::answer_challenge(const HttpResponse& refusal, const std::s
 
 // The token is replaced before it expires, so a failure here fails no request. If the registry then refuses
 // the old token, answer_challenge logs in afresh and reports what is wrong.
-void RegistrySession::renew_token(const TransferLimit& patience) try {
-  fetch_token(patience);
+void RegistrySession::renew_token(const TransferLimit& limit) try {
+  fetch_token(limit);
 } catch (const Error&) {
   return;
 }
@@ -181,14 +181,14 @@ std::string RegistrySession::scope_parameters() {
   return "scope=" + escape_value(ours + join(actions, ",")) + others;
 }
 
-void RegistrySession::fetch_token(const TransferLimit& patience) {
+void RegistrySession::fetch_token(const TransferLimit& limit) {
   renewal_ = Deadline::never();
   if (!login_ || !login_->bearer_token.empty()) return;
   if (challenge_.parameters["realm"].empty())
     fail(ErrorCode::kDamaged, "{} names no token server", registry_);
   HttpRequest request{.url = resolve_url(endpoint_, challenge_.parameters["realm"]),
                       .max_body_bytes = kMaxTokenReplyBytes,
-                      .patience = patience};
+                      .limit = limit};
   if (endpoint_.starts_with("https:") && !request.url.starts_with("https:") && !login_->empty()) {
     fail(ErrorCode::kFailed, "{} wants our login sent to {} over plain http", registry_,
          host_of(request.url));

@@ -35,13 +35,13 @@ class RegistrySession {
 
  private:
   // Our Authorization header, which is renewed if it is about to expire. Empty before the first challenge.
-  std::string authorization(const TransferLimit& patience);
+  std::string authorization(const TransferLimit& limit);
   void answer_challenge(const HttpResponse& refusal, const std::string& refused_authorization,
-                        const TransferLimit& patience);
-  [[nodiscard]] Error not_found(const HttpResponse& response, const TransferLimit& patience);
-  void renew_token(const TransferLimit& patience);
+                        const TransferLimit& limit);
+  [[nodiscard]] Error not_found(const HttpResponse& response, const TransferLimit& limit);
+  void renew_token(const TransferLimit& limit);
   [[nodiscard]] std::string scope_parameters();
-  void fetch_token(const TransferLimit& patience);
+  void fetch_token(const TransferLimit& limit);
   [[nodiscard]] Error refused(const HttpResponse& response) const;
 
   const std::string endpoint_;

@@ -46,8 +46,8 @@ Sink filling(MutableBytes& buffer) {
 }
 
 void read_blob_range(Repository& repository, const Digest& digest, uint64_t offset_bytes, MutableBytes buffer,
-                     const TransferLimit& patience) {
-  repository.read_blob(digest, {offset_bytes, buffer.size()}, filling(buffer), patience);
+                     const TransferLimit& limit) {
+  repository.read_blob(digest, {offset_bytes, buffer.size()}, filling(buffer), limit);
 }
 
 Digest digest_of(FileRange file, std::string_view name) {

@@ -29,7 +29,7 @@ class Repository {
   // Gives `sink` exactly that range of the blob, or throws. Only the whole blob can be checked against its
   // digest.
   virtual void read_blob(const Digest& digest, ByteRange range, const Sink& sink,
-                         const TransferLimit& patience) = 0;
+                         const TransferLimit& limit) = 0;
   // Where the blob lies, if it is in a local file. The descriptor lives as long as the repository.
   virtual std::optional<FileRange> local_blob(const Digest& /*digest*/) { return std::nullopt; }
 };
@@ -94,7 +94,7 @@ std::string fetch_small_blob(Repository& repository, const Descriptor& blob, uin
 Sink filling(MutableBytes& buffer);
 // Fills `buffer` from the blob, or throws.
 void read_blob_range(Repository& repository, const Digest& digest, uint64_t offset_bytes, MutableBytes buffer,
-                     const TransferLimit& patience);
+                     const TransferLimit& limit);
 
 Digest digest_of(FileRange file, std::string_view name);
 

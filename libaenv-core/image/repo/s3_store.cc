@@ -82,7 +82,7 @@ class S3Store final : public ObjectStore {
       : url_(bucket_url(location)),
         prefix_(location.path.empty() ? "" : location.path + "/"),
         region_(location.region),
-        credentials_(profile, options, usual_metadata_url(profile, options)),
+        credentials_(profile, options, default_metadata_url(profile, options)),
         client_(options, tls_files_of(profile)) {}
 
   std::optional<uint64_t> size_of(const std::string& key) override {
@@ -106,9 +106,8 @@ class S3Store final : public ObjectStore {
     return checked(response).body;
   }
 
-  void read(const std::string& key, ByteRange range, const Sink& sink,
-            const TransferLimit& patience) override {
-    checked(send({.url = url_of(key), .range = range, .sink = sink, .patience = patience}));
+  void read(const std::string& key, ByteRange range, const Sink& sink, const TransferLimit& limit) override {
+    checked(send({.url = url_of(key), .range = range, .sink = sink, .limit = limit}));
   }
 
   std::vector<ObjectInfo> list(const std::string& folder) override {
@@ -154,8 +153,8 @@ class S3Store final : public ObjectStore {
     checked(send({.method = "PUT", .url = url_of(key), .body_file = FileRange{fd, {0, blob.size_bytes}}}));
   }
 
-  void remove(const std::string& key, const TransferLimit& patience) override {
-    const HttpResponse response = send({.method = "DELETE", .url = url_of(key), .patience = patience});
+  void remove(const std::string& key, const TransferLimit& limit) override {
+    const HttpResponse response = send({.method = "DELETE", .url = url_of(key), .limit = limit});
     if (response.status != 404) checked(response);
   }
 
@@ -193,7 +192,7 @@ class S3Store final : public ObjectStore {
     std::optional<Digest> payload;
     // A transfer that is resumed may meet a refusal halfway.
     Resumption resumption(request);
-    AwsKey key = credentials_.current(request.patience);
+    AwsKey key = credentials_.current(request.limit);
     for (bool replaced = false;; replaced = true) {
       if (!key.empty() && !payload)
         payload =
@@ -204,7 +203,7 @@ class S3Store final : public ObjectStore {
       if (!refuses_key(response)) return response;
       if (resumption.advance() || !replaced) {
         const AwsKey refused = key;
-        key = credentials_.replace(refused, request.patience);
+        key = credentials_.replace(refused, request.limit);
         if (!key.same_as(refused)) continue;
       }
       if (tolerate_refusal) return response;
@@ -301,7 +300,7 @@ class S3Store final : public ObjectStore {
   void abort_upload(const std::string& key, const std::string& id) {
     send({.method = "DELETE",
           .url = url_of(key, {{"uploadId", id}}),
-          .patience = {Deadline::after(std::chrono::seconds(10))}});
+          .limit = {Deadline::after(std::chrono::seconds(10))}});
   }
 
   const std::string url_;

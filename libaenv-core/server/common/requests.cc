@@ -30,7 +30,8 @@ service::StartRequest start_request_of(const Exchange& exchange, vm::VmSpec spec
   if (const auto key = exchange.header("Idempotency-Key")) {
     const auto attempt =
         exchange.stream().is_mutual() ? exchange.header(cluster::kAttemptHeader) : std::nullopt;
-    request.key = {sha256(*key).hex(), parse_unsigned(attempt.value_or("")).value_or(0), exchange.patience()};
+    request.key = {sha256(*key).hex(), parse_unsigned(attempt.value_or("")).value_or(0),
+                   exchange.stall_timeout()};
   }
   return request;
 }

@@ -10,7 +10,7 @@ namespace aenv::server {
 // The envd version that we report. Every feature that the SDKs expect of this version works.
 constexpr std::string_view kEnvdVersion = "0.6.3";
 // A sandbox's time to live if the request gives no timeout.
-constexpr std::chrono::seconds kUsualTimeout{300};
+constexpr std::chrono::seconds kDefaultTimeout{300};
 
 struct Sandbox {
   vm::VmRecord vm;

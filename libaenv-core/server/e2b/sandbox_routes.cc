@@ -113,7 +113,7 @@ template <bool MayBeRunning>
 void connect(Node& node, Exchange& exchange, const Parameters& parameters) {
   const JsonFields fields = exchange.read_fields();
   fields.refuse_false("memory", "a sandbox always resumes with its memory");
-  const Milliseconds ttl = seconds_field(fields, "timeout").value_or(kUsualTimeout);
+  const Milliseconds ttl = seconds_field(fields, "timeout").value_or(kDefaultTimeout);
   const auto auto_pause = fields.flag("autoPause");
   const Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
   if (!sandbox.is_paused() && !MayBeRunning)
@@ -142,8 +142,8 @@ void set_timeout(Node& node, Exchange& exchange, const Parameters& parameters) {
 }
 
 void refresh(Node& node, Exchange& exchange, const Parameters& parameters) {
-  constexpr std::chrono::seconds kUsualRefresh{15};
-  const Milliseconds ttl = seconds_field(exchange.read_fields(), "duration").value_or(kUsualRefresh);
+  constexpr std::chrono::seconds kDefaultRefresh{15};
+  const Milliseconds ttl = seconds_field(exchange.read_fields(), "duration").value_or(kDefaultRefresh);
   extend(node, load_running(node, exchange, parameters[0]), ttl);
   exchange.reply(204);
 }

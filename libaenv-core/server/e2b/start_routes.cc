@@ -15,7 +15,7 @@
 namespace aenv::server {
 namespace {
 
-constexpr std::chrono::seconds kUsualV1Timeout{15};
+constexpr std::chrono::seconds kDefaultV1Timeout{15};
 constexpr uint64_t kMaxForks = 100;
 // This is more drives than any machine type can attach. The limit refuses a long list before any of its
 // images are pulled.
@@ -61,7 +61,7 @@ vm::VmSpec parse_spec(const Node& node, const JsonFields& fields, bool is_v2) {
   spec.labels = parse_metadata(fields);
   spec.volumes = parse_volumes(node, fields);
   spec.lifetime = {
-      .ttl = seconds_field(fields, "timeout").value_or(is_v2 ? kUsualTimeout : kUsualV1Timeout),
+      .ttl = seconds_field(fields, "timeout").value_or(is_v2 ? kDefaultTimeout : kDefaultV1Timeout),
       .on_ttl = fields.flag("autoPause").value_or(false) ? vm::Expiry::kPause : vm::Expiry::kRemove};
   return spec;
 }

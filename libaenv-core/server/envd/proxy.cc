@@ -92,13 +92,13 @@ void tunnel(Exchange& exchange, GuestJob& job, http::MessageReader& responses) {
   const std::string early = exchange.switch_protocols();
   const Uploader uploader(exchange, job, [&] {
     const ScopeExit end([&] { job.hang_up(); });
-    job.stream().write(early, exchange.patience());
-    http::copy_until_end(exchange.stream(), job.stream(), exchange.patience());
+    job.stream().write(early, exchange.stall_timeout());
+    http::copy_until_end(exchange.stream(), job.stream(), exchange.stall_timeout());
     job.end_input();
     std::ignore = job.await_end(Deadline::after(kLingerTimeout));
   });
-  exchange.stream().write(responses.take_surplus(), exchange.patience());
-  http::copy_until_end(job.stream(), exchange.stream(), exchange.patience());
+  exchange.stream().write(responses.take_surplus(), exchange.stall_timeout());
+  http::copy_until_end(job.stream(), exchange.stream(), exchange.stall_timeout());
   ::shutdown(exchange.stream().fd(), SHUT_RD);
 }
 

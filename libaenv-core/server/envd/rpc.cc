@@ -100,7 +100,7 @@ void Rpc::report(const Error& error) {
 
 JsonFields Rpc::request() {
   if (!streams_) return exchange_.read_fields(RpcFrames::kMaxMessageBytes);
-  const Deadline deadline = Deadline::after(exchange_.patience());
+  const Deadline deadline = Deadline::after(exchange_.stall_timeout());
   auto fields = next_request(deadline);
   if (!fields || next_request(deadline)) fail(ErrorCode::kUsage, "the request must be one message");
   return std::move(*fields);

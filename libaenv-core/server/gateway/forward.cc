@@ -134,7 +134,7 @@ void Forward::tunnel() {
   start_upload([this, &node, early = exchange_.switch_protocols()] {
     node.write(early);
     http::copy_until_end(exchange_.stream(), node, std::nullopt);
-    node.say_goodbye();
+    node.send_close_notify();
     ::shutdown(node.fd(), SHUT_WR);
   });
   exchange_.stream().write(answer_.connection->reader.take_surplus());
@@ -160,8 +160,8 @@ void Forward::deliver() {
 }
 
 http::Response Forward::keep_answer() {
-  http::Response response{answer_.head,
-                          answer_.connection->read_whole_body(kMiB, Deadline::after(exchange_.patience()))};
+  http::Response response{
+      answer_.head, answer_.connection->read_whole_body(kMiB, Deadline::after(exchange_.stall_timeout()))};
   finish();
   hang_up();
   return response;

@@ -149,11 +149,11 @@ bool ClusterView::has_gained_since(const cluster::NodeName& node, Clock::time_po
 }
 
 std::optional<cluster::Requirements> ClusterView::requirements_of(const std::string& word) const {
-  constexpr std::string_view kUsualTag = ":default";
+  constexpr std::string_view kDefaultTag = ":default";
   const std::shared_lock lock(mutex_);
   auto named = templates_.names.find(word);
-  if (named == templates_.names.end() && word.ends_with(kUsualTag))
-    named = templates_.names.find(word.substr(0, word.size() - kUsualTag.size()));
+  if (named == templates_.names.end() && word.ends_with(kDefaultTag))
+    named = templates_.names.find(word.substr(0, word.size() - kDefaultTag.size()));
   const auto found = templates_.requirements.find(named == templates_.names.end() ? word : named->second);
   return found == templates_.requirements.end() ? std::nullopt : std::optional(found->second);
 }

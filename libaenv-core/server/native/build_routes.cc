@@ -19,7 +19,8 @@ constexpr Milliseconds kPollInterval{100};
 
 class Conversation final : public build::Observer, public Progress {
  public:
-  Conversation(Node& node, int socket, Milliseconds patience) : node_(node), client_(socket, patience) {}
+  Conversation(Node& node, int socket, Milliseconds stall_timeout)
+      : node_(node), client_(socket, stall_timeout) {}
 
   // Builds, and tells the client how that ended. It throws nothing.
   void run() try {
@@ -126,7 +127,7 @@ void converse(Call& call) {
   std::string early = call.upgrade(service::kBuildProtocol);
   const std::jthread builder([&] {
     const UniqueFd socket = std::move(sockets.first);
-    Conversation(call.node, socket.get(), call.exchange.patience()).run();
+    Conversation(call.node, socket.get(), call.exchange.stall_timeout()).run();
   });
   const UniqueFd socket = std::move(sockets.second);
   http::run_tunnel(call.exchange.stream(), std::move(early), socket.get());

@@ -36,13 +36,13 @@ void BuildClient::tell(const service::BuildEvent& event) {
 }
 
 Document BuildClient::receive_next() {
-  auto message = receive_document(socket_, kPeer, Deadline::after(patience_));
+  auto message = receive_document(socket_, kPeer, Deadline::after(stall_timeout_));
   if (!message) fail(ErrorCode::kFailed, "the client has gone");
   return *message;
 }
 
 void BuildClient::receive_bytes(MutableBytes buffer) {
-  if (read_up_to(socket_, buffer, kPeer, Deadline::after(patience_)) < buffer.size())
+  if (read_up_to(socket_, buffer, kPeer, Deadline::after(stall_timeout_)) < buffer.size())
     fail(ErrorCode::kFailed, "the client has gone");
 }
 

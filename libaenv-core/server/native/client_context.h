@@ -13,7 +13,7 @@ namespace aenv::server::native {
 // thread may receive.
 class BuildClient {
  public:
-  BuildClient(int socket, Milliseconds patience) : socket_(socket), patience_(patience) {}
+  BuildClient(int socket, Milliseconds stall_timeout) : socket_(socket), stall_timeout_(stall_timeout) {}
 
   void tell(const service::BuildEvent& event);
   template <typename Message>
@@ -27,7 +27,7 @@ class BuildClient {
   Document receive_next();
 
   const int socket_;
-  const Milliseconds patience_;
+  const Milliseconds stall_timeout_;
   std::mutex mutex_;  // keeps the messages of two threads from mixing
 };
 

@@ -2,9 +2,9 @@
 
 #include "base/stoppable_sleep.h"
 #include "build/bases.h"
+#include "build/build_state.h"
 #include "build/outline.h"
 #include "build/plan.h"
-#include "build/site.h"
 #include "image/repo/guard.h"
 #include "service/client_rules.h"
 #include "storage/store/versions.h"
@@ -61,10 +61,10 @@ BuildPermit await_permit(LocalService& service, const std::string& name, const b
 
 // A client's FROM may name a record that only the cluster's catalog has. This brings such a record into this
 // host's store and returns its ID. A word that the catalog lacks is returned unchanged.
-std::string base_for_client(LocalService& service, const build::Site& site, const std::string& word) {
+std::string base_for_client(LocalService& service, const build::BuildState& state, const std::string& word) {
   check_source_for_client(word);
-  const std::string bare(build::without_usual_tag(word));
-  if (word == "scratch" || bare == site.spec.name || bare == site.options.image_name) return word;
+  const std::string bare(build::without_default_tag(word));
+  if (word == "scratch" || bare == state.spec.name || bare == state.options.image_name) return word;
   Catalog& catalog = service.catalog();
   auto id = catalog.find_name(word);
   if (!id) id = catalog.find_name(bare);
@@ -102,15 +102,15 @@ build::Result carry_out_build(LocalService& service, build::Spec spec, build::Op
       confine_network(service.settings(), *spec.step_network);
     }
   }
-  build::Site site(service.store(), service.settings(), spec, options, observer, progress);
+  build::BuildState state(service.store(), service.settings(), spec, options, observer, progress);
   context.root();  // throws unless the context is a folder, even if no step reads it
   const build::Plan plan =
-      build::plan_build(site, &context, [&](const std::string& word, const std::string& platform) {
-        return build::find_base(site, service.is_for_clients() ? base_for_client(service, site, word) : word,
-                                platform);
+      build::plan_build(state, &context, [&](const std::string& word, const std::string& platform) {
+        return build::find_base(
+            state, service.is_for_clients() ? base_for_client(service, state, word) : word, platform);
       });
   observer.planned(plan);
-  build::Result result = build::run_plan(site, plan, &context);
+  build::Result result = build::run_plan(state, plan, &context);
   finish(result);
   return result;
 }

@@ -72,7 +72,7 @@ class Daemon {
                         !registry_.live_holders().empty();
     // A restart first finishes the reads in flight. If a read is waiting for a remote source to come back,
     // all other guests would have to wait with it. In that case, exit at once and let the keeper take over.
-    if ((ending == Exit::kRestart || needed) && cache::PatientReads::any_waiting())
+    if ((ending == Exit::kRestart || needed) && cache::OutageRetrier::any_waiting())
       transports_.hand_over_to_keeper();
     if (ending == Exit::kRestart || needed) transports_.restart();
     if (ending == Exit::kHandOverToSuccessor) transports_.hand_over_to_successor(successor_.get());
@@ -226,7 +226,7 @@ class Daemon {
     {
       const std::scoped_lock lock(mutex_);
       if (successor_ || daemon != ProcessId::self()) return {};
-      if (cache::PatientReads::any_waiting()) return {};
+      if (cache::OutageRetrier::any_waiting()) return {};
       successor_ = duplicate(connection);
     }
     return request_exit(Exit::kHandOverToSuccessor, connection);

@@ -123,7 +123,7 @@ void Disk::read(uint64_t offset_bytes, MutableBytes buffer) const {
     if (segment.fd >= 0) {
       pread_exact(segment.fd, segment.into, segment.offset_bytes, *segment.name);
     } else {
-      const cache::PatientReads::Scope scope(patient_reads_);
+      const cache::OutageRetrier::Scope scope(outage_retrier_);
       segment.source->read(segment.offset_bytes, segment.into);
     }
   }
@@ -367,7 +367,7 @@ void Disk::count_zero_copy_read(uint64_t length_bytes) {
 
 // Whether a request failed only because the export is being removed, which is not worth logging.
 bool Disk::is_caused_by_removal(const Error& error) const {
-  if (error.code() == ErrorCode::kRetry) return patient_reads_.stop_token().stop_requested();
+  if (error.code() == ErrorCode::kRetry) return outage_retrier_.stop_token().stop_requested();
   const std::scoped_lock lock(view_mutex_);
   return error.code() == ErrorCode::kNotFound && !view_;
 }

@@ -94,7 +94,7 @@ class Disk : public std::enable_shared_from_this<Disk> {
   // Each disk has its own worker threads, so that a stalled disk delays no other.
   Workers& workers() { return workers_; }
   // Controls whether reads of remote layers wait out an outage of their source.
-  cache::PatientReads& patient_reads() { return patient_reads_; }
+  cache::OutageRetrier& outage_retrier() { return outage_retrier_; }
 
  private:
   struct View {
@@ -127,7 +127,7 @@ class Disk : public std::enable_shared_from_this<Disk> {
   Progress& log_;
   Counters counters_;
   Workers workers_{16};
-  mutable cache::PatientReads patient_reads_;
+  mutable cache::OutageRetrier outage_retrier_;
 
   // These four locks are taken in this order.
 

@@ -40,7 +40,7 @@ bool read_without_waiting(const Disk::Segment& segment) {
 
 // Whether a segment may be sent straight from its file. A segment of an upper may not, because its pages
 // could be overwritten before the client has received them.
-bool may_be_lent(const Disk::Segment& segment) {
+bool may_be_sent_from_file(const Disk::Segment& segment) {
   constexpr size_t kMinBytes = 32 * kKiB;
   if (segment.into.size() < kMinBytes || segment.source == nullptr || segment.fd < 0) return false;
   // The system call number of cachestat(2). It came with Linux 6.5, so the headers that we build with lack
@@ -87,7 +87,7 @@ Disk::Pin Engine::read_cached(Disk& disk, uint64_t offset_bytes, MutableBytes bu
                               std::vector<Disk::Segment>* lent) try {
   Disk::Pin pin = disk.locate(offset_bytes, buffer, segments_);
   for (const Disk::Segment& segment : segments_) {
-    if (lent != nullptr && may_be_lent(segment)) {
+    if (lent != nullptr && may_be_sent_from_file(segment)) {
       lent->push_back(segment);
     } else if (!read_without_waiting(segment)) {
       return nullptr;

@@ -34,8 +34,8 @@ void check_request(const ExportRequest& request) {
 // Makes reads of remote layers wait out outages where a failed read would end a guest or could wreck a
 // filesystem. Reads of read-only disks do not wait, since their readers can try again.
 void wait_out_outages(Disk& disk, const ExportInfo& info) {
-  if (info.upper_folder) disk.patient_reads().wait_for_disk(*info.upper_folder);
-  if (info.use == Use::kMemory) disk.patient_reads().wait_for_memory();
+  if (info.upper_folder) disk.outage_retrier().wait_for_disk(*info.upper_folder);
+  if (info.use == Use::kMemory) disk.outage_retrier().wait_for_memory();
 }
 
 // Runs an update of the records, and only logs its failure. A stale record costs little, since the next
@@ -324,7 +324,7 @@ void Registry::retire(const std::shared_ptr<Export>& item, Lock& lock, Ending en
   const bool discarded = record.private_upper && !kept;
   // Hide the record first, so that no record names a device that another export has since been given.
   if (!kept) record.hide(files());
-  if (item->disk) item->disk->patient_reads().give_up();
+  if (item->disk) item->disk->outage_retrier().give_up();
   {
     const std::scoped_lock withdrawing(item->endpoint_mutex);
     item->endpoint.reset();

@@ -94,7 +94,7 @@ void Control::require(uint32_t command, const ublksrv_ctrl_cmd& body, std::strin
   if (result < 0) throw system_error(-result, fmt::format("{} {}", doing, block_path(body.dev_id).native()));
 }
 
-void add_patiently(const std::function<int()>& try_to_add) {
+void add_with_retries(const std::function<int()>& try_to_add) {
   for (int attempt = 1;; ++attempt) {
     const int error = -try_to_add();
     if (error <= 0) return;
@@ -114,7 +114,7 @@ void add_patiently(const std::function<int()>& try_to_add) {
 
 DeviceInfo Control::add(const DeviceInfo& wanted) const {
   DeviceInfo info{};
-  add_patiently([&] {
+  add_with_retries([&] {
     info = wanted;
     return send(encode(UBLK_CMD_ADD_DEV), about(wanted.dev_id, &info), command_deadline());
   });

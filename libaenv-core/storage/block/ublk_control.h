@@ -31,7 +31,7 @@ std::optional<DeviceId> device_at(std::string_view location);
 
 // Calls `try_to_add`, which returns 0 or a negative errno, and retries a few times while no device slot is
 // free.
-void add_patiently(const std::function<int()>& try_to_add);
+void add_with_retries(const std::function<int()>& try_to_add);
 
 // Sends commands to the kernel's ublk driver. It is thread-safe. When the kernel refuses a command, the error
 // carries the kernel's errno.

@@ -16,11 +16,11 @@ struct Workers::Queue {
   unsigned threads = 0;
   unsigned waiting = 0;
 
-  void work(std::chrono::seconds patience) {
+  void work(std::chrono::seconds idle_timeout) {
     std::unique_lock lock(mutex);
     for (;;) {
       ++waiting;
-      const bool has_job = filled.wait_for(lock, patience, [this] { return !jobs.empty(); });
+      const bool has_job = filled.wait_for(lock, idle_timeout, [this] { return !jobs.empty(); });
       --waiting;
       if (!has_job) break;
       std::function<void()> job = std::move(jobs.front());

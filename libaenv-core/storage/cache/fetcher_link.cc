@@ -116,8 +116,8 @@ void ask_fetcher(const Path& state_directory, const FetcherRequest& request,
 
 void read_from_fetcher(const Path& state_directory, const std::string& stub_text, uint64_t offset_bytes,
                        MutableBytes buffer, Purpose purpose) {
-  const PatientReads* patient = PatientReads::current();
-  const std::stop_token stop = patient != nullptr ? patient->stop_token() : std::stop_token();
+  const OutageRetrier* retrier = OutageRetrier::current();
+  const std::stop_token stop = retrier != nullptr ? retrier->stop_token() : std::stop_token();
   while (!buffer.empty()) {
     const MutableBytes part = buffer.first(std::min(buffer.size(), kMaxReadBytes));
     FetcherRequest request{.op = FetcherOp::kRead,
@@ -125,8 +125,8 @@ void read_from_fetcher(const Path& state_directory, const std::string& stub_text
                            .offset_bytes = offset_bytes,
                            .length_bytes = part.size(),
                            .keep = purpose != Purpose::kDownload,
-                           .for_peer = purpose == Purpose::kLend};
-    if (patient != nullptr) request.timeout = kOutageAfter;
+                           .for_peer = purpose == Purpose::kForPeer};
+    if (retrier != nullptr) request.timeout = kOutageAfter;
     ask_fetcher(state_directory, request, [&](FetcherReplies& replies) {
       if (stop.stop_requested()) fail(ErrorCode::kRetry, "the export is being removed");
       const int socket = replies.socket();

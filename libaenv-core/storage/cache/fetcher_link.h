@@ -56,9 +56,9 @@ void ask_fetcher(const Path& state_directory, const FetcherRequest& request,
 enum class Purpose {
   kRead,
   kDownload,  // what is fetched does not enter the cache
-  kLend,      // the read is on behalf of a peer, so the fetcher does not ask other peers
+  kForPeer,   // the read is on behalf of a peer, so the fetcher does not ask other peers
 };
-// Fills the buffer from the blob of an encoded stub. Within a PatientReads::Scope it gives up after
+// Fills the buffer from the blob of an encoded stub. Within a OutageRetrier::Scope it gives up after
 // kOutageAfter, since the caller then retries.
 void read_from_fetcher(const Path& state_directory, const std::string& stub_text, uint64_t offset_bytes,
                        MutableBytes buffer, Purpose purpose);

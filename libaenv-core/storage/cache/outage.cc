@@ -17,7 +17,7 @@ constexpr Milliseconds kFirstPause{100};
 constexpr Milliseconds kMaxPause{2000};
 constexpr size_t kMaxReasonBytes = 1000;
 
-thread_local PatientReads* current_reads = nullptr;
+thread_local OutageRetrier* current_reads = nullptr;
 std::atomic<size_t> waiting_in_process = 0;
 
 Path notes_folder(const Path& state_directory) { return fetcher_folder(state_directory) / "waiting"; }
@@ -40,25 +40,25 @@ bool fits_on_a_line(unsigned char byte) { return byte >= ' ' && byte < 0x7f; }
 
 }  // namespace
 
-PatientReads::Scope::Scope(PatientReads& reads) {
+OutageRetrier::Scope::Scope(OutageRetrier& reads) {
   if (reads.content_ != Content::kNone) current_reads = &reads;
 }
 
-PatientReads::Scope::~Scope() { current_reads = nullptr; }
+OutageRetrier::Scope::~Scope() { current_reads = nullptr; }
 
-PatientReads* PatientReads::current() { return current_reads; }
+OutageRetrier* OutageRetrier::current() { return current_reads; }
 
-bool PatientReads::any_waiting() { return waiting_in_process > 0; }
+bool OutageRetrier::any_waiting() { return waiting_in_process > 0; }
 
-void PatientReads::wait_for_disk(const Path& upper_folder) {
+void OutageRetrier::wait_for_disk(const Path& upper_folder) {
   content_ = Content::kDisk;
   upper_folder_ = upper_folder;
 }
 
-void PatientReads::wait_for_memory() { content_ = Content::kMemory; }
+void OutageRetrier::wait_for_memory() { content_ = Content::kMemory; }
 
-void PatientReads::persist(const Path& state_directory, const Digest& layer,
-                           const std::function<void()>& read) {
+void OutageRetrier::retry_until_read(const Path& state_directory, const Digest& layer,
+                                     const std::function<void()>& read) {
   bool counted = false;
   const ScopeExit uncount([&] {
     if (counted) end_wait();
@@ -80,7 +80,8 @@ void PatientReads::persist(const Path& state_directory, const Digest& layer,
 
 // The note is overwritten in place, so that it stays locked and readers never see it empty after the first
 // write.
-void PatientReads::write_note(const Path& state_directory, const Digest& layer, std::string_view reason) try {
+void OutageRetrier::write_note(const Path& state_directory, const Digest& layer,
+                               std::string_view reason) try {
   if (!note_lock_) {
     // Create only this folder and not its parents, since the state directory may have been removed on
     // purpose.
@@ -97,7 +98,7 @@ void PatientReads::write_note(const Path& state_directory, const Digest& layer, 
   // The read must keep waiting even if the note cannot be written.
 }
 
-void PatientReads::end_wait() {
+void OutageRetrier::end_wait() {
   const std::scoped_lock lock(mutex_);
   if (--waiting_reads_ > 0) return;
   --waiting_in_process;

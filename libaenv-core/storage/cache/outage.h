@@ -18,13 +18,13 @@ namespace aenv::cache {
 
 // Makes the reads of one export retry until they succeed. While any read is waiting, a locked file in the
 // state directory names the layer and the reason. Thread-safe.
-class PatientReads {
+class OutageRetrier {
  public:
   // While a Scope exists, the calling thread's reads of remote layers belong to `reads`, and are retried as
   // it specifies.
   class Scope {
    public:
-    explicit Scope(PatientReads& reads);
+    explicit Scope(OutageRetrier& reads);
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope();
@@ -37,15 +37,15 @@ class PatientReads {
   // Makes the waiting reads fail, and keeps later reads from waiting.
   void give_up() { stop_.request_stop(); }
 
-  // The PatientReads of the calling thread's Scope. It is null outside a Scope, or if neither `wait_for_disk`
-  // nor `wait_for_memory` was called.
-  static PatientReads* current();
+  // The OutageRetrier of the calling thread's Scope. It is null outside a Scope, or if neither
+  // `wait_for_disk` nor `wait_for_memory` was called.
+  static OutageRetrier* current();
   // Whether any read of this process is waiting.
   static bool any_waiting();
 
   // Calls `read` until it succeeds. For a disk, kDamaged is thrown at once, since a bad sector is not an
   // outage.
-  void persist(const Path& state_directory, const Digest& layer, const std::function<void()>& read);
+  void retry_until_read(const Path& state_directory, const Digest& layer, const std::function<void()>& read);
   [[nodiscard]] std::stop_token stop_token() const { return stop_.get_token(); }
 
  private:
@@ -67,7 +67,7 @@ class PatientReads {
   std::optional<FileLock> note_lock_;
 };
 
-// After this long without a byte from its source, a patient read counts as waiting.
+// After this long without a byte from its source, a read in an OutageRetrier::Scope counts as waiting.
 constexpr std::chrono::seconds kOutageAfter{3};
 
 // An export whose reads are waiting now.

@@ -18,7 +18,7 @@ constexpr auto kPrefixes =
     std::to_array<std::string_view>({"ACTIONS_ID_TOKEN_", "AWS_", "AZURE_", "CLOUDSDK_", "DOCKER_", "GOOGLE_",
                                      "PASSWORD_STORE_", "SSL_CERT_", "VAULT_"});
 
-bool bears_on_access(std::string_view name) {
+bool affects_access(std::string_view name) {
   return is_setting_variable(name) || to_lower(name).ends_with("_proxy") ||
          std::ranges::count(kNames, name) > 0 ||
          std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
@@ -51,7 +51,7 @@ std::vector<std::string> known_access() {
       if (std::ranges::find(known, access) == known.end()) known.push_back(access);
     }
   }
-  if (known.empty()) known.push_back(Environment().filtered(bears_on_access).encode());
+  if (known.empty()) known.push_back(Environment().filtered(affects_access).encode());
   return known;
 }
 

@@ -1,7 +1,7 @@
 #include "storage/layer/background_hasher.h"
 
 #include "base/mapping.h"
-#include "storage/layer/head_start.h"
+#include "storage/layer/early_writeback.h"
 
 namespace aenv::layer {
 
@@ -34,15 +34,15 @@ void BackgroundHasher::set_size(uint64_t size_bytes, bool ended) {
 
 Digest BackgroundHasher::follow(int fd) {
   const Mapping buffer = Mapping::anonymous(128 * kKiB);
-  HeadStart head_start(fd);
+  EarlyWriteback early_writeback(fd);
   for (uint64_t at = 0;;) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return (size_bytes_ > at && !held_) || ended_; });
-    if (size_bytes_ <= at) return head_start.finish();
+    if (size_bytes_ <= at) return early_writeback.finish();
     const MutableBytes piece = buffer.bytes().first(std::min(buffer.bytes().size(), size_bytes_ - at));
     lock.unlock();
     pread_exact(fd, piece, at, "a new layer");
-    head_start.note(piece);
+    early_writeback.note(piece);
     at += piece.size();
   }
 }

@@ -8,8 +8,8 @@
 
 namespace aenv::layer {
 
-// Hashes a growing file and starts writing it to the disk, as HeadStart does, but on a thread of its own.
-// That thread reads behind the writer, and so never delays it.
+// Hashes a growing file and starts writing it to the disk, as EarlyWriteback does, but on a thread of its
+// own. That thread reads behind the writer, and so never delays it.
 class BackgroundHasher {
  public:
   // `fd` is borrowed, and must be readable.

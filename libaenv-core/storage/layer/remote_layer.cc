@@ -65,10 +65,10 @@ class RemoteContents final : public ByteSource {
 
   void read(uint64_t offset_bytes, MutableBytes buffer) const override {
     check_read(*this, offset_bytes, buffer.size());
-    cache::PatientReads* patient = cache::PatientReads::current();
-    if (patient == nullptr) return read_once(offset_bytes, buffer);
-    patient->persist(state_directory_, stored_->reader().stub().layer,
-                     [&] { read_once(offset_bytes, buffer); });
+    cache::OutageRetrier* retrier = cache::OutageRetrier::current();
+    if (retrier == nullptr) return read_once(offset_bytes, buffer);
+    retrier->retry_until_read(state_directory_, stored_->reader().stub().layer,
+                              [&] { read_once(offset_bytes, buffer); });
   }
 
  private:

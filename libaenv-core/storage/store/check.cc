@@ -188,7 +188,7 @@ class Checker {
         if (bad_layers_.contains(digest)) affected[digest].insert(describe(holder));
       }
       if (std::ranges::any_of(cached, [&](const Digest& digest) { return bad_layers_.contains(digest); })) {
-        spoilt_caches_.push_back(store_.derived_from(holder.record_id()));
+        damaged_caches_.push_back(store_.derived_from(holder.record_id()));
       }
     }
     for (const auto& [digest, fault] : bad_layers_) {
@@ -228,7 +228,7 @@ class Checker {
   void repair() {
     for (const Path& path : result_.debris) remove_tree(path);
     for (const Path& path : find_stale_notes(store_)) remove_tree(path);
-    for (const Path& path : spoilt_caches_) remove_tree(path);
+    for (const Path& path : damaged_caches_) remove_tree(path);
     for (const auto& [position, check] : movable_) {
       Problem& problem = result_.problems[position];
       // The file may have been repaired meanwhile, or be sound and only listed with the wrong size.
@@ -259,7 +259,7 @@ class Checker {
   NamesByRecord names_;
   std::set<Digest> present_;  // the layers whose presence has been checked
   std::map<Digest, std::string> bad_layers_;
-  std::vector<Path> spoilt_caches_;
+  std::vector<Path> damaged_caches_;
   // For each damaged file that `repair` may move aside, its position in `result_.problems` and its check.
   std::vector<std::pair<size_t, std::function<void()>>> movable_;
   CheckResult result_;

@@ -62,7 +62,7 @@ Finding examine_tracking(const store::Machine& machine, const LaunchPlan& plan) 
 Finding examine_accelerator(const vmm::Host& host, const store::Machine& machine) {
   const auto no_kvm = host.why_kvm_unavailable();
   const vmm::Accelerator& accelerator =
-      machine.accel.empty() ? host.usual_accelerator() : vmm::accelerator_of(machine);
+      machine.accel.empty() ? host.default_accelerator() : vmm::accelerator_of(machine);
   if (!accelerator.is_emulated) return graded("accelerator", std::string(accelerator.name), std::nullopt);
   return graded("accelerator", fmt::format("{} (emulation, many times slower than KVM)", accelerator.name),
                 no_kvm.value_or("the setting accel asks for it"));

@@ -61,7 +61,7 @@ Error waiting_error(std::string_view vm_label, std::string_view source) {
   return {ErrorCode::kRetry, fmt::format("VM {} is waiting for {}", vm_label, source)};
 }
 
-void outlast_outage(const VmFolder& folder, const VmRecord& record, const std::function<void()>& call) {
+void retry_after_outage(const VmFolder& folder, const VmRecord& record, const std::function<void()>& call) {
   const Path state_directory = folder.path().parent_path().parent_path();
   const auto is_waiting = [&] { return !awaited_source(state_directory, record).empty(); };
   for (;;) {

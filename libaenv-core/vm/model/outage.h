@@ -26,7 +26,7 @@ Error waiting_error(std::string_view vm_label, std::string_view source);
 
 // Runs `call`, a request to the VMM that must succeed for the VM to survive. If the call fails during an
 // outage, it is made again once the outage is over.
-void outlast_outage(const VmFolder& folder, const VmRecord& record, const std::function<void()>& call);
+void retry_after_outage(const VmFolder& folder, const VmRecord& record, const std::function<void()>& call);
 
 // Polls a VM, on a thread that takes no signals, and tells `on_poll` what it is waiting for. A failed fetch
 // is ignored if it began before this object was constructed.

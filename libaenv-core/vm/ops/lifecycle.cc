@@ -19,9 +19,9 @@ constexpr std::chrono::seconds kExitTimeout{30};
 
 // Pauses a running VM and waits for its supervisor to exit. If the VM was paused already, this returns it
 // with its lock held.
-std::optional<HeldVm> pause_or_hold(const store::Store& store, const VmId& id, bool asleep) {
+std::optional<LockedVm> pause_or_hold(const store::Store& store, const VmId& id, bool asleep) {
   const auto supervisor = load_vm(store, id).supervisor;
-  auto held = ask_or_hold(store, id, Pause{asleep}, LockMode::kExclusive).held;
+  auto held = ask_or_lock(store, id, Pause{asleep}, LockMode::kExclusive).held;
   if (const UniqueFd process = supervisor && !held ? supervisor->open() : UniqueFd()) {
     wait_readable(process.get(), Deadline::after(kExitTimeout));
   }
@@ -30,7 +30,7 @@ std::optional<HeldVm> pause_or_hold(const store::Store& store, const VmId& id, b
 
 void resume(const store::Store& store, const store::Settings& settings, const VmId& id,
             bool only_from_sleep) {
-  auto held = hold_if_paused(store, id);
+  auto held = lock_if_paused(store, id);
   if (!held) return;
   if (path_exists(VmFolder(store, id).fence())) {
     fail(ErrorCode::kRetry,

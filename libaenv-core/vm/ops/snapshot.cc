@@ -17,7 +17,7 @@ uint64_t unpublished_bytes(const Chain& chain) {
 // Tells the VM of its new snapshot, so that its next snapshot has this one as its parent, and need not hash
 // the same layers again.
 void tell_vm(const store::Store& store, const VmId& id, const Checkpoint& published) {
-  auto held = ask_or_hold(store, id, NotePublished{published}, LockMode::kExclusive).held;
+  auto held = ask_or_lock(store, id, NotePublished{published}, LockMode::kExclusive).held;
   if (!held) return;
   const VmFolder folder(store, id);
   adopt_digests(held->record.checkpoint, published);
@@ -30,7 +30,7 @@ void tell_vm(const store::Store& store, const VmId& id, const Checkpoint& publis
 CaptureReply capture_for(store::Workspace& workspace, const VmId& id, bool sync_guest, bool will_publish) {
   const store::Store& store = workspace.store();
   const Capture request{workspace.folder().filename(), sync_guest, will_publish};
-  auto outcome = ask_or_hold(store, id, request, LockMode::kShared);
+  auto outcome = ask_or_lock(store, id, request, LockMode::kShared);
   CaptureReply& capture = outcome.reply;
   if (outcome.held) {
     capture.checkpoint = outcome.held->record.checkpoint;

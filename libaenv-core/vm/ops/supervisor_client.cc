@@ -13,11 +13,11 @@ constexpr std::string_view kSupervisor = "the VM's supervisor";
 constexpr std::chrono::minutes kSettleTimeout{10};
 constexpr Milliseconds kSettlePollInterval{2};
 
-std::optional<HeldVm> try_hold(const VmFolder& folder, LockMode mode) {
+std::optional<LockedVm> try_hold(const VmFolder& folder, LockMode mode) {
   auto lock = FileLock::try_acquire_existing(folder.lock_file(), mode);
   auto record = lock ? folder.read() : std::nullopt;
   if (!record || record->state != VmState::kPaused) return std::nullopt;
-  return HeldVm{std::move(*record), std::move(*lock)};
+  return LockedVm{std::move(*record), std::move(*lock)};
 }
 
 }  // namespace
@@ -48,8 +48,8 @@ void retry_until_settled(const store::Store& store, const VmId& id,
   }
 }
 
-std::optional<HeldVm> hold_if_paused(const store::Store& store, const VmId& id) {
-  std::optional<HeldVm> held;
+std::optional<LockedVm> lock_if_paused(const store::Store& store, const VmId& id) {
+  std::optional<LockedVm> held;
   retry_until_settled(store, id, [&](const VmRecord& record) {
     if (record.state == VmState::kPaused) held = try_hold({store, id}, LockMode::kExclusive);
     return held || record.state == VmState::kRunning;
@@ -57,7 +57,7 @@ std::optional<HeldVm> hold_if_paused(const store::Store& store, const VmId& id) 
   return held;
 }
 
-ReplyOrHeld<Document> ask_or_hold(const store::Store& store, const VmId& id, const Document& request,
+ReplyOrHeld<Document> ask_or_lock(const store::Store& store, const VmId& id, const Document& request,
                                   LockMode mode) {
   const VmFolder folder(store, id);
   ReplyOrHeld<Document> outcome;

@@ -16,7 +16,7 @@ Document call_supervisor(int socket, const Document& request, Deadline deadline)
 bool tell_supervisor(const VmFolder& folder, const Document& request, Deadline deadline);
 
 // A paused VM, which stays paused while this holds its lock.
-struct HeldVm {
+struct LockedVm {
   VmRecord record;
   FileLock lock;
 };
@@ -24,24 +24,24 @@ struct HeldVm {
 // The functions below wait for the end of a start, pause or resume that is under way. A VM that has ended is
 // an error, and one that is overdue is removed and reported missing.
 
-// hold_if_paused locks and returns a VM that is paused, and returns nothing for a VM that runs.
-std::optional<HeldVm> hold_if_paused(const store::Store& store, const VmId& id);
+// lock_if_paused locks and returns a VM that is paused, and returns nothing for a VM that runs.
+std::optional<LockedVm> lock_if_paused(const store::Store& store, const VmId& id);
 
-// The result of ask_or_hold. If the VM runs, `reply` is its supervisor's answer. If the VM is paused, no
+// The result of ask_or_lock. If the VM runs, `reply` is its supervisor's answer. If the VM is paused, no
 // request is sent, and `held` has its record and its lock.
 template <typename Reply>
 struct ReplyOrHeld {
   Reply reply;
-  std::optional<HeldVm> held;
+  std::optional<LockedVm> held;
 };
 
-ReplyOrHeld<Document> ask_or_hold(const store::Store& store, const VmId& id, const Document& request,
+ReplyOrHeld<Document> ask_or_lock(const store::Store& store, const VmId& id, const Document& request,
                                   LockMode mode);
 
 template <typename Request>
-ReplyOrHeld<typename Request::Reply> ask_or_hold(const store::Store& store, const VmId& id,
+ReplyOrHeld<typename Request::Reply> ask_or_lock(const store::Store& store, const VmId& id,
                                                  const Request& request, LockMode mode) {
-  auto [reply, held] = ask_or_hold(store, id, encode_request(request), mode);
+  auto [reply, held] = ask_or_lock(store, id, encode_request(request), mode);
   if (held) return {.held = std::move(held)};
   return {.reply = reply.template as<typename Request::Reply>("the supervisor's reply")};
 }
@@ -51,7 +51,7 @@ ReplyOrHeld<typename Request::Reply> ask_or_hold(const store::Store& store, cons
 template <typename Request>
 void ask_or_change_record(const store::Store& store, const VmId& id, const Request& request,
                           const std::function<void(VmRecord&)>& change) {
-  auto held = ask_or_hold(store, id, request, LockMode::kExclusive).held;
+  auto held = ask_or_lock(store, id, request, LockMode::kExclusive).held;
   if (!held) return;
   change(held->record);
   VmFolder(store, id).write(held->record, Durability::kPowerCut);

@@ -297,7 +297,7 @@ LiveVm::Cut LiveVm::cut(const CutOptions& options) {
       if (!vmm_->process().wait(Deadline::after(kVmmExitTimeout)))
         failure_ = "it did not run again after a snapshot" + end_vmm();
     });
-    if (std::exchange(stopped, false)) outlast_outage(folder_, record_, [&] { vmm_->resume(); });
+    if (std::exchange(stopped, false)) retry_after_outage(folder_, record_, [&] { vmm_->resume(); });
     give_up.dismiss();
     pause_ms = milliseconds_since(stopped_at);
     step_done("paused: letting the guest run");

@@ -36,12 +36,12 @@ std::optional<ProgramMemo> read_memo(const Path& file) {
 }  // namespace
 
 Path locate_program(const Driver& driver, const store::Settings& settings, std::string_view key,
-                    const char* usual_name) {
+                    const char* default_name) {
   const auto setting = settings.find(key);
-  const auto path = setting ? find_program(setting->value) : find_bundled_or_in_path(usual_name);
+  const auto path = setting ? find_program(setting->value) : find_bundled_or_in_path(default_name);
   if (!path) {
     fail(ErrorCode::kFailed, "{} ({}) is not installed; {}", driver.title,
-         setting ? setting->value : usual_name,
+         setting ? setting->value : default_name,
          setting ? "correct " + setting->origin : driver.how_to_install());
   }
   return *path;

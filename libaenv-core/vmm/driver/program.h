@@ -23,10 +23,10 @@ struct Program {
   bool has_queue_size_property = false;
 };
 
-// The program that the setting `key` names, or else the one called `usual_name` that came with our
+// The program that the setting `key` names, or else the one called `default_name` that came with our
 // installation or is in PATH. Throws, with the remedy, if there is none.
 Path locate_program(const Driver& driver, const store::Settings& settings, std::string_view key,
-                    const char* usual_name);
+                    const char* default_name);
 
 // Runs `--version`, and returns the first run of digits and dots, as in "QEMU emulator version 7.2.19".
 std::string ask_version(const Path& path);

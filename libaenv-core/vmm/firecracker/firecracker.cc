@@ -22,7 +22,7 @@ constexpr uint64_t kMaxDeviceStateBytes = 16 * kMiB;
 constexpr uint32_t kGuestCid = 3;
 
 // Before this release, the first connection after a snapshot often hangs.
-constexpr Release kHoldsEarlyConnections{1, 16};
+constexpr Release kFirstWithoutConnectHang{1, 16};
 
 // A snapshot holds some of these names, so they never change.
 constexpr const char* kApiSocket = "api.sock";
@@ -208,7 +208,7 @@ void Firecracker::load(const Launch& launch) {
 
 UniqueFd Firecracker::connect_agent(Deadline deadline) {
   if (agent_connected_) return {};
-  const Milliseconds attempt_timeout(release_ >= kHoldsEarlyConnections ? 1000 : 20);
+  const Milliseconds attempt_timeout(release_ >= kFirstWithoutConnectHang ? 1000 : 20);
   UniqueFd connection = connect_vsock_agent(fd_path(vsock_.get()), attempt_timeout, deadline);
   agent_connected_ = true;
   return connection;

@@ -151,9 +151,11 @@ std::optional<std::string> Host::why_unavailable(const Driver& driver, const Acc
     driver.find(store_, settings_, accelerator);
   } catch (const Error& error) {
     // A fault that may be temporary is no reason to give a guest a VMM that is less preferred.
-    const bool may_pass = error.is_temporary() || error.error_number() != 0 ||
-                          error.code() == ErrorCode::kNoAnswer || error.code() == ErrorCode::kDisconnected;
-    if (may_pass && preference.vmm.empty() && preference.accel != emulator().name && !why_kvm_unavailable())
+    const bool may_be_temporary = error.is_temporary() || error.error_number() != 0 ||
+                                  error.code() == ErrorCode::kNoAnswer ||
+                                  error.code() == ErrorCode::kDisconnected;
+    if (may_be_temporary && preference.vmm.empty() && preference.accel != emulator().name &&
+        !why_kvm_unavailable())
       throw;
     return error.what();
   }

@@ -61,7 +61,7 @@ class Host {
   // Why guests cannot run on KVM, with the remedy; empty if nothing is known to be in the way.
   [[nodiscard]] std::optional<std::string> why_kvm_unavailable() const;
   // KVM if it is available, and otherwise the emulator.
-  [[nodiscard]] const Accelerator& usual_accelerator() const { return why_kvm_unavailable() ? kTcg : kKvm; }
+  [[nodiscard]] const Accelerator& default_accelerator() const { return why_kvm_unavailable() ? kTcg : kKvm; }
   // Why `choose` gave this machine another VMM than the first of drivers(). Empty if it did not.
   [[nodiscard]] std::optional<std::string> why_not_best_vmm(const Preference& preference,
                                                             const store::Machine& machine) const;

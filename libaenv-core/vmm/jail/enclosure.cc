@@ -264,7 +264,7 @@ void Enclosure::describe_limits(const Outcome& outcome) {
 }
 
 // Records which safeguards are in force, and fails if a required one is missing.
-void Enclosure::describe_safeguards() {
+void Enclosure::check_and_describe_safeguards() {
   std::vector<std::string> missing;
   std::vector<std::string> lost;
   for (const Safeguard safeguard : {Safeguard::kNamespaces, Safeguard::kUnprivilegedUser, Safeguard::kSeccomp,
@@ -320,7 +320,7 @@ Child Enclosure::spawn(SpawnOptions options) {
   if (outcome.filtered) facts["vmm_seccomp"] = "filter";
   if (!outcome.filtered) shortfalls_[Safeguard::kSeccomp] = "no seccomp (the kernel refuses it)";
   describe_limits(outcome);
-  describe_safeguards();
+  check_and_describe_safeguards();
   return child;
 }
 

@@ -60,7 +60,7 @@ class Enclosure {
   SpawnOptions link_files_into_folder(SpawnOptions options);
   Child start_with_landlock(const SpawnOptions& options, Outcome& outcome);
   void describe_limits(const Outcome& outcome);
-  void describe_safeguards();
+  void check_and_describe_safeguards();
 
   const Path folder_;
   const Isolation required_;

@@ -113,7 +113,7 @@ void MemoryCopier::save(const MemoryTarget& target) {
 void MemoryCopier::collect(const MemoryTarget& target) {
   const Mapping bytes = std::move(held_bytes_);
   const PageSet pages = std::exchange(held_pages_, {});
-  if (options_.reads_pass_for_writes && !options_.may_copy_ahead && !pages.empty()) {
+  if (options_.counts_reads_as_writes && !options_.may_copy_ahead && !pages.empty()) {
     write_differing(pages, bytes.bytes(), target.open_previous(), target.layer);
   } else {
     write_runs(pages, bytes.bytes(), target.layer);
@@ -128,7 +128,7 @@ void MemoryCopier::copy(const PageSet& pages, layer::LayerWriter& layer) const {
 // Use this only for pages that the layer does not have yet. It may skip a page that equals the last snapshot,
 // and an earlier copy of that page in the layer would then wrongly stay in force.
 void MemoryCopier::copy_first(const PageSet& pages, const MemoryTarget& target) const {
-  options_.reads_pass_for_writes ? copy_differing(pages, target) : copy(pages, target.layer);
+  options_.counts_reads_as_writes ? copy_differing(pages, target) : copy(pages, target.layer);
 }
 
 void MemoryCopier::copy_differing(const PageSet& pages, const MemoryTarget& target) const {

@@ -21,7 +21,7 @@ class MemoryCopier {
     // KVM faults in a page that is not cached as if for writing, although the guest may only read it. Pages
     // that are copied while the guest runs are then compared with the last snapshot, so that the layer leaves
     // out the pages that were only read.
-    bool reads_pass_for_writes = false;
+    bool counts_reads_as_writes = false;
   };
 
   MemoryCopier(ProcessMemory memory, Options options) : memory_(std::move(memory)), options_(options) {}

@@ -214,7 +214,7 @@ MemoryCopier& Qemu::copier() {
   ProcessMemory memory(process_->pid(), *address - arch::qemu::kPlainRamAddress, memory_bytes_);
   if (userfaultfd_) memory.start_tracking(std::move(userfaultfd_));
   return copier_.emplace(std::move(memory), MemoryCopier::Options{.may_copy_ahead = !direct_io_,
-                                                                  .reads_pass_for_writes = on_kvm_});
+                                                                  .counts_reads_as_writes = on_kvm_});
 }
 
 void Qemu::save(const MemoryTarget& target) {

@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 Deadline soon() { return Deadline::after(20ms); }
-Deadline patiently() { return Deadline::after(60s); }
+Deadline in_a_minute() { return Deadline::after(60s); }
 
 TEST(Environment, AnyBytesComeBackFromItsEncoding) {
   const Environment given({"A=with space %41 \xff\n", "AB=", "C==="});
@@ -104,14 +104,14 @@ TEST(Child, GetsItsWordsItsEnvironmentAndOnlyItsDescriptors) {
        .directory = "/proc"});
   pipe.write_end.reset();
   EXPECT_EQ(read_to_end(pipe.read_end.get(), "pipe", kKiB), "a  $b|elsewhere|/proc\n");
-  EXPECT_EQ(child.wait(patiently()), 7);
+  EXPECT_EQ(child.wait(in_a_minute()), 7);
 }
 
 TEST(Child, ReportsSignalsAndFailuresToStart) {
   Child child({.program = "/bin/sleep", .arguments = {"100"}});
   EXPECT_EQ(child.wait(soon()), std::nullopt);
   child.signal(SIGTERM);
-  EXPECT_EQ(child.wait(patiently()), 128 + SIGTERM);
+  EXPECT_EQ(child.wait(in_a_minute()), 128 + SIGTERM);
   expect_error(ErrorCode::kNotFound, "running /absent", [] { Child({.program = "/absent"}); });
   expect_error(ErrorCode::kRetry, "did not finish", [] { run_program("/bin/sleep", {"100"}, soon()); });
   EXPECT_EQ(find_program("absent-program"), std::nullopt);
@@ -124,7 +124,7 @@ TEST(ProcessId, NamesOneProcessForGood) {
     id = ProcessId::parse(ProcessId::of(child.pid()).value().to_string());
     ProcessId reused = id;
     ++reused.start_ticks;
-    reused.kill_and_wait(patiently());
+    reused.kill_and_wait(in_a_minute());
     EXPECT_FALSE(reused.alive());
     EXPECT_TRUE(id.alive());
   }
@@ -148,10 +148,10 @@ TEST(Rpc, CarriesLargeMessagesWithDescriptors) {
   const UniqueFd file = make_memory_file("file", as_bytes("content"));
   const Json sent = std::string(kMiB, 'x');
   const std::jthread sender(
-      [&] { send_message(sockets.first.get(), sent, "peer", patiently(), std::array{file.get()}); });
+      [&] { send_message(sockets.first.get(), sent, "peer", in_a_minute(), std::array{file.get()}); });
   Json received;
   std::vector<UniqueFd> fds;
-  ASSERT_TRUE(receive_message(sockets.second.get(), received, "peer", patiently(), &fds));
+  ASSERT_TRUE(receive_message(sockets.second.get(), received, "peer", in_a_minute(), &fds));
   EXPECT_TRUE(received == sent);
   ASSERT_EQ(fds.size(), 1U);
   EXPECT_EQ(read_to_end(fds[0].get(), "file", kKiB), "content");

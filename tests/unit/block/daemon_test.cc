@@ -22,10 +22,10 @@ namespace {
 
 using namespace layer::test;
 
-Deadline patience() { return Deadline::after(std::chrono::seconds(60)); }
+Deadline in_a_minute() { return Deadline::after(std::chrono::seconds(60)); }
 
 bool eventually(const std::function<bool()>& condition) {
-  const Deadline deadline = patience();
+  const Deadline deadline = in_a_minute();
   while (!condition() && !deadline.passed()) std::this_thread::sleep_for(Milliseconds(5));
   return condition();
 }
@@ -56,10 +56,10 @@ class RawNbd {
   }
 
  private:
-  void send(std::string_view bytes) { send_all(socket_.get(), as_bytes(bytes), "NBD", patience()); }
+  void send(std::string_view bytes) { send_all(socket_.get(), as_bytes(bytes), "NBD", in_a_minute()); }
   std::string receive(size_t count) {
     std::string bytes(count, '\0');
-    bytes.resize(read_up_to(socket_.get(), as_mutable_bytes(bytes), "NBD", patience()));
+    bytes.resize(read_up_to(socket_.get(), as_mutable_bytes(bytes), "NBD", in_a_minute()));
     return bytes;
   }
 
@@ -100,19 +100,19 @@ class BlockDaemon : public ::testing::Test {
   ExportInfo add_memory(const Holder& holder) {
     return client_.add({{base_}, std::nullopt, Transport::kFuse, holder.id, Use::kMemory});
   }
-  void kill_daemon() { ProcessId::of(client_.daemon().value().pid).value().kill_and_wait(patience()); }
+  void kill_daemon() { ProcessId::of(client_.daemon().value().pid).value().kill_and_wait(in_a_minute()); }
   void kill_daemon_and_keeper() {
     const DaemonInfo daemon = client_.daemon().value();
     ::kill(daemon.pid, SIGSTOP);
     for (const pid_t pid : {daemon.keeper_pid, daemon.pid})
-      ProcessId::of(pid).value().kill_and_wait(patience());
+      ProcessId::of(pid).value().kill_and_wait(in_a_minute());
   }
 
   // As a supervisor of an earlier release does before it stops its VMM.
   void announce_restack(const ExportInfo& info) {
     const DaemonFiles files(store::Store::open(scratch_ / "state"));
     call(try_connect_unix(files.socket()).get(), {{"op", "expect-restack"}, {"id", info.id}}, "the daemon",
-         patience());
+         in_a_minute());
   }
   [[nodiscard]] uint64_t durable_entries() const {
     return layer::IndexLog::open(scratch_ / "upper/0.index", O_RDONLY).value().synced_count();
@@ -137,14 +137,14 @@ class FuseDaemon : public BlockDaemon {
 TEST(Ublk, WithNoFreeSlotAddingGivesUpAndNamesTheLimit) {
   int attempts = 0;
   expect_error(ErrorCode::kNoFreeDevice, "ublks_max) or this process lacks permission", [&] {
-    ublk::add_patiently([&] {
+    ublk::add_with_retries([&] {
       ++attempts;
       return -EACCES;
     });
   });
   EXPECT_EQ(attempts, 5);
   attempts = 0;
-  ublk::add_patiently([&] { return ++attempts < 3 ? -EACCES : 0; });
+  ublk::add_with_retries([&] { return ++attempts < 3 ? -EACCES : 0; });
   EXPECT_EQ(attempts, 3);
 }
 #endif
@@ -216,11 +216,11 @@ TEST_F(BlockDaemon, ARestackOutlastsTheDaemonAndTheWatchStaysQuiet) {
   put(model_, 0, Bytes(as_bytes("first").begin(), as_bytes("first").begin() + 5));
   EXPECT_TRUE(reads_as(layer::Stack::open({base_, scratch_ / "sealed"}), model_));
 
-  ASSERT_TRUE(wait_readable(watch.fd(), patience()));
+  ASSERT_TRUE(wait_readable(watch.fd(), in_a_minute()));
   EXPECT_EQ(watch.failure(), std::nullopt);
   EXPECT_FALSE(wait_readable(watch.fd(), Deadline::after({})));
   client_.remove(info.id, true);
-  ASSERT_TRUE(wait_readable(watch.fd(), patience()));
+  ASSERT_TRUE(wait_readable(watch.fd(), in_a_minute()));
   EXPECT_THAT(watch.failure().value_or(""), ::testing::HasSubstr("was removed"));
 }
 
@@ -367,7 +367,7 @@ TEST_F(FuseDaemon, AHolderLearnsThatItsConnectionIsLostForGood) {
   pwrite_all(file.get(), as_bytes("kept"), 0, "the export");
   kill_daemon_and_keeper();
 
-  ASSERT_TRUE(wait_readable(watch.fd(), patience()));
+  ASSERT_TRUE(wait_readable(watch.fd(), in_a_minute()));
   EXPECT_THAT(watch.failure().value_or(""), ::testing::HasSubstr("could not be kept"));
   char byte = 0;
   EXPECT_EQ(::pread(file.get(), &byte, 1, 0), -1);

@@ -57,9 +57,9 @@ class StalledRepository final : public repo::Repository {
   std::string manifest_by_digest(const Digest&) override { return ""; }
   uint64_t blob_size(const Digest&) override { return 0; }
   void read_blob(const Digest&, repo::ByteRange, const repo::Sink& sink,
-                 const repo::TransferLimit& patience) override {
+                 const repo::TransferLimit& limit) override {
     sink(as_bytes(noise(300 * kKiB, 1)));
-    while (!patience.stop.stop_requested()) std::this_thread::sleep_for(Milliseconds(1));
+    while (!limit.stop.stop_requested()) std::this_thread::sleep_for(Milliseconds(1));
     stopped = true;
     fail(ErrorCode::kRetry, "stopped");
   }

@@ -16,7 +16,7 @@ class Waiting : public ::testing::Test {
   // A read that fails in this way until the source is back.
   std::future<void> start_read(ErrorCode kind) {
     return std::async(std::launch::async, [this, kind] {
-      reads.persist(state.path(), layer, [&] {
+      reads.retry_until_read(state.path(), layer, [&] {
         if (!is_back) fail(kind, "the source\nis away");
       });
     });
@@ -28,7 +28,7 @@ class Waiting : public ::testing::Test {
 
   Scratch state;
   const Digest layer = sha256("layer");
-  cache::PatientReads reads;
+  cache::OutageRetrier reads;
   std::atomic<bool> is_back = false;
 };
 
@@ -40,7 +40,7 @@ TEST_F(Waiting, ADiskWaitsForASourceThatIsDownRefusesOrLacksTheBlobAndSaysWhy) {
     std::future<void> read = start_read(kind);
     std::vector<cache::Outage> found;
     EXPECT_TRUE(eventually([&] { return !(found = outages()).empty(); }));
-    EXPECT_TRUE(cache::PatientReads::any_waiting());
+    EXPECT_TRUE(cache::OutageRetrier::any_waiting());
     is_back = true;
     read.get();
     ASSERT_EQ(found.size(), 1);
@@ -48,7 +48,7 @@ TEST_F(Waiting, ADiskWaitsForASourceThatIsDownRefusesOrLacksTheBlobAndSaysWhy) {
     EXPECT_EQ(found[0].upper_folder, upper);
     EXPECT_THAT(found[0].reason, ::testing::EndsWith("is away"));
     EXPECT_TRUE(outages().empty());
-    EXPECT_FALSE(cache::PatientReads::any_waiting());
+    EXPECT_FALSE(cache::OutageRetrier::any_waiting());
   }
 }
 

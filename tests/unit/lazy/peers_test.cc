@@ -88,10 +88,10 @@ class Peers : public ::testing::Test, public BlobSources {
     }
   }
 
-  void expect_right(ByteRange range, const repo::TransferLimit& patience = {}) {
+  void expect_right(ByteRange range, const repo::TransferLimit& limit = {}) {
     std::string got;
     sources.read(
-        blob.stub, range, [&](ByteView bytes) { got += as_text(bytes); }, patience);
+        blob.stub, range, [&](ByteView bytes) { got += as_text(bytes); }, limit);
     EXPECT_TRUE(got == blob.bytes.substr(range.offset_bytes, range.length_bytes));
   }
 
@@ -177,9 +177,9 @@ TEST_F(Peers, ACachedChunkThatNobodyCheckedIsCheckedFirst) {
 
 TEST_F(Peers, ASilentBrokerLeavesTheOriginItsTime) {
   listen();
-  const repo::TransferLimit patience{Deadline::after(std::chrono::seconds(2))};
-  expect_right({0, kChunkBytes}, patience);
-  EXPECT_FALSE(patience.deadline.passed());
+  const repo::TransferLimit limit{Deadline::after(std::chrono::seconds(2))};
+  expect_right({0, kChunkBytes}, limit);
+  EXPECT_FALSE(limit.deadline.passed());
 }
 
 TEST(PeerRead, RefusesRangesOutsideTheBlobOrAcrossChunks) {

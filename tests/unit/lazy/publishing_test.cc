@@ -28,12 +28,12 @@ class CountingStore final : public repo::ObjectStore {
     return folder_->get(key, limit_bytes);
   }
   void read(const std::string& key, ByteRange range, const repo::Sink& sink,
-            const repo::TransferLimit& patience) override {
-    folder_->read(key, range, sink, patience);
+            const repo::TransferLimit& limit) override {
+    folder_->read(key, range, sink, limit);
   }
   std::vector<repo::ObjectInfo> list(const std::string& folder) override { return folder_->list(folder); }
-  void remove(const std::string& key, const repo::TransferLimit& patience) override {
-    folder_->remove(key, patience);
+  void remove(const std::string& key, const repo::TransferLimit& limit) override {
+    folder_->remove(key, limit);
   }
   void discard_unfinished(const std::string& folder, WallTime before) override {
     folder_->discard_unfinished(folder, before);

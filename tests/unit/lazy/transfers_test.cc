@@ -20,11 +20,11 @@ class FakeSources final : public BlobSources {
   enum class Mood { kWell, kStalled, kDown, kEmptyReply, kHalfReply, kLost, kWrongBytes };
 
   void read(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-            const repo::TransferLimit& patience) override {
+            const repo::TransferLimit& limit) override {
     std::unique_lock lock(mutex_);
     requests_.push_back(range);
     const Mood& now = moods_[stub.server[0]];
-    if (!changed_.wait_until(lock, patience.stop, patience.deadline.time(),
+    if (!changed_.wait_until(lock, limit.stop, limit.deadline.time(),
                              [&] { return now != Mood::kStalled; })) {
       fail(ErrorCode::kRetry, "timed out");
     }
@@ -40,10 +40,10 @@ class FakeSources final : public BlobSources {
   }
 
   void read_from_origin(const cache::Stub& stub, repo::ByteRange range, const repo::Sink& sink,
-                        const repo::TransferLimit& patience) override {
+                        const repo::TransferLimit& limit) override {
     cache::Stub of_origin = stub;
     of_origin.server[0] = 'o';
-    read(of_origin, range, sink, patience);
+    read(of_origin, range, sink, limit);
   }
 
   void add(const std::string& blob) {

@@ -347,7 +347,7 @@ TEST_F(AwsKeys, OnlyALocalAgentMayUsePlainHttp) {
   for (const char* variable : {"AWS_CONTAINER_CREDENTIALS_FULL_URI=http://a.invalid/",
                                "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=@a.invalid/"})
     expect_error(ErrorCode::kFailed, "over plain http", [&] { url_for(variable); });
-  EXPECT_EQ(usual_metadata_url({}, options()), "");
+  EXPECT_EQ(default_metadata_url({}, options()), "");
 }
 
 }  // namespace

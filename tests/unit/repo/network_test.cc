@@ -45,9 +45,9 @@ class Network : public ::testing::Test {
   }
 
   static std::string read(Repository& repository, uint64_t offset, size_t size,
-                          const TransferLimit& patience = {}) {
+                          const TransferLimit& limit = {}) {
     std::string bytes(size, '\0');
-    read_blob_range(repository, kDigest, offset, as_mutable_bytes(bytes), patience);
+    read_blob_range(repository, kDigest, offset, as_mutable_bytes(bytes), limit);
     return bytes;
   }
 

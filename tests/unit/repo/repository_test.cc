@@ -60,9 +60,8 @@ class WatchedStore final : public ObjectStore {
   std::optional<std::string> get(const std::string& key, uint64_t limit) override {
     return inner_->get(key, limit);
   }
-  void read(const std::string& key, ByteRange range, const Sink& sink,
-            const TransferLimit& patience) override {
-    inner_->read(key, range, sink, patience);
+  void read(const std::string& key, ByteRange range, const Sink& sink, const TransferLimit& limit) override {
+    inner_->read(key, range, sink, limit);
   }
   std::vector<ObjectInfo> list(const std::string& folder) override { return inner_->list(folder); }
   void put(const std::string& key, const std::string& content) override {
@@ -72,9 +71,9 @@ class WatchedStore final : public ObjectStore {
   void put_blob(const std::string& key, const Descriptor& blob, int fd) override {
     inner_->put_blob(key, blob, fd);
   }
-  void remove(const std::string& key, const TransferLimit& patience) override {
+  void remove(const std::string& key, const TransferLimit& limit) override {
     before_("remove " + key);
-    inner_->remove(key, patience);
+    inner_->remove(key, limit);
   }
   void discard_unfinished(const std::string&, WallTime) override {}
 

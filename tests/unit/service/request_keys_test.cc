@@ -60,9 +60,9 @@ TEST_F(RequestKeys, AKeyIsFreeAgainOnceAClientCannotUseItsVm) {
   EXPECT_EQ(earlier("abc"), next.id);
 }
 
-TEST_F(RequestKeys, ASecondAttemptWaitsForTheFirstOnlyAsLongAsItsPatience) {
+TEST_F(RequestKeys, ASecondAttemptWaitsForTheFirstOnlyUntilItsTimeout) {
   const auto first = ownership_.reserve({"abc"});
-  test::expect_error(ErrorCode::kRetry, "", [&] { ownership_.reserve({.hash = "abc", .patience = 20ms}); });
+  test::expect_error(ErrorCode::kRetry, "", [&] { ownership_.reserve({.hash = "abc", .timeout = 20ms}); });
 }
 
 TEST_F(RequestKeys, OfManyAttemptsAtOnceOnlyOneStartsAVm) {
@@ -70,7 +70,7 @@ TEST_F(RequestKeys, OfManyAttemptsAtOnceOnlyOneStartsAVm) {
   std::vector<std::future<void>> attempts;
   for (int i = 0; i < 8; ++i) {
     attempts.push_back(std::async(std::launch::async, [&] {
-      const RequestKey key{.hash = "abc", .patience = 1min};
+      const RequestKey key{.hash = "abc", .timeout = 1min};
       // This attempt fails, so its key's file is removed while the others wait for it.
       ownership_.reserve(key);
       const auto reservation = ownership_.reserve(key);

@@ -58,7 +58,7 @@ class FakeOwnership final : public Ownership {
     return local_.add(ids, key);
   }
   VmLock lock(const vm::VmId& id) override { return {mutexes_, id}; }
-  void release(const VmLock& lock) override { note_locked("release", lock); }
+  void note_pause(const VmLock& lock) override { note_locked("note_pause", lock); }
   void note_change(const VmLock& lock) override { note_locked("note_change", lock); }
   void claim(const VmLock& lock) override { note_locked("claim", lock); }
   void remove(const std::vector<vm::VmId>& ids, Progress& progress) override {

@@ -85,7 +85,7 @@ TEST_F(ExistingVms, OneThatRunsIsNotAdmittedAgain) {
 TEST_F(ExistingVms, PausingOneThatSleepsKeepsItPausedAndReleasesIt) {
   const vm::VmId id = add_sleeping_vm();
   for_clients_.pause(id);
-  EXPECT_THAT(calls(), ElementsAre("release"));
+  EXPECT_THAT(calls(), ElementsAre("note_pause"));
   EXPECT_FALSE(vm::is_asleep(vm::load_vm(store_, id)));
 }
 

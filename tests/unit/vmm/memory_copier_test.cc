@@ -98,7 +98,7 @@ void check_snapshots(bool tracking, uint32_t seed) {
   if (tracking)
     ASSERT_TRUE(memory.start_tracking(UniqueFd(static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | 1)))));
   MemoryCopier copier(std::move(memory),
-                      {.may_copy_ahead = seed % 2 == 1, .reads_pass_for_writes = seed / 2 % 2 == 1});
+                      {.may_copy_ahead = seed % 2 == 1, .counts_reads_as_writes = seed / 2 % 2 == 1});
   for (uint32_t round = 1; round <= 8; ++round) {
     const Path path = scratch.path() / std::to_string(round);
     const UniqueFd file = open_file(path, O_WRONLY | O_CREAT);
@@ -147,7 +147,8 @@ TEST(MemoryCopier, PagesThatKvmOnlyCopiedStayOutOfTheLayer) {
     const UniqueFd top = open_file(scratch / "top", O_WRONLY | O_CREAT);
     layer::LayerWriter writer(top.get(), "top", {.virtual_size_bytes = kMiB});
     const MemoryTarget target{writer, [&] { return layer::Stack::open({scratch / "base"}); }};
-    MemoryCopier copier(std::move(memory), {.may_copy_ahead = may_copy_ahead, .reads_pass_for_writes = true});
+    MemoryCopier copier(std::move(memory),
+                        {.may_copy_ahead = may_copy_ahead, .counts_reads_as_writes = true});
     copier.copy_ahead(target);
     copier.save(target);
     copier.collect(target);

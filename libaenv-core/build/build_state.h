@@ -9,9 +9,9 @@
 namespace aenv::build {
 
 // What all parts of one build share.
-struct Site {
-  Site(const store::Store& store, const store::Settings& settings, const Spec& spec, const Options& options,
-       Observer& observer, Progress& progress);
+struct BuildState {
+  BuildState(const store::Store& store, const store::Settings& settings, const Spec& spec,
+             const Options& options, Observer& observer, Progress& progress);
 
   // Reports the next step.
   void announce(const std::string& title, bool cached);

@@ -5,10 +5,10 @@
 namespace aenv::layer {
 
 // Publishing a layer means hashing and syncing it. This does most of both while the file is being written.
-class HeadStart {
+class EarlyWriteback {
  public:
   // `fd` is borrowed.
-  explicit HeadStart(int fd) : fd_(fd) {}
+  explicit EarlyWriteback(int fd) : fd_(fd) {}
 
   // Pass every byte of the file once, in order. Everything before `bytes` must already have been written.
   void note(ByteView bytes);

@@ -1,4 +1,4 @@
-#include "build/site.h"
+#include "build/build_state.h"
 
 #include <future>
 
@@ -6,8 +6,8 @@
 
 namespace aenv::build {
 
-Site::Site(const store::Store& store, const store::Settings& settings, const Spec& spec,
-           const Options& options, Observer& observer, Progress& progress)
+BuildState::BuildState(const store::Store& store, const store::Settings& settings, const Spec& spec,
+                       const Options& options, Observer& observer, Progress& progress)
     : store(store),
       settings(settings),
       spec(spec),
@@ -18,12 +18,12 @@ Site::Site(const store::Store& store, const store::Settings& settings, const Spe
       cache(workspace, options.max_age),
       output(observer, options.secrets) {}
 
-void Site::announce(const std::string& title, bool cached) {
+void BuildState::announce(const std::string& title, bool cached) {
   reports.push_back({reports.size() + 1, total_steps, title, cached});
   observer.step(reports.back());
 }
 
-vm::VmSpec Site::boot_options(const store::Entry& image) const {
+vm::VmSpec BuildState::boot_options(const store::Entry& image) const {
   const vm::VmSpec& machine = spec.machine;
   return {.labels = {{"aenv-build", spec.name}},
           .shape = machine.shape,

@@ -1,8 +1,8 @@
-#include "storage/layer/head_start.h"
+#include "storage/layer/early_writeback.h"
 
 namespace aenv::layer {
 
-void HeadStart::note(ByteView bytes) {
+void EarlyWriteback::note(ByteView bytes) {
   // Small pieces at first give the disk work at once. Larger ones later need fewer calls.
   const uint64_t piece_bytes = size_bytes_ < 16 * kMiB ? kMiB : 4 * kMiB;
   const uint64_t ready_bytes = size_bytes_ / piece_bytes * piece_bytes;

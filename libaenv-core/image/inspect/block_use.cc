@@ -1,4 +1,4 @@
-#include "image/inspect/claims.h"
+#include "image/inspect/block_use.h"
 
 #include <set>
 
@@ -25,34 +25,34 @@ void for_each_file_block(FileSystem& filesystem, const OnDamage& on_damage, Visi
 
 }  // namespace
 
-std::vector<Claim> claims_on(FileSystem& filesystem, const std::vector<ByteRange>& ranges,
-                             const OnDamage& on_damage) {
-  std::vector<Claim> claims;
-  const auto claim = [&](Claim::Role role, ByteRange disk, const std::string& name,
-                         uint64_t file_offset_bytes = 0) {
+std::vector<BlockUse> find_block_uses(FileSystem& filesystem, const std::vector<ByteRange>& ranges,
+                                      const OnDamage& on_damage) {
+  std::vector<BlockUse> uses;
+  const auto use = [&](BlockUse::Role role, ByteRange disk, const std::string& name,
+                       uint64_t file_offset_bytes = 0) {
     for (const ByteRange& part : layer::intersect(ranges, disk)) {
-      claims.push_back({role, part, name, file_offset_bytes + (part.offset_bytes - disk.offset_bytes)});
+      uses.push_back({role, part, name, file_offset_bytes + (part.offset_bytes - disk.offset_bytes)});
     }
   };
   for (const Structure& structure : filesystem.structures())
-    claim(Claim::Role::kStructure, structure.disk, structure.name);
+    use(BlockUse::Role::kStructure, structure.disk, structure.name);
   std::string last_visited;
   walk(
       filesystem,
       [&](const File& file) {
         last_visited = file.path;
-        claim(Claim::Role::kInode, filesystem.location_of(file.inode.number), file.path);
+        use(BlockUse::Role::kInode, filesystem.location_of(file.inode.number), file.path);
         const FileLayout placement = filesystem.placement(file.inode);
         for (const FileLayout::Run& run : placement.data)
-          claim(Claim::Role::kData, run.disk, file.path, run.file_offset_bytes);
-        for (const ByteRange& range : placement.overhead) claim(Claim::Role::kOverhead, range, file.path);
+          use(BlockUse::Role::kData, run.disk, file.path, run.file_offset_bytes);
+        for (const ByteRange& range : placement.overhead) use(BlockUse::Role::kOverhead, range, file.path);
       },
       [&](const std::string& path, InodeNumber number, const Error& error) {
-        if (path != last_visited) claim(Claim::Role::kInode, filesystem.location_of(number), path);
+        if (path != last_visited) use(BlockUse::Role::kInode, filesystem.location_of(number), path);
         on_damage(path, number, error);
       });
-  std::ranges::stable_sort(claims, {}, [](const Claim& each) { return each.disk.offset_bytes; });
-  return claims;
+  std::ranges::stable_sort(uses, {}, [](const BlockUse& each) { return each.disk.offset_bytes; });
+  return uses;
 }
 
 std::vector<LayerUsage> usage_by_layer(FileSystem& filesystem, Progress& progress) {
@@ -91,7 +91,7 @@ std::vector<LayerUsage> usage_by_layer(FileSystem& filesystem, Progress& progres
       usage.files.back().bytes += bytes;
       usage.files.back().hidden_bytes += bytes - useful;
     });
-    std::ranges::stable_sort(usage.files, std::greater(), &Share::bytes);
+    std::ranges::stable_sort(usage.files, std::greater(), &FileUsage::bytes);
   }
   return usages;
 }
