@@ -121,7 +121,7 @@ int logs(const cli::Args& args) {
 
 // Parses an operand of `cp`, which is "VM:PATH" or a path on the host. A word that begins with "/" or "." is
 // always on the host. A VM's name may contain colons and slashes, so each colon is tried as the separator.
-vm::Place parse_writable_reference(service::VmService& service, const std::string& word) {
+vm::Place parse_place(service::VmService& service, const std::string& word) {
   const size_t first = word.find(':');
   if (first == std::string::npos || word.front() == '/' || word.front() == '.') return {.path = word};
   for (size_t colon = first; colon != std::string::npos; colon = word.find(':', colon + 1)) {
@@ -137,8 +137,8 @@ int copy(const cli::Args& args) {
   const std::string source = args.operand("SRC");
   const std::string destination = args.operand("DST");
   if (source.empty() || destination.empty()) fail(ErrorCode::kUsage, "a path is empty");
-  const vm::Place from = parse_writable_reference(args.service(), source);
-  const vm::Place to = parse_writable_reference(args.service(), destination);
+  const vm::Place from = parse_place(args.service(), source);
+  const vm::Place to = parse_place(args.service(), destination);
   if (!from.vm && !to.vm) fail(ErrorCode::kUsage, "neither path is in a VM; write one as VM:PATH");
   if (!to.vm && args.flag("user")) fail(ErrorCode::kUsage, "--user is for copying into a VM");
   // A remote command has no state directory, so its settings come only from the environment.

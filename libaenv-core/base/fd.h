@@ -37,7 +37,8 @@ class UniqueFd {
   int fd_ = -1;
 };
 
-// Takes the result of a call that returns a descriptor, or throws its errno with `doing`.
+// Takes ownership of the descriptor `result`. If it is negative, throws the Error for errno, whose message
+// begins with `doing`.
 UniqueFd checked_fd(int result, std::string_view doing);
 
 struct Pipe {

@@ -55,7 +55,8 @@ struct Instruction {
   std::vector<HereDocument> documents;
   bool stops_at_failure = false;  // run with `sh -e`; set for a multi-line RUN in a template
 
-  // `text` is all that follows the keyword. A flag that the keyword does not take is kDamaged.
+  // `text` is all that follows the keyword. Throws kDamaged for an unknown flag. If the keyword takes no
+  // flags at all, "--x" is an ordinary argument.
   static Instruction parse(Keyword keyword, std::string place, std::string_view text, char escape);
 
   // Throws kDamaged if the instruction is over a limit, or is so malformed that it fails the build even in a

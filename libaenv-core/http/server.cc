@@ -13,7 +13,7 @@ namespace {
 
 // This is longer than clients keep an unused connection, so that the client closes it before we do.
 constexpr std::chrono::minutes kIdleClientTimeout{10};
-constexpr std::chrono::seconds kHelperExitTimeout{2};
+constexpr std::chrono::seconds kDrainTimeout{2};
 constexpr Milliseconds kPollInterval{10};
 
 // The open connections, and since when each has had no request in progress.
@@ -87,7 +87,7 @@ void serve_connection(const Handlers& handlers, Connections& connections, int so
     if (!exchange.reply_is_whole()) return net::reset_on_close(socket);
     if (connections.mark(socket, false) && exchange.allows_another()) continue;
     stream->send_close_notify();
-    return net::shutdown_and_drain(socket, Deadline::after(kHelperExitTimeout));
+    return net::shutdown_and_drain(socket, Deadline::after(kDrainTimeout));
   }
 }
 

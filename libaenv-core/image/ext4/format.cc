@@ -56,8 +56,8 @@ void format_ext4(Device& device, uint64_t size_bytes) {
   const ext2_filsys fs = volume.get();
   const auto check = [&](errcode_t code) { volume.check(code, "formatting the disk"); };
   fix_identity(volume);
-  // Only the last group needs a bitmap so far. Some versions of libext2fs give a bitmap to other groups too,
-  // so those are marked as uninitialised here.
+  // Mark the block bitmap of every group but the last as uninitialised. Only the last group needs one yet,
+  // but some versions of libext2fs initialise others too.
   for (dgrp_t group = 0; group + 1 < fs->group_desc_count; ++group)
     ext2fs_bg_flags_set(fs, group, EXT2_BG_BLOCK_UNINIT);
   check(ext2fs_allocate_tables(fs));

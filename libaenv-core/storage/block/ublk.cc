@@ -110,7 +110,8 @@ std::unique_ptr<Endpoint> UblkServer::resume(std::shared_ptr<Disk> disk, const s
     device->recover(disk);
     return std::make_unique<DeviceEndpoint>(shared_from_this(), std::move(device), std::move(disk));
   } catch (const Error&) {
-    // The device has been removed, so its users get errors and do not wait for ever.
+    // Recovery failed. Destroying `device` has removed it, so its users get errors instead of waiting for
+    // ever.
     return nullptr;
   }
 }

@@ -44,7 +44,7 @@ class Layer {
   std::shared_ptr<const Contents> contents_;
 };
 
-// The steps of Layer::open, for showing what can be read of a damaged file.
+// The first two steps of Layer::open, with which a tool can show the header or trailer of a damaged file.
 Header read_header(const ByteSource& source);
 Header read_trailer(const ByteSource& source);
 

@@ -11,12 +11,12 @@ namespace aenv::vm {
 namespace {
 
 constexpr Milliseconds kForwardPollInterval{250};
-constexpr std::chrono::seconds kHelperExitTimeout{5};
+constexpr std::chrono::seconds kDrainTimeout{5};
 
 void serve_client(const store::Store& store, const VmId& id, uint16_t port, int client, Progress& log) try {
   net::tune_for_relay(client);
   connect_to_port(store, id, port, client, client);
-  net::shutdown_and_drain(client, Deadline::after(kHelperExitTimeout));
+  net::shutdown_and_drain(client, Deadline::after(kDrainTimeout));
 } catch (const Error& error) {
   net::reset_on_close(client);
   if (error.code() != ErrorCode::kDisconnected) log.warn(error.what());

@@ -24,7 +24,8 @@ TimerAction choose_timer_action(const VmRecord& record, bool is_idle_check_due,
 
 struct Timers {
   Deadline idle_check = Deadline::never();
-  // After an action has failed or had to wait, no action is tried before this time.
+  // After an idle check, a pause or a removal has failed or had to wait, none is tried before this time. This
+  // does not delay another attempt to reach the agent.
   Deadline not_before = Deadline::after({});
   bool is_frozen = false;  // the agent could not be reached after a snapshot, and is to be tried again
 };

@@ -56,8 +56,8 @@ bool become(uid_t uid) {
          ::syscall(SYS_setresuid, uid, uid, uid) == 0;
 }
 
-// The kernel does not check the modes of the block daemon's FUSE files, so any user can read them without a
-// copy.
+// The kernel does not check the modes of the block daemon's FUSE files, so the jail's user can read them
+// in place, and the jail need not copy them.
 bool is_on_fuse(const Path& path) {
   struct statfs status {};
   return ::statfs(path.c_str(), &status) == 0 && status.f_type == FUSE_SUPER_MAGIC;
