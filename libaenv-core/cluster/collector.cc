@@ -109,7 +109,7 @@ void Collector::restore_record_tags(const ClusterRepository& repository) {
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kNotFound) throw;
     }
-    if (!index.find(entry.id)) Garbage(etcd_, repository).list(tag, {});
+    if (!index.find(entry.id)) Garbage(etcd_, repository).add(tag, {});
   }
 }
 
