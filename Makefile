@@ -64,16 +64,17 @@ has_static = $(filter /%,$(shell $(CXX) -print-file-name=lib$(1).a))
 # that it needs, and one that comes to call another fails to link.
 FOR_STORE := -lisal -lzstd -llz4 -l:libyaml-cpp.a
 # Many programs want only SHA-256 of libcrypto, which takes a millisecond to load.
-FOR_VMS := $(FOR_STORE) -lmnl -lresolv $(if $(call has_static,crypto),-l:libcrypto.a,-lcrypto)
+FOR_VMS := $(FOR_STORE) -lresolv $(if $(call has_static,crypto),-l:libcrypto.a,-lcrypto)
 # The last three come with libcurl anyway.
 FOR_REPOSITORIES := $(FOR_STORE) -lcurl -lexpat -lmnl -lresolv -lssl -lcrypto -lcom_err
 FOR_IMAGES := $(FOR_REPOSITORIES) -larchive -lext2fs
 FOR_SERVERS := $(FOR_IMAGES) -lz
-$(foreach name,aenv aenv-vm aenv-snap aenv-fork aenv-net aenv-store aenv-supervisor,$(eval libraries.$(name) := $(FOR_VMS)))
+$(foreach name,aenv aenv-vm aenv-snap aenv-fork aenv-net aenv-store,$(eval libraries.$(name) := $(FOR_VMS)))
 $(foreach name,aenv-cache aenv-repo,$(eval libraries.$(name) := $(FOR_REPOSITORIES)))
 $(foreach name,aenv-build aenv-pull aenv-push aenv-volume,$(eval libraries.$(name) := $(FOR_IMAGES)))
 $(foreach name,aenv-api aenv-gateway,$(eval libraries.$(name) := $(FOR_SERVERS)))
-libraries.aenv-doctor := $(FOR_VMS) -lext2fs -lcom_err
+libraries.aenv-supervisor := $(FOR_VMS) -lmnl
+libraries.aenv-doctor := $(FOR_VMS) -lmnl -lext2fs -lcom_err
 libraries.aenv-kernel-import := $(FOR_STORE) -larchive -lcrypto
 libraries.aenv-lsmt := $(FOR_STORE) -lext2fs -lcom_err -lcrypto
 libraries.aenv-net-helper := -lnftables -lmnl -lresolv
@@ -85,6 +86,9 @@ ALL_LIBRARIES := $(FOR_SERVERS) -luring -lfuse3 -lnftables
 # as Fedora does, it takes copies of them along in its initramfs.
 GUEST_LIBRARIES := archive acl nettle zstd lz4 lzma bz2 z crypto
 SHARED_GUEST ?= $(strip $(foreach name,$(GUEST_LIBRARIES),$(if $(call has_static,$(name)),,1)))
+# A static program cannot look up hosts or accounts. With these options the agent fails to link if it comes to call
+# either function, and the linker does not warn of the calls in code that it drops.
+WITHOUT_NSS := -Wl,--wrap=getaddrinfo,--wrap=getpwuid_r
 
 # Helpers that only our own programs run.
 HELPERS := aenv-supervisor aenv-net-helper aenv-kernel-import aenv-doctor aenv-remote
@@ -148,7 +152,7 @@ $(BUILD)/obj/guest-choice: FORCE
 	$(call remember,$(SHARED_GUEST))
 
 $(GUEST): $(call objects_of,cmd/aenv-guest) $(ARCHIVE) $(BUILD)/obj/guest-choice
-	$(call link,-s $(if $(SHARED_GUEST),-larchive -lcrypto,-static $(GUEST_LIBRARIES:%=-l%)))
+	$(call link,-s $(if $(SHARED_GUEST),-larchive -lcrypto,-static $(WITHOUT_NSS) $(GUEST_LIBRARIES:%=-l%)))
 	@rm -rf $(GUEST_FOLDER)
 ifneq ($(SHARED_GUEST),)
 	@ldd $@ | grep -o '/[^ ]*' | while read -r file; do install -D "$$file" "$(GUEST_FOLDER)$$file" || exit; done
