@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <iterator>
+
 #include "subcommands.h"
 
 int main(int argc, char** argv) {
@@ -10,10 +13,9 @@ int main(int argc, char** argv) {
                            "aenv-vm exec \"$vm\" -- make -C /work\n"
                            "aenv-vm rm \"$vm\"",
                        .follows_server = true};
-  for (const auto& group :
-       {vm_command::lifecycle_commands(), vm_command::guest_commands(), vm_command::listing_commands()}) {
-    command.subcommands.insert(command.subcommands.end(), group.begin(), group.end());
-  }
+  for (const auto make_group :
+       {vm_command::lifecycle_commands, vm_command::guest_commands, vm_command::listing_commands})
+    std::ranges::move(make_group(), std::back_inserter(command.subcommands));
   command.subcommands.push_back(vm_command::stats_command());
   command.subcommands.push_back(vm_command::pool_command());
   return cli::run(command, argc, argv);
