@@ -136,4 +136,14 @@ void apply(Members& members, const KeyValue& change) {
   }
 }
 
+// Placement asks this for each layer on each node. Marks are random, so the branches of std::binary_search
+// would be mispredicted half of the time. This search has none that depend on a mark.
+bool Member::holds(LayerMark layer) const {
+  if (info.layers.empty()) return false;
+  const LayerMark* first = info.layers.data();
+  for (size_t count = info.layers.size(); count > 1; count -= count / 2)
+    first += count / 2 * static_cast<size_t>(first[count / 2] <= layer);
+  return *first == layer;
+}
+
 }  // namespace aenv::cluster

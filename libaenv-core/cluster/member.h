@@ -74,7 +74,7 @@ struct Member {
   NodeInfo info;
   Load load;
 
-  [[nodiscard]] bool holds(LayerMark layer) const { return std::ranges::binary_search(info.layers, layer); }
+  [[nodiscard]] bool holds(LayerMark layer) const;
   // Whether the node can restore a snapshot of that machine.
   [[nodiscard]] bool can_run(const store::Machine& machine) const;
 };

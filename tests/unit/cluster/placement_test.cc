@@ -128,5 +128,14 @@ TEST(Url, TakesWhatUsersTypeAndNothingThatItWouldIgnore) {
     EXPECT_THROW(http::Url::parse(text), Error) << text;
 }
 
+TEST(Member, HoldsExactlyTheLayersThatItLists) {
+  Member member = node("a");
+  for (uint32_t count = 0; count < 40; ++count) {
+    for (uint32_t mark = 0; mark < 2 * count + 2; ++mark)
+      ASSERT_EQ(member.holds(LayerMark{mark}), mark % 2 == 1 && mark < 2 * count) << mark << " of " << count;
+    member.info.layers.push_back(LayerMark{2 * count + 1});
+  }
+}
+
 }  // namespace
 }  // namespace aenv::cluster
