@@ -136,14 +136,15 @@ void apply(Members& members, const KeyValue& change) {
   }
 }
 
-// Placement asks this for each layer on each node. Marks are random, so the branches of std::binary_search
-// would be mispredicted half of the time. This search has none that depend on a mark.
+// Placement asks this for each layer on each node. Marks are spread evenly, so the search starts where the
+// mark would be expected, which touches less memory than a binary search.
 bool Member::holds(LayerMark layer) const {
-  if (info.layers.empty()) return false;
-  const LayerMark* first = info.layers.data();
-  for (size_t count = info.layers.size(); count > 1; count -= count / 2)
-    first += count / 2 * static_cast<size_t>(first[count / 2] <= layer);
-  return *first == layer;
+  const std::vector<LayerMark>& marks = info.layers;
+  if (marks.empty()) return false;
+  size_t at = static_cast<uint64_t>(layer) * marks.size() >> 32;
+  while (at > 0 && marks[at] > layer) --at;
+  while (at + 1 < marks.size() && marks[at] < layer) ++at;
+  return marks[at] == layer;
 }
 
 }  // namespace aenv::cluster

@@ -129,11 +129,14 @@ TEST(Url, TakesWhatUsersTypeAndNothingThatItWouldIgnore) {
 }
 
 TEST(Member, HoldsExactlyTheLayersThatItLists) {
-  Member member = node("a");
-  for (uint32_t count = 0; count < 40; ++count) {
-    for (uint32_t mark = 0; mark < 2 * count + 2; ++mark)
-      ASSERT_EQ(member.holds(LayerMark{mark}), mark % 2 == 1 && mark < 2 * count) << mark << " of " << count;
-    member.info.layers.push_back(LayerMark{2 * count + 1});
+  // The marks are crowded at the bottom of their range, in its middle, and at its top.
+  for (const uint32_t first : {0U, UINT32_MAX / 2, UINT32_MAX - 80}) {
+    Member member = node("a");
+    for (uint32_t count = 0; count < 40; ++count) {
+      for (uint32_t step = 0; step <= 80; ++step)
+        ASSERT_EQ(member.holds(LayerMark{first + step}), step % 2 == 1 && step < 2 * count) << step;
+      member.info.layers.push_back(LayerMark{first + 2 * count + 1});
+    }
   }
 }
 
