@@ -24,8 +24,8 @@ TEST(StepOutput, HidesASecretWhereverALongLineIsSplit) {
       StepOutput output(seen, secrets);
       const std::string head(before, 'a');
       const std::string tail(30'000, 'z');
-      output.add(head + value + tail + "\n");
-      ASSERT_EQ(seen.text, head + "***" + tail) << before;
+      output.add(fmt::format("{}{}{}\n", head, value, tail));
+      ASSERT_EQ(seen.text, fmt::format("{}***{}", head, tail)) << before;
       EXPECT_LE(seen.longest_bytes, 4096 + value.size());
     }
   }
