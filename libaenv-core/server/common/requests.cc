@@ -1,5 +1,6 @@
 #include "server/common/requests.h"
 
+#include "base/sha256.h"
 #include "base/text.h"
 #include "vm/ops/removal.h"
 

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/rpc.h"
 #include "base/socket.h"
+#include "storage/block/client.h"
 #include "storage/block/registry.h"
 #include "storage/block/request.h"
 #include "storage/block/succession.h"

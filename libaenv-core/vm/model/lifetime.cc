@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/wall_time.h"

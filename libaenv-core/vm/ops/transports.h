@@ -3,6 +3,7 @@
 // How the block daemon hands a VM's disks and memory to its VMM.
 
 #include "storage/block/client.h"
+#include "storage/store/record.h"
 #include "vm/model/launch_plan.h"
 
 namespace aenv::vm {
