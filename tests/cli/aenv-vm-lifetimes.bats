@@ -51,6 +51,7 @@ has_computed_until() {
   fails 2 "not both" aenv-vm rm b --filter label=job=1
   fails 2 "has no key" aenv-vm start box --label =1
   fails 2 "control character" aenv-vm start box --label $'a=\e[2J'
+  fails 2 "control character" aenv-vm start box --label $'a=\e[2J' --label a=b
   succeeds aenv-vm rm --filter label=job=1 --dry-run
   assert_equal "${#lines[@]}" 2
   succeeds aenv-vm rm --filter label=job=1

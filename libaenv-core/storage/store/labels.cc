@@ -19,6 +19,11 @@ std::pair<std::string, std::optional<std::string>> split_at_equals(const std::st
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
+void check_text(const std::string& label) {
+  if (printable(label) != label)
+    fail(ErrorCode::kUsage, "the label '{}' holds a control character, or is not UTF-8", label);
+}
+
 }  // namespace
 
 Labels parse_labels(const std::vector<std::string>& words) {
@@ -26,18 +31,15 @@ Labels parse_labels(const std::vector<std::string>& words) {
   for (const std::string& word : words) {
     const auto [key, value] = split_at_equals(word);
     if (key.empty()) fail(ErrorCode::kUsage, "the label '{}' has no key; write KEY=VALUE", word);
+    check_text(word);
     labels[key] = value.value_or("");
   }
-  check_label_text(labels);
   check_label_size(labels);
   return labels;
 }
 
 void check_label_text(const Labels& labels) {
-  for (const auto& label : labels) {
-    if (const std::string word = format_labels({label}); printable(word) != word)
-      fail(ErrorCode::kUsage, "the label '{}' holds a control character, or is not UTF-8", word);
-  }
+  for (const auto& label : labels) check_text(format_labels({label}));
 }
 
 void check_label_size(const Labels& labels) {
