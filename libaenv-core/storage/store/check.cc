@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <mutex>
-#include <thread>
 
 #include "base/damage.h"
 #include "base/error.h"
@@ -155,7 +154,7 @@ class Checker {
     for (const Inventory::Layer& layer : inventory_.layers) total_bytes += layer.bytes;
     progress.begin("reading layers", total_bytes, Progress::Unit::kBytes);
     std::mutex mutex;  // keeps the threads from adding to `bad_layers_` at once
-    const size_t threads = std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
+    const size_t threads = std::min(count_cpus(), 8U);
     for_each_in_parallel(inventory_.layers.size(), threads, [&](size_t i, const std::stop_token&) {
       const Digest& digest = inventory_.layers[i].digest;
       const auto damage = damage_in([&] { check_content(digest, progress); });

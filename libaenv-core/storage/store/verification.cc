@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "base/error.h"
 #include "base/parallel.h"
@@ -56,7 +55,7 @@ void verify_layers(const Store& store, std::span<const Digest> digests) try {
   }
   if (unverified.empty()) return;
   const auto lock = lock_verification(store);
-  for_each_in_parallel(unverified.size(), std::clamp(std::thread::hardware_concurrency(), 1U, 8U),
+  for_each_in_parallel(unverified.size(), std::min(count_cpus(), 8U),
                        [&](size_t i, const std::stop_token&) { read_layer(store, unverified[i]); });
 } catch (const Error& error) {
   if (error.error_number() != EIO) throw;
