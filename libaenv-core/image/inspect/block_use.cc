@@ -75,8 +75,10 @@ std::vector<LayerUsage> usage_by_layer(FileSystem& filesystem, Progress& progres
     usage.total = {.bytes = layer.data_bytes(),
                    .hidden_bytes = layer.data_bytes() - layer::total_length(showing)};
     part = part.with(layer);
-    const ScopeExit count([&] { progress.advance(1); });
-    if (data.empty() || !FileSystem::is_on(part)) continue;
+    if (data.empty() || !FileSystem::is_on(part)) {
+      progress.advance(1);
+      continue;
+    }
     FileSystem then(part);
     for_each_file_block(then, warn, [&](const File& file, ByteRange range) {
       const uint64_t bytes = layer::total_length(layer::intersect(data, range));
@@ -92,6 +94,7 @@ std::vector<LayerUsage> usage_by_layer(FileSystem& filesystem, Progress& progres
       usage.files.back().hidden_bytes += bytes - useful;
     });
     std::ranges::stable_sort(usage.files, std::greater(), &FileUsage::bytes);
+    progress.advance(1);
   }
   return usages;
 }
