@@ -47,6 +47,10 @@ setup() {
   sdk sandboxes usage
 }
 
+@test "metrics that are asked for at once are all kept, in order" {
+  sdk sandboxes usageAtOnce
+}
+
 @test "a create that is repeated with its key makes one sandbox" {
   sdk sandboxes idempotency
 }

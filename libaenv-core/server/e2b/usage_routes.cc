@@ -1,7 +1,10 @@
 // The sandboxes' use of CPU, memory and disk, as their guests report it. A sample is taken only on request,
 // so an idle guest stays idle.
 
+#include <algorithm>
+
 #include "base/json.h"
+#include "base/lock.h"
 #include "base/parallel.h"
 #include "base/wall_time.h"
 #include "server/common/route.h"
@@ -40,20 +43,31 @@ Json take_sample(const Envd& envd) try {
   return {};
 }
 
+Json read_samples(const Path& file) {
+  Json samples = Json::parse(read_file_if_exists(file).value_or(""), nullptr, false);
+  return samples.is_array() ? samples : Json::array();
+}
+
+// Adds a sample to the file in the order of time, and returns all that the file then holds.
+Json keep_sample(const Path& file, const Json& sample) {
+  // The lock keeps two requests from each rewriting the file without the other's sample.
+  const FileLock lock = FileLock::acquire(file, LockMode::kExclusive);
+  Json samples = read_samples(file);
+  if (samples.size() >= kMaxKeptSamples) samples.erase(size_t{0});
+  const auto is_later = [&](const Json& kept) { return kept.at("timestamp") > sample.at("timestamp"); };
+  samples.insert(std::find_if(samples.begin(), samples.end(), is_later), sample);
+  write_file_atomically(file, dump_json(samples), Durability::kCrash);
+  return samples;
+}
+
 void history(Node& node, Exchange& exchange, const Parameters& parameters) {
   const uint64_t start = exchange.query_number("start", 0, INT64_MAX).value_or(0);
   const uint64_t end = exchange.query_number("end", 0, INT64_MAX).value_or(INT64_MAX);
   const Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
-  Json sample = take_sample({node, sandbox, exchange});
+  const Json sample = take_sample({node, sandbox, exchange});
 
   const Path file = vm::VmFolder(node.store, sandbox.vm.id).path() / "usage.json";
-  Json kept = Json::parse(read_file_if_exists(file).value_or(""), nullptr, false);
-  if (!kept.is_array()) kept = Json::array();
-  if (!sample.is_null()) {
-    if (kept.size() >= kMaxKeptSamples) kept.erase(size_t{0});
-    kept.push_back(std::move(sample));
-    write_file_atomically(file, dump_json(kept), Durability::kCrash);
-  }
+  Json kept = sample.is_null() ? read_samples(file) : keep_sample(file, sample);
   Json chosen = Json::array();
   for (Json& item : kept) {
     if (item.at("timestampUnix") >= start && item.at("timestampUnix") <= end)

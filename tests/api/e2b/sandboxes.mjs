@@ -143,6 +143,15 @@ export async function usage() {
   assert.deepEqual(Object.keys(json.sandboxes), [sandbox.sandboxId])
 }
 
+export async function usageAtOnce() {
+  const sandbox = await Sandbox.create()
+  await Promise.all(Array.from({ length: 32 }, () => sandbox.getMetrics()))
+  const { json } = await control('GET', `/sandboxes/${sandbox.sandboxId}/metrics`)
+  const times = json.map((sample) => sample.timestamp)
+  assert.equal(times.length, 33)
+  assert.deepEqual(times, [...times].sort())
+}
+
 export async function idempotency() {
   const create = () => Sandbox.create({ idempotencyKey: 'job-7' })
   const [first, second] = await Promise.all([create(), create()])
