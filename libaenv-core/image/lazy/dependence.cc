@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <set>
 
 #include "base/codec.h"
 #include "base/damage.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "image/lazy/peer_link.h"
 #include "storage/cache/saved_note.h"
 #include "storage/store/catalog.h"
@@ -44,8 +46,7 @@ class Survey {
   explicit Survey(const store::Store& store) : store_(store) {}
 
   std::vector<NeededLayer> run() {
-    for (const std::string& name : list_directory(store_.layers()))
-      unless_unreadable([&] { add_layer(name); });
+    add_layers();
     if (layers_.empty()) return {};
     for (const Path& folder : {store_.snapshots(), store_.images()}) {
       for (const store::RecordId& id : store::list_ids(folder))
@@ -65,12 +66,23 @@ class Survey {
   }
 
  private:
-  void add_layer(const std::string& name) {
-    const std::optional<cache::Stub> stub = cache::read_stub(store_.layers() / name);
+  // Only a file's content shows that it is a stub, so every layer must be opened.
+  void add_layers() {
+    constexpr size_t kLayersPerThread = 1024;
+    const Path folder = store_.layers();
+    const std::vector<std::string> names = list_directory(folder);
+    for_each_in_parallel(
+        names.size(), std::min<size_t>(count_cpus(), 1 + names.size() / kLayersPerThread),
+        [&](size_t i, const std::stop_token&) { unless_unreadable([&] { add_layer(folder / names[i]); }); });
+  }
+
+  void add_layer(const Path& file) {
+    const std::optional<cache::Stub> stub = cache::read_stub(file);
     if (!stub) return;
     const auto has_broker = [&](const cache::BlobSource& source) {
       return path_exists(broker_socket(store_.root(), source.location));
     };
+    const std::lock_guard lock(mutex_);
     layers_[stub->layer] = {*stub, {}, std::ranges::any_of(stub->sources, has_broker)};
   }
 
@@ -106,6 +118,7 @@ class Survey {
   }
 
   const store::Store& store_;
+  std::mutex mutex_;  // keeps the threads of add_layers from inserting into `layers_` at once
   std::map<Digest, NeededLayer> layers_;  // all the remote layers in the store
 };
 
