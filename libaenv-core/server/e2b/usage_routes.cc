@@ -1,8 +1,6 @@
 // The sandboxes' use of CPU, memory and disk, as their guests report it. A sample is taken only on request,
 // so an idle guest stays idle.
 
-#include <algorithm>
-
 #include "base/json.h"
 #include "base/lock.h"
 #include "base/parallel.h"
@@ -22,10 +20,19 @@ guest::Usage measure(const Envd& envd) {
   return FileJob(envd.agent(), "usage", {}, envd.exchange, Deadline::after(kSampleTimeout)).usage();
 }
 
-// Returns null unless the sandbox is running and answers.
-Json take_sample(const Envd& envd) try {
-  if (envd.sandbox.vm.state != vm::VmState::kRunning) return {};
-  const guest::Usage usage = measure(envd);
+// Returns nullopt unless the sandbox is running and answers.
+std::optional<guest::Usage> try_measure(const Envd& envd) try {
+  if (envd.sandbox.vm.state != vm::VmState::kRunning) return std::nullopt;
+  return measure(envd);
+} catch (const Error& error) {
+  // A request may cover many sandboxes. It must not fail because one of them has just ended or sends
+  // malformed data.
+  if (error.code() == ErrorCode::kClientGone || error.error_number() != 0) throw;
+  return std::nullopt;
+}
+
+// A sample is a measurement with the present time.
+Json to_sample(const guest::Usage& usage) {
   const WallTime now = wall_time();
   return {{"timestamp", format_time(now)},
           {"timestampUnix", unix_seconds(now)},
@@ -36,11 +43,6 @@ Json take_sample(const Envd& envd) try {
           {"memCache", usage.memory_cache_bytes},
           {"diskUsed", usage.disk_used_bytes},
           {"diskTotal", usage.disk_bytes}};
-} catch (const Error& error) {
-  // A request may cover many sandboxes. It must not fail because one of them has just ended or sends
-  // malformed data.
-  if (error.code() == ErrorCode::kClientGone || error.error_number() != 0) throw;
-  return {};
 }
 
 Json read_samples(const Path& file) {
@@ -48,14 +50,14 @@ Json read_samples(const Path& file) {
   return samples.is_array() ? samples : Json::array();
 }
 
-// Adds a sample to the file in the order of time, and returns all that the file then holds.
-Json keep_sample(const Path& file, const Json& sample) {
-  // The lock keeps two requests from each rewriting the file without the other's sample.
+// Appends a sample to the file, and returns all that the file then holds.
+Json keep_sample(const Path& file, const guest::Usage& usage) {
+  // The lock keeps two requests from each rewriting the file without the other's sample. The sample gets its
+  // time under the lock, so that the file stays in order.
   const FileLock lock = FileLock::acquire(file, LockMode::kExclusive);
   Json samples = read_samples(file);
   if (samples.size() >= kMaxKeptSamples) samples.erase(size_t{0});
-  const auto is_later = [&](const Json& kept) { return kept.at("timestamp") > sample.at("timestamp"); };
-  samples.insert(std::find_if(samples.begin(), samples.end(), is_later), sample);
+  samples.push_back(to_sample(usage));
   write_file_atomically(file, dump_json(samples), Durability::kCrash);
   return samples;
 }
@@ -64,10 +66,10 @@ void history(Node& node, Exchange& exchange, const Parameters& parameters) {
   const uint64_t start = exchange.query_number("start", 0, INT64_MAX).value_or(0);
   const uint64_t end = exchange.query_number("end", 0, INT64_MAX).value_or(INT64_MAX);
   const Sandbox sandbox = load_sandbox(node, exchange, parameters[0]);
-  const Json sample = take_sample({node, sandbox, exchange});
+  const std::optional<guest::Usage> usage = try_measure({node, sandbox, exchange});
 
   const Path file = vm::VmFolder(node.store, sandbox.vm.id).path() / "usage.json";
-  Json kept = sample.is_null() ? read_samples(file) : keep_sample(file, sample);
+  Json kept = usage ? keep_sample(file, *usage) : read_samples(file);
   Json chosen = Json::array();
   for (Json& item : kept) {
     if (item.at("timestampUnix") >= start && item.at("timestampUnix") <= end)
@@ -82,7 +84,9 @@ void newest(Node& node, Exchange& exchange, const Parameters& /*parameters*/) {
     fail(ErrorCode::kUsage, "sandbox_ids must list from 1 to {} sandboxes", kMaxSandboxes);
   std::vector<Json> samples(ids.size());
   for_each_in_parallel(ids.size(), kMaxAtOnce, [&](size_t i, const std::stop_token&) {
-    if (const auto sandbox = find_sandbox(node, ids[i])) samples[i] = take_sample({node, *sandbox, exchange});
+    const auto sandbox = find_sandbox(node, ids[i]);
+    if (!sandbox) return;
+    if (const auto usage = try_measure({node, *sandbox, exchange})) samples[i] = to_sample(*usage);
   });
   Json sandboxes = Json::object();
   for (size_t i = 0; i < ids.size(); ++i) {
