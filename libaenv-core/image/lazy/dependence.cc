@@ -66,7 +66,8 @@ class Survey {
   }
 
  private:
-  // Only a file's content shows that it is a stub, so every layer must be opened.
+  // Only a file's content shows that it is a stub, so every layer must be opened. In a large store that is
+  // much of the time of a gc. A small store does not repay the cost of starting threads.
   void add_layers() {
     constexpr size_t kLayersPerThread = 1024;
     const Path folder = store_.layers();
