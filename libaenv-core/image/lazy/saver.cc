@@ -165,6 +165,7 @@ void Saver::discard_other_downloads(const std::vector<NeededLayer>& needed) cons
   for (const std::string& name : list_directory(downloads_folder(store_))) {
     const Path path = downloads_folder(store_) / name;
     if (kept.contains(name)) continue;
+    // A download in progress holds its file's lock, which keeps the file from being removed under it.
     if (const auto unused = FileLock::try_acquire_existing(path, LockMode::kExclusive)) remove_tree(path);
   }
 }

@@ -35,6 +35,8 @@ std::vector<Kept> list_kept(const Path& folder) {
   return entries;
 }
 
+// A running build holds its folder's lock, which keeps the folder from being removed under it. Returns
+// whether the folder is gone.
 bool remove_unless_locked(const Path& path) {
   const auto lock = FileLock::try_acquire_existing(path, LockMode::kExclusive);
   if (lock) remove_tree(path);

@@ -93,6 +93,8 @@ class VmFolder {
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] Path record_file() const { return path_ / "vm.json"; }
   [[nodiscard]] Path profile_file() const { return path_ / "api.json"; }
+  // A running VM's supervisor holds this lock, as does whoever makes the VM or changes it while it is paused.
+  // It keeps two processes from running or changing one VM at once.
   [[nodiscard]] Path lock_file() const { return path_ / "lock"; }
   [[nodiscard]] Path console_log() const { return path_ / "console.log"; }
   // While this exists the VM does not resume, since another node of its cluster may have taken it over.
