@@ -103,7 +103,7 @@ listening() {
 
 # stop_state DIR [PREFIX...]: removes the VMs of a state directory and stops its daemon, as a user would.
 stop_state() {
-  local state=$1 status=0
+  local state=${1:?name the state directory} status=0
   shift
   if compgen -G "$state/vms/*" >/dev/null; then
     timeout 60 "$@" aenv-vm rm --state-dir "$state" --all -f || status=1
@@ -132,18 +132,18 @@ no_marked_processes() {
   [[ -z $(marked_processes) ]]
 }
 
-# mounts_under DIR: deepest first.
+# mounts_under DIR: deepest first. An empty DIR is refused, since it would match every mount of the host.
 mounts_under() {
-  local point
+  local folder=${1:?name the folder} point
   while read -r _ _ _ _ point _; do
     printf -v point %b "${point//\\/\\0}"
-    if [[ $point == "$1"/* ]]; then echo "$point"; fi
+    if [[ $point == "$folder"/* ]]; then echo "$point"; fi
   done </proc/self/mountinfo | sort -r
 }
 
 # clear_leftovers DIR: ends marked processes and unmounts what is under DIR. Fails if there was anything.
 clear_leftovers() {
-  local status=0 pid point
+  local folder=${1:?name the folder} status=0 pid point
   if ! wait_for 5 no_marked_processes 2>/dev/null; then
     for pid in $(marked_processes); do
       echo "process left behind: $pid $(tr '\0' ' ' <"/proc/$pid/cmdline")" >&2
@@ -155,6 +155,6 @@ clear_leftovers() {
     echo "mount left behind: $point" >&2
     umount --lazy "$point" 2>/dev/null || fusermount3 -uz "$point" || true
     status=1
-  done < <(mounts_under "$1")
+  done < <(mounts_under "$folder")
   return "$status"
 }

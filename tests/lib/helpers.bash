@@ -16,6 +16,7 @@ source "$ROOT/scripts/sandbox.sh"
 # Longer than a socket address can be, with the characters that break careless quoting and QEMU's options.
 STATE_NAME="state dir, with a name that is longer than any socket address could ever be, once a folder is added"
 USER_ENTRY=()
+unset USER_HOME WATCHDOG
 
 setup() { common_setup; }
 teardown() { common_teardown; }
@@ -28,7 +29,6 @@ enter_scratch() {
   unset "${!AENV_@}" {http,https,all,no}_proxy {HTTP,HTTPS,ALL,NO}_PROXY NO_COLOR
   export AENV_STATE_DIR=$SCRATCH/$STATE_NAME DOCKER_CONFIG=$SCRATCH/docker LC_ALL=C.UTF-8
   keep_guests_offline
-  mark_processes
 }
 
 # Debian 12's Bats takes a skip in setup_file for a failure. So there it is only noted, for each test to act on.
@@ -36,8 +36,12 @@ if [[ $0 == */bats-exec-file ]]; then
   skip() { export FILE_SKIPPED=${FILE_SKIPPED:-$1}; }
 fi
 
+# This cannot wait for the setup. Bats also runs the teardown of a test that skips or is interrupted before
+# common_setup, and that teardown would then clear up the state directory of whoever runs the tests.
+if [[ $0 == */bats-exec-test ]]; then enter_scratch "$BATS_TEST_TMPDIR"; fi
+
 common_setup() {
-  enter_scratch "$BATS_TEST_TMPDIR"
+  mark_processes
   [[ -z ${FILE_SKIPPED-} ]] || skip "$FILE_SKIPPED"
   start_watchdog
   if [[ -d $BATS_FILE_TMPDIR/$STATE_NAME ]]; then cp -a "$BATS_FILE_TMPDIR/$STATE_NAME" "$AENV_STATE_DIR"; fi
@@ -99,6 +103,7 @@ common_teardown() {
 seed_state() {
   [[ -z ${FILE_SKIPPED-} ]] || return 0
   enter_scratch "$BATS_FILE_TMPDIR"
+  mark_processes
   "$@"
   common_teardown
 }

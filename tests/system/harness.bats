@@ -21,6 +21,24 @@ load ../lib/helpers
   prints_nothing mounts_under "$SCRATCH"
 }
 
+@test "a test that ends before its setup clears up only its own folder" {
+  mkdir theirs
+  printf '%s\n' "load '$ROOT/tests/lib/helpers'" 'setup() { skip; common_setup; }' '@test early { false; }' \
+    "stop_state() { echo \"\$1\" >>'$PWD/cleared'; }" "clear_leftovers() { stop_state \"\$1\"; }" \
+    "teardown() { stop_state \"\$AENV_STATE_DIR\"; common_teardown; }" >early.bats
+  succeeds env -i PATH=/usr/bin:/bin "TMPDIR=$PWD" {SCRATCH,USER_HOME,AENV_STATE_DIR}="$PWD/theirs" \
+    "$BATS_ROOT/bin/bats" --tap early.bats
+  assert_contains "$output" "ok 1 early # skip"
+  grep -F "$PWD/bats-run-" cleared
+  refute grep -vF "$PWD/bats-run-" cleared
+  [[ -d theirs ]]
+}
+
+@test "an empty name for a folder is refused, and does not stand for the whole host" {
+  exits 1 'name the folder' mounts_under ''
+  exits 1 'name the state directory' stop_state ''
+}
+
 @test "a test that hangs on a grandchild fails at its time limit, and says what was waiting" {
   printf '%s\n' BATS_TEST_TIMEOUT=7 "load '$ROOT/tests/lib/helpers'" "hang() { run sh -c 'sleep 100; :'; }" \
     '@test hangs { hang; hang; }' >hang.bats

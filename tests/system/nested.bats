@@ -13,7 +13,7 @@ load ../lib/helpers
     # The inner Bats must not take itself for a part of this one.
     run env -i "HOME=$HOME" "PATH=${PATH#"$BATS_LIBEXEC:"}" "BUILD=$BUILD" "AENV_SCRATCH_MARK=$AENV_SCRATCH_MARK" \
       ${XDG_CACHE_HOME:+"XDG_CACHE_HOME=$XDG_CACHE_HOME"} \
-      "$ROOT/scripts/nested" --timeout 20m -- bats --tap --timing tests/nested
+      "$ROOT/scripts/nested" --timeout 20m -- bats --tap --timing --print-output-on-failure tests/nested
     printf '# %s\n' "${lines[@]}" >&3
     ((status == 75)) || break
   done
