@@ -176,6 +176,16 @@ as_ordinary_user() {
   assert_equal "${#stderr_lines[@]}" 1
 }
 
+# A guest can deadlock if its card goes down while it announces its address, and the card goes down when a guest is
+# restored without the network that it had. That race is rare, so this looks for the announcement itself.
+@test "a restored guest is not made to announce its address" {
+  vm=$(start curl)
+  clone=$(on_host aenv-fork "$vm")
+  succeeds on_host aenv-vm exec "$clone" -- sh -c 'sleep 1; cat /sys/class/net/eth0/statistics/tx_packets'
+  assert_equal "$output" 0
+  reaches "$clone" good "http://$GOOD"
+}
+
 @test "an uplink ends with a supervisor that is killed, even if it has lost the signal for its parent's death" {
   needs pasta
   # An AppArmor profile clears that signal, as setpriv does here.

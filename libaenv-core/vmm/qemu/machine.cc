@@ -72,6 +72,9 @@ std::vector<std::string> qemu_machine_options(const Program& qemu, const store::
   // QEMU load that state as a migration.
   add("-global", "migration.send-configuration=off");
   add("-global", "migration.store-global-state=off");
+  // After a migration QEMU asks the guest to announce its address to switches, of which its link has none.
+  // Linux 6.12 deadlocks if the card goes down meanwhile, as it does in a restore without a network.
+  add("-global", "migration.announce-rounds=0");
   add("-global", "virtio-mmio.force-legacy=true");
   if (qemu.has_queue_size_property)
     add("-global", fmt::format("virtio-mmio.{}={}", kQueueSizeProperty, kQueueEntries));
