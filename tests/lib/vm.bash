@@ -2,6 +2,7 @@
 # For tests that run guests. Each starts with the busybox image as "box", already booted once. With
 # AENV_TEST_FIRECRACKER=PATH the guests run on that program.
 
+# A test has no AENV_ variables left by now. It inherits this from the process that runs its whole file.
 : "${TEST_FIRECRACKER=${AENV_TEST_FIRECRACKER-}}"
 export TEST_FIRECRACKER
 

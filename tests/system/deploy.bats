@@ -271,8 +271,9 @@ remove_containers() {
 
 storage_is_unused() { ! pgrep --full "$PWD/storage" >/dev/null; }
 
+NOMAD_JOB=
 teardown() {
-  if [[ -n ${NOMAD_JOB-} ]]; then
+  if [[ -n $NOMAD_JOB ]]; then
     if [[ -z ${BATS_TEST_COMPLETED-} ]]; then find nomad -name '*.stderr.0' -exec tail -n 12 {} +; fi
     if in_network nomad job stop -detach "$NOMAD_JOB"; then wait_for 30 job_is_over || true; fi
   fi

@@ -31,6 +31,7 @@ setup() {
   TOP=$MADE/root$PLACE
 }
 
+DELEGATED=()
 teardown() {
   common_teardown || return
   local group

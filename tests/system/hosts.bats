@@ -185,8 +185,9 @@ runtime_folder() {
   prints_nothing ls "$AENV_STATE_DIR/vms"
 }
 
+OVERLAY=
 teardown() {
-  if [[ ${OVERLAY-} ]]; then stop_state "$AENV_STATE_DIR" && umount --lazy "$OVERLAY"; fi
+  if [[ $OVERLAY ]]; then stop_state "$AENV_STATE_DIR" && umount --lazy "$OVERLAY"; fi
   common_teardown
 }
 
