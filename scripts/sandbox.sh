@@ -117,6 +117,15 @@ stop_state() {
   return "$status"
 }
 
+# use_scratch_state PREFIX: makes SCRATCH, a new folder whose path begins with PREFIX, and uses a state directory in
+# it, with guests offline. Both are cleared up when the shell exits.
+use_scratch_state() {
+  SCRATCH=$(mktemp -d "$1.XXXXXX") || exit
+  export AENV_STATE_DIR=$SCRATCH/state
+  keep_guests_offline
+  trap 'stop_state "$AENV_STATE_DIR"; rm -rf "$SCRATCH"' EXIT
+}
+
 # From here on every program that we start, and all that it starts, carries a mark that no other process has. Shared
 # processes keep it too, since it is named like a setting.
 mark_processes() {
