@@ -12,6 +12,7 @@
 #include "guest/init/file_jobs.h"
 #include "guest/init/free_space.h"
 #include "guest/init/network.h"
+#include "guest/init/sync_jobs.h"
 #include "guest/init/tree_archive.h"
 
 namespace aenv::guest {
@@ -94,6 +95,7 @@ int run_builtin(const std::vector<std::string>& words) {
   try {
     if (words.at(0) == "build") return run_build_job(words);
     if (words.at(0) == "files") return run_file_job(words);
+    if (words.at(0) == "sync-tree") return run_sync_job(words);
     dispatch(words);
     return 0;
   } catch (const Error& error) {

@@ -15,6 +15,7 @@ namespace aenv::guest {
 //   free-ranges SLOT               the unused ranges of a disk, as free_space.h describes
 //   connect PORT                   joins the streams to a TCP port of this guest
 //   build ... | files ...          the jobs of build_jobs.h and file_jobs.h
+//   sync-tree ...                  the jobs of sync_jobs.h
 //   grow BYTES                     the root filesystem, after its disk
 //
 // Returns an exit status. An error is one line on stderr.

@@ -12,9 +12,15 @@
 // fields that they do not know.
 namespace aenv::agent {
 
-constexpr uint32_t kProtocolVersion = 2;
+constexpr uint32_t kProtocolVersion = 3;
 // From this version on, an agent gives each new VM a boot ID of its own.
 constexpr uint32_t kFirstVersionWithBootId = 2;
+// From this version on, an agent takes a command's secrets, and has the jobs modules, start-init and
+// sync-tree.
+constexpr uint32_t kFirstVersionWithSecrets = 3;
+constexpr uint32_t kFirstVersionWithModules = 3;
+constexpr uint32_t kFirstVersionWithInit = 3;
+constexpr uint32_t kFirstVersionWithSync = 3;
 // Where the agent listens, under a VMM that has vsock instead of a serial port.
 constexpr uint32_t kVsockPort = 52;
 

@@ -79,12 +79,14 @@ struct Run {
   // /bin/sh stands in for a missing /bin/bash.
   bool login = false;
   std::string note;  // any text of the client's, which comes back in Listed
+  // Each is "ID=VALUE", and becomes the file /run/secrets/ID, which only this command and its children see.
+  std::vector<std::string> secrets;
 
   void visit(auto&& field) {
     field(1, argv), field(2, env), field(3, working_dir), field(4, make_working_dir), field(5, user);
     field(6, has_stdin), field(7, has_terminal), field(8, window.rows), field(9, window.columns);
     field(10, detached), field(11, timeout_ms), field(12, builtin), field(13, outlives_client),
-        field(14, login), field(15, note);
+        field(14, login), field(15, note), field(16, secrets);
   }
 };
 

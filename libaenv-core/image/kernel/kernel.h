@@ -10,17 +10,29 @@
 
 namespace aenv::store {
 class Store;
+class Workspace;
 }
 
 // Guest kernels: finding one in the state directory, and importing one from a distribution's packages.
 namespace aenv::kernel {
 
-// A guest kernel is a folder that never changes: vmlinux, modules/NAME.ko and a record, kernel.json.
+// A layer that holds an ext4 filesystem with all of a kernel's modules, laid out as /lib/modules/VERSION is.
+struct ModuleDisk {
+  Path file;
+  Digest digest;
+  uint64_t size_bytes = 0;       // of the file
+  uint64_t disk_size_bytes = 0;  // of the disk that the guest sees
+};
+
+// A guest kernel is a folder that never changes: vmlinux, the modules that it needs to boot as
+// modules/NAME.ko, the disk of all its modules, and a record, kernel.json.
 struct Kernel {
   Digest id;                  // of the content, so the same on every host
   std::string version;        // as `uname -r` gives it
   Path image;                 // an ELF file
   std::vector<Path> modules;  // uncompressed, in the order in which to load them
+  // A kernel that has no modules, or that an earlier release imported, has none.
+  std::optional<ModuleDisk> module_disk;
 };
 
 // Finds the kernel whose name, ID (bare or after "sha256:"), ID prefix or version is `ref`. Without `ref`, it
