@@ -6,38 +6,40 @@ namespace aenv::build {
 namespace {
 
 constexpr size_t kKeptLines = 20;
-// A longer line is passed on in pieces of about this size.
+// A longer line is passed on in pieces of this size.
 constexpr size_t kMaxLineBytes = 4096;
 
 }  // namespace
 
 StepOutput::StepOutput(Observer& observer, const Secrets& secrets) : observer_(observer), mask_(secrets) {}
 
+void StepOutput::add(std::string_view bytes) { add_masked(stream_.add(bytes)); }
+
+void StepOutput::flush() {
+  add_masked(stream_.finish());
+  end_line();
+}
+
 // As on a terminal, text after a carriage return replaces the line, so only the last state of a progress bar
 // is kept.
-void StepOutput::add(std::string_view bytes) {
-  for (const char byte : bytes) {
+void StepOutput::add_masked(std::string_view text) {
+  for (const char byte : text) {
     const bool after_return = std::exchange(returned_, byte == '\r');
     if (byte == '\r') continue;
     if (byte == '\n') {
-      flush();
+      end_line();
       continue;
     }
     if (after_return) line_.clear();
     line_ += byte;
-    // A long line is split only once any secret that begins in its first piece has arrived whole.
-    if (line_.size() == kMaxLineBytes + mask_.longest_bytes()) emit(mask_.split_point(line_, kMaxLineBytes));
+    if (line_.size() == kMaxLineBytes) end_line();
   }
 }
 
-void StepOutput::flush() {
-  if (!line_.empty()) emit(line_.size());
-}
-
-void StepOutput::emit(size_t size_bytes) {
+void StepOutput::end_line() {
+  if (line_.empty()) return;
   if (last_.size() == kKeptLines) last_.pop_front();
-  last_.push_back(mask_.hide(line_.substr(0, size_bytes)));
-  line_.erase(0, size_bytes);
+  last_.push_back(std::exchange(line_, {}));
   observer_.output(last_.back());
 }
 

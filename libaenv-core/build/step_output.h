@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "base/secret_mask.h"
 #include "build/build.h"
 
 namespace aenv::build {
@@ -18,10 +19,12 @@ class StepOutput {
   [[nodiscard]] std::vector<std::string> last_lines() const { return {last_.begin(), last_.end()}; }
 
  private:
-  void emit(size_t size_bytes);
+  void add_masked(std::string_view text);
+  void end_line();
 
   Observer& observer_;
   const SecretMask mask_;
+  MaskedStream stream_{mask_};
   std::string line_;
   bool returned_ = false;  // the last byte was a carriage return
   std::deque<std::string> last_;

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
+#include "base/secret_mask.h"
 #include "build/context.h"
 #include "build/mode_change.h"
 #include "build/payload.h"
