@@ -123,7 +123,7 @@ int policy(const cli::Args& args) {
 int denials(const cli::Args& args) {
   const Path log = denial_log(vm::VmFolder(args.store(), cli::vm_of(args)));
   cli::JsonListing listing;
-  cli::Table table({"TIME", "PROTOCOL", "NAME", "ADDRESS", "PORT"});
+  cli::Table table({"TIME", "PROTOCOL", "NAME", "ADDRESS", "PORT", "NOTE"});
   for (const std::string& line : net::read_denials(log)) {
     const Document document = Document::parse(line, log.native());
     if (args.flag("json")) {
@@ -132,7 +132,8 @@ int denials(const cli::Args& args) {
     }
     const auto denial = document.as<net::LoggedDenial>(log.native());
     table.add({cli::format_timestamp(denial.time), denial.protocol, denial.name.value_or("-"),
-               denial.address.value_or("-"), denial.port ? std::to_string(*denial.port) : "-"});
+               denial.address.value_or("-"), denial.port ? std::to_string(*denial.port) : "-",
+               denial.reason.value_or("")});
   }
   args.flag("json") ? listing.finish() : table.print();
   return 0;

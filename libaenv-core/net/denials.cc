@@ -4,6 +4,7 @@
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_log.h>
 
+#include <algorithm>
 #include <set>
 
 #include "base/error.h"
@@ -16,7 +17,7 @@ namespace aenv::net {
 namespace {
 
 constexpr uint64_t kMaxFileBytes = 512 * kKiB;
-constexpr size_t kMaxRecent = 256;
+constexpr size_t kMaxReasonBytes = 300;
 constexpr size_t kIpHeaderBytes = 20;
 
 Path rotated_path(const Path& path) { return path.native() + ".1"; }
@@ -32,32 +33,55 @@ std::optional<Denial> denial_of(ByteView packet) {
   return Denial{protocol == IPPROTO_TCP ? "tcp" : "udp", endpoint};
 }
 
+LoggedDenial untimed_entry_of(const Denial& denial) {
+  LoggedDenial entry{.protocol = denial.protocol};
+  if (denial.endpoint) entry.address = denial.endpoint->address.text();
+  if (denial.endpoint && denial.endpoint->port != 0) entry.port = denial.endpoint->port;
+  if (!denial.name.empty()) entry.name = denial.name;
+  // The reason may hold another guest's words. read_denials finds the start of an entry by its brace.
+  std::string reason = printable(denial.reason.substr(0, kMaxReasonBytes));
+  std::replace(reason.begin(), reason.end(), '{', '(');
+  if (!reason.empty()) entry.reason = fmt::format("link {}: {}", denial.name, reason);
+  return entry;
+}
+
+// "example.com (dns)", "192.0.2.1:22 (tcp)"
+std::string subject_of(const LoggedDenial& denial) {
+  return fmt::format("{}{} ({})", denial.name.value_or(denial.address.value_or("")),
+                     denial.port ? fmt::format(":{}", *denial.port) : "", denial.protocol);
+}
+
+// Returns the file's new size.
+uint64_t append_line(const Path& path, const std::string& line) {
+  const UniqueFd file = open_file(path, O_WRONLY | O_CREAT | O_APPEND);
+  write_all(file.get(), as_bytes(line + "\n"), path.native());
+  return size_of(file.get(), path.native());
+}
+
 }  // namespace
 
-void DenialLog::add(const Denial& denial) try {
-  // No field can hold a character that JSON would have to escape.
-  std::string fields = fmt::format(R"("protocol":"{}")", denial.protocol);
-  if (denial.endpoint) fields += fmt::format(R"(,"address":"{}")", denial.endpoint->address.text());
-  if (denial.endpoint && denial.endpoint->port != 0)
-    fields += fmt::format(R"(,"port":{})", denial.endpoint->port);
-  if (!denial.name.empty()) fields += fmt::format(R"(,"name":"{}")", denial.name);
+bool DenialLog::RecentTexts::admit(const std::string& text) {
+  std::erase_if(expiries, [](const auto& entry) { return entry.second.passed(); });
+  return expiries.size() < max_count && expiries.emplace(text, Deadline::after(period)).second;
+}
 
+void DenialLog::add(const Denial& denial) try {
+  LoggedDenial entry = untimed_entry_of(denial);
+  const std::string line = fmt::format("{}{}: {}", kRefusalPrefix, subject_of(entry),
+                                       entry.reason.value_or("the network policy does not allow it"));
   const std::lock_guard lock(mutex_);
-  std::erase_if(recent_, [](const auto& entry) { return entry.second.passed(); });
-  if (recent_.size() == kMaxRecent ||
-      !recent_.emplace(fields, Deadline::after(std::chrono::seconds(1))).second)
-    return;
-  const UniqueFd file = open_file(path_, O_WRONLY | O_CREAT | O_APPEND);
-  write_all(file.get(), as_bytes(fmt::format("{{\"time\":\"{}\",{}}}\n", timestamp_now(), fields)),
-            path_.native());
-  if (size_of(file.get(), path_.native()) > kMaxFileBytes) rename_path(path_, rotated_path(path_));
+  if (!console_.empty() && (entry.reason ? links_on_console_ : policy_on_console_).admit(line))
+    append_line(console_, line);
+  if (!recent_.admit(line + entry.address.value_or(""))) return;
+  entry.time = timestamp_now();
+  if (append_line(path_, to_json_text(entry)) > kMaxFileBytes) rename_path(path_, rotated_path(path_));
 } catch (const Error&) {
   // The disk is full, or the VM is being removed.
 }
 
 void DenialLog::forget_recent() {
   const std::lock_guard lock(mutex_);
-  recent_.clear();
+  recent_.expiries.clear();
 }
 
 void serialize(Codec& codec, LoggedDenial& denial) {
@@ -66,6 +90,7 @@ void serialize(Codec& codec, LoggedDenial& denial) {
   codec.optional("address", denial.address);
   codec.optional("port", denial.port);
   codec.optional("name", denial.name);
+  codec.optional("reason", denial.reason);
 }
 
 std::vector<std::string> read_denials(const Path& path) {
@@ -93,10 +118,7 @@ std::vector<std::string> take_denials(const Path& path) {
   std::vector<std::string> refused;
   std::set<std::string> seen;
   for (const std::string& line : lines) {
-    const auto denial = from_json_text<LoggedDenial>(line, path.native());
-    std::string text = denial.name.value_or(denial.address.value_or(""));
-    if (denial.port) text += fmt::format(":{}", *denial.port);
-    text += fmt::format(" ({})", denial.protocol);
+    std::string text = subject_of(from_json_text<LoggedDenial>(line, path.native()));
     if (seen.insert(text).second) refused.push_back(std::move(text));
   }
   return refused;
