@@ -1,7 +1,6 @@
 #include "net/gateway.h"
 
 #include <atomic>
-#include <csignal>
 
 #include "base/error.h"
 #include "base/socket.h"
@@ -14,7 +13,6 @@ namespace {
 
 constexpr int kMaxWorkers = 512;
 constexpr std::chrono::seconds kQueryTimeout{10};
-constexpr Milliseconds kRetryInterval{500};
 constexpr size_t kMaxDatagramBytes = 1500;
 constexpr std::string_view kDnsClient = "the guest";
 
@@ -22,10 +20,16 @@ constexpr std::string_view kDnsClient = "the guest";
 
 // The state that the worker threads share. They are detached, and may outlive the gateway.
 struct GuestGateway::Shared {
-  Shared(GatewaySockets given, const PolicyEvaluator& evaluator, Path denial_log)
+  Shared(GatewaySockets given, const PolicyEvaluator& evaluator, std::vector<LinkAddress> linked,
+         std::shared_ptr<DenialLog> denials)
       : sockets(std::move(given)),
-        log(std::move(denial_log)),
-        proxy(std::make_shared<PolicyEvaluator>(evaluator), log, lookups) {}
+        links(std::move(linked)),
+        log(std::move(denials)),
+        proxy(std::make_shared<PolicyEvaluator>(evaluator), *log, lookups) {}
+
+  std::string answer_to(std::string_view query, bool over_udp) {
+    return answer_query(query, over_udp, *proxy.evaluator(), *log, lookups, links);
+  }
 
   void answer_over_tcp(int client) {
     for (std::array<std::byte, 2> length{};;) {
@@ -33,7 +37,7 @@ struct GuestGateway::Shared {
       if (read_up_to(client, length, kDnsClient, deadline) < length.size()) return;
       std::string query(load_be<uint16_t>(length.data()), '\0');
       if (read_up_to(client, as_mutable_bytes(query), kDnsClient, deadline) < query.size()) return;
-      const std::string answer = answer_query(query, false, *proxy.evaluator(), log, lookups);
+      const std::string answer = answer_to(query, false);
       if (answer.empty()) return;
       store_be(length.data(), static_cast<uint16_t>(answer.size()));
       send_all(client, as_bytes(std::string(as_text(length)) + answer), kDnsClient,
@@ -42,37 +46,20 @@ struct GuestGateway::Shared {
   }
 
   const GatewaySockets sockets;
-  DenialLog log;
+  const std::vector<LinkAddress> links;
+  const std::shared_ptr<DenialLog> log;
   Lookups lookups;
   Proxy proxy;
   std::atomic<int> workers = 0;
 };
 
-GuestGateway::GuestGateway(GatewaySockets sockets, const PolicyEvaluator& evaluator, Path denial_log,
+GuestGateway::GuestGateway(GatewaySockets sockets, const PolicyEvaluator& evaluator,
+                           std::vector<LinkAddress> links, std::shared_ptr<DenialLog> log,
                            UniqueFd host_changes, std::function<void()> on_host_change)
-    : shared_(std::make_shared<Shared>(std::move(sockets), evaluator, std::move(denial_log))),
+    : shared_(std::make_shared<Shared>(std::move(sockets), evaluator, std::move(links), std::move(log))),
       host_changes_(std::move(host_changes)),
-      on_host_change_(std::move(on_host_change)) {
-  waiter_ = std::thread([this] {
-    sigset_t broken_pipe;
-    ::sigemptyset(&broken_pipe);
-    ::sigaddset(&broken_pipe, SIGPIPE);
-    ::pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
-    for (Milliseconds pause{0}; !wait_readable(stop_.read_end.get(), Deadline::after(pause));) {
-      try {
-        step();
-        pause = {};
-      } catch (const std::exception&) {
-        pause = kRetryInterval;  // descriptors or threads have run out
-      }
-    }
-  });
-}
-
-GuestGateway::~GuestGateway() {
-  [[maybe_unused]] const ssize_t written = ::write(stop_.write_end.get(), "", 1);
-  waiter_.join();
-}
+      on_host_change_(std::move(on_host_change)),
+      waiter_([this](int stop_fd) { step(stop_fd); }) {}
 
 void GuestGateway::set_evaluator(const PolicyEvaluator& evaluator) {
   shared_->proxy.set_evaluator(std::make_shared<PolicyEvaluator>(evaluator));
@@ -83,12 +70,12 @@ void GuestGateway::set_evaluator(const PolicyEvaluator& evaluator) {
   do {
     log_refused_packets();
   } while (++rounds < kMaxRounds && wait_readable(shared_->sockets.packet_log.get(), Deadline::after({})));
-  shared_->log.forget_recent();
+  shared_->log->forget_recent();
 }
 
 void GuestGateway::log_refused_packets() {
   const std::lock_guard lock(packet_log_mutex_);
-  read_packet_log(shared_->sockets.packet_log.get(), shared_->log);
+  read_packet_log(shared_->sockets.packet_log.get(), *shared_->log);
 }
 
 template <typename Work>
@@ -105,14 +92,15 @@ void GuestGateway::run_on_worker(Work work) {
   ++shared_->workers;
 }
 
-void GuestGateway::step() {
+void GuestGateway::step(int stop_fd) {
   const GatewaySockets& sockets = shared_->sockets;
   enum { kDnsUdp, kDnsTcp, kProxy, kPacketLog, kHostChanges };
   std::vector<pollfd> fds;
-  for (const UniqueFd* socket : {&sockets.dns_udp, &sockets.dns_tcp, &sockets.proxy, &sockets.packet_log,
-                                 &host_changes_, &std::as_const(stop_.read_end)}) {
+  for (const UniqueFd* socket :
+       {&sockets.dns_udp, &sockets.dns_tcp, &sockets.proxy, &sockets.packet_log, &host_changes_}) {
     fds.push_back({socket->get(), POLLIN, 0});
   }
+  fds.push_back({stop_fd, POLLIN, 0});
   poll_until(fds, host_change_due_);
 
   if (fds[kDnsUdp].revents != 0) take_query();
@@ -124,7 +112,7 @@ void GuestGateway::step() {
   if (fds[kPacketLog].revents != 0) log_refused_packets();
   if (fds[kHostChanges].revents != 0 || host_change_due_.passed()) {
     read_notifications(host_changes_.get(), {});
-    host_change_due_ = Deadline::after(kRetryInterval);
+    host_change_due_ = Deadline::after(PollingThread::kRetryInterval);
     on_host_change_();
     host_change_due_ = Deadline::never();
   }
@@ -139,8 +127,7 @@ void GuestGateway::take_query() {
   if (count <= 0) return;
   query.resize(static_cast<size_t>(count));
   run_on_worker([query = std::move(query), asker, length](Shared& shared) {
-    const std::string answer =
-        answer_query(query, true, *shared.proxy.evaluator(), shared.log, shared.lookups);
+    const std::string answer = shared.answer_to(query, true);
     if (answer.empty()) return;
     ::sendto(shared.sockets.dns_udp.get(), answer.data(), answer.size(), 0,
              reinterpret_cast<const sockaddr*>(&asker), length);

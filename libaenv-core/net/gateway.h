@@ -3,10 +3,13 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <thread>
+#include <optional>
 
 #include "base/file.h"
+#include "net/denials.h"
+#include "net/link_address.h"
 #include "net/policy_evaluator.h"
+#include "net/polling_thread.h"
 
 namespace aenv::net {
 
@@ -24,12 +27,12 @@ class GuestGateway {
  public:
   // `on_host_change` runs on the waiting thread when the socket `host_changes` has a notification. If it
   // throws, it is called again later.
-  GuestGateway(GatewaySockets sockets, const PolicyEvaluator& evaluator, Path denial_log,
-               UniqueFd host_changes, std::function<void()> on_host_change);
+  GuestGateway(GatewaySockets sockets, const PolicyEvaluator& evaluator, std::vector<LinkAddress> links,
+               std::shared_ptr<DenialLog> log, UniqueFd host_changes, std::function<void()> on_host_change);
   GuestGateway(const GuestGateway&) = delete;
   GuestGateway& operator=(const GuestGateway&) = delete;
   // Does not wait for queries and connections in progress.
-  ~GuestGateway();
+  ~GuestGateway() = default;
 
   // Changes the policy. On return the log holds every denial so far, and a later denial is logged even if it
   // repeats one of them.
@@ -38,7 +41,7 @@ class GuestGateway {
  private:
   struct Shared;
 
-  void step();
+  void step(int stop_fd);
   void take_query();
   void log_refused_packets();
   // Runs `work` on a thread of its own, or drops it if too many workers are running.
@@ -52,8 +55,7 @@ class GuestGateway {
   // Held while packets move from the filter's socket to the log. Otherwise set_evaluator could find the
   // socket empty and return while the waiting thread holds a packet that it has not logged yet.
   std::mutex packet_log_mutex_;
-  Pipe stop_ = make_pipe();
-  std::thread waiter_;
+  const PollingThread waiter_;
 };
 
 }  // namespace aenv::net

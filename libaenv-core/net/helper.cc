@@ -26,6 +26,7 @@ void serialize(Codec& codec, HelperJob& job) {
     codec.required("in_user_namespace", job.in_user_namespace);
   if (opens) codec.required("uplink", job.uplink);
   if (opens) codec.optional("link", job.link);
+  if (opens) codec.optional("linked", job.linked);
   if (job.action == HelperJob::kClose) codec.required("links", job.links);
 }
 

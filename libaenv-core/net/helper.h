@@ -9,9 +9,10 @@
 // which it takes from descriptor 3:
 //
 //   {"do": "open", "rules": SCRIPT, "uplink": "veth" | "program" | "none", "link": NAME,
-//    "in_user_namespace": BOOLEAN}
+//    "in_user_namespace": BOOLEAN, "linked": [ADDRESS...]}
 //       makes a VM's namespace, or sets up the one that is sent along. It replies once with the namespace
-//       and, if it made one, the TAP; and again with the GatewaySockets once packets can pass.
+//       and, if it made one, the TAP; and again with the GatewaySockets once packets can pass. If the VM
+//       has links to other VMs, at the `linked` addresses, the second reply ends with their TUN and listener.
 //   {"do": "reconnect", "in_user_namespace": BOOLEAN}
 //       enters the namespace that is sent along, and replies. An uplink can then be started for its PID, and
 //       it replies again once that is up.
@@ -38,6 +39,7 @@ struct HelperJob {
   std::string link;
   bool in_user_namespace = false;
   std::vector<std::string> links;
+  std::vector<std::string> linked;
 };
 void serialize(Codec& codec, HelperJob& job);
 

@@ -91,13 +91,20 @@ void Job::open(const HelperJob& job, UniqueFd inside) {
   const Endpoint resolver{layout::kGateway, layout::kDnsPort};
   const std::array sockets{bind_udp(resolver), listen_tcp(resolver),
                            listen_tcp({layout::kGateway, layout::kProxyPort}), open_packet_log()};
+  std::vector<int> fds{sockets[0].get(), sockets[1].get(), sockets[2].get(), sockets[3].get()};
+  std::array<UniqueFd, 2> for_links;
+  if (!job.linked.empty()) {
+    for_links = {make_link_tun(links, job.linked, job.uplink != "none"),
+                 listen_tcp({layout::kGateway, layout::kLinkPort})};
+    fds.insert(fds.end(), {for_links[0].get(), for_links[1].get()});
+  }
   if (job.uplink == "veth") {
     connect_by_veth(links, host.get(), job.link);
     open_host_router(host_filter_.emplace());
   } else if (job.uplink == "program") {
     await_uplink(links);
   }
-  reply(std::array{sockets[0].get(), sockets[1].get(), sockets[2].get(), sockets[3].get()});
+  reply(fds);
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 // The addresses that every VM has. The guest's memory in every snapshot holds them, so they can never change.
 //
 //   guest --- tap0 [the VM's namespace] uplink --- the host
+//                     |
+//                   links --- the supervisor --- the agents of other VMs
 namespace aenv::net::layout {
 
 constexpr Address kGateway = Address::v4(0x0ad50001);  // 10.213.0.1
@@ -21,8 +23,10 @@ constexpr Mac kGatewayMac{6, 0, 0, 0, 0, 1};
 
 constexpr const char* kTap = "tap0";
 constexpr const char* kUplink = "uplink";
+constexpr const char* kLinkTun = "links";
 constexpr uint16_t kDnsPort = 53;
 constexpr uint16_t kProxyPort = 1;
+constexpr uint16_t kLinkPort = 2;
 constexpr uint16_t kLogGroup = 1;
 
 // The addresses between the VMs' namespaces and the host, to which no guest may send anything:

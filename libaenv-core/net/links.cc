@@ -82,7 +82,7 @@ void Links::remove(const std::string& name) try {
 
 void Links::add_address(int link, const Address& address, unsigned prefix_length) {
   const ifaddrmsg header{AF_INET, static_cast<uint8_t>(prefix_length), 0, 0, static_cast<uint32_t>(link)};
-  put_address(netlink_.begin(RTM_NEWADDR, kCreate, header), IFA_LOCAL, address);
+  put_address(netlink_.begin(RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE, header), IFA_LOCAL, address);
   netlink_.send("adding the address " + address.text());
 }
 

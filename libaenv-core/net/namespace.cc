@@ -57,6 +57,16 @@ Address claim_address(Links& host, int link, const std::string& name) {
   fail(ErrorCode::kFailed, "all {} addresses for VMs are in use", kCount);
 }
 
+UniqueFd make_device(const char* name, short type) {
+  UniqueFd device = open_file("/dev/net/tun", O_RDWR);
+  ifreq request{};
+  std::strncpy(request.ifr_name, name, IFNAMSIZ - 1);
+  request.ifr_flags = static_cast<short>(type | IFF_NO_PI);
+  if (::ioctl(device.get(), TUNSETIFF, &request) != 0)
+    fail_errno("making a {}", type == IFF_TAP ? "TAP" : "TUN");
+  return device;
+}
+
 }  // namespace
 
 UniqueFd own_namespace() { return open_file("/proc/self/ns/net", O_RDONLY); }
@@ -87,14 +97,7 @@ void enter_namespace_and_its_owner(int network_namespace) {
 
 // The TAP has no offloads, because a guest that was booted without a TAP, or is restored without one, could
 // not have them.
-UniqueFd make_tap() {
-  UniqueFd tap = open_file("/dev/net/tun", O_RDWR);
-  ifreq request{};
-  std::strncpy(request.ifr_name, layout::kTap, IFNAMSIZ - 1);
-  request.ifr_flags = IFF_TAP | IFF_NO_PI;
-  if (::ioctl(tap.get(), TUNSETIFF, &request) != 0) fail_errno("making a TAP");
-  return tap;
-}
+UniqueFd make_tap() { return make_device(layout::kTap, IFF_TAP); }
 
 void become_gateway(Links& links) {
   set_sysctl("ipv6/conf/all/disable_ipv6", 1);
@@ -106,6 +109,20 @@ void become_gateway(Links& links) {
   links.set_mac(tap, layout::kGatewayMac);
   links.add_address(tap, layout::kGateway, layout::kGuestLink.bits - 96);
   links.bring_up(tap);
+}
+
+UniqueFd make_link_tun(Links& links, const std::vector<std::string>& addresses, bool has_uplink) {
+  UniqueFd device = make_device(layout::kLinkTun, IFF_TUN);
+  // The guest's SYNs come back through the TUN, although the route to the guest is the TAP.
+  for (const char* name : {"all", layout::kLinkTun}) set_sysctl(Path("ipv4/conf") / name / "rp_filter", 0);
+  const int tun = links.index_of(layout::kLinkTun);
+  // The filter redirects a packet to the address of the device on which it came.
+  links.add_address(tun, layout::kGateway, 32);
+  links.bring_up(tun);
+  for (const std::string& address : addresses) links.try_route_to(tun, Address::parse(address).value());
+  // A packet that has no route never comes to the filter, which refuses it at once and logs it.
+  if (!has_uplink) links.add_default_route(tun, kNextHop);
+  return device;
 }
 
 void connect_by_veth(Links& links, int host_namespace, const std::string& name) {

@@ -21,6 +21,8 @@ void enter_namespace_and_its_owner(int network_namespace);
 UniqueFd make_tap();
 // Gives the TAP its addresses, and forwards IPv4 and nothing else.
 void become_gateway(Links& links);
+// Makes the TUN of the VM's links to other VMs, and routes their addresses to it.
+UniqueFd make_link_tun(Links& links, const std::vector<std::string>& addresses, bool has_uplink);
 
 // Connects the current namespace to the host's by a veth, whose end on the host gets `name`. The process is
 // in the host's namespace afterwards.

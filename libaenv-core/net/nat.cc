@@ -16,25 +16,42 @@ namespace {
 constexpr std::chrono::seconds kFirstRestartDelay{1};
 constexpr std::chrono::seconds kMaxRestartDelay{32};
 
+std::vector<Uplink> uplinks_for(const Nat::Options& options) {
+  if (!options.links_only) return usable_uplinks(options.uplink);
+  check_tun_is_usable();
+  return {Uplink::kNone};
+}
+
 }  // namespace
 
 Nat::Nat(Options options, PolicyEvaluator evaluator)
     : options_(std::move(options)),
-      uplinks_(usable_uplinks(options_.uplink)),
+      uplinks_(uplinks_for(options_)),
       host_changes_(watch_addresses()),
-      evaluator_(std::move(evaluator)),
-      ruleset_(namespace_ruleset(evaluator_, Links().own_ranges())) {
-  if (options_.vmm) namespace_ = open_file(fmt::format("/proc/{}/ns/net", *options_.vmm), O_RDONLY);
-  opener_.emplace(HelperJob{.action = HelperJob::kOpen,
-                            .rules = ruleset_,
-                            .uplink = has_veth() ? "veth" : "program",
-                            .link = veth_name(options_.vm_id),
-                            .in_user_namespace = uplink() != Uplink::kVeth},
-                  namespace_.get());
+      // The resolver and the proxy work from the host's namespace, so the lack of an uplink does not stop
+      // them.
+      evaluator_(options_.links_only ? PolicyEvaluator(Policy::parse({}, {"all"})) : std::move(evaluator)),
+      ruleset_(ruleset_for(evaluator_)) {
+  if (options_.existing_namespace) namespace_ = open_file(*options_.existing_namespace, O_RDONLY);
+  HelperJob job{.action = HelperJob::kOpen,
+                .rules = ruleset_,
+                .uplink = needs_program() ? "program" : std::string(to_string(uplink())),
+                .link = veth_name(options_.vm_id),
+                .in_user_namespace = needs_program() || !may_use_veth()};
+  for (const LinkRoute& route : options_.links) job.linked.push_back(route.link.address.text());
+  opener_.emplace(job, namespace_.get());
+}
+
+std::string Nat::ruleset_for(const PolicyEvaluator& evaluator) const {
+  std::vector<Address> linked;
+  linked.reserve(options_.links.size());
+  for (const LinkRoute& route : options_.links) linked.push_back(route.link.address);
+  return namespace_ruleset(evaluator, Links().own_ranges(), linked);
 }
 
 Nat::~Nat() {
   program_watcher_ = {};
+  link_relay_.reset();
   gateway_.reset();
   opener_.reset();
   try {
@@ -47,7 +64,7 @@ Nat::~Nat() {
 UniqueFd Nat::await_tap() {
   std::vector<UniqueFd> fds = opener_->await();
   namespace_ = std::move(fds.at(0));
-  if (uplink() != Uplink::kVeth) start_program(*opener_);
+  if (needs_program()) start_program(*opener_);
   return fds.size() > 1 ? std::move(fds[1]) : UniqueFd();
 }
 
@@ -84,9 +101,14 @@ void Nat::await_ready() {
   std::vector<UniqueFd> fds = opener_->await();
   opener_->dismiss();
   opener_.reset();
+  const auto log = std::make_shared<DenialLog>(options_.denial_log, options_.console_log);
+  std::vector<LinkAddress> names;
+  names.reserve(options_.links.size());
+  for (const LinkRoute& route : options_.links) names.push_back(route.link);
+  if (!names.empty()) link_relay_.emplace(std::move(fds.at(4)), std::move(fds.at(5)), options_.links, log);
   gateway_.emplace(
       GatewaySockets{std::move(fds.at(0)), std::move(fds.at(1)), std::move(fds.at(2)), std::move(fds.at(3))},
-      evaluator_, options_.denial_log, std::move(host_changes_), [this] { on_host_address_change(); });
+      evaluator_, std::move(names), log, std::move(host_changes_), [this] { on_host_address_change(); });
   if (!program_) return;
   seal_program_log();
   program_watcher_ = std::jthread([this, wake_up = make_pipe()](const std::stop_token& stop) {
@@ -108,8 +130,9 @@ void Nat::restart_program_when_it_ends(const std::stop_token& stop, const Pipe& 
         if (stop.stop_requested()) return;
       }
       // The program gets no more privileges than at first, when "open" made a user namespace for it.
-      Helper inside(HelperJob{.action = HelperJob::kReconnect, .in_user_namespace = !options_.vmm},
-                    namespace_.get());
+      Helper inside(
+          HelperJob{.action = HelperJob::kReconnect, .in_user_namespace = !options_.existing_namespace},
+          namespace_.get());
       inside.await();
       start_program(inside);
       const bool is_up = await_program(inside, stop_fd);
@@ -129,6 +152,7 @@ void Nat::restart_program_when_it_ends(const std::stop_token& stop, const Pipe& 
 }
 
 void Nat::enforce(PolicyEvaluator evaluator) {
+  if (options_.links_only) return;
   const std::lock_guard lock(mutex_);
   update_filter(evaluator);
   evaluator_ = std::move(evaluator);
@@ -136,7 +160,7 @@ void Nat::enforce(PolicyEvaluator evaluator) {
 }
 
 void Nat::update_filter(const PolicyEvaluator& evaluator) {
-  std::string ruleset = namespace_ruleset(evaluator, Links().own_ranges());
+  std::string ruleset = ruleset_for(evaluator);
   if (ruleset == ruleset_) return;
   // If the helper fails, we do not know which rules are installed, so the next call must not skip its work.
   ruleset_.clear();

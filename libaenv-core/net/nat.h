@@ -3,7 +3,8 @@
 // net/ gives a guest its network, and confines the guest to a policy. policy.h is the rules as users write
 // them, and policy_evaluator.h decides what they permit. Three things enforce the policy: the packet filter
 // (ruleset.h), and the DNS resolver and TCP proxy that gateway.h runs. Namespaces and nftables are changed
-// only in the program aenv-net-helper (helper.h). address.h and tcp.h are plain IP addresses and sockets, for
+// only in the program aenv-net-helper (helper.h). link_relay.h carries a guest's links to other VMs, whereas
+// links.h is about the kernel's network devices. address.h and tcp.h are plain IP addresses and sockets, for
 // anyone's use.
 //
 // This file puts the parts together for one VM.
@@ -14,6 +15,7 @@
 #include "base/error.h"
 #include "net/gateway.h"
 #include "net/helper.h"
+#include "net/link_relay.h"
 #include "net/uplink.h"
 
 namespace aenv::net {
@@ -28,8 +30,12 @@ class Nat {
     std::string vm_id;
     Uplink uplink = Uplink::kAuto;
     Path denial_log;
-    // A process whose network namespace has the TAP already. Without it, a namespace and a TAP are made.
-    std::optional<pid_t> vmm;
+    Path console_log;
+    // A network namespace that has the TAP already. Without it, a namespace and a TAP are made.
+    std::optional<Path> existing_namespace;
+    std::vector<LinkRoute> links;
+    // The guest reaches nothing but its links, whatever `uplink` and the policy say.
+    bool links_only = false;
   };
 
   Nat(Options options, PolicyEvaluator evaluator);
@@ -42,12 +48,16 @@ class Nat {
   void await_ready();
 
   [[nodiscard]] Uplink uplink() const { return uplinks_.front(); }
+  // The namespace, or -1 if it has not been made yet.
+  [[nodiscard]] int network_namespace() const { return namespace_.get(); }
   // Applies a new policy. It is in force on return, for open connections too. No helper is started if the
   // packet filter stays the same.
   void enforce(PolicyEvaluator evaluator);
 
  private:
   [[nodiscard]] bool has_veth() const { return uplink() == Uplink::kVeth; }
+  [[nodiscard]] bool needs_program() const { return !has_veth() && !options_.links_only; }
+  [[nodiscard]] std::string ruleset_for(const PolicyEvaluator& evaluator) const;
   void start_program(const Helper& inside);
   // Waits for the uplink's program, pasta or slirp4netns. Returns false if the program ended, or `stop_fd`
   // became readable, before the helper `inside` saw the uplink come up.
@@ -74,6 +84,7 @@ class Nat {
   PolicyEvaluator evaluator_;
   std::string ruleset_;
   std::optional<GuestGateway> gateway_;
+  std::optional<LinkRelay> link_relay_;
 };
 
 }  // namespace aenv::net

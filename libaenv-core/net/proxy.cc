@@ -1,10 +1,5 @@
 #include "net/proxy.h"
 
-// clang-format off
-#include <netinet/in.h>
-#include <linux/netfilter_ipv4.h>
-// clang-format on
-
 #include "base/error.h"
 #include "base/socket.h"
 #include "net/links.h"
@@ -27,14 +22,6 @@ constexpr auto kRefusalTimeout = 2s;
 constexpr size_t kMaxGreetingBytes = 64 * kKiB;
 constexpr std::string_view kAccessDeniedAlert = "\x15\x03\x03\x00\x02\x02\x31"sv;
 constexpr std::string_view kGuestPeer = "the guest";
-
-Endpoint original_destination(int guest) {
-  sockaddr_in address{};
-  socklen_t length = sizeof address;
-  if (::getsockopt(guest, SOL_IP, SO_ORIGINAL_DST, &address, &length) != 0)
-    fail_errno("finding where a connection was going");
-  return Endpoint::of(reinterpret_cast<sockaddr*>(&address));
-}
 
 // Reads until the guest has named a server or the deadline passes, and appends what it read to `bytes`.
 Greeting await_greeting(int guest, std::string& bytes, Deadline deadline) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "base/bytes.h"
@@ -33,5 +34,10 @@ class FieldReader {
   std::string_view rest_;
   bool ok_ = true;
 };
+
+// Appends a big-endian field to a message.
+inline void put_number(std::string& message, size_t value, size_t width_bytes) {
+  while (width_bytes-- > 0) message += static_cast<char>(value >> 8 * width_bytes);
+}
 
 }  // namespace aenv::net

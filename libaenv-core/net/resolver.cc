@@ -25,22 +25,19 @@ struct Query {
   size_t type = 0;
 };
 
-void put(std::string& message, size_t value, size_t width_bytes) {
-  while (width_bytes-- > 0) message += static_cast<char>(value >> 8 * width_bytes);
-}
-
 std::string reply(const Query& query, size_t code, const std::vector<Address>& addresses = {}) {
   std::string message(query.id);
-  put(message, kAnswerFlag | kRecursionFlags | code, 2);
-  put(message, query.question.empty() ? 0 : 1, 2);
-  put(message, addresses.size(), 2);
-  put(message, 0, 4);
+  put_number(message, kAnswerFlag | kRecursionFlags | code, 2);
+  put_number(message, query.question.empty() ? 0 : 1, 2);
+  put_number(message, addresses.size(), 2);
+  put_number(message, 0, 4);
   message += query.question;
   for (const Address& address : addresses) {
-    for (const size_t field : {kPointerToQuestion, size_t{ns_t_a}, size_t{ns_c_in}}) put(message, field, 2);
-    put(message, kTimeToLiveSeconds, 4);
-    put(message, NS_INADDRSZ, 2);
-    put(message, address.v4_number(), NS_INADDRSZ);
+    for (const size_t field : {kPointerToQuestion, size_t{ns_t_a}, size_t{ns_c_in}})
+      put_number(message, field, 2);
+    put_number(message, kTimeToLiveSeconds, 4);
+    put_number(message, NS_INADDRSZ, 2);
+    put_number(message, address.v4_number(), NS_INADDRSZ);
   }
   return message;
 }
@@ -82,12 +79,21 @@ std::string forward_query(const Query& query, const std::string& name) {
       .replace(NS_HFIXEDSZ, query.question.size(), query.question);
 }
 
-std::string answer_of(const Query& query, const PolicyEvaluator& evaluator, DenialLog& log,
-                      Lookups& lookups) {
+// The names that every policy lets the guest look up, and that the host's resolver is never asked for.
+std::optional<Address> own_address_of(std::string_view name, std::span<const LinkAddress> links) {
+  if (name == layout::kHostName) return layout::kGateway;
+  for (const LinkAddress& link : links) {
+    if (link.name == name) return link.address;
+  }
+  return std::nullopt;
+}
+
+std::string answer_of(const Query& query, const PolicyEvaluator& evaluator, DenialLog& log, Lookups& lookups,
+                      std::span<const LinkAddress> links) {
   if (!query.name) return reply(query, ns_r_nxdomain);
   const std::string& name = *query.name;
-  if (name == layout::kHostName)
-    return query.type == ns_t_a ? reply(query, ns_r_noerror, {layout::kGateway}) : reply(query, ns_r_noerror);
+  if (const auto address = own_address_of(name, links))
+    return query.type == ns_t_a ? reply(query, ns_r_noerror, {*address}) : reply(query, ns_r_noerror);
   if (!evaluator.may_resolve(name)) {
     log.add({"dns", std::nullopt, name});
     // Programs give up at once on NXDOMAIN, whereas they would retry after REFUSED.
@@ -102,7 +108,7 @@ std::string answer_of(const Query& query, const PolicyEvaluator& evaluator, Deni
 }  // namespace
 
 std::string answer_query(std::string_view message, bool over_udp, const PolicyEvaluator& evaluator,
-                         DenialLog& log, Lookups& lookups) {
+                         DenialLog& log, Lookups& lookups, std::span<const LinkAddress> links) {
   FieldReader reader(message);
   Query query{.id = reader.take(2)};
   const size_t flags = reader.number(2);
@@ -123,7 +129,7 @@ std::string answer_query(std::string_view message, bool over_udp, const PolicyEv
   if ((flags & kOpcodeBits) != 0 || network_class != ns_c_in) return reply(query, ns_r_notimpl);
   if (plain) query.name = canonical_name(name);
 
-  const std::string answer = answer_of(query, evaluator, log, lookups);
+  const std::string answer = answer_of(query, evaluator, log, lookups, links);
   return over_udp && answer.size() > NS_PACKETSZ ? reply(query, kTruncatedFlag) : answer;
 }
 

@@ -57,6 +57,26 @@ table inet aenv {{
 }}
 )";
 
+// These rules go ahead of the others in their chains. What the guest sends to a link is routed to the TUN,
+// untracked, and so are the answers from there. The exception is a TCP connection: tracking begins with the
+// SYN that comes back from the TUN, which is redirected to the supervisor's listener, and the rest follows
+// it.
+constexpr std::string_view kLinkRules = R"(
+table inet aenv {{
+  chain untrack {{
+    type filter hook prerouting priority -300
+    iifname "{tap}" tcp flags & (syn | ack) != syn accept
+    iifname "{tap}" ip daddr {links} notrack
+    iifname "{tun}" ip saddr {links} notrack
+  }}
+}}
+insert rule inet aenv divert iifname "{tap}" ip daddr {links} accept
+insert rule inet aenv divert iifname "{tun}" meta nfproto ipv4 meta l4proto tcp redirect to :{port}
+insert rule inet aenv input iifname "{tun}" ct status dnat accept
+insert rule inet aenv forward iifname "{tap}" oifname "{tun}" ct state untracked accept
+insert rule inet aenv forward iifname "{tun}" oifname "{tap}" ct state untracked accept
+)";
+
 // The limit is in a table of its own, since a change of policy flushes the table `aenv` and would reset the
 // count. Its chain comes just after connection tracking, and sees only the first packet of each connection.
 constexpr std::string_view kConnectionLimit = R"(
@@ -109,6 +129,16 @@ std::string divert_rules(const PolicyEvaluator& evaluator) {
   return rules;
 }
 
+std::string link_rules(const std::vector<Address>& links) {
+  using fmt::arg;
+  if (links.empty()) return {};
+  std::vector<std::string> texts;
+  texts.reserve(links.size());
+  for (const Address& address : links) texts.push_back(address.text());
+  return fmt::format(kLinkRules, arg("tap", layout::kTap), arg("tun", layout::kLinkTun),
+                     arg("port", layout::kLinkPort), arg("links", "{ " + join(texts, ", ") + " }"));
+}
+
 }  // namespace
 
 std::vector<Span> open_addresses(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host,
@@ -140,14 +170,16 @@ std::string connection_limit_ruleset(uint32_t max_connections) {
   return fmt::format(kConnectionLimit, layout::kTap, max_connections);
 }
 
-std::string namespace_ruleset(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host) {
+std::string namespace_ruleset(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host,
+                              const std::vector<Address>& links) {
   using fmt::arg;
   // The proxy cannot read the server's name in QUIC. When QUIC is refused, clients fall back to TCP.
   const std::string_view quic = evaluator.denies_some_name() ? "udp dport 443 goto refuse" : "";
   return fmt::format(kScript, arg("tap", layout::kTap), arg("guest", layout::kGuest.text()),
                      arg("gateway", layout::kGateway.text()), arg("dns", layout::kDnsPort),
                      arg("group", layout::kLogGroup), arg("judge", policy_rules(evaluator, host)),
-                     arg("divert", divert_rules(evaluator)), arg("quic", quic));
+                     arg("divert", divert_rules(evaluator)), arg("quic", quic)) +
+         link_rules(links);
 }
 
 }  // namespace aenv::net

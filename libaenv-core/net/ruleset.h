@@ -15,8 +15,10 @@ struct Span {
 std::vector<Span> open_addresses(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host,
                                  uint16_t port);
 
-// The nftables script that replaces the packet filter of a VM's namespace in one transaction.
-std::string namespace_ruleset(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host);
+// The nftables script that replaces the packet filter of a VM's namespace in one transaction. The
+// policy has no say about the addresses of the VM's `links`.
+std::string namespace_ruleset(const PolicyEvaluator& evaluator, const std::vector<Cidr>& host,
+                              const std::vector<Address>& links = {});
 
 // A script to run once, in addition to namespace_ruleset. It bounds the guest's open connections, each of
 // which takes an entry in the host's connection tracking or a socket of the uplink's.

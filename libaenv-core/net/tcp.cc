@@ -1,8 +1,12 @@
 #include "net/tcp.h"
 
+// clang-format off
 #include <netinet/in.h>
+#include <linux/netfilter_ipv4.h>
+// clang-format on
 #include <netinet/tcp.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -42,34 +46,68 @@ class Copier {
     set_nonblocking(flow.to);
   }
 
-  [[nodiscard]] bool ended() const { return ended_; }
+  [[nodiscard]] bool ended() const { return input_ended_ && pending_.empty(); }
   [[nodiscard]] pollfd awaited() const {
-    return pending_.empty() ? pollfd{ended_ ? -1 : flow_.from, POLLIN, 0} : pollfd{flow_.to, POLLOUT, 0};
+    return pending_.empty() ? pollfd{input_ended_ ? -1 : flow_.from, POLLIN, 0}
+                            : pollfd{flow_.to, POLLOUT, 0};
   }
   // Copies some bytes. Returns false on an error.
   bool advance() {
-    if (pending_.empty()) {
-      const ssize_t count = ::read(flow_.from, buffer_.data(), buffer_.size());
+    if (pending_.empty() && !read_more()) return false;
+    if (!pending_.empty()) {
+      const ssize_t count = ::write(flow_.to, pending_.data(), pending_.size());
       if (count < 0) return errno == EAGAIN || errno == EINTR;
-      if (count == 0) {
-        ended_ = true;
-        ::shutdown(flow_.to, SHUT_WR);
-        return true;
-      }
-      pending_ = std::span(buffer_).first(static_cast<size_t>(count));
+      pending_ = pending_.subspan(static_cast<size_t>(count));
     }
-    const ssize_t count = ::write(flow_.to, pending_.data(), pending_.size());
-    if (count < 0) return errno == EAGAIN || errno == EINTR;
-    pending_ = pending_.subspan(static_cast<size_t>(count));
+    if (ended()) ::shutdown(flow_.to, SHUT_WR);
     return true;
   }
 
  private:
+  static constexpr size_t kLengthBytes = sizeof(uint32_t);
+
+  // The buffer begins with room for a frame's length.
+  bool read_more() {
+    const bool unframing = flow_.framing == Framing::kRemove;
+    const bool wants_length = unframing && frame_left_bytes_ == 0;
+    const MutableBytes room =
+        wants_length ? std::span(buffer_).first(kLengthBytes).subspan(length_read_bytes_)
+                     : std::span(buffer_).subspan(
+                           kLengthBytes, unframing ? std::min(frame_left_bytes_, kRelayBytes) : kRelayBytes);
+    const ssize_t result = ::read(flow_.from, room.data(), room.size());
+    if (result < 0) return errno == EAGAIN || errno == EINTR;
+    const auto count = static_cast<size_t>(result);
+    if (unframing && count == 0) return false;
+    if (wants_length) {
+      length_read_bytes_ = (length_read_bytes_ + count) % kLengthBytes;
+      if (length_read_bytes_ > 0) return true;
+      frame_left_bytes_ = load_be<uint32_t>(buffer_.data());
+      input_ended_ = frame_left_bytes_ == 0;
+      return true;
+    }
+    if (unframing) frame_left_bytes_ -= count;
+    input_ended_ = count == 0;
+    store_be(buffer_.data(), static_cast<uint32_t>(count));
+    pending_ =
+        flow_.framing == Framing::kAdd ? std::span(buffer_).first(kLengthBytes + count) : room.first(count);
+    return true;
+  }
+
   Flow flow_;
-  std::vector<std::byte> buffer_{kRelayBytes};
+  std::vector<std::byte> buffer_{kLengthBytes + kRelayBytes};
   ByteView pending_;
-  bool ended_ = false;
+  bool input_ended_ = false;
+  size_t length_read_bytes_ = 0;
+  size_t frame_left_bytes_ = 0;
 };
+
+template <typename Call>
+Endpoint endpoint_from(Call&& call, std::string_view doing) {
+  sockaddr_storage address{};
+  socklen_t length = sizeof address;
+  if (call(reinterpret_cast<sockaddr*>(&address), &length) != 0) fail_errno("{}", doing);
+  return Endpoint::of(reinterpret_cast<sockaddr*>(&address));
+}
 
 }  // namespace
 
@@ -78,11 +116,31 @@ UniqueFd listen_tcp(const Endpoint& endpoint) { return bind_to(endpoint, SOCK_ST
 UniqueFd bind_udp(const Endpoint& endpoint) { return bind_to(endpoint, SOCK_DGRAM); }
 
 Endpoint local_endpoint(int socket) {
+  return endpoint_from([&](auto... result) { return ::getsockname(socket, result...); },
+                       "finding a socket's address");
+}
+
+UniqueFd accept_tcp(int listener, Endpoint& client) {
   sockaddr_storage address{};
   socklen_t length = sizeof address;
-  if (::getsockname(socket, reinterpret_cast<sockaddr*>(&address), &length) != 0)
-    fail_errno("finding a socket's address");
-  return Endpoint::of(reinterpret_cast<sockaddr*>(&address));
+  UniqueFd socket(::accept4(listener, reinterpret_cast<sockaddr*>(&address), &length, SOCK_CLOEXEC));
+  if (socket) client = Endpoint::of(reinterpret_cast<sockaddr*>(&address));
+  if (!socket && errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) fail_errno("accepting a client");
+  return socket;
+}
+
+Endpoint original_destination(int socket) {
+  return endpoint_from(
+      [&](auto... result) { return ::getsockopt(socket, SOL_IP, SO_ORIGINAL_DST, result...); },
+      "finding where a connection was going");
+}
+
+UniqueFd try_connect_udp(const Endpoint& endpoint) {
+  UniqueFd socket(::socket(endpoint.family(), SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  sockaddr_storage address{};
+  const socklen_t length = endpoint.store(address);
+  if (socket && ::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), length) != 0) socket.reset();
+  return socket;
 }
 
 UniqueFd connect_tcp(const Endpoint& endpoint, Deadline deadline) {
@@ -107,8 +165,8 @@ void tune_for_relay(int socket) {
   turn_on(socket, SOL_SOCKET, SO_KEEPALIVE);
 }
 
-void reset_on_close(int socket) {
-  const linger at_once{1, 0};
+void reset_on_close(int socket, bool reset) {
+  const linger at_once{reset ? 1 : 0, 0};
   ::setsockopt(socket, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 

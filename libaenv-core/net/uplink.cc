@@ -67,14 +67,18 @@ bool may_use_veth() {
          ::access(sysctl_path("ipv4/route/flush").c_str(), W_OK) == 0;
 }
 
-std::vector<Uplink> usable_uplinks(Uplink wanted) {
-  if (wanted == Uplink::kNone) fail(ErrorCode::kFailed, "the setting net-uplink is none");
+void check_tun_is_usable() {
   if (::access("/dev/net/tun", R_OK | W_OK) != 0) {
     fail(ErrorCode::kFailed, "this user cannot open /dev/net/tun; {}",
          path_exists("/dev/net/tun")
              ? "run `sudo chmod 666 /dev/net/tun`"
              : "run `sudo modprobe tun`, or give the container `--device /dev/net/tun`");
   }
+}
+
+std::vector<Uplink> usable_uplinks(Uplink wanted) {
+  if (wanted == Uplink::kNone) fail(ErrorCode::kFailed, "the setting net-uplink is none");
+  check_tun_is_usable();
   if (wanted == Uplink::kAuto || wanted == Uplink::kVeth) {
     if (may_use_veth()) return {Uplink::kVeth};
     if (wanted == Uplink::kVeth)

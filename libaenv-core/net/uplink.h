@@ -13,6 +13,8 @@ std::string_view to_string(Uplink uplink);
 
 // Whether this process may make namespaces and change the host's network.
 bool may_use_veth();
+// Throws an error that says why, if this user cannot make a TAP.
+void check_tun_is_usable();
 // The uplinks to try, best first: either a veth alone, or the programs that are installed. If there is none,
 // it throws an error that says why.
 std::vector<Uplink> usable_uplinks(Uplink wanted);

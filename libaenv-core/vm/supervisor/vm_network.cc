@@ -27,8 +27,11 @@ VmNetwork::VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord
 }
 
 void VmNetwork::begin(std::optional<pid_t> vmm) {
-  nat_.emplace(net::Nat::Options{network_id_of(folder_, record_).text(), uplink_, denial_log(folder_), vmm},
-               evaluator_of(record_));
+  nat_.emplace(
+      net::Nat::Options{network_id_of(folder_, record_).text(), uplink_, denial_log(folder_),
+                        folder_.console_log(),
+                        vmm ? std::optional<Path>(fmt::format("/proc/{}/ns/net", *vmm)) : std::nullopt},
+      evaluator_of(record_));
 }
 
 void VmNetwork::attempt(const std::function<void()>& step) try { step(); } catch (const Error& error) {
