@@ -73,9 +73,11 @@ $(foreach name,aenv aenv-vm aenv-snap aenv-fork aenv-net aenv-store,$(eval libra
 $(foreach name,aenv-cache aenv-repo,$(eval libraries.$(name) := $(FOR_REPOSITORIES)))
 $(foreach name,aenv-build aenv-pull aenv-push aenv-volume,$(eval libraries.$(name) := $(FOR_IMAGES)))
 $(foreach name,aenv-api aenv-gateway,$(eval libraries.$(name) := $(FOR_SERVERS)))
+libraries.aenv-fork += $(if $(call has_static,expat),-l:libexpat.a,-lexpat)
+libraries.aenv-copy-disk := $(FOR_VMS) -lext2fs -lcom_err
 libraries.aenv-supervisor := $(FOR_VMS) -lmnl
 libraries.aenv-doctor := $(FOR_VMS) -lmnl -lext2fs -lcom_err
-libraries.aenv-kernel-import := $(FOR_STORE) -larchive -lcrypto
+libraries.aenv-kernel-import := $(FOR_STORE) -larchive -lext2fs -lcom_err -lcrypto
 libraries.aenv-lsmt := $(FOR_STORE) -lext2fs -lcom_err -lcrypto
 libraries.aenv-net-helper := -lnftables -lmnl -lresolv
 libraries.aenv-remote := -lssl -lcrypto
@@ -91,7 +93,7 @@ SHARED_GUEST ?= $(strip $(foreach name,$(GUEST_LIBRARIES),$(if $(call has_static
 WITHOUT_NSS := -Wl,--wrap=getaddrinfo,--wrap=getpwuid_r
 
 # Helpers that only our own programs run.
-HELPERS := aenv-supervisor aenv-net-helper aenv-kernel-import aenv-doctor aenv-remote
+HELPERS := aenv-supervisor aenv-net-helper aenv-kernel-import aenv-doctor aenv-remote aenv-copy-disk
 PROGRAMS := $(filter-out aenv-guest aenv-launcher aenv-qemu-preload,$(notdir $(wildcard cmd/*)))
 
 ARCHIVE := $(BUILD)/libaenv-core.a
@@ -206,6 +208,7 @@ demo:
 test:
 	@scripts/setup run test
 	@tests/images/make-real-image >/dev/null || { echo 'The tests that need the real image cannot run.' >&2; [ -z "$$CI" ]; }
+	@tests/images/make-system-image >/dev/null || { echo 'The tests of systemd, Docker and podman cannot run.' >&2; [ -z "$$CI" ]; }
 	@tests/images/make-postgres-image >/dev/null || { echo 'The tests that need PostgreSQL cannot run.' >&2; [ -z "$$CI" ]; }
 	@tests/images/make-interpreter-image >/dev/null || { echo 'The tests of the code interpreter cannot run.' >&2; [ -z "$$CI" ]; }
 	@tests/lib/e2b-sdk --install >/dev/null || { echo 'The tests of aenv-api cannot run.' >&2; [ -z "$$CI" ]; }

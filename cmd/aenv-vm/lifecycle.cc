@@ -1,4 +1,5 @@
 #include "cli/completion.h"
+#include "cli/copy_options.h"
 #include "cli/outage_notice.h"
 #include "cli/output.h"
 #include "cli/progress.h"
@@ -19,7 +20,8 @@ std::vector<vm::VmId> named_vms(const cli::Args& args) {
 
 int start(const cli::Args& args) {
   const cli::Trace trace(args);
-  const service::StartRequest request{.spec = cli::parse_start_options(args)};
+  const service::StartRequest request{.spec = cli::parse_start_options(args),
+                                      .copies = cli::parse_copies(args)};
   return cli::start_and_print(args, args.service().resolve(args.operand("REF")), request);
 }
 
@@ -109,7 +111,7 @@ std::vector<cli::Command> lifecycle_commands() {
        .summary = "Start a VM from an image or a snapshot, and print its ID once it can run commands",
        .example = "vm=$(aenv-vm start \"$image\" --cpus 2 --memory 2G)",
        .operands = {{"REF", "an image or a snapshot", cli::Arity::kOne, cli::complete_refs()}},
-       .options = cli::start_options() + std::vector{cli::kTraceOption},
+       .options = cli::start_options() + cli::copy_options() + std::vector{cli::kTraceOption},
        .run = start},
       {.name = "pause",
        .summary = "Store VMs on disk, where they need no process and outlast a reboot",

@@ -10,6 +10,7 @@ namespace aenv::vm_command {
 std::vector<cli::Command> lifecycle_commands();
 // exec, shell, ps, wait, kill, logs and cp.
 std::vector<cli::Command> guest_commands();
+std::vector<cli::Command> sync_commands();
 // ls, inspect and kernel.
 std::vector<cli::Command> listing_commands();
 cli::Command stats_command();

@@ -83,6 +83,12 @@ class Args {
   [[nodiscard]] std::vector<std::string> values(std::string_view key) const;
   [[nodiscard]] std::string operand(std::string_view key) const { return value(key).value(); }
   [[nodiscard]] const std::vector<std::string>& command() const { return command_; }
+  // Returns a copy in which an option that was given has other values. It must not outlive this object.
+  [[nodiscard]] Args with_values(const std::string& key, std::vector<std::string> values) const {
+    Args copy = *this;
+    copy.words_[key] = std::move(values);
+    return copy;
+  }
 
   // Returns the option's value together with its name, so that a parse error can name the option:
   // `args.option("size")->as(parse_size)`.

@@ -57,6 +57,37 @@ auto parsed(const Args& args, std::string_view key, Parse&& parse) {
   return option ? std::optional(option->as(parse)) : std::nullopt;
 }
 
+// Parses "VM[:NAME]".
+vm::Link parse_link(const Args& args, const std::string& text) {
+  const size_t colon = text.rfind(':');
+  const service::VmInfo target = args.service().describe_vm(args.service().resolve_vm(text.substr(0, colon)));
+  if (colon != std::string::npos) return {vm::parse_link_name(text.substr(colon + 1)), target.id.text()};
+  try {
+    return {vm::parse_link_name(target.label()), target.id.text()};
+  } catch (const Error& error) {
+    throw error.with_remedy(fmt::format("give the link a name, as in {}:db", text));
+  }
+}
+
+std::vector<vm::ServiceRequest> parse_services(const Args& args) {
+  std::vector<vm::ServiceRequest> services;
+  for (const std::string& text : args.values("service"))
+    services.push_back(
+        with_context("--service", [&] { return vm::parse_service(text, entry_finder(args)); }));
+  for (const std::string& text : args.values("service-env")) {
+    const size_t colon = text.find(':');
+    const size_t equals = text.find('=');
+    if (equals == std::string::npos || colon >= equals || colon + 1 == equals)
+      fail(ErrorCode::kUsage, "--service-env takes NAME:KEY=VALUE");
+    const std::string name = to_lower(text.substr(0, colon));
+    const auto service = std::ranges::find(services, name, &vm::ServiceRequest::name);
+    if (service == services.end())
+      fail(ErrorCode::kUsage, "--service-env: no --service is named '{}'", printable(name));
+    service->env.push_back(text.substr(colon + 1));
+  }
+  return services;
+}
+
 }  // namespace
 
 Completion complete_vms() { return {.from_store = vm_words, .from_server = vms_on_server}; }
@@ -125,18 +156,24 @@ std::vector<Option> start_options() {
               "NAME:PATH[:ro]",
               "mount a volume; may be repeated",
               {.from_store = store::list_volume_names}},
+             {"--link", "VM[:NAME]", "let the guest reach that VM by name; may be repeated", complete_vms()},
+             {"--service", "NAME=REF", "give the VM its own clone of REF, under that name; may be repeated"},
+             {"--service-env", "NAME:KEY=VALUE",
+              "a variable for a service that is an image; may be repeated"},
              {"--ttl", "DURATION", "pause or remove the VM after this long"}} +
          lifetime_options() + machine_options();
 }
 
 std::vector<Option> machine_options() {
-  return std::vector<Option>{{"--cpus", "N", "virtual CPUs (default 1)"},
-                             {"--memory", "SIZE", "guest memory (default 1G)"},
-                             {"--disk-iops", "N", "at most this many requests a second, for each disk"},
-                             {"--disk-rate", "SIZE", "at most this many bytes a second, for each disk"},
-                             vmm_option(),
-                             accel_option(),
-                             {"--kernel", "KERNEL", "one from `aenv-vm kernel ls`"}} +
+  return std::vector<Option>{
+             {"--cpus", "N", "virtual CPUs (default 1)"},
+             {"--memory", "SIZE", "guest memory (default 1G)"},
+             {"--disk-iops", "N", "at most this many requests a second, for each disk"},
+             {"--disk-rate", "SIZE", "at most this many bytes a second, for each disk"},
+             {"--init", "PROGRAM", "run this init, or systemd, and run commands in its system"},
+             vmm_option(),
+             accel_option(),
+             {"--kernel", "KERNEL", "one from `aenv-vm kernel ls`"}} +
          guest_network_options();
 }
 
@@ -150,6 +187,9 @@ vm::VmSpec parse_start_options(const Args& args) {
   for (const std::string& volume : args.values("volume")) {
     volumes.push_back(with_context("--volume", [&] { return vm::parse_mount(volume, "NAME:PATH[:ro]"); }));
   }
+  std::vector<vm::Link> links;
+  for (const std::string& link : args.values("link"))
+    links.push_back(with_context("--link", [&] { return parse_link(args, link); }));
   if (args.flag("on-ttl") && !args.flag("ttl")) fail(ErrorCode::kUsage, "--on-ttl needs --ttl");
   return {.name = args.value("name").value_or(""),
           .hostname = parsed(args, "hostname", vm::parse_hostname).value_or(""),
@@ -168,7 +208,10 @@ vm::VmSpec parse_start_options(const Args& args) {
           .disk_iops = parsed(args, "disk-iops",
                               [](std::string_view text) { return parse_count(text, 0, UINT32_MAX); }),
           .disk_bytes_per_second = parsed(args, "disk-rate", parse_size),
-          .network = parse_guest_network(args)};
+          .network = parse_guest_network(args),
+          .init = args.value("init").value_or(""),
+          .links = std::move(links),
+          .services = parse_services(args)};
 }
 
 int start_and_print(const Args& args, const service::Source& source, const service::StartRequest& request) {

@@ -95,6 +95,10 @@ std::string RemoteService::read_console(const VmId& id) {
   return relay_.get<std::string>(path_of(id) + "/console");
 }
 
+std::vector<std::string> RemoteService::take_denials(const VmId& id) {
+  return relay_.send<std::vector<std::string>>("POST", path_of(id) + "/denials");
+}
+
 std::vector<vm::VmStats> RemoteService::measure_vms(const std::vector<VmId>& ids, Milliseconds interval) {
   std::vector<vm::VmStats> all(ids.size());
   for_each_in_parallel(ids.size(), kMaxMeasuredAtOnce, [&](size_t i, const std::stop_token&) {
@@ -129,6 +133,15 @@ void RemoteService::change_lifetime(const VmId& id, const vm::LifetimeChange& ch
   relay_.send("POST", path_of(id) + "/lifetime", change);
 }
 
+void RemoteService::amend(const VmId& id, const vm::Amendment& amendment) {
+  relay_.send("POST", path_of(id) + "/amendments", amendment);
+}
+
+void RemoteService::reset(const VmId& id, const std::optional<store::Entry>& source, Progress& progress) {
+  relay_.send("POST", path_of(id) + "/reset",
+              MakeRecordBody{.source = source ? std::optional(source->id) : std::nullopt}, progress);
+}
+
 void RemoteService::remove(const std::vector<VmId>& ids, Progress& progress) {
   std::vector<std::optional<Error>> errors(ids.size());
   for_each_in_parallel(ids.size(), kMaxVmRequestsAtOnce, [&](size_t i, const std::stop_token&) {
@@ -145,8 +158,9 @@ void RemoteService::remove(const std::vector<VmId>& ids, Progress& progress) {
 
 vm::Snapshot RemoteService::snapshot(const VmId& id, const std::optional<std::string>& name,
                                      const vm::SnapshotOptions& options, Progress& progress) {
-  return make_record<vm::Snapshot>(relay_, path_of(id) + "/snapshots",
-                                   {.name = name, .sync_guest = options.sync_guest}, progress);
+  return make_record<vm::Snapshot>(
+      relay_, path_of(id) + "/snapshots",
+      {.name = name, .sync_guest = options.sync_guest, .secret_values = options.secret_values}, progress);
 }
 
 store::RecordId RemoteService::recover_disk(const VmId& id, const std::string& mount_path,

@@ -20,6 +20,7 @@ class RemoteService final : public service::VmService {
   std::vector<service::VmInfo> list_vms(service::Listing listing, Progress& progress) override;
   std::vector<vm::VmId> list_vm_ids() override;
   std::string read_console(const vm::VmId& id) override;
+  std::vector<std::string> take_denials(const vm::VmId& id) override;
   std::vector<vm::VmStats> measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) override;
 
   service::Source resolve_source(const std::string& word) override;
@@ -33,6 +34,8 @@ class RemoteService final : public service::VmService {
   void pause(const vm::VmId& id) override;
   void resume(const vm::VmId& id, Progress& progress) override;
   void change_lifetime(const vm::VmId& id, const vm::LifetimeChange& change) override;
+  void amend(const vm::VmId& id, const vm::Amendment& amendment) override;
+  void reset(const vm::VmId& id, const std::optional<store::Entry>& source, Progress& progress) override;
   void remove(const std::vector<vm::VmId>& ids, Progress& progress) override;
 
   vm::Snapshot snapshot(const vm::VmId& id, const std::optional<std::string>& name,

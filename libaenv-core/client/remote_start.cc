@@ -4,6 +4,7 @@
 #include "client/remote_service.h"
 #include "http/status.h"
 #include "service/backpressure.h"
+#include "service/host_copies.h"
 #include "vm/model/mount_request.h"
 
 namespace aenv::client {
@@ -99,6 +100,7 @@ class PinnedRecord : public service::PinnedSource {
       });
       progress.advance(1);
     });
+    if (request.copies) request.copies->deliver(service_, vms->ids(), {}, progress);
     return vms;
   }
 
@@ -124,8 +126,9 @@ class PinnedVm final : public PinnedRecord {
   }
 
   std::unique_ptr<service::NewVms> start(const StartRequest& request, Progress& progress) override {
-    return PinnedRecord::start({.spec = vm::inherit(request.spec, inheritable_), .count = request.count},
-                               progress);
+    return PinnedRecord::start(
+        {.spec = vm::inherit(request.spec, inheritable_), .count = request.count, .copies = request.copies},
+        progress);
   }
 
  private:
@@ -156,6 +159,7 @@ std::unique_ptr<service::NewVms> RemoteService::start(const service::Source& sou
       const auto ids = ask_for_vms(relay_, path_of(*parent) + "/forks",
                                    {.spec = request.spec, .count = request.count}, progress);
       for (size_t i = 0; i < ids.size(); ++i) vms->add(i, ids[i]);
+      if (request.copies) request.copies->deliver(*this, ids, {}, progress);
       return vms;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kOverloaded) throw;

@@ -69,6 +69,10 @@ std::string LocalService::read_console(const vm::VmId& id) {
   return read_file_if_exists(vm::VmFolder(store(), id).console_log()).value_or("");
 }
 
+std::vector<std::string> LocalService::take_denials(const vm::VmId& id) {
+  return vm::take_denials(store(), id);
+}
+
 std::vector<vm::VmStats> LocalService::measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) {
   std::vector<vm::VmRecord> records;
   for (const vm::VmId& id : ids)
@@ -118,6 +122,16 @@ void LocalService::resume(const vm::VmId& id, std::optional<Milliseconds> ttl, P
 void LocalService::change_lifetime(const vm::VmId& id, const vm::LifetimeChange& change) {
   vm::change_lifetime(store(), id, change);
   ownership().note_change(ownership().lock(id));
+}
+
+void LocalService::amend(const vm::VmId& id, const vm::Amendment& amendment) {
+  vm::amend_vm(store(), id, amendment);
+  ownership().note_change(ownership().lock(id));
+}
+
+void LocalService::reset(const vm::VmId& /*id*/, const std::optional<store::Entry>& /*source*/,
+                         Progress& /*progress*/) {
+  fail(ErrorCode::kFailed, "a VM cannot be reset yet");
 }
 
 void LocalService::change_limit(const vm::VmId& id, const net::Policy& limit, const vm::Egress& egress) {

@@ -61,6 +61,7 @@ class LocalService : public VmService {
   std::vector<VmInfo> list_vms(Listing listing, Progress& progress) override;
   std::vector<vm::VmId> list_vm_ids() override { return vm::list_vm_ids(store()); }
   std::string read_console(const vm::VmId& id) override;
+  std::vector<std::string> take_denials(const vm::VmId& id) override;
   std::vector<vm::VmStats> measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) override;
 
   Source resolve_source(const std::string& word) override;
@@ -73,6 +74,8 @@ class LocalService : public VmService {
   void pause(const vm::VmId& id) override;
   void resume(const vm::VmId& id, Progress& progress) override { resume(id, std::nullopt, progress); }
   void change_lifetime(const vm::VmId& id, const vm::LifetimeChange& change) override;
+  void amend(const vm::VmId& id, const vm::Amendment& amendment) override;
+  void reset(const vm::VmId& id, const std::optional<store::Entry>& source, Progress& progress) override;
   void remove(const std::vector<vm::VmId>& ids, Progress& progress) override;
 
   vm::Snapshot snapshot(const vm::VmId& id, const std::optional<std::string>& name,

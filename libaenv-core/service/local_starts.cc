@@ -4,6 +4,7 @@
 #include "base/parallel.h"
 #include "base/random.h"
 #include "service/client_rules.h"
+#include "service/host_copies.h"
 #include "service/local_service.h"
 
 namespace aenv::service {
@@ -120,6 +121,7 @@ vm::VmSpec LocalService::prepare_spec(vm::VmSpec spec) {
   if (!is_for_clients()) return spec;
   spec = confine_spec(settings(), std::move(spec));
   for (vm::DriveRequest& drive : spec.drives) drive.source = catalog().load(drive.source.id);
+  for (vm::ServiceRequest& service : spec.services) service.source = catalog().load(service.source.id);
   for (const vm::MountRequest& volume : spec.volumes)
     // Taking the lock and dropping it at once waits until no hidden VM has the volume.
     lock_volume_access(store(), store::load_volume(store(), volume.source));
@@ -139,15 +141,26 @@ std::unique_ptr<LocalVms> LocalService::start_here(const vm::StartSource& source
   const uint64_t memory_bytes = memory_of_each(source, spec.shape);
   auto ticket = metrics().stage("admit", [&] { return admission().admit_new(request.count, memory_bytes); });
   check_wanted();
+  vm::Batch batch{.count = request.count, .needs_profile = is_for_clients()};
+  std::vector<std::string> attached;
+  if (request.copies) {
+    batch.add_disks = [&](store::Workspace& workspace, const vm::Checkpoint& checkpoint, size_t free_slots) {
+      std::vector<vm::DiskState> disks =
+          request.copies->add_disks(workspace, checkpoint, free_slots, progress);
+      attached.clear();
+      for (const vm::DiskState& disk : disks) attached.push_back(disk.mount_path);
+      return disks;
+    };
+  }
   vm::NewVms started = metrics().stage(std::holds_alternative<store::Entry>(source) ? "start" : "fork", [&] {
-    return vm::start_vms(store(), settings(), source, spec,
-                         {.count = request.count, .needs_profile = is_for_clients()}, progress);
+    return vm::start_vms(store(), settings(), source, spec, batch, progress);
   });
   ticket.reset();
 
   auto vms = std::make_unique<StartedVms>(*this, std::move(started), std::move(reservation));
   check_wanted();
   if (const auto winner = ownership().add(vms->ids(), key)) return std::make_unique<ReplayedVm>(*winner);
+  if (request.copies) request.copies->deliver(*this, vms->ids(), attached, progress);
   return vms;
 }
 

@@ -25,7 +25,11 @@ VmInfo VmInfo::of(const vm::VmRecord& record) {
           .machine = record.checkpoint.machine,
           .defaults = record.checkpoint.defaults,
           .supervisor_pid = pid_of(record.supervisor),
-          .vmm_pid = pid_of(record.vmm)};
+          .vmm_pid = pid_of(record.vmm),
+          .links = record.kept.links,
+          .forked_from = record.kept.forked_from,
+          .service_of = record.kept.service_of,
+          .secrets = record.checkpoint.secrets};
 }
 
 std::optional<int64_t> VmInfo::seconds_left() const {
@@ -49,6 +53,10 @@ void serialize(Codec& codec, VmInfo& info) {
   codec.required("defaults", info.defaults);
   codec.optional("supervisor_pid", info.supervisor_pid);
   codec.optional("vmm_pid", info.vmm_pid);
+  codec.optional("links", info.links);
+  codec.optional("forked_from", info.forked_from);
+  codec.optional("service_of", info.service_of);
+  codec.optional("secrets", info.secrets);
   std::optional<Milliseconds> time_left = info.lifetime.time_left();
   codec.optional("time_left_ms", time_left);
   if (codec.is_reading() && time_left)
@@ -70,6 +78,10 @@ Document summarize(const VmInfo& info) {
   json["created"] = info.created;
   json["source"] = info.source.hex();
   json["parent"] = info.parent.hex();
+  json["forked_from"] = text_or_null(info.forked_from);
+  json["service_of"] = text_or_null(info.service_of);
+  json["links"] = Document::of(info.links).json();
+  json["secrets"] = info.secrets;
   json["labels"] = info.labels;
   json["ttl_seconds"] = or_null(seconds_left);
   json["on_ttl"] = seconds_left ? Json(lifetime.on_ttl) : Json();
@@ -93,7 +105,8 @@ Document describe_fully(const store::Store& store, const vm::VmRecord& record) {
     return array;
   };
   Json json = summarize(VmInfo::of(record)).json();
-  json.update(vm::describe_kept(record.kept).json());
+  const Document kept = vm::describe_kept(record.kept);
+  json.insert(kept.json().begin(), kept.json().end());
   json["folder"] = folder.path().native();
   json["machine"] = record.checkpoint.machine;
   json["defaults"] = record.checkpoint.defaults;
@@ -104,6 +117,7 @@ Document describe_fully(const store::Store& store, const vm::VmRecord& record) {
     disks.push_back({{"mount_path", disk.mount_path},
                      {"read_only", disk.read_only},
                      {"size_bytes", disk.size_bytes},
+                     {"role", Document::of(disk.role).json()},
                      {"volume", nullptr},
                      {"layers", paths(disk.layers)}});
   }

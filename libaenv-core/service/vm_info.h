@@ -25,6 +25,10 @@ struct VmInfo {
   store::CommandDefaults defaults;
   std::optional<pid_t> supervisor_pid;  // both PIDs are set only while the VM runs
   std::optional<pid_t> vmm_pid;
+  std::vector<vm::Link> links;
+  std::string forked_from;  // both are IDs of VMs, or empty
+  std::string service_of;
+  std::set<std::string> secrets;  // the IDs of the secrets that its memory may hold
 
   static VmInfo of(const vm::VmRecord& record);
 

@@ -12,6 +12,7 @@
 #include "guest/protocol/session.h"
 #include "service/vm_info.h"
 #include "storage/store/removal.h"
+#include "vm/model/amendment.h"
 #include "vm/ops/copy.h"
 #include "vm/ops/snapshot.h"
 
@@ -24,6 +25,8 @@ struct Spec;
 }  // namespace aenv::build
 
 namespace aenv::service {
+
+class HostCopies;
 
 // An image or snapshot, or a VM to fork.
 using Source = std::variant<store::Entry, vm::VmId>;
@@ -43,6 +46,7 @@ struct StartRequest {
   // Only a server sets `key` and `check_wanted`. The key is ignored unless `count` is 1.
   RequestKey key;
   std::function<void()> check_wanted;  // throws if nobody waits for the VMs any more
+  std::shared_ptr<HostCopies> copies;  // may be null
 };
 
 // VMs that have just started. Unless they are kept, they are removed when this object or this process ends.
@@ -113,6 +117,8 @@ class VmService {
   // This reads no record, so it includes VMs that `list_vms` could not describe.
   virtual std::vector<vm::VmId> list_vm_ids() = 0;
   virtual std::string read_console(const vm::VmId& id) = 0;
+  // Returns what the VM's network has refused since the last call, as vm::take_denials does.
+  virtual std::vector<std::string> take_denials(const vm::VmId& id) = 0;
   // Returns one result for each VM. The result is all zeros for a VM that is not running.
   virtual std::vector<vm::VmStats> measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) = 0;
 
@@ -137,6 +143,9 @@ class VmService {
   virtual void pause(const vm::VmId& id) = 0;
   virtual void resume(const vm::VmId& id, Progress& progress) = 0;
   virtual void change_lifetime(const vm::VmId& id, const vm::LifetimeChange& change) = 0;
+  virtual void amend(const vm::VmId& id, const vm::Amendment& amendment) = 0;
+  // Takes the VM back to `source`, or without one to what it started from. A failure leaves it as it was.
+  virtual void reset(const vm::VmId& id, const std::optional<store::Entry>& source, Progress& progress) = 0;
   // Removes VMs in any state. A VM that has gone already is no error.
   virtual void remove(const std::vector<vm::VmId>& ids, Progress& progress) = 0;
 

@@ -29,6 +29,7 @@ void serialize(Codec& codec, MakeRecordBody& body) {
   codec.optional("name", body.name);
   codec.optional("sync", body.sync_guest);
   codec.optional("path", body.mount_path);
+  codec.optional("secret_values", body.secret_values);
   codec.optional("source", body.source);
 }
 

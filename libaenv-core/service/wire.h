@@ -70,12 +70,14 @@ struct ForkPoint {
   vm::VmSpec inheritable;
 };
 
-// Asks for a snapshot, a fork point, a recovery or a squash. Each route reads the fields that concern it.
+// Asks for a snapshot, a fork point, a recovery, a squash or a reset. Each route reads the fields that
+// concern it.
 struct MakeRecordBody {
   std::optional<std::string> name;
   bool sync_guest = false;
   std::string mount_path;
   std::optional<store::RecordId> source;
+  std::vector<std::string> secret_values;
 };
 
 struct MeasureBody {

@@ -27,6 +27,8 @@ Document inspect(Call& call) { return call.service.inspect_vm(call.load_vm().id)
 
 std::string read_console(Call& call) { return call.service.read_console(call.load_vm().id); }
 
+std::vector<std::string> take_denials(Call& call) { return call.service.take_denials(call.load_vm().id); }
+
 vm::VmStats measure(Call& call) {
   const vm::VmId id = call.load_vm().id;
   const Milliseconds interval = call.read<service::MeasureBody>().interval;
@@ -42,6 +44,17 @@ void resume(Call& call) { call.service.resume(call.load_vm().id, call); }
 void change_lifetime(Call& call) {
   const vm::VmId id = call.load_vm().id;
   call.service.change_lifetime(id, call.read<vm::LifetimeChange>());
+}
+
+void amend(Call& call) {
+  const vm::VmId id = call.load_vm().id;
+  call.service.amend(id, call.read<vm::Amendment>());
+}
+
+void reset_vm(Call& call) {
+  const vm::VmId id = call.load_vm().id;
+  const auto source = call.read<service::MakeRecordBody>().source;
+  call.service.reset(id, source ? std::optional(call.node.catalog().load(*source)) : std::nullopt, call);
 }
 
 void remove(Call& call) {
@@ -61,7 +74,9 @@ vm::Snapshot take_snapshot(Call& call) {
   const auto body = call.read<service::MakeRecordBody>();
   // The network rules that a client gave became the VM's limit. They must bind the snapshot's clones, as they
   // would if the command had run locally.
-  return call.service.snapshot(id, body.name, {.sync_guest = body.sync_guest, .passes_limit_on = true}, call);
+  return call.service.snapshot(
+      id, body.name,
+      {.sync_guest = body.sync_guest, .passes_limit_on = true, .secret_values = body.secret_values}, call);
 }
 
 // The guest ends a command whose connection closes, so this keeps the connection open until the client has
@@ -113,10 +128,13 @@ Routes vm_routes() {
           {"GET", "/aenv/vms/*/description", as_route<inspect>, kOwner},
           {"GET", "/aenv/vms/*/console", as_route<read_console>, kOwner},
           {"GET", "/aenv/vms/*/agent", as_route<tunnel_to_agent>, kOwner},
+          {"POST", "/aenv/vms/*/denials", as_route<take_denials>, kOwner},
           {"POST", "/aenv/vms/*/stats", as_route<measure>, kOwner},
           {"POST", "/aenv/vms/*/pause", as_route<pause>, kOwner},
           {"POST", "/aenv/vms/*/resume", as_route<resume>, kOwner},
           {"POST", "/aenv/vms/*/lifetime", as_route<change_lifetime>, kOwner},
+          {"POST", "/aenv/vms/*/amendments", as_route<amend>, kOwner},
+          {"POST", "/aenv/vms/*/reset", as_route<reset_vm>, kOwner},
           {"POST", "/aenv/vms/*/recovery", as_route<recover>, kOwner},
           {"POST", "/aenv/vms/*/snapshots", as_route<take_snapshot>, kOwner}};
 }

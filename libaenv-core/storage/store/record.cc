@@ -1,5 +1,7 @@
 #include "storage/store/record.h"
 
+#include <array>
+
 #include "base/codec.h"
 #include "base/error.h"
 #include "base/sha256.h"
@@ -44,10 +46,16 @@ void serialize(Codec& codec, NetworkLimit& limit) {
   codec.required("deny", limit.deny);
 }
 
+void serialize(Codec& codec, DiskRole& role) {
+  static constexpr auto kWords = std::to_array<std::string_view>({"drive", "modules", "copy"});
+  codec.as_word(role, kWords);
+}
+
 void serialize(Codec& codec, Drive& drive) {
   codec.required("mount_path", drive.mount_path);
   codec.required("read_only", drive.read_only);
   codec.required("layers", drive.layers);
+  codec.optional("role", drive.role);
 }
 
 void serialize(Codec& codec, BlobOrigin& origin) {
@@ -65,6 +73,7 @@ void serialize(Codec& codec, GuestState& guest) {
   codec.required("drives", guest.drives);
   codec.required("parent", guest.parent);
   codec.required("vm", guest.vm);
+  codec.optional("secrets", guest.secrets);
 }
 
 void serialize(Codec& codec, Origin& origin) {
@@ -74,17 +83,34 @@ void serialize(Codec& codec, Origin& origin) {
   codec.required("blobs", origin.blobs);
 }
 
-void serialize(Codec& codec, Record& record) {
-  constexpr uint64_t kRecordFormat = 1;
-  codec.format("format", kRecordFormat);
-  // This field is only for people who read the file. The code looks at `guest`.
-  codec.defaulted("kind", std::string(record.kind()));
+namespace {
+
+// The fields that a saved service has too.
+void serialize_own_fields(Codec& codec, Record& record) {
   codec.required("disk", record.disk);
   codec.required("disk_size_bytes", record.disk_size_bytes);
   codec.required("defaults", record.defaults);
   codec.required("oci_config", record.oci_config);
   codec.optional("guest", record.guest);
   codec.optional("network_limits", record.network_limits);
+  codec.optional("recipe", record.recipe);
+}
+
+}  // namespace
+
+void serialize(Codec& codec, SavedService& service) {
+  codec.required("name", service.name);
+  serialize_own_fields(codec, service.record);
+  if (!service.record.guest) Codec::reject("a snapshot");
+}
+
+void serialize(Codec& codec, Record& record) {
+  constexpr uint64_t kRecordFormat = 1;
+  codec.format("format", kRecordFormat);
+  // This field is only for people who read the file. The code looks at `guest`.
+  codec.defaulted("kind", std::string(record.kind()));
+  serialize_own_fields(codec, record);
+  codec.optional("services", record.services);
   codec.required("origin", record.origin);
 }
 
@@ -95,6 +121,10 @@ LayerList Record::all_layers() const {
     layers.push_back(guest->device_state);
     for (const Drive& drive : guest->drives)
       layers.insert(layers.end(), drive.layers.begin(), drive.layers.end());
+  }
+  for (const SavedService& service : services) {
+    const LayerList more = service.record.all_layers();
+    layers.insert(layers.end(), more.begin(), more.end());
   }
   return layers;
 }

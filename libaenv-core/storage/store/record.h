@@ -2,11 +2,13 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/codec.h"
 #include "base/digest.h"
+#include "storage/store/recipe.h"
 
 namespace aenv::store {
 
@@ -52,11 +54,18 @@ struct Machine {
   std::string host_kernel;  // the kernel's release, as uname gives it
 };
 
+enum class DiskRole {
+  kDrive,    // the root disk, a drive or a volume
+  kModules,  // the modules of the guest's kernel, which the agent mounts where it needs them
+  kCopy,     // a host folder that --copy has brought, whose files count as the root disk's
+};
+
 // A further disk, mounted in the guest.
 struct Drive {
   std::string mount_path;
   bool read_only = false;
   LayerList layers;
+  DiskRole role = DiskRole::kDrive;
 };
 
 // What a snapshot has beyond an image.
@@ -70,7 +79,8 @@ struct GuestState {
   // The VM's previous snapshot, or else the template that the VM was started from. That record may since have
   // been removed.
   RecordId parent;
-  std::string vm;  // the ID of the VM that the snapshot was taken of
+  std::string vm;                 // the ID of the VM that the snapshot was taken of
+  std::set<std::string> secrets;  // the IDs of the secrets that the memory may hold
 };
 
 // A network policy that can only narrow what the operator allows. The rules have the syntax of aenv-net(1).
@@ -98,6 +108,8 @@ struct Origin {
   std::vector<BlobOrigin> blobs;
 };
 
+struct SavedService;
+
 // An image, or with `guest` a snapshot. A published record never changes.
 struct Record {
   LayerList disk;
@@ -107,11 +119,19 @@ struct Record {
   std::optional<GuestState> guest;
   std::vector<NetworkLimit> network_limits;  // all of these limits apply together
   Origin origin;
+  std::optional<Recipe> recipe;
+  std::vector<SavedService> services;
 
   [[nodiscard]] bool is_snapshot() const { return guest.has_value(); }
   [[nodiscard]] const char* kind() const { return guest ? "snapshot" : "image"; }
-  // Disk, memory, device state and drives.
+  // Disk, memory, device state and drives, and those of the services.
   [[nodiscard]] LayerList all_layers() const;
+};
+
+// A snapshot of one of a VM's services, which is part of the VM's own snapshot. It has no services itself.
+struct SavedService {
+  std::string name;
+  Record record;
 };
 
 // Converts a record to its stored text and back. Decoding throws kDamaged, and ignores fields that a later
@@ -123,6 +143,7 @@ RecordId id_of_record(std::string_view text);
 Record decode_record_with_id(std::string_view text, const RecordId& id);
 
 void serialize(Codec& codec, LayerRef& layer);
+void serialize(Codec& codec, DiskRole& role);
 void serialize(Codec& codec, CommandDefaults& defaults);
 void serialize(Codec& codec, Machine& machine);
 void serialize(Codec& codec, NetworkLimit& limit);

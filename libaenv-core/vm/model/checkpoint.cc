@@ -36,11 +36,13 @@ Checkpoint Checkpoint::of(const store::Entry& entry) {
                         .oci_config = record.oci_config,
                         .disks = {{"/", false, record.disk_size_bytes, chain_of(record.disk)}}};
   checkpoint.network_limits = record.network_limits;
+  checkpoint.recipe = record.recipe;
   if (!record.guest) return checkpoint;
   for (const store::Drive& drive : record.guest->drives) {
-    checkpoint.disks.push_back({drive.mount_path, drive.read_only, 0, chain_of(drive.layers)});
+    checkpoint.disks.push_back({drive.mount_path, drive.read_only, 0, chain_of(drive.layers), drive.role});
   }
   checkpoint.machine = record.guest->machine;
+  checkpoint.secrets = record.guest->secrets;
   checkpoint.memory = chain_of(record.guest->memory);
   checkpoint.device_state = chain_of({record.guest->device_state});
   checkpoint.device_state_bytes = record.guest->device_state_bytes;
@@ -49,6 +51,8 @@ Checkpoint Checkpoint::of(const store::Entry& entry) {
 
 void Checkpoint::forget_guest() {
   memory.clear();
+  secrets.clear();
+  std::erase_if(disks, [](const DiskState& disk) { return disk.role == store::DiskRole::kModules; });
   device_state.clear();
   device_state_bytes = 0;
 }
@@ -156,9 +160,10 @@ store::Record to_record(const Checkpoint& checkpoint, std::string vm) {
                           .device_state = published_of(checkpoint.device_state).at(0),
                           .device_state_bytes = checkpoint.device_state_bytes,
                           .parent = checkpoint.parent,
-                          .vm = std::move(vm)};
+                          .vm = std::move(vm),
+                          .secrets = checkpoint.secrets};
   for (const DiskState& disk : std::span(checkpoint.disks).subspan(1)) {
-    guest.drives.push_back({disk.mount_path, disk.read_only, published_of(disk.layers)});
+    guest.drives.push_back({disk.mount_path, disk.read_only, published_of(disk.layers), disk.role});
   }
   return {.disk = published_of(checkpoint.disks.front().layers),
           .disk_size_bytes = checkpoint.disks.front().size_bytes,
@@ -166,7 +171,8 @@ store::Record to_record(const Checkpoint& checkpoint, std::string vm) {
           .oci_config = checkpoint.oci_config,
           .guest = std::move(guest),
           .network_limits = checkpoint.network_limits,
-          .origin = {.created = timestamp_now()}};
+          .origin = {.created = timestamp_now()},
+          .recipe = checkpoint.recipe};
 }
 
 void serialize(Codec& codec, FileCheck& check) {
@@ -193,6 +199,7 @@ void serialize(Codec& codec, DiskState& disk) {
   codec.required("read_only", disk.read_only);
   codec.required("size_bytes", disk.size_bytes);
   codec.required("layers", disk.layers);
+  codec.optional("role", disk.role);
 }
 
 void serialize(Codec& codec, Checkpoint& checkpoint) {
@@ -205,6 +212,8 @@ void serialize(Codec& codec, Checkpoint& checkpoint) {
   codec.required("device_state", checkpoint.device_state);
   codec.required("device_state_bytes", checkpoint.device_state_bytes);
   codec.defaulted("network_limits", checkpoint.network_limits);
+  codec.optional("recipe", checkpoint.recipe);
+  codec.optional("secrets", checkpoint.secrets);
   if (codec.is_reading() && checkpoint.disks.empty()) fail(ErrorCode::kDamaged, "it lists no disk");
 }
 

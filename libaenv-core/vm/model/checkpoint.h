@@ -49,6 +49,7 @@ struct DiskState {
   bool read_only = false;
   uint64_t size_bytes = 0;
   Chain layers;
+  store::DiskRole role = store::DiskRole::kDrive;
 };
 
 // The state that a VM can be started from. It stands for an image, a snapshot, a paused VM, or a running VM
@@ -65,11 +66,13 @@ struct Checkpoint {
   Chain device_state;  // one layer; none where the guest has to boot
   uint64_t device_state_bytes = 0;
   std::vector<store::NetworkLimit> network_limits;
+  std::optional<store::Recipe> recipe;
+  std::set<std::string> secrets;  // the IDs of the secrets that the memory may hold
 
   static Checkpoint of(const store::Entry& entry);
 
   [[nodiscard]] bool needs_boot() const { return device_state.empty(); }
-  // Drops the memory and the device state, and keeps the disks, for a cold boot.
+  // Drops the memory, the device state and the kernel's modules, and keeps the other disks, for a cold boot.
   void forget_guest();
   void for_each_layer(const std::function<void(SealedLayer&)>& visit);
   [[nodiscard]] Chain all_layers() const;
@@ -112,6 +115,7 @@ void adopt_digests(Checkpoint& checkpoint, const Checkpoint& published);
 // The snapshot record for a checkpoint whose layers are all published.
 store::Record to_record(const Checkpoint& checkpoint, std::string vm);
 
+void serialize(Codec& codec, DiskState& disk);
 void serialize(Codec& codec, Checkpoint& checkpoint);
 
 }  // namespace aenv::vm

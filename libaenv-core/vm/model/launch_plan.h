@@ -29,7 +29,7 @@ struct LaunchPlan {
   bool use_ublk = false;
 
   // What the guest has yet to do with its disks: mount the last `new_drives` of them, and grow the root's
-  // filesystem to fill its disk.
+  // filesystem to fill its disk. A guest that boots mounts the other disks too.
   size_t new_drives = 0;
   bool grow_root = false;
 

@@ -36,7 +36,10 @@ void serialize(Codec& codec, Adopt& request) {
   codec.required("lifetime", request.lifetime);
   serialize_kept(codec, request.kept);
   codec.optional("access", request.access);
+  codec.optional("replaces", request.replaces);
 }
+
+void serialize(Codec& codec, Amend& request) { codec.required("amendment", request.amendment); }
 
 std::string name_of_request(const Document& request) {
   return request.as<Named<NoReply>>("the request").name;

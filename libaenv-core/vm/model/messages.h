@@ -9,6 +9,7 @@
 #include "base/codec.h"
 #include "base/environment.h"
 #include "base/timeline.h"
+#include "vm/model/amendment.h"
 #include "vm/model/policy_change.h"
 #include "vm/model/record.h"
 
@@ -77,6 +78,19 @@ struct ChangePolicy {
   PolicyChange change;
 };
 
+struct Amend {
+  static constexpr const char* kName = "amend";
+  using Reply = NoReply;
+
+  Amendment amendment;
+};
+
+// Ends the VM that this one `replaces`, and takes its place.
+struct Replace {
+  static constexpr const char* kName = "replace";
+  using Reply = NoReply;
+};
+
 // Gives the environment for the stop hooks. It may hold secrets, so the supervisor keeps it in memory only.
 struct SetHookEnvironment {
   static constexpr const char* kName = "hook-environment";
@@ -103,6 +117,7 @@ struct Adopt {
   Lifetime lifetime;
   VmSpec kept;
   std::optional<std::vector<std::string>> access;  // as in LaunchPlan
+  std::optional<Replaced> replaces;
 };
 
 // Removes a member of a pool, unless it has just been taken.
@@ -120,6 +135,8 @@ void serialize(Codec& codec, ChangeLifetime& request);
 void serialize(Codec& codec, ChangePolicy& request);
 void serialize(Codec& codec, SetHookEnvironment& request);
 void serialize(Codec& codec, Adopt& request);
+void serialize(Codec& codec, Amend& request);
+inline void serialize(Codec& /*codec*/, Replace& /*request*/) {}
 inline void serialize(Codec& /*codec*/, NoReply& /*reply*/) {}
 inline void serialize(Codec& /*codec*/, CheckHealth& /*request*/) {}
 inline void serialize(Codec& /*codec*/, Retire& /*request*/) {}

@@ -51,6 +51,25 @@ bool VmRecord::writes_volumes() const {
   return std::ranges::count(volumes, false, &VolumeUse::read_only) > 0;
 }
 
+VmRecord after_replacing(VmRecord record) {
+  if (auto replaced = std::exchange(record.replaces, std::nullopt)) {
+    record.id = replaced->id;
+    record.name = std::move(replaced->name);
+    record.created = std::move(replaced->created);
+    record.volumes = std::move(replaced->volumes);
+    record.resets = replaced->resets + 1;
+  }
+  return record;
+}
+
+std::map<std::string, VmId> services_of(const VmRecord& record) {
+  std::map<std::string, VmId> services;
+  for (const Link& link : record.kept.links) {
+    if (const auto id = VmId::parse(link.vm); id && link.is_service) services.emplace(link.name, *id);
+  }
+  return services;
+}
+
 bool has_ended(const VmRecord& record) {
   return record.state == VmState::kFailed || record.state == VmState::kLost;
 }
@@ -68,6 +87,10 @@ Profile profile_of(const store::Store& store, const VmRecord& record) {
 
 VmSpec spec_of(const VmRecord& record, std::optional<Profile> profile) {
   VmSpec spec = record.kept;
+  // A fork gets services of its own, and is nobody's service.
+  std::erase_if(spec.links, [](const Link& link) { return link.is_service; });
+  spec.service_of.clear();
+  spec.forked_from = record.id.text();
   spec.labels = record.labels;
   spec.profile = std::move(profile);
   spec.network = {.mode = record.network.mode, .limit = record.network.limit};
@@ -97,6 +120,14 @@ void serialize(Codec& codec, VolumeUse& use) {
   codec.required("read_only", use.read_only);
 }
 
+void serialize(Codec& codec, Replaced& replaced) {
+  codec.required("id", replaced.id);
+  codec.required("name", replaced.name);
+  codec.required("created", replaced.created);
+  codec.required("volumes", replaced.volumes);
+  codec.required("resets", replaced.resets);
+}
+
 void serialize(Codec& codec, VmRecord& record) {
   codec.format("format", kVmFormat);
   codec.required("id", record.id);
@@ -117,6 +148,9 @@ void serialize(Codec& codec, VmRecord& record) {
   codec.required("runtime", record.runtime);
   codec.optional("supervisor", record.supervisor);
   codec.optional("vmm", record.vmm);
+  codec.optional("sent_copies", record.sent_copies);
+  codec.optional("resets", record.resets);
+  codec.optional("replaces", record.replaces);
 }
 
 std::optional<VmRecord> VmFolder::read() const {
@@ -126,6 +160,8 @@ std::optional<VmRecord> VmFolder::read() const {
     fail(ErrorCode::kDamaged, "{} is missing", file.native());
   if (!text) return std::nullopt;
   auto record = from_json_text<VmRecord>(*text, file.native());
+  // A reset moves the new VM's folder into the old one's place first, and then writes the record again.
+  if (record.replaces && record.replaces->id.text() == path_.filename()) record = after_replacing(record);
   // Callers act on the ID in the record, so with a wrong ID they would act on another VM.
   if (record.id.text() != path_.filename()) fail(ErrorCode::kDamaged, "{} has the wrong ID", file.native());
   return record;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,15 @@ struct VolumeUse {
   bool read_only = false;
 };
 
+// The VM whose place a new VM is to take, in a reset. See ops/reset.h.
+struct Replaced {
+  VmId id;
+  std::string name;
+  std::string created;
+  std::vector<VolumeUse> volumes;  // with their slots in the new VM
+  uint64_t resets = 0;
+};
+
 struct VmRecord {
   VmId id;
   std::string name;
@@ -68,12 +78,19 @@ struct VmRecord {
   std::optional<ProcessId> vmm;
   // Facts about how the VM runs on this host, as `aenv-vm inspect` shows them.
   std::map<std::string, std::string> runtime;
+  std::set<std::string> sent_copies;  // as in Amendment
+  uint64_t resets = 0;                // how often it has been reset
+  std::optional<Replaced> replaces;
 
   // For messages: its name, else its ID.
   [[nodiscard]] const std::string& label() const { return name.empty() ? id.text() : name; }
   [[nodiscard]] bool writes_volumes() const;
 };
 
+// The record that a VM will have once it has taken the place of the one that it `replaces`, if any.
+VmRecord after_replacing(VmRecord record);
+// The IDs of the VM's services, by their names.
+std::map<std::string, VmId> services_of(const VmRecord& record);
 // Whether the VM has failed or is lost.
 bool has_ended(const VmRecord& record);
 // Whether the VM was paused for being idle, and so is resumed by whatever next uses it.
@@ -156,6 +173,7 @@ VmSpec spec_of(const VmRecord& record, std::optional<Profile> profile);
 
 void serialize(Codec& codec, VmId& id);
 void serialize(Codec& codec, VmState& state);
+void serialize(Codec& codec, Replaced& replaced);
 void serialize(Codec& codec, VmRecord& record);
 
 }  // namespace aenv::vm

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <set>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -58,6 +59,15 @@ void inherit_value(T& own, const T& parents) {
 
 void inherit_value(store::Labels& own, const store::Labels& parents) {
   own.insert(parents.begin(), parents.end());
+}
+
+void inherit_value(std::vector<Link>& own, const std::vector<Link>& parents) {
+  std::vector<Link> merged = parents;
+  for (const Link& link : own) {
+    const auto same = std::ranges::find(merged, link.name, &Link::name);
+    same == merged.end() ? merged.push_back(link) : void(*same = link);
+  }
+  own = std::move(merged);
 }
 
 // A record has a value for each kept field, so that a field that is unset and one that is zero are stored
@@ -128,6 +138,20 @@ DriveRequest parse_drive(std::string_view text, const FindEntry& find_entry) {
   return {find_entry(mount.source), mount.mount_path, mount.read_only};
 }
 
+ServiceRequest parse_service(std::string_view text, const FindEntry& find_entry) {
+  const size_t equals = text.find('=');
+  if (equals == std::string_view::npos || equals + 1 == text.size())
+    fail(ErrorCode::kUsage, "'{}' is not NAME=REF", printable(text));
+  std::string name = parse_link_name(text.substr(0, equals));
+  return {std::move(name), find_entry(std::string(text.substr(equals + 1)))};
+}
+
+void serialize(Codec& codec, ServiceRequest& service) {
+  codec.required("name", service.name);
+  codec.required("id", service.source.id);
+  codec.optional("env", service.env);
+}
+
 void serialize(Codec& codec, DriveRequest& drive) {
   codec.required("id", drive.source.id);
   codec.required("path", drive.mount_path);
@@ -156,8 +180,15 @@ VmSpec checked(VmSpec spec) {
   if (spec.disk_size_bytes > uint64_t{INT64_MAX}) fail(ErrorCode::kUsage, "the disk's size is too large");
   if (spec.disk_size_bytes) spec.disk_size_bytes = round_up(*spec.disk_size_bytes, kMiB);
   if (spec.disk_iops > UINT32_MAX) fail(ErrorCode::kUsage, "disk_iops can be at most {}", UINT32_MAX);
-  if (spec.drives.size() + spec.volumes.size() >= vmm::kDiskSlots)
-    fail(ErrorCode::kUsage, "a VM takes at most {} drives and volumes", vmm::kDiskSlots - 1);
+  if (spec.drives.size() + spec.volumes.size() > vmm::kDriveSlots)
+    fail(ErrorCode::kUsage, "a VM takes at most {} drives and volumes", vmm::kDriveSlots);
+  std::set<std::string> names;
+  const auto take_name = [&](std::string& name) {
+    name = parse_link_name(name);
+    if (!names.insert(name).second) fail(ErrorCode::kUsage, "two links or services are named '{}'", name);
+  };
+  for (Link& link : spec.links) take_name(link.name);
+  for (ServiceRequest& service : spec.services) take_name(service.name);
   for (DriveRequest& drive : spec.drives) drive.mount_path = checked_mount_path(drive.mount_path);
   for (MountRequest& volume : spec.volumes) {
     store::check_volume_name(volume.source);

@@ -13,6 +13,7 @@
 #include "storage/store/catalog.h"
 #include "storage/store/labels.h"
 #include "vm/model/lifetime.h"
+#include "vm/model/link.h"
 #include "vm/model/mount_request.h"
 #include "vm/model/network_choice.h"
 #include "vm/model/profile.h"
@@ -49,6 +50,15 @@ using FindEntry = std::function<store::Entry(const std::string& ref)>;
 // Parses "REF:PATH[:ro]".
 DriveRequest parse_drive(std::string_view text, const FindEntry& find_entry);
 
+// A clone of an image or snapshot, which each new VM gets for itself and reaches by this name.
+struct ServiceRequest {
+  std::string name;
+  store::Entry source;           // its JSON has only the ID, by which a server loads the record
+  std::vector<std::string> env;  // "KEY=VALUE", for the entrypoint of an image
+};
+// Parses "NAME=REF".
+ServiceRequest parse_service(std::string_view text, const FindEntry& find_entry);
+
 // Everything that can be asked of a new VM. An empty field asks for nothing.
 struct VmSpec {
   std::string name;
@@ -64,7 +74,13 @@ struct VmSpec {
   std::optional<uint64_t> disk_iops;
   std::optional<uint64_t> disk_bytes_per_second;
   NetworkRequest network;
-  // The next two fields have no command-line option. They keep a fork from being less isolated than its
+  std::string init;  // the program that runs as the guest's init, or "systemd"
+  std::vector<Link> links;
+  std::vector<ServiceRequest> services;
+  // The remaining fields have no command-line option. The next two are IDs of VMs, which may be gone.
+  std::string forked_from;
+  std::string service_of;
+  // The last two keep a fork from being less isolated than its
   // parent, on any node.
   bool strict_confinement = false;
   bool virtualized = false;  // the VM may not be emulated unless `accel` asks for that
@@ -125,6 +141,11 @@ constexpr void for_each_field(Visit&& visit, Specs&... specs) {
   visit(row("reset_policy", kNotInherited, kMustMatch), specs.network.reset...);
   visit(row("policy_limit", kFromRecord, kMustMatch), specs.network.limit...);
   visit(row("required_rules", kNotInherited, kMustMatch), specs.network.required...);
+  visit(row("init", kNotInherited, kMustMatch), specs.init...);
+  visit(row("links", kKept, kBypasses), specs.links...);
+  visit(row("services", kNotInherited, kBypasses), specs.services...);
+  visit(row("forked_from", kKept, kGivenLater), specs.forked_from...);
+  visit(row("service_of", kKept, kGivenLater), specs.service_of...);
   visit(row("strict_confinement", kFromRecord, kMustMatch), specs.strict_confinement...);
   visit(row("virtualized", kFromRecord, kMustMatch), specs.virtualized...);
 }
@@ -137,7 +158,8 @@ Document describe_kept(VmSpec spec);
 
 // Throws kUsage for a value that no command line could have given, and returns the spec in canonical form.
 VmSpec checked(VmSpec spec);
-// The spec of a fork: `spec`, with what it inherits from `parent`. Labels are merged, and the fork's own win.
+// The spec of a fork: `spec`, with what it inherits from `parent`. Labels and links are merged, and the
+// fork's own win.
 VmSpec inherit(VmSpec spec, VmSpec parent);
 // A spec with only the fields that are kKept.
 VmSpec kept_fields_of(const VmSpec& spec);

@@ -123,8 +123,8 @@ bool NewVms::adopt(const VmId& member, const VmRecord& record) {
   if (!is_sound(store_, member)) return false;
   UniqueFd socket = try_connect_unix(VmFolder(store_, member).control_socket());
   if (!socket) return false;
-  const Adopt request{record.name,     record.created, record.labels,
-                      record.lifetime, record.kept,    cache::known_access()};
+  const Adopt request{record.name, record.created,        record.labels,  record.lifetime,
+                      record.kept, cache::known_access(), record.replaces};
   try {
     const Document reply = call_supervisor(socket.get(), encode_request(request), Deadline::never());
     if (!reply.as<Adopt::Reply>("the supervisor's reply")) return false;

@@ -102,6 +102,10 @@ void change_lifetime(const store::Store& store, const VmId& id, const LifetimeCh
   });
 }
 
+void amend_vm(const store::Store& store, const VmId& id, const Amendment& amendment) {
+  ask_or_change_record(store, id, Amend{amendment}, [&](VmRecord& record) { apply(amendment, record); });
+}
+
 void apply_defaults(agent::Run& run, const store::CommandDefaults& defaults) {
   run.env.insert(run.env.begin(), defaults.env.begin(), defaults.env.end());
   if (run.user.empty()) run.user = defaults.user;

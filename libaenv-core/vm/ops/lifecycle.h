@@ -3,6 +3,7 @@
 #include "base/progress.h"
 #include "guest/protocol/session.h"
 #include "storage/store/settings.h"
+#include "vm/model/amendment.h"
 #include "vm/model/record.h"
 #include "vm/ops/removal.h"
 
@@ -19,6 +20,8 @@ void resume_vm(const store::Store& store, const store::Settings& settings, const
                Progress& progress);
 // A new `ttl` counts from now, or, if the VM was paused on request, from when it resumes.
 void change_lifetime(const store::Store& store, const VmId& id, const LifetimeChange& change);
+
+void amend_vm(const store::Store& store, const VmId& id, const Amendment& amendment);
 
 // Fills in the environment, user and working directory from the image's defaults, where the command does not
 // give its own.

@@ -136,6 +136,7 @@ Digest pool_key(VmRecord record, LaunchPlan plan) {
   record.id = {};
   record.name = record.created = record.pool = {};
   record.labels = {};
+  record.replaces.reset();
   record.lifetime = {};
   record.kept = without_fields_given_later(std::move(record.kept));
   // The timeout matters only until the guest runs, and the access is replaced when the member is taken.

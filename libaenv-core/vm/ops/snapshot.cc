@@ -2,6 +2,7 @@
 
 #include "base/timeline.h"
 #include "vm/ops/compaction.h"
+#include "vm/ops/secret_scrub.h"
 #include "vm/ops/supervisor_client.h"
 
 namespace aenv::vm {
@@ -60,6 +61,8 @@ Snapshot create_snapshot(store::Workspace& workspace, const VmId& id, const Snap
   Checkpoint& checkpoint = capture.checkpoint;
   add_limit(checkpoint, network.policy);
   if (options.passes_limit_on) add_limit(checkpoint, network.limit);
+  if (options.recipe) checkpoint.recipe = options.recipe;
+  if (!options.secret_values.empty()) blank_secrets(workspace, checkpoint, options.secret_values, progress);
   Snapshot snapshot{.pause_ms = capture.pause_ms, .memory_bytes = unpublished_bytes(checkpoint.memory)};
   for (const DiskState& disk : checkpoint.disks) snapshot.disk_bytes += unpublished_bytes(disk.layers);
 
@@ -67,7 +70,9 @@ Snapshot create_snapshot(store::Workspace& workspace, const VmId& id, const Snap
   const std::string vm = options.purpose ? fmt::format("{} for {}", id.text(), *options.purpose) : id.text();
   snapshot.id = workspace.publish_record(to_record(checkpoint, options.taken_of.value_or(vm)));
   step_done("syncing the record");
-  if (options.taken_of) return snapshot;
+  snapshot.secrets = checkpoint.secrets;
+  // Blanked layers are not the ones that the VM runs on.
+  if (options.taken_of || !options.secret_values.empty()) return snapshot;
   checkpoint.parent = snapshot.id;
   try {
     tell_vm(store, id, checkpoint);
@@ -99,6 +104,7 @@ void serialize(Codec& codec, Snapshot& snapshot) {
   codec.required("pause_ms", snapshot.pause_ms);
   codec.required("memory_bytes", snapshot.memory_bytes);
   codec.required("disk_bytes", snapshot.disk_bytes);
+  codec.optional("secrets", snapshot.secrets);
 }
 
 }  // namespace aenv::vm

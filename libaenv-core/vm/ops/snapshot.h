@@ -20,6 +20,10 @@ struct SnapshotOptions {
   // The reason, if a server takes the snapshot for its own use. The record says so, and gc does not spare it
   // as it would a user's.
   std::optional<std::string> purpose;
+  // For a build: the recipe that made this memory, which the record then has.
+  std::optional<store::Recipe> recipe;
+  // These are overwritten wherever the VM has written them to a disk.
+  std::vector<std::string> secret_values;
 };
 
 struct Snapshot {
@@ -28,6 +32,7 @@ struct Snapshot {
   // The sizes of the layers that are new since the VM's previous snapshot.
   uint64_t memory_bytes = 0;
   uint64_t disk_bytes = 0;
+  std::set<std::string> secrets;  // the IDs of the secrets that its memory may hold
 };
 
 void serialize(Codec& codec, Snapshot& snapshot);

@@ -16,6 +16,7 @@ struct CapturedVm {
   VmSpec inheritable;  // as spec_of gave it
   Checkpoint checkpoint;
   Path workspace_folder;
+  std::vector<CapturedVm> services;  // in the order of services_of(record)
 
   // With `for_cold_boot`, the guest first writes out its files.
   static CapturedVm of(store::Workspace& workspace, const VmId& id, bool for_cold_boot);
@@ -29,6 +30,16 @@ struct Batch {
   uint32_t count = 1;          // with more than one, names get "-1", "-2" and so on
   std::string pool;            // the VMs are to wait in this pool
   bool needs_profile = false;  // a VM that is given no profile, and inherits none, gets the default one
+  // The VMs are services. An image then runs its entrypoint, with these variables added.
+  bool as_service = false;
+  std::vector<std::string> service_env;
+  // The source is one of a snapshot's saved services, under the ID of that snapshot.
+  bool is_saved_service = false;
+  // Returns more disks, as service::HostCopies::add_disks does. The VMs then come from no pool.
+  std::function<std::vector<DiskState>(store::Workspace&, const Checkpoint&, size_t free_copy_slots)>
+      add_disks;
+  // Makes the last changes to the record of the VM with this index.
+  std::function<void(uint32_t index, VmRecord&)> adjust;
 };
 
 // Starts VMs, and returns once they can run commands. Forks inherit from their parent as the spec's list of

@@ -29,6 +29,7 @@
 #include "guest/protocol/session.h"
 #include "storage/layer/background_hasher.h"
 #include "storage/store/volume.h"
+#include "vm/model/copy_disk.h"
 #include "vm/model/outage.h"
 #include "vm/ops/compaction.h"
 #include "vm/ops/deleted_data.h"
@@ -198,14 +199,26 @@ void LiveVm::set_up_disks(const LaunchPlan& plan) {
     if (!record_.checkpoint.needs_boot()) vmm_->announce_disk(slot, disks[slot].size_bytes);
     return std::to_string(disks[slot].size_bytes);
   };
+  const size_t first_new = disks.size() - plan.new_drives;
   if (plan.grow_root) run_builtin("growing the disk", {"grow", announce(0)});
   // Drives are mounted in the order of their paths, so that a mount on a parent folder never hides a drive
   // below it.
   std::map<std::string, size_t> slots;
-  for (size_t slot = disks.size() - plan.new_drives; slot < disks.size(); ++slot)
-    slots[disks[slot].mount_path] = slot;
+  for (size_t slot = record_.checkpoint.needs_boot() ? 1 : first_new; slot < disks.size(); ++slot) {
+    if (disks[slot].role == store::DiskRole::kModules) {
+      run_builtin("attaching the kernel's modules", {"modules", std::to_string(slot), announce(slot)});
+    } else {
+      slots[disks[slot].mount_path] = slot;
+    }
+  }
   for (const size_t slot : std::views::values(slots)) {
     const DiskState& disk = disks[slot];
+    if (disk.role == store::DiskRole::kCopy && slot >= first_new) {
+      announce(slot);
+      run_builtin("attaching the copy at " + disk.mount_path,
+                  job_for_new_copy(slot, disk, record_.checkpoint.defaults));
+      continue;
+    }
     const bool is_new =
         !disk.read_only && disk.layers.size() == 1 && disk.layers[0].created_by == store::kEmptyVolumeMark;
     const std::string how = is_new ? record_.checkpoint.defaults.user : disk.read_only ? "ro" : "rw";

@@ -75,6 +75,7 @@ class Supervisor {
   NoReply handle(const Pause& request);
   NoReply handle(const ChangeLifetime& request);
   NoReply handle(const ChangePolicy& request);
+  NoReply handle(const Amend& request);
   NoReply handle(const SetHookEnvironment& request);
   NoReply handle(const CheckHealth& request);
   bool handle(const Adopt& request);
@@ -293,8 +294,8 @@ Document Supervisor::dispatch(const std::string& name, const Document& request) 
 }
 
 Document Supervisor::answer(const Document& request) try {
-  return dispatch<Capture, CutDisks, NotePublished, Pause, ChangeLifetime, ChangePolicy, SetHookEnvironment,
-                  CheckHealth, Adopt, Retire>(name_of_request(request), request);
+  return dispatch<Capture, CutDisks, NotePublished, Pause, ChangeLifetime, ChangePolicy, Amend,
+                  SetHookEnvironment, CheckHealth, Adopt, Retire>(name_of_request(request), request);
 } catch (const Error& error) {
   // If the VM has failed, the reason for that says more than the broken call does.
   if (vm_ && check_for_failure()) throw not_running(record_);
@@ -347,6 +348,12 @@ NoReply Supervisor::handle(const ChangeLifetime& request) {
 
 NoReply Supervisor::handle(const ChangePolicy& request) {
   vm_->network().change_policy(request.change);
+  folder_.write(record_, Durability::kCrash);
+  return {};
+}
+
+NoReply Supervisor::handle(const Amend& request) {
+  apply(request.amendment, record_);
   folder_.write(record_, Durability::kCrash);
   return {};
 }

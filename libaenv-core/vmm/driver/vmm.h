@@ -13,8 +13,11 @@
 // Starting a VMM, and the interface to one that is running. driver.h introduces the folder.
 namespace aenv::vmm {
 
-// One slot is for the root disk, and the rest are spares for drives, since a restore cannot add hardware.
-constexpr size_t kDiskSlots = 5;
+// A restore cannot add hardware, so a machine has spare slots: for drives and volumes, and for copies of host
+// folders. Two more slots hold the root disk and the kernel's modules.
+constexpr size_t kDriveSlots = 4;
+constexpr size_t kCopySlots = 2;
+constexpr size_t kDiskSlots = 2 + kDriveSlots + kCopySlots;
 
 struct Disk {
   Path path;  // a file or device, or else an NBD socket

@@ -94,8 +94,11 @@ std::vector<std::string> qemu_machine_options(const Program& qemu, const store::
       add("-blockdev", backend_of(slot, disks));
       // Report I/O errors to the guest. By default, QEMU would silently stop the guest when the host's disk
       // is full.
-      add("-device", fmt::format("virtio-blk-device,id={0}-device,drive={0},werror=report,rerror=report",
-                                 disk_file_name(slot++)));
+      // The guest chooses the longest queue that the transport offers. If that is not the device's own
+      // length, QEMU saves the lengths of 1024 queues, which lengthens every pause.
+      add("-device",
+          fmt::format("virtio-blk-device,id={0}-device,drive={0},werror=report,rerror=report,queue-size={1}",
+                      disk_file_name(slot++), kQueueEntries));
     }
   }
   return options;

@@ -1,0 +1,7 @@
+#include "subcommands.h"
+
+namespace aenv::vm_command {
+
+std::vector<cli::Command> sync_commands() { return {}; }
+
+}  // namespace aenv::vm_command
