@@ -47,12 +47,6 @@ static void serialize(Codec& codec, Spec& spec) {
   if (spec.kept_versions) store::parse_kept_versions(std::to_string(*spec.kept_versions));
 }
 
-static void serialize(Codec& codec, Secret& secret) {
-  codec.required("value", secret.value);
-  codec.required("store", secret.may_be_stored);
-  if (secret.value.size() > kMiB) fail(ErrorCode::kUsage, "a secret can have at most 1 MiB");
-}
-
 static void serialize(Codec& codec, Options& options) {
   codec.optional("arguments", options.arguments);
   codec.optional("secrets", options.secrets);
