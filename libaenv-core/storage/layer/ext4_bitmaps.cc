@@ -14,8 +14,10 @@ enum SuperblockField : size_t {
   kFirstBlockAt = 0x14,
   kBlockShiftAt = 0x18,
   kBlocksPerGroupAt = 0x20,
+  kInodesPerGroupAt = 0x28,
   kMagicAt = 0x38,
   kStateAt = 0x3a,
+  kInodeBytesAt = 0x58,
   kCompatibleAt = 0x5c,
   kIncompatibleAt = 0x60,
   kReadOnlyCompatibleAt = 0x64,
@@ -33,7 +35,13 @@ enum ReadOnlyCompatible : uint32_t { kSparseSuper = 1, kClusters = 0x200 };
 constexpr uint32_t kMaxBlockShift = 6;
 constexpr size_t kJournalCopyBytes = 60;
 
-enum DescriptorField : size_t { kBitmapAt = 0, kGroupFlagsAt = 0x12, kBitmapHighAt = 0x20 };
+enum DescriptorField : size_t {
+  kBitmapAt = 0,
+  kInodeBitmapAt = 4,
+  kInodeTableAt = 8,
+  kGroupFlagsAt = 0x12,
+  kBitmapHighAt = 0x20,  // the other two high halves follow in the same order
+};
 constexpr uint32_t kShortDescriptorBytes = 32;
 constexpr uint16_t kBitmapUninitialized = 2;
 
@@ -124,6 +132,28 @@ void Ext4Bitmaps::read_block(uint64_t block, MutableBytes buffer) const {
   if (block <= first_block_of(0) || block >= block_count())
     fail(ErrorCode::kDamaged, "the filesystem has a table at the impossible block {}", block);
   read_(block * block_bytes(), buffer);
+}
+
+std::vector<ByteRange> Ext4Bitmaps::table_ranges() const {
+  const uint64_t per_block = block_bytes() / descriptor_bytes();
+  const uint64_t table_bytes = uint64_t{field<uint32_t>(kInodesPerGroupAt)} * field<uint16_t>(kInodeBytesAt);
+  std::vector<std::byte> descriptors(block_bytes());
+  std::vector<ByteRange> ranges{{0, (first_block_of(0) + 1) * block_bytes()}};
+  for (uint64_t group = 0; first_block_of(group) < block_count(); ++group) {
+    if (group % per_block == 0) {
+      read_block(descriptor_block(group / per_block), descriptors);
+      ranges.push_back({descriptor_block(group / per_block) * block_bytes(), block_bytes()});
+    }
+    for (const size_t at : {kBitmapAt, kInodeBitmapAt, kInodeTableAt}) {
+      const std::byte* low = &descriptors[group % per_block * descriptor_bytes() + at];
+      const uint64_t high =
+          descriptor_bytes() > kShortDescriptorBytes ? load_le<uint32_t>(low + kBitmapHighAt) : 0;
+      const uint64_t block = high << 32 | load_le<uint32_t>(low);
+      if (block >= block_count()) continue;
+      ranges.push_back({block * block_bytes(), at == kInodeTableAt ? table_bytes : block_bytes()});
+    }
+  }
+  return ranges;
 }
 
 std::vector<ByteRange> Ext4Bitmaps::free_ranges() const {

@@ -34,6 +34,8 @@ class Ext4Bitmaps {
   // The free ranges, in ascending order. Block groups that have never been used are left out. A bitmap that
   // lies outside the filesystem is kDamaged.
   [[nodiscard]] std::vector<ByteRange> free_ranges() const;
+  // Where the superblock, the group descriptors, the bitmaps and the inode tables lie, in no order.
+  [[nodiscard]] std::vector<ByteRange> table_ranges() const;
 
  private:
   explicit Ext4Bitmaps(ReadDisk read) : read_(std::move(read)) {}
