@@ -8,7 +8,9 @@
 #include "cli/outage_notice.h"
 #include "cli/output.h"
 #include "cli/progress.h"
+#include "cli/secret_options.h"
 #include "cli/vm_options.h"
+#include "service/give_secrets.h"
 #include "storage/store/settings.h"
 #include "subcommands.h"
 
@@ -39,9 +41,11 @@ int exec(const cli::Args& args) {
   run.detached = args.flag("detach");
   if (run.detached && run.has_stdin)
     fail(ErrorCode::kUsage, "a detached command has no input; leave out -i or -d");
+  const Secrets secrets = cli::parse_secrets(args);
   const vm::Guest guest = args.service().reach(cli::vm_of(args));
   run.argv = args.command().empty() ? cli::default_command(guest.defaults) : args.command();
   const cli::OutageNotice notice(args, guest.id);
+  service::give_secrets(args.service(), guest.id, run, secrets);
   return cli::run_in_guest(guest, run);
 }
 
@@ -49,8 +53,10 @@ int shell(const cli::Args& args) {
   agent::Run run = cli::parse_run(args);
   run.has_stdin = true;
   run.has_terminal = ::isatty(STDIN_FILENO) != 0;
+  const Secrets secrets = cli::parse_secrets(args);
   const vm::Guest guest = args.service().reach(cli::vm_of(args));
   const cli::OutageNotice notice(args, guest.id);
+  service::give_secrets(args.service(), guest.id, run, secrets);
   return cli::run_in_guest(guest, run);
 }
 
@@ -168,7 +174,7 @@ std::vector<cli::Command> guest_commands() {
        .summary = "Run a command in a VM, and exit with its status",
        .example = "aenv-vm exec \"$vm\" -w /work -e CI=1 --timeout 10m -- make test",
        .operands = {cli::vm_operand()},
-       .options = cli::exec_options() +
+       .options = cli::exec_options() + cli::secret_options() +
                   std::vector<cli::Option>{{"-d,--detach", "", "print the command's ID and return at once"}},
        .takes_command = true,
        .returns_guest_status = true,
@@ -177,7 +183,7 @@ std::vector<cli::Command> guest_commands() {
        .summary = "Open a shell in a VM",
        .example = "aenv-vm shell \"$vm\"",
        .operands = {cli::vm_operand()},
-       .options = cli::environment_options(),
+       .options = cli::environment_options() + cli::secret_options(),
        .returns_guest_status = true,
        .run = shell},
       {.name = "cp",

@@ -1,11 +1,14 @@
 #include "base/text.h"
 #include "cli/completion.h"
+#include "cli/copy_options.h"
 #include "cli/guest_command.h"
 #include "cli/outage_notice.h"
 #include "cli/progress.h"
 #include "cli/remote.h"
+#include "cli/secret_options.h"
 #include "cli/vm_options.h"
 #include "image/oci/source.h"
+#include "service/give_secrets.h"
 #include "service/local_service.h"
 #include "subcommands.h"
 
@@ -53,8 +56,10 @@ store::Entry find_or_pull(const cli::Args& args) {
 }
 
 int run(const cli::Args& args) {
-  const service::StartRequest start{.spec = cli::parse_start_options(args)};
+  const service::StartRequest start{.spec = cli::parse_start_options(args),
+                                    .copies = cli::parse_copies(args)};
   agent::Run request = cli::parse_run(args);
+  const Secrets secrets = cli::parse_secrets(args);
   service::VmService& service = args.service();
   const store::Entry entry = find_or_pull(args);
   store::CommandDefaults defaults = entry.record.defaults;
@@ -70,6 +75,7 @@ int run(const cli::Args& args) {
     return service.start(entry, start, progress);
   }();
   const cli::OutageNotice notice(args, vms->ids().front());
+  service::give_secrets(service, vms->ids().front(), request, secrets);
   const int status = cli::run_in_guest(service.reach(vms->ids().front()), request, kSignalGrace);
   // What the command wrote to its volumes is committed when the VM is removed. So the VM is removed here, and
   // not by the destructor, which would hide a failure.
@@ -83,19 +89,20 @@ int run(const cli::Args& args) {
 const service::Engines kRunEngines{.pull = pull_in_child};
 
 cli::Command run_command() {
-  return {.name = "run",
-          .summary = "Run one command in a new VM, pulling its image if need be, and then remove the VM",
-          .example = "aenv run docker://python:3.12 -- python3 -c 'print(6 * 7)'",
-          .operands = {{"REF|SOURCE", "an image or snapshot; or, with a ':' or '/', a source to pull",
-                        cli::Arity::kOne, cli::complete_refs()}},
-          .options = cli::exec_options() + cli::start_options() +
-                     std::vector<cli::Option>{
-                         {"--entrypoint", "PROGRAM", "instead of the image's; empty for none"},
-                         {"--pull", "", "ask the registry even if the source was pulled before"},
-                         {"--plain-http", "", "reach the registry without TLS"}},
-          .takes_command = true,
-          .returns_guest_status = true,
-          .run = run};
+  return {
+      .name = "run",
+      .summary = "Run one command in a new VM, pulling its image if need be, and then remove the VM",
+      .example = "aenv run docker://python:3.12 -- python3 -c 'print(6 * 7)'",
+      .operands = {{"REF|SOURCE", "an image or snapshot; or, with a ':' or '/', a source to pull",
+                    cli::Arity::kOne, cli::complete_refs()}},
+      .options =
+          cli::exec_options() + cli::secret_options() + cli::start_options() + cli::copy_options() +
+          std::vector<cli::Option>{{"--entrypoint", "PROGRAM", "instead of the image's; empty for none"},
+                                   {"--pull", "", "ask the registry even if the source was pulled before"},
+                                   {"--plain-http", "", "reach the registry without TLS"}},
+      .takes_command = true,
+      .returns_guest_status = true,
+      .run = run};
 }
 
 }  // namespace aenv::top

@@ -2,17 +2,20 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 #include "base/codec.h"
 #include "base/error.h"
-#include "base/file.h"
+#include "base/secret_forms.h"
 #include "base/text.h"
 
 namespace aenv {
 namespace {
 
 constexpr uint64_t kMaxSecretBytes = kMiB;
+constexpr size_t kSearchStepBytes = 4 * kMiB;
 
 std::string read_variable(const std::string& name) {
   const char* value = std::getenv(name.c_str());
@@ -72,6 +75,20 @@ std::pair<std::string, Secret> load_secret(std::string_view description) {
   }
   secret.value = from_variable ? read_variable(where) : read_file(where, kMaxSecretBytes);
   return {id, std::move(secret)};
+}
+
+bool holds_secret(const Path& file, const Secret& secret) {
+  const std::string_view wanted = trim(secret.value);
+  if (wanted.size() < kMinDistinctiveBytes) return false;
+  const UniqueFd fd = open_file(file, O_RDONLY);
+  const uint64_t size_bytes = size_of(fd.get(), file.native());
+  std::vector<std::byte> window;
+  for (uint64_t offset = 0; offset < size_bytes; offset += kSearchStepBytes) {
+    window.resize(std::min<uint64_t>(kSearchStepBytes + wanted.size(), size_bytes - offset));
+    pread_exact(fd.get(), window, offset, file.native());
+    if (::memmem(window.data(), window.size(), wanted.data(), wanted.size()) != nullptr) return true;
+  }
+  return false;
 }
 
 std::vector<std::string> values_to_blank(const Secrets& secrets) {

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/file.h"
+
 namespace aenv {
 
 class Codec;
@@ -22,6 +24,10 @@ void serialize(Codec& codec, Secret& secret);
 // Loads the secret that "id=ID[,src=FILE|,env=VARIABLE][,store]" describes, and returns it with its ID. Text
 // of any other form is kUsage.
 std::pair<std::string, Secret> load_secret(std::string_view description);
+
+// Whether the file contains the secret, ignoring white space around the secret. This is always false for a
+// secret so short that it could occur by chance.
+bool holds_secret(const Path& file, const Secret& secret);
 
 // The values that must be blanked on a disk before it is saved.
 std::vector<std::string> values_to_blank(const Secrets& secrets);

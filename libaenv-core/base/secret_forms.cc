@@ -140,16 +140,7 @@ void add_text_forms(std::string_view text, Forms& forms) {
   }
 }
 
-}  // namespace
-
-std::vector<std::string> encodings_of(std::string_view text) {
-  Forms forms;
-  add_escaped_forms(text, forms);
-  add_base64_forms(text, forms);
-  return forms;
-}
-
-std::vector<std::string> forms_of_secret(std::string_view value) {
+Forms forms_of_secret(std::string_view value) {
   Forms forms;
   const std::string_view text = trim_secret(value);
   if (text.size() < kMinSecretBytes) return forms;
@@ -165,6 +156,19 @@ std::vector<std::string> forms_of_secret(std::string_view value) {
   }
   std::erase_if(forms, [](const std::string& form) { return form.size() < kMinSecretBytes; });
   return forms;
+}
+
+}  // namespace
+
+std::vector<std::string> pieces_of_secret(std::string_view value) {
+  std::vector<std::string> pieces;
+  for (const std::string& form : forms_of_secret(value)) {
+    const size_t last = form.size() - std::min(form.size(), kSecretPieceBytes);
+    for (size_t at = 0; at < last; at += kSecretPieceBytes)
+      pieces.push_back(form.substr(at, kSecretPieceBytes));
+    pieces.push_back(form.substr(last));
+  }
+  return pieces;
 }
 
 }  // namespace aenv

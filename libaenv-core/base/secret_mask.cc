@@ -8,20 +8,10 @@
 namespace aenv {
 namespace {
 
-// A longer form is looked for in pieces of this size. That bounds the work at each position and what a stream
-// holds back, and it masks most of a long secret that was cut short.
-constexpr size_t kMaskedPieceBytes = 80;
-
 std::vector<std::string> pieces_to_mask(const Secrets& secrets) {
   std::vector<std::string> pieces;
-  for (const auto& [id, secret] : secrets) {
-    for (const std::string& form : forms_of_secret(secret.value)) {
-      const size_t last = form.size() - std::min(form.size(), kMaskedPieceBytes);
-      for (size_t at = 0; at < last; at += kMaskedPieceBytes)
-        pieces.push_back(form.substr(at, kMaskedPieceBytes));
-      pieces.push_back(form.substr(last));
-    }
-  }
+  for (const auto& [id, secret] : secrets)
+    std::ranges::move(pieces_of_secret(secret.value), std::back_inserter(pieces));
   return pieces;
 }
 
