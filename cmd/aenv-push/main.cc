@@ -4,6 +4,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "image/oci/push.h"
+#include "image/oci/secret_guard.h"
 #include "storage/store/catalog.h"
 
 namespace aenv {
@@ -31,7 +32,11 @@ int push(const cli::Args& args) {
   const repo::Reference destination = repo::parse_writable_reference(word, network, args.flag("plain-http"));
   if (destination.digest) fail(ErrorCode::kUsage, "'{}': a push goes to a name, not to a digest", word);
 
-  const store::RecordId id = store::resolve(args.store(), args.operand("REF")).id;
+  const store::Entry entry = store::resolve(args.store(), args.operand("REF"));
+  if (!args.flag("with-secrets"))
+    image::refuse_if_may_hold_secrets(entry,
+                                      "add --with-secrets if all who can read the repository may know that");
+  const store::RecordId& id = entry.id;
   store::Workspace workspace(args.store());
   const image::PushResult result = with_context(word, [&] {
     cli::TerminalProgress progress;
@@ -64,7 +69,10 @@ int main(int argc, char** argv) {
       .operands = {{"REF", "a name, an ID or its first 4 or more digits", Arity::kOne, complete_refs()},
                    {"DEST", "docker://REFERENCE, s3://BUCKET/PREFIX:NAME or dir:PATH:NAME", Arity::kOne,
                     kPlaces}},
-      .options = std::vector{kJsonOption} + kNetworkOptions,
+      .options =
+          std::vector<Option>{kJsonOption,
+                              {"--with-secrets", "", "push it even if it may hold a secret of --secret"}} +
+          kNetworkOptions,
       .follows_server = true,
       .run = aenv::push};
   return run(program, argc, argv);

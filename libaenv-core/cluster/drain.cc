@@ -45,11 +45,12 @@ void interrupt(const ThisNode& node, const vm::VmId& id) {
 
 bool is_to_be_drained(const vm::VmRecord& vm) { return !service::is_hidden(vm) && !vm::has_ended(vm); }
 
-enum class Disposition { kMoved, kStored, kGone, kHasVolume, kHasOwner };
+enum class Disposition { kMoved, kStored, kGone, kMustStay };
 
 struct Outcome {
   Disposition disposition;
   bool is_worth_retrying = false;  // the VM is stored, but the node that was asked to resume it failed
+  std::string why_it_stays;
 };
 
 // Stores one VM, and has another node resume it if it was running. Throws if the VM could not be stored.
@@ -59,8 +60,10 @@ Outcome send_away(const ThisNode& node, const vm::VmId& id, Deadline deadline) t
   const vm::VmFolder folder(cluster.store, id);
   const auto record = folder.observe();
   if (!record || vm::has_ended(*record)) return {Disposition::kGone};
-  if (vm::has_owner(folder)) return {Disposition::kHasOwner};
-  if (!record->volumes.empty()) return {Disposition::kHasVolume};
+  if (vm::has_owner(folder))
+    return {Disposition::kMustStay, false, "it ends with the command that started it"};
+  if (auto reason = cluster.require_repository().why_cannot_leave(*record))
+    return {Disposition::kMustStay, false, std::move(*reason)};
   if (!cluster.ownership.bind(lock)) return {Disposition::kGone};
   if (state_of(cluster.ownership.examine(lock).evidence) != OwnershipState::kStored) {
     interrupt(node, id);
@@ -102,19 +105,21 @@ Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline de
   }
   std::map<vm::VmId, Disposition> dispositions;
   std::map<vm::VmId, std::string> failures;
-  std::mutex mutex;  // guards `pending` and the two maps, which the parallel workers all change
+  Drained drained;
+  std::mutex mutex;  // guards the four variables above, which the parallel workers all change
   for (Milliseconds delay = kFirstDrainDelay;; delay = std::min(2 * delay, kMaxDrainDelay)) {
     const std::vector<vm::VmId> round = std::exchange(pending, {});
     for_each_in_parallel(round.size(), kMaxHandOffsAtOnce, [&](size_t i, const std::stop_token&) {
       try {
         if (deadline.passed()) fail(ErrorCode::kUpstreamTimeout, "the time ran out");
-        auto [disposition, is_worth_retrying] = send_away(node, round[i], deadline);
+        auto [disposition, is_worth_retrying, why_it_stays] = send_away(node, round[i], deadline);
         // Another node may have adopted the VM during an earlier attempt, which only seemed to fail.
         if (disposition == Disposition::kGone && delay != kFirstDrainDelay &&
             node.cluster.bindings.find(round[i]))
           disposition = Disposition::kMoved;
         const std::lock_guard lock(mutex);
         dispositions[round[i]] = disposition;
+        if (disposition == Disposition::kMustStay) drained.stayed[round[i].text()] = why_it_stays;
         if (is_worth_retrying) pending.push_back(round[i]);
       } catch (const std::exception& error) {
         const std::lock_guard lock(mutex);
@@ -126,14 +131,9 @@ Drained send_all_away(const ThisNode& node, Deadline retry_deadline, Deadline de
     std::this_thread::sleep_for(delay);
   }
 
-  Drained drained;
   for (const auto& [id, disposition] : dispositions) {
     if (disposition == Disposition::kMoved) drained.moved.push_back(id.text());
     if (disposition == Disposition::kStored) drained.stored.push_back(id.text());
-    if (disposition == Disposition::kHasVolume)
-      drained.stayed[id.text()] = "it has a volume, which cannot leave this node";
-    if (disposition == Disposition::kHasOwner)
-      drained.stayed[id.text()] = "it ends with the command that started it";
   }
   for (const auto& [id, reason] : failures) {
     if (!dispositions.contains(id)) drained.stayed[id.text()] = reason;

@@ -35,7 +35,7 @@ bool is_snapshot_of(const store::Store& store, const store::RecordId& snapshot, 
 vm::VmFolder EtcdOwnership::folder_of(const vm::VmId& id) const { return {cluster_.store, id}; }
 
 bool EtcdOwnership::can_move(const vm::VmRecord& record) const {
-  return cluster_.repository && record.volumes.empty();
+  return cluster_.repository && !cluster_.repository->why_cannot_leave(record);
 }
 
 std::set<vm::VmId> EtcdOwnership::seen_here() {

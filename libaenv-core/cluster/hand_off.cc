@@ -28,6 +28,9 @@ void hand_off(Cluster& cluster, const Requirements& needs,
 std::vector<vm::VmId> fork_elsewhere(Cluster& cluster, const vm::VmRecord& parent, uint32_t count,
                                      const vm::LifetimeChange& lifetime) {
   const ClusterRepository& repository = cluster.require_repository();
+  if (const auto reason = repository.why_cannot_leave(parent))
+    fail(ErrorCode::kOverloaded, "this node has no room for the forks of {}, and {}", parent.label(),
+         *reason);
   NodeClients& clients = cluster.directory.clients();
   store::Workspace workspace(cluster.store);
   const store::RecordId snapshot =

@@ -64,7 +64,7 @@ struct Circumstances {
   bool is_paused = false;  // the VM was paused on request, or is asleep
   bool is_asleep = false;
   bool is_overdue = false;
-  bool can_move = false;       // the VM has no volume, and the cluster has a repository
+  bool can_move = false;       // the cluster has a repository, and nothing ties the VM to this node
   bool has_profile = false;    // a server started or paused the VM
   bool was_seen_here = false;  // this process has seen the VM bound to this node with its folder present
   bool is_draining = false;    // this node is draining

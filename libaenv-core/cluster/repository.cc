@@ -7,6 +7,7 @@
 #include "image/lazy/dependence.h"
 #include "image/oci/pull.h"
 #include "image/oci/push.h"
+#include "image/oci/secret_guard.h"
 #include "storage/store/catalog.h"
 
 namespace aenv::cluster {
@@ -77,14 +78,31 @@ ClusterRepository::ClusterRepository(const std::string& place, repo::NetworkOpti
   repo::open_repository(location_, network_);
 }
 
+std::optional<std::string> ClusterRepository::why_cannot_leave(const vm::VmRecord& vm) const {
+  if (!vm.volumes.empty()) return "it has a volume, which cannot leave this node";
+  if (!vm.kept.links.empty() || !vm.kept.service_of.empty())
+    return "it is linked with other VMs of this node";
+  if (!vm.checkpoint.secrets.empty() && !allows_secrets_)
+    return "its memory may hold a secret, and this node's aenv-api runs without --with-secrets";
+  return std::nullopt;
+}
+
+void ClusterRepository::check_secrets(const store::Entry& entry) const {
+  if (allows_secrets_) return;
+  image::refuse_if_may_hold_secrets(
+      entry, "the cluster's repository takes that only if aenv-api runs with --with-secrets");
+}
+
 Digest ClusterRepository::push(const store::Store& store, const store::RecordId& id,
                                const std::string& tag) const {
   store::Workspace workspace(store);
+  const auto record = store::find_record(store, id);
+  if (record) check_secrets({id, *record});
   const Digest manifest = as_upstream_failure(location_, [&] {
     return image::push(workspace, id, *repo::open_repository(location_, network_), tag, no_progress())
         .manifest;
   });
-  if (const auto record = store::find_record(store, id)) lazy::note_pushed(store, id, record->all_layers());
+  if (record) lazy::note_pushed(store, id, record->all_layers());
   return manifest;
 }
 

@@ -13,6 +13,14 @@ class ClusterRepository {
   // `place` is written like the destination of aenv-push, but without an image's name.
   ClusterRepository(const std::string& place, repo::NetworkOptions network);
 
+  // Lets the repository take records that may hold secrets, which it otherwise refuses. Call it before any
+  // other thread uses the repository.
+  void allow_secrets() { allows_secrets_ = true; }
+  // Returns why a VM cannot go to another node by way of this repository, if it cannot.
+  [[nodiscard]] std::optional<std::string> why_cannot_leave(const vm::VmRecord& vm) const;
+  // Throws kDenied for a record that `push` would refuse for its secrets.
+  void check_secrets(const store::Entry& entry) const;
+
   // The tags that nodes make in the repository.
   static std::string tag_of(const store::RecordId& id) { return "aenv-" + id.hex(); }
   static std::string tag_of(const vm::VmId& paused) { return "paused-" + paused.text(); }
@@ -50,6 +58,7 @@ class ClusterRepository {
  private:
   repo::NetworkOptions network_;
   repo::Location location_;
+  bool allows_secrets_ = false;
 };
 
 }  // namespace aenv::cluster

@@ -174,9 +174,11 @@ void SharedCatalog::push_and_index(const store::RecordId& id, const std::vector<
     auto published = index_.find(id);
     std::optional<Garbage::Listed> listed;
     if (!published) {
-      store::Record record = own_->load(id).record;
+      store::Entry entry = own_->load(id);
+      // Checking before the push keeps the tag from being listed as garbage.
+      repository_.check_secrets(entry);
       listed = garbage_.add_for_push(tag);
-      published = {std::move(record), repository_.push(store_, id, tag), own_->build_id(id)};
+      published = {std::move(entry.record), repository_.push(store_, id, tag), own_->build_id(id)};
     }
     // A build whose steps were all cached makes a record that is already published. The index then gets the
     // newer build's ID.
