@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "base/text.h"
 #include "cli/completion.h"
 #include "cli/outage_notice.h"
 #include "cli/output.h"
@@ -22,6 +23,12 @@ int create(const cli::Args& args) {
     cli::TerminalProgress progress;
     return args.service().snapshot(vm, args.value("name"), {.sync_guest = !args.flag("no-sync")}, progress);
   }();
+  if (!snapshot.secrets.empty()) {
+    cli::print_message(
+        fmt::format("the snapshot may hold the secret{} {}, so aenv-push will ask for --with-secrets",
+                    snapshot.secrets.size() > 1 ? "s" : "",
+                    join(std::vector(snapshot.secrets.begin(), snapshot.secrets.end()), ", ")));
+  }
   if (args.flag("json")) {
     cli::print_json({{"id", snapshot.id.hex()},
                      {"pause_ms", std::round(snapshot.pause_ms * 1000) / 1000},

@@ -6,13 +6,11 @@
 #include "base/units.h"
 #include "cli/completion.h"
 #include "cli/output.h"
+#include "cli/tree.h"
 #include "service/vm_service.h"
 
 namespace aenv::snap {
 namespace {
-
-// Once a line's indentation is this long, deeper generations are not indented any further.
-constexpr size_t kMaxIndentBytes = 240;
 
 struct Family {
   std::map<store::RecordId, store::Record> records;
@@ -60,21 +58,14 @@ std::string describe(Family& family, const store::RecordId& id) {
 }
 
 void draw(Family& family, const store::RecordId& root) {
-  struct Line {
-    store::RecordId id;
-    std::string branch, indent;
-  };
-  for (std::vector<Line> lines{{root, "", ""}}; !lines.empty();) {
-    const Line line = std::move(lines.back());
-    lines.pop_back();
-    cli::print_line(line.branch + describe(family, line.id));
-    const std::vector<store::RecordId>& children = family.children[line.id];
-    for (auto child = children.rbegin(); child != children.rend(); ++child) {
-      const bool last = child == children.rbegin();
-      const char* deeper = line.indent.size() >= kMaxIndentBytes ? "" : last ? "   " : "│  ";
-      lines.push_back({*child, line.indent + (last ? "└─ " : "├─ "), line.indent + deeper});
-    }
-  }
+  const auto id_of = [](const std::string& key) { return Digest::from_hex(key).value(); };
+  cli::print_tree(
+      root.hex(), [&](const std::string& key) { return describe(family, id_of(key)); },
+      [&](const std::string& key) {
+        std::vector<std::string> keys;
+        for (const store::RecordId& child : family.children[id_of(key)]) keys.push_back(child.hex());
+        return keys;
+      });
 }
 
 int show_tree(const cli::Args& args) {

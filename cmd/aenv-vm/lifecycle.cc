@@ -47,6 +47,15 @@ int resume(const cli::Args& args) {
                      [&](const vm::VmId& id, Progress& progress) { args.service().resume(id, progress); });
 }
 
+int reset(const cli::Args& args) {
+  const cli::Trace trace(args);
+  const vm::VmId id = cli::vm_of(args);
+  const auto ref = args.value("REF");
+  cli::TerminalProgress progress;
+  args.service().reset(id, ref ? std::optional(args.service().resolve(*ref)) : std::nullopt, progress);
+  return 0;
+}
+
 int ttl(const cli::Args& args) {
   const vm::LifetimeChange change = cli::parse_lifetime(args, "DURATION");
   const vm::VmId id = cli::vm_of(args);
@@ -123,6 +132,14 @@ std::vector<cli::Command> lifecycle_commands() {
        .example = "aenv-vm resume \"$vm\"",
        .operands = {cli::vm_operand(cli::Arity::kOneOrMore)},
        .run = resume},
+      {.name = "reset",
+       .summary = "Take a VM back to what it started from; it keeps its ID, name, links and volumes",
+       .example = "aenv-vm reset \"$vm\"",
+       .operands = {cli::vm_operand(),
+                    {"REF", "go to this image or snapshot instead", cli::Arity::kOptional,
+                     cli::complete_refs()}},
+       .options = {cli::kTraceOption},
+       .run = reset},
       {.name = "ttl",
        .summary = "Print how many seconds a VM has left, or change when it stops by itself",
        .example = "aenv-vm ttl \"$vm\" 30m --on-ttl remove",

@@ -16,6 +16,7 @@ int main(int argc, char** argv) {
   for (const auto make_group : {vm_command::lifecycle_commands, vm_command::guest_commands,
                                 vm_command::sync_commands, vm_command::listing_commands})
     std::ranges::move(make_group(), std::back_inserter(command.subcommands));
+  command.subcommands.push_back(vm_command::tree_command());
   command.subcommands.push_back(vm_command::stats_command());
   command.subcommands.push_back(vm_command::pool_command());
   return cli::run(command, argc, argv);

@@ -191,27 +191,28 @@ vm::VmSpec parse_start_options(const Args& args) {
   for (const std::string& link : args.values("link"))
     links.push_back(with_context("--link", [&] { return parse_link(args, link); }));
   if (args.flag("on-ttl") && !args.flag("ttl")) fail(ErrorCode::kUsage, "--on-ttl needs --ttl");
-  return {.name = args.value("name").value_or(""),
-          .hostname = parsed(args, "hostname", vm::parse_hostname).value_or(""),
-          .labels = parse_labels(args),
-          .lifetime = parse_lifetime(args, "ttl"),
-          .shape = {.cpus = parsed(args, "cpus", vm::parse_cpus),
-                    .memory_bytes = parsed(args, "memory", vm::parse_memory),
-                    .vmm = parsed(args, "vmm", vmm::parse_vmm),
-                    .accel = parsed(args, "accel", vmm::parse_accel),
-                    .kernel = args.value("kernel")},
-          .cold = args.flag("cold"),
-          .disk_size_bytes = parsed(args, "disk-size",
-                                    [](std::string_view text) { return round_up(parse_size(text), kMiB); }),
-          .drives = std::move(drives),
-          .volumes = std::move(volumes),
-          .disk_iops = parsed(args, "disk-iops",
-                              [](std::string_view text) { return parse_count(text, 0, UINT32_MAX); }),
-          .disk_bytes_per_second = parsed(args, "disk-rate", parse_size),
-          .network = parse_guest_network(args),
-          .init = args.value("init").value_or(""),
-          .links = std::move(links),
-          .services = parse_services(args)};
+  return vm::checked(
+      {.name = args.value("name").value_or(""),
+       .hostname = parsed(args, "hostname", vm::parse_hostname).value_or(""),
+       .labels = parse_labels(args),
+       .lifetime = parse_lifetime(args, "ttl"),
+       .shape = {.cpus = parsed(args, "cpus", vm::parse_cpus),
+                 .memory_bytes = parsed(args, "memory", vm::parse_memory),
+                 .vmm = parsed(args, "vmm", vmm::parse_vmm),
+                 .accel = parsed(args, "accel", vmm::parse_accel),
+                 .kernel = args.value("kernel")},
+       .cold = args.flag("cold"),
+       .disk_size_bytes =
+           parsed(args, "disk-size", [](std::string_view text) { return round_up(parse_size(text), kMiB); }),
+       .drives = std::move(drives),
+       .volumes = std::move(volumes),
+       .disk_iops =
+           parsed(args, "disk-iops", [](std::string_view text) { return parse_count(text, 0, UINT32_MAX); }),
+       .disk_bytes_per_second = parsed(args, "disk-rate", parse_size),
+       .network = parse_guest_network(args),
+       .init = args.value("init").value_or(""),
+       .links = std::move(links),
+       .services = parse_services(args)});
 }
 
 int start_and_print(const Args& args, const service::Source& source, const service::StartRequest& request) {

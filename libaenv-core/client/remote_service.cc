@@ -32,10 +32,16 @@ class Reconnector {
   Reconnector(Relay& relay, const VmId& id) : relay_(&relay), target_(path_of(id) + "/agent") {}
 
   UniqueFd operator()() {
-    if (std::exchange(first_, false)) return relay_->upgrade(target_, service::kAgentProtocol);
+    if (!connected_) {
+      UniqueFd socket = relay_->upgrade(target_, service::kAgentProtocol);
+      connected_ = Clock::now();
+      return socket;
+    }
     std::this_thread::sleep_for(kReconnectPause);
     try {
-      UniqueFd socket = relay_->upgrade(target_ + "?again=1", service::kAgentProtocol);
+      const Milliseconds age = std::chrono::floor<Milliseconds>(Clock::now() - *connected_);
+      UniqueFd socket =
+          relay_->upgrade(fmt::format("{}?again={}", target_, age.count()), service::kAgentProtocol);
       give_up_ = Deadline::never();
       return socket;
     } catch (const Error& error) {
@@ -50,7 +56,7 @@ class Reconnector {
  private:
   Relay* relay_;
   std::string target_;
-  bool first_ = true;
+  std::optional<Clock::time_point> connected_;
   Deadline give_up_ = Deadline::never();
 };
 

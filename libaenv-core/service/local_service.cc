@@ -8,6 +8,7 @@
 #include "vm/ops/lifecycle.h"
 #include "vm/ops/network_control.h"
 #include "vm/ops/removal.h"
+#include "vm/ops/reset.h"
 
 namespace aenv::service {
 namespace {
@@ -129,9 +130,23 @@ void LocalService::amend(const vm::VmId& id, const vm::Amendment& amendment) {
   ownership().note_change(ownership().lock(id));
 }
 
-void LocalService::reset(const vm::VmId& /*id*/, const std::optional<store::Entry>& /*source*/,
-                         Progress& /*progress*/) {
-  fail(ErrorCode::kFailed, "a VM cannot be reset yet");
+void LocalService::reset(const vm::VmId& id, const std::optional<store::Entry>& source, Progress& progress) {
+  const VmLock request_lock(request_mutexes_, id);
+  std::vector<vm::VmId> services;
+  {
+    const VmLock lock = ownership().lock(id);
+    const vm::VmRecord record = observe(id);
+    // A VM that runs has its room already, and has two guests only for a moment.
+    const bool needs_room = record.state != vm::VmState::kRunning;
+    const auto ticket = admission().admit(needs_room ? 1 : 0, record.checkpoint.machine.memory_bytes);
+    if (record.state == vm::VmState::kPaused) ownership().claim(lock);
+    const vm::LoadEntry load_entry = [&](const store::RecordId& wanted) { return catalog().load(wanted); };
+    with_context("resetting VM " + record.label(), [&] {
+      metrics().stage("reset", [&] { vm::reset_vm(store(), settings(), id, source, load_entry, progress); });
+    });
+    for (const auto& [name, service] : vm::services_of(observe(id))) services.push_back(service);
+  }
+  if (!services.empty()) ownership().add(services, {});
 }
 
 void LocalService::change_limit(const vm::VmId& id, const net::Policy& limit, const vm::Egress& egress) {

@@ -146,6 +146,8 @@ class LocalService : public VmService {
   // Like load_vm, for a caller that already holds the VM's ownership lock.
   [[nodiscard]] vm::VmRecord observe(const vm::VmId& id) const;
   vm::VmSpec prepare_spec(vm::VmSpec spec);
+  // The memory of each service that a VM from this source and spec gets.
+  std::vector<uint64_t> memory_of_services(const vm::StartSource& source, const vm::VmSpec& spec);
   uint64_t memory_of_each(const vm::StartSource& source, const vm::Shape& shape);
   // Admits and claims a paused VM, and calls `run`. Does nothing unless `is_wanted` accepts the VM's record.
   void admit_and_resume(const vm::VmId& id, bool (*is_wanted)(const vm::VmRecord&),

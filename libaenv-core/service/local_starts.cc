@@ -2,10 +2,14 @@
 // through start_here.
 
 #include "base/parallel.h"
+
+#include <numeric>
 #include "base/random.h"
 #include "service/client_rules.h"
+#include "service/hidden.h"
 #include "service/host_copies.h"
 #include "service/local_service.h"
+#include "vm/ops/services.h"
 
 namespace aenv::service {
 namespace {
@@ -117,10 +121,31 @@ uint64_t LocalService::memory_of_each(const vm::StartSource& source, const vm::S
   return shape.memory_bytes.value_or(parent.checkpoint.machine.memory_bytes);
 }
 
+std::vector<uint64_t> LocalService::memory_of_services(const vm::StartSource& source,
+                                                       const vm::VmSpec& spec) {
+  std::map<std::string, uint64_t> sizes;
+  if (const auto* parent = std::get_if<vm::VmId>(&source)) {
+    for (const auto& [name, id] : vm::services_of(load_vm(*parent))) {
+      if (const auto service = vm::VmFolder(store(), id).observe())
+        sizes[name] = service->checkpoint.machine.memory_bytes;
+    }
+  }
+  for (const auto& [name, service] : vm::plan_services(source, spec, {}))
+    sizes[name] = memory_of_each(service.source, {});
+  std::vector<uint64_t> each;
+  for (const auto& [name, size] : sizes) each.push_back(size);
+  return each;
+}
+
 vm::VmSpec LocalService::prepare_spec(vm::VmSpec spec) {
   if (!is_for_clients()) return spec;
   spec = confine_spec(settings(), std::move(spec));
   for (vm::DriveRequest& drive : spec.drives) drive.source = catalog().load(drive.source.id);
+  for (const vm::Link& link : spec.links) {
+    const auto target = vm::VmFolder(store(), vm::VmId::parse(link.vm).value()).observe();
+    if (!target || !target->pool.empty() || is_hidden(*target))
+      fail(ErrorCode::kConflict, "link {}: VM {} is not on this node", link.name, link.vm);
+  }
   for (vm::ServiceRequest& service : spec.services) service.source = catalog().load(service.source.id);
   for (const vm::MountRequest& volume : spec.volumes)
     // Taking the lock and dropping it at once waits until no hidden VM has the volume.
@@ -138,8 +163,12 @@ std::unique_ptr<LocalVms> LocalService::start_here(const vm::StartSource& source
   auto reservation = ownership().reserve(key);
   if (reservation->earlier) return std::make_unique<ReplayedVm>(*reservation->earlier);
 
-  const uint64_t memory_bytes = memory_of_each(source, spec.shape);
-  auto ticket = metrics().stage("admit", [&] { return admission().admit_new(request.count, memory_bytes); });
+  std::vector<uint64_t> sizes = memory_of_services(source, spec);
+  sizes.push_back(memory_of_each(source, spec.shape));
+  const uint64_t mean_bytes = std::reduce(sizes.begin(), sizes.end()) / sizes.size();
+  auto ticket = metrics().stage("admit", [&] {
+    return admission().admit_new(request.count * static_cast<uint32_t>(sizes.size()), mean_bytes);
+  });
   check_wanted();
   vm::Batch batch{.count = request.count, .needs_profile = is_for_clients()};
   std::vector<std::string> attached;
@@ -157,9 +186,11 @@ std::unique_ptr<LocalVms> LocalService::start_here(const vm::StartSource& source
   });
   ticket.reset();
 
+  const std::vector<vm::VmId> services = started.service_ids();
   auto vms = std::make_unique<StartedVms>(*this, std::move(started), std::move(reservation));
   check_wanted();
   if (const auto winner = ownership().add(vms->ids(), key)) return std::make_unique<ReplayedVm>(*winner);
+  if (!services.empty()) ownership().add(services, {});
   if (request.copies) request.copies->deliver(*this, vms->ids(), attached, progress);
   return vms;
 }

@@ -101,7 +101,7 @@ class Survey {
     const Path folder = store_.vms() / id;
     const Path file = folder / "vm.json";
     const std::optional<std::string> text = read_file_if_exists(file);
-    if (!text) return;
+    if (!text || std::filesystem::is_symlink(folder)) return;
     if (from_json_text<RecordedVmState>(*text, file.native()).state == "paused") {
       add({"vm", id, file}, path_exists(folder / "fence"));
     } else if (path_exists(once_paused_note(folder))) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include "base/units.h"
 #include "http/tunnel.h"
 #include "server/native/call.h"
 
@@ -94,7 +95,8 @@ void linger(UniqueFd agent) try {
 }
 
 // Connects to the VM's agent. The query parameter `again` means that the client is reconnecting to a running
-// command. In that case a VM that was paused on request is kPaused, which tells the client to wait.
+// command, which it began that many milliseconds ago. In that case a VM that was paused on request is
+// kPaused, which tells the client to wait.
 UniqueFd connect(Call& call, const vm::VmRecord& record) {
   const auto check_not_paused = [&](const vm::VmRecord& now) {
     if (call.exchange.query("again") && now.state == vm::VmState::kPaused &&
@@ -103,7 +105,10 @@ UniqueFd connect(Call& call, const vm::VmRecord& record) {
   };
   check_not_paused(record);
   try {
-    return call.service.connect(record.id);
+    UniqueFd agent = call.service.connect(record.id);
+    if (const auto age = call.exchange.query("again"))
+      vm::check_not_reset(call.load_vm(), Milliseconds(parse_count(*age, 0, uint64_t{1} << 40)));
+    return agent;
   } catch (const Error&) {
     check_not_paused(call.load_vm());
     throw;

@@ -74,6 +74,11 @@ std::vector<Path> find_debris(const Store& store, const Inventory& inventory) {
   for (const Path& parent : {store.derived(), store.vms(), volumes_folder(store), store.root() / "pools"}) {
     for (const std::string& name : list_directory(parent)) add_temporaries(parent / name, debris);
   }
+  // The link that a reset has left, if its VM is gone.
+  for (const std::string& name : list_directory(store.vms())) {
+    if (std::filesystem::is_symlink(store.vms() / name) && !std::filesystem::exists(store.vms() / name))
+      debris.push_back(store.vms() / name);
+  }
   for (const std::string& name : list_directory(store.derived())) {
     if (!exists(Digest::from_hex(name))) debris.push_back(store.derived() / name);
   }

@@ -47,8 +47,10 @@ class Scan {
     add_cached_blocks();
     for (const std::string& name : list_directory(store_.tmp()))
       add_pinning(Kind::kWork, store_.tmp() / name, kLeaseFile);
-    for (const std::string& name : list_directory(store_.vms()))
-      add_pinning(Kind::kVm, store_.vms() / name, "vm.json");
+    for (const std::string& name : list_directory(store_.vms())) {
+      if (!std::filesystem::is_symlink(store_.vms() / name))
+        add_pinning(Kind::kVm, store_.vms() / name, "vm.json");
+    }
     for (const std::string& name : list_directory(volumes_folder(store_)))
       add_pinning(Kind::kVolume, volumes_folder(store_) / name, kVolumeFile);
     if (path_exists(store_.damaged())) {
@@ -106,8 +108,10 @@ class Scan {
     // illegible, which would stop gc. This is safe because the VM's upper folders have hard links to its
     // layers.
     const bool is_synced = kind == Kind::kVolume || (kind == Kind::kVm && !path_exists(folder / "live"));
-    const std::vector<Digest> digests =
+    std::vector<Digest> digests =
         is_synced ? mentions_in_record(folder / file) : mentions_in(folder / file, unreadable_);
+    if (kind == Kind::kVm)
+      std::ranges::copy(mentions_in(folder / kVmOriginFile, unreadable_), std::back_inserter(digests));
     inventory_.pinned.insert(digests.begin(), digests.end());
     Inventory::Holder holder{
         .kind = kind, .id = folder.filename(), .own = hold(digests), .last_used = WallClock::now()};

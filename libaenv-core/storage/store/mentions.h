@@ -8,6 +8,9 @@
 
 namespace aenv::store {
 
+// Besides its record, this file of a VM's folder keeps layers: those that a reset needs.
+constexpr const char* kVmOriginFile = "origin.json";
+
 // The files that gave an I/O error, each with its message.
 using Unreadable = std::map<Path, std::string>;
 // Returns a file's text, or an empty string if the file is missing. If `unreadable` is given, an I/O error is

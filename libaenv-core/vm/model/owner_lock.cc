@@ -41,6 +41,10 @@ void unlist_owner_lock(const store::Store& store, const VmId& id) {
   remove_tree(owner_locks_folder(store) / id.text());
 }
 
+void share_owner_lock(const VmFolder& from, const VmFolder& to) {
+  if (has_owner(from)) link_or_copy(owner_lock_file(from), owner_lock_file(to));
+}
+
 bool has_owner(const VmFolder& folder) { return path_exists(owner_lock_file(folder)); }
 
 bool is_abandoned(const VmFolder& folder) {

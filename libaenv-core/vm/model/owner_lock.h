@@ -22,6 +22,8 @@ bool is_abandoned(const VmFolder& folder);
 std::vector<VmId> list_abandoned_vms(const store::Store& store);
 // Removes the owner lock's hard link in vms/.ties/.
 void unlist_owner_lock(const store::Store& store, const VmId& id);
+// If a command owns the VM in `from`, it now owns the one in `to` as well.
+void share_owner_lock(const VmFolder& from, const VmFolder& to);
 
 // Lets a supervisor watch an owner that did not start it, as after a resume. Returns a socket that behaves
 // like the socket to the starting command: a byte arrives if the VM is kept, and the socket closes without a

@@ -6,6 +6,7 @@
 #include "base/damage.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "base/wall_time.h"
 #include "vm/model/claim.h"
 #include "vm/model/outage.h"
 #include "vmm/driver/accelerator.h"
@@ -57,7 +58,7 @@ VmRecord after_replacing(VmRecord record) {
     record.name = std::move(replaced->name);
     record.created = std::move(replaced->created);
     record.volumes = std::move(replaced->volumes);
-    record.resets = replaced->resets + 1;
+    record.reset_at = replaced->reset_at;
   }
   return record;
 }
@@ -125,7 +126,7 @@ void serialize(Codec& codec, Replaced& replaced) {
   codec.required("name", replaced.name);
   codec.required("created", replaced.created);
   codec.required("volumes", replaced.volumes);
-  codec.required("resets", replaced.resets);
+  codec.required("reset_at_ms", replaced.reset_at);
 }
 
 void serialize(Codec& codec, VmRecord& record) {
@@ -149,7 +150,7 @@ void serialize(Codec& codec, VmRecord& record) {
   codec.optional("supervisor", record.supervisor);
   codec.optional("vmm", record.vmm);
   codec.optional("sent_copies", record.sent_copies);
-  codec.optional("resets", record.resets);
+  codec.optional("reset_at_ms", record.reset_at);
   codec.optional("replaces", record.replaces);
 }
 
@@ -163,8 +164,9 @@ std::optional<VmRecord> VmFolder::read() const {
   // A reset moves the new VM's folder into the old one's place first, and then writes the record again.
   if (record.replaces && record.replaces->id.text() == path_.filename()) record = after_replacing(record);
   // Callers act on the ID in the record, so with a wrong ID they would act on another VM.
-  if (record.id.text() != path_.filename()) fail(ErrorCode::kDamaged, "{} has the wrong ID", file.native());
-  return record;
+  if (record.id.text() == path_.filename()) return record;
+  if (std::filesystem::is_symlink(path_)) return std::nullopt;  // it was a stand-in
+  fail(ErrorCode::kDamaged, "{} has the wrong ID", file.native());
 }
 
 std::optional<VmRecord> VmFolder::observe() const {
@@ -176,7 +178,13 @@ std::optional<VmRecord> VmFolder::observe() const {
       add_awaited_source(store_.root(), *record);
       return record;
     }
-    record = read();  // it may have paused just now
+    if (!FileLock::try_acquire_existing(reset_lock_file(), LockMode::kShared) &&
+        path_exists(reset_lock_file()))
+      return record;
+    const auto supervisor = record->supervisor;
+    record = read();  // it may have paused or been reset just now
+    if (record && supervisor && record->supervisor && supervisor->pid != record->supervisor->pid)
+      return record;
     if (record && needs_supervisor(record->state)) {
       record->state = VmState::kLost;
       record->failure = ran_elsewhere(*this, *record) ? "it was running when this state directory was copied"
@@ -195,6 +203,11 @@ std::optional<VmRecord> VmFolder::observe() const {
 void VmFolder::write(const VmRecord& record, Durability durability) const {
   write_file_atomically(record_file(), to_json_text(record, 2) + "\n",
                         record.writes_volumes() ? Durability::kPowerCut : durability);
+}
+
+void check_not_reset(const VmRecord& record, Milliseconds age) {
+  if (record.reset_at > wall_time().time_since_epoch() - age)
+    fail(ErrorCode::kFailed, "VM {} has been reset", record.label());
 }
 
 Error not_running(const VmRecord& record) {

@@ -54,7 +54,7 @@ struct Replaced {
   std::string name;
   std::string created;
   std::vector<VolumeUse> volumes;  // with their slots in the new VM
-  uint64_t resets = 0;
+  Milliseconds reset_at{0};        // that of the old VM, until its place is taken
 };
 
 struct VmRecord {
@@ -79,7 +79,7 @@ struct VmRecord {
   // Facts about how the VM runs on this host, as `aenv-vm inspect` shows them.
   std::map<std::string, std::string> runtime;
   std::set<std::string> sent_copies;  // as in Amendment
-  uint64_t resets = 0;                // how often it has been reset
+  Milliseconds reset_at{0};           // since the epoch, or zero if it has never been reset
   std::optional<Replaced> replaces;
 
   // For messages: its name, else its ID.
@@ -113,6 +113,8 @@ class VmFolder {
   // A running VM's supervisor holds this lock, as does whoever makes the VM or changes it while it is paused.
   // It keeps two processes from running or changing one VM at once.
   [[nodiscard]] Path lock_file() const { return path_ / "lock"; }
+  // Held while a reset ends the guest and puts another in its place, so that the VM does not look lost.
+  [[nodiscard]] Path reset_lock_file() const { return path_ / "reset.lock"; }
   [[nodiscard]] Path console_log() const { return path_ / "console.log"; }
   // While this exists the VM does not resume, since another node of its cluster may have taken it over.
   [[nodiscard]] Path fence() const { return path_ / "fence"; }
@@ -160,6 +162,10 @@ void sync_registration(const store::Store& store, const VmRecord& record);
 // Does what sync_registration does for several VMs, given by their IDs and names, and syncs their records and
 // folders too. The syncs run in parallel, so the caller waits for the disk only once.
 void sync_new_vms(const store::Store& store, const std::map<VmId, std::string>& names);
+
+// Throws if the VM has been reset since a client connected, which was `age` ago. The new guest numbers its
+// commands as the old one did, so that client must not attach to its command again.
+void check_not_reset(const VmRecord& record, Milliseconds age);
 
 // The error for a VM that cannot be used in the state that it is in.
 Error not_running(const VmRecord& record);

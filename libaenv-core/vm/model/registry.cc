@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "storage/store/used_names.h"
+#include "vm/model/claim.h"
 #include "vm/model/record.h"
 
 namespace aenv::vm {
@@ -22,6 +23,12 @@ std::optional<VmId> find_vm_name(const store::Store& store, std::string_view nam
     return std::nullopt;
   const auto id = VmId::parse(read_file_if_exists(name_file(store, name)).value_or(""));
   return id && path_exists(store.vms() / id->text()) ? id : std::nullopt;
+}
+
+// A reset leaves a symbolic link under the ID of its stand-in.
+bool is_vm(const store::Store& store, const VmId& id) {
+  std::error_code missing;
+  return std::filesystem::is_directory(std::filesystem::symlink_status(store.vms() / id.text(), missing));
 }
 
 // Prevents two VMs from taking one name, and a removal from deleting a name that a new VM has just taken.
@@ -52,7 +59,7 @@ std::optional<VmId> try_resolve_vm(const store::Store& store, std::string_view w
   const std::string prefix = to_lower(word);
   std::vector<VmId> meanings;
   if (const auto id = VmId::parse(prefix)) {
-    if (path_exists(store.vms() / id->text())) meanings.push_back(*id);
+    if (is_vm(store, *id)) meanings.push_back(*id);
   } else if (named ? may_be_id_prefix(prefix) : store::stands_for_id(store, prefix)) {
     for (VmId& id : list_vm_ids(store)) {
       if (id.text().starts_with(prefix)) meanings.push_back(std::move(id));
@@ -88,7 +95,7 @@ VmRecord load_vm(const store::Store& store, const VmId& id) {
 std::vector<VmId> list_vm_ids(const store::Store& store) {
   std::vector<VmId> ids;
   for (const std::string& name : list_directory(store.vms())) {
-    if (auto id = VmId::parse(name)) ids.push_back(std::move(*id));
+    if (auto id = VmId::parse(name); id && is_vm(store, *id)) ids.push_back(std::move(*id));
   }
   return ids;
 }
@@ -115,6 +122,7 @@ void discard_vm(const store::Store& store, const VmRecord& record) {
   // In tmp/ the folder passes for an abandoned workspace, which the next command clears if we are killed.
   const Path trash = store.tmp() / record.id.text();
   const VmFolder folder(store, record.id);
+  if (record.reset_at.count() > 0) ::unlink(VmFolder(store, network_id_of(folder, record)).path().c_str());
   if (::rename(folder.path().c_str(), trash.c_str()) == 0) {
     remove_tree(trash);
   } else if (errno == EXDEV) {

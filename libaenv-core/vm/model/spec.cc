@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "storage/store/volume.h"
+#include "vm/model/record.h"
 #include "vmm/driver/vmm.h"
 #include "vmm/host/host.h"
 #include "vmm/host/machine_check.h"
@@ -187,7 +188,12 @@ VmSpec checked(VmSpec spec) {
     name = parse_link_name(name);
     if (!names.insert(name).second) fail(ErrorCode::kUsage, "two links or services are named '{}'", name);
   };
-  for (Link& link : spec.links) take_name(link.name);
+  for (Link& link : spec.links) {
+    take_name(link.name);
+    if (link.is_service || !VmId::parse(link.vm))
+      fail(ErrorCode::kUsage, "the link {} must give a VM's ID", link.name);
+  }
+  if (!spec.service_of.empty()) fail(ErrorCode::kUsage, "service_of cannot be given");
   for (ServiceRequest& service : spec.services) take_name(service.name);
   for (DriveRequest& drive : spec.drives) drive.mount_path = checked_mount_path(drive.mount_path);
   for (MountRequest& volume : spec.volumes) {

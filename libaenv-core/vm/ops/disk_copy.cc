@@ -21,6 +21,8 @@ size_t slot_at(const VmRecord& record, const std::string& mount_path) {
   return static_cast<size_t>(found - disks.begin());
 }
 
+}  // namespace
+
 DiskState take_disk(store::Workspace& workspace, const VmId& id, size_t slot) {
   const store::Store& store = workspace.store();
   try {
@@ -40,8 +42,6 @@ DiskState take_disk(store::Workspace& workspace, const VmId& id, size_t slot) {
   const FileLock salvage_lock = FileLock::acquire(folder.path() / "salvage.lock", LockMode::kExclusive);
   return salvage_disk(workspace, load_vm(store, id), slot);
 }
-
-}  // namespace
 
 DiskState copy_disk(store::Workspace& workspace, const VmId& id, size_t slot, Progress& progress) {
   progress.begin("capturing", 0, Progress::Unit::kItems);

@@ -4,6 +4,9 @@
 
 namespace aenv::vm {
 
+// Returns one disk of a VM in any state, with its layers leased by the workspace or linked into it.
+DiskState take_disk(store::Workspace& workspace, const VmId& id, size_t slot);
+
 // Returns the present content of one disk of a VM in any state, with its layers published and leased.
 DiskState copy_disk(store::Workspace& workspace, const VmId& id, size_t slot, Progress& progress);
 

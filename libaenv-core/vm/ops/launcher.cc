@@ -66,7 +66,9 @@ bool is_guest_failure(const Error& error) {
 
 NewVms::~NewVms() {
   try {
-    if (!vms_.empty()) remove_vms(store_, ids());
+    std::vector<VmId> all;
+    for (const Started& vm : vms_) all.push_back(vm.id);
+    if (!all.empty()) remove_vms(store_, all);
   } catch (const std::exception&) {
     // The failure can be ignored, because each supervisor removes its VM when its socket closes.
   }
@@ -136,17 +138,44 @@ bool NewVms::adopt(const VmId& member, const VmRecord& record) {
   return true;
 }
 
+void NewVms::add_services(NewVms services) {
+  size_t owner = 0;
+  for (Started& service : std::exchange(services.vms_, {})) {
+    service.service_of = vms_.at(owner++).id;
+    vms_.push_back(std::move(service));
+  }
+}
+
 std::vector<VmId> NewVms::ids() const {
   std::vector<VmId> ids;
-  for (const Started& vm : vms_) ids.push_back(vm.id);
+  for (const Started& vm : vms_) {
+    if (!vm.service_of) ids.push_back(vm.id);
+  }
+  return ids;
+}
+
+std::vector<VmId> NewVms::service_ids() const {
+  std::vector<VmId> ids;
+  for (const Started& vm : vms_) {
+    if (vm.service_of) ids.push_back(vm.id);
+  }
   return ids;
 }
 
 std::vector<NewVms> NewVms::split() {
   std::vector<NewVms> each;
   each.reserve(vms_.size());
-  for (Started& vm : std::exchange(vms_, {})) each.emplace_back(store_).vms_.push_back(std::move(vm));
+  std::map<VmId, NewVms*> by_id;
+  for (Started& vm : std::exchange(vms_, {})) {
+    NewVms* group = vm.service_of ? by_id.at(*vm.service_of) : by_id[vm.id] = &each.emplace_back(store_);
+    group->vms_.push_back(std::move(vm));
+  }
   return each;
+}
+
+void NewVms::keep_services() {
+  std::erase_if(vms_, [](const Started& vm) { return !vm.service_of; });
+  if (!vms_.empty()) keep();
 }
 
 void NewVms::keep() {

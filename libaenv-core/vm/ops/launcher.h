@@ -37,13 +37,20 @@ class NewVms {
   // own ID. Returns false if the member is gone, damaged or taken.
   bool adopt(const VmId& member, const VmRecord& record);
 
+  // Takes over one service of each of these VMs, in their order. Services are kept and removed with them.
+  void add_services(NewVms services);
+
+  // The IDs of the VMs, without their services.
   [[nodiscard]] std::vector<VmId> ids() const;
-  // Hands each VM to an object of its own, so that each can be kept or removed by itself.
+  [[nodiscard]] std::vector<VmId> service_ids() const;
+  // Hands each VM, with its services, to an object of its own, so that each can be kept or removed by itself.
   std::vector<NewVms> split();
   // On return the VMs outlast this process and a power cut, so their IDs may be printed.
   void keep();
   // Lets go of the VMs without keeping them. The supervisor of any that still exists then removes it.
   void abandon() { vms_.clear(); }
+  // Keeps the services of a stand-in that has taken its place, and lets go of the stand-in.
+  void keep_services();
 
  private:
   struct Started {
@@ -51,6 +58,7 @@ class NewVms {
     UniqueFd socket;
     FileLock owner_lock;
     std::string name;
+    std::optional<VmId> service_of;
   };
 
   void begin(const store::Workspace& workspace, const VmRecord& record, const LaunchPlan& plan);

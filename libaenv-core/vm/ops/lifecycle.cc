@@ -9,6 +9,7 @@
 #include "vm/ops/integrity.h"
 #include "vm/ops/launcher.h"
 #include "vm/ops/network_control.h"
+#include "vm/ops/services.h"
 #include "vm/ops/supervisor_client.h"
 #include "vmm/host/host.h"
 
@@ -68,6 +69,7 @@ void resume(const store::Store& store, const store::Settings& settings, const Vm
           fmt::format("`aenv-fork --cold {}` boots a copy of its disk", held->record.label()));
     }
     ScopeExit pause_again([&] { pause_or_hold(store, id, asleep); });
+    wake_services(store, settings, held->record);
     run_hooks(store, settings, id, HookEvent::kResume);
     pause_again.dismiss();
   });
@@ -132,17 +134,25 @@ UniqueFd connect_to_agent(const store::Store& store, const VmId& id, const Waker
 }
 
 agent::Connector connector_for(const store::Store& store, const VmId& id, Waker wake) {
-  return [store, id, wake = std::move(wake), first = true]() mutable {
-    if (std::exchange(first, false)) return connect_to_agent(store, id, wake);
+  return [store, id, wake = std::move(wake), connected = std::optional<Clock::time_point>()]() mutable {
+    if (!connected) {
+      UniqueFd socket = connect_to_agent(store, id, wake);
+      connected = Clock::now();
+      return socket;
+    }
     // A removal kills the supervisor before it deletes the VM. Wait a moment, so that a VM which is being
     // removed is not reported as lost.
     std::this_thread::sleep_for(Milliseconds(50));
     const VmRecord record = load_vm(store, id);
     if (has_ended(record)) throw not_running(record);
-    if (record.state == VmState::kPaused && record.lifetime.paused_by != PauseCause::kRequest)
-      return connect_to_agent(store, id, wake);
-    return record.state == VmState::kRunning ? try_connect_unix(VmFolder(store, id).agent_socket())
-                                             : UniqueFd();
+    const bool sleeps = record.state == VmState::kPaused && record.lifetime.paused_by != PauseCause::kRequest;
+    UniqueFd socket = sleeps ? connect_to_agent(store, id, wake)
+                      : record.state == VmState::kRunning
+                          ? try_connect_unix(VmFolder(store, id).agent_socket())
+                          : UniqueFd();
+    check_not_reset(socket ? load_vm(store, id) : record,
+                    std::chrono::floor<Milliseconds>(Clock::now() - *connected));
+    return socket;
   };
 }
 

@@ -91,32 +91,44 @@ void sync_volumes(const VmFolder& folder, const VmRecord& record, Progress& prog
 }
 
 void remove_vm(const store::Store& store, const VmRecord& found, Progress& progress) {
-  const VmFolder folder(store, found.id);
+  auto ended = end_vm(store, found.id);
+  if (!ended) return;
+  if (has_ended(found)) ended->record.state = found.state;
+  finish_removal(store, ended->record, progress);
+}
+
+}  // namespace
+
+std::optional<EndedVm> end_vm(const store::Store& store, const VmId& id) {
+  const VmFolder folder(store, id);
   for (const Deadline deadline = Deadline::after(kRemovalLockTimeout); !deadline.passed();
        std::this_thread::sleep_for(kRemovalPollInterval)) {
     const auto record = observe_own_processes(folder);
-    if (!record) return;
+    if (!record) return std::nullopt;
     // The VMM dies with its supervisor, but a moment later.
     for (const auto& process : {record->supervisor, record->vmm}) {
       if (process) process->kill_and_wait(Deadline::after(kKillTimeout));
     }
-    const auto lock = FileLock::try_acquire_existing(folder.lock_file(), LockMode::kExclusive);
+    auto lock = FileLock::try_acquire_existing(folder.lock_file(), LockMode::kExclusive);
     if (!lock && path_exists(folder.lock_file())) continue;
     auto last = folder.observe();
-    if (!last) return;
+    if (!last) return std::nullopt;
     if (ran_elsewhere(folder, *last)) {
-      cancel_stop_hooks(store, found.id);
+      cancel_stop_hooks(store, id);
     } else {
       if (last->supervisor) block::Client(store).release(*last->supervisor);
       vmm::clear_enclosure(folder.vmm_folder());
     }
-    if (has_ended(found)) last->state = found.state;
-    return finish_removal(store, *last, progress);
+    return EndedVm{std::move(*last), std::move(lock)};
   }
   fail(ErrorCode::kRetry, "it is busy");
 }
 
-}  // namespace
+void remove_services(const store::Store& store, const VmRecord& owner, Progress& progress) {
+  std::vector<VmId> services;
+  for (const auto& [name, id] : services_of(owner)) services.push_back(id);
+  if (!services.empty()) remove_vms(store, services, progress);
+}
 
 void remove_vms(const store::Store& store, const std::vector<VmId>& ids, Progress& progress) {
   // Supervisors take a while to die, so all are killed first, and only then is each waited for.
@@ -205,6 +217,7 @@ void remove_unwanted_users(const store::Store& store, const std::set<std::string
 void finish_removal(const store::Store& store, const VmRecord& record, Progress& progress) {
   save_volumes(store, record, progress);
   run_stop_hooks(store, record, has_ended(record) ? to_string(record.state) : "removed", progress);
+  remove_services(store, record, progress);
   unlist_owner_lock(store, record.id);
   discard_vm(store, record);
   // If a power cut brought the VM back, it would later overwrite what the volume's next writer left.

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/lock.h"
 #include "base/progress.h"
 #include "vm/model/record.h"
 
@@ -28,6 +29,15 @@ void remove_if_unwanted(const store::Store& store, const VmId& id, Progress& pro
 // Calls remove_if_unwanted for each VM that uses one of these volumes.
 void remove_unwanted_users(const store::Store& store, const std::set<std::string>& volumes,
                            Progress& progress);
+
+// A VM that has no process and no export, with its lock.
+struct EndedVm {
+  VmRecord record;
+  std::optional<FileLock> lock;
+};
+// Kills the VM's processes, and leaves its files. Returns nothing if the VM is gone.
+std::optional<EndedVm> end_vm(const store::Store& store, const VmId& id);
+void remove_services(const store::Store& store, const VmRecord& owner, Progress& progress);
 
 // The last steps of a removal, for a caller that holds the VM's lock and has ended its guest.
 void finish_removal(const store::Store& store, const VmRecord& record, Progress& progress);

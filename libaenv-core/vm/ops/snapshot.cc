@@ -46,6 +46,25 @@ CaptureReply capture_for(store::Workspace& workspace, const VmId& id, bool sync_
   return std::move(capture);
 }
 
+// Captures the VM's services, after the VM itself, so that they hold whatever it has seen them confirm.
+std::map<std::string, Checkpoint> capture_services(store::Workspace& workspace, const VmRecord& owner,
+                                                   const SnapshotOptions& options, Progress& progress) {
+  std::map<std::string, Checkpoint> captured;
+  for (const auto& [name, id] : services_of(owner)) {
+    const auto service = VmFolder(workspace.store(), id).observe();
+    if (!service || has_ended(*service)) {
+      progress.warn(fmt::format("the service {} has ended, so the snapshot lacks it", name));
+      continue;
+    }
+    Checkpoint& checkpoint = captured[name] = with_context("service " + name, [&] {
+      return capture_for(workspace, service->id, options.sync_guest, true).checkpoint;
+    });
+    add_limit(checkpoint, service->network.policy);
+    if (options.passes_limit_on) add_limit(checkpoint, service->network.limit);
+  }
+  return captured;
+}
+
 }  // namespace
 
 Checkpoint capture_vm(store::Workspace& workspace, const VmId& id, bool sync_guest) {
@@ -56,9 +75,11 @@ Snapshot create_snapshot(store::Workspace& workspace, const VmId& id, const Snap
                          Progress& progress) {
   const store::Store& store = workspace.store();
   progress.begin("capturing", 0, Progress::Unit::kItems);
-  const auto network = load_vm(store, id).network;
+  const VmRecord owner = load_vm(store, id);
+  const NetworkChoice& network = owner.network;
   CaptureReply capture = capture_for(workspace, id, options.sync_guest, true);
   Checkpoint& checkpoint = capture.checkpoint;
+  std::map<std::string, Checkpoint> services = capture_services(workspace, owner, options, progress);
   add_limit(checkpoint, network.policy);
   if (options.passes_limit_on) add_limit(checkpoint, network.limit);
   if (options.recipe) checkpoint.recipe = options.recipe;
@@ -68,9 +89,16 @@ Snapshot create_snapshot(store::Workspace& workspace, const VmId& id, const Snap
 
   publish_layers(workspace, checkpoint, progress);
   const std::string vm = options.purpose ? fmt::format("{} for {}", id.text(), *options.purpose) : id.text();
-  snapshot.id = workspace.publish_record(to_record(checkpoint, options.taken_of.value_or(vm)));
+  store::Record record = to_record(checkpoint, options.taken_of.value_or(vm));
+  for (auto& [name, service] : services) {
+    if (!options.secret_values.empty()) blank_secrets(workspace, service, options.secret_values, progress);
+    publish_layers(workspace, service, progress);
+    record.guest->secrets.insert(service.secrets.begin(), service.secrets.end());
+    record.services.push_back({name, to_record(service, {})});
+  }
+  snapshot.id = workspace.publish_record(record);
   step_done("syncing the record");
-  snapshot.secrets = checkpoint.secrets;
+  snapshot.secrets = record.guest->secrets;
   // Blanked layers are not the ones that the VM runs on.
   if (options.taken_of || !options.secret_values.empty()) return snapshot;
   checkpoint.parent = snapshot.id;
@@ -96,7 +124,10 @@ store::RecordId squash_snapshot(store::Workspace& workspace, const store::Entry&
   squash(checkpoint.memory);
   for (DiskState& disk : checkpoint.disks) squash(disk.layers);
   publish_layers(workspace, checkpoint, progress);
-  return workspace.publish_record(to_record(checkpoint, entry.record.guest->vm));
+  store::Record squashed = to_record(checkpoint, entry.record.guest->vm);
+  squashed.services = entry.record.services;
+  workspace.lease_layers(squashed.all_layers());
+  return workspace.publish_record(squashed);
 }
 
 void serialize(Codec& codec, Snapshot& snapshot) {

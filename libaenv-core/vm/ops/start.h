@@ -18,12 +18,14 @@ struct CapturedVm {
   Path workspace_folder;
   std::vector<CapturedVm> services;  // in the order of services_of(record)
 
-  // With `for_cold_boot`, the guest first writes out its files.
+  // With `for_cold_boot`, the guests first write out their files.
   static CapturedVm of(store::Workspace& workspace, const VmId& id, bool for_cold_boot);
 };
 
 // An image or snapshot, a VM that is to be captured now, or an earlier capture.
 using StartSource = std::variant<store::Entry, VmId, CapturedVm>;
+
+struct StartArguments;
 
 // The options that apply to a whole call of start_vms, rather than to each VM.
 struct Batch {
@@ -40,10 +42,20 @@ struct Batch {
       add_disks;
   // Makes the last changes to the record of the VM with this index.
   std::function<void(uint32_t index, VmRecord&)> adjust;
+  // For a reset: the VM whose place the new one will take, and its services, each named by its hostname. No
+  // hooks are run for a stand-in.
+  std::optional<VmId> stands_in_for;
+  std::vector<StartArguments> services;
 };
 
-// Starts VMs, and returns once they can run commands. Forks inherit from their parent as the spec's list of
-// fields says. If any VM fails to start, all are removed.
+struct StartArguments {
+  StartSource source;
+  VmSpec spec;
+  Batch batch;
+};
+
+// Starts VMs and their services, and returns once they can run commands. Forks inherit from their parent as
+// the spec's list of fields says. If any VM fails to start, all are removed.
 NewVms start_vms(const store::Store& store, const store::Settings& settings, const StartSource& source,
                  const VmSpec& spec, const Batch& batch, Progress& progress);
 

@@ -58,7 +58,8 @@ std::string hostname_of(const VmRecord& record) {
   return usable ? record.name : record.id.text();
 }
 
-agent::Hello identity_of(const VmRecord& record) {
+agent::Hello identity_of(const VmRecord& stored) {
+  const VmRecord record = after_replacing(stored);
   return {.reason = agent::HelloReason::kNewVm,
           .hostname = hostname_of(record),
           .vm_id = record.id.text(),

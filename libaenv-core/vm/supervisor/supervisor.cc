@@ -32,14 +32,17 @@
 #include "storage/cache/source_access.h"
 #include "storage/store/catalog.h"
 #include "vm/model/messages.h"
+#include "vm/model/origin.h"
 #include "vm/model/outage.h"
 #include "vm/model/owner_lock.h"
 #include "vm/ops/compaction.h"
 #include "vm/ops/hooks.h"
 #include "vm/ops/pool_record.h"
 #include "vm/ops/removal.h"
+#include "vm/ops/services.h"
 #include "vm/supervisor/idle_watch.h"
 #include "vm/supervisor/live_vm.h"
+#include "vm/supervisor/replacement.h"
 #include "vm/supervisor/start_guard.h"
 #include "vm/supervisor/timers.h"
 #include "vmm/host/drivers.h"
@@ -76,6 +79,7 @@ class Supervisor {
   NoReply handle(const ChangeLifetime& request);
   NoReply handle(const ChangePolicy& request);
   NoReply handle(const Amend& request);
+  NoReply handle(const Replace& request);
   NoReply handle(const SetHookEnvironment& request);
   NoReply handle(const CheckHealth& request);
   bool handle(const Adopt& request);
@@ -95,10 +99,11 @@ class Supervisor {
   bool attempt(std::string_view doing, const std::function<void()>& work);
 
   const store::Store& store_;
-  const VmFolder folder_;
+  VmFolder folder_;
   Progress& log_;
   UniqueFd starter_{kStarterFd};
-  bool starter_only_resumed_ = false;
+  // The starter has only resumed or reset the VM, which some other command may own.
+  bool starter_is_no_owner_ = false;
   VmRecord record_;
   cache::AccessLease access_;
   UniqueFd control_;
@@ -127,7 +132,7 @@ void Supervisor::run() {
     if (record_.id == VmId()) return;
     return record_.state == VmState::kStarting ? remove_vm() : remove_tree(folder_.live());
   }
-  starter_only_resumed_ = plan.resuming;
+  starter_is_no_owner_ = plan.resuming;
   do {
     ::malloc_trim(0);
   } while (step());
@@ -226,6 +231,7 @@ bool Supervisor::handle(const Adopt& request) {
   wanted.labels = request.labels;
   wanted.lifetime = request.lifetime;
   wanted.kept = inherit(request.kept, record_.kept);
+  wanted.replaces = request.replaces;
   wanted.pool.clear();
   register_name(store_, wanted);
   record_ = std::move(wanted);
@@ -270,7 +276,8 @@ bool Supervisor::handle_starter() {
   std::byte keep{};
   const bool kept = read_some(starter_.get(), {&keep, 1}, "the starter") == 1;
   starter_.reset();
-  if (std::exchange(starter_only_resumed_, false)) {
+  if (std::exchange(starter_is_no_owner_, false)) {
+    if (record_.reset_at.count() > 0) attempt("syncing the VM's record", [&] { sync_vm(); });
     attempt("watching the command that started the VM", [&] { starter_ = watch_owner(folder_); });
   } else if (!kept) {
     remove_vm();
@@ -294,7 +301,7 @@ Document Supervisor::dispatch(const std::string& name, const Document& request) 
 }
 
 Document Supervisor::answer(const Document& request) try {
-  return dispatch<Capture, CutDisks, NotePublished, Pause, ChangeLifetime, ChangePolicy, Amend,
+  return dispatch<Capture, CutDisks, NotePublished, Pause, ChangeLifetime, ChangePolicy, Amend, Replace,
                   SetHookEnvironment, CheckHealth, Adopt, Retire>(name_of_request(request), request);
 } catch (const Error& error) {
   // If the VM has failed, the reason for that says more than the broken call does.
@@ -358,6 +365,12 @@ NoReply Supervisor::handle(const Amend& request) {
   return {};
 }
 
+NoReply Supervisor::handle(const Replace& /*request*/) {
+  take_place(folder_, record_, log_);
+  starter_is_no_owner_ = true;
+  return {};
+}
+
 NoReply Supervisor::handle(const SetHookEnvironment& request) {
   set_hook_environment(request.environment);
   return {};
@@ -395,6 +408,7 @@ void Supervisor::pause(PauseCause cause) {
     compact(paused.checkpoint.memory);
     for (DiskState& disk : paused.checkpoint.disks) compact(disk.layers);
     folder_.layers().sync(paused.checkpoint);
+    sync_origin(folder_);
     sync_registration(store_, paused);
     open_file(lazy::once_paused_note(folder_.path()), O_WRONLY | O_CREAT, 0600);
     folder_.write(paused, Durability::kPowerCut);
@@ -405,6 +419,7 @@ void Supervisor::pause(PauseCause cause) {
   // This is done while the layers are still open, so that the fetcher need not be started again.
   cache::note_saved(store_.root(), store::layer_paths(store_, published_of(record_.checkpoint.all_layers())));
   vm_.reset();
+  attempt("pausing its services", [&] { put_services_to_sleep(store_, record_); });
   run_stop_hooks(store_, record_, "paused", log_);
   remove_tree(folder_.live());
   folder_.layers().remove_all_but(record_.checkpoint);
