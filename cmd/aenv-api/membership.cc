@@ -62,6 +62,7 @@ http::Url advertised_url(const cli::Args& args, server::Node& node, const net::E
 std::vector<cli::Option> membership_options() {
   return {
       {"--repository", "PLACE", "where the cluster keeps templates and paused sandboxes"},
+      {"--with-secrets", "", "let the repository keep snapshots that may hold a secret of --secret"},
       {"--cluster-listen", "ADDR", "for gateways and peers; a free port beside --listen by default"},
       {"--advertise", "HOST[:PORT]", "how they reach that port, if not by its own address"},
       {"--lease", "DURATION", "a silent node counts as gone after this; 10s by default"},
@@ -84,6 +85,7 @@ std::optional<cluster::ClusterOptions> parse_cluster_options(const cli::Args& ar
     place->as([&](const std::string& text) {
       repository.emplace(text, repo::NetworkOptions::load(args.settings()));
     });
+  if (repository && args.flag("with-secrets")) repository->allow_secrets();
   if (!repository && args.flag("drain-on-stop"))
     fail(ErrorCode::kUsage, "--drain-on-stop needs --repository");
   cli::check_etcd_protected(*etcd);

@@ -27,4 +27,14 @@ std::shared_ptr<const cluster::Member> node_of_volume(Gateway& gateway, const st
   return member;
 }
 
+std::shared_ptr<const cluster::Member> node_of_vm(Gateway& gateway, const std::string& id) {
+  const auto parsed = vm::VmId::parse(id);
+  const auto binding = parsed ? gateway.bindings.find(*parsed) : std::nullopt;
+  if (!binding) throw vm::no_such_vm(id);
+  const cluster::NodeName node = Owner::of(*binding).node;
+  auto member = gateway.view.member(node);
+  if (!member) fail(ErrorCode::kUnavailable, "VM {} is on node {}, which has gone", id, node.text());
+  return member;
+}
+
 }  // namespace aenv::gateway

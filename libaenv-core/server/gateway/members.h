@@ -11,5 +11,7 @@ std::shared_ptr<const cluster::Members> some_members(const Gateway& gateway);
 std::shared_ptr<const cluster::Member> named_member(const cluster::Members& members, const std::string& word);
 // A missing volume is kNotFound, and a volume whose node has gone is kUnavailable.
 std::shared_ptr<const cluster::Member> node_of_volume(Gateway& gateway, const std::string& name);
+// The same for a VM.
+std::shared_ptr<const cluster::Member> node_of_vm(Gateway& gateway, const std::string& id);
 
 }  // namespace aenv::gateway

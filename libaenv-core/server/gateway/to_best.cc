@@ -12,7 +12,8 @@ namespace {
 constexpr const char* kNodeHeader = "Aenv-Node";
 
 cluster::Members candidates(Gateway& gateway, const Exchange& exchange,
-                            const std::vector<std::string>& volumes, const cluster::Requirements& needs) {
+                            const std::vector<std::string>& volumes, const std::vector<vm::Link>& links,
+                            const cluster::Requirements& needs) {
   const auto members = some_members(gateway);
   std::shared_ptr<const cluster::Member> only;
   if (const auto word = exchange.header(kNodeHeader)) only = named_member(*members, *word);
@@ -22,6 +23,14 @@ cluster::Members candidates(Gateway& gateway, const Exchange& exchange,
       fail(ErrorCode::kConflict,
            "the volume '{}' is on node {}, not {}; make volumes that go together with one {} header", volume,
            holder->name.text(), only->name.text(), kNodeHeader);
+    }
+    only = holder;
+  }
+  for (const vm::Link& link : links) {
+    const auto holder = node_of_vm(gateway, link.vm);
+    if (only && only->name != holder->name) {
+      fail(ErrorCode::kConflict, "link {}: its VM is on node {}, not {}; a link works only within one node",
+           link.name, holder->name.text(), only->name.text());
     }
     only = holder;
   }
@@ -49,6 +58,7 @@ struct StartHints {
   bool is_cold = false;
   std::optional<uint64_t> memory_bytes;
   std::vector<std::string> volumes;
+  std::vector<vm::Link> links;
 };
 
 void start_on_best(Gateway& gateway, Exchange& exchange, Forward& forward, const StartHints& hints) {
@@ -63,7 +73,7 @@ void start_on_best(Gateway& gateway, Exchange& exchange, Forward& forward, const
   uint64_t count = 0;
   std::optional<http::Response> refusal;
   std::string failure;
-  for (const auto& member : candidates(gateway, exchange, hints.volumes, needs)) {
+  for (const auto& member : candidates(gateway, exchange, hints.volumes, hints.links, needs)) {
     if (is_our_key) forward.set_header(cluster::kAttemptHeader, std::to_string(++count));
     std::optional<http::Response> response;
     {
@@ -106,7 +116,7 @@ void start_sandbox(Gateway& gateway, Exchange& exchange) {
 void start_vm(Gateway& gateway, Exchange& exchange) {
   Forward forward(gateway, exchange, Forward::Body::kJson);
   const auto body = service::parse_request_body<service::StartBody>(forward.body());
-  StartHints hints{body.source, body.spec.cold, body.spec.shape.memory_bytes};
+  StartHints hints{body.source, body.spec.cold, body.spec.shape.memory_bytes, {}, body.spec.links};
   for (const vm::MountRequest& volume : body.spec.volumes) hints.volumes.push_back(volume.source);
   start_on_best(gateway, exchange, forward, hints);
 }
@@ -116,7 +126,7 @@ void create_volume(Gateway& gateway, Exchange& exchange) {
   std::vector<std::string> sources;
   if (const auto source = forward.fields().text("fromVolume")) sources.push_back(*source);
   std::string failure;
-  for (const auto& member : candidates(gateway, exchange, sources, {})) {
+  for (const auto& member : candidates(gateway, exchange, sources, {}, {})) {
     try {
       forward.ask(*member);
       return forward.deliver();

@@ -111,6 +111,7 @@ void serialize(Codec& codec, Record& record) {
   codec.defaulted("kind", std::string(record.kind()));
   serialize_own_fields(codec, record);
   codec.optional("services", record.services);
+  codec.optional("secrets_on_disk", record.secrets_on_disk);
   codec.required("origin", record.origin);
 }
 

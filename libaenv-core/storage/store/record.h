@@ -121,6 +121,8 @@ struct Record {
   Origin origin;
   std::optional<Recipe> recipe;
   std::vector<SavedService> services;
+  // For an image that was made of a VM's disk, the IDs of the secrets that the VM was given.
+  std::set<std::string> secrets_on_disk;
 
   [[nodiscard]] bool is_snapshot() const { return guest.has_value(); }
   [[nodiscard]] const char* kind() const { return guest ? "snapshot" : "image"; }

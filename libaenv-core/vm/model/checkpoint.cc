@@ -37,6 +37,7 @@ Checkpoint Checkpoint::of(const store::Entry& entry) {
                         .disks = {{"/", false, record.disk_size_bytes, chain_of(record.disk)}}};
   checkpoint.network_limits = record.network_limits;
   checkpoint.recipe = record.recipe;
+  checkpoint.secrets = record.secrets_on_disk;
   if (!record.guest) return checkpoint;
   for (const store::Drive& drive : record.guest->drives) {
     checkpoint.disks.push_back({drive.mount_path, drive.read_only, 0, chain_of(drive.layers), drive.role});
@@ -51,7 +52,6 @@ Checkpoint Checkpoint::of(const store::Entry& entry) {
 
 void Checkpoint::forget_guest() {
   memory.clear();
-  secrets.clear();
   std::erase_if(disks, [](const DiskState& disk) { return disk.role == store::DiskRole::kModules; });
   device_state.clear();
   device_state_bytes = 0;

@@ -67,7 +67,7 @@ struct Checkpoint {
   uint64_t device_state_bytes = 0;
   std::vector<store::NetworkLimit> network_limits;
   std::optional<store::Recipe> recipe;
-  std::set<std::string> secrets;  // the IDs of the secrets that the memory may hold
+  std::set<std::string> secrets;  // the IDs of the secrets that the memory or the disks may hold
 
   static Checkpoint of(const store::Entry& entry);
 

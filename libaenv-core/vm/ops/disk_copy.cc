@@ -62,6 +62,7 @@ store::RecordId recover_disk(store::Workspace& workspace, const VmId& id, const 
                       .disk_size_bytes = disk.size_bytes,
                       .origin = {.created = timestamp_now()}};
   image.network_limits = record.checkpoint.network_limits;
+  image.secrets_on_disk = record.checkpoint.secrets;
   if (slot == 0) {
     image.defaults = record.checkpoint.defaults;
     image.oci_config = record.checkpoint.oci_config;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/timeline.h"
+#include "base/units.h"
 #include "vm/ops/disk_layout.h"
 #include "vm/ops/network_control.h"
 #include "vm/ops/removal.h"

@@ -20,6 +20,8 @@ void fill(LifetimeChange& value, int n) { value = {.ttl = Milliseconds(n)}; }
 void fill(Profile& value, int n) { fill(value.template_id, n); }
 void fill(DriveRequest& value, int n) { fill(value.mount_path, n); }
 void fill(MountRequest& value, int n) { fill(value.source, n); }
+void fill(Link& value, int n) { fill(value.name, n); }
+void fill(ServiceRequest& value, int n) { fill(value.name, n); }
 void fill(net::Mode& value, int n) { value = n % 2 == 0 ? net::Mode::kNone : net::Mode::kNat; }
 void fill(net::Rule& value, int n) { value = net::Rule::parse(fmt::format("host{}.test", n)); }
 void fill(net::Policy& value, int n) { fill(value.deny.emplace_back(), n); }
@@ -113,6 +115,23 @@ TEST(Spec, KeepsTheKeysThatPoolsAndServersUse) {
     "strict_confinement": true, "virtualized": true})";
   test::expect_keys(Document::of(spec), text);
   test::expect_keys(Document::of(from_json_text<VmSpec>(text, "it")), text);
+}
+
+TEST(Spec, AForksOwnLinkTakesThePlaceOfItsParentsOfThatName) {
+  const VmSpec spec =
+      inherit({.links = {{"db", "mine"}, {"web", "new"}}}, {.links = {{"db", "old"}, {"cache", "kept"}}});
+  std::map<std::string, std::string> targets;
+  for (const Link& link : spec.links) EXPECT_TRUE(targets.emplace(link.name, link.vm).second);
+  EXPECT_EQ(targets, (decltype(targets){{"cache", "kept"}, {"db", "mine"}, {"web", "new"}}));
+}
+
+TEST(Spec, CannotClaimAnotherVmAsAServiceOrUseANameTwice) {
+  const std::string id = VmId::random().text();
+  EXPECT_EQ(checked({.links = {{"DB", id}}}).links.at(0).name, "db");
+  EXPECT_THROW(checked({.links = {{"db", id, true}}}), Error);
+  EXPECT_THROW(checked({.links = {{"db", "../x"}}}), Error);
+  EXPECT_THROW(checked({.service_of = id}), Error);
+  EXPECT_THROW(checked({.links = {{"db", id}}, .services = {{"DB"}}}), Error);
 }
 
 TEST(Spec, AForkInheritsLimitsAndIsolationButNoNameClockOrMount) {
