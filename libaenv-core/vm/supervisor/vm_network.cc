@@ -1,6 +1,9 @@
 #include "vm/supervisor/vm_network.h"
 
+#include <algorithm>
+
 #include "vm/model/claim.h"
+#include "vm/ops/linked_vm.h"
 #include "vm/ops/network_control.h"
 #include "vmm/host/drivers.h"
 
@@ -16,26 +19,51 @@ bool has_own_tap(const VmRecord& record) {
   return vmm::traits_of(record.checkpoint.machine).opens_tap_by_name;
 }
 
+// A new VM fails to start if the VM of one of its links has ended. A VM that resumes does without that link.
+std::vector<net::LinkRoute> link_routes_of(const store::Store& store, const VmRecord& record) {
+  const std::vector<Link>& links = record.kept.links;
+  std::vector<std::string> names(links.size());
+  std::transform(links.begin(), links.end(), names.begin(), [](const Link& link) { return link.name; });
+  const std::vector<net::LinkAddress> addresses = net::assign_link_addresses(names);
+  std::vector<net::LinkRoute> routes;
+  for (size_t i = 0; i < links.size(); ++i) {
+    const std::optional<VmId> id = VmId::parse(links[i].vm);
+    if (!id) fail(ErrorCode::kDamaged, "link {} has no VM's ID", links[i].name);
+    const auto target = std::make_shared<LinkedVm>(store, *id);
+    if (record.state == VmState::kStarting)
+      with_context("link " + links[i].name, [&] { target->check_exists(); });
+    routes.push_back({addresses[i], target});
+  }
+  return routes;
+}
+
 }  // namespace
 
 VmNetwork::VmNetwork(const store::Store& store, const VmFolder& folder, VmRecord& record, bool waking,
                      std::optional<net::Uplink> uplink)
-    : folder_(folder), record_(record), must_stay_online_(waking && record.online) {
-  if (record_.network.mode == net::Mode::kNone) return;
-  uplink_ = uplink ? *uplink : uplink_from(store::Settings::load(store));
-  if (!has_own_tap(record_)) attempt([&] { begin(std::nullopt); });
+    : folder_(folder),
+      record_(record),
+      must_stay_online_(waking && record.online),
+      links_(link_routes_of(store, record)) {
+  if (wants_uplink()) uplink_ = uplink ? *uplink : uplink_from(store::Settings::load(store));
+  if (wants_tap() && !has_own_tap(record_)) attempt([&] { begin(std::nullopt); });
 }
 
-void VmNetwork::begin(std::optional<pid_t> vmm) {
-  nat_.emplace(
-      net::Nat::Options{network_id_of(folder_, record_).text(), uplink_, denial_log(folder_),
-                        folder_.console_log(),
-                        vmm ? std::optional<Path>(fmt::format("/proc/{}/ns/net", *vmm)) : std::nullopt},
-      evaluator_of(record_));
+void VmNetwork::begin(std::optional<Path> existing_namespace) {
+  nat_.emplace(net::Nat::Options{.vm_id = network_id_of(folder_, record_).text(),
+                                 .uplink = uplink_,
+                                 .denial_log = denial_log(folder_),
+                                 .console_log = folder_.console_log(),
+                                 .existing_namespace = std::move(existing_namespace),
+                                 .links = links_,
+                                 .links_only = !wants_uplink()},
+               evaluator_of(record_));
 }
 
+// If `step` fails, this either throws or gives the uplink up. So it can fail without throwing only once.
 void VmNetwork::attempt(const std::function<void()>& step) try { step(); } catch (const Error& error) {
   nat_.reset();
+  if (!wants_uplink()) fail(ErrorCode::kFailed, "the guest cannot have its links: {}", error.what());
   why_none_ = error.what();
   if (must_stay_online_) {
     fail(ErrorCode::kFailed,
@@ -52,23 +80,35 @@ void VmNetwork::attempt(const std::function<void()>& step) try { step(); } catch
 
 UniqueFd VmNetwork::take_tap() {
   UniqueFd tap;
-  if (nat_) attempt([&] { tap = nat_->await_tap(); });
+  while (wants_tap() && !has_own_tap(record_) && !tap) {
+    attempt([&] {
+      if (!nat_) begin(std::nullopt);
+      UniqueFd made = nat_->await_tap();
+      tap_namespace_ = open_file(fd_path(nat_->network_namespace()), O_RDONLY);
+      tap = std::move(made);
+    });
+  }
   return tap;
 }
 
 agent::Connectivity VmNetwork::connect(vmm::Vmm& vmm) {
-  if (record_.network.mode != net::Mode::kNone && has_own_tap(record_)) {
+  for (bool ready = false; wants_tap() && !ready;) {
     attempt([&] {
       if (!vmm.has_network_card()) fail(ErrorCode::kFailed, "its machine has no network card");
-      begin(vmm.process().pid());
-      nat_->await_tap();
+      if (!nat_) {
+        begin(has_own_tap(record_) ? fmt::format("/proc/{}/ns/net", vmm.process().pid())
+                                   : fd_path(tap_namespace_.get()));
+        nat_->await_tap();
+      }
+      nat_->await_ready();
+      ready = true;
     });
   }
-  if (nat_) attempt([&] { nat_->await_ready(); });
-  record_.runtime["network"] = nat_ ? "nat" : why_none_ ? "none: " + *why_none_ : "none";
+  tap_namespace_.reset();
+  record_.online = wants_uplink();
+  record_.runtime["network"] = record_.online ? "nat" : why_none_ ? "none: " + *why_none_ : "none";
   if (why_none_) record_.runtime[kNetworkFailureFact] = *why_none_;
   record_.runtime["network_uplink"] = nat_ ? to_string(nat_->uplink()) : "none";
-  record_.online = nat_.has_value();
   return nat_ ? agent::Connectivity::kOnline : agent::Connectivity::kOffline;
 }
 

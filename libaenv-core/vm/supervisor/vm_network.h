@@ -9,8 +9,8 @@
 namespace aenv::vm {
 
 // A running VM's network, inside its supervisor. With the mode "auto", the VM runs without a network if the
-// host cannot provide one, and the record says why. This class keeps `record` up to date, and leaves storing
-// it to the caller.
+// host cannot provide one, and the record says why. A VM that has links to other VMs keeps those in any case.
+// This class keeps `record` up to date, and leaves storing it to the caller.
 class VmNetwork {
  public:
   // Begins setting up the network, which goes on while the caller does other things. A VM that is `waking`
@@ -27,14 +27,19 @@ class VmNetwork {
   void change_policy(const PolicyChange& change);
 
  private:
-  void begin(std::optional<pid_t> vmm);
+  [[nodiscard]] bool wants_uplink() const { return record_.network.mode != net::Mode::kNone && !why_none_; }
+  [[nodiscard]] bool wants_tap() const { return wants_uplink() || !links_.empty(); }
+  void begin(std::optional<Path> existing_namespace);
   void attempt(const std::function<void()>& step);
 
   const VmFolder& folder_;
   VmRecord& record_;
   const bool must_stay_online_;
+  const std::vector<net::LinkRoute> links_;
   net::Uplink uplink_ = net::Uplink::kAuto;
   std::optional<std::string> why_none_;
+  // Kept from `take_tap` until `connect`. If the uplink fails by then, links can still use the VMM's TAP.
+  UniqueFd tap_namespace_;
   std::optional<net::Nat> nat_;
 };
 
