@@ -15,9 +15,9 @@ namespace {
 
 // Those options of `aenv-vm start` that a snapshot keeps, or that steps need.
 std::vector<cli::Option> machine_options() {
-  const std::set<std::string> wanted{"--cpus",  "--memory", "--disk-size",   "--drive",
-                                     "--vmm",   "--accel",  "--kernel",      "--net",
-                                     "--allow", "--deny",   "--reset-policy"};
+  const std::set<std::string> wanted{"--cpus",  "--memory", "--disk-size",    "--drive",
+                                     "--vmm",   "--accel",  "--kernel",       "--net",
+                                     "--allow", "--deny",   "--reset-policy", "--init"};
   std::vector<cli::Option> options = cli::start_options();
   std::erase_if(options, [&](const cli::Option& option) { return !wanted.contains(option.names); });
   return options;
@@ -43,6 +43,7 @@ void override_machine(build::Spec& spec, const vm::VmSpec& given) {
   prefer(machine.shape.vmm, given.shape.vmm);
   prefer(machine.shape.accel, given.shape.accel);
   prefer(machine.shape.kernel, given.shape.kernel);
+  if (!given.init.empty()) machine.init = given.init;
   prefer(machine.disk_size_bytes, given.disk_size_bytes);
   for (const vm::DriveRequest& drive : given.drives) {
     std::erase_if(machine.drives,
@@ -58,7 +59,7 @@ void override_service(build::StartCommand& service, const cli::Args& args) {
     fail(ErrorCode::kUsage, "give --start-cmd or --start-entrypoint, not both");
   }
   if (args.flag("start-cmd") || args.flag("start-entrypoint")) {
-    service.start = args.value("start-cmd").value_or("");
+    service.start = args.value("start-cmd");
     service.start_entrypoint = args.flag("start-entrypoint");
   }
   if (const auto ready = args.value("ready-cmd")) service.ready = *ready;
@@ -96,7 +97,7 @@ build::Options parse_options(const cli::Args& args) {
   if (args.flag("no-cache")) options.max_age = Milliseconds(0);
   if (const auto timeout = args.option("timeout"))
     options.deadline = Deadline::after(timeout->as(parse_duration));
-  for (const char* flag : {"start-cmd", "start-entrypoint", "ready-cmd", "ready-port", "drive"}) {
+  for (const char* flag : {"init", "start-cmd", "start-entrypoint", "ready-cmd", "ready-port", "drive"}) {
     if (!options.snapshot && args.flag(flag))
       fail(ErrorCode::kUsage, "--{} needs a snapshot; drop --no-snapshot", flag);
   }

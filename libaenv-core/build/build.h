@@ -42,11 +42,11 @@ struct StepReport {
   bool cached = false;
 };
 
-// Details of a failed step that its error does not carry. The error's message begins with the step's location
-// and title.
+// Details of a failed step. Its error's message begins with the step's place and title.
 struct FailureReport {
   std::vector<std::string> last_lines;
   std::optional<vm::VmId> kept_vm;  // with `keep_failed`
+  std::string place;                // as in its Instruction; empty if the service failed
 };
 
 struct Plan;
@@ -66,7 +66,7 @@ class Observer {
   // One line of what the current step printed, without its newline. The bytes come from the guest, and are
   // untrusted.
   virtual void output(std::string_view /*line*/) {}
-  // A step has failed, and its error is about to be thrown.
+  // A step has failed or cannot be planned, and its error is about to be thrown.
   virtual void failed(const FailureReport& /*report*/) {}
 };
 

@@ -3,7 +3,6 @@
 #include "build/build.h"
 #include "build/step_cache.h"
 #include "build/step_output.h"
-#include "guest/protocol/session.h"
 #include "vm/ops/start.h"
 
 namespace aenv::build {
@@ -28,15 +27,10 @@ struct BuildState {
   store::Workspace workspace;
   StepCache cache;
   StepOutput output;
+  vm::Shape shape;              // the spec's, with the size that the build inherits from a template
   bool network_failed = false;  // a VM that should have had a network booted without one
   size_t total_steps = 0;
   std::vector<StepReport> reports;
 };
-
-// Runs a command in a guest, or attaches to a running command, and passes its output to `on_output`. `input`
-// is the descriptor for its stdin, or -1 for none.
-std::optional<agent::Exit> call_guest(const store::Store& store, const vm::VmId& vm,
-                                      std::variant<agent::Run, agent::Attach> request, Deadline deadline,
-                                      int input, const std::function<void(std::string_view)>& on_output);
 
 }  // namespace aenv::build

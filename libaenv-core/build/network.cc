@@ -1,14 +1,12 @@
 #include "build/network.h"
 
+#include <algorithm>
+
 #include "base/codec.h"
-#include "base/text.h"
 #include "build/key.h"
-#include "vm/ops/network_control.h"
 
 namespace aenv::build {
 namespace {
-
-constexpr size_t kMaxNamedDenials = 5;
 
 bool has_uplink(const store::Settings& settings) {
   const net::Uplink wanted = vm::uplink_from(settings);
@@ -33,22 +31,19 @@ Network Network::of_steps(const BuildState& state, const store::Record& image) {
   return {state, state.spec.step_network.value_or(state.spec.machine.network), image};
 }
 
+bool Network::denies_all() const {
+  const auto is_closed = [](const net::Policy& policy) {
+    return net::denies_all(policy) && policy.allow.empty();
+  };
+  return is_closed(choice_.policy) || std::ranges::any_of(limits_, is_closed);
+}
+
 Digest Network::digest() const {
   return Key().add(to_json_text(choice_.policy), to_json_text(limits_)).finish();
 }
 
 std::shared_ptr<const repo::ConnectionGuard> Network::guard() const {
   return std::make_shared<const repo::ConnectionGuard>(choice_.policy, limits_);
-}
-
-std::string describe_denials(const BuildState& state, const vm::VmId& vm) {
-  std::vector<std::string> denials = vm::take_denials(state.store, vm);
-  if (denials.size() > kMaxNamedDenials) {
-    const size_t others = denials.size() - kMaxNamedDenials;
-    denials.resize(kMaxNamedDenials);
-    denials.push_back(fmt::format("and {} more", others));
-  }
-  return denials.empty() ? "" : "the network policy denied " + join(denials, ", ");
 }
 
 Error with_denials(const Error& error, const std::string& denials) {

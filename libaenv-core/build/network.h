@@ -15,6 +15,8 @@ class Network {
 
   // False if the VM will have no network. If true, setting the network up may still fail at boot.
   [[nodiscard]] bool is_expected() const { return is_expected_; }
+  // Whether the policy lets no connection through.
+  [[nodiscard]] bool denies_all() const;
   // A digest for cache keys, which differs between any two policies that may refuse different connections.
   [[nodiscard]] Digest digest() const;
   // Returns a guard that limits the host's own connections to what a VM on this network could reach.
@@ -26,10 +28,7 @@ class Network {
   bool is_expected_ = false;
 };
 
-// Returns "the network policy denied ..." with the destinations that the VM was denied since the last call,
-// or an empty string if there were none.
-std::string describe_denials(const BuildState& state, const vm::VmId& vm);
-// Returns the error with `denials`, a result of describe_denials, appended unless it is empty.
+// Returns the error with `denials`, a result of vm::describe_denials, appended unless it is empty.
 Error with_denials(const Error& error, const std::string& denials);
 
 }  // namespace aenv::build

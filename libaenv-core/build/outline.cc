@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "build/inheritance.h"
 #include "build/network.h"
 #include "build/service.h"
 #include "build/stages.h"
@@ -50,7 +51,10 @@ Plan plan_build(BuildState& state, Tree* context, const decltype(PlanInput::find
                  .target = state.options.target,
                  .context = context,
                  .has_secret = [&](const std::string& id) { return state.options.secrets.contains(id); },
-                 .find_base = find_once});
+                 .find_base = find_once,
+                 .on_failure = [&](const std::string& place) { state.observer.failed({.place = place}); }});
+  plan_template(state.spec, plan, state.options.snapshot);
+  state.shape = plan.shape;
   if (!plan.unused_arguments.empty())
     state.progress.warn("no ARG declares " + join(plan.unused_arguments, ", "));
   state.total_steps = state.options.snapshot ? 1 : 0;
@@ -60,7 +64,6 @@ Plan plan_build(BuildState& state, Tree* context, const decltype(PlanInput::find
 
 Result run_plan(BuildState& state, const Plan& plan, Tree* context) {
   const ImageSettings& settings = plan.stages.back().settings;
-  const ServicePlan service = plan_service(state.spec.service, settings);
 
   // Check the snapshot's network request now, so that a request that cannot be satisfied fails before any
   // step runs.
@@ -68,7 +71,7 @@ Result run_plan(BuildState& state, const Plan& plan, Tree* context) {
 
   const std::vector<store::Entry> stages = run_stages(state, plan, context);
   const store::Entry image = publish_image(state, stages.back().record, settings);
-  const store::RecordId id = state.options.snapshot ? make_snapshot(state, image, service) : image.id;
+  const store::RecordId id = state.options.snapshot ? make_snapshot(state, image, plan) : image.id;
 
   std::set<Digest> layers;
   for (const store::Entry& stage : stages) {

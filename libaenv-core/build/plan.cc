@@ -9,6 +9,7 @@
 #include "build/metadata.h"
 #include "build/scope.h"
 #include "image/oci/image_config.h"
+#include "vmm/host/machine_check.h"
 
 namespace aenv::build {
 namespace {
@@ -45,7 +46,7 @@ class Planner {
   Plan run() {
     with_context("--build-arg", [&] { check_limit(input_.arguments.size(), kMaxVariables, "variables"); });
     for (const Instruction& instruction : recipe_.instructions)
-      with_context(instruction.place, [&] { outline(instruction); });
+      at_place(instruction.place, [&] { outline(instruction); });
     if (written_.empty()) fail(ErrorCode::kDamaged, "there is no FROM");
     declare_globals();
     plan_stages(find_target());
@@ -61,6 +62,14 @@ class Planner {
   }
 
  private:
+  void at_place(const std::string& place, const std::function<void()>& work) const try {
+    work();
+  } catch (Error& error) {
+    error.add_context(place);
+    if (input_.on_failure) input_.on_failure(place);
+    throw;
+  }
+
   // --- Reading all stages, whether or not the target needs them
 
   void outline(const Instruction& instruction) {
@@ -104,9 +113,8 @@ class Planner {
         predefined_arguments(input_.arguments, input_.target.empty() ? written_.back().name : input_.target);
     for (const Instruction& instruction : recipe_.instructions) {
       if (instruction.keyword == Keyword::kFrom) return;
-      with_context(instruction.place, [&] {
-        declare_arguments(global_scope(instruction), input_.arguments, globals_, globals_);
-      });
+      at_place(instruction.place,
+               [&] { declare_arguments(global_scope(instruction), input_.arguments, globals_, globals_); });
     }
   }
 
@@ -144,7 +152,7 @@ class Planner {
         written.planned = add(std::move(written.draft));
       } else {
         const Instruction& instruction = written.instructions[written.next_instruction];
-        with_context(instruction.place, [&] {
+        at_place(instruction.place, [&] {
           instruction.keyword == Keyword::kFrom ? begin_stage(position) : apply(instruction, written.draft);
         });
         if (awaited_.empty()) ++written.next_instruction;
@@ -187,8 +195,27 @@ class Planner {
     const size_t layers = base.record.disk.size();
     ImageSettings settings = with_context(image, [&] { return ImageSettings::of(base.record); });
     budget_.spend(settings.cost() + base.record.oci_config.size());
-    return {.stage = {.label = image, .base = std::move(base), .settings = std::move(settings)},
-            .layers = layers};
+    Draft draft{.stage = {.label = image, .base = base, .settings = std::move(settings)}, .layers = layers};
+    if (base.record.guest) with_context(image, [&] { take_copies(base.record.guest->drives, draft); });
+    return draft;
+  }
+
+  // The files that --copy gave a snapshot's VM lie on disks of their own, yet to the user they are on the
+  // root disk. So a step copies each such disk there.
+  void take_copies(std::vector<store::Drive> drives, Draft& draft) {
+    vmm::check_drives(drives);
+    std::ranges::sort(drives, {}, &store::Drive::mount_path);
+    for (const store::Drive& drive : drives) {
+      if (drive.role != store::DiskRole::kCopy) continue;
+      const std::string title = to_title("COPY " + drive.mount_path + " of the base");
+      const StageIndex source =
+          add({.stage = {.label = drive.mount_path, .base = store::Entry{.record = {.disk = drive.layers}}}});
+      const CopyStep copy{.files = {source, {.patterns = {"/"}, .excludes = {"lost+found"}}},
+                          .place = {.destination = drive.mount_path,
+                                    .is_folder = true,
+                                    .action = guest::PlaceRequest::Action::kMirror}};
+      add_step({draft.stage.label, title, copy}, draft);
+    }
   }
 
   void begin_stage(size_t position) {
@@ -291,10 +318,10 @@ class Planner {
 
   // A container runtime creates the folders of volumes when the container starts, so a build's steps do not
   // see them. A VM has no such runtime, so an extra step at the end of the target stage creates them.
-  static void make_volumes(Draft& target) {
+  void make_volumes(Draft& target) {
     if (target.volumes.empty()) return;
     const std::string& place = target.last_volume->place;
-    with_context(place, [&] {
+    at_place(place, [&] {
       check_limit(target.volumes.size(), kMaxVolumes, "volumes");
       add_step({place, to_title("VOLUME " + join(target.volumes, " ")),
                 FolderStep{.paths = target.volumes, .may_be_files = true}},

@@ -7,6 +7,7 @@
 #include "build/steps.h"
 #include "build/words.h"
 #include "storage/store/catalog.h"
+#include "vm/model/spec.h"
 
 // Planning turns a recipe into steps. Every error that can be found without running anything is found here,
 // before the first step runs.
@@ -25,6 +26,11 @@ struct Plan {
   std::vector<Stage> stages;
   std::vector<std::string> unused_arguments;
   uint64_t work = 0;  // how much work planning took, in the units of Budget
+
+  // What the template runs, and on which machine. plan_template of inheritance.h sets these.
+  store::Recipe recipe;
+  vm::Shape shape;
+  std::vector<vm::DriveRequest> drives;
 };
 
 struct PlanInput {
@@ -34,6 +40,8 @@ struct PlanInput {
   std::function<bool(const std::string& id)> has_secret;
   // Finds the image that a FROM or a --from names, "scratch" included. The platform may be empty.
   std::function<store::Entry(const std::string& image, const std::string& platform)> find_base;
+  // If set, this is told the place of an instruction that cannot be planned, before the error is thrown.
+  std::function<void(const std::string& place)> on_failure;
 };
 
 // An error's message begins with the instruction's location, such as "Dockerfile line 3".

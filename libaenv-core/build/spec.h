@@ -7,13 +7,13 @@ namespace aenv::build {
 
 // The service that a build starts before it takes its snapshot. Commands are in shell form or exec form.
 struct StartCommand {
-  std::string start;
-  bool start_entrypoint = false;  // ENTRYPOINT and CMD are the start command
+  std::optional<std::string> start;  // unset to inherit the base's; empty for none
+  bool start_entrypoint = false;     // ENTRYPOINT and CMD are the start command
   // If `ready` and `ready_port` are both given, both checks must pass. If neither is given and there is a
   // start command, the image's HEALTHCHECK must pass, if it has one.
   std::string ready;
   std::optional<uint16_t> ready_port;
-  Milliseconds ready_timeout = std::chrono::minutes(2);
+  std::optional<Milliseconds> ready_timeout;
 };
 uint16_t parse_port(std::string_view text);
 
@@ -23,7 +23,8 @@ struct Spec {
   Path dockerfile;  // the file that the recipe was read from, if any
   std::string name;
   std::optional<uint32_t> kept_versions;
-  // Only the shape, the disk's size, the drives and the network of this spec are used. Steps see no drives.
+  // Only the shape, the init, the disk's size, the drives and the network of this spec are used. Steps see
+  // neither the init nor the drives.
   vm::VmSpec machine;
   // The network of the steps, if it differs from the machine's.
   std::optional<vm::NetworkRequest> step_network;

@@ -65,7 +65,7 @@ class StageRunner {
         add_layer(take_step(step), step.title);
       } catch (Error& error) {
         error.add_context(step.place + ": " + step.title);
-        state_.observer.failed({state_.output.last_lines(), keep_failed(step)});
+        state_.observer.failed({state_.output.last_lines(), keep_failed(step), step.place});
         throw;
       }
     }

@@ -17,7 +17,7 @@ using yaml::Node;
 
 constexpr auto kKeys = std::to_array<std::string_view>(
     {"name", "keep", "from", "dockerfile", "steps", "cpus", "memory", "disk-size", "drives", "network",
-     "build-network", "start-cmd", "start-entrypoint", "ready-cmd", "ready-port", "ready-timeout"});
+     "build-network", "init", "start-cmd", "start-entrypoint", "ready-cmd", "ready-port", "ready-timeout"});
 constexpr auto kNetworkKeys = std::to_array<std::string_view>({"mode", "allow", "deny"});
 constexpr auto kDriveKeys = std::to_array<std::string_view>({"from", "path", "read-only"});
 
@@ -198,6 +198,7 @@ void read_machine(const vm::FindEntry& find_entry, const KnownKeys& fields, Spec
     machine.shape.memory_bytes = node->as("memory", vm::parse_memory);
   if (const Node* node = fields.find("disk-size"))
     machine.disk_size_bytes = round_up(node->as("disk-size", parse_size), kMiB);
+  if (const Node* node = fields.find("init")) machine.init = node->text("init");
   if (const Node* node = fields.find("network")) machine.network = read_network(*node);
   if (const Node* node = fields.find("build-network")) spec.step_network = read_network(*node);
   if (const Node* node = fields.find("drives")) {
@@ -210,7 +211,8 @@ StartCommand read_service(const KnownKeys& fields) {
   if (const Node* node = fields.find("start-cmd")) service.start = command_of(*node, "start-cmd");
   if (const Node* node = fields.find("start-entrypoint")) {
     service.start_entrypoint = node->boolean("start-entrypoint");
-    if (service.start_entrypoint && !service.start.empty()) node->reject("there is already a 'start-cmd'");
+    if (service.start_entrypoint && !service.start.value_or("").empty())
+      node->reject("there is already a 'start-cmd'");
   }
   if (const Node* node = fields.find("ready-cmd")) service.ready = command_of(*node, "ready-cmd");
   if (const Node* node = fields.find("ready-port")) service.ready_port = node->as("ready-port", parse_port);

@@ -9,7 +9,9 @@
 #include "build/network.h"
 #include "build/payload.h"
 #include "storage/layer/discard.h"
+#include "vm/ops/guest_call.h"
 #include "vm/ops/lifecycle.h"
+#include "vm/ops/recipe_run.h"
 #include "vm/ops/supervisor_client.h"
 #include "vmm/host/drivers.h"
 
@@ -44,11 +46,11 @@ std::string_view likely_cause(uint32_t status, const vm::VmRecord& vm) {
 // Asks the guest for the free ranges of its root filesystem, which must be frozen.
 std::vector<layer::ByteRange> ask_free_space(const store::Store& store, const vm::VmId& id) {
   std::string list;
-  const auto exit = call_guest(store, id, agent::Run{.argv = {"build", "free-space"}, .builtin = true},
-                               Deadline::after(kJobTimeout), -1, [&](std::string_view bytes) {
-                                 if ((list += bytes).size() > kMaxListBytes)
-                                   fail(ErrorCode::kFailed, "the guest's list of free space is too long");
-                               });
+  const auto exit = vm::call_guest(store, id, agent::Run{.argv = {"build", "free-space"}, .builtin = true},
+                                   Deadline::after(kJobTimeout), -1, [&](std::string_view bytes) {
+                                     if ((list += bytes).size() > kMaxListBytes)
+                                       fail(ErrorCode::kFailed, "the guest's list of free space is too long");
+                                   });
   check_in_time(exit);
   if (exit->status != 0) fail(ErrorCode::kFailed, "listing the guest's free space: {}", last_lines(list, 1));
   std::vector<layer::ByteRange> ranges;
@@ -77,11 +79,11 @@ bool Worker::is_online() const { return vm::load_vm(state_.store, id_).online; }
 std::string Worker::run(const guest::StepRequest& request) {
   state_.progress.begin("running", 0, Progress::Unit::kItems);
   const UniqueFd input = make_memory_file("step", as_bytes(agent::encode(request)));
-  const auto exit = call_guest(
+  const auto exit = vm::call_guest(
       state_.store, id_, agent::Run{.argv = {"build", "run"}, .has_stdin = true, .builtin = true},
       state_.options.deadline, input.get(), [&](std::string_view bytes) { state_.output.add(bytes); });
   state_.output.flush();
-  std::string denials = describe_denials(state_, id_);
+  std::string denials = vm::describe_denials(state_.store, id_);
   try {
     check_in_time(exit);
     if (exit->status == 0) return denials;

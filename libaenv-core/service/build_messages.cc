@@ -41,7 +41,7 @@ static void serialize(Codec& codec, Spec& spec) {
   codec.optional("start_entrypoint", spec.service.start_entrypoint);
   codec.optional("ready", spec.service.ready);
   codec.optional("ready_port", spec.service.ready_port);
-  codec.defaulted("ready_timeout_ms", spec.service.ready_timeout);
+  codec.optional("ready_timeout_ms", spec.service.ready_timeout);
   if (!codec.is_reading()) return;
   spec.recipe.escape = escapes_with_backtick ? '`' : '\\';
   if (spec.kept_versions) store::parse_kept_versions(std::to_string(*spec.kept_versions));
@@ -87,6 +87,7 @@ static void serialize(Codec& codec, StepReport& report) {
 static void serialize(Codec& codec, FailureReport& report) {
   codec.required("last_lines", report.last_lines);
   codec.optional("kept_vm", report.kept_vm);
+  codec.optional("place", report.place);
 }
 
 static void serialize(Codec& codec, Result& result) {

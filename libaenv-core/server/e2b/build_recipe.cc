@@ -75,7 +75,7 @@ class RecipeWriter {
   }
 
   void add_step(const RecipeStep& step, size_t number) {
-    place_ = fmt::format("step {}", number);
+    place_ = place_of_step(number);
     const std::vector<std::string>& words = step.arguments;
     const auto word = [&](size_t i) { return i < words.size() ? words[i] : ""; };
     // An ARG is part of the cache key of every later RUN, so a random value makes them all miss the cache.
@@ -133,6 +133,8 @@ std::optional<uint16_t> awaited_port(std::string_view command) {
 
 }  // namespace
 
+std::string place_of_step(size_t number) { return fmt::format("step {}", number); }
+
 RecipeRequest RecipeRequest::parse(const JsonFields& fields) {
   if (fields.has("fromImageRegistry"))
     fail(ErrorCode::kUsage,
@@ -155,7 +157,7 @@ build::Spec RecipeRequest::to_spec(const store::Entry& base_entry) const {
   for (size_t i = 0; i < steps.size(); ++i) writer.add_step(steps[i], i + 1);
   const auto port = awaited_port(ready_command);
   return {.recipe = std::move(writer.recipe),
-          .service = {.start = start_command,
+          .service = {.start = start_command.empty() ? std::nullopt : std::optional(start_command),
                       .ready = port ? "" : ready_command,
                       .ready_port = port,
                       .ready_timeout = kReadyTimeout}};

@@ -13,6 +13,9 @@ struct RecipeStep {
   bool force = false;
 };
 
+// The `place` of the instructions that the step with this number, from 1, is translated into.
+std::string place_of_step(size_t number);
+
 struct RecipeRequest {
   std::string base;
   bool base_is_template = false;
@@ -25,7 +28,7 @@ struct RecipeRequest {
   static RecipeRequest parse(const JsonFields& fields);
 
   // Translates the request into a Spec. Each COPY reads its upload from the context's subfolder that is named
-  // by the upload's hash. Each instruction's `place` is "step N", counting from 1.
+  // by the upload's hash.
   [[nodiscard]] build::Spec to_spec(const store::Entry& base_entry) const;
 };
 

@@ -111,14 +111,7 @@ class Build final : public build::Observer, public Progress {
       node_.metrics.stage("build", [&] { make(); });
       folder_.note_success();
     } catch (const std::exception& error) {
-      // Find the failed step from the error's message, which begins with the "step N" that we gave the
-      // instruction. The observer cannot supply the step: it is not told of planning errors, and a step may
-      // fail before it is announced.
       const std::string_view message = error.what();
-      constexpr std::string_view kPlace = "step ";
-      if (message.starts_with(kPlace))
-        step_ = message.substr(kPlace.size(),
-                               message.find_first_not_of("0123456789", kPlace.size()) - kPlace.size());
       const ScopeExit conclude([&] { folder_.note_failure(step_, message); });
       folder_.log("error", step_, message);
     }
@@ -138,9 +131,11 @@ class Build final : public build::Observer, public Progress {
     for (size_t i = 0; i < recipe_.steps.size(); ++i) {
       const std::string& hash = recipe_.steps[i].files_hash;
       if (hash.empty() || path_exists(folder / hash)) continue;
-      with_context(fmt::format("step {}", i + 1),
+      step_ = std::to_string(i + 1);
+      with_context(place_of_step(i + 1),
                    [&] { unpack_upload(upload_file(node_.store, hash), folder / hash, node_.disk_reserve); });
     }
+    step_ = "base";
     if (recipe_.force) options.max_age = Milliseconds(0);
     build::Spec spec = recipe_.to_spec(base);
     spec.machine.shape = request.shape;
@@ -158,6 +153,11 @@ class Build final : public build::Observer, public Progress {
     folder_.log("info", step_,
                 fmt::format("[{}/{}] {}{}", report.number, report.total, report.title,
                             report.cached ? " (cached)" : ""));
+  }
+  void failed(const build::FailureReport& report) override {
+    for (size_t number = 1; number <= recipe_.steps.size(); ++number) {
+      if (report.place == place_of_step(number)) step_ = std::to_string(number);
+    }
   }
   void output(std::string_view line) override { folder_.log("info", step_, line); }
   void warn(std::string_view message) override { folder_.log("warn", "base", message); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "image/kernel/kernel.h"
+#include "vm/ops/boot_cache.h"
 #include "vm/ops/new_records.h"
 #include "vmm/host/host.h"
 
@@ -9,6 +10,12 @@ namespace aenv::vm {
 // Turns a source and a spec into the records of new VMs and a LaunchPlan: it chooses the machine, captures a
 // parent or finds a cached boot, and claims the volumes. It hands the result to `launch` while it still holds
 // the leases on the layers and the locks on the volumes.
+//
+//   An image           has a cached boot for each machine, and for each init or service that it is to run.
+//   A template         is restored if its memory is what the start asks for and this host can restore it.
+//                      Otherwise its recipe makes the memory again, as a cached boot.
+//   Any other snapshot is restored or refused, as is a VM, since no recipe makes their memory.
+//   With --cold        the disks boot as they are. Of the recipe only the init runs, except in a service.
 class StartPlanner {
  public:
   // `launch` is called a second time if a cached boot does not restore, and has been made anew.
@@ -43,13 +50,19 @@ class StartPlanner {
     const auto setting = flag ? std::nullopt : settings_.find(key);
     return flag ? *flag : setting ? setting->as(parse) : fallback;
   }
+  [[nodiscard]] std::optional<store::Recipe> wanted_recipe(const Checkpoint& checkpoint) const;
+  void check_recipe(const Checkpoint& checkpoint, std::string_view label) const;
+  void start_template(const store::Entry& entry, Checkpoint checkpoint, Checkpoint before);
+  void keep_platform(const store::Machine& machine);
+  [[nodiscard]] RecipeSetting recipe_setting(Checkpoint checkpoint) const;
   void plan_restore(store::Machine& machine, std::string_view label);
   void boot(Checkpoint checkpoint, bool through_cache);
   void boot_on(const vmm::Platform& platform, const kernel::Kernel& kernel, Checkpoint checkpoint,
                bool through_cache);
   void use_cached_memory(const store::RecordId& owner, const Checkpoint& checkpoint);
   void restore(const Checkpoint& checkpoint);
-  void launch(Checkpoint checkpoint);
+  void launch_cold(Checkpoint checkpoint);
+  void launch(Checkpoint checkpoint, const LaunchFunction& launch_vms);
 
   const store::Store& store_;
   const store::Settings& settings_;
@@ -62,6 +75,7 @@ class StartPlanner {
   store::Workspace workspace_;
   store::RecordId source_;
   std::optional<NetworkChoice> parent_network_;
+  bool remakes_template_ = false;
 };
 
 }  // namespace aenv::vm

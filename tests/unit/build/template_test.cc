@@ -89,6 +89,7 @@ Memory: 512M
 disk_size: 20G
 network: {allow: [a.test], deny: b.test}
 build-network: nat
+init: systemd
 start-cmd: [httpd, -f]
 ready-cmd: test -e /up
 ready-port: 80
@@ -103,7 +104,8 @@ ready-timeout: 5m
   EXPECT_THAT(net::to_words(spec.machine.network.policy.deny), ElementsAre("b.test"));
   EXPECT_EQ(spec.step_network.value().mode, net::Mode::kNat);
   EXPECT_TRUE(spec.step_network->policy.empty());
-  EXPECT_EQ(parse_exec_form(spec.service.start), (std::vector<std::string>{"httpd", "-f"}));
+  EXPECT_EQ(parse_exec_form(spec.service.start.value()), (std::vector<std::string>{"httpd", "-f"}));
+  EXPECT_EQ(spec.machine.init, "systemd");
   EXPECT_EQ(spec.service.ready, "test -e /up");
   EXPECT_EQ(spec.service.ready_port, 80);
   EXPECT_EQ(spec.service.ready_timeout, std::chrono::minutes(5));
