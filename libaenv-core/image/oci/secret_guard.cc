@@ -4,18 +4,11 @@
 #include "base/text.h"
 
 namespace aenv::image {
-namespace {
-
-void add_secret_ids(const store::Record& record, std::set<std::string>& ids) {
-  if (record.guest) ids.insert(record.guest->secrets.begin(), record.guest->secrets.end());
-}
-
-}  // namespace
 
 void refuse_if_may_hold_secrets(const store::Entry& entry, std::string_view remedy) {
-  std::set<std::string> ids;
-  add_secret_ids(entry.record, ids);
-  for (const store::SavedService& service : entry.record.services) add_secret_ids(service.record, ids);
+  std::set<std::string> ids = entry.record.secrets_on_disk;
+  // A snapshot's list includes the secrets of its services.
+  if (entry.record.guest) ids.insert(entry.record.guest->secrets.begin(), entry.record.guest->secrets.end());
   if (ids.empty()) return;
   fail(ErrorCode::kDenied, "the {} of {} {} may hold the secret{} '{}'; {}",
        entry.record.guest ? "memory" : "disk", entry.record.kind(), entry.id.short_hex(),
