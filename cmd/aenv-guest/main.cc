@@ -1,6 +1,4 @@
-#include <sys/reboot.h>
 #include <sys/resource.h>
-#include <termios.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -13,6 +11,7 @@
 #include "guest/init/boot.h"
 #include "guest/init/builtins.h"
 #include "guest/init/devices.h"
+#include "guest/init/modules.h"
 #include "guest/init/network.h"
 #include "guest/init/server.h"
 #include "guest/init/tree_archive.h"
@@ -55,13 +54,8 @@ The manual is aenv-guest(1).
     }
     guest::Server(std::move(options)).serve();
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "aenv-guest: %s\n", error.what());
+    guest::end_guest(error.what());
   }
-  // Reboot instead of exiting, so that the error stays the console's last line. If init exited, the kernel
-  // would panic and print many more lines.
-  ::tcdrain(STDERR_FILENO);
-  ::reboot(RB_AUTOBOOT);
-  std::abort();
 }
 
 // Unpacks, on the host, an archive that is being copied out of a VM. vm/ops/copy.cc runs this as `aenv-guest
@@ -88,6 +82,9 @@ int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (::getpid() == 1 && std::string_view(argv[0]) == "/init") be_init();
   const std::string first = words.empty() ? "" : words[0];
+  if (Path(argv[0]).filename() == "modprobe") return guest::run_modprobe(words);
+  // With shared libraries, the module loader is a script, whose path comes as our first argument.
+  if (first == guest::kModuleLoader) return guest::run_modprobe({words.begin() + 1, words.end()});
   if (first == "pack" || first == "unpack") return guest::run_builtin(words);
   if (first == "receive" && words.size() == 5) return receive(words[1], words[2], words[3], words[4]);
   if (first == "--version") return std::printf("aenv %s\n", std::string(kVersion).c_str()) < 0 ? 1 : 0;

@@ -2,11 +2,11 @@
 
 #include <net/if.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
-#include <sys/resource.h>
+#include <sys/reboot.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <termios.h>
 
 #include <array>
 
@@ -14,12 +14,12 @@
 #include "base/file.h"
 #include "guest/init/boot_id.h"
 #include "guest/init/devices.h"
+#include "guest/init/modules.h"
+#include "guest/init/mounts.h"
+#include "guest/init/settings.h"
 
 namespace aenv::guest {
 namespace {
-
-constexpr rlim_t kDescriptorLimit = 1 << 20;
-constexpr rlim_t kSoftDescriptorLimit = 1 << 16;
 
 struct Mount {
   const char* type;
@@ -28,17 +28,16 @@ struct Mount {
   const char* options;
 };
 
-constexpr unsigned long kPlain = MS_NOSUID | MS_NODEV | MS_NOEXEC;
 // /tmp and /run stay on the disk, as in a container: images keep files there, and files written there should
 // appear on a snapshot's disk.
 constexpr auto kMounts = std::to_array<Mount>({
-    {"proc", "/proc", kPlain, ""},
-    {"sysfs", "/sys", kPlain, ""},
-    {"cgroup2", "/sys/fs/cgroup", kPlain, ""},
+    {"proc", "/proc", kDataOnly, ""},
+    {"sysfs", "/sys", kDataOnly, ""},
+    {"cgroup2", "/sys/fs/cgroup", kDataOnly, ""},
     {"devtmpfs", "/dev", MS_NOSUID, "mode=0755"},
     {"devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=0620,ptmxmode=0666"},
     {"tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, "mode=1777"},
-    {"mqueue", "/dev/mqueue", kPlain, ""},
+    {"mqueue", "/dev/mqueue", kDataOnly, ""},
 });
 
 void mount_filesystem(const Mount& mount) {
@@ -71,15 +70,6 @@ void switch_root() {
   }
 }
 
-void add_device_links() {
-  for (const auto& [name, target] : {std::pair{"/dev/fd", "/proc/self/fd"},
-                                     {"/dev/stdin", "/proc/self/fd/0"},
-                                     {"/dev/stdout", "/proc/self/fd/1"},
-                                     {"/dev/stderr", "/proc/self/fd/2"}}) {
-    if (::symlink(target, name) != 0 && errno != EEXIST) fail_errno("making {}", name);
-  }
-}
-
 }  // namespace
 
 void raise_loopback() {
@@ -94,13 +84,24 @@ void boot() {
   ::umask(022);
   mount_filesystem({"devtmpfs", "/dev", 0, ""});
   load_modules();
+  keep_own_libraries();
   switch_root();
   for (const Mount& mount : kMounts) mount_filesystem(mount);
-  add_device_links();
+  complete_devices();
   cover_boot_id();
   raise_loopback();
-  const rlimit descriptors{kSoftDescriptorLimit, kDescriptorLimit};
-  ::setrlimit(RLIMIT_NOFILE, &descriptors);
+  tune_kernel();
+  // Container engines expect this, since systemd does it. It also lets a mount reach commands that have a
+  // mount namespace of their own.
+  attach("", "/", nullptr, MS_REC | MS_SHARED);
+}
+
+// If the first process exited instead, the kernel would panic and print many more lines.
+void end_guest(std::string_view reason) {
+  ::dprintf(STDERR_FILENO, "aenv-guest: %s\n", std::string(reason).c_str());
+  ::tcdrain(STDERR_FILENO);
+  ::reboot(RB_AUTOBOOT);
+  std::abort();
 }
 
 }  // namespace aenv::guest

@@ -13,7 +13,10 @@ constexpr const char* kUncoveredProc = "/dev/.hidden/proc";
 
 // Mounts our file over the kernel's boot ID. Call it once, after /proc and /dev are mounted.
 void cover_boot_id();
-// Writes a new boot ID. Call it after the random generator has been reseeded.
+// Does the same in a /proc that was mounted later.
+void show_own_boot_id();
+// Writes a new boot ID, and sees to the programs that remember the old one. Call it after the random
+// generator has been reseeded.
 void renew_boot_id();
 
 }  // namespace aenv::guest

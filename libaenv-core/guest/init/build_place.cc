@@ -49,9 +49,10 @@ bool change_root(const UniqueFd& root) { return ::fchdir(root.get()) == 0 && ::c
 class BareRoot {
  public:
   BareRoot() {
-    // The agent has mounted files over these two, and those mounts must be removed for now. Using a clone of
-    // the root without them is not enough, because a file that is a mount point anywhere cannot be replaced.
-    for (const char* path : {"/etc/hosts", "/etc/resolv.conf"}) {
+    // The agent has mounted files over these three, and those mounts must be removed for now. Using a clone
+    // of the root without them is not enough, because a file that is a mount point anywhere cannot be
+    // replaced.
+    for (const char* path : {"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}) {
       UniqueFd cover = clone_mount(path);
       if (cover && ::umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW) == 0)
         covers_.emplace_back(path, std::move(cover));

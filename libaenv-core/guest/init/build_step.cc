@@ -1,6 +1,5 @@
 #include <grp.h>
 #include <sched.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -14,6 +13,8 @@
 #include "guest/init/boot.h"
 #include "guest/init/build_jobs.h"
 #include "guest/init/build_paths.h"
+#include "guest/init/module_folder.h"
+#include "guest/init/mounts.h"
 #include "guest/protocol/messages.h"
 
 namespace aenv::guest {
@@ -21,13 +22,6 @@ namespace {
 
 constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
-
-void attach(const std::string& source, const Path& target, const char* type, unsigned long flags,
-            const std::string& options = {}) {
-  if (::mount(source.c_str(), target.c_str(), type, flags, options.c_str()) != 0) {
-    fail_errno("mounting {}", target.native());
-  }
-}
 
 // A step's mounts. The mount points that were made for them are removed afterwards, so that the layer holds
 // no trace of them.
@@ -170,13 +164,16 @@ int run_step(const StepRequest& request) {
   if (::unshare(CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | (request.offline ? CLONE_NEWNET : 0)) != 0) {
     fail_errno("giving the step its own namespaces");
   }
-  attach("", "/", nullptr, MS_REC | MS_PRIVATE);
+  attach("", "/", nullptr, MS_REC | MS_SLAVE);
   if (request.offline) raise_loopback();
+  ModuleFolder modules;
+  modules.show_for(request.argv);
+  const ScopeExit hide_modules([&] { modules.hide(); });
   Mounts mounts;
   add_mounts(request.mounts, mounts);
   // When the first process of the namespace ends, the kernel ends all the others.
   return in_child([&] {
-    attach("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC);
+    attach("proc", "/proc", "proc", kDataOnly);
     return in_child([&] { return become_command(request, account); });
   });
 }

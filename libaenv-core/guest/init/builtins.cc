@@ -11,6 +11,8 @@
 #include "guest/init/devices.h"
 #include "guest/init/file_jobs.h"
 #include "guest/init/free_space.h"
+#include "guest/init/init_system.h"
+#include "guest/init/modules.h"
 #include "guest/init/network.h"
 #include "guest/init/sync_jobs.h"
 #include "guest/init/tree_archive.h"
@@ -73,6 +75,8 @@ void dispatch(const std::vector<std::string>& words) {
     await_disk_size(slot, parse_size(words[2]));
     words[0] == "mount" ? mount_disk(slot, words[3], words[4] == "ro")
                         : mount_new_volume(slot, words[3], words[4]);
+  } else if (is("modules", 2)) {
+    use_module_disk(static_cast<uint32_t>(parse_count(words[1], 1, 25)), parse_size(words[2]));
   } else if (is("free-ranges", 1)) {
     list_free_ranges(static_cast<uint32_t>(parse_count(words[1], 0, 25)), STDOUT_FILENO);
   } else if (is("connect", 1)) {
@@ -87,24 +91,24 @@ void dispatch(const std::vector<std::string>& words) {
 
 }  // namespace
 
-int run_builtin(const std::vector<std::string>& words) {
-  const auto report = [](const std::exception& error) {
-    const std::string line = std::string(error.what()) + "\n";
-    [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, line.data(), line.size());
-  };
+int reporting_errors(int errors, const std::function<int()>& work) {
   try {
+    return work();
+  } catch (const std::exception& exception) {
+    ::dprintf(errors, "%s\n", exception.what());
+    return exit_status_of(as_error(exception).code());
+  }
+}
+
+int run_builtin(const std::vector<std::string>& words) {
+  return reporting_errors(STDERR_FILENO, [&] {
     if (words.at(0) == "build") return run_build_job(words);
     if (words.at(0) == "files") return run_file_job(words);
     if (words.at(0) == "sync-tree") return run_sync_job(words);
+    if (words.at(0) == kStartInitJob) return start_init({words.begin() + 1, words.end()});
     dispatch(words);
     return 0;
-  } catch (const Error& error) {
-    report(error);
-    return exit_status_of(error.code());
-  } catch (const std::exception& error) {
-    report(error);
-    return exit_status_of(ErrorCode::kFailed);
-  }
+  });
 }
 
 }  // namespace aenv::guest

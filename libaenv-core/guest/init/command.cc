@@ -43,7 +43,7 @@ Command::Command(agent::CommandId id, const agent::Run& run, Process process, ag
 }
 
 void Command::announce(agent::ChannelId channel, uint64_t output_offset) {
-  const agent::Started started{id_, static_cast<uint32_t>(process_.pid), output_offset, input_arrived_};
+  const agent::Started started{id_, static_cast<uint32_t>(process_.shown_pid), output_offset, input_arrived_};
   link_.add({FrameType::kStarted, channel, encode(started)});
 }
 
@@ -179,6 +179,7 @@ void Command::on_exit(int wait_status) {
   exit_ = {static_cast<uint32_t>(status), timed_out_,
            WIFSIGNALED(wait_status) ? static_cast<uint32_t>(WTERMSIG(wait_status)) : 0};
   note_ = std::string();
+  process_.secrets.reset();
   end_at_exit_ = log_.end();
   timeout_ = Deadline::never();
   process_.input.reset();
@@ -284,7 +285,7 @@ bool Command::serve(agent::ChannelId channel, Reader& reader) {
 
 agent::Listed Command::describe() const {
   return {.command = id_,
-          .pid = static_cast<uint32_t>(process_.pid),
+          .pid = static_cast<uint32_t>(process_.shown_pid),
           .argv = argv_,
           .detached = role_ == Role::kDetached,
           .exited = exit_.has_value(),

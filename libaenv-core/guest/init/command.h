@@ -45,6 +45,7 @@ class Command {
   void advance(std::span<const pollfd> ready);
 
   [[nodiscard]] pid_t running_pid() const { return exit_ ? 0 : process_.pid; }
+  [[nodiscard]] pid_t shown_pid() const { return exit_ ? 0 : process_.shown_pid; }
   [[nodiscard]] agent::Listed describe() const;
   // Whether clients can no longer list the command or attach to it.
   [[nodiscard]] bool hidden() const { return role_ == Role::kAbandoned; }

@@ -33,8 +33,6 @@ void await(std::string_view what, const std::function<bool()>& condition) {
   }
 }
 
-Path disk_device(uint32_t slot) { return fmt::format("/dev/vd{}", static_cast<char>('a' + slot)); }
-
 void set_clock(const agent::Hello& hello) {
   const auto wanted = static_cast<int64_t>(hello.time_ns);
   if (hello.reason == agent::HelloReason::kCarryOn) {
@@ -70,6 +68,8 @@ void write_identity_file(const char* name, std::string_view content) {
 }
 
 }  // namespace
+
+Path disk_device(uint32_t slot) { return fmt::format("/dev/vd{}", static_cast<char>('a' + slot)); }
 
 void mount_disk(uint32_t slot, const Path& folder, bool read_only) {
   const Path device = disk_device(slot);

@@ -5,6 +5,7 @@
 
 namespace aenv::guest {
 
+Path disk_device(uint32_t slot);
 // Mounts the ext4 filesystem of the disk in a slot. Slot 0 holds the root disk. The folder is made if need
 // be.
 void mount_disk(uint32_t slot, const Path& folder, bool read_only);

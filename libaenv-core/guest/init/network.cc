@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "guest/init/settings.h"
 #include "net/layout.h"
 #include "net/tcp.h"
 
@@ -50,11 +51,9 @@ UniqueFd cover(const char* name, std::string_view content) {
   return covered ? std::move(file) : UniqueFd();
 }
 
-// A sysctl that cannot be opened is skipped: the kernel may lack it, and the guest's root may have made /proc
-// read-only.
-void try_sysctl(const char* name, std::string_view value) {
-  const UniqueFd file(::open((Path("/proc/sys/net") / name).c_str(), O_WRONLY | O_CLOEXEC));
-  if (file) write_all(file.get(), as_bytes(value), name);
+void rewrite(int file, std::string_view content, const char* path) {
+  pwrite_all(file, as_bytes(content), 0, path);
+  if (::ftruncate(file, static_cast<off_t>(content.size())) != 0) fail_errno("writing {}", path);
 }
 
 sockaddr socket_address(const net::Address& address) {
@@ -76,7 +75,7 @@ void set_card(bool up) {
   if (::ioctl(socket.get(), SIOCGIFFLAGS, &card) != 0) return;
   if (up) {
     // The gateway passes no IPv6, and with IPv6 off the card sends no packets of its own accord.
-    try_sysctl("ipv6/conf/eth0/disable_ipv6", "1");
+    try_sysctl("net/ipv6/conf/eth0/disable_ipv6", "1");
     card.ifr_addr = socket_address(layout::kGuest);
     control(SIOCSIFADDR, &card);
     card.ifr_netmask = socket_address(layout::kGuestMask);
@@ -115,16 +114,15 @@ Network::Network() {
     fail_errno("mounting {}", kStaging);
   ::mkdir("/etc", 0755);
   hosts_ = cover("hosts", first_hosts());
+  hostname_ = cover("hostname", "");
   cover("resolv.conf", fmt::format("nameserver {}\n", layout::kGateway.text()));
   ::umount2(kStaging, MNT_DETACH);
   ::rmdir(kStaging);
-  // Images count on a container's defaults: any user may listen on any port, and ping.
-  try_sysctl("ipv4/ip_unprivileged_port_start", "0");
-  try_sysctl("ipv4/ping_group_range", "0 2147483647");
 }
 
 void Network::follow(const agent::Hello& hello) {
   if (!hello.hostname.empty() && hosts_) write_own_hosts_line(hello.hostname);
+  if (!hello.hostname.empty() && hostname_) rewrite(hostname_.get(), hello.hostname + "\n", "/etc/hostname");
   const bool wanted = hello.network == agent::Connectivity::kOnline;
   if (hello.network == agent::Connectivity::kAsBefore || wanted == online_) return;
   set_card(wanted);
@@ -139,8 +137,7 @@ void Network::write_own_hosts_line(const std::string& hostname) {
   if (!hosts.empty() && !hosts.ends_with('\n')) hosts += '\n';
   own_line_ = fmt::format("127.0.1.1\t{}\n", hostname);
   hosts += own_line_;
-  pwrite_all(hosts_.get(), as_bytes(hosts), 0, "/etc/hosts");
-  if (::ftruncate(hosts_.get(), static_cast<off_t>(hosts.size())) != 0) fail_errno("writing /etc/hosts");
+  rewrite(hosts_.get(), hosts, "/etc/hosts");
 }
 
 void connect_streams_to(uint16_t port) {

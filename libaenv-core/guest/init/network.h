@@ -8,17 +8,18 @@ namespace aenv::guest {
 // The guest's side of its network, which needs no tool from the image.
 class Network {
  public:
-  // Mounts files in memory over /etc/hosts and /etc/resolv.conf, so that neither reaches a disk.
+  // Mounts files in memory over /etc/hosts, /etc/hostname and /etc/resolv.conf, so that none reaches a disk.
   Network();
 
-  // Adds the hostname to /etc/hosts, and brings the network card up or down, each only if `hello` asks for
-  // it.
+  // Writes the hostname to /etc/hosts and /etc/hostname, and brings the network card up or down, each only if
+  // `hello` asks for it.
   void follow(const agent::Hello& hello);
 
  private:
   void write_own_hosts_line(const std::string& hostname);
 
   UniqueFd hosts_;
+  UniqueFd hostname_;
   std::string own_line_;  // the line of /etc/hosts that has our hostname
   bool online_ = false;
 };

@@ -157,14 +157,22 @@ void Server::greet(const agent::Frame& frame) {
 }
 
 void Server::run(const agent::Frame& frame) {
-  const auto request = decode<agent::Run>(frame.payload);
-  auto spawned = spawn(request);
+  auto request = decode<agent::Run>(frame.payload);
+  std::vector<std::string> secrets = std::exchange(request.secrets, {});
+  const ScopeExit forget_secrets([&] {
+    for (std::string& secret : secrets) agent::wipe(secret);
+    if (!secrets.empty()) reader_.wipe_taken();
+  });
+  if (!request.builtin) module_folder_.show_for(request.argv);
+  auto spawned = spawn(request, secrets);
   if (const auto* failure = std::get_if<agent::Failure>(&spawned)) {
     return writer_.add({FrameType::kFailure, frame.channel, encode(*failure)});
   }
+  auto& process = std::get<Process>(spawned);
+  process.shown_pid = system_.pid_inside(process.pid);
+  if (request.builtin && !request.argv.empty() && request.argv[0] == kStartInitJob) init_job_ = process.pid;
   const agent::CommandId id{++last_command_};
-  Command& command =
-      commands_.try_emplace(id, id, request, std::get<Process>(std::move(spawned)), writer_).first->second;
+  Command& command = commands_.try_emplace(id, id, request, std::move(process), writer_).first->second;
   if (request.detached) return command.announce(frame.channel, 0);
   channels_[frame.channel] = id;
   command.attach(frame.channel, {id, agent::AttachMode::kOwn});
@@ -173,7 +181,7 @@ void Server::run(const agent::Frame& frame) {
 void Server::feed(const agent::Frame& frame) {
   const auto request = decode<agent::Feed>(frame.payload);
   for (auto& [id, command] : commands_) {
-    if (request.pid != 0 && command.running_pid() == static_cast<pid_t>(request.pid))
+    if (request.pid != 0 && command.shown_pid() == static_cast<pid_t>(request.pid))
       return command.feed(frame.channel, request);
   }
   const agent::Failure failure{agent::FailureKind::kNoSuchCommand,
@@ -196,6 +204,10 @@ void Server::reap() {
   [[maybe_unused]] const ssize_t count = ::read(child_signals_.get(), &signal, sizeof signal);
   int status = 0;
   for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+    if (pid == init_job_) {
+      init_job_ = 0;
+      if (status == 0) system_.enter();
+    }
     for (auto& [id, command] : commands_) {
       if (command.running_pid() == pid) command.on_exit(status);
     }

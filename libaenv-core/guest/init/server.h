@@ -4,6 +4,8 @@
 #include <map>
 
 #include "guest/init/command.h"
+#include "guest/init/init_system.h"
+#include "guest/init/module_folder.h"
 
 namespace aenv::guest {
 
@@ -42,6 +44,9 @@ class Server {
   uint64_t last_command_ = 0;
   std::map<agent::CommandId, Command> commands_;
   std::map<agent::ChannelId, agent::CommandId> channels_;
+  ModuleFolder module_folder_;
+  InitSystem system_;
+  pid_t init_job_ = 0;  // the job start-init, while it runs
 };
 
 }  // namespace aenv::guest

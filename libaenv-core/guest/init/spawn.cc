@@ -97,7 +97,8 @@ enum class Step { kDone, kSetUp, kChangeDirectory, kExecute };
 
 // Prepares the child to become the command. After vfork the child shares our memory, so this may only make
 // system calls.
-Step enter(const agent::Run& run, const Account& account, const ChildStreams& streams) {
+Step enter(const agent::Run& run, const Account& account, const ChildStreams& streams,
+           const SecretFiles* secrets) {
   sigset_t none;
   ::sigemptyset(&none);
   ::signal(SIGPIPE, SIG_DFL);
@@ -106,6 +107,7 @@ Step enter(const agent::Run& run, const Account& account, const ChildStreams& st
   ::setsid();
   for (size_t i = 0; i < streams.size(); ++i) ::dup2(streams[i].get(), static_cast<int>(i));
   if (run.has_terminal && ::ioctl(STDIN_FILENO, TIOCSCTTY, 0) != 0) return Step::kSetUp;
+  if (secrets != nullptr && !secrets->reveal()) return Step::kSetUp;
   // The directory is changed before giving up root, as container runtimes do.
   if (!run.working_dir.empty() && ::chdir(run.working_dir.c_str()) != 0) return Step::kChangeDirectory;
   const bool stays_root = account.uid == 0 && account.gid == 0 && account.groups.size() <= 1;
@@ -123,12 +125,12 @@ struct Attempt {
 
 // This uses vfork, because under emulation copying even our small address space takes milliseconds.
 pid_t start_program(const agent::Run& run, const Account& account, const ChildStreams& streams,
-                    char* const* argv, char** envp, volatile Attempt& attempt) {
+                    const SecretFiles* secrets, char* const* argv, char** envp, volatile Attempt& attempt) {
   // execvp searches the PATH of `environ`.
   char** const ours = std::exchange(environ, envp);
   const pid_t pid = ::vfork();  // NOLINT(bugprone-unsafe-functions): posix_spawn cannot change the user
   if (pid == 0) {
-    const Step failed = enter(run, account, streams);
+    const Step failed = enter(run, account, streams, secrets);
     if (failed == Step::kDone) ::execvp(argv[0], argv);
     attempt.error_number = errno;
     attempt.failed = failed == Step::kDone ? Step::kExecute : failed;
@@ -138,10 +140,12 @@ pid_t start_program(const agent::Run& run, const Account& account, const ChildSt
   return pid;
 }
 
-pid_t start_builtin(const agent::Run& run, const Account& account, const ChildStreams& streams) {
+pid_t start_builtin(const agent::Run& run, const Account& account, const ChildStreams& streams,
+                    const SecretFiles* secrets, char** envp) {
   const pid_t pid = ::fork();
   if (pid != 0) return pid;
-  if (enter(run, account, streams) != Step::kDone) ::_exit(1);
+  environ = envp;
+  if (enter(run, account, streams, secrets) != Step::kDone) ::_exit(1);
   ::closefrom(STDERR_FILENO + 1);
   ::_exit(run_builtin(run.argv));
 }
@@ -171,7 +175,7 @@ void prepare_login(agent::Run& run, const Account& account) {
 
 }  // namespace
 
-std::variant<Process, Failure> spawn(agent::Run run) try {
+std::variant<Process, Failure> spawn(agent::Run run, const std::vector<std::string>& secrets) try {
   Account account;
   try {
     if (!run.builtin) account = find_account(run.user);
@@ -190,10 +194,12 @@ std::variant<Process, Failure> spawn(agent::Run run) try {
 
   std::vector<std::string> words = run.argv.empty() ? std::vector{shell_for(account)} : run.argv;
   std::vector<std::string> environment = environment_for(run, account);
+  if (!secrets.empty()) process.secrets = std::make_unique<SecretFiles>(secrets, account);
+  std::vector<char*> envp = pointers_to(environment);
   volatile Attempt attempt;
-  process.pid = run.builtin ? start_builtin(run, account, streams)
-                            : start_program(run, account, streams, pointers_to(words).data(),
-                                            pointers_to(environment).data(), attempt);
+  process.pid = run.builtin ? start_builtin(run, account, streams, process.secrets.get(), envp.data())
+                            : start_program(run, account, streams, process.secrets.get(),
+                                            pointers_to(words).data(), envp.data(), attempt);
   if (process.pid < 0) fail_errno("starting {}", words[0]);
   if (attempt.failed != Step::kDone) return failure_of(attempt.failed, attempt.error_number, run, words[0]);
   return process;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstring>
 
 #include "base/error.h"
 
@@ -59,12 +60,25 @@ bool FrameWriter::write_to(int fd) {
   return true;
 }
 
+void wipe(std::string& text) { ::explicit_bzero(text.data(), text.size()); }
+
 bool FrameReader::read_from(int fd) {
   discard_front(bytes_, taken_);
   std::array<char, kMaxDataBytes> buffer;
   const ssize_t count = ::read(fd, buffer.data(), buffer.size());
   if (count > 0) bytes_.append(buffer.data(), static_cast<size_t>(count));
   return count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR));
+}
+
+void FrameReader::wipe_taken() {
+  ::explicit_bzero(bytes_.data(), taken_);
+  // The last read passed through the stack, in a buffer at about this depth.
+  std::array<char, 2 * kMaxDataBytes> stack;
+  ::explicit_bzero(stack.data(), stack.size());
+}
+
+Fields::~Fields() {
+  for (auto& field : fields_) wipe(field.second);
 }
 
 std::optional<Frame> FrameReader::next() {

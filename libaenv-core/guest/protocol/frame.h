@@ -83,6 +83,9 @@ class FrameWriter {
   size_t written_ = 0;
 };
 
+// Overwrites a string's bytes with zeros, in a way that the compiler cannot leave out.
+void wipe(std::string& text);
+
 class FrameReader {
  public:
   // Reads the bytes that are available. Returns false at end of file.
@@ -90,6 +93,8 @@ class FrameReader {
   // Returns the next complete frame, if any. Its payload is valid until the next read. An oversized frame is
   // kDamaged.
   std::optional<Frame> next();
+  // Overwrites the frames that `next` has returned, since one of them held a secret.
+  void wipe_taken();
 
  private:
   std::string bytes_;
@@ -100,6 +105,13 @@ class FrameReader {
 class Fields {
  public:
   Fields() = default;
+  Fields(const Fields&) = default;
+  Fields(Fields&&) = default;
+  Fields& operator=(const Fields&) = default;
+  Fields& operator=(Fields&&) = default;
+  // Wipes the values, since some are secrets.
+  ~Fields();
+
   // A malformed payload is kDamaged.
   static Fields decode(std::string_view payload);
   [[nodiscard]] std::string encode() const;

@@ -75,8 +75,13 @@ ModuleInfo describe_module(std::string_view elf) {
   for (std::string_view entry : split(elf_section(elf, ".modinfo"), '\0')) {
     const std::string_view value = entry.substr(entry.find('=') + 1);
     if (entry.starts_with("vermagic=")) info.kernel_version = split(value, ' ').front();
+    if (entry.starts_with("alias=")) info.aliases.emplace_back(value);
+    if (entry.starts_with("softdep=")) info.soft_dependencies.emplace_back(value);
     if (!entry.starts_with("depends=") || value.empty()) continue;
     for (const std::string_view name : split(value, ',')) info.dependencies.emplace_back(name);
+  }
+  for (const std::string_view symbol : split(elf_section(elf, "__ksymtab_strings"), '\0')) {
+    if (!symbol.empty()) info.symbols.emplace_back(symbol);
   }
   return info;
 }

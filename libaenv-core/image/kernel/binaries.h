@@ -25,6 +25,9 @@ std::string version_of(std::string_view vmlinux);
 struct ModuleInfo {
   std::string kernel_version;
   std::vector<std::string> dependencies;
+  std::vector<std::string> soft_dependencies;  // each like "pre: NAME... post: NAME..."
+  std::vector<std::string> aliases;
+  std::vector<std::string> symbols;  // those that it exports, and their namespaces
 };
 ModuleInfo describe_module(std::string_view elf);
 

@@ -7,9 +7,11 @@
 
 #include "base/arch.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "image/kernel/archive_reader.h"
 #include "image/kernel/binaries.h"
+#include "image/kernel/module_names.h"
 
 namespace aenv::kernel {
 namespace {
@@ -46,18 +48,18 @@ struct Candidate {
 struct Candidates {
   std::vector<Candidate> images;
   std::multimap<std::string, Candidate> modules;
+  std::vector<Candidate> built_in_lists;
 };
-
-// Linux makes no difference between "-" and "_" in the names of modules.
-std::string canonical_name(std::string name) {
-  std::ranges::replace(name, '-', '_');
-  return name;
-}
 
 std::optional<std::string> module_name(const Path& path) {
   const Path file = path.extension() == ".ko" ? path.filename() : path.stem();
   if (file.extension() != ".ko") return std::nullopt;
-  return canonical_name(file.stem());
+  return canonical_name(file.stem().native());
+}
+
+// These files say what is built into the kernel.
+bool is_built_in_list(const Path& path) {
+  return path.filename() == "modules.builtin" || path.filename() == "modules.builtin.modinfo";
 }
 
 bool is_image_name(const Path& path) {
@@ -73,6 +75,8 @@ void add(Candidates& found, Candidate file) {
     found.modules.emplace(*name, std::move(file));
   } else if (is_image_name(file.path)) {
     found.images.push_back(std::move(file));
+  } else if (is_built_in_list(file.path)) {
+    found.built_in_lists.push_back(std::move(file));
   }
 }
 
@@ -89,7 +93,7 @@ void search_archive(std::string_view archive, Candidates& found) {
   ArchiveReader files(archive, ArchiveReader::Format::kArchive);
   uint64_t held_bytes = 0;
   while (const auto path = files.next()) {
-    if (!module_name(*path) && !is_image_name(*path)) continue;
+    if (!module_name(*path) && !is_image_name(*path) && !is_built_in_list(*path)) continue;
     std::string content = files.read();
     held_bytes += content.capacity();
     if (held_bytes > 2 * kMaxFileBytes) fail(ErrorCode::kDamaged, "it is too large for a kernel package");
@@ -164,6 +168,63 @@ class ModulePicker {
   std::set<std::string> picked_;
 };
 
+// The part of a path that follows the folder named for the kernel's version, if there is such a folder.
+std::optional<std::string> path_below(const std::string& version, const Path& path) {
+  const std::string whole = "/" + path.lexically_normal().native();
+  const size_t at = whole.rfind("/" + version + "/");
+  return at == std::string::npos ? std::nullopt : std::optional(whole.substr(at + version.size() + 2));
+}
+
+// The indexes have no way to quote a path.
+bool fits_an_index(std::string_view path) {
+  return std::ranges::all_of(path,
+                             [](char letter) { return letter > ' ' && letter <= '~' && letter != ':'; });
+}
+
+// Of two modules with one name, depmod prefers the one in updates/. Beyond that, the choice must not depend
+// on the order in which they were found.
+bool is_preferred(const std::string& path, const std::string& other) {
+  return std::pair(!path.starts_with("updates/"), path) < std::pair(!other.starts_with("updates/"), other);
+}
+
+ModuleFiles collect_module_files(const Candidates& found, const std::string& version) {
+  struct Examined {
+    const std::string* name;
+    const Candidate* file;
+    std::string content;
+    ModuleInfo info;
+  };
+  std::vector<Examined> all;
+  for (const auto& [name, file] : found.modules) all.push_back({&name, &file});
+  for_each_in_parallel(all.size(), count_cpus(), [&](size_t i, const std::stop_token&) {
+    Examined& module = all[i];
+    std::string content = module.file->read();
+    module.info =
+        with_context(module.file->path.native(), [&] { return describe_module(decompress(content)); });
+    if (module.info.kernel_version == version) module.content = std::move(content);
+  });
+
+  ModuleFiles files;
+  std::map<std::string, IndexedModule> modules;
+  for (Examined& module : all) {
+    const Path& source = module.file->path;
+    const std::string path = path_below(version, source).value_or("kernel" / source.filename());
+    if (module.content.empty() || !fits_an_index(path)) continue;
+    IndexedModule& chosen = modules[*module.name];
+    if (!chosen.path.empty() && !is_preferred(path, chosen.path)) continue;
+    files.erase(chosen.path);
+    chosen = {path, std::move(module.info)};
+    files[path] = std::move(module.content);
+  }
+  if (modules.empty()) return {};
+  for (const Candidate& list : found.built_in_lists) {
+    if (path_below(version, list.path) == list.path.filename().native())
+      files[list.path.filename()] = list.read();
+  }
+  add_module_indexes(modules, files);
+  return files;
+}
+
 Parts assemble(const Candidates& found) {
   Parts parts{.vmlinux = extract_vmlinux(only_image(found).read())};
   parts.version = version_of(parts.vmlinux);
@@ -174,6 +235,7 @@ Parts assemble(const Candidates& found) {
     fail(ErrorCode::kDamaged, "Linux {} has no {} driver built in; give its modules with --modules",
          parts.version, driver.module);
   }
+  parts.module_files = collect_module_files(found, parts.version);
   return parts;
 }
 
@@ -186,6 +248,7 @@ Parts gather(const std::vector<Path>& sources, const std::optional<Path>& module
     Candidates more;
     search(*modules, more);
     found.modules.merge(more.modules);
+    std::ranges::move(more.built_in_lists, std::back_inserter(found.built_in_lists));
   }
   return with_context(join({sources.begin(), sources.end()}, ", "), [&] { return assemble(found); });
 }

@@ -4,6 +4,7 @@
 #include "base/sha256.h"
 #include "image/kernel/binaries.h"
 #include "image/kernel/layout.h"
+#include "image/kernel/module_disk.h"
 #include "image/kernel/verification.h"
 #include "storage/store/catalog.h"
 #include "storage/store/used_names.h"
@@ -12,38 +13,39 @@
 namespace aenv::kernel {
 namespace {
 
-Digest id_of(const Parts& parts) {
-  std::string listing = layout::listing_line(layout::kImage, sha256(parts.vmlinux));
-  for (const Module& module : parts.modules) {
-    listing += layout::listing_line(module.name, sha256(module.elf));
-  }
-  return sha256(listing);
-}
-
-void write_files(const Parts& parts, const Digest& id, const Path& folder) {
+// Returns the kernel's ID.
+Digest write_files(const Parts& parts, const Path& folder) {
   make_directories(folder / layout::kModules);
-  layout::KernelRecord record{.id = id, .version = parts.version};
+  layout::KernelRecord record{.version = parts.version};
+  write_file_atomically(folder / layout::kImage, parts.vmlinux);
+  std::string listing = layout::listing_line(layout::kImage, sha256(parts.vmlinux));
   for (const Module& module : parts.modules) {
     write_file_atomically(layout::module(folder, module.name), module.elf);
     record.modules.push_back(module.name);
+    listing += layout::listing_line(module.name, sha256(module.elf));
   }
-  write_file_atomically(folder / layout::kImage, parts.vmlinux);
+  if (!parts.module_files.empty()) {
+    const ModuleDisk disk = write_module_disk(parts.module_files, folder / layout::kModuleDisk);
+    record.module_disk = {disk.digest, disk.size_bytes, disk.disk_size_bytes};
+    listing += layout::listing_line(layout::kModuleDisk, disk.digest);
+  }
+  record.id = sha256(listing);
   write_file_atomically(folder / layout::kRecord, to_json_text(record, 2) + "\n");
+  return record.id;
 }
 
 }  // namespace
 
 Digest import(const store::Store& store, const Parts& parts, const std::optional<std::string>& name) {
-  const Digest id = id_of(parts);
-  const Path folder = layout::kernels(store) / id.hex();
   const store::Workspace workspace(store);
   const Path draft = workspace.folder() / "kernel";
-  write_files(parts, id, draft);
+  const Digest id = write_files(parts, draft);
+  const Path folder = layout::kernels(store) / id.hex();
   if (::rename(draft.c_str(), folder.c_str()) != 0) {
     if (errno != ENOTEMPTY && errno != EEXIST) fail_errno("creating {}", folder.native());
     // The kernel is already in the store. Rewrite its files in place, which repairs any damage. Swapping in
     // the draft is not an option, because not every filesystem can exchange two folders.
-    write_files(parts, id, folder);
+    write_files(parts, folder);
   }
   make_directories(layout::names(store));
   sync_path(layout::kernels(store));
@@ -57,11 +59,10 @@ Digest import(const store::Store& store, const Parts& parts, const std::optional
 
 Digest write_folder(const Parts& parts, const Path& folder) {
   if (path_exists(folder)) fail(ErrorCode::kUsage, "{} already exists", folder.native());
-  const Digest id = id_of(parts);
   const Path draft =
       (folder.has_filename() ? folder : folder.parent_path()).parent_path() / (".tmp-" + random_hex(16));
   const ScopeExit clean_up([&] { remove_tree(draft); });
-  write_files(parts, id, draft);
+  const Digest id = write_files(parts, draft);
   rename_path(draft, folder);
   return id;
 }

@@ -1,12 +1,18 @@
 #include "image/kernel/kernel.h"
 
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+
 #include <algorithm>
 
 #include "base/id_prefix.h"
 #include "base/process.h"
+#include "base/random.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "image/kernel/layout.h"
 #include "storage/store/used_names.h"
+#include "storage/store/workspace.h"
 
 namespace aenv::kernel {
 namespace {
@@ -49,7 +55,28 @@ Kernel load(const Path& folder) {
   const auto record = from_json_text<layout::KernelRecord>(read_file(path), path.native());
   Kernel kernel{.id = record.id, .version = record.version, .image = folder / layout::kImage};
   for (const std::string& name : record.modules) kernel.modules.push_back(layout::module(folder, name));
+  if (const auto& disk = record.module_disk)
+    kernel.module_disk = {folder / layout::kModuleDisk, disk->digest, disk->size_bytes,
+                          disk->disk_size_bytes};
   return kernel;
+}
+
+void publish_module_disk(store::Workspace& workspace, const ModuleDisk& disk) {
+  if (workspace.lease_layer(disk.digest)) return;
+  // The layer is a copy, which shares its blocks where the filesystem can. Through a hard link, damage to the
+  // layer would also reach the kernel that it is repaired from, which may be the whole installation's.
+  const store::NewLayer layer{workspace.folder() / random_hex(16), disk.digest};
+  const UniqueFd source = open_file(disk.file, O_RDONLY);
+  const UniqueFd copy = open_file(layer.file, O_WRONLY | O_CREAT | O_EXCL);
+  if (::ioctl(copy.get(), FICLONE, source.get()) != 0) {
+    std::vector<std::byte> buffer(kMiB);
+    while (const size_t count = read_some(source.get(), buffer, disk.file.native()))
+      write_all(copy.get(), {buffer.data(), count}, "the kernel's modules in the state directory");
+  }
+  if (sha256_file(layer.file) != disk.digest)
+    fail(ErrorCode::kDamaged, "{} is damaged; import or install that kernel again", disk.file.native());
+  workspace.publish_layers({&layer, 1});
+  remove_tree(layer.file);
 }
 
 Listing list(const store::Store& store) {

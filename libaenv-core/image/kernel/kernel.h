@@ -11,7 +11,7 @@
 namespace aenv::store {
 class Store;
 class Workspace;
-}
+}  // namespace aenv::store
 
 // Guest kernels: finding one in the state directory, and importing one from a distribution's packages.
 namespace aenv::kernel {
@@ -56,5 +56,8 @@ Listing list(const store::Store& store);
 std::optional<Digest> read_pointer(const Path& path);
 // The kernel in one folder.
 Kernel load(const Path& folder);
+
+// Leases the disk's layer, and adds it to the workspace's store if it is not there.
+void publish_module_disk(store::Workspace& workspace, const ModuleDisk& disk);
 
 }  // namespace aenv::kernel

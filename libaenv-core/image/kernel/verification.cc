@@ -11,6 +11,7 @@ namespace {
 std::string stamp_of(const Kernel& kernel) {
   std::vector<Path> files = kernel.modules;
   files.push_back(kernel.image);
+  if (kernel.module_disk) files.push_back(kernel.module_disk->file);
   std::string stamp;
   for (const Path& file : files)
     stamp += FileIdentity::of(file).value_or(FileIdentity()).content_stamp() + "\n";
@@ -24,6 +25,10 @@ void verify(const Path& folder) try {
   std::string listing = layout::listing_line(layout::kImage, sha256_file(kernel.image));
   for (const Path& module : kernel.modules)
     listing += layout::listing_line(module.stem().native(), sha256_file(module));
+  if (const auto& disk = kernel.module_disk) {
+    if (sha256_file(disk->file) != disk->digest) fail(ErrorCode::kDamaged, "its modules are damaged");
+    listing += layout::listing_line(layout::kModuleDisk, disk->digest);
+  }
   if (sha256(listing).hex() != folder.filename()) fail(ErrorCode::kDamaged, "it does not match its ID");
 } catch (const Error& error) {
   if (!is_damage(error) && error.code() != ErrorCode::kNotFound) throw;
