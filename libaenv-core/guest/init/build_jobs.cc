@@ -90,6 +90,10 @@ int run_build_job(const std::vector<std::string>& words) {
     return run_step(agent::decode<StepRequest>(read_to_end(STDIN_FILENO, "the step", kMaxRequestBytes)));
   }
   if (job == "listening") return is_listening(parse_unsigned(words.at(2)).value()) ? 0 : 1;
+  if (job == "used-network") {
+    const auto sent = read_file_if_exists("/sys/class/net/eth0/statistics/tx_packets");
+    return sent && trim(*sent) != "0" ? 0 : 1;
+  }
   if (job == "place") {
     place_files(agent::decode<PlaceRequest>(words.at(2)), STDIN_FILENO);
   } else if (job == "freeze" || job == "thaw") {

@@ -13,6 +13,7 @@
 //   build freeze | thaw    flushes the root filesystem and blocks writes to it; allows them again
 //   build free-space       prints "OFFSET LENGTH", in bytes, for each unused range of that disk
 //   build listening PORT   exits 0 if something listens on that TCP port, and else 1
+//   build used-network     exits 0 if the guest has sent a packet through its network card, and else 1
 namespace aenv::guest {
 
 struct StepMount {

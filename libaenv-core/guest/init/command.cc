@@ -25,7 +25,8 @@ constexpr char kEndOfFile = '\x04';
 
 }  // namespace
 
-Command::Command(agent::CommandId id, const agent::Run& run, Process process, agent::FrameWriter& link)
+Command::Command(agent::CommandId id, const agent::Run& run, const std::vector<std::string>& secrets,
+                 Process process, agent::FrameWriter& link)
     : id_(id),
       has_terminal_(run.has_terminal),
       builtin_(run.builtin),
@@ -33,7 +34,8 @@ Command::Command(agent::CommandId id, const agent::Run& run, Process process, ag
       note_(run.note),
       process_(std::move(process)),
       link_(link),
-      role_(run.detached ? Role::kDetached : Role::kOwned) {
+      role_(run.detached ? Role::kDetached : Role::kOwned),
+      masked_(std::in_place, secrets, log_) {
   if (run.timeout_ms != 0) timeout_ = Deadline::after(Milliseconds(run.timeout_ms));
   size_t room = kMaxListedArgumentBytes;
   for (auto word = run.argv.begin(); word != run.argv.end() && room > 0; ++word) {
@@ -175,6 +177,7 @@ void Command::on_exit(int wait_status) {
       backlog = count == 0 ? 0 : backlog - static_cast<int>(count);
     }
   }
+  for (const FrameType stream : {FrameType::kStdout, FrameType::kStderr}) masked_->finish(stream);
   const int status = WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
   exit_ = {static_cast<uint32_t>(status), timed_out_,
            WIFSIGNALED(wait_status) ? static_cast<uint32_t>(WTERMSIG(wait_status)) : 0};
@@ -192,7 +195,7 @@ Deadline Command::watch(std::vector<pollfd>& fds) const {
     if (process_.errors) fds.push_back({process_.errors.get(), POLLIN, 0});
   }
   if (process_.input && !input_.empty()) fds.push_back({process_.input.get(), POLLOUT, 0});
-  return std::min(timeout_, owner_due_);
+  return std::min({timeout_, owner_due_, masked_ ? masked_->due() : Deadline::never()});
 }
 
 void Command::advance(std::span<const pollfd> ready) {
@@ -203,6 +206,8 @@ void Command::advance(std::span<const pollfd> ready) {
     if (entry.fd == process_.input.get() && (entry.revents & (POLLHUP | POLLERR)) != 0)
       process_.input.reset();
   }
+  if (exit_ && !process_.output && !process_.errors) masked_.reset();
+  if (masked_) masked_->release_if_due();
   write_input();
   if (!process_.input || input_.size() < agent::kWindowBytes) {
     for (const agent::ChannelId feeder : std::exchange(feeders_, {}))
@@ -227,10 +232,13 @@ size_t Command::read_output(FrameType stream) {
   std::array<char, agent::kMaxDataBytes> buffer;
   const ssize_t count = ::read(source.get(), buffer.data(), buffer.size());
   if (count <= 0) {
-    if (count == 0 || (errno != EAGAIN && errno != EINTR)) source.reset();
+    if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
+      source.reset();
+      masked_->finish(stream);
+    }
     return 0;
   }
-  log_.append(stream, {buffer.data(), static_cast<size_t>(count)});
+  masked_->append(stream, {buffer.data(), static_cast<size_t>(count)});
   return static_cast<size_t>(count);
 }
 

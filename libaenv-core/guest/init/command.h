@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "guest/init/masked_output.h"
 #include "guest/init/output_log.h"
 #include "guest/init/spawn.h"
 #include "guest/protocol/messages.h"
@@ -22,7 +23,8 @@ class Command {
   static constexpr uint64_t kMaxKeptBytes = 16 * kMiB;
 
   // `link` takes the frames for clients, and outlives the command.
-  Command(agent::CommandId id, const agent::Run& run, Process process, agent::FrameWriter& link);
+  Command(agent::CommandId id, const agent::Run& run, const std::vector<std::string>& secrets,
+          Process process, agent::FrameWriter& link);
 
   // Adds a client as a reader. Answers with kStarted, and sends what the mode asks for from then on.
   void attach(agent::ChannelId channel, const agent::Attach& request);
@@ -88,6 +90,7 @@ class Command {
   Deadline owner_due_ = Deadline::never();
   std::map<agent::ChannelId, Reader> readers_;
   OutputLog log_;
+  std::optional<MaskedOutput> masked_;  // it holds the secrets, so it goes once no more output can come
   uint64_t drained_ = 0;
 
   std::string input_;                      // arrived, and not yet written

@@ -171,8 +171,9 @@ void Server::run(const agent::Frame& frame) {
   auto& process = std::get<Process>(spawned);
   process.shown_pid = system_.pid_inside(process.pid);
   if (request.builtin && !request.argv.empty() && request.argv[0] == kStartInitJob) init_job_ = process.pid;
-  const agent::CommandId id{++last_command_};
-  Command& command = commands_.try_emplace(id, id, request, std::move(process), writer_).first->second;
+  const agent::CommandId id{++(request.builtin ? last_job_ : last_command_)};
+  Command& command =
+      commands_.try_emplace(id, id, request, secrets, std::move(process), writer_).first->second;
   if (request.detached) return command.announce(frame.channel, 0);
   channels_[frame.channel] = id;
   command.attach(frame.channel, {id, agent::AttachMode::kOwn});

@@ -42,6 +42,8 @@ class Server {
   agent::FrameWriter writer_;
   bool frozen_ = true;  // it starts frozen, until the first kHello
   uint64_t last_command_ = 0;
+  uint64_t last_job_ =
+      uint64_t{1} << 32;  // built-in jobs are numbered apart, so that users' commands count from 1
   std::map<agent::CommandId, Command> commands_;
   std::map<agent::ChannelId, agent::CommandId> channels_;
   ModuleFolder module_folder_;

@@ -33,7 +33,11 @@ short events_for(bool read, const FrameWriter& writer) {
 
 }  // namespace
 
-Link::Link(UniqueFd listener) : listener_(std::move(listener)), wake_(make_event()), broken_(make_event()) {
+Link::Link(UniqueFd listener, SecretsObserver on_secrets)
+    : listener_(std::move(listener)),
+      wake_(make_event()),
+      broken_(make_event()),
+      on_secrets_(std::move(on_secrets)) {
   if (listener_) set_nonblocking(listener_.get());
   forwarder_ = std::thread([this] { forward_frames(); });
 }
@@ -159,6 +163,7 @@ bool Link::serve_client(ChannelId channel, Client& client, short events) {
   try {
     while (const auto frame = client.reader.next()) {
       if (frame->type < FrameType::kRun) return false;
+      if (frame->type == FrameType::kRun && on_secrets_) on_secrets_(decode<Run>(frame->payload).secrets);
       send_to_guest({frame->type, channel, frame->payload});
     }
   } catch (const Error&) {

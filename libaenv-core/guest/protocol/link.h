@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -20,8 +21,11 @@ namespace aenv::agent {
 // it, and `freeze` freezes it again.
 class Link {
  public:
-  // Clients connect to `listener`, which may be empty.
-  explicit Link(UniqueFd listener);
+  using SecretsObserver = std::function<void(const std::vector<std::string>& entries)>;
+
+  // Clients connect to `listener`, which may be empty. The link's thread calls `on_secrets`, if it is set,
+  // with the secrets of each command before the guest gets them.
+  explicit Link(UniqueFd listener, SecretsObserver on_secrets = {});
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
   ~Link();
@@ -67,6 +71,7 @@ class Link {
   const UniqueFd listener_;
   const UniqueFd wake_;
   const UniqueFd broken_;
+  const SecretsObserver on_secrets_;
 
   // Guards all the members below, which the link's thread and callers share. Above all, no client's frame can
   // be queued for the guest between the setting of frozen_ and the kFreeze frame, or ahead of the kHello that

@@ -49,7 +49,7 @@ inline void serialize(Codec& codec, KernelRecord& record) {
   codec.required("id", record.id);
   codec.required("version", record.version);
   codec.required("modules", record.modules);
-  codec.defaulted("module_disk", record.module_disk);
+  codec.optional("module_disk", record.module_disk);
 }
 
 // A kernel's ID is the digest of a listing that has this line for its image, for each module that a boot
