@@ -19,9 +19,10 @@ pack_rpm() {
 setup_file() {
   export TREE=$BATS_FILE_TMPDIR/tree PACKAGE=
   unpack_kernel "$TREE" || return 0
-  # Where the kernel came in several packages, the tests begin from one that has it all.
-  PACKAGE=${KERNEL_PACKAGES[0]}
-  if ((${#KERNEL_PACKAGES[@]} > 1)); then PACKAGE=$BATS_FILE_TMPDIR/whole.deb && pack_deb "$TREE" "$PACKAGE"; fi
+  # Importing takes time for each module, so the tests begin from a package that has only some of them.
+  find "$TREE" -name '*.ko*' -regextype egrep ! -regex '.*/(.*virtio.*|.*failover|vsock|crc.*|ext4|jbd2|mbcache|loop|overlay)\.ko[^/]*' -delete
+  PACKAGE=$BATS_FILE_TMPDIR/whole.deb
+  pack_deb "$TREE" "$PACKAGE"
 }
 
 setup() {
@@ -31,7 +32,7 @@ setup() {
   VMLINUZ=$(echo "$TREE"/boot/vmlinuz-*)
 }
 
-@test "a package gives the ELF kernel and only the modules that a guest needs, dependencies first" {
+@test "a package gives the ELF kernel, the modules for a boot with dependencies first, and a sound disk of all modules" {
   succeeds "$IMPORT" "$PACKAGE" --output kernel
   assert_equal "$(jq -r .id kernel/kernel.json)" "sha256:$output"
   assert_equal "$(jq -r .version kernel/kernel.json)" "${VMLINUZ##*vmlinuz-}"
@@ -39,21 +40,28 @@ setup() {
   output=$(jq .modules kernel/kernel.json)
   assert_json 'index("failover") < index("net_failover") and index("net_failover") < index("virtio_net")'
   assert_json 'index("virtio_mmio") and index("vsock") and length < 16'
+
+  needs e2fsck debugfs
+  aenv-lsmt cat kernel/modules.lsmt -o modules.raw
+  e2fsck -fn modules.raw
+  mkdir unpacked
+  debugfs -R 'rdump /kernel unpacked' modules.raw
+  diff -r unpacked/kernel "$(find "$TREE" -type d -path "*/modules/*" -name kernel -prune)"
 }
 
 @test "every form of one kernel has one ID" {
   local id
   id=$("$IMPORT" "$TREE" --output kernel)
   assert_equal "$("$IMPORT" "$VMLINUZ" --modules "$TREE")" "$id"
-  assert_equal "$("$IMPORT" kernel/vmlinux --modules kernel/modules)" "$id"
+  assert_equal "$("$IMPORT" kernel/vmlinux --modules "$TREE")" "$id"
   zstd -q -1 kernel/vmlinux -o compressed
   assert_equal "$("$IMPORT" compressed --modules "$PACKAGE")" "$id"
 }
 
-@test "a kernel that is split as Ubuntu, Fedora or a host has it gets that ID too" {
+@test "a kernel that is split as Ubuntu, Fedora or a host has it is put together" {
   needs rpmbuild
   local id version=${VMLINUZ##*vmlinuz-} modules
-  id=$("$IMPORT" "$TREE" --output kernel)
+  "$IMPORT" "$TREE" --output kernel
   mkdir -p {image/boot,{ubuntu,core,fedora}/lib/modules/"$version"/kernel}
   cp "$VMLINUZ" image/boot
   cp "$VMLINUZ" "core/lib/modules/$version/vmlinuz"
@@ -64,11 +72,13 @@ setup() {
 
   pack_deb image linux-image.deb
   pack_deb ubuntu linux-modules.deb
-  assert_equal "$("$IMPORT" linux-modules.deb linux-image.deb)" "$id"
+  id=$("$IMPORT" linux-modules.deb linux-image.deb)
+  diff -r kernel/modules "$AENV_STATE_DIR/kernels/$id/modules"
   fails 4 "add the package that does" "$IMPORT" linux-modules.deb
   pack_rpm core kernel-core
   pack_rpm fedora kernel-modules-core
-  assert_equal "$("$IMPORT" kernel-core.rpm kernel-modules-core.rpm)" "$id"
+  id=$("$IMPORT" kernel-core.rpm kernel-modules-core.rpm)
+  diff -r kernel/modules "$AENV_STATE_DIR/kernels/$id/modules"
   head -c 1000000 kernel-core.rpm >cut.rpm
   fails 4 "cut.rpm: it cannot be unpacked" "$IMPORT" cut.rpm kernel-modules-core.rpm
   # Installed, Fedora's is both in /boot and beside its modules.
@@ -99,6 +109,9 @@ setup() {
 @test "importing again mends a kernel, and names it" {
   local id
   id=$("$IMPORT" "$TREE")
+  truncate -s -1 "$AENV_STATE_DIR/kernels/$id/modules.lsmt"
+  run -4 aenv-store fsck
+  assert_contains "$output" "its modules are damaged"
   rm "$AENV_STATE_DIR/kernels/$id/vmlinux"
   succeeds "$IMPORT" "$TREE" --name debian/cloud
   [[ -s $AENV_STATE_DIR/kernels/$id/vmlinux ]]

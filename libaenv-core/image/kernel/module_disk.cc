@@ -38,7 +38,7 @@ ModuleDisk write_module_disk(const ModuleFiles& files, const Path& path) {
   Sha256 contents;
   for (const auto& [name, content] : files) contents.update(as_bytes(name + sha256(content).hex()));
   const uint64_t disk_size_bytes = disk_size_for(files);
-  AtomicFile file(path, 0444);
+  AtomicFile file(path);
   layer::LayerWriter writer(file.fd(), path.native(),
                             {.virtual_size_bytes = disk_size_bytes,
                              .uuid = layer::Uuid::parse(contents.finish().hex().substr(0, 32))});
