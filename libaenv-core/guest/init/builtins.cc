@@ -12,6 +12,7 @@
 #include "guest/init/file_jobs.h"
 #include "guest/init/free_space.h"
 #include "guest/init/init_system.h"
+#include "guest/init/link_jobs.h"
 #include "guest/init/modules.h"
 #include "guest/init/network.h"
 #include "guest/init/sync_jobs.h"
@@ -81,6 +82,8 @@ void dispatch(const std::vector<std::string>& words) {
     list_free_ranges(static_cast<uint32_t>(parse_count(words[1], 0, 25)), STDOUT_FILENO);
   } else if (is("connect", 1)) {
     connect_streams_to(static_cast<uint16_t>(parse_count(words[1], 1, UINT16_MAX)));
+  } else if (words.at(0) == "link") {
+    run_link_job(words);
   } else if (is("grow", 1)) {
     await_disk_size(0, parse_size(words[1]));
     grow_filesystem("/", parse_size(words[1]));

@@ -19,6 +19,7 @@ namespace aenv::guest {
 //   connect PORT                   joins the streams to a TCP port of this guest
 //   build ... | files ...          the jobs of build_jobs.h and file_jobs.h
 //   sync-tree ...                  the jobs of sync_jobs.h
+//   link tcp PORT | link udp       this guest's end of another VM's link, as link_jobs.h describes
 //   grow BYTES                     the root filesystem, after its disk
 //
 // Returns an exit status. An error is one line on stderr.

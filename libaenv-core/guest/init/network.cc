@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "guest/init/link_jobs.h"
 #include "guest/init/settings.h"
 #include "net/layout.h"
 #include "net/tcp.h"
@@ -23,7 +24,6 @@ constexpr const char* kCard = "eth0";
 constexpr const char* kStaging = "/dev/.etc";
 constexpr std::string_view kLocalhost = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
 constexpr uint64_t kMaxHostsBytes = 16 * kMiB;
-constexpr std::chrono::seconds kConnectTimeout{30};
 
 // The image's /etc/hosts, with lines for localhost added if it has none.
 std::string first_hosts() {
@@ -92,20 +92,6 @@ void set_card(bool up) {
   control(SIOCADDRT, &route);
 }
 
-// Tries each of the guest's addresses, since a server may listen on only one of them.
-UniqueFd connect_to(uint16_t port) {
-  std::optional<Error> first_error;
-  for (const net::Address& address :
-       {layout::kLoopback, net::Address::parse("::1").value(), layout::kGuest}) {
-    try {
-      return net::connect_tcp({address, port}, Deadline::after(kConnectTimeout));
-    } catch (const Error& error) {
-      if (!first_error) first_error = error;
-    }
-  }
-  throw Error(first_error.value());
-}
-
 }  // namespace
 
 Network::Network() {
@@ -121,7 +107,7 @@ Network::Network() {
 }
 
 void Network::follow(const agent::Hello& hello) {
-  if (!hello.hostname.empty() && hosts_) write_own_hosts_line(hello.hostname);
+  if (!hello.hostname.empty() && hosts_) write_own_hosts_line(hello);
   if (!hello.hostname.empty() && hostname_) rewrite(hostname_.get(), hello.hostname + "\n", "/etc/hostname");
   const bool wanted = hello.network == agent::Connectivity::kOnline;
   if (hello.network == agent::Connectivity::kAsBefore || wanted == online_) return;
@@ -130,19 +116,19 @@ void Network::follow(const agent::Hello& hello) {
 }
 
 // Replaces our line in /etc/hosts, and keeps the lines that programs have added.
-void Network::write_own_hosts_line(const std::string& hostname) {
+void Network::write_own_hosts_line(const agent::Hello& hello) {
   std::string hosts(std::min(size_of(hosts_.get(), "/etc/hosts"), kMaxHostsBytes), '\0');
   pread_exact(hosts_.get(), as_mutable_bytes(hosts), 0, "/etc/hosts");
   if (const size_t at = hosts.rfind(own_line_); at != std::string::npos) hosts.erase(at, own_line_.size());
   if (!hosts.empty() && !hosts.ends_with('\n')) hosts += '\n';
-  own_line_ = fmt::format("127.0.1.1\t{}\n", hostname);
+  own_line_ = fmt::format("{}127.0.1.1\t{}\n", hello.hosts, hello.hostname);
   hosts += own_line_;
   rewrite(hosts_.get(), hosts, "/etc/hosts");
 }
 
 void connect_streams_to(uint16_t port) {
   std::signal(SIGPIPE, SIG_IGN);
-  const UniqueFd server = connect_to(port);
+  const UniqueFd server = connect_within_guest(port);
   if (!net::relay({STDIN_FILENO, server.get()}, {server.get(), STDOUT_FILENO}, false))
     fail(ErrorCode::kFailed, "the connection to port {} was cut off", port);
 }

@@ -16,11 +16,11 @@ class Network {
   void follow(const agent::Hello& hello);
 
  private:
-  void write_own_hosts_line(const std::string& hostname);
+  void write_own_hosts_line(const agent::Hello& hello);
 
   UniqueFd hosts_;
   UniqueFd hostname_;
-  std::string own_line_;  // the line of /etc/hosts that has our hostname
+  std::string own_line_;  // the lines of /etc/hosts that have the VM's links and our hostname
   bool online_ = false;
 };
 

@@ -39,10 +39,11 @@ struct Hello {
   std::string vm_id;
   std::string metadata;
   Connectivity network = Connectivity::kAsBefore;
+  std::string hosts;  // lines for /etc/hosts, which come with a hostname and replace those of the last Hello
 
   void visit(auto&& field) {
     field(1, reason), field(2, time_ns), field(3, entropy), field(4, hostname), field(5, vm_id);
-    field(6, metadata), field(7, network);
+    field(6, metadata), field(7, network), field(16, hosts);
   }
 };
 
