@@ -54,7 +54,7 @@ void take_place(VmFolder& folder, VmRecord& record, Progress& log) {
   if (path_exists(target.profile_file())) link_or_copy(target.profile_file(), folder.profile_file());
   record.lifetime = old.lifetime;
   if (old.writes_volumes()) {
-    folder.layers().sync(record.checkpoint);
+    if (path_exists(folder.layers().folder())) folder.layers().sync(record.checkpoint);
     folder.write(record, Durability::kPowerCut);
   }
 
