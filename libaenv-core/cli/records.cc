@@ -42,6 +42,7 @@ Json summary_of(const store::Entry& entry, const std::vector<std::string>& names
   json["created"] = record.origin.created;
   json["source"] = record.origin.source;
   json["size_bytes"] = total_size(record.all_layers());
+  json["secrets"] = record.guest ? record.guest->secrets : record.secrets_on_disk;
   json["parent"] = record.guest ? Json(record.guest->parent.hex()) : Json();
   return json;
 }

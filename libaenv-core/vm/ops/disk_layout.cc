@@ -50,7 +50,16 @@ size_t count_free_copy_slots(const Checkpoint& checkpoint) {
   return slots > taken ? slots - taken : 0;
 }
 
-void attach_modules(store::Workspace& /*workspace*/, const kernel::Kernel& /*kernel*/,
-                    Checkpoint& /*checkpoint*/) {}
+void attach_modules(store::Workspace& workspace, const kernel::Kernel& kernel, Checkpoint& checkpoint) {
+  if (!kernel.module_disk) return;
+  const kernel::ModuleDisk& disk = *kernel.module_disk;
+  kernel::publish_module_disk(workspace, disk);
+  checkpoint.disks.push_back(
+      {.mount_path = "/dev/aenv/modules",
+       .read_only = true,
+       .size_bytes = disk.disk_size_bytes,
+       .layers = chain_of({{disk.digest, disk.size_bytes, "the modules of Linux " + kernel.version}}),
+       .role = store::DiskRole::kModules});
+}
 
 }  // namespace aenv::vm

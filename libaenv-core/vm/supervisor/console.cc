@@ -52,8 +52,9 @@ void ConsoleLog::copy() {
     count = read_some(pipe_.read_end.get(), buffer, "the console");
     unread += as_text({buffer.data(), count});
     std::string text = take_without_noise(unread, count == 0);
-    if (text.empty()) continue;
     std::erase(text, '\r');
+    text = mask_.hide(text, count == 0);
+    if (text.empty()) continue;
     tail_ += text;
     tail_.erase(0, tail_.size() - std::min(tail_.size(), kTailBytes));
     append(log, text);

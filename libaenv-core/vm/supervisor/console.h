@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/file.h"
+#include "vm/supervisor/console_mask.h"
 
 namespace aenv::vm {
 
@@ -19,6 +20,8 @@ class ConsoleLog {
   // Call this once the VMM is gone. Returns the last output of the VMM or the guest, as one line that begins
   // with ": ", or nothing.
   std::string last_output();
+  // From now on, the log masks these secrets of an agent::Run. Any thread may call this.
+  void hide(const std::vector<std::string>& secrets) { mask_.learn(secrets); }
 
  private:
   void copy();
@@ -27,6 +30,7 @@ class ConsoleLog {
   Path path_;
   Pipe pipe_;
   std::string tail_;
+  ConsoleMask mask_;
   std::thread copier_;
 };
 

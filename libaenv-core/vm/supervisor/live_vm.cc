@@ -27,6 +27,7 @@
 #include "base/timeline.h"
 #include "base/units.h"
 #include "guest/protocol/session.h"
+#include "net/link_address.h"
 #include "storage/layer/background_hasher.h"
 #include "storage/store/volume.h"
 #include "vm/model/copy_disk.h"
@@ -60,10 +61,13 @@ std::string hostname_of(const VmRecord& record) {
 
 agent::Hello identity_of(const VmRecord& stored) {
   const VmRecord record = after_replacing(stored);
+  std::vector<std::string> linked;
+  for (const Link& link : record.kept.links) linked.push_back(link.name);
   return {.reason = agent::HelloReason::kNewVm,
           .hostname = hostname_of(record),
           .vm_id = record.id.text(),
-          .metadata = metadata_of(record)};
+          .metadata = metadata_of(record),
+          .hosts = net::hosts_lines(net::assign_link_addresses(linked))};
 }
 
 // A layer file that is removed unless it is sealed.
@@ -133,7 +137,7 @@ LiveVm::LiveVm(const store::Store& store, const VmFolder& folder, VmRecord& reco
       network_(store, folder, record, plan.waking, plan.uplink),
       exports_(store, folder),
       console_(folder.console_log()),
-      link_(listen_unix(folder.agent_socket())) {
+      link_(listen_unix(folder.agent_socket()), [this](const auto& secrets) { console_.hide(secrets); }) {
   const bool booting = record_.checkpoint.needs_boot();
   try {
     launch(plan, vmm::examine_program(store, vmm::driver_of(record_.checkpoint.machine), plan.program));
