@@ -74,3 +74,37 @@ count_on() {
     "${ids[4]} ${ids[3]} ${ids[2]}"
   assert_equal "$(remote aenv-snap inspect "$first" | jq -c .names)" '[]'
 }
+
+@test "links, services, resets and the tree work through a gateway, each on one node" {
+  start_cluster
+  point_at "$API" "$E2B_API_KEY"
+  local db app service node
+  db=$(remote aenv-vm start base --name db)
+  remote aenv-vm exec db -- sh -c 'mkdir /www; hostname >/www/index.html; httpd -h /www'
+  remote aenv-snap create db --name web
+  node=$(nodes_of "$db")
+  # Left to itself, the gateway would spread these over the nodes.
+  succeeds remote aenv-fork base -n 3 --name app --link db:shared --service own=web
+  assert_equal "$(count_on "$node")" 7
+  app=${lines[0]}
+  remote aenv-vm rm app-2 app-3
+  assert_equal "$(remote aenv-vm exec app-1 -- sh -c 'touch /mark; wget -qO- shared own' | xargs)" "db db"
+
+  "${REMOTE[@]}" aenv-vm exec app-1 -- sh -c 'echo begun; sleep 600' >out 2>errors 3>&- &
+  local command=$!
+  wait_for 30 grep -q begun out
+  remote aenv-vm reset app-1
+  assert_status 125 "$command"
+  assert_contains "$(<errors)" "has been reset"
+  assert_equal "$(remote aenv-vm exec "$app" -- sh -c '[ ! -e /mark ] && wget -qO- shared own' | xargs)" "db db"
+  service=$(remote aenv-vm inspect app-1 | jq -r '.links[] | select(.service).vm')
+  assert_equal "$(remote aenv-vm exec "$service" -- hostname)" own
+  assert_equal "$(remote aenv-vm tree app-1)" "$app app-1  running"$'\n'"└─ $service  running  service own"
+
+  # A VM that is stored in the repository comes back to be reset.
+  remote aenv-vm rm app-1
+  remote aenv-vm pause db
+  remote aenv-vm reset db
+  remote aenv-vm exec db -- test ! -e /www
+  assert_equal "$(vms_on "$node")" "$db"
+}
