@@ -12,6 +12,7 @@
 #include "image/inspect/compare.h"
 #include "image/inspect/extract.h"
 #include "operands.h"
+#include "storage/store/verification.h"
 
 namespace aenv::lsmt {
 namespace {
@@ -88,7 +89,8 @@ std::vector<std::string> row_of(FileSystem& filesystem, const File& file) {
 }
 
 int ls(const cli::Args& args) {
-  FileSystem filesystem(inspect::open_stack(find_subject(args)));
+  const auto tree = open_tree(find_disks(args, args.values("STACK")));
+  FileSystem& filesystem = *tree;
   const std::vector<File> files = chosen_files(args, filesystem);
   if (args.flag("json")) {
     cli::JsonListing listing;
@@ -107,12 +109,26 @@ int ls(const cli::Args& args) {
   return 0;
 }
 
+// Does for the disks of --copy what cli::verify_stack does for the root disk.
+void verify_copies_under(const cli::Args& args, const File& top, const std::vector<MountedDisk>& disks) {
+  std::vector<Digest> digests;
+  for (size_t mount = 1; mount < disks.size(); ++mount) {
+    if (mount != top.inode.mount && !disks[mount].path.starts_with(inspect::child_path(top.path, "")))
+      continue;
+    for (const inspect::InspectedLayer& layer : disks[mount].subject)
+      digests.push_back(layer.recorded.value().digest);
+  }
+  if (!digests.empty()) store::verify_layers(args.store(), digests);
+}
+
 int get(const cli::Args& args) {
   if (!args.flag("path")) fail(ErrorCode::kUsage, "say which file with --path");
   cli::verify_stack(args, args.values("STACK"));
-  const inspect::Subject subject = find_subject(args);
-  FileSystem filesystem(inspect::open_stack(subject));
+  const std::vector<MountedDisk> disks = find_disks(args, args.values("STACK"));
+  const auto tree = open_tree(disks);
+  FileSystem& filesystem = *tree;
   const File file = inspect::find(filesystem, chosen_path(args), inspect::Follow::kAllLinks);
+  verify_copies_under(args, file, disks);
   std::optional<std::string> target = args.value("output");
   std::error_code ignored;
   if (target && std::filesystem::is_directory(*target, ignored) && file.path != "/") {
@@ -128,7 +144,7 @@ int get(const cli::Args& args) {
   }
   if (file.inode.type != FileType::kFile)
     fail(ErrorCode::kUsage, "{} is a special file, which has no contents", file.path);
-  Destination output(target, subject);
+  Destination output(target, disks.front().subject);
   with_context(file.path, [&] {
     (output.is_file() ? inspect::copy_file : inspect::stream_file)(filesystem, file.inode, output.fd(),
                                                                    output.name());
@@ -137,24 +153,48 @@ int get(const cli::Args& args) {
   return 0;
 }
 
-int blame(const cli::Args& args) {
-  const inspect::Subject subject = find_subject(args);
-  FileSystem filesystem(inspect::open_stack(subject));
-  if (!inspect::try_find(filesystem, chosen_path(args), inspect::Follow::kInnerLinks)) {
-    if (const auto remover = inspect::remover_of(filesystem.stack(), chosen_path(args))) {
-      fail(ErrorCode::kNotFound, "{}: was removed by layer {}", chosen_path(args),
-           describe_layer(subject, *remover));
+void fail_if_removed(FileSystem& filesystem, const std::vector<MountedDisk>& disks, const std::string& path) {
+  const std::string absolute = (Path("/") / path).lexically_normal();
+  auto mount = static_cast<inspect::MountNumber>(disks.size() - 1);
+  while (mount > 0 && !absolute.starts_with(disks[mount].path + "/")) --mount;
+  const std::string on_disk = mount == 0 ? path : absolute.substr(disks[mount].path.size());
+  if (const auto remover = inspect::remover_of(filesystem.disk(mount).stack(), on_disk))
+    fail(ErrorCode::kNotFound, "{}: was removed by layer {}", path,
+         describe_layer(disks[mount].subject, *remover));
+}
+
+// Returns, for each file, the layer of its own disk that last wrote it.
+std::vector<size_t> writers_on_their_disks(FileSystem& filesystem, const std::vector<MountedDisk>& disks,
+                                           const std::vector<File>& files) {
+  cli::TerminalProgress progress;
+  std::vector<size_t> writers(files.size());
+  for (inspect::MountNumber mount = 0; mount < disks.size(); ++mount) {
+    std::vector<File> on_disk;
+    for (const File& file : files) {
+      if (file.inode.mount == mount)
+        on_disk.push_back({file.path.substr(disks[mount].path.size()), file.inode});
+    }
+    if (on_disk.empty()) continue;
+    const std::vector<size_t> found = inspect::last_writers(filesystem.disk(mount), on_disk, progress);
+    for (size_t i = 0, next = 0; i < files.size(); ++i) {
+      if (files[i].inode.mount == mount) writers[i] = found[next++];
     }
   }
+  return writers;
+}
+
+int blame(const cli::Args& args) {
+  const std::vector<MountedDisk> disks = find_disks(args, args.values("STACK"));
+  const auto tree = open_tree(disks);
+  FileSystem& filesystem = *tree;
+  if (!inspect::try_find(filesystem, chosen_path(args), inspect::Follow::kInnerLinks))
+    fail_if_removed(filesystem, disks, chosen_path(args));
   const std::vector<File> files = chosen_files(args, filesystem);
-  const std::vector<size_t> writers = [&] {
-    cli::TerminalProgress progress;
-    return inspect::last_writers(filesystem, files, progress);
-  }();
+  const std::vector<size_t> writers = writers_on_their_disks(filesystem, disks, files);
   cli::JsonListing listing;
   cli::Table table({"LAYER", "ID", "PATH", "CREATED BY"});
   for (size_t i = 0; i < files.size(); ++i) {
-    const inspect::InspectedLayer& inspected = subject[writers[i]];
+    const inspect::InspectedLayer& inspected = disks[files[i].inode.mount].subject[writers[i]];
     if (!args.flag("json")) {
       table.add({std::to_string(writers[i]), inspected.label(), files[i].path, inspected.created_by()});
       continue;
@@ -191,13 +231,12 @@ int diff(const cli::Args& args) {
     before = {after[0]};
     after = {after[1]};
   }
-  FileSystem old_filesystem(inspect::open_stack(find_subject(args, before)));
-  FileSystem new_filesystem(inspect::open_stack(find_subject(args, after)));
+  const auto old_tree = open_tree(find_disks(args, before));
+  const auto new_tree = open_tree(find_disks(args, after));
   bool differ = false;
   cli::JsonListing listing;
   inspect::compare_trees(
-      old_filesystem, new_filesystem, chosen_path(args), args.flag("times"),
-      [&](const inspect::Change& change) {
+      *old_tree, *new_tree, chosen_path(args), args.flag("times"), [&](const inspect::Change& change) {
         differ = true;
         const auto kind = static_cast<size_t>(change.kind);
         const std::vector<std::string> names = names_of(change.differences);

@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "cli/completion.h"
 #include "cli/stack.h"
+#include "storage/store/catalog.h"
 
 namespace aenv::lsmt {
 namespace {
@@ -33,6 +34,26 @@ inspect::Subject find_subject(const cli::Args& args, const std::vector<std::stri
 }
 
 inspect::Subject find_subject(const cli::Args& args) { return find_subject(args, args.values("STACK")); }
+
+std::vector<MountedDisk> find_disks(const cli::Args& args, const std::vector<std::string>& words) {
+  std::vector<MountedDisk> disks{{"", find_subject(args, words)}};
+  const cli::StackOperand stack = cli::resolve_stack(args, words);
+  const auto record = stack.recorded ? store::find_record(args.store(), stack.id) : std::nullopt;
+  if (!record || !record->guest) return disks;
+  for (const store::Drive& drive : record->guest->drives) {
+    if (drive.role != store::DiskRole::kCopy) continue;
+    disks.push_back({drive.mount_path, inspect::subject_of_layers(args.store(), drive.layers)});
+    inspect::find_snapshots(args.store(), stack.id, disks.back().subject);
+  }
+  return disks;
+}
+
+std::unique_ptr<inspect::FileSystem> open_tree(const std::vector<MountedDisk>& disks) {
+  auto tree = std::make_unique<inspect::FileSystem>(inspect::open_stack(disks.front().subject));
+  for (const MountedDisk& disk : std::span(disks).subspan(1))
+    tree->mount(disk.path, [subject = disk.subject] { return inspect::open_stack(subject); });
+  return tree;
+}
 
 std::string describe_layer(const inspect::Subject& subject, size_t index) {
   const std::string step = subject[index].created_by();

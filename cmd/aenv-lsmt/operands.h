@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
+#include "image/inspect/filesystem.h"
 #include "image/inspect/subject.h"
 
 namespace aenv::lsmt {
@@ -13,6 +14,17 @@ inline const cli::Option kMemoryOption{"--memory", "", "a snapshot's memory inst
 inspect::Subject find_subject(const cli::Args& args, const std::vector<std::string>& words);
 // Returns the layers that the operand STACK names.
 inspect::Subject find_subject(const cli::Args& args);
+
+// One of the disks that hold a guest's files.
+struct MountedDisk {
+  std::string path;  // empty for the root disk
+  inspect::Subject subject;
+};
+
+// Returns the disk that `words` name, followed by the disks that --copy gave a snapshot's VM.
+std::vector<MountedDisk> find_disks(const cli::Args& args, const std::vector<std::string>& words);
+// Opens those disks as one tree, in which a disk's position is its MountNumber.
+std::unique_ptr<inspect::FileSystem> open_tree(const std::vector<MountedDisk>& disks);
 
 // Returns a layer's index, label and build step, such as "3 (5f70bf18a086, RUN make)".
 std::string describe_layer(const inspect::Subject& subject, size_t index);

@@ -7,7 +7,24 @@ namespace aenv::cli {
 
 // --copy and --exclude.
 std::vector<Option> copy_options();
-// Returns the value for StartRequest::copies, which is null without --copy.
+// Returns the value for StartRequest::copies, which is null without --copy. The files are to belong to the
+// --user of a command that has that option.
 std::shared_ptr<service::HostCopies> parse_copies(const Args& args);
+
+Option exclude_option();
+// The patterns of --exclude for a copy to or from `host_path`. They also leave out the state directory.
+guest::Exclusions parse_exclusions(const Args& args, const std::optional<Path>& host_path);
+
+// The operands SRC and DST of `cp` and `sync`, of which at least one is in a VM.
+struct CopyEnds {
+  vm::Place source;
+  vm::Place destination;
+  DiskReserve reserve;  // of the host's disk
+
+  [[nodiscard]] const vm::VmId& vm() const { return (source.vm ? source : destination).vm.value().id; }
+};
+CopyEnds parse_copy_ends(const Args& args);
+// Offers files, and "VM:" for each VM.
+Completion complete_places();
 
 }  // namespace aenv::cli

@@ -49,7 +49,7 @@ UniqueFd open_folder(const UniqueFd& root, const std::string& path, int flags, L
 }
 
 // Writes a piece of a file, and leaves a hole for each page of zeros.
-void write_sparsely(int file, TarStream::Piece piece, const std::function<void(uint64_t)>& before_writing,
+void write_sparsely(int file, EntryStream::Piece piece, const std::function<void(uint64_t)>& before_writing,
                     std::string_view name) {
   const size_t size = piece.bytes.size();
   for (size_t start = 0, end = 0; start < size; start = end) {
@@ -76,10 +76,14 @@ SpaceCheck keep_reserve(const DiskReserve& reserve) {
 }
 
 Extractor::Extractor(int input, ExtractOptions options)
-    : options_(std::move(options)), stream_(input, options_.compression, options_.what) {}
+    : options_(std::move(options)),
+      stream_(std::make_unique<TarStream>(input, options_.compression, options_.what)) {}
+
+Extractor::Extractor(std::unique_ptr<EntryStream> entries, ExtractOptions options)
+    : options_(std::move(options)), stream_(std::move(entries)) {}
 
 const TarHeader* Extractor::next() {
-  auto header = stream_.next_header();
+  auto header = stream_->next_header();
   if (!header) return nullptr;
   entry_ = std::move(*header);
   count(entry_.size_bytes);
@@ -264,6 +268,27 @@ void Extractor::place(std::string_view path, std::string_view first_path) {
   entry_.is_folder() ? place_folder(slot, present) : place_other(slot, present.has_value(), first_path);
 }
 
+void Extractor::remove(std::string_view path) {
+  const std::string checked = checked_path(path);
+  const std::string name = last_name_of(checked);
+  const UniqueFd folder = open_folder(root_, parent_of(checked), O_PATH, options_.links);
+  const auto unlink = [&] {
+    return ::unlinkat(folder.get(), name.c_str(), 0) == 0 ||
+           (errno == EISDIR && ::unlinkat(folder.get(), name.c_str(), AT_REMOVEDIR) == 0);
+  };
+  if (folder && unlink()) return;
+  // An earlier copy may have left the folder read-only.
+  if (struct stat status{}; folder && errno == EACCES && ::fstat(folder.get(), &status) == 0) {
+    const std::string handle = fd_path(folder.get());
+    ::chmod(handle.c_str(), (status.st_mode & ALLPERMS) | S_IRWXU);
+    const int error = unlink() ? 0 : errno;
+    ::chmod(handle.c_str(), status.st_mode & ALLPERMS);
+    if (error == 0) return;
+    errno = error;
+  }
+  if (errno != ENOENT && errno != ENOTEMPTY) fail_at(checked);
+}
+
 // A file that is replaced stays intact until the new file, which is made under a temporary name, is complete.
 void Extractor::place_other(const Slot& slot, bool replacing, std::string_view first_path) {
   const std::string name = replacing ? ".tmp-" + random_hex(16) : slot.name;
@@ -291,7 +316,7 @@ void Extractor::create_file(const Slot& slot, const std::string& name) {
   const std::function<void(uint64_t)> before_writing = [&](uint64_t size_bytes) {
     if (options_.check_space) options_.check_space(slot.folder.get(), size_bytes);
   };
-  while (const auto piece = stream_.next_piece()) write_sparsely(file.get(), *piece, before_writing, what);
+  while (const auto piece = stream_->next_piece()) write_sparsely(file.get(), *piece, before_writing, what);
   if (::ftruncate(file.get(), static_cast<off_t>(entry_.size_bytes)) != 0) fail_at(slot.path);
   set_owner_and_attributes(file.get(), slot.path);
   // Some filesystems keep neither modes nor times.
@@ -395,7 +420,7 @@ void Extractor::write_content_to(int output, const std::string& name) {
   };
   struct stat status {};
   const bool takes_space = options_.check_space && ::fstat(output, &status) == 0 && S_ISREG(status.st_mode);
-  while (const auto piece = stream_.next_piece()) {
+  while (const auto piece = stream_->next_piece()) {
     require_written(piece->offset_bytes);
     if (takes_space) options_.check_space(output, piece->bytes.size());
     write_all(output, piece->bytes, name);

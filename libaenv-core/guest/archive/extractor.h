@@ -56,7 +56,9 @@ class Extractor {
  public:
   static constexpr size_t kMaxDepth = 512;
 
+  // Unpacks the tar archive that is read from `input`.
   Extractor(int input, ExtractOptions options);
+  Extractor(std::unique_ptr<EntryStream> entries, ExtractOptions options);
 
   // Moves to the next entry, and returns null after the last. An entry that is not placed is skipped.
   const TarHeader* next();
@@ -74,6 +76,8 @@ class Extractor {
   void place(std::string_view path, std::string_view first_path = {});
   // Creates a folder beneath the root that the archive does not describe, unless it is there.
   void make_folder(std::string_view path);
+  // Removes a name beneath the root, if it is there. A folder that still has entries is kept.
+  void remove(std::string_view path);
   // Writes the current entry's content to a descriptor instead, which may be a pipe or a device.
   void write_content_to(int output, const std::string& name);
 
@@ -113,7 +117,7 @@ class Extractor {
   void set_owner_and_attributes(int file, const std::string& path) const;
 
   const ExtractOptions options_;
-  TarStream stream_;
+  std::unique_ptr<EntryStream> stream_;
   TarHeader entry_;
   UniqueFd root_;
   Path root_name_;

@@ -40,8 +40,8 @@ bool same_bytes(FileSystem& old_filesystem, const Inode& old_file, FileSystem& n
   if (old_file.size_bytes != new_file.size_bytes) return false;
   const FileLayout old_place = old_filesystem.placement(old_file);
   const FileLayout new_place = new_filesystem.placement(new_file);
-  const auto sources = sources_of(old_filesystem, old_place);
-  if (sources && sources == sources_of(new_filesystem, new_place)) return true;
+  const auto sources = sources_of(old_filesystem.disk(old_file.mount), old_place);
+  if (sources && sources == sources_of(new_filesystem.disk(new_file.mount), new_place)) return true;
 
   std::vector<ByteRange> not_holes;
   for (const FileLayout* place : {&old_place, &new_place}) {
@@ -109,7 +109,7 @@ class TreeComparer {
   }
 
   void queue_entries(const File& before, const File& after) {
-    if (!entered_.insert(after.inode.number).second) {
+    if (!entered_.insert(after.inode.identity()).second) {
       fail(ErrorCode::kDamaged, "the directory has a second name, which may make a loop");
     }
     std::map<std::string_view, Pair, std::greater<>> pairs;
@@ -125,7 +125,7 @@ class TreeComparer {
   bool compare_times_;
   const std::function<void(const Change&)>& report_;
   std::vector<Pair> pending_;  // the next is at the back
-  std::set<InodeNumber> entered_;
+  std::set<std::pair<MountNumber, InodeNumber>> entered_;
 };
 
 }  // namespace

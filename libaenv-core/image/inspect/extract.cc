@@ -34,7 +34,7 @@ class TreeCopier {
   TreeCopier(FileSystem& filesystem, Progress& progress) : filesystem_(filesystem), progress_(progress) {}
 
   void add(const File& file, const Path& path) {
-    if (const auto first = first_names_.find(file.inode.number); first != first_names_.end()) {
+    if (const auto first = first_names_.find(file.inode.identity()); first != first_names_.end()) {
       if (::linkat(AT_FDCWD, first->second.c_str(), AT_FDCWD, path.c_str(), 0) != 0) fail_errno("linking it");
     } else if (file.is_directory()) {
       if (::mkdir(path.c_str(), 0700) != 0) fail_errno("creating it");
@@ -42,7 +42,7 @@ class TreeCopier {
     } else if (file.inode.type == FileType::kFile) {
       copy_file(filesystem_, file.inode, open_file(path, O_WRONLY | O_CREAT | O_EXCL, 0600).get(),
                 "writing it");
-      if (file.inode.links > 1) first_names_[file.inode.number] = path;
+      if (file.inode.links > 1) first_names_[file.inode.identity()] = path;
     } else if (file.inode.type == FileType::kSymlink) {
       const std::string target = filesystem_.link_target(file.inode);
       if (::symlink(target.c_str(), path.c_str()) != 0) fail_errno("creating it");
@@ -66,7 +66,7 @@ class TreeCopier {
  private:
   FileSystem& filesystem_;
   Progress& progress_;
-  std::map<InodeNumber, Path> first_names_;
+  std::map<std::pair<MountNumber, InodeNumber>, Path> first_names_;
   std::vector<std::pair<Path, Inode>> directories_;
 };
 

@@ -127,6 +127,27 @@ const layer::Stack& FileSystem::stack() const { return disk_->stack(); }
 
 bool FileSystem::is_replayed(ByteRange range) const { return disk_->is_replayed(range); }
 
+void FileSystem::mount(std::string path, std::function<layer::Stack()> open) {
+  mounts_.push_back({std::move(path), std::move(open)});
+}
+
+FileSystem& FileSystem::disk(MountNumber mount) {
+  if (mount == own_number_) return *this;
+  Mount& mounted = mounts_.at(mount - 1);
+  if (!mounted.filesystem) {
+    mounted.filesystem = std::make_unique<FileSystem>(mounted.open());
+    mounted.filesystem->own_number_ = mount;
+  }
+  return *mounted.filesystem;
+}
+
+Inode FileSystem::inode_at(std::string_view path, MountNumber mount, InodeNumber number) {
+  for (MountNumber index = 0; index < mounts_.size(); ++index) {
+    if (mounts_[index].path == path) return disk(index + 1).inode(kRootInode);
+  }
+  return disk(mount).inode(number);
+}
+
 Inode FileSystem::inode(InodeNumber number) {
   ext2_inode_large raw{};
   volume_->check(ext2fs_read_inode_full(volume_->get(), number, EXT2_INODE(&raw), sizeof(raw)),
@@ -139,7 +160,8 @@ Inode FileSystem::inode(InodeNumber number) {
               .gid = raw.i_gid | uint32_t{raw.osd2.linux2.l_i_gid_high} << 16,
               .links = raw.i_links_count,
               .size_bytes = EXT2_I_SIZE(&raw),
-              .modified_seconds = static_cast<int32_t>(raw.i_mtime)};
+              .modified_seconds = static_cast<int32_t>(raw.i_mtime),
+              .mount = own_number_};
   if (EXT2_GOOD_OLD_INODE_SIZE + size_t{raw.i_extra_isize} > offsetof(ext2_inode_large, i_mtime_extra)) {
     inode.modified_seconds += int64_t{raw.i_mtime_extra & 3} << 32;
     inode.modified_nanoseconds = std::min(raw.i_mtime_extra >> 2, 999'999'999U);
@@ -152,6 +174,7 @@ Inode FileSystem::inode(InodeNumber number) {
 }
 
 const std::vector<DirectoryEntry>& FileSystem::entries(const Inode& directory) {
+  if (directory.mount != own_number_) return disk(directory.mount).entries(directory);
   if (const auto known = directories_.find(directory.number); known != directories_.end())
     return known->second;
   placement(directory);  // throws if the block map loops, which libext2fs would not notice
@@ -178,6 +201,7 @@ std::string FileSystem::link_target(const Inode& link) {
 }
 
 std::map<std::string, std::string> FileSystem::attributes(const Inode& inode) {
+  if (inode.mount != own_number_) return disk(inode.mount).attributes(inode);
   std::map<std::string, std::string> attributes;
   if (ext2fs_has_feature_xattr(volume_->get()->super) == 0) return attributes;
   ext2_xattr_handle* handle = nullptr;
@@ -193,7 +217,11 @@ std::map<std::string, std::string> FileSystem::attributes(const Inode& inode) {
   return attributes;
 }
 
-FileLayout FileSystem::placement(const Inode& inode) { return read_file_layout(*volume_, inode.number); }
+FileLayout FileSystem::placement(const Inode& inode) {
+  FileLayout layout = read_file_layout(*disk(inode.mount).volume_, inode.number);
+  layout.mount = inode.mount;
+  return layout;
+}
 
 void FileSystem::read(const FileLayout& file, uint64_t offset_bytes, MutableBytes buffer) {
   std::memset(buffer.data(), 0, buffer.size());
@@ -207,8 +235,9 @@ void FileSystem::read(const FileLayout& file, uint64_t offset_bytes, MutableByte
   auto run = std::ranges::upper_bound(file.data, offset_bytes, {}, end_of);
   for (; run != file.data.end() && run->file_offset_bytes < end; ++run) {
     const uint64_t from = std::max(offset_bytes, run->file_offset_bytes);
-    disk_->read(run->disk.offset_bytes + (from - run->file_offset_bytes),
-                buffer.subspan(from - offset_bytes, std::min(end, end_of(*run)) - from));
+    disk(file.mount)
+        .disk_->read(run->disk.offset_bytes + (from - run->file_offset_bytes),
+                     buffer.subspan(from - offset_bytes, std::min(end, end_of(*run)) - from));
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -14,6 +15,8 @@ namespace aenv::inspect {
 
 using InodeNumber = uint32_t;
 constexpr InodeNumber kRootInode = 2;
+// Says which disk a file is on: 0 is the root disk, and the others count in the order of FileSystem::mount.
+using MountNumber = uint32_t;
 
 enum class FileType { kFile, kDirectory, kSymlink, kCharacterDevice, kBlockDevice, kFifo, kSocket };
 
@@ -30,6 +33,10 @@ struct Inode {
   uint32_t modified_nanoseconds = 0;
   uint32_t device_major = 0;
   uint32_t device_minor = 0;
+  MountNumber mount = 0;
+
+  // Tells the inode from all others, on any of the mounted disks.
+  [[nodiscard]] std::pair<MountNumber, InodeNumber> identity() const { return {mount, number}; }
 };
 
 struct DirectoryEntry {
@@ -51,6 +58,7 @@ struct FileLayout {
   // The file's block map, its attribute block, and blocks that are reserved but unwritten.
   std::vector<layer::ByteRange> overhead;
   std::optional<std::string> inline_data;  // all of a file that lives in its inode
+  MountNumber mount = 0;
 };
 
 // A part of the disk that belongs to no file.
@@ -69,7 +77,15 @@ class FileSystem {
 
   [[nodiscard]] const layer::Stack& stack() const;
 
+  // Shows another disk in place of the directory at an absolute path. It is opened when it is first needed.
+  // The methods that take an Inode or a FileLayout work on any mounted disk, and the others on this one.
+  void mount(std::string path, std::function<layer::Stack()> open);
+  // Returns the filesystem of one disk, whose own paths begin at its mount point.
+  FileSystem& disk(MountNumber mount);
+
   Inode inode(InodeNumber number);
+  // Returns the inode of an entry, at `path`, of a directory on the disk `mount`.
+  Inode inode_at(std::string_view path, MountNumber mount, InodeNumber number);
   // Returns a directory's entries, sorted and without "." and "..". Every name is a single, distinct path
   // component. The result stays valid for as long as this object.
   const std::vector<DirectoryEntry>& entries(const Inode& directory);
@@ -86,12 +102,19 @@ class FileSystem {
 
  private:
   class Disk;
+  struct Mount {
+    std::string path;
+    std::function<layer::Stack()> open;
+    std::unique_ptr<FileSystem> filesystem;
+  };
 
   void replay();
 
   std::unique_ptr<Disk> disk_;
   std::unique_ptr<image::Ext4Volume> volume_;
   std::map<InodeNumber, std::vector<DirectoryEntry>> directories_;
+  MountNumber own_number_ = 0;
+  std::vector<Mount> mounts_;
 };
 
 }  // namespace aenv::inspect

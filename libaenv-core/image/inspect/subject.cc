@@ -58,7 +58,9 @@ void find_snapshots(const store::Store& store, store::RecordId id, Subject& subj
     if (!record || !record->guest) return;
     store::NamesByRecord names = store::list_names(store);
     for (size_t depth = 0; record && record->guest && depth < layer::kMaxLayers; ++depth) {
-      for (const store::LayerList* layers : {&record->disk, &record->guest->memory}) {
+      std::vector<const store::LayerList*> stacks{&record->disk, &record->guest->memory};
+      for (const store::Drive& drive : record->guest->drives) stacks.push_back(&drive.layers);
+      for (const store::LayerList* layers : stacks) {
         const size_t top = layers->size() - 1;
         if (top >= subject.size() || subject[top].recorded != layers->back()) continue;
         subject[top].snapshot = id;

@@ -17,26 +17,27 @@ void push_components(std::string_view path, std::vector<std::string>& pending) {
 
 struct Pending {
   std::string path;
+  MountNumber mount;
   InodeNumber number;
 };
 
 void walk_from(FileSystem& filesystem, Pending top, const std::function<void(const File&)>& visit,
                const OnDamage& on_damage) {
-  std::set<InodeNumber> directories;
+  std::set<std::pair<MountNumber, InodeNumber>> directories;
   std::vector<Pending> pending{std::move(top)};
   while (!pending.empty()) {
     const Pending next = std::move(pending.back());
     pending.pop_back();
     try {
-      const File file{next.path, filesystem.inode(next.number)};
-      if (file.is_directory() && !directories.insert(next.number).second) {
+      const File file{next.path, filesystem.inode_at(next.path, next.mount, next.number)};
+      if (file.is_directory() && !directories.insert(file.inode.identity()).second) {
         fail(ErrorCode::kDamaged, "the directory has a second name, which may make a loop");
       }
       visit(file);
       if (!file.is_directory()) continue;
       const std::vector<DirectoryEntry>& entries = filesystem.entries(file.inode);
       for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
-        pending.push_back({child_path(file.path, entry->name), entry->inode});
+        pending.push_back({child_path(file.path, entry->name), file.inode.mount, entry->inode});
       }
     } catch (Error& error) {
       error.add_context(next.path);
@@ -54,7 +55,8 @@ std::string child_path(const std::string& directory, std::string_view name) {
 
 File open_entry(FileSystem& filesystem, const File& directory, const DirectoryEntry& entry) {
   std::string path = child_path(directory.path, entry.name);
-  const Inode inode = with_context(path, [&] { return filesystem.inode(entry.inode); });
+  const Inode inode =
+      with_context(path, [&] { return filesystem.inode_at(path, directory.inode.mount, entry.inode); });
   return {std::move(path), inode};
 }
 
@@ -99,11 +101,11 @@ File find(FileSystem& filesystem, std::string_view path, Follow follow) {
 
 void walk(FileSystem& filesystem, const File& top, const std::function<void(const File&)>& visit,
           const OnDamage& on_damage) {
-  walk_from(filesystem, {top.path, top.inode.number}, visit, on_damage);
+  walk_from(filesystem, {top.path, top.inode.mount, top.inode.number}, visit, on_damage);
 }
 
 void walk(FileSystem& filesystem, const std::function<void(const File&)>& visit, const OnDamage& on_damage) {
-  walk_from(filesystem, {"/", kRootInode}, visit, on_damage);
+  walk_from(filesystem, {"/", 0, kRootInode}, visit, on_damage);
 }
 
 std::vector<File> list(FileSystem& filesystem, const File& top, bool recursive) {

@@ -8,7 +8,7 @@ namespace aenv::vm {
 // cold boot the disk is mounted like any drive.
 inline std::vector<std::string> job_for_new_copy(size_t slot, const DiskState& disk,
                                                  const store::CommandDefaults& /*defaults*/) {
-  return {"mount", std::to_string(slot), std::to_string(disk.size_bytes), disk.mount_path, "rw"};
+  return {"sync-tree", "attach", std::to_string(slot), std::to_string(disk.size_bytes), disk.mount_path};
 }
 
 }  // namespace aenv::vm
