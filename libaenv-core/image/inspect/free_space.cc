@@ -32,6 +32,13 @@ class JournalMap {
             }};
   }
 
+  void add_ranges_to(std::vector<layer::ByteRange>& ranges) const {
+    for (auto run = starts_.begin(); run != starts_.end(); ++run) {
+      const uint64_t end = std::next(run) == starts_.end() ? block_count_ : std::next(run)->first;
+      ranges.push_back({run->second * block_bytes_, (end - run->first) * block_bytes_});
+    }
+  }
+
  private:
   [[noreturn]] static void damaged() {
     fail(ErrorCode::kDamaged, "the filesystem's journal cannot be found");
@@ -84,12 +91,27 @@ std::vector<layer::ByteRange> free_after_replay(const layer::Stack& stack, const
   return replayed->free_ranges();
 }
 
+std::optional<Ext4Bitmaps> bitmaps_on(const layer::Stack& stack) {
+  return Ext4Bitmaps::open(
+      [&](uint64_t offset_bytes, MutableBytes buffer) { stack.read(offset_bytes, buffer); },
+      stack.size_bytes());
+}
+
 }  // namespace
 
+std::vector<layer::ByteRange> fixed_structures(const layer::Stack& stack) {
+  const auto filesystem = bitmaps_on(stack);
+  if (!filesystem) return {};
+  std::vector<layer::ByteRange> ranges = filesystem->table_ranges();
+  // A filesystem from before ext4 may have a journal that is not made of extents.
+  const ByteView root = filesystem->journal_extents();
+  if (!root.empty() && load_le<uint16_t>(root.data()) == kNodeMagic)
+    JournalMap(stack, *filesystem).add_ranges_to(ranges);
+  return layer::coalesce(std::move(ranges));
+}
+
 std::vector<layer::ByteRange> free_space(const layer::Stack& stack) {
-  const auto filesystem =
-      Ext4Bitmaps::open([&](uint64_t offset_bytes, MutableBytes buffer) { stack.read(offset_bytes, buffer); },
-                        stack.size_bytes());
+  const auto filesystem = bitmaps_on(stack);
   if (!filesystem || !filesystem->is_consistent()) return {};
   return filesystem->needs_replay() ? free_after_replay(stack, *filesystem) : filesystem->free_ranges();
 }

@@ -12,4 +12,8 @@ namespace aenv::inspect {
 // libext2fs.
 std::vector<layer::ByteRange> free_space(const layer::Stack& stack);
 
+// The ranges that never hold a file's data: the filesystem's tables and its journal. They are coalesced, and
+// empty if the filesystem is not understood.
+std::vector<layer::ByteRange> fixed_structures(const layer::Stack& stack);
+
 }  // namespace aenv::inspect
