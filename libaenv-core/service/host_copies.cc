@@ -83,11 +83,14 @@ void HostCopies::deliver(VmService& service, const std::vector<vm::VmId>& ids,
     }
   }
   if (unsent.empty()) return;
+  vm::Amendment note;
+  for (const Copy* copy : unsent) note.sent_copies.push_back(copy->mount_path);
   progress.begin("copying", 0, Progress::Unit::kBytes);
   for_each_in_parallel(ids.size(), kMaxDeliveriesAtOnce, [&](size_t index, const std::stop_token&) {
     const vm::Guest guest = service.reach(ids[index]);
     for (const Copy* copy : unsent)
       with_context("--copy", [&] { copy->tree->send({guest, copy->request.guest_path}, user_, progress); });
+    service.amend(ids[index], note);
   });
   step_done("sending the copies");
 }
