@@ -26,8 +26,8 @@ int sync_files(const cli::Args& args) {
 std::vector<cli::Command> sync_commands() {
   return {{.name = "sync",
            .summary = "Copy a file or a folder's contents into or out of a VM, sending only what differs",
-           .example = "aenv-vm sync . \"$vm\":/src --exclude .git --delete --watch\n"
-                      "aenv-vm sync \"$vm\":/src/out ./results",
+           .example = "aenv-vm sync ./src \"$vm\":/work --exclude .git\n"
+                      "aenv-vm sync \"$vm\":/work/out ./results --delete",
            .operands = {{"SRC", "PATH or VM:PATH", cli::Arity::kOne, cli::complete_places()},
                         {"DST", "PATH or VM:PATH", cli::Arity::kOne, cli::complete_places()}},
            .options = {{"--delete", "", "remove from DST what SRC lacks, unless it is excluded"},
