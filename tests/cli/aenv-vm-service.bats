@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # A VM's services.
-# shellcheck disable=SC2016
+# shellcheck disable=SC2016,SC2034
 load ../lib/helpers
 load ../lib/vm
 load ../lib/links
