@@ -135,7 +135,8 @@ int gc(const cli::Args& args) {
 
   Json removed = Json::array();
   for (const store::Collected& item : result.removed) {
-    const char* kind = std::array{"image", "snapshot", "cache", "layer"}[static_cast<size_t>(item.kind)];
+    const char* kind =
+        std::array{"image", "snapshot", "cache", "layer", "copy"}[static_cast<size_t>(item.kind)];
     if (args.flag("json")) {
       removed.push_back({{"kind", kind}, {"id", item.id.hex()}, {"bytes", item.bytes}});
     } else if (policy.dry_run || args.flag("verbose")) {

@@ -182,6 +182,14 @@ std::unique_ptr<LocalVms> LocalService::start_here(const vm::StartSource& source
     };
   }
   vm::NewVms started = metrics().stage(std::holds_alternative<store::Entry>(source) ? "start" : "fork", [&] {
+    try {
+      return vm::start_vms(store(), settings(), source, spec, batch, progress);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kConflict || attached.empty()) throw;
+    }
+    // A copy's disk would have hidden files of the guest's, so the copies are sent instead.
+    attached.clear();
+    batch.add_disks = nullptr;
     return vm::start_vms(store(), settings(), source, spec, batch, progress);
   });
   ticket.reset();

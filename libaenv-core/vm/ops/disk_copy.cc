@@ -1,6 +1,7 @@
 #include "vm/ops/disk_copy.h"
 
 #include "base/units.h"
+#include "vm/ops/copy_disk.h"
 #include "vm/ops/deleted_data.h"
 #include "vm/ops/salvage.h"
 #include "vm/ops/snapshot.h"
@@ -49,6 +50,7 @@ DiskState copy_disk(store::Workspace& workspace, const VmId& id, size_t slot, Pr
   Checkpoint part{.disks = {take_disk(workspace, id, slot)}};
   if (needs_trim)
     trim_detached_disk(part.disks.front(), LayerPlace(workspace.store(), workspace.folder()), progress);
+  merge_copy_layers(part, LayerPlace(workspace.store(), workspace.folder()), progress);
   publish_layers(workspace, part, progress);
   return part.disks.front();
 }

@@ -2,6 +2,7 @@
 
 #include "base/timeline.h"
 #include "vm/ops/compaction.h"
+#include "vm/ops/copy_disk.h"
 #include "vm/ops/secret_scrub.h"
 #include "vm/ops/supervisor_client.h"
 
@@ -87,6 +88,7 @@ Snapshot create_snapshot(store::Workspace& workspace, const VmId& id, const Snap
   Snapshot snapshot{.pause_ms = capture.pause_ms, .memory_bytes = unpublished_bytes(checkpoint.memory)};
   for (const DiskState& disk : checkpoint.disks) snapshot.disk_bytes += unpublished_bytes(disk.layers);
 
+  merge_copy_layers(checkpoint, LayerPlace(store, workspace.folder()), progress);
   publish_layers(workspace, checkpoint, progress);
   const std::string vm = options.purpose ? fmt::format("{} for {}", id.text(), *options.purpose) : id.text();
   store::Record record = to_record(checkpoint, options.taken_of.value_or(vm));

@@ -30,9 +30,9 @@
 #include "net/link_address.h"
 #include "storage/layer/background_hasher.h"
 #include "storage/store/volume.h"
-#include "vm/model/copy_disk.h"
 #include "vm/model/outage.h"
 #include "vm/ops/compaction.h"
+#include "vm/ops/copy_disk.h"
 #include "vm/ops/deleted_data.h"
 #include "vm/ops/layer_space.h"
 #include "vm/supervisor/isolation.h"
@@ -220,8 +220,7 @@ void LiveVm::set_up_disks(const LaunchPlan& plan) {
     const DiskState& disk = disks[slot];
     if (disk.role == store::DiskRole::kCopy && slot >= first_new) {
       announce(slot);
-      run_builtin("attaching the copy at " + disk.mount_path,
-                  job_for_new_copy(slot, disk, record_.checkpoint.defaults));
+      attach_new_copy(agent::once(link_.open_client()), slot, disk, Deadline::after(kBuiltinTimeout));
       continue;
     }
     const bool is_new =
