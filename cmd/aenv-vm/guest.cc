@@ -4,6 +4,7 @@
 #include "base/signal_name.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/copy_options.h"
 #include "cli/guest_command.h"
 #include "cli/outage_notice.h"
 #include "cli/output.h"
@@ -11,7 +12,6 @@
 #include "cli/secret_options.h"
 #include "cli/vm_options.h"
 #include "service/give_secrets.h"
-#include "storage/store/settings.h"
 #include "subcommands.h"
 
 namespace aenv::vm_command {
@@ -125,50 +125,19 @@ int logs(const cli::Args& args) {
   return 0;
 }
 
-// Parses an operand of `cp`, which is "VM:PATH" or a path on the host. A word that begins with "/" or "." is
-// always on the host. A VM's name may contain colons and slashes, so each colon is tried as the separator.
-vm::Place parse_place(service::VmService& service, const std::string& word) {
-  const size_t first = word.find(':');
-  if (first == std::string::npos || word.front() == '/' || word.front() == '.') return {.path = word};
-  for (size_t colon = first; colon != std::string::npos; colon = word.find(':', colon + 1)) {
-    if (const auto id = service.find_vm(word.substr(0, colon))) {
-      return {service.reach(*id), colon + 1 == word.size() ? "." : word.substr(colon + 1)};
-    }
-  }
-  if (word.find('/') < first || path_exists(word)) return {.path = word};
-  return {service.reach(service.resolve_vm(word.substr(0, first))), {}};
-}
-
 int copy(const cli::Args& args) {
-  const std::string source = args.operand("SRC");
-  const std::string destination = args.operand("DST");
-  if (source.empty() || destination.empty()) fail(ErrorCode::kUsage, "a path is empty");
-  const vm::Place from = parse_place(args.service(), source);
-  const vm::Place to = parse_place(args.service(), destination);
-  if (!from.vm && !to.vm) fail(ErrorCode::kUsage, "neither path is in a VM; write one as VM:PATH");
-  if (!to.vm && args.flag("user")) fail(ErrorCode::kUsage, "--user is for copying into a VM");
-  // A remote command has no state directory, so its settings come only from the environment.
-  const DiskReserve reserve = DiskReserve::from(args.is_remote() ? store::Settings() : args.settings());
-  const cli::OutageNotice notice(args, (from.vm ? from : to).vm.value().id);
+  const cli::CopyEnds ends = cli::parse_copy_ends(args);
+  const cli::OutageNotice notice(args, ends.vm());
   cli::TerminalProgress progress;
-  vm::copy_tree(from, to, args.value("user").value_or(""), progress, reserve);
+  vm::copy_tree(ends.source, ends.destination, args.value("user").value_or(""), progress, ends.reserve);
   return 0;
-}
-
-std::vector<std::string> with_colons(std::vector<std::string> words) {
-  for (std::string& word : words) word += ":";
-  return words;
 }
 
 }  // namespace
 
 std::vector<cli::Command> guest_commands() {
   const cli::Operand command{"ID", "a command, as `exec -d` or `ps` printed it"};
-  const cli::Completion places{
-      .files = true,
-      .from_store =
-          [](const store::Store& store) { return with_colons(cli::complete_vms().from_store(store)); },
-      .from_server = []() { return with_colons(cli::complete_vms().from_server()); }};
+  const cli::Completion places = cli::complete_places();
   return {
       {.name = "exec",
        .summary = "Run a command in a VM, and exit with its status",
