@@ -53,6 +53,7 @@ Requirements Requirements::of(const store::Record& record) {
     needs.machine = record.guest->machine;
     needs.memory_bytes = record.guest->machine.memory_bytes;
   }
+  needs.has_recipe = record.recipe && !record.recipe->base.empty();
   return needs;
 }
 
@@ -91,10 +92,14 @@ void Placement::forget_old(Clock::time_point now) {
 
 Members Placement::rank(const Members& members, const Requirements& needs) {
   const Clock::time_point now = Clock::now();
+  const auto can_restore = [&](const auto& member) {
+    return !member->load.draining && (!needs.machine || member->can_run(*needs.machine));
+  };
+  const bool runs_recipe = needs.has_recipe && std::ranges::none_of(members, can_restore);
   std::vector<Score> scores;
   for (size_t i = 0; i < members.size(); ++i) {
     const Member& member = *members[i];
-    if (member.load.draining || (needs.machine && !member.can_run(*needs.machine))) continue;
+    if (runs_recipe ? member.load.draining : !can_restore(members[i])) continue;
     scores.push_back(
         {.missing_steps = policy_ == PlacementPolicy::kCache ? missing_steps(member, needs) : 0, .index = i});
   }

@@ -9,6 +9,7 @@ struct Requirements {
   std::optional<store::Machine> machine;               // set if the sandbox starts from a snapshot
   std::vector<std::pair<LayerMark, uint64_t>> layers;  // with their sizes in bytes
   uint64_t memory_bytes = kGiB;
+  bool has_recipe = false;  // a node that cannot restore the machine can make the template again
 
   static Requirements of(const store::Record& record);
 };

@@ -61,6 +61,11 @@ TEST(Placement, LeavesOutNodesThatAreDrainingOrCannotRestore) {
     EXPECT_EQ(names(Placement(policy).rank(cluster_of(nodes), {.machine = machine})), "f");
     EXPECT_EQ(Placement(policy).rank(cluster_of(nodes), {}).size(), 5);
   }
+  Placement placement(PlacementPolicy::kCache);
+  EXPECT_EQ(names(placement.rank(cluster_of(nodes), {.machine = machine, .has_recipe = true})), "f");
+  nodes.pop_back();
+  EXPECT_TRUE(placement.rank(cluster_of(nodes), {.machine = machine}).empty());
+  EXPECT_EQ(placement.rank(cluster_of(nodes), {.machine = machine, .has_recipe = true}).size(), 4);
 }
 
 TEST(Placement, TriesFullAndFailingNodesLast) {
