@@ -286,3 +286,10 @@ start_with_a_stall() {
   run -4 aenv-store fsck
   assert_contains "$output" "vm ${vm:0:12}"
 }
+
+@test "a restored guest can reset its devices, as it does to reboot" {
+  aenv-vm start box --name a
+  aenv-vm exec a -d -- reboot -f || true
+  wait_for 60 state_is a failed
+  assert_contains "$(field a .failure)" "the guest stopped"
+}

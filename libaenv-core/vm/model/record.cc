@@ -161,11 +161,13 @@ std::optional<VmRecord> VmFolder::read() const {
     fail(ErrorCode::kDamaged, "{} is missing", file.native());
   if (!text) return std::nullopt;
   auto record = from_json_text<VmRecord>(*text, file.native());
-  // A reset moves the new VM's folder into the old one's place first, and then writes the record again.
-  if (record.replaces && record.replaces->id.text() == path_.filename()) record = after_replacing(record);
-  // Callers act on the ID in the record, so with a wrong ID they would act on another VM.
-  if (record.id.text() == path_.filename()) return record;
+  const bool has_own_id = record.id.text() == path_.filename();
+  if (has_own_id && !record.replaces) return record;
   if (std::filesystem::is_symlink(path_)) return std::nullopt;  // it was a stand-in
+  if (has_own_id) return record;
+  // A reset moves the stand-in's folder into the old VM's place first, and then writes the record again.
+  if (record.replaces && record.replaces->id.text() == path_.filename()) return after_replacing(record);
+  // Callers act on the ID in the record, so with a wrong ID they would act on another VM.
   fail(ErrorCode::kDamaged, "{} has the wrong ID", file.native());
 }
 

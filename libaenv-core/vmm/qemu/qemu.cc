@@ -97,6 +97,9 @@ std::vector<std::string> Qemu::expose_files_and_list_options(const Launch& launc
   if (const auto* boot = std::get_if<Boot>(&launch.from)) {
     enclosure_.expose_shared("kernel", boot->kernel);
     enclosure_.add_file("initramfs", make_initramfs(companion("aenv-guest"), boot->modules));
+    // If a restored guest has this feature, QEMU 7.2 crashes when the guest resets its card, as in a reboot.
+    // A restore still offers the feature, since the guests of the first release have taken it.
+    add("-global", "virtio-net-device.guest_announce=off");
     add("-kernel", "kernel");
     add("-initrd", "initramfs");
     add("-append", kernel_command_line(launch.machine));

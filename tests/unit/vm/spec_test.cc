@@ -20,7 +20,7 @@ void fill(LifetimeChange& value, int n) { value = {.ttl = Milliseconds(n)}; }
 void fill(Profile& value, int n) { fill(value.template_id, n); }
 void fill(DriveRequest& value, int n) { fill(value.mount_path, n); }
 void fill(MountRequest& value, int n) { fill(value.source, n); }
-void fill(Link& value, int n) { fill(value.name, n); }
+void fill(Link& value, int n) { value = {"db", std::to_string(n)}; }
 void fill(ServiceRequest& value, int n) { fill(value.name, n); }
 void fill(net::Mode& value, int n) { value = n % 2 == 0 ? net::Mode::kNone : net::Mode::kNat; }
 void fill(net::Rule& value, int n) { value = net::Rule::parse(fmt::format("host{}.test", n)); }
@@ -167,7 +167,11 @@ TEST(Spec, AKeptFieldReachesAForkThroughTheStoredRecord) {
   record.kept = kept_fields_of(full_spec());
   const auto stored = from_json_text<VmRecord>(to_json_text(record), "vm.json");
   const Document fork = Document::of(inherit({}, spec_of(stored, std::nullopt)));
-  const Document parent = Document::of(full_spec());
+  // These two say where a VM stands in its family, which is not where its parent does.
+  VmSpec expected = full_spec();
+  expected.forked_from = record.id.text();
+  expected.service_of.clear();
+  const Document parent = Document::of(expected);
   std::vector<std::string> kept;
   for (const SpecField field : all_fields()) {
     if (field.fork != InFork::kKept) continue;
