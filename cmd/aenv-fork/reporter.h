@@ -8,15 +8,18 @@
 
 namespace aenv::forks {
 
-// Prints the results as TAP in the order of the cells, each as soon as all earlier cells have finished. If
-// stderr is a terminal, it also shows a status line there.
+enum class Format { kTap, kJson };
+
+// Prints the results in the order of the cells: as TAP, each as soon as all earlier cells have finished, or
+// as JSON at the end. Streamed output goes to stderr. If that is a terminal, it also has a status line.
 class Reporter final : public matrix::Observer {
  public:
-  explicit Reporter(const std::vector<matrix::Cell>& cells);
+  Reporter(const std::vector<matrix::Cell>& cells, Format format);
   ~Reporter() override;
 
   void on_clone_started(size_t position) override;
-  void on_finished(size_t position, const matrix::CellResult& result) override;
+  void on_output(size_t position, const std::vector<std::string>& lines) override;
+  void on_finished(size_t position, matrix::CellResult result) override;
   void on_warning(std::string_view message) override;
 
   // Redraws the status line. It does nothing if another thread holds the mutex, so it does not block even if
@@ -32,8 +35,10 @@ class Reporter final : public matrix::Observer {
 
  private:
   void print_what_is_due();
+  void print_remains() const;
 
   const std::vector<matrix::Cell>& cells_;
+  const Format format_;
   const Clock::time_point began_ = Clock::now();
   // Guards the members below, so that the cells' threads print each result once and in order.
   std::mutex mutex_;

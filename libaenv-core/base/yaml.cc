@@ -250,7 +250,9 @@ const std::vector<Entry>& Node::entries(std::string_view what) const {
 }
 
 Node parse(std::string_view bytes, std::string_view file_name) {
-  const std::string source = decode_typed_text(bytes, file_name);
+  std::string source = decode_typed_text(bytes, file_name);
+  // In YAML a CR by itself ends a line too, but yaml-cpp takes it for a part of the line.
+  std::ranges::replace(source, '\r', '\n');
   std::istringstream stream(source);
   TreeBuilder builder(source, file_name);
   try {

@@ -6,7 +6,8 @@
 
 namespace aenv::matrix {
 
-// A JUnit XML file with one test case for each cell.
+// A JUnit XML file that is valid by Jenkins's junit-10.xsd. Its first suite has one test case for each cell,
+// and the suites that the cells' commands reported follow.
 class JunitReport {
  public:
   // The constructor at once replaces the file with a report in which no cell has finished. A run that is

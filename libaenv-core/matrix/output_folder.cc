@@ -1,5 +1,6 @@
 #include "matrix/output_folder.h"
 
+#include <algorithm>
 #include <cctype>
 
 namespace aenv::matrix {
@@ -39,9 +40,11 @@ OutputFolder OutputFolder::usual() {
   }
 }
 
-Path OutputFolder::folder_of(const Cell& cell) const {
+Path OutputFolder::folder_of_all_runs(const Cell& cell) const {
   std::string name = std::to_string(cell.number);
-  for (const Variable& variable : cell.variables) name += "-" + variable.value;
+  for (const Variable& variable : cell.variables) {
+    if (!variable.is_in_list) name += "-" + variable.value;
+  }
   name.resize(std::min(name.size(), kMaxFolderNameBytes));
   for (char& letter : name) {
     if (std::isalnum(static_cast<unsigned char>(letter)) == 0 && letter != '-' && letter != '.') letter = '_';
@@ -49,9 +52,18 @@ Path OutputFolder::folder_of(const Cell& cell) const {
   return path_ / name;
 }
 
+Path OutputFolder::folder_of(const Cell& cell) const {
+  const Path folder = folder_of_all_runs(cell);
+  return cell.run == 0 ? folder : folder / fmt::format("run-{}", cell.run);
+}
+
 void OutputFolder::clear(const Cell& cell) const {
-  const Path folder = folder_of(cell);
-  if (!path_exists(folder / "output.log")) return;  // without a log, aenv did not make the folder
+  const Path folder = folder_of_all_runs(cell);
+  const auto is_run = [&](const std::string& name) {
+    return name.starts_with("run-") && path_exists(folder / name / "output.log");
+  };
+  // Without a log, aenv did not make the folder.
+  if (!path_exists(folder / "output.log") && std::ranges::none_of(list_directory(folder), is_run)) return;
   make_removable(folder);
   remove_tree(folder);
 }

@@ -21,11 +21,13 @@ class OutputFolder {
   // Makes the cell's folder, and returns the path for an attempt's log. The log of the attempt before is kept
   // under another name.
   [[nodiscard]] Path new_log(const Cell& cell, uint32_t attempt) const;
+  // A repeated cell has a folder for each run, within the folder of the cell.
+  [[nodiscard]] Path folder_of(const Cell& cell) const;
   [[nodiscard]] Path files_of(const Cell& cell) const { return folder_of(cell) / "files"; }
 
  private:
   OutputFolder(Path path, std::optional<FileLock> lock) : path_(std::move(path)), lock_(std::move(lock)) {}
-  [[nodiscard]] Path folder_of(const Cell& cell) const;
+  [[nodiscard]] Path folder_of_all_runs(const Cell& cell) const;
 
   Path path_;
   std::optional<FileLock> lock_;

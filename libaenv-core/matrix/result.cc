@@ -1,28 +1,62 @@
 #include "matrix/result.h"
 
-#include <algorithm>
+#include <array>
 
 #include "base/text.h"
 
 namespace aenv::matrix {
-namespace {
 
-// Drops the escape sequences "ESC [ ... LETTER", and converts CRLF and CR to LF.
-std::string without_terminal_controls(std::string_view text) {
-  std::string plain;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const size_t last =
-        text.substr(i).starts_with("\x1b[") ? text.find_first_not_of("0123456789;:?", i + 2) : text.size();
-    if (last < text.size() && text[last] >= '@' && text[last] <= '~') {
-      i = last;
-    } else if (!text.substr(i).starts_with("\r\n")) {
-      plain += text[i] == '\r' ? '\n' : text[i];
-    }
-  }
-  return plain;
+Verdict verdict_of(const TestCase& test) {
+  return test.has("error")     ? Verdict::kError
+         : test.has("failure") ? Verdict::kFailed
+         : test.has("skipped") ? Verdict::kSkipped
+                               : Verdict::kPassed;
 }
 
-}  // namespace
+std::string_view to_string(Cause::Kind kind) {
+  static constexpr auto kWords = std::to_array<std::string_view>(
+      {"out-of-memory", "refused-connection", "deadline", "vm-died", "service-ended"});
+  return kWords.at(static_cast<size_t>(kind));
+}
+
+std::vector<std::string> Remains::lines() const {
+  std::vector<std::string> text;
+  if (!vm.empty()) text.push_back("kept as VM " + vm);
+  if (!vm_shell.empty()) text.push_back("open a shell in it: " + vm_shell);
+  if (snapshot.empty()) return text;
+  text.push_back("saved as snapshot " + snapshot);
+  text.push_back("open a shell in a clone of it: " + snapshot_shell);
+  if (has_secrets)
+    text.emplace_back("its memory may hold the cell's secrets, so a push needs --with-secrets");
+  text.push_back("for another machine, push it to a repository DEST: " + push);
+  text.push_back("and open a shell there: " + pushed_shell);
+  return text;
+}
+
+std::string CellResult::explanation() const {
+  std::string text = reason;
+  for (const Cause& cause : causes) {
+    if (cause.text != reason) text += "; " + cause.text;
+  }
+  return text;
+}
+
+std::string FailureRate::text() const {
+  if (runs == 0) return "no run finished";
+  return fmt::format("failed {} of {} runs ({:.3g}%)", failures, runs,
+                     100.0 * static_cast<double>(failures) / static_cast<double>(runs));
+}
+
+std::vector<FailureRate> failure_rates(std::span<const CellResult> results) {
+  std::vector<FailureRate> rates;
+  for (const CellResult& result : results) {
+    if (result.cell.run == 0) continue;
+    if (rates.empty() || rates.back().cell->number != result.cell.number) rates.push_back({&result.cell});
+    if (result.verdict == Verdict::kFailed) ++rates.back().failures;
+    if (result.verdict == Verdict::kFailed || result.verdict == Verdict::kPassed) ++rates.back().runs;
+  }
+  return rates;
+}
 
 void Tally::add(Verdict verdict) {
   ++(verdict == Verdict::kPassed    ? passed
@@ -34,28 +68,6 @@ void Tally::add(Verdict verdict) {
 std::string Tally::text() const {
   return fmt::format("{} passed, {} failed{}", passed, failed + errors,
                      skipped > 0 ? fmt::format(", {} skipped", skipped) : "");
-}
-
-std::vector<std::string> log_tail(const Path& log, uint64_t limit_bytes) {
-  const UniqueFd file = log.empty() ? UniqueFd() : open_if_exists(log, O_RDONLY);
-  if (!file) return {};
-  const uint64_t size_bytes = size_of(file.get(), log.native());
-  std::string bytes(std::min(size_bytes, limit_bytes), '\0');
-  pread_exact(file.get(), std::as_writable_bytes(std::span(bytes)), size_bytes - bytes.size(), log.native());
-
-  std::vector<std::string> lines;
-  if (bytes.size() < size_bytes) {
-    if (const size_t end = bytes.find('\n'); end < bytes.size() / 2) bytes.erase(0, end + 1);
-    lines.push_back(fmt::format("[the first {} bytes are only in the log]", size_bytes - bytes.size()));
-  }
-  const std::string text = without_terminal_controls(bytes);
-  for (const std::string_view line : split(text, '\n')) {
-    std::vector<std::string> columns;
-    for (const std::string_view column : split(line, '\t')) columns.push_back(printable(column));
-    lines.push_back(join(columns, "\t"));
-  }
-  if (lines.back().empty()) lines.pop_back();
-  return lines;
 }
 
 }  // namespace aenv::matrix

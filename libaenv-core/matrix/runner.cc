@@ -4,8 +4,12 @@
 #include <mutex>
 
 #include "base/parallel.h"
-#include "matrix/clone.h"
+#include "matrix/diagnosis.h"
+#include "matrix/harvest.h"
+#include "matrix/log_text.h"
 #include "service/backpressure.h"
+#include "service/give_secrets.h"
+#include "vm/ops/lifecycle.h"
 
 namespace aenv::matrix {
 namespace {
@@ -19,40 +23,71 @@ constexpr Cancellation kInterrupted{Verdict::kUnfinished, "interrupted"};
 constexpr Cancellation kAfterError{Verdict::kUnfinished, "another cell could not be run"};
 constexpr Cancellation kFailFast{Verdict::kSkipped, "another cell failed"};
 
+// Passes each line that is written to a log on to the observer. The guest has masked its secrets already.
+class LogFollower final : public Progress {
+ public:
+  LogFollower(int log, Observer& observer, size_t position)
+      : log_(log), observer_(observer), position_(position) {}
+
+  void advance(uint64_t amount) override {
+    std::string bytes(amount, '\0');
+    pread_exact(log_, std::as_writable_bytes(std::span(bytes)), offset_bytes_, "the log");
+    offset_bytes_ += amount;
+    pass_on(splitter_.add(bytes));
+  }
+
+  void finish() { pass_on(splitter_.finish()); }
+
+ private:
+  void pass_on(const std::vector<std::string>& lines) {
+    if (!lines.empty()) observer_.on_output(position_, lines);
+  }
+
+  const int log_;
+  Observer& observer_;
+  const size_t position_;
+  uint64_t offset_bytes_ = 0;
+  LineSplitter splitter_;
+};
+
+std::string id_of_source(const service::Source& source) {
+  const auto* entry = std::get_if<store::Entry>(&source);
+  return entry != nullptr ? entry->id.hex() : std::get<vm::VmId>(source).text();
+}
+
 // The state of one call of run_cells, which the threads of all cells share.
 class Runner final : Progress {
  public:
-  Runner(service::VmService& service, const service::Source& source, const Job& job,
-         const OutputFolder& output, Observer& observer)
-      : service_(service),
-        source_(service.pin(source, job.start.cold)),
-        job_(job),
-        output_(output),
-        observer_(observer) {}
+  Runner(service::VmService& service, const Job& job, const OutputFolder& output, Observer& observer);
 
-  void run_cell(size_t position, const Cell& cell);
-  // Cancels the run. If it is called again, the first reason is kept.
-  void cancel(const Cancellation& why);
+  void run_cell(size_t position);
+  void interrupt();
   Kept take_kept() { return std::move(kept_); }
 
  private:
-  void warn(std::string_view message) override { observer_.on_warning(message); }
+  void warn(std::string_view message) override { observer_.on_warning(job_.mask.hide(message)); }
+  // Cancels the commands that are running. If it is called again, the first reason is kept.
+  void cancel(const Cancellation& why);
   // Makes one attempt at a cell, and returns whether to try again.
   bool attempt(size_t position, CellResult& result);
-  Clone start_clone(const Cell& cell);
-  [[nodiscard]] agent::Run command_for(const CellResult& result) const;
-  // These two are called after a cell's last attempt.
-  void collect(Clone& clone, CellResult& result);
-  void keep_or_remove(Clone& clone, CellResult& result);
+  Clone start_clone(size_t position);
+  [[nodiscard]] std::vector<std::string> variables_for(size_t position, uint32_t attempt) const;
+  void run_command(size_t position, Clone& clone, const agent::Run& command, CellResult& result);
+  // The next three are called after a cell's last attempt.
+  void harvest(Clone& clone, const agent::Run& command, CellResult& result);
+  void keep_or_remove(size_t position, Clone& clone, const agent::Run& command, CellResult& result);
+  void save(const service::VmInfo& vm, CellResult& result);
 
   service::VmService& service_;
-  const std::unique_ptr<service::PinnedSource> source_;
   const Job& job_;
   const OutputFolder& output_;
   Observer& observer_;
+  std::map<std::string, std::unique_ptr<service::PinnedSource>> pinned_;  // by the ID of the source
 
   service::Backpressure backpressure_;
   std::stop_source cancelled_;
+  // Only this ends the work on a cell whose command has ended, so that --fail-fast loses no evidence.
+  std::stop_source interrupted_;
   std::atomic<const Cancellation*> why_cancelled_ = nullptr;
   std::atomic<bool> had_error_ = false;
   // Guards kept_, to which the cells' threads add at the same time.
@@ -60,27 +95,49 @@ class Runner final : Progress {
   Kept kept_;
 };
 
+Runner::Runner(service::VmService& service, const Job& job, const OutputFolder& output, Observer& observer)
+    : service_(service), job_(job), output_(output), observer_(observer) {
+  const auto pin = [&](const service::Source& source, bool for_cold_boot) {
+    auto& pinned = pinned_[id_of_source(source)];
+    if (!pinned) pinned = service.pin(source, for_cold_boot);
+  };
+  for (const Launch& launch : job.launches) {
+    pin(launch.source, launch.spec.cold);
+    for (const vm::ServiceRequest& request : launch.spec.services) pin(request.source, false);
+  }
+}
+
 void Runner::cancel(const Cancellation& why) {
   const Cancellation* none = nullptr;
   why_cancelled_.compare_exchange_strong(none, &why);
   cancelled_.request_stop();
 }
 
-void Runner::run_cell(size_t position, const Cell& cell) {
-  CellResult result{.cell = cell};
+void Runner::interrupt() {
+  cancel(kInterrupted);
+  interrupted_.request_stop();
+}
+
+void Runner::run_cell(size_t position) {
+  CellResult result{.cell = job_.shown(job_.cells[position])};
   if (cancelled_.stop_requested() || had_error_) {
     const Cancellation& why = cancelled_.stop_requested() ? *why_cancelled_ : kAfterError;
     result.verdict = why.verdict;
     result.reason = why.reason;
-    return observer_.on_finished(position, result);
+    return observer_.on_finished(position, std::move(result));
   }
   const Clock::time_point began = Clock::now();
   while (attempt(position, result)) {
-    result.notes.push_back(fmt::format("attempt {} failed: {}", result.attempts, result.reason));
+    result.notes.push_back(fmt::format("attempt {} failed: {}", result.attempts, result.explanation()));
+    result.causes.clear();
+    for (const SavedLog& log : std::exchange(result.other_logs, {})) remove_tree(log.path);
   }
   result.seconds = milliseconds_since(began) / 1000;
   if (result.verdict == Verdict::kError) had_error_ = true;
-  observer_.on_finished(position, result);
+  result.reason = job_.mask.hide(result.reason);
+  for (std::string& note : result.notes) note = job_.mask.hide(note);
+  for (Cause& cause : result.causes) cause.text = job_.mask.hide(cause.text);
+  observer_.on_finished(position, std::move(result));
 }
 
 bool Runner::attempt(size_t position, CellResult& result) {
@@ -94,65 +151,106 @@ bool Runner::attempt(size_t position, CellResult& result) {
   service::Backpressure::Slot slot;
   std::optional<Clone> clone;
   try {
-    slot = backpressure_.enter([&] { clone.emplace(start_clone(result.cell)); });
+    slot = backpressure_.enter([&] { clone.emplace(start_clone(position)); });
   } catch (const Error& error) {
     return note_error(error);
   }
   // This is outside the try blocks: an observer's failure ends the whole run, and is not this cell's error.
   observer_.on_clone_started(position);
   try {
-    result.log = output_.new_log(result.cell, result.attempts);
-    const UniqueFd log = open_file(result.log, O_WRONLY | O_CREAT | O_TRUNC);
-    const auto failure = clone->run(command_for(result), log.get());
-    result.verdict = failure ? Verdict::kFailed : Verdict::kPassed;
-    result.reason = failure.value_or("");
-    if (failure && !is_last && !cancelled_.stop_requested()) return true;
-    collect(*clone, result);
-    if (failure && job_.fail_fast) cancel(kFailFast);
-    keep_or_remove(*clone, result);
+    agent::Run command = job_.command;
+    command.env = variables_for(position, result.attempts);
+    service::give_secrets(service_, clone->id(), command, job_.secrets);
+    vm::apply_defaults(command, clone->guest().defaults);
+    run_command(position, *clone, command, result);
+    if (result.verdict == Verdict::kFailed) {
+      const bool will_retry = !is_last && !cancelled_.stop_requested();
+      if (job_.fail_fast && !will_retry) cancel(kFailFast);
+      if (const auto vm = clone->describe(); vm && !interrupted_.stop_requested())
+        diagnose(service_, *vm, output_.folder_of(result.cell), job_.mask, result);
+      if (will_retry) return true;
+    }
+    harvest(*clone, command, result);
+    keep_or_remove(position, *clone, command, result);
     return false;
   } catch (const Error& error) {
     return note_error(error);
   }
 }
 
-Clone Runner::start_clone(const Cell& cell) {
+Clone Runner::start_clone(size_t position) {
   if (cancelled_.stop_requested()) fail(ErrorCode::kFailed, "cancelled while it waited for room");
-  service::StartRequest request{.spec = job_.start};
-  request.spec.name = vm::numbered_name(job_.start.name, cell.number);
-  return {service_, source_->start(request, *this), cancelled_.get_token()};
+  const Cell& cell = job_.cells[position];
+  const Launch& launch = job_.launches[job_.launch_of_cell[position]];
+  service::StartRequest request{.spec = launch.spec, .copies = job_.copies};
+  request.spec.name = vm::numbered_name(launch.spec.name, cell.number);
+  if (cell.run != 0) request.spec.name = vm::numbered_name(request.spec.name, cell.run);
+  return {service_, pinned_.at(id_of_source(launch.source))->start(request, *this)};
 }
 
-agent::Run Runner::command_for(const CellResult& result) const {
-  agent::Run command = job_.command;
-  command.env.push_back(fmt::format("AENV_CELL={}", result.cell.number));
-  command.env.push_back(fmt::format("AENV_ATTEMPT={}", result.attempts));
-  for (std::string& entry : result.cell.environment()) command.env.push_back(std::move(entry));
-  return command;
+std::vector<std::string> Runner::variables_for(size_t position, uint32_t attempt) const {
+  const Cell& cell = job_.cells[position];
+  std::vector<std::string> entries = job_.command.env;
+  entries.push_back(fmt::format("AENV_CELL={}", cell.number));
+  entries.push_back(fmt::format("AENV_ATTEMPT={}", attempt));
+  if (cell.run != 0) entries.push_back(fmt::format("AENV_RUN={}", cell.run));
+  std::ranges::move(cell.environment(), std::back_inserter(entries));
+  return entries;
 }
 
-void Runner::collect(Clone& clone, CellResult& result) {
-  for (const Path& path : job_.collect) {
-    std::optional<std::string> why_not_collected;
-    try {
-      why_not_collected = clone.collect(job_.command, path, output_.files_of(result.cell), job_.disk_reserve);
-    } catch (const Error& error) {
-      const bool cancelled = cancelled_.stop_requested();
-      why_not_collected = cancelled ? why_cancelled_.load()->reason : error.what();
-      if (!cancelled && result.verdict == Verdict::kPassed) {
-        result.verdict = Verdict::kError;
-        result.reason = fmt::format("collecting {}: {}", path.native(), error.what());
-        continue;
-      }
-    }
-    if (why_not_collected)
-      result.notes.push_back(fmt::format("{} was not collected: {}", path.native(), *why_not_collected));
+void Runner::run_command(size_t position, Clone& clone, const agent::Run& command, CellResult& result) {
+  result.log = output_.new_log(result.cell, result.attempts);
+  const UniqueFd log = open_file(result.log, O_RDWR | O_CREAT | O_TRUNC);
+  LogFollower follower(log.get(), observer_, position);
+  const ScopeExit last_line([&] { follower.finish(); });
+  const auto failure =
+      clone.run(command, log.get(), job_.streams_output ? follower : no_progress(), cancelled_.get_token());
+  result.verdict = failure ? Verdict::kFailed : Verdict::kPassed;
+  result.reason = failure ? failure->reason : "";
+  if (failure && failure->kind) result.causes.push_back({*failure->kind, failure->reason});
+}
+
+void Runner::harvest(Clone& clone, const agent::Run& command, CellResult& result) try {
+  const std::stop_token stop = interrupted_.get_token();
+  import_test_cases(clone, job_, command.working_dir, stop, result);
+  collect_files(clone, job_, command.working_dir, output_.files_of(result.cell), stop, result);
+} catch (const Error& error) {
+  const bool interrupted = interrupted_.stop_requested();
+  const std::string text = fmt::format("collecting {}", interrupted ? "was interrupted" : error.what());
+  if (interrupted || result.verdict != Verdict::kPassed) return result.notes.push_back(text);
+  result.verdict = Verdict::kError;
+  result.reason = text;
+}
+
+void Runner::save(const service::VmInfo& vm, CellResult& result) try {
+  // The name is new each time, so that the command in an older report never opens another failure.
+  const std::string name = "failed-" + vm.id.text();
+  service_.snapshot(vm.id, name, {.secret_values = values_to_blank(job_.secrets)}, *this);
+  note_snapshot(result.remains, name, !vm.secrets.empty(), job_.repeated_options);
+} catch (const Error& error) {
+  result.notes.push_back(fmt::format("it was not saved: {}", error.what()));
+}
+
+void Runner::keep_or_remove(size_t position, Clone& clone, const agent::Run& command,
+                            CellResult& result) try {
+  const bool is_wanted = result.verdict == Verdict::kFailed && (job_.keep_failed || job_.save_failed);
+  const auto vm = is_wanted && !interrupted_.stop_requested() ? clone.describe() : std::nullopt;
+  const bool is_alive = vm && (vm->state == vm::VmState::kRunning || vm->state == vm::VmState::kPaused);
+  if (is_alive) {
+    vm::Amendment amendment{.variables = variables_for(position, result.attempts),
+                            .working_dir = command.working_dir,
+                            .user = command.user};
+    // Anyone who can inspect the VM or its snapshot can read these variables.
+    std::erase_if(amendment.variables,
+                  [&](const std::string& entry) { return job_.mask.hide(entry) != entry; });
+    service_.amend(clone.id(), amendment);
+    if (job_.save_failed) save(*vm, result);
+  } else if (is_wanted && job_.save_failed) {
+    result.notes.push_back(fmt::format("it was not saved: {}",
+                                       interrupted_.stop_requested() ? "interrupted" : "the VM is gone"));
   }
-}
-
-void Runner::keep_or_remove(Clone& clone, CellResult& result) try {
-  if (result.verdict != Verdict::kFailed || !job_.keep_failed || !clone.exists()) return clone.remove(*this);
-  result.notes.push_back("kept as VM " + clone.id().text());
+  if (!vm || !job_.keep_failed) return clone.remove(*this);
+  note_kept_vm(result.remains, clone.id().text(), vm->state == vm::VmState::kRunning, job_.repeated_options);
   const std::lock_guard lock(kept_mutex_);
   kept_.push_back(clone.release());
 } catch (const Error& error) {
@@ -164,14 +262,16 @@ void Runner::keep_or_remove(Clone& clone, CellResult& result) try {
 
 }  // namespace
 
-Kept run_cells(service::VmService& service, const service::Source& source, const std::vector<Cell>& cells,
-               const Job& job, const OutputFolder& output, Observer& observer, const std::stop_token& stop) {
-  Runner runner(service, source, job, output, observer);
-  for (const Cell& cell : cells) output.clear(cell);
-  const std::stop_callback on_stop(stop, [&] { runner.cancel(kInterrupted); });
-  for_each_in_parallel(cells.size(), job.parallel, [&](size_t position, const std::stop_token& broken) {
-    const std::stop_callback on_break(broken, [&] { runner.cancel(kInterrupted); });
-    runner.run_cell(position, cells[position]);
+Kept run_cells(service::VmService& service, const Job& job, const OutputFolder& output, Observer& observer,
+               const std::stop_token& stop) {
+  Runner runner(service, job, output, observer);
+  for (const Cell& cell : job.cells) {
+    if (cell.run <= 1) output.clear(job.shown(cell));
+  }
+  const std::stop_callback on_stop(stop, [&] { runner.interrupt(); });
+  for_each_in_parallel(job.cells.size(), job.parallel, [&](size_t position, const std::stop_token& broken) {
+    const std::stop_callback on_break(broken, [&] { runner.interrupt(); });
+    runner.run_cell(position);
   });
   return runner.take_kept();
 }

@@ -11,6 +11,7 @@ namespace aenv::matrix {
 std::string tap_plan(size_t count);
 // `position` counts from 1 among the cells that are run. A failed cell's result includes the end of its log.
 std::string tap_result(size_t position, const CellResult& result);
+std::string tap_failure_rates(std::span<const CellResult> results);
 std::string tap_summary(const Tally& tally);
 std::string tap_bail_out(std::string_view reason);
 

@@ -40,6 +40,21 @@ load ../lib/remote
   prints_nothing aenv-snap ls -q
 }
 
+@test "a failed cell on a server has its files and secret, is explained, and is saved there with its variables" {
+  serve
+  mkdir src && echo '<testsuite><testcase name="adds"/></testsuite>' >src/report.xml
+  echo 'from: [box]' >matrix.yaml
+  printf tok-3f9a1c77e2 >token
+  run -1 --separate-stderr remote aenv-fork '${from}' --matrix matrix.yaml --copy src:/src -w /src --save-failed --json \
+    --secret id=token,src=token --junit-from '*.xml' --collect '*.xml' -- sh -c 'cat /run/secrets/token; false'
+  assert_json '.cells[0] | .notes == [] and .tests.passed == 1 and (.push | contains("--with-secrets"))'
+  assert_equal "$(cat aenv-results/1-box/output.log)" '***'
+  [[ -e aenv-results/1-box/console.log && -s aenv-results/1-box/files/report.xml ]]
+  vm_count_is 0
+  succeeds remote sh -c "$(jq -r '.cells[0].shell' <<<"$output")" <<<'echo "seen $from $PWD"; exit'
+  assert_contains "$output" "seen box /src"
+}
+
 @test "a matrix that is interrupted or killed leaves no clone and no snapshot" {
   local signal
   serve

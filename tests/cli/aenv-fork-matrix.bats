@@ -109,7 +109,7 @@ ok 3 - python-version=3.1 tls=no|ok 4 - python-version=3.1 tls=a 'b' \$(c)"
   matrix 'needs: [1, 2, 9]' --retries 2 'test ! -e /mark && touch /mark && echo $AENV_ATTEMPT && test $AENV_ATTEMPT = $needs'
   assert_equal "$status $(results)" "1 1..3|ok 1 - needs=1|ok 2 - needs=2|not ok 3 - needs=9"
   assert_contains "$output" $'ok 2 - needs=2\n# attempt 1 failed: exit status 1\n'
-  assert_equal "$(cd aenv-results && grep -r . | sort | xargs)" \
+  assert_equal "$(cd aenv-results && grep -r --exclude console.log . | sort | xargs)" \
     "1-1/output.log:1 2-2/attempt-1.log:1 2-2/output.log:2 3-9/attempt-1.log:1 3-9/attempt-2.log:2 3-9/output.log:3"
 }
 
@@ -141,7 +141,7 @@ not ok 2 - do=echo evidence >/clue; false|ok 3 - do=true # SKIP another cell fai
   matrix 'v: [../x, y]' -w /tmp -e NAME=old --collect out "$script"
   matrix 'v: [../x, y]' -w /tmp -e NAME=new --collect out/ --collect /etc/group --collect absent "$script"
   assert_contains "$output" $'ok 1 - v=../x\n# absent was not collected: the guest has no such file\nnot ok 2'
-  assert_equal "$(find . -type f | sort | xargs)" "$(echo ./aenv-results/{1-.._x,2-y}/{files/{group,out/deep/new},output.log} ./matrix.yaml)"
+  assert_equal "$(find . -type f ! -name console.log | sort | xargs)" "$(echo ./aenv-results/{1-.._x,2-y}/{files/{group,out/deep/new},output.log} ./matrix.yaml)"
   assert_equal "$(cat aenv-results/*/files/out/deep/new | xargs)" "../x y"
 }
 

@@ -1,0 +1,161 @@
+#include "matrix/diagnosis.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.h"
+#include "matrix/guest_reader.h"
+#include "net/denials.h"
+
+namespace aenv::matrix {
+namespace {
+
+// For all that is asked of one guest, which may have hung.
+constexpr std::chrono::seconds kDiagnosisTimeout{20};
+constexpr size_t kMaxListedItems = 10;
+constexpr size_t kMaxServiceCommands = 16;
+constexpr size_t kMaxShownCommandBytes = 200;
+constexpr size_t kMaxRefusalBytes = 1000;
+
+std::string list_some(std::vector<std::string> items) {
+  const size_t count = items.size();
+  items.resize(std::min(count, kMaxListedItems));
+  return join(items, ", ") + (count > items.size() ? fmt::format(" and {} more", count - items.size()) : "");
+}
+
+// Examines one VM: the cell's own if `service_name` is empty, and otherwise that of a service.
+class Examination {
+ public:
+  Examination(service::VmService& service, vm::VmId id, const std::string& service_name, const Path& folder,
+              const SecretMask& mask, CellResult& result)
+      : service_(service),
+        id_(std::move(id)),
+        name_(service_name),
+        folder_(folder),
+        mask_(mask),
+        result_(result) {}
+
+  void run() {
+    std::optional<service::VmInfo> info;
+    attempt("the VM's state", [&] { info = service_.describe_vm(id_); });
+    if (!info) return;
+    if (!name_.empty() && (info->state == vm::VmState::kFailed || info->state == vm::VmState::kLost))
+      add_cause(Cause::Kind::kVmDied, "the VM died" + (info->failure.empty() ? "" : ": " + info->failure));
+    if (info->state == vm::VmState::kRunning) attempt("the service's log", [&] { examine_commands(); });
+    // The console names each refusal with its reason, and this call waits until the latest are there.
+    if (info->state == vm::VmState::kRunning)
+      attempt("the log of refusals", [&] { service_.take_denials(id_); });
+    attempt("the console", [&] { examine_console(*info); });
+  }
+
+ private:
+  [[nodiscard]] std::string about_vm(std::string_view text) const {
+    return fmt::format("{}{}", name_.empty() ? "" : "service " + name_ + ": ", text);
+  }
+
+  void attempt(std::string_view what, const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      result_.notes.push_back(about_vm(fmt::format("{} was not read: {}", what, error.what())));
+    }
+  }
+
+  void add_cause(Cause::Kind kind, std::string_view text) {
+    result_.causes.push_back({kind, about_vm(text)});
+  }
+
+  void save(std::string_view stem, std::string_view title, std::string_view text) {
+    const Path path = folder_ / fmt::format("{}{}{}.log", stem, name_.empty() ? "" : "-", name_);
+    write_file_atomically(path, mask_.hide(text), Durability::kCrash);
+    result_.other_logs.push_back({fmt::format("{}{}{}", title, name_.empty() ? "" : " of ", name_), path});
+  }
+
+  void examine_console(const service::VmInfo& info) {
+    const std::string console = mask_.hide(service_.read_console(id_));
+    if (const std::vector<std::string> victims = oom_victims(console); !victims.empty()) {
+      add_cause(Cause::Kind::kOutOfMemory,
+                fmt::format("out of memory: the kernel killed {}; the VM has {} MiB", list_some(victims),
+                            info.machine.memory_bytes / kMiB));
+    }
+    const std::vector<std::string> refusals = refusals_in(console);
+    for (size_t i = 0; i < std::min(refusals.size(), kMaxListedItems); ++i)
+      add_cause(Cause::Kind::kRefusedConnection, "refused " + refusals[i]);
+    save("console", "console", console);
+  }
+
+  // A template's start command is a detached command, and so is whatever was started with `exec -d` in a VM
+  // that is forked.
+  void examine_commands() {
+    const Deadline deadline = Deadline::after(kDiagnosisTimeout);
+    std::vector<agent::Listed> commands = agent::list_commands(service_.connector_for(id_)(), deadline);
+    std::erase_if(commands,
+                  [](const agent::Listed& command) { return !command.detached || command.builtin; });
+    commands.resize(std::min(commands.size(), kMaxServiceCommands));
+    std::string log;
+    for (const agent::Listed& command : commands) {
+      const std::string words = mask_.hide(join(command.argv, " ")).substr(0, kMaxShownCommandBytes);
+      if (command.exited && command.exit.status != 0) {
+        add_cause(Cause::Kind::kServiceEnded,
+                  fmt::format("the background command '{}' has ended with exit status {}", words,
+                              command.exit.status));
+      }
+      if (commands.size() > 1) log += fmt::format("{}==> {} <==\n", log.empty() ? "" : "\n", words);
+      log += GuestReader(service_.connector_for(id_), no_progress(), deadline).read_log(command.command);
+    }
+    if (!commands.empty()) save("service", "service log", log);
+  }
+
+  service::VmService& service_;
+  const vm::VmId id_;
+  const std::string name_;
+  const Path& folder_;
+  const SecretMask& mask_;
+  CellResult& result_;
+};
+
+}  // namespace
+
+std::vector<std::string> oom_victims(std::string_view console) {
+  // The line begins "Out of memory", or "Memory cgroup out of memory" in a container.
+  constexpr std::string_view kMark = ": Killed process ";
+  std::vector<std::string> victims;
+  for (const std::string_view line : split(console, '\n')) {
+    const size_t mark = line.find(kMark);
+    if (mark == std::string_view::npos || line.substr(0, mark).find("ut of memory") == std::string_view::npos)
+      continue;
+    const std::string_view rest = line.substr(mark + kMark.size(), 64);
+    const size_t open = rest.find(" (");
+    const size_t close = rest.find(") total-vm");
+    if (open < close && close != std::string_view::npos)
+      victims.push_back(
+          fmt::format("{} (PID {})", rest.substr(open + 2, close - open - 2), rest.substr(0, open)));
+  }
+  return victims;
+}
+
+std::vector<std::string> refusals_in(std::string_view console) {
+  std::vector<std::string> refusals;
+  std::set<std::string_view> seen;
+  const std::vector<std::string_view> lines = split(console, '\n');
+  for (auto next = lines.rbegin(); next != lines.rend(); ++next) {
+    const std::string_view line = *next;
+    // The guest may have been in the middle of a line.
+    const size_t mark = line.find(net::kRefusalPrefix);
+    if (mark == std::string_view::npos) continue;
+    const std::string_view refusal = line.substr(mark + net::kRefusalPrefix.size(), kMaxRefusalBytes);
+    if (seen.insert(refusal).second) refusals.emplace_back(refusal);
+  }
+  return refusals;
+}
+
+void diagnose(service::VmService& service, const service::VmInfo& vm, const Path& folder,
+              const SecretMask& mask, CellResult& result) {
+  Examination(service, vm.id, "", folder, mask, result).run();
+  for (const vm::Link& link : vm.links) {
+    const auto id = vm::VmId::parse(link.vm);
+    if (link.is_service && id) Examination(service, *id, link.name, folder, mask, result).run();
+  }
+}
+
+}  // namespace aenv::matrix

@@ -1,0 +1,47 @@
+#include "matrix/remains.h"
+
+#include <algorithm>
+#include <cctype>
+
+namespace aenv::matrix {
+namespace {
+
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("%+,-./:=@_").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return quoted + "'";
+}
+
+// Each word comes after a space.
+std::string shell_words(const std::vector<std::string>& words) {
+  std::string text;
+  for (const std::string& word : words) text += " " + shell_word(word);
+  return text;
+}
+
+}  // namespace
+
+void note_kept_vm(Remains& remains, const std::string& vm, bool can_run, const RepeatedOptions& options) {
+  remains.vm = vm;
+  if (can_run)
+    remains.vm_shell = fmt::format("aenv-vm shell{} {}", shell_words(options.for_this_host), shell_word(vm));
+}
+
+void note_snapshot(Remains& remains, const std::string& name, bool has_secrets,
+                   const RepeatedOptions& options) {
+  const std::string here = shell_words(options.for_this_host);
+  const std::string run = "aenv run -it --entrypoint sh" + shell_words(options.for_new_clone);
+  remains.snapshot = name;
+  remains.has_secrets = has_secrets;
+  remains.snapshot_shell = fmt::format("{}{} {}", run, here, shell_word(name));
+  remains.push =
+      fmt::format("aenv-push{}{} {} DEST", here, has_secrets ? " --with-secrets" : "", shell_word(name));
+  remains.pushed_shell = run + " DEST";
+}
+
+}  // namespace aenv::matrix

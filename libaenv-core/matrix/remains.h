@@ -1,0 +1,18 @@
+#pragma once
+
+#include "matrix/result.h"
+
+// Writes the commands that lead a user into a failed cell, quoted for a POSIX shell.
+namespace aenv::matrix {
+
+// What those commands must repeat of the command line that ran the matrix.
+struct RepeatedOptions {
+  std::vector<std::string> for_this_host;  // for every command on this machine, such as --state-dir
+  std::vector<std::string> for_new_clone;  // for a start from the snapshot on any machine, such as --net
+};
+
+void note_kept_vm(Remains& remains, const std::string& vm, bool can_run, const RepeatedOptions& options);
+void note_snapshot(Remains& remains, const std::string& name, bool has_secrets,
+                   const RepeatedOptions& options);
+
+}  // namespace aenv::matrix
