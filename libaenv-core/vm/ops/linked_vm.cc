@@ -1,12 +1,10 @@
 #include "vm/ops/linked_vm.h"
 
-#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include <mutex>
 
 #include "base/text.h"
-#include "guest/init/file_jobs.h"
 #include "net/link_stream.h"
 #include "vm/ops/lifecycle.h"
 #include "vm/ops/supervisor_client.h"
@@ -15,17 +13,6 @@ namespace aenv::vm {
 namespace {
 
 constexpr uint32_t kFirstAgentWithLinks = 3;
-constexpr off_t kMaxSocketTableBytes = 16 * kMiB;
-
-// A file in memory to which no more than kMaxSocketTableBytes can be written.
-UniqueFd make_bounded_file() {
-  UniqueFd file =
-      checked_fd(::memfd_create("sockets", MFD_CLOEXEC | MFD_ALLOW_SEALING), "making a file in memory");
-  if (::ftruncate(file.get(), kMaxSocketTableBytes) != 0 ||
-      ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_GROW) != 0)
-    fail_errno("making a file in memory");
-  return file;
-}
 
 bool is_status_of(ErrorCode code, uint32_t status) {
   return static_cast<int>(status) == exit_status_of(code);
@@ -59,8 +46,9 @@ bool LinkedVm::agent_has_links() const {
 
 void LinkedVm::carry_tcp(uint16_t port, int stream, const std::stop_token& stop) const {
   if (agent_has_links()) return carry({"link", "tcp", std::to_string(port)}, stream, stop);
-  // The older job does not say when it has connected, so we look for the server ourselves.
-  if (!lists_listener(port, stop)) fail(ErrorCode::kNotFound, "{}", net::kPortClosed);
+  // The older job does not say when it has connected, so we first ask whether there is a server.
+  if (run_job({"build", "listening", std::to_string(port)}, {}, stop) != 0)
+    fail(ErrorCode::kNotFound, "{}", net::kPortClosed);
   write_all(stream, as_bytes(std::string(1, static_cast<char>(net::StreamForm::kPlain))), "a link");
   carry({"connect", std::to_string(port)}, stream, stop);
 }
@@ -70,23 +58,6 @@ void LinkedVm::carry_udp(int stream, const std::stop_token& stop) const {
     fail(ErrorCode::kFailed,
          "its VM has the agent of an older aenv, which carries no UDP; start it with --cold");
   carry({"link", "udp"}, stream, stop);
-}
-
-bool LinkedVm::lists_listener(uint16_t port, const std::stop_token& stop) const {
-  for (const auto& [path, address_digits] : {std::pair{"/proc/net/tcp", 8U}, {"/proc/net/tcp6", 32U}}) {
-    const UniqueFd file = make_bounded_file();
-    const uint32_t status = run_job({"files", "read", agent::encode(guest::FileRequest{.path = path})},
-                                    {.output = file.get()}, stop);
-    // An agent that cannot read files either leaves us to try.
-    if (is_status_of(ErrorCode::kUsage, status)) return true;
-    std::string table(static_cast<size_t>(::lseek(file.get(), 0, SEEK_CUR)), '\0');
-    pread_exact(file.get(), as_mutable_bytes(table), 0, path);
-    // A listener's row has its port, a peer of zeros, and the state 0A.
-    if (table.find(fmt::format(":{:04X} {}:0000 0A ", port, std::string(address_digits, '0'))) !=
-        std::string::npos)
-      return true;
-  }
-  return false;
 }
 
 void LinkedVm::carry(std::vector<std::string> words, int stream, const std::stop_token& stop) const {

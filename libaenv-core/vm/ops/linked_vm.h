@@ -21,7 +21,6 @@ class LinkedVm final : public net::LinkTarget {
 
  private:
   [[nodiscard]] bool agent_has_links() const;
-  [[nodiscard]] bool lists_listener(uint16_t port, const std::stop_token& stop) const;
   void carry(std::vector<std::string> words, int stream, const std::stop_token& stop) const;
   // Returns the job's exit status.
   [[nodiscard]] uint32_t run_job(std::vector<std::string> words, const agent::Streams& streams,
