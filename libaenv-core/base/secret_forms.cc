@@ -14,6 +14,9 @@ namespace {
 
 using Forms = std::vector<std::string>;
 
+// All the forms of a value take up to forty times its size, and a small guest's agent has to hold them.
+constexpr size_t kMaxFullyEncodedBytes = 128 * kKiB;
+
 std::string replacing(std::string_view text, char letter, std::string_view replacement) {
   std::string result;
   for (const char byte : text) byte == letter ? result += replacement : result += byte;
@@ -119,33 +122,46 @@ void add_base64_lines(std::string_view bytes, Forms& forms) {
   }
 }
 
-void add_text_forms(std::string_view text, Forms& forms) {
-  if (text.size() < kMinSecretBytes) return;
-  add_base64_forms(text, forms);
-  add_base64_lines(text, forms);
-  add_base64_lines(std::string(text) + '\n', forms);
+using AddForms = void (*)(std::string_view text, Forms& forms);
+
+void add_as_it_is(std::string_view text, Forms& forms) { forms.emplace_back(text); }
+
+void add_lines(std::string_view text, AddForms add, Forms& forms) {
   bool has_short_line = false;
   for (const std::string_view untrimmed : split(text, '\n')) {
     const std::string_view line = trim(untrimmed);
     if (line.size() >= kMinSecretBytes) {
-      add_escaped_forms(line, forms);
+      add(line, forms);
     } else if (!line.empty()) {
       has_short_line = true;
     }
   }
   // A short line is recognised only together with the others. A terminal puts a return before each newline.
   if (has_short_line) {
-    add_escaped_forms(text, forms);
+    add(text, forms);
     forms.push_back(replacing(text, '\n', "\r\n"));
   }
 }
 
-Forms forms_of_secret(std::string_view value) {
+void add_text_forms(std::string_view text, Forms& forms) {
+  if (text.size() < kMinSecretBytes) return;
+  add_base64_forms(text, forms);
+  add_base64_lines(text, forms);
+  add_base64_lines(std::string(text) + '\n', forms);
+  // No program escapes binary data as text.
+  add_lines(text, text.find('\0') == std::string_view::npos ? add_escaped_forms : add_as_it_is, forms);
+}
+
+Forms forms_of_secret(std::string_view value, bool is_large) {
   Forms forms;
   const std::string_view text = trim_secret(value);
   if (text.size() < kMinSecretBytes) return forms;
-  add_text_forms(text, forms);
   add_base64_lines(value, forms);
+  if (is_large) {
+    add_lines(text, add_as_it_is, forms);
+    return forms;
+  }
+  add_text_forms(text, forms);
   if (text.starts_with('"') && text.ends_with('"')) add_text_forms(text.substr(1, text.size() - 2), forms);
   if (value.starts_with("\xff\xfe") || value.starts_with("\xfe\xff")) {
     try {
@@ -154,19 +170,24 @@ Forms forms_of_secret(std::string_view value) {
       // The value is binary data that only begins like UTF-16.
     }
   }
-  std::erase_if(forms, [](const std::string& form) { return form.size() < kMinSecretBytes; });
   return forms;
 }
 
 }  // namespace
 
-std::vector<std::string> pieces_of_secret(std::string_view value) {
+std::vector<std::string> pieces_of_secrets(std::vector<std::string_view> values) {
+  std::ranges::sort(values, {}, &std::string_view::size);
   std::vector<std::string> pieces;
-  for (const std::string& form : forms_of_secret(value)) {
-    const size_t last = form.size() - std::min(form.size(), kSecretPieceBytes);
-    for (size_t at = 0; at < last; at += kSecretPieceBytes)
-      pieces.push_back(form.substr(at, kSecretPieceBytes));
-    pieces.push_back(form.substr(last));
+  size_t total_bytes = 0;
+  for (const std::string_view value : values) {
+    total_bytes += value.size();
+    for (std::string& form : forms_of_secret(value, total_bytes > kMaxFullyEncodedBytes)) {
+      if (form.size() < kMinSecretBytes) continue;
+      const size_t last = form.size() - std::min(form.size(), kSecretPieceBytes);
+      for (size_t at = 0; at < last; at += kSecretPieceBytes)
+        pieces.push_back(form.substr(at, kSecretPieceBytes));
+      pieces.push_back(last == 0 ? std::move(form) : form.substr(last));
+    }
   }
   return pieces;
 }

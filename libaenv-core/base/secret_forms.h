@@ -16,9 +16,10 @@ constexpr size_t kMinDistinctiveBytes = 12;
 // finds most of a long secret that was cut short.
 constexpr size_t kSecretPieceBytes = 80;
 
-// Returns the texts that give `value` away: each of its lines, as it is and as JSON, URLs, XML and shells
-// escape it, and the whole value in base64. White space and a byte order mark around the value do not count.
+// Returns the texts that give the values away: each line of a value, as it is and as JSON, URLs, XML and
+// shells escape it, and the whole value in base64. White space and a byte order mark around a value do not
+// count. If the values are very large together, the largest get only their plain lines and their own base64.
 // Each text has from kMinSecretBytes to kSecretPieceBytes, and the list may have duplicates.
-std::vector<std::string> pieces_of_secret(std::string_view value);
+std::vector<std::string> pieces_of_secrets(std::vector<std::string_view> values);
 
 }  // namespace aenv

@@ -9,10 +9,9 @@ namespace aenv {
 namespace {
 
 std::vector<std::string> pieces_to_mask(const Secrets& secrets) {
-  std::vector<std::string> pieces;
-  for (const auto& [id, secret] : secrets)
-    std::ranges::move(pieces_of_secret(secret.value), std::back_inserter(pieces));
-  return pieces;
+  std::vector<std::string_view> values;
+  for (const auto& [id, secret] : secrets) values.push_back(secret.value);
+  return pieces_of_secrets(std::move(values));
 }
 
 }  // namespace

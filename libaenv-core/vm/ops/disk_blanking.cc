@@ -143,9 +143,7 @@ class DiskBlanker::Pass {
 };
 
 DiskBlanker::DiskBlanker(const std::vector<std::string>& values) {
-  std::vector<std::string> pieces;
-  for (const std::string& value : values)
-    std::ranges::move(pieces_of_secret(value), std::back_inserter(pieces));
+  std::vector<std::string> pieces = pieces_of_secrets({values.begin(), values.end()});
   std::erase_if(pieces, is_common_binary);
   pieces_ = TextSet(pieces);
   for (std::string& piece : pieces) std::ranges::reverse(piece);

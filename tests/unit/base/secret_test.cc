@@ -1,6 +1,7 @@
 #include <random>
 
 #include "base/base64.h"
+#include "base/secret_forms.h"
 #include "base/secret_mask.h"
 #include "base/text.h"
 #include "unit/support.h"
@@ -110,6 +111,18 @@ TEST(MaskedStream, DoesNotHoldBackAPrompt) {
 TEST(MaskedStream, HidesTheLargestSecretEvenIfItRepeatsItself) {
   const std::string value = std::string(kMiB - 1, 'a') + "b";
   EXPECT_EQ(mask_of(value).hide("<" + value + ">"), "<***>");
+}
+
+// The guest's agent holds the pieces, and a guest may have only 128 MiB.
+TEST(SecretMask, NeedsLittleMemoryForTheMostThatACommandMayHave) {
+  std::mt19937 random(2);
+  for (const size_t size : {kMiB, 64 * kKiB}) {
+    std::vector<std::string> values(2 * kMiB / size, std::string(size, '\0'));
+    for (std::string& value : values)
+      std::ranges::generate(value, [&] { return static_cast<char>(1 + random() % 255); });
+    EXPECT_LT(pieces_of_secrets({values.begin(), values.end()}).size() * kSecretPieceBytes, 24 * kMiB)
+        << size;
+  }
 }
 
 TEST(LoadSecret, RefusesAHost) {
