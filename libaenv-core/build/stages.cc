@@ -35,6 +35,8 @@ store::Entry starting_image(const BuildState& state, const Sources& sources, con
                                                : std::get<store::Entry>(stage.base);
   store::Entry image{base.id, {.disk = base.record.disk, .disk_size_bytes = base.record.disk_size_bytes}};
   if (!state.spec.machine.network.reset) image.record.network_limits = base.record.network_limits;
+  // Whatever is built on the disk of a VM that was given secrets may hold them too.
+  image.record.secrets_on_disk = vm::Checkpoint::of(base).secrets;
   return image;
 }
 

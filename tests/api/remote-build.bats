@@ -39,6 +39,9 @@ END
   file_of app /src/large | cmp - context/src/large
   assert_equal "$(aenv-snap inspect app | jq -c '.network_limits[].deny')" '["192.0.2.1"]'
 
+  succeeds remote aenv run app --cpus 2 -- sh -c 'nproc; ls /dev/started /mnt/other/bin/sh'
+  assert_equal "$(xargs <<<"$output")" "2 /dev/started /mnt/other/bin/sh"
+
   succeeds remote aenv-build "${options[@]}"
   assert_equal "$output" "$id"
   # The node's own build finds the same steps in the cache.

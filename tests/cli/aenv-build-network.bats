@@ -133,3 +133,12 @@ cgi() {
   AENV_DISK_RESERVE=1000T fails 75 'kept in reserve' in_network aenv-build --no-snapshot
   assert_equal "$(<www/good/cgi-bin/requests)" asked
 }
+
+@test "a service that needs the network is not started again with less of it" {
+  echo 'FROM curl' >Dockerfile
+  builds R --name n --start-cmd 'curl -s http://other.test >/page; touch /up' --ready-cmd 'test -e /up'
+  fails 1 'used the network when it was built' start n --memory 192M --net none
+  fails 1 'the network policy denied other.test' start n --memory 192M --allow good.test
+  no_vms
+  assert_equal "$(guest "$(start n --memory 192M)" 'cat /page')" other
+}

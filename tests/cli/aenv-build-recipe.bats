@@ -110,3 +110,50 @@ edited() {
   assert_contains "$(aenv-vm exec a -- "${PAGE[@]}")" 'changed user /work 1 '
   assert_equal "$(guest a 'id -un') $(field a .memory_bytes)" "root $((192 << 20))"
 }
+
+@test "an init is part of the recipe, and a start waits only so long for it" {
+  cat >init <<'END'
+#!/bin/sh
+cat /proc/sys/kernel/random/uuid >/dev/shm/up
+while :; do sleep 1000; done
+END
+  printf '%s\n' '#!/bin/sh' 'echo still thinking' 'while :; do :; done' >busy
+  dockerfile 'COPY --chmod=755 init busy /'
+  printf '%s\n' 'dockerfile: Dockerfile' 'init: /init' 'start-cmd: cp /proc/1/comm /dev/shm/first' >aenv.yaml
+  builds RR --name system --image disk
+  for option in --cpus=1 --cold; do
+    succeeds aenv run system $option -- sh -c 'cat /proc/1/comm; ls /dev/shm'
+    seen+=$(xargs <<<"$output"),
+  done
+  assert_equal "$seen" 'init first up,init up,'
+
+  succeeds aenv run disk --init /init -- cat /dev/shm/up
+  assert_equal "$(aenv run disk --init /init -- cat /dev/shm/up) $(cached_boots disk)" "$output 1"
+  fails 1 'still thinking; if it needs longer, raise --ready-timeout' aenv-build --init /busy --ready-timeout 2s
+  no_vms
+}
+
+@test "an image as a service runs its CMD, with the variables given, until an exposed port is open" {
+  dockerfile 'EXPOSE 8000' 'CMD sleep 2; echo "$WORD" >/tmp/index.html; exec httpd -f -p 8000 -h /tmp'
+  builds '' --name plain --no-snapshot
+  for word in one two one; do
+    aenv-vm start box --name a --service site=plain --service-env site:WORD=$word
+    assert_equal "$(guest a 'wget -qO- http://site:8000/')" $word
+    aenv-vm rm a
+  done
+  assert_equal "$(cached_boots plain)" 2
+}
+
+@test "FROM a snapshot has the files of its --copy, and no step stores the kernel's modules" {
+  mkdir -p src/deep
+  echo copied >src/deep/file
+  aenv-vm start box --name a --copy src:/src
+  guest a 'echo written >/src/new'
+  aenv-snap create a --name mine
+  printf '%s\n' 'FROM mine' 'RUN mount -t overlay -o lowerdir=/src:/etc none /tmp && cat /tmp/deep/file /tmp/new >/seen' >Dockerfile
+  builds RR --name child --no-snapshot
+  assert_equal "$(file_of child /seen | xargs), $(aenv-lsmt ls -q child --path /src | xargs)" 'copied written, /src/deep /src/new'
+  run aenv-lsmt ls child --path /lib/modules
+  assert_equal "$status" 3
+  builds CC --no-snapshot
+}

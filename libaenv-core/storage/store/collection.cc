@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "storage/store/copy_cache.h"
 #include "storage/store/debris.h"
 #include "storage/store/verification.h"
 #include "storage/store/workspace.h"
@@ -43,6 +44,11 @@ class Planner {
     for (const Inventory::Layer& layer : inventory_.layers) {
       if (layer.holders == 0 && layer.added <= idle_since_)
         add(Collected::Kind::kLayer, layer.digest, layer.bytes);
+    }
+    // A cached copy is quickly made again, so under a size limit it goes first, however recent it is.
+    for (const CachedCopy& copy : list_cached_copies(store_)) {
+      if (policy_.max_size_bytes ? !fits() : copy.last_used <= idle_since_)
+        add(Collected::Kind::kCopy, copy.key, copy.bytes);
     }
     const std::vector<const Holder*> idle = idle_records();
     for (const Holder* record : idle) {
@@ -113,7 +119,8 @@ void remove_records(const Store& store, const Collection& plan) {
   // its record is gone.
   sync_path(store.names());
   for (const Collected& item : plan.removed) {
-    if (item.kind == Collected::Kind::kLayer) continue;
+    if (item.kind == Collected::Kind::kCopy) remove_cached_copy(store, item.id);
+    if (item.kind == Collected::Kind::kLayer || item.kind == Collected::Kind::kCopy) continue;
     remove_tree(store.derived_from(item.id));
     if (item.kind == Collected::Kind::kDerived) continue;
     remove_tree((item.kind == Collected::Kind::kImage ? store.images() : store.snapshots()) /

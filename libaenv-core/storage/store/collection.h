@@ -39,7 +39,7 @@ struct CollectionPolicy {
 };
 
 struct Collected {
-  enum class Kind { kImage, kSnapshot, kDerived, kLayer };
+  enum class Kind { kImage, kSnapshot, kDerived, kLayer, kCopy };
 
   Kind kind;
   Digest id;       // for kDerived, the ID of the record that it was derived from

@@ -127,12 +127,12 @@ void RecipeRun::time_out(std::string_view what, std::string_view reason) const {
 void RecipeRun::start_init() {
   const agent::Run run{.argv = {"start-init", recipe_.init}, .env = recipe_.env, .builtin = true};
   const agent::Exit exit = attempt(run, next_deadline());
-  const std::string said = quote_end(std::exchange(check_output_, {}));
-  const std::string init = fmt::format("the init '{}'", quote_command({recipe_.init}));
-  if (exit.timed_out) time_out("not up", init + " was still starting" + (said.empty() ? "" : ": " + said));
-  if (exit.status != 0)
-    fail(ErrorCode::kFailed, "{} failed: {}", init,
-         said.empty() ? fmt::format("status {}", exit.status) : said);
+  // The agent's one line names the init, and has its last output.
+  std::string said =
+      printable(last_lines(std::exchange(check_output_, {}), 1).substr(0, 2 * kMaxQuotedBytes));
+  if (said.empty()) said = fmt::format("the init {} did not come up", quote_command({recipe_.init}));
+  if (exit.timed_out) time_out("not up", said);
+  if (exit.status != 0) fail(ErrorCode::kFailed, "{}", said);
 }
 
 void RecipeRun::start_service() {
