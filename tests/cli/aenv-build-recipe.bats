@@ -117,7 +117,7 @@ edited() {
 cat /proc/sys/kernel/random/uuid >/dev/shm/up
 while :; do sleep 1000; done
 END
-  printf '%s\n' '#!/bin/sh' 'echo still thinking' 'while :; do :; done' >busy
+  printf '%s\n' '#!/bin/sh' 'while :; do :; done' >busy
   dockerfile 'COPY --chmod=755 init busy /'
   printf '%s\n' 'dockerfile: Dockerfile' 'init: /init' 'start-cmd: cp /proc/1/comm /dev/shm/first' >aenv.yaml
   builds RR --name system --image disk
@@ -129,7 +129,7 @@ END
 
   succeeds aenv run disk --init /init -- cat /dev/shm/up
   assert_equal "$(aenv run disk --init /init -- cat /dev/shm/up) $(cached_boots disk)" "$output 1"
-  fails 1 'still thinking; if it needs longer, raise --ready-timeout' aenv-build --init /busy --ready-timeout 2s
+  fails 1 'not up after 1 s: the init /busy did not come up' aenv-build --init /busy --ready-timeout 1s
   no_vms
 }
 

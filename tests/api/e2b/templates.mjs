@@ -49,7 +49,8 @@ export async function building() {
     (error) => error.name === 'BuildError' && /^step 1.*3/.test(error.message),
   )
   assert.ok(lines.includes('last words'))
-  assert.equal(command('aenv', 'run', 'web', '--', 'cat', '/as-root'), 'root')
+  const resized = ['aenv', 'run', 'web', '--cpus', '2', '--', 'sh', '-c', 'cat /as-root; wget -qO- 127.0.0.1:8080/link']
+  assert.equal(command(...resized), 'root\nsite/index.html')
   assert.equal(await run(await Sandbox.create(`web:${second.buildId}`), 'cat /as-root'), 'root')
 }
 
