@@ -72,3 +72,47 @@ load ../lib/build
   assert_differs "${lines[0]}" "$(guest a "cat $id")"
   aenv run saved --cold -- test ! -e $note
 }
+
+@test "a command's secrets are its own, and go when it ends" {
+  aenv-vm start box --name a
+  export TOKEN=s3cret-value
+  aenv-vm exec a --secret id=token,env=TOKEN -u 1000 -- sh -ec 'test "$(stat -c %a:%u /run/secrets/token)" = 400:1000'
+  aenv-vm exec a -d --secret id=token,env=TOKEN -- sh -ec 'mkdir /shared; mount -t tmpfs shared /shared; mkfifo /go
+    (cat /go; ls /run/secrets >/shared/later 2>&1; touch /shared/done) & wc -c </run/secrets/token >/shared/size; exec sleep 600'
+  wait_for 20 guest a 'grep -x 12 /shared/size'
+  guest a 'test ! -e /run/secrets/token; kill $(pidof sleep)'
+  wait_for 20 guest a 'test ! -e /run/secrets'
+  guest a 'echo >/go'
+  wait_for 20 guest a 'test -e /shared/done'
+  guest a '! grep token /shared/later'
+}
+
+@test "commands, copies and later drives are inside the init's system, which ends the VM when it ends" {
+  aenv-vm start box --name setup
+  guest setup 'printf "%s\n" "::sysinit:/bin/mount -t tmpfs own /mnt" "::respawn:/bin/sleep 1000" >/etc/inittab; mkdir -p /mnt'
+  aenv-snap create setup --name prepared
+  aenv-vm start prepared --cold --name a --init init
+  assert_equal "$(guest a 'cat /proc/1/comm; pidof sleep | wc -w')" $'init\n1'
+  echo hello >file
+  aenv-vm cp file a:/mnt/file
+  guest a 'grep -q "^own /mnt" /proc/mounts; grep -q hello /mnt/file'
+
+  aenv-vm exec a -d -- sh -c 'echo $$ >/pid; exec sleep 600'
+  wait_for 20 guest a 'test -s /pid'
+  assert_equal "$(aenv-vm ps a --json | jq '.[-1].pid')" "$(guest a 'cat /pid')"
+
+  aenv-fork a --name b --drive box:/data
+  guest b 'test -e /proc/1/root/data/etc/passwd; grep -qx b /etc/hostname; ip link add name br0 type bridge'
+  assert_differs "$(guest b 'cat /proc/sys/kernel/random/boot_id')" "$(guest a 'cat /proc/sys/kernel/random/boot_id')"
+
+  guest a poweroff
+  wait_for 60 refute state_is a running
+  assert_contains "$(cat "$AENV_STATE_DIR/vms/$(field a .id)/console.log")" "the init init powered off"
+}
+
+@test "an init that is missing or exits is named in one line, and leaves no VM" {
+  fails 1 "the image has no /lib/systemd/systemd" aenv-vm start box --init systemd
+  fails 1 "'/absent' failed: it cannot run: No such file" aenv-vm start box --init /absent
+  fails 1 "'/bin/pwd' failed: it exited with status 0; its last output was: /" aenv-vm start box --init /bin/pwd
+  no_vms
+}

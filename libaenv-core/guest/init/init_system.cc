@@ -91,7 +91,7 @@ class InitMonitor {
     if (init_ == 0) ::_exit(reporting_errors(failure.write_end.get(), [&]() -> int { become_init(); }));
     failure.write_end.reset();
     const std::string cause = read_to_end(failure.read_end.get(), "the init", kKeptOutputBytes);
-    if (!cause.empty()) fail(ErrorCode::kFailed, "the init {} cannot run: {}", name_, trim(cause));
+    if (!cause.empty()) fail(ErrorCode::kFailed, "it cannot run: {}", trim(cause));
     // The init would die with us.
     set_oom_score("-1000");
     return init_;
@@ -101,12 +101,12 @@ class InitMonitor {
     const Deadline settled = Deadline::after(kLongestSettling);
     for (int idle_checks = 0;;) {
       step(notify_ ? Deadline::never() : Deadline::after(kIdleCheckInterval));
-      if (end_) give_up(describe_end(*end_));
-      if (told_to_stop_) give_up("did not come up in time");
+      if (end_) give_up("it " + describe_end(*end_));
+      if (told_to_stop_) give_up("it is not up");
       idle_checks = !notify_ && is_guest_idle() ? idle_checks + 1 : 0;
       if (notify_ ? notify_->read_ready() : idle_checks == kIdleChecks || settled.passed()) break;
     }
-    if (notify_ && systemd::is_in_maintenance(init_)) give_up("came up in emergency or rescue mode");
+    if (notify_ && systemd::is_in_maintenance(init_)) give_up("it came up in emergency or rescue mode");
     notify_.reset();
   }
 
@@ -177,8 +177,7 @@ class InitMonitor {
 
   [[noreturn]] void give_up(std::string_view what) const {
     const std::string last = last_lines(output_, kReportedLines);
-    fail(ErrorCode::kFailed, "the init {} {}{}", name_, what,
-         last.empty() ? "" : "; its last output was: " + printable(last));
+    fail(ErrorCode::kFailed, "{}{}", what, last.empty() ? "" : "; its last output was: " + printable(last));
   }
 
   const std::string name_;

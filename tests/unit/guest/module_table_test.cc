@@ -20,8 +20,10 @@ class ModuleTableTest : public ::testing::Test {
     add("stp", "stp", {.dependencies = {"llc"}});
     add("bridge", "bridge", {.dependencies = {"stp", "llc"}, .aliases = {"rtnl-link-bridge"}});
     add("br_netfilter", "br_netfilter", {.dependencies = {"bridge"}});
-    add("dm_mod", "dm-mod", {.aliases = {"char-major-10-236", "devname:mapper/control"}, .symbols = {"dm_get"}});
-    add("dm_crypt", "dm-crypt", {.dependencies = {"dm-mod"}, .soft_dependencies = {"pre: aes post: llc absent"}});
+    add("dm_mod", "dm-mod",
+        {.aliases = {"char-major-10-236", "devname:mapper/control"}, .symbols = {"dm_get"}});
+    add("dm_crypt", "dm-crypt",
+        {.dependencies = {"dm-mod"}, .soft_dependencies = {"pre: aes post: llc absent"}});
     add("aes_fast", "aes-fast", {.aliases = {"aes"}});
     add("aes_plain", "aes-plain", {.aliases = {"aes"}});
     add("loop", "loop", {.aliases = {"block-major-7-*", "disk-[a-c]"}});
@@ -30,7 +32,8 @@ class ModuleTableTest : public ::testing::Test {
     add("egg", "egg", {.dependencies = {"hen"}});
     files_["modules.builtin"] = "kernel/fs/ext4/ext4.ko\nkernel/crypto/crc32c-generic.ko\n";
     kernel::add_module_indexes(modules_, files_);
-    for (const auto& [name, content] : files_) write_file_atomically(scratch_ / name, content, Durability::kCrash);
+    for (const auto& [name, content] : files_)
+      write_file_atomically(scratch_ / name, content, Durability::kCrash);
   }
 
   [[nodiscard]] ModuleTable table() const { return ModuleTable(scratch_.path()); }
