@@ -78,13 +78,13 @@ load ../lib/build
   export TOKEN=s3cret-value
   aenv-vm exec a --secret id=token,env=TOKEN -u 1000 -- sh -ec 'test "$(stat -c %a:%u /run/secrets/token)" = 400:1000'
   aenv-vm exec a -d --secret id=token,env=TOKEN -- sh -ec 'mkdir /shared; mount -t tmpfs shared /shared; mkfifo /go
-    (cat /go; ls /run/secrets >/shared/later 2>&1; touch /shared/done) & wc -c </run/secrets/token >/shared/size; exec sleep 600'
+    (set +e; cat /go; cat /run/secrets/token >/shared/later; touch /shared/done) & wc -c </run/secrets/token >/shared/size; exec sleep 600'
   wait_for 20 guest a 'grep -x 12 /shared/size'
   guest a 'test ! -e /run/secrets/token; kill $(pidof sleep)'
   wait_for 20 guest a 'test ! -e /run/secrets'
   guest a 'echo >/go'
   wait_for 20 guest a 'test -e /shared/done'
-  guest a '! grep token /shared/later'
+  guest a 'test -e /shared/later -a ! -s /shared/later'
 }
 
 @test "commands, copies and later drives are inside the init's system, which ends the VM when it ends" {
