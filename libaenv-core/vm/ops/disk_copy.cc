@@ -68,6 +68,11 @@ store::RecordId recover_disk(store::Workspace& workspace, const VmId& id, const 
   if (slot == 0) {
     image.defaults = record.checkpoint.defaults;
     image.oci_config = record.checkpoint.oci_config;
+    for (const DiskState& other : record.checkpoint.disks) {
+      if (other.role != store::DiskRole::kCopy) continue;
+      progress.warn(fmt::format("the files in {0} are on a disk of their own, which --path {0} recovers",
+                                other.mount_path));
+    }
   }
   return workspace.publish_record(image);
 }
