@@ -78,8 +78,16 @@ class Evaluator {
          rest_.empty() ? "at its end" : fmt::format("before '{:.20}'", rest_));
   }
 
+  void skip_spaces() {
+    constexpr std::string_view kNoBreakSpace = "\u00a0";
+    for (;; rest_.remove_prefix(kNoBreakSpace.size())) {
+      rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\n"), rest_.size()));
+      if (!rest_.starts_with(kNoBreakSpace)) return;
+    }
+  }
+
   bool accept(std::string_view token) {
-    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\n"), rest_.size()));
+    skip_spaces();
     if (source_bytes_ - rest_.size() > kMaxExpressionBytes)
       fail(ErrorCode::kDamaged, "the expression is longer than {} bytes", kMaxExpressionBytes);
     if (!rest_.starts_with(token)) return false;

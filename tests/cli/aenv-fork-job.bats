@@ -53,6 +53,24 @@ YAML
   no_vms
 }
 
+@test "each cell chooses its service, whose log is saved when the cell fails" {
+  needs_private_network
+  [[ -w /dev/net/tun ]] || skip "this user cannot open /dev/net/tun"
+  aenv-vm start box --name db
+  aenv-vm exec db -d -- sh -c 'echo listening; exec httpd -f -h /etc'
+  wait_for 30 guest db 'wget -qO /dev/null http://127.0.0.1/passwd'
+  aenv-snap create db --name web
+  aenv-vm rm db
+  echo 'db: [web, box]' >matrix.yaml
+  run -1 --separate-stderr in_network aenv-fork box --matrix matrix.yaml --service 'db=${db}' --json -- \
+    sh -c 'wget -qO /dev/null http://db/passwd && exit 7'
+  assert_json '.cells[0] | .reason == "exit status 7" and .causes == [] and .notes == []'
+  assert_json '.cells[1].causes[0].text | test("refused db:80 .*nothing listens")'
+  assert_equal "$(cat aenv-results/1-web/service-db.log)" listening
+  [[ -e aenv-results/2-box/console-db.log ]]
+  no_vms
+}
+
 @test "--repeat gives a failure rate, with streamed output, the suite's own cases and wildcards" {
   needs xmllint prove
   run -1 --separate-stderr aenv-fork box --repeat 2 --stream -w /tmp --junit report.xml --junit-from reports \
@@ -93,8 +111,7 @@ YAML
   succeeds aenv-lsmt cat "$snapshot" -o disk.raw
   refute grep -q "$TOKEN" disk.raw
   succeeds sh -c "$(jq -r '.cells[0].push | sub("DEST"; "dir:repo:cell")' report.json)"
-  seen_elsewhere() { AENV_STATE_DIR=$SCRATCH/elsewhere sh -c "$1" <<<"$probe"; }
+  seen_elsewhere() { AENV_STATE_DIR=$(other_state empty) sh -c "$1" <<<"$probe"; }
   succeeds seen_elsewhere "$(jq -r '.cells[0].shell_after_push | sub("DEST"; "dir:repo:cell")' report.json)"
-  stop_state "$SCRATCH/elsewhere"
   assert_contains "$output" "$expected"
 }

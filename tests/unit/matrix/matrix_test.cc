@@ -203,7 +203,7 @@ std::string with_expression(const std::string& expression) {
 TEST(Expressions, ThoseThatNeedNoContextAreWorkedOut) {
   for (const auto& [expression, value] : std::vector<std::pair<std::string, std::string>>{
            {"'it''s }} ${{'", "it's }} ${{"},
-           {"3.10", "3.10"},
+           {"\u00a0 3.10", "3.10"},
            {"null", ""},
            {"'a' == 'A' && '1' == 1.0 && '' == 0 && null == false && 0x10 == 16", "true"},
            {"'true' == true || '1.0' == '1' || NaN == NaN || 'x' >= 0", "false"},
