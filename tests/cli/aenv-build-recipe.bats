@@ -67,7 +67,7 @@ edited() {
   fails 2 'runs no init; add --cold' aenv-vm start mine --init systemd
   aenv-vm rm a
   aenv-store gc --older-than 0 --max-size 0
-  assert_equal "$(find "$AENV_STATE_DIR/cache" -name 'boot-*.json' | wc -l)" 0
+  prints_nothing find "$AENV_STATE_DIR/cache" -name 'boot-*.json'
   succeeds aenv-store fsck
 }
 
