@@ -62,15 +62,15 @@ load ../lib/build
     grep -q " / / .* shared:" /proc/self/mountinfo'
 }
 
-@test "podman's note of the boot ID follows a clone, and goes at a boot" {
+@test "podman's note of the boot ID follows a clone, and a boot removes it and old PID files" {
   local note=/run/user/1000/libpod/tmp/alive id=/proc/sys/kernel/random/boot_id
   aenv-vm start box --name a
-  guest a "mkdir -p /usr/bin ${note%/*}; touch /usr/bin/podman; cat $id >$note"
+  guest a "mkdir -p /usr/bin ${note%/*}; touch /usr/bin/podman; cat $id >$note; touch /run/user/1000/old.pid /run/kept"
   aenv-snap create a --name saved
   succeeds aenv run saved -- cat $note $id
   assert_equal "${lines[0]}" "${lines[1]}"
   assert_differs "${lines[0]}" "$(guest a "cat $id")"
-  aenv run saved --cold -- test ! -e $note
+  aenv run saved --cold -- test ! -e $note -a ! -e /run/user/1000/old.pid -a -e /run/kept
 }
 
 @test "a command's secrets are its own, and go when it ends" {

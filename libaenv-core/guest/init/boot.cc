@@ -70,6 +70,24 @@ void switch_root() {
   }
 }
 
+// A disk that was saved while services ran has their PID files and sockets. A boot gives out much the same
+// PIDs again, so a service such as dockerd would take its old file for a sign that it runs already.
+void remove_stale_run_files(const Path& folder) {
+  namespace fs = std::filesystem;
+  constexpr int kMaxDepth = 3;
+  std::error_code error;
+  std::error_code ignored;
+  if (fs::is_symlink(folder, ignored)) return;
+  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (entry.depth() == kMaxDepth) entry.disable_recursion_pending();
+    const fs::file_type type = entry->symlink_status(ignored).type();
+    if (type == fs::file_type::socket ||
+        (type == fs::file_type::regular && entry->path().extension() == ".pid"))
+      ::unlink(entry->path().c_str());
+  }
+}
+
 }  // namespace
 
 void raise_loopback() {
@@ -88,6 +106,7 @@ void boot() {
   switch_root();
   for (const Mount& mount : kMounts) mount_filesystem(mount);
   complete_devices();
+  for (const char* folder : {"/run", "/var/run"}) remove_stale_run_files(folder);
   cover_boot_id();
   raise_loopback();
   tune_kernel();

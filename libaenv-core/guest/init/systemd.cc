@@ -19,16 +19,21 @@ constexpr std::array kMaskedUnits{
     "getty.target", "console-getty.service", "systemd-firstboot.service",
     // The network is up already, and these would wait for a card that they do not manage.
     "systemd-networkd-wait-online.service", "NetworkManager-wait-online.service",
+    // The VM has no such hardware.
+    "modprobe@drm.service", "modprobe@efi_pstore.service",
     // A tmpfs would hide the files, drives and copies in /tmp.
     "tmp.mount",
     // The agent has given the VM its own entropy, which no seed from a shared disk should be credited beside.
     "systemd-random-seed.service"};
 
 constexpr auto kRunFiles = std::to_array<std::pair<const char*, std::string_view>>({
-    {"/run/systemd/network/00-aenv.link", "[Match]\nOriginalName=eth0\n[Link]\nMACAddressPolicy=none\n"},
+    {"/run/systemd/network/00-aenv.link", "[Match]\nDriver=virtio_net\n[Link]\nMACAddressPolicy=none\n"},
     {"/run/systemd/network/00-aenv.network", "[Match]\nName=eth0\n[Link]\nUnmanaged=yes\n"},
     {"/run/NetworkManager/conf.d/00-aenv.conf",
      "[main]\nrc-manager=unmanaged\n[keyfile]\nunmanaged-devices=interface-name:eth0\n"},
+    // The agent has loaded the drivers of the VM's devices. udev would add a dozen that nothing has asked
+    // for.
+    {"/run/udev/rules.d/80-drivers.rules", ""},
     // This stands in for the rule that empties /tmp at boot.
     {"/run/tmpfiles.d/tmp.conf", "d /tmp 1777 root root -\nd /var/tmp 1777 root root -\n"},
 });
