@@ -17,22 +17,25 @@ constexpr int64_t kNanosecondsPerSecond = 1'000'000'000;
 constexpr size_t kMaxListedEntries = 10'000'000;
 // Short names in deep folders take far more memory as paths than they do in the packed form.
 constexpr uint64_t kMaxListedPathBytes = 2 * kGiB;
-enum : uint8_t { kHasHoles = 1, kHasOtherNames = 2 };
+constexpr uint8_t kHasHoles = 1;
+constexpr uint8_t kHasOtherNames = 2;
+constexpr size_t kListingChunkBytes = 32 * kKiB;
 
 // Each packed entry is its depth, its name, its status and, for a link, its target. A folder's entries follow
 // it directly.
 class Lister {
  public:
-  Lister(const Path& top, const ListOptions& options) : top_(top), options_(options) {}
+  Lister(const Path& top, const ListOptions& options, const ByteSink& sink)
+      : top_(top), options_(options), sink_(sink) {}
 
-  std::string run() {
+  void run() {
     struct stat status {};
     bool found = ::stat(top_.c_str(), &status) == 0;
     if (!is_source() && !(found && S_ISDIR(status.st_mode))) found = ::lstat(top_.c_str(), &status) == 0;
-    if (!found && !is_source() && errno == ENOENT) return {};
+    if (!found && !is_source() && errno == ENOENT) return;
     if (!found) fail_here();
     add(AT_FDCWD, top_.c_str(), status, 0);
-    return std::move(bytes_);
+    sink_(as_bytes(bytes_));
   }
 
  private:
@@ -70,6 +73,10 @@ class Lister {
     // Nobody reads a destination's files, and zeros take the least room.
     if (!is_source()) listed.change_time_ns = 0;
     if (!is_source() && !listed.has_other_names) listed.device = listed.inode = 0;
+    if (bytes_.size() >= kListingChunkBytes) {
+      sink_(as_bytes(bytes_));
+      bytes_.clear();
+    }
     pack_number(bytes_, depth);
     pack_text(bytes_, depth == 0 ? "" : name);
     pack_status(bytes_, listed);
@@ -123,8 +130,9 @@ class Lister {
 
   const Path& top_;
   const ListOptions& options_;
-  std::string path_;  // of the current entry
-  std::string bytes_;
+  const ByteSink& sink_;
+  std::string path_;   // of the current entry
+  std::string bytes_;  // not yet given to the sink
   alignas(dirent64) std::array<char, 32 * kKiB> records_;
 };
 
@@ -178,18 +186,11 @@ bool FileStatus::is_unchanged_since(const FileStatus& earlier) const {
 }
 
 void pack_status(std::string& bytes, const FileStatus& status) {
-  pack_number(bytes, status.mode);
-  pack_number(bytes, status.uid);
-  pack_number(bytes, status.gid);
-  pack_number(bytes, static_cast<uint64_t>(status.modified_seconds));
-  pack_number(bytes, status.modified_nanoseconds);
+  pack_numbers(bytes, status.mode, status.uid, status.gid, status.modified_seconds,
+               status.modified_nanoseconds);
   if (!S_ISREG(status.mode)) return;
-  pack_number(bytes, status.size_bytes);
-  pack_number(bytes, (status.has_holes ? unsigned{kHasHoles} : 0) |
-                         (status.has_other_names ? unsigned{kHasOtherNames} : 0));
-  pack_number(bytes, status.device);
-  pack_number(bytes, status.inode);
-  pack_number(bytes, static_cast<uint64_t>(status.change_time_ns));
+  const int flags = (status.has_holes ? kHasHoles : 0) | (status.has_other_names ? kHasOtherNames : 0);
+  pack_numbers(bytes, status.size_bytes, flags, status.device, status.inode, status.change_time_ns);
 }
 
 FileStatus unpack_status(Unpacker& bytes) {
@@ -210,7 +211,15 @@ FileStatus unpack_status(Unpacker& bytes) {
   return status;
 }
 
-std::string list_tree(const Path& top, const ListOptions& options) { return Lister(top, options).run(); }
+void list_tree(const Path& top, const ListOptions& options, const ByteSink& sink) {
+  Lister(top, options, sink).run();
+}
+
+std::string list_tree(const Path& top, const ListOptions& options) {
+  std::string packed;
+  list_tree(top, options, [&](ByteView bytes) { packed += as_text(bytes); });
+  return packed;
+}
 
 Listing unpack_listing(std::string_view bytes, const Exclusions& exclusions) {
   struct OpenFolder {

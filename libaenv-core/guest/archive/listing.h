@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <functional>
 #include <optional>
 #include <unordered_set>
 
@@ -70,7 +71,10 @@ struct ListOptions {
   std::optional<std::unordered_set<std::string>> folders;
 };
 
-// Lists a file or a tree, in the packed form. Links in the tree are not followed.
+using ByteSink = std::function<void(ByteView)>;
+
+// These list a file or a tree, in the packed form. Links in the tree are not followed.
+void list_tree(const Path& top, const ListOptions& options, const ByteSink& sink);
 std::string list_tree(const Path& top, const ListOptions& options);
 
 // The bytes may come from a guest. They are kDamaged unless they describe a tree, with no path that could

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <concepts>
 #include <string>
 #include <string_view>
 
@@ -9,10 +11,18 @@
 // byte, lowest first, with the top bit set in all but its last byte. A text is its length and then its bytes.
 namespace aenv::guest {
 
-inline void pack_number(std::string& bytes, uint64_t number) {
-  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
-  bytes += static_cast<char>(number);
+inline void pack_numbers(std::string& bytes, std::convertible_to<uint64_t> auto... numbers) {
+  constexpr size_t kMaxNumberBytes = 10;
+  std::array<char, kMaxNumberBytes * sizeof...(numbers)> buffer;
+  char* end = buffer.data();
+  for (uint64_t number : {static_cast<uint64_t>(numbers)...}) {
+    for (; number >= 0x80; number >>= 7) *end++ = static_cast<char>(number | 0x80);
+    *end++ = static_cast<char>(number);
+  }
+  bytes.append(buffer.data(), static_cast<size_t>(end - buffer.data()));
 }
+
+inline void pack_number(std::string& bytes, uint64_t number) { pack_numbers(bytes, number); }
 
 inline void pack_text(std::string& bytes, std::string_view text) {
   pack_number(bytes, text.size());

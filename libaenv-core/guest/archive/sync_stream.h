@@ -9,8 +9,6 @@
 // file is whole, and 1 if the file changed while it was read and is to be dropped. Numbers are little-endian.
 namespace aenv::guest {
 
-using ByteSink = std::function<void(ByteView)>;
-
 void send_plan(const SyncPlan& plan, const ByteSink& sink);
 // Sends the content of one file. If the file has changed since it was listed, this throws kRetry before it
 // ends the file.

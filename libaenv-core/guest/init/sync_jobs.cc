@@ -29,9 +29,9 @@ void list_destination(const Path& top, const Owner& owner, bool all_folders, Exc
     for (Unpacker packed(folders); !packed.at_end();) options.folders->emplace(packed.text());
   }
   std::string ids;
-  pack_number(ids, owner.uid);
-  pack_number(ids, owner.gid);
-  write_to_host(as_bytes(ids + list_tree(top, options)));
+  pack_numbers(ids, owner.uid, owner.gid);
+  write_to_host(as_bytes(ids));
+  list_tree(top, options, write_to_host);
 }
 
 // The host has judged from the guest's disk, which does not show unwritten files or other mounts.
@@ -76,7 +76,7 @@ int run_sync_job(const std::vector<std::string>& words) {
     return Exclusions({words.begin() + first, words.end()});
   };
   if (is("list-source", 1)) {
-    write_to_host(as_bytes(list_tree(words[2], {ListingOf::kSource, patterns_from(3)})));
+    list_tree(words[2], {ListingOf::kSource, patterns_from(3)}, write_to_host);
   } else if (is("list-destination", 3)) {
     list_destination(words[2], owner_named(words[3]), words[4] == "all", patterns_from(5));
   } else if (is("send", 1)) {
