@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <random>
+#include <thread>
 
 #include "guest/archive/sync_stream.h"
 #include "image/inspect/tree.h"
@@ -135,9 +136,10 @@ class Copy : public ::testing::Test {
 TEST_F(Copy, SyncsAndDisksFollowRandomChanges) {
   std::mt19937 random(1);
   for (int round = 0; round < 30; ++round) {
-    for (int change = 0; change < 8; ++change) change_at_random(source_, random);
-    // The destination changes too, and a later round must not take that for the source's change.
     if (round > 0) change_at_random(copy_, random);
+    // Two files that got one size within one tick of the clock would count as equal.
+    std::this_thread::sleep_for(Milliseconds(11));
+    for (int change = 0; change < 8; ++change) change_at_random(source_, random);
     sync({.removes_extra_files = true});
     const TreeFacts expected = facts_on_host(source_);
     ASSERT_TRUE(facts_on_host(copy_) == expected) << "round " << round;
