@@ -3,6 +3,8 @@
 
 #include "service/local_service.h"
 
+#include <numeric>
+
 #include "service/hidden.h"
 #include "service/local_ownership.h"
 #include "vm/ops/lifecycle.h"
@@ -96,14 +98,25 @@ void LocalService::pause(const vm::VmId& id) {
   ownership().note_pause(lock);
 }
 
+Admission::Ticket LocalService::admit_with_services(const vm::VmRecord& record, std::vector<uint64_t> sizes) {
+  for (const auto& [name, id] : vm::services_of(record)) {
+    const auto service = vm::VmFolder(store(), id).observe();
+    if (service && service->state != vm::VmState::kRunning)
+      sizes.push_back(service->checkpoint.machine.memory_bytes);
+  }
+  if (sizes.empty()) return nullptr;
+  return metrics().stage("admit", [&] {
+    return admission().admit(sizes.size(), std::reduce(sizes.begin(), sizes.end()) / sizes.size());
+  });
+}
+
 void LocalService::admit_and_resume(const vm::VmId& id, bool (*is_wanted)(const vm::VmRecord&),
                                     const std::function<void()>& run) {
   const VmLock request_lock(request_mutexes_, id);
   const VmLock lock = ownership().lock(id);
   const vm::VmRecord record = observe(id);
   if (!is_wanted(record)) return;
-  const auto ticket =
-      metrics().stage("admit", [&] { return admission().admit(1, record.checkpoint.machine.memory_bytes); });
+  const auto ticket = admit_with_services(record, {record.checkpoint.machine.memory_bytes});
   ownership().claim(lock);
   metrics().stage("resume", run);
 }
@@ -136,9 +149,13 @@ void LocalService::reset(const vm::VmId& id, const std::optional<store::Entry>& 
   {
     const VmLock lock = ownership().lock(id);
     const vm::VmRecord record = observe(id);
-    // A VM that runs has its room already, and has two guests only for a moment.
-    const bool needs_room = record.state != vm::VmState::kRunning;
-    const auto ticket = admission().admit(needs_room ? 1 : 0, record.checkpoint.machine.memory_bytes);
+    // A VM that runs has its room already, unless it is to grow, and has two guests only for a moment.
+    const uint64_t old_bytes = record.checkpoint.machine.memory_bytes;
+    const uint64_t new_bytes =
+        source && source->record.guest ? source->record.guest->machine.memory_bytes : old_bytes;
+    std::vector<uint64_t> sizes = source ? memory_of_services(*source, {}) : std::vector<uint64_t>();
+    if (record.state != vm::VmState::kRunning || new_bytes > old_bytes) sizes.push_back(new_bytes);
+    const auto ticket = admit_with_services(record, std::move(sizes));
     if (record.state == vm::VmState::kPaused) ownership().claim(lock);
     const vm::LoadEntry load_entry = [&](const store::RecordId& wanted) { return catalog().load(wanted); };
     with_context("resetting VM " + record.label(), [&] {

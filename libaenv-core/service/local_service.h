@@ -149,6 +149,8 @@ class LocalService : public VmService {
   // The memory of each service that a VM from this source and spec gets.
   std::vector<uint64_t> memory_of_services(const vm::StartSource& source, const vm::VmSpec& spec);
   uint64_t memory_of_each(const vm::StartSource& source, const vm::Shape& shape);
+  // Admits guests with these sizes of memory, and those of the VM's services that do not run.
+  Admission::Ticket admit_with_services(const vm::VmRecord& record, std::vector<uint64_t> sizes);
   // Admits and claims a paused VM, and calls `run`. Does nothing unless `is_wanted` accepts the VM's record.
   void admit_and_resume(const vm::VmId& id, bool (*is_wanted)(const vm::VmRecord&),
                         const std::function<void()>& run);

@@ -86,7 +86,11 @@ only_these_are_left() {
   aenv-vm reset app
   assert_equal "$(guest app 'test ! -e /dev/shm/mark; cat /data/file; echo more >>/data/file')" kept
   fails 75 'VM app is writing' aenv-vm start box --volume data:/data
-  aenv-vm rm app
+  guest app sync
+  kill -KILL "$(field app .supervisor_pid)"
+  wait_for 30 state_is app lost
+  aenv-vm reset app
+aenv-vm rm app
   assert_equal "$(aenv run box --volume data:/data -- cat /data/file)" $'kept\nmore'
 }
 

@@ -40,6 +40,8 @@ served_to() {
 
   aenv-vm rm "$(service_of app-1)"
   fails 3 'service db' in_network aenv-fork app-1
+  in_network aenv-vm reset app-1
+  assert_equal "$(guest "$(service_of app-1)" hostname)" db
   aenv-vm rm app-1 child
   no_vms
 }
@@ -49,6 +51,12 @@ served_to() {
   store app saved
   aenv-snap create app --name both
   aenv-vm rm app
+  fails 2 'services of its own' in_network aenv-vm start tools --service inner=both
+  # Another service of that name takes the saved one's place, also after a reset.
+  in_network aenv-vm start both --name app --service db=tools
+  in_network aenv-vm reset app
+  guest "$(service_of app)" 'test ! -e /dev/shm/page'
+  aenv-vm rm app
   aenv-push both dir:repository:both
   AENV_STATE_DIR=$(other_state empty)
   aenv-pull dir:repository:both --name both
@@ -56,6 +64,14 @@ served_to() {
   assert_equal "$(in_network aenv run both -- wget -qO- http://db)" saved
   no_vms
   aenv-store fsck
+}
+
+@test "a service is under the policy that its owner inherits, and a reset keeps both" {
+  aenv-vm start tools --name parent --deny closed.test
+  in_network aenv-fork parent --name app --service db=tools
+  in_network aenv-vm reset app
+  assert_contains "$(aenv-net policy app)" closed.test
+  assert_contains "$(aenv-net policy "$(service_of app)")" closed.test
 }
 
 @test "a service that cannot be had is named, and leaves no VM" {

@@ -109,6 +109,8 @@ build::Result carry_out_build(LocalService& service, build::Spec spec, build::Op
         return build::find_base(
             state, service.is_for_clients() ? base_for_client(service, state, word) : word, platform);
       });
+  // The build may have inherited a larger machine from its base than it was admitted for.
+  if (plan.shape.memory_bytes != spec.machine.shape.memory_bytes) check_room_for_build(service, plan.shape);
   observer.planned(plan);
   build::Result result = build::run_plan(state, plan, &context);
   finish(result);

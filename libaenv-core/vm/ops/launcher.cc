@@ -174,8 +174,11 @@ std::vector<NewVms> NewVms::split() {
 }
 
 void NewVms::keep_services() {
-  std::erase_if(vms_, [](const Started& vm) { return !vm.service_of; });
-  if (!vms_.empty()) keep();
+  NewVms services(store_);
+  const auto first = std::ranges::find_if(vms_, [](const Started& vm) { return vm.service_of.has_value(); });
+  std::move(first, vms_.end(), std::back_inserter(services.vms_));
+  vms_.erase(first, vms_.end());
+  if (!services.vms_.empty()) services.keep();
 }
 
 void NewVms::keep() {

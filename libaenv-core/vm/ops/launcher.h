@@ -49,7 +49,7 @@ class NewVms {
   void keep();
   // Lets go of the VMs without keeping them. The supervisor of any that still exists then removes it.
   void abandon() { vms_.clear(); }
-  // Keeps the services of a stand-in that has taken its place, and lets go of the stand-in.
+  // Keeps only the services, which from then on go only if their owners do.
   void keep_services();
 
  private:

@@ -41,7 +41,9 @@ void make_records(store::Workspace& workspace, const store::Settings& settings, 
   start.plan.grow_root = spec.disk_size_bytes > root_bytes;
   if (start.plan.grow_root) root_bytes = *spec.disk_size_bytes;
   for (const DriveRequest& drive : spec.drives) {
-    DiskState disk = Checkpoint::of(drive.source).disks.front();
+    Checkpoint source = Checkpoint::of(drive.source);
+    DiskState& disk = source.disks.front();
+    checkpoint.secrets.merge(source.secrets);
     workspace.lease_layers(drive.source.record.disk);
     checkpoint.disks.push_back({drive.mount_path, drive.read_only, disk.size_bytes, std::move(disk.layers)});
   }

@@ -99,7 +99,7 @@ void remove_vm(const store::Store& store, const VmRecord& found, Progress& progr
 
 }  // namespace
 
-std::optional<EndedVm> end_vm(const store::Store& store, const VmId& id) {
+std::optional<EndedVm> end_vm(const store::Store& store, const VmId& id, LockMode mode) {
   const VmFolder folder(store, id);
   for (const Deadline deadline = Deadline::after(kRemovalLockTimeout); !deadline.passed();
        std::this_thread::sleep_for(kRemovalPollInterval)) {
@@ -109,7 +109,7 @@ std::optional<EndedVm> end_vm(const store::Store& store, const VmId& id) {
     for (const auto& process : {record->supervisor, record->vmm}) {
       if (process) process->kill_and_wait(Deadline::after(kKillTimeout));
     }
-    auto lock = FileLock::try_acquire_existing(folder.lock_file(), LockMode::kExclusive);
+    auto lock = FileLock::try_acquire_existing(folder.lock_file(), mode);
     if (!lock && path_exists(folder.lock_file())) continue;
     auto last = folder.observe();
     if (!last) return std::nullopt;

@@ -36,7 +36,8 @@ struct EndedVm {
   std::optional<FileLock> lock;
 };
 // Kills the VM's processes, and leaves its files. Returns nothing if the VM is gone.
-std::optional<EndedVm> end_vm(const store::Store& store, const VmId& id);
+std::optional<EndedVm> end_vm(const store::Store& store, const VmId& id,
+                              LockMode mode = LockMode::kExclusive);
 void remove_services(const store::Store& store, const VmRecord& owner, Progress& progress);
 
 // The last steps of a removal, for a caller that holds the VM's lock and has ended its guest.

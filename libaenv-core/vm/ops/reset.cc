@@ -31,7 +31,9 @@ class Reset {
   StartArguments plan_from_origin(const VmRecord& vm);
   StartArguments plan_from(const store::Entry& source, const VmRecord& vm);
   StartSource source_of(const VmRecord& vm, const Origin& origin);
-  void plan_services_of(const VmRecord& vm, StartArguments& start);
+  std::optional<StartArguments> plan_service(const VmRecord& owner, const std::string& name, const VmId& id);
+  void plan_services_of(const VmRecord& vm, StartArguments& start, bool has_source, Progress& progress);
+  LockedVm stop_writing(const VmId& id);
   void carry_volumes(const VmRecord& vm, Batch& batch, std::vector<VolumeUse>& uses);
 
   const store::Store& store_;
@@ -71,7 +73,9 @@ StartArguments Reset::plan_from_origin(const VmRecord& vm) try {
                        lasting_spec_of(vm),
                        {.as_service = origin->as_service,
                         .service_env = origin->service_env,
-                        .is_saved_service = origin->is_saved_service}};
+                        .is_saved_service = origin->is_saved_service,
+                        .network = vm.network}};
+  network_limits_of(start.source) = vm.checkpoint.network_limits;
   VmSpec& spec = start.spec;
   spec.shape = origin->spec.shape;
   // The settings that gave the VM its size may have changed.
@@ -89,11 +93,6 @@ StartArguments Reset::plan_from_origin(const VmRecord& vm) try {
       return copies;
     };
   }
-  start.batch.adjust = [network = vm.network, limits = vm.checkpoint.network_limits](uint32_t,
-                                                                                     VmRecord& record) {
-    record.network = network;
-    record.checkpoint.network_limits = limits;
-  };
   return start;
 } catch (const Error& error) {
   if (error.code() != ErrorCode::kFailed && error.code() != ErrorCode::kNotFound) throw;
@@ -112,27 +111,53 @@ StartArguments Reset::plan_from(const store::Entry& source, const VmRecord& vm) 
     start.spec.shape.memory_bytes = vm.checkpoint.machine.memory_bytes;
   }
   // A reset is no way out of the limits that the VM is under.
-  start.batch.adjust = [network = vm.network, limits = limits_of(vm.checkpoint)](uint32_t, VmRecord& record) {
-    record.network = network;
-    for (const net::Policy& limit : limits) add_limit(record.checkpoint, limit);
-  };
+  add_limits(start.source, vm.checkpoint.network_limits);
+  start.batch.network = vm.network;
   return start;
 }
 
-// Each service goes back to what it started from, unless the source is a snapshot that has saved it.
-void Reset::plan_services_of(const VmRecord& vm, StartArguments& start) {
+// A service whose VM has been removed starts anew, if --service had asked for it.
+std::optional<StartArguments> Reset::plan_service(const VmRecord& owner, const std::string& name,
+                                                  const VmId& id) {
+  if (const auto service = VmFolder(store_, id).observe()) return plan_from_origin(*service);
+  const Origin origin = read_origin({store_, owner.id}, workspace_).value_or(Origin());
+  const auto asked = std::ranges::find(origin.spec.services, name, &ServiceRequest::name);
+  if (asked == origin.spec.services.end()) return std::nullopt;
+  return StartArguments{load_entry_(asked->source.id), {}, {.as_service = true, .service_env = asked->env}};
+}
+
+// Each service goes back to what it started from, unless another source is given that has saved it.
+void Reset::plan_services_of(const VmRecord& vm, StartArguments& start, bool has_source, Progress& progress) {
   const auto* entry = std::get_if<store::Entry>(&start.source);
   for (const auto& [name, id] : services_of(vm)) {
-    if (entry != nullptr &&
-        std::ranges::count(entry->record.services, name, &store::SavedService::name) > 0 &&
-        entry->id != vm.source) {
-      continue;
+    const bool is_saved =
+        entry != nullptr && std::ranges::count(entry->record.services, name, &store::SavedService::name) > 0;
+    if (is_saved && has_source) continue;
+    std::optional<StartArguments> service;
+    try {
+      service = plan_service(vm, name, id);
+    } catch (Error& error) {
+      error.add_context("service " + name);
+      if (!has_source || (error.code() != ErrorCode::kNotFound && error.code() != ErrorCode::kFailed)) throw;
     }
-    const VmId& service = id;
-    start.batch.services.push_back(
-        with_context("service " + name, [&] { return plan_from_origin(load_vm(store_, service)); }));
-    start.batch.services.back().spec.hostname = name;
+    if (service) {
+      service->spec.hostname = name;
+      start.batch.services.push_back(std::move(*service));
+    } else if (!is_saved) {
+      progress.warn(fmt::format("the service {} is left out, since what it started from is gone", name));
+    }
   }
+}
+
+// Puts a VM that runs to sleep. The returned lock keeps it from waking.
+LockedVm Reset::stop_writing(const VmId& id) {
+  constexpr std::chrono::seconds kLockTimeout{10};
+  if (load_vm(store_, id).state == VmState::kRunning) put_to_sleep(store_, id);
+  FileLock lock = with_context("waiting for it to stop writing its volumes", [&] {
+    return FileLock::acquire(VmFolder(store_, id).lock_file(), LockMode::kShared,
+                             Deadline::after(kLockTimeout));
+  });
+  return {load_vm(store_, id), std::move(lock)};
 }
 
 // The stand-in gets the volumes as plain drives, with all that the VM has written. They become its volumes
@@ -165,31 +190,26 @@ void Reset::run(const VmId& id, const std::optional<store::Entry>& source, Progr
   if (vm.state == VmState::kStarting || vm.created.empty()) throw not_running(vm);
   if (!vm.pool.empty()) fail(ErrorCode::kUsage, "VM {} waits in a pool", vm.label());
   StartArguments start = source ? plan_from(*source, vm) : plan_from_origin(vm);
-  plan_services_of(vm, start);
+  plan_services_of(vm, start, source.has_value(), progress);
 
   // A guest must not write to its volumes once they have been handed on, so it sleeps meanwhile.
   const bool must_sleep = vm.writes_volumes() && vm.state == VmState::kRunning;
   ScopeExit wake([&] {
     if (must_sleep) wake_vm(store_, settings_, id);
   });
-  if (must_sleep) put_to_sleep(store_, id);
-  std::optional<LockedVm> asleep =
-      vm.writes_volumes() && !has_ended(vm) ? lock_if_paused(store_, id) : std::nullopt;
+  const auto stopped = vm.writes_volumes() ? std::optional(stop_writing(id)) : std::nullopt;
   Replaced replaced{id, vm.name, vm.created, {}, vm.reset_at};
-  if (!vm.volumes.empty()) carry_volumes(asleep ? asleep->record : vm, start.batch, replaced.volumes);
+  if (!vm.volumes.empty()) carry_volumes(stopped ? stopped->record : vm, start.batch, replaced.volumes);
   start.batch.stands_in_for = id;
-  start.batch.adjust = [&, keep_network = start.batch.adjust](uint32_t index, VmRecord& record) {
-    keep_network(index, record);
-    record.replaces = replaced;
-  };
+  start.batch.adjust = [&](uint32_t, VmRecord& record) { record.replaces = replaced; };
   NewVms stand_in = start_vms(store_, settings_, start.source, start.spec, start.batch, progress);
-  asleep.reset();
-  const VmFolder folder(store_, stand_in.ids().at(0));
-  if (!tell_supervisor(folder, encode_request(Replace{}), Deadline::never()))
+  // The supervisor completes the reset even if this process is killed, and the services must last as well.
+  stand_in.keep_services();
+  if (!tell_supervisor({store_, stand_in.ids().at(0)}, encode_request(Replace{}), Deadline::never()))
     fail(ErrorCode::kFailed, "its new guest ended at once");
   wake.dismiss();
+  stand_in.abandon();
   step_done("taking the old guest's place");
-  stand_in.keep_services();
 }
 
 }  // namespace

@@ -18,7 +18,6 @@ void for_each_service(const store::Store& store, const VmRecord& owner,
 std::map<std::string, StartArguments> plan_services(const StartSource& source, const VmSpec& spec,
                                                     const Batch& batch) {
   std::map<std::string, StartArguments> services;
-  for (const StartArguments& service : batch.services) services[service.spec.hostname] = service;
   if (const auto* entry = std::get_if<store::Entry>(&source)) {
     for (const store::SavedService& saved : entry->record.services) {
       services[parse_link_name(saved.name)] = {store::Entry{entry->id, saved.record},
@@ -30,26 +29,30 @@ std::map<std::string, StartArguments> plan_services(const StartSource& source, c
     for (const auto& [name, id] : services_of(parent->record))
       services[name] = {*captured++, {.cold = spec.cold}, {.as_service = true}};
   }
+  for (const StartArguments& service : batch.services) services[service.spec.hostname] = service;
   for (const Link& link : spec.links) services.erase(link.name);
   for (const ServiceRequest& service : spec.services)
     services[service.name] = {service.source, {}, {.as_service = true, .service_env = service.env}};
+  if (batch.as_service && !services.empty())
+    fail(ErrorCode::kUsage, "the snapshot has services of its own, which a service cannot have");
   return services;
 }
 
 NewVms start_service(const store::Store& store, const store::Settings& settings, const std::string& name,
-                     StartArguments service, const VmSpec& spec, const Batch& batch,
-                     const std::vector<VmId>& owners, Progress& progress) {
+                     StartArguments service, const ServiceOwners& owners, Progress& progress) {
   service.spec.hostname = name;
-  // A service gets no more network, and no less isolation, than its owner.
-  service.spec.network = spec.network;
-  service.spec.network.required.clear();
-  service.spec.strict_confinement |= spec.strict_confinement;
-  service.spec.virtualized |= spec.virtualized;
-  service.batch.count = batch.count;
-  service.batch.needs_profile = batch.needs_profile;
-  service.batch.adjust = [&, earlier = service.batch.adjust](uint32_t index, VmRecord& record) {
-    if (earlier) earlier(index, record);
-    record.kept.service_of = owners.at(index).text();
+  add_limits(service.source, owners.limits);
+  // In a reset, a service keeps its own policy.
+  if (!service.batch.network) {
+    service.batch.network = owners.network;
+    service.spec.network = {.mode = owners.network.mode, .limit = owners.network.limit};
+  }
+  service.spec.strict_confinement |= owners.spec.strict_confinement;
+  service.spec.virtualized |= owners.spec.virtualized;
+  service.batch.count = static_cast<uint32_t>(owners.ids.size());
+  service.batch.needs_profile = owners.needs_profile;
+  service.batch.adjust = [&](uint32_t index, VmRecord& record) {
+    record.kept.service_of = owners.ids.at(index).text();
   };
   return with_context("service " + name, [&] {
     return start_vms(store, settings, service.source, service.spec, service.batch, progress);

@@ -97,6 +97,19 @@ CapturedVm CapturedVm::of(store::Workspace& workspace, const VmId& id, bool for_
   return vm;
 }
 
+std::vector<store::NetworkLimit>& network_limits_of(StartSource& source) {
+  auto* entry = std::get_if<store::Entry>(&source);
+  return entry != nullptr ? entry->record.network_limits
+                          : std::get<CapturedVm>(source).checkpoint.network_limits;
+}
+
+void add_limits(StartSource& source, const std::vector<store::NetworkLimit>& limits) {
+  std::vector<store::NetworkLimit>& own = network_limits_of(source);
+  for (const store::NetworkLimit& limit : limits) {
+    if (std::ranges::count(own, limit) == 0) own.push_back(limit);
+  }
+}
+
 NewVms start_vms(const store::Store& store, const store::Settings& settings, const StartSource& source,
                  const VmSpec& spec, const Batch& batch, Progress& progress) {
   if (!spec.name.empty()) store::check_name(spec.name);
@@ -116,12 +129,17 @@ NewVms start_vms(const store::Store& store, const store::Settings& settings, con
 
   std::vector<VmId> ids(batch.count);
   std::ranges::generate(ids, VmId::random);
-  const std::vector<VmId> owners = batch.stands_in_for ? std::vector{*batch.stands_in_for} : ids;
-  const VmSpec inherited = parent ? inherit(spec, spec_of(*parent, std::nullopt)) : spec;
+  ServiceOwners terms{.ids = batch.stands_in_for ? std::vector{*batch.stands_in_for} : ids,
+                      .spec = parent ? inherit(spec, spec_of(*parent, std::nullopt)) : spec,
+                      .needs_profile = batch.needs_profile};
+  Checkpoint limited = parent ? parent->checkpoint : Checkpoint::of(std::get<store::Entry>(source));
+  terms.network = choose_network(settings, terms.spec.network,
+                                 batch.network || !parent ? batch.network : parent->network, limited);
+  terms.limits = std::move(limited.network_limits);
   std::vector<std::vector<Link>> links(batch.count);
   std::vector<NewVms> services;
   for (const auto& [name, service] : planned) {
-    services.push_back(start_service(store, settings, name, service, inherited, batch, owners, progress));
+    services.push_back(start_service(store, settings, name, service, terms, progress));
     const std::vector<VmId> started = services.back().ids();
     for (size_t i = 0; i < started.size(); ++i) links.at(i).push_back({name, started[i].text(), true});
   }

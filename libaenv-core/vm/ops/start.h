@@ -37,6 +37,8 @@ struct Batch {
   std::vector<std::string> service_env;
   // The source is one of a snapshot's saved services, under the ID of that snapshot.
   bool is_saved_service = false;
+  // The network choice that the spec's request changes, in place of the settings' or the parent's.
+  std::optional<NetworkChoice> network;
   // Returns more disks, as service::HostCopies::add_disks does. The VMs then come from no pool.
   std::function<std::vector<DiskState>(store::Workspace&, const Checkpoint&, size_t free_copy_slots)>
       add_disks;
@@ -53,6 +55,11 @@ struct StartArguments {
   VmSpec spec;
   Batch batch;
 };
+
+// The network limits of an image, a snapshot or a capture.
+std::vector<store::NetworkLimit>& network_limits_of(StartSource& source);
+// Puts the VMs of such a source under these limits too.
+void add_limits(StartSource& source, const std::vector<store::NetworkLimit>& limits);
 
 // Starts VMs and their services, and returns once they can run commands. Forks inherit from their parent as
 // the spec's list of fields says. If any VM fails to start, all are removed.

@@ -34,9 +34,8 @@ void prepare_forward_link(const VmFolder& folder, const VmId& target) {
 void check_unchanged(const VmFolder& target, const VmRecord& old, const VmRecord& stand_in) {
   if (path_exists(target.fence()))
     fail(ErrorCode::kRetry, "it is stored in its cluster's repository; reset it through the API");
-  const bool may_have_written = old.writes_volumes() && old.state == VmState::kRunning;
-  if (may_have_written || old.reset_at != stand_in.replaces.value().reset_at ||
-      old.network.policy != stand_in.network.policy || old.network.limit != stand_in.network.limit) {
+  if (old.reset_at != stand_in.replaces.value().reset_at || old.network.policy != stand_in.network.policy ||
+      old.network.limit != stand_in.network.limit) {
     fail(ErrorCode::kRetry, "another command has changed it meanwhile");
   }
 }
@@ -50,6 +49,12 @@ void take_place(VmFolder& folder, VmRecord& record, Progress& log) {
   const FileLock resetting = FileLock::acquire(target.reset_lock_file(), LockMode::kExclusive);
   VmRecord old = load_vm(store, record.replaces->id);
   check_unchanged(target, old, record);
+  // The command holds this lock too, from before it read the volumes, but may be killed.
+  std::optional<FileLock> keeps_from_running;
+  if (old.writes_volumes()) {
+    keeps_from_running = FileLock::try_acquire_existing(target.lock_file(), LockMode::kShared);
+    if (!keeps_from_running) fail(ErrorCode::kRetry, "another command has woken it meanwhile");
+  }
   prepare_forward_link(folder, old.id);
   if (path_exists(target.profile_file())) link_or_copy(target.profile_file(), folder.profile_file());
   record.lifetime = old.lifetime;
@@ -58,7 +63,7 @@ void take_place(VmFolder& folder, VmRecord& record, Progress& log) {
     folder.write(record, Durability::kPowerCut);
   }
 
-  const auto ended = end_vm(store, old.id);
+  const auto ended = end_vm(store, old.id, keeps_from_running ? LockMode::kShared : LockMode::kExclusive);
   if (!ended) fail(ErrorCode::kNotFound, "VM {} has been removed", old.label());
   run_stop_hooks(store, old, "reset", log);
   const VmId network_id = network_id_of(target, old);
