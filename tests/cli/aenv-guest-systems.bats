@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Debian's Docker, podman and systemd in a guest, each with its defaults.
+# Debian's Docker, podman and systemd in a guest, each with its defaults. recipes-systems.bats has the whole jobs.
 # shellcheck disable=SC2016,SC2034
 BATS_TEST_TIMEOUT=900
 load ../lib/helpers
@@ -27,21 +27,6 @@ setup() {
 # What a container runs to serve the file /tmp/page on port 80.
 SERVE='echo from-the-container >/tmp/page; exec httpd -f -h /tmp'
 
-@test "a Compose project's containers talk to each other, also in a fork" {
-  aenv-vm start system --name a
-  aenv-vm exec a -d -- dockerd
-  jq -n --arg serve "$SERVE" '{version: "3", services: {
-    web: {image: "busybox", command: ["sh", "-c", $serve], ports: ["8080:80"]},
-    client: {image: "busybox", command: ["sleep", "1d"]}}}' | aenv-vm exec a -i -- tee /root/docker-compose.yml
-  wait_for 300 guest a 'test -S /run/docker.sock'
-  assert_equal "$(guest a 'docker info -f "{{.Driver}} {{.CgroupVersion}} {{.MemoryLimit}}"')" "overlay2 2 true"
-  guest a 'docker import /busybox.tar busybox; cd /root; COMPOSE_HTTP_TIMEOUT=300 docker-compose -p job up -d'
-  aenv-fork a --name b
-  aenv-vm rm a
-  wait_for 60 guest b 'busybox wget -qO- 127.0.0.1:8080/page | grep from-the-container'
-  assert_equal "$(guest b 'docker exec job_client_1 wget -qO- web/page')" from-the-container
-}
-
 @test "podman's containers, as root and rootless, run on in a snapshot's clone" {
   local user port=8080
   aenv-vm start system --name a
@@ -59,7 +44,7 @@ SERVE='echo from-the-container >/tmp/page; exec httpd -f -h /tmp'
   assert_equal "$(aenv-vm exec b -u ci -- podman exec web cat /tmp/page)" from-the-container
 }
 
-@test "systemd boots and runs a unit, which lives on in a fork, and kmod finds the modules" {
+@test "systemd boots and runs a unit, which lives on in a fork, and kmod and Docker find the modules" {
   aenv-vm start system --name a --init systemd
   assert_equal "$(guest a 'systemctl is-system-running; cat /proc/1/comm')" $'running\nsystemd'
   guest a 'systemd-run --unit web busybox httpd -f -p 8080 -h /etc'
@@ -72,6 +57,8 @@ SERVE='echo from-the-container >/tmp/page; exec httpd -f -h /tmp'
   guest b 'modprobe -a br_netfilter fs-squashfs block-major-7-0 ext4; lsmod | grep "^bridge .* br_netfilter"
     test "$(modinfo -F name rtnl-link-veth)" = veth; modprobe -r br_netfilter'
   exits 1 'Module no-such not found' guest b 'modprobe no-such'
+
+  assert_equal "$(guest b 'systemctl start docker; docker info -f "{{.Driver}} {{.MemoryLimit}}"')" "overlay2 true"
 
   guest b 'systemctl poweroff' || true
   wait_for 200 refute state_is b running

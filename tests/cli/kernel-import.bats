@@ -21,6 +21,7 @@ setup_file() {
   unpack_kernel "$TREE" || return 0
   # Importing takes time for each module, so the tests begin from a package that has only some of them.
   find "$TREE" -name '*.ko*' -regextype egrep ! -regex '.*/(.*virtio.*|.*failover|vsock|crc.*|ext4|jbd2|mbcache|loop|overlay)\.ko[^/]*' -delete
+  find "$TREE" -type d -empty -delete
   PACKAGE=$BATS_FILE_TMPDIR/whole.deb
   pack_deb "$TREE" "$PACKAGE"
 }
