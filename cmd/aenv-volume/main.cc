@@ -11,6 +11,7 @@
 #include "image/ext4/empty_disk.h"
 #include "image/ext4/format.h"
 #include "image/oci/pull.h"
+#include "vm/ops/disk_layout.h"
 #include "vm/ops/removal.h"
 #include "vm/ops/volume_use.h"
 #include "vm/ops/volumes.h"
@@ -27,6 +28,8 @@ int create(const cli::Args& args) {
   store::Workspace workspace(args.store());
   if (const auto ref = args.value("from")) {
     const store::Record record = store::resolve(args.store(), *ref).record;
+    cli::TerminalProgress progress;
+    vm::warn_of_copies_left(record, progress);
     workspace.lease_layers(record.disk);
     volume.size_bytes = record.disk_size_bytes;
     volume.layers = record.disk;

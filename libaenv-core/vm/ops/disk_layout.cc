@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "storage/store/volume.h"
 
@@ -48,6 +49,17 @@ size_t count_free_copy_slots(const Checkpoint& checkpoint) {
   const auto slots = static_cast<size_t>(std::ranges::count(checkpoint.machine.devices, "disk"));
   const size_t taken = vmm::kDiskSlots - vmm::kCopySlots + count_disks(checkpoint, store::DiskRole::kCopy);
   return slots > taken ? slots - taken : 0;
+}
+
+void warn_of_copies_left(const store::Record& record, Progress& progress) {
+  if (!record.guest) return;
+  for (const store::Drive& drive : record.guest->drives) {
+    if (drive.role != store::DiskRole::kCopy) continue;
+    progress.warn(
+        fmt::format("the snapshot's files in {} are on a disk of their own, and are left out; an image "
+                    "that is built FROM the snapshot has them",
+                    printable(drive.mount_path)));
+  }
 }
 
 void attach_modules(store::Workspace& workspace, const kernel::Kernel& kernel, Checkpoint& checkpoint) {

@@ -44,6 +44,7 @@ void make_records(store::Workspace& workspace, const store::Settings& settings, 
     Checkpoint source = Checkpoint::of(drive.source);
     DiskState& disk = source.disks.front();
     checkpoint.secrets.merge(source.secrets);
+    warn_of_copies_left(drive.source.record, progress);
     workspace.lease_layers(drive.source.record.disk);
     checkpoint.disks.push_back({drive.mount_path, drive.read_only, disk.size_bytes, std::move(disk.layers)});
   }

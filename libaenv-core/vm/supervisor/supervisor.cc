@@ -360,8 +360,11 @@ NoReply Supervisor::handle(const ChangePolicy& request) {
 }
 
 NoReply Supervisor::handle(const Amend& request) {
+  const size_t known_secrets = record_.checkpoint.secrets.size();
   apply(request.amendment, record_);
-  folder_.write(record_, Durability::kCrash);
+  // The guest may flush a secret to its disk, which can be recovered after a power cut.
+  const bool has_new_secret = record_.checkpoint.secrets.size() > known_secrets;
+  folder_.write(record_, has_new_secret ? Durability::kPowerCut : Durability::kCrash);
   return {};
 }
 
