@@ -235,3 +235,35 @@ as_ordinary_user() {
   reaches running good http://good.test
   reaches paused good http://good.test
 }
+
+@test "a link works beside a policy, for root and for a user, and also if the uplink fails" {
+  needs pasta
+  linked_pair() {
+    start curl --name db --allow host
+    guest db 'mkdir /www; echo db >/www/index.html; httpd -h /www'
+    start curl --name app --link db --allow good.test
+    reaches app db http://db
+    reaches app good http://good.test
+    succeeds on_host aenv-net policy app --deny all
+    reaches app db http://db
+    refused app 7 http://db:8000
+    refused app 7 "http://$HOST"
+  }
+  local seeded=$SCRATCH/seeded
+  cp -a "$AENV_STATE_DIR" "$seeded"
+  linked_pair
+  stop_state "$AENV_STATE_DIR" "${NETWORK_ENTRY[@]}"
+
+  become_user
+  mv "$seeded" "$AENV_STATE_DIR"
+  chown -R 65534:65534 "$AENV_STATE_DIR"
+  guest() { on_host aenv-vm exec "$1" -- sh -ec "$2"; }
+  linked_pair
+  # This uplink fails only after the VMM has been given its TAP.
+  ln -s /bin/false "$USER_HOME/bin/pasta"
+  run -0 --separate-stderr on_host env AENV_NET_UPLINK=pasta aenv-vm start curl --name offline --link db
+  assert_contains "$stderr" 'the guest has no network, because pasta ended'
+  reaches offline db http://db
+  refused offline 6 http://good.test
+  refused offline 7 "http://$GOOD"
+}
