@@ -8,7 +8,7 @@
 
 #include <algorithm>
 #include <array>
-#include <vector>
+#include <memory>
 
 #include "base/error.h"
 
@@ -71,9 +71,9 @@ class Copier {
     const bool unframing = flow_.framing == Framing::kRemove;
     const bool wants_length = unframing && frame_left_bytes_ == 0;
     const MutableBytes room =
-        wants_length ? std::span(buffer_).first(kLengthBytes).subspan(length_read_bytes_)
-                     : std::span(buffer_).subspan(
-                           kLengthBytes, unframing ? std::min(frame_left_bytes_, kRelayBytes) : kRelayBytes);
+        wants_length ? buffer_.first(kLengthBytes).subspan(length_read_bytes_)
+                     : buffer_.subspan(kLengthBytes,
+                                       unframing ? std::min(frame_left_bytes_, kRelayBytes) : kRelayBytes);
     const ssize_t result = ::read(flow_.from, room.data(), room.size());
     if (result < 0) return errno == EAGAIN || errno == EINTR;
     const auto count = static_cast<size_t>(result);
@@ -88,13 +88,16 @@ class Copier {
     if (unframing) frame_left_bytes_ -= count;
     input_ended_ = count == 0;
     store_be(buffer_.data(), static_cast<uint32_t>(count));
-    pending_ =
-        flow_.framing == Framing::kAdd ? std::span(buffer_).first(kLengthBytes + count) : room.first(count);
+    pending_ = flow_.framing == Framing::kAdd ? buffer_.first(kLengthBytes + count) : room.first(count);
     return true;
   }
 
   Flow flow_;
-  std::vector<std::byte> buffer_{kLengthBytes + kRelayBytes};
+  // It is left uninitialized, so that a connection which carries little takes little of a small guest's
+  // memory.
+  using Storage = std::array<std::byte, kLengthBytes + kRelayBytes>;
+  std::unique_ptr<Storage> storage_ = std::make_unique_for_overwrite<Storage>();
+  MutableBytes buffer_ = *storage_;
   ByteView pending_;
   bool input_ended_ = false;
   size_t length_read_bytes_ = 0;

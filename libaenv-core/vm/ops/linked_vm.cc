@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <csignal>
 #include <mutex>
 
 #include "base/text.h"
@@ -65,6 +66,8 @@ void LinkedVm::carry(std::vector<std::string> words, int stream, const std::stop
   const uint32_t status =
       run_job(std::move(words), {.input = stream, .output = stream, .kept_errors = &complaint}, stop);
   if (is_status_of(ErrorCode::kNotFound, status)) fail(ErrorCode::kNotFound, "{}", net::kPortClosed);
+  if (status == 128 + SIGKILL)
+    fail(ErrorCode::kFailed, "its guest killed the process that carried this, perhaps for lack of memory");
   if (status != 0) fail(ErrorCode::kDisconnected, "in its VM: {}", last_lines(complaint, 1));
 }
 
