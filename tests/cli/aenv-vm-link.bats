@@ -87,6 +87,9 @@ load ../lib/links
   link_refused app 'db:80 (tcp): link db: its VM has been removed'
   fails 3 'link db: its VM has been removed' in_network aenv-fork app
   assert_equal "$(aenv-vm ls -q | wc -l)" 3
+  in_network aenv-vm reset app
+  exits 1 'Connection refused' guest app 'wget -qO- http://db:81'
+  link_refused app 'db:81 (tcp): link db: its VM has been removed'
 }
 
 @test "a snapshot keeps no link, and its address leads to whichever VM now has the name" {

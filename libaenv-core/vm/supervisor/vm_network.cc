@@ -19,7 +19,8 @@ bool has_own_tap(const VmRecord& record) {
   return vmm::traits_of(record.checkpoint.machine).opens_tap_by_name;
 }
 
-// A new VM fails to start if the VM of one of its links has ended. A VM that resumes does without that link.
+// A new VM fails to start if the VM of one of its links has ended. A VM that resumes, or is reset, does
+// without that link.
 std::vector<net::LinkRoute> link_routes_of(const store::Store& store, const VmRecord& record) {
   const std::vector<Link>& links = record.kept.links;
   std::vector<std::string> names(links.size());
@@ -30,7 +31,7 @@ std::vector<net::LinkRoute> link_routes_of(const store::Store& store, const VmRe
     const std::optional<VmId> id = VmId::parse(links[i].vm);
     if (!id) fail(ErrorCode::kDamaged, "link {} has no VM's ID", links[i].name);
     const auto target = std::make_shared<LinkedVm>(store, *id);
-    if (record.state == VmState::kStarting)
+    if (record.state == VmState::kStarting && !record.replaces)
       with_context("link " + links[i].name, [&] { target->check_exists(); });
     routes.push_back({addresses[i], target});
   }
