@@ -61,6 +61,6 @@ SERVE='echo from-the-container >/tmp/page; exec httpd -f -h /tmp'
   assert_equal "$(guest b 'systemctl start docker; docker info -f "{{.Driver}} {{.MemoryLimit}}"')" "overlay2 true"
 
   guest b 'systemctl poweroff' || true
-  wait_for 200 refute state_is b running
+  wait_for 200 state_is b failed
   assert_contains "$(cat "$AENV_STATE_DIR/vms/$(field b .id)/console.log")" "powered off"
 }

@@ -106,7 +106,7 @@ load ../lib/build
   assert_differs "$(guest b 'cat /proc/sys/kernel/random/boot_id')" "$(guest a 'cat /proc/sys/kernel/random/boot_id')"
 
   guest a poweroff
-  wait_for 60 refute state_is a running
+  wait_for 60 state_is a failed
   assert_contains "$(cat "$AENV_STATE_DIR/vms/$(field a .id)/console.log")" "the init init powered off"
 }
 
