@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Links between VMs. No VM here has an uplink; aenv-net.bats has links beside a network.
+# shellcheck disable=SC2016
 load ../lib/helpers
 load ../lib/vm
 load ../lib/links

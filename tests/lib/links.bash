@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034
+# shellcheck shell=bash disable=SC2016,SC2034
 # For tests of links between VMs. The snapshot "tools" is busybox with this machine's socat.
 
 DB_ADDRESS=10.213.223.130
