@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Links between VMs. No VM here has an uplink; aenv-net.bats has links beside a network.
+# Links between VMs. No VM here has an uplink; aenv-net-host.bats has links beside a network.
 # shellcheck disable=SC2016
 load ../lib/helpers
 load ../lib/vm
