@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/module_names.h"
 #include "base/text.h"
-#include "image/kernel/module_names.h"
 
 namespace aenv::guest {
 

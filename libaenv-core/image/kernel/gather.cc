@@ -7,11 +7,11 @@
 
 #include "base/arch.h"
 #include "base/error.h"
+#include "base/module_names.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "image/kernel/archive_reader.h"
 #include "image/kernel/binaries.h"
-#include "image/kernel/module_names.h"
 
 namespace aenv::kernel {
 namespace {

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/module_names.h"
 #include "base/text.h"
-#include "image/kernel/module_names.h"
 
 namespace aenv::kernel {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-// The names of kernel modules. The guest's agent uses these too.
+// The names of kernel modules, for importing a kernel and for the guest's module loader.
 namespace aenv::kernel {
 
 // Linux makes no difference between "-" and "_" in the name or the alias of a module. Within the brackets of
