@@ -76,9 +76,9 @@ open_elsewhere() {
   run --separate-stderr aenv-push "$failed" dir:failures:last
   assert_contains "$stderr" --with-secrets
   bash -ec "$(shell_after 'Its memory may hold the token')"
-  open_elsewhere 'echo "seen $PWD $table $(ls tests) $(docker exec client wget -qO- web/page) $(
+  open_elsewhere 'echo "seen $PWD $table $(ls tests) $(ls /var/lib/docker/image) $(docker exec client wget -qO- web/page) $(
     psql -h db -U postgres -Atc "SELECT (SELECT count(*) FROM orders), count(*) FROM customers")"'
-  assert_contains "$output" "seen /src orders shop.sh hello 1000|10000"
+  assert_contains "$output" "seen /src orders shop.sh overlay2 hello 1000|10000"
 }
 
 @test "four cells find a unit of systemd running, and the one that fails opens on another machine" {
