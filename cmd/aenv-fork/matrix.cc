@@ -198,7 +198,10 @@ int run_matrix(const cli::Args& args) {
   const InterruptWatch interrupts([&] { reporter.redraw(); });
   matrix::Kept kept = matrix::run_cells(args.service(), job, output, reporter, interrupts.token());
   const bool interrupted = interrupts.token().stop_requested();
-  if (interrupted) kept.clear();
+  if (interrupted) {
+    kept.clear();
+    reporter.forget_kept_vms();
+  }
   const std::optional<std::string> trouble = interrupted ? "interrupted" : first_error(reporter.results());
   if (junit) junit->write(reporter.results());
   reporter.finish(trouble);

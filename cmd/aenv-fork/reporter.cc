@@ -83,6 +83,11 @@ void Reporter::redraw() {
   cli::show_status_line(cut_to(line, cli::terminal_columns(STDERR_FILENO) - 1));
 }
 
+void Reporter::forget_kept_vms() {
+  const std::lock_guard lock(mutex_);
+  for (matrix::CellResult& result : results_) result.remains.vm = result.remains.vm_shell = "";
+}
+
 void Reporter::print_remains() const {
   for (const matrix::CellResult& result : results_) {
     const matrix::Remains& remains = result.remains;

@@ -25,6 +25,8 @@ class Reporter final : public matrix::Observer {
   // Redraws the status line. It does nothing if another thread holds the mutex, so it does not block even if
   // that thread is stuck writing to stdout.
   void redraw();
+  // Takes the kept VMs out of the results, since they have been removed after all.
+  void forget_kept_vms();
   // Prints the rest of the TAP output, which ends with "Bail out!" if `trouble` is set. If `trouble` is set
   // and no clone ever started, it prints no TAP at all.
   void finish(const std::optional<std::string>& trouble);

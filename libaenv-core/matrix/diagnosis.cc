@@ -42,6 +42,8 @@ class Examination {
     if (!name_.empty() && (info->state == vm::VmState::kFailed || info->state == vm::VmState::kLost))
       add_cause(Cause::Kind::kVmDied, "the VM died" + (info->failure.empty() ? "" : ": " + info->failure));
     if (info->state == vm::VmState::kRunning) attempt("the service's log", [&] { examine_commands(); });
+    if (info->state == vm::VmState::kRunning && guest_answers_)
+      attempt("the journal", [&] { examine_systemd(); });
     // The console names each refusal with its reason, and this call waits until the latest are there.
     if (info->state == vm::VmState::kRunning)
       attempt("the log of refusals", [&] { service_.take_denials(id_); });
@@ -89,6 +91,7 @@ class Examination {
   void examine_commands() {
     const Deadline deadline = Deadline::after(kDiagnosisTimeout);
     std::vector<agent::Listed> commands = agent::list_commands(service_.connector_for(id_)(), deadline);
+    guest_answers_ = true;
     std::erase_if(commands,
                   [](const agent::Listed& command) { return !command.detached || command.builtin; });
     commands.resize(std::min(commands.size(), kMaxServiceCommands));
@@ -106,12 +109,31 @@ class Examination {
     if (!commands.empty()) save("service", "service log", log);
   }
 
+  void examine_systemd() {
+    GuestReader reader(service_.connector_for(id_), no_progress(), Deadline::after(kDiagnosisTimeout));
+    try {
+      if (!reader.is_folder("/run/systemd/system")) return;  // the test of sd_booted(3)
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kNotFound) throw;
+      return;
+    }
+    save("journal", "journal", reader.run({"journalctl", "--boot", "--no-pager", "--lines=2000"}));
+    const std::string table = reader.run({"systemctl", "--failed", "--plain", "--no-legend", "--full"});
+    std::vector<std::string> units;
+    for (const std::string_view row : split(table, '\n')) {
+      if (!row.empty()) units.emplace_back(row.substr(0, std::min(row.find(' '), kMaxShownCommandBytes)));
+    }
+    if (!units.empty())
+      add_cause(Cause::Kind::kServiceEnded, "systemd has failed units: " + list_some(units));
+  }
+
   service::VmService& service_;
   const vm::VmId id_;
   const std::string name_;
   const Path& folder_;
   const SecretMask& mask_;
   CellResult& result_;
+  bool guest_answers_ = false;
 };
 
 }  // namespace
@@ -151,11 +173,15 @@ std::vector<std::string> refusals_in(std::string_view console) {
 
 void diagnose(service::VmService& service, const service::VmInfo& vm, const Path& folder,
               const SecretMask& mask, CellResult& result) {
+  const auto known = static_cast<ptrdiff_t>(result.causes.size());
   Examination(service, vm.id, "", folder, mask, result).run();
   for (const vm::Link& link : vm.links) {
     const auto id = vm::VmId::parse(link.vm);
     if (link.is_service && id) Examination(service, *id, link.name, folder, mask, result).run();
   }
+  // A lack of memory comes first, since it often is why a service has ended.
+  std::stable_partition(result.causes.begin() + known, result.causes.end(),
+                        [](const Cause& cause) { return cause.kind == Cause::Kind::kOutOfMemory; });
 }
 
 }  // namespace aenv::matrix

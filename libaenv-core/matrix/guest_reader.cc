@@ -67,6 +67,10 @@ std::string GuestReader::read_log(agent::CommandId command) {
   return read_output(agent::Attach{command, agent::AttachMode::kLog}, kMaxCommandLogBytes);
 }
 
+std::string GuestReader::run(std::vector<std::string> argv) {
+  return read_output(agent::Run{.argv = std::move(argv)}, kMaxCommandLogBytes);
+}
+
 std::string GuestReader::read_file(const Path& path, uint64_t limit_bytes) {
   std::string output = run_file_job("read", path, 1, limit_bytes);
   std::string_view content = output;

@@ -15,6 +15,8 @@ class GuestReader {
 
   // Returns what the guest still has of a command's output.
   std::string read_log(agent::CommandId command);
+  // Runs a program as root, and returns its stdout.
+  std::string run(std::vector<std::string> argv);
   // These throw kNotFound if nothing is at the path, which must be absolute.
   std::string read_file(const Path& path, uint64_t limit_bytes);
   bool is_folder(const Path& path);

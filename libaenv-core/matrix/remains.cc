@@ -26,10 +26,12 @@ std::string shell_words(const std::vector<std::string>& words) {
 
 }  // namespace
 
-void note_kept_vm(Remains& remains, const std::string& vm, bool can_run, const RepeatedOptions& options) {
-  remains.vm = vm;
-  if (can_run)
-    remains.vm_shell = fmt::format("aenv-vm shell{} {}", shell_words(options.for_this_host), shell_word(vm));
+void note_kept_vm(Remains& remains, const service::VmInfo& vm, const RepeatedOptions& options) {
+  remains.vm = vm.id.text();
+  const std::string operands = shell_words(options.for_this_host) + " " + remains.vm;
+  if (vm.state == vm::VmState::kRunning) remains.vm_shell = "aenv-vm shell" + operands;
+  if (vm.state == vm::VmState::kPaused)
+    remains.vm_shell = fmt::format("aenv-vm resume{0} && aenv-vm shell{0}", operands);
 }
 
 void note_snapshot(Remains& remains, const std::string& name, bool has_secrets,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "matrix/result.h"
+#include "service/vm_info.h"
 
 // Writes the commands that lead a user into a failed cell, quoted for a POSIX shell.
 namespace aenv::matrix {
@@ -11,7 +12,7 @@ struct RepeatedOptions {
   std::vector<std::string> for_new_clone;  // for a start from the snapshot on any machine, such as --net
 };
 
-void note_kept_vm(Remains& remains, const std::string& vm, bool can_run, const RepeatedOptions& options);
+void note_kept_vm(Remains& remains, const service::VmInfo& vm, const RepeatedOptions& options);
 void note_snapshot(Remains& remains, const std::string& name, bool has_secrets,
                    const RepeatedOptions& options);
 

@@ -250,7 +250,7 @@ void Runner::keep_or_remove(size_t position, Clone& clone, const agent::Run& com
                                        interrupted_.stop_requested() ? "interrupted" : "the VM is gone"));
   }
   if (!vm || !job_.keep_failed) return clone.remove(*this);
-  note_kept_vm(result.remains, clone.id().text(), vm->state == vm::VmState::kRunning, job_.repeated_options);
+  note_kept_vm(result.remains, *vm, job_.repeated_options);
   const std::lock_guard lock(kept_mutex_);
   kept_.push_back(clone.release());
 } catch (const Error& error) {

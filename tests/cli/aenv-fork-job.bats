@@ -48,9 +48,9 @@ YAML
     sh -c 'nslookup -type=a registry.test; nc -w 5 203.0.113.9 22'
   assert_contains "$output" "# refused registry.test (dns): the network policy"
   assert_contains "$output" "# refused 203.0.113.9:22 (tcp): the network policy"
-  run -1 --separate-stderr aenv-fork box --repeat 1 --ttl 2s --collect /etc/passwd -- sleep 1234
+  run -1 --separate-stderr aenv-fork box --repeat 1 --ttl 2s --keep-failed --collect /etc/passwd -- sleep 1234
   assert_contains "$output" "# the VM's --ttl of 2 s ran out"
-  no_vms
+  assert_contains "$output" "# open a shell in it: aenv-vm resume $(aenv-vm ls -q) && aenv-vm shell "
 }
 
 @test "each cell chooses its service, whose log is saved when the cell fails" {

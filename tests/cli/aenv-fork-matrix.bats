@@ -187,6 +187,7 @@ not ok 2 - do=echo evidence >/clue; false|ok 3 - do=true # SKIP another cell fai
       no_vms
       assert_equal "$(tail -n 1 out) $(xpath 'concat(count(//failure), count(//error))')" "Bail out! interrupted 13"
       assert_equal "$(grep -c '^not ok' out) $(grep -c '^ok' out)" "4 0"
+      refute grep 'kept as' report.xml
     fi
   done
 }
