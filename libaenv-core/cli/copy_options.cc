@@ -8,7 +8,24 @@
 namespace aenv::cli {
 namespace {
 
-service::CopyRequest parse_copy(const Args& args, const std::string& text) {
+// What this command writes to by itself. The state directory also has keys and sockets.
+std::vector<Path> own_paths(const Args& args) {
+  std::vector<Path> paths;
+  try {
+    paths.push_back(store::Store::locate(args.value("state-dir")));
+  } catch (const Error&) {
+    // A client of a server needs no state directory, nor a home to have one in.
+  }
+  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
+    std::error_code ignored;
+    if (std::filesystem::is_regular_file(fd_path(fd), ignored))
+      paths.push_back(std::filesystem::read_symlink(fd_path(fd), ignored));
+  }
+  return paths;
+}
+
+service::CopyRequest parse_copy(const Args& args, const std::string& text,
+                                const std::vector<Path>& left_out) {
   const size_t colon = text.rfind(":/");
   if (colon == std::string::npos || colon == 0) {
     fail(ErrorCode::kUsage,
@@ -20,8 +37,12 @@ service::CopyRequest parse_copy(const Args& args, const std::string& text) {
     const int error = errno;
     throw system_error(error, "--copy: " + printable(host_path.native()));
   }
+  // A matrix leaves its logs in these folders by default.
+  std::vector<std::string> patterns = parse_exclusions(args, host_path).patterns();
+  patterns.insert(patterns.end(), {"aenv-results/", "aenv-results-[0-9]*/"});
   const size_t start = std::min(text.find_first_not_of('/', colon + 1), text.size());
-  return {host_path, (Path("/") / text.substr(start)).lexically_normal(), parse_exclusions(args, host_path)};
+  return {host_path, (Path("/") / text.substr(start)).lexically_normal(),
+          vm::exclusions_for(host_path, std::move(patterns), left_out)};
 }
 
 // Parses "VM:PATH" or a path on the host. A word that begins with "/" or "." is always on the host. A VM's
@@ -56,13 +77,12 @@ std::vector<Option> copy_options() {
 
 guest::Exclusions parse_exclusions(const Args& args, const std::optional<Path>& host_path) {
   if (!host_path) return guest::Exclusions(args.values("exclude"));
-  return vm::exclusions_for(*host_path, args.values("exclude"),
-                            args.is_remote() ? Path() : store::Store::locate(args.value("state-dir")));
+  return vm::exclusions_for(*host_path, args.values("exclude"), own_paths(args));
 }
 
-std::shared_ptr<service::HostCopies> parse_copies(const Args& args) {
+std::shared_ptr<service::HostCopies> parse_copies(const Args& args, const std::vector<Path>& left_out) {
   std::vector<service::CopyRequest> requests;
-  for (const std::string& text : args.values("copy")) requests.push_back(parse_copy(args, text));
+  for (const std::string& text : args.values("copy")) requests.push_back(parse_copy(args, text, left_out));
   if (requests.empty() && args.flag("exclude")) fail(ErrorCode::kUsage, "--exclude needs --copy");
   if (requests.empty()) return nullptr;
   return std::make_shared<service::HostCopies>(std::move(requests), args.value("user").value_or(""));

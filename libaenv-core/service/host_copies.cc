@@ -63,7 +63,7 @@ std::vector<vm::DiskState> HostCopies::add_disks(store::Workspace& workspace,
     return disks;
   for (Copy& copy : copies_) {
     if (disks.size() == free_slots) break;
-    if (!copy.may_be_disk || !copy.tree->is_folder() || !vm::may_mount_copy_at(copy.mount_path, checkpoint))
+    if (!copy.is_apart || !copy.tree->is_folder() || !vm::may_mount_copy_at(copy.mount_path, checkpoint))
       continue;
     if (auto disk = disk_for(copy, checkpoint, {workspace.store(), workspace.folder()}))
       disks.push_back(std::move(*disk));
@@ -78,7 +78,7 @@ void HostCopies::deliver(VmService& service, const std::vector<vm::VmId>& ids,
     const std::scoped_lock lock(mutex_);
     list_trees();
     for (const Copy& copy : copies_) {
-      if (!copy.may_be_disk || std::ranges::count(attached, copy.mount_path.native()) == 0)
+      if (!copy.is_apart || std::ranges::count(attached, copy.mount_path.native()) == 0)
         unsent.push_back(&copy);
     }
   }
@@ -87,9 +87,14 @@ void HostCopies::deliver(VmService& service, const std::vector<vm::VmId>& ids,
   for (const Copy* copy : unsent) note.sent_copies.push_back(copy->mount_path);
   progress.begin("copying", 0, Progress::Unit::kBytes);
   for_each_in_parallel(ids.size(), kMaxDeliveriesAtOnce, [&](size_t index, const std::stop_token&) {
-    const vm::Guest guest = service.reach(ids[index]);
-    for (const Copy* copy : unsent)
-      with_context("--copy", [&] { copy->tree->send({guest, copy->request.guest_path}, user_, progress); });
+    const vm::Guest receiver = service.reach(ids[index]);
+    for (const Copy* copy : unsent) {
+      // The files of one checkout often have the same time, and a later copy has to win.
+      const auto trusted = copy->is_apart ? guest::TrustedTimes::kWithFraction : guest::TrustedTimes::kNone;
+      with_context("--copy", [&] {
+        copy->tree->send({receiver, copy->request.guest_path}, user_, trusted, progress);
+      });
+    }
     service.amend(ids[index], note);
   });
   step_done("sending the copies");

@@ -36,8 +36,8 @@ class HostCopies {
  private:
   struct Copy {
     CopyRequest request;
-    Path mount_path;  // the guest path without a slash at its end
-    bool may_be_disk = false;
+    Path mount_path;        // the guest path without a slash at its end
+    bool is_apart = false;  // from every earlier copy
     std::unique_ptr<vm::HostTree> tree;
     // What each root disk gets, by the names of its layers and the user. The layers are in `workspace_`.
     std::map<std::string, std::optional<vm::DiskState>> disks;

@@ -93,6 +93,15 @@ holds() {
   assert_equal "${lines[*]}" "text text text text setting user:user root:755 root:1777 root:755"
 }
 
+@test "a later copy wins whatever its times, and the command's own output is not copied" {
+  mkdir src/aenv-results-2 other
+  echo TEXT >other/file
+  touch -d '2001-02-03 04:05:06.7' src/file other/file
+  aenv run box -u user --copy src:/new/parent/src --copy other:/new/parent/src -w /new/parent/src -- \
+    sh -ec 'cat file; ls; stat -c %U /new /new/parent' >src/output
+  assert_equal "$(xargs <src/output)" "TEXT empty file inner user user"
+}
+
 @test "a copy hides nothing that the guest has, even on another filesystem" {
   aenv-vm start box --name a
   guest a 'mkdir /memory; sync; mount -t tmpfs none /memory; echo kept >/memory/kept'
@@ -124,6 +133,7 @@ holds() {
   fails 3 "in VM a: /missing: No such file" aenv-vm sync a:/missing back --delete
   fails 1 "in VM a: /tmp/file is not a folder" aenv-vm sync src a:/tmp/file
   fails 1 "/dev/null is not a file" aenv-vm sync src/file a:/dev/null
+  fails 2 "within the other" aenv-vm sync a:/work/out a:/work/ --delete
   fails 1 "is a device" aenv-vm sync a:/dev devices
   fails 1 "copied out of a VM" aenv-vm sync a:/work back/dangling
 }

@@ -25,6 +25,14 @@ ListedFile::ListedFile(const Path& top, const ListedEntry& entry) : top_(top), e
   file_.reset(entry.path.empty() ? ::open(top.c_str(), kFlags)
                                  : ::open((top.native() + '/' + entry.path).c_str(), kFlags | O_NOFOLLOW));
   if (!file_) fail_reading();
+  // A folder on the way may have become a link, and then not a byte of the file that it leads to may be sent.
+  check_unchanged();
+}
+
+void ListedFile::check_unchanged() const {
+  struct stat status {};
+  if (::fstat(file_.get(), &status) != 0) fail_reading();
+  if (!FileStatus::of(status).is_unchanged_since(entry_.status)) fail_changed(top_, entry_.path);
 }
 
 void ListedFile::fail_reading() const {
@@ -51,9 +59,7 @@ void ListedFile::find_data() {
 std::optional<EntryStream::Piece> ListedFile::next_piece(MutableBytes buffer) {
   if (position_bytes_ == data_end_bytes_) find_data();
   if (position_bytes_ == data_end_bytes_) {
-    struct stat status {};
-    if (::fstat(file_.get(), &status) != 0) fail_reading();
-    if (!FileStatus::of(status).is_unchanged_since(entry_.status)) fail_changed(top_, entry_.path);
+    check_unchanged();
     return std::nullopt;
   }
   const size_t wanted = std::min<uint64_t>(buffer.size(), data_end_bytes_ - position_bytes_);

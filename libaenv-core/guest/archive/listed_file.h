@@ -16,11 +16,12 @@ class ListedFile {
   // Both arguments must outlast this object.
   ListedFile(const Path& top, const ListedEntry& entry);
 
-  // Reads the next piece into `buffer`, and skips holes. The file is checked when this returns nothing.
+  // Reads the next piece into `buffer`, and skips holes. The file is checked again when this returns nothing.
   std::optional<EntryStream::Piece> next_piece(MutableBytes buffer);
 
  private:
   [[noreturn]] void fail_reading() const;
+  void check_unchanged() const;
   void find_data();
 
   const Path& top_;

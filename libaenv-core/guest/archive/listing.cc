@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 #include <map>
+#include <set>
 
 #include "base/text.h"
 #include "guest/archive/extractor.h"
@@ -107,7 +108,19 @@ class Lister {
     if (options_.side != ListingOf::kSteadySource) return;
     struct stat after {};
     if (::fstat(folder.get(), &after) != 0) fail_here();
-    if (!FileStatus::of(after).has_size_and_time_of(FileStatus::of(before))) fail_changed(top_, path_);
+    if (FileStatus::of(after).has_size_and_time_of(FileStatus::of(before))) return;
+    // A file that is left out changes its folder's time too.
+    if (::lseek(folder.get(), 0, SEEK_SET) != 0) fail_here();
+    if (copied_names(read_names(folder.get())) != copied_names(names)) fail_changed(top_, path_);
+  }
+
+  [[nodiscard]] std::set<std::string> copied_names(std::string_view names) const {
+    std::set<std::string> paths;
+    for (const std::string_view name : split(names, '\0')) {
+      std::string path = (path_.empty() ? "" : path_ + "/") + std::string(name);
+      if (!options_.exclusions.matches(path, true)) paths.insert(std::move(path));
+    }
+    return paths;
   }
 
   // Each name is followed by a NUL. readdir(3) would cost each folder an allocation and two more calls.

@@ -51,11 +51,17 @@ class SyncPlanner {
     return (entry.status.mode & ~mode_t{S_ISUID | S_ISGID}) | S_IRUSR | (entry.is_folder() ? S_IXUSR : 0);
   }
 
+  [[nodiscard]] bool is_time_trusted(const FileStatus& status) const {
+    return options_.trusted_times == TrustedTimes::kAll ||
+           (options_.trusted_times == TrustedTimes::kWithFraction && status.modified_nanoseconds != 0);
+  }
+
   bool is_equal(const ListedEntry& entry, const ListedEntry& present) {
     const FileStatus& status = present.status;
     if (entry.link_target != present.link_target || entry.first_name != present.first_name) return false;
     if (!entry.first_name.empty())
       return verdict_of(*find_entry(source_, entry.first_name)) == Verdict::kEqual;
+    if (entry.has_content() && entry.status.size_bytes > 0 && !is_time_trusted(status)) return false;
     // On the host, the times of a link are the mark of planted_links.h.
     if (S_ISLNK(status.mode) && options_.destination == Destination::kHost) return true;
     if (!S_ISLNK(status.mode) && status.mode != wanted_mode(entry)) return false;

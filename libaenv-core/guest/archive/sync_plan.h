@@ -14,6 +14,13 @@ struct SyncPlan {
   [[nodiscard]] bool empty() const { return removals.empty() && entries.empty(); }
 };
 
+// When an equal size and modification time show that two files have the same content.
+enum class TrustedTimes : uint8_t {
+  kAll,
+  kWithFraction,  // images and reproducible archives give many files one time, in whole seconds
+  kNone,
+};
+
 struct PlanOptions {
   enum class Destination : uint8_t {
     // Nothing gets a set-ID bit, the user can read everything, and the top keeps its mode if it exists.
@@ -29,6 +36,7 @@ struct PlanOptions {
   // These two are for kGuest.
   Path top;
   Owner owner;
+  TrustedTimes trusted_times = TrustedTimes::kAll;
 };
 
 // A file counts as equal if it has the same type, size, modification time, mode, owner and hard links.

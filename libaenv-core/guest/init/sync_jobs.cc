@@ -62,8 +62,16 @@ void mount_copy(const Path& device, const Path& folder) {
 void attach_copy(uint32_t slot, uint64_t size_bytes, const Path& folder) {
   check_mount_point(folder);
   await_disk_size(slot, size_bytes);
+  std::vector<Path> new_parents;
+  for (Path parent = folder.parent_path(); !path_exists(parent); parent = parent.parent_path())
+    new_parents.push_back(parent);
   make_directories(folder);
   mount_copy(fmt::format("/dev/vd{}", static_cast<char>('a' + slot)), folder);
+  struct stat top {};
+  if (::stat(folder.c_str(), &top) != 0) fail_errno("{}", folder.native());
+  for (const Path& parent : new_parents) {
+    if (::lchown(parent.c_str(), top.st_uid, top.st_gid) != 0) fail_errno("{}", parent.native());
+  }
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "guest/archive/planted_links.h"
 #include "guest/archive/sync_stream.h"
 #include "guest/archive/tree_watch.h"
+#include "vm/ops/copy_disk.h"
 
 namespace aenv::vm {
 namespace {
@@ -28,6 +29,17 @@ constexpr const char* kKeptContentsName = "the temporary file of --copy";
 Place with_absolute_guest_path(Place place) {
   if (place.vm) place.path = Path("/") / place.vm->defaults.working_dir / place.path;
   return place;
+}
+
+void check_apart(const Place& source, const Place& destination) {
+  if (!source.vm || !destination.vm || source.vm->id != destination.vm->id) return;
+  const auto normal = [](const Place& place) {
+    return (with_absolute_guest_path(place).path / "").lexically_normal().parent_path();
+  };
+  if (paths_overlap(normal(source), normal(destination))) {
+    fail(ErrorCode::kUsage, "in VM {}, one of {} and {} is within the other", source.vm->label,
+         printable(source.path.native()), printable(destination.path.native()));
+  }
 }
 
 JobWords with_patterns(JobWords words, const guest::Exclusions& exclusions) {
@@ -107,7 +119,8 @@ class SyncReceiver {
     if (!present.empty()) check_replaceable(present[0], is_folder);
     using enum guest::PlanOptions::Destination;
     return guest::plan_sync(source, present,
-                            {place_.vm ? kGuest : kHost, options_.removes_extra_files, place_.path, owner_});
+                            {place_.vm ? kGuest : kHost, options_.removes_extra_files, place_.path, owner_,
+                             options_.trusted_times});
   }
 
   // `send` writes the content of the plan's files to the descriptor that it is given.
@@ -194,6 +207,7 @@ bool lists_folder(std::string_view packed_listing) {
 
 void sync_tree(const Place& source, const Place& destination, const SyncOptions& options,
                Progress& progress) {
+  check_apart(source, destination);
   const Path top = with_absolute_guest_path(source).path;
   progress.begin("comparing", 0, Progress::Unit::kItems);
   // A guest is not trusted to leave out what is excluded.
@@ -249,14 +263,14 @@ void keep_in_sync(const Place& source, const Place& destination, const SyncOptio
 }
 
 guest::Exclusions exclusions_for(const Path& top, std::vector<std::string> patterns,
-                                 const Path& state_directory) {
-  std::error_code unreadable;  // reported when the folder is listed
-  const Path within =
-      state_directory.empty()
-          ? Path()
-          : std::filesystem::relative(state_directory, std::filesystem::absolute(top), unreadable);
-  if (!within.empty() && within != "." && *within.begin() != "..")
-    patterns.push_back(guest::Exclusions::pattern_for(within.native()));
+                                 const std::vector<Path>& left_out) {
+  namespace fs = std::filesystem;
+  for (const Path& path : left_out) {
+    std::error_code unreadable;  // reported when the folder is listed
+    const Path within = path.empty() ? path : fs::relative(fs::absolute(path), fs::absolute(top), unreadable);
+    if (!within.empty() && within != "." && *within.begin() != "..")
+      patterns.push_back(guest::Exclusions::pattern_for(within.native()));
+  }
   return guest::Exclusions(std::move(patterns));
 }
 
@@ -296,8 +310,9 @@ std::vector<HostTree::Range> HostTree::keep_contents(const SyncPlan& plan) {
   return ranges;
 }
 
-void HostTree::send(const Place& destination, const std::string& user, Progress& progress) {
-  const SyncOptions options{.exclusions = exclusions_, .user = user};
+void HostTree::send(const Place& destination, const std::string& user, guest::TrustedTimes trusted_times,
+                    Progress& progress) {
+  const SyncOptions options{.exclusions = exclusions_, .user = user, .trusted_times = trusted_times};
   SyncReceiver receiver(destination, options);
   const SyncPlan plan = receiver.plan(listing(), top_);
   const std::vector<Range> ranges = keep_contents(plan);

@@ -15,6 +15,7 @@ struct SyncOptions {
   guest::Exclusions exclusions;  // what these match is neither copied nor removed
   std::string user;              // owns the copies in a VM; if empty, the VM's default user does
   DiskReserve reserve;           // what copies on the host leave free
+  guest::TrustedTimes trusted_times = guest::TrustedTimes::kAll;
 };
 
 // Gives `destination` the contents of the folder `source`. If `source` is a file, it is copied as
@@ -26,10 +27,9 @@ void sync_tree(const Place& source, const Place& destination, const SyncOptions&
 [[noreturn]] void keep_in_sync(const Place& source, const Place& destination, const SyncOptions& options,
                                Progress& progress);
 
-// Returns `patterns`, and one more if the state directory lies within the host's folder `top`. VMs write to
-// that directory all the time, and it has keys and sockets.
+// Returns `patterns`, and one more for each path of `left_out` that lies within the host's folder `top`.
 guest::Exclusions exclusions_for(const Path& top, std::vector<std::string> patterns,
-                                 const Path& state_directory);
+                                 const std::vector<Path>& left_out);
 
 // A file or tree of the host as it was at one instant, for any number of guests. It is listed at once. Each
 // file is read when the first guest needs it, and is kept in a temporary file for the others. Thread-safe.
@@ -43,7 +43,8 @@ class HostTree {
   [[nodiscard]] const std::string& packed_listing() const { return packed_listing_; }
 
   // As sync_tree, except that a file which has changed since the listing fails the whole copy.
-  void send(const Place& destination, const std::string& user, Progress& progress);
+  void send(const Place& destination, const std::string& user, guest::TrustedTimes trusted_times,
+            Progress& progress);
 
  private:
   struct Range {

@@ -183,9 +183,9 @@ TEST_F(Copy, PatternsAreThoseOfGitignore) {
   EXPECT_FALSE(matches("out/", "a/out"));
   for (const char* useless : {"", "/", "!a", "../a"})
     expect_error(ErrorCode::kUsage, "--exclude", [&] { guest::Exclusions({useless}); });
-  const guest::Exclusions state = exclusions_for(source_, {}, source_ / "x/[state]");
+  const guest::Exclusions state = exclusions_for(source_, {}, {source_ / "x/[state]"});
   EXPECT_TRUE(state.matches("x/[state]", true));
-  EXPECT_THAT(exclusions_for(source_, {}, copy_).patterns(), IsEmpty());
+  EXPECT_THAT(exclusions_for(source_, {}, {copy_}).patterns(), IsEmpty());
 }
 
 TEST_F(Copy, HolesStayHoles) {
@@ -222,10 +222,33 @@ TEST_F(Copy, AFileThatChangesAfterTheListingIsNamedAndHoldsUpNoOther) {
 TEST_F(Copy, AHostTreeGivesEveryReceiverTheSameFiles) {
   put_text(source_ / "file", "first");
   HostTree tree(source_, {});
-  tree.send({.path = copy_}, "", no_progress());
+  tree.send({.path = copy_}, "", guest::TrustedTimes::kAll, no_progress());
   put_text(source_ / "file", "second");
-  tree.send({.path = scratch_ / "other"}, "", no_progress());
+  tree.send({.path = scratch_ / "other"}, "", guest::TrustedTimes::kAll, no_progress());
   EXPECT_EQ(read_file(scratch_ / "other/file"), "first");
+}
+
+TEST_F(Copy, NothingIsReadThroughAFolderThatHasBecomeALink) {
+  put_text(source_ / "d/key", "decoy");
+  put_text(scratch_ / "private/key", "taken");
+  const guest::Listing listing = listing_of(source_);
+  remove_tree(source_ / "d");
+  fs::create_symlink(scratch_ / "private", source_ / "d");
+  expect_error(ErrorCode::kRetry, "d/key changed", [&] {
+    guest::send_content(source_, listing.back(), [](ByteView bytes) { ADD_FAILURE() << as_text(bytes); });
+  });
+}
+
+TEST_F(Copy, OnlyANameThatIsCopiedCountsAsAChangeOfItsFolder) {
+  // These take more than one chunk, so the sink is called during the listing.
+  for (int i = 0; i < 300; ++i) put_text(source_ / (std::string(200, 'n') + std::to_string(i)), "");
+  const auto list_while_making = [&](const char* name) {
+    fs::last_write_time(source_, fs::last_write_time(source_) - std::chrono::hours(1));
+    guest::list_tree(source_, {guest::ListingOf::kSteadySource, guest::Exclusions({"*.swp"})},
+                     [&](ByteView) { put_text(source_ / name, ""); });
+  };
+  list_while_making("file.swp");
+  expect_error(ErrorCode::kRetry, "source changed while", [&] { list_while_making("file"); });
 }
 
 TEST_F(Copy, ASocketIsNamed) {
