@@ -112,7 +112,7 @@ store::RecordId make_snapshot(BuildState& state, const store::Entry& image, cons
       // The guest itself may have failed, so its output is unavailable. The original error is reported.
     }
     if (state.options.keep_failed) vms.keep();
-    if (!recipe.start.empty()) error.add_context(title);
+    if (run.has_reached_start()) error.add_context(title);
     state.observer.failed(
         {state.output.last_lines(), state.options.keep_failed ? std::optional(vm) : std::nullopt});
     throw;

@@ -129,7 +129,7 @@ END
 
   succeeds aenv run disk --init /init -- cat /dev/shm/up
   assert_equal "$(aenv run disk --init /init -- cat /dev/shm/up) $(cached_boots disk)" "$output 1"
-  fails 1 'not up after 1 s: the init /busy did not come up' aenv-build --init /busy --ready-timeout 1s
+  fails 1 "aenv-build: the init '/busy' timed out after 1 s: " aenv-build --init /busy --ready-timeout 1s
   no_vms
 }
 

@@ -95,7 +95,7 @@ void RecipeRun::run_or_explain(Progress& progress) try { run(progress); } catch 
   }
   if (!trim(output).empty()) error = error.with_remedy("its last output: " + quote_end(output));
   if (!trim(check_output_).empty()) error = error.with_remedy("the check said: " + quote_end(check_output_));
-  if (!recipe_.start.empty()) error.add_context("starting `" + quote_command(recipe_.start) + "`");
+  if (reached_start_) error.add_context("starting `" + quote_command(recipe_.start) + "`");
   throw;
 }
 
@@ -127,15 +127,16 @@ void RecipeRun::time_out(std::string_view what, std::string_view reason) const {
 void RecipeRun::start_init() {
   const agent::Run run{.argv = {"start-init", recipe_.init}, .env = recipe_.env, .builtin = true};
   const agent::Exit exit = attempt(run, next_deadline());
-  // The agent's one line names the init, and has its last output.
-  std::string said =
-      printable(last_lines(std::exchange(check_output_, {}), 1).substr(0, 2 * kMaxQuotedBytes));
-  if (said.empty()) said = fmt::format("the init {} did not come up", quote_command({recipe_.init}));
-  if (exit.timed_out) time_out("not up", said);
-  if (exit.status != 0) fail(ErrorCode::kFailed, "{}", said);
+  // The agent's one line has the init's last output.
+  const std::string said = last_lines(std::exchange(check_output_, {}), 1).substr(0, 2 * kMaxQuotedBytes);
+  const std::string init = fmt::format("the init '{}'", quote_command({recipe_.init}));
+  const std::string reason = said.empty() ? "it is not up" : printable(said);
+  if (exit.timed_out) time_out(init + " timed out", reason);
+  if (exit.status != 0) fail(ErrorCode::kFailed, "{} failed: {}", init, reason);
 }
 
 void RecipeRun::start_service() {
+  reached_start_ = true;
   agent::Run run = command(recipe_.start);
   run.detached = true;
   try {

@@ -28,6 +28,8 @@ class RecipeRun {
   // Like `run`, but the error is a whole report: it names the service, and ends with its last output.
   void run_or_explain(Progress& progress);
 
+  // Whether there is a start command, and the run came as far as that.
+  [[nodiscard]] bool has_reached_start() const { return reached_start_; }
   // Passes on what the start command has printed so far.
   void read_start_output(const std::function<void(std::string_view)>& on_output) const;
   // The end of what the ready check printed, if it failed when it last ran.
@@ -52,6 +54,7 @@ class RecipeRun {
   const store::Recipe recipe_;
   const RecipeTimeout timeout_;
   const Deadline deadline_;
+  bool reached_start_ = false;
   std::optional<agent::CommandId> started_;
   std::string check_output_;
   std::set<uint16_t> open_ports_;

@@ -157,7 +157,7 @@ RecipeSetting StartPlanner::recipe_setting(Checkpoint checkpoint) const {
 void StartPlanner::fork(VmRecord parent, const VmSpec& inheritable, const CapturedVm* captured) {
   source_ = parent.source;
   spec_ = inherit(std::move(spec_), inheritable);
-  parent_network_ = parent.network;
+  if (!parent_network_) parent_network_ = parent.network;
   if (has_ended(parent)) throw not_running(parent);
   check_disks(store_, spec_, batch_.count, parent.checkpoint);
   if (!spec_.cold) {

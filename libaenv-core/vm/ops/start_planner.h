@@ -29,7 +29,8 @@ class StartPlanner {
         launch_(std::move(launch)),
         host_(store, settings),
         plan_(LaunchPlan::from(settings)),
-        workspace_(store) {}
+        workspace_(store),
+        parent_network_(batch.network) {}
 
   void from(const store::Entry& entry);
   void from(const VmId& id) {
