@@ -28,12 +28,13 @@ load ../lib/build
 @test "a build's steps load modules, and its layers show no trace of them" {
   dockerfile 'RUN mkdir /usr/lib && rm -rf /lib && ln -s usr/lib /lib && touch -t 200101010000 /usr/lib' \
     'RUN ip link add name br0 type bridge && modprobe veth && grep -q ^veth /proc/modules && stat -c %Y /usr/lib >/seen' \
-    'RUN test ! -e /lib/modules && stat -c %Y /usr/lib >>/seen' \
-    'RUN modprobe tun && echo mine >/lib/modules/$(uname -r)/build && cp /lib/modules/*/build /kept' \
+    'RUN touch /bin/kmod' 'RUN test ! -e /lib/modules && stat -c %Y /usr/lib >>/seen' \
+    'RUN modprobe tun && cd /lib/modules/$(uname -r) && echo mine >build && touch modules.dep' \
+    'RUN modprobe dummy && grep mine /lib/modules/*/build' 'RUN rm /lib/modules/*/build' 'RUN rm /lib/modules/*/modules.dep' \
     'RUN find /usr/lib -mindepth 1 | sed "s/$(uname -r)/VERSION/" >>/seen'
   aenv-build -q --name built .
   assert_equal "$(file_of built /seen | xargs)" \
-    "978307200 978307200 /usr/lib/modules /usr/lib/modules/VERSION /usr/lib/modules/VERSION/build"
+    "978307200 978307200 /usr/lib/modules /usr/lib/modules/VERSION"
 }
 
 @test "a kernel that has no disk of modules still boots" {
@@ -62,15 +63,15 @@ load ../lib/build
     grep -q " / / .* shared:" /proc/self/mountinfo'
 }
 
-@test "podman's note of the boot ID follows a clone, and a boot removes it and old PID files" {
+@test "podman's note of the boot ID follows a clone, and a boot clears it and old PID files" {
   local note=/run/user/1000/libpod/tmp/alive id=/proc/sys/kernel/random/boot_id
   aenv-vm start box --name a
-  guest a "mkdir -p /usr/bin ${note%/*}; touch /usr/bin/podman; cat $id >$note; touch /run/user/1000/old.pid /run/kept"
+  guest a "mkdir -p /usr/bin ${note%/*}; touch /usr/bin/podman; cat $id >$note; echo 7 | tee /run/user/1000/old.pid >/run/kept"
   aenv-snap create a --name saved
   succeeds aenv run saved -- cat $note $id
   assert_equal "${lines[0]}" "${lines[1]}"
   assert_differs "${lines[0]}" "$(guest a "cat $id")"
-  aenv run saved --cold -- test ! -e $note -a ! -e /run/user/1000/old.pid -a -e /run/kept
+  aenv run saved --cold -- test ! -e $note -a -e /run/user/1000/old.pid -a ! -s /run/user/1000/old.pid -a -s /run/kept
 }
 
 @test "a command's secrets are its own, and go when it ends" {
@@ -80,6 +81,7 @@ load ../lib/build
   aenv-vm exec a -d --secret id=token,env=TOKEN -- sh -ec 'mkdir /shared; mount -t tmpfs shared /shared; mkfifo /go
     (set +e; cat /go; cat /run/secrets/token >/shared/later; touch /shared/done) & wc -c </run/secrets/token >/shared/size; exec sleep 600'
   wait_for 20 guest a 'grep -x 12 /shared/size'
+  wait_for 20 guest a 'pidof sleep'
   guest a 'test ! -e /run/secrets/token; kill $(pidof sleep)'
   wait_for 20 guest a 'test ! -e /run/secrets'
   guest a 'echo >/go'
@@ -92,7 +94,8 @@ load ../lib/build
   guest setup 'printf "%s\n" "::sysinit:/bin/mount -t tmpfs own /mnt" "::respawn:/bin/sleep 1000" >/etc/inittab; mkdir -p /mnt'
   aenv-snap create setup --name prepared
   aenv-vm start prepared --cold --name a --init init
-  assert_equal "$(guest a 'cat /proc/1/comm; pidof sleep | wc -w')" $'init\n1'
+  assert_equal "$(guest a 'cat /proc/1/comm')" init
+  wait_for 20 guest a 'pidof sleep'
   echo hello >file
   aenv-vm cp file a:/mnt/file
   guest a 'grep -q "^own /mnt" /proc/mounts; grep -q hello /mnt/file'
@@ -105,7 +108,8 @@ load ../lib/build
   guest b 'test -e /proc/1/root/data/etc/passwd; grep -qx b /etc/hostname; ip link add name br0 type bridge'
   assert_differs "$(guest b 'cat /proc/sys/kernel/random/boot_id')" "$(guest a 'cat /proc/sys/kernel/random/boot_id')"
 
-  guest a poweroff
+  # The init may kill the command before it has exited.
+  guest a poweroff || true
   wait_for 60 state_is a failed
   assert_contains "$(cat "$AENV_STATE_DIR/vms/$(field a .id)/console.log")" "the init init powered off"
 }

@@ -72,7 +72,7 @@ void switch_root() {
 
 // A disk that was saved while services ran has their PID files and sockets. A boot gives out much the same
 // PIDs again, so a service such as dockerd would take its old file for a sign that it runs already.
-void remove_stale_run_files(const Path& folder) {
+void clear_stale_run_files(const Path& folder) {
   namespace fs = std::filesystem;
   constexpr int kMaxDepth = 3;
   std::error_code error;
@@ -82,9 +82,11 @@ void remove_stale_run_files(const Path& folder) {
        entry.increment(error)) {
     if (entry.depth() == kMaxDepth) entry.disable_recursion_pending();
     const fs::file_type type = entry->symlink_status(ignored).type();
-    if (type == fs::file_type::socket ||
-        (type == fs::file_type::regular && entry->path().extension() == ".pid"))
-      ::unlink(entry->path().c_str());
+    if (type == fs::file_type::socket) ::unlink(entry->path().c_str());
+    // The file itself stays, since an image may have made it for a user who cannot.
+    if (type == fs::file_type::regular && entry->path().extension() == ".pid" &&
+        entry->file_size(ignored) > 0)
+      fs::resize_file(entry->path(), 0, ignored);
   }
 }
 
@@ -106,7 +108,7 @@ void boot() {
   switch_root();
   for (const Mount& mount : kMounts) mount_filesystem(mount);
   complete_devices();
-  for (const char* folder : {"/run", "/var/run"}) remove_stale_run_files(folder);
+  for (const char* folder : {"/run", "/var/run"}) clear_stale_run_files(folder);
   cover_boot_id();
   raise_loopback();
   tune_kernel();

@@ -167,7 +167,8 @@ int run_step(const StepRequest& request) {
   attach("", "/", nullptr, MS_REC | MS_SLAVE);
   if (request.offline) raise_loopback();
   ModuleFolder modules;
-  modules.show_for(request.argv);
+  // Any other step must find /lib/modules as its image has it, since it may list, copy or remove the folder.
+  if (names_a_module_tool(request.argv)) modules.show();
   const ScopeExit hide_modules([&] { modules.hide(); });
   Mounts mounts;
   add_mounts(request.mounts, mounts);

@@ -1,5 +1,6 @@
 #include "guest/init/module_folder.h"
 
+#include <sys/stat.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -14,25 +15,45 @@ namespace {
 // The overlay's work folder must be on the disk, and outside the folder that is overlaid.
 Path work_folder_of(const Path& folder) { return folder.parent_path() / ".aenv-work"; }
 
-bool names_a_module_tool(const std::string& word) {
-  return word.find("modprobe") != std::string::npos || word.find("modinfo") != std::string::npos;
+constexpr std::chrono::seconds kLongestModuleWait{5};
+
+bool is_other_filesystem(const Path& folder) {
+  struct stat inner {};
+  struct stat outer {};
+  return ::stat(folder.c_str(), &inner) == 0 && ::stat(folder.parent_path().c_str(), &outer) == 0 &&
+         inner.st_dev != outer.st_dev;
 }
 
 }  // namespace
 
-void ModuleFolder::show_for(const std::vector<std::string>& command) {
-  if (!mounted_.empty()) return;
-  if (::access("/bin/kmod", F_OK) == 0 || ::access("/usr/bin/kmod", F_OK) == 0 ||
-      std::ranges::any_of(command, names_a_module_tool)) {
-    show();
+bool names_a_module_tool(const std::vector<std::string>& command) {
+  return std::ranges::any_of(command, [](const std::string& word) {
+    return word.find("modprobe") != std::string::npos || word.find("modinfo") != std::string::npos;
+  });
+}
+
+bool show_modules_for(const std::vector<std::string>& command) {
+  if (::access("/bin/kmod", F_OK) != 0 && ::access("/usr/bin/kmod", F_OK) != 0 &&
+      !names_a_module_tool(command))
+    return false;
+  Pipe running = make_pipe();
+  const pid_t child = ::fork();
+  if (child == 0) {
+    ::dup2(running.write_end.get(), STDIN_FILENO);
+    ::closefrom(STDERR_FILENO + 1);
+    ModuleFolder().show();
+    ::_exit(0);
   }
+  running.write_end.reset();
+  wait_readable(running.read_end.get(), Deadline::after(kLongestModuleWait));
+  return child > 0;
 }
 
 void ModuleFolder::show() try {
   utsname system{};
   if (!has_module_disk() || ::uname(&system) != 0) return;
   const Path folder = follow_links(Path("/lib/modules") / system.release);
-  if (path_exists(folder / "modules.dep")) return;
+  if (is_other_filesystem(folder)) return;
   const Path modules = mount_module_disk();
   const Path work = work_folder_of(folder);
   made_.make(folder);

@@ -14,10 +14,7 @@ namespace aenv::guest {
 // The mount needs folders on the disk, and time. So a guest gets it only when it has a use for it.
 class ModuleFolder {
  public:
-  // Shows the modules if the image has kmod, or if the command names one of its tools, as it may in an image
-  // with BusyBox.
-  void show_for(const std::vector<std::string>& command);
-  // Does nothing if the folder has modules already. A failure is ignored, since a command must run even on a
+  // Does nothing if the modules are there already. A failure is ignored, since a command must run even on a
   // full disk or with an odd /lib.
   void show();
   // Removes the mount, and the folders that were made for it.
@@ -27,5 +24,13 @@ class ModuleFolder {
   Path mounted_;
   MadeFolders made_;
 };
+
+// Whether a command line mentions modprobe or modinfo.
+bool names_a_module_tool(const std::vector<std::string>& command);
+
+// Shows the modules for good if the image has kmod, or if the command names one of its tools, as it may in an
+// image with BusyBox. Returns whether that was so. The disk of modules may be remote and out of reach, so a
+// child process does the work, and this waits only a few seconds for it.
+bool show_modules_for(const std::vector<std::string>& command);
 
 }  // namespace aenv::guest

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "guest/init/devices.h"
+#include "guest/init/module_folder.h"
 
 namespace aenv::guest {
 namespace {
@@ -163,7 +164,7 @@ void Server::run(const agent::Frame& frame) {
     for (std::string& secret : secrets) agent::wipe(secret);
     if (!secrets.empty()) reader_.wipe_taken();
   });
-  if (!request.builtin) module_folder_.show_for(request.argv);
+  if (!request.builtin && !modules_shown_) modules_shown_ = show_modules_for(request.argv);
   auto spawned = spawn(request, secrets);
   if (const auto* failure = std::get_if<agent::Failure>(&spawned)) {
     return writer_.add({FrameType::kFailure, frame.channel, encode(*failure)});

@@ -5,7 +5,6 @@
 
 #include "guest/init/command.h"
 #include "guest/init/init_system.h"
-#include "guest/init/module_folder.h"
 
 namespace aenv::guest {
 
@@ -46,7 +45,7 @@ class Server {
       uint64_t{1} << 32;  // built-in jobs are numbered apart, so that users' commands count from 1
   std::map<agent::CommandId, Command> commands_;
   std::map<agent::ChannelId, agent::CommandId> channels_;
-  ModuleFolder module_folder_;
+  bool modules_shown_ = false;
   InitSystem system_;
   pid_t init_job_ = 0;  // the job start-init, while it runs
 };
