@@ -89,7 +89,7 @@ matrix::RepeatedOptions parse_repeated_options(const cli::Args& args) {
   matrix::RepeatedOptions options;
   if (const auto folder = args.value("state-dir"))
     options.for_this_host = {"--state-dir", std::filesystem::absolute(*folder)};
-  if (const auto mode = args.value("net")) options.for_new_clone = {"--net", *mode};
+
   return options;
 }
 
@@ -191,8 +191,11 @@ int run_matrix(const cli::Args& args) {
     with_context("--junit", [&] { junit.emplace(*path, suite_name(args, chosen.job), cells); });
   plan_launches(args, job);
   check_volumes(job);
-  job.copies = cli::parse_copies(args);
   const matrix::OutputFolder output = open_output(args);
+  // These change during the run, and are often inside the folder that is copied.
+  std::vector<Path> left_out{output.path()};
+  if (const auto path = args.value("junit")) left_out.emplace_back(*path);
+  job.copies = cli::parse_copies(args, left_out);
 
   Reporter reporter(cells, args.flag("json") ? Format::kJson : Format::kTap);
   const InterruptWatch interrupts([&] { reporter.redraw(); });

@@ -52,10 +52,12 @@ std::optional<service::VmInfo> Clone::describe() const try {
 std::optional<CommandFailure> Clone::why_ended() const {
   if (!vm_) return std::nullopt;
   const std::optional<service::VmInfo> info = describe();
-  if (expiry_.passed() &&
-      (!info || info->state == vm::VmState::kPaused || info->state == vm::VmState::kLost)) {
-    return CommandFailure{fmt::format("the VM's --ttl of {:g} s ran out", in_seconds(lifetime_.ttl)),
-                          Cause::Kind::kDeadline};
+  const bool is_paused_at_deadline =
+      info && info->state == vm::VmState::kPaused && info->lifetime.paused_by == vm::PauseCause::kDeadline;
+  if (is_paused_at_deadline || (expiry_.passed() && (!info || info->state == vm::VmState::kLost))) {
+    return CommandFailure{
+        fmt::format("the VM's --ttl of {:g} s ran out", in_seconds((info ? info->lifetime : lifetime_).ttl)),
+        Cause::Kind::kDeadline};
   }
   if (!info || info->state != vm::VmState::kFailed) return std::nullopt;
   return CommandFailure{"the VM died: " + info->failure, Cause::Kind::kVmDied};

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "matrix/guest_reader.h"
+#include "matrix/log_text.h"
 #include "net/denials.h"
 
 namespace aenv::matrix {
@@ -12,6 +13,7 @@ namespace {
 
 // For all that is asked of one guest, which may have hung.
 constexpr std::chrono::seconds kDiagnosisTimeout{20};
+constexpr uint64_t kMaxDiagnosisBytes = 64 * kMiB;
 constexpr size_t kMaxListedItems = 10;
 constexpr size_t kMaxServiceCommands = 16;
 constexpr size_t kMaxShownCommandBytes = 200;
@@ -24,15 +26,16 @@ std::string list_some(std::vector<std::string> items) {
 }
 
 // Examines one VM: the cell's own if `service_name` is empty, and otherwise that of a service.
-class Examination {
+class Examination final : Progress {
  public:
   Examination(service::VmService& service, vm::VmId id, const std::string& service_name, const Path& folder,
-              const SecretMask& mask, CellResult& result)
+              const SecretMask& mask, std::stop_token stop, CellResult& result)
       : service_(service),
         id_(std::move(id)),
         name_(service_name),
         folder_(folder),
         mask_(mask),
+        stop_(std::move(stop)),
         result_(result) {}
 
   void run() {
@@ -51,13 +54,21 @@ class Examination {
   }
 
  private:
+  // A session waits for as long as output comes, so the limits are checked as it comes.
+  void advance(uint64_t amount) override {
+    read_bytes_ += amount;
+    if (read_bytes_ > kMaxDiagnosisBytes)
+      fail(ErrorCode::kDamaged, "the logs have more than {} MiB", kMaxDiagnosisBytes / kMiB);
+    if (deadline_.passed() || stop_.stop_requested()) fail(ErrorCode::kNoAnswer, "the guest is too slow");
+  }
+
   [[nodiscard]] std::string about_vm(std::string_view text) const {
     return fmt::format("{}{}", name_.empty() ? "" : "service " + name_ + ": ", text);
   }
 
   void attempt(std::string_view what, const std::function<void()>& step) {
     try {
-      step();
+      if (!stop_.stop_requested()) step();
     } catch (const Error& error) {
       result_.notes.push_back(about_vm(fmt::format("{} was not read: {}", what, error.what())));
     }
@@ -69,12 +80,12 @@ class Examination {
 
   void save(std::string_view stem, std::string_view title, std::string_view text) {
     const Path path = folder_ / fmt::format("{}{}{}.log", stem, name_.empty() ? "" : "-", name_);
-    write_file_atomically(path, mask_.hide(text), Durability::kCrash);
+    write_file_atomically(path, mask_output(text, mask_), Durability::kCrash);
     result_.other_logs.push_back({fmt::format("{}{}{}", title, name_.empty() ? "" : " of ", name_), path});
   }
 
   void examine_console(const service::VmInfo& info) {
-    const std::string console = mask_.hide(service_.read_console(id_));
+    const std::string console = mask_output(service_.read_console(id_), mask_);
     if (const std::vector<std::string> victims = oom_victims(console); !victims.empty()) {
       add_cause(Cause::Kind::kOutOfMemory,
                 fmt::format("out of memory: the kernel killed {}; the VM has {} MiB", list_some(victims),
@@ -89,8 +100,7 @@ class Examination {
   // A template's start command is a detached command, and so is whatever was started with `exec -d` in a VM
   // that is forked.
   void examine_commands() {
-    const Deadline deadline = Deadline::after(kDiagnosisTimeout);
-    std::vector<agent::Listed> commands = agent::list_commands(service_.connector_for(id_)(), deadline);
+    std::vector<agent::Listed> commands = agent::list_commands(service_.connector_for(id_)(), deadline_);
     guest_answers_ = true;
     std::erase_if(commands,
                   [](const agent::Listed& command) { return !command.detached || command.builtin; });
@@ -104,13 +114,13 @@ class Examination {
                               command.exit.status));
       }
       if (commands.size() > 1) log += fmt::format("{}==> {} <==\n", log.empty() ? "" : "\n", words);
-      log += GuestReader(service_.connector_for(id_), no_progress(), deadline).read_log(command.command);
+      log += GuestReader(service_.connector_for(id_), *this, deadline_).read_log(command.command);
     }
     if (!commands.empty()) save("service", "service log", log);
   }
 
   void examine_systemd() {
-    GuestReader reader(service_.connector_for(id_), no_progress(), Deadline::after(kDiagnosisTimeout));
+    GuestReader reader(service_.connector_for(id_), *this, deadline_);
     try {
       if (!reader.is_folder("/run/systemd/system")) return;  // the test of sd_booted(3)
     } catch (const Error& error) {
@@ -132,8 +142,11 @@ class Examination {
   const std::string name_;
   const Path& folder_;
   const SecretMask& mask_;
+  const std::stop_token stop_;
   CellResult& result_;
   bool guest_answers_ = false;
+  const Deadline deadline_ = Deadline::after(kDiagnosisTimeout);
+  uint64_t read_bytes_ = 0;
 };
 
 }  // namespace
@@ -172,12 +185,12 @@ std::vector<std::string> refusals_in(std::string_view console) {
 }
 
 void diagnose(service::VmService& service, const service::VmInfo& vm, const Path& folder,
-              const SecretMask& mask, CellResult& result) {
+              const SecretMask& mask, const std::stop_token& stop, CellResult& result) {
   const auto known = static_cast<ptrdiff_t>(result.causes.size());
-  Examination(service, vm.id, "", folder, mask, result).run();
+  Examination(service, vm.id, "", folder, mask, stop, result).run();
   for (const vm::Link& link : vm.links) {
     const auto id = vm::VmId::parse(link.vm);
-    if (link.is_service && id) Examination(service, *id, link.name, folder, mask, result).run();
+    if (link.is_service && id) Examination(service, *id, link.name, folder, mask, stop, result).run();
   }
   // A lack of memory comes first, since it often is why a service has ended.
   std::stable_partition(result.causes.begin() + known, result.causes.end(),

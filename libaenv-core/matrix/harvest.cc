@@ -65,9 +65,13 @@ class Harvest {
 
 }  // namespace
 
-void collect_files(Clone& clone, const Job& job, const Path& working_dir, const Path& folder,
+void collect_files(Clone& clone, const Job& job, const Path& working_dir, const Path& final_folder,
                    const std::stop_token& stop, CellResult& result) {
   Harvest harvest(clone, working_dir, stop, "collected", result);
+  // Even if this process is killed, no unmasked file may be among the results, which a CI service publishes.
+  std::optional<StagingFolder> staging;
+  if (!job.mask.empty() && !job.collect.empty()) staging.emplace();
+  const Path folder = staging ? staging->files() : final_folder;
   const auto copy = [&](const std::string& what, const Path& source, const Path& relative) {
     if (!make_room(folder, relative))
       return harvest.note(what, fmt::format("another file has taken the name files/{}", relative.native()));
@@ -77,13 +81,6 @@ void collect_files(Clone& clone, const Job& job, const Path& working_dir, const 
       vm::copy_tree({clone.guest(), source}, destination, {}, progress, job.disk_reserve);
     });
   };
-  const auto mask_or_remove = [&] {
-    ScopeExit remove([&] { remove_tree(folder); });
-    mask_tree(folder, job.mask);
-    remove.dismiss();
-  };
-  // A copy that failed halfway may have brought secrets too.
-  ScopeExit mask_after_failure(mask_or_remove);
   for (const PathPattern& pattern : job.collect) {
     const Path base = harvest.base_of(pattern);
     if (!pattern.has_wildcards()) {
@@ -92,8 +89,9 @@ void collect_files(Clone& clone, const Job& job, const Path& working_dir, const 
     }
     for (const Path& match : harvest.find(pattern, false)) copy(pattern.base() / match, base / match, match);
   }
-  mask_after_failure.dismiss();
-  mask_or_remove();
+  if (!staging) return;
+  mask_tree(folder, job.mask, job.disk_reserve, stop);
+  staging->move_files_to(final_folder);
 }
 
 void import_test_cases(Clone& clone, const Job& job, const Path& working_dir, const std::stop_token& stop,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/format.h"
 #include "base/text.h"
 
 namespace aenv::matrix {
@@ -18,6 +19,30 @@ std::string without_terminal_controls(std::string_view text) {
     }
   }
   return plain;
+}
+
+std::string mask_output(std::string_view output, const SecretMask& mask) {
+  std::string masked = mask.hide(output);
+  const std::string plain = without_terminal_controls(masked);
+  std::string masked_plain = mask.hide(plain);
+  return masked_plain == plain ? std::move(masked) : std::move(masked_plain);
+}
+
+void mask_log(const Path& log, const SecretMask& mask) {
+  if (mask.empty()) return;
+  const UniqueFd file = open_file(log, O_RDONLY);
+  AtomicFile replacement(log);
+  std::string buffer(kMiB, '\0');
+  std::string pending;
+  for (size_t count = 1; count != 0;) {
+    count = read_up_to(file.get(), std::as_writable_bytes(std::span(buffer)), log.native());
+    pending.append(buffer, 0, count);
+    const size_t line_end = pending.rfind('\n');
+    const size_t size = count == 0 || line_end == std::string::npos ? pending.size() : line_end + 1;
+    write_all(replacement.fd(), as_bytes(mask_output(pending.substr(0, size), mask)), log.native());
+    pending.erase(0, size);
+  }
+  replacement.commit(Durability::kCrash);
 }
 
 std::vector<std::string> plain_lines(std::string_view output) {

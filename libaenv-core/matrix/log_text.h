@@ -4,12 +4,19 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/secret_mask.h"
 
 // Turns what a guest printed into text that is safe on a terminal and in a report.
 namespace aenv::matrix {
 
 // Drops the escape sequences "ESC [ ... LETTER", and converts CRLF and CR to LF.
 std::string without_terminal_controls(std::string_view text);
+
+// Masks secrets, also one that has colour sequences within it, as from `grep --color`. Only then are the
+// text's colours dropped.
+std::string mask_output(std::string_view output, const SecretMask& mask);
+// Does the same to a log file.
+void mask_log(const Path& log, const SecretMask& mask);
 
 // Splits output into lines. Colour sequences are dropped, tabs are kept, and other control characters and
 // invalid UTF-8 are escaped.

@@ -3,25 +3,16 @@
 #include <algorithm>
 #include <cctype>
 
+#include "matrix/collected_files.h"
+
 namespace aenv::matrix {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr size_t kMaxFolderNameBytes = 100;
 
 void make_writable_folder(const Path& path) {
   make_directories(path);
   if (::access((path / ".").c_str(), W_OK | X_OK) != 0) fail_errno("{}", path.native());
-}
-
-// Gives the owner full access to every folder in a tree. Collected folders keep the modes that they had in
-// the guest, which may forbid removing their contents.
-void make_removable(const Path& path) {
-  std::error_code ignored;  // remove_tree reports any failure
-  if (!fs::is_directory(fs::symlink_status(path, ignored))) return;
-  fs::permissions(path, fs::perms::owner_all, fs::perm_options::add, ignored);
-  for (const fs::directory_entry& entry : fs::directory_iterator(path, ignored)) make_removable(entry.path());
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ class OutputFolder {
   // folder, so that two simultaneous runs do not overwrite each other's logs.
   static OutputFolder usual();
 
+  [[nodiscard]] const Path& path() const { return path_; }
   // Removes the logs and files that an earlier run left for this cell.
   void clear(const Cell& cell) const;
   // Makes the cell's folder, and returns the path for an attempt's log. The log of the attempt before is kept

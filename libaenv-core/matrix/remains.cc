@@ -34,13 +34,18 @@ void note_kept_vm(Remains& remains, const service::VmInfo& vm, const RepeatedOpt
     remains.vm_shell = fmt::format("aenv-vm resume{0} && aenv-vm shell{0}", operands);
 }
 
-void note_snapshot(Remains& remains, const std::string& name, bool has_secrets,
+void note_snapshot(Remains& remains, const std::string& name, const service::VmInfo& vm, bool had_network,
                    const RepeatedOptions& options) {
   const std::string here = shell_words(options.for_this_host);
-  const std::string run = "aenv run -it --entrypoint sh" + shell_words(options.for_new_clone);
+  const std::string run = fmt::format("aenv run -it --entrypoint sh{}", had_network ? "" : " --net none");
+  const bool has_secrets = !vm.secrets.empty();
+  std::string links;
+  for (const vm::Link& link : vm.links) {
+    if (!link.is_service) links += shell_words({"--link", link.vm + ":" + link.name});
+  }
   remains.snapshot = name;
   remains.has_secrets = has_secrets;
-  remains.snapshot_shell = fmt::format("{}{} {}", run, here, shell_word(name));
+  remains.snapshot_shell = fmt::format("{}{}{} {}", run, links, here, shell_word(name));
   remains.push =
       fmt::format("aenv-push{}{} {} DEST", here, has_secrets ? " --with-secrets" : "", shell_word(name));
   remains.pushed_shell = run + " DEST";

@@ -9,11 +9,11 @@ namespace aenv::matrix {
 // What those commands must repeat of the command line that ran the matrix.
 struct RepeatedOptions {
   std::vector<std::string> for_this_host;  // for every command on this machine, such as --state-dir
-  std::vector<std::string> for_new_clone;  // for a start from the snapshot on any machine, such as --net
 };
 
 void note_kept_vm(Remains& remains, const service::VmInfo& vm, const RepeatedOptions& options);
-void note_snapshot(Remains& remains, const std::string& name, bool has_secrets,
+// A snapshot keeps neither the network mode of its VM nor the links, so the commands give those again.
+void note_snapshot(Remains& remains, const std::string& name, const service::VmInfo& vm, bool had_network,
                    const RepeatedOptions& options);
 
 }  // namespace aenv::matrix

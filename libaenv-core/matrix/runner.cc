@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/json.h"
 #include "base/parallel.h"
 #include "matrix/diagnosis.h"
 #include "matrix/harvest.h"
@@ -23,11 +24,11 @@ constexpr Cancellation kInterrupted{Verdict::kUnfinished, "interrupted"};
 constexpr Cancellation kAfterError{Verdict::kUnfinished, "another cell could not be run"};
 constexpr Cancellation kFailFast{Verdict::kSkipped, "another cell failed"};
 
-// Passes each line that is written to a log on to the observer. The guest has masked its secrets already.
+// Passes each line that is written to a log on to the observer.
 class LogFollower final : public Progress {
  public:
-  LogFollower(int log, Observer& observer, size_t position)
-      : log_(log), observer_(observer), position_(position) {}
+  LogFollower(int log, const SecretMask& mask, Observer& observer, size_t position)
+      : log_(log), mask_(mask), observer_(observer), position_(position) {}
 
   void advance(uint64_t amount) override {
     std::string bytes(amount, '\0');
@@ -39,11 +40,14 @@ class LogFollower final : public Progress {
   void finish() { pass_on(splitter_.finish()); }
 
  private:
-  void pass_on(const std::vector<std::string>& lines) {
+  void pass_on(std::vector<std::string> lines) {
+    // The guest has masked the output, but dropping its colours may have joined the parts of a secret.
+    for (std::string& line : lines) line = mask_.hide(line);
     if (!lines.empty()) observer_.on_output(position_, lines);
   }
 
   const int log_;
+  const SecretMask& mask_;
   Observer& observer_;
   const size_t position_;
   uint64_t offset_bytes_ = 0;
@@ -167,7 +171,7 @@ bool Runner::attempt(size_t position, CellResult& result) {
       const bool will_retry = !is_last && !cancelled_.stop_requested();
       if (job_.fail_fast && !will_retry) cancel(kFailFast);
       if (const auto vm = clone->describe(); vm && !interrupted_.stop_requested())
-        diagnose(service_, *vm, output_.folder_of(result.cell), job_.mask, result);
+        diagnose(service_, *vm, output_.folder_of(result.cell), job_.mask, interrupted_.get_token(), result);
       if (will_retry) return true;
     }
     harvest(*clone, command, result);
@@ -201,7 +205,12 @@ std::vector<std::string> Runner::variables_for(size_t position, uint32_t attempt
 void Runner::run_command(size_t position, Clone& clone, const agent::Run& command, CellResult& result) {
   result.log = output_.new_log(result.cell, result.attempts);
   const UniqueFd log = open_file(result.log, O_RDWR | O_CREAT | O_TRUNC);
-  LogFollower follower(log.get(), observer_, position);
+  const ScopeExit mask_again([&] {
+    ScopeExit remove([&] { remove_tree(result.log); });
+    mask_log(result.log, job_.mask);
+    remove.dismiss();
+  });
+  LogFollower follower(log.get(), job_.mask, observer_, position);
   const ScopeExit last_line([&] { follower.finish(); });
   const auto failure =
       clone.run(command, log.get(), job_.streams_output ? follower : no_progress(), cancelled_.get_token());
@@ -225,8 +234,11 @@ void Runner::harvest(Clone& clone, const agent::Run& command, CellResult& result
 void Runner::save(const service::VmInfo& vm, CellResult& result) try {
   // The name is new each time, so that the command in an older report never opens another failure.
   const std::string name = "failed-" + vm.id.text();
+  const Json facts = service_.inspect_vm(vm.id).json();
+  const Json::json_pointer network("/runtime/network");
+  const bool had_network = facts.contains(network) && facts[network] == "nat";
   service_.snapshot(vm.id, name, {.secret_values = values_to_blank(job_.secrets)}, *this);
-  note_snapshot(result.remains, name, !vm.secrets.empty(), job_.repeated_options);
+  note_snapshot(result.remains, name, vm, had_network, job_.repeated_options);
 } catch (const Error& error) {
   result.notes.push_back(fmt::format("it was not saved: {}", error.what()));
 }

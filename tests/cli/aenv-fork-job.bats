@@ -32,6 +32,7 @@ YAML
 @test "cells choose their source and size, and running out of memory is explained with the logs" {
   aenv-vm start box --name parent
   aenv-vm exec parent -d -- sh -c 'echo database is down; exit 3'
+  wait_for 60 sh -c 'aenv-vm ps parent | grep "exited 3"'
   echo 'include: [{from: parent, size: 256M}, {from: box, size: 128M}]' >matrix.yaml
   run -1 --separate-stderr aenv-fork '${from}' --memory '${size}' --matrix matrix.yaml -j 1 --json -- \
     sh -c 'test $from = box && dd if=/dev/zero of=/dev/null bs=100M count=1'
@@ -48,7 +49,12 @@ YAML
     sh -c 'nslookup -type=a registry.test; nc -w 5 203.0.113.9 22'
   assert_contains "$output" "# refused registry.test (dns): the network policy"
   assert_contains "$output" "# refused 203.0.113.9:22 (tcp): the network policy"
-  run -1 --separate-stderr aenv-fork box --repeat 1 --ttl 2s --keep-failed --collect /etc/passwd -- sleep 1234
+  aenv-fork box --repeat 1 --ttl 1h --name cell --keep-failed -o late -- sh -c 'echo up; sleep 1234' >out &
+  local fork=$!
+  wait_for 60 grep -qs up late/1/run-1/output.log
+  aenv-vm ttl cell-1-1 2s
+  assert_status 1 "$fork"
+  output=$(<out)
   assert_contains "$output" "# the VM's --ttl of 2 s ran out"
   assert_contains "$output" "# open a shell in it: aenv-vm resume $(aenv-vm ls -q) && aenv-vm shell "
 }
@@ -92,15 +98,18 @@ YAML
 
 @test "the reported commands open a kept cell, and a saved one here and after a push, and no secret is left" {
   export TOKEN=tok-3f9a1c77e2
-  mkdir src && echo checkout >src/file
+  echo checkout >file
   echo "v: [\"it's\"]" >matrix.yaml
-  run -1 --separate-stderr aenv-fork box --matrix matrix.yaml --copy src:/src -w /src -u user -e LEAK="$TOKEN" \
+  run -1 --separate-stderr aenv-fork box --matrix matrix.yaml --copy .:/src -w /src -u user -e LEAK="$TOKEN" \
     --secret id=token,env=TOKEN --keep-failed --save-failed --stream --json --collect '/tmp/*.xml' \
-    --junit-from /tmp/r.xml --junit report.xml -- sh -c 't=$(cat /run/secrets/token); echo "got $t"
+    --junit-from /tmp/r.xml --junit report.xml -- sh -c 't=$(cat /run/secrets/token); ls -d aenv-results report.xml 2>/dev/null
+      printf "got \033[1m%s\033[m%s\n" "${t%%-*}" "-${t#*-}"
       echo "<testsuite><testcase name=\"$t\"><failure/></testcase></testsuite>" >/tmp/r.xml; false'
   echo "$output" >report.json
   assert_contains "$stderr" "[v=it's] got ***"
   assert_json '.cells[0].tests.failures[0].name == "***"'
+  assert_json '.cells[0].shell_after_push | contains("--net none")'
+  assert_equal "$(cat aenv-results/1-*/output.log)" "got ***"
   grep -q 'name="\*\*\*"' aenv-results/1-*/files/r.xml
   refute grep -r "$TOKEN" aenv-results report.xml report.json
   local snapshot probe='echo "seen $v $(id -un) $(cat file) $LEAK."; exit' expected="seen it's user checkout ."

@@ -221,7 +221,8 @@ std::vector<CellResult> repeated_results() {
   for (const Verdict verdict : {Verdict::kFailed, Verdict::kPassed, Verdict::kPassed, Verdict::kSkipped})
     results.push_back({{1, {{"v", "1"}}, results.size() + 1}, verdict, "why"});
   results[0].causes = {{Cause::Kind::kOutOfMemory, "no memory"}};
-  note_snapshot(results[0].remains, "failed-1", true, {{"--state-dir", "/it's here"}, {"--net", "none"}});
+  note_snapshot(results[0].remains, "failed-1", {.secrets = {"token"}}, false,
+                {{"--state-dir", "/it's here"}});
   for (const std::string& xml : kRunnersReports)
     std::ranges::copy(imported(xml), std::back_inserter(results[0].suites));
   return results;
