@@ -101,9 +101,7 @@ std::string RemoteService::read_console(const VmId& id) {
   return relay_.get<std::string>(path_of(id) + "/console");
 }
 
-std::vector<std::string> RemoteService::take_denials(const VmId& id) {
-  return relay_.send<std::vector<std::string>>("POST", path_of(id) + "/denials");
-}
+void RemoteService::flush_denials(const VmId& id) { relay_.send("POST", path_of(id) + "/denials"); }
 
 std::vector<vm::VmStats> RemoteService::measure_vms(const std::vector<VmId>& ids, Milliseconds interval) {
   std::vector<vm::VmStats> all(ids.size());

@@ -20,7 +20,7 @@ class RemoteService final : public service::VmService {
   std::vector<service::VmInfo> list_vms(service::Listing listing, Progress& progress) override;
   std::vector<vm::VmId> list_vm_ids() override;
   std::string read_console(const vm::VmId& id) override;
-  std::vector<std::string> take_denials(const vm::VmId& id) override;
+  void flush_denials(const vm::VmId& id) override;
   std::vector<vm::VmStats> measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) override;
 
   service::Source resolve_source(const std::string& word) override;

@@ -49,7 +49,7 @@ class Examination final : Progress {
       attempt("the journal", [&] { examine_systemd(); });
     // The console names each refusal with its reason, and this call waits until the latest are there.
     if (info->state == vm::VmState::kRunning)
-      attempt("the log of refusals", [&] { service_.take_denials(id_); });
+      attempt("the log of refusals", [&] { service_.flush_denials(id_); });
     attempt("the console", [&] { examine_console(*info); });
   }
 

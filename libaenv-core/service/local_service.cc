@@ -72,8 +72,9 @@ std::string LocalService::read_console(const vm::VmId& id) {
   return read_file_if_exists(vm::VmFolder(store(), id).console_log()).value_or("");
 }
 
-std::vector<std::string> LocalService::take_denials(const vm::VmId& id) {
-  return vm::take_denials(store(), id);
+void LocalService::flush_denials(const vm::VmId& id) {
+  // Any change of the policy, even an empty one, has the supervisor bring the logs up to date.
+  if (observe(id).state == vm::VmState::kRunning) vm::change_policy(store(), id, {});
 }
 
 std::vector<vm::VmStats> LocalService::measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) {

@@ -61,7 +61,7 @@ class LocalService : public VmService {
   std::vector<VmInfo> list_vms(Listing listing, Progress& progress) override;
   std::vector<vm::VmId> list_vm_ids() override { return vm::list_vm_ids(store()); }
   std::string read_console(const vm::VmId& id) override;
-  std::vector<std::string> take_denials(const vm::VmId& id) override;
+  void flush_denials(const vm::VmId& id) override;
   std::vector<vm::VmStats> measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) override;
 
   Source resolve_source(const std::string& word) override;

@@ -117,8 +117,8 @@ class VmService {
   // This reads no record, so it includes VMs that `list_vms` could not describe.
   virtual std::vector<vm::VmId> list_vm_ids() = 0;
   virtual std::string read_console(const vm::VmId& id) = 0;
-  // Returns what the VM's network has refused since the last call, as vm::take_denials does.
-  virtual std::vector<std::string> take_denials(const vm::VmId& id) = 0;
+  // Returns once the VM's console log has all that its network has refused so far.
+  virtual void flush_denials(const vm::VmId& id) = 0;
   // Returns one result for each VM. The result is all zeros for a VM that is not running.
   virtual std::vector<vm::VmStats> measure_vms(const std::vector<vm::VmId>& ids, Milliseconds interval) = 0;
 

@@ -48,7 +48,10 @@ SERVE='echo from-the-container >/tmp/page; exec httpd -f -h /tmp'
   aenv-vm start system --name a --init systemd
   assert_equal "$(guest a 'systemctl is-system-running; cat /proc/1/comm')" $'running\nsystemd'
   guest a 'systemd-run --unit web busybox httpd -f -p 8080 -h /etc'
-  aenv-fork a --name b --drive system:/data:ro
+  run -1 aenv-fork a --repeat 1 -- systemd-run --wait --unit shop false
+  assert_contains "$output" "# systemd has failed units: shop.service"
+  [[ -s aenv-results/1/run-1/journal.log ]]
+aenv-fork a --name b --drive system:/data:ro
   wait_for 60 guest b 'busybox wget -qO- 127.0.0.1:8080/hostname | grep -x b'
   assert_equal "$(guest b 'systemctl show -P MainPID web')" "$(guest a 'pidof busybox')"
   guest b 'systemd-run --wait --unit look ls /data/busybox.tar'

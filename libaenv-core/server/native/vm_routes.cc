@@ -28,7 +28,7 @@ Document inspect(Call& call) { return call.service.inspect_vm(call.load_vm().id)
 
 std::string read_console(Call& call) { return call.service.read_console(call.load_vm().id); }
 
-std::vector<std::string> take_denials(Call& call) { return call.service.take_denials(call.load_vm().id); }
+void flush_denials(Call& call) { call.service.flush_denials(call.load_vm().id); }
 
 vm::VmStats measure(Call& call) {
   const vm::VmId id = call.load_vm().id;
@@ -133,7 +133,7 @@ Routes vm_routes() {
           {"GET", "/aenv/vms/*/description", as_route<inspect>, kOwner},
           {"GET", "/aenv/vms/*/console", as_route<read_console>, kOwner},
           {"GET", "/aenv/vms/*/agent", as_route<tunnel_to_agent>, kOwner},
-          {"POST", "/aenv/vms/*/denials", as_route<take_denials>, kOwner},
+          {"POST", "/aenv/vms/*/denials", as_route<flush_denials>, kOwner},
           {"POST", "/aenv/vms/*/stats", as_route<measure>, kOwner},
           {"POST", "/aenv/vms/*/pause", as_route<pause>, kOwner},
           {"POST", "/aenv/vms/*/resume", as_route<resume>, kOwner},
