@@ -44,13 +44,13 @@ class Reset {
 
 StartSource Reset::source_of(const VmRecord& vm, const Origin& origin) {
   if (origin.parent) {
-    return CapturedVm{.record = {.id = vm.id,
-                                 .name = vm.name,
-                                 .source = vm.source,
-                                 .network = vm.network,
-                                 .checkpoint = *origin.parent},
-                      .checkpoint = *origin.parent,
-                      .workspace_folder = workspace_.folder()};
+    CapturedVm parent;
+    parent.checkpoint = parent.record.checkpoint = *origin.parent;
+    parent.record.id = vm.id;
+    parent.record.name = vm.name;
+    parent.record.source = vm.source;
+    parent.workspace_folder = workspace_.folder();
+    return parent;
   }
   store::Entry entry = load_entry_(vm.source);
   if (!origin.is_saved_service) return entry;
