@@ -47,7 +47,7 @@ assert_last_cell_was_saved() {
   assert_equal "$status $(grep -oE '^(not )?ok [0-9]' <<<"$output" | paste -sd,)" "1 ok 1,ok 2,ok 3,not ok 4" ||
     complain "the job"
   failed=$(aenv-snap ls --json | jq -r '.[].names[] | select(startswith("failed-"))')
-  assert_contains "$output" "aenv run -it --entrypoint sh $failed"
+  assert_contains "$output" "aenv run -it --entrypoint sh --net none $failed"
   export failed
   no_vms
 }
