@@ -144,13 +144,14 @@ nothing_is_left() {
 
 @test "a boot has spare drive slots and a balloon, and limits are set at each start" {
   start box --cold --name a --disk-iops 100 --disk-rate 2M
-  assert_equal "$(requests a /drives/disk4 | jq -r .cache_type)" Writeback
+  assert_equal "$(requests a /drives/disk7 | jq -r .cache_type)" Writeback
   assert_equal "$(requests a /balloon | jq .free_page_reporting)" true
   limits() { requests "$1" /drives/disk0 | jq -r '.rate_limiter // empty | "\(.ops.size) \(.bandwidth.size) \(.ops.refill_time)"'; }
   assert_equal "$(limits a)" '100 2097152 1000'
   fork "$(aenv-snap create a)" --name b --drive box:/mnt
   assert_equal "$(limits b)" '0 0 1000'
-  assert_equal "$(requests b /drives/disk1 | jq -r '.path_on_host // empty')" disk1
+  # The kernel's modules are in the slot after the root's.
+  assert_equal "$(requests b /drives/disk2 | jq -r '.path_on_host // empty')" disk2
 }
 
 @test "the network card is left out where no TAP can be made, and a snapshot that has one says so" {
