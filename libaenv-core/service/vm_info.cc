@@ -112,16 +112,23 @@ Document describe_fully(const store::Store& store, const vm::VmRecord& record) {
   json["defaults"] = record.checkpoint.defaults;
   json["runtime"] = record.runtime;
   json["memory_layers"] = paths(record.checkpoint.memory);
-  Json& disks = json["disks"] = Json::array();
-  for (const vm::DiskState& disk : record.checkpoint.disks) {
+  Json disks = Json::array();
+  json["module_layers"] = Json::array();
+  for (size_t slot = 0; slot < record.checkpoint.disks.size(); ++slot) {
+    const vm::DiskState& disk = record.checkpoint.disks[slot];
+    if (disk.role == store::DiskRole::kModules) {
+      json["module_layers"] = paths(disk.layers);
+      continue;
+    }
+    const auto use = std::ranges::find(record.volumes, slot, &vm::VolumeUse::slot);
     disks.push_back({{"mount_path", disk.mount_path},
                      {"read_only", disk.read_only},
                      {"size_bytes", disk.size_bytes},
                      {"role", Document::of(disk.role).json()},
-                     {"volume", nullptr},
+                     {"volume", use == record.volumes.end() ? Json() : Json(use->name)},
                      {"layers", paths(disk.layers)}});
   }
-  for (const vm::VolumeUse& use : record.volumes) disks[use.slot]["volume"] = use.name;
+  json["disks"] = std::move(disks);
   return Document(std::move(json));
 }
 
