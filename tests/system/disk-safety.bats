@@ -32,7 +32,7 @@ stored() {
   : >"$live/disk0/1.data"
   fails 1 "File exists" aenv-snap create a --no-sync
   sum=$(guest a 'dd if=/dev/urandom of=/data/file bs=64k count=1 conv=fsync status=none; md5sum </data/file')
-  cp -r "$live/disk1" cut
+  cp -r "$live/disk2" cut # after the root and the modules
   # An upper from another boot is believed only as far as it was flushed.
   for index in cut/*.index; do printf 'another boot' | dd of="$index" bs=1 seek=536 conv=notrunc status=none; done
   layer=$(aenv-ublkd restack "$(aenv-ublkd add --transport nbd --upper cut)")
