@@ -70,8 +70,10 @@ served_to() {
   aenv-vm start tools --name parent --deny closed.test
   in_network aenv-fork parent --name app --service db=tools
   in_network aenv-vm reset app
-  assert_contains "$(aenv-net policy app)" closed.test
-  assert_contains "$(aenv-net policy "$(service_of app)")" closed.test
+  local vm
+  for vm in "$(field app .id)" "$(service_of app)"; do
+    json_holds '.network.deny == ["closed.test"]' <"$AENV_STATE_DIR/vms/$vm/vm.json"
+  done
 }
 
 @test "a service that cannot be had is named, and leaves no VM" {
