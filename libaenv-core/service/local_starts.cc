@@ -125,7 +125,7 @@ std::vector<uint64_t> LocalService::memory_of_services(const vm::StartSource& so
                                                        const vm::VmSpec& spec) {
   std::map<std::string, uint64_t> sizes;
   if (const auto* parent = std::get_if<vm::VmId>(&source)) {
-    for (const auto& [name, id] : vm::services_of(load_vm(*parent))) {
+    for (const auto& [name, id] : vm::services_of(vm::load_vm(store(), *parent))) {
       if (const auto service = vm::VmFolder(store(), id).observe())
         sizes[name] = service->checkpoint.machine.memory_bytes;
     }
@@ -163,8 +163,9 @@ std::unique_ptr<LocalVms> LocalService::start_here(const vm::StartSource& source
   auto reservation = ownership().reserve(key);
   if (reservation->earlier) return std::make_unique<ReplayedVm>(*reservation->earlier);
 
+  const uint64_t own_bytes = memory_of_each(source, spec.shape);
   std::vector<uint64_t> sizes = memory_of_services(source, spec);
-  sizes.push_back(memory_of_each(source, spec.shape));
+  sizes.push_back(own_bytes);
   const uint64_t mean_bytes = std::reduce(sizes.begin(), sizes.end()) / sizes.size();
   auto ticket = metrics().stage("admit", [&] {
     return admission().admit_new(request.count * static_cast<uint32_t>(sizes.size()), mean_bytes);

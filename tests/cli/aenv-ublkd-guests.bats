@@ -12,8 +12,8 @@ load ../lib/aenv-ublkd
       mkdir /$round; dd if=/dev/zero of=/$round/new bs=1M count=8 conv=fsync; rm -rf /$((round - 1))
     done 2>/dev/null; sync'
   succeeds aenv-ublkd ls --json
-  assert_json '.[] | select(.writable).counters.written_bytes > 160 * 1048576'
-  read -r kib _ < <(du -sk "$(jq -r '.[] | select(.writable).upper_folder' <<<"$output")"/*.data)
+  assert_json '.[] | select(.upper_folder // "" | endswith("/disk0")).counters.written_bytes > 160 * 1048576'
+  read -r kib _ < <(du -sk "$(jq -r '.[] | select(.upper_folder // "" | endswith("/disk0")).upper_folder' <<<"$output")"/*.data)
   ((kib < 40 * 1024))
 }
 
@@ -26,7 +26,7 @@ load ../lib/aenv-ublkd
 
 @test "a VM whose disk is taken away is marked failed" {
   aenv-vm start box --name a
-  aenv-ublkd rm --force "$(aenv-ublkd ls --json | jq -r '.[] | select(.writable).id')"
+  aenv-ublkd rm --force "$(aenv-ublkd ls --json | jq -r '.[] | select(.upper_folder // "" | endswith("/disk0")).id')"
   wait_for 30 state_is a failed
 }
 

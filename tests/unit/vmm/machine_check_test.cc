@@ -55,7 +55,7 @@ TEST(MachineCheck, ImpossibleSizesAndCountsAreDamage) {
     expect_refusal(damaged, "CPUs", [&](Machine& m) { m.cpus = cpus; });
   for (const uint64_t size : {uint64_t{0}, kGiB + 1, kMaxMemoryBytes + kMiB})
     expect_refusal(damaged, "bytes of memory", [&](Machine& m) { m.memory_bytes = size; });
-  expect_refusal(damaged, "'disk' 6 times", [](Machine& m) { m.devices.emplace_back("disk"); });
+  expect_refusal(damaged, "'disk' 9 times", [](Machine& m) { m.devices.emplace_back("disk"); });
   expect_refusal(damaged, "'net' 2 times", [](Machine& m) { m.devices.emplace_back("net"); });
   expect_refusal(damaged, "agent' 0 times", [](Machine& m) { m.devices.clear(); });
   expect_refusal(damaged, "run on", [](Machine& m) { m.accel = m.vmm == "qemu" ? "pvm" : "tcg"; });
@@ -75,7 +75,7 @@ TEST(MachineCheck, EachDriveHasLayersAndAPlainPathOfItsOwn) {
   for (const char* path : {"", "/", "relative", "/a", "/b/", "/b/../a"})
     expect_error(ErrorCode::kDamaged, "mounts a drive", [&] { check_drives({at("/a"), at(path)}); });
   expect_error(ErrorCode::kDamaged, "no layer", [] { check_drives({{"/a"}}); });
-  expect_error(ErrorCode::kDamaged, "5 drives", [&] { check_drives(std::vector(kDiskSlots, at("/a"))); });
+  expect_error(ErrorCode::kDamaged, "8 drives", [&] { check_drives(std::vector(kDiskSlots, at("/a"))); });
 }
 
 }  // namespace
