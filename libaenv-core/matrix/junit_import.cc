@@ -226,7 +226,12 @@ std::vector<TestSuite> import_junit(std::string_view bytes, const SecretMask& ma
   const XML_Status status = XML_Parse(parser.get(), xml.data(), static_cast<int>(xml.size()), XML_TRUE);
   if (context.failure) std::rethrow_exception(context.failure);
   if (status != XML_STATUS_OK) {
-    fail(ErrorCode::kDamaged, "it is not valid XML at line {}: {}", XML_GetCurrentLineNumber(parser.get()),
+    // The newest Expat prefers a function that the others lack, for files with billions of lines.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    const auto line = XML_GetCurrentLineNumber(parser.get());
+#pragma GCC diagnostic pop
+    fail(ErrorCode::kDamaged, "it is not valid XML at line {}: {}", line,
          XML_ErrorString(XML_GetErrorCode(parser.get())));
   }
   budget_bytes = importer.budget_bytes();
