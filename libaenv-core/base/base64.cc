@@ -2,6 +2,8 @@
 
 #include <openssl/evp.h>
 
+#include <boost/beast/core/detail/base64.hpp>
+
 #include "base/bytes.h"
 
 namespace aenv {
@@ -11,11 +13,11 @@ unsigned char* bytes_of(std::string& text) { return reinterpret_cast<unsigned ch
 
 }  // namespace
 
+// The agent and the local commands call this. OpenSSL's encoder would link most of libcrypto into them.
 std::string to_base64(std::string_view bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
-  ::EVP_EncodeBlock(bytes_of(text), reinterpret_cast<const unsigned char*>(bytes.data()),
-                    static_cast<int>(bytes.size()));
-  text.pop_back();
+  namespace base64 = boost::beast::detail::base64;
+  std::string text(base64::encoded_size(bytes.size()), '\0');
+  base64::encode(text.data(), bytes.data(), bytes.size());
   return text;
 }
 

@@ -46,7 +46,7 @@ TEST(SecretMask, HidesBase64AtEachAlignment) {
   EXPECT_EQ(mask.hide(to_base64(value + "\n")), "***");
   for (const std::string before : {"", "u", "u:", "me:"}) {
     for (const std::string after : {"", "@", "@h"}) {
-      const std::string shown = mask.hide(to_base64(before + value + after));
+      const std::string shown = mask.hide(to_base64(fmt::format("{}{}{}", before, value, after)));
       EXPECT_THAT(shown, HasSubstr("***"));
       EXPECT_LE(shown.size(), to_base64(before).size() + 3 + 6) << shown;
     }

@@ -235,7 +235,7 @@ TEST(Expressions, CanStandForAnyPartOfAMatrix) {
 
 TEST(Expressions, AnyOtherIsRefusedWithItsLine) {
   std::string doubling = "'xxxxxxxx'";
-  for (int i = 0; i < 30; ++i) doubling = "format('{0}{0}', " + doubling + ")";
+  for (int i = 0; i < 30; ++i) doubling.insert(0, "format('{0}{0}', ").append(")");
   for (const auto& [expression, words] : std::vector<std::pair<std::string, std::string>>{
            {"github.event_name == 'schedule'", "only GitHub knows 'github'"},
            {"github.ref && false", "m line 2: "},
@@ -271,7 +271,7 @@ RandomValue random_value(std::mt19937& random, const std::string& name) {
   std::vector<std::string> pairs;
   for (const std::string key : {"x", "y"}) {
     if (random() % 2 == 0 || (key == "y" && pairs.empty()))
-      pairs.push_back(key + ": " + (value.leaves[name + "_" + key] = letter()));
+      pairs.push_back(fmt::format("{}: {}", key, value.leaves[fmt::format("{}_{}", name, key)] = letter()));
   }
   return {"{" + join(pairs, ", ") + "}", value.leaves};
 }
