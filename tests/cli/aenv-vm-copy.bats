@@ -64,6 +64,19 @@ holds() {
   assert_equal "$(aenv run after --cold -- cat /work/src/own /work/src/file | xargs)" "mine text"
 }
 
+@test "many clones are forks of one VM that has mounted the copy, and each is still its own" {
+  local count=$((3 * $(getconf _NPROCESSORS_ONLN) + 1))
+  ((count <= 25)) || skip "this host has so many cores that it would take $count clones"
+  run --separate-stderr aenv-fork box -n "$count" --name a --copy src:/src --trace
+  assert_contains "$stderr" "removing the VM that mounted the copies"
+  assert_equal "$(aenv-vm ls -q | sort)" "$(sort <<<"$output")"
+  assert_equal "$(guest a-1 'cat /src/file; hostname; echo mine >/src/own' | xargs)" "text a-1"
+  guest a-2 'test ! -e /src/own'
+  assert_equal "$(aenv-lsmt get "$(aenv-snap create a-1)" --path /src/own)" mine
+  aenv-vm reset a-1
+  assert_equal "$(guest a-1 'test ! -e /src/own; cat /src/file')" text
+}
+
 @test "the next copy stores only what has changed, and gc removes the cache" {
   head -c 4M /dev/urandom >src/large
   aenv-vm start box --name a --copy src:/src

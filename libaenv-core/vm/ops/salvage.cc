@@ -44,6 +44,8 @@ void read_upper(const store::Workspace& workspace, const VmRecord& record, size_
   const std::scoped_lock lock(one_at_a_time);
   const block::Client client(workspace.store());
   const ProcessId self = ProcessId::self();
+  // The daemon may not yet have noticed that the supervisor has ended.
+  if (record.supervisor) client.release(*record.supervisor);
   const std::string id = client.add({.upper_folder = folder.upper(slot), .holder = self}).id;
   const ScopeExit release([&] { client.release(self); });
   client.restack(id, place.path_of(place.new_layer(created_by)));

@@ -6,6 +6,7 @@
 #include "vm/ops/network_control.h"
 #include "vm/ops/pool_record.h"
 #include "vm/ops/services.h"
+#include "vm/ops/shared_mount.h"
 #include "vm/ops/snapshot.h"
 #include "vm/ops/start_planner.h"
 
@@ -62,7 +63,11 @@ NewVms start_without_services(const store::Store& store, const store::Settings& 
     const Origin origin = origin_of(source, spec, batch, records.front().checkpoint, plan);
     if (may_use_pool) records = take_from_pools(store, std::move(records), plan, vms);
     if (records.size() < batch.count) step_done("taking clones from the pool");
-    if (!records.empty()) vms.start(workspace, records, plan, progress);
+    if (!origin.copies.empty() && gains_from_shared_mount(records)) {
+      start_with_shared_mount(vms, workspace, std::move(records), plan, progress);
+    } else if (!records.empty()) {
+      vms.start(workspace, records, plan, progress);
+    }
     write_to_each(store, vms.ids(), [&](const VmFolder& folder) {
       write_origin(folder, origin, {store, workspace.folder()});
     });

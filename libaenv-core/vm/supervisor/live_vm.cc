@@ -195,6 +195,7 @@ void LiveVm::launch(const LaunchPlan& plan, const vmm::Program& program) {
   step_done(checkpoint.needs_boot() ? "the guest booting" : "the guest waking and taking its identity");
   if (!plan.resuming) ensure_own_boot_id(link_, checkpoint.machine.agent_protocol);
   set_up_disks(plan);
+  if (plan.new_drives > 0) step_done("the guest mounting its new disks");
   watch_ = exports_.watch();
 }
 
