@@ -74,12 +74,14 @@ only_these_are_left() {
 
 @test "volumes keep what was written, and a reset that fails leaves the VM as it was" {
   aenv-volume create data --size 64M
-  aenv-vm start box --name app --volume data:/data
+  aenv-snap create "$(aenv-vm start box --name other)" --name clean
+  aenv-vm rm other
+aenv-vm start box --name app --volume data:/data
   guest app 'echo kept >/data/file; echo old >/dev/shm/mark'
   aenv-snap create app --name mounted
   fails 2 '/data already has a disk' aenv-vm reset app mounted
   fails 3 nothing aenv-vm reset app nothing
-  AENV_BOOT_TIMEOUT=1ms fails 1 'resetting VM app' aenv-vm reset app
+  AENV_BOOT_TIMEOUT=1ms fails 1 'resetting VM app: the guest did not wake' aenv-vm reset app clean
   assert_equal "$(guest app 'cat /dev/shm/mark')" old
   only_these_are_left app
 
