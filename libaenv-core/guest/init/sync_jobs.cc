@@ -66,7 +66,7 @@ void attach_copy(uint32_t slot, uint64_t size_bytes, const Path& folder) {
   for (Path parent = folder.parent_path(); !path_exists(parent); parent = parent.parent_path())
     new_parents.push_back(parent);
   make_directories(folder);
-  mount_copy(fmt::format("/dev/vd{}", static_cast<char>('a' + slot)), folder);
+  mount_copy(disk_device(slot), folder);
   struct stat top {};
   if (::stat(folder.c_str(), &top) != 0) fail_errno("{}", folder.native());
   for (const Path& parent : new_parents) {
